@@ -1,0 +1,22 @@
+//! Event time and wall-clock time, both in milliseconds since 1970 UTC.
+
+use std::time::{Duration, SystemTime};
+
+/// A point in time. Records never have a negative one.
+pub type Millis = i64;
+
+/// The clock of an input that has had no record.
+pub const NOT_BEGUN: Millis = Millis::MIN;
+
+/// The clock of an input that is over for good.
+pub const INFINITY: Millis = Millis::MAX;
+
+/// The wall clock.
+pub fn now() -> Millis {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, millis)
+}
+
+/// A duration in whole milliseconds.
+pub fn millis(duration: Duration) -> Millis {
+    duration.as_millis().try_into().unwrap_or(Millis::MAX)
+}

@@ -1,0 +1,59 @@
+//! Records as stored bytes: the part that repartition messages and the embedded log share.
+//!
+//! Numbers are varints, zigzagged if signed. A record is its timestamp, then its key, value and
+//! headers, each as its length plus one (0 for null) and its bytes. This encoding is released with
+//! those formats, so it never changes.
+
+use anyhow::{Context, Result};
+use integer_encoding::VarInt;
+
+use super::{Headers, Record};
+
+pub fn put_number(out: &mut Vec<u8>, number: impl VarInt) {
+    let mut bytes = [0; 10];
+    let length = number.encode_var(&mut bytes);
+    out.extend_from_slice(&bytes[..length]);
+}
+
+pub fn put_record(out: &mut Vec<u8>, record: Record<'_>) {
+    put_number(out, record.timestamp);
+    for part in [record.key, record.value, Some(record.headers.packed())] {
+        put_number(out, part.map_or(0, |bytes| bytes.len() + 1));
+        out.extend_from_slice(part.unwrap_or_default());
+    }
+}
+
+/// Reads what the `put_` functions wrote.
+pub struct Reader<'a>(pub &'a [u8]);
+
+const CUT_SHORT: &str = "the stored bytes are cut short";
+
+impl<'a> Reader<'a> {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn byte(&mut self) -> Result<u8> {
+        self.0.split_off_first().copied().context(CUT_SHORT)
+    }
+
+    pub fn number<N: VarInt>(&mut self) -> Result<N> {
+        let (number, length) = N::decode_var(self.0).context(CUT_SHORT)?;
+        self.0 = &self.0[length..];
+        Ok(number)
+    }
+
+    pub fn record(&mut self) -> Result<Record<'a>> {
+        Ok(Record {
+            timestamp: self.number()?,
+            key: self.nullable()?,
+            value: self.nullable()?,
+            headers: Headers::parse(self.nullable()?.unwrap_or_default())?,
+        })
+    }
+
+    fn nullable(&mut self) -> Result<Option<&'a [u8]>> {
+        let length = self.number::<usize>()?.checked_sub(1);
+        length.map(|length| self.0.split_off(..length).context(CUT_SHORT)).transpose()
+    }
+}
