@@ -1,0 +1,217 @@
+package weir.peers;
+
+import com.fasterxml.jackson.databind.node.JsonNodeFactory;
+import java.io.IOException;
+import java.io.OutputStream;
+import java.io.PrintStream;
+import java.io.StringReader;
+import java.net.BindException;
+import java.net.InetAddress;
+import java.net.ServerSocket;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.Map;
+import java.util.Properties;
+import java.util.UUID;
+import kafka.server.KafkaConfig;
+import kafka.server.KafkaRaftServer;
+import kafka.tools.StorageTool;
+import org.apache.kafka.clients.admin.Admin;
+import org.apache.kafka.clients.producer.KafkaProducer;
+import org.apache.kafka.common.Uuid;
+import org.apache.kafka.common.serialization.ByteArraySerializer;
+import org.apache.kafka.common.utils.Time;
+
+/**
+ * A throwaway one-node Apache Kafka broker on loopback.
+ *
+ * <p>Once it is ready, it prints one line of JSON to stdout: the addresses {@code plaintext} and
+ * {@code secure} (SASL_SSL, with PLAIN and SCRAM-SHA-256), and the latter's {@code ca} file,
+ * {@code user} and {@code password}. Everything else goes to stderr.
+ */
+public final class Broker {
+    private static final String USAGE = "usage: scripts/peer Broker [--port PORT] [--until-stdin-closes]";
+    private static final String HOST = "127.0.0.1";
+    private static final String USER = "weir";
+    private static final long SHUTDOWN_LIMIT_MS = 5_000;
+
+    private static final String SETTINGS = """
+            process.roles=broker,controller
+            node.id=1
+            controller.listener.names=CONTROLLER
+            inter.broker.listener.name=PLAINTEXT
+            listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SECURE:SASL_SSL
+            sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256
+            ssl.keystore.type=PKCS12
+
+            offsets.topic.replication.factor=1
+            offsets.topic.num.partitions=1
+            transaction.state.log.replication.factor=1
+            transaction.state.log.min.isr=1
+            transaction.state.log.num.partitions=1
+            log.cleaner.dedupe.buffer.size=33554432
+            controlled.shutdown.enable=false
+
+            # Quick to notice a dead client, and strict about topics.
+            group.initial.rebalance.delay.ms=0
+            group.min.session.timeout.ms=1000
+            transaction.abort.timed.out.transaction.cleanup.interval.ms=1000
+            auto.create.topics.enable=false
+
+            # Retention goes by record timestamps, and tests write ones near 1970.
+            log.retention.ms=-1
+            """;
+
+    private final Path folder = Files.createTempDirectory("weir-kafka-");
+    private final String password = UUID.randomUUID().toString();
+    private volatile KafkaRaftServer server;
+    private volatile boolean stopping;
+
+    private Broker() throws IOException {}
+
+    public static void main(String[] args) throws IOException {
+        int port = 0;
+        boolean untilStdinCloses = false;
+        for (int i = 0; i < args.length; i++) {
+            if (args[i].equals("--until-stdin-closes")) {
+                untilStdinCloses = true;
+            } else if (args[i].equals("--port") && i + 1 < args.length && isPort(args[i + 1])) {
+                port = Integer.parseInt(args[++i]);
+            } else {
+                System.err.println(USAGE);
+                System.exit(2);
+            }
+        }
+
+        PrintStream stdout = System.out;
+        System.setOut(System.err);
+        Broker broker = new Broker();
+        Runtime.getRuntime().addShutdownHook(new Thread(broker::stop));
+        if (untilStdinCloses) {
+            new Thread(Broker::exitWhenStdinCloses).start();
+        }
+        try {
+            stdout.println(broker.start(port));
+        } catch (BindException e) {
+            System.err.printf("error: cannot listen on %s:%d: %s%n", HOST, port, e.getMessage());
+            System.exit(1);
+        } catch (Exception e) {
+            if (!broker.stopping) {
+                e.printStackTrace();
+                System.exit(1);
+            }
+        }
+        if (!untilStdinCloses && !broker.stopping) {
+            System.err.println("Kafka is ready. Ctrl-C stops it and deletes its data.");
+        }
+    }
+
+    private static boolean isPort(String text) {
+        return text.matches("\\d{1,5}") && Integer.parseInt(text) <= 65_535;
+    }
+
+    private static void exitWhenStdinCloses() {
+        try {
+            System.in.transferTo(OutputStream.nullOutputStream());
+        } catch (IOException e) {
+            System.err.println("stopping, as stdin cannot be read: " + e.getMessage());
+        }
+        System.exit(0);
+    }
+
+    /** Starts the broker, on a free port if given 0, and returns the line that describes it. */
+    private String start(int port) throws Exception {
+        Certificate certificate = Certificate.create(folder, password);
+        String plaintext;
+        String secure;
+        KafkaConfig config;
+        // The ports are held for as long as possible, so that nothing else is given them.
+        try (ServerSocket first = reserve(port); ServerSocket second = reserve(0); ServerSocket third = reserve(0)) {
+            plaintext = address(first);
+            secure = address(second);
+            Properties settings = settings(plaintext, secure, address(third), certificate);
+            format(settings);
+            config = KafkaConfig.fromProps(settings, false);
+        }
+        server = new KafkaRaftServer(config, Time.SYSTEM);
+        server.startup();
+        awaitCoordinators(plaintext);
+        return JsonNodeFactory.instance.objectNode()
+                .put("plaintext", plaintext)
+                .put("secure", secure)
+                .put("ca", certificate.pem().toString())
+                .put("user", USER)
+                .put("password", password)
+                .toString();
+    }
+
+    private static ServerSocket reserve(int port) throws IOException {
+        return new ServerSocket(port, 1, InetAddress.getByName(HOST));
+    }
+
+    private static String address(ServerSocket socket) {
+        return HOST + ":" + socket.getLocalPort();
+    }
+
+    private Properties settings(String plaintext, String secure, String controller, Certificate certificate)
+            throws IOException {
+        String listeners = "PLAINTEXT://%s,SECURE://%s,CONTROLLER://%s".formatted(plaintext, secure, controller);
+        Properties settings = new Properties();
+        settings.load(new StringReader(SETTINGS));
+        settings.putAll(Map.of(
+                "listeners", listeners,
+                "advertised.listeners", listeners,
+                "controller.quorum.bootstrap.servers", controller,
+                "log.dirs", folder.resolve("data").toString(),
+                "ssl.keystore.location", certificate.keyStore().toString(),
+                "ssl.keystore.password", password,
+                "listener.name.secure.plain.sasl.jaas.config",
+                "org.apache.kafka.common.security.plain.PlainLoginModule required user_%s=\"%s\";"
+                        .formatted(USER, password),
+                "listener.name.secure.scram-sha-256.sasl.jaas.config",
+                "org.apache.kafka.common.security.scram.ScramLoginModule required;"));
+        return settings;
+    }
+
+    private void format(Properties settings) throws IOException {
+        Path file = folder.resolve("server.properties");
+        try (OutputStream out = Files.newOutputStream(file)) {
+            settings.store(out, null);
+        }
+        String[] command = {
+            "format", "--standalone", "--cluster-id=" + Uuid.randomUuid(), "--config", file.toString(),
+            "--add-scram", "SCRAM-SHA-256=[name=%s,password=%s]".formatted(USER, password),
+        };
+        if (StorageTool.execute(command, new PrintStream(OutputStream.nullOutputStream())) != 0) {
+            throw new IOException("could not format " + folder);
+        }
+    }
+
+    /** Both coordinators create and load their topics on first use, which no test should wait for. */
+    private static void awaitCoordinators(String address) throws Exception {
+        String id = "broker-readiness";
+        Map<String, Object> client = Map.of("bootstrap.servers", address);
+        Map<String, Object> transactional = Map.of("bootstrap.servers", address, "transactional.id", id);
+        try (Admin admin = Admin.create(client);
+                var producer = new KafkaProducer<>(transactional, new ByteArraySerializer(), new ByteArraySerializer())) {
+            var offsets = admin.listConsumerGroupOffsets(id).all();
+            producer.initTransactions();
+            offsets.get();
+        }
+    }
+
+    private void stop() {
+        stopping = true;
+        // A running broker halts the process when its files vanish, which would cut the deletion short.
+        if (server != null) {
+            Thread shutdown = new Thread(server::shutdown);
+            shutdown.start();
+            try {
+                shutdown.join(SHUTDOWN_LIMIT_MS);
+            } catch (InterruptedException e) {
+                Thread.currentThread().interrupt();
+            }
+        }
+        Folders.delete(folder);
+    }
+}
