@@ -1,0 +1,13 @@
+//! The code generated from `wit/`. None of its types reach the public API.
+
+wit_bindgen::generate!({ path: "../../wit", world: "processors" });
+
+pub use self::exports::weir::guest::{catalog, processor};
+pub use self::weir::guest::{config, emit, log, metrics, state, timers, types};
+
+#[cfg(target_family = "wasm")]
+use crate::component::Component;
+
+// Native linkers refuse the symbol names of the component model.
+#[cfg(target_family = "wasm")]
+export!(Component);
