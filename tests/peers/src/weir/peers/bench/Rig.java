@@ -1,0 +1,88 @@
+package weir.peers.bench;
+
+import com.fasterxml.jackson.databind.ObjectMapper;
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.stream.Stream;
+import org.apache.kafka.clients.admin.Admin;
+import org.apache.kafka.clients.admin.NewTopic;
+import weir.peers.Broker;
+import weir.peers.Folders;
+
+/** The broker and the applications running on it. Nothing outlives the benchmark, even on Ctrl-C. */
+final class Rig implements AutoCloseable {
+    private final List<Application> applications = new CopyOnWriteArrayList<>();
+    private final Path folder;
+    private final Child broker;
+    private final String address;
+    private final Admin admin;
+    private int jobs;
+
+    Rig() throws IOException {
+        if (!Files.exists(Path.of("/proc/self/stat"))) {
+            throw new Failure("the benchmark reads /proc, so it needs Linux");
+        }
+        folder = Files.createTempDirectory("weir-bench-");
+        List<String> command = Child.java(List.of("-Xms1g", "-Xmx1g"), Broker.class, "--until-stdin-closes");
+        broker = Child.start("the broker", new ProcessBuilder(command), folder.resolve("broker.log"));
+        Runtime.getRuntime().addShutdownHook(new Thread(this::stopProcesses));
+        String description = broker.process().inputReader().readLine();
+        if (description == null) {
+            throw broker.failure("did not start");
+        }
+        address = new ObjectMapper().readTree(description).get("plaintext").asText();
+        admin = Admin.create(Map.of("bootstrap.servers", address));
+    }
+
+    Child broker() {
+        return broker;
+    }
+
+    /** Starts each engine on the workload, with empty topics of its own. */
+    List<Application> start(Workload workload, List<Engine> engines) throws Exception {
+        for (Engine engine : engines) {
+            String name = "bench-" + ++jobs;
+            Job job = new Job(name, address, Files.createDirectory(folder.resolve(name)));
+            admin.createTopics(Stream.of(job.input(), job.output())
+                    .map(topic -> new NewTopic(topic, Job.PARTITIONS, (short) 1))
+                    .toList()).all().get();
+            ProcessBuilder builder =
+                    new ProcessBuilder(engine.command(workload, job)).redirectOutput(ProcessBuilder.Redirect.DISCARD);
+            Child child = Child.start(engine.name(), builder, job.folder().resolve("log"));
+            applications.add(new Application(engine.name(), child, new Input(job), new Output(job, admin)));
+        }
+        return List.copyOf(applications);
+    }
+
+    /** Stops the applications and deletes every topic. */
+    void clear() throws Exception {
+        stopApplications();
+        admin.deleteTopics(admin.listTopics().names().get()).all().get();
+    }
+
+    @Override
+    public void close() {
+        stopApplications();
+        admin.close(Duration.ZERO);
+    }
+
+    private void stopApplications() {
+        for (Application application : applications) {
+            application.process().stop();
+            application.input().close();
+            application.output().close();
+        }
+        applications.clear();
+    }
+
+    private void stopProcesses() {
+        applications.forEach(application -> application.process().stop());
+        broker.stop();
+        Folders.delete(folder);
+    }
+}
