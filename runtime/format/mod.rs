@@ -57,7 +57,7 @@ fn excerpt(text: &str) -> String {
 }
 
 /// The name that `wanted` is most likely a slip for.
-fn nearest<'a>(wanted: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+pub fn nearest<'a>(wanted: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let wanted = wanted.to_lowercase();
     // Comparing takes the product of the lengths, and a name may be megabytes long.
     let comparable = names.into_iter().filter(|name| name.len() <= 2 * wanted.len() + 8);

@@ -195,7 +195,9 @@ mod tests {
     #[test]
     fn keys_go_where_java_clients_put_them() {
         // The hashes that Kafka's `Utils.murmur2` gives.
-        for (key, hash) in [("21", -973_932_308_i32), ("foobar", -790_332_482), ("abc", 479_470_107)] {
+        for (key, hash) in
+            [("21", -973_932_308_i32), ("foobar", -790_332_482), ("abc", 479_470_107)]
+        {
             let record = Record { key: Some(key.as_bytes()), ..Record::default() };
             assert_eq!(record.partition(1_000_003, 0), (hash & i32::MAX) as u32 % 1_000_003);
         }

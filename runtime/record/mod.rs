@@ -47,3 +47,9 @@ pub fn check_size(what: &str, bytes: usize) -> anyhow::Result<()> {
     );
     Ok(())
 }
+
+/// The least key that is greater than every key with this prefix, if there is one.
+pub fn after_prefix(prefix: &[u8]) -> Option<Vec<u8>> {
+    let last = prefix.iter().rposition(|&byte| byte != 0xff)?;
+    Some([&prefix[..last], &[prefix[last] + 1]].concat())
+}

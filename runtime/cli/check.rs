@@ -1,0 +1,50 @@
+//! `weir check`, and loading an application for any command.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::Args;
+
+use crate::node::Application;
+use crate::sandbox::{Compiler, Sandbox};
+
+#[derive(Args)]
+pub struct App {
+    /// A manifest, or a folder that holds app.toml
+    app: PathBuf,
+    /// Use this name in place of the manifest's. State and offsets belong to the name
+    #[arg(long)]
+    name: Option<String>,
+}
+
+impl App {
+    pub fn load(&self) -> Result<Application> {
+        let cache = std::env::var_os("WEIR_CACHE_DIR")
+            .map(PathBuf::from)
+            .or_else(|| Some(dirs::cache_dir()?.join("weir")));
+        let cache = cache.context(
+            "there is no home folder to keep compiled components in; set WEIR_CACHE_DIR",
+        )?;
+        let compiler =
+            Compiler { program: Some(std::env::current_exe()?), cache: cache.join("components") };
+        Ok(Application::load(&self.app, self.name.as_deref(), &Sandbox::new(compiler)?)?)
+    }
+}
+
+#[derive(Args)]
+pub struct Check {
+    #[command(flatten)]
+    app: App,
+    /// Print the plan as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Check {
+    pub fn run(self) -> Result<()> {
+        let plan = self.app.load()?.plan;
+        let mut out = std::io::stdout();
+        Ok(if self.json { writeln!(out, "{}", plan.to_json()) } else { write!(out, "{plan}") }?)
+    }
+}

@@ -1,0 +1,98 @@
+//! The flags that choose a log, and opening the one they choose.
+
+use std::fs::File;
+use std::io::BufReader;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use clap::Args;
+
+use super::Usage;
+use crate::log::{KafkaLog, KafkaSettings, Log};
+use crate::node::DataDir;
+use crate::state::Durability;
+
+#[derive(Args)]
+#[command(next_help_heading = "Where topics live")]
+pub struct Connection {
+    /// Kafka's addresses, with commas between them. Without any, the embedded log is used
+    #[arg(long, value_name = "HOST:PORT")]
+    brokers: Option<String>,
+    /// A librdkafka property, such as security.protocol=SASL_SSL
+    #[arg(short = 'X', id = "property", value_name = "PROPERTY=VALUE", value_parser = property)]
+    overrides: Vec<(String, String)>,
+    /// A file of librdkafka properties, which -X overrides. It may hold bootstrap.servers
+    #[arg(long, value_name = "FILE")]
+    properties: Option<PathBuf>,
+    /// Replicas of each Kafka topic that Weir creates [default: the brokers' own]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=i64::from(i16::MAX)))]
+    replication_factor: Option<u16>,
+    /// The folder for state and for the embedded log
+    #[arg(long, value_name = "DIR", default_value = "weir-data")]
+    data_dir: PathBuf,
+}
+
+/// An open log.
+pub struct Connected {
+    pub log: Arc<dyn Log>,
+    /// Held while the log is the embedded one.
+    pub data: Option<DataDir>,
+}
+
+impl Connection {
+    pub fn data_dir(&self) -> Result<DataDir> {
+        DataDir::open(&self.data_dir)
+    }
+
+    pub fn open(&self) -> Result<Connected> {
+        Ok(match self.kafka()? {
+            Some(settings) => Connected { log: Arc::new(KafkaLog::connect(settings)?), data: None },
+            None => {
+                let data = self.data_dir()?;
+                Connected { log: Arc::new(data.log(Durability::Synced)?), data: Some(data) }
+            }
+        })
+    }
+
+    fn kafka(&self) -> Result<Option<KafkaSettings>> {
+        let mut properties = match &self.properties {
+            Some(path) => {
+                read_properties(path).with_context(|| format!("cannot read {}", path.display()))?
+            }
+            None => Vec::new(),
+        };
+        properties.extend(self.overrides.iter().cloned());
+        let listed = properties
+            .iter()
+            .rfind(|(name, _)| name == "bootstrap.servers")
+            .map(|(_, brokers)| brokers);
+        let Some(brokers) = self.brokers.as_ref().or(listed).cloned() else {
+            if self.properties.is_some()
+                || !properties.is_empty()
+                || self.replication_factor.is_some()
+            {
+                bail!(Usage("-X, --properties and --replication-factor are for Kafka; add --brokers HOST:PORT".into()));
+            }
+            return Ok(None);
+        };
+        let settings =
+            KafkaSettings { brokers, properties, replication_factor: self.replication_factor };
+        settings.check().map_err(|error| Usage(error.to_string()))?;
+        Ok(Some(settings))
+    }
+}
+
+fn property(text: &str) -> Result<(String, String)> {
+    let (name, value) = text.split_once('=').context("write it as PROPERTY=VALUE")?;
+    Ok((name.trim().to_owned(), value.to_owned()))
+}
+
+fn read_properties(path: &Path) -> Result<Vec<(String, String)>> {
+    let text =
+        encoding_rs_io::DecodeReaderBytesBuilder::new().strip_bom(true).build(File::open(path)?);
+    let mut properties = Vec::new();
+    java_properties::PropertiesIter::new_with_encoding(BufReader::new(text), encoding_rs::UTF_8)
+        .read_into(|name, value| properties.push((name, value.trim_end().to_owned())))?;
+    Ok(properties)
+}

@@ -1,0 +1,102 @@
+//! The `weir` command. Results go to stdout; progress, warnings and logs go to stderr.
+
+mod check;
+mod connection;
+mod consume;
+mod files;
+mod produce;
+mod run;
+mod signals;
+mod terminal;
+mod topic;
+
+use std::io::{self, ErrorKind};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use tracing::level_filters::LevelFilter;
+
+use crate::sandbox;
+use crate::topology::Invalid;
+
+/// Stream processing with sandboxed WebAssembly processors, on Kafka or on one machine.
+#[derive(Parser)]
+#[command(
+    name = "weir",
+    version,
+    after_help = "Exit status: 0 done, 1 failed, 2 wrong usage or invalid application."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// How much to log: off, error, warn, info or debug
+    #[arg(
+        long,
+        global = true,
+        env = "WEIR_LOG",
+        value_name = "LEVEL",
+        default_value = "info",
+        display_order = 100
+    )]
+    log: LevelFilter,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run an application on files, on the embedded log, or on Kafka
+    Run(run::Run),
+    /// Validate an application and draw its plan
+    Check(check::Check),
+    /// Create and list topics
+    #[command(subcommand)]
+    Topic(topic::Topic),
+    /// Write a file's rows to a topic
+    Produce(produce::Produce),
+    /// Print a topic's committed records, one JSON object a line
+    Consume(consume::Consume),
+    #[command(name = sandbox::COMPILE_COMMAND, hide = true)]
+    Compile,
+}
+
+/// A command line that parses but cannot be meant.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Usage(String);
+
+/// Runs the `weir` command with this process's arguments.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    terminal::start_logging(cli.log);
+    let Err(error) = dispatch(cli.command) else { return ExitCode::SUCCESS };
+    // Whoever read our output has seen enough, as `head` does.
+    if error
+        .root_cause()
+        .downcast_ref::<io::Error>()
+        .is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+    {
+        return ExitCode::SUCCESS;
+    }
+    terminal::say(format_args!("error: {error:#}"));
+    ExitCode::from(if error.is::<Invalid>() || error.is::<Usage>() { 2 } else { 1 })
+}
+
+fn dispatch(command: Command) -> Result<()> {
+    match command {
+        Command::Run(command) => command.run(),
+        Command::Check(command) => command.run(),
+        Command::Topic(command) => command.run(),
+        Command::Produce(command) => command.run(),
+        Command::Consume(command) => command.run(),
+        Command::Compile => sandbox::compile_in_this_process(),
+    }
+}
+
+/// Bounds what a slip of the keyboard can make the log allocate.
+fn partition_count() -> clap::builder::RangedI64ValueParser<u32> {
+    clap::value_parser!(u32).range(1..=10_000)
+}
+
+fn topic_name(name: &str) -> Result<String> {
+    crate::log::check_topic_name(name).map(|()| name.to_owned())
+}

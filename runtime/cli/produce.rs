@@ -1,0 +1,188 @@
+//! `weir produce`, and writing rows to a topic for any command.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use parking_lot::Mutex;
+
+use super::connection::Connection;
+use super::terminal;
+use crate::format::{Extractor, Field, FileKind, FileOptions, FileReader, Format, Row};
+use crate::log::{Commit, Log, Producer, Purpose, TopicInfo};
+use crate::node::describe_or_create;
+use crate::operators::Sink;
+use crate::record::{Record, time};
+
+/// Rows are sent when they add up to this, or have waited this long on a slow pipe.
+const SEND_BYTES: usize = 4 << 20;
+const SEND_EVERY: Duration = Duration::from_millis(100);
+
+#[derive(Args)]
+pub struct Produce {
+    /// It is created if it does not exist
+    #[arg(value_parser = super::topic_name)]
+    topic: String,
+    /// .csv, .tsv, .jsonl, .json or lines of text; also .gz, or - for stdin
+    #[arg(default_value = "-")]
+    file: PathBuf,
+    /// The field that holds each record's key [default: no key]
+    #[arg(long, value_name = "FIELD")]
+    key: Option<String>,
+    /// The field that holds each record's time [default: now]
+    #[arg(long, value_name = "FIELD")]
+    time: Option<String>,
+    /// The format of the topic's values [default: as the file has them]
+    #[arg(long)]
+    format: Option<Format>,
+    #[command(flatten)]
+    reading: Reading,
+    /// Partitions of the topic, if it has to be created
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = super::partition_count())]
+    partitions: u32,
+    /// Report as JSON on stdout
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+/// How to read input files.
+#[derive(Args)]
+pub struct Reading {
+    /// Read JSON lines as whole records, with key, value, timestamp and headers
+    #[arg(long)]
+    records: bool,
+    /// What kind of file it is, whatever its name says
+    #[arg(long)]
+    kind: Option<FileKind>,
+}
+
+impl Reading {
+    pub fn open(&self, path: &Path, format: Option<Format>) -> Result<FileReader> {
+        FileReader::open(path, FileOptions { records: self.records, format, kind: self.kind })
+    }
+}
+
+pub fn file_name(path: &Path) -> String {
+    if path == "-" { "stdin".to_owned() } else { path.display().to_string() }
+}
+
+impl Produce {
+    pub fn run(self) -> Result<()> {
+        let connected = self.connection.open()?;
+        let log = &*connected.log;
+        // A file is read once for faults, so that a corrected one can be produced with no repeats.
+        let bar = terminal::counter("wrote");
+        if self.file.is_file() {
+            let (known, mut rows) = (log.describe(&self.topic)?, 0);
+            self.each_record(|record, _| {
+                rows += 1;
+                known.as_ref().map_or(Ok(()), |info| info.check(&self.topic, &record, time::now()))
+            })
+            .context("nothing was written")?;
+            terminal::set_total(&bar, rows);
+        } else if self.file != Path::new("-") {
+            std::fs::metadata(&self.file)
+                .with_context(|| format!("cannot read {}", self.file.display()))?;
+        }
+        let (info, created) =
+            describe_or_create(log, &self.topic, self.partitions, Purpose::Records)?;
+        if created {
+            terminal::say(format_args!(
+                "topic {} created with {} partition(s)",
+                self.topic, info.partitions
+            ));
+        }
+
+        let writer = Mutex::new(Writer::new(log, &self.topic, &info)?);
+        let read = std::thread::scope(|scope| {
+            let (_reading, finished) = channel::<()>();
+            let writer = &writer;
+            // An error here comes back from the next `write`, or from the last `send`.
+            scope.spawn(move || {
+                while finished.recv_timeout(SEND_EVERY) == Err(RecvTimeoutError::Timeout)
+                    && writer.lock().send().is_ok()
+                {}
+            });
+            self.each_record(|record, partition| {
+                writer.lock().write(record, partition).map(|_| bar.inc(1))
+            })
+        });
+        let mut writer = writer.into_inner();
+        writer.send()?;
+        let rows = writer.rows;
+        read.with_context(|| format!("only the first {rows} record(s) were written"))?;
+        drop(bar);
+        if self.json {
+            writeln!(
+                std::io::stdout(),
+                "{}",
+                serde_json::json!({"topic": self.topic, "written": rows})
+            )?;
+        } else {
+            terminal::say(format_args!("wrote {rows} record(s) to {}", self.topic));
+        }
+        Ok(())
+    }
+
+    fn each_record(
+        &self,
+        mut take: impl FnMut(Record<'_>, Option<u32>) -> Result<()>,
+    ) -> Result<()> {
+        let (key, time) =
+            (self.key.as_deref().map(Field::named), self.time.as_deref().map(Field::named));
+        let has_fields = key.is_some() || time.is_some();
+        let mut reader =
+            self.reading.open(&self.file, self.format.or(has_fields.then_some(Format::Json)))?;
+        let (extractor, mut key) = (Extractor::new(key, time), Vec::new());
+        while let Some(Row { record, line, partition, timed }) = reader.next()? {
+            let record = if timed { record } else { Record { timestamp: time::now(), ..record } };
+            let taken =
+                extractor.apply(record, &mut key).and_then(|record| take(record, partition));
+            taken.with_context(|| format!("{}:{line}", file_name(&self.file)))?;
+        }
+        Ok(())
+    }
+}
+
+/// Deals rows to a topic's partitions: by key as Java clients do, and keyless ones in turn.
+pub struct Writer {
+    producer: Box<dyn Producer>,
+    sink: Sink,
+    partitions: u32,
+    pub rows: u64,
+    failure: Option<String>,
+}
+
+impl Writer {
+    pub fn new(log: &dyn Log, topic: &str, info: &TopicInfo) -> Result<Self> {
+        let (producer, sink) = (log.writer(info.max_message_bytes)?, Sink::new(topic, info, 0));
+        Ok(Self { producer, sink, partitions: info.partitions, rows: 0, failure: None })
+    }
+
+    /// Returns the partition. A keyless record goes to `wanted`, if it names one.
+    pub fn write(&mut self, record: Record<'_>, wanted: Option<u32>) -> Result<u32> {
+        if self.sink.open_bytes() >= SEND_BYTES || self.failure.is_some() {
+            self.send()?;
+        }
+        self.sink.check(&record, time::now())?;
+        let in_turn = (self.rows % u64::from(self.partitions)) as u32;
+        let partition = record.partition(self.partitions, wanted.unwrap_or(in_turn));
+        self.sink.write_to(partition, record);
+        self.rows += 1;
+        Ok(partition)
+    }
+
+    /// Returns once the log has every row so far. After one failure, it always fails.
+    pub fn send(&mut self) -> Result<()> {
+        let commit = Commit { outputs: self.sink.freeze().collect(), ..Commit::default() };
+        if self.failure.is_none() && !commit.outputs.is_empty() {
+            self.failure = self.producer.commit(&commit).err().map(|error| error.to_string());
+        }
+        self.failure.as_ref().map_or(Ok(()), |failure| Err(anyhow::anyhow!("{failure}")))
+    }
+}

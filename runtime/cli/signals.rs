@@ -1,0 +1,41 @@
+//! SIGINT and SIGTERM: the first commits and stops, and a second does not wait.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::terminal;
+use crate::node::Stop;
+
+/// How long a clean stop may take, for instance when the brokers are gone.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// `scratch` is a folder to delete if the process has to end on the spot.
+pub fn watch(stop: Arc<Stop>, scratch: Option<PathBuf>) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let (mut interrupt, mut terminate) = {
+        let _inside = runtime.enter();
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?)
+    };
+    let mut next =
+        async move || tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} };
+    std::thread::Builder::new().name("weir-signals".into()).spawn(move || {
+        let clean = runtime.block_on(async {
+            next().await;
+            if !stop.request() {
+                return scratch.is_none();
+            }
+            tracing::info!("committing and stopping");
+            let _ = tokio::time::timeout(PATIENCE, next()).await;
+            terminal::say("error: stopped without waiting for the last commit; the next run will go on from the one before");
+            false
+        });
+        let _ = scratch.map(std::fs::remove_dir_all);
+        // SAFETY: always safe. `exit` is not: it runs C++ destructors under RocksDB's threads.
+        unsafe { libc::_exit(i32::from(!clean)) }
+    })?;
+    Ok(())
+}

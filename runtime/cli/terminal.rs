@@ -1,0 +1,67 @@
+//! Stderr: log lines, and on a terminal a progress bar that they do not garble.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+struct AboveBars;
+
+impl Write for AboveBars {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        BARS.suspend(|| io::stderr().write_all(bytes)).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+pub fn start_logging(level: LevelFilter) {
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(|| AboveBars)
+        .with_target(false)
+        .log_internal_errors(false);
+    let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
+    tracing_subscriber::registry().with(lines).with(ours).init();
+}
+
+/// Writes a line to stderr. If that is closed there is no one to tell.
+pub fn say(line: impl Display) {
+    let _ = AboveBars.write_all(format!("{line}\n").as_bytes());
+}
+
+/// Runs something that prints to stdout, with bars out of the way if they share a terminal.
+pub fn printing<T>(print: impl FnOnce() -> T) -> T {
+    if io::stdout().is_terminal() { BARS.suspend(print) } else { print() }
+}
+
+/// Counts records. It shows only on a terminal, and vanishes when dropped.
+pub fn counter(verb: &'static str) -> ProgressBar {
+    let bar =
+        BARS.add(ProgressBar::no_length()).with_prefix(verb).with_finish(ProgressFinish::AndClear);
+    style(&bar, "{spinner} {prefix} {human_pos} records{msg} ({elapsed})");
+    if !bar.is_hidden() {
+        bar.enable_steady_tick(Duration::from_millis(200));
+    }
+    bar
+}
+
+/// Turns a counter into a bar.
+pub fn set_total(bar: &ProgressBar, records: u64) {
+    bar.set_length(records);
+    style(bar, "{bar:24} {prefix} {human_pos} of {human_len}{msg} ({eta} left)");
+}
+
+fn style(bar: &ProgressBar, template: &str) {
+    if let Ok(style) = ProgressStyle::with_template(template) {
+        bar.set_style(style);
+    }
+}

@@ -1,0 +1,121 @@
+//! A log in a folder, for one process. A commit is one write, so every guarantee is exactly-once.
+
+mod consumer;
+mod storage;
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use self::consumer::EmbeddedConsumer;
+use self::storage::Storage;
+use super::*;
+use crate::state::Durability;
+
+pub struct EmbeddedLog(Arc<Storage>);
+
+impl EmbeddedLog {
+    pub fn open(path: &Path, durability: Durability) -> Result<Self> {
+        Storage::open(path, durability).map(|storage| Self(Arc::new(storage)))
+    }
+}
+
+impl Log for EmbeddedLog {
+    fn topics(&self) -> Result<Vec<(String, u32)>> {
+        Ok(self.0.topics().into_iter().map(|(name, topic)| (name, topic.partitions)).collect())
+    }
+
+    fn describe(&self, topic: &str) -> Result<Option<TopicInfo>> {
+        Ok(self.0.topic(topic).map(|topic| TopicInfo {
+            id: topic.id,
+            partitions: topic.partitions,
+            compacted: topic.compacted,
+            max_message_bytes: MAX_MESSAGE_BYTES,
+            max_future: Millis::MAX,
+            tombstone_retention: Millis::MAX,
+        }))
+    }
+
+    fn create(&self, topic: &str, partitions: u32, purpose: Purpose) -> Result<bool> {
+        check_topic_name(topic)?;
+        self.0.create(topic, partitions, matches!(purpose, Purpose::Table | Purpose::Changelog))
+    }
+
+    fn watermarks(&self, partition: &TopicPartition) -> Result<Range<i64>> {
+        Ok(self.0.watermarks(partition))
+    }
+
+    fn offset_at(&self, partition: &TopicPartition, time: Millis) -> Result<Option<i64>> {
+        let mut next = self.0.watermarks(partition).start;
+        loop {
+            let fetched = self.0.read(partition, next)?;
+            let found = fetched.records.iter().position(|record| record.timestamp >= time);
+            if found.is_some() || fetched.caught_up_at.is_some() {
+                return Ok(found.map(|index| fetched.offsets[index]));
+            }
+            next = fetched.next_offset().unwrap_or(next);
+        }
+    }
+
+    fn committed(
+        &self,
+        group: &str,
+        partitions: &[TopicPartition],
+    ) -> Result<Option<Vec<Option<Committed>>>> {
+        partitions
+            .iter()
+            .map(|partition| self.0.committed(group, partition))
+            .collect::<Result<_>>()
+            .map(Some)
+    }
+
+    fn purge(&self, before: &[(TopicPartition, i64)]) -> Result<()> {
+        before.iter().try_for_each(|(partition, offset)| self.0.purge(partition, *offset))
+    }
+
+    fn forget_tombstones(&self, before: &[(TopicPartition, i64)]) -> Result<()> {
+        before
+            .iter()
+            .try_for_each(|(partition, offset)| self.0.forget_tombstones(partition, *offset))
+    }
+
+    fn reader(&self, signal: Arc<Signal>) -> Result<Box<dyn Consumer>> {
+        Ok(Box::new(EmbeddedConsumer::new(self.0.clone(), signal, None)))
+    }
+
+    fn writer(&self, _max_message_bytes: usize) -> Result<Box<dyn Producer>> {
+        Ok(Box::new(EmbeddedProducer { storage: self.0.clone(), group: String::new() }))
+    }
+
+    fn join(
+        &self,
+        member: &Member,
+        signal: Arc<Signal>,
+    ) -> Result<(Box<dyn Consumer>, Box<dyn Producer>)> {
+        let everything = member.anchors.iter().flat_map(|name| {
+            let partitions = self.0.topic(name).map_or(0, |topic| topic.partitions);
+            (0..partitions).map(|partition| TopicPartition::new(name, partition))
+        });
+        let consumer = EmbeddedConsumer::new(self.0.clone(), signal, Some(everything.collect()));
+        let producer = EmbeddedProducer { storage: self.0.clone(), group: member.group.clone() };
+        Ok((Box::new(consumer), Box::new(producer)))
+    }
+}
+
+struct EmbeddedProducer {
+    storage: Arc<Storage>,
+    group: String,
+}
+
+impl Producer for EmbeddedProducer {
+    fn commit(&mut self, commit: &Commit) -> Result<Vec<Option<i64>>, CommitError> {
+        self.storage.commit(&self.group, commit).map_err(CommitError::Refused)?;
+        Ok(commit
+            .changes
+            .iter()
+            .map(|changes| Some(self.storage.watermarks(&changes.to).end))
+            .collect())
+    }
+}

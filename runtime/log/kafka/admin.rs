@@ -1,0 +1,326 @@
+//! Questions and requests about topics and groups, through one client for the whole node.
+
+use std::ffi::CString;
+use std::future::Future;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::bindings as c;
+use rdkafka::client::{Client, DefaultClientContext};
+use rdkafka::types::{RDKafkaErrorCode, RDKafkaRespErr};
+use rdkafka::{Offset, TopicPartitionList};
+
+use super::raw::{self, Event, ListEntry, Owned, Queue};
+use super::settings::{self, KafkaSettings};
+use crate::log::{Committed, MAX_MESSAGE_BYTES, Purpose, TopicInfo, TopicPartition, Unavailable};
+use crate::record::time::Millis;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+pub const TIMEOUT: Duration = Duration::from_secs(20);
+
+pub struct Admin {
+    /// The client's log lines and connection errors.
+    notices: Queue,
+    admin: AdminClient<DefaultClientContext>,
+}
+
+impl Admin {
+    pub fn connect(settings: &KafkaSettings) -> Result<Self> {
+        let admin: AdminClient<_> = settings::create(&settings.admin())?;
+        let this = Self { notices: Queue::of(admin.inner(), c::rd_kafka_queue_get_main)?, admin };
+        let (began, mut cause) = (Instant::now(), "no answer".to_owned());
+        while this.admin.inner().fetch_cluster_id(Duration::from_millis(250)).is_none() {
+            while let Some(event) = this.notices.poll(Duration::ZERO) {
+                match event.code().into() {
+                    RDKafkaErrorCode::NoError | RDKafkaErrorCode::AllBrokersDown => {}
+                    RDKafkaErrorCode::Authentication | RDKafkaErrorCode::SSL => bail!(
+                        "Kafka at {} and Weir did not accept each other: {}; check the security properties",
+                        settings.brokers,
+                        event.reason()
+                    ),
+                    _ => cause = event.reason().into_owned(),
+                }
+            }
+            ensure!(
+                began.elapsed() < CONNECT_TIMEOUT,
+                "cannot reach Kafka at {}: {cause}; check that it is running, and the address and \
+                 security.protocol",
+                settings.brokers
+            );
+        }
+        Ok(this)
+    }
+
+    /// Nothing else serves the client's queue, so each use empties it.
+    pub fn client(&self) -> &Client<DefaultClientContext> {
+        while let Some(event) = self.notices.poll(Duration::ZERO) {
+            tracing::debug!("kafka: {}", event.reason());
+        }
+        self.admin.inner()
+    }
+
+    pub fn create(
+        &self,
+        name: &str,
+        partitions: u32,
+        replicas: Option<u16>,
+        purpose: Purpose,
+    ) -> Result<bool> {
+        let largest = MAX_MESSAGE_BYTES.to_string();
+        let large = ("max.message.bytes", largest.as_str());
+        let config = match purpose {
+            Purpose::Records => vec![],
+            Purpose::Table => vec![("cleanup.policy", "compact")],
+            Purpose::DeadLetters => vec![large],
+            Purpose::Changelog => {
+                vec![("cleanup.policy", "compact"), ("segment.bytes", "134217728"), large]
+            }
+            // Only purging may delete records here, and it frees whole segments.
+            Purpose::Repartition => vec![
+                ("cleanup.policy", "delete"),
+                ("retention.ms", "-1"),
+                ("retention.bytes", "-1"),
+                ("segment.bytes", "52428800"),
+                large,
+            ],
+        };
+        let replication = TopicReplication::Fixed(replicas.map_or(-1, i32::from));
+        let topic = NewTopic { name, num_partitions: partitions.try_into()?, replication, config };
+        match wait(self.admin.create_topics([&topic], &options()))??.pop() {
+            Some(Err((_, RDKafkaErrorCode::TopicAlreadyExists))) => Ok(false),
+            Some(Err((_, code @ RDKafkaErrorCode::InvalidReplicationFactor))) => {
+                bail!(
+                    "cannot create topic `{name}`: {code}; --replication-factor can be at most the number of brokers"
+                )
+            }
+            Some(Err((_, code))) => bail!("cannot create topic `{name}`: {code}"),
+            _ => Ok(true),
+        }
+    }
+
+    pub fn describe(&self, name: &str) -> Result<Option<TopicInfo>> {
+        let Some((id, partitions)) = self.identify(name)? else { return Ok(None) };
+        let config = match wait(
+            self.admin.describe_configs([&ResourceSpecifier::Topic(name)], &options()),
+        )??
+        .pop()
+        {
+            Some(Ok(config)) => config,
+            Some(Err(code)) => bail!("cannot read the settings of topic `{name}`: {code}"),
+            None => return Ok(None),
+        };
+        // Without the right to read a topic's settings the list is empty: assume Kafka's defaults.
+        let setting = |name| config.get(name).and_then(|entry| entry.value.as_deref());
+        let number = |name, default: i64| {
+            setting(name).and_then(|text| text.parse().ok()).unwrap_or(default)
+        };
+        let appends_time = setting("message.timestamp.type") == Some("LogAppendTime");
+        Ok(Some(TopicInfo {
+            id,
+            partitions,
+            compacted: setting("cleanup.policy").is_some_and(|policy| policy.contains("compact")),
+            max_message_bytes: MAX_MESSAGE_BYTES
+                .min(number("max.message.bytes", 1_048_588).try_into()?),
+            max_future: if appends_time {
+                Millis::MAX
+            } else {
+                number("message.timestamp.after.max.ms", Millis::MAX)
+            },
+            tombstone_retention: number("delete.retention.ms", 86_400_000),
+        }))
+    }
+
+    /// A topic's id and partition count.
+    fn identify(&self, name: &str) -> Result<Option<(String, u32)>> {
+        let c_name = CString::new(name)?;
+        // SAFETY: the request copies its arguments, and the answer owns all that is read from it.
+        unsafe {
+            let names = c::rd_kafka_TopicCollection_of_topic_names(&mut c_name.as_ptr(), 1);
+            let _names = Owned::new(names, c::rd_kafka_TopicCollection_destroy);
+            let answer = self.ask(|client, options, queue| {
+                c::rd_kafka_DescribeTopics(client, names, options, queue)
+            })?;
+            let mut count = 0;
+            let topics = c::rd_kafka_DescribeTopics_result_topics(
+                c::rd_kafka_event_DescribeTopics_result(answer.pointer()),
+                &mut count,
+            );
+            let Some(&[topic]) = raw::slice(topics, count) else { return Ok(None) };
+            match error_code(c::rd_kafka_TopicDescription_error(topic)) {
+                RDKafkaErrorCode::NoError => {}
+                RDKafkaErrorCode::UnknownTopicOrPartition
+                | RDKafkaErrorCode::LeaderNotAvailable => return Ok(None),
+                code => bail!("cannot look up topic `{name}`: {code}"),
+            }
+            c::rd_kafka_TopicDescription_partitions(topic, &mut count);
+            let id =
+                raw::text(c::rd_kafka_Uuid_base64str(c::rd_kafka_TopicDescription_topic_id(topic)));
+            Ok(Some((id.into_owned(), count.try_into()?)))
+        }
+    }
+
+    pub fn committed(
+        &self,
+        group: &str,
+        partitions: &[TopicPartition],
+    ) -> Result<Option<Vec<Option<Committed>>>> {
+        let (c_group, list) =
+            (CString::new(group)?, list(partitions.iter().map(|at| (at, Offset::Invalid)))?);
+        // SAFETY: as in `identify`.
+        let (code, entries) = unsafe {
+            let mut request =
+                c::rd_kafka_ListConsumerGroupOffsets_new(c_group.as_ptr(), list.ptr());
+            let _request = Owned::new(request, c::rd_kafka_ListConsumerGroupOffsets_destroy);
+            let answer = self.ask(|client, options, queue| {
+                drop(Owned::new(
+                    c::rd_kafka_AdminOptions_set_require_stable_offsets(options, 1),
+                    c::rd_kafka_error_destroy,
+                ));
+                c::rd_kafka_ListConsumerGroupOffsets(client, &mut request, 1, options, queue);
+            });
+            let answer = match answer {
+                Err(error)
+                    if error
+                        .downcast_ref::<RDKafkaErrorCode>()
+                        .is_some_and(|&code| is_unsettled(code)) =>
+                {
+                    return Ok(None);
+                }
+                answer => answer?,
+            };
+            let (result, mut count) =
+                (c::rd_kafka_event_ListConsumerGroupOffsets_result(answer.pointer()), 0);
+            let groups = c::rd_kafka_ListConsumerGroupOffsets_result_groups(result, &mut count);
+            let Some(&[group]) = raw::slice(groups, count) else { return Ok(None) };
+            (
+                error_code(c::rd_kafka_group_result_error(group)),
+                ListEntry::read_all(c::rd_kafka_group_result_partitions(group)),
+            )
+        };
+        for code in entries.iter().map(|entry| RDKafkaErrorCode::from(entry.code)).chain([code]) {
+            if is_unsettled(code) {
+                return Ok(None);
+            }
+            ensure!(
+                code == RDKafkaErrorCode::NoError,
+                "cannot read the offsets of group `{group}`: {code}"
+            );
+        }
+        let find = |partition: &TopicPartition| {
+            entries
+                .iter()
+                .find(|entry| entry.partition == *partition && entry.committed.offset >= 0)
+        };
+        Ok(Some(
+            partitions
+                .iter()
+                .map(|partition| find(partition).map(|entry| entry.committed.clone()))
+                .collect(),
+        ))
+    }
+
+    pub fn offset_at(&self, partition: &TopicPartition, time: Millis) -> Result<Option<i64>> {
+        let list = list([(partition, Offset::Offset(time))])?;
+        // SAFETY: the client and the list are alive.
+        let (code, entries) = unsafe {
+            let code = c::rd_kafka_offsets_for_times(
+                self.client().native_ptr(),
+                list.ptr(),
+                TIMEOUT.as_millis() as i32,
+            );
+            (code, ListEntry::read_all(list.ptr()))
+        };
+        entries.iter().map(|entry| entry.code).chain([code]).try_for_each(succeeded)?;
+        Ok(entries.first().map(|entry| entry.committed.offset).filter(|&offset| offset >= 0))
+    }
+
+    pub fn purge(&self, before: &[(TopicPartition, i64)]) -> Result<()> {
+        let list =
+            list(before.iter().map(|(partition, offset)| (partition, Offset::Offset(*offset))))?;
+        let options = AdminOptions::new().request_timeout(Some(Duration::from_secs(2)));
+        let purged = wait(self.admin.delete_records(&list, &options))??;
+        Ok(purged.elements().iter().try_for_each(|partition| partition.error())?)
+    }
+
+    /// Sends an admin request that the Rust wrapper does not have, and waits for its answer.
+    fn ask(
+        &self,
+        send: impl FnOnce(*mut c::rd_kafka_t, *mut c::rd_kafka_AdminOptions_t, *mut c::rd_kafka_queue_t),
+    ) -> Result<Event> {
+        let client = self.client().native_ptr();
+        let queue = Queue::of(self.client(), c::rd_kafka_queue_new)?;
+        // SAFETY: the client is alive, and the options are ours to destroy.
+        let options = unsafe {
+            let options =
+                c::rd_kafka_AdminOptions_new(client, c::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY);
+            c::rd_kafka_AdminOptions_set_request_timeout(
+                options,
+                TIMEOUT.as_millis() as i32,
+                std::ptr::null_mut(),
+                0,
+            );
+            Owned::new(options, c::rd_kafka_AdminOptions_destroy)
+                .context("cannot make a Kafka request")?
+        };
+        send(client, options.pointer(), queue.pointer());
+        let answer = queue.poll(2 * TIMEOUT).context(Unavailable)?;
+        succeeded(answer.code()).with_context(|| answer.reason().into_owned())?;
+        Ok(answer)
+    }
+}
+
+/// Whether a group's offsets cannot be known yet, but soon will be.
+fn is_unsettled(code: RDKafkaErrorCode) -> bool {
+    use RDKafkaErrorCode::*;
+    matches!(
+        code,
+        UnstableOffsetCommit | CoordinatorLoadInProgress | CoordinatorNotAvailable | NotCoordinator
+    )
+}
+
+fn succeeded(code: RDKafkaRespErr) -> Result<()> {
+    match code.into() {
+        RDKafkaErrorCode::NoError => Ok(()),
+        code => Err(failure(code)),
+    }
+}
+
+/// Marks the errors that an outage causes as [`Unavailable`].
+pub fn failure(code: RDKafkaErrorCode) -> anyhow::Error {
+    use RDKafkaErrorCode::*;
+    match code {
+        OperationTimedOut
+        | TimedOutQueue
+        | RequestTimedOut
+        | BrokerTransportFailure
+        | AllBrokersDown
+        | LeaderNotAvailable
+        | NotLeaderForPartition => anyhow!(code).context(Unavailable),
+        _ => anyhow!(code),
+    }
+}
+
+/// # Safety
+/// `error` is null or alive.
+unsafe fn error_code(error: *const c::rd_kafka_error_t) -> RDKafkaErrorCode {
+    unsafe { c::rd_kafka_error_code(error) }.into()
+}
+
+fn options() -> AdminOptions {
+    AdminOptions::new().request_timeout(Some(TIMEOUT)).operation_timeout(Some(TIMEOUT))
+}
+
+fn wait<T>(future: impl Future<Output = T>) -> Result<T> {
+    Ok(tokio::runtime::Builder::new_current_thread().build()?.block_on(future))
+}
+
+pub fn list<'a>(
+    entries: impl IntoIterator<Item = (&'a TopicPartition, Offset)>,
+) -> Result<TopicPartitionList> {
+    let mut list = TopicPartitionList::new();
+    for (at, offset) in entries {
+        list.add_partition(&at.topic, at.partition as i32).set_offset(offset)?;
+    }
+    Ok(list)
+}

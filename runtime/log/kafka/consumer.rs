@@ -1,0 +1,240 @@
+//! Reads Kafka, and takes part in a consumer group.
+//!
+//! librdkafka has no custom assignor, and its cooperative one does not keep partition N of several
+//! topics together. So a member subscribes to one anchor topic for each subtopology, and reads
+//! whichever partitions it is then told to.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use rdkafka::bindings as c;
+use rdkafka::consumer::{BaseConsumer, Consumer as _};
+use rdkafka::types::{RDKafkaErrorCode, RDKafkaRespErr};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
+
+use super::admin::list;
+use super::raw::{self, Queue};
+use super::settings;
+use crate::log::{Consumer, Event, Fence, Fetched, OutOfRange, Signal, TopicPartition};
+use crate::record::HeadersBuf;
+
+/// The most that one poll returns.
+const POLL_BYTES: usize = 256 << 10;
+
+/// How long to wait for the group to hear that this member has left.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub struct KafkaConsumer {
+    queue: Queue,
+    pub(super) client: Arc<BaseConsumer>,
+    headers: HeadersBuf,
+    assigned: BTreeSet<TopicPartition>,
+    paused: BTreeSet<TopicPartition>,
+    /// Partitions that have had records since they were last said to be caught up.
+    moving: BTreeSet<TopicPartition>,
+    /// Whether the group has given it an assignment, and whether it is now waiting for one back.
+    joined: bool,
+    revoking: bool,
+}
+
+impl KafkaConsumer {
+    pub fn new(config: &ClientConfig, signal: Arc<Signal>) -> Result<Self> {
+        let mut client: BaseConsumer = settings::create(config)?;
+        client.set_nonempty_callback(move || signal.raise());
+        Ok(Self {
+            queue: Queue::of(client.client(), c::rd_kafka_queue_get_consumer)?,
+            client: Arc::new(client),
+            headers: HeadersBuf::default(),
+            assigned: BTreeSet::new(),
+            paused: BTreeSet::new(),
+            moving: BTreeSet::new(),
+            joined: false,
+            revoking: false,
+        })
+    }
+
+    fn on_rebalance(&mut self, event: &raw::Event) -> Result<Event> {
+        if event.code() == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
+            self.joined = true;
+            self.client.incremental_assign(&TopicPartitionList::new())?;
+            return Ok(Event::Assigned(event.partitions()));
+        }
+        self.revoking = true;
+        Ok(Event::Revoked { partitions: event.partitions(), lost: self.client.assignment_lost() })
+    }
+
+    fn on_error(&mut self, event: &raw::Event) -> Result<Option<Event>> {
+        use RDKafkaErrorCode::*;
+
+        match (event.code().into(), event.place()) {
+            (PartitionEOF, Some((partition, offset))) => {
+                self.moving.remove(&partition);
+                return Ok(Some(caught_up(partition, offset)));
+            }
+            (AutoOffsetReset, Some((partition, _))) => bail!(OutOfRange(partition)),
+            (FencedInstanceId, _) => bail!(
+                "another node has joined with this one's identity; give each node a data folder of its own"
+            ),
+            (
+                TopicAuthorizationFailed
+                | GroupAuthorizationFailed
+                | UnknownTopicOrPartition
+                | InvalidSessionTimeout
+                | InconsistentGroupProtocol
+                | BadCompression
+                | BadMessage
+                | NotImplemented,
+                _,
+            ) => bail!("cannot read from Kafka: {}", event.reason()),
+            _ if event.is_fatal() => bail!("cannot read from Kafka: {}", event.reason()),
+            _ => event.log(),
+        }
+        Ok(None)
+    }
+
+    /// librdkafka says that a partition is caught up only when a further fetch has waited in vain.
+    /// Its position, which passes transaction markers, shows that sooner.
+    fn find_caught_up(&mut self, events: &mut Vec<Event>) -> Result<()> {
+        if self.moving.is_empty() {
+            return Ok(());
+        }
+        let positions = list(self.moving.iter().map(|partition| (partition, Offset::Invalid)))?;
+        // SAFETY: the client and the list are alive.
+        unsafe { c::rd_kafka_position(self.client.client().native_ptr(), positions.ptr()) };
+        for (partition, position) in
+            std::mem::take(&mut self.moving).into_iter().zip(positions.elements())
+        {
+            match (position.offset(), raw::known_end(self.client.client(), &partition)) {
+                (Offset::Offset(position), Some(end)) if position >= end => {
+                    events.push(caught_up(partition, position))
+                }
+                _ => drop(self.moving.insert(partition)),
+            }
+        }
+        Ok(())
+    }
+
+    /// Answers whatever the group asks until `done`. Returns false if that takes too long.
+    fn serve_until(&mut self, deadline: Instant, done: impl Fn(&BaseConsumer) -> bool) -> bool {
+        while !done(&self.client) {
+            if Instant::now() > deadline {
+                return false;
+            }
+            let event = self.queue.poll(Duration::from_millis(2));
+            if let Some(event) = event.filter(|event| event.kind() == c::RD_KAFKA_EVENT_REBALANCE)
+                && let Ok(Event::Revoked { .. }) = self.on_rebalance(&event)
+            {
+                let _ = self.unassign(&[]);
+            }
+        }
+        true
+    }
+}
+
+fn caught_up(partition: TopicPartition, offset: i64) -> Event {
+    Event::Fetched(partition, Fetched { caught_up_at: Some(offset), ..Fetched::default() })
+}
+
+impl Consumer for KafkaConsumer {
+    fn poll(&mut self) -> Result<Vec<Event>> {
+        let (mut events, mut bytes, mut run) = (Vec::new(), 0, None);
+        while bytes < POLL_BYTES {
+            let Some(event) = self.queue.poll(Duration::ZERO) else {
+                self.find_caught_up(&mut events)?;
+                break;
+            };
+            match event.kind() {
+                c::RD_KAFKA_EVENT_FETCH => {
+                    let Some(message) = event.next_message() else { continue };
+                    if run.replace(message.partition_id()) != Some(message.partition_id()) {
+                        self.moving.insert(message.partition());
+                        events.push(Event::Fetched(message.partition(), Fetched::default()));
+                    }
+                    if let Some(Event::Fetched(_, fetched)) = events.last_mut() {
+                        let before = fetched.records.size();
+                        fetched.records.push(message.record(&mut self.headers));
+                        fetched.offsets.push(message.offset());
+                        bytes += fetched.records.size() - before;
+                    }
+                }
+                c::RD_KAFKA_EVENT_REBALANCE => {
+                    events.push(self.on_rebalance(&event)?);
+                    break;
+                }
+                c::RD_KAFKA_EVENT_ERROR => {
+                    events.extend(self.on_error(&event)?);
+                    run = None;
+                }
+                _ => event.log(),
+            }
+        }
+        Ok(events)
+    }
+
+    fn assign(&mut self, partitions: &[(TopicPartition, i64)]) -> Result<()> {
+        self.client.incremental_assign(&list(
+            partitions.iter().map(|(at, offset)| (at, Offset::Offset(*offset))),
+        )?)?;
+        self.assigned.extend(partitions.iter().map(|(partition, _)| partition.clone()));
+        Ok(())
+    }
+
+    fn unassign(&mut self, partitions: &[TopicPartition]) -> Result<()> {
+        for partition in partitions {
+            // A pause would outlast the assignment.
+            self.set_paused(partition, false)?;
+            self.moving.remove(partition);
+        }
+        let held = partitions.iter().filter(|partition| self.assigned.remove(partition));
+        let held = list(held.map(|partition| (partition, Offset::Invalid)))?;
+        if std::mem::take(&mut self.revoking) || held.count() > 0 {
+            self.client.incremental_unassign(&held)?;
+        }
+        Ok(())
+    }
+
+    fn set_paused(&mut self, partition: &TopicPartition, paused: bool) -> Result<()> {
+        let one = list([(partition, Offset::Invalid)])?;
+        if paused && self.paused.insert(partition.clone()) {
+            self.client.pause(&one)?;
+        } else if !paused && self.paused.remove(partition) {
+            self.client.resume(&one)?;
+        }
+        Ok(())
+    }
+
+    fn pause_cost(&self) -> Duration {
+        Duration::from_millis(500)
+    }
+
+    /// The checks come after the snapshot: a lost assignment stays lost until it is given back, so
+    /// if they pass, nothing was lost when the snapshot was taken.
+    fn fence(&self) -> Option<Fence> {
+        let was_member = raw::is_member(self.client.client());
+        let metadata = self.client.group_metadata()?;
+        let is_member =
+            was_member && raw::is_member(self.client.client()) && !self.client.assignment_lost();
+        is_member.then(|| Fence(Box::new(metadata)))
+    }
+}
+
+impl Drop for KafkaConsumer {
+    fn drop(&mut self) {
+        let deadline = Instant::now() + CLOSE_TIMEOUT;
+        let assigned = Vec::from_iter(self.assigned.clone());
+        let _ = self.unassign(&assigned);
+        // A static member that merely closes keeps its partitions until its session times out.
+        if self.joined {
+            self.client.unsubscribe();
+            self.serve_until(deadline, |client| !raw::is_member(client.client()));
+        }
+        let closed =
+            self.client.close_queue().is_ok() && self.serve_until(deadline, BaseConsumer::closed);
+        if !closed {
+            // The wrapper's own `drop` would wait for the brokers without end.
+            std::mem::forget(self.client.clone());
+        }
+    }
+}

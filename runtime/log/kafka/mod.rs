@@ -1,0 +1,133 @@
+//! Kafka as a [`Log`]. This is the only folder that names rdkafka.
+
+mod admin;
+mod consumer;
+mod producer;
+mod raw;
+mod settings;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use rdkafka::consumer::Consumer as _;
+
+use self::admin::{Admin, TIMEOUT};
+use self::consumer::KafkaConsumer;
+use self::producer::KafkaProducer;
+pub use self::settings::KafkaSettings;
+use super::*;
+
+pub struct KafkaLog {
+    settings: KafkaSettings,
+    admin: Admin,
+}
+
+impl KafkaLog {
+    /// Returns once a broker has answered.
+    pub fn connect(settings: KafkaSettings) -> Result<Self> {
+        Ok(Self { admin: Admin::connect(&settings)?, settings })
+    }
+}
+
+impl Log for KafkaLog {
+    fn topics(&self) -> Result<Vec<(String, u32)>> {
+        let metadata =
+            self.admin.client().fetch_metadata(None, TIMEOUT).context("cannot list topics")?;
+        let topics = metadata
+            .topics()
+            .iter()
+            .map(|topic| (topic.name().to_owned(), topic.partitions().len() as u32));
+        let mut topics: Vec<_> = topics.collect();
+        topics.sort();
+        Ok(topics)
+    }
+
+    fn describe(&self, topic: &str) -> Result<Option<TopicInfo>> {
+        let allowed =
+            self.settings.property("message.max.bytes").and_then(|bytes| bytes.parse().ok());
+        Ok(self.admin.describe(topic)?.map(|info| TopicInfo {
+            max_message_bytes: info.max_message_bytes.min(allowed.unwrap_or(usize::MAX)),
+            ..info
+        }))
+    }
+
+    fn create(&self, topic: &str, partitions: u32, purpose: Purpose) -> Result<bool> {
+        check_topic_name(topic)?;
+        let created =
+            self.admin.create(topic, partitions, self.settings.replication_factor, purpose)?;
+        // The controller answers before the brokers have heard.
+        let began = Instant::now();
+        while self.admin.describe(topic)?.is_none() {
+            ensure!(
+                began.elapsed() < TIMEOUT,
+                "topic `{topic}` was created, but the brokers do not show it"
+            );
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        Ok(created)
+    }
+
+    fn watermarks(&self, at: &TopicPartition) -> Result<Range<i64>> {
+        // A partition that is new, or whose leader has just moved, is refused for a moment.
+        let began = Instant::now();
+        loop {
+            match self.admin.client().fetch_watermarks(&at.topic, at.partition as i32, TIMEOUT) {
+                Ok((low, high)) => return Ok(low..high),
+                Err(_) if began.elapsed() < TIMEOUT => {
+                    std::thread::sleep(Duration::from_millis(20))
+                }
+                Err(error) => {
+                    let error =
+                        error.rdkafka_error_code().map_or_else(|| error.into(), admin::failure);
+                    return Err(error.context(format!("cannot find the end of {at}")));
+                }
+            }
+        }
+    }
+
+    fn offset_at(&self, partition: &TopicPartition, time: Millis) -> Result<Option<i64>> {
+        self.admin
+            .offset_at(partition, time)
+            .with_context(|| format!("cannot search {partition} by time"))
+    }
+
+    fn committed(
+        &self,
+        group: &str,
+        partitions: &[TopicPartition],
+    ) -> Result<Option<Vec<Option<Committed>>>> {
+        self.admin.committed(group, partitions)
+    }
+
+    fn purge(&self, before: &[(TopicPartition, i64)]) -> Result<()> {
+        self.admin.purge(before)
+    }
+
+    /// Brokers drop tombstones by age, since other nodes may need them.
+    fn forget_tombstones(&self, _before: &[(TopicPartition, i64)]) -> Result<()> {
+        Ok(())
+    }
+
+    fn reader(&self, signal: Arc<Signal>) -> Result<Box<dyn Consumer>> {
+        Ok(Box::new(KafkaConsumer::new(&self.settings.reader(), signal)?))
+    }
+
+    fn writer(&self, max_message_bytes: usize) -> Result<Box<dyn Producer>> {
+        let config = self.settings.producer(None, max_message_bytes);
+        Ok(Box::new(KafkaProducer::new(config, Guarantee::AtLeastOnce, None)?))
+    }
+
+    fn join(
+        &self,
+        member: &Member,
+        signal: Arc<Signal>,
+    ) -> Result<(Box<dyn Consumer>, Box<dyn Producer>)> {
+        let consumer = KafkaConsumer::new(&self.settings.member(member), signal)?;
+        consumer.client.subscribe(&Vec::from_iter(member.anchors.iter().map(String::as_str)))?;
+        let config = self.settings.producer(Some(member), member.max_message_bytes);
+        let producer = KafkaProducer::new(config, member.guarantee, Some(consumer.client.clone()))?;
+        Ok((Box::new(consumer), Box::new(producer)))
+    }
+}

@@ -1,0 +1,248 @@
+//! Writes commits to Kafka. The guarantee decides the order of their three parts.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use rdkafka::bindings as c;
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer as _, ConsumerGroupMetadata};
+use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::producer::{BaseProducer, Producer as _};
+use rdkafka::types::RDKafkaErrorCode;
+use rdkafka::util::Timeout;
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
+
+use super::admin::TIMEOUT;
+use super::raw::{Queue, Topic};
+use super::settings;
+use crate::log::{Commit, CommitError, Guarantee, Output, Producer};
+use crate::record::{Record, time};
+
+pub struct KafkaProducer {
+    config: ClientConfig,
+    guarantee: Guarantee,
+    /// Commits offsets when there is no transaction to do it.
+    group: Option<Arc<BaseConsumer>>,
+    /// None after a failure that no new client could yet be made for.
+    connection: Option<Connection>,
+}
+
+struct Connection {
+    // These two must be dropped before the client.
+    topics: HashMap<Arc<str>, Topic>,
+    reports: Queue,
+    client: BaseProducer,
+    unreported: usize,
+    /// The first delivery that failed.
+    failure: Option<CommitError>,
+    /// The offset after each run of changes; see [`Connection::send`].
+    ends: Vec<Option<i64>>,
+}
+
+impl KafkaProducer {
+    pub fn new(
+        config: ClientConfig,
+        guarantee: Guarantee,
+        group: Option<Arc<BaseConsumer>>,
+    ) -> anyhow::Result<Self> {
+        let connection = Some(Connection::open(&config, guarantee)?);
+        Ok(Self { config, guarantee, group, connection })
+    }
+
+    fn try_commit(&self, connection: &mut Connection, commit: &Commit) -> Result<(), CommitError> {
+        let offsets = offsets(commit)?;
+        let commit_offsets = || match &self.group {
+            Some(group) => Ok(group.commit(&offsets, CommitMode::Sync)?),
+            None => Ok::<_, CommitError>(()),
+        };
+        match self.guarantee {
+            Guarantee::ExactlyOnce => {
+                let metadata = commit
+                    .fence
+                    .as_ref()
+                    .and_then(|fence| fence.0.downcast_ref::<ConsumerGroupMetadata>());
+                // With no offsets the broker would not check the fence.
+                let metadata = metadata
+                    .filter(|_| offsets.count() > 0)
+                    .context("a transaction needs a fence and offsets");
+                let metadata = metadata.map_err(CommitError::Refused)?;
+                connection.client.begin_transaction()?;
+                connection.send(&commit.outputs, false)?;
+                connection.send(&commit.changes, true)?;
+                retrying(|| {
+                    connection.client.send_offsets_to_transaction(
+                        &offsets,
+                        metadata,
+                        Timeout::Never,
+                    )
+                })?;
+                connection.drain()?;
+                Ok(retrying(|| connection.client.commit_transaction(Timeout::Never))?)
+            }
+            // A timer's output must be safe before its removal is, and both before the offsets.
+            Guarantee::AtLeastOnce => {
+                connection.send(&commit.outputs, false)?;
+                connection.drain()?;
+                connection.send(&commit.changes, true)?;
+                connection.drain()?;
+                commit_offsets()
+            }
+            Guarantee::AtMostOnce => {
+                commit_offsets()?;
+                connection.send(&commit.changes, true)?;
+                connection.drain()?;
+                connection.send(&commit.outputs, false)?;
+                connection.drain()
+            }
+        }
+    }
+}
+
+impl Producer for KafkaProducer {
+    fn commit(&mut self, commit: &Commit) -> Result<Vec<Option<i64>>, CommitError> {
+        let open = || Connection::open(&self.config, self.guarantee);
+        let mut connection =
+            self.connection.take().map_or_else(open, Ok).map_err(CommitError::Interrupted)?;
+        connection.ends = vec![None; commit.changes.len()];
+        let outcome = self.try_commit(&mut connection, commit);
+        let Err(error) = outcome else {
+            return Ok(std::mem::take(&mut self.connection.insert(connection).ends));
+        };
+        // A failed delivery is the cause; the error that it led to says less.
+        let error = connection.drain().err().unwrap_or(error);
+        if self.guarantee == Guarantee::ExactlyOnce
+            && connection.client.abort_transaction(Timeout::Never).is_ok()
+        {
+            self.connection = Some(connection);
+        } else if let CommitError::Interrupted(_) = error {
+            // A new client settles whatever the old one left open.
+            drop(connection);
+            self.connection = open().ok();
+        }
+        Err(error)
+    }
+}
+
+impl Connection {
+    fn open(config: &ClientConfig, guarantee: Guarantee) -> anyhow::Result<Self> {
+        let client: BaseProducer = settings::create(config)?;
+        if guarantee == Guarantee::ExactlyOnce {
+            client.init_transactions(TIMEOUT).context("cannot begin Kafka transactions")?;
+        }
+        let reports = Queue::of(client.client(), c::rd_kafka_queue_get_main)?;
+        Ok(Self {
+            topics: HashMap::new(),
+            reports,
+            client,
+            unreported: 0,
+            failure: None,
+            ends: Vec::new(),
+        })
+    }
+
+    /// Queues records. The last of each run of `changes` is tagged with the run's number from 1.
+    fn send(&mut self, outputs: &[Output], changes: bool) -> Result<(), CommitError> {
+        let now = time::now();
+        for (number, Output { to, records }) in (1..).zip(outputs) {
+            let topic = match self.topics.remove(&to.topic) {
+                Some(topic) => topic,
+                None => {
+                    Topic::open(self.client.client(), &to.topic).map_err(CommitError::Refused)?
+                }
+            };
+            for (index, record) in records.iter().enumerate() {
+                let record = if changes { Record { timestamp: now, ..record } } else { record };
+                let tag = if changes && index + 1 == records.len() { number } else { 0 };
+                while let Err(code) = topic.send(self.client.client(), to.partition, record, tag) {
+                    if code != RDKafkaErrorCode::QueueFull || self.unreported == 0 {
+                        return Err(classify(code, anyhow!("cannot write to {to}: {code}")));
+                    }
+                    self.take_reports();
+                }
+                self.unreported += 1;
+            }
+            self.topics.insert(to.topic.clone(), topic);
+        }
+        Ok(())
+    }
+
+    /// Waits for a report on every record. `message.timeout.ms` bounds that.
+    fn drain(&mut self) -> Result<(), CommitError> {
+        while self.unreported > 0 {
+            self.take_reports();
+        }
+        while let Some(event) = self.reports.poll(Duration::ZERO) {
+            event.log();
+        }
+        self.failure.take().map_or(Ok(()), Err)
+    }
+
+    fn take_reports(&mut self) {
+        let Some(event) = self.reports.poll(Duration::from_millis(100)) else { return };
+        if event.kind() != c::RD_KAFKA_EVENT_DR {
+            return event.log();
+        }
+        while let Some(report) = event.next_message() {
+            self.unreported -= 1;
+            if let Some(code) = report.error() {
+                self.failure.get_or_insert_with(|| {
+                    classify(code, anyhow!("cannot write to {}: {code}", report.partition()))
+                });
+            } else if let Some(run) = report.tag().checked_sub(1) {
+                self.ends[run] = (report.offset() >= 0).then(|| report.offset() + 1);
+            }
+        }
+    }
+}
+
+fn offsets(commit: &Commit) -> KafkaResult<TopicPartitionList> {
+    let mut list = TopicPartitionList::new();
+    for (at, committed) in &commit.offsets {
+        let mut entry = list.add_partition(&at.topic, at.partition as i32);
+        entry.set_offset(Offset::Offset(committed.offset))?;
+        entry.set_metadata(&committed.metadata);
+    }
+    Ok(list)
+}
+
+/// Repeats a transactional call that timed out; librdkafka resumes it where it was.
+fn retrying(call: impl Fn() -> KafkaResult<()>) -> KafkaResult<()> {
+    match call() {
+        Err(KafkaError::Transaction(error)) if error.is_retriable() => call(),
+        outcome => outcome,
+    }
+}
+
+/// Tells the errors that replaying the same work would only meet again.
+fn classify(code: RDKafkaErrorCode, error: anyhow::Error) -> CommitError {
+    use RDKafkaErrorCode::*;
+
+    match code {
+        MessageSizeTooLarge
+        | MessageBatchTooLarge
+        | InvalidRecord
+        | InvalidTimestamp
+        | InvalidTopic
+        | QueueFull
+        | UnknownTopic
+        | UnknownPartition
+        | PolicyViolation
+        | OffsetMetadataTooLarge
+        | UnsupportedCompressionType
+        | TopicAuthorizationFailed
+        | GroupAuthorizationFailed
+        | ClusterAuthorizationFailed
+        | TransactionalIdAuthorizationFailed => CommitError::Refused(error),
+        _ => CommitError::Interrupted(error),
+    }
+}
+
+impl From<KafkaError> for CommitError {
+    fn from(error: KafkaError) -> Self {
+        classify(
+            error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Unknown),
+            anyhow!("{error}"),
+        )
+    }
+}

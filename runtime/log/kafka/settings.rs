@@ -1,0 +1,176 @@
+//! librdkafka's configuration: Weir's defaults, then the operator's properties, then the settings
+//! that the guarantees rest on.
+
+use anyhow::{Result, anyhow, ensure};
+use rdkafka::ClientConfig;
+use rdkafka::config::FromClientConfig;
+use rdkafka::error::KafkaError;
+
+use crate::log::{Guarantee, MAX_MESSAGE_BYTES, Member};
+
+/// Properties that an operator may not set.
+const RESERVED: &[&str] = &[
+    "acks",
+    "auto.offset.reset",
+    "delivery.report.only.error",
+    "enable.auto.commit",
+    "enable.auto.offset.store",
+    "enable.idempotence",
+    "enable.partition.eof",
+    "group.id",
+    "group.protocol",
+    "isolation.level",
+    "partition.assignment.strategy",
+    "partitioner",
+    "request.required.acks",
+    "transactional.id",
+];
+
+#[derive(Clone)]
+pub struct KafkaSettings {
+    pub brokers: String,
+    /// librdkafka's properties. A later one overrides an earlier one.
+    pub properties: Vec<(String, String)>,
+    /// For the topics that Weir creates; the brokers' default if none.
+    pub replication_factor: Option<u16>,
+}
+
+impl KafkaSettings {
+    /// Refuses a property that is reserved, or that librdkafka does not take.
+    pub fn check(&self) -> Result<()> {
+        for (name, _) in &self.properties {
+            ensure!(
+                !RESERVED.contains(&name.trim_start_matches("topic.")),
+                "the Kafka property `{name}` is Weir's to set, since its guarantees rest on it; remove it"
+            );
+        }
+        self.admin().create_native_config().map(drop).map_err(explain)
+    }
+
+    pub(super) fn property(&self, name: &str) -> Option<&str> {
+        self.properties.iter().rfind(|(other, _)| other == name).map(|(_, value)| value.as_str())
+    }
+
+    /// Reads the true high watermark, not the last stable offset.
+    pub(super) fn admin(&self) -> ClientConfig {
+        self.config(&[], &[("isolation.level", "read_uncommitted")])
+    }
+
+    /// librdkafka wants a group even to `assign`. A reader never joins it or commits to it.
+    pub(super) fn reader(&self) -> ClientConfig {
+        self.consumer("weir.reader", &[("fetch.wait.max.ms", "100")])
+    }
+
+    /// A member is static, so that a restart takes its predecessor's place at once.
+    pub(super) fn member(&self, member: &Member) -> ClientConfig {
+        let defaults = [
+            ("group.instance.id", member.node.as_str()),
+            ("session.timeout.ms", "10000"),
+            ("heartbeat.interval.ms", "1000"),
+            ("fetch.wait.max.ms", "250"),
+        ];
+        self.consumer(&member.group, &defaults)
+    }
+
+    fn consumer(&self, group: &str, own: &[(&str, &str)]) -> ClientConfig {
+        let defaults = [
+            // Prefetched messages cost several hundred bytes each, however small they are.
+            ("queued.min.messages", "20000"),
+            ("queued.max.messages.kbytes", "4096"),
+            ("fetch.max.bytes", "1048576"),
+            ("max.partition.fetch.bytes", "262144"),
+            ("fetch.queue.backoff.ms", "5"),
+        ];
+        let fixed = [
+            ("group.id", group),
+            ("group.protocol", "classic"),
+            ("partition.assignment.strategy", "cooperative-sticky"),
+            ("isolation.level", "read_committed"),
+            ("enable.auto.commit", "false"),
+            ("enable.auto.offset.store", "false"),
+            ("enable.partition.eof", "true"),
+            ("auto.offset.reset", "error"),
+        ];
+        self.config(&[&defaults, own].concat(), &fixed)
+    }
+
+    pub(super) fn producer(
+        &self,
+        member: Option<&Member>,
+        max_message_bytes: usize,
+    ) -> ClientConfig {
+        // A topic's limit applies to whole batches, which a codec may fail to shrink.
+        let batch_size = (max_message_bytes / 8 * 7).clamp(1, 256 << 10).to_string();
+        let largest = MAX_MESSAGE_BYTES.to_string();
+        let mut defaults = vec![
+            ("compression.type", "lz4"),
+            ("batch.size", &batch_size),
+            ("message.max.bytes", &largest),
+            ("queue.buffering.max.messages", "50000"),
+            ("queue.buffering.max.kbytes", "16384"),
+            // A commit often follows hard on one that the broker is still closing.
+            ("retry.backoff.ms", "10"),
+        ];
+        let mut fixed = vec![("enable.idempotence", "true")];
+        let transactional = member.filter(|member| member.guarantee == Guarantee::ExactlyOnce);
+        let id = transactional.map(|member| format!("{}.{}", member.group, member.node));
+        match &id {
+            Some(id) => {
+                defaults.push(("transaction.timeout.ms", "10000"));
+                fixed.push(("transactional.id", id));
+            }
+            None => defaults.push(("message.timeout.ms", "30000")),
+        }
+        self.config(&defaults, &fixed)
+    }
+
+    fn config(&self, defaults: &[(&str, &str)], fixed: &[(&str, &str)]) -> ClientConfig {
+        let shared = [
+            ("client.id", "weir"),
+            ("socket.nagle.disable", "true"),
+            ("allow.auto.create.topics", "false"),
+        ];
+        let operators =
+            self.properties.iter().map(|(name, value)| (canonical(name), value.as_str()));
+        let mut config = ClientConfig::new();
+        for (name, value) in shared
+            .into_iter()
+            .chain(defaults.iter().copied())
+            .chain(operators)
+            .chain(fixed.iter().copied())
+        {
+            config.set(name, value);
+        }
+        config.set("bootstrap.servers", &self.brokers);
+        // An empty id is how an operator asks for dynamic membership.
+        if config.get("group.instance.id") == Some("") {
+            config.remove("group.instance.id");
+        }
+        config
+    }
+}
+
+/// Aliases of the properties that have a default here. Both names would be set in no fixed order.
+fn canonical(name: &str) -> &str {
+    match name {
+        "compression.codec" => "compression.type",
+        "delivery.timeout.ms" => "message.timeout.ms",
+        "fetch.message.max.bytes" => "max.partition.fetch.bytes",
+        "metadata.broker.list" => "bootstrap.servers",
+        other => other,
+    }
+}
+
+pub(super) fn create<C: FromClientConfig>(config: &ClientConfig) -> Result<C> {
+    config.create().map_err(explain)
+}
+
+/// Leaves out a property's value, which may be a password.
+fn explain(error: KafkaError) -> anyhow::Error {
+    match error {
+        KafkaError::ClientConfig(_, why, name, _) => {
+            anyhow!("the Kafka property `{name}` is refused: {why}")
+        }
+        other => anyhow!("cannot set up the Kafka client: {other}"),
+    }
+}

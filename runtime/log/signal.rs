@@ -1,0 +1,27 @@
+//! Wakes one thread that waits on many things.
+
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+
+/// Stays raised until it is waited on, so that no wake-up is lost.
+#[derive(Default)]
+pub struct Signal {
+    raised: Mutex<bool>,
+    waiter: Condvar,
+}
+
+impl Signal {
+    pub fn raise(&self) {
+        *self.raised.lock() = true;
+        self.waiter.notify_one();
+    }
+
+    pub fn wait(&self, at_most: Duration) {
+        let mut raised = self.raised.lock();
+        if !*raised {
+            self.waiter.wait_for(&mut raised, at_most);
+        }
+        *raised = false;
+    }
+}

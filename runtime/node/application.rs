@@ -1,0 +1,69 @@
+//! An application read from disk: its plan and its compiled components.
+
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use crate::sandbox::{Binding, Component, Processor, Sandbox};
+use crate::topology::{Invalid, Manifest, Node, Plan};
+
+const MAX_MANIFEST_BYTES: u64 = 1 << 20;
+
+pub struct Application {
+    pub plan: Plan,
+    pub(super) components: IndexMap<String, Arc<Component>>,
+}
+
+impl Application {
+    /// Reads a manifest, or a folder's `app.toml`, and starts each of its processors once.
+    pub fn load(path: &Path, name: Option<&str>, sandbox: &Sandbox) -> Result<Self, Invalid> {
+        let path = if path.is_dir() { path.join("app.toml") } else { path.to_owned() };
+        let shown = path.display().to_string();
+        let text = read_text(&path).map_err(|error| {
+            Invalid(format!(
+                "cannot read {shown}: {error}; name a manifest, or a folder that holds app.toml"
+            ))
+        })?;
+        let mut manifest = Manifest::parse(&shown, &text)?;
+        if let Some(name) = name {
+            manifest.rename(name).map_err(|error| Invalid(format!("--name: {error}")))?;
+        }
+        let folder = path.parent().unwrap_or(&path);
+        let components =
+            manifest.load_components(|file| sandbox.load(&folder.join(file)).map(Arc::new))?;
+        let plan = Plan::new(&manifest, |file| components[file].functions())?;
+
+        for process in plan
+            .subtopologies
+            .iter()
+            .flat_map(|subtopology| &subtopology.nodes)
+            .filter_map(Node::process)
+        {
+            let binding = Binding {
+                config: process.config.clone(),
+                limits: process.limits,
+                ..Binding::default()
+            };
+            let journal = binding.journal.clone();
+            if let Err(error) =
+                Processor::new(&components[&process.component], &process.function, binding)
+            {
+                journal.lock().publish_lines(&process.config.step, 0);
+                return Err(manifest.refuse_step(&process.config.step, &error));
+            }
+        }
+        Ok(Self { plan, components })
+    }
+}
+
+fn read_text(path: &Path) -> anyhow::Result<String> {
+    let mut text = String::new();
+    let file = encoding_rs_io::DecodeReaderBytesBuilder::new()
+        .strip_bom(true)
+        .build(std::fs::File::open(path)?);
+    file.take(MAX_MANIFEST_BYTES + 1).read_to_string(&mut text)?;
+    anyhow::ensure!(text.len() as u64 <= MAX_MANIFEST_BYTES, "it is over the limit of 1 MiB");
+    Ok(text)
+}

@@ -1,0 +1,101 @@
+//! The folder that holds a node's identity, its state and, without Kafka, its log.
+//!
+//! | | |
+//! |---|---|
+//! | `node.json` | the folder's format version, and the node's id |
+//! | `lock` | locked by the one process that uses the folder, whose id it holds |
+//! | `state/` | a copy of changelogs, which can be rebuilt |
+//! | `log/` | the embedded log |
+
+use std::fs::{self, File, TryLockError};
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::log::EmbeddedLog;
+use crate::state::{Durability, StateDb};
+
+const FORMAT: u32 = 1;
+
+pub struct DataDir {
+    path: PathBuf,
+    identity: Identity,
+    _lock: File,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Identity {
+    format: u32,
+    /// Part of the node's transactional ids, so that a restart ends its predecessor's transactions.
+    id: String,
+}
+
+impl DataDir {
+    pub fn open(path: &Path) -> Result<Self> {
+        let open = || {
+            fs::create_dir_all(path)?;
+            let lock = lock(&path.join("lock"))?;
+            anyhow::Ok(Self { path: path.to_owned(), identity: identity(path)?, _lock: lock })
+        };
+        open().with_context(|| format!("cannot use the data folder {}", path.display()))
+    }
+
+    pub fn node_id(&self) -> &str {
+        &self.identity.id
+    }
+
+    pub fn log(&self, durability: Durability) -> Result<EmbeddedLog> {
+        EmbeddedLog::open(&self.path.join("log"), durability)
+    }
+
+    pub(super) fn state(&self) -> Result<StateDb> {
+        let path = self.path.join("state");
+        StateDb::open(&path).with_context(|| {
+            format!(
+                "local state is unusable; delete {} to have it rebuilt from the changelogs",
+                path.display()
+            )
+        })
+    }
+}
+
+fn lock(path: &Path) -> Result<File> {
+    let mut file = File::options().create(true).truncate(false).write(true).open(path)?;
+    match file.try_lock() {
+        Ok(()) => {}
+        Err(TryLockError::Error(error)) => return Err(error.into()),
+        Err(TryLockError::WouldBlock) => bail!(
+            "it is locked by another weir (process {}); stop that one, or use another --data-dir",
+            fs::read_to_string(path).unwrap_or_default().trim()
+        ),
+    }
+    file.set_len(0)?;
+    writeln!(file, "{}", std::process::id())?;
+    Ok(file)
+}
+
+fn identity(folder: &Path) -> Result<Identity> {
+    let path = folder.join("node.json");
+    let identity: Identity = match fs::read(&path) {
+        Ok(json) => serde_json::from_slice(&json).context("its node.json is damaged")?,
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            let identity =
+                Identity { format: FORMAT, id: uuid::Uuid::new_v4().simple().to_string() };
+            let mut file = tempfile::NamedTempFile::new_in(folder)?;
+            serde_json::to_writer(&mut file, &identity)?;
+            file.as_file().sync_all()?;
+            file.persist(&path)?;
+            File::open(folder)?.sync_all()?;
+            identity
+        }
+        Err(error) => return Err(error.into()),
+    };
+    ensure!(
+        identity.format == FORMAT,
+        "a later release of Weir wrote it, in format {}; upgrade",
+        identity.format
+    );
+    Ok(identity)
+}

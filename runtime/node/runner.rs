@@ -1,0 +1,168 @@
+//! Shares one task between the workers, which run it, and the driver, which freezes it.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Error, Result, anyhow};
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use super::pool::{Job, Queue};
+use crate::log::Signal;
+use crate::record::time::{self, Millis};
+use crate::task::{Frozen, Step, Task};
+
+/// A turn ends with the first batch that takes it past this.
+const TURN: Duration = Duration::from_millis(2);
+
+pub struct Runner {
+    slot: Mutex<Slot>,
+    turn_ended: Condvar,
+    workers: Arc<Queue>,
+    driver: Arc<Signal>,
+}
+
+#[derive(Default)]
+struct Slot {
+    /// None during a turn, and after a panic.
+    task: Option<Box<Task>>,
+    queued: bool,
+    running: bool,
+    /// Something happened that the task has not looked at.
+    woken: bool,
+    /// The driver is waiting to freeze it.
+    held: bool,
+    report: Report,
+    /// It takes no more turns once it has failed.
+    failed: bool,
+    error: Option<Error>,
+}
+
+/// How a task stood at the end of its last turn.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Report {
+    pub has_changed: bool,
+    /// It can do nothing until it is frozen.
+    pub is_blocked: bool,
+    /// It can do nothing until more input comes, or until `wake_at`.
+    pub is_waiting: bool,
+    pub wake_at: Option<Millis>,
+    pub is_drained: bool,
+    pub sources_have_ended: bool,
+}
+
+impl Runner {
+    pub fn start(task: Task, workers: Arc<Queue>, driver: Arc<Signal>) -> Arc<Self> {
+        let slot = Mutex::new(Slot { task: Some(Box::new(task)), ..Slot::default() });
+        let runner = Arc::new(Self { slot, turn_ended: Condvar::new(), workers, driver });
+        runner.wake();
+        runner
+    }
+
+    pub fn wake(self: &Arc<Self>) {
+        let mut slot = self.slot.lock();
+        slot.woken = true;
+        self.schedule(&mut slot);
+    }
+
+    fn schedule(self: &Arc<Self>, slot: &mut Slot) {
+        if slot.woken && !(slot.queued || slot.running || slot.held || slot.failed) {
+            slot.queued = true;
+            self.workers.push(self.clone());
+        }
+    }
+
+    pub fn report(&self) -> Report {
+        let slot = self.slot.lock();
+        let is_current = !(slot.woken || slot.running);
+        Report {
+            is_blocked: slot.report.is_blocked || (slot.held && !slot.running),
+            is_waiting: slot.report.is_waiting && is_current,
+            wake_at: slot.report.wake_at.filter(|_| is_current),
+            ..slot.report
+        }
+    }
+
+    pub fn take_error(&self) -> Option<Error> {
+        self.slot.lock().error.take()
+    }
+
+    /// Gives the task no new turn until it is released.
+    pub fn hold(&self) {
+        self.slot.lock().held = true;
+    }
+
+    /// Lets a held task go on, unless its turn outlasted [`Self::freeze`]: then it waits for the
+    /// next one, or a task that is always in a long call would never commit.
+    pub fn release(self: &Arc<Self>) {
+        let mut slot = self.slot.lock();
+        slot.held &= slot.running || slot.report.has_changed;
+        self.schedule(&mut slot);
+    }
+
+    /// Takes a held task's open commit, if it has one and its turn ends by `deadline`.
+    pub fn freeze(&self, deadline: Instant) -> Option<Frozen> {
+        let mut slot = self.slot.lock();
+        self.turn_ended.wait_while_until(&mut slot, |slot| slot.running, deadline);
+        let (now, slot) = (time::now(), &mut *slot);
+        let task = slot.task.as_mut()?;
+        slot.woken |= std::mem::take(&mut slot.report.is_blocked);
+        slot.report.has_changed = false;
+        task.has_changed(now).then(|| task.freeze(now))
+    }
+
+    /// Ends the task, and frees what it holds unless it is in mid-turn.
+    pub fn close(&self) {
+        let mut slot = self.slot.lock();
+        (slot.failed, slot.task) = (true, None);
+    }
+}
+
+impl Job for Runner {
+    fn take_turn(self: Arc<Self>) {
+        let mut slot = self.slot.lock();
+        slot.queued = false;
+        let may_run = !(slot.held || slot.failed);
+        let Some(mut task) = slot.task.take_if(|_| may_run) else { return };
+        (slot.running, slot.woken) = (true, false);
+        let outcome =
+            MutexGuard::unlocked(&mut slot, || catch_unwind(AssertUnwindSafe(|| turn(&mut task))));
+        slot.running = false;
+
+        let before = slot.report;
+        let (report, result) = outcome.unwrap_or_else(|_| {
+            (Report::default(), Err(anyhow!("task {} panicked, which is a bug in Weir", task.id)))
+        });
+        slot.task = (result.is_ok() || report.has_changed).then_some(task);
+        slot.report = report;
+        slot.woken |= !(report.is_waiting || report.is_blocked);
+        if let Err(error) = result {
+            (slot.failed, slot.error) = (true, Some(error));
+        }
+        if report != before || report.is_waiting || slot.held || slot.failed {
+            self.driver.raise();
+        }
+        self.turn_ended.notify_one();
+        self.schedule(&mut slot);
+    }
+}
+
+fn turn(task: &mut Task) -> (Report, Result<()>) {
+    let began = Instant::now();
+    let (now, step) = loop {
+        let now = time::now();
+        match task.step(now) {
+            Ok(Step::Worked) if began.elapsed() < TURN => {}
+            step => break (now, step),
+        }
+    };
+    let report = Report {
+        has_changed: task.has_changed(now),
+        is_blocked: matches!(step, Ok(Step::Full)),
+        is_waiting: matches!(step, Ok(Step::Waiting { .. })),
+        wake_at: if let Ok(Step::Waiting { wake_at }) = step { wake_at } else { None },
+        is_drained: task.is_drained(),
+        sources_have_ended: task.sources_have_ended(),
+    };
+    (report, step.map(drop))
+}

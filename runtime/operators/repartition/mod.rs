@@ -1,0 +1,137 @@
+//! Moves records to the task that owns their key, and tells each receiver how far time has come.
+//!
+//! # Format version 1
+//!
+//! A message has no key. Its value is the version (1 byte), the sending task's partition, and a
+//! run of entries. Numbers and records are as in [`crate::record::wire`].
+//!
+//! | Tag (1 byte) | Entry | Then |
+//! |---|---|---|
+//! | 0, 1, 2, 3 | a marker: backlog, caught up, idle, end | the sender's clock |
+//! | 16, 17 | a record; a retraction | which of the step's `from` it came through, its stamp, the record |
+//!
+//! Only markers move a receiver's clock. Before a record, a sender marks the clock as it was
+//! before that record's unit; at each commit it marks where it stands, on every partition.
+
+mod receiver;
+mod sender;
+
+use anyhow::{Result, bail, ensure};
+
+pub use self::receiver::Senders;
+pub use self::sender::Sender;
+use super::Tag;
+use crate::record::time::{Millis, NOT_BEGUN};
+use crate::record::{Record, wire};
+
+const VERSION: u8 = 1;
+const RECORD: u8 = 16;
+const RETRACTION: u8 = 17;
+
+/// How a sender stands. A sender with several inputs has the least of theirs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Status {
+    Backlog = 0,
+    CaughtUp = 1,
+    /// Caught up, and silent for so long that it holds back no clock.
+    Idle = 2,
+    /// At the end of a bounded run.
+    End = 3,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Marker {
+    pub status: Status,
+    pub clock: Millis,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Entry<'a> {
+    Marker(Marker),
+    Record(Record<'a>, Tag),
+}
+
+/// Reads the entries of one message.
+pub struct Message<'a> {
+    pub sender: u32,
+    length: usize,
+    rest: wire::Reader<'a>,
+}
+
+impl Status {
+    fn from_byte(byte: u8) -> Result<Self> {
+        match [Self::Backlog, Self::CaughtUp, Self::Idle, Self::End].get(usize::from(byte)) {
+            Some(&status) => Ok(status),
+            None => bail!("{byte} is not the tag of any entry"),
+        }
+    }
+}
+
+impl Marker {
+    /// What a receiver assumes of a sender that it has not heard from.
+    const UNHEARD: Self = Self { status: Status::Backlog, clock: NOT_BEGUN };
+}
+
+impl Entry<'_> {
+    fn write(&self, message: &mut Vec<u8>, sender: u32) {
+        if message.is_empty() {
+            message.push(VERSION);
+            wire::put_number(message, sender);
+        }
+        match *self {
+            Self::Marker(Marker { status, clock }) => {
+                message.push(status as u8);
+                wire::put_number(message, clock);
+            }
+            Self::Record(record, tag) => {
+                message.push(if tag.retract { RETRACTION } else { RECORD });
+                wire::put_number(message, tag.source);
+                wire::put_number(message, tag.stamp);
+                wire::put_record(message, record);
+            }
+        }
+    }
+}
+
+impl<'a> Message<'a> {
+    /// Opens a message, to read on from a position that [`Self::position`] gave, or from 0.
+    pub fn open(bytes: &'a [u8], position: usize) -> Result<Self> {
+        let mut rest = wire::Reader(bytes);
+        ensure!(
+            rest.byte().ok() == Some(VERSION),
+            "it is not in repartition format {VERSION}: a later release of Weir or another program wrote it"
+        );
+        let sender = rest.number()?;
+        if position > 0 {
+            rest.0 = bytes.get(position..).unwrap_or_default();
+        }
+        Ok(Self { sender, length: bytes.len(), rest })
+    }
+
+    pub fn next(&mut self) -> Result<Option<Entry<'a>>> {
+        if self.rest.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(match self.rest.byte()? {
+            kind @ (RECORD | RETRACTION) => {
+                let (source, stamp) = (self.rest.number()?, self.rest.number()?);
+                Entry::Record(
+                    self.rest.record()?,
+                    Tag { unit: 0, source, stamp, retract: kind == RETRACTION },
+                )
+            }
+            status => Entry::Marker(Marker {
+                status: Status::from_byte(status)?,
+                clock: self.rest.number()?,
+            }),
+        }))
+    }
+
+    /// Where the next entry begins, or `None` after the last.
+    pub fn position(&self) -> Option<usize> {
+        (!self.rest.is_empty()).then(|| self.length - self.rest.0.len())
+    }
+}
+
+#[cfg(test)]
+mod tests;

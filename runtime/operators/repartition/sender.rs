@@ -1,0 +1,94 @@
+//! The writing end of a repartition, on one task.
+
+use super::{Entry, Marker, Status};
+use crate::log::{Output, TopicPartition};
+use crate::operators::{Flow, Tag, Timeline};
+use crate::record::time::Millis;
+use crate::record::{Batch, Record};
+
+/// A message is closed once it reaches this size.
+const MESSAGE_BYTES: usize = 64 << 10;
+
+pub struct Sender {
+    topic: String,
+    task: u32,
+    lanes: Vec<Lane>,
+    bytes: usize,
+}
+
+/// What goes to one partition.
+#[derive(Clone, Default)]
+struct Lane {
+    messages: Batch,
+    open: Vec<u8>,
+    marked: Option<Marker>,
+}
+
+impl Sender {
+    pub fn new(topic: &str, partitions: u32, task: u32) -> Self {
+        Self {
+            topic: topic.to_owned(),
+            task,
+            lanes: vec![Lane::default(); partitions as usize],
+            bytes: 0,
+        }
+    }
+
+    pub fn write(&mut self, flow: &Flow, timeline: &Timeline, now: Millis) {
+        for (record, tag) in flow.iter() {
+            let partition = record.partition(self.lanes.len() as u32, self.task);
+            let lane = &mut self.lanes[partition as usize];
+            let before = lane.open.len();
+            lane.mark(
+                Marker { status: Status::Backlog, clock: timeline.before(tag.unit) },
+                self.task,
+            );
+            let tag = Tag { stamp: tag.stamp.max(timeline.at(tag.unit)), ..*tag };
+            Entry::Record(record, tag).write(&mut lane.open, self.task);
+            self.bytes += lane.open.len() - before;
+            if lane.open.len() >= MESSAGE_BYTES {
+                lane.close_message(now);
+            }
+        }
+    }
+
+    pub fn open_bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Whether some receiver has not been told that the sender stands at `marker`.
+    pub fn has_news(&self, marker: Marker) -> bool {
+        self.lanes.iter().any(|lane| lane.marked != Some(marker))
+    }
+
+    pub fn freeze(&mut self, marker: Marker, now: Millis) -> impl Iterator<Item = Output> {
+        self.bytes = 0;
+        let (topic, task) = (&self.topic, self.task);
+        (0..).zip(&mut self.lanes).filter_map(move |(partition, lane)| {
+            lane.mark(marker, task);
+            lane.close_message(now);
+            let records = std::mem::take(&mut lane.messages);
+            (!records.is_empty())
+                .then(|| Output { to: TopicPartition::new(topic, partition), records })
+        })
+    }
+}
+
+impl Lane {
+    fn mark(&mut self, marker: Marker, task: u32) {
+        if self.marked.replace(marker) != Some(marker) {
+            Entry::Marker(marker).write(&mut self.open, task);
+        }
+    }
+
+    fn close_message(&mut self, now: Millis) {
+        if !self.open.is_empty() {
+            self.messages.push(Record {
+                value: Some(&self.open),
+                timestamp: now,
+                ..Record::default()
+            });
+            self.open.clear();
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! What a task has written to one of the user's topics since its last commit.
+
+use anyhow::Result;
+
+use crate::log::{Output, TopicInfo, TopicPartition};
+use crate::record::time::Millis;
+use crate::record::{Batch, Record};
+
+pub struct Sink {
+    topic: String,
+    info: TopicInfo,
+    /// Records with no key go to one partition, and so keep their order.
+    keyless: u32,
+    partitions: Vec<Batch>,
+    bytes: usize,
+}
+
+impl Sink {
+    pub fn new(topic: &str, info: &TopicInfo, task: u32) -> Self {
+        let partitions = vec![Batch::default(); info.partitions as usize];
+        Self { topic: topic.to_owned(), info: info.clone(), keyless: task, partitions, bytes: 0 }
+    }
+
+    pub fn check(&self, record: &Record<'_>, now: Millis) -> Result<()> {
+        self.info.check(&self.topic, record, now)
+    }
+
+    pub fn write(&mut self, record: Record<'_>) {
+        self.write_to(record.partition(self.info.partitions, self.keyless), record);
+    }
+
+    pub fn write_to(&mut self, partition: u32, record: Record<'_>) {
+        let batch = &mut self.partitions[partition as usize];
+        let before = batch.size();
+        batch.push(record);
+        self.bytes += batch.size() - before;
+    }
+
+    pub fn open_bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn freeze(&mut self) -> impl Iterator<Item = Output> {
+        self.bytes = 0;
+        let written = (0..).zip(&mut self.partitions).filter(|(_, records)| !records.is_empty());
+        written.map(|(partition, records)| Output {
+            to: TopicPartition::new(&self.topic, partition),
+            records: std::mem::take(records),
+        })
+    }
+}

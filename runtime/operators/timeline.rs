@@ -1,0 +1,45 @@
+//! Where one node's clock stands at each unit of a batch.
+
+use crate::record::time::Millis;
+
+#[derive(Default)]
+pub struct Timeline {
+    /// Before the first unit, then after each. It never goes back.
+    clocks: Vec<Millis>,
+    held: Vec<bool>,
+}
+
+impl Timeline {
+    pub fn reset(&mut self, before: Millis, after_each: impl Iterator<Item = Millis>) {
+        self.clocks.clear();
+        self.clocks.push(before);
+        self.clocks.extend(after_each);
+        self.held.clear();
+        self.held.resize(self.clocks.len() - 1, false);
+    }
+
+    /// Notes that a step upstream has timers due in this unit. Their results must arrive before
+    /// the clock that released them, so records of the unit see the clock as it was before.
+    pub fn hold(&mut self, unit: u32) {
+        self.held[unit as usize] = true;
+    }
+
+    pub fn before(&self, unit: u32) -> Millis {
+        self.clocks[unit as usize]
+    }
+
+    pub fn after(&self, unit: u32) -> Millis {
+        self.clocks[unit as usize + 1]
+    }
+
+    /// The clock that a record of this unit sees.
+    pub fn at(&self, unit: u32) -> Millis {
+        if self.held[unit as usize] { self.before(unit) } else { self.after(unit) }
+    }
+
+    /// The first unit that leaves the clock at `time` or later.
+    pub fn reaching(&self, time: Millis) -> Option<u32> {
+        let unit = self.clocks[1..].partition_point(|&clock| clock < time);
+        (unit < self.held.len()).then_some(unit as u32)
+    }
+}

@@ -1,0 +1,7 @@
+//! Code generated from `wit/`.
+
+wasmtime::component::bindgen!({
+    path: "wit",
+    world: "processors",
+    imports: { default: trappable },
+});

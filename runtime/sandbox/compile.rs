@@ -1,0 +1,159 @@
+//! Turns a component into machine code, once for each digest.
+//!
+//! Compiling cannot be interrupted, and a valid component can make it take gigabytes or hours, so
+//! it is done by a child process under limits. Machine code is trusted blindly when it is loaded:
+//! it comes only from this cache, never from a user.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{Read, Seek, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sha2::{Digest, Sha256};
+use wasi_preview1_component_adapter_provider as adapter;
+use wasmtime::Engine;
+use wasmtime::component::Component;
+
+/// The argument that makes the `weir` binary a compiler, from stdin to stdout.
+pub const COMPILE_COMMAND: &str = "compile-component";
+
+const MAX_FILE_BYTES: u64 = 128 << 20;
+const MAX_CPU_SECONDS: u64 = 300;
+const MAX_MEMORY_BYTES: u64 = 6 << 30;
+
+const MAGIC: &[u8] = b"\0asm";
+const CORE_MODULE: &[u8] = b"\0asm\x01\0\0\0";
+
+/// Where components are compiled, and where the result is kept.
+pub struct Compiler {
+    /// A program that answers to [`COMPILE_COMMAND`]; with none, this process compiles.
+    pub program: Option<PathBuf>,
+    pub cache: PathBuf,
+}
+
+pub(super) fn engine() -> Result<Engine> {
+    let mut config = wasmtime::Config::new();
+    config.epoch_interruption(true);
+    Ok(Engine::new(&config)?)
+}
+
+impl Compiler {
+    pub(super) fn load(&self, engine: &Engine, path: &Path) -> Result<Component> {
+        let wasm = read_wasm(path)?;
+        let mut settings = DefaultHasher::new();
+        (env!("CARGO_PKG_VERSION"), engine.precompile_compatibility_hash()).hash(&mut settings);
+        let name =
+            format!("{}-{:016x}.cwasm", hex::encode(Sha256::digest(&wasm)), settings.finish());
+        let cached = self.cache.join(name);
+        // SAFETY: only `store` writes here, by renaming a whole file of our compiler's output.
+        let open = || unsafe { Component::deserialize_file(engine, &cached) };
+        if let Ok(component) = open() {
+            return Ok(component);
+        }
+        let code = self
+            .compile(engine, &wasm)
+            .with_context(|| format!("{} cannot be used", path.display()))?;
+        self.store(&cached, &code).with_context(|| {
+            format!(
+                "cannot write to {}; set WEIR_CACHE_DIR to a folder of your own",
+                self.cache.display()
+            )
+        })?;
+        Ok(open()?)
+    }
+
+    fn compile(&self, engine: &Engine, wasm: &[u8]) -> Result<Vec<u8>> {
+        let Some(program) = &self.program else { return compile(engine, wasm) };
+        let mut input = tempfile::tempfile()?;
+        input.write_all(wasm)?;
+        input.rewind()?;
+        let mut command = Command::new(program);
+        command.arg(COMPILE_COMMAND).env("RUST_BACKTRACE", "0").stdin(Stdio::from(input));
+        let output = command.output().context("cannot start the compiler")?;
+        match output.status.code() {
+            Some(0) => Ok(output.stdout),
+            Some(_) => bail!(
+                "{}",
+                String::from_utf8_lossy(&output.stderr).trim().trim_start_matches("error: ")
+            ),
+            None => bail!(
+                "the compiler was stopped ({}); it may use {MAX_CPU_SECONDS} CPU seconds and {} GiB",
+                output.status,
+                MAX_MEMORY_BYTES >> 30
+            ),
+        }
+    }
+
+    fn store(&self, path: &Path, code: &[u8]) -> Result<()> {
+        use std::os::unix::fs::DirBuilderExt;
+
+        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.cache)?;
+        let mut file = tempfile::NamedTempFile::new_in(&self.cache)?;
+        file.write_all(code)?;
+        file.as_file().sync_all()?;
+        file.persist(path)?;
+        Ok(())
+    }
+}
+
+fn read_wasm(path: &Path) -> Result<Vec<u8>> {
+    let shown = path.display();
+    let mut wasm = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut wasm))
+        .with_context(|| format!("cannot read {shown} (build it first, or correct the path, which starts at the manifest's folder)"))?;
+    ensure!(
+        wasm.starts_with(MAGIC),
+        "{shown} is not a WebAssembly component; name the .wasm file that your build produces"
+    );
+    ensure!(
+        wasm.len() as u64 <= MAX_FILE_BYTES,
+        "{shown} is over the limit of {} MiB",
+        MAX_FILE_BYTES >> 20
+    );
+    Ok(wasm)
+}
+
+fn compile(engine: &Engine, wasm: &[u8]) -> Result<Vec<u8>> {
+    let wrapped;
+    let component = if wasm.starts_with(CORE_MODULE) {
+        wrapped = wrap(wasm).context(
+            "it is a core module that cannot be made a component; build it with a Weir SDK",
+        )?;
+        &wrapped
+    } else {
+        wasm
+    };
+    engine
+        .precompile_component(component)
+        .map_err(anyhow::Error::from)
+        .context("it is not a valid component")
+}
+
+/// Makes a component of a core module that embeds the WIT world, as `cargo build` leaves it.
+fn wrap(module: &[u8]) -> Result<Vec<u8>> {
+    wit_component::ComponentEncoder::default()
+        .module(module)?
+        .adapter(
+            adapter::WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME,
+            adapter::WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER,
+        )?
+        .encode()
+}
+
+/// The child's side of [`COMPILE_COMMAND`].
+pub fn compile_in_this_process() -> Result<()> {
+    for (resource, most) in
+        [(Resource::Cpu, MAX_CPU_SECONDS), (Resource::Data, MAX_MEMORY_BYTES), (Resource::Core, 0)]
+    {
+        let most = Some(getrlimit(resource).current.map_or(most, |current| current.min(most)));
+        setrlimit(resource, Rlimit { current: most, maximum: most })?;
+    }
+    let mut wasm = Vec::new();
+    std::io::stdin().read_to_end(&mut wasm)?;
+    let mut stdout = std::io::stdout();
+    stdout.write_all(&compile(&engine()?, &wasm)?)?;
+    Ok(stdout.flush()?)
+}

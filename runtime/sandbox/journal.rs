@@ -1,0 +1,130 @@
+//! A guest's log lines and metrics. They are held until their batch succeeds, so that a batch that
+//! is replayed says nothing twice.
+
+use anyhow::{Result, ensure};
+use indexmap::IndexMap;
+
+pub use super::bindings::weir::guest::log::Level;
+
+const MAX_LINE_BYTES: usize = 4096;
+const MAX_LINES: usize = 1000;
+const MAX_METRICS: usize = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
+#[serde(untagged)]
+pub enum Metric {
+    Counter(u64),
+    Gauge(f64),
+}
+
+impl Metric {
+    /// Applies a later update.
+    pub fn merge(&mut self, later: Self) {
+        *self = match (*self, later) {
+            (Self::Counter(total), Self::Counter(more)) => {
+                Self::Counter(total.saturating_add(more))
+            }
+            _ => later,
+        };
+    }
+}
+
+#[derive(Default)]
+pub struct Journal {
+    lines: Vec<(Level, String)>,
+    dropped: u64,
+    /// What was printed since the last line break.
+    unfinished: Vec<u8>,
+    /// Every name in use, with its update in this batch.
+    metrics: IndexMap<String, Option<Metric>>,
+}
+
+impl Journal {
+    pub(super) fn log(&mut self, level: Level, line: &str) {
+        if self.lines.len() < MAX_LINES {
+            self.lines.push((level, printable(line)));
+        } else {
+            self.dropped += 1;
+        }
+    }
+
+    /// Takes what a guest writes to stdout or stderr.
+    pub(super) fn print(&mut self, bytes: &[u8]) {
+        for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
+            let room = MAX_LINE_BYTES - self.unfinished.len();
+            self.unfinished.extend_from_slice(&piece[..piece.len().min(room)]);
+            if piece.ends_with(b"\n") {
+                self.finish_line();
+            }
+        }
+    }
+
+    fn finish_line(&mut self) {
+        let line = std::mem::take(&mut self.unfinished);
+        self.log(Level::Info, String::from_utf8_lossy(&line).trim_end());
+    }
+
+    pub(super) fn measure(&mut self, name: String, update: Metric) -> Result<()> {
+        if !self.metrics.contains_key(&name) {
+            let allowed = |c: char| c.is_ascii_alphanumeric() || c == '_';
+            ensure!(
+                (1..=64).contains(&name.len()) && name.chars().all(allowed),
+                "`{name}` cannot name a metric: use 1 to 64 ASCII letters, digits or `_`"
+            );
+            ensure!(
+                self.metrics.len() < MAX_METRICS,
+                "a step may have at most {MAX_METRICS} metrics"
+            );
+        }
+        match self.metrics.entry(name).or_default() {
+            Some(metric) => metric.merge(update),
+            none => *none = Some(update),
+        }
+        Ok(())
+    }
+
+    /// Writes the held lines to the log.
+    pub fn publish_lines(&mut self, step: &str, partition: u32) {
+        if !self.unfinished.is_empty() {
+            self.finish_line();
+        }
+        for (level, line) in self.lines.drain(..) {
+            match level {
+                Level::Debug => tracing::debug!(step, partition, "{line}"),
+                Level::Info => tracing::info!(step, partition, "{line}"),
+                Level::Warn => tracing::warn!(step, partition, "{line}"),
+                Level::Error => tracing::error!(step, partition, "{line}"),
+            }
+        }
+        match std::mem::take(&mut self.dropped) {
+            0 => {}
+            dropped => tracing::warn!(
+                step,
+                partition,
+                "dropped {dropped} log lines past {MAX_LINES} in one batch"
+            ),
+        }
+    }
+
+    pub fn take_metrics(&mut self) -> impl Iterator<Item = (&str, Metric)> {
+        self.metrics.iter_mut().filter_map(|(name, update)| Some((name.as_str(), update.take()?)))
+    }
+
+    pub fn discard(&mut self) {
+        self.lines.clear();
+        self.unfinished.clear();
+        self.dropped = 0;
+        self.take_metrics().for_each(drop);
+    }
+}
+
+/// A guest's text, cut short and on one line, so that it can neither forge a log line nor drive
+/// the terminal.
+pub(super) fn printable(text: &str) -> String {
+    let kept = &text[..text.floor_char_boundary(MAX_LINE_BYTES)];
+    let mut line = String::with_capacity(kept.len());
+    for c in kept.chars() {
+        if c.is_control() { line.extend(c.escape_default()) } else { line.push(c) }
+    }
+    line
+}

@@ -1,0 +1,144 @@
+//! What a guest may use, and the meter that holds it to that.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use bytesize::ByteSize;
+use rustix::time::{ClockId, clock_gettime};
+use wasmtime::ResourceLimiter;
+
+use super::ticker::TICK;
+
+/// A step's limits. `time` and `output` are budgets for one record: the meter applies them to a
+/// whole batch, and the task splits a batch that runs over.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// Bytes of all the instance's memories and tables together.
+    pub memory: usize,
+    /// CPU time, plus the time that the guest asks to sleep.
+    pub time: Duration,
+    /// Bytes emitted, written to stores or set as timers.
+    pub output: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { memory: 128 << 20, time: Duration::from_secs(1), output: 16 << 20 }
+    }
+}
+
+/// Called on the guest's thread at each tick of a long call. It may block to slow the guest down.
+pub type Throttle = Arc<dyn Fn() + Send + Sync>;
+
+pub(super) struct Meter {
+    limits: Limits,
+    throttle: Option<Throttle>,
+    memory: usize,
+    output: usize,
+    slept: Duration,
+    /// The thread's CPU time at the batch's first tick. Most batches end before one, and so never
+    /// pay to read that clock.
+    first_tick: Option<Duration>,
+}
+
+impl Meter {
+    pub fn new(limits: Limits, throttle: Option<Throttle>) -> Self {
+        Self { limits, throttle, memory: 0, output: 0, slept: Duration::ZERO, first_tick: None }
+    }
+
+    /// Renews the budgets.
+    pub fn begin_batch(&mut self) {
+        (self.output, self.slept, self.first_tick) = (0, Duration::ZERO, None);
+    }
+
+    pub fn memory(&self) -> usize {
+        self.memory
+    }
+
+    /// Whether memory has grown most of the way from `baseline` to the limit.
+    pub fn is_near_memory_limit(&self, baseline: usize) -> bool {
+        self.memory - baseline > (self.limits.memory - baseline) / 4 * 3
+    }
+
+    pub fn tick(&mut self) -> Result<()> {
+        let now = Duration::try_from(clock_gettime(ClockId::ThreadCPUTime))?;
+        let spent = now.saturating_sub(*self.first_tick.get_or_insert(now));
+        self.check_time(spent, "ran")?;
+        if let Some(throttle) = self.throttle.as_ref().filter(|_| spent > TICK) {
+            throttle();
+        }
+        Ok(())
+    }
+
+    pub fn sleep(&mut self, duration: Duration) -> Result<()> {
+        self.slept = self.slept.saturating_add(duration);
+        self.check_time(Duration::ZERO, "asked to sleep")
+    }
+
+    fn check_time(&self, spent: Duration, verb: &str) -> Result<()> {
+        ensure!(
+            spent.saturating_add(self.slept) <= self.limits.time,
+            "the guest {verb} past its time limit of {}; look for an endless loop, or raise `limits.time`",
+            humantime::format_duration(self.limits.time)
+        );
+        Ok(())
+    }
+
+    pub fn output(&mut self, bytes: usize) -> Result<()> {
+        self.output += bytes;
+        ensure!(
+            self.output <= self.limits.output,
+            "the guest emitted and stored more than its output limit of {} for one record; \
+             write less, or raise `limits.output`",
+            ByteSize(self.limits.output as u64)
+        );
+        Ok(())
+    }
+
+    fn grow(&mut self, bytes: usize) -> wasmtime::Result<bool> {
+        let memory = self.memory.saturating_add(bytes);
+        wasmtime::ensure!(
+            memory <= self.limits.memory,
+            "the guest grew past its memory limit of {}; keep less in memory, or raise `limits.memory`",
+            ByteSize(self.limits.memory as u64)
+        );
+        self.memory = memory;
+        Ok(true)
+    }
+}
+
+/// wasmtime's own limiter counts each memory apart; this one sums them.
+impl ResourceLimiter for Meter {
+    fn memory_growing(
+        &mut self,
+        current: usize,
+        desired: usize,
+        maximum: Option<usize>,
+    ) -> wasmtime::Result<bool> {
+        Ok(maximum.is_none_or(|maximum| desired <= maximum) && self.grow(desired - current)?)
+    }
+
+    fn table_growing(
+        &mut self,
+        current: usize,
+        desired: usize,
+        maximum: Option<usize>,
+    ) -> wasmtime::Result<bool> {
+        let bytes = (desired - current).saturating_mul(size_of::<usize>());
+        Ok(maximum.is_none_or(|maximum| desired <= maximum) && self.grow(bytes)?)
+    }
+
+    fn instances(&self) -> usize {
+        200
+    }
+
+    fn tables(&self) -> usize {
+        32
+    }
+
+    /// Each one reserves gigabytes of address space, however small it is.
+    fn memories(&self) -> usize {
+        8
+    }
+}

@@ -1,0 +1,17 @@
+//! Local state. This is the only folder that names RocksDB.
+//!
+//! A node keeps all its state in one [`StateDb`]. A [`Shard`] is the part of it that mirrors one
+//! changelog partition, and always holds a committed prefix of that changelog. A task reads and
+//! writes a shard through a [`Store`], which keeps everything that is not yet committed in memory.
+
+mod disk;
+pub mod keys;
+mod shard;
+mod store;
+
+pub use disk::{Disk, Durability, Writes};
+pub use shard::{Checkpoint, Shard, StateDb};
+pub use store::Store;
+
+#[cfg(test)]
+mod tests;

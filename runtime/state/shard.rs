@@ -1,0 +1,134 @@
+//! The node's copy of each changelog partition.
+//!
+//! All shards share one database with one column family, so that an idle application costs no
+//! memtable, and an edit that regroups steps into other tasks moves nothing. A key is a shard's
+//! number (4 bytes, big-endian), then the changelog's key. Number 0 holds each shard's checkpoint
+//! as JSON, under `TOPIC/PARTITION`, and under the bare number the last number given out.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::disk::{Cursor, Disk, Durability, Writes};
+use crate::record::Batch;
+use crate::record::time::Millis;
+
+const PREFIX: usize = size_of::<u32>();
+const CATALOG: [u8; PREFIX] = [0; PREFIX];
+
+pub struct StateDb {
+    disk: Arc<Disk>,
+    last_number: Mutex<u32>,
+}
+
+/// How much of its changelog a shard holds.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    /// Tells the changelog from another topic of the same name.
+    pub topic_id: String,
+    /// The first offset that the shard does not reflect.
+    pub offset: i64,
+    /// The wall clock when the shard last held all of the changelog.
+    pub current_at: Millis,
+}
+
+#[derive(Serialize, Deserialize)]
+struct CatalogEntry {
+    number: u32,
+    checkpoint: Checkpoint,
+}
+
+#[derive(Clone)]
+pub struct Shard {
+    disk: Arc<Disk>,
+    number: u32,
+    catalog_key: Arc<[u8]>,
+}
+
+impl StateDb {
+    /// There is no write-ahead log: the changelog is one.
+    pub fn open(path: &Path) -> Result<Self> {
+        let disk = Disk::open(path, Durability::Flushed)?;
+        let last_number = disk.get(&CATALOG, |json| serde_json::from_slice(json))?.transpose()?;
+        Ok(Self { disk: Arc::new(disk), last_number: Mutex::new(last_number.unwrap_or(0)) })
+    }
+
+    /// Opens a shard if its checkpoint is `usable`, and otherwise replaces it with an empty one.
+    pub fn shard(
+        &self,
+        topic: &str,
+        partition: u32,
+        usable: impl FnOnce(&Checkpoint) -> bool,
+    ) -> Result<(Shard, Option<Checkpoint>)> {
+        let catalog_key: Arc<[u8]> =
+            [&CATALOG, format!("{topic}/{partition}").as_bytes()].concat().into();
+        let found =
+            self.disk.get(&catalog_key, |json| serde_json::from_slice::<CatalogEntry>(json))?;
+        let shard =
+            |number| Shard { disk: self.disk.clone(), number, catalog_key: catalog_key.clone() };
+        let mut writes = Writes::default();
+        if let Some(entry) =
+            found.transpose().context("the data folder's list of state is damaged")?
+        {
+            if usable(&entry.checkpoint) {
+                return Ok((shard(entry.number), Some(entry.checkpoint)));
+            }
+            writes.delete_range(&entry.number.to_be_bytes(), &(entry.number + 1).to_be_bytes());
+            writes.set(&catalog_key, None);
+        }
+        // A new number keeps the new shard's reads clear of the old one's tombstones.
+        let mut last_number = self.last_number.lock();
+        *last_number += 1;
+        writes.set(&CATALOG, Some(last_number.to_string().as_bytes()));
+        self.disk.write(writes)?;
+        Ok((shard(*last_number), None))
+    }
+
+    /// Makes all that was applied so far survive a crash.
+    pub fn flush(&self) -> Result<()> {
+        self.disk.flush()
+    }
+}
+
+impl Shard {
+    /// Writes committed changelog records and the checkpoint that they lead to, together.
+    pub fn apply(&self, changes: &Batch, checkpoint: Checkpoint) -> Result<()> {
+        let mut writes = Writes::default();
+        for change in changes.iter() {
+            writes.set(&self.key(super::keys::check(change.key)?), change.value);
+        }
+        let entry = CatalogEntry { number: self.number, checkpoint };
+        writes.set(&self.catalog_key, Some(&serde_json::to_vec(&entry)?));
+        self.disk.write(writes)
+    }
+
+    pub(super) fn get<T>(&self, key: &[u8], read: impl FnOnce(&[u8]) -> T) -> Result<Option<T>> {
+        self.disk.get(&self.key(key), read)
+    }
+
+    pub(super) fn range(&self, start: &[u8], end: &[u8]) -> ShardCursor<'_> {
+        ShardCursor(self.disk.range(&self.key(start), &self.key(end)))
+    }
+
+    fn key(&self, key: &[u8]) -> SmallVec<[u8; 64]> {
+        let mut full = SmallVec::from_slice(&self.number.to_be_bytes());
+        full.extend_from_slice(key);
+        full
+    }
+}
+
+pub(super) struct ShardCursor<'a>(Cursor<'a>);
+
+impl ShardCursor<'_> {
+    pub fn entry(&self) -> Result<Option<(&[u8], &[u8])>> {
+        Ok(self.0.entry()?.map(|(key, value)| (&key[PREFIX..], value)))
+    }
+
+    pub fn advance(&mut self) {
+        self.0.advance();
+    }
+}

@@ -1,0 +1,47 @@
+//! A task's share of a commit.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use crate::log::{Committed, Output, TopicPartition};
+use crate::sandbox::Metric;
+use crate::state::Shard;
+
+#[derive(Default)]
+pub struct Frozen {
+    pub outputs: Vec<Output>,
+    /// Changelog records, each run with the shard to apply it to once it is committed.
+    pub changes: Vec<(Output, Shard)>,
+    /// Every input, moved or not: offsets are what the broker fences on.
+    pub offsets: Vec<(TopicPartition, Committed)>,
+    pub counts: Counts,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Counts {
+    /// Records of sources.
+    pub read: u64,
+    /// Records to sinks.
+    pub written: u64,
+    /// Records dropped for coming after their time. No step in this release drops any.
+    pub late: u64,
+    /// Records and timers that were skipped or dead-lettered.
+    pub failed: u64,
+    /// Guests' own, as `STEP.NAME`.
+    pub metrics: BTreeMap<String, Metric>,
+}
+
+impl Counts {
+    pub fn add(&mut self, later: Self) {
+        self.read += later.read;
+        self.written += later.written;
+        self.late += later.late;
+        self.failed += later.failed;
+        later.metrics.into_iter().for_each(|(name, metric)| self.measure(name, metric));
+    }
+
+    pub(super) fn measure(&mut self, name: String, update: Metric) {
+        self.metrics.entry(name).and_modify(|metric| metric.merge(update)).or_insert(update);
+    }
+}

@@ -1,0 +1,28 @@
+//! One partition of one subtopology, as a synchronous state machine.
+//!
+//! A task does no I/O of its own beyond its stores. Its owner fills its [`Inbox`]es, calls
+//! [`Task::step`] with the wall clock, and commits what [`Task::freeze`] hands over. If a commit
+//! fails, the owner drops the task and [`restore`]s another.
+
+mod chunk;
+mod clocks;
+mod failure;
+mod feed;
+mod frozen;
+mod inbox;
+mod machine;
+mod pace;
+mod pipeline;
+mod progress;
+mod restore;
+mod select;
+mod setup;
+
+pub use frozen::{Counts, Frozen};
+pub use inbox::Inbox;
+pub use machine::{Step, Task};
+pub use restore::restore;
+pub use setup::{Ending, Locate, Setup, TaskId};
+
+#[cfg(test)]
+mod tests;

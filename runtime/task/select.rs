@@ -1,0 +1,30 @@
+//! Chooses the units of the next batch: always the earliest head among the task's inputs.
+
+use super::chunk::{Unit, UnitKind};
+use super::feed::Feed;
+
+/// Returns up to `at_most` units, each with the number of its input, and finishes none. A record
+/// that does not decode comes alone.
+pub fn select(feeds: &[Feed], at_most: usize) -> Vec<(usize, &Unit)> {
+    let mut rests = Vec::from_iter(feeds.iter().map(Feed::units));
+    let mut chosen = Vec::new();
+    while chosen.len() < at_most {
+        let heads =
+            rests.iter().enumerate().filter_map(|(input, rest)| Some((input, rest.first()?)));
+        let Some((input, unit)) = heads.min_by_key(|(_, unit)| unit.time) else { break };
+        // An input that this batch has used up may have more in its inbox.
+        let must_wait = |(feed, rest): (&Feed, &&[Unit])| {
+            rest.is_empty() && (!feed.units().is_empty() || feed.is_awaited_before(unit.time))
+        };
+        let is_undecodable = matches!(unit.kind, UnitKind::Undecodable { .. });
+        if feeds.iter().zip(&rests).any(must_wait) || (is_undecodable && !chosen.is_empty()) {
+            break;
+        }
+        chosen.push((input, unit));
+        if is_undecodable {
+            break;
+        }
+        rests[input] = &rests[input][1..];
+    }
+    chosen
+}

@@ -1,0 +1,108 @@
+//! What all the tasks of an application share.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use crate::log::{MAX_MESSAGE_BYTES, TopicInfo, TopicPartition};
+use crate::sandbox::{Component, Throttle};
+use crate::topology::{Layout, Plan, Subtopology};
+
+/// Memory for the open commits of all an application's tasks, and for all its stores' caches.
+const OPEN_BYTES: usize = 24 << 20;
+const CACHE_BYTES: usize = 32 << 20;
+
+pub struct Setup {
+    pub plan: Plan,
+    pub layout: Layout,
+    /// By the path in the manifest.
+    pub components: IndexMap<String, Arc<Component>>,
+    /// Every topic that the application reads or writes.
+    pub topics: HashMap<String, TopicInfo>,
+    pub ending: Option<Ending>,
+    /// The most units in one batch.
+    pub batch_size: usize,
+    pub throttle: Option<Throttle>,
+    pub locate: Option<Locate>,
+}
+
+/// Where a bounded run stops.
+pub struct Ending {
+    /// The end of each partition of each source.
+    pub offsets: HashMap<TopicPartition, i64>,
+    /// Whether nothing will ever follow, so that clocks then go to infinity.
+    pub for_good: bool,
+}
+
+/// Names the place that a record came from, when that says more than its offset.
+pub type Locate = Arc<dyn Fn(&TopicPartition, i64) -> Option<String> + Send + Sync>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TaskId {
+    pub subtopology: usize,
+    pub partition: u32,
+}
+
+impl Setup {
+    pub fn subtopology(&self, id: TaskId) -> &Subtopology {
+        &self.plan.subtopologies[id.subtopology]
+    }
+
+    /// The partitions that a task reads, each with the number of its input.
+    pub fn inputs(&self, id: TaskId) -> impl Iterator<Item = (usize, TopicPartition)> {
+        let inputs =
+            self.subtopology(id).inputs.iter().zip(&self.layout.inputs[id.subtopology]).enumerate();
+        let present = inputs.filter(move |(_, (_, partitions))| id.partition < **partitions);
+        present.map(move |(index, (input, _))| {
+            (index, TopicPartition::new(&input.topic, id.partition))
+        })
+    }
+
+    pub fn tasks(&self) -> impl Iterator<Item = TaskId> {
+        let counts = self.layout.tasks.iter().enumerate();
+        counts.flat_map(|(subtopology, &count)| {
+            (0..count).map(move |partition| TaskId { subtopology, partition })
+        })
+    }
+
+    /// For each subtopology, a topic with one partition for each of its tasks.
+    pub fn anchors(&self) -> Vec<String> {
+        let last_tasks = self
+            .layout
+            .tasks
+            .iter()
+            .enumerate()
+            .map(|(subtopology, count)| TaskId { subtopology, partition: count - 1 });
+        last_tasks.filter_map(|id| Some(self.inputs(id).next()?.1.topic.to_string())).collect()
+    }
+
+    /// The least size limit among the topics that the application writes.
+    pub fn max_message_bytes(&self) -> usize {
+        let written = self
+            .topics
+            .iter()
+            .filter(|(topic, _)| self.plan.sources().all(|(source, _)| source != *topic));
+        written.map(|(_, info)| info.max_message_bytes).min().unwrap_or(MAX_MESSAGE_BYTES)
+    }
+
+    /// The size at which a task's open commit is full.
+    pub(super) fn open_bytes(&self) -> usize {
+        (OPEN_BYTES / self.tasks().count()).clamp(256 << 10, 4 << 20)
+    }
+
+    pub(super) fn cache_bytes(&self) -> usize {
+        let stores = self
+            .tasks()
+            .flat_map(|id| &self.subtopology(id).nodes)
+            .filter(|node| node.changelog.is_some());
+        (CACHE_BYTES / stores.count().max(1)).max(256 << 10)
+    }
+}
+
+impl fmt::Display for TaskId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}_{}", self.subtopology, self.partition)
+    }
+}

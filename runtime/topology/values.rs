@@ -1,0 +1,184 @@
+//! How a manifest spells single values. Each is checked as it is read, so errors point at it.
+
+use std::fmt;
+use std::time::Duration;
+
+use anyhow::{Context, Error, Result, ensure};
+use serde::Deserialize;
+use serde::de::{self, Deserializer, SeqAccess, Visitor};
+use toml::Spanned;
+
+use crate::format::{Field, parse_time};
+use crate::log::{INTERNAL_PREFIX, check_topic_name};
+use crate::record::time::Millis;
+
+/// The name of an application, source, step, sink, store or output. Names end up in topic names,
+/// where dots part them.
+#[derive(Clone, Debug, Deserialize, PartialEq, Eq, Hash)]
+#[serde(try_from = "String")]
+pub struct Name(pub String);
+
+impl TryFrom<String> for Name {
+    type Error = Error;
+
+    fn try_from(name: String) -> Result<Self> {
+        let allowed = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
+        ensure!(
+            (1..=64).contains(&name.len()) && name.chars().all(allowed),
+            "{name:?} cannot be a name: use 1 to 64 ASCII letters, digits, `-` or `_`"
+        );
+        Ok(Self(name))
+    }
+}
+
+/// A topic of the user's.
+#[derive(Clone, Debug, Deserialize, PartialEq, Eq)]
+#[serde(try_from = "String")]
+pub struct Topic(pub String);
+
+impl TryFrom<String> for Topic {
+    type Error = Error;
+
+    fn try_from(topic: String) -> Result<Self> {
+        check_topic_name(&topic)?;
+        ensure!(
+            !topic.starts_with(INTERNAL_PREFIX),
+            "topics that begin with `{INTERNAL_PREFIX}` are Weir's own; choose another name"
+        );
+        Ok(Self(topic))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Period(pub Duration);
+
+impl TryFrom<String> for Period {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        let period = humantime::parse_duration(&text);
+        period
+            .map(Self)
+            .context(format!("{text:?} is not a duration; write one like 1ms, 90m or 30d"))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Size(pub usize);
+
+impl TryFrom<String> for Size {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        let size = text.parse::<bytesize::ByteSize>().ok().and_then(|size| size.0.try_into().ok());
+        size.map(Self).context(format!("{text:?} is not a size; write one like 512KiB or 64MiB"))
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct FieldName(pub Field);
+
+impl TryFrom<String> for FieldName {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        Field::parse(&text).map(Self)
+    }
+}
+
+/// Epoch milliseconds, a TOML date-time, or a date-time in a string.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
+#[serde(try_from = "toml::Value")]
+pub struct Moment(pub Millis);
+
+impl TryFrom<toml::Value> for Moment {
+    type Error = Error;
+
+    fn try_from(value: toml::Value) -> Result<Self> {
+        match value {
+            toml::Value::Integer(millis) if millis >= 0 => Ok(millis),
+            toml::Value::String(text) => parse_time(&text),
+            toml::Value::Datetime(moment) => parse_time(&moment.to_string()),
+            other => parse_time(&other.to_string()),
+        }
+        .map(Self)
+    }
+}
+
+/// `from`: one name or a list of them.
+#[derive(Debug)]
+pub struct From(pub Vec<Spanned<String>>);
+
+pub fn from<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Spanned<From>, D::Error> {
+    let mut from = Spanned::<From>::deserialize(deserializer)?;
+    // A lone name has no span of its own: it takes the whole value's.
+    let whole = from.span();
+    if let [only] = &mut from.get_mut().0[..]
+        && only.span().is_empty()
+    {
+        *only = Spanned::new(whole, only.get_ref().clone());
+    }
+    Ok(from)
+}
+
+impl<'de> Deserialize<'de> for From {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct OneOrMany;
+
+        impl<'de> Visitor<'de> for OneOrMany {
+            type Value = From;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("the name of a source or step, or a list of them")
+            }
+
+            fn visit_str<E>(self, name: &str) -> Result<From, E> {
+                Ok(From(vec![Spanned::new(0..0, name.to_owned())]))
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, names: A) -> Result<From, A::Error> {
+                Vec::deserialize(de::value::SeqAccessDeserializer::new(names)).map(From)
+            }
+        }
+
+        deserializer.deserialize_any(OneOrMany)
+    }
+}
+
+/// `stores`: a list of names, or a table of names with their options.
+#[derive(Debug, Default)]
+pub struct Stores(pub indexmap::IndexMap<Name, StoreOptions>);
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as { ttl = \"1d\" }")]
+pub struct StoreOptions {
+    pub ttl: Option<Period>,
+}
+
+impl<'de> Deserialize<'de> for Stores {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct ListOrTable;
+
+        impl<'de> Visitor<'de> for ListOrTable {
+            type Value = Stores;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("a list of names, or a table such as { recent = { ttl = \"1d\" } }")
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, names: A) -> Result<Stores, A::Error> {
+                let names = Vec::<Name>::deserialize(de::value::SeqAccessDeserializer::new(names))?;
+                Ok(Stores(names.into_iter().map(|name| (name, StoreOptions::default())).collect()))
+            }
+
+            fn visit_map<A: de::MapAccess<'de>>(self, table: A) -> Result<Stores, A::Error> {
+                Deserialize::deserialize(de::value::MapAccessDeserializer::new(table)).map(Stores)
+            }
+        }
+
+        deserializer.deserialize_any(ListOrTable)
+    }
+}
