@@ -1,6 +1,10 @@
 # Every target does its own set-up; see docs/building.md.
 CARGO := scripts/env cargo
 
+# Apart, or cargo would merge the guests' features into wasmtime's and build it a second time.
+HOST := --release --locked --package weir
+GUESTS := --release --locked --workspace --exclude weir
+
 .PHONY: build demo test lint peers kafka bench
 .NOTPARALLEL:
 
@@ -11,11 +15,13 @@ demo: build
 	@scripts/demo
 
 test: peers build lint
-	$(CARGO) test --release --locked --workspace
+	$(CARGO) test $(GUESTS)
+	$(CARGO) test $(HOST)
 
 lint:
 	$(CARGO) fmt --all --check
-	$(CARGO) clippy --release --locked --workspace --all-targets -- -D warnings
+	$(CARGO) clippy $(GUESTS) --all-targets -- -D warnings
+	$(CARGO) clippy $(HOST) --all-targets -- -D warnings
 
 peers:
 	@scripts/peer --build

@@ -1,0 +1,1 @@
+//! On files and on the embedded log.

@@ -1,0 +1,5 @@
+//! Runs the `weir` binary as users do. `make test` builds the guests and the broker that these need.
+
+mod kafka;
+mod local;
+mod support;
