@@ -175,7 +175,8 @@ mod tests {
 
     #[test]
     fn buffers_that_lie_are_refused_whole() {
-        let cases: [(&[u8], &[i32], &[i64], &str); 7] = [
+        type Case<'a> = (&'a [u8], &'a [i32], &'a [i64], &'a str);
+        let cases: [Case; 7] = [
             (b"", &[0, 0], &[0], "do not fit"),
             (b"", &[-2, 0, 0], &[0], "negative"),
             (b"a", &[1, 0, 0, 1, 0, 0], &[0, 0], "past the bytes"),

@@ -1,1 +1,134 @@
+//! A store against a plain map, through savepoints, commits, evictions and restarts.
 
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+use tempfile::TempDir;
+
+use super::*;
+use crate::record::{Batch, Record};
+
+#[derive(Clone, Debug)]
+enum Action {
+    Get(Vec<u8>),
+    Set(Vec<u8>, Option<Vec<u8>>),
+    Scan(Vec<u8>, Vec<u8>),
+    Keep,
+    Undo,
+    Freeze,
+    /// The commit in flight reaches the disk.
+    Land,
+    Crash,
+}
+
+fn action() -> impl Strategy<Value = Action> {
+    let key = || {
+        vec(prop::sample::select(&[0, 1, 0xff][..]), 0..3).prop_map(|key| [&[1][..], &key].concat())
+    };
+    prop_oneof![
+        5 => key().prop_map(Action::Get),
+        8 => (key(), prop::option::of(vec(any::<u8>(), 0..40))).prop_map(|(key, value)| Action::Set(key, value)),
+        3 => (key(), key()).prop_map(|(start, end)| Action::Scan(start, end)),
+        2 => Just(Action::Keep),
+        2 => Just(Action::Undo),
+        2 => Just(Action::Freeze),
+        1 => Just(Action::Land),
+        1 => Just(Action::Crash),
+    ]
+}
+
+fn scan(store: &mut Store, start: &[u8], end: &[u8]) -> Vec<(Vec<u8>, Vec<u8>)> {
+    let mut found = Vec::new();
+    let visit = |key: &[u8], value: Option<&[u8]>| {
+        found.extend(value.map(|value| (key.to_vec(), value.to_vec())));
+        Ok(ControlFlow::Continue(()))
+    };
+    store.scan(start, end, visit).unwrap();
+    found
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 100, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn a_store_acts_as_a_map_with_three_layers(actions in vec(action(), 0..300), cache_bytes in 0..2000_usize) {
+        let folder = TempDir::new().unwrap();
+        let (shard, _) = StateDb::open(folder.path()).unwrap().shard("changelog", 0, |_| true).unwrap();
+        let mut store = Store::new(shard.clone(), cache_bytes);
+        let [mut map, mut saved, mut frozen, mut landed] = [const { BTreeMap::<Vec<u8>, Vec<u8>>::new() }; 4];
+        let mut in_flight = Batch::default();
+        for action in actions {
+            match action {
+                Action::Get(key) => prop_assert_eq!(store.get(&key, <[u8]>::to_vec).unwrap(), map.get(&key).cloned()),
+                Action::Set(key, value) => {
+                    store.set(&key, value.as_deref());
+                    match value {
+                        Some(value) => map.insert(key, value),
+                        None => map.remove(&key),
+                    };
+                }
+                Action::Scan(start, end) => {
+                    let expected = map.clone().into_iter().filter(|(key, _)| (&start..&end).contains(&key));
+                    prop_assert_eq!(scan(&mut store, &start, &end), Vec::from_iter(expected));
+                }
+                Action::Keep => {
+                    store.keep();
+                    saved = map.clone();
+                }
+                Action::Undo => {
+                    store.undo();
+                    map = saved.clone();
+                }
+                Action::Land | Action::Freeze => {
+                    shard.apply(&std::mem::take(&mut in_flight), Checkpoint::default()).unwrap();
+                    landed = frozen.clone();
+                    if let Action::Freeze = action {
+                        let had_changes = store.open_bytes() > 0;
+                        in_flight = store.freeze();
+                        prop_assert_eq!(had_changes, !in_flight.is_empty());
+                        prop_assert!(in_flight.iter().is_sorted_by(|a, b| a.key < b.key), "one record a key, in order");
+                        (saved, frozen) = (map.clone(), map.clone());
+                    }
+                }
+                Action::Crash => {
+                    (store, in_flight) = (Store::new(shard.clone(), cache_bytes), Batch::default());
+                    (map, saved, frozen) = (landed.clone(), landed.clone(), landed.clone());
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_shard_keeps_its_checkpoint_and_is_replaced_without_touching_others() {
+    let folder = TempDir::new().unwrap();
+    let checkpoint = Checkpoint { topic_id: "id".into(), offset: 3, current_at: 9 };
+    let changes =
+        Batch::from_iter([Record { key: Some(&[1, 1]), value: Some(b"v"), ..Record::default() }]);
+    for partition in 0..2 {
+        let (shard, _) =
+            StateDb::open(folder.path()).unwrap().shard("changelog", partition, |_| true).unwrap();
+        shard.apply(&changes, checkpoint.clone()).unwrap();
+    }
+    let state = StateDb::open(folder.path()).unwrap();
+    let open = |partition, usable| {
+        let (shard, checkpoint) = state.shard("changelog", partition, |_| usable).unwrap();
+        (scan(&mut Store::new(shard, 0), &[0], &[2]).len(), checkpoint)
+    };
+    assert_eq!(open(0, false), (0, None));
+    assert_eq!(open(0, true), (0, None), "the old checkpoint went with its data");
+    assert_eq!(open(1, true), (1, Some(checkpoint)));
+}
+
+#[test]
+fn changelog_keys_keep_their_released_form() {
+    assert_eq!(keys::store_prefix("counts"), b"\x01\x01\x06counts");
+    assert_eq!([keys::EVENT_TIMERS, keys::PROCESSING_TIMERS], [[1, 2], [1, 3]]);
+    assert_eq!(keys::sender(258), [1, 4, 0, 0, 1, 2]);
+    for foreign in [None, Some(&b"\x02\x01"[..])] {
+        assert!(keys::check(foreign).unwrap_err().to_string().contains("changelog format 1"));
+    }
+}

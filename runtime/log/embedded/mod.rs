@@ -119,3 +119,6 @@ impl Producer for EmbeddedProducer {
             .collect())
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,1 +1,89 @@
+use tempfile::TempDir;
 
+use super::*;
+use crate::operators::{Flow, Timeline};
+use crate::record::HeadersBuf;
+use crate::state::{StateDb, Store};
+
+fn marker(status: Status, clock: Millis) -> Marker {
+    Marker { status, clock }
+}
+
+#[test]
+fn messages_keep_their_released_form() {
+    let mut headers = HeadersBuf::default();
+    headers.push(b"h", None);
+    let record = Record { key: Some(b"k"), value: None, headers: headers.headers(), timestamp: 9 };
+    let (mut flow, mut timeline) = (Flow::new(false), Timeline::default());
+    flow.push_input(record, Tag { source: 2, ..Tag::new(0) });
+    flow.push_input(Record::default(), Tag { stamp: 20, retract: true, ..Tag::new(0) });
+    timeline.reset(5, [9].into_iter());
+    let mut sender = Sender::new("topic", 1, 3);
+    sender.write(&flow, &timeline, 1);
+    let sent = Vec::from_iter(sender.freeze(marker(Status::CaughtUp, 9), 1));
+    let bytes = sent[0].records.get(0).value.unwrap();
+
+    let expected: [&[u8]; 5] = [
+        b"\x01\x03",
+        b"\x00\x0a",
+        b"\x10\x02\x12\x12\x02k\x00\x0a\x01\0\0\0h\xff\xff\xff\xff",
+        b"\x11\x00\x28\x00\x00\x00\x01",
+        b"\x01\x12",
+    ];
+    assert_eq!(bytes, expected.concat());
+
+    // Each entry is read from where the one before said that it ended, as after a restart.
+    let (mut entries, mut position) = (Vec::new(), Some(0));
+    while let Some(within) = position {
+        let mut message = Message::open(bytes, within).unwrap();
+        assert_eq!(message.sender, 3);
+        entries.extend(message.next().unwrap());
+        position = message.position();
+    }
+    let expected = [
+        Entry::Marker(marker(Status::Backlog, 5)),
+        Entry::Record(record, Tag { unit: 0, source: 2, stamp: 9, retract: false }),
+        Entry::Record(Record::default(), Tag { unit: 0, source: 0, stamp: 20, retract: true }),
+        Entry::Marker(marker(Status::CaughtUp, 9)),
+    ];
+    assert_eq!(entries, expected);
+    assert!(Message::open(b"\x02\x03", 0).is_err());
+    assert!(Message::open(&bytes[..8], 4).unwrap().next().is_err());
+}
+
+#[test]
+fn every_partition_hears_of_a_change_and_only_of_a_change() {
+    let (mut sender, caught_up) = (Sender::new("topic", 3, 0), marker(Status::CaughtUp, 9));
+    assert!(sender.has_news(caught_up));
+    assert_eq!(sender.freeze(caught_up, 1).count(), 3);
+    assert!(!sender.has_news(caught_up));
+    assert_eq!(sender.freeze(caught_up, 1).count(), 0);
+    assert_eq!(sender.freeze(marker(Status::Idle, 9), 1).count(), 3);
+}
+
+#[test]
+fn the_clock_is_the_slowest_active_senders() {
+    use Status::*;
+
+    let folder = TempDir::new().unwrap();
+    let (shard, _) = StateDb::open(folder.path()).unwrap().shard("changelog", 0, |_| true).unwrap();
+    let mut store = Store::new(shard, 0);
+    let mut stored = Senders::load(&mut store, 2).unwrap();
+    let mut senders = stored.clone();
+    let story = [
+        (0, marker(CaughtUp, 50), NOT_BEGUN, "one has not been heard from"),
+        (1, marker(Backlog, 10), 10, "the slowest"),
+        (1, marker(Idle, 10), 50, "an idle one holds nothing"),
+        (0, marker(Idle, 50), 50, "the largest when all are idle"),
+        (1, marker(End, 20), 20, "one that ended still holds"),
+        (0, marker(End, NOT_BEGUN), 20, "unless it never had a record"),
+    ];
+    for (sender, marker, clock, why) in story {
+        senders.hear(sender, marker).unwrap();
+        assert_eq!(senders.clock(), clock, "{why}");
+        assert_eq!(senders.are_behind(10), senders.status() == Backlog);
+        senders.save(&mut store, &mut stored);
+        assert_eq!(Senders::load(&mut store, 2).unwrap(), senders);
+    }
+    assert!(senders.hear(2, marker(End, 0)).is_err());
+}
