@@ -1,1 +1,18 @@
 //! On files and on the embedded log.
+
+mod bad_input;
+mod commands;
+mod folder;
+mod handmade;
+mod hostile;
+mod journal;
+mod limits;
+mod on_error;
+mod pipes;
+mod plugins;
+mod signals;
+mod sources;
+mod state;
+mod timers;
+mod topologies;
+mod wasi;

@@ -1,0 +1,104 @@
+//! Guests that break the rules of the interface.
+
+use serde_json::json;
+
+use super::folder::{cause, column, having};
+use super::handmade::{Guest, call, run};
+
+/// An address past the end of any memory here.
+const FAR: i32 = 0x7000_0000;
+
+/// Each piece of code must fail its own record and no other, with the phrase beside it as the cause.
+fn check_contained(cases: &[(String, &str)]) {
+    for (process, expected) in cases {
+        let items = r#"(data (i32.const 1024) "\ff\fe")"#;
+        let out = run(&Guest { items, process, ..Guest::default() }.build()).ok().records();
+        let (kept, letters) = (having(&out, "topic", "out"), having(&out, "topic", "failed"));
+        assert_eq!(column(&kept, "/value"), json!(["before", "after"]), "{process}");
+        assert_eq!(column(&letters, "/value"), json!(["!"]), "{process}");
+        assert!(cause(&letters[0]).contains(expected), "{process} gave {}", letters[0]);
+    }
+}
+
+#[test]
+fn a_bad_emit_fails_its_record() {
+    check_contained(&[
+        // Size, then the lengths of key, value and headers, then output and cause.
+        (call("emit-one", &[4, -1, 5, 0, 0, 0]), "length"),
+        (call("emit-one", &[4, -1, 3, 0, 0, 0]), "length"),
+        (call("emit-one", &[0, -2, -1, 0, 0, 0]), "a length is negative"),
+        (call("emit-one", &[0, i32::MAX, i32::MAX, 2, 0, 0]), "over the limit"),
+        (call("emit-one", &[3, -1, -1, 3, 0, 0]), "header"),
+        (call("emit-one", &[0, -1, -1, 0, 1, 0]), "an output is not open"),
+        (call("emit-one", &[0, -1, -1, 0, 0, 1]), "a cause is not an input"),
+        (call("emit-one", &[0, -1, -1, 0, 0, -1]), "a cause is not an input"),
+        // The address and count of bytes, lengths, timestamps, outputs and causes.
+        (call("emit", &[0, 0, 0, 2, 0, 1, 0, 1, 0, 1]), "2 lengths do not fit 1 timestamps"),
+        (call("emit", &[0, 0, 0, 3, 0, 1, 0, 0, 0, 1]), "one output and one cause"),
+        (call("emit", &[FAR, 1, 0, 3, 0, 1, 0, 1, 0, 1]), "out of bounds"),
+        (call("emit", &[0, 0, 0, -1, 0, 1, 0, 1, 0, 1]), "out of bounds"),
+    ]);
+}
+
+#[test]
+fn a_bad_result_fails_its_record() {
+    let returning = |words| format!("(return {})", call("words", words));
+    check_contained(&[
+        (returning(&[0, 0, 0]), "handled 0 of 1"),
+        (returning(&[0, 2, 0]), "handled 2 of 1"),
+        (returning(&[7, 0, 0]), "discriminant"),
+        (returning(&[1, FAR, 9]), "out of bounds"),
+        (returning(&[1, 1024, 2]), "utf-8"),
+        (format!("(return (i32.const {FAR}))"), "out of bounds"),
+    ]);
+}
+
+#[test]
+fn a_bad_call_fails_its_record() {
+    let timer =
+        "(call $set-timer (i32.const 0) (i32.const 0) (i32.const 0) (i32.const 0) (i64.const 1))";
+    check_contained(&[
+        (call("put", &[1, 0, 0, 1, 0, 1]), "store 1, which is not open"),
+        (call("put", &[0, 1, 0, 1, 0, 1]), "input 1, which is not its to handle"),
+        (call("put", &[0, 0, 0, 1, FAR, 1]), "out of bounds"),
+        (format!("(drop {timer})"), "no handler for timers"),
+        (call("log", &[9, 64, 3]), "discriminant"),
+        ("(call $count (i32.const 0) (i32.const 1) (i64.const 1))".into(), "cannot name a metric"),
+        (
+            format!("(loop {} (br 0))", call("prefix", &[0, 0, 0, 0, 0, 0, 0, 9, 2048])),
+            "time limit",
+        ),
+        ("(loop (drop (memory.grow (i32.const 1))) (br 0))".into(), "memory limit"),
+        (format!("(drop (i32.load (i32.const {FAR})))"), "out of bounds"),
+    ]);
+}
+
+#[test]
+fn a_component_that_cannot_start_is_refused() {
+    let with_items = |items: &str| Guest { items, ..Guest::default() }.build();
+    let opening = |open: &str| Guest { open, ..Guest::default() }.build();
+    let text = |wat: &str| wat::parse_str(wat).unwrap();
+    let unknown = r#"(import "env" "launch" (func))"#;
+    let cases: [(_, &[&str]); _] = [
+        (with_items("(func $spin (loop (br 0))) (start $spin)"), &["guest.wasm", "time limit"]),
+        (with_items(&"(memory 1)".repeat(50)), &["guest.wasm", "memor"]),
+        (with_items(&"(memory 100)".repeat(3)), &["step `a` cannot start", "memory limit"]),
+        (with_items("(table 100000000 funcref)"), &["guest.wasm", "memory limit"]),
+        (opening("(loop (br 0))"), &["step `a` cannot start", "time limit"]),
+        (
+            opening(&call("put", &[0, 0, 0, 1, 0, 1])),
+            &["step `a` cannot start", "not its to handle"],
+        ),
+        (Guest { imports: unknown, ..Guest::default() }.build(), &["guest.wasm", "env"]),
+        (text("(component)"), &["guest.wasm", "not a Weir component", "Weir SDK"]),
+        (text("(module)"), &["guest.wasm", "Weir SDK"]),
+        (
+            text(r#"(component (import "acme:rocket/launch" (instance (export "go" (func)))))"#),
+            &["guest.wasm needs more than Weir offers", "acme:rocket/launch"],
+        ),
+        (b"\0asm\x0d\0\x01\0cut short".to_vec(), &["guest.wasm", "not a valid component"]),
+    ];
+    for (wasm, phrases) in cases {
+        assert_eq!(run(&wasm).says(2, phrases).stdout, "");
+    }
+}
