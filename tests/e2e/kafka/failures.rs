@@ -1,0 +1,86 @@
+//! Records that fail in a guest, or that the broker would refuse.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use serde_json::{Value, json};
+
+use super::rig::{App, Message};
+
+#[test]
+fn a_partition_that_ends_in_failures_reaches_zero_lag() {
+    let app = App::probe(1);
+    app.keep_dead_letters();
+    let add = json!({"add": ["s", "n"]});
+    let failing = ["fail", "panic"].map(|how| Message::script(json!([add, how])));
+    app.input.send([Message::script(json!([add]))]);
+    app.input.send(failing.iter().cycle().take(100).cloned());
+    app.run_to_end("a", &[]).says(0, &["read 101, written 1, late 0, failed 100"]);
+    assert_eq!(app.input.committed(&app.group()), [101]);
+
+    app.input.send([Message::script(json!([add]))]);
+    app.run_to_end("b", &[]).ok();
+    assert_eq!(app.findings("add"), json!([1, 2]));
+    let letters = app.dead_letters.read();
+    assert_eq!(letters.len(), 100);
+    for (offset, (letter, original)) in (1..).zip(letters.iter().zip(failing.iter().cycle())) {
+        assert_eq!((&letter.key, &letter.value), (&original.key, &original.value));
+        assert_eq!(letter.header("weir-offset"), offset.to_string());
+        assert!(letter.header("weir-error").contains("told to"));
+    }
+}
+
+#[test]
+fn dead_letters_are_in_the_transaction_of_the_output() {
+    let app = App::probe(1);
+    app.keep_dead_letters();
+    app.input.send([Message::new("good"), Message::script(json!(["fail"]))]);
+    app.run_to_end("node", &[]).ok();
+    let transaction = app.output.first_batch().transaction;
+    assert!(transaction.is_some());
+    assert_eq!(app.dead_letters.first_batch().transaction, transaction);
+}
+
+/// Puts an emit that the output topic would refuse among good ones: first under the default policy,
+/// then with dead letters.
+fn meets_on_error(topic_setting: (&str, &str), emit: Value, cause: &str) {
+    let app = App::probe(1);
+    app.output.create(1, &[topic_setting]);
+    // Together, uncompressed, these are over the size limit too.
+    let good = vec![Message::new("x".repeat(1000)).keyed("k"); 50];
+    let flags = ["-Xcompression.type=none"];
+    app.input.send([&good[..], &[Message::script(json!(["forward", emit]))], &good].concat());
+
+    app.run_to_end("node", &flags).says(1, &["partition 0 offset 50", cause, "on-error"]);
+    assert_eq!(app.input.committed(&app.group()), [50]);
+
+    app.keep_dead_letters();
+    let log = app.run_to_end("node", &flags).ok().stderr;
+    assert!(!log.contains("a commit failed"), "{log}");
+    assert_eq!(app.output.texts(), [good[0].text(); 100]);
+    let [letter] = &app.dead_letters.read()[..] else { panic!("not one dead letter") };
+    assert_eq!(letter.header("weir-offset"), "50");
+    assert!(letter.header("weir-error").contains(cause));
+}
+
+#[test]
+fn a_record_too_large_for_its_topic() {
+    meets_on_error(("max.message.bytes", "10000"), json!({"pad": 100_000}), "max.message.bytes");
+}
+
+#[test]
+fn a_keyless_record_for_a_compacted_topic() {
+    meets_on_error(("cleanup.policy", "compact"), json!({"rekey": null}), "need keys");
+}
+
+#[test]
+fn a_timestamp_a_year_ahead() {
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() as i64;
+    let emit = json!({"retime": now + 365 * 86_400_000});
+    meets_on_error(("message.timestamp.after.max.ms", "3600000"), emit, "too far in the future");
+}
+
+#[test]
+fn a_state_value_too_large_for_the_changelog() {
+    let emit = json!({"put-bytes": ["s", "k", 5 << 20]});
+    meets_on_error(("cleanup.policy", "delete"), emit, "over the limit");
+}

@@ -1,0 +1,17 @@
+//! A broker, applications to run on it, and clients that share no code with Weir's.
+
+mod app;
+mod broker;
+mod message;
+mod reader;
+mod topic;
+mod words;
+mod writer;
+
+pub use app::{App, logged};
+pub use broker::{broker, unique};
+pub use message::Message;
+pub use reader::Reader;
+pub use topic::Topic;
+pub use words::{Corpus, Faults, Tally};
+pub use writer::Writer;
