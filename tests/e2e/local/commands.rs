@@ -123,12 +123,13 @@ fn produce_writes_nothing_of_a_bad_file_and_says_how_much_of_a_bad_pipe() {
 
 #[test]
 fn null_empty_and_binary_parts_survive_the_log_a_guest_and_a_repartition() {
+    let binary = json!({"base64": "/w=="});
     let records = [
         json!({"key": null, "value": null, "headers": {}}),
         json!({"key": "", "value": "", "headers": {"": "", "none": null}}),
-        json!({"key_base64": "/wA=", "value_base64": "AP8=", "headers": {"raw": {"base64": "/w=="}}}),
-        json!({"key": "ключ", "value": "two\nlines", "headers": [["twice", "1"], ["twice", "2"]]}),
-        json!({"key": "k", "value": "null", "headers": [[{"base64": "/w=="}, "odd name"]]}),
+        json!({"key_base64": "/wA=", "value_base64": "AP8=", "headers": {"h": binary}}),
+        json!({"key": "ключ", "value": "two\nlines", "headers": [["h", "1"], ["h", "2"]]}),
+        json!({"key": "k", "value": "null", "headers": [[binary, "odd name"]]}),
     ];
     let folder = Folder::probe(
         "source.in = { topic = 'in', format = 'bytes' }

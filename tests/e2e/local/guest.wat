@@ -1,5 +1,5 @@
-;; A processor with no SDK to keep it honest. It takes one record a call, forwards it, and then
-;; runs the code under test if the record is `!`.
+;; A processor with no SDK to keep it honest. It takes one keyless record a call, forwards it,
+;; and then runs the code under test if the record is `!`.
 (module
   (import "weir:guest/emit@1.0.0" "emit" (func $emit (param i32 i32 i32 i32 i32 i32 i32 i32 i32 i32)))
   (import "weir:guest/state@1.0.0" "put" (func $put (param i32 i32 i32 i32 i32 i32)))
@@ -55,10 +55,10 @@
     (i32.const 0))
 
   (func (export "weir:guest/processor@1.0.0#process")
-    (param $bytes i32) (param $size i32) (param $lengths i32) (param i32 i32 i32 i32 i32 i32 i32)
+    (param $bytes i32) (param i32) (param $lengths i32) (param i32 i32 i32 i32 i32 i32 i32)
     (result i32)
     (call $emit
-      (local.get $bytes) (local.get $size) (local.get $lengths) (i32.const 3)
+      (local.get $bytes) (i32.load offset=4 (local.get $lengths)) (local.get $lengths) (i32.const 3)
       (i32.const 0) (i32.const 1) (i32.const 0) (i32.const 1) (i32.const 0) (i32.const 1))
     (if (i32.eq (i32.load8_u (local.get $bytes)) (i32.const 0x21))
       (then

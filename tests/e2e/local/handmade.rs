@@ -35,7 +35,7 @@ impl Guest<'_> {
 
 /// Runs a guest on the lines `before`, `!` and `after`, with dead letters to the topic `failed`.
 #[track_caller]
-pub fn run(wasm: &[u8]) -> Finished {
+pub fn run(wasm: &[u8], batch_size: usize) -> Finished {
     let folder = Folder::new();
     folder.write("guest.wasm", wasm);
     folder.write("in.txt", "before\n!\nafter\n");
@@ -49,7 +49,7 @@ pub fn run(wasm: &[u8]) -> Finished {
          step.a = { from = 'in', process = 'run', stores = ['s'] }
          sink.out = { from = 'a', topic = 'out', format = 'text' }",
     );
-    folder.weir("run . --input in=in.txt --batch-size 1")
+    folder.weir(&format!("run . --input in=in.txt --batch-size {batch_size}"))
 }
 
 /// A call whose arguments are all `i32` constants.

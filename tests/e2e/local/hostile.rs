@@ -8,11 +8,11 @@ use super::handmade::{Guest, call, run};
 /// An address past the end of any memory here.
 const FAR: i32 = 0x7000_0000;
 
-/// Each piece of code must fail its own record and no other, with the phrase beside it as the cause.
+/// Each piece of code must fail its own record and no other, for the cause beside it.
 fn check_contained(cases: &[(String, &str)]) {
     for (process, expected) in cases {
         let items = r#"(data (i32.const 1024) "\ff\fe")"#;
-        let out = run(&Guest { items, process, ..Guest::default() }.build()).ok().records();
+        let out = run(&Guest { items, process, ..Guest::default() }.build(), 1).ok().records();
         let (kept, letters) = (having(&out, "topic", "out"), having(&out, "topic", "failed"));
         assert_eq!(column(&kept, "/value"), json!(["before", "after"]), "{process}");
         assert_eq!(column(&letters, "/value"), json!(["!"]), "{process}");
@@ -24,8 +24,8 @@ fn check_contained(cases: &[(String, &str)]) {
 fn a_bad_emit_fails_its_record() {
     check_contained(&[
         // Size, then the lengths of key, value and headers, then output and cause.
-        (call("emit-one", &[4, -1, 5, 0, 0, 0]), "length"),
-        (call("emit-one", &[4, -1, 3, 0, 0, 0]), "length"),
+        (call("emit-one", &[4, -1, 5, 0, 0, 0]), "lengths run past the bytes"),
+        (call("emit-one", &[4, -1, 3, 0, 0, 0]), "bytes run past the lengths"),
         (call("emit-one", &[0, -2, -1, 0, 0, 0]), "a length is negative"),
         (call("emit-one", &[0, i32::MAX, i32::MAX, 2, 0, 0]), "over the limit"),
         (call("emit-one", &[3, -1, -1, 3, 0, 0]), "header"),
@@ -38,6 +38,17 @@ fn a_bad_emit_fails_its_record() {
         (call("emit", &[FAR, 1, 0, 3, 0, 1, 0, 1, 0, 1]), "out of bounds"),
         (call("emit", &[0, 0, 0, -1, 0, 1, 0, 1, 0, 1]), "out of bounds"),
     ]);
+}
+
+#[test]
+fn causes_must_be_in_order_and_among_the_inputs_handled() {
+    let caused_by = |input| call("emit-one", &[0, -1, -1, 0, 0, input]);
+    for process in [caused_by(1), caused_by(1) + &caused_by(0)] {
+        // In a batch, `!` has an input after it. Alone, where it is blamed, it has none.
+        let out = run(&Guest { process: &process, ..Guest::default() }.build(), 3).ok().records();
+        assert_eq!(column(&having(&out, "topic", "out"), "/value"), json!(["before", "after"]));
+        assert_eq!(column(&having(&out, "topic", "failed"), "/value"), json!(["!"]));
+    }
 }
 
 #[test]
@@ -81,7 +92,7 @@ fn a_component_that_cannot_start_is_refused() {
     let unknown = r#"(import "env" "launch" (func))"#;
     let cases: [(_, &[&str]); _] = [
         (with_items("(func $spin (loop (br 0))) (start $spin)"), &["guest.wasm", "time limit"]),
-        (with_items(&"(memory 1)".repeat(50)), &["guest.wasm", "memor"]),
+        (with_items(&"(memory 1)".repeat(50)), &["guest.wasm", "memory count"]),
         (with_items(&"(memory 100)".repeat(3)), &["step `a` cannot start", "memory limit"]),
         (with_items("(table 100000000 funcref)"), &["guest.wasm", "memory limit"]),
         (opening("(loop (br 0))"), &["step `a` cannot start", "time limit"]),
@@ -99,6 +110,6 @@ fn a_component_that_cannot_start_is_refused() {
         (b"\0asm\x0d\0\x01\0cut short".to_vec(), &["guest.wasm", "not a valid component"]),
     ];
     for (wasm, phrases) in cases {
-        assert_eq!(run(&wasm).says(2, phrases).stdout, "");
+        assert_eq!(run(&wasm, 1).says(2, phrases).stdout, "");
     }
 }

@@ -66,12 +66,15 @@ fn a_looping_guest_does_not_hold_the_only_worker() {
     let healthy = json!({"partition": 1, "value": {"a": [{"spin": 1}, {"add": ["s", "n"]}]}});
     input.extend(vec![healthy; 200]);
     folder.write_records("in", &input);
-    let running = folder.spawn("run . --records --input in=in.jsonl --partitions 2 --workers 1");
+    let mut running =
+        folder.spawn("run . --records --input in=in.jsonl --partitions 2 --workers 1");
     wait_for("the healthy partition", || (running.stdout().lines().count() == 200).then_some(()));
 
-    // Two signals do not wait for the loop.
-    running.signal(Signal::INT);
-    running.signal(Signal::TERM);
+    // The first signal would wait for the loop; a later one does not.
+    wait_for("weir to give up on the loop", || {
+        running.signal(Signal::INT);
+        running.child.try_wait().unwrap()
+    });
     let out = running.finish().says(1, &["stopped"]).records();
     assert_eq!(reports(&out, "add"), Value::from_iter(1..=200));
 }

@@ -80,8 +80,8 @@ fn behind_a_repartition_a_timer_waits_for_the_slowest_partition() {
     let folder = Folder::probe(&one_step("key = 'user'", ""));
     // Partition 0 starts an hour ahead of the rest, and partition 3 has most of the records.
     let input = Vec::from_iter((0..3000).map(|n| {
-        let (partition, time) = if n % 100 < 3 { (n % 100, n) } else { (3, n) };
-        let time = if partition == 0 { time + 3_600_000 } else { time };
+        let partition = (n % 100).min(3);
+        let time = if partition == 0 { n + 3_600_000 } else { n };
         let value = json!({"user": format!("k{}", n % 8), "a": [{"timer": 5000}, "forward"]});
         json!({"partition": partition, "timestamp": time, "value": value})
     }));

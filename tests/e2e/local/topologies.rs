@@ -223,7 +223,9 @@ fn sources_of_unequal_widths_need_a_repartition_to_share_state() {
 fn a_step_may_name_its_own_component() {
     let folder = Folder::probe(
         "source.in = { topic = 'in' }
-         step.a = { from = 'in', process = 'split', component = 'plugins/word-count/word-count.wasm' }
+         step.a.from = 'in'
+         step.a.process = 'split'
+         step.a.component = 'plugins/word-count/word-count.wasm'
          step.b = { from = 'a', process = 'plain' }
          sink.out = { from = 'b', topic = 'out' }",
     );

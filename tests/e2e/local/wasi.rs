@@ -18,6 +18,7 @@ const IMPORTS: &str = r#"
     (import "wasi_snapshot_preview1" "fd_prestat_get" (func $folder (param i32 i32) (result i32)))
     (import "wasi_snapshot_preview1" "proc_exit" (func $exit (param i32)))"#;
 
+/// `$sleep` lays out a subscription to the monotonic clock, and polls it.
 const ITEMS: &str = r#"
     (data (i32.const 1024) "hello\nworld")
     (func $succeed (param $errno i32) (if (local.get $errno) (then unreachable)))
@@ -30,7 +31,7 @@ const ITEMS: &str = r#"
       (call $succeed (call $poll (i32.const 3072) (i32.const 3200) (i32.const 1) (i32.const 3300))))"#;
 
 fn run_code(process: &str) -> Finished {
-    run(&Guest { imports: IMPORTS, items: ITEMS, process, ..Guest::default() }.build()).ok()
+    run(&Guest { imports: IMPORTS, items: ITEMS, process, ..Guest::default() }.build(), 1).ok()
 }
 
 /// The value of an `i64` expression, which comes out as a metric.
@@ -89,7 +90,7 @@ fn a_short_sleep_moves_the_guests_clock() {
 fn a_long_sleep_or_an_exit_fails_its_record() {
     for (code, expected) in [
         (call("sleep", &[3_600_000]), "asked to sleep past its time limit"),
-        (call("exit", &[1]), "xit"),
+        (call("exit", &[1]), "exit"),
     ] {
         let out = run_code(&code).records();
         assert_eq!(column(&having(&out, "topic", "out"), "/value"), json!(["before", "after"]));
