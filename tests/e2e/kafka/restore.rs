@@ -108,7 +108,8 @@ fn a_restore_waits_for_what_lies_behind_an_open_transaction() {
 
     app.input.send([add("n")]);
     let mut heir = app.start("empty", &["--until-end"]);
-    heir.wait_for_log("the restore to wait", |log| log.contains("waiting for an open transaction"));
+    let waiting = format!("waiting for an open transaction in topic {}", changelog.name);
+    heir.wait_for_log("the restore to wait", |log| log.contains(&waiting));
     open.abort();
     heir.finish().ok();
     assert_eq!(app.findings("add"), json!([1, 2, 3, 4]));
