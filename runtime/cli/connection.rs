@@ -55,6 +55,15 @@ impl Connection {
         })
     }
 
+    /// For commands that only read, and so should leave no new folder behind.
+    pub fn open_existing(&self) -> Result<Option<Connected>> {
+        if self.kafka()?.is_none() && !self.data_dir.exists() {
+            tracing::warn!("there is no data folder {}", self.data_dir.display());
+            return Ok(None);
+        }
+        self.open().map(Some)
+    }
+
     fn kafka(&self) -> Result<Option<KafkaSettings>> {
         let mut properties = match &self.properties {
             Some(path) => {

@@ -5,7 +5,7 @@ use std::io::{BufWriter, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 
 use super::connection::Connection;
@@ -15,6 +15,7 @@ use crate::node::existing;
 
 #[derive(Args)]
 pub struct Consume {
+    /// It is read from its start
     #[arg(value_parser = super::topic_name)]
     topic: String,
     /// Stop at the topic's present end. On the embedded log, which nothing else can write to
@@ -39,7 +40,7 @@ pub struct Consume {
 
 impl Consume {
     pub fn run(self) -> Result<()> {
-        let connected = self.connection.open()?;
+        let connected = self.connection.open_existing()?.with_context(|| format!("there is no topic `{}`; name its --data-dir or --brokers, or make it with `weir topic create`", self.topic))?;
         let (log, until_end) = (&*connected.log, self.until_end || connected.data.is_some());
         let partitions = existing(log, &self.topic)?.partitions;
         ensure!(

@@ -1,7 +1,7 @@
 //! Loads the files of a bounded run into a throwaway log, and remembers each row's line.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
@@ -25,7 +25,7 @@ impl Input {
         let (topic, path) = text
             .split_once('=')
             .filter(|(_, path)| !path.is_empty())
-            .context("write it as TOPIC=FILE")?;
+            .context("write it as TOPIC=FILE, and put APP before --input")?;
         Ok(Self { topic: topic.to_owned(), path: path.into() })
     }
 }
@@ -87,7 +87,7 @@ pub fn load(
             topics.join("`, `")
         )));
     }
-    let bar = terminal::counter("loaded");
+    let bar = terminal::counter("loaded", inputs.iter().any(|input| input.path == Path::new("-")));
     let mut lines = HashMap::new();
     for (topic, source) in plan.sources() {
         let (info, _) = describe_or_create(log, topic, partitions, Purpose::Records)?;

@@ -100,3 +100,7 @@ fn partition_count() -> clap::builder::RangedI64ValueParser<u32> {
 fn topic_name(name: &str) -> Result<String> {
     crate::log::check_topic_name(name).map(|()| name.to_owned())
 }
+
+fn writable_topic(name: &str) -> Result<String> {
+    crate::log::check_users_topic_name(name).map(|()| name.to_owned())
+}

@@ -24,7 +24,7 @@ const SEND_EVERY: Duration = Duration::from_millis(100);
 #[derive(Args)]
 pub struct Produce {
     /// It is created if it does not exist
-    #[arg(value_parser = super::topic_name)]
+    #[arg(value_parser = super::writable_topic)]
     topic: String,
     /// .csv, .tsv, .jsonl, .json or lines of text; also .gz, or - for stdin
     #[arg(default_value = "-")]
@@ -40,9 +40,9 @@ pub struct Produce {
     format: Option<Format>,
     #[command(flatten)]
     reading: Reading,
-    /// Partitions of the topic, if it has to be created
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = super::partition_count())]
-    partitions: u32,
+    /// Partitions of the topic, if it has to be created [default: 1]
+    #[arg(long, value_name = "N", value_parser = super::partition_count())]
+    partitions: Option<u32>,
     /// Report as JSON on stdout
     #[arg(long)]
     json: bool,
@@ -76,7 +76,7 @@ impl Produce {
         let connected = self.connection.open()?;
         let log = &*connected.log;
         // A file is read once for faults, so that a corrected one can be produced with no repeats.
-        let bar = terminal::counter("wrote");
+        let bar = terminal::counter("wrote", self.file == Path::new("-"));
         if self.file.is_file() {
             let (known, mut rows) = (log.describe(&self.topic)?, 0);
             self.each_record(|record, _| {
@@ -90,12 +90,18 @@ impl Produce {
                 .with_context(|| format!("cannot read {}", self.file.display()))?;
         }
         let (info, created) =
-            describe_or_create(log, &self.topic, self.partitions, Purpose::Records)?;
+            describe_or_create(log, &self.topic, self.partitions.unwrap_or(1), Purpose::Records)?;
         if created {
             terminal::say(format_args!(
                 "topic {} created with {} partition(s)",
                 self.topic, info.partitions
             ));
+        } else if self.partitions.is_some_and(|wanted| wanted != info.partitions) {
+            tracing::warn!(
+                "topic {} already exists, and keeps its {} partition(s)",
+                self.topic,
+                info.partitions
+            );
         }
 
         let writer = Mutex::new(Writer::new(log, &self.topic, &info)?);

@@ -5,7 +5,7 @@ use std::io::{BufWriter, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
 use indicatif::{HumanCount, ProgressBar};
@@ -116,7 +116,7 @@ impl Run {
         let topics =
             application.plan.subtopologies.iter().flat_map(Subtopology::written_topics).rev();
         let formats = topics.map(|(topic, format)| (topic.to_owned(), format)).collect();
-        let observer = Box::new(Display { bar: terminal::counter("read"), formats });
+        let observer = Box::new(Display { bar: terminal::counter("read", false), formats });
         let options = RunOptions {
             until,
             commit_interval: self.commit_interval,
@@ -165,7 +165,8 @@ impl Observer for Display {
                     )?;
                 }
             }
-            Ok(out.flush()?)
+            out.flush()
         })
+        .context("cannot write to stdout")
     }
 }

@@ -13,6 +13,9 @@ use crate::node::Stop;
 /// How long a clean stop may take, for instance when the brokers are gone.
 const PATIENCE: Duration = Duration::from_secs(30);
 
+/// Signals this close together count as one.
+const ECHO: Duration = Duration::from_millis(100);
+
 /// `scratch` is a folder to delete if the process has to end on the spot.
 pub fn watch(stop: Arc<Stop>, scratch: Option<PathBuf>) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -29,8 +32,10 @@ pub fn watch(stop: Arc<Stop>, scratch: Option<PathBuf>) -> Result<()> {
                 return scratch.is_none();
             }
             tracing::info!("committing and stopping");
+            // `timeout` and some supervisors signal the process and then its group.
+            while tokio::time::timeout(ECHO, next()).await.is_ok() {}
             let _ = tokio::time::timeout(PATIENCE, next()).await;
-            terminal::say("error: stopped without waiting for the last commit; the next run will go on from the one before");
+            terminal::say("error: stopped without waiting for the last commit");
             false
         });
         let _ = scratch.map(std::fs::remove_dir_all);

@@ -43,8 +43,13 @@ pub fn printing<T>(print: impl FnOnce() -> T) -> T {
     if io::stdout().is_terminal() { BARS.suspend(print) } else { print() }
 }
 
-/// Counts records. It shows only on a terminal, and vanishes when dropped.
-pub fn counter(verb: &'static str) -> ProgressBar {
+/// Counts records. It shows only on a terminal, and vanishes when dropped. It gives way to someone
+/// who is typing the records.
+pub fn counter(verb: &'static str, reads_stdin: bool) -> ProgressBar {
+    if reads_stdin && io::stdin().is_terminal() {
+        say("reading records from the keyboard; end with Ctrl-D");
+        return ProgressBar::hidden();
+    }
     let bar =
         BARS.add(ProgressBar::no_length()).with_prefix(verb).with_finish(ProgressFinish::AndClear);
     style(&bar, "{spinner} {prefix} {human_pos} records{msg} ({elapsed})");
@@ -57,7 +62,7 @@ pub fn counter(verb: &'static str) -> ProgressBar {
 /// Turns a counter into a bar.
 pub fn set_total(bar: &ProgressBar, records: u64) {
     bar.set_length(records);
-    style(bar, "{bar:24} {prefix} {human_pos} of {human_len}{msg} ({eta} left)");
+    style(bar, "{wide_bar} {prefix} {human_pos} of {human_len}{msg} ({elapsed})");
 }
 
 fn style(bar: &ProgressBar, template: &str) {

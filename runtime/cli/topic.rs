@@ -15,9 +15,10 @@ use crate::node::describe_or_create;
 pub enum Topic {
     /// Create topics. One that already exists as asked for is left as it is
     Create {
-        #[arg(required = true, value_name = "TOPIC", value_parser = super::topic_name)]
+        /// Their names
+        #[arg(required = true, value_name = "TOPIC", value_parser = super::writable_topic)]
         topics: Vec<String>,
-        /// [default: 1]
+        /// How many partitions each has [default: 1]
         #[arg(long, value_name = "N", value_parser = super::partition_count())]
         partitions: Option<u32>,
         /// Keep only the latest record of each key
@@ -67,7 +68,9 @@ impl Topic {
                 }
             }
             Self::List { json, connection } => {
-                let mut topics = connection.open()?.log.topics()?;
+                let mut topics = connection
+                    .open_existing()?
+                    .map_or(Ok(Vec::new()), |connected| connected.log.topics())?;
                 topics.retain(|(name, _)| {
                     !["__consumer_offsets", "__transaction_state"].contains(&name.as_str())
                 });

@@ -128,8 +128,8 @@ pub struct Member {
     pub group: String,
     /// Stays the same across restarts of the node.
     pub node: String,
-    /// The topics whose partitions the group deals out.
-    pub anchors: Vec<String>,
+    /// The topic whose partitions the group deals out.
+    pub anchor: String,
     pub guarantee: Guarantee,
     /// The least limit among the topics that it writes.
     pub max_message_bytes: usize,
@@ -147,11 +147,11 @@ pub enum Guarantee {
 
 pub enum Event {
     Fetched(TopicPartition, Fetched),
-    /// Partitions of anchor topics that are now this member's. Reading begins with `assign`.
-    Assigned(Vec<TopicPartition>),
-    /// Partitions of anchor topics to give up. Work on them can be committed first unless `lost`.
+    /// Partitions of the anchor that are now this member's. Reading begins with `assign`.
+    Assigned(Vec<u32>),
+    /// Partitions of the anchor to give up. Work on them can be committed first unless `lost`.
     Revoked {
-        partitions: Vec<TopicPartition>,
+        partitions: Vec<u32>,
         lost: bool,
     },
 }
@@ -262,6 +262,14 @@ pub fn check_topic_name(name: &str) -> Result<()> {
         "{name:?} cannot name a topic: use 1 to 249 ASCII letters, digits, `.`, `-` or `_`"
     );
     Ok(())
+}
+
+pub fn check_users_topic_name(name: &str) -> Result<()> {
+    ensure!(
+        !name.starts_with(INTERNAL_PREFIX),
+        "topics that begin with `{INTERNAL_PREFIX}` are Weir's own; choose another name"
+    );
+    check_topic_name(name)
 }
 
 impl fmt::Display for TopicPartition {

@@ -31,8 +31,9 @@ impl Application {
             manifest.rename(name).map_err(|error| Invalid(format!("--name: {error}")))?;
         }
         let folder = path.parent().unwrap_or(&path);
-        let components =
-            manifest.load_components(|file| sandbox.load(&folder.join(file)).map(Arc::new))?;
+        let components = manifest.load_components(|file, limits| {
+            sandbox.load(&folder.join(file), limits).map(Arc::new)
+        })?;
         let plan = Plan::new(&manifest, |file| components[file].functions())?;
 
         for process in plan

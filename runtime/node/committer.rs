@@ -125,7 +125,7 @@ impl Worker {
             }
             counts.add(task.counts);
         }
-        let for_good = self.setup.ending.as_ref().is_some_and(|ending| ending.for_good);
+        let for_good = self.setup.ends_for_good();
         let diverted = Vec::from_iter(
             commit.outputs.extract_if(.., |output| for_good && !is_internal(&output.to)),
         );

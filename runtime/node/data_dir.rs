@@ -35,6 +35,7 @@ struct Identity {
 impl DataDir {
     pub fn open(path: &Path) -> Result<Self> {
         let open = || {
+            ensure!(!path.is_file(), "it is a file");
             fs::create_dir_all(path)?;
             let lock = lock(&path.join("lock"))?;
             anyhow::Ok(Self { path: path.to_owned(), identity: identity(path)?, _lock: lock })

@@ -7,14 +7,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use super::committer::Committer;
 use super::opener::Opener;
 use super::routes::Routes;
 use super::runner::{Report, Runner};
 use super::{Node, Observer, Stop, topics};
-use crate::log::{CommitError, Consumer, Event, Member, Signal, TopicPartition, Unavailable};
+use crate::log::{CommitError, Consumer, Event, Member, Signal, Unavailable};
 use crate::record::time;
 use crate::task::{Counts, Setup, TaskId};
 
@@ -39,8 +39,7 @@ pub struct Driver<'a> {
     signal: Arc<Signal>,
     committer: Committer,
     consumer: Box<dyn Consumer>,
-    /// For each subtopology, the input whose partitions the group deals out.
-    anchors: Vec<String>,
+
     /// What the group has given this node; none until it first has.
     owned: Option<BTreeSet<TaskId>>,
     opener: Option<Opener>,
@@ -63,7 +62,7 @@ impl<'a> Driver<'a> {
         let member = Member {
             group: setup.plan.group.clone(),
             node: node.id.clone(),
-            anchors: setup.anchors(),
+            anchor: setup.anchor().to_owned(),
             guarantee: setup.plan.guarantee,
             max_message_bytes: setup.max_message_bytes(),
         };
@@ -75,7 +74,7 @@ impl<'a> Driver<'a> {
             setup,
             signal,
             consumer,
-            anchors: member.anchors,
+
             owned: None,
             opener: None,
             runners: BTreeMap::new(),
@@ -136,6 +135,13 @@ impl<'a> Driver<'a> {
             match event {
                 Event::Fetched(partition, fetched) => self.routes.deliver(&partition, fetched),
                 Event::Assigned(partitions) => {
+                    let anchor = self.setup.anchor();
+                    ensure!(
+                        partitions
+                            .iter()
+                            .all(|&partition| partition < self.setup.topics[anchor].partitions),
+                        "topic `{anchor}` has gained partitions since the application started; start it again"
+                    );
                     let ids = self.tasks_of(&partitions);
                     self.owned.get_or_insert_default().extend(ids);
                 }
@@ -147,12 +153,8 @@ impl<'a> Driver<'a> {
         Ok(wait)
     }
 
-    fn tasks_of(&self, anchors: &[TopicPartition]) -> Vec<TaskId> {
-        let task = |at: &TopicPartition| {
-            let subtopology = self.anchors.iter().position(|anchor| *anchor == *at.topic)?;
-            Some(TaskId { subtopology, partition: at.partition })
-        };
-        anchors.iter().filter_map(task).collect()
+    fn tasks_of(&self, partitions: &[u32]) -> Vec<TaskId> {
+        self.setup.tasks().filter(|id| partitions.contains(&id.partition)).collect()
     }
 
     /// Starts the tasks that have been restored, and sets about restoring the rest.
@@ -173,7 +175,9 @@ impl<'a> Driver<'a> {
                         self.runners.insert(id, runner);
                     }
                     self.consumer.assign(&starts)?;
-                    tracing::info!("{} is running tasks {ids}", self.setup.plan.name);
+                    if !self.setup.ends_for_good() {
+                        tracing::info!("{} is running tasks {ids}", self.setup.plan.name);
+                    }
                 }
                 Err(error) if error.is::<Unavailable>() => {
                     tracing::warn!("{error:#}; trying again")
@@ -185,14 +189,6 @@ impl<'a> Driver<'a> {
             self.owned.iter().flatten().copied().filter(|id| !self.runners.contains_key(id));
         let closed = Vec::from_iter(closed);
         if self.opener.is_none() && !closed.is_empty() {
-            if let Some(id) =
-                closed.iter().find(|id| id.partition >= self.setup.layout.tasks[id.subtopology])
-            {
-                bail!(
-                    "topic `{}` has gained partitions since the application started; start it again",
-                    self.anchors[id.subtopology]
-                );
-            }
             self.opener =
                 Some(Opener::start(self.node, self.setup.clone(), closed, self.signal.clone())?);
         }
@@ -292,7 +288,7 @@ impl<'a> Driver<'a> {
             CommitError::Interrupted(error) => {
                 tracing::warn!("a commit failed, so tasks go back to the last one: {error:#}")
             }
-            CommitError::Refused(error) => return Err(error).context("cannot commit"),
+            CommitError::Refused(error) => return Err(error),
         }
         Ok(false)
     }

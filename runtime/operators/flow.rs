@@ -18,6 +18,8 @@ pub struct Tag {
     /// The latest clock that a repartition's sender had for it.
     pub stamp: Millis,
     pub retract: bool,
+    /// It stems from a timer that the unit made due, and not from the unit's record.
+    pub fired: bool,
 }
 
 /// Sorts records as a depth-first run, one record at a time, would meet them: the unit; 0, or for
@@ -34,7 +36,7 @@ pub struct Flow {
 
 impl Tag {
     pub fn new(unit: u32) -> Self {
-        Self { unit, source: 0, stamp: NOT_BEGUN, retract: false }
+        Self { unit, source: 0, stamp: NOT_BEGUN, retract: false, fired: false }
     }
 }
 

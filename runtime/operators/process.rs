@@ -243,7 +243,7 @@ impl Cause<'_> {
     fn tag(&self, index: usize) -> Tag {
         match self {
             Self::Records(flow, _) => flow.tags[index],
-            Self::Timers(.., unit) => Tag::new(*unit),
+            Self::Timers(.., unit) => Tag { fired: true, ..Tag::new(*unit) },
         }
     }
 

@@ -15,11 +15,15 @@ pub fn put_number(out: &mut Vec<u8>, number: impl VarInt) {
     out.extend_from_slice(&bytes[..length]);
 }
 
+pub fn put_bytes(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
+    put_number(out, bytes.map_or(0, |bytes| bytes.len() + 1));
+    out.extend_from_slice(bytes.unwrap_or_default());
+}
+
 pub fn put_record(out: &mut Vec<u8>, record: Record<'_>) {
     put_number(out, record.timestamp);
     for part in [record.key, record.value, Some(record.headers.packed())] {
-        put_number(out, part.map_or(0, |bytes| bytes.len() + 1));
-        out.extend_from_slice(part.unwrap_or_default());
+        put_bytes(out, part);
     }
 }
 
@@ -46,13 +50,13 @@ impl<'a> Reader<'a> {
     pub fn record(&mut self) -> Result<Record<'a>> {
         Ok(Record {
             timestamp: self.number()?,
-            key: self.nullable()?,
-            value: self.nullable()?,
-            headers: Headers::parse(self.nullable()?.unwrap_or_default())?,
+            key: self.bytes()?,
+            value: self.bytes()?,
+            headers: Headers::parse(self.bytes()?.unwrap_or_default())?,
         })
     }
 
-    fn nullable(&mut self) -> Result<Option<&'a [u8]>> {
+    pub fn bytes(&mut self) -> Result<Option<&'a [u8]>> {
         let length = self.number::<usize>()?.checked_sub(1);
         length.map(|length| self.0.split_off(..length).context(CUT_SHORT)).transpose()
     }

@@ -11,6 +11,7 @@ use super::bindings::Processors;
 use super::bindings::exports::weir::guest::{catalog, processor};
 use super::compile::{self, Compiler};
 use super::imports::Guest;
+use super::limits::Limits;
 use super::processor::{Binding, explain};
 use super::ticker::Ticker;
 use super::wasi;
@@ -54,7 +55,8 @@ impl Sandbox {
         Ok(Self { engine, linker, compiler, ticker })
     }
 
-    pub fn load(&self, path: &Path) -> Result<Component> {
+    /// `limits` hold while it lists its functions.
+    pub fn load(&self, path: &Path, limits: Limits) -> Result<Component> {
         let compiled = self.compiler.load(&self.engine, path)?;
         let linked = self.linker.instantiate_pre(&compiled).map_err(|error| {
             anyhow!(
@@ -65,7 +67,7 @@ impl Sandbox {
         let mut component =
             Component { linked, functions: Vec::new(), ticker: self.ticker.clone() };
         component.functions = component
-            .read_catalog()
+            .read_catalog(limits)
             .with_context(|| format!("cannot list the functions of {}", path.display()))?;
         Ok(component)
     }
@@ -76,12 +78,12 @@ impl Component {
         &self.functions
     }
 
-    fn read_catalog(&self) -> Result<Vec<Function>> {
+    fn read_catalog(&self, limits: Limits) -> Result<Vec<Function>> {
         let catalog = catalog::GuestIndices::new(&self.linked).map_err(|error| {
             anyhow!("it is not a Weir component ({error}); build it with a Weir SDK")
         })?;
         let _running = self.ticker.run();
-        let (mut store, instance) = self.instantiate(Binding::default())?;
+        let (mut store, instance) = self.instantiate(Binding { limits, ..Binding::default() })?;
         let listed =
             catalog.load(&mut store, &instance)?.call_functions(&mut store).map_err(explain)?;
         ensure!(!listed.is_empty(), "it exports none");

@@ -64,7 +64,7 @@ impl Meter {
     pub fn tick(&mut self) -> Result<()> {
         let now = Duration::try_from(clock_gettime(ClockId::ThreadCPUTime))?;
         let spent = now.saturating_sub(*self.first_tick.get_or_insert(now));
-        self.check_time(spent, "ran")?;
+        self.check_time(spent, "ran", "look for an endless loop")?;
         if let Some(throttle) = self.throttle.as_ref().filter(|_| spent > TICK) {
             throttle();
         }
@@ -73,13 +73,13 @@ impl Meter {
 
     pub fn sleep(&mut self, duration: Duration) -> Result<()> {
         self.slept = self.slept.saturating_add(duration);
-        self.check_time(Duration::ZERO, "asked to sleep")
+        self.check_time(Duration::ZERO, "asked to sleep", "use a timer to wait")
     }
 
-    fn check_time(&self, spent: Duration, verb: &str) -> Result<()> {
+    fn check_time(&self, spent: Duration, verb: &str, cure: &str) -> Result<()> {
         ensure!(
             spent.saturating_add(self.slept) <= self.limits.time,
-            "the guest {verb} past its time limit of {}; look for an endless loop, or raise `limits.time`",
+            "the guest {verb} past its time limit of {}; {cure}, or raise `limits.time`",
             humantime::format_duration(self.limits.time)
         );
         Ok(())

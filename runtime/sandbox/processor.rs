@@ -114,12 +114,17 @@ impl Processor {
 /// Puts a trap in one line. One that the host raised already says why; for the others, the
 /// guest's innermost functions are the only clue.
 pub(super) fn explain(error: wasmtime::Error) -> Error {
+    if let Some(wasmtime_wasi::I32Exit(status)) = error.downcast_ref() {
+        return anyhow!("the guest exited with status {status}; a processor must return instead");
+    }
     let Some(trap) = error.downcast_ref::<Trap>() else {
         return anyhow!(printable(&error.root_cause().to_string()));
     };
     let frames = error.downcast_ref::<WasmBacktrace>().map_or(&[][..], WasmBacktrace::frames);
+    let mut names = Vec::from_iter(frames.iter().filter_map(|frame| frame.func_name()));
+    names.dedup();
     let mut places = String::new();
-    for name in frames.iter().filter_map(|frame| frame.func_name()).take(3) {
+    for name in names.into_iter().take(3) {
         places += if places.is_empty() { " in " } else { ", called by " };
         places += &format!("{:#}", rustc_demangle::demangle(name));
     }

@@ -45,6 +45,8 @@ struct Entry {
 pub struct Store {
     shard: Shard,
     entries: IndexMap<Bytes, Entry, foldhash::fast::RandomState>,
+    /// The entry last looked up. A write mostly follows a read of the same key.
+    last: usize,
     bytes: usize,
     cache_bytes: usize,
     epoch: u64,
@@ -88,6 +90,7 @@ impl Store {
         Self {
             shard,
             entries: IndexMap::default(),
+            last: 0,
             bytes: 0,
             cache_bytes,
             epoch: 1,
@@ -101,10 +104,10 @@ impl Store {
     }
 
     pub fn get<T>(&mut self, key: &[u8], read: impl FnOnce(&[u8]) -> T) -> Result<Option<T>> {
-        if let Some(entry) =
-            self.entries.get_mut(key).filter(|entry| !matches!(entry.value, Value::Unread))
+        if let Some((index, _, entry)) = self.entries.get_full_mut(key)
+            && !matches!(entry.value, Value::Unread)
         {
-            entry.used = true;
+            (self.last, entry.used) = (index, true);
             return Ok(entry.value.bytes().map(read));
         }
         let value = self.shard.get(key, |bytes| Value::new(Some(bytes)))?.unwrap_or(Value::Absent);
@@ -138,10 +141,13 @@ impl Store {
     }
 
     fn index(&mut self, key: &[u8]) -> usize {
-        self.entries.get_index_of(key).unwrap_or_else(|| {
-            self.bytes += key.len() + ENTRY_OVERHEAD;
-            self.entries.insert_full(Bytes::from_slice(key), Entry::default()).0
-        })
+        if self.entries.get_index(self.last).is_none_or(|(last, _)| **last != *key) {
+            self.last = self.entries.get_index_of(key).unwrap_or_else(|| {
+                self.bytes += key.len() + ENTRY_OVERHEAD;
+                self.entries.insert_full(Bytes::from_slice(key), Entry::default()).0
+            });
+        }
+        self.last
     }
 
     /// Visits the keys from `start`, inclusive, to `end`, exclusive, in order, until told to stop.

@@ -3,9 +3,9 @@
 use anyhow::{Context, Error, Result, ensure};
 
 use super::progress::Position;
-use crate::log::Fetched;
+use crate::log::{Fetched, TopicPartition};
 use crate::operators::Tag;
-use crate::operators::repartition::{Entry, Marker, Message, Senders};
+use crate::operators::repartition::{Entry, Marker, Message, Origin, Senders};
 use crate::record::time::Millis;
 use crate::record::{Batch, Record, check_size};
 use crate::topology::Source;
@@ -17,11 +17,12 @@ pub struct Chunk {
     originals: Batch,
     /// With their source's key and time, if it sets either.
     extracted: Option<Batch>,
+    /// The partitions that units' origins point into.
+    origins: Vec<TopicPartition>,
     pub caught_up_at: Option<i64>,
 }
 
 pub struct Unit {
-    pub offset: i64,
     /// The position once this unit is done.
     pub next: Position,
     /// Orders it against other inputs.
@@ -33,10 +34,12 @@ pub enum UnitKind {
     Record {
         index: usize,
         tag: Tag,
+        origin: Option<(usize, i64)>,
     },
     Undecodable {
         index: usize,
         cause: Error,
+        origin: Option<(usize, i64)>,
     },
     /// Takes the input's clock to the unit's `time`.
     Marker {
@@ -48,6 +51,7 @@ pub enum UnitKind {
 impl Chunk {
     /// Leaves out what lies at or past `end`.
     pub fn from_source(
+        at: &TopicPartition,
         mut fetched: Fetched,
         source: &Source,
         end: Option<i64>,
@@ -64,12 +68,12 @@ impl Chunk {
                 let decoded = decode(record, source, &mut key, now);
                 let record = decoded.as_ref().copied().unwrap_or_default();
                 extracted.iter_mut().for_each(|batch| batch.push(record));
+                let origin = Some((0, offset));
                 let kind = match decoded {
-                    Ok(_) => UnitKind::Record { index, tag: Tag::new(0) },
-                    Err(cause) => UnitKind::Undecodable { index, cause },
+                    Ok(_) => UnitKind::Record { index, tag: Tag::new(0), origin },
+                    Err(cause) => UnitKind::Undecodable { index, cause, origin },
                 };
                 Unit {
-                    offset,
                     next: Position { offset: offset + 1, within: 0 },
                     time: record.timestamp,
                     kind,
@@ -77,7 +81,13 @@ impl Chunk {
             },
         );
         let units = units.collect();
-        Self { units, originals: fetched.records, extracted, caught_up_at: fetched.caught_up_at }
+        Self {
+            units,
+            originals: fetched.records,
+            extracted,
+            origins: vec![at.clone()],
+            caught_up_at: fetched.caught_up_at,
+        }
     }
 
     /// Reads on from `start`, and shows the markers to `senders`.
@@ -88,9 +98,9 @@ impl Chunk {
     ) -> Result<Self> {
         let mut chunk = Self { caught_up_at: fetched.caught_up_at, ..Self::default() };
         for (message, &offset) in fetched.records.iter().zip(&fetched.offsets) {
-            let within = if offset == start.offset { start.within } else { 0 };
-            let read = Message::open(message.value.unwrap_or_default(), within);
-            read.and_then(|message| chunk.unpack(message, offset, senders))
+            let skip = if offset == start.offset { start.within } else { 0 };
+            let read = Message::open(message.value.unwrap_or_default());
+            read.and_then(|message| chunk.unpack(message, offset, skip, senders))
                 .with_context(|| format!("offset {offset}"))?;
         }
         Ok(chunk)
@@ -100,26 +110,46 @@ impl Chunk {
         &mut self,
         mut message: Message<'_>,
         offset: i64,
+        skip: usize,
         senders: &mut Senders,
     ) -> Result<()> {
-        while let Some(entry) = message.next()? {
-            let (time, kind) = match entry {
-                Entry::Record(record, tag) => {
+        let mut within = 0;
+        while !message.is_finished() {
+            within += 1;
+            let (time, kind) = match message.entry()? {
+                Entry::Origin(partition) => {
+                    self.origins.push(partition);
+                    continue;
+                }
+                _ if within <= skip => continue,
+                Entry::Record { record, tag, offset } => {
+                    let (index, origin) =
+                        (self.originals.len(), self.origins.len().checked_sub(1).zip(offset));
                     self.originals.push(record);
-                    (record.timestamp, UnitKind::Record { index: self.originals.len() - 1, tag })
+                    (record.timestamp, UnitKind::Record { index, tag, origin })
                 }
                 Entry::Marker(marker) => {
                     senders.hear(message.sender, marker)?;
                     (senders.clock(), UnitKind::Marker { sender: message.sender, marker })
                 }
             };
-            let next =
-                message.position().map_or(Position { offset: offset + 1, within: 0 }, |within| {
-                    Position { offset, within }
-                });
-            self.units.push(Unit { offset, next, time, kind });
+            let next = if message.is_finished() {
+                Position { offset: offset + 1, within: 0 }
+            } else {
+                Position { offset, within }
+            };
+            self.units.push(Unit { next, time, kind });
         }
         Ok(())
+    }
+
+    /// The source record that a unit stems from; none for a marker, or for a timer's output.
+    pub fn origin(&self, unit: &Unit) -> Option<Origin<'_>> {
+        let (UnitKind::Record { origin, .. } | UnitKind::Undecodable { origin, .. }) = unit.kind
+        else {
+            return None;
+        };
+        origin.map(|(place, offset)| (&self.origins[place], offset))
     }
 
     pub fn record(&self, index: usize) -> Record<'_> {

@@ -6,10 +6,10 @@ use anyhow::{Context, Error, Result, bail};
 
 use super::pipeline::Pipeline;
 use super::setup::Locate;
-use crate::log::TopicPartition;
+use crate::operators::repartition::Origin;
 use crate::record::time::Millis;
 use crate::record::{HeadersBuf, Record};
-use crate::topology::OnError;
+use crate::topology::{OnError, Subtopology};
 
 /// A source or a step, by its number in the subtopology.
 #[derive(Clone, Copy)]
@@ -19,29 +19,35 @@ pub enum Owner {
 }
 
 pub struct Failure<'a> {
-    /// Whose policy applies, and its name.
-    pub owner: (Owner, &'a str),
+    pub subtopology: &'a Subtopology,
+    /// Whose policy applies.
+    pub owner: Owner,
     pub cause: Error,
     pub record: Record<'a>,
-    pub origin: Origin<'a>,
+    pub culprit: Culprit<'a>,
     pub locate: Option<&'a Locate>,
 }
 
-pub enum Origin<'a> {
-    Record(&'a TopicPartition, i64),
-    /// Set by this step.
-    Timer(&'a str),
+#[derive(Clone, Copy)]
+pub enum Culprit<'a> {
+    /// Behind a repartition, one that a timer emitted has no origin.
+    Record { input: usize, origin: Option<Origin<'a>> },
+    /// Of this node.
+    Timer(usize),
 }
 
 impl Failure<'_> {
+    fn name_and_policy(&self) -> (&str, &OnError) {
+        let Subtopology { inputs, nodes, .. } = self.subtopology;
+        match self.owner {
+            Owner::Input(input) => (&inputs[input].name, &inputs[input].on_error),
+            Owner::Node(node) => (&nodes[node].name, &nodes[node].on_error),
+        }
+    }
+
     /// Returns an error if the task must stop. `earlier` counts its failures so far.
-    pub fn handle(
-        &self,
-        policy: &OnError,
-        pipeline: &mut Pipeline,
-        earlier: u64,
-        now: Millis,
-    ) -> Result<()> {
+    pub fn handle(&self, pipeline: &mut Pipeline, earlier: u64, now: Millis) -> Result<()> {
+        let (_, policy) = self.name_and_policy();
         let fate = match policy.topic() {
             Some(topic) => {
                 let headers = self.headers();
@@ -76,15 +82,20 @@ impl Failure<'_> {
             headers.push(name.as_bytes(), Some(value.to_string().as_bytes()))
         };
         add("weir-error", &format_args!("{:#}", self.cause));
-        add("weir-step", &self.owner.1);
+        add("weir-step", &self.name_and_policy().0);
         add("weir-timestamp", &self.record.timestamp);
-        match self.origin {
-            Origin::Record(at, offset) => {
-                add("weir-topic", &at.topic);
-                add("weir-partition", &at.partition);
-                add("weir-offset", &offset);
+        match self.culprit {
+            Culprit::Record { input, origin } => {
+                if let Some((at, offset)) = origin {
+                    add("weir-topic", &at.topic);
+                    add("weir-partition", &at.partition);
+                    add("weir-offset", &offset);
+                }
+                if self.subtopology.inputs[input].source().is_none() {
+                    add("weir-repartition", &self.subtopology.inputs[input].topic);
+                }
             }
-            Origin::Timer(step) => add("weir-timer", &step),
+            Culprit::Timer(node) => add("weir-timer", &self.subtopology.nodes[node].name),
         }
         headers
     }
@@ -92,17 +103,19 @@ impl Failure<'_> {
 
 impl fmt::Display for Failure<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.owner {
-            (Owner::Input(_), name) => write!(f, "source `{name}` failed on ")?,
-            (Owner::Node(_), name) => write!(f, "step `{name}` failed on ")?,
-        }
-        match self.origin {
-            Origin::Record(at, offset) => match self.locate.and_then(|locate| locate(at, offset)) {
-                Some(place) => f.write_str(&place)?,
-                None => write!(f, "{at} offset {offset}")?,
-            },
-            Origin::Timer(step) => {
-                write!(f, "the timer that `{step}` set for {}", self.record.timestamp)?
+        let kind = if let Owner::Input(_) = self.owner { "source" } else { "step" };
+        write!(f, "{kind} `{}` failed on ", self.name_and_policy().0)?;
+        let time = self.record.timestamp;
+        match self.culprit {
+            Culprit::Record { origin: Some((at, offset)), .. } => {
+                match self.locate.and_then(|locate| locate(at, offset)) {
+                    Some(place) => f.write_str(&place)?,
+                    None => write!(f, "{at} offset {offset}")?,
+                }
+            }
+            Culprit::Record { origin: None, .. } => write!(f, "what a timer emitted for {time}")?,
+            Culprit::Timer(node) => {
+                write!(f, "the timer that `{}` set for {time}", self.subtopology.nodes[node].name)?
             }
         }
         if let Some(key) = self.record.key {

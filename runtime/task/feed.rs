@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 
 use super::chunk::{Chunk, Unit, UnitKind};
 use super::inbox::Inbox;
-use super::progress::{Position, Progress};
-use crate::log::TopicPartition;
+use super::progress::{Position, Progress, Recorded};
+use crate::log::{Committed, TopicPartition};
 use crate::operators::repartition::{Senders, Status};
 use crate::record::time::Millis;
 use crate::state::Store;
@@ -17,6 +17,8 @@ pub struct Feed {
     /// None if the topic has fewer partitions than the task's number. Such a feed has ended.
     pub partition: Option<TopicPartition>,
     pub progress: Progress,
+    /// What was last frozen or committed; none if the log has no offset for it yet.
+    recorded: Option<Recorded>,
     pub chunk: Chunk,
     /// How many of the chunk's units are finished.
     done: usize,
@@ -46,12 +48,14 @@ impl Feed {
     pub fn new(
         partition: Option<TopicPartition>,
         progress: Progress,
+        recorded: Option<Recorded>,
         inbox: Arc<Inbox>,
         kind: FeedKind,
     ) -> Self {
         Self {
             partition,
             progress,
+            recorded,
             chunk: Chunk::default(),
             done: 0,
             caught_up: false,
@@ -68,25 +72,17 @@ impl Feed {
     /// Decodes from the inbox until there are units, or nothing more has come.
     pub fn refill(&mut self, now: Millis) -> Result<()> {
         while self.units().is_empty() && !self.has_ended() {
-            let Some(fetched) = self.inbox.pop() else { break };
+            let (Some(at), Some(fetched)) = (&self.partition, self.inbox.pop()) else { break };
             self.chunk = match &mut self.kind {
                 FeedKind::Source { settings, end, heard_at } => {
                     if !fetched.records.is_empty() {
                         *heard_at = now;
                     }
-                    Chunk::from_source(fetched, settings, *end, now)
+                    Chunk::from_source(at, fetched, settings, *end, now)
                 }
                 FeedKind::Repartition { decoded, .. } => {
                     Chunk::from_repartition(&fetched, self.progress.position, decoded)
-                        .with_context(|| {
-                            format!(
-                                "cannot read {}",
-                                self.partition
-                                    .as_ref()
-                                    .map(ToString::to_string)
-                                    .unwrap_or_default()
-                            )
-                        })?
+                        .with_context(|| format!("cannot read {at}"))?
                 }
             };
             (self.done, self.caught_up) = (0, false);
@@ -159,9 +155,29 @@ impl Feed {
     }
 
     /// When a source will count as idle if it stays silent.
-    pub fn idle_at(&self) -> Option<Millis> {
+    fn idle_at(&self) -> Option<Millis> {
         let FeedKind::Source { settings, heard_at, .. } = &self.kind else { return None };
         Some(heard_at.saturating_add(settings.idle))
+    }
+
+    /// Whether its offset should be committed.
+    pub fn has_changed(&self, now: Millis) -> bool {
+        self.partition.is_some()
+            && self
+                .recorded
+                .is_none_or(|old| old.progress != self.progress || now >= old.renew_at())
+    }
+
+    /// The times at which it changes with no input.
+    pub fn deadlines(&self) -> impl Iterator<Item = Millis> {
+        self.idle_at().into_iter().chain(self.recorded.map(|recorded| recorded.renew_at()))
+    }
+
+    pub fn freeze(&mut self, now: Millis) -> Option<(TopicPartition, Committed)> {
+        Some((
+            self.partition.clone()?,
+            self.recorded.insert(Recorded { progress: self.progress, at: now }).encode(),
+        ))
     }
 
     pub fn save_senders(&mut self, store: &mut Store) {

@@ -1,24 +1,22 @@
-//! Decides what a task does next, runs it as one batch, and keeps or undoes the result.
+//! Decides what a task does next: fire timers, read a batch, or wait.
 
 use std::sync::Arc;
-use std::time::Instant;
 
-use anyhow::{Error, Result};
+use anyhow::{Error, Result, anyhow};
 
+use super::attempts::{Attempts, Outcome};
 use super::chunk::UnitKind;
-use super::failure::{Failure, Origin, Owner};
+use super::failure::{Culprit, Owner};
 use super::feed::Feed;
-use super::frozen::{Counts, Frozen};
+use super::frozen::Frozen;
 use super::inbox::Inbox;
-use super::pace::Pace;
 use super::pipeline::{Pipeline, Ticks};
 use super::progress::Progress;
 use super::select::select;
 use super::setup::{Setup, TaskId};
 use crate::log::TopicPartition;
+use crate::operators::Tag;
 use crate::operators::repartition::{Marker, Status};
-use crate::operators::{Firing, Halt, Tag};
-use crate::record::Record;
 use crate::record::time::{INFINITY, Millis};
 use crate::sandbox::TimerKind;
 use crate::topology::InputKind;
@@ -28,12 +26,11 @@ pub struct Task {
     setup: Arc<Setup>,
     feeds: Vec<Feed>,
     pipeline: Pipeline,
-    pace: Pace,
+    attempts: Attempts,
     open_limit: usize,
-    /// Each input's progress at the last freeze; none if the log has no offset for it yet.
-    frozen: Vec<Option<Progress>>,
-    counts: Counts,
-    failures: u64,
+    /// When a bounded run's input ended. Processing-time timers after that are left to the next run,
+    /// or one that keeps setting itself again would never let this one finish.
+    ended_at: Option<Millis>,
     /// Processing-time timers and records take turns, so that neither can starve the other.
     timers_went_last: bool,
 }
@@ -51,24 +48,16 @@ pub enum Step {
 }
 
 impl Task {
-    pub(super) fn new(
-        setup: Arc<Setup>,
-        id: TaskId,
-        feeds: Vec<Feed>,
-        committed: Vec<Option<Progress>>,
-        pipeline: Pipeline,
-    ) -> Self {
-        let (pace, open_limit) = (Pace::new(setup.batch_size), setup.open_bytes());
+    pub(super) fn new(setup: Arc<Setup>, id: TaskId, feeds: Vec<Feed>, pipeline: Pipeline) -> Self {
+        let (attempts, open_limit) = (Attempts::new(setup.clone(), id), setup.open_bytes());
         Self {
             id,
             setup,
             feeds,
             pipeline,
-            pace,
+            attempts,
             open_limit,
-            frozen: committed,
-            counts: Counts::default(),
-            failures: 0,
+            ended_at: None,
             timers_went_last: false,
         }
     }
@@ -96,11 +85,7 @@ impl Task {
         self.feeds.iter_mut().for_each(|feed| feed.progress.settled = feed.progress.clock);
         let swept = self.pipeline.sweep(&clocks)?;
 
-        let next_timer = self
-            .pipeline
-            .timers(TimerKind::ProcessingTime)?
-            .into_iter()
-            .min_by_key(|&(_, time)| time);
+        let next_timer = self.next_processing_timer(now)?;
         let due = next_timer.filter(|&(_, time)| time <= now);
         let went_last = std::mem::take(&mut self.timers_went_last);
         if let Some((node, _)) = due.filter(|_| !went_last) {
@@ -111,8 +96,27 @@ impl Task {
         if self.read(now)? || self.end_time() || swept || due.is_some() {
             return Ok(Step::Worked);
         }
-        let idle_at = self.feeds.iter().filter_map(Feed::idle_at).filter(|&idle_at| idle_at > now);
-        Ok(Step::Waiting { wake_at: idle_at.chain(next_timer.map(|(_, time)| time)).min() })
+        let deadlines =
+            self.feeds.iter().flat_map(Feed::deadlines).filter(|&deadline| deadline > now);
+        Ok(Step::Waiting { wake_at: deadlines.chain(next_timer.map(|(_, time)| time)).min() })
+    }
+
+    fn next_processing_timer(&mut self, now: Millis) -> Result<Option<(usize, Millis)>> {
+        let has_ended = self.setup.ending.is_some()
+            && self.feeds.iter().all(|feed| feed.status(now) == Status::End);
+        self.ended_at = has_ended.then(|| self.ended_at.unwrap_or(now));
+        let next = self
+            .pipeline
+            .timers(TimerKind::ProcessingTime)?
+            .into_iter()
+            .min_by_key(|&(_, time)| time);
+        Ok(next.filter(|&(_, time)| self.ended_at.is_none_or(|ended_at| time <= ended_at)))
+    }
+
+    fn fire(&mut self, node: usize, kind: TimerKind, now: Millis) -> Result<()> {
+        let before = self.feeds.iter().map(|feed| feed.progress.settled).collect();
+        let ticks = Ticks { before, rows: self.clocks() };
+        self.attempts.fire(&mut self.pipeline, &ticks, node, kind, now)
     }
 
     fn clocks(&self) -> Vec<Millis> {
@@ -122,154 +126,64 @@ impl Task {
     /// Runs a batch of input, if there is any.
     fn read(&mut self, now: Millis) -> Result<bool> {
         self.feeds.iter_mut().try_for_each(|feed| feed.refill(now))?;
-        let chosen = select(&self.feeds, self.pace.size());
+        let chosen = select(&self.feeds, self.attempts.pace.size());
         let Some(&(first_input, first)) = chosen.first() else { return Ok(false) };
         if let UnitKind::Undecodable { cause, .. } = &first.kind {
-            let cause = anyhow::anyhow!("{cause:#}");
-            return self
-                .pass_over_record(first_input, Owner::Input(first_input), cause, now)
-                .map(|()| true);
+            self.pass_over(first_input, (Owner::Input(first_input), anyhow!("{cause:#}")), now)?;
+            return Ok(true);
         }
 
-        let mut clocks = self.clocks();
+        let (units, mut clocks) = (chosen.len(), self.clocks());
         let mut ticks =
-            Ticks { before: clocks.clone(), rows: Vec::with_capacity(chosen.len() * clocks.len()) };
-        let mut taken = vec![0; clocks.len()];
-        for (number, &(input, unit)) in (0..).zip(&chosen) {
+            Ticks { before: clocks.clone(), rows: Vec::with_capacity(units * clocks.len()) };
+        let (mut taken, mut origins) = (vec![0; clocks.len()], Vec::with_capacity(units));
+        for (number, (input, unit)) in (0..).zip(chosen) {
             let feed = &self.feeds[input];
-            if let UnitKind::Record { index, tag } = unit.kind {
+            if let UnitKind::Record { index, tag, .. } = unit.kind {
                 self.pipeline.flows[input]
                     .push_input(feed.chunk.record(index), Tag { unit: number, ..tag });
             }
             clocks[input] = feed.clock_after(unit, clocks[input]);
             ticks.rows.extend_from_slice(&clocks);
+            origins.push(feed.chunk.origin(unit));
             taken[input] += 1;
         }
-        // A unit that runs alone leaves its timers to later batches, so that each is blamed apart.
-        let units = chosen.len();
-        let firing = if units == 1 { Firing::Later } else { Firing::WhenDue };
-        match self.attempt(units, &ticks, |_| firing, now)? {
-            Attempt::Kept => {
+        match self.attempts.read(&mut self.pipeline, &ticks, &origins, now)? {
+            Outcome::Kept => {
                 for ((feed, taken), clock) in self.feeds.iter_mut().zip(taken).zip(clocks) {
                     feed.finish(taken)?;
                     feed.progress.clock = clock;
-                    self.counts.read += if feed.is_source() { taken as u64 } else { 0 };
+                    // Only a lone unit leaves timers due.
                     if units > 1 {
                         feed.progress.settled = clock;
                     }
+                    self.attempts.counts.read += if feed.is_source() { taken as u64 } else { 0 };
                 }
             }
-            Attempt::Undone => {}
-            Attempt::Blamed(owner, cause) => {
-                self.pass_over_record(first_input, owner, cause, now)?
-            }
+            Outcome::Undone => {}
+            Outcome::Blamed(owner, cause) => self.pass_over(first_input, (owner, cause), now)?,
         }
         Ok(true)
     }
 
-    /// Runs a batch of one node's due timers.
-    fn fire(&mut self, node: usize, kind: TimerKind, now: Millis) -> Result<()> {
-        let before = self.feeds.iter().map(|feed| feed.progress.settled).collect();
-        let (ticks, units) = (Ticks { before, rows: self.clocks() }, self.pace.size());
-        let firing = |other| if other == node { Firing::Now(kind, units) } else { Firing::Later };
-        let Attempt::Blamed(owner, cause) = self.attempt(units, &ticks, firing, now)? else {
-            return Ok(());
-        };
-
-        let Some(state) = self.pipeline.state(node) else { return Ok(()) };
-        let timer = state.lock().begin_firing(kind, INFINITY, 1)?;
-        let setup = self.setup.clone();
-        let origin = Origin::Timer(&setup.subtopology(self.id).nodes[node].name);
-        let handled = self.blame(owner, cause, timer.get(0), origin, now);
-        if let Some(mut state) = self.pipeline.state(node).map(|state| state.lock()) {
-            state.end_firing(handled.is_ok().into());
-            state.keep();
-        }
-        handled
-    }
-
-    fn attempt(
-        &mut self,
-        units: usize,
-        ticks: &Ticks,
-        firing: impl Fn(usize) -> Firing,
-        now: Millis,
-    ) -> Result<Attempt> {
-        let began = Instant::now();
-        match self.pipeline.run(ticks, firing, now) {
-            Ok(()) => {
-                let bytes = self.pipeline.keep(&mut self.counts, now);
-                self.pace.succeeded(units, began.elapsed(), bytes);
-                Ok(Attempt::Kept)
-            }
-            Err((owner, Halt::Failed(cause))) => {
-                let blamed = self.pace.failed(units);
-                self.pipeline.undo(blamed);
-                Ok(if blamed { Attempt::Blamed(owner, cause) } else { Attempt::Undone })
-            }
-            Err((_, Halt::Fatal(error))) => {
-                self.pipeline.undo(true);
-                Err(error)
-            }
-        }
-    }
-
-    /// Applies the policy to the next record of an input. It leaves no trace, not even on the clock.
-    fn pass_over_record(
-        &mut self,
-        input: usize,
-        owner: Owner,
-        cause: Error,
-        now: Millis,
-    ) -> Result<()> {
-        let feed = &self.feeds[input];
+    /// Applies the policy to an input's next record, which leaves no trace, not even on the clock.
+    fn pass_over(&mut self, input: usize, fault: (Owner, Error), now: Millis) -> Result<()> {
+        let feed = &mut self.feeds[input];
         let unit = &feed.units()[0];
-        let (UnitKind::Record { index, .. } | UnitKind::Undecodable { index, .. }, Some(at)) =
-            (&unit.kind, feed.partition.clone())
+        let (UnitKind::Record { index, .. } | UnitKind::Undecodable { index, .. }) = unit.kind
         else {
-            return Err(cause);
+            return Err(fault.1);
         };
-        let (record, offset) =
-            (crate::record::Batch::from_iter([feed.chunk.original(*index)]), unit.offset);
-        self.blame(owner, cause, record.get(0), Origin::Record(&at, offset), now)?;
-        self.counts.read += u64::from(self.feeds[input].is_source());
-        self.feeds[input].finish(1)
-    }
-
-    fn blame(
-        &mut self,
-        owner: Owner,
-        cause: Error,
-        record: Record<'_>,
-        origin: Origin<'_>,
-        now: Millis,
-    ) -> Result<()> {
-        let subtopology = self.setup.subtopology(self.id);
-        let (name, policy) = match owner {
-            Owner::Input(input) => {
-                (&subtopology.inputs[input].name, &subtopology.inputs[input].on_error)
-            }
-            Owner::Node(node) => (&subtopology.nodes[node].name, &subtopology.nodes[node].on_error),
-        };
-        let failure = Failure {
-            owner: (owner, name),
-            cause,
-            record,
-            origin,
-            locate: self.setup.locate.as_ref(),
-        };
-        failure.handle(policy, &mut self.pipeline, self.failures, now)?;
-        self.failures += 1;
-        self.counts.failed += 1;
-        Ok(())
+        let culprit = Culprit::Record { input, origin: feed.chunk.origin(unit) };
+        self.attempts.blame(&mut self.pipeline, fault, feed.chunk.original(index), culprit, now)?;
+        self.attempts.counts.read += u64::from(feed.is_source());
+        feed.finish(1)
     }
 
     /// Once every source is over for good, moves their clocks to infinity. Returns whether it did.
     fn end_time(&mut self) -> bool {
         let mut moved = false;
-        if self.setup.ending.as_ref().is_some_and(|ending| ending.for_good)
-            && self.sources_have_ended()
-        {
+        if self.setup.ends_for_good() && self.sources_have_ended() {
             for feed in self.feeds.iter_mut().filter(|feed| feed.is_source()) {
                 moved |= std::mem::replace(&mut feed.progress.clock, INFINITY) != INFINITY;
             }
@@ -300,10 +214,7 @@ impl Task {
 
     /// Whether there is anything to commit.
     pub fn has_changed(&self, now: Millis) -> bool {
-        let moved = |(feed, frozen): (&Feed, &Option<Progress>)| {
-            feed.partition.is_some() && *frozen != Some(feed.progress)
-        };
-        self.feeds.iter().zip(&self.frozen).any(moved)
+        self.feeds.iter().any(|feed| feed.has_changed(now))
             || self.pipeline.open_bytes() > 0
             || self.pipeline.has_news(&self.markers(now))
     }
@@ -317,24 +228,12 @@ impl Task {
                 feed.save_senders(&mut state.lock().store);
             }
         }
-        self.frozen = self.feeds.iter().map(|feed| Some(feed.progress)).collect();
-        let offsets = self
-            .feeds
-            .iter()
-            .filter_map(|feed| Some((feed.partition.clone()?, feed.progress.encode())));
-        let (offsets, markers) = (offsets.collect(), self.markers(now));
+        let offsets = self.feeds.iter_mut().filter_map(|feed| feed.freeze(now)).collect();
+        let markers = self.markers(now);
         Frozen {
             offsets,
-            counts: std::mem::take(&mut self.counts),
+            counts: std::mem::take(&mut self.attempts.counts),
             ..self.pipeline.freeze(&markers, now)
         }
     }
-}
-
-enum Attempt {
-    Kept,
-    /// To be run again, in smaller batches.
-    Undone,
-    /// Undone, and its one unit is at fault.
-    Blamed(Owner, Error),
 }

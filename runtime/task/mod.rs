@@ -4,6 +4,7 @@
 //! [`Task::step`] with the wall clock, and commits what [`Task::freeze`] hands over. If a commit
 //! fails, the owner drops the task and [`restore`]s another.
 
+mod attempts;
 mod chunk;
 mod clocks;
 mod failure;

@@ -15,7 +15,7 @@ use super::failure::Owner;
 use super::frozen::{Counts, Frozen};
 use super::setup::{Setup, TaskId};
 use crate::log::{Output, TopicPartition};
-use crate::operators::repartition::{Marker, Sender, Status};
+use crate::operators::repartition::{Marker, Origin, Sender, Status};
 use crate::operators::{Firing, Flow, Halt, ProcessOperator, Sink, StepState, Timeline};
 use crate::record::time::Millis;
 use crate::sandbox::TimerKind;
@@ -113,8 +113,8 @@ impl Pipeline {
         Self { setup, id, stages, flows, sinks }
     }
 
-    pub fn state(&self, node: usize) -> Option<&Mutex<StepState>> {
-        self.stages[node].state.as_ref().map(|(state, _)| &**state)
+    pub fn state(&self, node: usize) -> Option<Arc<Mutex<StepState>>> {
+        self.stages[node].state.as_ref().map(|(state, _)| state.clone())
     }
 
     pub fn sink(&mut self, topic: &str) -> &mut Sink {
@@ -172,7 +172,12 @@ impl Pipeline {
     }
 
     /// Moves the batch's results into the open commit. Returns how many bytes flowed.
-    pub fn keep(&mut self, counts: &mut Counts, now: Millis) -> usize {
+    pub fn keep(
+        &mut self,
+        origins: &[Option<Origin<'_>>],
+        counts: &mut Counts,
+        now: Millis,
+    ) -> usize {
         for (node, stage) in self.setup.subtopology(self.id).nodes.iter().zip(&mut self.stages) {
             let input = input(node, &stage.merged, &self.flows);
             match &mut stage.operator {
@@ -188,7 +193,7 @@ impl Pipeline {
                     input.records.iter().for_each(|record| self.sinks[*sink].write(record));
                     counts.written += input.len() as u64;
                 }
-                Operator::Repartition(sender) => sender.write(input, &stage.timeline, now),
+                Operator::Repartition(sender) => sender.write(input, &stage.timeline, origins, now),
             }
         }
         let bytes = self.flows.iter().map(|flow| flow.records.size()).sum();

@@ -8,10 +8,14 @@ use crate::record::time::{Millis, NOT_BEGUN};
 
 const VERSION: u32 = 1;
 
+/// Kafka drops a live group's offsets in topics that it does not subscribe to, by default after a
+/// week with no commit. So an offset this old is committed again.
+const RENEW_AFTER: Millis = 6 * 60 * 60 * 1000;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Position {
     pub offset: i64,
-    /// A commit can fall inside a repartition message. This is the byte to go on from.
+    /// A commit can fall inside a repartition message. This many of its entries are done.
     pub within: usize,
 }
 
@@ -24,6 +28,14 @@ pub struct Progress {
     pub settled: Millis,
 }
 
+/// Progress as the log has it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Recorded {
+    pub progress: Progress,
+    /// The wall clock at the commit.
+    pub at: Millis,
+}
+
 /// An offset's metadata, as JSON.
 #[derive(Serialize, Deserialize)]
 struct Metadata {
@@ -31,32 +43,41 @@ struct Metadata {
     within: usize,
     clock: Millis,
     settled: Millis,
+    at: Millis,
 }
 
 impl Progress {
     pub fn at(offset: i64) -> Self {
         Self { position: Position { offset, within: 0 }, clock: NOT_BEGUN, settled: NOT_BEGUN }
     }
+}
 
+impl Recorded {
     /// An offset that another tool has set has no metadata of Weir's, and starts the clock anew.
     pub fn decode(committed: &Committed) -> Result<Self> {
         let json: serde_json::Value = serde_json::from_str(&committed.metadata).unwrap_or_default();
-        let Some(version) = json.get("weir") else { return Ok(Self::at(committed.offset)) };
+        let Some(version) = json.get("weir") else {
+            return Ok(Self { progress: Progress::at(committed.offset), at: 0 });
+        };
         ensure!(*version == VERSION, "a later release of Weir committed it, in format {version}");
-        let Metadata { within, clock, settled, .. } = serde_json::from_value(json)?;
-        Ok(Self { position: Position { offset: committed.offset, within }, clock, settled })
+        let Metadata { within, clock, settled, at, .. } = serde_json::from_value(json)?;
+        Ok(Self {
+            progress: Progress {
+                position: Position { offset: committed.offset, within },
+                clock,
+                settled,
+            },
+            at,
+        })
     }
 
     pub fn encode(&self) -> Committed {
-        let metadata = Metadata {
-            weir: VERSION,
-            within: self.position.within,
-            clock: self.clock,
-            settled: self.settled,
-        };
-        Committed {
-            offset: self.position.offset,
-            metadata: serde_json::json!(metadata).to_string(),
-        }
+        let Progress { position: Position { offset, within }, clock, settled } = self.progress;
+        let metadata = Metadata { weir: VERSION, within, clock, settled, at: self.at };
+        Committed { offset, metadata: serde_json::json!(metadata).to_string() }
+    }
+
+    pub fn renew_at(&self) -> Millis {
+        self.at.saturating_add(RENEW_AFTER)
     }
 }

@@ -14,7 +14,7 @@ use super::feed::{Feed, FeedKind};
 use super::inbox::Inbox;
 use super::machine::Task;
 use super::pipeline::Pipeline;
-use super::progress::Progress;
+use super::progress::{Progress, Recorded};
 use super::setup::{Setup, TaskId};
 use crate::log::{Committed, Event, Log, OutOfRange, Signal, TopicInfo, TopicPartition};
 use crate::operators::repartition::Senders;
@@ -37,7 +37,7 @@ pub fn restore(
     let partitions =
         Vec::from_iter(ids.iter().flat_map(|&id| setup.inputs(id)).map(|(_, partition)| partition));
     let offsets = restorer.committed(&setup.plan.group, &partitions)?;
-    let committed = partitions
+    let committed: HashMap<_, _> = partitions
         .into_iter()
         .zip(offsets)
         .filter_map(|(at, offset)| Some((at, offset?)))
@@ -60,6 +60,9 @@ pub fn restore(
         }
     };
     let task = |&id: &TaskId| {
+        if setup.inputs(id).all(|(_, partition)| !committed.contains_key(&partition)) {
+            restorer.warn_of_old_state(changelog(id).map(|(_, partition)| partition))?;
+        }
         let shards =
             changelog(id).map(|(node, partition)| (node, shards[&partition].clone())).collect();
         restorer.task(id, Pipeline::new(setup.clone(), id, shards), &committed, poller)
@@ -85,13 +88,33 @@ impl Restorer<'_> {
         group: &str,
         partitions: &[TopicPartition],
     ) -> Result<Vec<Option<Committed>>> {
+        let mut tries = 0;
         loop {
             if let Some(offsets) = self.log.committed(group, partitions)? {
                 return Ok(offsets);
             }
             self.check_cancelled()?;
+            tries += 1;
+            if tries == 20 {
+                tracing::info!(
+                    "waiting for an open transaction, or for the coordinator, of group {group}"
+                );
+            }
             std::thread::sleep(RETRY_AFTER);
         }
+    }
+
+    /// For a task with no offsets. Kafka drops those of a group that has been stopped for long.
+    fn warn_of_old_state(&self, changelogs: impl Iterator<Item = TopicPartition>) -> Result<()> {
+        for at in changelogs {
+            if self.log.watermarks(&at)?.end > 0 {
+                tracing::warn!(
+                    "{at} has been written, but its task has no offsets; if they expired or were \
+                     deleted, input will be read again on top of that state"
+                );
+            }
+        }
+        Ok(())
     }
 
     /// Brings the local copy of each changelog partition up to its end.
@@ -137,6 +160,8 @@ impl Restorer<'_> {
                 let done = checkpoint.offset >= *end;
                 if done {
                     checkpoint.current_at = time::now();
+                } else if fetched.caught_up_at.is_some() {
+                    tracing::info!("waiting for an open transaction in {at}");
                 }
                 shards[&at]
                     .apply(&fetched.records, checkpoint.clone())
@@ -161,14 +186,14 @@ impl Restorer<'_> {
         poller: &Arc<Signal>,
     ) -> Result<Task> {
         let mut partitions: HashMap<_, _> = self.setup.inputs(id).collect();
-        let (mut feeds, mut progresses) = (Vec::new(), Vec::new());
+        let mut feeds = Vec::new();
         for (index, input) in self.setup.subtopology(id).inputs.iter().enumerate() {
             let partition = partitions.remove(&index);
-            let (progress, known) = match &partition {
+            let (progress, recorded) = match &partition {
                 Some(at) => self
                     .progress(input, at, committed.get(at))
                     .with_context(|| format!("cannot resume {at}"))?,
-                None => (Progress::at(0), false),
+                None => (Progress::at(0), None),
             };
             let kind = match input.kind {
                 InputKind::Source(ref source) => {
@@ -197,22 +222,28 @@ impl Restorer<'_> {
                     }
                 }
             };
-            feeds.push(Feed::new(partition, progress, Arc::new(Inbox::new(poller.clone())), kind));
-            progresses.push(known.then_some(progress));
+            feeds.push(Feed::new(
+                partition,
+                progress,
+                recorded,
+                Arc::new(Inbox::new(poller.clone())),
+                kind,
+            ));
         }
-        Ok(Task::new(self.setup.clone(), id, feeds, progresses, pipeline))
+        Ok(Task::new(self.setup.clone(), id, feeds, pipeline))
     }
 
-    /// Where to begin in one partition, and whether the log already has that.
+    /// Where to begin in one partition, and what the log has for it.
     fn progress(
         &self,
         input: &Input,
         at: &TopicPartition,
         committed: Option<&Committed>,
-    ) -> Result<(Progress, bool)> {
+    ) -> Result<(Progress, Option<Recorded>)> {
         let range = self.log.watermarks(at)?;
-        let progress = match (committed, input.source().map(|source| &source.start)) {
-            (Some(committed), _) => Progress::decode(committed)?,
+        let recorded = committed.map(Recorded::decode).transpose()?;
+        let progress = match (recorded, input.source().map(|source| &source.start)) {
+            (Some(recorded), _) => recorded.progress,
             (None, None | Some(Start::Earliest)) => Progress::at(range.start),
             (None, Some(Start::Latest)) => Progress::at(range.end),
             (None, Some(Start::Time(time))) => {
@@ -232,7 +263,7 @@ impl Restorer<'_> {
             range.end,
             self.setup.plan.group
         );
-        Ok((progress, committed.is_some()))
+        Ok((progress, recorded))
     }
 
     /// Another group's offset. A partition may lack one, but a whole topic points to a wrong name.

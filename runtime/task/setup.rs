@@ -1,5 +1,6 @@
 //! What all the tasks of an application share.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use crate::sandbox::{Component, Throttle};
 use crate::topology::{Layout, Plan, Subtopology};
 
 /// Memory for the open commits of all an application's tasks, and for all its stores' caches.
-const OPEN_BYTES: usize = 24 << 20;
+const OPEN_BYTES: usize = 16 << 20;
 const CACHE_BYTES: usize = 32 << 20;
 
 pub struct Setup {
@@ -67,15 +68,17 @@ impl Setup {
         })
     }
 
-    /// For each subtopology, a topic with one partition for each of its tasks.
-    pub fn anchors(&self) -> Vec<String> {
-        let last_tasks = self
-            .layout
-            .tasks
-            .iter()
-            .enumerate()
-            .map(|(subtopology, count)| TaskId { subtopology, partition: count - 1 });
-        last_tasks.filter_map(|id| Some(self.inputs(id).next()?.1.topic.to_string())).collect()
+    pub fn ends_for_good(&self) -> bool {
+        self.ending.as_ref().is_some_and(|ending| ending.for_good)
+    }
+
+    /// The widest source. Whoever has its partition N runs task N of every subtopology, so that
+    /// each stage is spread over the nodes. Names break ties, so that the manifest's order does not.
+    pub fn anchor(&self) -> &str {
+        let topics = self.plan.sources().map(|(topic, _)| topic);
+        topics
+            .min_by_key(|&topic| (Reverse(self.topics[topic].partitions), topic))
+            .unwrap_or_default()
     }
 
     /// The least size limit among the topics that the application writes.

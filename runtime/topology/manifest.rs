@@ -10,6 +10,7 @@ use super::problem::{Invalid, Problem};
 use super::values::{self, FieldName, From, Name, Period, Size, Stores, Topic};
 use crate::format::Format;
 use crate::log::Guarantee;
+use crate::sandbox;
 
 /// The manifest format that this release reads. A manifest that names none is version 1.
 const VERSION: i64 = 1;
@@ -126,13 +127,14 @@ impl Manifest {
     /// Loads each component that a step uses, once. A failure is shown where the file is named.
     pub fn load_components<C>(
         &self,
-        mut load: impl FnMut(&str) -> anyhow::Result<C>,
+        mut load: impl FnMut(&str, sandbox::Limits) -> anyhow::Result<C>,
     ) -> Result<IndexMap<String, C>, Invalid> {
         let mut components = IndexMap::new();
-        for file in self.document.step.values().filter_map(|step| self.document.component_of(step))
-        {
-            if !components.contains_key(file.get_ref()) {
-                let component = load(file.get_ref())
+        for step in self.document.step.values() {
+            if let Some(file) = self.document.component_of(step)
+                && !components.contains_key(file.get_ref())
+            {
+                let component = load(file.get_ref(), self.document.limits_of(step))
                     .map_err(|error| self.show(&Problem::at(file, format!("{error:#}"))))?;
                 components.insert(file.get_ref().clone(), component);
             }
@@ -155,6 +157,15 @@ impl Manifest {
 }
 
 impl Document {
+    pub fn limits_of(&self, step: &Step) -> sandbox::Limits {
+        let (own, shared, default) = (&step.limits, &self.limits, sandbox::Limits::default());
+        sandbox::Limits {
+            memory: own.memory.or(shared.memory).map_or(default.memory, |size| size.0),
+            time: own.time.or(shared.time).map_or(default.time, |period| period.0),
+            output: own.output.or(shared.output).map_or(default.output, |size| size.0),
+        }
+    }
+
     pub fn component_of<'a>(&'a self, step: &'a Step) -> Option<&'a Spanned<String>> {
         step.process.as_ref().and(step.component.as_ref().or(self.component.as_ref()))
     }

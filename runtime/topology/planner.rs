@@ -14,7 +14,7 @@ use super::problem::{Invalid, Problem};
 use crate::format::Extractor;
 use crate::log::INTERNAL_PREFIX;
 use crate::record::time::millis;
-use crate::sandbox::{Function, Limits, StepConfig};
+use crate::sandbox::{Function, StepConfig};
 
 const DEFAULT_IDLE: Duration = Duration::from_secs(30);
 
@@ -60,7 +60,7 @@ fn process<'a>(
             Problem::at(wanted, format!("{component} has no processor named `{wanted}`"))
                 .suggest(wanted.get_ref(), processors().map(|function| function.name.as_str()))
         })?;
-    let (own, shared, default) = (&step.limits, &document.limits, Limits::default());
+
     Ok(Some(Process {
         component: component.get_ref().clone(),
         function: function.name.clone(),
@@ -72,11 +72,7 @@ fn process<'a>(
             outputs: step.outputs.iter().map(|name| name.0.clone()).collect(),
             has_timers: function.has_timers,
         }),
-        limits: Limits {
-            memory: own.memory.or(shared.memory).map_or(default.memory, |size| size.0),
-            time: own.time.or(shared.time).map_or(default.time, |period| period.0),
-            output: own.output.or(shared.output).map_or(default.output, |size| size.0),
-        },
+        limits: document.limits_of(step),
         ttls: step.stores.0.values().map(|store| store.ttl.map(|ttl| ttl.0)).collect(),
         keyed_by: vec![None; step.outputs.len() + 1],
     }))

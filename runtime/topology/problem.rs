@@ -66,6 +66,13 @@ impl From<toml::de::Error> for Problem {
                 Self::at(&at, format!("the key `{key}` is missing"))
                     .cure(format!("add `{key} = ...`"))
             }
+            _ if error.message().contains("expected newtype variant") => Self::at(
+                &at,
+                "this choice needs a value",
+            )
+            .cure(
+                "write it as a table, such as { dead-letter = \"TOPIC\" } or { group = \"NAME\" }",
+            ),
             _ => Self::at(&at, error.message()),
         }
     }

@@ -82,11 +82,13 @@ fn state_needs_inputs_of_one_width() {
 
 #[test]
 fn mistakes_are_shown_on_their_line_with_the_cure() {
-    let cases: [(&str, &[&str]); 16] = [
+    let cases: [(&str, &[&str]); 18] = [
         (
             "step.a = { form = 'in' }",
             &["app.toml:4:12", "unknown key `form`", "did you mean `from`?"],
         ),
+        ("on-error = 'dead-letter'", &["write it as a table"]),
+        ("limits.memory = 64", &["64 is not a size", "64MiB"]),
         ("on_error = 'skip'", &["did you mean `on-error`?"]),
         ("guarantee = 'exactly_once'", &["did you mean `exactly-once`?"]),
         ("sink.a = { from = 'in' }", &["the key `topic` is missing"]),

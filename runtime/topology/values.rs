@@ -9,7 +9,7 @@ use serde::de::{self, Deserializer, SeqAccess, Visitor};
 use toml::Spanned;
 
 use crate::format::{Field, parse_time};
-use crate::log::{INTERNAL_PREFIX, check_topic_name};
+use crate::log::check_users_topic_name;
 use crate::record::time::Millis;
 
 /// The name of an application, source, step, sink, store or output. Names end up in topic names,
@@ -40,40 +40,39 @@ impl TryFrom<String> for Topic {
     type Error = Error;
 
     fn try_from(topic: String) -> Result<Self> {
-        check_topic_name(&topic)?;
-        ensure!(
-            !topic.starts_with(INTERNAL_PREFIX),
-            "topics that begin with `{INTERNAL_PREFIX}` are Weir's own; choose another name"
-        );
+        check_users_topic_name(&topic)?;
         Ok(Self(topic))
     }
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(try_from = "String")]
+#[serde(try_from = "toml::Value")]
 pub struct Period(pub Duration);
 
-impl TryFrom<String> for Period {
+impl TryFrom<toml::Value> for Period {
     type Error = Error;
 
-    fn try_from(text: String) -> Result<Self> {
-        let period = humantime::parse_duration(&text);
-        period
-            .map(Self)
-            .context(format!("{text:?} is not a duration; write one like 1ms, 90m or 30d"))
+    fn try_from(value: toml::Value) -> Result<Self> {
+        let text = value.as_str().unwrap_or_default();
+        let period = humantime::parse_duration(text);
+        period.map(Self).context(format!(
+            "{value} is not a duration; write one like \"1ms\", \"90m\" or \"30d\""
+        ))
     }
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(try_from = "String")]
+#[serde(try_from = "toml::Value")]
 pub struct Size(pub usize);
 
-impl TryFrom<String> for Size {
+impl TryFrom<toml::Value> for Size {
     type Error = Error;
 
-    fn try_from(text: String) -> Result<Self> {
+    fn try_from(value: toml::Value) -> Result<Self> {
+        let text = value.as_str().unwrap_or_default();
         let size = text.parse::<bytesize::ByteSize>().ok().and_then(|size| size.0.try_into().ok());
-        size.map(Self).context(format!("{text:?} is not a size; write one like 512KiB or 64MiB"))
+        size.map(Self)
+            .context(format!("{value} is not a size; write one like \"512KiB\" or \"64MiB\""))
     }
 }
 

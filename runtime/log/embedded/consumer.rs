@@ -15,7 +15,7 @@ const READS_PER_POLL: usize = 8;
 pub struct EmbeddedConsumer {
     storage: Arc<Storage>,
     signal: Arc<Signal>,
-    unannounced: Option<Vec<TopicPartition>>,
+    unannounced: Option<Vec<u32>>,
     positions: BTreeMap<TopicPartition, Position>,
     reads: u64,
 }
@@ -30,11 +30,7 @@ struct Position {
 }
 
 impl EmbeddedConsumer {
-    pub fn new(
-        storage: Arc<Storage>,
-        signal: Arc<Signal>,
-        assignment: Option<Vec<TopicPartition>>,
-    ) -> Self {
+    pub fn new(storage: Arc<Storage>, signal: Arc<Signal>, assignment: Option<Vec<u32>>) -> Self {
         storage.watch(&signal);
         Self { storage, signal, unannounced: assignment, positions: BTreeMap::new(), reads: 0 }
     }

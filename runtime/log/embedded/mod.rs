@@ -94,10 +94,7 @@ impl Log for EmbeddedLog {
         member: &Member,
         signal: Arc<Signal>,
     ) -> Result<(Box<dyn Consumer>, Box<dyn Producer>)> {
-        let everything = member.anchors.iter().flat_map(|name| {
-            let partitions = self.0.topic(name).map_or(0, |topic| topic.partitions);
-            (0..partitions).map(|partition| TopicPartition::new(name, partition))
-        });
+        let everything = 0..self.0.topic(&member.anchor).map_or(0, |topic| topic.partitions);
         let consumer = EmbeddedConsumer::new(self.0.clone(), signal, Some(everything.collect()));
         let producer = EmbeddedProducer { storage: self.0.clone(), group: member.group.clone() };
         Ok((Box::new(consumer), Box::new(producer)))

@@ -55,7 +55,7 @@ impl Admin {
     /// Nothing else serves the client's queue, so each use empties it.
     pub fn client(&self) -> &Client<DefaultClientContext> {
         while let Some(event) = self.notices.poll(Duration::ZERO) {
-            tracing::debug!("kafka: {}", event.reason());
+            event.log();
         }
         self.admin.inner()
     }

@@ -125,7 +125,7 @@ impl Log for KafkaLog {
         signal: Arc<Signal>,
     ) -> Result<(Box<dyn Consumer>, Box<dyn Producer>)> {
         let consumer = KafkaConsumer::new(&self.settings.member(member), signal)?;
-        consumer.client.subscribe(&Vec::from_iter(member.anchors.iter().map(String::as_str)))?;
+        consumer.client.subscribe(&[&member.anchor])?;
         let config = self.settings.producer(Some(member), member.max_message_bytes);
         let producer = KafkaProducer::new(config, member.guarantee, Some(consumer.client.clone()))?;
         Ok((Box::new(consumer), Box::new(producer)))

@@ -36,6 +36,7 @@ struct Connection {
     unreported: usize,
     /// The first delivery that failed.
     failure: Option<CommitError>,
+    purged: bool,
     /// The offset after each run of changes; see [`Connection::send`].
     ends: Vec<Option<i64>>,
 }
@@ -70,6 +71,9 @@ impl KafkaProducer {
                 connection.client.begin_transaction()?;
                 connection.send(&commit.outputs, false)?;
                 connection.send(&commit.changes, true)?;
+                // Offsets are refused routinely in a rebalance. With records still queued, that would
+                // leave a gap in their sequence numbers, and fail the next transaction too.
+                connection.drain()?;
                 retrying(|| {
                     connection.client.send_offsets_to_transaction(
                         &offsets,
@@ -77,7 +81,6 @@ impl KafkaProducer {
                         Timeout::Never,
                     )
                 })?;
-                connection.drain()?;
                 Ok(retrying(|| connection.client.commit_transaction(Timeout::Never))?)
             }
             // A timer's output must be safe before its removal is, and both before the offsets.
@@ -137,6 +140,7 @@ impl Connection {
             client,
             unreported: 0,
             failure: None,
+            purged: false,
             ends: Vec::new(),
         })
     }
@@ -175,7 +179,9 @@ impl Connection {
         while let Some(event) = self.reports.poll(Duration::ZERO) {
             event.log();
         }
-        self.failure.take().map_or(Ok(()), Err)
+        let purged = || CommitError::Interrupted(anyhow!("Kafka ended the transaction"));
+        let purged = std::mem::take(&mut self.purged).then(purged);
+        self.failure.take().or(purged).map_or(Ok(()), Err)
     }
 
     fn take_reports(&mut self) {
@@ -186,6 +192,11 @@ impl Connection {
         while let Some(report) = event.next_message() {
             self.unreported -= 1;
             if let Some(code) = report.error() {
+                // Purged records follow from another failure, whose own report may come later.
+                if matches!(code, RDKafkaErrorCode::PurgeQueue | RDKafkaErrorCode::PurgeInflight) {
+                    self.purged = true;
+                    continue;
+                }
                 self.failure.get_or_insert_with(|| {
                     classify(code, anyhow!("cannot write to {}: {code}", report.partition()))
                 });

@@ -113,10 +113,10 @@ impl Event {
     }
 
     /// The partitions of a rebalance.
-    pub fn partitions(&self) -> Vec<TopicPartition> {
+    pub fn partitions(&self) -> Vec<u32> {
         let entries =
             unsafe { ListEntry::read_all(c::rd_kafka_event_topic_partition_list(self.pointer())) };
-        entries.into_iter().map(|entry| entry.partition).collect()
+        entries.into_iter().map(|entry| entry.partition.partition).collect()
     }
 
     pub fn next_message(&self) -> Option<Message<'_>> {

@@ -3,7 +3,7 @@
 
 use anyhow::{Result, anyhow, ensure};
 use rdkafka::ClientConfig;
-use rdkafka::config::FromClientConfig;
+use rdkafka::config::{FromClientConfig, RDKafkaLogLevel};
 use rdkafka::error::KafkaError;
 
 use crate::log::{Guarantee, MAX_MESSAGE_BYTES, Member};
@@ -106,8 +106,8 @@ impl KafkaSettings {
             ("compression.type", "lz4"),
             ("batch.size", &batch_size),
             ("message.max.bytes", &largest),
-            ("queue.buffering.max.messages", "50000"),
-            ("queue.buffering.max.kbytes", "16384"),
+            ("queue.buffering.max.messages", "20000"),
+            ("queue.buffering.max.kbytes", "8192"),
             // A commit often follows hard on one that the broker is still closing.
             ("retry.backoff.ms", "10"),
         ];
@@ -142,6 +142,9 @@ impl KafkaSettings {
             config.set(name, value);
         }
         config.set("bootstrap.servers", &self.brokers);
+        config.set_log_level(
+            self.property("debug").map_or(RDKafkaLogLevel::Warning, |_| RDKafkaLogLevel::Debug),
+        );
         // An empty id is how an operator asks for dynamic membership.
         if config.get("group.instance.id") == Some("") {
             config.remove("group.instance.id");

@@ -8,10 +8,12 @@
 //! | Tag (1 byte) | Entry | Then |
 //! |---|---|---|
 //! | 0, 1, 2, 3 | a marker: backlog, caught up, idle, end | the sender's clock |
-//! | 16, 17 | a record; a retraction | which of the step's `from` it came through, its stamp, the record |
+//! | 16, 17 | a record; a retraction | which of the step's `from` it came through, its stamp, its origin's offset or -1, the record |
+//! | 32 | the origin of the records after it in this message | a topic's name, a partition |
 //!
 //! Only markers move a receiver's clock. Before a record, a sender marks the clock as it was
 //! before that record's unit; at each commit it marks where it stands, on every partition.
+//! A record's origin is the source record that it stems from, which a failure is to name.
 
 mod receiver;
 mod sender;
@@ -21,12 +23,17 @@ use anyhow::{Result, bail, ensure};
 pub use self::receiver::Senders;
 pub use self::sender::Sender;
 use super::Tag;
+use crate::log::TopicPartition;
 use crate::record::time::{Millis, NOT_BEGUN};
 use crate::record::{Record, wire};
 
 const VERSION: u8 = 1;
 const RECORD: u8 = 16;
 const RETRACTION: u8 = 17;
+const ORIGIN: u8 = 32;
+
+/// The partition and offset of a source's record.
+pub type Origin<'a> = (&'a TopicPartition, i64);
 
 /// How a sender stands. A sender with several inputs has the least of theirs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,13 +55,13 @@ pub struct Marker {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Entry<'a> {
     Marker(Marker),
-    Record(Record<'a>, Tag),
+    Origin(TopicPartition),
+    Record { record: Record<'a>, tag: Tag, offset: Option<i64> },
 }
 
 /// Reads the entries of one message.
 pub struct Message<'a> {
     pub sender: u32,
-    length: usize,
     rest: wire::Reader<'a>,
 }
 
@@ -78,58 +85,61 @@ impl Entry<'_> {
             message.push(VERSION);
             wire::put_number(message, sender);
         }
-        match *self {
+        match self {
             Self::Marker(Marker { status, clock }) => {
-                message.push(status as u8);
-                wire::put_number(message, clock);
+                message.push(*status as u8);
+                wire::put_number(message, *clock);
             }
-            Self::Record(record, tag) => {
+            Self::Origin(TopicPartition { topic, partition }) => {
+                message.push(ORIGIN);
+                wire::put_bytes(message, Some(topic.as_bytes()));
+                wire::put_number(message, *partition);
+            }
+            Self::Record { record, tag, offset } => {
                 message.push(if tag.retract { RETRACTION } else { RECORD });
                 wire::put_number(message, tag.source);
                 wire::put_number(message, tag.stamp);
-                wire::put_record(message, record);
+                wire::put_number(message, offset.unwrap_or(-1));
+                wire::put_record(message, *record);
             }
         }
     }
 }
 
 impl<'a> Message<'a> {
-    /// Opens a message, to read on from a position that [`Self::position`] gave, or from 0.
-    pub fn open(bytes: &'a [u8], position: usize) -> Result<Self> {
+    pub fn open(bytes: &'a [u8]) -> Result<Self> {
         let mut rest = wire::Reader(bytes);
         ensure!(
             rest.byte().ok() == Some(VERSION),
             "it is not in repartition format {VERSION}: a later release of Weir or another program wrote it"
         );
-        let sender = rest.number()?;
-        if position > 0 {
-            rest.0 = bytes.get(position..).unwrap_or_default();
-        }
-        Ok(Self { sender, length: bytes.len(), rest })
+        Ok(Self { sender: rest.number()?, rest })
     }
 
-    pub fn next(&mut self) -> Result<Option<Entry<'a>>> {
-        if self.rest.is_empty() {
-            return Ok(None);
-        }
-        Ok(Some(match self.rest.byte()? {
+    pub fn is_finished(&self) -> bool {
+        self.rest.is_empty()
+    }
+
+    pub fn entry(&mut self) -> Result<Entry<'a>> {
+        let rest = &mut self.rest;
+        Ok(match rest.byte()? {
             kind @ (RECORD | RETRACTION) => {
-                let (source, stamp) = (self.rest.number()?, self.rest.number()?);
-                Entry::Record(
-                    self.rest.record()?,
-                    Tag { unit: 0, source, stamp, retract: kind == RETRACTION },
-                )
+                let (source, stamp, offset) = (rest.number()?, rest.number()?, rest.number()?);
+                let tag = Tag { source, stamp, retract: kind == RETRACTION, ..Tag::new(0) };
+                Entry::Record {
+                    record: rest.record()?,
+                    tag,
+                    offset: (offset >= 0).then_some(offset),
+                }
             }
-            status => Entry::Marker(Marker {
-                status: Status::from_byte(status)?,
-                clock: self.rest.number()?,
-            }),
-        }))
-    }
-
-    /// Where the next entry begins, or `None` after the last.
-    pub fn position(&self) -> Option<usize> {
-        (!self.rest.is_empty()).then(|| self.length - self.rest.0.len())
+            ORIGIN => {
+                let topic = str::from_utf8(rest.bytes()?.unwrap_or_default())?;
+                Entry::Origin(TopicPartition::new(topic, rest.number()?))
+            }
+            status => {
+                Entry::Marker(Marker { status: Status::from_byte(status)?, clock: rest.number()? })
+            }
+        })
     }
 }
 

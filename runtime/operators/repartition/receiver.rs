@@ -7,7 +7,7 @@ use crate::record::time::{Millis, NOT_BEGUN};
 use crate::state::{Store, keys};
 
 /// Each sender's last marker.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Senders(Vec<Marker>);
 
 impl Senders {

@@ -1,6 +1,6 @@
 //! The writing end of a repartition, on one task.
 
-use super::{Entry, Marker, Status};
+use super::{Entry, Marker, Origin, Status};
 use crate::log::{Output, TopicPartition};
 use crate::operators::{Flow, Tag, Timeline};
 use crate::record::time::Millis;
@@ -22,6 +22,8 @@ struct Lane {
     messages: Batch,
     open: Vec<u8>,
     marked: Option<Marker>,
+    /// The last one named in the open message.
+    origin: Option<TopicPartition>,
 }
 
 impl Sender {
@@ -34,7 +36,14 @@ impl Sender {
         }
     }
 
-    pub fn write(&mut self, flow: &Flow, timeline: &Timeline, now: Millis) {
+    /// `origins` has one for each unit, or none at all for a batch of timers.
+    pub fn write(
+        &mut self,
+        flow: &Flow,
+        timeline: &Timeline,
+        origins: &[Option<Origin<'_>>],
+        now: Millis,
+    ) {
         for (record, tag) in flow.iter() {
             let partition = record.partition(self.lanes.len() as u32, self.task);
             let lane = &mut self.lanes[partition as usize];
@@ -44,7 +53,13 @@ impl Sender {
                 self.task,
             );
             let tag = Tag { stamp: tag.stamp.max(timeline.at(tag.unit)), ..*tag };
-            Entry::Record(record, tag).write(&mut lane.open, self.task);
+            let origin = origins.get(tag.unit as usize).copied().flatten().filter(|_| !tag.fired);
+            if let Some((at, _)) = origin.filter(|&(at, _)| lane.origin.as_ref() != Some(at)) {
+                Entry::Origin(lane.origin.insert(at.clone()).clone())
+                    .write(&mut lane.open, self.task);
+            }
+            Entry::Record { record, tag, offset: origin.map(|(_, offset)| offset) }
+                .write(&mut lane.open, self.task);
             self.bytes += lane.open.len() - before;
             if lane.open.len() >= MESSAGE_BYTES {
                 lane.close_message(now);
@@ -89,6 +104,7 @@ impl Lane {
                 ..Record::default()
             });
             self.open.clear();
+            self.origin = None;
         }
     }
 }

@@ -16,39 +16,46 @@ fn messages_keep_their_released_form() {
     let record = Record { key: Some(b"k"), value: None, headers: headers.headers(), timestamp: 9 };
     let (mut flow, mut timeline) = (Flow::new(false), Timeline::default());
     flow.push_input(record, Tag { source: 2, ..Tag::new(0) });
-    flow.push_input(Record::default(), Tag { stamp: 20, retract: true, ..Tag::new(0) });
+    flow.push_input(
+        Record::default(),
+        Tag { stamp: 20, retract: true, fired: true, ..Tag::new(0) },
+    );
     timeline.reset(5, [9].into_iter());
     let mut sender = Sender::new("topic", 1, 3);
-    sender.write(&flow, &timeline, 1);
+    let origin = TopicPartition::new("in", 4);
+    sender.write(&flow, &timeline, &[Some((&origin, 7))], 1);
     let sent = Vec::from_iter(sender.freeze(marker(Status::CaughtUp, 9), 1));
     let bytes = sent[0].records.get(0).value.unwrap();
 
-    let expected: [&[u8]; 5] = [
+    let expected: [&[u8]; 6] = [
         b"\x01\x03",
         b"\x00\x0a",
-        b"\x10\x02\x12\x12\x02k\x00\x0a\x01\0\0\0h\xff\xff\xff\xff",
-        b"\x11\x00\x28\x00\x00\x00\x01",
+        b"\x20\x03in\x04",
+        b"\x10\x02\x12\x0e\x12\x02k\x00\x0a\x01\0\0\0h\xff\xff\xff\xff",
+        b"\x11\x00\x28\x01\x00\x00\x00\x01",
         b"\x01\x12",
     ];
     assert_eq!(bytes, expected.concat());
 
-    // Each entry is read from where the one before said that it ended, as after a restart.
-    let (mut entries, mut position) = (Vec::new(), Some(0));
-    while let Some(within) = position {
-        let mut message = Message::open(bytes, within).unwrap();
-        assert_eq!(message.sender, 3);
-        entries.extend(message.next().unwrap());
-        position = message.position();
-    }
+    let mut message = Message::open(bytes).unwrap();
+    assert_eq!(message.sender, 3);
     let expected = [
         Entry::Marker(marker(Status::Backlog, 5)),
-        Entry::Record(record, Tag { unit: 0, source: 2, stamp: 9, retract: false }),
-        Entry::Record(Record::default(), Tag { unit: 0, source: 0, stamp: 20, retract: true }),
+        Entry::Origin(origin.clone()),
+        Entry::Record { record, tag: Tag { source: 2, stamp: 9, ..Tag::new(0) }, offset: Some(7) },
+        Entry::Record {
+            record: Record::default(),
+            tag: Tag { stamp: 20, retract: true, ..Tag::new(0) },
+            offset: None,
+        },
         Entry::Marker(marker(Status::CaughtUp, 9)),
     ];
-    assert_eq!(entries, expected);
-    assert!(Message::open(b"\x02\x03", 0).is_err());
-    assert!(Message::open(&bytes[..8], 4).unwrap().next().is_err());
+    for entry in expected {
+        assert_eq!(message.entry().unwrap(), entry);
+    }
+    assert!(message.is_finished());
+    assert!(Message::open(b"\x02\x03").is_err());
+    assert!(Message::open(b"\x01\x03\x10\x02").unwrap().entry().is_err());
 }
 
 #[test]

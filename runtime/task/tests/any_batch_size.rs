@@ -121,7 +121,7 @@ fn check(cases: u32, property: impl Fn(&mut Rig, &[Input]) -> Result<Written, Te
     });
     outcome.unwrap_or_else(|error| panic!("{error}"));
     for (what, mark) in [
-        ("timers", r#""step":"d","fired""#),
+        ("timers", r#""kind":"event-time","step":"d""#),
         ("failed records", r#"} ["b""#),
         ("failed timers", r#"null ["b""#),
     ] {

@@ -3,23 +3,29 @@
 mod any_batch_size;
 mod rig;
 
-use super::progress::{Position, Progress};
+use std::sync::Arc;
+
+use super::Inbox;
+use super::feed::{Feed, FeedKind};
+use super::progress::{Position, Progress, Recorded};
 use super::restore::flaw;
-use crate::log::{Committed, TopicInfo};
+use crate::log::{Committed, TopicInfo, TopicPartition};
+use crate::operators::repartition::Senders;
 use crate::state::Checkpoint;
 
 #[test]
 fn offset_metadata_keeps_its_released_form() {
     let progress =
         Progress { position: Position { offset: 7, within: 12 }, clock: 50, settled: 40 };
-    let metadata = r#"{"weir":1,"within":12,"clock":50,"settled":40}"#.to_owned();
-    assert_eq!(progress.encode(), Committed { offset: 7, metadata });
-    assert_eq!(Progress::decode(&progress.encode()).unwrap(), progress);
+    let recorded = Recorded { progress, at: 99 };
+    let metadata = r#"{"weir":1,"within":12,"clock":50,"settled":40,"at":99}"#.to_owned();
+    assert_eq!(recorded.encode(), Committed { offset: 7, metadata });
+    assert_eq!(Recorded::decode(&recorded.encode()).unwrap(), recorded);
 
     let decode =
-        |metadata: &str| Progress::decode(&Committed { offset: 7, metadata: metadata.into() });
-    assert_eq!(decode("").unwrap(), Progress::at(7));
-    assert_eq!(decode("AgAAAXN").unwrap(), Progress::at(7));
+        |metadata: &str| Recorded::decode(&Committed { offset: 7, metadata: metadata.into() });
+    assert_eq!(decode("").unwrap().progress, Progress::at(7));
+    assert_eq!(decode("AgAAAXN").unwrap().progress, Progress::at(7));
     assert!(decode(r#"{"weir":2}"#).unwrap_err().to_string().contains("later release"));
 }
 
@@ -43,4 +49,24 @@ fn a_local_copy_is_kept_only_if_replay_can_complete_it() {
     assert!(!is_kept("other", 5, 0..9, 0));
     assert!(!is_kept("id", 5, 6..9, 0));
     assert!(!is_kept("id", 10, 0..9, 0));
+}
+
+#[test]
+fn an_unmoved_offset_is_committed_again_before_kafka_would_drop_it() {
+    const DAY: i64 = 24 * 60 * 60 * 1000;
+
+    let senders = Senders::default;
+    let kind = FeedKind::Repartition {
+        decoded: senders(),
+        finished: senders(),
+        stored: senders(),
+        feedback: false,
+    };
+    let inbox = Arc::new(Inbox::new(Arc::default()));
+    let mut feed =
+        Feed::new(Some(TopicPartition::new("topic", 0)), Progress::at(3), None, inbox, kind);
+    assert!(feed.has_changed(0), "the start is committed too");
+    assert_eq!(feed.freeze(0).unwrap().1.offset, 3);
+    let deadline = feed.deadlines().min().unwrap();
+    assert!(deadline < DAY && !feed.has_changed(deadline - 1) && feed.has_changed(deadline));
 }

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use crate::log::*;
 use crate::record::{Batch, Record};
-use crate::sandbox::{Compiler, Component, Sandbox};
+use crate::sandbox::{Compiler, Component, Limits, Sandbox};
 use crate::state::{Checkpoint, Durability, StateDb};
 use crate::task::{Ending, Setup, Step, Task, restore};
 use crate::topology::{Layout, Manifest, Plan};
@@ -42,7 +42,9 @@ impl Rig {
         Self {
             log: EmbeddedLog::open(&folder.path().join("log"), Durability::Flushed).unwrap(),
             state: StateDb::open(&folder.path().join("state")).unwrap(),
-            probe: Arc::new(sandbox.load(&probe).expect("`make build` builds the probe")),
+            probe: Arc::new(
+                sandbox.load(&probe, Limits::default()).expect("`make build` builds the probe"),
+            ),
             runs: 0,
             _folder: folder,
         }
@@ -60,16 +62,20 @@ impl Rig {
         let member = Member {
             group: setup.plan.group.clone(),
             node: String::new(),
-            anchors: Vec::new(),
+            anchor: String::new(),
             guarantee: Guarantee::ExactlyOnce,
             max_message_bytes: 0,
         };
         let (mut consumer, mut producer) = self.log.join(&member, signal.clone()).unwrap();
         let mut written: HashMap<_, Vec<_>> = HashMap::new();
+        let (ids, mut tasks) = (Vec::from_iter(setup.tasks()), Vec::new());
         loop {
-            let ids = Vec::from_iter(setup.tasks());
-            let mut tasks =
-                restore(&setup, &self.log, &self.state, &ids, &signal, &|| false).unwrap();
+            if tasks.is_empty() || cuts.restart_every.is_some() {
+                tasks = restore(&setup, &self.log, &self.state, &ids, &signal, &|| false).unwrap();
+                let starts =
+                    tasks.iter().flat_map(Task::inputs).map(|(at, offset, _)| (at, offset));
+                consumer.assign(&Vec::from_iter(starts)).unwrap();
+            }
             feed(&tasks, &mut *consumer);
             let mut is_done = true;
             for task in &mut tasks {
@@ -149,16 +155,13 @@ impl Rig {
 }
 
 fn feed(tasks: &[Task], consumer: &mut dyn Consumer) {
-    for (partition, offset, inbox) in tasks.iter().flat_map(Task::inputs) {
-        consumer.assign(&[(partition.clone(), offset)]).unwrap();
-        let polls = std::iter::repeat_with(|| consumer.poll().unwrap())
-            .take_while(|events| !events.is_empty());
-        for event in polls.flatten() {
-            if let Event::Fetched(_, fetched) = event {
-                inbox.push(fetched);
-            }
+    let inputs = tasks.iter().flat_map(Task::inputs);
+    let inboxes: HashMap<_, _> = inputs.map(|(partition, _, inbox)| (partition, inbox)).collect();
+    let polls = std::iter::repeat_with(|| consumer.poll().unwrap());
+    for event in polls.take_while(|events| !events.is_empty()).flatten() {
+        if let Event::Fetched(partition, fetched) = event {
+            inboxes[&partition].push(fetched);
         }
-        consumer.unassign(&[partition]).unwrap();
     }
 }
 

@@ -86,11 +86,15 @@ proptest! {
         rows in vec(["x[,;|\t\"\n é]{0,5}x", "x[,;|\t\"\n é]{0,5}x"], 0..40),
         separator in prop::sample::select(&b",;\t"[..]),
     ) {
-        let mut writer = csv::WriterBuilder::new().delimiter(separator).from_writer(Vec::new());
-        writer.write_record(["a", "b"])?;
-        rows.iter().try_for_each(|row| writer.write_record(row))?;
+        let separator = char::from(separator);
+        let cell = |text: &String| {
+            let needs_quotes = text.contains([separator, '"', '\n']);
+            if needs_quotes { format!("\"{}\"", text.replace('"', "\"\"")) } else { text.clone() }
+        };
+        let lines = rows.iter().map(|[a, b]| format!("{}{separator}{}\n", cell(a), cell(b)));
+        let file = format!("a{separator}b\n{}", String::from_iter(lines));
         let expected: Vec<_> =
             rows.iter().map(|[a, b]| serde_json::json!({"a": a, "b": b}).to_string()).collect();
-        prop_assert_eq!(values(str::from_utf8(&writer.into_inner()?)?), expected);
+        prop_assert_eq!(values(&file), expected);
     }
 }
