@@ -108,7 +108,10 @@ impl Runner {
         let task = slot.task.as_mut()?;
         slot.woken |= std::mem::take(&mut slot.report.is_blocked);
         slot.report.has_changed = false;
-        task.has_changed(now).then(|| task.freeze(now))
+        let frozen = task.has_changed(now).then(|| task.freeze(now));
+        // With no deadline it would never wake to renew the offsets that it has just committed.
+        slot.woken |= frozen.is_some();
+        frozen
     }
 
     /// Ends the task, and frees what it holds unless it is in mid-turn.

@@ -218,15 +218,31 @@ impl ProcessOperator {
             if let Some(keyed) = &self.settings.keyed_by[output as usize]
                 && !cause.has_key(index, record.key)
             {
-                return Err(Halt::Failed(anyhow!(
-                    "it changed the key of a record that goes on to step `{keyed}`, which has state; \
-                     add `rekeys = true` to step `{}`",
-                    self.settings.config.step
-                )));
+                return Err(new_key(
+                    &self.settings,
+                    "changed the key of a record that goes on",
+                    keyed,
+                ));
             }
             self.emits += 1;
             let tag = Tag { source: 0, ..cause.tag(index) };
             outputs[output as usize].push(record, tag, || cause.path(index, self.node, self.emits));
+        }
+        // A timer's output may keep the timer's key, so that must be its cause's too.
+        if let (Some(keyed), Some(state)) =
+            (self.settings.keyed_by.iter().flatten().next(), &self.state)
+        {
+            let mut state = state.lock();
+            let mut timers = state.new_timers.iter_mut().flat_map(|timers| timers.drain(..));
+            if timers
+                .any(|(input, key)| records.get(range.start + input).key.unwrap_or_default() != key)
+            {
+                return Err(new_key(
+                    &self.settings,
+                    "set a timer for another key, whose output may go on",
+                    keyed,
+                ));
+            }
         }
         Ok(handled)
     }
@@ -237,6 +253,13 @@ impl ProcessOperator {
             self.guest.take_if(|guest| !kept || guest.is_worn());
         }
     }
+}
+
+fn new_key(settings: &Process, deed: &str, keyed: &str) -> Halt {
+    let step = &settings.config.step;
+    Halt::Failed(anyhow!(
+        "it {deed} to step `{keyed}`, which has state; add `rekeys = true` to step `{step}`"
+    ))
 }
 
 impl Cause<'_> {

@@ -6,8 +6,9 @@ use anyhow::{Error, Result, anyhow};
 
 use super::expiry::Expiry;
 use super::timers::Timers;
+use crate::log::TopicInfo;
 use crate::record::time::Millis;
-use crate::record::{Batch, after_prefix};
+use crate::record::{Batch, Record, after_prefix};
 use crate::sandbox::{Host, Page, TimerKind};
 use crate::state::{Store, keys};
 use crate::topology::Process;
@@ -21,11 +22,15 @@ const SWEEP_KEYS: usize = 1024;
 
 pub struct StepState {
     pub store: Store,
+    /// The topic's name and limits.
+    changelog: (String, TopicInfo),
     named: Vec<NamedStore>,
     /// Event time, then processing time.
     timers: [Timers; 2],
     /// The inputs of the call being made.
     pub(super) moments: Vec<Moment>,
+    /// The input and key of each timer that the call has set, if they must be checked.
+    pub(super) new_timers: Option<Vec<(usize, Vec<u8>)>>,
     firing: Option<Fired>,
     /// The host's own failure during a call, which is not to be blamed on a record.
     pub(super) fault: Option<Error>,
@@ -60,7 +65,7 @@ struct Fired {
 }
 
 impl StepState {
-    pub fn new(store: Store, process: Option<&Process>) -> Self {
+    pub fn new(store: Store, changelog: (String, TopicInfo), process: Option<&Process>) -> Self {
         let stores =
             process.into_iter().flat_map(|process| process.config.stores.iter().zip(&process.ttls));
         let named = stores.map(|(name, ttl)| {
@@ -70,9 +75,13 @@ impl StepState {
         });
         Self {
             store,
+            changelog,
             named: named.collect(),
             timers: [keys::EVENT_TIMERS, keys::PROCESSING_TIMERS].map(Timers::new),
             moments: Vec::new(),
+            new_timers: process
+                .filter(|process| process.keyed_by.iter().any(Option::is_some))
+                .map(|_| Vec::new()),
             firing: None,
             fault: None,
             key: Vec::new(),
@@ -136,12 +145,18 @@ impl StepState {
     pub fn undo(&mut self) {
         self.store.undo();
         self.timers.iter_mut().for_each(Timers::undo);
+        self.new_timers.iter_mut().for_each(Vec::clear);
         self.firing = None;
     }
 
     fn set_key(&mut self, store: usize, key: &[u8]) {
         self.key.clone_from(&self.named[store].prefix);
         self.key.extend_from_slice(key);
+    }
+
+    fn check_size(&self, key: &[u8], value: &[u8]) -> Result<()> {
+        let (topic, info) = &self.changelog;
+        info.check(topic, &Record { key: Some(key), value: Some(value), ..Record::default() }, 0)
     }
 
     fn note_fault<T>(&mut self, result: Result<T>) -> Result<T> {
@@ -168,13 +183,21 @@ impl Host for StepState {
         self.note_fault(found.and_then(|found| found.unwrap_or(Ok(None))))
     }
 
-    fn write(&mut self, store: usize, input: usize, key: &[u8], value: Option<&[u8]>) {
+    fn write(
+        &mut self,
+        store: usize,
+        input: usize,
+        key: &[u8],
+        value: Option<&[u8]>,
+    ) -> Result<()> {
         self.set_key(store, key);
         self.value.clear();
         self.value.extend(self.moments[input].written_at.to_be_bytes());
         self.value.extend_from_slice(value.unwrap_or_default());
+        self.check_size(&self.key, &self.value)?;
         self.store.set(&self.key, value.map(|_| &self.value[..]));
         self.named[store].unswept_writes += 1;
+        Ok(())
     }
 
     fn range(
@@ -215,10 +238,14 @@ impl Host for StepState {
         key: &[u8],
         time: Millis,
         set: bool,
-    ) -> usize {
+    ) -> Result<usize> {
+        self.check_size(key, &time.to_be_bytes())?;
+        if set && let Some(new_timers) = &mut self.new_timers {
+            new_timers.push((input, key.to_vec()));
+        }
         let (everything, moment) = (self.moments.len(), &self.moments[input]);
         if set && moment.last_flush {
-            return everything;
+            return Ok(everything);
         }
         let allowed = match &self.firing {
             // The change may reorder the timers that the guest is holding.
@@ -234,6 +261,6 @@ impl Host for StepState {
         };
         self.remove_fired(input + 1);
         self.timers[kind as usize].set(&mut self.store, key, time, set);
-        allowed
+        Ok(allowed)
     }
 }

@@ -25,7 +25,8 @@ pub trait Host: Send {
     fn get(&mut self, store: usize, input: usize, key: &[u8]) -> Result<Option<Vec<u8>>>;
 
     /// A value of `None` deletes.
-    fn write(&mut self, store: usize, input: usize, key: &[u8], value: Option<&[u8]>);
+    fn write(&mut self, store: usize, input: usize, key: &[u8], value: Option<&[u8]>)
+    -> Result<()>;
 
     fn range(
         &mut self,
@@ -44,7 +45,7 @@ pub trait Host: Send {
         key: &[u8],
         time: Millis,
         set: bool,
-    ) -> usize;
+    ) -> Result<usize>;
 }
 
 /// What a guest may learn of its step.
@@ -113,8 +114,7 @@ impl Guest {
         let size = key.len() + value.map_or(0, <[u8]>::len);
         check_size("a store entry", size)?;
         self.meter.output(size + ENTRY_OVERHEAD)?;
-        self.host(input)?.write(self.store(store)?, input as usize, key, value);
-        Ok(())
+        self.host(input)?.write(self.store(store)?, input as usize, key, value)
     }
 
     fn scan(
@@ -146,7 +146,7 @@ impl Guest {
             "a timer's key is over the limit of {MAX_TIMER_KEY_BYTES} bytes"
         );
         self.meter.output(key.len() + ENTRY_OVERHEAD)?;
-        let allowed = self.host(input)?.timer(input as usize, kind, key, time, set);
+        let allowed = self.host(input)?.timer(input as usize, kind, key, time, set)?;
         self.allowed = allowed.clamp(input as usize + 1, self.allowed);
         Ok(self.allowed as u32)
     }

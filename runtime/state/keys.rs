@@ -11,6 +11,7 @@
 
 use anyhow::{Context, Result, ensure};
 
+use crate::record::Record;
 use crate::record::time::Millis;
 
 const VERSION: u8 = 1;
@@ -25,6 +26,12 @@ pub fn store_prefix(name: &str) -> Vec<u8> {
 
 pub fn sender(partition: u32) -> Vec<u8> {
     [&[VERSION, 4][..], &partition.to_be_bytes()].concat()
+}
+
+pub fn removes_timer(change: &Record<'_>) -> bool {
+    let key = change.key.unwrap_or_default();
+    change.value.is_none()
+        && (key.starts_with(&EVENT_TIMERS) || key.starts_with(&PROCESSING_TIMERS))
 }
 
 /// Parts a time from what follows it, in a store's value or a timer's key.

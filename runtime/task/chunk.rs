@@ -1,6 +1,6 @@
 //! One fetch, decoded into the units that a task runs.
 
-use anyhow::{Context, Error, Result, ensure};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 
 use super::progress::Position;
 use crate::log::{Fetched, TopicPartition};
@@ -90,17 +90,18 @@ impl Chunk {
         }
     }
 
-    /// Reads on from `start`, and shows the markers to `senders`.
+    /// Reads on from `start`, and shows the markers to `senders`. `sources` is the step's `from`.
     pub fn from_repartition(
         fetched: &Fetched,
         start: Position,
         senders: &mut Senders,
+        sources: &[String],
     ) -> Result<Self> {
         let mut chunk = Self { caught_up_at: fetched.caught_up_at, ..Self::default() };
         for (message, &offset) in fetched.records.iter().zip(&fetched.offsets) {
             let skip = if offset == start.offset { start.within } else { 0 };
             let read = Message::open(message.value.unwrap_or_default());
-            read.and_then(|message| chunk.unpack(message, offset, skip, senders))
+            read.and_then(|message| chunk.unpack(message, offset, skip, senders, sources))
                 .with_context(|| format!("offset {offset}"))?;
         }
         Ok(chunk)
@@ -112,8 +113,9 @@ impl Chunk {
         offset: i64,
         skip: usize,
         senders: &mut Senders,
+        sources: &[String],
     ) -> Result<()> {
-        let mut within = 0;
+        let (mut within, mut source) = (0, Ok(0));
         while !message.is_finished() {
             within += 1;
             let (time, kind) = match message.entry()? {
@@ -121,12 +123,30 @@ impl Chunk {
                     self.origins.push(partition);
                     continue;
                 }
+                // The manifest may have been edited since. With one name there is no doubt.
+                Entry::Source(name) => {
+                    let found =
+                        sources.iter().position(|source| source == name || sources.len() == 1);
+                    source = found.map(|index| index as u32).ok_or(name);
+                    continue;
+                }
                 _ if within <= skip => continue,
                 Entry::Record { record, tag, offset } => {
                     let (index, origin) =
                         (self.originals.len(), self.origins.len().checked_sub(1).zip(offset));
                     self.originals.push(record);
-                    (record.timestamp, UnitKind::Record { index, tag, origin })
+                    let kind = match source {
+                        Ok(source) => {
+                            UnitKind::Record { index, tag: Tag { source, ..tag }, origin }
+                        }
+                        Err(name) => {
+                            let cause = anyhow!(
+                                "it came through `{name}`, which is no longer in the step's `from`"
+                            );
+                            UnitKind::Undecodable { index, cause, origin }
+                        }
+                    };
+                    (record.timestamp, kind)
                 }
                 Entry::Marker(marker) => {
                     senders.hear(message.sender, marker)?;

@@ -41,6 +41,7 @@ pub enum FeedKind {
         finished: Senders,
         stored: Senders,
         feedback: bool,
+        sources: Vec<String>,
     },
 }
 
@@ -80,8 +81,8 @@ impl Feed {
                     }
                     Chunk::from_source(at, fetched, settings, *end, now)
                 }
-                FeedKind::Repartition { decoded, .. } => {
-                    Chunk::from_repartition(&fetched, self.progress.position, decoded)
+                FeedKind::Repartition { decoded, sources, .. } => {
+                    Chunk::from_repartition(&fetched, self.progress.position, decoded, sources)
                         .with_context(|| format!("cannot read {at}"))?
                 }
             };

@@ -87,13 +87,18 @@ impl Task {
 
         let next_timer = self.next_processing_timer(now)?;
         let due = next_timer.filter(|&(_, time)| time <= now);
-        let went_last = std::mem::take(&mut self.timers_went_last);
-        if let Some((node, _)) = due.filter(|_| !went_last) {
-            self.timers_went_last = true;
-            self.fire(node, TimerKind::ProcessingTime, now)?;
+        // What has just failed goes again at once, so that its two failures are in a row.
+        let timers_turn =
+            due.is_some() && self.timers_went_last == self.attempts.pace.is_retrying();
+        self.timers_went_last = false;
+        if !timers_turn && self.read(now)? {
             return Ok(Step::Worked);
         }
-        if self.read(now)? || self.end_time() || swept || due.is_some() {
+        if let Some((node, _)) = due {
+            self.timers_went_last = true;
+            self.fire(node, TimerKind::ProcessingTime, now)?;
+        }
+        if self.end_time() || swept || due.is_some() {
             return Ok(Step::Worked);
         }
         let deadlines =

@@ -25,6 +25,10 @@ impl Pace {
         if self.suspects > 0 { 1 } else { self.size }
     }
 
+    pub fn is_retrying(&self) -> bool {
+        self.just_failed
+    }
+
     pub fn succeeded(&mut self, units: usize, took: Duration, bytes: usize) {
         self.just_failed = false;
         if self.suspects > 0 {

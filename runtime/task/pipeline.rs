@@ -17,10 +17,11 @@ use super::setup::{Setup, TaskId};
 use crate::log::{Output, TopicPartition};
 use crate::operators::repartition::{Marker, Origin, Sender, Status};
 use crate::operators::{Firing, Flow, Halt, ProcessOperator, Sink, StepState, Timeline};
+use crate::record::Record;
 use crate::record::time::Millis;
 use crate::sandbox::TimerKind;
 use crate::state::{Shard, Store};
-use crate::topology::{Node, NodeKind};
+use crate::topology::{Node, NodeKind, Subtopology};
 
 pub struct Pipeline {
     setup: Arc<Setup>,
@@ -69,9 +70,10 @@ impl Pipeline {
             })
             .collect();
         let stages = subtopology.nodes.iter().enumerate().map(|(index, node)| {
-            let state = shards.remove(&index).map(|shard| {
+            let state = shards.remove(&index).zip(node.changelog.as_ref()).map(|(shard, topic)| {
+                let changelog = (topic.clone(), setup.topics[topic].clone());
                 let store = Store::new(shard.clone(), setup.cache_bytes());
-                (Arc::new(Mutex::new(StepState::new(store, node.process()))), shard)
+                (Arc::new(Mutex::new(StepState::new(store, changelog, node.process()))), shard)
             });
             let operator = match &node.kind {
                 NodeKind::Merge => Operator::Merge,
@@ -94,9 +96,10 @@ impl Pipeline {
                 NodeKind::Sink { topic, .. } => {
                     Operator::Sink(sinks.get_index_of(topic).unwrap_or_default())
                 }
-                NodeKind::Repartition { topic } => Operator::Repartition(Sender::new(
+                NodeKind::Repartition { topic, sources } => Operator::Repartition(Sender::new(
                     topic,
-                    setup.topics[topic].partitions,
+                    &setup.topics[topic],
+                    sources,
                     id.partition,
                 )),
             };
@@ -154,18 +157,13 @@ impl Pipeline {
                         .map_err(|halt| (Owner::Node(index), halt))?;
                 }
                 Operator::Sink(sink) => {
-                    for (record, tag) in input.iter() {
-                        self.sinks[*sink].check(&record, now).map_err(|cause| {
-                            let stream = node.from[tag.source as usize];
-                            let writer = subtopology
-                                .nodes
-                                .iter()
-                                .position(|node| node.outputs.contains(&stream));
-                            (writer.map_or(Owner::Input(stream), Owner::Node), Halt::Failed(cause))
-                        })?;
-                    }
+                    check_each(subtopology, node, input, |record| {
+                        self.sinks[*sink].check(record, now)
+                    })?;
                 }
-                Operator::Repartition(_) => {}
+                Operator::Repartition(sender) => {
+                    check_each(subtopology, node, input, |record| sender.check(record))?;
+                }
             }
         }
         Ok(())
@@ -296,6 +294,22 @@ impl Stage {
     fn sender(&self) -> Option<&Sender> {
         if let Operator::Repartition(sender) = &self.operator { Some(sender) } else { None }
     }
+}
+
+/// A record that its topic would refuse is a failure of whatever emitted it.
+fn check_each(
+    subtopology: &Subtopology,
+    node: &Node,
+    input: &Flow,
+    check: impl Fn(&Record<'_>) -> Result<()>,
+) -> Result<(), (Owner, Halt)> {
+    input.iter().try_for_each(|(record, tag)| {
+        check(&record).map_err(|cause| {
+            let stream = node.from[tag.source as usize];
+            let writer = subtopology.nodes.iter().position(|node| node.outputs.contains(&stream));
+            (writer.map_or(Owner::Input(stream), Owner::Node), Halt::Failed(cause))
+        })
+    })
 }
 
 fn input<'a>(node: &Node, merged: &'a Flow, flows: &'a [Flow]) -> &'a Flow {

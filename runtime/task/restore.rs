@@ -60,7 +60,7 @@ pub fn restore(
         }
     };
     let task = |&id: &TaskId| {
-        if setup.inputs(id).all(|(_, partition)| !committed.contains_key(&partition)) {
+        if setup.inputs(id).any(|(_, partition)| !committed.contains_key(&partition)) {
             restorer.warn_of_old_state(changelog(id).map(|(_, partition)| partition))?;
         }
         let shards =
@@ -104,13 +104,13 @@ impl Restorer<'_> {
         }
     }
 
-    /// For a task with no offsets. Kafka drops those of a group that has been stopped for long.
+    /// For a task that lacks an offset. Kafka drops those of a group that has been stopped for long.
     fn warn_of_old_state(&self, changelogs: impl Iterator<Item = TopicPartition>) -> Result<()> {
         for at in changelogs {
             if self.log.watermarks(&at)?.end > 0 {
                 tracing::warn!(
-                    "{at} has been written, but its task has no offsets; if they expired or were \
-                     deleted, input will be read again on top of that state"
+                    "{at} has been written, but its task lacks an offset; unless a source is new, that \
+                     expired or was deleted, and input will be read again on top of that state"
                 );
             }
         }
@@ -208,7 +208,7 @@ impl Restorer<'_> {
                         heard_at: time::now(),
                     }
                 }
-                InputKind::Repartition { sender, reader, feedback } => {
+                InputKind::Repartition { sender, reader, feedback, ref sources } => {
                     let state = pipeline
                         .state(reader)
                         .context("a repartition's reader has no changelog")?;
@@ -219,6 +219,7 @@ impl Restorer<'_> {
                         finished: stored.clone(),
                         stored,
                         feedback,
+                        sources: sources.clone(),
                     }
                 }
             };
@@ -242,7 +243,9 @@ impl Restorer<'_> {
     ) -> Result<(Progress, Option<Recorded>)> {
         let range = self.log.watermarks(at)?;
         let recorded = committed.map(Recorded::decode).transpose()?;
-        let progress = match (recorded, input.source().map(|source| &source.start)) {
+        let start =
+            input.source().map(|source| &source.start).filter(|_| !self.setup.ends_for_good());
+        let progress = match (recorded, start) {
             (Some(recorded), _) => recorded.progress,
             (None, None | Some(Start::Earliest)) => Progress::at(range.start),
             (None, Some(Start::Latest)) => Progress::at(range.end),

@@ -25,7 +25,7 @@ impl Display for Plan {
                     NodeKind::Sink { topic, .. } => {
                         writeln!(f, "  sink {name} <- {from} -> topic {topic}")?
                     }
-                    NodeKind::Repartition { topic } => {
+                    NodeKind::Repartition { topic, .. } => {
                         writeln!(f, "  repartition <- {from} -> topic {topic}")?
                     }
                 }
@@ -100,7 +100,7 @@ fn node_json(subtopology: &Subtopology, node: &Node) -> Value {
         NodeKind::Sink { topic, .. } => {
             json!({"name": name, "kind": "sink", "from": from, "topic": topic})
         }
-        NodeKind::Repartition { topic } => {
+        NodeKind::Repartition { topic, .. } => {
             json!({"name": name, "kind": "repartition", "from": from, "topic": topic})
         }
     }

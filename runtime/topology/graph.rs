@@ -9,7 +9,7 @@ use super::values::From;
 use crate::format::Format;
 
 /// What a name in a `from` means. Numbers are places in the manifest's tables.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Stream {
     Source(usize),
     /// Output 0 is the main one.
@@ -58,7 +58,35 @@ impl Graph {
                     .cure(format!("add a step or a sink with `from = \"{source}\"`")));
             }
         }
+        graph.check_copies(document)?;
         Ok(graph)
+    }
+
+    /// Merges of merges can double a record at each step, and no guest's budget covers that.
+    fn check_copies(&self, document: &Document) -> Result<(), Problem> {
+        const MAX_COPIES: usize = 16;
+
+        // For each step, the streams that it passes on, each as often as it does.
+        let mut passed = vec![Vec::new(); self.steps.len()];
+        for &step in &self.order {
+            let streams = self.steps[step].iter().flat_map(|&stream| match stream {
+                Stream::Step { step, .. } if document.step[step].process.is_none() => {
+                    passed[step].clone()
+                }
+                _ => vec![stream],
+            });
+            let mut streams = Vec::from_iter(streams);
+            streams.sort_unstable();
+            if streams.chunk_by(Stream::eq).any(|copies| copies.len() > MAX_COPIES) {
+                let message =
+                    format!("these merges would make more than {MAX_COPIES} copies of each record");
+                return Err(
+                    Problem::at(&document.step[step].from, message).cure("read each stream once")
+                );
+            }
+            passed[step] = streams;
+        }
+        Ok(())
     }
 
     /// Adds `step` to the order after what it reads. `readers` is the path that led here.

@@ -1,8 +1,11 @@
 //! How many tasks a plan runs as, given the partitions of its source topics.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use super::plan::{InputKind, Plan, Process};
+
+/// Every sender marks its clock on every partition, so a commit costs the square of this.
+const MAX_REPARTITION_WIDTH: u32 = 256;
 
 /// Partition counts, by subtopology.
 #[derive(Debug, PartialEq, Eq)]
@@ -26,13 +29,23 @@ impl Layout {
                 tasks[index] = widths.max().map_or(0, |(_, width)| width);
             }
         }
-        let mut inputs = Vec::new();
+        let (mut inputs, all_tasks) = (Vec::new(), &tasks);
         for (subtopology, &tasks) in plan.subtopologies.iter().zip(&tasks) {
             let widths = subtopology
                 .inputs
                 .iter()
                 .map(|input| input.source().map_or(tasks, |_| partitions(&input.topic)));
             let widths: Vec<_> = widths.collect();
+            for input in &subtopology.inputs {
+                if let InputKind::Repartition { sender, .. } = input.kind {
+                    let width = tasks.max(all_tasks[sender]);
+                    ensure!(
+                        width <= MAX_REPARTITION_WIDTH,
+                        "step `{}` needs a repartition over {width} partitions, but the limit is {MAX_REPARTITION_WIDTH}; read a topic with fewer, or key it beforehand",
+                        input.name
+                    );
+                }
+            }
             for node in &subtopology.nodes {
                 if node.process().is_some_and(Process::has_state)
                     && let Some(pair) =

@@ -156,6 +156,12 @@ impl Manifest {
     }
 }
 
+impl Step {
+    pub fn sources(&self) -> Vec<String> {
+        self.from.get_ref().0.iter().map(|name| name.get_ref().clone()).collect()
+    }
+}
+
 impl Document {
     pub fn limits_of(&self, step: &Step) -> sandbox::Limits {
         let (own, shared, default) = (&step.limits, &self.limits, sandbox::Limits::default());

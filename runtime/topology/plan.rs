@@ -51,6 +51,8 @@ pub enum InputKind {
         reader: usize,
         /// Whether its senders depend on this subtopology, which then must not wait for them.
         feedback: bool,
+        /// The names in the reader's `from`.
+        sources: Vec<String>,
     },
 }
 
@@ -93,6 +95,8 @@ pub enum NodeKind {
     },
     Repartition {
         topic: String,
+        /// The names in the step's `from`.
+        sources: Vec<String>,
     },
 }
 

@@ -67,7 +67,7 @@ fn process<'a>(
         config: Arc::new(StepConfig {
             step: name.to_owned(),
             json: to_json(&toml::Value::Table(step.config.clone())).to_string(),
-            sources: step.from.get_ref().0.iter().map(|name| name.get_ref().clone()).collect(),
+            sources: step.sources(),
             stores: step.stores.0.keys().map(|name| name.0.clone()).collect(),
             outputs: step.outputs.iter().map(|name| name.0.clone()).collect(),
             has_timers: function.has_timers,
@@ -235,6 +235,7 @@ impl Planner<'_> {
                             sender,
                             reader,
                             feedback: self.feeds(groups, group, sender),
+                            sources: self.document.step[step].sources(),
                         },
                     });
                 }
@@ -248,7 +249,10 @@ impl Planner<'_> {
             match part {
                 Part::Source(_) => {}
                 Part::Sender(step) => {
-                    let kind = NodeKind::Repartition { topic: self.topic(step, "repartition") };
+                    let kind = NodeKind::Repartition {
+                        topic: self.topic(step, "repartition"),
+                        sources: self.document.step[step].sources(),
+                    };
                     let on_error = self.on_error(self.document.step[step].on_error.as_ref());
                     built.add(self.name(step), numbers(&self.graph.steps[step]), 0, on_error, kind);
                 }

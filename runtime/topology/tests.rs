@@ -59,7 +59,7 @@ fn a_task_that_reads_its_own_repartition_does_not_wait_for_it() {
     assert_eq!(shape(&plan), ["rekey plain >kept kept late out"]);
     assert!(matches!(
         plan.subtopologies[0].inputs[1].kind,
-        InputKind::Repartition { sender: 0, reader: 3, feedback: true }
+        InputKind::Repartition { sender: 0, reader: 3, feedback: true, .. }
     ));
     assert_eq!(plan.subtopologies[0].nodes[3].inputs, [1]);
 }
@@ -115,4 +115,19 @@ fn mistakes_are_shown_on_their_line_with_the_cure() {
             "not all of {phrases:?} in:\n{message}"
         );
     }
+}
+
+#[test]
+fn plans_whose_cost_explodes_are_refused() {
+    let diamond =
+        |n| format!("step.side{n}.from = 's{n}'\nstep.s{}.from = ['s{n}', 'side{n}']\n", n + 1);
+    let diamonds = |count| {
+        plan(&format!("step.s0.from = 'in'\n{}", String::from_iter((0..count).map(diamond))))
+    };
+    assert!(diamonds(4).is_ok());
+    assert!(diamonds(5).unwrap_err().to_string().contains("16 copies"));
+
+    let plan = plan(REKEY_THEN_STATE).unwrap();
+    assert!(Layout::new(&plan, |_| 256).is_ok());
+    assert!(Layout::new(&plan, |_| 257).unwrap_err().to_string().contains("the limit is 256"));
 }

@@ -239,6 +239,7 @@ impl Admin {
         let list =
             list(before.iter().map(|(partition, offset)| (partition, Offset::Offset(*offset))))?;
         let options = AdminOptions::new().request_timeout(Some(Duration::from_secs(2)));
+        self.client();
         let purged = wait(self.admin.delete_records(&list, &options))??;
         Ok(purged.elements().iter().try_for_each(|partition| partition.error())?)
     }

@@ -4,7 +4,7 @@
 //! topics together. So a member subscribes to one anchor topic, and reads whichever partitions it
 //! is then told to.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -30,7 +30,8 @@ pub struct KafkaConsumer {
     queue: Queue,
     pub(super) client: Arc<BaseConsumer>,
     headers: HeadersBuf,
-    assigned: BTreeSet<TopicPartition>,
+    /// The next offset to deliver in each.
+    assigned: BTreeMap<TopicPartition, i64>,
     paused: BTreeSet<TopicPartition>,
     /// Partitions that have had records since they were last said to be caught up.
     moving: BTreeSet<TopicPartition>,
@@ -47,7 +48,7 @@ impl KafkaConsumer {
             queue: Queue::of(client.client(), c::rd_kafka_queue_get_consumer)?,
             client: Arc::new(client),
             headers: HeadersBuf::default(),
-            assigned: BTreeSet::new(),
+            assigned: BTreeMap::new(),
             paused: BTreeSet::new(),
             moving: BTreeSet::new(),
             joined: false,
@@ -74,6 +75,8 @@ impl KafkaConsumer {
                 return Ok(Some(caught_up(partition, offset)));
             }
             (AutoOffsetReset, Some((partition, _))) => bail!(OutOfRange(partition)),
+            // A reader's group is only a name, which it needs no right to.
+            (GroupAuthorizationFailed, _) if self.client.subscription()?.count() == 0 => {}
             (FencedInstanceId, _) => bail!(
                 "another node has joined with this one's identity; give each node a data folder of its own"
             ),
@@ -133,6 +136,22 @@ impl KafkaConsumer {
     }
 }
 
+/// Keeps offsets rising. A rebalance pauses every partition from librdkafka's own thread, and can
+/// rewind one to just before a record that this thread has already taken.
+fn drop_repeats(fetched: &mut Fetched, next: &mut i64) {
+    if !std::iter::once(&(*next - 1)).chain(&fetched.offsets).is_sorted_by(|a, b| a < b) {
+        let Fetched { records, offsets, .. } = std::mem::take(fetched);
+        for (record, offset) in records.iter().zip(offsets) {
+            if offset >= fetched.next_offset().unwrap_or(*next) {
+                fetched.records.push(record);
+                fetched.offsets.push(offset);
+            }
+        }
+    }
+    fetched.caught_up_at = fetched.caught_up_at.map(|offset| offset.max(*next));
+    *next = fetched.next_offset().unwrap_or(*next);
+}
+
 fn caught_up(partition: TopicPartition, offset: i64) -> Event {
     Event::Fetched(partition, Fetched { caught_up_at: Some(offset), ..Fetched::default() })
 }
@@ -170,6 +189,13 @@ impl Consumer for KafkaConsumer {
                 _ => event.log(),
             }
         }
+        for event in &mut events {
+            if let Event::Fetched(partition, fetched) = event
+                && let Some(next) = self.assigned.get_mut(partition)
+            {
+                drop_repeats(fetched, next);
+            }
+        }
         Ok(events)
     }
 
@@ -177,7 +203,7 @@ impl Consumer for KafkaConsumer {
         self.client.incremental_assign(&list(
             partitions.iter().map(|(at, offset)| (at, Offset::Offset(*offset))),
         )?)?;
-        self.assigned.extend(partitions.iter().map(|(partition, _)| partition.clone()));
+        self.assigned.extend(partitions.iter().cloned());
         Ok(())
     }
 
@@ -187,7 +213,7 @@ impl Consumer for KafkaConsumer {
             self.set_paused(partition, false)?;
             self.moving.remove(partition);
         }
-        let held = partitions.iter().filter(|partition| self.assigned.remove(partition));
+        let held = partitions.iter().filter(|partition| self.assigned.remove(partition).is_some());
         let held = list(held.map(|partition| (partition, Offset::Invalid)))?;
         if std::mem::take(&mut self.revoking) || held.count() > 0 {
             self.client.incremental_unassign(&held)?;
@@ -209,8 +235,8 @@ impl Consumer for KafkaConsumer {
         Duration::from_millis(500)
     }
 
-    /// The checks come after the snapshot: a lost assignment stays lost until it is given back, so
-    /// if they pass, nothing was lost when the snapshot was taken.
+    /// A member that has lost its partitions does not join again until they are given back, which
+    /// only this thread can do. So a snapshot taken between two good checks is of the same member.
     fn fence(&self) -> Option<Fence> {
         let was_member = raw::is_member(self.client.client());
         let metadata = self.client.group_metadata()?;
@@ -223,7 +249,7 @@ impl Consumer for KafkaConsumer {
 impl Drop for KafkaConsumer {
     fn drop(&mut self) {
         let deadline = Instant::now() + CLOSE_TIMEOUT;
-        let assigned = Vec::from_iter(self.assigned.clone());
+        let assigned = Vec::from_iter(self.assigned.keys().cloned());
         let _ = self.unassign(&assigned);
         // A static member that merely closes keeps its partitions until its session times out.
         if self.joined {
@@ -235,6 +261,31 @@ impl Drop for KafkaConsumer {
         if !closed {
             // The wrapper's own `drop` would wait for the brokers without end.
             std::mem::forget(self.client.clone());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::Record;
+
+    #[test]
+    fn a_record_that_is_fetched_again_is_not_delivered_again() {
+        let mut next = 5;
+        let cases: [(&[i64], &[i64]); 4] =
+            [(&[5, 7], &[5, 7]), (&[7], &[]), (&[7, 8, 9, 9, 10], &[8, 9, 10]), (&[11], &[11])];
+        for (offsets, kept) in cases {
+            let records =
+                offsets.iter().map(|&timestamp| Record { timestamp, ..Record::default() });
+            let mut fetched = Fetched {
+                records: records.collect(),
+                offsets: offsets.to_vec(),
+                caught_up_at: None,
+            };
+            drop_repeats(&mut fetched, &mut next);
+            assert_eq!(fetched.offsets, kept);
+            assert_eq!(Vec::from_iter(fetched.records.iter().map(|record| record.timestamp)), kept);
         }
     }
 }

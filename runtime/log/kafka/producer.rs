@@ -1,4 +1,4 @@
-//! Writes commits to Kafka. The guarantee decides the order of their three parts.
+//! Writes commits to Kafka. The guarantee decides the order of their parts.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,8 +16,20 @@ use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use super::admin::TIMEOUT;
 use super::raw::{Queue, Topic};
 use super::settings;
-use crate::log::{Commit, CommitError, Guarantee, Output, Producer};
+use crate::log::{Commit, CommitError, Guarantee, Output, Producer, TopicPartition};
 use crate::record::{Record, time};
+use crate::state::keys;
+
+/// What a commit writes before its offsets, effects first. A timer's removal stands to its firing
+/// as an offset does to a record: once it is in the log, that work is not done again.
+const PARTS: [Part; 3] = [Part::Outputs, Part::State, Part::TimerRemovals];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Part {
+    Outputs,
+    State,
+    TimerRemovals,
+}
 
 pub struct KafkaProducer {
     config: ClientConfig,
@@ -37,7 +49,7 @@ struct Connection {
     /// The first delivery that failed.
     failure: Option<CommitError>,
     purged: bool,
-    /// The offset after each run of changes; see [`Connection::send`].
+    /// The offset after each run of changes.
     ends: Vec<Option<i64>>,
 }
 
@@ -69,11 +81,9 @@ impl KafkaProducer {
                     .context("a transaction needs a fence and offsets");
                 let metadata = metadata.map_err(CommitError::Refused)?;
                 connection.client.begin_transaction()?;
-                connection.send(&commit.outputs, false)?;
-                connection.send(&commit.changes, true)?;
+                connection.send(commit, &PARTS)?;
                 // Offsets are refused routinely in a rebalance. With records still queued, that would
                 // leave a gap in their sequence numbers, and fail the next transaction too.
-                connection.drain()?;
                 retrying(|| {
                     connection.client.send_offsets_to_transaction(
                         &offsets,
@@ -83,20 +93,13 @@ impl KafkaProducer {
                 })?;
                 Ok(retrying(|| connection.client.commit_transaction(Timeout::Never))?)
             }
-            // A timer's output must be safe before its removal is, and both before the offsets.
             Guarantee::AtLeastOnce => {
-                connection.send(&commit.outputs, false)?;
-                connection.drain()?;
-                connection.send(&commit.changes, true)?;
-                connection.drain()?;
+                PARTS.iter().try_for_each(|&part| connection.send(commit, &[part]))?;
                 commit_offsets()
             }
             Guarantee::AtMostOnce => {
                 commit_offsets()?;
-                connection.send(&commit.changes, true)?;
-                connection.drain()?;
-                connection.send(&commit.outputs, false)?;
-                connection.drain()
+                PARTS.iter().rev().try_for_each(|&part| connection.send(commit, &[part]))
             }
         }
     }
@@ -145,29 +148,45 @@ impl Connection {
         })
     }
 
-    /// Queues records. The last of each run of `changes` is tagged with the run's number from 1.
-    fn send(&mut self, outputs: &[Output], changes: bool) -> Result<(), CommitError> {
-        let now = time::now();
-        for (number, Output { to, records }) in (1..).zip(outputs) {
-            let topic = match self.topics.remove(&to.topic) {
-                Some(topic) => topic,
-                None => {
-                    Topic::open(self.client.client(), &to.topic).map_err(CommitError::Refused)?
-                }
-            };
-            for (index, record) in records.iter().enumerate() {
-                let record = if changes { Record { timestamp: now, ..record } } else { record };
-                let tag = if changes && index + 1 == records.len() { number } else { 0 };
-                while let Err(code) = topic.send(self.client.client(), to.partition, record, tag) {
-                    if code != RDKafkaErrorCode::QueueFull || self.unreported == 0 {
-                        return Err(classify(code, anyhow!("cannot write to {to}: {code}")));
-                    }
-                    self.take_reports();
-                }
-                self.unreported += 1;
-            }
-            self.topics.insert(to.topic.clone(), topic);
+    /// Writes some parts of a commit, and waits until the brokers have them.
+    fn send(&mut self, commit: &Commit, parts: &[Part]) -> Result<(), CommitError> {
+        for Output { to, records } in
+            commit.outputs.iter().filter(|_| parts.contains(&Part::Outputs))
+        {
+            self.enqueue(to, records.iter(), 0)?;
         }
+        let part = |change: &Record<'_>| {
+            if keys::removes_timer(change) { Part::TimerRemovals } else { Part::State }
+        };
+        let timestamp = time::now();
+        for (number, Output { to, records }) in (1..).zip(&commit.changes) {
+            let changes = records.iter().filter(|change| parts.contains(&part(change)));
+            self.enqueue(to, changes.map(|change| Record { timestamp, ..change }), number)?;
+        }
+        self.drain()
+    }
+
+    /// `tag` is the number of a run of changes, from 1, or else 0.
+    fn enqueue<'a>(
+        &mut self,
+        to: &TopicPartition,
+        records: impl Iterator<Item = Record<'a>>,
+        tag: usize,
+    ) -> Result<(), CommitError> {
+        let topic = match self.topics.remove(&to.topic) {
+            Some(topic) => topic,
+            None => Topic::open(self.client.client(), &to.topic).map_err(CommitError::Refused)?,
+        };
+        for record in records {
+            while let Err(code) = topic.send(self.client.client(), to.partition, record, tag) {
+                if code != RDKafkaErrorCode::QueueFull || self.unreported == 0 {
+                    return Err(classify(code, anyhow!("cannot write to {to}: {code}")));
+                }
+                self.take_reports();
+            }
+            self.unreported += 1;
+        }
+        self.topics.insert(to.topic.clone(), topic);
         Ok(())
     }
 

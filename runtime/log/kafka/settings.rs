@@ -23,6 +23,7 @@ const RESERVED: &[&str] = &[
     "partition.assignment.strategy",
     "partitioner",
     "request.required.acks",
+    "statistics.interval.ms",
     "transactional.id",
 ];
 
@@ -41,7 +42,7 @@ impl KafkaSettings {
         for (name, _) in &self.properties {
             ensure!(
                 !RESERVED.contains(&name.trim_start_matches("topic.")),
-                "the Kafka property `{name}` is Weir's to set, since its guarantees rest on it; remove it"
+                "the Kafka property `{name}` is Weir's to set; remove it"
             );
         }
         self.admin().create_native_config().map(drop).map_err(explain)
@@ -73,11 +74,14 @@ impl KafkaSettings {
     }
 
     fn consumer(&self, group: &str, own: &[(&str, &str)]) -> ClientConfig {
+        // librdkafka wants room in a fetch for the largest message.
+        let largest = self.property("message.max.bytes").and_then(|bytes| bytes.parse().ok());
+        let fetch_bytes = largest.unwrap_or(0_u32).max(1 << 20).to_string();
         let defaults = [
             // Prefetched messages cost several hundred bytes each, however small they are.
             ("queued.min.messages", "20000"),
             ("queued.max.messages.kbytes", "4096"),
-            ("fetch.max.bytes", "1048576"),
+            ("fetch.max.bytes", &fetch_bytes),
             ("max.partition.fetch.bytes", "262144"),
             ("fetch.queue.backoff.ms", "5"),
         ];
@@ -172,7 +176,9 @@ pub(super) fn create<C: FromClientConfig>(config: &ClientConfig) -> Result<C> {
 fn explain(error: KafkaError) -> anyhow::Error {
     match error {
         KafkaError::ClientConfig(_, why, name, _) => {
-            anyhow!("the Kafka property `{name}` is refused: {why}")
+            anyhow!(
+                "the Kafka property `{name}` is refused: {why}; properties are spelt as librdkafka's CONFIGURATION.md has them, which is not always as Java's"
+            )
         }
         other => anyhow!("cannot set up the Kafka client: {other}"),
     }

@@ -8,8 +8,9 @@
 //! | Tag (1 byte) | Entry | Then |
 //! |---|---|---|
 //! | 0, 1, 2, 3 | a marker: backlog, caught up, idle, end | the sender's clock |
-//! | 16, 17 | a record; a retraction | which of the step's `from` it came through, its stamp, its origin's offset or -1, the record |
+//! | 16, 17 | a record; a retraction | its stamp, its origin's offset or -1, the record |
 //! | 32 | the origin of the records after it in this message | a topic's name, a partition |
+//! | 33 | which of the step's `from` the records after it came through | its name |
 //!
 //! Only markers move a receiver's clock. Before a record, a sender marks the clock as it was
 //! before that record's unit; at each commit it marks where it stands, on every partition.
@@ -31,6 +32,7 @@ const VERSION: u8 = 1;
 const RECORD: u8 = 16;
 const RETRACTION: u8 = 17;
 const ORIGIN: u8 = 32;
+const SOURCE: u8 = 33;
 
 /// The partition and offset of a source's record.
 pub type Origin<'a> = (&'a TopicPartition, i64);
@@ -56,7 +58,13 @@ pub struct Marker {
 pub enum Entry<'a> {
     Marker(Marker),
     Origin(TopicPartition),
-    Record { record: Record<'a>, tag: Tag, offset: Option<i64> },
+    Source(&'a str),
+    /// Only the tag's stamp and retract flag are kept.
+    Record {
+        record: Record<'a>,
+        tag: Tag,
+        offset: Option<i64>,
+    },
 }
 
 /// Reads the entries of one message.
@@ -95,9 +103,13 @@ impl Entry<'_> {
                 wire::put_bytes(message, Some(topic.as_bytes()));
                 wire::put_number(message, *partition);
             }
+            Self::Source(name) => {
+                message.push(SOURCE);
+                wire::put_bytes(message, Some(name.as_bytes()));
+            }
             Self::Record { record, tag, offset } => {
                 message.push(if tag.retract { RETRACTION } else { RECORD });
-                wire::put_number(message, tag.source);
+
                 wire::put_number(message, tag.stamp);
                 wire::put_number(message, offset.unwrap_or(-1));
                 wire::put_record(message, *record);
@@ -124,14 +136,15 @@ impl<'a> Message<'a> {
         let rest = &mut self.rest;
         Ok(match rest.byte()? {
             kind @ (RECORD | RETRACTION) => {
-                let (source, stamp, offset) = (rest.number()?, rest.number()?, rest.number()?);
-                let tag = Tag { source, stamp, retract: kind == RETRACTION, ..Tag::new(0) };
+                let (stamp, offset) = (rest.number()?, rest.number()?);
+                let tag = Tag { stamp, retract: kind == RETRACTION, ..Tag::new(0) };
                 Entry::Record {
                     record: rest.record()?,
                     tag,
                     offset: (offset >= 0).then_some(offset),
                 }
             }
+            SOURCE => Entry::Source(str::from_utf8(rest.bytes()?.unwrap_or_default())?),
             ORIGIN => {
                 let topic = str::from_utf8(rest.bytes()?.unwrap_or_default())?;
                 Entry::Origin(TopicPartition::new(topic, rest.number()?))

@@ -1,7 +1,9 @@
 //! The writing end of a repartition, on one task.
 
+use anyhow::Result;
+
 use super::{Entry, Marker, Origin, Status};
-use crate::log::{Output, TopicPartition};
+use crate::log::{Output, TopicInfo, TopicPartition};
 use crate::operators::{Flow, Tag, Timeline};
 use crate::record::time::Millis;
 use crate::record::{Batch, Record};
@@ -9,8 +11,16 @@ use crate::record::{Batch, Record};
 /// A message is closed once it reaches this size.
 const MESSAGE_BYTES: usize = 64 << 10;
 
+/// The most that the entries around one record can add.
+const ENTRIES_BYTES: usize = 512;
+
 pub struct Sender {
     topic: String,
+    /// With room kept for the rest of a message.
+    info: TopicInfo,
+    message_bytes: usize,
+    /// The names in the step's `from`.
+    sources: Vec<String>,
     task: u32,
     lanes: Vec<Lane>,
     bytes: usize,
@@ -22,18 +32,34 @@ struct Lane {
     messages: Batch,
     open: Vec<u8>,
     marked: Option<Marker>,
-    /// The last one named in the open message.
+    /// The last of each that the open message names.
     origin: Option<TopicPartition>,
+    source: Option<u32>,
 }
 
 impl Sender {
-    pub fn new(topic: &str, partitions: u32, task: u32) -> Self {
+    pub fn new(topic: &str, info: &TopicInfo, sources: &[String], task: u32) -> Self {
+        let message_bytes = MESSAGE_BYTES.min(info.max_message_bytes / 4);
+        let max_message_bytes =
+            info.max_message_bytes.saturating_sub(message_bytes + ENTRIES_BYTES);
         Self {
             topic: topic.to_owned(),
+            info: TopicInfo {
+                max_message_bytes,
+                compacted: false,
+                max_future: Millis::MAX,
+                ..info.clone()
+            },
+            message_bytes,
+            sources: sources.to_vec(),
             task,
-            lanes: vec![Lane::default(); partitions as usize],
+            lanes: vec![Lane::default(); info.partitions as usize],
             bytes: 0,
         }
+    }
+
+    pub fn check(&self, record: &Record<'_>) -> Result<()> {
+        self.info.check(&self.topic, record, 0)
     }
 
     /// `origins` has one for each unit, or none at all for a batch of timers.
@@ -58,10 +84,13 @@ impl Sender {
                 Entry::Origin(lane.origin.insert(at.clone()).clone())
                     .write(&mut lane.open, self.task);
             }
+            if lane.source.replace(tag.source) != Some(tag.source) {
+                Entry::Source(&self.sources[tag.source as usize]).write(&mut lane.open, self.task);
+            }
             Entry::Record { record, tag, offset: origin.map(|(_, offset)| offset) }
                 .write(&mut lane.open, self.task);
             self.bytes += lane.open.len() - before;
-            if lane.open.len() >= MESSAGE_BYTES {
+            if lane.open.len() >= self.message_bytes {
                 lane.close_message(now);
             }
         }
@@ -104,7 +133,7 @@ impl Lane {
                 ..Record::default()
             });
             self.open.clear();
-            self.origin = None;
+            (self.origin, self.source) = (None, None);
         }
     }
 }

@@ -1,6 +1,7 @@
 use tempfile::TempDir;
 
 use super::*;
+use crate::log::TopicInfo;
 use crate::operators::{Flow, Timeline};
 use crate::record::HeadersBuf;
 use crate::state::{StateDb, Store};
@@ -9,30 +10,62 @@ fn marker(status: Status, clock: Millis) -> Marker {
     Marker { status, clock }
 }
 
+fn sender(partitions: u32, task: u32) -> Sender {
+    let info = TopicInfo {
+        id: String::new(),
+        partitions,
+        compacted: false,
+        max_message_bytes: 8000,
+        max_future: 0,
+        tombstone_retention: 0,
+    };
+    Sender::new("topic", &info, &["a".into(), "b".into()], task)
+}
+
+#[test]
+fn no_message_outgrows_its_topic() {
+    let (mut sender, mut flow, mut timeline) =
+        (sender(1, 0), Flow::new(false), Timeline::default());
+    let bytes = [0; 8000];
+    let record = |size| Record { value: Some(&bytes[..size]), ..Record::default() };
+    let largest = (0..8000).rfind(|&size| sender.check(&record(size)).is_ok()).unwrap();
+    assert!(largest > 4000);
+    (0..3000)
+        .step_by(50)
+        .flat_map(|size| [size, largest])
+        .for_each(|size| flow.push_input(record(size), Tag::new(0)));
+    timeline.reset(0, [0].into_iter());
+    sender.write(&flow, &timeline, &[], 1);
+    let sent = sender.freeze(marker(Status::End, 0), 1).next().unwrap();
+    assert!(sent.records.iter().all(|message| message.size() < 8000 - 128));
+}
+
 #[test]
 fn messages_keep_their_released_form() {
     let mut headers = HeadersBuf::default();
     headers.push(b"h", None);
     let record = Record { key: Some(b"k"), value: None, headers: headers.headers(), timestamp: 9 };
     let (mut flow, mut timeline) = (Flow::new(false), Timeline::default());
-    flow.push_input(record, Tag { source: 2, ..Tag::new(0) });
+    flow.push_input(record, Tag { source: 1, ..Tag::new(0) });
     flow.push_input(
         Record::default(),
         Tag { stamp: 20, retract: true, fired: true, ..Tag::new(0) },
     );
     timeline.reset(5, [9].into_iter());
-    let mut sender = Sender::new("topic", 1, 3);
+    let mut sender = sender(1, 3);
     let origin = TopicPartition::new("in", 4);
     sender.write(&flow, &timeline, &[Some((&origin, 7))], 1);
     let sent = Vec::from_iter(sender.freeze(marker(Status::CaughtUp, 9), 1));
     let bytes = sent[0].records.get(0).value.unwrap();
 
-    let expected: [&[u8]; 6] = [
+    let expected: [&[u8]; 8] = [
         b"\x01\x03",
         b"\x00\x0a",
         b"\x20\x03in\x04",
-        b"\x10\x02\x12\x0e\x12\x02k\x00\x0a\x01\0\0\0h\xff\xff\xff\xff",
-        b"\x11\x00\x28\x01\x00\x00\x00\x01",
+        b"\x21\x02b",
+        b"\x10\x12\x0e\x12\x02k\x00\x0a\x01\0\0\0h\xff\xff\xff\xff",
+        b"\x21\x02a",
+        b"\x11\x28\x01\x00\x00\x00\x01",
         b"\x01\x12",
     ];
     assert_eq!(bytes, expected.concat());
@@ -42,7 +75,9 @@ fn messages_keep_their_released_form() {
     let expected = [
         Entry::Marker(marker(Status::Backlog, 5)),
         Entry::Origin(origin.clone()),
-        Entry::Record { record, tag: Tag { source: 2, stamp: 9, ..Tag::new(0) }, offset: Some(7) },
+        Entry::Source("b"),
+        Entry::Record { record, tag: Tag { stamp: 9, ..Tag::new(0) }, offset: Some(7) },
+        Entry::Source("a"),
         Entry::Record {
             record: Record::default(),
             tag: Tag { stamp: 20, retract: true, ..Tag::new(0) },
@@ -60,7 +95,7 @@ fn messages_keep_their_released_form() {
 
 #[test]
 fn every_partition_hears_of_a_change_and_only_of_a_change() {
-    let (mut sender, caught_up) = (Sender::new("topic", 3, 0), marker(Status::CaughtUp, 9));
+    let (mut sender, caught_up) = (sender(3, 0), marker(Status::CaughtUp, 9));
     assert!(sender.has_news(caught_up));
     assert_eq!(sender.freeze(caught_up, 1).count(), 3);
     assert!(!sender.has_news(caught_up));

@@ -123,7 +123,7 @@ fn check(cases: u32, property: impl Fn(&mut Rig, &[Input]) -> Result<Written, Te
     for (what, mark) in [
         ("timers", r#""kind":"event-time","step":"d""#),
         ("failed records", r#"} ["b""#),
-        ("failed timers", r#"null ["b""#),
+        ("failed timers", r#"null [""#),
     ] {
         assert!(seen.borrow().iter().any(|record| record.contains(mark)), "no case had {what}");
     }
@@ -147,7 +147,7 @@ fn same_for_all(
 #[test]
 fn batch_size_does_not_change_the_output() {
     let cuts = [2, 3, 7, 512].map(|batch_size| Cuts { batch_size, ..ONE_BY_ONE });
-    check(60, |rig, inputs| same_for_all(rig, MANIFEST, inputs, &cuts));
+    check(100, |rig, inputs| same_for_all(rig, MANIFEST, inputs, &cuts));
 }
 
 #[test]
@@ -162,14 +162,14 @@ fn batch_size_does_not_change_the_output_behind_a_repartition() {
 fn restarts_do_not_change_the_output() {
     let cuts =
         [(1, 2), (4, 7)].map(|(batch_size, steps)| Cuts { batch_size, restart_every: Some(steps) });
-    check(15, |rig, inputs| same_for_all(rig, MANIFEST, inputs, &cuts));
+    check(30, |rig, inputs| same_for_all(rig, MANIFEST, inputs, &cuts));
 }
 
 #[test]
 fn a_failed_record_leaves_nothing_in_any_branch() {
     let busy = json!([{"add": ["s", "k"]}, {"timer": 50}, {"forward-to": "side"}, "forward"]);
     let doomed = json!({"a": busy, "b": busy, "c": busy, "d": ["panic"]}).to_string();
-    check(20, |rig, inputs| {
+    check(30, |rig, inputs| {
         // Far ahead in time, so that it would show if it moved a clock. It comes last among the
         // records of its input, so as not to change the order in which the inputs are read.
         let spoilt = [inputs, &[("left", "k".into(), 10_000, doomed.clone())]].concat();

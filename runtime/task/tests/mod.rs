@@ -61,6 +61,7 @@ fn an_unmoved_offset_is_committed_again_before_kafka_would_drop_it() {
         finished: senders(),
         stored: senders(),
         feedback: false,
+        sources: Vec::new(),
     };
     let inbox = Arc::new(Inbox::new(Arc::default()));
     let mut feed =

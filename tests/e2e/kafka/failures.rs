@@ -84,3 +84,15 @@ fn a_state_value_too_large_for_the_changelog() {
     let emit = json!({"put-bytes": ["s", "k", 5 << 20]});
     meets_on_error(("cleanup.policy", "delete"), emit, "over the limit");
 }
+
+#[test]
+fn a_state_value_too_large_for_a_changelog_made_by_hand() {
+    let app = App::probe(1);
+    app.changelog("a").create(1, &[("cleanup.policy", "compact"), ("max.message.bytes", "10000")]);
+    app.input
+        .send([Message::new("good"), Message::script(json!([{"put-bytes": ["s", "k", 20_000]}]))]);
+    // A client limit above the size of Weir's fetches must not get in the way.
+    let run = app.run_to_end("node", &["-Xmessage.max.bytes=3000000"]);
+    run.says(1, &["partition 0 offset 1", "too large", "a.changelog"]);
+    assert_eq!(app.output.texts(), ["good"]);
+}

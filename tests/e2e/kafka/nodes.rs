@@ -53,6 +53,14 @@ fn two_nodes_share_the_tasks_and_lose_nothing() {
         load(&app, &mut corpus, node);
     }
 
+    let log = second.stderr();
+    let taken = log.lines().find_map(|line| line.split_once("is running tasks ")).unwrap().1;
+    assert_eq!(
+        [taken.matches("0_").count(), taken.matches("1_").count()],
+        [2, 2],
+        "half of each stage"
+    );
+
     let by_first = stop(first, Signal::TERM);
     load(&app, &mut corpus, &second);
     app.output.wait_for(corpus.words);

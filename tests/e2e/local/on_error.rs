@@ -164,3 +164,35 @@ fn a_failing_timer_is_blamed_alone() {
     assert_eq!(column(&letters, "/headers/weir-timer"), json!(["a"]));
     assert_eq!(cause(&letters[0]), "told to fail");
 }
+
+#[test]
+fn a_busy_processing_time_timer_shields_no_record_from_blame() {
+    let manifest = format!("on-error = 'skip'\n{}", one_step("", "stores = ['timers']"));
+    let again = json!({"wall-timer": 0});
+    let ticking = script("tick", 0, json!([{"on-timer": {"a": [again]}}, again]));
+    // Slow enough that the timer is due again after every try.
+    let poison = script("poison", 1, json!([{"spin": 20}, "fail"]));
+    let run = Folder::probe(&manifest).run_on(&[ticking, poison, record("last", 2, json!({}))], "");
+    let out = run.says(0, &["failed on in.jsonl:2", "failed 1"]).records();
+    assert_eq!(having(&out, "key", "last").len(), 1);
+}
+
+#[test]
+fn a_failure_behind_repartitions_names_its_source_record() {
+    let folder = Folder::probe(
+        "on-error.dead-letter = 'failed'
+        source.in.topic = 'in'
+        step.a = { from = 'in', process = 'probe', repartition = true, rekeys = true }
+        step.b = { from = 'a', process = 'probe' }",
+    );
+    let mut input = Vec::from_iter((0..9).map(|n| record("k", n, json!({}))));
+    input[6] = record("k", 6, json!({"a": [{"rekey": "new"}], "b": ["fail"]}));
+    let run = folder.run_on(&input, "--partitions 3");
+    let [letter] = &run.says(0, &["step `b` failed on in.jsonl:7"]).records()[..] else {
+        panic!("not one dead letter")
+    };
+    let headers =
+        ["weir-topic", "weir-offset", "weir-repartition"].map(|name| &letter["headers"][name]);
+    assert_eq!(headers, ["in", "6", "weir.default.app.b.repartition"]);
+    assert_eq!(letter["key"], "new");
+}

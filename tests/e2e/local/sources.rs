@@ -103,3 +103,11 @@ fn a_time_past_max_future_fails_and_leaves_the_clock_alone() {
     assert_eq!(column(&letters, "/value/at"), json!(["2999-01-01"]));
     assert!(cause(&letters[0]).contains("`max-future`"));
 }
+
+#[test]
+fn files_are_read_whole_wherever_the_source_starts() {
+    for start in ["start = 'latest'", "start.group = 'old'"] {
+        let run = Folder::probe(&one_step(start, "")).run_on(&[record("k", 0, json!(1))], "");
+        assert_eq!(column(&run.ok().records(), "/value"), json!([1]));
+    }
+}

@@ -232,3 +232,37 @@ fn a_step_may_name_its_own_component() {
     let out = folder.run_on(&[record("k", 0, json!(["Two", "words"]))], "").ok().records();
     assert_eq!(column(&out, "/key"), json!(["two", "words"]));
 }
+
+#[test]
+fn a_timer_for_another_key_is_a_new_key() {
+    let run = |rekeys: bool| {
+        let folder = Folder::probe(&format!(
+            "source.in.topic = 'in'
+            step.a = {{ from = 'in', process = 'probe', rekeys = {rekeys} }}
+            step.b = {{ from = 'a', process = 'probe' }}
+            sink.out = {{ from = 'b', topic = 'out' }}"
+        ));
+        folder.run_on(&[script("k", 0, json!([{"timer-for": ["total", 5]}]))], "")
+    };
+    run(false).says(1, &["in.jsonl:1", "another key", "add `rekeys = true` to step `a`"]);
+    assert_eq!(column(&run(true).ok().records(), "/key"), json!(["total"]));
+}
+
+#[test]
+fn a_record_in_a_repartition_keeps_its_source_when_from_is_edited() {
+    let manifest = |from: &str, stores: &str| {
+        format!(
+            "source = {{ in.topic = 'in', other.topic = 'other' }}
+            step.a = {{ from = {from}, process = 'probe', repartition = true, stores = {stores} }}
+            sink.out = {{ from = 'a', topic = 'out' }}"
+        )
+    };
+    // The record waits in the repartition, since the store that it needs is missing.
+    let folder = Folder::probe(&manifest("['in', 'other']", "[]"));
+    folder.produce("in", &[script("k", 0, json!([{"add": ["s", "n"]}, "where"]))]);
+    folder.weir("topic create other").ok();
+    folder.weir("run . --until-end").says(1, &["no store `s`"]);
+    folder.probe_app("app", &manifest("['other', 'in']", "['s']"));
+    folder.weir("run . --until-end").ok();
+    assert_eq!(reports(&folder.consume("out"), "source"), json!(["in"]));
+}

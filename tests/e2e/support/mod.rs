@@ -22,7 +22,10 @@ pub fn sample_data(name: &str) -> Option<String> {
     let path = repo(&format!("../shared/data/{name}"));
     if !Path::new(&path).exists() {
         // Past the harness's capture, which would hide it.
-        let _ = std::io::Write::write_all(&mut std::io::stderr(), format!("skipped: there is no {path}\n").as_bytes());
+        let _ = std::io::Write::write_all(
+            &mut std::io::stderr(),
+            format!("skipped: there is no {path}\n").as_bytes(),
+        );
         return None;
     }
     Some(path)

@@ -54,7 +54,9 @@ enum Operation {
     Where,
     /// Sets an event-time timer for the record's key.
     Timer(i64),
-    /// Cancels one.
+    /// Sets one for this key.
+    TimerFor(String, i64),
+    /// Cancels one of the record's key.
     Cancel(i64),
     /// Sets a processing-time timer this many milliseconds from now.
     WallTimer(i64),
@@ -140,6 +142,7 @@ fn run(operation: Operation, record: Record, cx: &Context) -> Result {
             "partition": cx.partition(),
         }))?,
         Operation::Timer(time) => cx.event_timers().set(time),
+        Operation::TimerFor(key, time) => cx.event_timers().for_key(&key).set(time),
         Operation::Cancel(time) => cx.event_timers().cancel(time),
         Operation::WallTimer(delay) => cx.processing_timers().set(cx.wall_clock() + delay),
         Operation::OnTimer(script) => {

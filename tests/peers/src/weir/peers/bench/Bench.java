@@ -8,7 +8,7 @@ public final class Bench {
     static final Path ROOT = Path.of(System.getProperty("weir.root", "."));
     static final List<Workload> WORKLOADS = List.of(new WordCount(), new PassThrough());
     static final List<Engine> ENGINES =
-            List.of(new WeirEngine(), new StreamsEngine(false), new StreamsEngine(true), new CopyLoopEngine());
+            List.of(new WeirEngine(), new StreamsEngine(true), new StreamsEngine(false), new CopyLoopEngine());
 
     private Bench() {}
 

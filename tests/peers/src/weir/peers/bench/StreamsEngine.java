@@ -7,7 +7,7 @@ import java.util.List;
  *
  * <p>The DSL emits every update only with its record cache off. The {@code cached} variant gets the
  * same output from the Processor API over a caching store, which spares it most writes to RocksDB
- * and the changelog.
+ * and the changelog. That is the stronger peer, so it is the one that runs by default.
  */
 record StreamsEngine(boolean cached) implements Engine {
     private static final List<String> JVM_OPTIONS = List.of(
@@ -19,17 +19,17 @@ record StreamsEngine(boolean cached) implements Engine {
 
     @Override
     public String name() {
-        return cached ? "kafka-streams-cached" : "kafka-streams";
+        return cached ? "kafka-streams" : "kafka-streams-dsl";
     }
 
     @Override
     public boolean runs(Workload workload) {
-        return !cached || workload.stateful();
+        return cached || workload.stateful();
     }
 
     @Override
     public boolean byDefault() {
-        return !cached;
+        return cached;
     }
 
     @Override
