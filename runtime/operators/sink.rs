@@ -6,19 +6,31 @@ use crate::log::{Output, TopicInfo, TopicPartition};
 use crate::record::time::Millis;
 use crate::record::{Batch, Record};
 
+/// Records are kept in pieces of this size. One buffer that doubled its way to megabytes in each
+/// commit would be copied often, and leave the allocator holding twice as much.
+const PIECE_BYTES: usize = 60 << 10;
+
 pub struct Sink {
     topic: String,
     info: TopicInfo,
     /// Records with no key go to one partition, and so keep their order.
     keyless: u32,
     partitions: Vec<Batch>,
+    pieces: Vec<(u32, Batch)>,
     bytes: usize,
 }
 
 impl Sink {
     pub fn new(topic: &str, info: &TopicInfo, task: u32) -> Self {
         let partitions = vec![Batch::default(); info.partitions as usize];
-        Self { topic: topic.to_owned(), info: info.clone(), keyless: task, partitions, bytes: 0 }
+        Self {
+            topic: topic.to_owned(),
+            info: info.clone(),
+            keyless: task,
+            partitions,
+            pieces: Vec::new(),
+            bytes: 0,
+        }
     }
 
     pub fn check(&self, record: &Record<'_>, now: Millis) -> Result<()> {
@@ -31,6 +43,9 @@ impl Sink {
 
     pub fn write_to(&mut self, partition: u32, record: Record<'_>) {
         let batch = &mut self.partitions[partition as usize];
+        if batch.size() + record.size() > PIECE_BYTES && !batch.is_empty() {
+            self.pieces.push((partition, batch.take()));
+        }
         let before = batch.size();
         batch.push(record);
         self.bytes += batch.size() - before;
@@ -42,10 +57,11 @@ impl Sink {
 
     pub fn freeze(&mut self) -> impl Iterator<Item = Output> {
         self.bytes = 0;
-        let written = (0..).zip(&mut self.partitions).filter(|(_, records)| !records.is_empty());
-        written.map(|(partition, records)| Output {
+        let last = (0..).zip(&mut self.partitions).filter(|(_, records)| !records.is_empty());
+        let last = last.map(|(partition, records)| (partition, std::mem::take(records)));
+        self.pieces.drain(..).chain(last).map(|(partition, records)| Output {
             to: TopicPartition::new(&self.topic, partition),
-            records: std::mem::take(records),
+            records,
         })
     }
 }

@@ -72,6 +72,17 @@ impl Batch {
         (0..self.len()).map(|index| self.get(index))
     }
 
+    /// Returns the records, and leaves room for as many again.
+    pub fn take(&mut self) -> Self {
+        let room = Self {
+            bytes: Vec::with_capacity(self.bytes.len()),
+            lengths: Vec::with_capacity(self.lengths.len()),
+            timestamps: Vec::with_capacity(self.len()),
+            starts: Vec::with_capacity(self.len()),
+        };
+        std::mem::replace(self, room)
+    }
+
     /// Keeps the first `len` records.
     pub fn truncate(&mut self, len: usize) {
         self.bytes.truncate(self.start(len));

@@ -79,7 +79,7 @@ impl KafkaSettings {
         let fetch_bytes = largest.unwrap_or(0_u32).max(1 << 20).to_string();
         let defaults = [
             // Prefetched messages cost several hundred bytes each, however small they are.
-            ("queued.min.messages", "20000"),
+            ("queued.min.messages", "10000"),
             ("queued.max.messages.kbytes", "4096"),
             ("fetch.max.bytes", &fetch_bytes),
             ("max.partition.fetch.bytes", "262144"),
