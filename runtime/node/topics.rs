@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::log::{Log, Purpose, TopicInfo, TopicPartition};
 use crate::task::{Ending, Setup};
-use crate::topology::{Layout, NodeKind, Plan};
+use crate::topology::{Layout, Plan};
 
 /// Describes a topic that must be there.
 pub fn existing(log: &dyn Log, topic: &str) -> Result<TopicInfo> {
@@ -60,15 +60,9 @@ pub(super) fn provide(log: &dyn Log, plan: &Plan) -> Result<(Layout, HashMap<Str
             topics.insert(topic.clone(), info);
         }
         for (topic, _) in subtopology.written_topics() {
-            let is_sink = subtopology.nodes.iter().any(
-                |node| matches!(&node.kind, NodeKind::Sink { topic: sink, .. } if sink == topic),
-            );
-            let (info, created) = describe_or_create(
-                log,
-                topic,
-                tasks,
-                if is_sink { Purpose::Records } else { Purpose::DeadLetters },
-            )?;
+            let is_sink = subtopology.nodes.iter().any(|node| node.sink_topic() == Some(topic));
+            let purpose = if is_sink { Purpose::Records } else { Purpose::DeadLetters };
+            let (info, created) = describe_or_create(log, topic, tasks, purpose)?;
             if created {
                 tracing::info!("created topic {topic} with {tasks} partition(s)");
             }

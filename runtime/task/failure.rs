@@ -103,8 +103,10 @@ impl Failure<'_> {
 
 impl fmt::Display for Failure<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let is_source = matches!(self.owner, Owner::Input(input) if self.subtopology.inputs[input].source().is_some());
-        let kind = if is_source { "source" } else { "step" };
+        let kind = match self.owner {
+            Owner::Input(input) if self.subtopology.inputs[input].source().is_some() => "source",
+            _ => "step",
+        };
         write!(f, "{kind} `{}` failed on ", self.name_and_policy().0)?;
         let time = self.record.timestamp;
         match self.culprit {

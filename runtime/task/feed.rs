@@ -128,8 +128,11 @@ impl Feed {
     }
 
     pub fn has_ended(&self) -> bool {
-        self.partition.is_none()
-            || matches!(self.kind, FeedKind::Source { end: Some(end), .. } if self.progress.position.offset >= end)
+        match self.kind {
+            _ if self.partition.is_none() => true,
+            FeedKind::Source { end: Some(end), .. } => self.progress.position.offset >= end,
+            _ => false,
+        }
     }
 
     /// Whether it has nothing to read at present.
@@ -139,8 +142,11 @@ impl Feed {
 
     /// With no units in hand: whether something as early as `time` may be on its way.
     pub fn is_awaited_before(&self, time: Millis) -> bool {
-        !self.is_drained()
-            || matches!(&self.kind, FeedKind::Repartition { finished, feedback: false, .. } if finished.are_behind(time))
+        match &self.kind {
+            _ if !self.is_drained() => true,
+            FeedKind::Repartition { finished, feedback: false, .. } => finished.are_behind(time),
+            _ => false,
+        }
     }
 
     pub fn status(&self, now: Millis) -> Status {

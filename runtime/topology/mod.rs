@@ -4,6 +4,7 @@
 //! components offer, inserts repartitions and cuts the graph at them. [`Layout::new`] adds the
 //! partition counts of the source topics.
 
+mod cut;
 mod draw;
 mod graph;
 mod layout;

@@ -169,6 +169,10 @@ impl Input {
 }
 
 impl Node {
+    pub fn sink_topic(&self) -> Option<&str> {
+        if let NodeKind::Sink { topic, .. } = &self.kind { Some(topic) } else { None }
+    }
+
     pub fn process(&self) -> Option<&Process> {
         if let NodeKind::Process(process) = &self.kind { Some(process) } else { None }
     }

@@ -1,16 +1,16 @@
-//! Inserts repartitions, and cuts the graph at them into subtopologies.
+//! Binds steps to their processors, and decides where keys must hold and where to repartition.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use indexmap::IndexMap;
 use toml::Spanned;
 
 use super::graph::{Graph, Stream};
 use super::manifest::{self, Document, Manifest};
-use super::plan::*;
-use super::problem::{Invalid, Problem};
+use super::plan::{Input, InputKind, OnError, Process, Source};
+use super::problem::Problem;
+use super::values::FieldName;
 use crate::format::Extractor;
 use crate::log::INTERNAL_PREFIX;
 use crate::record::time::millis;
@@ -20,29 +20,6 @@ const DEFAULT_IDLE: Duration = Duration::from_secs(30);
 
 /// The tenant of an application that runs on its own.
 const TENANT: &str = "default";
-
-impl Plan {
-    /// Plans a manifest, given the functions that each of its component files has.
-    pub fn new<'a>(
-        manifest: &Manifest,
-        functions: impl Fn(&str) -> &'a [Function],
-    ) -> Result<Self, Invalid> {
-        let (document, graph) = (&manifest.document, &manifest.graph);
-        let processes = document
-            .step
-            .iter()
-            .map(|(name, step)| process(document, &name.get_ref().0, step, &functions));
-        let processes = processes.collect::<Result<_, _>>().map_err(|p| manifest.show(&p))?;
-        let name = document.name.get_ref().0.clone();
-        let group = format!("{INTERNAL_PREFIX}{TENANT}.{name}");
-        let mut planner =
-            Planner { document, graph, group, processes, repartitioned: BTreeSet::new() };
-        planner.forbid_new_keys();
-        planner.choose_repartitions();
-        let subtopologies = planner.cut();
-        Ok(Self { name, group: planner.group, guarantee: document.guarantee, subtopologies })
-    }
-}
 
 fn process<'a>(
     document: &Document,
@@ -90,49 +67,54 @@ fn to_json(value: &toml::Value) -> serde_json::Value {
     }
 }
 
-struct Planner<'a> {
-    document: &'a Document,
-    graph: &'a Graph,
-    group: String,
+pub(super) struct Planner<'a> {
+    pub document: &'a Document,
+    pub graph: &'a Graph,
+    pub group: String,
     /// By step.
-    processes: Vec<Option<Process>>,
+    pub processes: Vec<Option<Process>>,
     /// The steps that read through a repartition.
-    repartitioned: BTreeSet<usize>,
+    pub repartitioned: BTreeSet<usize>,
 }
 
-/// A part of the graph that belongs to exactly one subtopology.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Part {
-    Source(usize),
-    Step(usize),
-    /// The sending end of the repartition before a step.
-    Sender(usize),
-    Sink(usize),
-}
-
-impl From<Stream> for Part {
-    fn from(stream: Stream) -> Self {
-        match stream {
-            Stream::Source(source) => Self::Source(source),
-            Stream::Step { step, .. } => Self::Step(step),
-        }
+impl<'a> Planner<'a> {
+    pub fn new<'f>(
+        manifest: &'a Manifest,
+        functions: impl Fn(&str) -> &'f [Function],
+    ) -> Result<Self, Problem> {
+        let (document, graph) = (&manifest.document, &manifest.graph);
+        let steps = document.step.iter();
+        let processes =
+            steps.map(|(name, step)| process(document, &name.get_ref().0, step, &functions));
+        let mut planner = Self {
+            document,
+            graph,
+            group: format!("{INTERNAL_PREFIX}{TENANT}.{}", document.name.get_ref().0),
+            processes: processes.collect::<Result<_, _>>()?,
+            repartitioned: BTreeSet::new(),
+        };
+        planner.forbid_new_keys();
+        planner.choose_repartitions();
+        Ok(planner)
     }
-}
 
-impl Planner<'_> {
-    fn name(&self, step: usize) -> String {
+    pub fn name(&self, step: usize) -> String {
         self.document.step.keys()[step].get_ref().0.clone()
     }
 
-    fn topic(&self, step: usize, kind: &str) -> String {
+    pub fn topic(&self, step: usize, kind: &str) -> String {
         format!("{}.{}.{kind}", self.group, self.name(step))
     }
 
-    fn has_state(&self, step: usize) -> bool {
+    pub fn has_state(&self, step: usize) -> bool {
         self.processes[step].as_ref().is_some_and(Process::has_state)
     }
 
-    fn on_error(&self, own: Option<&Spanned<OnError>>) -> OnError {
+    pub fn step_policy(&self, step: usize) -> OnError {
+        self.policy(self.document.step[step].on_error.as_ref())
+    }
+
+    pub fn policy(&self, own: Option<&Spanned<OnError>>) -> OnError {
         own.or(self.document.on_error.as_ref())
             .map(|policy| policy.get_ref().clone())
             .unwrap_or_default()
@@ -176,142 +158,14 @@ impl Planner<'_> {
         }
     }
 
-    /// Every part, each after all that it reads, with the number of its subtopology.
-    fn group_parts(&self) -> IndexMap<Part, usize> {
-        let mut reading: Vec<(Part, &[Stream])> =
-            (0..self.document.source.len()).map(|source| (Part::Source(source), &[][..])).collect();
-        for &step in &self.graph.order {
-            let from = &self.graph.steps[step][..];
-            if self.repartitioned.contains(&step) {
-                reading.extend([(Part::Sender(step), from), (Part::Step(step), &[])]);
-            } else {
-                reading.push((Part::Step(step), from));
-            }
-        }
-        reading.extend(
-            self.graph.sinks.iter().enumerate().map(|(n, from)| (Part::Sink(n), &from[..])),
-        );
-
-        let mut groups: IndexMap<Part, usize> = IndexMap::new();
-        for (part, from) in reading {
-            let joined: BTreeSet<_> =
-                from.iter().map(|&stream| groups[&Part::from(stream)]).collect();
-            let group = joined.first().copied().unwrap_or(groups.len());
-            groups.values_mut().filter(|old| joined.contains(old)).for_each(|old| *old = group);
-            groups.insert(part, group);
-        }
-        let numbers: BTreeSet<_> = groups.values().copied().collect();
-        groups.values_mut().for_each(|group| *group = numbers.range(..*group).count());
-        groups
-    }
-
-    fn cut(&self) -> Vec<Subtopology> {
-        let groups = self.group_parts();
-        let count = groups.values().max().map_or(0, |last| last + 1);
-        (0..count).map(|group| self.subtopology(&groups, group)).collect()
-    }
-
-    fn subtopology(&self, groups: &IndexMap<Part, usize>, group: usize) -> Subtopology {
-        let parts = || groups.iter().filter(|&(_, &other)| other == group).map(|(&part, _)| part);
-        let mut built = Subtopology::default();
-        let mut streams = HashMap::new();
-        let mut repartitions = HashMap::new();
-        for part in parts() {
-            match part {
-                Part::Source(source) => {
-                    streams.insert(Stream::Source(source), built.inputs.len());
-                    built.inputs.push(self.source(source));
-                }
-                Part::Step(step) if self.repartitioned.contains(&step) => {
-                    repartitions.insert(step, built.inputs.len());
-                    let sender = groups[&Part::Sender(step)];
-                    let is_node = |part: &Part| !matches!(part, Part::Source(_));
-                    let reader = parts().filter(is_node).take_while(|&other| other != part).count();
-                    built.inputs.push(Input {
-                        name: self.name(step),
-                        topic: self.topic(step, "repartition"),
-                        on_error: self.on_error(self.document.step[step].on_error.as_ref()),
-                        kind: InputKind::Repartition {
-                            sender,
-                            reader,
-                            feedback: self.feeds(groups, group, sender),
-                            sources: self.document.step[step].sources(),
-                        },
-                    });
-                }
-                _ => {}
-            }
-        }
-        built.streams = built.inputs.len();
-        for part in parts() {
-            let numbers =
-                |from: &[Stream]| from.iter().map(|stream| streams[stream]).collect::<Vec<_>>();
-            match part {
-                Part::Source(_) => {}
-                Part::Sender(step) => {
-                    let kind = NodeKind::Repartition {
-                        topic: self.topic(step, "repartition"),
-                        sources: self.document.step[step].sources(),
-                    };
-                    let on_error = self.on_error(self.document.step[step].on_error.as_ref());
-                    built.add(self.name(step), numbers(&self.graph.steps[step]), 0, on_error, kind);
-                }
-                Part::Step(step) => {
-                    let settings = &self.document.step[step];
-                    let input = repartitions.get(&step);
-                    let from = input
-                        .map_or_else(|| numbers(&self.graph.steps[step]), |&input| vec![input]);
-                    let kind =
-                        self.processes[step].clone().map_or(NodeKind::Merge, NodeKind::Process);
-                    let on_error = self.on_error(settings.on_error.as_ref());
-                    let node = built.add(
-                        self.name(step),
-                        from,
-                        settings.outputs.len() + 1,
-                        on_error,
-                        kind,
-                    );
-                    node.changelog = (self.has_state(step) || input.is_some())
-                        .then(|| self.topic(step, "changelog"));
-                    let outputs = node.outputs.clone().enumerate();
-                    streams.extend(
-                        outputs.map(|(output, number)| (Stream::Step { step, output }, number)),
-                    );
-                }
-                Part::Sink(sink) => {
-                    let settings = &self.document.sink[sink];
-                    let topic = settings.topic.get_ref().0.clone();
-                    let same_topic = |node: &Node| matches!(&node.kind, NodeKind::Sink { topic: t, .. } if *t == topic);
-                    let twin =
-                        built.nodes.iter().position(same_topic).map(|at| built.nodes.remove(at));
-                    let own = self.document.sink.keys()[sink].get_ref().0.clone();
-                    let (name, mut from) = match twin {
-                        Some(twin) => (format!("{}, {own}", twin.name), twin.from),
-                        None => (own, Vec::new()),
-                    };
-                    from.extend(numbers(&self.graph.sinks[sink]));
-                    built.add(
-                        name,
-                        from,
-                        0,
-                        self.on_error(None),
-                        NodeKind::Sink { topic, format: settings.format },
-                    );
-                }
-            }
-        }
-        built
-    }
-
-    fn source(&self, index: usize) -> Input {
+    pub fn source(&self, index: usize) -> Input {
         let source = &self.document.source[index];
-        let field = |field: &Option<Spanned<super::values::FieldName>>| {
-            field.as_ref().map(|f| f.get_ref().0.clone())
-        };
+        let field =
+            |field: &Option<Spanned<FieldName>>| field.as_ref().map(|f| f.get_ref().0.clone());
         Input {
             name: self.document.source.keys()[index].get_ref().0.clone(),
             topic: source.topic.get_ref().0.clone(),
-            on_error: self.on_error(source.on_error.as_ref()),
+            on_error: self.policy(source.on_error.as_ref()),
             kind: InputKind::Source(Source {
                 format: source.format,
                 extractor: (source.key.is_some() || source.time.is_some())
@@ -324,52 +178,5 @@ impl Planner<'_> {
                 start: source.start.clone(),
             }),
         }
-    }
-
-    /// Whether subtopology `to` is `from`, or gets records from it through repartitions.
-    fn feeds(&self, groups: &IndexMap<Part, usize>, from: usize, to: usize) -> bool {
-        let mut reached = BTreeSet::from([from]);
-        for _ in &self.repartitioned {
-            for &step in &self.repartitioned {
-                if reached.contains(&groups[&Part::Sender(step)]) {
-                    reached.insert(groups[&Part::Step(step)]);
-                }
-            }
-        }
-        reached.contains(&to)
-    }
-}
-
-impl Subtopology {
-    fn add(
-        &mut self,
-        name: String,
-        from: Vec<usize>,
-        outputs: usize,
-        on_error: OnError,
-        kind: NodeKind,
-    ) -> &mut Node {
-        let mut inputs: BTreeSet<_> =
-            from.iter().copied().filter(|&stream| stream < self.inputs.len()).collect();
-        let mut upstream = BTreeSet::new();
-        for (index, node) in self.nodes.iter().enumerate() {
-            if from.iter().any(|stream| node.outputs.contains(stream)) {
-                inputs.extend(&node.inputs);
-                upstream.extend(node.upstream.iter().chain([&index]));
-            }
-        }
-        let outputs = self.streams..self.streams + outputs;
-        self.streams = outputs.end;
-        let (inputs, upstream) = (Vec::from_iter(inputs), Vec::from_iter(upstream));
-        self.nodes.push_mut(Node {
-            name,
-            from,
-            outputs,
-            inputs,
-            upstream,
-            changelog: None,
-            on_error,
-            kind,
-        })
     }
 }

@@ -93,7 +93,7 @@ fn a_component_that_cannot_start_is_refused() {
     let cases: [(_, &[&str]); _] = [
         (with_items("(func $spin (loop (br 0))) (start $spin)"), &["guest.wasm", "time limit"]),
         (with_items(&"(memory 1)".repeat(50)), &["guest.wasm", "memory count"]),
-        (with_items(&"(memory 100)".repeat(3)), &["step `a` cannot start", "memory limit"]),
+        (with_items(&"(memory 100)".repeat(3)), &["guest.wasm", "memory limit of 16"]),
         (with_items("(table 100000000 funcref)"), &["guest.wasm", "memory limit"]),
         (opening("(loop (br 0))"), &["step `a` cannot start", "time limit"]),
         (
