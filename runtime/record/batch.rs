@@ -44,6 +44,7 @@ impl Batch {
         self.bytes.len() + self.len() * RECORD_OVERHEAD
     }
 
+    #[inline]
     pub fn push(&mut self, record: Record<'_>) {
         self.starts.push(self.bytes.len());
         self.timestamps.push(record.timestamp);
@@ -54,6 +55,7 @@ impl Batch {
         }
     }
 
+    #[inline]
     pub fn get(&self, index: usize) -> Record<'_> {
         let mut rest = &self.bytes[self.starts[index]..];
         let mut part = |n: usize| {

@@ -71,7 +71,8 @@ impl<'a> Copier<'a> {
             .set("transactional.id", format!("{}-{index}", job.group))
             .set("compression.type", "lz4")
             .set("partitioner", "murmur2_random")
-            .set("linger.ms", "10")
+            // The client spins while a record has outstayed this behind a request in flight.
+            .set("linger.ms", "250")
             .set("retry.backoff.ms", "5")
             .set("socket.nagle.disable", "true")
             // A failed delivery fails the commit, so nothing needs the reports.
@@ -144,7 +145,9 @@ impl<'a> Copier<'a> {
     }
 
     fn await_deliveries(&self) {
+        // SAFETY: the client is alive. The wrapper's `flush` is over too soon to end a linger.
+        unsafe { rdkafka::bindings::rd_kafka_flush(self.producer.client().native_ptr(), 1) };
         self.producer.poll(Duration::ZERO);
-        thread::sleep(Duration::from_millis(1));
+        thread::sleep(Duration::from_millis(2));
     }
 }

@@ -14,7 +14,7 @@ use rdkafka::util::Timeout;
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use super::admin::TIMEOUT;
-use super::raw::{Queue, Topic};
+use super::raw::{self, Queue, Topic};
 use super::settings;
 use crate::log::{Commit, CommitError, Guarantee, Output, Producer, TopicPartition};
 use crate::record::{Record, time};
@@ -150,10 +150,10 @@ impl Connection {
 
     /// Writes some parts of a commit, and waits until the brokers have them.
     fn send(&mut self, commit: &Commit, parts: &[Part]) -> Result<(), CommitError> {
-        for Output { to, records } in
-            commit.outputs.iter().filter(|_| parts.contains(&Part::Outputs))
-        {
-            self.enqueue(to, records.iter(), 0)?;
+        if parts.contains(&Part::Outputs) {
+            for Output { to, records } in interleaved(&commit.outputs) {
+                self.enqueue(to, records.iter(), 0)?;
+            }
         }
         let part = |change: &Record<'_>| {
             if keys::removes_timer(change) { Part::TimerRemovals } else { Part::State }
@@ -204,7 +204,12 @@ impl Connection {
     }
 
     fn take_reports(&mut self) {
-        let Some(event) = self.reports.poll(Duration::from_millis(100)) else { return };
+        // While full batches are going out, reports keep coming. Silence means that what is left is
+        // lingering in batches that will never fill.
+        let patience = Duration::from_millis(if self.unreported < 1000 { 1 } else { 4 });
+        let Some(event) = self.reports.poll(patience) else {
+            return raw::hurry(self.client.client());
+        };
         if event.kind() != c::RD_KAFKA_EVENT_DR {
             return event.log();
         }
@@ -224,6 +229,18 @@ impl Connection {
             }
         }
     }
+}
+
+/// Gives each partition a turn, in its own order. A partition has one request in flight at a time,
+/// so a queue filled by one would leave the others idle.
+fn interleaved(outputs: &[Output]) -> impl Iterator<Item = &Output> {
+    let mut turns = HashMap::new();
+    let numbered = outputs.iter().map(|output| {
+        (*turns.entry(&output.to).and_modify(|turn| *turn += 1).or_insert(0), output)
+    });
+    let mut numbered = Vec::from_iter(numbered);
+    numbered.sort_by_key(|&(turn, _)| turn);
+    numbered.into_iter().map(|(_, output)| output)
 }
 
 fn offsets(commit: &Commit) -> KafkaResult<TopicPartitionList> {

@@ -290,6 +290,12 @@ impl Topic {
     }
 }
 
+/// Has a producer send what is lingering, for the next millisecond.
+pub fn hurry(client: &Client<impl ClientContext>) {
+    // SAFETY: the client is alive.
+    unsafe { c::rd_kafka_flush(client.native_ptr(), 1) };
+}
+
 /// The high watermark that the last fetch reported.
 pub fn known_end(client: &Client<impl ClientContext>, partition: &TopicPartition) -> Option<i64> {
     let topic = CString::new(&*partition.topic).ok()?;

@@ -112,6 +112,9 @@ impl KafkaSettings {
             ("message.max.bytes", &largest),
             ("queue.buffering.max.messages", "20000"),
             ("queue.buffering.max.kbytes", "8192"),
+            // librdkafka's thread spins while a record has outstayed this and its partition has a
+            // request in flight. Full batches do not wait for it, and a commit hurries the rest.
+            ("linger.ms", "250"),
             // A commit often follows hard on one that the broker is still closing.
             ("retry.backoff.ms", "10"),
         ];
@@ -163,6 +166,7 @@ fn canonical(name: &str) -> &str {
         "compression.codec" => "compression.type",
         "delivery.timeout.ms" => "message.timeout.ms",
         "fetch.message.max.bytes" => "max.partition.fetch.bytes",
+        "queue.buffering.max.ms" => "linger.ms",
         "metadata.broker.list" => "bootstrap.servers",
         other => other,
     }

@@ -14,8 +14,8 @@ final class Options {
               --engines A,B        of %s
                                    (default: %s)
               --scale X            multiplies the number of records in a run (default 1)
-              --warm-ups N         runs that are not counted (default 3)
-              --runs N             runs that are counted (default 3)
+              --warm-ups N         runs that are not counted (default 6)
+              --runs N             runs that are counted (default 5)
               --latency-seconds N  measured after pass-through; 0 skips it (default 15)
               --idle-seconds N     measured after word-count; 0 skips it (default 20)
               --output FILE        (default dist/bench.json)
@@ -24,8 +24,8 @@ final class Options {
     List<Workload> workloads = Bench.WORKLOADS;
     List<Engine> engines = defaultEngines();
     double scale = 1;
-    int warmUps = 3;
-    int runs = 3;
+    int warmUps = 6;
+    int runs = 5;
     int latencySeconds = 15;
     int idleSeconds = 20;
     Path output = Bench.ROOT.resolve("dist/bench.json");
