@@ -3,7 +3,7 @@ package weir.peers.bench;
 import java.nio.file.Path;
 import java.util.List;
 
-/** Measures Weir and its peers on one broker. docs/building.md describes the method. */
+/** Measures Weir and its peers on one broker. docs/performance.md describes the method. */
 public final class Bench {
     static final Path ROOT = Path.of(System.getProperty("weir.root", "."));
     static final List<Workload> WORKLOADS = List.of(new WordCount(), new PassThrough());
