@@ -7,16 +7,16 @@
 mod extract;
 mod field;
 mod file;
-mod json;
+pub mod json;
 mod time;
 mod whole;
 
 use std::fmt;
 
 pub use extract::Extractor;
-pub use field::Field;
+pub use field::{Field, Name};
 pub use file::{FileKind, FileOptions, FileReader, Row};
-pub use time::parse_time;
+pub use time::{from_json as time_from_json, parse_time};
 pub use whole::{Place, write_record};
 
 /// How the values of a topic are encoded.
@@ -43,7 +43,7 @@ impl fmt::Display for Format {
 }
 
 /// The start of some input, in backticks and safe to show on a terminal.
-fn excerpt(text: &str) -> String {
+pub fn excerpt(text: &str) -> String {
     const MAX_CHARS: usize = 60;
     let mut shown = String::from("`");
     for (count, character) in text.chars().enumerate() {
@@ -71,7 +71,7 @@ pub fn nearest<'a>(wanted: &str, names: impl IntoIterator<Item = &'a str>) -> Op
 /// Asserts that a result is an error whose message holds each of the phrases.
 #[cfg(test)]
 #[track_caller]
-fn assert_refused<T: fmt::Debug>(result: anyhow::Result<T>, phrases: &[&str]) {
+pub fn assert_refused<T: fmt::Debug>(result: anyhow::Result<T>, phrases: &[&str]) {
     let message = format!("{:#}", result.expect_err(&format!("expected {phrases:?}")));
     for phrase in phrases {
         assert!(message.contains(phrase), "no {phrase:?} in: {message}");

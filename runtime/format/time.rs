@@ -71,7 +71,7 @@ pub fn parse_time(text: &str) -> Result<Millis> {
 }
 
 /// Reads the time that a valid JSON value holds.
-pub(super) fn from_json(value: &str) -> Result<Millis> {
+pub fn from_json(value: &str) -> Result<Millis> {
     match value.as_bytes() {
         [b'"', ..] => parse_time(&json::text(value)?),
         // Counting milliseconds from 0 passes through every 8-digit date, so a JSON number of that

@@ -1,0 +1,209 @@
+//! Binds a term's names, checks its types, and computes what is constant in it.
+
+use std::ops::Range;
+
+use super::eval::{Expression, Node, Row};
+use super::fields::{Fields, ROOT};
+use super::kinds::{self, Kinds};
+use super::op::Op;
+use super::pattern::{self, Matching};
+use super::shape::UNKNOWN;
+use super::syntax::Term;
+use super::{Mistake, Shape, Text, Value};
+use crate::format::{Format, Name, excerpt};
+
+/// A node, and what is known of its values.
+pub struct Bound {
+    pub node: Node,
+    pub kinds: Kinds,
+    pub shape: Shape,
+}
+
+impl Bound {
+    pub fn new(node: Node, kinds: Kinds) -> Self {
+        Self { node, kinds, shape: UNKNOWN.clone() }
+    }
+
+    /// Refuses what can never be of the kinds that `role` needs.
+    pub fn expect(self, role: &str, wanted: Kinds) -> Result<Self, Mistake> {
+        if self.kinds.meets(wanted) {
+            return Ok(self);
+        }
+        let mistake = Mistake::new(format!("{role} must be {wanted}, but this is {}", self.kinds));
+        Err(mistake.cure(match self.node {
+            Node::Constant(Value::Text(_)) => "a column's name takes no single quotes",
+            _ if wanted == kinds::BOOL => "compare it with something",
+            _ => "convert it with CAST(… AS type)",
+        }))
+    }
+}
+
+/// Gives names their meaning.
+pub trait Scope {
+    /// The meaning of a term in this scope, or `None` if that follows from its parts.
+    fn lookup(&mut self, term: &Term, is_lazy: bool) -> Result<Option<Bound>, Mistake>;
+
+    fn input(&mut self) -> &mut Input;
+
+    /// A constant that fails is a mistake, unless it `is_lazy`: in a branch that may never run.
+    fn bind(&mut self, term: &Term, is_lazy: bool) -> Result<Bound, Mistake> {
+        if let Some(bound) = self.lookup(term, is_lazy)? {
+            return Ok(bound);
+        }
+        match term {
+            Term::Literal(value) => Ok(Bound::new(Node::Constant(value.clone()), value.kinds())),
+            Term::Field(object, name) => {
+                let object = self.bind(object, is_lazy)?;
+                self.input().field(object, name)
+            }
+            Term::Apply(op, args) => {
+                let branches = matches!(op, Op::Case | Op::Switch | Op::Coalesce);
+                let mut bound = Vec::new();
+                for (position, arg) in args.iter().enumerate() {
+                    bound.push(self.bind(arg, is_lazy || (branches && position > 0))?);
+                }
+                self.input().apply(op.clone(), bound, is_lazy)
+            }
+            Term::RowKey => Ok(Bound::new(Node::Key, kinds::TEXT)),
+            Term::RowTime => Ok(Bound::new(Node::Timestamp, kinds::NUMBER)),
+            Term::RowValue => Ok(self.input().whole()),
+            Term::Column(name) => self.input().column(name),
+            Term::Aggregate(call) => Err(Mistake::new(format!(
+                "the aggregate {} cannot be used here",
+                excerpt(&call.spelling)
+            ))
+            .cure(
+                "aggregates go in `aggregate`, or the `having` or `select` beside it, and never \
+                 inside one another",
+            )),
+        }
+    }
+
+    /// Compiles a whole expression, which `role` needs to be of certain kinds.
+    fn compile(
+        &mut self,
+        term: &Term,
+        text: &Text,
+        role: &str,
+        wanted: Kinds,
+    ) -> Result<(Expression, Shape), Mistake> {
+        self.input().span = text.span.clone();
+        let bound = self.bind(term, false).and_then(|bound| bound.expect(role, wanted));
+        let Bound { node, shape, .. } = bound.map_err(|mistake| mistake.at(&text.span))?;
+        Ok((Expression::new(node, text.text), shape))
+    }
+}
+
+/// The scope of a record, which gathers what the expressions need of it.
+pub struct Input {
+    pub shape: Shape,
+    pub fields: Fields,
+    /// The scalars that are called, in order of index.
+    pub guests: Vec<usize>,
+    /// Whether anything has read the value since this was last cleared.
+    pub reads_value: bool,
+    /// Of the expression being compiled.
+    pub span: Range<usize>,
+}
+
+impl Scope for Input {
+    fn lookup(&mut self, _: &Term, _: bool) -> Result<Option<Bound>, Mistake> {
+        Ok(None)
+    }
+
+    fn input(&mut self) -> &mut Input {
+        self
+    }
+}
+
+impl Input {
+    pub fn new(shape: &Shape) -> Self {
+        let (shape, fields) = (shape.clone(), Fields::default());
+        Self { shape, fields, guests: Vec::new(), reads_value: false, span: 0..0 }
+    }
+
+    fn whole(&mut self) -> Bound {
+        self.reads_value = true;
+        let (node, kinds) = match self.shape.format() {
+            Format::Json => (Node::Field(ROOT), kinds::ANY),
+            format => (Node::Whole(format), kinds::TEXT),
+        };
+        Bound { node, kinds, shape: self.shape.clone() }
+    }
+
+    fn column(&mut self, name: &str) -> Result<Bound, Mistake> {
+        let whole = self.whole();
+        self.field(whole, name)
+    }
+
+    fn field(&mut self, object: Bound, name: &str) -> Result<Bound, Mistake> {
+        let places = object.shape.resolve(name)?;
+        let shape = match &places[..] {
+            [only] => only.shape.unwrap_or(&UNKNOWN).clone(),
+            _ => UNKNOWN.clone(),
+        };
+        let node = match (&object.node, &places[..]) {
+            (Node::Field(parent), _) => {
+                let mut fields = Vec::new();
+                for place in &places {
+                    let path = place.sides.iter().chain([&name]);
+                    fields.push(path.fold(*parent, |parent, name| self.fields.child(parent, name)));
+                }
+                if places.iter().all(|place| place.shape.is_none()) {
+                    self.fields.watch(&fields);
+                }
+                if let [only] = fields[..] { Node::Field(only) } else { Node::Either(fields) }
+            }
+            (_, [only]) => {
+                Op::Index.check(&[object.kinds, kinds::TEXT]).map_err(|_| {
+                    Mistake::new(format!("{} has no field `{}`", object.kinds, Name(name)))
+                })?;
+                only.sides.iter().chain([&name]).fold(object.node, |node, name| {
+                    let name = Node::Constant(Value::Text(name.to_string().into()));
+                    Node::Apply(Op::Index, vec![node, name])
+                })
+            }
+            _ => {
+                return Err(Mistake::new(format!("`{}` may be on either side", Name(name)))
+                    .cure("put the side's name before it"));
+            }
+        };
+        Ok(Bound { node, kinds: kinds::ANY, shape })
+    }
+
+    fn apply(&mut self, mut op: Op, args: Vec<Bound>, is_lazy: bool) -> Result<Bound, Mistake> {
+        let kinds = op.check(&args.iter().map(|arg| arg.kinds).collect::<Vec<_>>())?;
+        let (nodes, shapes): (Vec<_>, Vec<_>) = args.into_iter().map(|a| (a.node, a.shape)).unzip();
+        let mut shape = UNKNOWN.clone();
+        match (&mut op, &nodes[..]) {
+            (Op::Match(matching, compiled), [_, Node::Constant(Value::Text(text)), rest @ ..]) => {
+                let regex = compiled.insert(matching.compile(text)?);
+                if let (Matching::Extract, [Node::Constant(group @ Value::Int(_))]) =
+                    (matching, rest)
+                {
+                    pattern::group(regex, group)?;
+                }
+            }
+            (Op::Object(names), _) => {
+                shape = Shape::Object(names.iter().cloned().zip(shapes).collect())
+            }
+            (Op::Guest(index, _), _) => {
+                if let Err(at) = self.guests.binary_search(index) {
+                    self.guests.insert(at, *index);
+                }
+            }
+            _ => {}
+        }
+        let is_constant = !matches!(op, Op::Guest(..) | Op::Header)
+            && nodes.iter().all(|node| matches!(node, Node::Constant(_)));
+        let mut node = Node::Apply(op, nodes);
+        if is_constant {
+            match Row::constant(&node) {
+                Ok(value) => node = Node::Constant(value),
+                Err(_) if is_lazy => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(Bound { node, kinds, shape })
+    }
+}

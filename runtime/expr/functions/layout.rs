@@ -1,0 +1,88 @@
+//! The patterns of `format_timestamp` and `parse_timestamp`: strftime's if there is a `%`, or else
+//! the common letters of Java's, which ksqlDB and Flink use.
+
+use std::borrow::Cow;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use jiff::fmt::strtime::{self, BrokenDownTime};
+use jiff::tz::{Offset, TimeZone};
+
+use super::time::timestamp;
+use crate::format::excerpt;
+use crate::record::time::Millis;
+
+/// This also bounds the text that a pattern makes.
+const MAX_BYTES: usize = 256;
+
+const JAVA: [(&str, &str); 22] = [
+    ("yyyy", "%Y"),
+    ("yy", "%y"),
+    ("MMMM", "%B"),
+    ("MMM", "%b"),
+    ("MM", "%m"),
+    ("M", "%-m"),
+    ("dd", "%d"),
+    ("d", "%-d"),
+    ("EEEE", "%A"),
+    ("EEE", "%a"),
+    ("HH", "%H"),
+    ("H", "%-H"),
+    ("hh", "%I"),
+    ("h", "%-I"),
+    ("mm", "%M"),
+    ("ss", "%S"),
+    ("SSS", "%3f"),
+    ("SSSSSS", "%6f"),
+    ("a", "%p"),
+    ("Z", "%z"),
+    ("XX", "%z"),
+    ("XXX", "%:z"),
+];
+
+pub fn check(pattern: &str) -> Result<()> {
+    format(0, pattern).map(drop)
+}
+
+pub fn format(time: Millis, pattern: &str) -> Result<String> {
+    strtime::format(&*strftime(pattern)?, &timestamp(time)?.to_zoned_datetime(TimeZone::UTC))
+        .map_err(|error| anyhow!("the pattern {} is not valid: {error}", excerpt(pattern)))
+}
+
+pub fn parse(text: &str, pattern: &str) -> Result<Millis> {
+    let layout = strftime(pattern)?;
+    let read = || {
+        let fields = BrokenDownTime::parse(&*layout, text)?;
+        let offset = fields.offset().unwrap_or(Offset::UTC);
+        fields.timestamp().map_or_else(|| offset.to_timestamp(fields.to_datetime()?), Ok)
+    };
+    read().map(|time| time.as_millisecond()).map_err(|error| {
+        anyhow!("{} does not fit the pattern {}: {error}", excerpt(text), excerpt(pattern))
+    })
+}
+
+fn strftime(pattern: &str) -> Result<Cow<'_, str>> {
+    ensure!(pattern.len() <= MAX_BYTES, "the pattern is over {MAX_BYTES} bytes; shorten it");
+    if pattern.contains('%') {
+        return Ok(pattern.into());
+    }
+    let (mut layout, mut rest, mut is_quoted) = (String::new(), pattern, false);
+    while let Some(next) = rest.chars().next() {
+        let (run, after) = rest.split_at(rest.len() - rest.trim_start_matches(next).len());
+        if next == '\'' {
+            layout.push_str(&run[..run.len() / 2]);
+            is_quoted ^= run.len() % 2 == 1;
+        } else if is_quoted || !next.is_ascii_alphabetic() {
+            layout.push_str(run);
+        } else {
+            let found = JAVA.iter().find(|(letters, _)| *letters == run).with_context(|| {
+                format!(
+                    "`{run}` means nothing in a pattern; write one such as 'yyyy-MM-dd HH:mm:ss' \
+                     or '%Y-%m-%d %H:%M:%S'"
+                )
+            })?;
+            layout.push_str(found.1);
+        }
+        rest = after;
+    }
+    Ok(layout.into())
+}

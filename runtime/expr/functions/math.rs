@@ -1,0 +1,75 @@
+//! Functions of numbers.
+
+use anyhow::{Context, Result, ensure};
+use rust_decimal::RoundingStrategy::{
+    MidpointAwayFromZero, ToNegativeInfinity, ToPositiveInfinity,
+};
+use rust_decimal::{Decimal, RoundingStrategy};
+
+use super::Builtin;
+use crate::expr::Value;
+use crate::expr::kinds::NUMBER;
+
+pub static FUNCTIONS: &[Builtin] = &[
+    Builtin::new(&["abs"], &[NUMBER], NUMBER, |args| {
+        if args[0].to_f64()? < 0.0 { Value::Int(0).subtract(&args[0]) } else { Ok(args[0].take()) }
+    }),
+    Builtin::new(&["sign"], &[NUMBER], NUMBER, |args| {
+        Ok(Value::Int(args[0].to_f64()?.partial_cmp(&0.0).map_or(0, |order| order as i64)))
+    }),
+    Builtin::new(&["round"], &[NUMBER, NUMBER], NUMBER, |args| round(args, MidpointAwayFromZero))
+        .last_is_optional(),
+    Builtin::new(&["floor"], &[NUMBER], NUMBER, |args| round(args, ToNegativeInfinity)),
+    Builtin::new(&["ceil", "ceiling"], &[NUMBER], NUMBER, |args| round(args, ToPositiveInfinity)),
+    Builtin::new(&["sqrt"], &[NUMBER], NUMBER, |args| real("sqrt", args, f64::sqrt)),
+    Builtin::new(&["exp"], &[NUMBER], NUMBER, |args| real("exp", args, f64::exp)),
+    Builtin::new(&["ln"], &[NUMBER], NUMBER, |args| real("ln", args, f64::ln)),
+    Builtin::new(&["log10"], &[NUMBER], NUMBER, |args| real("log10", args, f64::log10)),
+    Builtin::new(&["power", "pow"], &[NUMBER, NUMBER], NUMBER, |args| {
+        let exponent = args[1].to_f64()?;
+        real("power", args, |base| base.powf(exponent))
+    }),
+];
+
+fn real(name: &str, args: &[Value], function: impl Fn(f64) -> f64) -> Result<Value<'static>> {
+    let result = function(args[0].to_f64()?);
+    ensure!(
+        result.is_finite(),
+        "{name}({}) is not a finite number; guard it with CASE",
+        args.iter().map(Value::to_json).collect::<Vec<_>>().join(", ")
+    );
+    Ok(Value::Float(result))
+}
+
+/// Rounds in decimal, so that 2.675 goes up although the nearest float is just under it.
+fn round<'a>(args: &mut [Value<'a>], strategy: RoundingStrategy) -> Result<Value<'a>> {
+    let most = i64::from(Decimal::MAX_SCALE);
+    let places = args.get(1).map_or(Ok(0), Value::to_i64)?;
+    ensure!((-most..=most).contains(&places), "`round` takes from -{most} to {most} places");
+    let digits = places.unsigned_abs() as u32;
+    let number = args[0].take();
+    let exact = match number.to_decimal() {
+        Some(exact) => exact,
+        None if number.to_f64()?.abs() >= 1.0 => return Ok(number),
+        // Too small for a decimal to hold every digit. It must not turn into 0 yet.
+        None => match (Decimal::from_f64_retain(number.to_f64()?), strategy) {
+            (Some(near), _) if !near.is_zero() => near,
+            (_, MidpointAwayFromZero) => Decimal::ZERO,
+            _ => Decimal::new(number.to_f64()?.signum() as i64, Decimal::MAX_SCALE),
+        },
+    };
+    let rounded = if places >= 0 {
+        exact.round_dp_with_strategy(digits, strategy)
+    } else {
+        let unit = 10_i128.pow(digits);
+        let whole = exact.mantissa() / 10_i128.pow(exact.scale());
+        let nearest = (whole + whole.signum() * (unit / 2)) / unit * unit;
+        Decimal::try_from_i128_with_scale(nearest, 0)
+            .ok()
+            .context("the rounded number overflows")?
+    };
+    Ok(match i64::try_from(rounded.mantissa()) {
+        Ok(whole) if places <= 0 || matches!(number, Value::Int(_)) => Value::Int(whole),
+        _ => Value::Decimal(rounded),
+    })
+}

@@ -1,0 +1,122 @@
+//! The built-in scalar functions that evaluate all their arguments.
+
+pub mod layout;
+mod math;
+pub mod text;
+pub mod time;
+
+use std::cmp::Ordering;
+use std::ops::RangeInclusive;
+
+use anyhow::{Result, bail};
+
+use super::kinds::{ANY, BOOL, JSON, Kinds, NUMBER};
+use super::{Value, json};
+
+type Run = for<'a> fn(&mut [Value<'a>]) -> Result<Value<'a>>;
+
+#[derive(Debug)]
+pub struct Builtin {
+    /// The first is the canonical one.
+    pub names: &'static [&'static str],
+    pub counts: RangeInclusive<usize>,
+    takes: &'static [Kinds],
+    pub gives: Kinds,
+    /// Unless it does, a null argument makes the result null.
+    sees_nulls: bool,
+    run: Run,
+}
+
+impl Builtin {
+    const fn new(
+        names: &'static [&'static str],
+        takes: &'static [Kinds],
+        gives: Kinds,
+        run: Run,
+    ) -> Self {
+        Self { names, counts: takes.len()..=takes.len(), takes, gives, sees_nulls: false, run }
+    }
+
+    const fn last_is_optional(self) -> Self {
+        Self { counts: self.takes.len() - 1..=self.takes.len(), ..self }
+    }
+
+    const fn last_repeats(self) -> Self {
+        Self { counts: self.takes.len()..=usize::MAX, ..self }
+    }
+
+    const fn sees_nulls(self) -> Self {
+        Self { sees_nulls: true, ..self }
+    }
+
+    pub fn takes(&self, position: usize) -> Kinds {
+        self.takes[position.min(self.takes.len() - 1)]
+    }
+
+    pub fn call<'a>(&self, args: &mut [Value<'a>]) -> Result<Value<'a>> {
+        if !self.sees_nulls && args.iter().any(Value::is_null) {
+            return Ok(Value::Null);
+        }
+        for (position, arg) in args.iter().enumerate() {
+            let wanted = self.takes(position);
+            if !arg.kinds().meets(wanted) {
+                bail!(
+                    "`{}` takes {wanted}, not {}; convert it with CAST(… AS type)",
+                    self.names[0],
+                    arg.describe()
+                );
+            }
+        }
+        (self.run)(args)
+    }
+}
+
+static GENERAL: &[Builtin] = &[
+    Builtin::new(&["nullif"], &[ANY, ANY], ANY, |args| {
+        let is_equal = args[0].compare(&args[1])? == Some(Ordering::Equal);
+        Ok(if is_equal { Value::Null } else { args[0].take() })
+    })
+    .sees_nulls(),
+    Builtin::new(&["greatest"], &[ANY], ANY, |args| extreme(args, Ordering::Greater))
+        .last_repeats()
+        .sees_nulls(),
+    Builtin::new(&["least"], &[ANY], ANY, |args| extreme(args, Ordering::Less))
+        .last_repeats()
+        .sees_nulls(),
+    Builtin::new(&["array_length", "cardinality"], &[JSON], NUMBER, |args| {
+        let mut length = 0;
+        json::for_each_element(&args[0].take().into_text()?, |_| length += 1)?;
+        Ok(Value::Int(length))
+    }),
+    Builtin::new(&["array_contains"], &[JSON, ANY], BOOL, |args| {
+        let mut is_there = false;
+        // An array may mix types, and an element of another type is merely not equal.
+        json::for_each_element(&args[0].take().into_text()?, |element| {
+            let order = || Value::from_checked(element)?.compare(&args[1]);
+            is_there = is_there || matches!(order(), Ok(Some(Ordering::Equal)));
+        })?;
+        Ok(Value::Bool(is_there))
+    }),
+];
+
+fn extreme<'a>(args: &mut [Value<'a>], better: Ordering) -> Result<Value<'a>> {
+    let mut best = Value::Null;
+    for arg in args {
+        if best.is_null() || arg.compare(&best)? == Some(better) {
+            best = arg.take();
+        }
+    }
+    Ok(best)
+}
+
+pub fn all() -> impl Iterator<Item = &'static Builtin> {
+    [GENERAL, text::FUNCTIONS, math::FUNCTIONS, time::FUNCTIONS].into_iter().flatten()
+}
+
+pub fn named(name: &str) -> Option<&'static Builtin> {
+    all().find(|builtin| builtin.names.contains(&name))
+}
+
+pub fn names() -> impl Iterator<Item = &'static str> {
+    all().flat_map(|builtin| builtin.names).copied()
+}

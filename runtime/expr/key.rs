@@ -1,0 +1,78 @@
+//! Keys made by expressions, spelled as `format::Extractor` spells them so that they meet in joins.
+
+use std::borrow::Cow;
+
+use anyhow::Result;
+
+use super::eval::{Expression, Node, Row};
+use super::{Value, json};
+use crate::format::json::compact;
+use crate::record::check_size;
+
+/// One expression's text, or a compact JSON array of several.
+pub fn make<'a>(
+    parts: &'a [Expression],
+    row: &mut Row<'a, '_>,
+    out: &'a mut Vec<u8>,
+    spare: &mut Vec<u8>,
+) -> Result<Option<&'a [u8]>> {
+    out.clear();
+    if let [only] = parts {
+        match only.with(|node| write_unless_text(node, row, out, spare))? {
+            Some(Cow::Borrowed(text)) => return Ok(Some(text.as_bytes())),
+            Some(Cow::Owned(text)) => out.extend_from_slice(text.as_bytes()),
+            None if out == b"null" => return Ok(None),
+            None => {}
+        }
+        return Ok(Some(out));
+    }
+    for part in parts {
+        out.push(if out.is_empty() { b'[' } else { b',' });
+        // Written anew, since one string has many spellings.
+        if let Some(text) = part.with(|node| write_unless_text(node, row, out, spare))? {
+            json::write(&text, out);
+        }
+        check_size("the key", out.len())?;
+    }
+    out.push(b']');
+    Ok(Some(out))
+}
+
+/// Gives a node's value if that is text, or else appends it.
+fn write_unless_text<'a>(
+    node: &'a Node,
+    row: &mut Row<'a, '_>,
+    out: &mut Vec<u8>,
+    spare: &mut Vec<u8>,
+) -> Result<Option<Cow<'a, str>>> {
+    let spelling = match row.spelling(node)? {
+        Some(string) if string.starts_with('"') => {
+            return crate::format::json::text(string).map(Some);
+        }
+        Some(spelling) => spelling,
+        None => match row.eval(node)? {
+            Value::Text(text) => return Ok(Some(text)),
+            value => {
+                spare.clear();
+                value.write_json(spare);
+                str::from_utf8(spare)?
+            }
+        },
+    };
+    match whole_in_disguise(spelling) {
+        Some(whole) => json::write(&whole, out),
+        None => compact(spelling, out),
+    }
+    Ok(None)
+}
+
+/// Reads `7.0` or `7e0`.
+fn whole_in_disguise(number: &str) -> Option<i64> {
+    // A double tells apart all decimals of up to 15 digits.
+    if number.contains(['e', 'E']) && number.len() <= 19 {
+        let float = number.parse::<f64>().ok()?;
+        return (float.fract() == 0.0 && float.abs() < 1e15).then_some(float as i64);
+    }
+    let (whole, fraction) = number.split_once('.')?;
+    whole.parse().ok().filter(|_| fraction.bytes().all(|digit| digit == b'0'))
+}

@@ -1,0 +1,45 @@
+//! Sets of types: what an expression may give, and what an operator takes. Null is in every set.
+
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Kinds(u8);
+
+pub const BOOL: Kinds = Kinds(1);
+pub const NUMBER: Kinds = Kinds(2);
+pub const TIME: Kinds = Kinds(4);
+pub const TEXT: Kinds = Kinds(8);
+pub const JSON: Kinds = Kinds(16);
+pub const ANY: Kinds = Kinds(31);
+
+/// What can be read as a time.
+pub const MOMENT: Kinds = TIME.or(NUMBER).or(TEXT);
+
+impl Kinds {
+    pub const fn or(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    pub fn meets(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+
+    pub fn compares_with(self, other: Self) -> bool {
+        let as_times = |a: Self, b: Self| a.meets(TIME) && b.meets(MOMENT);
+        self.meets(other) || as_times(self, other) || as_times(other, self)
+    }
+}
+
+impl fmt::Display for Kinds {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let all = [
+            (BOOL, "true or false"),
+            (NUMBER, "a number"),
+            (TIME, "a time"),
+            (TEXT, "text"),
+            (JSON, "an array or object"),
+        ];
+        let names: Vec<_> = all.iter().filter(|kind| self.meets(kind.0)).map(|k| k.1).collect();
+        f.write_str(&names.join(" or "))
+    }
+}

@@ -1,0 +1,71 @@
+//! SQL expressions over records: filters, selects, keys, times, and what surrounds aggregates.
+//!
+//! `syntax` reads text into terms, `compile` binds their names and checks their types, and `eval`
+//! runs the result. What is compiled is immutable and shared; a task's own state is its
+//! [`Scratch`]. A value is decoded only as far as an expression asks, and borrowed where it can be.
+//! `docs/expressions.md` is the reference for users.
+
+mod aggregation;
+mod cast;
+mod compile;
+mod eval;
+mod fields;
+mod functions;
+mod grouped;
+mod json;
+mod key;
+mod kinds;
+mod mistake;
+mod number;
+mod op;
+mod pattern;
+mod projection;
+mod shape;
+mod sort_key;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod value;
+
+use std::ops::Range;
+
+pub use aggregation::{Aggregate, Aggregation, Argument, Call, Group, GroupParts};
+pub use fields::Sighting;
+pub use json::write_as_json;
+pub use mistake::Mistake;
+pub use projection::{Parts, Projection};
+pub use shape::Shape;
+pub use value::Value;
+
+/// An expression, and where the manifest has it.
+#[derive(Clone, Debug)]
+pub struct Text<'a> {
+    pub text: &'a str,
+    pub span: Range<usize>,
+}
+
+/// A guest's function: an aggregator, or else a scalar.
+#[derive(Clone, Debug)]
+pub struct Signature {
+    pub name: String,
+    pub is_aggregator: bool,
+}
+
+/// Runs guests' scalar functions.
+pub trait Guests {
+    /// `function` is an index in the signatures. `value` is the JSON of the one argument, or else
+    /// an array of the arguments. The answer should be JSON, and is checked.
+    fn call(&mut self, function: usize, value: &[u8]) -> anyhow::Result<String>;
+}
+
+/// One task's buffers for one [`Projection`] or [`Aggregation`], and its sightings.
+#[derive(Debug, Default)]
+pub struct Scratch {
+    key: Vec<u8>,
+    value: Vec<u8>,
+    /// Where each column is in `value`.
+    columns: Vec<Range<usize>>,
+    /// Holds JSON for a moment.
+    spare: Vec<u8>,
+    tallies: Vec<fields::Tally>,
+}

@@ -1,0 +1,105 @@
+//! `LIKE` and regular expressions. Both run on the `regex` crate, which never backtracks.
+
+use std::borrow::Cow;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use regex::{Regex, RegexBuilder};
+
+use super::Value;
+use super::functions::text::{check_length, slice};
+use crate::format::excerpt;
+
+const MAX_PATTERN_BYTES: usize = 16 << 10;
+const MAX_COMPILED_BYTES: usize = 4 << 20;
+
+/// An operation whose arguments are the text, the pattern, and perhaps one more.
+#[derive(Clone, Copy, Debug)]
+pub enum Matching {
+    Like { ignores_case: bool, escape: Option<char> },
+    Test,
+    Extract,
+    Replace,
+}
+
+impl Matching {
+    pub fn compile(self, pattern: &str) -> Result<Regex> {
+        let shown = || excerpt(pattern);
+        ensure!(
+            pattern.len() <= MAX_PATTERN_BYTES,
+            "the pattern {} is over the limit of {} KiB; shorten it",
+            shown(),
+            MAX_PATTERN_BYTES >> 10
+        );
+        let source = match self {
+            Self::Like { ignores_case, escape } => like(pattern, ignores_case, escape)?.into(),
+            _ => Cow::Borrowed(pattern),
+        };
+        RegexBuilder::new(&source).size_limit(MAX_COMPILED_BYTES).build().map_err(|error| {
+            if let regex::Error::Syntax(drawing) = error {
+                let cause = drawing.rsplit("error: ").next().unwrap_or_default();
+                return anyhow!("the regular expression {} is not valid: {cause}", shown());
+            }
+            anyhow!("the pattern {} is too large once compiled; repeat less in it", shown())
+        })
+    }
+
+    /// No argument is null.
+    pub fn apply<'a>(self, regex: &Regex, args: &mut [Value<'a>]) -> Result<Value<'a>> {
+        let text = args[0].as_str()?;
+        match self {
+            Self::Like { .. } | Self::Test => Ok(Value::Bool(regex.is_match(text))),
+            Self::Extract => {
+                let found = match args.get(2).map_or(Ok(0), |number| group(regex, number))? {
+                    0 => regex.find(text),
+                    group => regex.captures(text).and_then(|groups| groups.get(group)),
+                };
+                let range = found.map(|found| found.range());
+                range.map_or(Ok(Value::Null), |range| slice(args[0].take(), |all| &all[range]))
+            }
+            Self::Replace => Ok(Value::Text(replace(regex, text, args[2].as_str()?)?.into())),
+        }
+    }
+}
+
+/// Checks that the expression has a group with this number.
+pub fn group(regex: &Regex, number: &Value) -> Result<usize> {
+    let number = number.to_i64()?;
+    usize::try_from(number).ok().filter(|&group| group < regex.captures_len()).with_context(|| {
+        format!("{} has no group {number}; 0 is the whole match", excerpt(regex.as_str()))
+    })
+}
+
+fn replace(regex: &Regex, text: &str, replacement: &str) -> Result<String> {
+    let references = replacement.matches('$').count();
+    let (mut out, mut done) = (String::new(), 0);
+    for groups in regex.captures_iter(text) {
+        let found = groups.get_match();
+        // Before expanding, since each reference may repeat the whole match.
+        check_length(references.saturating_mul(found.len()))?;
+        out.push_str(&text[done..found.start()]);
+        groups.expand(replacement, &mut out);
+        check_length(out.len())?;
+        done = found.end();
+    }
+    check_length(out.len() + text.len() - done)?;
+    Ok(out + &text[done..])
+}
+
+fn like(pattern: &str, ignores_case: bool, escape: Option<char>) -> Result<String> {
+    let mut source = String::from(if ignores_case { "(?si)^" } else { "(?s)^" });
+    let mut characters = pattern.chars();
+    while let Some(character) = characters.next() {
+        let plain = match character {
+            _ if Some(character) == escape => characters.next().with_context(|| {
+                format!("the pattern {} ends in its escape character; double it", excerpt(pattern))
+            })?,
+            '%' | '_' => {
+                source.push_str(if character == '%' { ".*" } else { "." });
+                continue;
+            }
+            plain => plain,
+        };
+        source.push_str(&regex::escape(plain.encode_utf8(&mut [0; 4])));
+    }
+    Ok(source + "$")
+}
