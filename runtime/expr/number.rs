@@ -85,7 +85,7 @@ impl Arithmetic {
             Self::Remainder => a.checked_rem(b),
         };
         let mut result = result?;
-        // Adding zero gives the other side as it is, so the spelling of a sum would depend on order.
+        // Adding zero leaves the scale as it is, so the spelling of a sum would depend on order.
         if matches!(self, Self::Add | Self::Subtract) {
             result.rescale(a.scale().max(b.scale()));
         }

@@ -45,6 +45,7 @@ pub fn parse(text: &str, functions: &[Signature]) -> Result<Expr, Mistake> {
 fn invalid(cause: &str) -> Mistake {
     let cause = cause
         .replacen("Expected:", "expected", 1)
+        .replacen("No infix parser for token", "unexpected", 1)
         .replace("found: EOF", "found the end")
         .replace("found:", "found")
         .replace(" at Line: 1, Column:", " at character");
@@ -101,6 +102,8 @@ fn settle_keyword(
         || SPECIAL_FORMS.contains(&word.keyword) && calls::guest(&word.value, functions).is_some();
     match word.keyword {
         _ if is_name => {}
+        // It would start a subquery.
+        Keyword::WITH if near(-1) == Some(&Token::LParen) => {}
         Keyword::SELECT => {
             return Err(Mistake::unsupported("a subquery").cure("join another step instead"));
         }
