@@ -1,8 +1,8 @@
 //! The code generated from `wit/`. None of its types reach the public API.
 
-wit_bindgen::generate!({ path: "../../wit", world: "processors" });
+wit_bindgen::generate!({ path: "../../wit", world: "functions" });
 
-pub use self::exports::weir::guest::{catalog, processor};
+pub use self::exports::weir::guest::{aggregator, catalog, processor, scalar};
 pub use self::weir::guest::{config, emit, log, metrics, state, timers, types};
 
 #[cfg(target_family = "wasm")]

@@ -3,10 +3,12 @@
 use std::cell::RefCell;
 use std::panic::{self, PanicHookInfo};
 
+use crate::bindings::aggregator::{Folded, Work};
 use crate::bindings::processor::Inputs;
-use crate::bindings::{catalog, log, processor, timers};
+use crate::bindings::types::Strings;
+use crate::bindings::{aggregator, catalog, log, processor, scalar, timers};
 use crate::error::describe;
-use crate::export::Export;
+use crate::export::{Export, Function};
 use crate::instance::Handler;
 use crate::{Result, TimerKind};
 
@@ -16,8 +18,8 @@ unsafe extern "Rust" {
 }
 
 thread_local! {
-    /// The one processor that `open` bound this instance to.
-    static BOUND: RefCell<Option<Box<dyn Handler>>> = const { RefCell::new(None) };
+    /// The one function that `open` bound this instance to.
+    static BOUND: RefCell<Option<Function>> = const { RefCell::new(None) };
 }
 
 pub struct Component;
@@ -26,8 +28,8 @@ impl catalog::Guest for Component {
     fn functions() -> Vec<catalog::Function> {
         let entry = |export: Export| catalog::Function {
             name: export.name.into(),
-            kind: "processor".into(),
-            features: if export.handles_timers { vec!["timers".into()] } else { vec![] },
+            kind: export.kind.into(),
+            features: export.features.into_iter().map(String::from).collect(),
         };
         weir_sdk_exports().into_iter().map(entry).collect()
     }
@@ -35,15 +37,11 @@ impl catalog::Guest for Component {
 
 impl processor::Guest for Component {
     fn open(name: String) -> Result<(), String> {
-        panic::set_hook(Box::new(report_panic));
-        let export = weir_sdk_exports().into_iter().find(|export| export.name == name);
-        let export = export.ok_or_else(|| format!("no processor is exported as `{name}`"))?;
-        BOUND.set(Some((export.open)().map_err(describe)?));
-        Ok(())
+        bind("processor", &name)
     }
 
     fn process(inputs: Inputs) -> Result<u32, String> {
-        with_bound(|handler| handler.process(&inputs))
+        with_processor(|handler| handler.process(&inputs))
     }
 
     fn fire(kind: timers::TimerKind, timers: Inputs) -> Result<u32, String> {
@@ -51,14 +49,49 @@ impl processor::Guest for Component {
             timers::TimerKind::EventTime => TimerKind::EventTime,
             timers::TimerKind::ProcessingTime => TimerKind::ProcessingTime,
         };
-        with_bound(|handler| handler.fire(kind, &timers))
+        with_processor(|handler| handler.fire(kind, &timers))
     }
 }
 
-fn with_bound(call: impl FnOnce(&mut dyn Handler) -> Result<u32>) -> Result<u32, String> {
-    BOUND.with_borrow_mut(|bound| {
-        let handler = bound.as_deref_mut().ok_or("no processor has been opened")?;
-        call(handler).map_err(describe)
+impl aggregator::Guest for Component {
+    fn open(name: String) -> Result<(), String> {
+        bind("aggregator", &name)
+    }
+
+    fn fold(work: Work) -> Result<Folded, String> {
+        BOUND.with_borrow(|bound| match bound {
+            Some(Function::Aggregator(fold)) => fold(&work).map_err(describe),
+            _ => Err("no aggregator has been opened".into()),
+        })
+    }
+}
+
+impl scalar::Guest for Component {
+    fn open(name: String) -> Result<(), String> {
+        bind("scalar", &name)
+    }
+
+    fn call(values: Strings) -> Result<Strings, String> {
+        BOUND.with_borrow(|bound| match bound {
+            Some(Function::Scalar(call)) => call(&values).map_err(describe),
+            _ => Err("no scalar has been opened".into()),
+        })
+    }
+}
+
+fn bind(kind: &str, name: &str) -> Result<(), String> {
+    panic::set_hook(Box::new(report_panic));
+    let mut exports = weir_sdk_exports().into_iter();
+    let export = exports.find(|export| export.kind == kind && export.name == name);
+    let export = export.ok_or_else(|| format!("no {kind} is exported as `{name}`"))?;
+    BOUND.set(Some((export.open)().map_err(describe)?));
+    Ok(())
+}
+
+fn with_processor(call: impl FnOnce(&mut dyn Handler) -> Result<u32>) -> Result<u32, String> {
+    BOUND.with_borrow_mut(|bound| match bound {
+        Some(Function::Processor(handler)) => call(&mut **handler).map_err(describe),
+        _ => Err("no processor has been opened".into()),
     })
 }
 

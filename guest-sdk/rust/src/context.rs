@@ -6,11 +6,11 @@ use serde::de::IgnoredAny;
 
 use crate::bindings::{log, metrics, timers};
 use crate::instance::Step;
-use crate::{RawStore, Record, Result, Store, TimerKind, Timers};
+use crate::{RawStore, Record, Result, Store, Table, TimerKind, Timers};
 
 const MAIN_OUTPUT: u32 = 0;
 
-/// A processor's outputs, stores, timers and config, for the record or timer being handled.
+/// A processor's outputs, stores, tables, timers and config, for the record or timer being handled.
 ///
 /// `C` is the type of the step's `config` table, which is decoded once, before the first record.
 /// A table that does not fit stops the application with a message that names the field.
@@ -70,12 +70,19 @@ impl<'a, C> Context<'a, C> {
     /// A store whose values are `V`. Fails if the step's `stores` do not list it. This is cheap
     /// enough to call for every record.
     pub fn store<V>(&self, name: &'a str) -> Result<Store<'a, V>> {
-        Ok(Store::new(self.raw_store(name)?, name, &self.step.scratch))
+        Ok(Store::new(self.raw_store(name)?, "store", name, &self.step.scratch))
     }
 
-    /// Like [`store`](Self::store), with values as plain bytes.
+    /// Like [`store`](Self::store), with values as plain bytes. It also reads a table whose rows
+    /// are not JSON; writing to one fails the input.
     pub fn raw_store(&self, name: &str) -> Result<RawStore<'a>> {
         Ok(RawStore::new(self.step.stores.get(name)?, self.input))
+    }
+
+    /// A table whose rows are `V`. Fails if the step's `tables` do not list it. This is cheap
+    /// enough to call for every record.
+    pub fn table<V>(&self, name: &'a str) -> Result<Table<'a, V>> {
+        Ok(Table(Store::new(self.raw_store(name)?, "table", name, &self.step.scratch)))
     }
 
     /// The current key's timers that wait for [`clock`](Self::clock).

@@ -1,9 +1,9 @@
-//! What a processor returns when it fails.
+//! What a function returns when it fails.
 
 /// Any error. `?` makes one from every [`std::error::Error`], and from a `&str` or a `String`.
 pub type Error = Box<dyn std::error::Error>;
 
-/// What a processor returns. The user sees an error's message followed by those of its sources.
+/// What a function returns. The user sees an error's message followed by those of its sources.
 pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
 /// Returns an error whose message is built as by [`format!`].

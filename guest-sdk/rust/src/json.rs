@@ -7,13 +7,16 @@ pub fn decode<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, String> {
     serde_json::from_slice(json).map_err(|error| explain::<T>(json, &error))
 }
 
-pub fn decode_config<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, String> {
-    serde_json::from_str(json).map_err(|error| {
-        // The user wrote a manifest, so a position in this JSON would mislead.
+/// For JSON that the user never sees as text, so that a position in it would mislead.
+pub fn decode_unseen<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, String> {
+    serde_json::from_slice(json).map_err(|error| {
         let position = format!(" at line {} column {}", error.line(), error.column());
-        let message = explain::<T>(json.as_bytes(), &error);
-        format!("invalid config: {}", message.trim_end_matches(&position))
+        explain::<T>(json, &error).trim_end_matches(&position).into()
     })
+}
+
+pub fn decode_config<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, String> {
+    decode_unseen(json.as_bytes()).map_err(|error| format!("invalid config: {error}"))
 }
 
 /// Decodes again, this time paying to track the path.
@@ -45,6 +48,13 @@ mod tests {
             message(r#"{"limits":[1,"two"]}"#),
             r#"invalid config: field `limits[1]`: invalid type: string "two", expected u8"#
         );
+    }
+
+    #[test]
+    fn a_float_comes_back_as_it_was_written() {
+        for float in (1..1000).map(|n| f64::from(n).sqrt()) {
+            assert_eq!(decode::<f64>(&serde_json::to_vec(&float).unwrap()), Ok(float));
+        }
     }
 
     #[test]

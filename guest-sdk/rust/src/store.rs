@@ -27,14 +27,21 @@ use crate::{Result, json};
 /// ```
 pub struct Store<'a, V> {
     raw: RawStore<'a>,
+    /// What errors call it: `store` or `table`.
+    noun: &'static str,
     name: &'a str,
     scratch: &'a RefCell<Vec<u8>>,
     value: PhantomData<fn(V) -> V>,
 }
 
 impl<'a, V> Store<'a, V> {
-    pub(crate) fn new(raw: RawStore<'a>, name: &'a str, scratch: &'a RefCell<Vec<u8>>) -> Self {
-        Self { raw, name, scratch, value: PhantomData }
+    pub(crate) fn new(
+        raw: RawStore<'a>,
+        noun: &'static str,
+        name: &'a str,
+        scratch: &'a RefCell<Vec<u8>>,
+    ) -> Self {
+        Self { raw, noun, name, scratch, value: PhantomData }
     }
 
     /// Removes a key, if it is there.
@@ -89,8 +96,8 @@ impl<V: DeserializeOwned> Store<'_, V> {
 
     fn decode(&self, key: &[u8], json: &[u8]) -> Result<V> {
         json::decode(json).map_err(|error| {
-            let (store, key) = (self.name, String::from_utf8_lossy(key));
-            format!("store `{store}` does not hold the JSON expected at {key:?}: {error}").into()
+            let (noun, name, key) = (self.noun, self.name, String::from_utf8_lossy(key));
+            format!("{noun} `{name}` does not hold the JSON expected at {key:?}: {error}").into()
         })
     }
 }
