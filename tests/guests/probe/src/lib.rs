@@ -9,6 +9,13 @@
 //! A step runs the list under its own name, and forwards any record that has none, JSON or not.
 //! An operation that reads something emits a report: the record, with a value such as
 //! `{"report": {"step": "a", "get": "v"}}`.
+//!
+//! Each module adds functions that need no script.
+
+mod aggregators;
+mod look_up;
+mod punctuate;
+mod scalars;
 
 use std::hint::black_box;
 
@@ -19,6 +26,13 @@ use weir_sdk::{Context, Level, Record, Result, Timer, TimerKind, bail};
 weir_sdk::export! {
     "probe" => run_script { on_timer: on_timer },
     "plain" => run_script,
+    "look-up" => look_up::look_up,
+    "punctuate" => punctuate::start { on_timer: punctuate::call_back },
+    aggregator "concat" => aggregators::Concat,
+    aggregator "tally" => aggregators::Tally,
+    scalar "shout" => scalars::shout,
+    scalar "pair" => scalars::pair,
+    scalar "setting" => scalars::setting,
 }
 
 /// The store where `on-timer` keeps a script for each key.
