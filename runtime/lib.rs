@@ -16,6 +16,8 @@ mod operators;
 
 mod topology;
 
+mod expr;
+
 mod format;
 mod log;
 mod sandbox;

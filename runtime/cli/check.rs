@@ -1,7 +1,7 @@
 //! `weir check`, and loading an application for any command.
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::Args;
@@ -19,6 +19,11 @@ pub struct App {
 }
 
 impl App {
+    /// The one that the manifest is in.
+    pub fn folder(&self) -> &Path {
+        self.app.parent().filter(|_| !self.app.is_dir()).unwrap_or(&self.app)
+    }
+
     pub fn load(&self) -> Result<Application> {
         let cache = std::env::var_os("WEIR_CACHE_DIR")
             .map(PathBuf::from)

@@ -79,7 +79,7 @@ pub fn load(
     partitions: u32,
     reading: &Reading,
 ) -> Result<Locate> {
-    let topics = Vec::from_iter(plan.sources().map(|(topic, _)| topic));
+    let topics = Vec::from_iter(plan.read_topics().map(|(input, _)| input.topic.as_str()));
     if let Some(stray) = inputs.iter().find(|input| !topics.contains(&input.topic.as_str())) {
         bail!(Usage(format!(
             "--input names the topic `{}`, but the application reads `{}`",
@@ -89,7 +89,8 @@ pub fn load(
     }
     let bar = terminal::counter("loaded", inputs.iter().any(|input| input.path == Path::new("-")));
     let mut lines = HashMap::new();
-    for (topic, source) in plan.sources() {
+    for (input, source) in plan.read_topics() {
+        let (topic, name) = (input.topic.as_str(), format!("{} `{}`", input.noun(), input.name));
         let (info, _) = describe_or_create(log, topic, partitions, Purpose::Records)?;
         let (mut writer, mut dealt) =
             (Writer::new(log, topic, &info)?, vec![Lines::default(); partitions as usize]);
@@ -103,6 +104,13 @@ pub fn load(
                 Arc::from(file_name(&input.path)),
             );
             while let Some(row) = reader.next()? {
+                if let Some(step) = source.timestamps_needed_by.as_ref().filter(|_| !row.timed) {
+                    bail!(Usage(format!(
+                        "step `{step}` goes by event time, but the row at {file}:{} has none; give {name} a \
+         `time`, or use --records with a `timestamp` in each",
+                        row.line
+                    )));
+                }
                 let partition = writer
                     .write(row.record, row.partition)
                     .with_context(|| format!("{file}:{}", row.line))?;
@@ -113,10 +121,8 @@ pub fn load(
         writer.send()?;
         lines.extend((0..).map(|partition| TopicPartition::new(topic, partition)).zip(dealt));
     }
-    for subtopology in &plan.subtopologies {
-        for (topic, _) in subtopology.written_topics() {
-            log.create(topic, partitions, Purpose::Records)?;
-        }
+    for topic in plan.written_topics().keys() {
+        log.create(topic, partitions, Purpose::Records)?;
     }
     Ok(Arc::new(move |partition, offset| lines.get(partition)?.find(offset.try_into().ok()?)))
 }

@@ -8,6 +8,7 @@ mod produce;
 mod run;
 mod signals;
 mod terminal;
+mod test;
 mod topic;
 
 use std::io::{self, ErrorKind};
@@ -46,6 +47,8 @@ struct Cli {
 enum Command {
     /// Run an application on files, on the embedded log, or on Kafka
     Run(run::Run),
+    /// Feed an application scenarios, and check what it writes
+    Test(test::Test),
     /// Validate an application and draw its plan
     Check(check::Check),
     /// Create and list topics
@@ -84,6 +87,7 @@ pub fn main() -> ExitCode {
 fn dispatch(command: Command) -> Result<()> {
     match command {
         Command::Run(command) => command.run(),
+        Command::Test(command) => command.run(),
         Command::Check(command) => command.run(),
         Command::Topic(command) => command.run(),
         Command::Produce(command) => command.run(),

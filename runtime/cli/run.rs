@@ -1,6 +1,5 @@
 //! `weir run`, in both its forms.
 
-use std::collections::HashMap;
 use std::io::{BufWriter, Write};
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
+use indexmap::IndexMap;
 use indicatif::{HumanCount, ProgressBar};
 
 use super::check::App;
@@ -18,8 +18,7 @@ use crate::format::{Format, Place, write_record};
 use crate::log::{Log, Output};
 use crate::node::{Application, DataDir, Node, Observer, RunOptions, Stop, Until};
 use crate::state::Durability;
-use crate::task::{Counts, Locate};
-use crate::topology::Subtopology;
+use crate::task::{Counts, DEFAULT_BATCH_SIZE, Locate};
 
 #[derive(Args)]
 #[command(mut_arg("records", |arg| arg.requires("input")), mut_arg("kind", |arg| arg.requires("input")))]
@@ -46,7 +45,7 @@ pub struct Run {
     #[arg(long, value_name = "DURATION", default_value = "100ms", value_parser = commit_interval)]
     commit_interval: Duration,
     /// The most records in one batch. It changes speed, never results
-    #[arg(long, value_name = "N", default_value_t = 512, value_parser = RangedU64ValueParser::<usize>::new().range(1..=65_536))]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_BATCH_SIZE, value_parser = RangedU64ValueParser::<usize>::new().range(1..=65_536))]
     batch_size: usize,
     /// Report the counts as JSON: on stdout, or with --input on stderr
     #[arg(long)]
@@ -65,7 +64,8 @@ impl Run {
     pub fn run(self) -> Result<()> {
         let stop = Arc::new(Stop::default());
         let counts = if self.input.is_empty() { self.on_log(&stop) } else { self.on_files(&stop) }?;
-        let Counts { read, written, late, failed, metrics } = &counts;
+        let Counts { read, written, late, failed, metrics, remarks } = &counts;
+        remarks.warnings(true).for_each(|(_, warning)| tracing::warn!("{warning}"));
         match (self.json, self.input.is_empty()) {
             (true, true) => writeln!(std::io::stdout(), "{}", serde_json::to_string(&counts)?)?,
             (true, false) => terminal::say(serde_json::to_string(&counts)?),
@@ -112,10 +112,7 @@ impl Run {
         locate: Option<Locate>,
         stop: &Stop,
     ) -> Result<Counts> {
-        // Reversed, so that a sink's format wins over a dead letter's.
-        let topics =
-            application.plan.subtopologies.iter().flat_map(Subtopology::written_topics).rev();
-        let formats = topics.map(|(topic, format)| (topic.to_owned(), format)).collect();
+        let formats = application.plan.written_topics();
         let observer = Box::new(Display { bar: terminal::counter("read", false), formats });
         let options = RunOptions {
             until,
@@ -127,14 +124,14 @@ impl Run {
         let workers = self
             .workers
             .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
-        Node::new(data, log, workers)?.run(application, options, stop)
+        Node::new(data, log, workers)?.run(&application, options, stop)
     }
 }
 
 /// Shows progress, and prints what a run on files writes.
 struct Display {
     bar: ProgressBar,
-    formats: HashMap<String, Format>,
+    formats: IndexMap<String, Format>,
 }
 
 impl Observer for Display {
@@ -145,8 +142,9 @@ impl Observer for Display {
     fn committed(&mut self, diverted: &[Output], totals: &Counts) -> Result<()> {
         self.bar.set_position(totals.read);
         self.bar.set_message(format!(
-            ", written {}, failed {}",
+            ", written {}, late {}, failed {}",
             HumanCount(totals.written),
+            HumanCount(totals.late),
             HumanCount(totals.failed)
         ));
         if diverted.is_empty() {

@@ -13,7 +13,7 @@ use super::grouped::{Grouped, WINDOW_COLUMNS};
 use super::kinds::{ANY, BOOL};
 use super::projection::compile_columns;
 use super::shape::UNKNOWN;
-use super::syntax::parse;
+use super::syntax::{Term, parse};
 use super::{Guests, Mistake, Scratch, Shape, Sighting, Signature, Text, Value};
 use crate::record::time::Millis;
 use crate::record::{Record, check_size};
@@ -167,6 +167,11 @@ impl Aggregation {
     /// The scalars that it calls.
     pub fn guests(&self) -> Vec<usize> {
         self.guests.clone()
+    }
+
+    /// Whether an argument may use the record's key. It errs toward yes.
+    pub fn reads_key(&self) -> bool {
+        self.calls.iter().any(|call| call.id.contains(&Term::RowKey.to_string()))
     }
 
     pub fn has_having(&self) -> bool {

@@ -7,6 +7,7 @@ use anyhow::Result;
 use super::eval::{Expression, Node, Row};
 use super::{Value, json};
 use crate::format::json::compact;
+use crate::format::whole_in_disguise;
 use crate::record::check_size;
 
 /// One expression's text, or a compact JSON array of several.
@@ -64,15 +65,4 @@ fn write_unless_text<'a>(
         None => compact(spelling, out),
     }
     Ok(None)
-}
-
-/// Reads `7.0` or `7e0`.
-fn whole_in_disguise(number: &str) -> Option<i64> {
-    // A double tells apart all decimals of up to 15 digits.
-    if number.contains(['e', 'E']) && number.len() <= 19 {
-        let float = number.parse::<f64>().ok()?;
-        return (float.fract() == 0.0 && float.abs() < 1e15).then_some(float as i64);
-    }
-    let (whole, fraction) = number.split_once('.')?;
-    whole.parse().ok().filter(|_| fraction.bytes().all(|digit| digit == b'0'))
 }

@@ -112,7 +112,7 @@ fn key_text<'a>(value: &'a str, buffer: &'a mut Vec<u8>) -> Result<Option<&'a [u
 }
 
 /// Reads `7.0` or `7e0`. Exporters write ids so, and they must meet `7` in a join.
-fn whole_in_disguise(number: &str) -> Option<i64> {
+pub fn whole_in_disguise(number: &str) -> Option<i64> {
     // A double tells apart all decimals of up to 15 digits.
     if number.contains(['e', 'E']) && number.len() <= 19 {
         let float = number.parse::<f64>().ok()?;

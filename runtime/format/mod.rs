@@ -8,12 +8,13 @@ mod extract;
 mod field;
 mod file;
 pub mod json;
+pub mod scenario;
 mod time;
 mod whole;
 
 use std::fmt;
 
-pub use extract::Extractor;
+pub use extract::{Extractor, whole_in_disguise};
 pub use field::{Field, Name};
 pub use file::{FileKind, FileOptions, FileReader, Row};
 pub use time::{from_json as time_from_json, parse_time};
@@ -64,7 +65,9 @@ pub fn nearest<'a>(wanted: &str, names: impl IntoIterator<Item = &'a str>) -> Op
     comparable
         .map(|name| (strsim::jaro_winkler(&wanted, &name.to_lowercase()), name))
         .filter(|(likeness, _)| *likeness > 0.85)
-        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .min_by_key(|(likeness, name)| {
+            (strsim::osa_distance(&wanted, &name.to_lowercase()), (-1e6 * likeness) as i64)
+        })
         .map(|(_, name)| name)
 }
 

@@ -6,18 +6,20 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use crate::sandbox::{Binding, Component, Processor, Sandbox};
-use crate::topology::{Invalid, Manifest, Node, Plan};
+use crate::sandbox::{Binding, Component, Instance, Sandbox};
+use crate::topology::{Invalid, Manifest, NodeKind, Plan};
 
 const MAX_MANIFEST_BYTES: u64 = 1 << 20;
 
 pub struct Application {
+    /// For topics that all have as many partitions.
     pub plan: Plan,
+    pub(super) manifest: Manifest,
     pub(super) components: IndexMap<String, Arc<Component>>,
 }
 
 impl Application {
-    /// Reads a manifest, or a folder's `app.toml`, and starts each of its processors once.
+    /// Reads a manifest, or a folder's `app.toml`, and starts each guest that it calls once.
     pub fn load(path: &Path, name: Option<&str>, sandbox: &Sandbox) -> Result<Self, Invalid> {
         let path = if path.is_dir() { path.join("app.toml") } else { path.to_owned() };
         let shown = path.display().to_string();
@@ -34,28 +36,30 @@ impl Application {
         let components = manifest.load_components(|file, limits| {
             sandbox.load(&folder.join(file), limits).map(Arc::new)
         })?;
-        let plan = Plan::new(&manifest, |file| components[file].functions())?;
+        let plan = Plan::new(&manifest, |file| components[file].functions(), |_| 1)?;
 
-        for process in plan
-            .subtopologies
-            .iter()
-            .flat_map(|subtopology| &subtopology.nodes)
-            .filter_map(Node::process)
-        {
-            let binding = Binding {
-                config: process.config.clone(),
-                limits: process.limits,
-                ..Binding::default()
+        for (node, guest) in plan.nodes().filter_map(|node| Some((node, node.guest.as_ref()?))) {
+            let called = node.calls().into_iter().map(|function| &guest.functions[function].name);
+            let processor = if let NodeKind::Process(process) = &node.kind {
+                Some(&process.function)
+            } else {
+                None
             };
-            let journal = binding.journal.clone();
-            if let Err(error) =
-                Processor::new(&components[&process.component], &process.function, binding)
-            {
-                journal.lock().publish_lines(&process.config.step, 0);
-                return Err(manifest.refuse_step(&process.config.step, &error));
+            for function in called.chain(processor) {
+                let binding = Binding {
+                    config: guest.config.clone(),
+                    limits: guest.limits,
+                    ..Binding::default()
+                };
+                let journal = binding.journal.clone();
+                if let Err(error) = Instance::new(&components[&guest.component], function, binding)
+                {
+                    journal.lock().publish_lines(&node.name, 0);
+                    return Err(manifest.refuse_step(&node.name, &error));
+                }
             }
         }
-        Ok(Self { plan, components })
+        Ok(Self { plan, manifest, components })
     }
 }
 

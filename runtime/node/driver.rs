@@ -13,8 +13,8 @@ use super::committer::Committer;
 use super::opener::Opener;
 use super::routes::Routes;
 use super::runner::{Report, Runner};
-use super::{Node, Observer, Stop, topics};
-use crate::log::{CommitError, Consumer, Event, Member, Signal, Unavailable};
+use super::{Node, Observer, topics};
+use crate::log::{CommitError, Consumer, Event, Signal, Unavailable};
 use crate::record::time;
 use crate::task::{Counts, Setup, TaskId};
 
@@ -59,14 +59,7 @@ impl<'a> Driver<'a> {
         commit_interval: Duration,
         signal: Arc<Signal>,
     ) -> Result<Self> {
-        let member = Member {
-            group: setup.plan.group.clone(),
-            node: node.id.clone(),
-            anchor: setup.anchor().to_owned(),
-            guarantee: setup.plan.guarantee,
-            max_message_bytes: setup.max_message_bytes(),
-        };
-        let (consumer, producer) = node.log.join(&member, signal.clone())?;
+        let (consumer, producer) = node.log.join(&setup.member(&node.id), signal.clone())?;
         let now = Instant::now();
         Ok(Self {
             committer: Committer::start(node, setup.clone(), producer, observer, signal.clone())?,
@@ -87,8 +80,8 @@ impl<'a> Driver<'a> {
     }
 
     /// However the run ends, what its tasks have finished is committed first.
-    pub fn run(mut self, stop: &Stop) -> Result<Counts> {
-        let outcome = self.drive(stop);
+    pub fn run(mut self, should_stop: impl Fn() -> bool) -> Result<Counts> {
+        let outcome = self.drive(should_stop);
         self.opener = None;
         let last_commit = self.commit_everything();
         self.runners.values().for_each(|runner| runner.close());
@@ -100,8 +93,8 @@ impl<'a> Driver<'a> {
         Ok(totals)
     }
 
-    fn drive(&mut self, stop: &Stop) -> Result<()> {
-        while !stop.is_requested() {
+    fn drive(&mut self, should_stop: impl Fn() -> bool) -> Result<()> {
+        while !should_stop() {
             self.settle_commit(false)?;
             self.open_tasks()?;
             if let Some(error) = self.runners.values().find_map(|runner| runner.take_error()) {
@@ -175,7 +168,7 @@ impl<'a> Driver<'a> {
                         self.runners.insert(id, runner);
                     }
                     self.consumer.assign(&starts)?;
-                    if !self.setup.ends_for_good() {
+                    if !self.setup.is_throwaway {
                         tracing::info!("{} is running tasks {ids}", self.setup.plan.name);
                     }
                 }
@@ -267,7 +260,7 @@ impl<'a> Driver<'a> {
     fn begin_commit(&mut self, wait: Duration) -> bool {
         let Some(fence) = self.consumer.fence() else { return false };
         self.commit_began = Instant::now();
-        self.runners.values().for_each(|runner| runner.hold());
+        self.runners.values().for_each(Runner::hold);
         let frozen = Vec::from_iter(
             self.runners.values().filter_map(|runner| runner.freeze(self.commit_began + wait)),
         );

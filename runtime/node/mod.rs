@@ -7,6 +7,9 @@ mod application;
 mod committer;
 mod data_dir;
 mod driver;
+mod globals;
+mod ledger;
+mod lockstep;
 mod opener;
 mod pool;
 mod routes;
@@ -22,6 +25,8 @@ use anyhow::Result;
 pub use self::application::Application;
 pub use self::data_dir::DataDir;
 use self::driver::Driver;
+use self::globals::Globals;
+pub use self::lockstep::{Lockstep, Workbench};
 use self::pool::Pool;
 pub use self::topics::{describe_or_create, existing};
 use crate::log::{Log, Output, Signal};
@@ -96,21 +101,16 @@ impl Node {
     /// Runs an application on this thread and the node's workers. Returns what it committed.
     pub fn run(
         &self,
-        application: Application,
+        application: &Application,
         options: RunOptions,
         stop: &Stop,
     ) -> Result<Counts> {
-        let Application { plan, components } = application;
-        let (layout, topics) = topics::provide(&*self.log, &plan)?;
         let mut setup = Setup {
-            plan,
-            layout,
-            components,
-            topics,
-            ending: None,
+            is_throwaway: options.until == Until::EndForGood,
             batch_size: options.batch_size,
             throttle: Some(self.pool.throttle()),
             locate: options.locate,
+            ..topics::provide(&*self.log, &self.state, application)?
         };
         let mut observer = options.observer;
         if options.until != Until::Stopped {
@@ -119,14 +119,16 @@ impl Node {
             setup.ending = Some(ending);
             observer.expect(records);
         }
-        let driver = Driver::join(
-            self,
-            Arc::new(setup),
-            observer,
-            options.commit_interval,
-            stop.signal.clone(),
-        )?;
+        let setup = Arc::new(setup);
+        let mut globals = Globals::open(&*self.log, setup.clone())?.follow(stop.signal.clone())?;
+        let driver =
+            Driver::join(self, setup, observer, options.commit_interval, stop.signal.clone())?;
         stop.begun.store(true, SeqCst);
-        driver.run(stop)
+        let mut counts = driver.run(|| stop.is_requested() || globals.has_failed())?;
+        counts.add(globals.finish()?);
+        Ok(counts)
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -42,6 +42,8 @@ struct Slot {
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Report {
     pub has_changed: bool,
+    /// It must have one more turn, to send what waits for the commit, before it is frozen.
+    has_unsent: bool,
     /// It can do nothing until it is frozen.
     pub is_blocked: bool,
     /// It can do nothing until more input comes, or until `wake_at`.
@@ -66,7 +68,8 @@ impl Runner {
     }
 
     fn schedule(self: &Arc<Self>, slot: &mut Slot) {
-        if slot.woken && !(slot.queued || slot.running || slot.held || slot.failed) {
+        let is_wanted = if slot.held { slot.report.has_unsent } else { slot.woken };
+        if is_wanted && !(slot.queued || slot.running || slot.failed) {
             slot.queued = true;
             self.workers.push(self.clone());
         }
@@ -76,7 +79,7 @@ impl Runner {
         let slot = self.slot.lock();
         let is_current = !(slot.woken || slot.running);
         Report {
-            is_blocked: slot.report.is_blocked || (slot.held && !slot.running),
+            is_blocked: slot.report.is_blocked || (slot.held && !slot.running && !slot.queued),
             is_waiting: slot.report.is_waiting && is_current,
             wake_at: slot.report.wake_at.filter(|_| is_current),
             ..slot.report
@@ -87,9 +90,11 @@ impl Runner {
         self.slot.lock().error.take()
     }
 
-    /// Gives the task no new turn until it is released.
-    pub fn hold(&self) {
-        self.slot.lock().held = true;
+    /// Gives the task no more input until it is released.
+    pub fn hold(self: &Arc<Self>) {
+        let mut slot = self.slot.lock();
+        slot.held = true;
+        self.schedule(&mut slot);
     }
 
     /// Lets a held task go on, unless its turn outlasted [`Self::freeze`]: then it waits for the
@@ -103,9 +108,13 @@ impl Runner {
     /// Takes a held task's open commit, if it has one and its turn ends by `deadline`.
     pub fn freeze(&self, deadline: Instant) -> Option<Frozen> {
         let mut slot = self.slot.lock();
-        self.turn_ended.wait_while_until(&mut slot, |slot| slot.running, deadline);
+        self.turn_ended.wait_while_until(
+            &mut slot,
+            |slot| slot.running || slot.report.has_unsent,
+            deadline,
+        );
         let (now, slot) = (time::now(), &mut *slot);
-        let task = slot.task.as_mut()?;
+        let task = slot.task.as_mut().filter(|_| !slot.report.has_unsent)?;
         slot.woken |= std::mem::take(&mut slot.report.is_blocked);
         slot.report.has_changed = false;
         let frozen = task.has_changed(now).then(|| task.freeze(now));
@@ -125,11 +134,13 @@ impl Job for Runner {
     fn take_turn(self: Arc<Self>) {
         let mut slot = self.slot.lock();
         slot.queued = false;
-        let may_run = !(slot.held || slot.failed);
+        let only_flush = slot.held;
+        let may_run = !slot.failed && (!only_flush || slot.report.has_unsent);
         let Some(mut task) = slot.task.take_if(|_| may_run) else { return };
         (slot.running, slot.woken) = (true, false);
-        let outcome =
-            MutexGuard::unlocked(&mut slot, || catch_unwind(AssertUnwindSafe(|| turn(&mut task))));
+        let outcome = MutexGuard::unlocked(&mut slot, || {
+            catch_unwind(AssertUnwindSafe(|| turn(&mut task, only_flush)))
+        });
         slot.running = false;
 
         let before = slot.report;
@@ -150,17 +161,20 @@ impl Job for Runner {
     }
 }
 
-fn turn(task: &mut Task) -> (Report, Result<()>) {
+fn turn(task: &mut Task, only_flush: bool) -> (Report, Result<()>) {
     let began = Instant::now();
     let (now, step) = loop {
         let now = time::now();
-        match task.step(now) {
-            Ok(Step::Worked) if began.elapsed() < TURN => {}
+        match if only_flush { task.flush(now).map(|()| Step::Worked) } else { task.step(now) } {
+            Ok(Step::Worked) if !only_flush && began.elapsed() < TURN => {}
             step => break (now, step),
         }
     };
+    // What was done before a failure is committed, but only with all its results.
+    let is_spoilt = step.is_err() && task.flush(now).is_err();
     let report = Report {
-        has_changed: task.has_changed(now),
+        has_changed: !is_spoilt && task.has_changed(now),
+        has_unsent: !is_spoilt && task.has_unsent(),
         is_blocked: matches!(step, Ok(Step::Full)),
         is_waiting: matches!(step, Ok(Step::Waiting { .. })),
         wake_at: if let Ok(Step::Waiting { wake_at }) = step { wake_at } else { None },

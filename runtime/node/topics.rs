@@ -4,9 +4,11 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::Application;
 use crate::log::{Log, Purpose, TopicInfo, TopicPartition};
-use crate::task::{Ending, Setup};
-use crate::topology::{Layout, Plan};
+use crate::state::StateDb;
+use crate::task::{DEFAULT_BATCH_SIZE, Ending, GlobalTable, Setup};
+use crate::topology::{KeyFormat, Node, Plan, Sink, Subtopology};
 
 /// Describes a topic that must be there.
 pub fn existing(log: &dyn Log, topic: &str) -> Result<TopicInfo> {
@@ -38,38 +40,76 @@ pub fn describe_or_create(
     Ok((existing(log, topic)?, created))
 }
 
-pub(super) fn provide(log: &dyn Log, plan: &Plan) -> Result<(Layout, HashMap<String, TopicInfo>)> {
+/// Plans an application for the partitions that its topics have, and sets it up for an endless run.
+pub(super) fn provide(log: &dyn Log, state: &StateDb, application: &Application) -> Result<Setup> {
+    let Application { manifest, components, .. } = application;
     let mut topics = HashMap::new();
-    for input in plan.inputs().filter(|input| input.source().is_some()) {
-        let info = existing(log, &input.topic)
-            .with_context(|| format!("source `{}` cannot start", input.name))?;
-        topics.insert(input.topic.clone(), info);
+    for (topic, reader) in manifest.read_topics() {
+        let info = existing(log, topic).with_context(|| format!("{reader} cannot start"))?;
+        topics.insert(topic.to_owned(), info);
     }
-    let layout = Layout::new(plan, |topic| topics[topic].partitions)?;
+    let plan =
+        Plan::new(manifest, |file| components[file].functions(), |topic| topics[topic].partitions)?;
+    for subtopology in &plan.subtopologies {
+        provide_written(log, subtopology, &mut topics)?;
+    }
+    let globals = plan.globals.iter().filter_map(|input| Some((input, input.source()?)));
+    let globals = globals
+        .map(|table| GlobalTable::open(state, log, &plan.group, table, &topics[&table.0.topic]));
+    Ok(Setup {
+        globals: globals.collect::<Result<_>>()?,
+        plan,
+        components: components.clone(),
+        topics,
+        ending: None,
+        is_throwaway: false,
+        batch_size: DEFAULT_BATCH_SIZE,
+        throttle: None,
+        locate: None,
+    })
+}
 
-    for (subtopology, &tasks) in plan.subtopologies.iter().zip(&layout.tasks) {
-        let repartitions = subtopology.inputs.iter().filter(|input| input.source().is_none());
-        let repartitions = repartitions.map(|input| (&input.topic, Purpose::Repartition));
-        let changelogs = subtopology
-            .nodes
-            .iter()
-            .filter_map(|node| Some((node.changelog.as_ref()?, Purpose::Changelog)));
-        for (topic, purpose) in repartitions.chain(changelogs) {
-            let (info, _) = describe_or_create(log, topic, tasks, purpose)?;
-            check_internal(topic, &info, tasks, purpose)?;
-            topics.insert(topic.clone(), info);
-        }
-        for (topic, _) in subtopology.written_topics() {
-            let is_sink = subtopology.nodes.iter().any(|node| node.sink_topic() == Some(topic));
-            let purpose = if is_sink { Purpose::Records } else { Purpose::DeadLetters };
-            let (info, created) = describe_or_create(log, topic, tasks, purpose)?;
-            if created {
-                tracing::info!("created topic {topic} with {tasks} partition(s)");
-            }
-            topics.insert(topic.to_owned(), info);
-        }
+fn provide_written(
+    log: &dyn Log,
+    subtopology: &Subtopology,
+    topics: &mut HashMap<String, TopicInfo>,
+) -> Result<()> {
+    let Subtopology { inputs, nodes, tasks, .. } = subtopology;
+    let repartitions = inputs.iter().filter(|input| input.receiver().is_some());
+    let repartitions =
+        repartitions.map(|input| (&input.topic, input.partitions, Purpose::Repartition));
+    let changelogs = nodes
+        .iter()
+        .filter_map(|node| Some((node.changelog.as_ref()?, *tasks, Purpose::Changelog)));
+    for (topic, partitions, purpose) in repartitions.chain(changelogs) {
+        let (info, _) = describe_or_create(log, topic, partitions, purpose)?;
+        check_internal(topic, &info, partitions, purpose)?;
+        topics.insert(topic.clone(), info);
     }
-    Ok((layout, topics))
+    for (topic, _) in subtopology.written_topics() {
+        let sink = nodes.iter().filter_map(Node::sink).find(|sink| sink.topic == topic);
+        let (info, created) = describe_or_create(
+            log,
+            topic,
+            *tasks,
+            sink.map_or(Purpose::DeadLetters, |_| Purpose::Records),
+        )?;
+        if created {
+            tracing::info!("created topic {topic} with {tasks} partition(s)");
+        }
+        let loses_windows = |sink: &Sink| {
+            sink.feeds
+                .iter()
+                .any(|feed| feed.windows.is_some() && feed.key_format == KeyFormat::Text)
+        };
+        ensure!(
+            !(info.compacted && sink.is_some_and(loses_windows)),
+            "topic `{topic}` is compacted, and would keep only one window of each key; add \
+             `key-format = \"windowed\"` to its sink"
+        );
+        topics.insert(topic.to_owned(), info);
+    }
+    Ok(())
 }
 
 fn check_internal(topic: &str, info: &TopicInfo, tasks: u32, purpose: Purpose) -> Result<()> {

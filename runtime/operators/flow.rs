@@ -17,9 +17,33 @@ pub struct Tag {
     pub source: u32,
     /// The latest clock that a repartition's sender had for it.
     pub stamp: Millis,
-    pub retract: bool,
-    /// It stems from a timer that the unit made due, and not from the unit's record.
-    pub fired: bool,
+    pub change: Change,
+    /// 0 if it stems from the unit's record. If from a timer that the unit made due, 1 + its node.
+    pub fired_by: u16,
+    /// Which of that node's firings in the batch.
+    pub firing: u32,
+}
+
+/// What a record means for those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    Add,
+    /// It takes back an earlier one with the same key and value.
+    Retract,
+    /// A retraction, which the record that replaces it follows under the same key.
+    Replace,
+    /// Straight from a table, which had a row for the key.
+    Overwrite,
+    /// Straight from a versioned table, which has a newer row for the key.
+    Stale,
+}
+
+/// Sorts the records and timers that cause a batch's work, as a run of one at a time meets them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Order {
+    pub unit: u32,
+    fired_by: u16,
+    firing: u32,
 }
 
 /// Sorts records as a depth-first run, one record at a time, would meet them: the unit; 0, or for
@@ -36,7 +60,30 @@ pub struct Flow {
 
 impl Tag {
     pub fn new(unit: u32) -> Self {
-        Self { unit, source: 0, stamp: NOT_BEGUN, retract: false, fired: false }
+        Self { unit, source: 0, stamp: NOT_BEGUN, change: Change::Add, fired_by: 0, firing: 0 }
+    }
+
+    pub(super) fn fired(unit: u32, node: u16, firing: u32) -> Self {
+        Self { fired_by: node + 1, firing, ..Self::new(unit) }
+    }
+
+    /// For a record that this one gives rise to.
+    pub(super) fn derived(self) -> Self {
+        Self { source: 0, change: Change::retracting(self.change.retracts()), ..self }
+    }
+
+    pub(super) fn order(self) -> Order {
+        Order { unit: self.unit, fired_by: self.fired_by, firing: self.firing }
+    }
+}
+
+impl Change {
+    pub fn retracting(retracts: bool) -> Self {
+        if retracts { Self::Retract } else { Self::Add }
+    }
+
+    pub fn retracts(self) -> bool {
+        matches!(self, Self::Retract | Self::Replace)
     }
 }
 

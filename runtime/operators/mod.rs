@@ -4,23 +4,36 @@
 //! equal that of this loop, wherever batches are cut:
 //!
 //! 1. Take one unit, and pass its record through every node in order.
-//! 2. While any step has a timer that is due, take the first such step, fire its earliest timer,
+//! 2. While any node has a timer that is due, take the first such node, fire its earliest timer,
 //!    and pass what that emits through the nodes after it.
 //!
 //! Operators get there with few calls by working a node at a time: each sees its whole [`Flow`],
 //! with a [`Timeline`] that says where its clock stood at each unit.
 
-mod expiry;
+mod aggregate;
+mod archive;
+mod build;
+mod builtin;
 mod flow;
+mod functions;
+mod join;
+mod operator;
 mod process;
+mod rate_limit;
+mod remarks;
 pub mod repartition;
 mod sink;
-mod step_state;
+mod state;
+mod table;
 mod timeline;
 mod timers;
+mod transform;
 
-pub use flow::{Flow, Tag};
-pub use process::{Firing, Halt, ProcessOperator};
-pub use sink::Sink;
-pub use step_state::StepState;
+pub use build::{Fittings, build};
+pub use flow::{Change, Flow, Tag};
+pub use operator::{Fatal, Firing, Operator, Pass, Wake, run};
+pub use remarks::{Remark, Remarks, Tally};
+pub use sink::{Sink, shape_for_sink};
+pub use state::{NodeState, SharedState};
+pub use table::Rows;
 pub use timeline::Timeline;

@@ -1,10 +1,15 @@
 //! What a task has written to one of the user's topics since its last commit.
 
+use std::io::Write;
+
 use anyhow::Result;
+
+use super::flow::Tag;
 
 use crate::log::{Output, TopicInfo, TopicPartition};
 use crate::record::time::Millis;
 use crate::record::{Batch, Record};
+use crate::topology::{KeyFormat, SinkFeed, Window};
 
 /// Records are kept in pieces of this size. One buffer that doubled its way to megabytes in each
 /// commit would be copied often, and leave the allocator holding twice as much.
@@ -18,6 +23,29 @@ pub struct Sink {
     partitions: Vec<Batch>,
     pieces: Vec<(u32, Batch)>,
     bytes: usize,
+}
+
+/// A record as a sink writes it, if it does. A new key is put in `key`.
+pub fn shape_for_sink<'a>(
+    feeds: &[SinkFeed],
+    record: Record<'a>,
+    tag: &Tag,
+    key: &'a mut Vec<u8>,
+) -> Option<Record<'a>> {
+    let SinkFeed { retractions, key_format, windows, .. } = feeds[tag.source as usize];
+    if tag.change.retracts() && !retractions {
+        return None;
+    }
+    let window = (key_format != KeyFormat::Text).then(|| Window::of(record.headers)).flatten();
+    let Some(Window { start, end }) = window else { return Some(record) };
+    record.key.unwrap_or_default().clone_into(key);
+    if key_format == KeyFormat::Windowed {
+        let _ = write!(key, "@{start}/{end}");
+    } else {
+        let end = windows.filter(|windows| windows.is_session()).map(|_| end);
+        key.extend(end.into_iter().chain([start]).flat_map(Millis::to_be_bytes));
+    }
+    Some(Record { key: Some(key), ..record })
 }
 
 impl Sink {

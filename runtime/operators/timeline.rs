@@ -1,6 +1,7 @@
 //! Where one node's clock stands at each unit of a batch.
 
 use crate::record::time::Millis;
+use crate::topology::Hold;
 
 #[derive(Default)]
 pub struct Timeline {
@@ -18,7 +19,14 @@ impl Timeline {
         self.held.resize(self.clocks.len() - 1, false);
     }
 
-    /// Notes that a step upstream has timers due in this unit. Their results must arrive before
+    /// Keeps this clock from running ahead of the results that a node upstream still holds.
+    pub fn restrain(&mut self, holder: &Self, hold: Hold) {
+        for (clock, &own) in self.clocks.iter_mut().zip(&holder.clocks) {
+            *clock = hold.apply(own).min(*clock);
+        }
+    }
+
+    /// Notes that a node upstream has timers due in this unit. Their results must arrive before
     /// the clock that released them, so records of the unit see the clock as it was before.
     pub fn hold(&mut self, unit: u32) {
         self.held[unit as usize] = true;
@@ -30,6 +38,10 @@ impl Timeline {
 
     pub fn after(&self, unit: u32) -> Millis {
         self.clocks[unit as usize + 1]
+    }
+
+    pub fn after_each(&self) -> &[Millis] {
+        &self.clocks[1..]
     }
 
     /// The clock that a record of this unit sees.

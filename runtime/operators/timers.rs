@@ -1,4 +1,4 @@
-//! One kind of a step's timers. They all live in its store; the nearest are also in memory, so
+//! One kind of a node's timers. They all live in its store; the nearest are also in memory, so
 //! that asking for the next one costs no scan.
 
 use std::collections::BTreeSet;
@@ -44,9 +44,10 @@ impl Timers {
         }
     }
 
-    pub fn earliest(&mut self, store: &mut Store) -> Result<Option<Millis>> {
+    /// The time and key of the earliest.
+    pub fn first(&mut self, store: &mut Store) -> Result<Option<(Millis, &[u8])>> {
         self.refill(store)?;
-        self.near.first().map(|key| Ok(keys::split_time(&key[self.prefix.len()..])?.0)).transpose()
+        self.near.first().map(|key| keys::split_time(&key[self.prefix.len()..])).transpose()
     }
 
     /// The first timers that are due at `clock`, as records.

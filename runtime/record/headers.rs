@@ -2,6 +2,9 @@
 
 use anyhow::{Result, ensure};
 
+/// A name and a value.
+type Header<'a> = (&'a [u8], Option<&'a [u8]>);
+
 /// Packed headers that are known to be well formed. Names are bytes: Kafka does not check them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Headers<'a>(pub(super) &'a [u8]);
@@ -24,14 +27,21 @@ impl<'a> Headers<'a> {
         self.0.is_empty()
     }
 
+    /// The last header, and those before it.
+    pub fn split_last(self) -> Option<(Self, Header<'a>)> {
+        let (name, value) = self.iter().last()?;
+        let size = 2 * size_of::<i32>() + name.len() + value.map_or(0, <[u8]>::len);
+        Some((Self(&self.0[..self.0.len() - size]), (name, value)))
+    }
+
     /// Names and values, in order.
-    pub fn iter(self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> {
+    pub fn iter(self) -> impl Iterator<Item = Header<'a>> {
         let mut rest = self.0;
         std::iter::from_fn(move || take_header(&mut rest))
     }
 }
 
-fn take_header<'a>(rest: &mut &'a [u8]) -> Option<(&'a [u8], Option<&'a [u8]>)> {
+fn take_header<'a>(rest: &mut &'a [u8]) -> Option<Header<'a>> {
     Some((take_nullable(rest)??, take_nullable(rest)?))
 }
 
@@ -54,6 +64,10 @@ impl HeadersBuf {
             self.0.extend(super::batch::packed_length(part).to_le_bytes());
             self.0.extend_from_slice(part.unwrap_or_default());
         }
+    }
+
+    pub fn set(&mut self, headers: Headers<'_>) {
+        headers.0.clone_into(&mut self.0);
     }
 
     pub fn clear(&mut self) {

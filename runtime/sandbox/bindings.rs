@@ -2,6 +2,6 @@
 
 wasmtime::component::bindgen!({
     path: "wit",
-    world: "processors",
+    world: "functions",
     imports: { default: trappable },
 });

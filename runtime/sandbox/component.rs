@@ -7,12 +7,12 @@ use anyhow::{Context, Result, anyhow, ensure};
 use wasmtime::component::{HasSelf, Instance, InstancePre, Linker};
 use wasmtime::{Engine, Store, UpdateDeadline};
 
-use super::bindings::Processors;
-use super::bindings::exports::weir::guest::{catalog, processor};
+use super::bindings::Functions;
+use super::bindings::exports::weir::guest::catalog;
 use super::compile::{self, Compiler};
 use super::imports::Guest;
+use super::instance::{Binding, explain};
 use super::limits::Limits;
-use super::processor::{Binding, explain};
 use super::ticker::Ticker;
 use super::wasi;
 
@@ -34,13 +34,26 @@ pub struct Sandbox {
 #[derive(Clone, Debug)]
 pub struct Function {
     pub name: String,
-    pub is_processor: bool,
-    pub has_timers: bool,
+    pub kind: FunctionKind,
+    pub features: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FunctionKind {
+    Processor,
+    Aggregator,
+    Scalar,
+}
+
+impl Function {
+    pub fn has(&self, feature: &str) -> bool {
+        self.features.iter().any(|own| own == feature)
+    }
 }
 
 /// Compiled and linked code, ready to be instantiated.
 pub struct Component {
-    linked: InstancePre<Guest>,
+    pub(super) linked: InstancePre<Guest>,
     functions: Vec<Function>,
     pub(super) ticker: Arc<Ticker>,
 }
@@ -50,7 +63,7 @@ impl Sandbox {
         let engine = compile::engine()?;
         let mut linker = Linker::new(&engine);
         wasi::link(&mut linker)?;
-        Processors::add_to_linker::<_, HasSelf<_>>(&mut linker, |guest| guest)?;
+        Functions::add_to_linker::<_, HasSelf<_>>(&mut linker, |guest| guest)?;
         let ticker = Ticker::start(engine.clone())?;
         Ok(Self { engine, linker, compiler, ticker })
     }
@@ -87,16 +100,18 @@ impl Component {
         let listed =
             catalog.load(&mut store, &instance)?.call_functions(&mut store).map_err(explain)?;
         ensure!(!listed.is_empty(), "it exports none");
-        let functions = listed.into_iter().map(|function| Function {
-            name: function.name,
-            is_processor: function.kind == "processor",
-            has_timers: function.features.iter().any(|feature| feature == "timers"),
-        });
+        let functions =
+            listed.into_iter().filter_map(|catalog::Function { name, kind, features }| {
+                let kind = match kind.as_str() {
+                    "processor" => FunctionKind::Processor,
+                    "aggregator" => FunctionKind::Aggregator,
+                    "scalar" => FunctionKind::Scalar,
+                    // For a later release.
+                    _ => return None,
+                };
+                Some(Function { name, kind, features })
+            });
         Ok(functions.collect())
-    }
-
-    pub(super) fn processor_exports(&self) -> Result<processor::GuestIndices> {
-        Ok(processor::GuestIndices::new(&self.linked)?)
     }
 
     /// Each instance has a store of its own, since a trap ruins the whole store.

@@ -1,31 +1,142 @@
-//! What a step's changelog holds, in format version 1. A shard holds the same keys and values.
+//! What a changelog holds, in format version 1. A shard holds the same keys and values.
 //!
-//! Every key begins with the format version and a kind. Numbers are big-endian, so that they sort.
+//! Every key begins with the format version and a kind. In keys, numbers are big-endian, so that
+//! they sort; those of kinds 5 and up have 8 bytes with the sign bit flipped, and a *sized* key has
+//! its length before it as a varint. Their values are as in [`crate::record::wire`].
 //!
 //! | Kind | Rest of the key | Value |
 //! |---|---|---|
 //! | 1, a store's entry | length of the store's name (1 byte), name, key | event time of the write (8), value |
 //! | 2, an event-time timer | time (8), key | empty |
 //! | 3, a processing-time timer | time (8), key | empty |
-//! | 4, a repartition's sender | its partition (4) | status (1), clock (8) |
+//! | 4, a repartition's sender | its partition (4), the repartition's lane | status (1), clock (8) |
+//! | 5, one of a node's [`Number`]s | which (1 byte), its partition if it has one | the number |
+//! | 6, a table's row | key, and if it is windowed a zero, start and end | timestamp, event time of the write, value |
+//! | 7, an earlier version of a row | sized key, the timestamp's complement | as for a row |
+//! | 8, an aggregate's pane | sized key, start | its bounds and trigger, then each accumulator under a hash of its call |
+//! | 9, a key's open sessions | key | their starts (8 each) |
+//! | 10, a member of an accumulator's bag | the bag's number, rank | count, JSON |
+//! | 11, a result that stands | sized key, start, end | if it may be retracted, timestamp and row |
+//! | 12, a record of a join or a sliding window | side (1 byte), segment, sized key, timestamp, sequence | flags, the record |
+//! | 13, a record that waits for a timer | a sequence number, or key, a zero, and that or a window | flags, the record |
+//! | 14, what a lookup found | timestamp, sized key, value | the rows |
+//! | 15, a foreign key's subscriber | sized foreign key, left key | empty |
+
+use std::ops::Deref;
 
 use anyhow::{Context, Result, ensure};
+use integer_encoding::VarInt;
+use smallvec::SmallVec;
 
 use crate::record::Record;
 use crate::record::time::Millis;
 
 const VERSION: u8 = 1;
 
-pub const EVENT_TIMERS: [u8; 2] = [VERSION, 2];
-pub const PROCESSING_TIMERS: [u8; 2] = [VERSION, 3];
+pub type Kind = [u8; 2];
+
+pub const EVENT_TIMERS: Kind = [VERSION, 2];
+pub const PROCESSING_TIMERS: Kind = [VERSION, 3];
+pub const ROWS: Kind = [VERSION, 6];
+pub const VERSIONS: Kind = [VERSION, 7];
+pub const PANES: Kind = [VERSION, 8];
+pub const SESSIONS: Kind = [VERSION, 9];
+pub const BAGS: Kind = [VERSION, 10];
+pub const RESULTS: Kind = [VERSION, 11];
+pub const ARCHIVE: Kind = [VERSION, 12];
+pub const HELD: Kind = [VERSION, 13];
+pub const FOUND: Kind = [VERSION, 14];
+pub const SUBSCRIBERS: Kind = [VERSION, 15];
+
+#[derive(Clone, Copy)]
+pub enum Number {
+    /// The last one given out.
+    Sequence,
+    /// How much time a segment of kind 12 covers.
+    SegmentSpan,
+    /// The largest timestamp on one side of a join.
+    Latest(usize),
+    /// Set once a processor has handled a record.
+    Seeded,
+    /// The next offset of a global table's partition.
+    Offset(u32),
+}
+
+/// A key being put together.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key(SmallVec<[u8; 48]>);
+
+impl Number {
+    pub fn key(self) -> Key {
+        let key = Key::new([VERSION, 5]);
+        match self {
+            Self::Sequence => key.byte(0),
+            Self::SegmentSpan => key.byte(1),
+            Self::Latest(side) => key.byte(2 + side as u8),
+            Self::Seeded => key.byte(4),
+            Self::Offset(partition) => key.byte(5).number(partition.into()),
+        }
+    }
+}
+
+impl Key {
+    pub fn new(kind: Kind) -> Self {
+        Self::from(&kind[..])
+    }
+
+    pub fn byte(self, byte: u8) -> Self {
+        self.bytes(&[byte])
+    }
+
+    pub fn bytes(mut self, bytes: &[u8]) -> Self {
+        self.0.extend_from_slice(bytes);
+        self
+    }
+
+    /// No other key's bytes can then be taken for these, or for a longer run of them.
+    pub fn sized(self, bytes: &[u8]) -> Self {
+        let mut length = [0; 10];
+        let used = bytes.len().encode_var(&mut length);
+        self.bytes(&length[..used]).bytes(bytes)
+    }
+
+    /// With a zero after them, so that a key sorts before the longer ones that begin with it.
+    pub fn ended(self, bytes: &[u8]) -> Self {
+        self.bytes(bytes).byte(0)
+    }
+
+    pub fn number(self, number: i64) -> Self {
+        self.bytes(&(number ^ i64::MIN).to_be_bytes())
+    }
+}
+
+impl From<&[u8]> for Key {
+    fn from(bytes: &[u8]) -> Self {
+        Self(SmallVec::from_slice(bytes))
+    }
+}
+
+impl Deref for Key {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+/// Undoes [`Key::number`].
+pub fn split_last_number(key: &[u8]) -> Result<(&[u8], i64)> {
+    let (rest, number) = key.split_last_chunk().context("a stored key is cut short")?;
+    Ok((rest, i64::from_be_bytes(*number) ^ i64::MIN))
+}
 
 /// What all the keys of a store begin with. Names have at most 64 bytes.
 pub fn store_prefix(name: &str) -> Vec<u8> {
     [&[VERSION, 1, name.len() as u8], name.as_bytes()].concat()
 }
 
-pub fn sender(partition: u32) -> Vec<u8> {
-    [&[VERSION, 4][..], &partition.to_be_bytes()].concat()
+pub fn sender(partition: u32, lane: &str) -> Key {
+    Key::new([VERSION, 4]).bytes(&partition.to_be_bytes()).bytes(lane.as_bytes())
 }
 
 pub fn removes_timer(change: &Record<'_>) -> bool {

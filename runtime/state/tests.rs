@@ -127,7 +127,9 @@ fn a_shard_keeps_its_checkpoint_and_is_replaced_without_touching_others() {
 fn changelog_keys_keep_their_released_form() {
     assert_eq!(keys::store_prefix("counts"), b"\x01\x01\x06counts");
     assert_eq!([keys::EVENT_TIMERS, keys::PROCESSING_TIMERS], [[1, 2], [1, 3]]);
-    assert_eq!(keys::sender(258), [1, 4, 0, 0, 1, 2]);
+    assert_eq!(*keys::sender(258, ""), [1, 4, 0, 0, 1, 2]);
+    let pane = keys::Key::new(keys::PANES).sized(b"k").number(-2);
+    assert_eq!(*pane, *b"\x01\x08\x01k\x7f\xff\xff\xff\xff\xff\xff\xfe");
     for foreign in [None, Some(&b"\x02\x01"[..])] {
         assert!(keys::check(foreign).unwrap_err().to_string().contains("changelog format 1"));
     }

@@ -11,10 +11,9 @@ use super::pace::Pace;
 use super::pipeline::{Pipeline, Ticks};
 use super::setup::{Setup, TaskId};
 use crate::operators::repartition::Origin;
-use crate::operators::{Firing, Halt};
+use crate::operators::{Fatal, Firing, Wake};
 use crate::record::Record;
-use crate::record::time::{INFINITY, Millis};
-use crate::sandbox::TimerKind;
+use crate::record::time::Millis;
 
 pub struct Attempts {
     setup: Arc<Setup>,
@@ -67,30 +66,33 @@ impl Attempts {
         pipeline: &mut Pipeline,
         ticks: &Ticks,
         node: usize,
-        kind: TimerKind,
+        wake: Wake,
         now: Millis,
     ) -> Result<()> {
         let (units, began) = (self.pace.size(), Instant::now());
-        let firing = |other| if other == node { Firing::Now(kind, units) } else { Firing::Later };
+        let firing = |other| if other == node { Firing::Now(wake, units) } else { Firing::Later };
         let ran =
             pipeline.run(ticks, firing, now).map(|()| pipeline.keep(&[], &mut self.counts, now));
-        let (Outcome::Blamed(owner, cause), Some(state)) =
-            (self.judge(pipeline, ran, units, began)?, pipeline.state(node))
-        else {
+        let Outcome::Blamed(owner, cause) = self.judge(pipeline, ran, units, began)? else {
             return Ok(());
         };
-        let timer = state.lock().begin_firing(kind, INFINITY, 1)?;
-        let handled = self.blame(pipeline, (owner, cause), timer.get(0), Culprit::Timer(node), now);
-        let mut state = state.lock();
-        state.end_firing(handled.is_ok().into());
-        state.keep();
+        let handled = pipeline.abandon(node, wake, now).and_then(|timer| {
+            self.blame(
+                pipeline,
+                (owner, cause),
+                timer.iter().next().unwrap_or_default(),
+                Culprit::Timer(node),
+                now,
+            )
+        });
+        pipeline.end_batch(handled.is_ok());
         handled
     }
 
     fn judge(
         &mut self,
         pipeline: &mut Pipeline,
-        ran: Result<usize, (Owner, Halt)>,
+        ran: Result<usize, (Owner, Error)>,
         units: usize,
         began: Instant,
     ) -> Result<Outcome> {
@@ -99,14 +101,14 @@ impl Attempts {
                 self.pace.succeeded(units, began.elapsed(), bytes);
                 Ok(Outcome::Kept)
             }
-            Err((owner, Halt::Failed(cause))) => {
+            Err((_, error)) if error.is::<Fatal>() => {
+                pipeline.undo(true);
+                Err(error)
+            }
+            Err((owner, cause)) => {
                 let blamed = self.pace.failed(units);
                 pipeline.undo(blamed);
                 Ok(if blamed { Outcome::Blamed(owner, cause) } else { Outcome::Undone })
-            }
-            Err((_, Halt::Fatal(error))) => {
-                pipeline.undo(true);
-                Err(error)
             }
         }
     }

@@ -1,14 +1,15 @@
 //! One fetch, decoded into the units that a task runs.
 
-use anyhow::{Context, Error, Result, anyhow, ensure};
+use anyhow::{Context, Error, Result, anyhow};
 
+use super::decoder::Decoder;
 use super::progress::Position;
 use crate::log::{Fetched, TopicPartition};
 use crate::operators::Tag;
 use crate::operators::repartition::{Entry, Marker, Message, Origin, Senders};
 use crate::record::time::Millis;
-use crate::record::{Batch, Record, check_size};
-use crate::topology::Source;
+use crate::record::{Batch, Record};
+use crate::topology::{Input, Role};
 
 #[derive(Default)]
 pub struct Chunk {
@@ -53,7 +54,7 @@ impl Chunk {
     pub fn from_source(
         at: &TopicPartition,
         mut fetched: Fetched,
-        source: &Source,
+        decoder: &mut Decoder,
         end: Option<i64>,
         now: Millis,
     ) -> Self {
@@ -61,11 +62,10 @@ impl Chunk {
             fetched.records.truncate(fetched.offsets.partition_point(|&offset| offset < end));
             fetched.caught_up_at = Some(end);
         }
-        let mut extracted = source.extractor.as_ref().map(|_| Batch::default());
-        let mut key = Vec::new();
+        let mut extracted = decoder.source.reading.as_ref().map(|_| Batch::default());
         let units = fetched.records.iter().zip(fetched.offsets).enumerate().map(
             |(index, (record, offset))| {
-                let decoded = decode(record, source, &mut key, now);
+                let decoded = decoder.decode(record, at.partition, now);
                 let record = decoded.as_ref().copied().unwrap_or_default();
                 extracted.iter_mut().for_each(|batch| batch.push(record));
                 let origin = Some((0, offset));
@@ -90,18 +90,18 @@ impl Chunk {
         }
     }
 
-    /// Reads on from `start`, and shows the markers to `senders`. `sources` is the step's `from`.
+    /// Reads on from `start`, and shows the markers to `senders`.
     pub fn from_repartition(
         fetched: &Fetched,
         start: Position,
         senders: &mut Senders,
-        sources: &[String],
+        input: &Input,
     ) -> Result<Self> {
         let mut chunk = Self { caught_up_at: fetched.caught_up_at, ..Self::default() };
         for (message, &offset) in fetched.records.iter().zip(&fetched.offsets) {
             let skip = if offset == start.offset { start.within } else { 0 };
             let read = Message::open(message.value.unwrap_or_default());
-            read.and_then(|message| chunk.unpack(message, offset, skip, senders, sources))
+            read.and_then(|message| chunk.unpack(message, offset, skip, senders, input))
                 .with_context(|| format!("offset {offset}"))?;
         }
         Ok(chunk)
@@ -113,8 +113,9 @@ impl Chunk {
         offset: i64,
         skip: usize,
         senders: &mut Senders,
-        sources: &[String],
+        input: &Input,
     ) -> Result<()> {
+        let sources = input.receiver().map_or(&[][..], |receiver| &receiver.sources);
         let (mut within, mut source) = (0, Ok(0));
         while !message.is_finished() {
             within += 1;
@@ -146,7 +147,10 @@ impl Chunk {
                             UnitKind::Undecodable { index, cause, origin }
                         }
                     };
-                    (record.timestamp, kind)
+                    // A slower sender's earlier rows lie behind this one, and must not be kept waiting by it.
+                    let floor =
+                        (input.role != Role::Stream).then(|| senders.backlog_clock()).flatten();
+                    (record.timestamp.min(floor.unwrap_or(Millis::MAX)), kind)
                 }
                 Entry::Marker(marker) => {
                     senders.hear(message.sender, marker)?;
@@ -179,28 +183,4 @@ impl Chunk {
     pub fn original(&self, index: usize) -> Record<'_> {
         self.originals.get(index)
     }
-}
-
-fn decode<'a>(
-    mut record: Record<'a>,
-    source: &Source,
-    key: &'a mut Vec<u8>,
-    now: Millis,
-) -> Result<Record<'a>> {
-    check_size("the record", record.size())?;
-    if let Some(extractor) = &source.extractor {
-        record = extractor.apply(record, key)?;
-        check_size("the record with its key", record.size())?;
-    }
-    // No record may end time: that clock is how a run on files says that it is over.
-    let latest = source
-        .max_future
-        .map_or(Millis::MAX, |future| now.saturating_add(future))
-        .min(Millis::MAX - 1);
-    ensure!(
-        record.timestamp <= latest,
-        "its time, {}, is further ahead than the source's `max-future` allows",
-        record.timestamp
-    );
-    Ok(record)
 }

@@ -1,37 +1,31 @@
 //! How a node's clock follows from those of the task's inputs.
 
 use crate::record::time::{INFINITY, Millis, NOT_BEGUN};
-use crate::topology::{Node, Subtopology};
+use crate::topology::{Hold, Node, Subtopology};
 
 pub struct ClockRule {
     inputs: Vec<usize>,
     repartitions: Vec<usize>,
     delay: Millis,
+    /// The nodes that hold results back from it.
+    pub holders: Vec<(usize, Hold)>,
 }
 
 impl ClockRule {
     pub fn new(subtopology: &Subtopology, node: &Node) -> Self {
-        let source = |input: &usize| subtopology.inputs[*input].source();
+        let clock = node.clock.clone();
+        let sources = clock.inputs.iter().filter_map(|&input| subtopology.inputs[input].source());
+        let hold = |&holder: &usize| Some((holder, subtopology.nodes[holder].hold?));
         Self {
-            inputs: node.inputs.clone(),
-            repartitions: node
-                .inputs
-                .iter()
-                .copied()
-                .filter(|input| source(input).is_none())
-                .collect(),
-            delay: node
-                .inputs
-                .iter()
-                .filter_map(source)
-                .map(|source| source.watermark_delay)
-                .max()
-                .unwrap_or(0),
+            delay: sources.map(|source| source.watermark_delay).max().unwrap_or(0),
+            holders: clock.holders.iter().filter_map(hold).collect(),
+            inputs: clock.inputs,
+            repartitions: clock.repartitions,
         }
     }
 
     /// The largest clock of the inputs that feed the node, less their largest delay, and never
-    /// ahead of a repartition. It is infinite only once they all are.
+    /// ahead of a repartition. It is infinite only once they all are. Holders are yet to be heeded.
     pub fn clock(&self, inputs: &[Millis]) -> Millis {
         let finite =
             self.inputs.iter().map(|&input| inputs[input]).filter(|&clock| clock != INFINITY);
@@ -40,4 +34,17 @@ impl ClockRule {
             .map_or(INFINITY, |clock| clock.checked_sub(self.delay).unwrap_or(NOT_BEGUN));
         self.repartitions.iter().map(|&input| inputs[input]).fold(largest, Millis::min)
     }
+}
+
+/// The clock of each node, in order.
+pub fn node_clocks<'a>(
+    rules: impl Iterator<Item = &'a ClockRule>,
+    inputs: &[Millis],
+) -> Vec<Millis> {
+    let mut clocks = Vec::new();
+    for rule in rules {
+        let held = rule.holders.iter().map(|&(holder, hold)| hold.apply(clocks[holder]));
+        clocks.push(held.fold(rule.clock(inputs), Millis::min));
+    }
+    clocks
 }

@@ -9,7 +9,7 @@ use super::setup::Locate;
 use crate::operators::repartition::Origin;
 use crate::record::time::Millis;
 use crate::record::{HeadersBuf, Record};
-use crate::topology::{OnError, Subtopology};
+use crate::topology::{Node, NodeKind, OnError, Subtopology};
 
 /// A source or a step, by its number in the subtopology.
 #[derive(Clone, Copy)]
@@ -104,8 +104,13 @@ impl Failure<'_> {
 impl fmt::Display for Failure<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let kind = match self.owner {
-            Owner::Input(input) if self.subtopology.inputs[input].source().is_some() => "source",
-            _ => "step",
+            Owner::Input(input) => self.subtopology.inputs[input].noun(),
+            Owner::Node(node)
+                if matches!(self.subtopology.nodes[node].kind, NodeKind::Table(_)) =>
+            {
+                "table"
+            }
+            Owner::Node(_) => "step",
         };
         write!(f, "{kind} `{}` failed on ", self.name_and_policy().0)?;
         let time = self.record.timestamp;
@@ -117,9 +122,12 @@ impl fmt::Display for Failure<'_> {
                 }
             }
             Culprit::Record { origin: None, .. } => write!(f, "what a timer emitted for {time}")?,
-            Culprit::Timer(node) => {
-                write!(f, "the timer that `{}` set for {time}", self.subtopology.nodes[node].name)?
-            }
+            Culprit::Timer(node) => match &self.subtopology.nodes[node] {
+                Node { kind: NodeKind::Process(_), name, .. } => {
+                    write!(f, "the timer that `{name}` set for {time}")?
+                }
+                Node { name, .. } => write!(f, "what `{name}` released for {time}")?,
+            },
         }
         if let Some(key) = self.record.key {
             write!(f, " (key {:?})", String::from_utf8_lossy(&key[..key.len().min(64)]))?;

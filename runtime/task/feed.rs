@@ -5,15 +5,18 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use super::chunk::{Chunk, Unit, UnitKind};
+use super::decoder::Decoder;
+use super::frozen::Counts;
 use super::inbox::Inbox;
 use super::progress::{Position, Progress, Recorded};
 use crate::log::{Committed, TopicPartition};
 use crate::operators::repartition::{Senders, Status};
-use crate::record::time::Millis;
+use crate::record::time::{Millis, NOT_BEGUN};
 use crate::state::Store;
-use crate::topology::Source;
+use crate::topology::{Input, Role};
 
 pub struct Feed {
+    pub input: Input,
     /// None if the topic has fewer partitions than the task's number. Such a feed has ended.
     pub partition: Option<TopicPartition>,
     pub progress: Progress,
@@ -23,30 +26,33 @@ pub struct Feed {
     /// How many of the chunk's units are finished.
     done: usize,
     caught_up: bool,
+    /// It has been read to its end since the task was opened.
+    is_loaded: bool,
+    /// It has ever had a record.
+    has_begun: bool,
+    /// The wall clock when a source last had a record, or else when the task first ran.
+    heard_at: Option<Millis>,
     pub inbox: Arc<Inbox>,
     pub kind: FeedKind,
 }
 
 pub enum FeedKind {
     Source {
-        settings: Source,
+        decoder: Box<Decoder>,
         /// The offset at which a bounded run stops.
         end: Option<i64>,
-        /// The wall clock when it last had a record.
-        heard_at: Millis,
     },
     Repartition {
         /// As of the last unit decoded, the last finished, and the last commit.
         decoded: Senders,
         finished: Senders,
         stored: Senders,
-        feedback: bool,
-        sources: Vec<String>,
     },
 }
 
 impl Feed {
     pub fn new(
+        input: Input,
         partition: Option<TopicPartition>,
         progress: Progress,
         recorded: Option<Recorded>,
@@ -54,6 +60,10 @@ impl Feed {
         kind: FeedKind,
     ) -> Self {
         Self {
+            input,
+            is_loaded: false,
+            has_begun: progress.clock != NOT_BEGUN,
+            heard_at: None,
             partition,
             progress,
             recorded,
@@ -72,24 +82,50 @@ impl Feed {
 
     /// Decodes from the inbox until there are units, or nothing more has come.
     pub fn refill(&mut self, now: Millis) -> Result<()> {
+        self.heard_at.get_or_insert(now);
         while self.units().is_empty() && !self.has_ended() {
             let (Some(at), Some(fetched)) = (&self.partition, self.inbox.pop()) else { break };
             self.chunk = match &mut self.kind {
-                FeedKind::Source { settings, end, heard_at } => {
+                FeedKind::Source { decoder, end } => {
                     if !fetched.records.is_empty() {
-                        *heard_at = now;
+                        (self.heard_at, self.has_begun) = (Some(now), true);
                     }
-                    Chunk::from_source(at, fetched, settings, *end, now)
+                    Chunk::from_source(at, fetched, decoder, *end, now)
                 }
-                FeedKind::Repartition { decoded, sources, .. } => {
-                    Chunk::from_repartition(&fetched, self.progress.position, decoded, sources)
+                FeedKind::Repartition { decoded, .. } => {
+                    Chunk::from_repartition(&fetched, self.progress.position, decoded, &self.input)
                         .with_context(|| format!("cannot read {at}"))?
                 }
             };
             (self.done, self.caught_up) = (0, false);
             self.finish(0)?;
         }
+        self.is_loaded |= self.status(now) != Status::Backlog;
+        if self.idle_at().is_some_and(|idle_at| now >= idle_at)
+            && let FeedKind::Repartition { decoded, finished, .. } = &mut self.kind
+        {
+            [decoded, finished].into_iter().for_each(Senders::end_doubts);
+            self.raise_clock(self.senders().map_or(NOT_BEGUN, Senders::clock));
+        }
         Ok(())
+    }
+
+    /// As of the last unit finished.
+    fn senders(&self) -> Option<&Senders> {
+        if let FeedKind::Repartition { finished, .. } = &self.kind { Some(finished) } else { None }
+    }
+
+    /// Of two inputs' heads, the lesser goes first.
+    pub fn rank(&self, unit: &Unit) -> (Millis, Role) {
+        (if self.is_preloading() { NOT_BEGUN } else { unit.time }, self.input.role)
+    }
+
+    fn is_preloading(&self) -> bool {
+        self.input.role == Role::Preloaded && !self.is_loaded
+    }
+
+    pub fn raise_clock(&mut self, clock: Millis) {
+        self.progress.clock = clock.max(self.progress.clock);
     }
 
     /// Moves past some units. The clock is the caller's to move.
@@ -142,10 +178,18 @@ impl Feed {
 
     /// With no units in hand: whether something as early as `time` may be on its way.
     pub fn is_awaited_before(&self, time: Millis) -> bool {
-        match &self.kind {
-            _ if !self.is_drained() => true,
-            FeedKind::Repartition { finished, feedback: false, .. } => finished.are_behind(time),
-            _ => false,
+        let is_awaited = self.partition.is_some()
+            && self.input.receiver().is_some_and(|receiver| !receiver.feedback);
+        let backlog = self.senders().filter(|_| is_awaited).and_then(Senders::backlog_clock);
+        !self.is_drained() || backlog.is_some_and(|clock| clock <= time || self.is_preloading())
+    }
+
+    /// Whether it should hold back no other input's clock.
+    pub fn is_passive(&self, now: Millis) -> bool {
+        match self.senders() {
+            _ if self.has_ended() => !self.has_begun,
+            Some(senders) => self.caught_up && senders.are_passive(),
+            None => self.status(now) == Status::Idle,
         }
     }
 
@@ -161,10 +205,10 @@ impl Feed {
         }
     }
 
-    /// When a source will count as idle if it stays silent.
+    /// When a source will count as idle if it stays silent, or a repartition's doubted senders will.
     fn idle_at(&self) -> Option<Millis> {
-        let FeedKind::Source { settings, heard_at, .. } = &self.kind else { return None };
-        Some(heard_at.saturating_add(settings.idle))
+        let heard_at = self.heard_at.filter(|_| self.senders().is_none_or(Senders::has_doubts));
+        Some(heard_at?.saturating_add(self.input.idle))
     }
 
     /// Whether its offset should be committed.
@@ -180,7 +224,14 @@ impl Feed {
         self.idle_at().into_iter().chain(self.recorded.map(|recorded| recorded.renew_at()))
     }
 
-    pub fn freeze(&mut self, now: Millis) -> Option<(TopicPartition, Committed)> {
+    pub fn freeze(
+        &mut self,
+        counts: &mut Counts,
+        now: Millis,
+    ) -> Option<(TopicPartition, Committed)> {
+        if let FeedKind::Source { decoder, .. } = &mut self.kind {
+            decoder.report(counts);
+        }
         Some((
             self.partition.clone()?,
             self.recorded.insert(Recorded { progress: self.progress, at: now }).encode(),

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::log::{Committed, Output, TopicPartition};
+use crate::operators::{Remarks, Tally};
 use crate::sandbox::Metric;
 use crate::state::Shard;
 
@@ -24,12 +25,14 @@ pub struct Counts {
     pub read: u64,
     /// Records to sinks.
     pub written: u64,
-    /// Records dropped for coming after their time. No step in this release drops any.
+    /// Records that came after their windows had closed, or after their matches had expired.
     pub late: u64,
     /// Records and timers that were skipped or dead-lettered.
     pub failed: u64,
     /// Guests' own, as `STEP.NAME`.
     pub metrics: BTreeMap<String, Metric>,
+    #[serde(skip)]
+    pub remarks: Remarks,
 }
 
 impl Counts {
@@ -38,7 +41,13 @@ impl Counts {
         self.written += later.written;
         self.late += later.late;
         self.failed += later.failed;
+        self.remarks.add(later.remarks);
         later.metrics.into_iter().for_each(|(name, metric)| self.measure(name, metric));
+    }
+
+    pub(super) fn remark(&mut self, name: &str, tally: Tally) {
+        self.late += tally.late();
+        self.remarks.count(name, tally);
     }
 
     pub(super) fn measure(&mut self, name: String, update: Metric) {

@@ -9,17 +9,16 @@ use super::chunk::UnitKind;
 use super::failure::{Culprit, Owner};
 use super::feed::Feed;
 use super::frozen::Frozen;
+use super::idleness;
 use super::inbox::Inbox;
 use super::pipeline::{Pipeline, Ticks};
 use super::progress::Progress;
 use super::select::select;
 use super::setup::{Setup, TaskId};
 use crate::log::TopicPartition;
-use crate::operators::Tag;
 use crate::operators::repartition::{Marker, Status};
+use crate::operators::{Tag, Wake};
 use crate::record::time::{INFINITY, Millis};
-use crate::sandbox::TimerKind;
-use crate::topology::InputKind;
 
 pub struct Task {
     pub id: TaskId,
@@ -74,12 +73,13 @@ impl Task {
         if self.pipeline.open_bytes() >= self.open_limit {
             return Ok(Step::Full);
         }
-        let clocks = self.clocks();
-        let mut timers = self.pipeline.timers(TimerKind::EventTime)?.into_iter();
-        if let Some((node, _)) =
-            timers.find(|&(node, time)| time <= self.pipeline.clock(node, &clocks))
-        {
-            self.fire(node, TimerKind::EventTime, now)?;
+        // Before any clock is judged, since an input that has records waiting is not idle.
+        self.feeds.iter_mut().try_for_each(|feed| feed.refill(now))?;
+        idleness::follow_peers(&mut self.feeds, now);
+        let (clocks, timers) =
+            (self.pipeline.clocks(&self.clocks()), self.pipeline.timers(Wake::EventTime)?);
+        if let Some(node) = first_due(&timers, &clocks) {
+            self.fire(node, Wake::EventTime, now)?;
             return Ok(Step::Worked);
         }
         self.feeds.iter_mut().for_each(|feed| feed.progress.settled = feed.progress.clock);
@@ -96,32 +96,56 @@ impl Task {
         }
         if let Some((node, _)) = due {
             self.timers_went_last = true;
-            self.fire(node, TimerKind::ProcessingTime, now)?;
+            self.fire(node, Wake::ProcessingTime, now)?;
         }
-        if self.end_time() || swept || due.is_some() {
+        let is_due =
+            |inputs: &[Millis]| first_due(&timers, &self.pipeline.clocks(inputs)).is_some();
+        let advance_at = idleness::follow_wall_clock(&mut self.feeds, now, is_due);
+        if self.end_time() || swept || due.is_some() || advance_at == Some(now) {
             return Ok(Step::Worked);
         }
         let deadlines =
             self.feeds.iter().flat_map(Feed::deadlines).filter(|&deadline| deadline > now);
-        Ok(Step::Waiting { wake_at: deadlines.chain(next_timer.map(|(_, time)| time)).min() })
+        Ok(Step::Waiting {
+            wake_at: deadlines.chain(advance_at).chain(next_timer.map(|(_, time)| time)).min(),
+        })
+    }
+
+    /// Whether it has results that wait for the commit. It cannot be frozen until they are sent.
+    pub fn has_unsent(&mut self) -> bool {
+        !self.pipeline.timers(Wake::Commit).is_ok_and(|timers| timers.is_empty())
+    }
+
+    /// Sends those.
+    pub fn flush(&mut self, now: Millis) -> Result<()> {
+        while let Some(&(node, _)) = self.pipeline.timers(Wake::Commit)?.first() {
+            self.fire(node, Wake::Commit, now)?;
+        }
+        Ok(())
+    }
+
+    /// Moves the sources' clocks so that steps see `time`, whatever their `watermark-delay`.
+    pub fn advance(&mut self, time: Millis) {
+        for feed in &mut self.feeds {
+            if let Some(source) = feed.input.source() {
+                feed.raise_clock(time.saturating_add(source.watermark_delay).min(INFINITY - 1));
+            }
+        }
     }
 
     fn next_processing_timer(&mut self, now: Millis) -> Result<Option<(usize, Millis)>> {
         let has_ended = self.setup.ending.is_some()
             && self.feeds.iter().all(|feed| feed.status(now) == Status::End);
         self.ended_at = has_ended.then(|| self.ended_at.unwrap_or(now));
-        let next = self
-            .pipeline
-            .timers(TimerKind::ProcessingTime)?
-            .into_iter()
-            .min_by_key(|&(_, time)| time);
+        let next =
+            self.pipeline.timers(Wake::ProcessingTime)?.into_iter().min_by_key(|&(_, time)| time);
         Ok(next.filter(|&(_, time)| self.ended_at.is_none_or(|ended_at| time <= ended_at)))
     }
 
-    fn fire(&mut self, node: usize, kind: TimerKind, now: Millis) -> Result<()> {
+    fn fire(&mut self, node: usize, wake: Wake, now: Millis) -> Result<()> {
         let before = self.feeds.iter().map(|feed| feed.progress.settled).collect();
         let ticks = Ticks { before, rows: self.clocks() };
-        self.attempts.fire(&mut self.pipeline, &ticks, node, kind, now)
+        self.attempts.fire(&mut self.pipeline, &ticks, node, wake, now)
     }
 
     fn clocks(&self) -> Vec<Millis> {
@@ -130,7 +154,6 @@ impl Task {
 
     /// Runs a batch of input, if there is any.
     fn read(&mut self, now: Millis) -> Result<bool> {
-        self.feeds.iter_mut().try_for_each(|feed| feed.refill(now))?;
         let chosen = select(&self.feeds, self.attempts.pace.size());
         let Some(&(first_input, first)) = chosen.first() else { return Ok(false) };
         if let UnitKind::Undecodable { cause, .. } = &first.kind {
@@ -226,19 +249,21 @@ impl Task {
 
     /// Hands over the open commit. What it last handed over must be committed and applied by now.
     pub fn freeze(&mut self, now: Millis) -> Frozen {
-        for (feed, input) in self.feeds.iter_mut().zip(&self.setup.subtopology(self.id).inputs) {
-            if let InputKind::Repartition { reader, .. } = input.kind
-                && let Some(state) = self.pipeline.state(reader)
+        for feed in &mut self.feeds {
+            if let Some(state) =
+                feed.input.receiver().and_then(|receiver| self.pipeline.state(receiver.reader))
             {
                 feed.save_senders(&mut state.lock().store);
             }
         }
-        let offsets = self.feeds.iter_mut().filter_map(|feed| feed.freeze(now)).collect();
-        let markers = self.markers(now);
-        Frozen {
-            offsets,
-            counts: std::mem::take(&mut self.attempts.counts),
-            ..self.pipeline.freeze(&markers, now)
-        }
+        let mut counts = std::mem::take(&mut self.attempts.counts);
+        let offsets =
+            self.feeds.iter_mut().filter_map(|feed| feed.freeze(&mut counts, now)).collect();
+        Frozen { offsets, ..self.pipeline.freeze(&self.markers(now), counts, now) }
     }
+}
+
+/// The first node whose earliest timer its clock has reached.
+fn first_due(timers: &[(usize, Millis)], clocks: &[Millis]) -> Option<usize> {
+    timers.iter().find(|&&(node, time)| time <= clocks[node]).map(|&(node, _)| node)
 }

@@ -7,9 +7,12 @@
 mod attempts;
 mod chunk;
 mod clocks;
+mod decoder;
 mod failure;
 mod feed;
 mod frozen;
+mod global;
+mod idleness;
 mod inbox;
 mod machine;
 mod pace;
@@ -18,12 +21,14 @@ mod progress;
 mod restore;
 mod select;
 mod setup;
+mod stage;
 
 pub use frozen::{Counts, Frozen};
+pub use global::GlobalTable;
 pub use inbox::Inbox;
 pub use machine::{Step, Task};
 pub use restore::restore;
-pub use setup::{Ending, Locate, Setup, TaskId};
+pub use setup::{DEFAULT_BATCH_SIZE, Ending, Locate, Setup, TaskId};
 
 #[cfg(test)]
 mod tests;

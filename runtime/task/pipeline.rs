@@ -6,21 +6,20 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Error, Result};
 use indexmap::IndexMap;
-use parking_lot::Mutex;
 
-use super::clocks::ClockRule;
+use super::clocks::node_clocks;
 use super::failure::Owner;
 use super::frozen::{Counts, Frozen};
 use super::setup::{Setup, TaskId};
+use super::stage::{Stage, Work, input};
 use crate::log::{Output, TopicPartition};
 use crate::operators::repartition::{Marker, Origin, Sender, Status};
-use crate::operators::{Firing, Flow, Halt, ProcessOperator, Sink, StepState, Timeline};
-use crate::record::Record;
+use crate::operators::{self, Firing, Flow, Pass, SharedState, Sink, Wake, shape_for_sink};
+use crate::record::Batch;
 use crate::record::time::Millis;
-use crate::sandbox::TimerKind;
-use crate::state::{Shard, Store};
+use crate::state::Shard;
 use crate::topology::{Node, NodeKind, Subtopology};
 
 pub struct Pipeline {
@@ -33,23 +32,6 @@ pub struct Pipeline {
     sinks: IndexMap<String, Sink>,
 }
 
-/// A node at work.
-struct Stage {
-    rule: ClockRule,
-    timeline: Timeline,
-    /// What it reads, if that is more than one stream.
-    merged: Flow,
-    state: Option<(Arc<Mutex<StepState>>, Shard)>,
-    operator: Operator,
-}
-
-enum Operator {
-    Merge,
-    Process(Box<ProcessOperator>),
-    Sink(usize),
-    Repartition(Sender),
-}
-
 /// How the inputs' clocks move in a batch.
 pub struct Ticks {
     /// Each input's clock before the first unit.
@@ -60,63 +42,21 @@ pub struct Ticks {
 
 impl Pipeline {
     /// `shards` has one for each node with a changelog, by the node's number.
-    pub fn new(setup: Arc<Setup>, id: TaskId, mut shards: HashMap<usize, Shard>) -> Self {
+    pub fn new(setup: Arc<Setup>, id: TaskId, mut shards: HashMap<usize, Shard>) -> Result<Self> {
         let subtopology = setup.subtopology(id);
-        let merges = subtopology.nodes.iter().any(|node| node.from.len() > 1);
-        let topics = subtopology.written_topics().into_iter();
-        let sinks: IndexMap<_, _> = topics
-            .map(|(topic, _)| {
-                (topic.to_owned(), Sink::new(topic, &setup.topics[topic], id.partition))
-            })
-            .collect();
-        let stages = subtopology.nodes.iter().enumerate().map(|(index, node)| {
-            let state = shards.remove(&index).zip(node.changelog.as_ref()).map(|(shard, topic)| {
-                let changelog = (topic.clone(), setup.topics[topic].clone());
-                let store = Store::new(shard.clone(), setup.cache_bytes());
-                (Arc::new(Mutex::new(StepState::new(store, changelog, node.process()))), shard)
-            });
-            let operator = match &node.kind {
-                NodeKind::Merge => Operator::Merge,
-                NodeKind::Process(process) => {
-                    let component = setup.components[&process.component].clone();
-                    let state = state.as_ref().map(|(state, _)| state.clone());
-                    let throttle = setup.throttle.clone();
-                    Operator::Process(
-                        ProcessOperator::new(
-                            index,
-                            id.partition,
-                            process.clone(),
-                            component,
-                            state,
-                            throttle,
-                        )
-                        .into(),
-                    )
-                }
-                NodeKind::Sink { topic, .. } => {
-                    Operator::Sink(sinks.get_index_of(topic).unwrap_or_default())
-                }
-                NodeKind::Repartition { topic, sources } => Operator::Repartition(Sender::new(
-                    topic,
-                    &setup.topics[topic],
-                    sources,
-                    id.partition,
-                )),
-            };
-            Stage {
-                rule: ClockRule::new(subtopology, node),
-                timeline: Timeline::default(),
-                merged: Flow::new(merges),
-                state,
-                operator,
-            }
-        });
-        let (stages, flows) =
-            (stages.collect(), (0..subtopology.streams).map(|_| Flow::new(merges)).collect());
-        Self { setup, id, stages, flows, sinks }
+        let sink = |(topic, _): (&str, _)| {
+            (topic.to_owned(), Sink::new(topic, &setup.topics[topic], id.partition))
+        };
+        let sinks = subtopology.written_topics().into_iter().map(sink).collect();
+        let mut stages = Vec::new();
+        for index in 0..subtopology.nodes.len() {
+            stages.push(Stage::new(&setup, id, &stages, shards.remove(&index))?);
+        }
+        let flows = (0..subtopology.streams).map(|_| Flow::new(subtopology.merges())).collect();
+        Ok(Self { setup, id, stages, flows, sinks })
     }
 
-    pub fn state(&self, node: usize) -> Option<Arc<Mutex<StepState>>> {
+    pub fn state(&self, node: usize) -> Option<SharedState> {
         self.stages[node].state.as_ref().map(|(state, _)| state.clone())
     }
 
@@ -130,43 +70,101 @@ impl Pipeline {
         ticks: &Ticks,
         firing: impl Fn(usize) -> Firing,
         now: Millis,
-    ) -> Result<(), (Owner, Halt)> {
-        let subtopology = self.setup.subtopology(self.id);
+    ) -> Result<(), (Owner, Error)> {
+        let setup = self.setup.clone();
+        let subtopology = setup.subtopology(self.id);
         for (index, node) in subtopology.nodes.iter().enumerate() {
             let (upstream, [stage, ..]) = self.stages.split_at_mut(index) else { break };
             let after_each =
                 ticks.rows.chunks_exact(ticks.before.len()).map(|row| stage.rule.clock(row));
             stage.timeline.reset(stage.rule.clock(&ticks.before), after_each);
-            for process in node.upstream.iter().filter_map(|&other| upstream[other].process()) {
-                process.holds.iter().for_each(|&unit| stage.timeline.hold(unit));
+            for &(holder, hold) in &stage.rule.holders {
+                stage.timeline.restrain(&upstream[holder].timeline, hold);
             }
-
-            let (earlier, later) = self.flows.split_at_mut(node.outputs.start);
+            for &unit in node.upstream.iter().flat_map(|&other| &upstream[other].held) {
+                stage.timeline.hold(unit);
+            }
             if node.from.len() > 1 {
                 stage
                     .merged
-                    .merge(&Vec::from_iter(node.from.iter().map(|&stream| &earlier[stream])));
+                    .merge(&Vec::from_iter(node.from.iter().map(|&stream| &self.flows[stream])));
             }
-            let (input, outputs) =
-                (input(node, &stage.merged, earlier), &mut later[..node.outputs.len()]);
-            match &mut stage.operator {
-                Operator::Merge => outputs[0].merge(&[input]),
-                Operator::Process(process) => {
-                    process
-                        .run(input, &stage.timeline, firing(index), now, outputs)
-                        .map_err(|halt| (Owner::Node(index), halt))?;
+            let held = self.with_pass(index, now, |operator, pass| {
+                operators::run(operator, pass, firing(index))
+            });
+            match held {
+                Some(held) => {
+                    self.stages[index].held = held.map_err(|cause| (Owner::Node(index), cause))?
                 }
-                Operator::Sink(sink) => {
-                    check_each(subtopology, node, input, |record| {
-                        self.sinks[*sink].check(record, now)
-                    })?;
-                }
-                Operator::Repartition(sender) => {
-                    check_each(subtopology, node, input, |record| sender.check(record))?;
-                }
+                None => self.pass_on(subtopology, index, now)?,
             }
         }
         Ok(())
+    }
+
+    /// Lets a node's operator work, if it has one.
+    fn with_pass<T>(
+        &mut self,
+        index: usize,
+        now: Millis,
+        work: impl FnOnce(&mut dyn operators::Operator, &mut Pass<'_>) -> T,
+    ) -> Option<T> {
+        let node = &self.setup.subtopology(self.id).nodes[index];
+        let Stage { work: Work::Operator(operator), merged, timeline, tally, .. } =
+            &mut self.stages[index]
+        else {
+            return None;
+        };
+        let (earlier, later) = self.flows.split_at_mut(node.outputs.start);
+        let mut pass = Pass {
+            node: index as u16,
+            input: input(node, merged, earlier),
+            seeds: &Vec::from_iter(node.seeds.iter().map(|&stream| &earlier[stream])),
+            timeline,
+            hold: node.hold,
+            now,
+            outputs: &mut later[..node.outputs.len()],
+            tally,
+            emits: 0,
+            firings: 0,
+        };
+        Some(work(&mut **operator, &mut pass))
+    }
+
+    /// Runs a node with no operator. A record that its topic would refuse is a failure of whatever
+    /// emitted it.
+    fn pass_on(
+        &mut self,
+        subtopology: &Subtopology,
+        index: usize,
+        now: Millis,
+    ) -> Result<(), (Owner, Error)> {
+        let (node, stage, mut key) = (&subtopology.nodes[index], &self.stages[index], Vec::new());
+        let (earlier, later) = self.flows.split_at_mut(node.outputs.start);
+        let input = input(node, &stage.merged, earlier);
+        if let Work::Merge = stage.work {
+            later[0].merge(&[input]);
+            return Ok(());
+        }
+        let sink = node.sink().map(|sink| (&sink.feeds, &self.sinks[&sink.topic]));
+        input.iter().try_for_each(|(record, tag)| {
+            let checked = match (sink, stage.sender()) {
+                (Some((feeds, sink)), _) => shape_for_sink(feeds, record, tag, &mut key)
+                    .map(|record| sink.check(&record, now)),
+                (None, sender) => sender.map(|sender| sender.check(&record)),
+            };
+            checked.unwrap_or(Ok(())).map_err(|cause| {
+                let stream = *node.from.get(tag.source as usize).unwrap_or(&node.from[0]);
+                (subtopology.writer(stream).map_or(Owner::Input(stream), Owner::Node), cause)
+            })
+        })
+    }
+
+    /// Does away with a node's earliest timer, right after a batch that fired it was undone. Returns
+    /// a record that stands for it. The batch that this begins must be ended.
+    pub fn abandon(&mut self, node: usize, wake: Wake, now: Millis) -> Result<Batch> {
+        self.with_pass(node, now, |operator, pass| operator.abandon(wake, pass))
+            .unwrap_or_else(|| Ok(Batch::default()))
     }
 
     /// Moves the batch's results into the open commit. Returns how many bytes flowed.
@@ -178,21 +176,24 @@ impl Pipeline {
     ) -> usize {
         for (node, stage) in self.setup.subtopology(self.id).nodes.iter().zip(&mut self.stages) {
             let input = input(node, &stage.merged, &self.flows);
-            match &mut stage.operator {
-                Operator::Merge => {}
-                Operator::Process(process) => {
-                    let mut journal = process.journal().lock();
-                    journal.publish_lines(&node.name, self.id.partition);
-                    journal.take_metrics().for_each(|(name, update)| {
-                        counts.measure(format!("{}.{name}", node.name), update)
-                    });
+            if let NodeKind::Sink(settings) = &node.kind {
+                let (sink, mut key) = (&mut self.sinks[&settings.topic], Vec::new());
+                for (record, tag) in input.iter() {
+                    if let Some(record) = shape_for_sink(&settings.feeds, record, tag, &mut key) {
+                        sink.write(record);
+                        counts.written += u64::from(!settings.feeds[tag.source as usize].is_late);
+                    }
                 }
-                Operator::Sink(sink) => {
-                    input.records.iter().for_each(|record| self.sinks[*sink].write(record));
-                    counts.written += input.len() as u64;
-                }
-                Operator::Repartition(sender) => sender.write(input, &stage.timeline, origins, now),
+            } else if let Work::Repartition(sender) = &mut stage.work {
+                sender.write(input, &stage.timeline, origins, now);
+            } else if node.guest.is_some() {
+                let mut journal = stage.journal.lock();
+                journal.publish_lines(&node.name, self.id.partition);
+                journal.take_metrics().for_each(|(name, update)| {
+                    counts.measure(format!("{}.{name}", node.name), update)
+                });
             }
+            counts.remark(&node.name, std::mem::take(&mut stage.tally));
         }
         let bytes = self.flows.iter().map(|flow| flow.records.size()).sum();
         self.end_batch(true);
@@ -202,49 +203,45 @@ impl Pipeline {
     /// Takes back the batch. What guests logged is shown only if it will not be run again.
     pub fn undo(&mut self, show_logs: bool) {
         for (node, stage) in self.setup.subtopology(self.id).nodes.iter().zip(&self.stages) {
-            if let Some(mut journal) = stage.process().map(|process| process.journal().lock()) {
-                if show_logs {
-                    journal.publish_lines(&node.name, self.id.partition);
-                }
-                journal.discard();
+            let mut journal = stage.journal.lock();
+            if show_logs {
+                journal.publish_lines(&node.name, self.id.partition);
             }
+            journal.discard();
         }
         self.end_batch(false);
     }
 
-    fn end_batch(&mut self, kept: bool) {
-        for stage in &mut self.stages {
-            if let Some((state, _)) = &stage.state {
-                if kept { state.lock().keep() } else { state.lock().undo() }
-            }
-            if let Operator::Process(process) = &mut stage.operator {
-                process.end_batch(kept);
-            }
-            stage.merged.clear();
-        }
+    pub fn end_batch(&mut self, kept: bool) {
+        self.stages.iter_mut().for_each(|stage| stage.end_batch(kept));
         self.flows.iter_mut().for_each(Flow::clear);
     }
 
-    pub fn clock(&self, node: usize, inputs: &[Millis]) -> Millis {
-        self.stages[node].rule.clock(inputs)
+    /// Each node's clock, given each input's.
+    pub fn clocks(&self, inputs: &[Millis]) -> Vec<Millis> {
+        node_clocks(self.stages.iter().map(|stage| &stage.rule), inputs)
     }
 
     /// Each node that has timers of a kind, in order, with the time of its earliest.
-    pub fn timers(&self, kind: TimerKind) -> Result<Vec<(usize, Millis)>> {
+    pub fn timers(&mut self, wake: Wake) -> Result<Vec<(usize, Millis)>> {
         let mut earliest = Vec::new();
-        for (index, stage) in self.stages.iter().enumerate() {
-            let time = stage.process().map_or(Ok(None), |process| process.earliest_timer(kind))?;
+        for (index, stage) in self.stages.iter_mut().enumerate() {
+            let time = stage.operator().map_or(Ok(None), |operator| operator.next_timer(wake))?;
             earliest.extend(time.map(|time| (index, time)));
+            if wake == Wake::EventTime {
+                stage.has_timer = time.is_some();
+            }
         }
         Ok(earliest)
     }
 
-    /// Removes some expired state. Returns whether there was anything to do.
-    pub fn sweep(&mut self, inputs: &[Millis]) -> Result<bool> {
+    /// Removes some expired state, given each node's clock. Returns whether there was any.
+    pub fn sweep(&mut self, clocks: &[Millis]) -> Result<bool> {
         let mut worked = false;
-        for stage in &self.stages {
-            if let Some((state, _)) = &stage.state {
-                worked |= state.lock().sweep(stage.rule.clock(inputs))?;
+        for (stage, &clock) in self.stages.iter_mut().zip(clocks) {
+            if let (Work::Operator(operator), Some((state, _))) = (&mut stage.work, &stage.state) {
+                worked |= operator.sweep(clock)?;
+                state.lock().store.keep();
             }
         }
         Ok(worked)
@@ -259,20 +256,45 @@ impl Pipeline {
         stages.chain(self.sinks.values().map(Sink::open_bytes)).sum()
     }
 
-    /// Whether a repartition's receivers are owed a marker, given each input's own.
-    pub fn has_news(&self, inputs: &[Marker]) -> bool {
-        let mut stages = self.setup.subtopology(self.id).nodes.iter().zip(&self.stages);
-        stages.any(|(node, stage)| {
-            stage.sender().is_some_and(|sender| sender.has_news(marker(node, &stage.rule, inputs)))
-        })
+    /// How each node would stand as a sender, from how the task's inputs do.
+    fn markers(&self, inputs: &[Marker]) -> Vec<Marker> {
+        let subtopology = self.setup.subtopology(self.id);
+        let marker = |(node, clock): (&Node, Millis)| {
+            let status = node.clock.inputs.iter().map(|&input| inputs[input].status).min();
+            // Receivers that follow the wall clock must wait for what it will release here.
+            let advances =
+                node.clock.inputs.iter().all(|&input| subtopology.inputs[input].idle_lag.is_some());
+            let holds = |&other: &usize| {
+                subtopology.nodes[other].hold.is_some() && self.stages[other].has_timer
+            };
+            let status = match status.unwrap_or(Status::End) {
+                Status::Idle if advances && node.upstream.iter().any(holds) => Status::CaughtUp,
+                status => status,
+            };
+            Marker { status, clock }
+        };
+        let clocks = self.clocks(&Vec::from_iter(inputs.iter().map(|input| input.clock)));
+        subtopology.nodes.iter().zip(clocks).map(marker).collect()
     }
 
-    pub fn freeze(&mut self, inputs: &[Marker], now: Millis) -> Frozen {
-        let mut frozen = Frozen::default();
+    /// Whether a repartition's receivers are owed a marker, given each input's own.
+    pub fn has_news(&self, inputs: &[Marker]) -> bool {
+        let mut stages = self.stages.iter().zip(self.markers(inputs));
+        stages.any(|(stage, marker)| stage.sender().is_some_and(|sender| sender.has_news(marker)))
+    }
+
+    pub fn freeze(&mut self, inputs: &[Marker], counts: Counts, now: Millis) -> Frozen {
+        let (mut frozen, markers) = (Frozen { counts, ..Frozen::default() }, self.markers(inputs));
         frozen.outputs.extend(self.sinks.values_mut().flat_map(Sink::freeze));
-        for (node, stage) in self.setup.subtopology(self.id).nodes.iter().zip(&mut self.stages) {
-            if let Operator::Repartition(sender) = &mut stage.operator {
-                frozen.outputs.extend(sender.freeze(marker(node, &stage.rule, inputs), now));
+        for ((node, stage), marker) in
+            self.setup.subtopology(self.id).nodes.iter().zip(&mut self.stages).zip(markers)
+        {
+            match &mut stage.work {
+                Work::Repartition(sender) => frozen.outputs.extend(sender.freeze(marker, now)),
+                Work::Operator(operator) => {
+                    frozen.counts.remarks.sight(&node.name, operator.sightings())
+                }
+                Work::Merge | Work::Sink => {}
             }
             if let (Some(changelog), Some((state, shard))) = (&node.changelog, &stage.state) {
                 let records = state.lock().store.freeze();
@@ -284,40 +306,4 @@ impl Pipeline {
         }
         frozen
     }
-}
-
-impl Stage {
-    fn process(&self) -> Option<&ProcessOperator> {
-        if let Operator::Process(process) = &self.operator { Some(process) } else { None }
-    }
-
-    fn sender(&self) -> Option<&Sender> {
-        if let Operator::Repartition(sender) = &self.operator { Some(sender) } else { None }
-    }
-}
-
-/// A record that its topic would refuse is a failure of whatever emitted it.
-fn check_each(
-    subtopology: &Subtopology,
-    node: &Node,
-    input: &Flow,
-    check: impl Fn(&Record<'_>) -> Result<()>,
-) -> Result<(), (Owner, Halt)> {
-    input.iter().try_for_each(|(record, tag)| {
-        check(&record).map_err(|cause| {
-            let stream = node.from[tag.source as usize];
-            let writer = subtopology.nodes.iter().position(|node| node.outputs.contains(&stream));
-            (writer.map_or(Owner::Input(stream), Owner::Node), Halt::Failed(cause))
-        })
-    })
-}
-
-fn input<'a>(node: &Node, merged: &'a Flow, flows: &'a [Flow]) -> &'a Flow {
-    if let [only] = node.from[..] { &flows[only] } else { merged }
-}
-
-/// How a sending node stands, from how the task's inputs do.
-fn marker(node: &Node, rule: &ClockRule, inputs: &[Marker]) -> Marker {
-    let status = node.inputs.iter().map(|&input| inputs[input].status).min().unwrap_or(Status::End);
-    Marker { status, clock: rule.clock(&Vec::from_iter(inputs.iter().map(|input| input.clock))) }
 }

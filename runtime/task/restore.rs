@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
+use super::decoder::Decoder;
 use super::feed::{Feed, FeedKind};
 use super::inbox::Inbox;
 use super::machine::Task;
@@ -20,7 +21,7 @@ use crate::log::{Committed, Event, Log, OutOfRange, Signal, TopicInfo, TopicPart
 use crate::operators::repartition::Senders;
 use crate::record::time::{self, Millis};
 use crate::state::{Checkpoint, Shard, StateDb};
-use crate::topology::{Input, InputKind, Start};
+use crate::topology::{Input, InputKind, Receiver, Start};
 
 const RETRY_AFTER: Duration = Duration::from_millis(50);
 
@@ -65,7 +66,7 @@ pub fn restore(
         }
         let shards =
             changelog(id).map(|(node, partition)| (node, shards[&partition].clone())).collect();
-        restorer.task(id, Pipeline::new(setup.clone(), id, shards), &committed, poller)
+        restorer.task(id, Pipeline::new(setup.clone(), id, shards)?, &committed, poller)
     };
     ids.iter().map(task).collect()
 }
@@ -195,35 +196,32 @@ impl Restorer<'_> {
                     .with_context(|| format!("cannot resume {at}"))?,
                 None => (Progress::at(0), None),
             };
-            let kind = match input.kind {
-                InputKind::Source(ref source) => {
+            let kind = match &input.kind {
+                InputKind::Source(source) => {
                     let end = self
                         .setup
                         .ending
                         .as_ref()
                         .and_then(|ending| ending.offsets.get(partition.as_ref()?));
                     FeedKind::Source {
-                        settings: source.clone(),
+                        decoder: Decoder::new(input, source).into(),
                         end: end.copied(),
-                        heard_at: time::now(),
                     }
                 }
-                InputKind::Repartition { sender, reader, feedback, ref sources } => {
+                InputKind::Repartition(Receiver { senders, reader, lane, .. }) => {
                     let state = pipeline
-                        .state(reader)
+                        .state(*reader)
                         .context("a repartition's reader has no changelog")?;
-                    let stored =
-                        Senders::load(&mut state.lock().store, self.setup.layout.tasks[sender])?;
+                    let stored = Senders::load(&mut state.lock().store, *senders, lane)?;
                     FeedKind::Repartition {
                         decoded: stored.clone(),
                         finished: stored.clone(),
                         stored,
-                        feedback,
-                        sources: sources.clone(),
                     }
                 }
             };
             feeds.push(Feed::new(
+                input.clone(),
                 partition,
                 progress,
                 recorded,
@@ -243,8 +241,7 @@ impl Restorer<'_> {
     ) -> Result<(Progress, Option<Recorded>)> {
         let range = self.log.watermarks(at)?;
         let recorded = committed.map(Recorded::decode).transpose()?;
-        let start =
-            input.source().map(|source| &source.start).filter(|_| !self.setup.ends_for_good());
+        let start = input.source().map(|source| &source.start).filter(|_| !self.setup.is_throwaway);
         let progress = match (recorded, start) {
             (Some(recorded), _) => recorded.progress,
             (None, None | Some(Start::Earliest)) => Progress::at(range.start),

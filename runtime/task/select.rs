@@ -1,4 +1,5 @@
-//! Chooses the units of the next batch: always the earliest head among the task's inputs.
+//! Chooses the units of the next batch: always the earliest head among the task's inputs, with
+//! ties to tables.
 
 use super::chunk::{Unit, UnitKind};
 use super::feed::Feed;
@@ -11,7 +12,9 @@ pub fn select(feeds: &[Feed], at_most: usize) -> Vec<(usize, &Unit)> {
     while chosen.len() < at_most {
         let heads =
             rests.iter().enumerate().filter_map(|(input, rest)| Some((input, rest.first()?)));
-        let Some((input, unit)) = heads.min_by_key(|(_, unit)| unit.time) else { break };
+        let Some((input, unit)) = heads.min_by_key(|&(input, unit)| feeds[input].rank(unit)) else {
+            break;
+        };
         // An input that this batch has used up may have more in its inbox.
         let must_wait = |(feed, rest): (&Feed, &&[Unit])| {
             rest.is_empty() && (!feed.units().is_empty() || feed.is_awaited_before(unit.time))

@@ -7,22 +7,29 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use crate::log::{MAX_MESSAGE_BYTES, TopicInfo, TopicPartition};
+use super::global::GlobalTable;
+use crate::log::{MAX_MESSAGE_BYTES, Member, TopicInfo, TopicPartition};
 use crate::sandbox::{Component, Throttle};
-use crate::topology::{Layout, Plan, Subtopology};
+use crate::topology::{Plan, Subtopology};
 
 /// Memory for the open commits of all an application's tasks, and for all its stores' caches.
 const OPEN_BYTES: usize = 16 << 20;
 const CACHE_BYTES: usize = 32 << 20;
 
+pub const DEFAULT_BATCH_SIZE: usize = 512;
+
 pub struct Setup {
     pub plan: Plan,
-    pub layout: Layout,
+    /// One for each of the plan's.
+    pub globals: Vec<GlobalTable>,
     /// By the path in the manifest.
     pub components: IndexMap<String, Arc<Component>>,
     /// Every topic that the application reads or writes.
     pub topics: HashMap<String, TopicInfo>,
     pub ending: Option<Ending>,
+    /// Its log and state last for this run only. Sources are read from their start, and what is for
+    /// the user's topics is shown instead.
+    pub is_throwaway: bool,
     /// The most units in one batch.
     pub batch_size: usize,
     pub throttle: Option<Throttle>,
@@ -53,19 +60,25 @@ impl Setup {
 
     /// The partitions that a task reads, each with the number of its input.
     pub fn inputs(&self, id: TaskId) -> impl Iterator<Item = (usize, TopicPartition)> {
-        let inputs =
-            self.subtopology(id).inputs.iter().zip(&self.layout.inputs[id.subtopology]).enumerate();
-        let present = inputs.filter(move |(_, (_, partitions))| id.partition < **partitions);
-        present.map(move |(index, (input, _))| {
-            (index, TopicPartition::new(&input.topic, id.partition))
-        })
+        let inputs = self.subtopology(id).inputs.iter().enumerate();
+        let present = inputs.filter(move |(_, input)| id.partition < input.partitions);
+        present.map(move |(index, input)| (index, TopicPartition::new(&input.topic, id.partition)))
     }
 
     pub fn tasks(&self) -> impl Iterator<Item = TaskId> {
-        let counts = self.layout.tasks.iter().enumerate();
-        counts.flat_map(|(subtopology, &count)| {
-            (0..count).map(move |partition| TaskId { subtopology, partition })
+        self.plan.subtopologies.iter().enumerate().flat_map(|(subtopology, own)| {
+            (0..own.tasks).map(move |partition| TaskId { subtopology, partition })
         })
+    }
+
+    pub fn member(&self, node: &str) -> Member {
+        Member {
+            group: self.plan.group.clone(),
+            node: node.to_owned(),
+            anchor: self.anchor().to_owned(),
+            guarantee: self.plan.guarantee,
+            max_message_bytes: self.max_message_bytes(),
+        }
     }
 
     pub fn ends_for_good(&self) -> bool {
@@ -82,11 +95,11 @@ impl Setup {
     }
 
     /// The least size limit among the topics that the application writes.
-    pub fn max_message_bytes(&self) -> usize {
+    fn max_message_bytes(&self) -> usize {
         let written = self
             .topics
             .iter()
-            .filter(|(topic, _)| self.plan.sources().all(|(source, _)| source != *topic));
+            .filter(|(topic, _)| self.plan.read_topics().all(|(input, _)| input.topic != **topic));
         written.map(|(_, info)| info.max_message_bytes).min().unwrap_or(MAX_MESSAGE_BYTES)
     }
 

@@ -1,227 +1,223 @@
-//! Cuts the graph at its repartitions. What stays connected is a subtopology.
+//! Cuts the planner's graph at its repartitions. What stays connected is a subtopology.
 
 use std::collections::{BTreeSet, HashMap};
 
-use indexmap::IndexMap;
-
-use super::graph::Stream;
 use super::manifest::Manifest;
-use super::plan::{Input, InputKind, Node, NodeKind, OnError, Plan, Subtopology};
-use super::planner::Planner;
+use super::operations::NodeKind;
+use super::plan::{ClockSources, InputKind, Node, Plan, Role, Subtopology, TableRef};
+use super::planner::{Draft, Planner, Port, Vertex};
 use super::problem::Invalid;
 use crate::sandbox::Function;
 
-/// A part of the graph that belongs to exactly one subtopology.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Part {
-    Source(usize),
-    Step(usize),
-    /// The sending end of the repartition before a step.
-    Sender(usize),
-    Sink(usize),
-}
-
-/// Every part, each after all that it reads, with the number of its subtopology.
-type Groups = IndexMap<Part, usize>;
-
 impl Plan {
-    /// Plans a manifest, given the functions that each of its component files has.
+    /// Plans a manifest, given the functions that each of its component files has, and the
+    /// partitions of each topic that it reads.
     pub fn new<'a>(
         manifest: &Manifest,
         functions: impl Fn(&str) -> &'a [Function],
+        partitions: impl Fn(&str) -> u32,
     ) -> Result<Self, Invalid> {
-        let planner =
-            Planner::new(manifest, functions).map_err(|problem| manifest.show(&problem))?;
+        let planner = Planner::run(manifest, functions, &partitions)
+            .map_err(|problem| manifest.show(&problem))?;
         Ok(Self {
             name: manifest.document.name.get_ref().0.clone(),
             guarantee: manifest.document.guarantee,
-            subtopologies: cut(&planner),
+            subtopologies: cut(&planner.vertices),
             group: planner.group,
+            globals: planner.globals,
         })
     }
 }
 
-fn cut(planner: &Planner<'_>) -> Vec<Subtopology> {
-    let groups = group_parts(planner);
-    let count = groups.values().max().map_or(0, |last| last + 1);
-    let builder = |group| Builder {
-        planner,
-        groups: &groups,
-        group,
-        built: Subtopology::default(),
-        streams: HashMap::new(),
-    };
-    (0..count).map(|group| builder(group).build()).collect()
-}
-
-fn group_parts(planner: &Planner<'_>) -> Groups {
-    let Planner { document, graph, repartitioned, .. } = planner;
-    let sources = (0..document.source.len()).map(|source| (Part::Source(source), &[][..]));
-    let mut reading = Vec::from_iter(sources);
-    for &step in &graph.order {
-        let from = &graph.steps[step][..];
-        if repartitioned.contains(&step) {
-            reading.extend([(Part::Sender(step), from), (Part::Step(step), &[])]);
-        } else {
-            reading.push((Part::Step(step), from));
+fn cut(vertices: &[Vertex]) -> Vec<Subtopology> {
+    let groups = group(vertices);
+    let count = groups.iter().max().map_or(0, |last| last + 1);
+    // For each repartition, the subtopologies that send and receive it.
+    let mut links = Vec::new();
+    let mut tasks = vec![0; count];
+    for (index, vertex) in vertices.iter().enumerate() {
+        if let Vertex::Input(input) = vertex {
+            tasks[groups[index]] = input.partitions.max(tasks[groups[index]]);
+            links.extend(input.receiver().map(|_| (groups[index - 1], groups[index])));
         }
     }
-    reading.extend(graph.sinks.iter().enumerate().map(|(n, from)| (Part::Sink(n), &from[..])));
-
-    let writer = |stream: &Stream| match *stream {
-        Stream::Source(source) => Part::Source(source),
-        Stream::Step { step, .. } => Part::Step(step),
+    let build = |group: usize| {
+        let members = || vertices.iter().enumerate().filter(|&(index, _)| groups[index] == group);
+        let mut builder = Builder::default();
+        for (index, vertex) in members() {
+            let Vertex::Input(input) = vertex else { continue };
+            let mut input = input.clone();
+            if let InputKind::Repartition(receiver) = &mut input.kind {
+                let sender = groups[index - 1];
+                (receiver.senders, receiver.feedback) =
+                    (tasks[sender], reaches(&links, group, sender));
+            }
+            builder.streams.insert(index, builder.built.inputs.len());
+            builder.built.inputs.push(input);
+        }
+        builder.built.streams = builder.built.inputs.len();
+        for (index, vertex) in members() {
+            if let Vertex::Node(draft) = vertex {
+                builder.add(index, draft);
+            }
+        }
+        Subtopology { tasks: tasks[group], ..builder.finish() }
     };
-    let mut groups = Groups::new();
-    for (part, from) in reading {
-        let joined: BTreeSet<_> = from.iter().map(|stream| groups[&writer(stream)]).collect();
+    (0..count).map(build).collect()
+}
+
+/// The number of each vertex's subtopology.
+fn group(vertices: &[Vertex]) -> Vec<usize> {
+    let mut groups = Vec::<usize>::new();
+    for vertex in vertices {
+        let mut joined = BTreeSet::new();
+        if let Vertex::Node(Draft { from, seeds, clock, tables, .. }) = vertex {
+            joined
+                .extend([from, seeds, clock].into_iter().flatten().map(|port| groups[port.vertex]));
+            joined.extend(tables.iter().filter_map(TableRef::node).map(|table| groups[table]));
+        }
         let group = joined.first().copied().unwrap_or(groups.len());
-        groups.values_mut().filter(|old| joined.contains(old)).for_each(|old| *old = group);
-        groups.insert(part, group);
+        if joined.len() > 1 {
+            groups.iter_mut().filter(|old| joined.contains(old)).for_each(|old| *old = group);
+        }
+        groups.push(group);
     }
-    let numbers: BTreeSet<_> = groups.values().copied().collect();
-    groups.values_mut().for_each(|group| *group = numbers.range(..*group).count());
-    groups
+    let numbers = Vec::from_iter(BTreeSet::from_iter(groups.iter().copied()));
+    groups.iter().map(|group| numbers.partition_point(|number| number < group)).collect()
+}
+
+/// Whether `to` is `from`, or gets records from it through repartitions.
+fn reaches(links: &[(usize, usize)], from: usize, to: usize) -> bool {
+    let (mut reached, mut next) = (BTreeSet::from([from]), vec![from]);
+    while let Some(group) = next.pop() {
+        let receivers = links.iter().filter(|link| link.0 == group).map(|link| link.1);
+        next.extend(receivers.filter(|&receiver| reached.insert(receiver)));
+    }
+    reached.contains(&to)
+}
+
+impl TableRef {
+    fn node(&self) -> Option<usize> {
+        if let Self::Node(node) = *self { Some(node) } else { None }
+    }
 }
 
 /// Builds one subtopology.
-struct Builder<'a> {
-    planner: &'a Planner<'a>,
-    groups: &'a Groups,
-    group: usize,
+#[derive(Default)]
+struct Builder {
     built: Subtopology,
-    streams: HashMap<Stream, usize>,
+    /// By vertex: its first stream, and its node.
+    streams: HashMap<usize, usize>,
+    nodes: HashMap<usize, usize>,
 }
 
-impl Builder<'_> {
-    fn build(mut self) -> Subtopology {
-        let parts = self.groups.iter().filter(|&(_, &group)| group == self.group);
-        let mut nodes = Vec::new();
-        for (&part, _) in parts {
-            if let Part::Source(source) = part {
-                self.streams.insert(Stream::Source(source), self.built.inputs.len());
-                self.built.inputs.push(self.planner.source(source));
-            } else {
-                nodes.push(part);
-            }
+impl Builder {
+    fn add(&mut self, vertex: usize, draft: &Draft) {
+        let (mut from, mut name, mut kind) =
+            (self.numbers(&draft.from), draft.owner.name.clone(), draft.kind.clone());
+        let mut clock = self.numbers(&draft.clock);
+        // Sinks come last, so one can be taken out to be joined with another of the same topic.
+        if let NodeKind::Sink(sink) = &mut kind
+            && let Some(twin) = self
+                .built
+                .nodes
+                .iter()
+                .position(|node| node.sink().is_some_and(|twin| twin.topic == sink.topic))
+        {
+            let twin = self.built.nodes.remove(twin);
+            sink.feeds.splice(..0, twin.sink().into_iter().flat_map(|twin| twin.feeds.clone()));
+            (name, from) = (format!("{}, {name}", twin.name), [twin.from, from].concat());
+            clock.clone_from(&from);
         }
-        let mut repartitions = HashMap::new();
-        for (reader, part) in nodes.iter().enumerate() {
-            if let Part::Step(step) = *part
-                && self.planner.repartitioned.contains(&step)
+        let tables = draft
+            .tables
+            .iter()
+            .map(|&table| table.node().map_or(table, |vertex| TableRef::Node(self.nodes[&vertex])));
+        let writers = from.iter().filter_map(|&stream| self.built.writer(stream));
+        let upstream =
+            writers.flat_map(|writer| [&self.built.nodes[writer].upstream[..], &[writer]].concat());
+        let outputs = self.built.streams..self.built.streams + draft.outputs;
+        let node = Node {
+            name,
+            upstream: sorted(upstream),
+            from,
+            seeds: self.numbers(&draft.seeds),
+            tables: tables.collect(),
+            outputs: outputs.clone(),
+            clock: self.clock(&clock),
+            hold: draft.hold,
+            changelog: draft.changelog.clone(),
+            on_error: draft.owner.on_error.clone(),
+            guest: draft.owner.guest.clone(),
+            kind,
+        };
+        self.streams.insert(vertex, outputs.start);
+        self.nodes.insert(vertex, self.built.nodes.len());
+        self.built.streams = outputs.end;
+        self.built.nodes.push(node);
+    }
+
+    fn numbers(&self, ports: &[Port]) -> Vec<usize> {
+        ports.iter().map(|port| self.streams[&port.vertex] + port.output).collect()
+    }
+
+    fn clock(&self, streams: &[usize]) -> ClockSources {
+        let (mut inputs, mut holders) = (Vec::new(), Vec::new());
+        for &stream in streams {
+            let Some(writer) = self.built.writer(stream) else {
+                inputs.push(stream);
+                continue;
+            };
+            let node = &self.built.nodes[writer];
+            inputs.extend(&node.clock.inputs);
+            // A holder's own clock is already behind those before it.
+            holders.extend(node.hold.map_or(node.clock.holders.clone(), |_| vec![writer]));
+        }
+        let inputs = sorted(inputs);
+        let is_repartition = |&input: &usize| self.built.inputs[input].receiver().is_some();
+        let repartitions = inputs.iter().copied().filter(is_repartition).collect();
+        ClockSources { inputs, repartitions, holders: sorted(holders) }
+    }
+
+    /// Tells inputs what only the nodes that they feed can show.
+    fn finish(self) -> Subtopology {
+        let Subtopology { mut inputs, mut nodes, streams, tasks } = self.built;
+        for (index, input) in inputs.iter_mut().enumerate() {
+            let InputKind::Repartition(receiver) = &mut input.kind else { continue };
+            let reads = |node: &Node| node.from.contains(&index) || node.seeds.contains(&index);
+            receiver.reader = nodes.iter().position(reads).unwrap_or_default();
+            let changelog = format!("{}changelog", input.topic.trim_end_matches("repartition"));
+            nodes[receiver.reader].changelog.get_or_insert(changelog);
+        }
+        for index in 0..nodes.len() {
+            let Node { clock, tables, kind, .. } = nodes[index].clone();
+            let lone = clock.repartitions.iter().map(std::slice::from_ref);
+            for holding in
+                lone.chain(clock.holders.iter().map(|&holder| &nodes[holder].clock.inputs[..]))
             {
-                repartitions.insert(step, self.built.inputs.len());
-                self.built.inputs.push(self.repartition(step, reader));
+                let others = clock.inputs.iter().filter(|input| !holding.contains(input));
+                for &input in holding {
+                    let held = &mut inputs[input].holds_back;
+                    *held = sorted(others.clone().copied().chain(held.clone()));
+                }
             }
-        }
-        self.built.streams = self.built.inputs.len();
-        for part in nodes {
-            match part {
-                Part::Source(_) => {}
-                Part::Sender(step) => self.add_sender(step),
-                Part::Step(step) => self.add_step(step, repartitions.get(&step).copied()),
-                Part::Sink(sink) => self.add_sink(sink),
+            if !matches!(kind, NodeKind::Lookup(_) | NodeKind::Process(_)) {
+                continue;
             }
-        }
-        self.built
-    }
-
-    fn repartition(&self, step: usize, reader: usize) -> Input {
-        let (planner, sender) = (self.planner, self.groups[&Part::Sender(step)]);
-        let sources = planner.document.step[step].sources();
-        Input {
-            name: planner.name(step),
-            topic: planner.topic(step, "repartition"),
-            on_error: planner.step_policy(step),
-            kind: InputKind::Repartition { sender, reader, feedback: self.feeds(sender), sources },
-        }
-    }
-
-    /// Whether `other` is this subtopology, or gets records from it through repartitions.
-    fn feeds(&self, other: usize) -> bool {
-        let mut reached = BTreeSet::from([self.group]);
-        for _ in &self.planner.repartitioned {
-            for &step in &self.planner.repartitioned {
-                if reached.contains(&self.groups[&Part::Sender(step)]) {
-                    reached.insert(self.groups[&Part::Step(step)]);
+            for table in tables.iter().filter_map(TableRef::node) {
+                let own = &mut nodes[table].clock;
+                // What a table forgets by its clock, a reader that is behind may still need.
+                own.repartitions =
+                    sorted(own.repartitions.iter().chain(&clock.repartitions).copied());
+                for &input in own.inputs.iter().filter(|input| !clock.inputs.contains(input)) {
+                    inputs[input].role = inputs[input].role.min(Role::Table);
                 }
             }
         }
-        reached.contains(&other)
+        Subtopology { inputs, nodes, streams, tasks }
     }
+}
 
-    fn add_sender(&mut self, step: usize) {
-        let planner = self.planner;
-        let (topic, sources) =
-            (planner.topic(step, "repartition"), planner.document.step[step].sources());
-        let (from, kind) =
-            (self.numbers(&planner.graph.steps[step]), NodeKind::Repartition { topic, sources });
-        self.add(planner.name(step), from, 0, planner.step_policy(step), kind);
-    }
-
-    fn add_step(&mut self, step: usize, repartition: Option<usize>) {
-        let planner = self.planner;
-        let from = repartition
-            .map_or_else(|| self.numbers(&planner.graph.steps[step]), |input| vec![input]);
-        let kind = planner.processes[step].clone().map_or(NodeKind::Merge, NodeKind::Process);
-        let outputs = planner.document.step[step].outputs.len() + 1;
-        let node = self.add(planner.name(step), from, outputs, planner.step_policy(step), kind);
-        let needs_changelog = planner.has_state(step) || repartition.is_some();
-        node.changelog = needs_changelog.then(|| planner.topic(step, "changelog"));
-        let outputs = node.outputs.clone().enumerate();
-        self.streams
-            .extend(outputs.map(|(output, number)| (Stream::Step { step, output }, number)));
-    }
-
-    /// Sinks come last, so one can be taken out to be joined with another of the same topic.
-    fn add_sink(&mut self, sink: usize) {
-        let sinks = &self.planner.document.sink;
-        let (topic, format) = (sinks[sink].topic.get_ref().0.clone(), sinks[sink].format);
-        let mut name = sinks.keys()[sink].get_ref().0.clone();
-        let mut from = self.numbers(&self.planner.graph.sinks[sink]);
-        if let Some(twin) =
-            self.built.nodes.iter().position(|node| node.sink_topic() == Some(&topic))
-        {
-            let twin = self.built.nodes.remove(twin);
-            (name, from) = (format!("{}, {name}", twin.name), [twin.from, from].concat());
-        }
-        self.add(name, from, 0, self.planner.policy(None), NodeKind::Sink { topic, format });
-    }
-
-    fn numbers(&self, streams: &[Stream]) -> Vec<usize> {
-        streams.iter().map(|stream| self.streams[stream]).collect()
-    }
-
-    fn add(
-        &mut self,
-        name: String,
-        from: Vec<usize>,
-        outputs: usize,
-        on_error: OnError,
-        kind: NodeKind,
-    ) -> &mut Node {
-        let built = &mut self.built;
-        let mut inputs: BTreeSet<_> =
-            from.iter().copied().filter(|&stream| stream < built.inputs.len()).collect();
-        let mut upstream = BTreeSet::new();
-        for (index, node) in built.nodes.iter().enumerate() {
-            if from.iter().any(|stream| node.outputs.contains(stream)) {
-                inputs.extend(&node.inputs);
-                upstream.extend(node.upstream.iter().chain([&index]));
-            }
-        }
-        let outputs = built.streams..built.streams + outputs;
-        built.streams = outputs.end;
-        let (inputs, upstream) = (Vec::from_iter(inputs), Vec::from_iter(upstream));
-        built.nodes.push_mut(Node {
-            name,
-            from,
-            outputs,
-            inputs,
-            upstream,
-            changelog: None,
-            on_error,
-            kind,
-        })
-    }
+fn sorted(numbers: impl IntoIterator<Item = usize>) -> Vec<usize> {
+    Vec::from_iter(BTreeSet::from_iter(numbers))
 }

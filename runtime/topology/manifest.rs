@@ -4,10 +4,13 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::clauses::{EmitClause, JoinClause, WindowClause};
 use super::graph::Graph;
+use super::operations::KeyFormat;
 use super::plan::{OnError, Start};
 use super::problem::{Invalid, Problem};
-use super::values::{self, FieldName, From, Name, Period, Size, Stores, Topic};
+use super::rules;
+use super::values::{Name, Period, Size, Stores, Strings, Topic};
 use crate::format::Format;
 use crate::log::Guarantee;
 use crate::sandbox;
@@ -36,41 +39,69 @@ pub(super) struct Document {
     pub on_error: Option<Spanned<OnError>>,
     pub idle: Option<Period>,
     #[serde(default)]
+    pub advance_when_idle: bool,
+    #[serde(default)]
     pub limits: Limits,
     #[serde(default)]
     pub source: IndexMap<Spanned<Name>, Source>,
+    #[serde(default)]
+    pub table: IndexMap<Spanned<Name>, Source>,
     #[serde(default)]
     pub step: IndexMap<Spanned<Name>, Step>,
     #[serde(default)]
     pub sink: IndexMap<Spanned<Name>, Sink>,
 }
 
+/// A source or a table.
 #[derive(Debug, Deserialize)]
 #[serde(
     deny_unknown_fields,
     rename_all = "kebab-case",
-    expecting = "a table such as [source.NAME]"
+    expecting = "a table such as [source.NAME] or [table.NAME]"
 )]
 pub(super) struct Source {
     pub topic: Spanned<Topic>,
     #[serde(default)]
     pub format: Format,
-    pub key: Option<Spanned<FieldName>>,
-    pub time: Option<Spanned<FieldName>>,
+    pub key: Option<Strings>,
+    pub time: Option<Spanned<String>>,
     pub watermark_delay: Option<Period>,
     pub max_future: Option<Period>,
     pub idle: Option<Period>,
+    pub advance_when_idle: Option<bool>,
     #[serde(default)]
-    pub start: Start,
+    pub repartition: bool,
     pub on_error: Option<Spanned<OnError>>,
+    pub start: Option<Spanned<Start>>,
+    pub global: Option<Spanned<bool>>,
+    pub preload: Option<Spanned<bool>>,
+    pub history: Option<Spanned<Period>>,
+    pub ttl: Option<Spanned<Period>>,
 }
 
+/// Names, each with an expression.
+pub(super) type Columns = Spanned<IndexMap<String, Spanned<String>>>;
+
+/// With nothing but `from`, a step only merges what it reads.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case", expecting = "a table such as [step.NAME]")]
 pub(super) struct Step {
-    #[serde(deserialize_with = "values::from")]
-    pub from: Spanned<From>,
-    /// With none, the step only merges what it reads.
+    pub from: Strings,
+    pub join: Option<Spanned<JoinClause>>,
+    pub filter: Option<Spanned<String>>,
+    pub group_by: Option<Strings>,
+    pub window: Option<Spanned<WindowClause>>,
+    pub aggregate: Option<Columns>,
+    pub having: Option<Spanned<String>>,
+    pub select: Option<Columns>,
+    pub key: Option<Strings>,
+    pub emit: Option<Spanned<EmitClause>>,
+    pub late: Option<Spanned<Topic>>,
+    #[serde(rename = "as")]
+    pub becomes: Option<Spanned<Becomes>>,
+    pub ttl: Option<Spanned<Period>>,
+    pub history: Option<Spanned<Period>>,
+
     pub process: Option<Spanned<String>>,
     pub component: Option<Spanned<String>>,
     #[serde(default)]
@@ -80,7 +111,11 @@ pub(super) struct Step {
     #[serde(default)]
     pub stores: Stores,
     #[serde(default)]
+    pub tables: Vec<Spanned<String>>,
+    #[serde(default)]
     pub outputs: Vec<Name>,
+    /// Of what the processor emits.
+    pub format: Option<Format>,
     #[serde(default)]
     pub config: toml::Table,
     #[serde(default)]
@@ -88,14 +123,22 @@ pub(super) struct Step {
     pub on_error: Option<Spanned<OnError>>,
 }
 
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Becomes {
+    Stream,
+    Table,
+}
+
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case", expecting = "a table such as [sink.NAME]")]
 pub(super) struct Sink {
-    #[serde(deserialize_with = "values::from")]
-    pub from: Spanned<From>,
+    pub from: Strings,
     pub topic: Spanned<Topic>,
+    pub format: Option<Format>,
+    pub key_format: Option<Spanned<KeyFormat>>,
     #[serde(default)]
-    pub format: Format,
+    pub retractions: bool,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -112,6 +155,7 @@ impl Manifest {
         let read = || {
             check_version(text)?;
             let document = toml::from_str(text)?;
+            rules::check(&document)?;
             let graph = Graph::new(&document)?;
             Ok(Self { path: path.to_owned(), text: text.to_owned(), document, graph })
         };
@@ -124,7 +168,12 @@ impl Manifest {
         Ok(())
     }
 
-    /// Loads each component that a step uses, once. A failure is shown where the file is named.
+    /// The topic of each source, table and seed, with what reads it.
+    pub fn read_topics(&self) -> impl Iterator<Item = (&str, String)> {
+        self.document.read_topics().map(|(topic, reader)| (topic.get_ref().0.as_str(), reader))
+    }
+
+    /// Loads each component that a step may use, once. A failure is shown where the file is named.
     pub fn load_components<C>(
         &self,
         mut load: impl FnMut(&str, sandbox::Limits) -> anyhow::Result<C>,
@@ -142,7 +191,7 @@ impl Manifest {
         Ok(components)
     }
 
-    /// Shows that a step's processor would not start.
+    /// Shows that a step's guest would not start.
     pub fn refuse_step(&self, step: &str, cause: &anyhow::Error) -> Invalid {
         let place = self.document.step.keys().find(|name| name.get_ref().0 == step);
         self.show(&Problem::at(
@@ -156,13 +205,48 @@ impl Manifest {
     }
 }
 
+impl Source {
+    pub fn is_global(&self) -> bool {
+        self.global.as_ref().is_some_and(|global| *global.get_ref())
+    }
+}
+
 impl Step {
     pub fn sources(&self) -> Vec<String> {
-        self.from.get_ref().0.iter().map(|name| name.get_ref().clone()).collect()
+        self.from.iter().map(|name| name.get_ref().clone()).collect()
+    }
+
+    pub fn becomes(&self) -> Option<Becomes> {
+        self.becomes.as_ref().map(|becomes| *becomes.get_ref())
+    }
+
+    /// Whether it has a processor or an expression, which may be a guest's.
+    pub fn may_call_guest(&self) -> bool {
+        let on = self.join.as_ref().and_then(|join| join.get_ref().on.as_ref());
+        self.process.as_ref().or(self.filter.as_ref()).or(on).is_some()
+            || self.group_by.as_ref().or(self.key.as_ref()).is_some()
+            || self.aggregate.as_ref().or(self.select.as_ref()).is_some()
     }
 }
 
 impl Document {
+    /// The sources, then the tables.
+    pub fn inputs(&self) -> impl Iterator<Item = (&Spanned<Name>, &Source)> {
+        self.source.iter().chain(&self.table)
+    }
+
+    pub fn read_topics(&self) -> impl Iterator<Item = (&Spanned<Topic>, String)> {
+        let inputs = self.inputs().map(|(name, source)| {
+            let noun = if self.table.contains_key(name) { "table" } else { "source" };
+            (&source.topic, format!("{noun} `{}`", name.get_ref().0))
+        });
+        let seeds = self.step.iter().flat_map(|(name, step)| {
+            let topics = step.stores.0.values().filter_map(|store| store.seed.as_ref());
+            topics.map(|topic| (topic, format!("step `{}`", name.get_ref().0)))
+        });
+        inputs.chain(seeds)
+    }
+
     pub fn limits_of(&self, step: &Step) -> sandbox::Limits {
         let (own, shared, default) = (&step.limits, &self.limits, sandbox::Limits::default());
         sandbox::Limits {
@@ -173,7 +257,7 @@ impl Document {
     }
 
     pub fn component_of<'a>(&'a self, step: &'a Step) -> Option<&'a Spanned<String>> {
-        step.process.as_ref().and(step.component.as_ref().or(self.component.as_ref()))
+        step.component.as_ref().or(self.component.as_ref()).filter(|_| step.may_call_guest())
     }
 }
 

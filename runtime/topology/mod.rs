@@ -1,25 +1,27 @@
 //! From a manifest's text to a checked plan. Nothing here does I/O.
 //!
-//! [`Manifest::parse`] finds every mistake that the text alone shows. [`Plan::new`] adds what the
-//! components offer, inserts repartitions and cuts the graph at them. [`Layout::new`] adds the
-//! partition counts of the source topics.
+//! [`Manifest::parse`] finds the mistakes that the text alone shows. [`Plan::new`] adds what the
+//! components offer and how many partitions the topics have: the planner turns each step into
+//! nodes, with the repartitions that they need, and the graph is then cut at those.
 
+mod clauses;
 mod cut;
 mod draw;
 mod graph;
-mod layout;
 mod manifest;
+mod operations;
 mod plan;
 mod planner;
 mod problem;
+mod rules;
 mod values;
+mod windows;
 
-pub use layout::Layout;
 pub use manifest::Manifest;
-pub use plan::{
-    Input, InputKind, Node, NodeKind, OnError, Plan, Process, Source, Start, Subtopology,
-};
+pub use operations::*;
+pub use plan::*;
 pub use problem::Invalid;
+pub use windows::{Grid, Hold, Window, Windows};
 
 #[cfg(test)]
 mod tests;

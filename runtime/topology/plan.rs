@@ -1,15 +1,17 @@
 //! A checked application, in the form that tasks run.
 
+use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde::Deserialize;
 
+use super::operations::{Guest, NodeKind, Sink};
 use super::values::{Moment, Topic};
+use super::windows::Hold;
+use crate::expr::Projection;
 use crate::format::{Extractor, Format};
 use crate::log::Guarantee;
 use crate::record::time::Millis;
-use crate::sandbox::{Limits, StepConfig};
 
 #[derive(Debug)]
 pub struct Plan {
@@ -18,6 +20,8 @@ pub struct Plan {
     pub group: String,
     pub guarantee: Guarantee,
     pub subtopologies: Vec<Subtopology>,
+    /// Tables that every node reads whole. They belong to no task.
+    pub globals: Vec<Input>,
 }
 
 /// Nodes that hand records to each other in memory. It runs as one task for each partition.
@@ -30,86 +34,128 @@ pub struct Subtopology {
     /// Each after all that it reads.
     pub nodes: Vec<Node>,
     pub streams: usize,
+    /// The partitions of its widest input, and of its changelogs.
+    pub tasks: u32,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Input {
-    /// The source's name, or that of the step that the repartition feeds.
+    /// The source's or table's name, or that of the step that the repartition feeds.
     pub name: String,
     pub topic: String,
+    /// A task has no part in an input with fewer partitions than its number.
+    pub partitions: u32,
     pub on_error: OnError,
+    pub role: Role,
+    /// The inputs whose clocks it holds back. While it is idle, it follows them instead.
+    pub holds_back: Vec<usize>,
+    /// With `advance-when-idle`, how far its clock then stays behind the wall clock.
+    pub idle_lag: Option<Millis>,
+    /// How long it must be silent to be idle.
+    pub idle: Millis,
     pub kind: InputKind,
 }
 
-#[derive(Debug)]
+/// Between equal timestamps, the lesser role goes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    /// Read to its end before the other inputs.
+    Preloaded,
+    /// It fills a table, which had better be ahead of those who look in it than behind.
+    Table,
+    Stream,
+}
+
+#[derive(Clone, Debug)]
 pub enum InputKind {
     Source(Source),
-    Repartition {
-        /// The subtopology whose tasks write it.
-        sender: usize,
-        /// The node that reads it, and keeps the senders' clocks in its changelog.
-        reader: usize,
-        /// Whether its senders depend on this subtopology, which then must not wait for them.
-        feedback: bool,
-        /// The names in the reader's `from`.
-        sources: Vec<String>,
-    },
+    Repartition(Receiver),
 }
 
 #[derive(Clone, Debug)]
 pub struct Source {
     pub format: Format,
     /// None if the source sets neither key nor time, and so decodes nothing.
-    pub extractor: Option<Extractor>,
+    pub reading: Option<Reading>,
+    /// Its key and time as the manifest has them.
+    pub spelling: String,
     pub watermark_delay: Millis,
     pub max_future: Option<Millis>,
-    pub idle: Millis,
     pub start: Start,
+    pub is_table: bool,
+    /// A step that has no other time to go by than its records' own timestamps.
+    pub timestamps_needed_by: Option<String>,
+    pub joined: Option<Joined>,
 }
 
-#[derive(Debug)]
+/// How a source takes its key and time from a value.
+#[derive(Clone, Debug)]
+pub enum Reading {
+    /// Plain fields, which must be there.
+    Fields(Extractor),
+    Expressions(Arc<Projection>),
+}
+
+/// A step that counts on a source's keys being on the same partitions as another input's.
+#[derive(Clone, Debug)]
+pub struct Joined {
+    pub step: String,
+    /// Weir partitions the other input, so nothing but murmur2 can be right.
+    pub strict: bool,
+}
+
+/// The reading end of a repartition.
+#[derive(Clone, Debug, Default)]
+pub struct Receiver {
+    /// How many tasks write it.
+    pub senders: u32,
+    /// The node that reads it, and keeps the senders' clocks in its changelog.
+    pub reader: usize,
+    /// Tells it from the step's other repartitions. Empty for the main one.
+    pub lane: String,
+    /// Whether its senders depend on this subtopology, which then must not wait for them.
+    pub feedback: bool,
+    /// The names in the reader's `from`.
+    pub sources: Vec<String>,
+}
+
+/// One operator. A step is one or more of them, which share its name.
+#[derive(Clone, Debug)]
 pub struct Node {
     pub name: String,
     /// The streams that it reads.
     pub from: Vec<usize>,
+    /// The streams that fill a processor's stores.
+    pub seeds: Vec<usize>,
+    /// The tables that it looks in.
+    pub tables: Vec<TableRef>,
     /// The streams that it writes, the main one first.
-    pub outputs: std::ops::Range<usize>,
-    /// The inputs that feed it, however indirectly.
-    pub inputs: Vec<usize>,
+    pub outputs: Range<usize>,
     /// The nodes that feed it, however indirectly.
     pub upstream: Vec<usize>,
+    pub clock: ClockSources,
+    pub hold: Option<Hold>,
     pub changelog: Option<String>,
     pub on_error: OnError,
+    pub guest: Option<Arc<Guest>>,
     pub kind: NodeKind,
 }
 
-#[derive(Debug)]
-pub enum NodeKind {
-    /// A step with no processor.
-    Merge,
-    Process(Process),
-    /// All the sinks of a subtopology that share a topic, so that the topic has one order.
-    Sink {
-        topic: String,
-        format: Format,
-    },
-    Repartition {
-        topic: String,
-        /// The names in the step's `from`.
-        sources: Vec<String>,
-    },
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TableRef {
+    Node(usize),
+    Global(usize),
 }
 
-#[derive(Clone, Debug)]
-pub struct Process {
-    pub component: String,
-    pub function: String,
-    pub config: Arc<StepConfig>,
-    pub limits: Limits,
-    /// The time to live of each of `config.stores`.
-    pub ttls: Vec<Option<Duration>>,
-    /// For each output, the keyed step that forbids a changed key there.
-    pub keyed_by: Vec<Option<String>>,
+/// What a node's clock follows from.
+#[derive(Clone, Debug, Default)]
+pub struct ClockSources {
+    /// The inputs that feed it, however indirectly.
+    pub inputs: Vec<usize>,
+    /// The repartitions that it is never ahead of.
+    pub repartitions: Vec<usize>,
+    /// The nodes whose held clocks it is never ahead of.
+    pub holders: Vec<usize>,
 }
 
 /// What becomes of a record or a timer that fails.
@@ -134,53 +180,95 @@ pub enum Start {
 }
 
 impl Plan {
+    /// The inputs of tasks.
     pub fn inputs(&self) -> impl Iterator<Item = &Input> {
         self.subtopologies.iter().flat_map(|subtopology| &subtopology.inputs)
     }
 
-    /// Each source's topic and settings.
+    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
+        self.subtopologies.iter().flat_map(|subtopology| &subtopology.nodes)
+    }
+
+    /// The topic and settings of each source and table that tasks read.
     pub fn sources(&self) -> impl Iterator<Item = (&str, &Source)> {
         self.inputs().filter_map(|input| Some((input.topic.as_str(), input.source()?)))
+    }
+
+    /// Those, and the global tables.
+    pub fn read_topics(&self) -> impl Iterator<Item = (&Input, &Source)> {
+        self.inputs().chain(&self.globals).filter_map(|input| Some((input, input.source()?)))
+    }
+
+    /// Each of the user's topics that it writes, once, with its format.
+    pub fn written_topics(&self) -> indexmap::IndexMap<String, Format> {
+        let dead_letters = self.subtopologies.iter().flat_map(Subtopology::written_topics);
+        let sinks = self.nodes().filter_map(Node::sink).map(|sink| (&*sink.topic, sink.format));
+        dead_letters.chain(sinks).map(|(topic, format)| (topic.to_owned(), format)).collect()
     }
 }
 
 impl Subtopology {
     /// The sinks' topics with their formats, then the dead-letter topics with that of a source.
     pub fn written_topics(&self) -> Vec<(&str, Format)> {
-        let sinks = self.nodes.iter().filter_map(|node| match &node.kind {
-            NodeKind::Sink { topic, format } => Some((topic.as_str(), *format)),
-            _ => None,
-        });
+        let sinks = self.nodes.iter().filter_map(Node::sink);
+        let sinks = sinks.map(|sink| (sink.topic.as_str(), sink.format));
         let format = self.inputs.iter().find_map(Input::source).map(|source| source.format);
         let policies = self.inputs.iter().map(|input| &input.on_error);
         let policies = policies.chain(self.nodes.iter().map(|node| &node.on_error));
         let dead_letters = policies.filter_map(OnError::topic);
         sinks.chain(dead_letters.map(|topic| (topic, format.unwrap_or_default()))).collect()
     }
+
+    /// Whether any node reads more than one stream.
+    pub fn merges(&self) -> bool {
+        self.nodes.iter().any(|node| node.from.len() > 1)
+    }
+
+    /// The node that writes a stream; none for an input's.
+    pub fn writer(&self, stream: usize) -> Option<usize> {
+        self.nodes.iter().position(|node| node.outputs.contains(&stream))
+    }
 }
 
 impl Input {
     pub fn source(&self) -> Option<&Source> {
-        match &self.kind {
-            InputKind::Source(source) => Some(source),
-            InputKind::Repartition { .. } => None,
+        if let InputKind::Source(source) = &self.kind { Some(source) } else { None }
+    }
+
+    pub fn receiver(&self) -> Option<&Receiver> {
+        if let InputKind::Repartition(receiver) = &self.kind { Some(receiver) } else { None }
+    }
+
+    /// What the manifest calls it.
+    pub fn noun(&self) -> &'static str {
+        match self.source() {
+            Some(Source { is_table: true, .. }) => "table",
+            Some(_) => "source",
+            None => "step",
         }
     }
 }
 
 impl Node {
-    pub fn sink_topic(&self) -> Option<&str> {
-        if let NodeKind::Sink { topic, .. } = &self.kind { Some(topic) } else { None }
+    pub fn sink(&self) -> Option<&Sink> {
+        if let NodeKind::Sink(sink) = &self.kind { Some(sink) } else { None }
     }
 
-    pub fn process(&self) -> Option<&Process> {
-        if let NodeKind::Process(process) = &self.kind { Some(process) } else { None }
-    }
-}
-
-impl Process {
-    pub fn has_state(&self) -> bool {
-        self.config.has_timers || !self.config.stores.is_empty()
+    /// The guest's functions that its expressions call, by their number.
+    pub fn calls(&self) -> Vec<usize> {
+        match &self.kind {
+            NodeKind::Transform(transform) => transform.projection.guests(),
+            NodeKind::Subscribe(foreign) | NodeKind::Resolve(foreign) => foreign.on.guests(),
+            NodeKind::Aggregate(aggregate) => {
+                let calls = aggregate.aggregation.calls().iter();
+                let aggregators = calls.filter_map(|call| match call.aggregate {
+                    crate::expr::Aggregate::Guest(function) => Some(function),
+                    _ => None,
+                });
+                aggregators.chain(aggregate.aggregation.guests()).collect()
+            }
+            _ => Vec::new(),
+        }
     }
 }
 

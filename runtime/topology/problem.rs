@@ -5,6 +5,8 @@ use std::ops::Range;
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use toml::Spanned;
 
+use crate::expr::Mistake;
+
 /// An application that cannot run as written.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -47,6 +49,12 @@ impl Problem {
             .element(snippet)
             .elements(self.cure.iter().map(|cure| Level::HELP.message(cure)));
         Invalid(Renderer::plain().render(&[report]))
+    }
+}
+
+impl From<Mistake> for Problem {
+    fn from(Mistake { span, message, cure }: Mistake) -> Self {
+        Self { span, message, cure }
     }
 }
 

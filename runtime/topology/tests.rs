@@ -1,20 +1,38 @@
 use std::sync::LazyLock;
 
 use super::*;
-use crate::sandbox::Function;
+use crate::sandbox::{Function, FunctionKind};
 
-static FUNCTIONS: LazyLock<[Function; 2]> = LazyLock::new(|| {
-    [("plain", false), ("timed", true)].map(|(name, has_timers)| Function {
-        name: name.into(),
-        is_processor: true,
-        has_timers,
-    })
+static FUNCTIONS: LazyLock<[Function; 3]> = LazyLock::new(|| {
+    use FunctionKind::{Aggregator, Processor};
+
+    [("plain", Processor, None), ("timed", Processor, Some("timers")), ("tally", Aggregator, None)]
+        .map(|(name, kind, feature)| Function {
+            name: name.into(),
+            kind,
+            features: Vec::from_iter(feature.map(Into::into)),
+        })
 });
 
+/// A topic whose name ends in a number has that many partitions, and any other has 2.
 fn plan(tables: &str) -> Result<Plan, Invalid> {
     let text =
         format!("name = 'app'\ncomponent = 'app.wasm'\nsource.in = {{ topic = 'in' }}\n{tables}");
-    Plan::new(&Manifest::parse("app.toml", &text)?, |_| &FUNCTIONS[..])
+    let partitions =
+        |topic: &str| topic.trim_start_matches(char::is_alphabetic).parse().unwrap_or(2);
+    Plan::new(&Manifest::parse("app.toml", &text)?, |_| &FUNCTIONS[..], partitions)
+}
+
+/// Each repartition's step and lane, with its partitions.
+fn repartitions(tables: &str) -> Vec<String> {
+    let plan = plan(tables).unwrap();
+    let show = |input: &Input| {
+        let name = input.topic.strip_prefix("weir.default.app.")?.strip_suffix(".repartition")?;
+        Some(format!("{name} {}", input.partitions))
+    };
+    let mut all = Vec::from_iter(plan.inputs().filter_map(show));
+    all.sort();
+    all
 }
 
 /// Each subtopology's nodes; the sending end of a repartition is `>STEP`.
@@ -45,9 +63,10 @@ fn a_new_key_repartitions_once_just_before_state() {
     let nodes = || plan.subtopologies.iter().flat_map(|subtopology| &subtopology.nodes);
     let changelogs = Vec::from_iter(nodes().filter_map(|node| node.changelog.as_deref()));
     assert_eq!(changelogs, ["weir.default.app.kept.changelog", "weir.default.app.late.changelog"]);
-    let keyed_by = Vec::from_iter(
-        nodes().filter_map(Node::process).map(|process| process.keyed_by[0].as_deref()),
-    );
+    let keyed_by = Vec::from_iter(nodes().filter_map(|node| match &node.kind {
+        NodeKind::Process(process) => Some(process.keyed_by[0].as_deref()),
+        _ => None,
+    }));
     assert_eq!(keyed_by, [None, Some("kept"), Some("late"), None]);
 }
 
@@ -59,25 +78,103 @@ fn a_task_that_reads_its_own_repartition_does_not_wait_for_it() {
     assert_eq!(shape(&plan), ["rekey plain >kept kept late out"]);
     assert!(matches!(
         plan.subtopologies[0].inputs[1].kind,
-        InputKind::Repartition { sender: 0, reader: 3, feedback: true, .. }
+        InputKind::Repartition(Receiver { senders: 2, reader: 3, feedback: true, .. })
     ));
-    assert_eq!(plan.subtopologies[0].nodes[3].inputs, [1]);
+    assert_eq!(plan.subtopologies[0].nodes[3].clock.inputs, [1]);
 }
 
 #[test]
-fn state_needs_inputs_of_one_width() {
-    let layout = |repartition| {
-        let step = format!(
-            "step.s = {{ from = ['in', 'wide'], process = 'timed', repartition = {repartition} }}"
-        );
-        let plan = plan(&format!("source.wide = {{ topic = 'wide' }}\n{step}")).unwrap();
-        Layout::new(&plan, |topic| if topic == "wide" { 6 } else { 2 })
+fn keys_that_must_meet_are_moved_and_no_others() {
+    let join = |with: &str, how: &str| {
+        format!("{with}\nstep.j = {{ from = 'in', join = {{ with = 'w', {how} }} }}")
     };
-    assert!(layout(false).unwrap_err().to_string().contains("add `repartition = true`"));
-    assert_eq!(
-        layout(true).unwrap(),
-        Layout { tasks: vec![6, 6], inputs: vec![vec![2, 6], vec![6]] }
-    );
+    let tables = |with: &str, how: &str| {
+        format!(
+            "{with}\nstep.t = {{ from = 'in', as = 'table' }}\nstep.j = {{ from = 't', join = {{ with = 'w', {how} }} }}"
+        )
+    };
+    let cases: [(String, &[&str]); 13] = [
+        (join("source.w.topic = 'w2'", "within = '1s'"), &[]),
+        (join("source.w.topic = 'w6'", "within = '1s'"), &["j.left 6"]),
+        (join("source.w = { topic = 'w6', key = 'k' }", "within = '1s'"), &["j.right 2"]),
+        (join("table.w.topic = 'w2'", ""), &[]),
+        (join("table.w.topic = 'w1'", ""), &["j.left 1"]),
+        (join("table.w.topic = 'w2'", "on = 'k'"), &["j.left 2"]),
+        (join("table.w = { topic = 'w2', key = 'k' }", ""), &["w 2"]),
+        (join("table.w = { topic = 'w5', key = 'k', global = true }", "on = 'k'"), &[]),
+        (tables("table.w.topic = 'w3'", ""), &["j.left 3"]),
+        (tables("table.w.topic = 'w3'", "on = 'k'"), &["j.answers 2", "j.requests 3"]),
+        (
+            "source.w.topic = 'w6'\nstep.s = { from = ['in', 'w'], process = 'timed' }".into(),
+            &["s 6"],
+        ),
+        (
+            "table.w.topic = 'w3'\nstep.s = { from = 'in', process = 'plain', tables = ['w'] }"
+                .into(),
+            &["s 3"],
+        ),
+        (
+            "step.s = { from = 'in', process = 'plain', stores.s.seed = 'old1' }".into(),
+            &["s.seed-s 2"],
+        ),
+    ];
+    for (tables, expected) in cases {
+        assert_eq!(repartitions(&tables), expected, "{tables}");
+    }
+}
+
+#[test]
+fn wrong_steps_are_refused_at_their_line() {
+    const COUNT: &str = "aggregate.n = 'count(*)'";
+
+    let cases = [
+        (format!("{COUNT}\nwindow = {{ tumbling = '0s' }}"), "at least 1ms"),
+        (format!("{COUNT}\nwindow = {{ tumbling = '1s', session = '1s' }}"), "exactly one kind"),
+        (format!("{COUNT}\nwindow = {{ hopping = '1s' }}"), "need an `advance`"),
+        (
+            format!("{COUNT}\nwindow = {{ hopping = '1s', advance = '2s' }}"),
+            "longer than the windows",
+        ),
+        (format!("{COUNT}\nwindow = {{ hopping = '1d', advance = '1s' }}"), "86400 windows"),
+        (
+            format!("{COUNT}\nwindow = {{ session = '1s', offset = '1s' }}"),
+            "only tumbling and hopping",
+        ),
+        (format!("{COUNT}\nwindow = {{ tumbling = '1s', grace = '-1s' }}"), "not a duration"),
+        (format!("{COUNT}\nwindow = {{ tumbeling = '1s' }}"), "did you mean `tumbling`?"),
+        (format!("{COUNT}\nemit = 'final'"), "add a `window`"),
+        (format!("{COUNT}\nemit = 'finale'"), "did you mean `final`?"),
+        (format!("{COUNT}\nemit = {{ early = 'often' }}"), "when a pane goes out"),
+        (format!("{COUNT}\nemit = {{ erly = 1 }}"), "did you mean `early`?"),
+        (format!("{COUNT}\nhaving = 'm > 1'"), "`m`"),
+        ("window.tumbling = '1s'".into(), "needs an aggregate"),
+        ("filter = 'lenght(a) > 1'".into(), "did you mean `length`?"),
+        ("filter = 'count(*) > 1'".into(), "aggregate"),
+        ("select.a = 'b'\n[step.next]\nfrom = 's'\nfilter = 'b > 1'".into(), "`b`"),
+        ("window.session = '1s'\naggregate.n = 'tally(a)'".into(), "cannot merge"),
+        (
+            "as = 'table'\n[step.next]\nfrom = 's'\naggregate.n = 'tally(a)'".into(),
+            "cannot retract",
+        ),
+        ("join = { with = 'other' }".into(), "needs a bound in time"),
+        ("join = { with = 'in', within = '1s' }".into(), "one name"),
+        ("join = { with = 't', within = '1s' }".into(), "is a table"),
+        ("join = { with = 't', type = 'outer' }".into(), "cannot be an outer join"),
+        ("join = { with = 't', grace = '1s' }".into(), "`history`"),
+        ("join = { with = 's', within = '1s' }".into(), "cycle: s -> s"),
+        ("process = 'plain'\ntables = ['other']".into(), "is a stream"),
+        ("[step.next]\nfrom = 'g'".into(), "is a global table"),
+    ];
+    let inputs = "source.other.topic = 'other'\ntable.t.topic = 't'\ntable.g = { topic = 'g', global = true }\nstep.reader.from = 'other'";
+    for (step, phrase) in cases {
+        let tables = format!("{inputs}\n[step.s]\nfrom = 'in'\n{step}");
+        let (message, line) =
+            (plan(&tables).expect_err(&step).to_string(), 3 + tables.lines().count());
+        assert!(
+            message.contains(phrase) && message.contains(&format!("app.toml:{line}:")),
+            "no {phrase:?} at line {line} in:\n{message}"
+        );
+    }
 }
 
 #[test]
@@ -127,7 +224,11 @@ fn plans_whose_cost_explodes_are_refused() {
     assert!(diamonds(4).is_ok());
     assert!(diamonds(5).unwrap_err().to_string().contains("16 copies"));
 
-    let plan = plan(REKEY_THEN_STATE).unwrap();
-    assert!(Layout::new(&plan, |_| 256).is_ok());
-    assert!(Layout::new(&plan, |_| 257).unwrap_err().to_string().contains("the limit is 256"));
+    let wide = |partitions| {
+        plan(&format!(
+            "source.w.topic = 'w{partitions}'\nstep.s = {{ from = ['in', 'w'], process = 'timed' }}"
+        ))
+    };
+    assert!(wide(256).is_ok());
+    assert!(wide(257).unwrap_err().to_string().contains("the limit is 256"));
 }

@@ -8,9 +8,9 @@ use serde::Deserialize;
 use serde::de::{self, Deserializer, SeqAccess, Visitor};
 use toml::Spanned;
 
-use crate::format::{Field, parse_time};
+use crate::format::parse_time;
 use crate::log::check_users_topic_name;
-use crate::record::time::Millis;
+use crate::record::time::{Millis, millis};
 
 /// The name of an application, source, step, sink, store or output. Names end up in topic names,
 /// where dots part them.
@@ -49,6 +49,13 @@ impl TryFrom<String> for Topic {
 #[serde(try_from = "toml::Value")]
 pub struct Period(pub Duration);
 
+impl Period {
+    /// Capped at about 70 million years, so that a few of them add up without overflow.
+    pub fn millis(self) -> Millis {
+        millis(self.0).min(Millis::MAX / 8)
+    }
+}
+
 impl TryFrom<toml::Value> for Period {
     type Error = Error;
 
@@ -76,18 +83,6 @@ impl TryFrom<toml::Value> for Size {
     }
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(try_from = "String")]
-pub struct FieldName(pub Field);
-
-impl TryFrom<String> for FieldName {
-    type Error = Error;
-
-    fn try_from(text: String) -> Result<Self> {
-        Field::parse(&text).map(Self)
-    }
-}
-
 /// Epoch milliseconds, a TOML date-time, or a date-time in a string.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
 #[serde(try_from = "toml::Value")]
@@ -107,43 +102,54 @@ impl TryFrom<toml::Value> for Moment {
     }
 }
 
-/// `from`: one name or a list of them.
+/// One string or a list of them.
 #[derive(Debug)]
-pub struct From(pub Vec<Spanned<String>>);
+pub struct Strings(pub Spanned<Vec<Spanned<String>>>);
 
-pub fn from<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Spanned<From>, D::Error> {
-    let mut from = Spanned::<From>::deserialize(deserializer)?;
-    // A lone name has no span of its own: it takes the whole value's.
-    let whole = from.span();
-    if let [only] = &mut from.get_mut().0[..]
-        && only.span().is_empty()
-    {
-        *only = Spanned::new(whole, only.get_ref().clone());
+impl Strings {
+    pub fn iter(&self) -> impl Iterator<Item = &Spanned<String>> {
+        self.0.get_ref().iter()
     }
-    Ok(from)
 }
 
-impl<'de> Deserialize<'de> for From {
+impl<'de> Deserialize<'de> for Strings {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct OneOrMany;
+        let read = Spanned::<OneOrMany>::deserialize(deserializer)?;
+        let whole = read.span();
+        let strings = match read.into_inner() {
+            OneOrMany::One(only) => vec![Spanned::new(whole.clone(), only)],
+            OneOrMany::Many(strings) => strings,
+        };
+        Ok(Self(Spanned::new(whole, strings)))
+    }
+}
 
-        impl<'de> Visitor<'de> for OneOrMany {
-            type Value = From;
+enum OneOrMany {
+    One(String),
+    Many(Vec<Spanned<String>>),
+}
+
+impl<'de> Deserialize<'de> for OneOrMany {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Either;
+
+        impl<'de> Visitor<'de> for Either {
+            type Value = OneOrMany;
 
             fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("the name of a source or step, or a list of them")
+                f.write_str("a string, or a list of them")
             }
 
-            fn visit_str<E>(self, name: &str) -> Result<From, E> {
-                Ok(From(vec![Spanned::new(0..0, name.to_owned())]))
+            fn visit_str<E>(self, text: &str) -> Result<OneOrMany, E> {
+                Ok(OneOrMany::One(text.to_owned()))
             }
 
-            fn visit_seq<A: SeqAccess<'de>>(self, names: A) -> Result<From, A::Error> {
-                Vec::deserialize(de::value::SeqAccessDeserializer::new(names)).map(From)
+            fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<OneOrMany, A::Error> {
+                Vec::deserialize(de::value::SeqAccessDeserializer::new(list)).map(OneOrMany::Many)
             }
         }
 
-        deserializer.deserialize_any(OneOrMany)
+        deserializer.deserialize_any(Either)
     }
 }
 
@@ -155,6 +161,7 @@ pub struct Stores(pub indexmap::IndexMap<Name, StoreOptions>);
 #[serde(deny_unknown_fields, expecting = "a table such as { ttl = \"1d\" }")]
 pub struct StoreOptions {
     pub ttl: Option<Period>,
+    pub seed: Option<Spanned<Topic>>,
 }
 
 impl<'de> Deserialize<'de> for Stores {

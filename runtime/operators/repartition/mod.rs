@@ -8,7 +8,7 @@
 //! | Tag (1 byte) | Entry | Then |
 //! |---|---|---|
 //! | 0, 1, 2, 3 | a marker: backlog, caught up, idle, end | the sender's clock |
-//! | 16, 17 | a record; a retraction | its stamp, its origin's offset or -1, the record |
+//! | 16, 17, 18 | a record; a retraction; one whose replacement is next | its stamp, its origin's offset or -1, the record |
 //! | 32 | the origin of the records after it in this message | a topic's name, a partition |
 //! | 33 | which of the step's `from` the records after it came through | its name |
 //!
@@ -23,7 +23,7 @@ use anyhow::{Result, bail, ensure};
 
 pub use self::receiver::Senders;
 pub use self::sender::Sender;
-use super::Tag;
+use super::{Change, Tag};
 use crate::log::TopicPartition;
 use crate::record::time::{Millis, NOT_BEGUN};
 use crate::record::{Record, wire};
@@ -31,6 +31,7 @@ use crate::record::{Record, wire};
 const VERSION: u8 = 1;
 const RECORD: u8 = 16;
 const RETRACTION: u8 = 17;
+const REPLACED: u8 = 18;
 const ORIGIN: u8 = 32;
 const SOURCE: u8 = 33;
 
@@ -59,7 +60,7 @@ pub enum Entry<'a> {
     Marker(Marker),
     Origin(TopicPartition),
     Source(&'a str),
-    /// Only the tag's stamp and retract flag are kept.
+    /// Only the tag's stamp, and whether it retracts, are kept.
     Record {
         record: Record<'a>,
         tag: Tag,
@@ -108,8 +109,11 @@ impl Entry<'_> {
                 wire::put_bytes(message, Some(name.as_bytes()));
             }
             Self::Record { record, tag, offset } => {
-                message.push(if tag.retract { RETRACTION } else { RECORD });
-
+                message.push(match tag.change {
+                    Change::Retract => RETRACTION,
+                    Change::Replace => REPLACED,
+                    Change::Add | Change::Overwrite | Change::Stale => RECORD,
+                });
                 wire::put_number(message, tag.stamp);
                 wire::put_number(message, offset.unwrap_or(-1));
                 wire::put_record(message, *record);
@@ -135,9 +139,14 @@ impl<'a> Message<'a> {
     pub fn entry(&mut self) -> Result<Entry<'a>> {
         let rest = &mut self.rest;
         Ok(match rest.byte()? {
-            kind @ (RECORD | RETRACTION) => {
+            kind @ (RECORD | RETRACTION | REPLACED) => {
                 let (stamp, offset) = (rest.number()?, rest.number()?);
-                let tag = Tag { stamp, retract: kind == RETRACTION, ..Tag::new(0) };
+                let change = if kind == REPLACED {
+                    Change::Replace
+                } else {
+                    Change::retracting(kind == RETRACTION)
+                };
+                let tag = Tag { stamp, change, ..Tag::new(0) };
                 Entry::Record {
                     record: rest.record()?,
                     tag,

@@ -1,5 +1,7 @@
 //! What one receiver of a repartition knows of its senders.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
 
 use super::{Marker, Status};
@@ -8,56 +10,94 @@ use crate::state::{Store, keys};
 
 /// Each sender's last marker.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Senders(Vec<Marker>);
+pub struct Senders {
+    markers: Vec<Marker>,
+    /// Those that were idle before a restore, and have not been heard from since. They may have
+    /// been restored too, and have a backlog by now, so for a while they count as active.
+    doubted: BTreeSet<usize>,
+    lane: String,
+}
 
 impl Senders {
-    pub fn load(store: &mut Store, count: u32) -> Result<Self> {
+    pub fn load(store: &mut Store, count: u32, lane: &str) -> Result<Self> {
         let read = |bytes: &[u8]| {
             let (&status, clock) =
                 bytes.split_first().context("a sender's stored clock is cut short")?;
             Ok(Marker { status: Status::from_byte(status)?, clock: keys::split_time(clock)?.0 })
         };
-        let markers = (0..count)
-            .map(|sender| store.get(&keys::sender(sender), read)?.unwrap_or(Ok(Marker::UNHEARD)));
-        markers.collect::<Result<_>>().map(Self)
+        let markers = (0..count).map(|sender| {
+            store.get(&keys::sender(sender, lane), read)?.unwrap_or(Ok(Marker::UNHEARD))
+        });
+        let markers: Vec<_> = markers.collect::<Result<_>>()?;
+        let doubted = (0..markers.len()).filter(|&sender| markers[sender].is_passive()).collect();
+        Ok(Self { markers, doubted, lane: lane.to_owned() })
     }
 
     /// Writes the markers that differ from those in `stored`, and brings that up to date.
     pub fn save(&self, store: &mut Store, stored: &mut Self) {
-        for ((sender, marker), stored) in (0..).zip(&self.0).zip(&mut stored.0) {
+        for ((sender, marker), stored) in (0..).zip(&self.markers).zip(&mut stored.markers) {
             if std::mem::replace(stored, *marker) != *marker {
                 let value = [&[marker.status as u8][..], &marker.clock.to_be_bytes()].concat();
-                store.set(&keys::sender(sender), Some(&value));
+                store.set(&keys::sender(sender, &self.lane), Some(&value));
             }
         }
     }
 
     pub fn hear(&mut self, sender: u32, marker: Marker) -> Result<()> {
-        let known = self.0.get_mut(sender as usize);
+        let known = self.markers.get_mut(sender as usize);
         *known.context(
             "its sender is unknown here: a topic upstream has more partitions than at the start",
         )? = marker;
+        self.doubted.remove(&(sender as usize));
         Ok(())
     }
 
-    /// The clock of the slowest active sender, or of the fastest sender if none is active. One that
-    /// ended a bounded run stays active, so that the next run drops nothing, unless it never began.
+    pub fn has_doubts(&self) -> bool {
+        !self.doubted.is_empty()
+    }
+
+    /// Takes the stored markers at their word.
+    pub fn end_doubts(&mut self) {
+        self.doubted.clear();
+    }
+
+    fn assumed(&self) -> impl Iterator<Item = Marker> {
+        self.markers.iter().enumerate().map(|(sender, &marker)| {
+            match self.doubted.contains(&sender) {
+                true => Marker { status: Status::CaughtUp, ..marker },
+                false => marker,
+            }
+        })
+    }
+
+    /// The clock of the slowest active sender, or of the fastest sender if none is active.
     pub fn clock(&self) -> Millis {
-        let is_active = |marker: &&Marker| match marker.status {
-            Status::Backlog | Status::CaughtUp => true,
-            Status::Idle => false,
-            Status::End => marker.clock != NOT_BEGUN,
-        };
-        let slowest = self.0.iter().filter(is_active).map(|marker| marker.clock).min();
-        slowest.or_else(|| self.0.iter().map(|marker| marker.clock).max()).unwrap_or(NOT_BEGUN)
+        let slowest =
+            self.assumed().filter(|marker| !marker.is_passive()).map(|marker| marker.clock).min();
+        slowest
+            .or_else(|| self.markers.iter().map(|marker| marker.clock).max())
+            .unwrap_or(NOT_BEGUN)
+    }
+
+    pub fn are_passive(&self) -> bool {
+        self.assumed().all(Marker::is_passive)
     }
 
     pub fn status(&self) -> Status {
-        self.0.iter().map(|marker| marker.status).min().unwrap_or(Status::End)
+        self.assumed().map(|marker| marker.status).min().unwrap_or(Status::End)
     }
 
-    /// Whether a sender with a backlog may still send something as early as `time`.
-    pub fn are_behind(&self, time: Millis) -> bool {
-        self.0.iter().any(|marker| marker.status == Status::Backlog && marker.clock <= time)
+    /// The clock of the slowest sender that has a backlog.
+    pub fn backlog_clock(&self) -> Option<Millis> {
+        let behind = self.markers.iter().filter(|marker| marker.status == Status::Backlog);
+        behind.map(|marker| marker.clock).min()
+    }
+}
+
+impl Marker {
+    /// Whether it holds back no clock. A sender that ended a bounded run still does, so that the
+    /// next run drops nothing, unless it never began.
+    fn is_passive(self) -> bool {
+        self.status == Status::Idle || (self.status == Status::End && self.clock == NOT_BEGUN)
     }
 }

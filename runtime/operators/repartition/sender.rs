@@ -79,13 +79,15 @@ impl Sender {
                 self.task,
             );
             let tag = Tag { stamp: tag.stamp.max(timeline.at(tag.unit)), ..*tag };
-            let origin = origins.get(tag.unit as usize).copied().flatten().filter(|_| !tag.fired);
+            let origin =
+                origins.get(tag.unit as usize).copied().flatten().filter(|_| tag.fired_by == 0);
             if let Some((at, _)) = origin.filter(|&(at, _)| lane.origin.as_ref() != Some(at)) {
                 Entry::Origin(lane.origin.insert(at.clone()).clone())
                     .write(&mut lane.open, self.task);
             }
             if lane.source.replace(tag.source) != Some(tag.source) {
-                Entry::Source(&self.sources[tag.source as usize]).write(&mut lane.open, self.task);
+                let name = self.sources.get(tag.source as usize).unwrap_or(&self.sources[0]);
+                Entry::Source(name).write(&mut lane.open, self.task);
             }
             Entry::Record { record, tag, offset: origin.map(|(_, offset)| offset) }
                 .write(&mut lane.open, self.task);

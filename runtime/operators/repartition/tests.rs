@@ -49,7 +49,7 @@ fn messages_keep_their_released_form() {
     flow.push_input(record, Tag { source: 1, ..Tag::new(0) });
     flow.push_input(
         Record::default(),
-        Tag { stamp: 20, retract: true, fired: true, ..Tag::new(0) },
+        Tag { stamp: 20, change: Change::Retract, fired_by: 1, ..Tag::new(0) },
     );
     timeline.reset(5, [9].into_iter());
     let mut sender = sender(1, 3);
@@ -80,7 +80,7 @@ fn messages_keep_their_released_form() {
         Entry::Source("a"),
         Entry::Record {
             record: Record::default(),
-            tag: Tag { stamp: 20, retract: true, ..Tag::new(0) },
+            tag: Tag { stamp: 20, change: Change::Retract, ..Tag::new(0) },
             offset: None,
         },
         Entry::Marker(marker(Status::CaughtUp, 9)),
@@ -110,7 +110,7 @@ fn the_clock_is_the_slowest_active_senders() {
     let folder = TempDir::new().unwrap();
     let (shard, _) = StateDb::open(folder.path()).unwrap().shard("changelog", 0, |_| true).unwrap();
     let mut store = Store::new(shard, 0);
-    let mut stored = Senders::load(&mut store, 2).unwrap();
+    let mut stored = Senders::load(&mut store, 2, "").unwrap();
     let mut senders = stored.clone();
     let story = [
         (0, marker(CaughtUp, 50), NOT_BEGUN, "one has not been heard from"),
@@ -123,9 +123,12 @@ fn the_clock_is_the_slowest_active_senders() {
     for (sender, marker, clock, why) in story {
         senders.hear(sender, marker).unwrap();
         assert_eq!(senders.clock(), clock, "{why}");
-        assert_eq!(senders.are_behind(10), senders.status() == Backlog);
+        assert_eq!(senders.backlog_clock().is_some(), senders.status() == Backlog);
         senders.save(&mut store, &mut stored);
-        assert_eq!(Senders::load(&mut store, 2).unwrap(), senders);
+        let mut restored = Senders::load(&mut store, 2, "").unwrap();
+        assert!(restored.clock() <= clock && restored.status() <= senders.status(), "{why}");
+        restored.end_doubts();
+        assert_eq!(restored, senders);
     }
     assert!(senders.hear(2, marker(End, 0)).is_err());
 }

@@ -203,7 +203,7 @@ fn of_two_sources_the_earliest_head_goes_first() {
 }
 
 #[test]
-fn sources_of_unequal_widths_need_a_repartition_to_share_state() {
+fn sources_of_unequal_widths_are_repartitioned_to_share_state() {
     let folder = Folder::probe(&two_sources("stores = ['s']"));
     let keys = (0..80).map(|n| format!("k{}", n % 8));
     let input = Vec::from_iter(keys.map(|key| script(&key, 0, json!([{"add": ["s", key]}]))));
@@ -211,10 +211,6 @@ fn sources_of_unequal_widths_need_a_repartition_to_share_state() {
         folder.weir(&format!("topic create {topic} --partitions {partitions}")).ok();
         folder.produce(topic, &input);
     }
-    let refusal = ["step `a`", "`left` has 2", "`right` has 3", "`repartition = true`"];
-    folder.weir("run . --until-end").says(1, &refusal);
-
-    folder.probe_app("app", &two_sources("stores = ['s'], repartition = true"));
     folder.weir("run . --until-end").says(0, &["read 160, written 160"]);
     assert_eq!(totals(&folder.consume("out")), counted_in_one_place(8, 20));
 }

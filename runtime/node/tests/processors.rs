@@ -1,17 +1,14 @@
-//! The output does not depend on where batches and commits are cut.
+//! What processors write does not depend on where batches and commits are cut.
 //!
 //! Records carry random scripts for the probe guest: state with a time to live, scans, timers that
 //! set and cancel timers, and failures, through branches, merges and a repartition.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
-
 use proptest::collection::vec;
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed, TestRunner};
+
 use serde_json::{Value, json};
 
-use super::rig::{Cuts, Input, Rig};
+use super::rig::{self, Cuts, Input, ONE_BY_ONE, Rig, Written};
 
 const STEPS: [&str; 4] = ["a", "b", "c", "d"];
 
@@ -103,58 +100,29 @@ fn inputs() -> impl Strategy<Value = Vec<Input>> {
     })
 }
 
-type Written = HashMap<String, Vec<String>>;
-
 /// Runs a property on seeded cases, and checks that they were worth running.
 fn check(cases: u32, property: impl Fn(&mut Rig, &[Input]) -> Result<Written, TestCaseError>) {
-    let config = Config {
-        cases,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        max_shrink_iters: 300,
-        ..Config::default()
-    };
-    let (rig, seen) = (RefCell::new(Rig::new()), RefCell::new(Vec::new()));
-    let outcome = TestRunner::new(config).run(&inputs(), |inputs| {
-        seen.borrow_mut().extend(property(&mut rig.borrow_mut(), &inputs)?.into_values().flatten());
-        Ok(())
-    });
-    outcome.unwrap_or_else(|error| panic!("{error}"));
+    let seen = rig::check(cases, inputs(), property);
     for (what, mark) in [
         ("timers", r#""kind":"event-time","step":"d""#),
         ("failed records", r#"} ["b""#),
         ("failed timers", r#"null [""#),
     ] {
-        assert!(seen.borrow().iter().any(|record| record.contains(mark)), "no case had {what}");
+        assert!(seen.values().flatten().any(|record| record.contains(mark)), "no case had {what}");
     }
-}
-
-const ONE_BY_ONE: Cuts = Cuts { batch_size: 1, restart_every: None };
-
-fn same_for_all(
-    rig: &mut Rig,
-    manifest: &str,
-    inputs: &[Input],
-    cuts: &[Cuts],
-) -> Result<Written, TestCaseError> {
-    let expected = rig.run(manifest, inputs, ONE_BY_ONE);
-    for &cuts in cuts {
-        prop_assert_eq!(&rig.run(manifest, inputs, cuts), &expected, "{:?}", cuts);
-    }
-    Ok(expected)
 }
 
 #[test]
 fn batch_size_does_not_change_the_output() {
     let cuts = [2, 3, 7, 512].map(|batch_size| Cuts { batch_size, ..ONE_BY_ONE });
-    check(100, |rig, inputs| same_for_all(rig, MANIFEST, inputs, &cuts));
+    check(100, |rig, inputs| rig.same_for_all(MANIFEST, inputs, &cuts));
 }
 
 #[test]
 fn batch_size_does_not_change_the_output_behind_a_repartition() {
     let cuts = [2, 512].map(|batch_size| Cuts { batch_size, ..ONE_BY_ONE });
     let manifest = MANIFEST.replace("repartition = false", "repartition = true");
-    check(30, |rig, inputs| same_for_all(rig, &manifest, inputs, &cuts));
+    check(30, |rig, inputs| rig.same_for_all(&manifest, inputs, &cuts));
 }
 
 /// A failure takes two tries in a row, so a restart can come no sooner than every few steps.
@@ -162,7 +130,7 @@ fn batch_size_does_not_change_the_output_behind_a_repartition() {
 fn restarts_do_not_change_the_output() {
     let cuts =
         [(1, 2), (4, 7)].map(|(batch_size, steps)| Cuts { batch_size, restart_every: Some(steps) });
-    check(30, |rig, inputs| same_for_all(rig, MANIFEST, inputs, &cuts));
+    check(30, |rig, inputs| rig.same_for_all(MANIFEST, inputs, &cuts));
 }
 
 #[test]

@@ -1,17 +1,18 @@
-//! One instance of a component, bound to one of its processors.
+//! One instance of a component, bound to one of its functions.
 
 use std::sync::Arc;
 
-use anyhow::{Error, Result, anyhow, ensure};
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use parking_lot::Mutex;
 use wasmtime::{Store, Trap, WasmBacktrace};
 
-use super::bindings::exports::weir::guest::processor;
+use super::bindings::exports::weir::guest::{aggregator, processor, scalar};
 use super::bindings::weir::guest::types;
-use super::component::Component;
+use super::component::{Component, FunctionKind};
 use super::imports::{Emitted, Guest, Host, StepConfig, TimerKind};
 use super::journal::{Journal, printable};
 use super::limits::{Limits, Throttle};
+use super::strings::{Operation, Strings, Work};
 use super::ticker::Ticker;
 use crate::record::Packed;
 use crate::record::time::Millis;
@@ -37,22 +38,46 @@ pub struct Inputs<'a> {
 }
 
 /// After any error the instance is spoilt, and must be dropped.
-pub struct Processor {
+pub struct Instance {
     store: Store<Guest>,
-    exports: processor::Guest,
+    exports: Exports,
     ticker: Arc<Ticker>,
     memory_at_start: usize,
 }
 
-impl Processor {
+enum Exports {
+    Processor(processor::Guest),
+    Aggregator(aggregator::Guest),
+    Scalar(scalar::Guest),
+}
+
+/// What a guest returned, unless that was an error or it trapped.
+fn returned<T>(outcome: wasmtime::Result<Result<T, String>>) -> Result<T> {
+    outcome.map_err(explain)?.map_err(|error| anyhow!(printable(&error)))
+}
+
+impl Instance {
     pub fn new(component: &Component, function: &str, binding: Binding) -> Result<Self> {
-        let _running = component.ticker.run();
+        let listed = component.functions().iter().find(|listed| listed.name == function);
+        let kind = listed.with_context(|| format!("there is no function `{function}`"))?.kind;
+        let (_running, linked) = (component.ticker.run(), &component.linked);
         let (mut store, instance) = component.instantiate(binding)?;
-        let exports = component.processor_exports()?.load(&mut store, &instance)?;
-        exports
-            .call_open(&mut store, function)
-            .map_err(explain)?
-            .map_err(|error| anyhow!(printable(&error)))?;
+        let exports = match kind {
+            FunctionKind::Processor => Exports::Processor(
+                processor::GuestIndices::new(linked)?.load(&mut store, &instance)?,
+            ),
+            FunctionKind::Aggregator => Exports::Aggregator(
+                aggregator::GuestIndices::new(linked)?.load(&mut store, &instance)?,
+            ),
+            FunctionKind::Scalar => {
+                Exports::Scalar(scalar::GuestIndices::new(linked)?.load(&mut store, &instance)?)
+            }
+        };
+        returned(match &exports {
+            Exports::Processor(exports) => exports.call_open(&mut store, function),
+            Exports::Aggregator(exports) => exports.call_open(&mut store, function),
+            Exports::Scalar(exports) => exports.call_open(&mut store, function),
+        })?;
         let memory_at_start = store.data().meter.memory();
         Ok(Self { store, exports, ticker: component.ticker.clone(), memory_at_start })
     }
@@ -70,11 +95,12 @@ impl Processor {
 
     /// Hands over records, or timers of a kind. Returns how many the guest handled, which is at
     /// least one, and what it emitted.
-    pub fn call(
+    pub fn process(
         &mut self,
         timers: Option<TimerKind>,
         inputs: &Inputs<'_>,
     ) -> Result<(usize, &Emitted)> {
+        let Exports::Processor(exports) = &self.exports else { bail!("it is not a processor") };
         let guest = self.store.data_mut();
         guest.allowed = inputs.clocks.len();
         guest.now = inputs.now;
@@ -90,12 +116,10 @@ impl Processor {
             sources: inputs.sources.into(),
         };
         let _running = self.ticker.run();
-        let returned = match timers {
-            None => self.exports.call_process(&mut self.store, &inputs),
-            Some(kind) => self.exports.call_fire(&mut self.store, kind, &inputs),
-        };
-        let handled =
-            returned.map_err(explain)?.map_err(|error| anyhow!(printable(&error)))? as usize;
+        let handled = returned(match timers {
+            None => exports.call_process(&mut self.store, &inputs),
+            Some(kind) => exports.call_fire(&mut self.store, kind, &inputs),
+        })? as usize;
         let guest = self.store.data_mut();
         let allowed = std::mem::take(&mut guest.allowed);
         ensure!(
@@ -108,6 +132,39 @@ impl Processor {
             "the guest emitted for an input that it left"
         );
         Ok((handled, &guest.emitted))
+    }
+
+    /// Returns an aggregator's accumulators, and a result for each step that asked for one.
+    pub fn fold(
+        &mut self,
+        Work { accumulators, values, steps }: Work,
+    ) -> Result<(Strings, Strings)> {
+        let Exports::Aggregator(exports) = &self.exports else { bail!("it is not an aggregator") };
+        let (count, (operations, targets, operands)): (_, (Vec<_>, _, _)) =
+            (accumulators.count(), steps.into_iter().collect());
+        let finishes =
+            operations.iter().filter(|&&operation| operation == Operation::Finish).count();
+        let (accumulators, values) = (accumulators.into_packed(), values.into_packed());
+        let work = aggregator::Work { accumulators, values, operations, targets, operands };
+        let _running = self.ticker.run();
+        let aggregator::Folded { accumulators, results } =
+            returned(exports.call_fold(&mut self.store, &work))?;
+        self.store.data_mut().meter.output(accumulators.bytes.len() + results.bytes.len())?;
+        Ok((
+            Strings::checked(accumulators, "accumulator", count)?,
+            Strings::checked(results, "result", finishes)?,
+        ))
+    }
+
+    /// Calls a scalar function.
+    pub fn evaluate(&mut self, value: &[u8]) -> Result<String> {
+        let Exports::Scalar(exports) = &self.exports else { bail!("it is not a scalar function") };
+        let values = types::Strings { bytes: value.into(), lengths: vec![value.len() as u32] };
+        let _running = self.ticker.run();
+        let results = returned(exports.call_call(&mut self.store, &values))?;
+        self.store.data_mut().meter.output(results.bytes.len())?;
+        let result = Strings::checked(results, "result", 1)?.get(0).to_vec();
+        String::from_utf8(result).context("the guest's result is not UTF-8")
     }
 }
 

@@ -1,17 +1,13 @@
-//! Tasks with a real guest, log and store, stepped by hand.
-
-mod any_batch_size;
-mod rig;
-
 use std::sync::Arc;
 
-use super::Inbox;
+use super::decoder::Decoder;
 use super::feed::{Feed, FeedKind};
 use super::progress::{Position, Progress, Recorded};
 use super::restore::flaw;
+use super::{Counts, Inbox};
 use crate::log::{Committed, TopicInfo, TopicPartition};
-use crate::operators::repartition::Senders;
 use crate::state::Checkpoint;
+use crate::topology::{Manifest, Plan};
 
 #[test]
 fn offset_metadata_keeps_its_released_form() {
@@ -55,19 +51,15 @@ fn a_local_copy_is_kept_only_if_replay_can_complete_it() {
 fn an_unmoved_offset_is_committed_again_before_kafka_would_drop_it() {
     const DAY: i64 = 24 * 60 * 60 * 1000;
 
-    let senders = Senders::default;
-    let kind = FeedKind::Repartition {
-        decoded: senders(),
-        finished: senders(),
-        stored: senders(),
-        feedback: false,
-        sources: Vec::new(),
-    };
-    let inbox = Arc::new(Inbox::new(Arc::default()));
-    let mut feed =
-        Feed::new(Some(TopicPartition::new("topic", 0)), Progress::at(3), None, inbox, kind);
+    let manifest =
+        "name = 'app'\nsource.in.topic = 'in'\nsink.out = { from = 'in', topic = 'out' }";
+    let plan = Plan::new(&Manifest::parse("app.toml", manifest).unwrap(), |_| &[], |_| 1).unwrap();
+    let (input, source) = plan.read_topics().next().unwrap();
+    let kind = FeedKind::Source { decoder: Decoder::new(input, source).into(), end: None };
+    let (at, inbox) = (TopicPartition::new("in", 0), Arc::new(Inbox::new(Arc::default())));
+    let mut feed = Feed::new(input.clone(), Some(at), Progress::at(3), None, inbox, kind);
     assert!(feed.has_changed(0), "the start is committed too");
-    assert_eq!(feed.freeze(0).unwrap().1.offset, 3);
+    assert_eq!(feed.freeze(&mut Counts::default(), 0).unwrap().1.offset, 3);
     let deadline = feed.deadlines().min().unwrap();
     assert!(deadline < DAY && !feed.has_changed(deadline - 1) && feed.has_changed(deadline));
 }

@@ -1,0 +1,219 @@
+//! `weir test`.
+
+use std::collections::{HashMap, VecDeque};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+use indexmap::IndexMap;
+use serde_json::{Map, Value, json};
+use tracing::subscriber::{NoSubscriber, with_default};
+
+use super::check::App;
+use super::{Usage, terminal};
+use crate::format::scenario::{self, Line};
+use crate::format::{Format, Place, write_record};
+use crate::log::Output;
+use crate::node::{Application, DataDir, Lockstep, Workbench};
+use crate::record::time::{self, Millis};
+use crate::task::{DEFAULT_BATCH_SIZE, Locate};
+
+#[derive(Args)]
+pub struct Test {
+    #[command(flatten)]
+    app: App,
+    /// Files of JSON lines: input records, and between them {"watermark":MS}, {"wall-clock":MS} and
+    /// {"expect":{...}} [default: tests/*.jsonl beside the manifest]
+    scenario: Vec<PathBuf>,
+    /// Show every output, and check nothing
+    #[arg(long)]
+    print: bool,
+    /// With --print, add to each output the scenario's "line" that brought it out
+    #[arg(long, requires = "print")]
+    numbered: bool,
+    /// Rebuild all state from the changelogs before every line
+    #[arg(long)]
+    restarts: bool,
+    /// Report each scenario as a line of JSON
+    #[arg(long, conflicts_with = "print")]
+    json: bool,
+}
+
+/// The outputs of one scenario that no `expect` has taken yet, each as a line of text.
+struct Outputs {
+    formats: IndexMap<String, Format>,
+    waiting: VecDeque<(Arc<str>, Vec<u8>)>,
+    checked: usize,
+}
+
+impl Test {
+    pub fn run(self) -> Result<()> {
+        let application = self.app.load()?;
+        let scenarios = if self.scenario.is_empty() {
+            scenarios_in(&self.app.folder().join("tests"))?
+        } else {
+            self.scenario.clone()
+        };
+        let (mut failures, mut out) = (0, std::io::stdout());
+        for path in &scenarios {
+            let mut outputs = Outputs {
+                formats: application.plan.written_topics(),
+                waiting: VecDeque::new(),
+                checked: 0,
+            };
+            let played = self.play(&application, path, &mut outputs);
+            let (name, checked, unchecked) =
+                (path.display(), outputs.checked, outputs.waiting.len());
+            if self.print {
+                played?;
+                continue;
+            }
+            let error = played.err().map(|error| format!("{error:#}"));
+            failures += usize::from(error.is_some());
+            match error {
+                _ if self.json => {
+                    let report = json!({"scenario": name.to_string(), "passed": error.is_none(), "checked": checked, "unchecked": unchecked, "error": error});
+                    writeln!(out, "{report}")?;
+                }
+                Some(error) => {
+                    writeln!(out, "FAILED {name}")?;
+                    terminal::say(error);
+                }
+                None if unchecked > 0 => writeln!(
+                    out,
+                    "ok {name} ({checked} checked; {unchecked} more output(s) were not)"
+                )?,
+                None => writeln!(out, "ok {name} ({checked} checked)")?,
+            }
+        }
+        ensure!(failures == 0, "{failures} of {} scenario(s) failed", scenarios.len());
+        Ok(())
+    }
+
+    fn play(&self, application: &Application, path: &Path, outputs: &mut Outputs) -> Result<()> {
+        let topics =
+            application.plan.read_topics().map(|(input, source)| (&*input.topic, source.format));
+        let lines = scenario::read(path, &Vec::from_iter(topics))?;
+        let scratch = tempfile::Builder::new().prefix("weir-").tempdir()?;
+        let bench = Workbench::open(&DataDir::open(scratch.path())?)?;
+        let sets_wall_clock = lines.iter().any(|(_, line)| matches!(line, Line::WallClock(_)));
+        let (now, locate) =
+            (if sets_wall_clock { 0 } else { time::now() }, Some(locate(path, &lines)));
+        // Nothing that a throwaway log is told is news.
+
+        let mut run = with_default(NoSubscriber::new(), || {
+            Lockstep::start(application, bench, DEFAULT_BATCH_SIZE, locate, now)
+        })?;
+        run.settle(&mut Vec::new())?;
+
+        for (number, line) in lines {
+            let mut written = Vec::new();
+            let mut play = || {
+                if self.restarts && !matches!(line, Line::Expect(_)) {
+                    with_default(NoSubscriber::new(), || run.restart())?;
+                    run.settle(&mut written)?;
+                }
+                match &line {
+                    Line::Input { topic, record } => run.write(topic, record.get(0))?,
+                    Line::Watermark(time) => run.advance(*time),
+                    Line::WallClock(time) => run.now = later(run.now, *time)?,
+                    Line::Expect(_) if self.print => return Ok(()),
+                    Line::Expect(fields) => return outputs.check(fields.as_ref()),
+                }
+                run.settle(&mut written)
+            };
+            let played = play();
+            outputs.add(&written)?;
+            if self.print {
+                outputs.print(self.numbered.then_some(number))?;
+            }
+            played.with_context(|| format!("{}:{number}", path.display()))?;
+        }
+        run.counts().remarks.warnings(true).for_each(|(_, warning)| tracing::warn!("{warning}"));
+        Ok(())
+    }
+}
+
+fn later(now: Millis, time: Millis) -> Result<Millis> {
+    ensure!(time >= now, "the wall clock is at {now}, and cannot go back");
+    Ok(time)
+}
+
+fn scenarios_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    let files = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut files = Vec::from_iter(
+        files.filter(|path| path.extension().is_some_and(|extension| extension == "jsonl")),
+    );
+    ensure!(
+        !files.is_empty(),
+        Usage(format!("name a scenario, or put some .jsonl files in {}", folder.display()))
+    );
+    files.sort();
+    Ok(files)
+}
+
+/// Finds the line of each record.
+fn locate(path: &Path, lines: &[(u64, Line)]) -> Locate {
+    let (path, mut numbers) = (path.display().to_string(), HashMap::<_, Vec<_>>::new());
+    for (number, line) in lines {
+        if let Line::Input { topic, .. } = line {
+            numbers.entry(topic.clone()).or_default().push(*number);
+        }
+    }
+    Arc::new(move |at, offset| {
+        Some(format!("{path}:{}", numbers.get(&*at.topic)?.get(usize::try_from(offset).ok()?)?))
+    })
+}
+
+impl Outputs {
+    fn add(&mut self, written: &[Output]) -> Result<()> {
+        for Output { to, records } in written {
+            for record in records.iter() {
+                let (mut line, place) =
+                    (Vec::new(), Place { topic: &to.topic, partition: 0, offset: None });
+                write_record(&mut line, place, record, self.formats[&*to.topic])?;
+                self.waiting.push_back((to.topic.clone(), line));
+            }
+        }
+        Ok(())
+    }
+
+    fn print(&mut self, number: Option<u64>) -> Result<()> {
+        let mut text = Vec::new();
+        for (_, line) in self.waiting.drain(..) {
+            text.push(b'{');
+            number.map_or(Ok(()), |number| write!(text, "\"line\":{number},"))?;
+            text.extend(&line[1..]);
+        }
+        Ok(std::io::stdout().write_all(&text)?)
+    }
+
+    /// The order of outputs is known only within a topic, so one that is named is looked for.
+    fn check(&mut self, expected: Option<&Map<String, Value>>) -> Result<()> {
+        let topic = expected.and_then(|fields| fields.get("topic")?.as_str());
+        let next =
+            self.waiting.iter().position(|(own, _)| topic.is_none_or(|topic| topic == &**own));
+        let next = next.and_then(|index| self.waiting.remove(index)).map(|(_, line)| line);
+        let shown = String::from_utf8_lossy(next.as_deref().unwrap_or_default());
+        match (expected, &next) {
+            (None, None) => {}
+            (None, Some(_)) => {
+                bail!("no output was expected, but there is one:\n  {}", shown.trim_end())
+            }
+            (Some(fields), None) => {
+                bail!("there is no output, but this was expected:\n  {}", json!(fields))
+            }
+            (Some(fields), Some(line)) => {
+                if let Some(difference) =
+                    scenario::difference(fields, &serde_json::from_slice(line)?)
+                {
+                    bail!("{difference}, in this output:\n  {}", shown.trim_end());
+                }
+            }
+        }
+        self.checked += 1;
+        Ok(())
+    }
+}

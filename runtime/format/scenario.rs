@@ -1,0 +1,120 @@
+//! Scenarios: records to feed an application, with moves of its clocks and expectations between.
+
+use std::path::Path;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use serde_json::{Map, Value};
+
+use super::whole::Parts;
+use super::{FileKind, FileOptions, FileReader, Format, excerpt, json, nearest, time};
+use crate::record::Batch;
+use crate::record::time::Millis;
+
+const COMMANDS: [&str; 3] = ["watermark", "wall-clock", "expect"];
+
+pub enum Line {
+    /// Of one record.
+    Input {
+        topic: String,
+        record: Batch,
+    },
+    Watermark(Millis),
+    WallClock(Millis),
+    /// Fields of the next output, or none if there must be no output waiting.
+    Expect(Option<Map<String, Value>>),
+}
+
+/// Reads a whole scenario, each line with its number. `topics` are those that it may write to.
+pub fn read(path: &Path, topics: &[(&str, Format)]) -> Result<Vec<(u64, Line)>> {
+    let options =
+        FileOptions { records: false, format: Some(Format::Json), kind: Some(FileKind::Jsonl) };
+    let (mut file, mut lines, mut parts) =
+        (FileReader::open(path, options)?, Vec::new(), Parts::default());
+    while let Some(row) = file.next()? {
+        let text = str::from_utf8(row.record.value.unwrap_or(b"null"))?;
+        let line = line(text, topics, &mut parts)
+            .map_err(|error| anyhow!("{}, line {}: {error}", path.display(), row.line))?;
+        lines.push((row.line, line));
+    }
+    Ok(lines)
+}
+
+fn line(text: &str, topics: &[(&str, Format)], parts: &mut Parts) -> Result<Line> {
+    let mut members = Vec::new();
+    json::for_each_member(text, |name, value| members.push((name, value)))
+        .map_err(|_| anyhow!("{} is not a JSON object", excerpt(text)))?;
+    if let Some((command, value)) = members.iter().find(|(name, _)| COMMANDS.contains(&&**name)) {
+        ensure!(members.len() == 1, "`{command}` must have a line to itself");
+        // Either may stand for the end of time, far past any date.
+        let time = || {
+            value.parse().ok().filter(|&time| time >= 0).map_or_else(|| time::from_json(value), Ok)
+        };
+        return Ok(match &**command {
+            "watermark" => Line::Watermark(time()?),
+            "wall-clock" => Line::WallClock(time()?),
+            _ => Line::Expect(
+                serde_json::from_str(value)
+                    .map_err(|_| anyhow!("`expect` takes an object, or null for no output"))?,
+            ),
+        });
+    }
+    if let [(only, _)] = &members[..]
+        && let Some(command) = nearest(only, COMMANDS)
+    {
+        bail!("a scenario has no {}; did you mean `{command}`?", excerpt(only));
+    }
+    let named = members
+        .iter()
+        .find(|(name, _)| name == "topic")
+        .map(|(_, topic)| json::text(topic))
+        .transpose()?;
+    let found = topics
+        .iter()
+        .find(|(topic, _)| named.as_ref().map_or(topics.len() == 1, |named| named == topic));
+    let Some(&(topic, format)) = found else {
+        let wrong = named.map_or("the record has no `topic`".into(), |named| {
+            format!("nothing reads the topic {}", excerpt(&named))
+        });
+        bail!(
+            "{wrong}; the application reads `{}`",
+            Vec::from_iter(topics.iter().map(|(topic, _)| *topic)).join("`, `")
+        );
+    };
+    parts.read_record(text, format)?;
+    Ok(Line::Input { topic: topic.to_owned(), record: Batch::from_iter([parts.row(0).record]) })
+}
+
+/// The first field of `expected` that an output does not have, as a path with both values.
+pub fn difference(expected: &Map<String, Value>, output: &Value) -> Option<String> {
+    expected.iter().find_map(|(name, wanted)| {
+        // Keys and headers are text, which a scenario may spell as a number.
+        differ(name, wanted, output.get(name), matches!(&**name, "key" | "headers"))
+    })
+}
+
+fn differ(path: &str, wanted: &Value, found: Option<&Value>, is_text: bool) -> Option<String> {
+    let Some(found) = found else {
+        return Some(format!("`{path}` is missing, and should be {wanted}"));
+    };
+    let is_equal = match (wanted, found) {
+        (Value::Object(wanted), Value::Object(found)) => {
+            return wanted.iter().find_map(|(name, wanted)| {
+                differ(&format!("{path}.{name}"), wanted, found.get(name), is_text)
+            });
+        }
+        (Value::Array(wanted), Value::Array(found)) if wanted.len() == found.len() => {
+            let mut pairs = wanted.iter().zip(found).enumerate();
+            return pairs.find_map(|(n, (wanted, found))| {
+                differ(&format!("{path}[{n}]"), wanted, Some(found), is_text)
+            });
+        }
+        (Value::Number(wanted), Value::Number(found)) if wanted.is_f64() || found.is_f64() => {
+            wanted.as_f64() == found.as_f64()
+        }
+        (Value::Number(_) | Value::Bool(_), Value::String(found)) if is_text => {
+            wanted.to_string().as_str() == found
+        }
+        _ => wanted == found,
+    };
+    (!is_equal).then(|| format!("`{path}` is {found}, and should be {wanted}"))
+}

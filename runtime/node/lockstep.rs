@@ -1,0 +1,158 @@
+//! Runs an application on the caller's thread, on one partition, by a wall clock that the caller
+//! moves. Its tasks, commits and restores are those of any other run.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+
+use super::globals::Globals;
+use super::ledger::Ledger;
+use super::{Application, DataDir, topics};
+use crate::log::{
+    Commit, Consumer, EmbeddedLog, Event, Log, Output, Purpose, Signal, TopicPartition,
+};
+use crate::record::time::Millis;
+use crate::record::{Batch, Record};
+use crate::state::{Durability, StateDb};
+use crate::task::{Counts, Locate, Setup, Step, Task, restore};
+
+/// The wall clock stands still, so a timer that keeps setting itself would never let go.
+const MAX_BATCHES: usize = 100_000;
+
+/// A throwaway log and local state.
+#[derive(Clone)]
+pub struct Workbench {
+    log: Arc<EmbeddedLog>,
+    state: Arc<StateDb>,
+}
+
+impl Workbench {
+    pub fn open(data: &DataDir) -> Result<Self> {
+        Ok(Self { log: data.log(Durability::Flushed)?.into(), state: data.state()?.into() })
+    }
+}
+
+pub struct Lockstep {
+    /// The wall clock.
+    pub now: Millis,
+    setup: Arc<Setup>,
+    tasks: Vec<Task>,
+    globals: Globals,
+    ledger: Ledger,
+    consumer: Box<dyn Consumer>,
+    log: Arc<EmbeddedLog>,
+    state: Arc<StateDb>,
+}
+
+impl Lockstep {
+    /// The workbench must not know the application's topics yet.
+    pub fn start(
+        application: &Application,
+        Workbench { log, state }: Workbench,
+        batch_size: usize,
+        locate: Option<Locate>,
+        now: Millis,
+    ) -> Result<Self> {
+        for (input, _) in application.plan.read_topics() {
+            log.create(&input.topic, 1, Purpose::Records)?;
+        }
+        let setup = Setup {
+            is_throwaway: true,
+            batch_size,
+            locate,
+            ..topics::provide(&*log, &state, application)?
+        };
+        let (consumer, producer) = log.join(&setup.member(""), Arc::default())?;
+        let setup = Arc::new(setup);
+        let (globals, ledger) =
+            (Globals::open(&*log, setup.clone())?, Ledger::new(setup.clone(), producer));
+        let mut started =
+            Self { now, setup, tasks: Vec::new(), globals, ledger, consumer, log, state };
+        started.restart()?;
+        Ok(started)
+    }
+
+    /// Drops the tasks and their local state, and rebuilds them from the changelogs.
+    pub fn restart(&mut self) -> Result<()> {
+        self.tasks.clear();
+        for changelog in self.setup.plan.nodes().filter_map(|node| node.changelog.as_ref()) {
+            self.state.shard(changelog, 0, |_| false)?;
+        }
+        let (ids, signal) = (Vec::from_iter(self.setup.tasks()), Arc::new(Signal::default()));
+        self.tasks = restore(&self.setup, &*self.log, &self.state, &ids, &signal, &|| false)?;
+        let starts = self.tasks.iter().flat_map(Task::inputs).map(|(at, offset, _)| (at, offset));
+        self.consumer.assign(&Vec::from_iter(starts))
+    }
+
+    pub fn write(&mut self, topic: &str, record: Record<'_>) -> Result<()> {
+        let outputs =
+            vec![Output { to: TopicPartition::new(topic, 0), records: Batch::from_iter([record]) }];
+        self.log.writer(0)?.commit(&Commit { outputs, ..Commit::default() })?;
+        Ok(())
+    }
+
+    /// Takes the clocks of the steps that read sources to `time`, if they are behind it.
+    pub fn advance(&mut self, time: Millis) {
+        self.tasks.iter_mut().for_each(|task| task.advance(time));
+    }
+
+    /// Runs until nothing is left to do, and adds what the user's topics got to `written`.
+    pub fn settle(&mut self, written: &mut Vec<Output>) -> Result<()> {
+        let mut batches = 0;
+        while let spent @ 1.. = self.turn(MAX_BATCHES, written)? {
+            batches += spent;
+            ensure!(
+                batches < MAX_BATCHES,
+                "there is no end to the work; does a timer keep setting itself for a time that has come?"
+            );
+        }
+        Ok(())
+    }
+
+    /// Lets each task run at most so many batches, and commits. Returns 0 if there was nothing to do.
+    pub fn turn(&mut self, batches: usize, written: &mut Vec<Output>) -> Result<usize> {
+        while self.globals.poll(self.now)? {}
+        let mut work = 0;
+        for index in 0..self.tasks.len() {
+            self.deliver()?;
+            let (task, now) = (&mut self.tasks[index], self.now);
+            let steps = std::iter::repeat_with(|| task.step(now)).take(batches);
+            let worked =
+                steps.take_while(|step| !matches!(step, Ok(Step::Waiting { .. } | Step::Full)));
+            let worked = worked.into_iter().try_fold(0, |count, step| step.map(|_| count + 1));
+            // What was done before a failure is kept, as in any run.
+            task.flush(now)?;
+            if task.has_changed(now) {
+                written.extend(self.ledger.commit(vec![task.freeze(now)], None)?);
+                work += 1;
+            }
+            work += worked?;
+        }
+        Ok(work)
+    }
+
+    fn deliver(&mut self) -> Result<()> {
+        let inputs = self.tasks.iter().flat_map(Task::inputs);
+        let inboxes: HashMap<_, _> =
+            inputs.map(|(partition, _, inbox)| (partition, inbox)).collect();
+        loop {
+            let events = self.consumer.poll()?;
+            if events.is_empty() {
+                return Ok(());
+            }
+            for event in events {
+                if let Event::Fetched(partition, fetched) = event {
+                    inboxes[&partition].push(fetched);
+                }
+            }
+        }
+    }
+
+    /// Of all that has been committed.
+    pub fn counts(&self) -> Counts {
+        let mut counts = self.ledger.totals.clone();
+        counts.add(self.globals.counts.clone());
+        counts
+    }
+}

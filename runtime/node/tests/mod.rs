@@ -1,0 +1,5 @@
+//! Whole applications with a real guest, log and store, stepped by hand.
+
+mod operators;
+mod processors;
+mod rig;

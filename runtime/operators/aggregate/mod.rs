@@ -1,0 +1,239 @@
+//! Aggregates, with or without windows.
+//!
+//! A record is added to one [`Pane`] for each of its windows: here for those on a grid, and in
+//! `sessions` and `sliding` for the others. `trigger` decides when a pane is sent and closed, `fold`
+//! keeps its accumulators, and `results` writes the rows.
+
+mod fold;
+mod panes;
+mod results;
+mod sessions;
+mod sliding;
+mod trigger;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use self::fold::{Addend, Folder};
+use self::panes::{Held, Pane, Panes};
+use self::results::Results;
+use self::trigger::Unsent;
+use super::archive::Archive;
+use super::builtin::{Cx, Stateful};
+use super::flow::Change;
+use super::remarks::Remark;
+use super::state::NodeState;
+use super::transform::with_saved_key;
+use crate::expr::{Scratch, Sighting};
+use crate::record::Record;
+use crate::record::time::Millis;
+use crate::topology::{Aggregate, Grid, Windows};
+
+pub struct Aggregator {
+    settings: Aggregate,
+    panes: Panes,
+    folder: Folder,
+    results: Results,
+    unsent: Unsent,
+    /// The records that new sliding windows begin with.
+    recent: Archive,
+    scratch: Scratch,
+}
+
+/// A record on its way into its panes.
+struct Arrival<'a> {
+    key: &'a [u8],
+    record: Record<'a>,
+    addend: Addend<'a>,
+    /// The time that chooses its windows, and the clock that says which of them have closed.
+    time: Millis,
+    clock: Millis,
+}
+
+impl Aggregator {
+    pub fn new(settings: Aggregate) -> Self {
+        let searched = match settings.windows {
+            Some(Windows::Sliding { difference }) => 2 * difference,
+            _ => 0,
+        };
+        Self {
+            panes: Panes::default(),
+            folder: Folder::new(&settings),
+            results: Results::new(&settings),
+            unsent: Unsent::default(),
+            recent: Archive::new(0, searched),
+            scratch: Scratch::default(),
+            settings,
+        }
+    }
+
+    /// The one pane of a key's aggregate with no window has as its end the time of its last update.
+    fn add_to_total(
+        &mut self,
+        arrival: &Arrival<'_>,
+        state: &mut NodeState,
+        cx: &mut Cx<'_, '_>,
+    ) -> Result<()> {
+        let mut held = self.panes.take(arrival.key, 0, &mut self.folder, state)?;
+        if self.settings.ttl.is_some()
+            && held.pane.as_ref().is_some_and(|pane| self.closes_at(pane.end) <= arrival.clock)
+        {
+            self.close(&mut held, state, cx)?;
+        }
+        let end =
+            held.pane.as_ref().map_or(0, |pane| pane.end).max(arrival.time).max(arrival.clock);
+        self.add(held, end, arrival, state, cx)
+    }
+
+    /// Returns whether any window was open.
+    fn add_to_grid(
+        &mut self,
+        grid: Grid,
+        arrival: &Arrival<'_>,
+        state: &mut NodeState,
+        cx: &mut Cx<'_, '_>,
+    ) -> Result<bool> {
+        let mut is_on_time = false;
+        for window in grid.around(arrival.time) {
+            if self.closes_at(window.end) > arrival.clock {
+                let held = self.panes.take(arrival.key, window.start, &mut self.folder, state)?;
+                self.add(held, window.end, arrival, state, cx)?;
+                is_on_time = true;
+            }
+        }
+        Ok(is_on_time)
+    }
+
+    /// Adds a record to a pane, which is made if need be and then has this end.
+    fn add(
+        &mut self,
+        mut held: Held<'_>,
+        end: Millis,
+        arrival: &Arrival<'_>,
+        state: &mut NodeState,
+        cx: &mut Cx<'_, '_>,
+    ) -> Result<()> {
+        // A retraction that finds no pane is of a record that has expired, or that failed.
+        if held.pane.is_none() && !arrival.addend.retracts {
+            self.open(&mut held, end, state, cx)?;
+        }
+        if let Some(pane) = &mut held.pane {
+            pane.end = end;
+            self.fold_into(pane, &arrival.addend, arrival.time, state)?;
+            // A retraction and its replacement give one result, unless they may be in different windows.
+            if cx.cause.tag.change != Change::Replace || self.settings.windows.is_some() {
+                self.changed(&mut held, state, cx)?;
+            }
+        }
+        self.panes.put(held);
+        Ok(())
+    }
+
+    fn fold_into(
+        &mut self,
+        pane: &mut Pane,
+        addend: &Addend<'_>,
+        time: Millis,
+        state: &mut NodeState,
+    ) -> Result<()> {
+        pane.timestamp = pane.timestamp.max(time);
+        pane.rows += if addend.retracts { -1 } else { 1 };
+        self.folder.add(&mut pane.folds, addend, state)
+    }
+}
+
+impl Stateful for Aggregator {
+    fn record(
+        &mut self,
+        record: Record<'_>,
+        state: &mut NodeState,
+        cx: &mut Cx<'_, '_>,
+    ) -> Result<()> {
+        let windows = self.settings.windows;
+        let Some(key) = record.key else {
+            cx.remark(Remark::NullKey);
+            return Ok(());
+        };
+        // As in Kafka Streams, the other kinds count a null value.
+        if record.value.is_none() && matches!(windows, None | Some(Windows::Sliding { .. })) {
+            return Ok(());
+        }
+        let record = if self.settings.restores_key { with_saved_key(record) } else { record };
+        let aggregation = Arc::clone(&self.settings.aggregation);
+        let arguments = aggregation.arguments(record, &mut self.scratch, cx.guests)?;
+        let addend = Addend {
+            arguments: &arguments,
+            timestamp: record.timestamp,
+            retracts: cx.is_retraction(),
+        };
+        let (time, clock) = match self.by_wall_clock() {
+            true => (cx.pass.now, cx.pass.now),
+            false => (record.timestamp, cx.latest_clock()),
+        };
+        let arrival = &Arrival { key, record, addend, time, clock };
+        let is_on_time = match windows {
+            None => self.add_to_total(arrival, state, cx).map(|()| true)?,
+            Some(Windows::Fixed { grid, unaligned, .. }) => self.add_to_grid(
+                if unaligned { grid.shifted_for(key) } else { grid },
+                arrival,
+                state,
+                cx,
+            )?,
+            Some(Windows::Sliding { difference }) => {
+                self.add_to_sliding(difference, arrival, state, cx)?
+            }
+            Some(Windows::Session { gap, max_length, max_count }) => {
+                self.add_to_session(gap, (max_length, max_count), arrival, state, cx)?
+            }
+        };
+        if !is_on_time {
+            cx.late(record, Remark::LateForWindow);
+        }
+        Ok(())
+    }
+
+    fn timer(
+        &mut self,
+        time: Millis,
+        key: &[u8],
+        state: &mut NodeState,
+        cx: &mut Cx<'_, '_>,
+    ) -> Result<()> {
+        self.ring(time, key, state, cx)
+    }
+
+    fn ends_with_event_time(&self) -> bool {
+        self.by_wall_clock()
+    }
+
+    fn has_unsent(&self) -> bool {
+        !self.unsent.is_empty()
+    }
+
+    fn send_unsent(&mut self, state: &mut NodeState, cx: &mut Cx<'_, '_>) -> Result<()> {
+        self.send_next_unsent(state, cx)
+    }
+
+    fn finish(&mut self, state: &mut NodeState, cx: &mut Cx<'_, '_>) -> Result<()> {
+        self.folder.call_guests(cx.guests)?;
+        self.results.write_waiting(&self.folder, state, cx)?;
+        self.panes.save(&self.folder, state)
+    }
+
+    fn end_batch(&mut self, kept: bool) {
+        self.panes.clear();
+        self.folder.clear();
+        self.results.clear();
+        self.unsent.end_batch(kept);
+    }
+
+    fn sweep(&mut self, state: &mut NodeState, clock: Millis) -> Result<bool> {
+        let Some(Windows::Sliding { difference }) = self.settings.windows else { return Ok(false) };
+        self.recent.sweep(state, clock.saturating_sub(self.settings.grace + difference + 1))
+    }
+
+    fn sightings(&mut self) -> Vec<Sighting> {
+        self.settings.aggregation.sightings(&mut self.scratch)
+    }
+}

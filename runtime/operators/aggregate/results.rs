@@ -1,0 +1,189 @@
+//! Turns a pane's results into records.
+//!
+//! A guest aggregator is called once for the whole batch, so with one, results wait until then.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use smallvec::SmallVec;
+
+use super::fold::Folder;
+use crate::expr::{Aggregation, Group, Scratch, Value};
+use crate::operators::builtin::{Cause, Cx};
+use crate::operators::flow::Change;
+use crate::operators::state::NodeState;
+use crate::record::time::Millis;
+use crate::record::{HeadersBuf, Record, wire};
+use crate::state::keys::{self, Key};
+use crate::topology::{Aggregate, Mode, Window};
+
+#[derive(Clone, Copy)]
+pub enum Timing {
+    Early,
+    OnTime,
+    Late,
+}
+
+/// What a result is of.
+#[derive(Clone, Copy)]
+pub struct Heading<'a> {
+    pub key: &'a [u8],
+    pub window: Option<Window>,
+    pub timing: Option<Timing>,
+}
+
+pub enum Order {
+    Send {
+        timestamp: Millis,
+        results: SmallVec<[Value<'static>; 4]>,
+    },
+    /// Takes back the standing result, with a retraction or a tombstone.
+    Withdraw,
+    /// Leaves it standing for good.
+    Forget,
+}
+
+pub struct Results {
+    aggregation: Arc<Aggregation>,
+    retracts: bool,
+    /// It keeps each standing result: to retract it, or to know whether `having` has let one out.
+    remembers: bool,
+    waiting: Vec<Waiting>,
+    scratch: Scratch,
+    headers: HeadersBuf,
+}
+
+struct Waiting {
+    cause: Cause,
+    order: Order,
+    key: Vec<u8>,
+    heading: Heading<'static>,
+}
+
+impl Results {
+    pub fn new(settings: &Aggregate) -> Self {
+        let retracts = settings.emit.mode() == Some(Mode::Retracting);
+        Self {
+            aggregation: settings.aggregation.clone(),
+            retracts,
+            remembers: retracts || (settings.emit.updates() && settings.aggregation.has_having()),
+            waiting: Vec::new(),
+            scratch: Scratch::default(),
+            headers: HeadersBuf::default(),
+        }
+    }
+
+    pub fn remembers(&self) -> bool {
+        self.remembers
+    }
+
+    pub fn order(
+        &mut self,
+        order: Order,
+        heading: Heading<'_>,
+        folder: &Folder,
+        state: &mut NodeState,
+        cx: &mut Cx<'_, '_>,
+    ) -> Result<()> {
+        if !folder.has_guests() {
+            return self.write(order, heading, state, cx);
+        }
+        let (cause, key) = (cx.cause.clone(), heading.key.to_vec());
+        self.waiting.push(Waiting { cause, order, key, heading: Heading { key: &[], ..heading } });
+        Ok(())
+    }
+
+    /// The guests have been called.
+    pub fn write_waiting(
+        &mut self,
+        folder: &Folder,
+        state: &mut NodeState,
+        cx: &mut Cx<'_, '_>,
+    ) -> Result<()> {
+        for Waiting { cause, mut order, key, heading } in std::mem::take(&mut self.waiting) {
+            if let Order::Send { results, .. } = &mut order {
+                folder.fill_in(results)?;
+            }
+            cx.cause = cause;
+            self.write(order, Heading { key: &key, ..heading }, state, cx)?;
+        }
+        Ok(())
+    }
+
+    pub fn clear(&mut self) {
+        self.waiting.clear();
+    }
+
+    fn write(
+        &mut self,
+        order: Order,
+        heading: Heading<'_>,
+        state: &mut NodeState,
+        cx: &mut Cx<'_, '_>,
+    ) -> Result<()> {
+        let (Heading { key, window, timing }, mut standing) = (heading, Vec::new());
+        let Window { start, end } = window.unwrap_or_default();
+        let id =
+            self.remembers.then(|| Key::new(keys::RESULTS).sized(key).number(start).number(end));
+        let id = id.as_deref();
+        let stands = id.map_or(Ok(false), |id| state.copy(id, &mut standing))?;
+
+        let (value, timestamp, change) = match order {
+            Order::Send { timestamp, results } => {
+                let group = Group {
+                    key,
+                    timestamp,
+                    window: window.map(|_| (start, end)),
+                    results: &results,
+                };
+                let row = self.aggregation.row(group, &mut self.scratch, cx.guests)?;
+                if row.is_none() && !stands {
+                    return Ok(());
+                }
+                (row, timestamp, Change::Add)
+            }
+            Order::Withdraw if self.retracts && stands => {
+                let mut standing = wire::Reader(&standing);
+                let timestamp = standing.number()?;
+                (Some(standing.0), timestamp, Change::Retract)
+            }
+            Order::Withdraw if stands || !self.remembers => (None, end, Change::Add),
+            Order::Withdraw | Order::Forget => {
+                id.filter(|_| stands).inspect(|id| state.delete(id));
+                return Ok(());
+            }
+        };
+        match (id, value) {
+            (Some(id), Some(row)) if change == Change::Add && self.retracts => {
+                let mut entry = Vec::new();
+                wire::put_number(&mut entry, timestamp);
+                state.put(id, &[&entry, row].concat())?;
+            }
+            (Some(id), Some(_)) if change == Change::Add && !stands => state.put(id, &[])?,
+            (Some(id), _) if change == Change::Retract || value.is_none() => state.delete(id),
+            _ => {}
+        }
+
+        self.headers.clear();
+        window.inspect(|window| window.add_to(&mut self.headers));
+        timing.inspect(|timing| self.headers.push(b"pane", Some(timing.name().as_bytes())));
+        if change == Change::Retract {
+            self.headers.push(b"retract", Some(b"true"));
+        }
+        cx.emit_as(
+            Record { key: Some(key), value, headers: self.headers.headers(), timestamp },
+            change,
+        );
+        Ok(())
+    }
+}
+
+impl Timing {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Early => "early",
+            Self::OnTime => "on-time",
+            Self::Late => "late",
+        }
+    }
+}

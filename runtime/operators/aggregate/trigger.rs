@@ -1,0 +1,344 @@
+//! The life of a pane: when it is sent, and when it closes.
+//!
+//! Timers are never cancelled. One that rings looks at its pane, which may be gone or have grown,
+//! and sets itself again if it is early. So a session that keeps growing costs no timer per record.
+
+use anyhow::Result;
+
+use super::Aggregator;
+use super::fold::Bag;
+use super::panes::{Held, Pane};
+use super::results::{Heading, Order, Timing};
+use crate::operators::builtin::Cx;
+use crate::operators::state::NodeState;
+use crate::record::time::{INFINITY, Millis};
+use crate::record::{HeadersBuf, Record};
+use crate::sandbox::TimerKind;
+use crate::state::keys::{self, Key};
+use crate::topology::{Cadence, Emit, Mode, Window, Windows};
+
+/// A timer's key begins with one of these, and goes on with the pane's start and key. Any other is
+/// a [`Bag`]'s.
+const CLOCK: u8 = 0;
+const DEADLINE: u8 = 2;
+
+/// Kafka refuses a timestamp that is an hour ahead of its clock.
+const MAX_AHEAD: Millis = 55 * 60 * 1000;
+
+/// The panes that wait for the commit, by their timers' keys. They are all sent before it is
+/// frozen, so the list need not be stored.
+#[derive(Default)]
+pub struct Unsent {
+    panes: Vec<Key>,
+    sent: usize,
+    /// The two lengths at the savepoint.
+    saved: (usize, usize),
+}
+
+impl Unsent {
+    pub fn is_empty(&self) -> bool {
+        self.sent == self.panes.len()
+    }
+
+    pub fn end_batch(&mut self, kept: bool) {
+        if !kept {
+            self.panes.truncate(self.saved.0);
+            self.sent = self.saved.1;
+        } else if self.is_empty() {
+            *self = Self::default();
+        }
+        self.saved = (self.panes.len(), self.sent);
+    }
+}
+
+fn timer_key(purpose: u8, held: &Held<'_>) -> Key {
+    Key::from(&[purpose][..]).number(held.start).bytes(held.key)
+}
+
+/// The key and start of a timer's pane.
+fn pane_of(timer: &[u8]) -> Result<(&[u8], Millis)> {
+    let (head, key) = timer.split_at(timer.len().min(1 + size_of::<Millis>()));
+    Ok((key, keys::split_last_number(head)?.1))
+}
+
+impl Aggregator {
+    pub(super) fn by_wall_clock(&self) -> bool {
+        self.settings.windows.is_some_and(|windows| windows.by_wall_clock())
+    }
+
+    fn complete_at(&self, end: Millis) -> Millis {
+        match (self.settings.windows, self.settings.ttl) {
+            (Some(windows), _) => windows.complete_at(end),
+            (None, ttl) => ttl.map_or(INFINITY, |ttl| end.saturating_add(ttl)),
+        }
+    }
+
+    pub(super) fn closes_at(&self, end: Millis) -> Millis {
+        self.complete_at(end).saturating_add(self.settings.grace)
+    }
+
+    fn has_panes(&self) -> bool {
+        self.settings.emit.mode().is_some()
+    }
+
+    /// Whether a window with this end is past its on-time pane.
+    pub(super) fn is_late(&self, end: Millis, cx: &Cx<'_, '_>) -> bool {
+        !self.by_wall_clock() && self.complete_at(end) <= cx.clock
+    }
+
+    pub(super) fn open(
+        &mut self,
+        held: &mut Held<'_>,
+        end: Millis,
+        state: &mut NodeState,
+        cx: &Cx<'_, '_>,
+    ) -> Result<()> {
+        held.pane =
+            Some(Pane { is_late: self.is_late(end, cx), ..Pane::new(end, self.folder.fresh()) });
+        self.set_timers(held, state)
+    }
+
+    /// For a pane that is new, or new under this start.
+    pub(super) fn set_timers(&mut self, held: &Held<'_>, state: &mut NodeState) -> Result<()> {
+        let Some(pane) = &held.pane else { return Ok(()) };
+        if let Some(deadline) = pane.deadline {
+            state.set_timer(TimerKind::ProcessingTime, &timer_key(DEADLINE, held), deadline)?;
+        }
+        if pane.unsent > 0 && self.settings.emit == Emit::PerCommit {
+            self.unsent.panes.push(timer_key(CLOCK, held));
+        }
+        self.set_clock_timer(held, state)
+    }
+
+    fn set_clock_timer(&self, held: &Held<'_>, state: &mut NodeState) -> Result<()> {
+        let Some(pane) = &held.pane else { return Ok(()) };
+        let time = if self.has_panes() && !pane.is_late {
+            self.complete_at(pane.end)
+        } else {
+            self.closes_at(pane.end)
+        };
+        if time == INFINITY && self.settings.windows.is_none() && !self.has_panes() {
+            return Ok(());
+        }
+        let kind =
+            if self.by_wall_clock() { TimerKind::ProcessingTime } else { TimerKind::EventTime };
+        state.set_timer(kind, &timer_key(CLOCK, held), time)
+    }
+
+    /// A record has changed the pane.
+    pub(super) fn changed(
+        &mut self,
+        held: &mut Held<'_>,
+        state: &mut NodeState,
+        cx: &mut Cx<'_, '_>,
+    ) -> Result<()> {
+        let Some(pane) = &mut held.pane else { return Ok(()) };
+        pane.unsent += 1;
+        let now = cx.pass.now;
+        let deadline = match self.settings.emit {
+            Emit::Changes => return self.send(held, state, cx),
+            Emit::PerCommit if pane.unsent == 1 => {
+                self.unsent.panes.push(timer_key(CLOCK, held));
+                return Ok(());
+            }
+            Emit::PerCommit | Emit::Final => return Ok(()),
+            Emit::Panes(trigger) => match if pane.is_late { trigger.late } else { trigger.early } {
+                Some(Cadence::Count(count)) if pane.unsent >= count => {
+                    return self.send(held, state, cx);
+                }
+                Some(Cadence::Delay(delay)) if pane.deadline.is_none() => now.saturating_add(delay),
+                Some(Cadence::Aligned(every)) if pane.deadline.is_none() => {
+                    (now - now % every).saturating_add(every)
+                }
+                _ => return Ok(()),
+            },
+        };
+        pane.deadline = Some(deadline);
+        state.set_timer(TimerKind::ProcessingTime, &timer_key(DEADLINE, held), deadline)
+    }
+
+    pub(super) fn ring(
+        &mut self,
+        time: Millis,
+        timer: &[u8],
+        state: &mut NodeState,
+        cx: &mut Cx<'_, '_>,
+    ) -> Result<()> {
+        let Some(&purpose @ (CLOCK | DEADLINE)) = timer.first() else {
+            return Bag::go_on_discarding(timer, state);
+        };
+        let (key, start) = pane_of(timer)?;
+        let mut held = self.panes.take(key, start, &mut self.folder, state)?;
+        let mut has_changed = false;
+        if let Some(&Pane { end, deadline, is_late, .. }) = held.pane.as_ref() {
+            if purpose == DEADLINE && deadline == Some(time) {
+                has_changed = self.send(&mut held, state, cx).map(|()| true)?;
+            }
+            if purpose == CLOCK && self.has_panes() && !is_late && self.complete_at(end) <= time {
+                has_changed = self.complete(&mut held, state, cx).map(|()| true)?;
+            }
+            if purpose == CLOCK && self.closes_at(end) <= time {
+                has_changed = self.close(&mut held, state, cx).map(|()| true)?;
+            } else if purpose == CLOCK {
+                self.set_clock_timer(&held, state)?;
+            }
+        }
+        if has_changed {
+            self.panes.put(held)
+        } else {
+            self.panes.put_unchanged(held)
+        }
+        Ok(())
+    }
+
+    pub(super) fn send_next_unsent(
+        &mut self,
+        state: &mut NodeState,
+        cx: &mut Cx<'_, '_>,
+    ) -> Result<()> {
+        let timer = self.unsent.panes[self.unsent.sent].clone();
+        self.unsent.sent += 1;
+        let (key, start) = pane_of(&timer)?;
+        let mut held = self.panes.take(key, start, &mut self.folder, state)?;
+        if held.pane.as_ref().is_some_and(|pane| pane.unsent > 0) {
+            self.send(&mut held, state, cx)?;
+        }
+        self.panes.put(held);
+        Ok(())
+    }
+
+    /// Sends the on-time pane. What comes after it is late.
+    fn complete(
+        &mut self,
+        held: &mut Held<'_>,
+        state: &mut NodeState,
+        cx: &mut Cx<'_, '_>,
+    ) -> Result<()> {
+        let always = self.settings.windows.is_some()
+            && matches!(self.settings.emit, Emit::Panes(trigger) if trigger.always_on_time);
+        if held.pane.as_ref().is_some_and(|pane| always || pane.unsent > 0) {
+            self.send_as(Timing::OnTime, held, state, cx)?;
+        }
+        held.pane.iter_mut().for_each(|pane| pane.is_late = true);
+        Ok(())
+    }
+
+    /// Sends what is unsent, and removes the pane.
+    pub(super) fn close(
+        &mut self,
+        held: &mut Held<'_>,
+        state: &mut NodeState,
+        cx: &mut Cx<'_, '_>,
+    ) -> Result<()> {
+        if self.has_panes() && held.pane.as_ref().is_some_and(|pane| !pane.is_late) {
+            self.complete(held, state, cx)?;
+        }
+        if held.pane.as_ref().is_some_and(|pane| pane.unsent > 0) {
+            self.send(held, state, cx)?;
+        }
+        let Some(pane) = held.pane.take() else { return Ok(()) };
+        for window in pane.announced {
+            self.results.order(
+                Order::Forget,
+                self.heading(held.key, window, None),
+                &self.folder,
+                state,
+                cx,
+            )?;
+        }
+        if self.settings.windows.is_some_and(|windows| windows.is_session()) {
+            super::sessions::relist(held.key, &[held.start], None, state)?;
+        }
+        self.folder.discard(pane.folds, state)
+    }
+
+    fn heading<'a>(&self, key: &'a [u8], window: Window, timing: Option<Timing>) -> Heading<'a> {
+        Heading {
+            key,
+            window: self.settings.windows.map(|_| window),
+            timing: timing.filter(|_| self.has_panes()),
+        }
+    }
+
+    fn send(
+        &mut self,
+        held: &mut Held<'_>,
+        state: &mut NodeState,
+        cx: &mut Cx<'_, '_>,
+    ) -> Result<()> {
+        let is_late = held.pane.as_ref().is_some_and(|pane| pane.is_late);
+        self.send_as(if is_late { Timing::Late } else { Timing::Early }, held, state, cx)
+    }
+
+    fn send_as(
+        &mut self,
+        timing: Timing,
+        held: &mut Held<'_>,
+        state: &mut NodeState,
+        cx: &mut Cx<'_, '_>,
+    ) -> Result<()> {
+        let Some(pane) = &mut held.pane else { return Ok(()) };
+        let (emit, windows) = (self.settings.emit, self.settings.windows);
+        let window = Window { start: held.start, end: windows.map_or(0, |_| pane.end) };
+        let timestamp = match windows {
+            Some(windows) if self.has_panes() => {
+                let last = pane.end - Millis::from(matches!(windows, Windows::Fixed { .. }));
+                if last <= cx.pass.now.saturating_add(MAX_AHEAD) { last } else { pane.timestamp }
+            }
+            _ => pane.timestamp,
+        };
+        let mut headers = HeadersBuf::default();
+        if cx.is_abandoning() {
+            windows.inspect(|_| window.add_to(&mut headers));
+            cx.concerns(Record {
+                key: Some(held.key),
+                value: None,
+                headers: headers.headers(),
+                timestamp,
+            });
+        }
+
+        let is_session = windows.is_some_and(|windows| windows.is_session());
+        for old in std::mem::take(&mut pane.announced) {
+            // Kafka Streams deletes even a session that stays as it is, unless it is one instant.
+            let is_replaced = old != window || (emit == Emit::Changes && old.start != old.end);
+            let order = match emit.mode() {
+                Some(Mode::Retracting) => Order::Withdraw,
+                None if is_session && is_replaced => Order::Withdraw,
+                _ if old != window => Order::Forget,
+                _ => continue,
+            };
+            self.results.order(
+                order,
+                self.heading(held.key, old, Some(timing)),
+                &self.folder,
+                state,
+                cx,
+            )?;
+        }
+        if !cx.is_abandoning() {
+            let is_empty =
+                pane.rows == 0 || (pane.unsent == 0 && emit.mode() == Some(Mode::Discarding));
+            let order = Order::Send {
+                timestamp,
+                results: self.folder.finish(&pane.folds, is_empty, state)?,
+            };
+            self.results.order(
+                order,
+                self.heading(held.key, window, Some(timing)),
+                &self.folder,
+                state,
+                cx,
+            )?;
+        }
+        if self.results.remembers() || (is_session && emit.updates()) {
+            pane.announced.push(window);
+        }
+        (pane.unsent, pane.deadline) = (0, None);
+        if emit.mode() == Some(Mode::Discarding) {
+            let sent = std::mem::replace(&mut pane.folds, self.folder.fresh());
+            self.folder.discard(sent, state)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,154 @@
+//! Records that are kept for a while, and found by key and time.
+//!
+//! Entries sort by segment of time first. Removal then moves along one front, and neither it nor a
+//! search has to wade through the tombstones that earlier removals left in RocksDB.
+
+use std::ops::RangeInclusive;
+
+use anyhow::Result;
+
+use super::builtin::STRIDE;
+use super::state::NodeState;
+use crate::record::Batch;
+use crate::record::time::{INFINITY, Millis};
+use crate::state::keys::{self, Key};
+
+/// Orders the records of one key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    pub timestamp: Millis,
+    pub sequence: i64,
+}
+
+pub struct Archive {
+    side: u8,
+    /// How long segments are to be. Once state has some, they keep their length.
+    wanted_span: Millis,
+    /// All before this is removed.
+    front: Key,
+    /// Entries that were written behind it, for records that came very late.
+    strays: Vec<Key>,
+    unswept_writes: usize,
+}
+
+impl Place {
+    /// Of an entry, given its key.
+    pub fn of(entry: &[u8]) -> Result<Self> {
+        let (rest, sequence) = keys::split_last_number(entry)?;
+        Ok(Self { timestamp: keys::split_last_number(rest)?.1, sequence })
+    }
+
+    /// Before all the records of this time.
+    pub fn at(timestamp: Millis) -> Self {
+        Self { timestamp: timestamp.max(0), sequence: 0 }
+    }
+
+    pub fn next(self) -> Self {
+        Self { sequence: self.sequence + 1, ..self }
+    }
+}
+
+impl Archive {
+    /// `searched` is how much time one search covers.
+    pub fn new(side: u8, searched: Millis) -> Self {
+        let wanted_span = searched.saturating_mul(2).max(1000);
+        Self {
+            side,
+            wanted_span,
+            front: Key::new(keys::ARCHIVE).byte(side),
+            strays: Vec::new(),
+            unswept_writes: 0,
+        }
+    }
+
+    fn span(&self, state: &mut NodeState) -> Result<Millis> {
+        Ok(state.number(keys::Number::SegmentSpan)?.unwrap_or_else(|| {
+            state.set_number(keys::Number::SegmentSpan, self.wanted_span);
+            self.wanted_span
+        }))
+    }
+
+    fn segment(&self, segment: i64) -> Key {
+        Key::new(keys::ARCHIVE).byte(self.side).number(segment)
+    }
+
+    /// The key of a record's entry.
+    pub fn entry(&self, state: &mut NodeState, key: &[u8], place: Place) -> Result<Key> {
+        let segment = self.segment(place.timestamp / self.span(state)?);
+        Ok(segment.sized(key).number(place.timestamp).number(place.sequence))
+    }
+
+    pub fn put(
+        &mut self,
+        state: &mut NodeState,
+        key: &[u8],
+        place: Place,
+        value: &[u8],
+    ) -> Result<()> {
+        let entry = self.entry(state, key, place)?;
+        if entry < self.front {
+            self.strays.push(entry.clone());
+        }
+        self.unswept_writes += 1;
+        state.put(&entry, value)
+    }
+
+    /// Fills `found` with a key's first entries from a place to a time, at most a stride of them.
+    /// Returns where to go on from, if there may be more.
+    pub fn find(
+        &self,
+        state: &mut NodeState,
+        key: &[u8],
+        from: Place,
+        until: Millis,
+        found: &mut Batch,
+    ) -> Result<Option<Place>> {
+        found.clear();
+        let span = self.span(state)?;
+        for segment in from.timestamp / span..=until.div_euclid(span) {
+            let prefix = self.segment(segment).sized(key);
+            let start = prefix.clone().number(from.timestamp).number(from.sequence);
+            if state.scan(&start, &prefix.number(until).number(i64::MAX), STRIDE, found)? {
+                let last = found.get(found.len() - 1).key.unwrap_or_default();
+                return Ok(Some(Place::of(last)?.next()));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Visits all of a key's entries in a span of time, in order.
+    pub fn each(
+        &self,
+        state: &mut NodeState,
+        key: &[u8],
+        times: RangeInclusive<Millis>,
+        mut visit: impl FnMut(Place, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let (mut from, mut found) = (Some(Place::at(*times.start())), Batch::default());
+        while let Some(place) = from {
+            from = self.find(state, key, place, *times.end(), &mut found)?;
+            for entry in found.iter() {
+                visit(Place::of(entry.key.unwrap_or_default())?, entry.value.unwrap_or_default())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes some of the segments that lie wholly before `horizon`. Returns whether it did.
+    pub fn sweep(&mut self, state: &mut NodeState, horizon: Millis) -> Result<bool> {
+        let Some(span) = state.number(keys::Number::SegmentSpan)? else { return Ok(false) };
+        self.strays.drain(..).for_each(|stray| state.delete(&stray));
+        // At the end of a run on files, the whole store is about to go.
+        let end = self.segment(if horizon > INFINITY / 2 { 0 } else { horizon.max(0) / span });
+        if end <= self.front {
+            return Ok(false);
+        }
+        let (budget, mut expired) =
+            (STRIDE + 2 * std::mem::take(&mut self.unswept_writes), Batch::default());
+        let has_more = state.scan(&self.front, &end, budget, &mut expired)?;
+        let keys = || expired.iter().filter_map(|entry| entry.key);
+        keys().for_each(|key| state.delete(key));
+        self.front = keys().last().filter(|_| has_more).map_or(end, Key::from);
+        Ok(!expired.is_empty())
+    }
+}

@@ -1,0 +1,73 @@
+//! The guests that one node runs, each started when it is first called.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use super::operator::Fatal;
+use crate::expr::Guests;
+use crate::sandbox::{Binding, Component, Function, Instance};
+
+/// Makes instances of a step's component.
+#[derive(Clone)]
+pub struct Launcher {
+    pub component: Arc<Component>,
+    pub binding: Binding,
+    /// Those that expressions call by number.
+    pub functions: Vec<Function>,
+}
+
+#[derive(Default)]
+pub struct Functions {
+    launcher: Option<Launcher>,
+    /// By name, each with whether it has been called since the savepoint.
+    running: HashMap<String, (Instance, bool), foldhash::fast::RandomState>,
+}
+
+impl Functions {
+    pub fn new(launcher: Option<Launcher>) -> Self {
+        Self { launcher, ..Self::default() }
+    }
+
+    pub fn numbered(&mut self, number: usize) -> Result<&mut Instance> {
+        let launcher = self.launcher.as_ref().context("the step has no component")?;
+        instance(&mut self.running, launcher, &launcher.functions[number].name)
+    }
+
+    pub fn named(&mut self, name: &str) -> Result<&mut Instance> {
+        let launcher = self.launcher.as_ref().context("the step has no component")?;
+        instance(&mut self.running, launcher, name)
+    }
+
+    /// Guest memory cannot be rolled back, so a guest that saw an undone batch goes.
+    pub fn end_batch(&mut self, kept: bool) {
+        self.running.retain(|_, (instance, called)| {
+            !std::mem::take(called) || (kept && !instance.is_worn())
+        });
+    }
+}
+
+fn instance<'a>(
+    running: &'a mut HashMap<String, (Instance, bool), foldhash::fast::RandomState>,
+    Launcher { component, binding, .. }: &Launcher,
+    name: &str,
+) -> Result<&'a mut Instance> {
+    if !running.contains_key(name) {
+        let started = Instance::new(component, name, binding.clone());
+        let started = started
+            .with_context(|| Fatal(format!("step `{}` cannot start", binding.config.step)))?;
+        running.insert(name.to_owned(), (started, false));
+    }
+    let (instance, called) = running.get_mut(name).context("the guest did not start")?;
+    if !std::mem::replace(called, true) {
+        instance.begin_batch();
+    }
+    Ok(instance)
+}
+
+impl Guests for Functions {
+    fn call(&mut self, function: usize, value: &[u8]) -> Result<String> {
+        self.numbered(function)?.evaluate(value)
+    }
+}

@@ -1,0 +1,43 @@
+//! Joins two tables on their keys.
+
+use anyhow::Result;
+
+use super::Joiner;
+use crate::operators::builtin::{Cx, Stateless};
+use crate::operators::flow::Change;
+use crate::operators::table::Rows;
+use crate::record::Record;
+use crate::topology::Join;
+
+pub struct TableJoiner {
+    joiner: Joiner,
+    tables: Vec<Rows>,
+    windowed: bool,
+    buffer: Vec<u8>,
+}
+
+impl TableJoiner {
+    pub fn new(join: Join, tables: Vec<Rows>, windowed: bool) -> Self {
+        Self { joiner: Joiner::new(join), tables, windowed, buffer: Vec::new() }
+    }
+}
+
+impl Stateless for TableJoiner {
+    fn record(&mut self, update: Record<'_>, cx: &mut Cx<'_, '_>) -> Result<()> {
+        let (side, change) = (cx.side(), cx.cause.tag.change);
+        if change == Change::Stale {
+            return Ok(());
+        }
+        let other =
+            self.tables[1 - side].latest(update, self.windowed, cx.moment(), &mut self.buffer)?;
+        let stands_alone = self.joiner.kind().preserves(side)
+            && (update.value.is_some() || change == Change::Overwrite);
+        if other.is_some() || stands_alone {
+            let timestamp =
+                other.map_or(update.timestamp, |other| other.timestamp.max(update.timestamp));
+            let value = self.joiner.row(side, update.value, other.and_then(|other| other.value))?;
+            cx.emit(Record { value, timestamp, ..update });
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,57 @@
+//! Sends each key's latest record, a fixed span of event time after the first that is waiting.
+
+use anyhow::Result;
+
+use super::builtin::{Cx, Stateful};
+use super::state::NodeState;
+use super::table::row_key;
+use crate::record::time::Millis;
+use crate::record::{Record, wire};
+use crate::sandbox::TimerKind;
+use crate::state::keys;
+
+pub struct RateLimiter {
+    pub limit: Millis,
+    pub buffer: Vec<u8>,
+}
+
+impl Stateful for RateLimiter {
+    fn record(
+        &mut self,
+        record: Record<'_>,
+        state: &mut NodeState,
+        cx: &mut Cx<'_, '_>,
+    ) -> Result<()> {
+        if record.key.is_none() {
+            cx.emit(record);
+            return Ok(());
+        }
+        let key = row_key(keys::HELD, record, true);
+        if state.get(&key, |_| Ok(()))?.is_none() {
+            state.set_timer(
+                TimerKind::EventTime,
+                &key,
+                record.timestamp.saturating_add(self.limit),
+            )?;
+        }
+        self.buffer.clear();
+        wire::put_record(&mut self.buffer, record);
+        state.put(&key, &self.buffer)
+    }
+
+    fn timer(
+        &mut self,
+        _: Millis,
+        key: &[u8],
+        state: &mut NodeState,
+        cx: &mut Cx<'_, '_>,
+    ) -> Result<()> {
+        if state.copy(key, &mut self.buffer)? {
+            state.delete(key);
+            let record = wire::Reader(&self.buffer).record()?;
+            cx.concerns(record);
+            cx.emit(record);
+        }
+        Ok(())
+    }
+}

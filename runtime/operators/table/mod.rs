@@ -1,0 +1,188 @@
+//! A table: the latest value of each key and, if it is versioned, the ones before.
+
+mod rows;
+
+use anyhow::{Context, Result};
+
+use self::rows::Row;
+pub use self::rows::{Moment, Rows};
+use super::builtin::{Cx, Stateful};
+use super::flow::{Change, Tag};
+use super::remarks::Remark;
+use super::state::NodeState;
+use crate::expr::write_as_json;
+use crate::format::Format;
+use crate::record::Record;
+use crate::record::time::{INFINITY, Millis};
+use crate::sandbox::TimerKind;
+use crate::state::keys::{self, Key, Kind};
+use crate::topology::{Changes, Table, Window};
+
+/// The key under which a record's row is kept: its own, then its window's bounds or zeros.
+pub fn row_key(kind: Kind, record: Record<'_>, windowed: bool) -> Key {
+    let key = record.key.unwrap_or_default();
+    if !windowed {
+        return Key::new(kind).bytes(key);
+    }
+    let window = Window::of(record.headers).unwrap_or_default();
+    Key::new(kind).ended(key).number(window.start).number(window.end)
+}
+
+/// Each of its timers has the key of the entry that may be due for removal.
+pub struct TableWriter {
+    settings: Table,
+    rows: Rows,
+    old: Vec<u8>,
+    buffer: Vec<u8>,
+}
+
+impl TableWriter {
+    pub fn new(settings: Table, rows: Rows) -> Self {
+        Self { settings, rows, old: Vec::new(), buffer: Vec::new() }
+    }
+
+    /// When a row may be removed.
+    fn gone_at(&self, key: &[u8], row: Row<'_>) -> Result<Option<Millis>> {
+        let Table { retention, windowed, .. } = self.settings;
+        Ok(match (row.value, retention.history) {
+            (None, Some(history)) => Some(row.timestamp.saturating_add(history + 1)),
+            _ if windowed => Some(keys::split_last_number(key)?.1.saturating_add(1)),
+            _ => retention.ttl.map(|ttl| row.written.saturating_add(ttl)),
+        })
+    }
+
+    /// Keeps a row that is not the latest, for as long as a lookup may want it.
+    fn keep_version(
+        &self,
+        key: &[u8],
+        row: Row<'_>,
+        until: Millis,
+        state: &mut NodeState,
+        cx: &Cx<'_, '_>,
+    ) -> Result<()> {
+        let version = rows::version_key(key, row.timestamp);
+        self.rows.write(state, &version, Some(row), cx.cause.tag)?;
+        state.set_timer(TimerKind::EventTime, &version, until.saturating_add(1))
+    }
+
+    fn emit_changes(&self, record: Record<'_>, old: Option<Row<'_>>, cx: &mut Cx<'_, '_>) {
+        let tag = |change| Tag { source: 0, change, ..cx.cause.tag };
+        let (retraction, addition) = (
+            tag(if record.value.is_some() { Change::Replace } else { Change::Retract }),
+            tag(Change::Add),
+        );
+        for &changes in &self.settings.changes {
+            if let Some(old) = old.filter(|old| old.value.is_some()) {
+                let timestamp =
+                    if changes == Changes::AtRowTime { old.timestamp } else { record.timestamp };
+                cx.push(
+                    changes as usize,
+                    Record { value: old.value, timestamp, ..record },
+                    retraction,
+                );
+            }
+            if record.value.is_some() {
+                cx.push(changes as usize, record, addition);
+            }
+        }
+    }
+}
+
+impl Stateful for TableWriter {
+    fn record(
+        &mut self,
+        record: Record<'_>,
+        state: &mut NodeState,
+        cx: &mut Cx<'_, '_>,
+    ) -> Result<()> {
+        let Some(key) = record.key else {
+            cx.remark(Remark::NullKey);
+            return Ok(());
+        };
+        let record = Record { value: record.value.filter(|_| !cx.is_retraction()), ..record };
+        // Or it would fail each record that looks it up.
+        if self.settings.format != Format::Bytes {
+            self.buffer.clear();
+            write_as_json(record.value, self.settings.format, &mut self.buffer)
+                .context("the row is unusable")?;
+        }
+        let id = row_key(keys::ROWS, record, self.settings.windowed);
+        let old = state.copy(&id, &mut self.old)?.then(|| Row::read(&self.old)).transpose()?;
+        let (timestamp, history) = (record.timestamp, self.settings.retention.history);
+        let row = Row { timestamp, written: timestamp.max(cx.latest_clock()), value: record.value };
+
+        match (history, old) {
+            (Some(history), _) if timestamp < cx.clock.saturating_sub(history) => {
+                cx.remark(Remark::LateForHistory);
+                return Ok(());
+            }
+            (Some(history), Some(old)) if timestamp < old.timestamp => {
+                cx.emit_as(record, Change::Stale);
+                return self.keep_version(
+                    key,
+                    row,
+                    old.timestamp.saturating_add(history),
+                    state,
+                    cx,
+                );
+            }
+            (Some(history), Some(old)) if timestamp > old.timestamp => {
+                self.keep_version(key, old, timestamp.saturating_add(history), state, cx)?;
+            }
+            _ => {}
+        }
+        let kept = Some(row).filter(|row| row.value.is_some() || history.is_some());
+        if kept.is_some() || old.is_some() {
+            self.rows.write(state, &id, kept, cx.cause.tag)?;
+        }
+        let had_row = old.is_some_and(|old| old.value.is_some());
+        // A row that is written again keeps its timer, which is set anew when it fires.
+        if let Some(row) = kept.filter(|row| !had_row || row.value.is_none())
+            && let Some(time) = self.gone_at(&id, row)?
+        {
+            state.set_timer(TimerKind::EventTime, &id, time)?;
+        }
+
+        if had_row || record.value.is_some() || self.settings.repeats_tombstones {
+            cx.emit_as(record, if had_row { Change::Overwrite } else { Change::Add });
+        }
+        self.emit_changes(record, old, cx);
+        Ok(())
+    }
+
+    fn timer(
+        &mut self,
+        time: Millis,
+        id: &[u8],
+        state: &mut NodeState,
+        cx: &mut Cx<'_, '_>,
+    ) -> Result<()> {
+        // At the end of a run on files, results stay as they are.
+        if cx.clock == INFINITY || !state.copy(id, &mut self.old)? {
+            return Ok(());
+        }
+        if let Some(key) = id.strip_prefix(&keys::ROWS) {
+            let old = Row::read(&self.old)?;
+            match self.gone_at(id, old)? {
+                Some(gone_at) if gone_at <= time => {}
+                Some(later) => return state.set_timer(TimerKind::EventTime, id, later),
+                None => return Ok(()),
+            }
+            if !self.settings.windowed {
+                let deletion = Record { key: Some(key), timestamp: time, ..Record::default() };
+                cx.concerns(deletion);
+                self.emit_changes(deletion, Some(old), cx);
+            }
+        }
+        self.rows.write(state, id, None, cx.cause.tag)
+    }
+
+    fn finish(&mut self, _: &mut NodeState, cx: &mut Cx<'_, '_>) -> Result<()> {
+        self.rows.set_clocks(cx.pass.timeline);
+        Ok(())
+    }
+
+    fn end_batch(&mut self, _kept: bool) {
+        self.rows.end_batch();
+    }
+}

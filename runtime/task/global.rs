@@ -1,0 +1,132 @@
+//! A global table: all of a topic, kept by every node for all its tasks to read.
+//!
+//! The topic is its own changelog. The offsets that a node has reached are entries of its copy, and
+//! so are written with the rows.
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+
+use super::decoder::Decoder;
+use super::frozen::Counts;
+use super::setup::Locate;
+use crate::expr::write_as_json;
+use crate::log::{Fetched, Log, TopicInfo, TopicPartition};
+use crate::operators::{NodeState, Remark, Rows, SharedState, Tally};
+use crate::record::time::{self, Millis};
+use crate::state::keys::Number;
+use crate::state::{Checkpoint, Shard, StateDb, Store};
+use crate::topology::{Input, OnError, Retention, Source};
+
+const CACHE_BYTES: usize = 8 << 20;
+
+pub struct GlobalTable {
+    pub input: Input,
+    state: SharedState,
+    shard: Shard,
+    /// Changes with the topic, and with how its rows are read.
+    identity: String,
+    decoder: Mutex<Decoder>,
+}
+
+impl GlobalTable {
+    /// Keeps the node's copy only if reading on from where it stopped can complete it.
+    pub fn open(
+        state: &StateDb,
+        log: &dyn Log,
+        group: &str,
+        (input, source): (&Input, &Source),
+        info: &TopicInfo,
+    ) -> Result<Self> {
+        let (name, identity) =
+            (format!("{group}.{}.global", input.name), format!("{} {}", info.id, source.spelling));
+        let open = |may_keep: bool| {
+            let (shard, _) = state.shard(&name, 0, |checkpoint| {
+                may_keep
+                    && checkpoint.topic_id == identity
+                    && time::now().saturating_sub(checkpoint.current_at) < info.tombstone_retention
+            })?;
+            anyhow::Ok(Self {
+                input: input.clone(),
+                state: NodeState::shared(
+                    Store::new(shard.clone(), CACHE_BYTES),
+                    (input.topic.clone(), info.clone()),
+                ),
+                shard,
+                identity: identity.clone(),
+                decoder: Mutex::new(Decoder::new(input, source)),
+            })
+        };
+        let kept = open(true)?;
+        for (at, offset) in kept.offsets()? {
+            let range = log.watermarks(&at)?;
+            if offset.is_some_and(|offset| !(range.start..=range.end).contains(&offset)) {
+                return open(false);
+            }
+        }
+        Ok(kept)
+    }
+
+    /// Each partition, with the offset to read next if it has been read from.
+    pub fn offsets(&self) -> Result<Vec<(TopicPartition, Option<i64>)>> {
+        let offset = |partition| {
+            Ok((
+                TopicPartition::new(&self.input.topic, partition),
+                self.state.lock().number(Number::Offset(partition))?,
+            ))
+        };
+        (0..self.input.partitions).map(offset).collect()
+    }
+
+    pub fn rows(&self) -> Rows {
+        Rows::new(self.state.clone(), Retention::default(), false)
+    }
+
+    /// Every node reads the topic, so a record that fails is never dead-lettered.
+    pub fn apply(
+        &self,
+        at: &TopicPartition,
+        fetched: &Fetched,
+        locate: Option<&Locate>,
+        counts: &mut Counts,
+        now: Millis,
+    ) -> Result<()> {
+        let (mut decoder, mut state) = (self.decoder.lock(), self.state.lock());
+        let (name, format, mut json, mut tally) =
+            (&self.input.name, decoder.source.format, Vec::new(), Tally::default());
+        for (record, &offset) in fetched.records.iter().zip(&fetched.offsets) {
+            json.clear();
+            let row = write_as_json(record.value, format, &mut json)
+                .and_then(|()| decoder.decode(record, at.partition, now));
+            let row = row.with_context(|| {
+                let place = locate.and_then(|locate| locate(at, offset));
+                format!(
+                    "table `{name}` failed on {}",
+                    place.unwrap_or_else(|| format!("{at} offset {offset}"))
+                )
+            });
+            match row {
+                Ok(row) if row.key.is_none() => tally.add(Remark::NullKey),
+                Ok(row) => Rows::load(&mut state, row),
+                Err(error) if self.input.on_error == OnError::Stop => {
+                    state.end_batch(false);
+                    return Err(error);
+                }
+                Err(error) => {
+                    counts.failed += 1;
+                    if counts.failed <= 10 || counts.failed.is_power_of_two() {
+                        tracing::warn!("skipped: {error:#}");
+                    }
+                }
+            }
+        }
+        counts.read += fetched.records.len() as u64;
+        counts.remark(name, tally);
+        decoder.report(counts);
+        if let Some(offset) = fetched.next_offset() {
+            state.set_number(Number::Offset(at.partition), offset);
+        }
+        let checkpoint =
+            Checkpoint { topic_id: self.identity.clone(), offset: 0, current_at: time::now() };
+        self.shard.apply(&state.store.freeze(), checkpoint)
+    }
+}

@@ -1,0 +1,56 @@
+//! How clocks move when inputs fall silent.
+
+use super::feed::Feed;
+use crate::operators::repartition::Status;
+use crate::record::time::{INFINITY, Millis};
+use crate::topology::Role;
+
+/// No deadline further off than about 35 years is waited for.
+const FURTHEST: Millis = 1 << 40;
+
+/// Lets each idle input's clock follow those that it would otherwise hold back.
+pub fn follow_peers(feeds: &mut [Feed], now: Millis) {
+    for index in 0..feeds.len() {
+        let peers = feeds[index].input.holds_back.iter().map(|&peer| feeds[peer].progress.clock);
+        if let Some(clock) = peers.filter(|&clock| clock != INFINITY).max()
+            && feeds[index].is_passive(now)
+        {
+            feeds[index].raise_clock(clock);
+        }
+    }
+}
+
+/// With `advance-when-idle`, and no stream left that is not idle, moves clocks up to the wall clock
+/// if that makes a timer due. Returns when on the wall clock it does: at most `now` if it has.
+pub fn follow_wall_clock(
+    feeds: &mut [Feed],
+    now: Millis,
+    is_due: impl Fn(&[Millis]) -> bool,
+) -> Option<Millis> {
+    let is_idle = |feed: &Feed| feed.status(now) == Status::Idle;
+    let lags =
+        Vec::from_iter(feeds.iter().map(|feed| feed.input.idle_lag.filter(|_| is_idle(feed))));
+    let is_active = |feed: &Feed| feed.input.role == Role::Stream && !feed.is_passive(now);
+    if lags.iter().all(Option::is_none) || feeds.iter().any(is_active) {
+        return None;
+    }
+    let clocks_at = |wall: Millis| {
+        let clocks = feeds.iter().map(|feed| feed.progress.clock).zip(&lags);
+        Vec::from_iter(
+            clocks.map(|(clock, lag)| lag.map_or(clock, |lag| clock.max(wall.saturating_sub(lag)))),
+        )
+    };
+    if is_due(&clocks_at(now)) {
+        let clocks = clocks_at(now);
+        feeds.iter_mut().zip(clocks).for_each(|(feed, clock)| feed.raise_clock(clock));
+        return Some(now);
+    }
+    // Holds lie between an input's clock and a timer's, so the moment is searched for.
+    let (mut early, mut due) =
+        (now, Some(now.saturating_add(FURTHEST)).filter(|&wall| is_due(&clocks_at(wall)))?);
+    while due - early > 1 {
+        let middle = early.midpoint(due);
+        *if is_due(&clocks_at(middle)) { &mut due } else { &mut early } = middle;
+    }
+    Some(due)
+}

@@ -1,0 +1,127 @@
+//! One node of one task, at work.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use parking_lot::Mutex;
+
+use super::clocks::ClockRule;
+use super::setup::{Setup, TaskId};
+use crate::operators::repartition::Sender;
+use crate::operators::{
+    Fittings, Flow, NodeState, Operator, Rows, SharedState, Tally, Timeline, build,
+};
+use crate::sandbox::{Binding, Journal};
+use crate::state::{Shard, Store};
+use crate::topology::{Node, NodeKind, TableRef};
+
+pub struct Stage {
+    pub rule: ClockRule,
+    pub timeline: Timeline,
+    /// The units of the last batch in which it had timers due.
+    pub held: Vec<u32>,
+    /// Whether it had an event-time timer when last asked.
+    pub has_timer: bool,
+    /// What it reads, if that is more than one stream.
+    pub merged: Flow,
+    pub state: Option<(SharedState, Shard)>,
+    /// If it is a table.
+    rows: Option<Rows>,
+    /// What its guests have logged and measured, and what it has remarked, in this batch.
+    pub journal: Arc<Mutex<Journal>>,
+    pub tally: Tally,
+    pub work: Work,
+}
+
+pub enum Work {
+    Merge,
+    Operator(Box<dyn Operator>),
+    /// Writes to its topic's buffer.
+    Sink,
+    Repartition(Sender),
+}
+
+impl Stage {
+    /// For the node after those of `earlier`.
+    pub fn new(setup: &Setup, id: TaskId, earlier: &[Self], shard: Option<Shard>) -> Result<Self> {
+        let subtopology = setup.subtopology(id);
+        let (index, node) = (earlier.len(), &subtopology.nodes[earlier.len()]);
+        let state = shard.zip(node.changelog.as_ref()).map(|(shard, topic)| {
+            let store = Store::new(shard.clone(), setup.cache_bytes());
+            (NodeState::shared(store, (topic.clone(), setup.topics[topic].clone())), shard)
+        });
+        let shared = state.as_ref().map(|(state, _)| state.clone());
+        let rows = match (&node.kind, shared.clone()) {
+            (NodeKind::Table(table), Some(state)) => {
+                let has_readers = subtopology
+                    .nodes
+                    .iter()
+                    .any(|node| node.tables.contains(&TableRef::Node(index)));
+                Some(Rows::new(state, table.retention, has_readers))
+            }
+            _ => None,
+        };
+        let read = node.tables.iter().filter_map(|table| match *table {
+            TableRef::Node(node) => earlier[node].rows.clone(),
+            TableRef::Global(global) => Some(setup.globals[global].rows()),
+        });
+        let journal = Arc::<Mutex<Journal>>::default();
+        let guest = node.guest.as_ref().map(|guest| {
+            let binding = Binding {
+                config: guest.config.clone(),
+                partition: id.partition,
+                limits: guest.limits,
+                journal: journal.clone(),
+                host: None,
+                throttle: setup.throttle.clone(),
+            };
+            (setup.components[&guest.component].clone(), binding)
+        });
+        let fittings =
+            Fittings { state: shared, tables: rows.iter().cloned().chain(read).collect(), guest };
+        let work = match (build(node, fittings)?, &node.kind) {
+            (Some(operator), _) => Work::Operator(operator),
+            (None, NodeKind::Sink(_)) => Work::Sink,
+            (None, NodeKind::Repartition { topic, sources }) => {
+                Work::Repartition(Sender::new(topic, &setup.topics[topic], sources, id.partition))
+            }
+            (None, _) => Work::Merge,
+        };
+        Ok(Self {
+            rule: ClockRule::new(subtopology, node),
+            timeline: Timeline::default(),
+            held: Vec::new(),
+            has_timer: false,
+            merged: Flow::new(subtopology.merges()),
+            state,
+            rows,
+            journal,
+            tally: Tally::default(),
+            work,
+        })
+    }
+
+    pub fn operator(&mut self) -> Option<&mut dyn Operator> {
+        if let Work::Operator(operator) = &mut self.work { Some(&mut **operator) } else { None }
+    }
+
+    pub fn sender(&self) -> Option<&Sender> {
+        if let Work::Repartition(sender) = &self.work { Some(sender) } else { None }
+    }
+
+    pub fn end_batch(&mut self, kept: bool) {
+        if let Some((state, _)) = &self.state {
+            state.lock().end_batch(kept);
+        }
+        if let Some(operator) = self.operator() {
+            operator.end_batch(kept);
+        }
+        self.tally = Tally::default();
+        self.merged.clear();
+    }
+}
+
+/// What a node reads, given the streams before its own and its stage's `merged`.
+pub fn input<'a>(node: &Node, merged: &'a Flow, flows: &'a [Flow]) -> &'a Flow {
+    if let [only] = node.from[..] { &flows[only] } else { merged }
+}

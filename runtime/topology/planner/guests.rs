@@ -1,0 +1,110 @@
+//! Binds a step to the functions of its component.
+
+use std::sync::Arc;
+
+use toml::Spanned;
+
+use super::Owner;
+use crate::expr::{self, Aggregation, Signature};
+use crate::sandbox::{Function, FunctionKind, StepConfig};
+use crate::topology::manifest::{Document, Step};
+use crate::topology::operations::Guest;
+use crate::topology::problem::Problem;
+
+pub(super) fn signatures(owner: &Owner) -> Vec<Signature> {
+    let functions = owner.guest.iter().flat_map(|guest| &guest.functions);
+    let signature = |function: &Function| Signature {
+        name: function.name.clone(),
+        is_aggregator: function.kind == FunctionKind::Aggregator,
+    };
+    functions.map(signature).collect()
+}
+
+/// Refuses an aggregate function that lacks an operation which the step needs.
+pub(super) fn check_calls(
+    owner: &Owner,
+    aggregation: &Aggregation,
+    retracts: bool,
+    merges: bool,
+) -> Result<(), Problem> {
+    use expr::Aggregate::{Earliest, Guest, Latest};
+
+    for call in aggregation.calls() {
+        let refuse = |message: String, cure| {
+            Err(Problem::at(&Spanned::new(call.span.clone(), ()), message).cure(cure))
+        };
+        match (call.aggregate, &owner.guest) {
+            (Earliest { by_arrival: true } | Latest { by_arrival: true }, _) if retracts => {
+                let message = "the input has updates or retractions, and so no order of arrival";
+                return refuse(
+                    message.into(),
+                    "use `earliest` or `latest`, which go by event time",
+                );
+            }
+            (Guest(function), Some(guest)) => {
+                let function = &guest.functions[function];
+                let name = &function.name;
+                if retracts && !function.has("retract") {
+                    let message = format!(
+                        "the input has updates or retractions, but `{name}` cannot retract"
+                    );
+                    return refuse(
+                        message,
+                        "give the aggregator a `retract`, or read the input `as = \"stream\"`",
+                    );
+                }
+                if merges && !function.has("merge") {
+                    let message = format!("sessions can join up, but `{name}` cannot merge");
+                    return refuse(message, "give the aggregator a `merge`");
+                }
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn guest<'f>(
+    document: &Document,
+    name: &str,
+    step: &Step,
+    functions: impl Fn(&str) -> &'f [Function],
+) -> Result<Option<Arc<Guest>>, Problem> {
+    let Some(component) = document.component_of(step) else { return Ok(None) };
+    let of_kind = |kinds: &'static [FunctionKind]| {
+        functions(component.get_ref()).iter().filter(|function| kinds.contains(&function.kind))
+    };
+    let processors = || of_kind(&[FunctionKind::Processor]);
+    let processor = step.process.as_ref().map(|wanted| {
+        processors().find(|function| &function.name == wanted.get_ref()).ok_or_else(|| {
+            Problem::at(wanted, format!("{component} has no processor named `{wanted}`"))
+                .suggest(wanted.get_ref(), processors().map(|function| function.name.as_str()))
+        })
+    });
+    let stores = step.stores.0.keys().map(|name| name.0.clone());
+    Ok(Some(Arc::new(Guest {
+        component: component.get_ref().clone(),
+        config: Arc::new(StepConfig {
+            step: name.to_owned(),
+            json: to_json(&toml::Value::Table(step.config.clone())).to_string(),
+            sources: step.sources(),
+            stores: stores.chain(step.tables.iter().map(|name| name.get_ref().clone())).collect(),
+            outputs: step.outputs.iter().map(|name| name.0.clone()).collect(),
+            has_timers: processor.transpose()?.is_some_and(|function| function.has("timers")),
+        }),
+        limits: document.limits_of(step),
+        functions: of_kind(&[FunctionKind::Aggregator, FunctionKind::Scalar]).cloned().collect(),
+    })))
+}
+
+/// Date-times become strings, which serde would not make them.
+fn to_json(value: &toml::Value) -> serde_json::Value {
+    match value {
+        toml::Value::Datetime(moment) => moment.to_string().into(),
+        toml::Value::Array(items) => items.iter().map(to_json).collect(),
+        toml::Value::Table(table) => {
+            table.iter().map(|(key, value)| (key, to_json(value))).collect()
+        }
+        scalar => serde_json::json!(scalar),
+    }
+}

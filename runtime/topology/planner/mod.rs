@@ -1,0 +1,241 @@
+//! Turns sources, tables, steps and sinks into one graph of vertices: inputs and nodes.
+//!
+//! Each part of a step takes a [`Pipe`] and gives another. A part that keeps state by key first
+//! asks for its pipe to be keyed, which adds a repartition if it is not.
+
+mod ends;
+mod guests;
+mod join;
+mod keys;
+mod pipe;
+mod step;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use toml::Spanned;
+
+use self::pipe::Pipe;
+pub use self::pipe::Port;
+use super::graph::Stream;
+use super::manifest::{Document, Manifest};
+use super::operations::{Emit, Guest, NodeKind};
+use super::plan::{Input, OnError, TableRef};
+use super::problem::Problem;
+use super::windows::Hold;
+use crate::expr::Text;
+use crate::log::INTERNAL_PREFIX;
+use crate::sandbox::Function;
+
+/// The tenant of an application that runs on its own.
+const TENANT: &str = "default";
+
+/// Each comes after all that it reads.
+pub enum Vertex {
+    /// A repartition's comes right after its sender.
+    Input(Input),
+    Node(Draft),
+}
+
+/// A node whose streams and tables are not numbered yet.
+pub struct Draft {
+    pub owner: Owner,
+    pub kind: NodeKind,
+    pub from: Vec<Port>,
+    pub seeds: Vec<Port>,
+    /// A node's number is its vertex.
+    pub tables: Vec<TableRef>,
+    /// What its clock follows: mostly `from`.
+    pub clock: Vec<Port>,
+    pub outputs: usize,
+    pub hold: Option<Hold>,
+    pub changelog: Option<String>,
+}
+
+/// The step or table that vertices are made for.
+#[derive(Clone)]
+pub struct Owner {
+    pub name: String,
+    pub on_error: OnError,
+    pub guest: Option<Arc<Guest>>,
+    /// Where the manifest names it.
+    place: Spanned<()>,
+}
+
+pub struct Planner<'a> {
+    document: &'a Document,
+    partitions: &'a dyn Fn(&str) -> u32,
+    pub group: String,
+    pub vertices: Vec<Vertex>,
+    pub globals: Vec<Input>,
+    named: HashMap<Stream, Named>,
+    owners: HashMap<String, Owner>,
+    /// The vertex that keeps the rows of a table that comes out of a port.
+    stores: HashMap<Port, usize>,
+    /// Late records, and the topics that they go to.
+    late: Vec<(Owner, Pipe, String)>,
+}
+
+/// What a name in the manifest has come to.
+#[derive(Clone)]
+enum Named {
+    Pipe(Box<Pipe>),
+    Global(usize),
+}
+
+impl<'a> Planner<'a> {
+    pub fn run<'f>(
+        manifest: &'a Manifest,
+        functions: impl Fn(&str) -> &'f [Function],
+        partitions: &'a dyn Fn(&str) -> u32,
+    ) -> Result<Self, Problem> {
+        let (document, graph) = (&manifest.document, &manifest.graph);
+        let mut planner = Self {
+            document,
+            partitions,
+            group: format!("{INTERNAL_PREFIX}{TENANT}.{}", document.name.get_ref().0),
+            vertices: Vec::new(),
+            globals: Vec::new(),
+            named: HashMap::new(),
+            owners: HashMap::new(),
+            stores: HashMap::new(),
+            late: Vec::new(),
+        };
+        for (index, (name, input)) in document.inputs().enumerate() {
+            let named = planner.input(name, input)?;
+            planner.named.insert(Stream::Input(index), named);
+        }
+        for &step in &graph.order {
+            let outputs = planner.step(step, &graph.steps[step], &functions)?;
+            for (output, pipe) in outputs.into_iter().enumerate() {
+                planner.named.insert(Stream::Step { step, output }, Named::Pipe(pipe.into()));
+            }
+        }
+        planner.sinks(&graph.sinks)?;
+        planner.send_changes_where_time_matters();
+        Ok(planner)
+    }
+
+    fn owner<T>(
+        &mut self,
+        place: &Spanned<T>,
+        name: &str,
+        on_error: Option<&Spanned<OnError>>,
+        guest: Option<Arc<Guest>>,
+    ) -> Owner {
+        let on_error = on_error.or(self.document.on_error.as_ref());
+        let owner = Owner {
+            name: name.to_owned(),
+            on_error: on_error.map(|policy| policy.get_ref().clone()).unwrap_or_default(),
+            guest,
+            place: Spanned::new(place.span(), ()),
+        };
+        self.owners.entry(owner.name.clone()).or_insert_with(|| owner.clone());
+        owner
+    }
+
+    /// What a name in a `from` gives.
+    fn read(&self, stream: Stream, name: &Spanned<String>) -> Result<Pipe, Problem> {
+        match &self.named[&stream] {
+            Named::Pipe(pipe) => Ok(Pipe::clone(pipe)),
+            Named::Global(_) => Err(Problem::at(name, format!("`{name}` is a global table"))
+                .cure("join `with` it, list it in `tables`, or remove its `global`")),
+        }
+    }
+
+    /// An internal topic's name. A `lane` tells it from the others of its step.
+    fn topic(&self, owner: &str, lane: &str, kind: &str) -> String {
+        let dot = if lane.is_empty() { "" } else { "." };
+        format!("{}.{owner}{dot}{lane}.{kind}", self.group)
+    }
+
+    /// Adds a node that reads `pipe`, and returns its first output, of which all is still as true
+    /// as of `pipe`.
+    fn add(&mut self, owner: &Owner, pipe: Pipe, kind: NodeKind) -> Pipe {
+        let vertex = self.vertices.len();
+        self.vertices.push(Vertex::Node(Draft {
+            owner: owner.clone(),
+            kind,
+            from: pipe.ports.clone(),
+            seeds: Vec::new(),
+            tables: Vec::new(),
+            clock: pipe.ports.clone(),
+            outputs: 1,
+            hold: None,
+            changelog: None,
+        }));
+        let store = (owner.name.clone(), "rows".to_owned());
+        Pipe { ports: vec![Port { vertex, output: 0 }], store, ..pipe }
+    }
+
+    /// As [`Self::add`], for a node with state.
+    fn add_stateful(&mut self, owner: &Owner, lane: &str, pipe: Pipe, kind: NodeKind) -> Pipe {
+        let (out, changelog) =
+            (self.add(owner, pipe, kind), self.topic(&owner.name, lane, "changelog"));
+        self.writer(&out).changelog = Some(changelog);
+        out
+    }
+
+    fn draft(&mut self, vertex: usize) -> &mut Draft {
+        match &mut self.vertices[vertex] {
+            Vertex::Node(draft) => draft,
+            Vertex::Input(_) => unreachable!("the planner changes only nodes that it has added"),
+        }
+    }
+
+    /// The node that was added to give `pipe`.
+    fn writer(&mut self, pipe: &Pipe) -> &mut Draft {
+        self.draft(pipe.ports[0].vertex)
+    }
+
+    /// Says that the node which gives `pipe` holds results back.
+    fn hold(&mut self, pipe: &mut Pipe, hold: Option<Hold>) {
+        self.writer(pipe).hold = hold;
+        pipe.idle_lag =
+            pipe.idle_lag.map(|lag| lag.saturating_add(hold.map_or(0, |hold| hold.lag)));
+    }
+
+    /// Sends a node's second output, which has records as `input` does, to a topic.
+    fn divert_late(&mut self, owner: &Owner, out: &Pipe, input: Pipe, topic: Option<&str>) {
+        if let Some(topic) = topic {
+            self.writer(out).outputs = 2;
+            let ports = vec![Port { output: 1, ..out.ports[0] }];
+            self.late.push((
+                owner.clone(),
+                Pipe { ports, windows: None, ..input },
+                topic.to_owned(),
+            ));
+        }
+    }
+
+    /// A result that waits for a commit would reach later steps after the clock that it should
+    /// precede. A window on a grid is safe, since it holds that clock back and is sent as it closes.
+    fn send_changes_where_time_matters(&mut self) {
+        let mut time_matters = vec![false; self.vertices.len()];
+        for (index, vertex) in self.vertices.iter_mut().enumerate().rev() {
+            let draft = match vertex {
+                Vertex::Node(draft) => draft,
+                Vertex::Input(input) => {
+                    if input.receiver().is_some() {
+                        time_matters[index - 1] = time_matters[index];
+                    }
+                    continue;
+                }
+            };
+            if let NodeKind::Aggregate(aggregate) = &mut draft.kind
+                && aggregate.emit == Emit::PerCommit
+                && aggregate.windows.is_none_or(|windows| windows.is_session())
+                && time_matters[index]
+            {
+                aggregate.emit = Emit::Changes;
+            }
+            if time_matters[index] || draft.kind.heeds_clock(draft.owner.guest.as_deref()) {
+                draft.from.iter().for_each(|port| time_matters[port.vertex] = true);
+            }
+        }
+    }
+}
+
+fn text(expression: &Spanned<String>) -> Text<'_> {
+    Text { text: expression.get_ref(), span: expression.span() }
+}

@@ -1,0 +1,175 @@
+//! Which settings of a manifest go together.
+
+use toml::Spanned;
+
+use super::clauses::{EmitClause, WindowClause, forbid};
+use super::manifest::{Becomes, Document, Source, Step};
+use super::operations::{Emit, Trigger};
+use super::plan::OnError;
+use super::problem::Problem;
+use super::values::Name;
+
+/// Bounds the planner's recursion and its quadratic parts.
+const MAX_PARTS: usize = 500;
+
+pub fn check(document: &Document) -> Result<(), Problem> {
+    if document.inputs().all(|(_, input)| input.is_global()) {
+        return Err(Problem::at(&document.name, "the application has no source")
+            .cure("add a table such as `[source.lines]` with `topic = \"lines\"`"));
+    }
+    if document.read_topics().count() + document.step.len() + document.sink.len() > MAX_PARTS {
+        let message = format!("the application has more than {MAX_PARTS} sources, steps and sinks");
+        return Err(Problem::at(&document.name, message).cure("split it in two"));
+    }
+    let names = Vec::from_iter(document.inputs().map(|(name, _)| name).chain(document.step.keys()));
+    if let Some(again) = (1..names.len()).find(|&n| names[..n].contains(&names[n])) {
+        let message = format!("`{}` names two sources, tables or steps", names[again].get_ref().0);
+        return Err(Problem::at(names[again], message).cure("rename one of them"));
+    }
+    check_topics(document)?;
+    document.source.values().try_for_each(check_source)?;
+    document.table.values().try_for_each(check_table)?;
+    document.step.iter().try_for_each(|(name, step)| {
+        check_guest(document, name, step)?;
+        check_parts(step)
+    })
+}
+
+fn check_topics(document: &Document) -> Result<(), Problem> {
+    let read = Vec::from_iter(document.read_topics());
+    for (index, (topic, reader)) in read.iter().enumerate() {
+        let name = &topic.get_ref().0;
+        if let Some((_, first)) = read[..index].iter().find(|(other, _)| other == topic) {
+            return Err(Problem::at(topic, format!("{first} already reads the topic `{name}`")).cure(
+                "remove this one: many steps can read one source, and `as = \"table\"` makes a table of it",
+            ));
+        }
+        let message = format!("the application writes to `{name}`, which it also reads");
+        let late = document.step.values().filter_map(|step| step.late.as_ref());
+        let mut written = document.sink.values().map(|sink| &sink.topic).chain(late);
+        if let Some(written) = written.find(|written| written == topic) {
+            return Err(Problem::at(written, message).cure(format!(
+                "that can form a cycle; write elsewhere, or read the step itself in place of {reader}"
+            )));
+        }
+        let inputs = document.inputs().map(|(_, source)| &source.on_error);
+        let steps = document.step.values().map(|step| &step.on_error);
+        let looping = OnError::DeadLetter(topic.get_ref().clone());
+        let mut policies = inputs.chain(steps).chain([&document.on_error]).flatten();
+        if let Some(policy) = policies.find(|policy| *policy.get_ref() == looping) {
+            return Err(Problem::at(policy, message).cure("give dead letters a topic of their own"));
+        }
+    }
+    Ok(())
+}
+
+fn check_source(source: &Source) -> Result<(), Problem> {
+    let (why, cure) = ("only a table has this setting", "remove it, or make this a [table.NAME]");
+    forbid(&source.global, why, cure)?;
+    forbid(&source.preload, why, cure)?;
+    forbid(&source.history, why, cure)?;
+    forbid(&source.ttl, why, cure)
+}
+
+fn check_table(table: &Source) -> Result<(), Problem> {
+    forbid(&table.start, "a table is always read from its earliest record", "remove this")?;
+    if table.is_global() {
+        let (why, cure) = ("a global table has no clock", "remove this, or `global`");
+        forbid(&table.history, why, cure)?;
+        forbid(&table.ttl, why, cure)?;
+        if let Some(policy) = table.on_error.as_ref().filter(|own| own.get_ref().topic().is_some())
+        {
+            return Err(Problem::at(policy, "every node would send a global table's dead letters")
+                .cure("use \"skip\" or \"stop\""));
+        }
+    }
+    Ok(())
+}
+
+fn check_guest(document: &Document, name: &Spanned<Name>, step: &Step) -> Result<(), Problem> {
+    let has_component = document.component_of(step).is_some();
+    let needs_processor = step.rekeys
+        || step.format.is_some()
+        || !(step.stores.0.is_empty() && step.outputs.is_empty() && step.tables.is_empty())
+        || (!has_component && (step.component.is_some() || !step.config.is_empty()));
+    let stores = step.stores.0.keys().map(|store| &store.0);
+    let stores = Vec::from_iter(stores.chain(step.tables.iter().map(Spanned::get_ref)));
+    match &step.process {
+        None if needs_processor => {
+            Err(Problem::at(name, "this step has a processor's settings but no processor")
+                .cure("add `process = \"FUNCTION\"`"))
+        }
+        Some(function) if !has_component => {
+            Err(Problem::at(function, "no component is named for this function").cure(
+                "add `component = \"FILE.wasm\"` at the top of the manifest, or to this step",
+            ))
+        }
+        _ if has_repeat(&step.outputs) => {
+            Err(Problem::at(name, "this step lists an output twice")
+                .cure("remove one from `outputs`"))
+        }
+        _ if has_repeat(&stores) => {
+            Err(Problem::at(name, "this step lists a store or table twice")
+                .cure("give each in `stores` and `tables` a name of its own"))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn has_repeat<T: PartialEq>(items: &[T]) -> bool {
+    (1..items.len()).any(|n| items[..n].contains(&items[n]))
+}
+
+fn check_parts(step: &Step) -> Result<(), Problem> {
+    let add_aggregate = "add one, such as `aggregate = { n = \"count(*)\" }`";
+    if step.aggregate.is_some() {
+        forbid(&step.process, "a step cannot both process and aggregate", "make it two steps")?;
+    } else {
+        forbid(&step.window, "a window needs an aggregate", add_aggregate)?;
+        forbid(&step.having, "`having` needs an aggregate", "use `filter`")?;
+    }
+    for columns in step.aggregate.iter().chain(&step.select) {
+        if columns.get_ref().is_empty() {
+            return Err(
+                Problem::at(columns, "this names no column").cure("add NAME = \"EXPRESSION\"")
+            );
+        }
+    }
+    if let Some(empty) =
+        step.group_by.iter().chain(&step.key).find(|key| key.0.get_ref().is_empty())
+    {
+        return Err(Problem::at(&empty.0, "this list is empty").cure("add an expression"));
+    }
+    if step.join.is_some() && step.from.iter().count() > 1 {
+        return Err(Problem::at(&step.from.0, "a join has one input in `from`")
+            .cure("merge these in a step of their own"));
+    }
+    if let Some(window) = &step.window {
+        WindowClause::check(window)?;
+        forbid(&step.ttl, "windows expire by themselves", "remove this")?;
+    } else if step.join.as_ref().is_none_or(|join| join.get_ref().bound().is_none()) {
+        let why = "only windows and joins of two streams have late records";
+        forbid(&step.late, why, "remove this")?;
+    }
+    if step.becomes() != Some(Becomes::Table) {
+        let cure = "add `as = \"table\"`, or remove this";
+        forbid(&step.history, "only a table has a history", cure)?;
+        if step.aggregate.is_none() {
+            forbid(&step.ttl, "only a table or an aggregate has a time to live", cure)?;
+        }
+    }
+    let Some(emit) = &step.emit else { return Ok(()) };
+    match *emit.get_ref() {
+        EmitClause::Every(_) | EmitClause::Results(Emit::Changes) => Ok(()),
+        _ if step.aggregate.is_none() => {
+            Err(Problem::at(emit, "this `emit` needs an aggregate").cure(add_aggregate))
+        }
+        EmitClause::Results(
+            Emit::Final | Emit::Panes(Trigger { early: None, .. } | Trigger { late: Some(_), .. }),
+        ) if step.window.is_none() => {
+            Err(Problem::at(emit, "with no window, a result is never final, on time or late")
+                .cure("add a `window`, or use \"changes\", \"per-commit\", `every` or `early`"))
+        }
+        EmitClause::Results(_) => Ok(()),
+    }
+}
