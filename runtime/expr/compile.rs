@@ -53,7 +53,12 @@ pub trait Scope {
         match term {
             Term::Literal(value) => Ok(Bound::new(Node::Constant(value.clone()), value.kinds())),
             Term::Field(object, name) => {
-                let object = self.bind(object, is_lazy)?;
+                let object = match &**object {
+                    Term::Column(side) if self.input().qualifier.as_ref() == Some(side) => {
+                        self.input().whole()
+                    }
+                    object => self.bind(object, is_lazy)?,
+                };
                 self.input().field(object, name)
             }
             Term::Apply(op, args) => {
@@ -97,6 +102,8 @@ pub trait Scope {
 /// The scope of a record, which gathers what the expressions need of it.
 pub struct Input {
     pub shape: Shape,
+    /// A name for the whole record, which may come before a column.
+    pub qualifier: Option<String>,
     pub fields: Fields,
     /// The scalars that are called, in order of index.
     pub guests: Vec<usize>,
@@ -119,7 +126,7 @@ impl Scope for Input {
 impl Input {
     pub fn new(shape: &Shape) -> Self {
         let (shape, fields) = (shape.clone(), Fields::default());
-        Self { shape, fields, guests: Vec::new(), reads_value: false, span: 0..0 }
+        Self { shape, qualifier: None, fields, guests: Vec::new(), reads_value: false, span: 0..0 }
     }
 
     fn whole(&mut self) -> Bound {

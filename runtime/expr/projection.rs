@@ -40,7 +40,37 @@ pub struct Projection {
 
 impl Projection {
     pub fn compile(parts: Parts, input: &Shape, functions: &[Signature]) -> Result<Self, Mistake> {
-        let mut scope = Input::new(input);
+        Self::compile_in(Input::new(input), parts, functions)
+    }
+
+    /// Keys records by a join's `on`, in which a column may have the name of its `side` before it.
+    pub fn foreign_key(
+        on: Text,
+        side: &str,
+        input: &Shape,
+        functions: &[Signature],
+    ) -> Result<Self, Mistake> {
+        let scope = || Input { qualifier: Some(side.to_owned()), ..Input::new(input) };
+        if scope().bind(&parse(&on, functions)?, false).is_ok_and(|bound| bound.kinds == BOOL) {
+            let mistake =
+                Mistake::new("`on` is not a condition, but the key to look for".to_owned());
+            return Err(mistake
+                .cure("write only this side's column, and give the other side a `key`")
+                .at(&on.span));
+        }
+        Self::compile_in(scope(), Parts { key: vec![on], ..Parts::default() }, functions)
+    }
+
+    /// Whether a record needs a value to get a new key.
+    pub fn key_reads_value(&self) -> bool {
+        self.key_reads_value
+    }
+
+    fn compile_in(
+        mut scope: Input,
+        parts: Parts,
+        functions: &[Signature],
+    ) -> Result<Self, Mistake> {
         let mut filter = None;
         if let Some(text) = &parts.filter {
             filter = Some(scope.compile(&parse(text, functions)?, text, "`filter`", BOOL)?.0);
@@ -62,7 +92,7 @@ impl Projection {
             time = Some(scope.compile(&parse(text, functions)?, text, "`time`", MOMENT)?.0);
         }
 
-        let shape = if select.is_some() { Shape::Object(selected) } else { input.clone() };
+        let shape = if select.is_some() { Shape::Object(selected) } else { scope.shape.clone() };
         let Input { fields, guests, reads_value: time_reads_value, .. } = scope;
         Ok(Self {
             filter,

@@ -1,6 +1,7 @@
 //! Loads an application's global tables, and then keeps them up to date.
 
 use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
@@ -84,10 +85,12 @@ impl Globals {
         }
         let thread = self.reader.is_some().then(|| {
             thread::Builder::new().name("weir-globals".into()).spawn(move || {
-                let followed = self.poll_while(|_| !stopped.0.load(Relaxed));
+                let followed = catch_unwind(AssertUnwindSafe(|| {
+                    self.poll_while(|_| !stopped.0.load(Relaxed))
+                }));
                 stopped.0.store(true, Relaxed);
                 driver.raise();
-                followed.map(|()| self.counts)
+                followed.unwrap_or_else(|panic| resume_unwind(panic)).map(|()| self.counts)
             })
         });
         Ok(Follower { stop, thread: thread.transpose()?, counts })

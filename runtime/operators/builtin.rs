@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::flow::{Change, Path, Tag};
 use super::functions::Functions;
@@ -21,6 +21,8 @@ pub const AT_ONCE: Millis = 0;
 
 /// How many entries one record or timer works through before it leaves the rest to such a timer.
 pub const STRIDE: usize = 1024;
+
+const MAX_UNIT_BYTES: usize = 64 << 20;
 
 pub trait Stateless: Send {
     fn record(&mut self, record: Record<'_>, cx: &mut Cx<'_, '_>) -> Result<()>;
@@ -146,6 +148,16 @@ impl<'a, 'b> Cx<'a, 'b> {
         }
     }
 
+    /// Fails a cause that has given rise to too much, counting `pending` bytes that are not emitted.
+    pub fn check_size(&self, pending: usize) -> Result<()> {
+        ensure!(
+            self.pass.bytes().saturating_add(pending) <= MAX_UNIT_BYTES,
+            "one record gives rise to more than the limit of {} MiB in this step; `select` less before it, or use fewer windows",
+            MAX_UNIT_BYTES >> 20
+        );
+        Ok(())
+    }
+
     pub fn remark(&mut self, remark: Remark) {
         self.pass.tally.add(remark);
     }
@@ -181,10 +193,9 @@ impl<L: Stateless> Operator for WithoutState<L> {
     fn records(&mut self, range: Range<usize>, pass: &mut Pass<'_>) -> Result<usize> {
         let input = pass.input;
         for index in range.clone() {
-            self.logic.record(
-                input.records.get(index),
-                &mut Cx::for_record(index, &mut self.guests, pass),
-            )?;
+            let cx = &mut Cx::for_record(index, &mut self.guests, pass);
+            self.logic.record(input.records.get(index), cx)?;
+            cx.check_size(0)?;
         }
         Ok(range.len())
     }
@@ -248,6 +259,7 @@ impl<L: Stateful> Operator for WithState<L> {
         for (count, index) in (1..).zip(range.clone()) {
             let cx = &mut Cx::for_record(index, &mut self.guests, pass);
             self.logic.record(input.records.get(index), state, cx)?;
+            cx.check_size(0)?;
             if next(&self.logic, state, Wake::EventTime)? != timer || pass.bytes() > MAX_BATCH_BYTES
             {
                 return Ok(count);

@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::builtin::{Cx, Stateful};
+use super::flow::Change;
 use super::state::NodeState;
 use super::table::row_key;
 use crate::record::time::Millis;
@@ -22,6 +23,9 @@ impl Stateful for RateLimiter {
         state: &mut NodeState,
         cx: &mut Cx<'_, '_>,
     ) -> Result<()> {
+        if cx.cause.tag.change == Change::Stale {
+            return Ok(());
+        }
         if record.key.is_none() {
             cx.emit(record);
             return Ok(());

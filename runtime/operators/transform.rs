@@ -35,7 +35,7 @@ impl Stateless for Transformer {
         let Transform { projection, nulls, saves_key, keeps_source, .. } = &self.settings;
         let mut result = match (record.value, nulls) {
             (None, Nulls::Drop) => None,
-            (None, Nulls::Delete) => Some(record),
+            (None, Nulls::Delete | Nulls::Pass) => Some(record),
             _ => projection.apply(record, &mut self.scratch, cx.guests)?,
         };
         if *nulls == Nulls::Delete {

@@ -27,6 +27,12 @@ impl<'a> Headers<'a> {
         self.0.is_empty()
     }
 
+    /// The first header of this name, if it holds a number in decimal.
+    pub fn number(self, wanted: &[u8]) -> Option<i64> {
+        let (_, value) = self.iter().find(|&(name, _)| name == wanted)?;
+        str::from_utf8(value?).ok()?.parse().ok()
+    }
+
     /// The last header, and those before it.
     pub fn split_last(self) -> Option<(Self, Header<'a>)> {
         let (name, value) = self.iter().last()?;

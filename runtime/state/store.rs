@@ -40,6 +40,8 @@ struct Entry {
     savepoint: u64,
     /// Used since the last eviction passed it.
     used: bool,
+    /// Whether the changelog has a value for it, if that is known.
+    is_logged: Option<bool>,
 }
 
 pub struct Store {
@@ -116,7 +118,8 @@ impl Store {
         if self.bytes < 2 * self.cache_bytes {
             let index = self.index(key);
             self.bytes += value.len();
-            self.entries[index].value = value;
+            let entry = &mut self.entries[index];
+            (entry.is_logged, entry.value) = (Some(found.is_some()), value);
         }
         Ok(found)
     }
@@ -221,6 +224,15 @@ impl Store {
     /// key, in key order. The commit that was in flight must be on disk by now.
     pub fn freeze(&mut self) -> Batch {
         self.written.drain(..self.open_from);
+        // What was made and removed within one commit, as short-lived windows and timers are, needs
+        // no tombstone.
+        self.written.retain(|&index| {
+            let Some((key, entry)) = self.entries.get_index_mut(index) else { return false };
+            let has_value = entry.value.bytes().is_some();
+            let was_logged = entry.is_logged.replace(has_value);
+            has_value
+                || was_logged.unwrap_or_else(|| !matches!(self.shard.get(key, |_| ()), Ok(None)))
+        });
         let keys = self.entries.keys();
         self.written.sort_unstable_by(|&a, &b| keys[a].cmp(&keys[b]));
         let changes = self.written.iter().map(|&index| Record {

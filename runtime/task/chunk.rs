@@ -148,8 +148,9 @@ impl Chunk {
                         }
                     };
                     // A slower sender's earlier rows lie behind this one, and must not be kept waiting by it.
-                    let floor =
-                        (input.role != Role::Stream).then(|| senders.backlog_clock()).flatten();
+                    let floor = (input.role != Role::Stream)
+                        .then(|| senders.backlog_clock(Some(message.sender)))
+                        .flatten();
                     (record.timestamp.min(floor.unwrap_or(Millis::MAX)), kind)
                 }
                 Entry::Marker(marker) => {

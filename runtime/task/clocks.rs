@@ -1,6 +1,6 @@
 //! How a node's clock follows from those of the task's inputs.
 
-use crate::record::time::{INFINITY, Millis, NOT_BEGUN};
+use crate::record::time::{INFINITY, Millis};
 use crate::topology::{Hold, Node, Subtopology};
 
 pub struct ClockRule {
@@ -25,13 +25,12 @@ impl ClockRule {
     }
 
     /// The largest clock of the inputs that feed the node, less their largest delay, and never
-    /// ahead of a repartition. It is infinite only once they all are. Holders are yet to be heeded.
+    /// ahead of a repartition. Holders are yet to be heeded.
     pub fn clock(&self, inputs: &[Millis]) -> Millis {
-        let finite =
-            self.inputs.iter().map(|&input| inputs[input]).filter(|&clock| clock != INFINITY);
-        let largest = finite
-            .max()
-            .map_or(INFINITY, |clock| clock.checked_sub(self.delay).unwrap_or(NOT_BEGUN));
+        let largest = match self.inputs.iter().map(|&input| inputs[input]).max() {
+            None | Some(INFINITY) => INFINITY,
+            Some(clock) => clock.saturating_sub(self.delay),
+        };
         self.repartitions.iter().map(|&input| inputs[input]).fold(largest, Millis::min)
     }
 }

@@ -176,12 +176,13 @@ impl Feed {
         self.caught_up || self.has_ended()
     }
 
-    /// With no units in hand: whether something as early as `time` may be on its way.
-    pub fn is_awaited_before(&self, time: Millis) -> bool {
+    /// With no units in hand: whether another input's head must wait for what is on its way here.
+    pub fn holds_up(&self, other: usize, head: &Unit) -> bool {
         let is_awaited = self.partition.is_some()
-            && self.input.receiver().is_some_and(|receiver| !receiver.feedback);
-        let backlog = self.senders().filter(|_| is_awaited).and_then(Senders::backlog_clock);
-        !self.is_drained() || backlog.is_some_and(|clock| clock <= time || self.is_preloading())
+            && self.input.receiver().is_some_and(|receiver| receiver.awaited_by.contains(&other));
+        let backlog =
+            self.senders().filter(|_| is_awaited).and_then(|senders| senders.backlog_clock(None));
+        backlog.is_some_and(|clock| clock <= head.time || self.is_preloading())
     }
 
     /// Whether it should hold back no other input's clock.

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::decoder::Decoder;
 use super::frozen::Counts;
 use super::setup::Locate;
-use crate::expr::write_as_json;
+
 use crate::log::{Fetched, Log, TopicInfo, TopicPartition};
 use crate::operators::{NodeState, Remark, Rows, SharedState, Tally};
 use crate::record::time::{self, Millis};
@@ -37,8 +37,10 @@ impl GlobalTable {
         (input, source): (&Input, &Source),
         info: &TopicInfo,
     ) -> Result<Self> {
-        let (name, identity) =
-            (format!("{group}.{}.global", input.name), format!("{} {}", info.id, source.spelling));
+        let (name, identity) = (
+            format!("{group}.{}.global", input.name),
+            format!("{} {} {}", info.id, source.format, source.spelling),
+        );
         let open = |may_keep: bool| {
             let (shard, _) = state.shard(&name, 0, |checkpoint| {
                 may_keep
@@ -94,8 +96,7 @@ impl GlobalTable {
         let (name, format, mut json, mut tally) =
             (&self.input.name, decoder.source.format, Vec::new(), Tally::default());
         for (record, &offset) in fetched.records.iter().zip(&fetched.offsets) {
-            json.clear();
-            let row = write_as_json(record.value, format, &mut json)
+            let row = Rows::check(record.value, format, &mut json)
                 .and_then(|()| decoder.decode(record, at.partition, now));
             let row = row.with_context(|| {
                 let place = locate.and_then(|locate| locate(at, offset));

@@ -19,6 +19,7 @@ use crate::log::TopicPartition;
 use crate::operators::repartition::{Marker, Status};
 use crate::operators::{Tag, Wake};
 use crate::record::time::{INFINITY, Millis};
+use crate::topology::{Node, NodeKind};
 
 pub struct Task {
     pub id: TaskId,
@@ -126,8 +127,15 @@ impl Task {
 
     /// Moves the sources' clocks so that steps see `time`, whatever their `watermark-delay`.
     pub fn advance(&mut self, time: Millis) {
-        for feed in &mut self.feeds {
-            if let Some(source) = feed.input.source() {
+        let nodes = &self.setup.subtopology(self.id).nodes;
+        let is_versioned = |node: &&Node| matches!(&node.kind, NodeKind::Table(table) if table.retention.history.is_some());
+        for (index, feed) in self.feeds.iter_mut().enumerate() {
+            // A versioned table would forget what the records that this releases are waiting for.
+            let has_history =
+                nodes.iter().filter(is_versioned).any(|node| node.clock.inputs.contains(&index));
+            if let Some(source) =
+                feed.input.source().filter(|source| !(source.is_table && has_history))
+            {
                 feed.raise_clock(time.saturating_add(source.watermark_delay).min(INFINITY - 1));
             }
         }

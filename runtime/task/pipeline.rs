@@ -18,7 +18,7 @@ use crate::log::{Output, TopicPartition};
 use crate::operators::repartition::{Marker, Origin, Sender, Status};
 use crate::operators::{self, Firing, Flow, Pass, SharedState, Sink, Wake, shape_for_sink};
 use crate::record::Batch;
-use crate::record::time::Millis;
+use crate::record::time::{Millis, NOT_BEGUN};
 use crate::state::Shard;
 use crate::topology::{Node, NodeKind, Subtopology};
 
@@ -260,6 +260,14 @@ impl Pipeline {
     fn markers(&self, inputs: &[Marker]) -> Vec<Marker> {
         let subtopology = self.setup.subtopology(self.id);
         let marker = |(node, clock): (&Node, Millis)| {
+            if node
+                .clock
+                .inputs
+                .iter()
+                .all(|&input| subtopology.inputs[input].partitions <= self.id.partition)
+            {
+                return Marker { status: Status::End, clock: NOT_BEGUN };
+            }
             let status = node.clock.inputs.iter().map(|&input| inputs[input].status).min();
             // Receivers that follow the wall clock must wait for what it will release here.
             let advances =

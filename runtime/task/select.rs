@@ -10,17 +10,20 @@ pub fn select(feeds: &[Feed], at_most: usize) -> Vec<(usize, &Unit)> {
     let mut rests = Vec::from_iter(feeds.iter().map(Feed::units));
     let mut chosen = Vec::new();
     while chosen.len() < at_most {
+        let empty =
+            || feeds.iter().zip(&rests).filter(|(_, rest)| rest.is_empty()).map(|(feed, _)| feed);
+        // An input that this batch has used up may have more in its inbox.
+        if empty().any(|feed| !feed.units().is_empty() || !feed.is_drained()) {
+            break;
+        }
         let heads =
             rests.iter().enumerate().filter_map(|(input, rest)| Some((input, rest.first()?)));
-        let Some((input, unit)) = heads.min_by_key(|&(input, unit)| feeds[input].rank(unit)) else {
+        let free = heads.filter(|&(input, unit)| !empty().any(|feed| feed.holds_up(input, unit)));
+        let Some((input, unit)) = free.min_by_key(|&(input, unit)| feeds[input].rank(unit)) else {
             break;
         };
-        // An input that this batch has used up may have more in its inbox.
-        let must_wait = |(feed, rest): (&Feed, &&[Unit])| {
-            rest.is_empty() && (!feed.units().is_empty() || feed.is_awaited_before(unit.time))
-        };
         let is_undecodable = matches!(unit.kind, UnitKind::Undecodable { .. });
-        if feeds.iter().zip(&rests).any(must_wait) || (is_undecodable && !chosen.is_empty()) {
+        if is_undecodable && !chosen.is_empty() {
             break;
         }
         chosen.push((input, unit));

@@ -12,9 +12,6 @@ use super::values::Period;
 use super::windows::{Grid, Windows};
 use crate::record::time::Millis;
 
-/// Each record is added to every hopping window that holds it.
-const MAX_WINDOWS_PER_RECORD: Millis = 10_000;
-
 #[derive(Debug, Deserialize)]
 #[serde(
     deny_unknown_fields,
@@ -156,13 +153,6 @@ impl WindowClause {
         if advance > size {
             return Err(Problem::at(every, "`advance` is longer than the windows")
                 .cure("records between two windows would be lost; make it at most their size"));
-        }
-        if size / advance > MAX_WINDOWS_PER_RECORD {
-            let message = format!(
-                "each record would be in {} windows, over the limit of {MAX_WINDOWS_PER_RECORD}",
-                size / advance
-            );
-            return Err(Problem::at(every, message).cure("advance by more, or use `sliding`"));
         }
         Ok(Windows::Fixed {
             grid: Grid { size, advance, offset: length(&self.offset).unwrap_or(0) % advance },

@@ -7,6 +7,7 @@ use super::operations::NodeKind;
 use super::plan::{ClockSources, InputKind, Node, Plan, Role, Subtopology, TableRef};
 use super::planner::{Draft, Planner, Port, Vertex};
 use super::problem::Invalid;
+use super::waits;
 use crate::sandbox::Function;
 
 impl Plan {
@@ -32,13 +33,11 @@ impl Plan {
 fn cut(vertices: &[Vertex]) -> Vec<Subtopology> {
     let groups = group(vertices);
     let count = groups.iter().max().map_or(0, |last| last + 1);
-    // For each repartition, the subtopologies that send and receive it.
-    let mut links = Vec::new();
+
     let mut tasks = vec![0; count];
     for (index, vertex) in vertices.iter().enumerate() {
         if let Vertex::Input(input) = vertex {
             tasks[groups[index]] = input.partitions.max(tasks[groups[index]]);
-            links.extend(input.receiver().map(|_| (groups[index - 1], groups[index])));
         }
     }
     let build = |group: usize| {
@@ -48,9 +47,7 @@ fn cut(vertices: &[Vertex]) -> Vec<Subtopology> {
             let Vertex::Input(input) = vertex else { continue };
             let mut input = input.clone();
             if let InputKind::Repartition(receiver) = &mut input.kind {
-                let sender = groups[index - 1];
-                (receiver.senders, receiver.feedback) =
-                    (tasks[sender], reaches(&links, group, sender));
+                receiver.senders = tasks[groups[index - 1]];
             }
             builder.streams.insert(index, builder.built.inputs.len());
             builder.built.inputs.push(input);
@@ -63,7 +60,9 @@ fn cut(vertices: &[Vertex]) -> Vec<Subtopology> {
         }
         Subtopology { tasks: tasks[group], ..builder.finish() }
     };
-    (0..count).map(build).collect()
+    let mut subtopologies = Vec::from_iter((0..count).map(build));
+    waits::decide(&mut subtopologies);
+    subtopologies
 }
 
 /// The number of each vertex's subtopology.
@@ -86,16 +85,6 @@ fn group(vertices: &[Vertex]) -> Vec<usize> {
     groups.iter().map(|group| numbers.partition_point(|number| number < group)).collect()
 }
 
-/// Whether `to` is `from`, or gets records from it through repartitions.
-fn reaches(links: &[(usize, usize)], from: usize, to: usize) -> bool {
-    let (mut reached, mut next) = (BTreeSet::from([from]), vec![from]);
-    while let Some(group) = next.pop() {
-        let receivers = links.iter().filter(|link| link.0 == group).map(|link| link.1);
-        next.extend(receivers.filter(|&receiver| reached.insert(receiver)));
-    }
-    reached.contains(&to)
-}
-
 impl TableRef {
     fn node(&self) -> Option<usize> {
         if let Self::Node(node) = *self { Some(node) } else { None }
@@ -109,6 +98,8 @@ struct Builder {
     /// By vertex: its first stream, and its node.
     streams: HashMap<usize, usize>,
     nodes: HashMap<usize, usize>,
+    /// By node: whether its clock matters.
+    timed: Vec<bool>,
 }
 
 impl Builder {
@@ -124,6 +115,7 @@ impl Builder {
                 .iter()
                 .position(|node| node.sink().is_some_and(|twin| twin.topic == sink.topic))
         {
+            self.timed.remove(twin);
             let twin = self.built.nodes.remove(twin);
             sink.feeds.splice(..0, twin.sink().into_iter().flat_map(|twin| twin.feeds.clone()));
             (name, from) = (format!("{}, {name}", twin.name), [twin.from, from].concat());
@@ -155,6 +147,7 @@ impl Builder {
         self.nodes.insert(vertex, self.built.nodes.len());
         self.built.streams = outputs.end;
         self.built.nodes.push(node);
+        self.timed.push(draft.is_timed);
     }
 
     fn numbers(&self, ports: &[Port]) -> Vec<usize> {
@@ -192,9 +185,8 @@ impl Builder {
         for index in 0..nodes.len() {
             let Node { clock, tables, kind, .. } = nodes[index].clone();
             let lone = clock.repartitions.iter().map(std::slice::from_ref);
-            for holding in
-                lone.chain(clock.holders.iter().map(|&holder| &nodes[holder].clock.inputs[..]))
-            {
+            let held = clock.holders.iter().map(|&holder| &nodes[holder].clock.inputs[..]);
+            for holding in lone.chain(held).filter(|_| self.timed[index]) {
                 let others = clock.inputs.iter().filter(|input| !holding.contains(input));
                 for &input in holding {
                     let held = &mut inputs[input].holds_back;

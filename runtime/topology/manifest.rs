@@ -63,6 +63,9 @@ pub(super) struct Source {
     pub topic: Spanned<Topic>,
     #[serde(default)]
     pub format: Format,
+    /// Keys are read as they are, whichever it says.
+    #[serde(rename = "key-format")]
+    _key_format: Option<PlainKeys>,
     pub key: Option<Strings>,
     pub time: Option<Spanned<String>>,
     pub watermark_delay: Option<Period>,
@@ -77,6 +80,13 @@ pub(super) struct Source {
     pub preload: Option<Spanned<bool>>,
     pub history: Option<Spanned<Period>>,
     pub ttl: Option<Spanned<Period>>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum PlainKeys {
+    Text,
+    Bytes,
 }
 
 /// Names, each with an expression.
@@ -220,12 +230,19 @@ impl Step {
         self.becomes.as_ref().map(|becomes| *becomes.get_ref())
     }
 
-    /// Whether it has a processor or an expression, which may be a guest's.
-    pub fn may_call_guest(&self) -> bool {
-        let on = self.join.as_ref().and_then(|join| join.get_ref().on.as_ref());
-        self.process.as_ref().or(self.filter.as_ref()).or(on).is_some()
-            || self.group_by.as_ref().or(self.key.as_ref()).is_some()
-            || self.aggregate.as_ref().or(self.select.as_ref()).is_some()
+    pub fn expressions(&self) -> impl Iterator<Item = &Spanned<String>> {
+        let on = self.join.iter().filter_map(|join| join.get_ref().on.as_ref());
+        let keys = self.group_by.iter().chain(&self.key).flat_map(Strings::iter);
+        let columns = self
+            .aggregate
+            .iter()
+            .chain(&self.select)
+            .flat_map(|columns| columns.get_ref().values());
+        on.chain(&self.filter).chain(&self.having).chain(keys).chain(columns)
+    }
+
+    fn may_call_guest(&self) -> bool {
+        self.process.is_some() || self.expressions().next().is_some()
     }
 }
 

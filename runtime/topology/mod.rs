@@ -15,6 +15,7 @@ mod planner;
 mod problem;
 mod rules;
 mod values;
+mod waits;
 mod windows;
 
 pub use manifest::Manifest;

@@ -76,6 +76,8 @@ pub enum Nulls {
     Evaluate,
     /// A deletion. It passes, and a row that the filter drops becomes one.
     Delete,
+    /// A deletion in the table that the stream is about to become. It passes.
+    Pass,
     /// Nothing that a new key could be taken from.
     Drop,
 }
@@ -129,6 +131,10 @@ pub struct Aggregate {
     pub retracts: bool,
     /// Its arguments and its late records are to have the key from before `group-by`.
     pub restores_key: bool,
+    /// Its input is a table's changes.
+    pub of_table: bool,
+    /// A record that fails is passed over, so a retraction's replacement may never come.
+    pub may_skip: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -247,9 +253,12 @@ impl NodeKind {
     /// Whether what it emits depends on where its clock stands.
     pub(super) fn heeds_clock(&self, guest: Option<&Guest>) -> bool {
         match self {
-            Self::Process(_) => guest.is_some_and(|guest| guest.config.has_timers),
-            Self::Table(table) => table.windowed,
-            Self::Aggregate(aggregate) => aggregate.windows.is_some(),
+            Self::Process(process) => {
+                guest.is_some_and(|guest| guest.config.has_timers)
+                    || process.ttls.iter().any(Option::is_some)
+            }
+            Self::Table(table) => table.windowed || table.retention.ttl.is_some(),
+            Self::Aggregate(aggregate) => aggregate.windows.is_some() || aggregate.ttl.is_some(),
             Self::Lookup(lookup) => lookup.grace.is_some(),
             Self::RateLimit(_) | Self::StreamJoin(_) => true,
             _ => false,

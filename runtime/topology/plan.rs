@@ -113,8 +113,8 @@ pub struct Receiver {
     pub reader: usize,
     /// Tells it from the step's other repartitions. Empty for the main one.
     pub lane: String,
-    /// Whether its senders depend on this subtopology, which then must not wait for them.
-    pub feedback: bool,
+    /// The inputs that wait while its senders have a backlog. They cannot if that would stop them.
+    pub awaited_by: Vec<usize>,
     /// The names in the reader's `from`.
     pub sources: Vec<String>,
 }

@@ -76,10 +76,8 @@ fn a_task_that_reads_its_own_repartition_does_not_wait_for_it() {
         plan(&format!("{REKEY_THEN_STATE} sink.out = {{ from = ['late', 'in'], topic = 'out' }}"))
             .unwrap();
     assert_eq!(shape(&plan), ["rekey plain >kept kept late out"]);
-    assert!(matches!(
-        plan.subtopologies[0].inputs[1].kind,
-        InputKind::Repartition(Receiver { senders: 2, reader: 3, feedback: true, .. })
-    ));
+    let receiver = plan.subtopologies[0].inputs[1].receiver().unwrap();
+    assert_eq!((receiver.senders, receiver.reader, &receiver.awaited_by[..]), (2, 3, &[][..]));
     assert_eq!(plan.subtopologies[0].nodes[3].clock.inputs, [1]);
 }
 

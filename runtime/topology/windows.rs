@@ -54,11 +54,7 @@ pub struct Hold {
 impl Window {
     /// The window that a windowed result is of.
     pub fn of(headers: Headers<'_>) -> Option<Self> {
-        let bound = |wanted| {
-            let (_, value) = headers.iter().find(|&(name, _)| name == wanted)?;
-            str::from_utf8(value?).ok()?.parse().ok()
-        };
-        Some(Self { start: bound(START_HEADER)?, end: bound(END_HEADER)? })
+        Some(Self { start: headers.number(START_HEADER)?, end: headers.number(END_HEADER)? })
     }
 
     pub fn add_to(self, headers: &mut HeadersBuf) {
@@ -80,6 +76,11 @@ impl Windows {
 
     pub fn by_wall_clock(&self) -> bool {
         matches!(self, Self::Fixed { by_wall_clock: true, .. })
+    }
+
+    /// How many hold any one time, where that is known beforehand.
+    pub fn per_record(&self) -> i64 {
+        if let Self::Fixed { grid, .. } = self { (grid.size - 1) / grid.advance + 1 } else { 1 }
     }
 
     pub fn is_session(&self) -> bool {

@@ -24,6 +24,7 @@ use super::builtin::{Cx, Stateful};
 use super::flow::Change;
 use super::remarks::Remark;
 use super::state::NodeState;
+use super::table::update_time;
 use super::transform::with_saved_key;
 use crate::expr::{Scratch, Sighting};
 use crate::record::Record;
@@ -36,7 +37,8 @@ pub struct Aggregator {
     folder: Folder,
     results: Results,
     unsent: Unsent,
-    /// The records that new sliding windows begin with.
+    /// For sliding windows: the times that have records, and the records that new ones begin with.
+    times: Archive,
     recent: Archive,
     scratch: Scratch,
 }
@@ -62,7 +64,8 @@ impl Aggregator {
             folder: Folder::new(&settings),
             results: Results::new(&settings),
             unsent: Unsent::default(),
-            recent: Archive::new(0, searched),
+            times: Archive::new(0, searched),
+            recent: Archive::new(1, searched),
             scratch: Scratch::default(),
             settings,
         }
@@ -95,7 +98,8 @@ impl Aggregator {
         cx: &mut Cx<'_, '_>,
     ) -> Result<bool> {
         let mut is_on_time = false;
-        for window in grid.around(arrival.time) {
+        for (count, window) in (1..).zip(grid.around(arrival.time)) {
+            cx.check_size(count * arrival.addend.size())?;
             if self.closes_at(window.end) > arrival.clock {
                 let held = self.panes.take(arrival.key, window.start, &mut self.folder, state)?;
                 self.add(held, window.end, arrival, state, cx)?;
@@ -124,6 +128,8 @@ impl Aggregator {
             // A retraction and its replacement give one result, unless they may be in different windows.
             if cx.cause.tag.change != Change::Replace || self.settings.windows.is_some() {
                 self.changed(&mut held, state, cx)?;
+            } else if self.settings.may_skip {
+                self.send_by_commit(&mut held);
             }
         }
         self.panes.put(held);
@@ -169,6 +175,9 @@ impl Stateful for Aggregator {
         };
         let (time, clock) = match self.by_wall_clock() {
             true => (cx.pass.now, cx.pass.now),
+            false if self.settings.of_table && windows.is_none() => {
+                (update_time(record), cx.latest_clock())
+            }
             false => (record.timestamp, cx.latest_clock()),
         };
         let arrival = &Arrival { key, record, addend, time, clock };
@@ -187,7 +196,8 @@ impl Stateful for Aggregator {
                 self.add_to_session(gap, (max_length, max_count), arrival, state, cx)?
             }
         };
-        if !is_on_time {
+        // A window that has closed keeps the row as it was, as it should.
+        if !(is_on_time || (self.settings.of_table && cx.is_retraction())) {
             cx.late(record, Remark::LateForWindow);
         }
         Ok(())
@@ -230,7 +240,8 @@ impl Stateful for Aggregator {
 
     fn sweep(&mut self, state: &mut NodeState, clock: Millis) -> Result<bool> {
         let Some(Windows::Sliding { difference }) = self.settings.windows else { return Ok(false) };
-        self.recent.sweep(state, clock.saturating_sub(self.settings.grace + difference + 1))
+        let horizon = clock.saturating_sub(self.settings.grace + difference + 1);
+        Ok(self.times.sweep(state, horizon)? | self.recent.sweep(state, horizon)?)
     }
 
     fn sightings(&mut self) -> Vec<Sighting> {

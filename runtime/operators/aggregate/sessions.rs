@@ -6,6 +6,7 @@
 use anyhow::{Context, Result};
 
 use super::panes::{Held, Pane};
+use super::trigger::cancel_deadline;
 use super::{Aggregator, Arrival};
 use crate::operators::builtin::Cx;
 use crate::operators::state::NodeState;
@@ -128,9 +129,13 @@ impl Aggregator {
         state: &mut NodeState,
         cx: &mut Cx<'_, '_>,
     ) -> Result<Held<'a>> {
-        let (mut merged, mut starts) = (None::<Pane>, Vec::new());
+        let (mut merged, starts) =
+            (None::<Pane>, Vec::from_iter(sessions.iter().map(|held| held.start)));
+        let has_moved = starts != [start];
         for mut held in sessions {
-            starts.push(held.start);
+            if has_moved {
+                cancel_deadline(&held, state);
+            }
             merged = match (merged, held.pane.take()) {
                 (Some(earlier), Some(later)) => Some(self.merge_panes(earlier, later, state)?),
                 (earlier, later) => earlier.or(later),
@@ -138,7 +143,6 @@ impl Aggregator {
             self.panes.put(held);
         }
         let mut held = self.panes.take(arrival.key, start, &mut self.folder, state)?;
-        let has_moved = starts != [start];
         if has_moved {
             relist(arrival.key, &starts, Some(start), state)?;
         }

@@ -1,7 +1,8 @@
 //! Sliding windows: one that ends at each record, and one that starts just after it.
 //!
 //! A new window must hold the records that came before it did, so recent ones are kept, and
-//! replayed into it in their order of arrival.
+//! replayed into it in their order of arrival. Each is whether it is a retraction (1 byte), then the
+//! record.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -17,9 +18,6 @@ use crate::operators::state::NodeState;
 use crate::record::time::Millis;
 use crate::record::wire;
 
-/// Whether it is a retraction (1 byte), then the record.
-type Recent = (Place, Vec<u8>);
-
 impl Aggregator {
     /// Returns whether any of the record's windows was open.
     pub(super) fn add_to_sliding(
@@ -34,30 +32,27 @@ impl Aggregator {
         if self.closes_at(end_of(time)) <= clock {
             return Ok(false);
         }
-        let mut recent = Vec::<Recent>::new();
-        self.recent.each(
-            state,
-            key,
-            time - difference - 1..=end_of(time + 1),
-            |place, bytes| {
-                recent.push((place, bytes.to_vec()));
-                Ok(())
-            },
-        )?;
-        let times = recent.iter().map(|(place, _)| place.timestamp).chain([time]);
-        let starts = times.flat_map(|time| [(time - difference).max(0), time + 1]);
+        let (mut times, after) = (Vec::new(), time.saturating_add(1));
+        self.times.each(state, key, time - difference - 1..=end_of(after), |place, _| {
+            times.push(place.timestamp);
+            Ok(())
+        })?;
+        let starts = times
+            .iter()
+            .chain([&time])
+            .flat_map(|time| [(time - difference).max(0), time.saturating_add(1)]);
         let mut starts =
             BTreeSet::from_iter(starts.filter(|&start| start <= time && time <= end_of(start)));
         starts.retain(|&start| self.closes_at(end_of(start)) > clock);
-        let has_later = recent.last().is_some_and(|(place, _)| place.timestamp > time);
-        recent.sort_unstable_by_key(|(place, _)| place.sequence);
+        let has_later = times.last().is_some_and(|&last| last > time);
 
-        for start in starts.into_iter().chain(has_later.then_some(time + 1)) {
+        for (count, start) in (1..).zip(starts.into_iter().chain(has_later.then_some(after))) {
+            cx.check_size(count * arrival.addend.size())?;
             let mut held = self.panes.take(key, start, &mut self.folder, state)?;
             let is_new = held.pane.is_none() && !arrival.addend.retracts;
             if is_new {
                 self.open(&mut held, end_of(start), state, cx)?;
-                self.replay(&mut held, &recent, state, cx)?;
+                self.replay(&mut held, state, cx)?;
             }
             if start <= time {
                 self.add(held, end_of(start), arrival, state, cx)?;
@@ -72,13 +67,16 @@ impl Aggregator {
         wire::put_record(&mut entry, record);
         let place = Place { timestamp: time, sequence: state.next_sequence()? };
         self.recent.put(state, key, place, &entry)?;
+        if times.binary_search(&time).is_err() {
+            self.times.put(state, key, Place::at(time), &[])?;
+        }
         Ok(true)
     }
 
     fn replay(
         &mut self,
         held: &mut Held<'_>,
-        recent: &[Recent],
+
         state: &mut NodeState,
         cx: &mut Cx<'_, '_>,
     ) -> Result<()> {
@@ -86,8 +84,13 @@ impl Aggregator {
         else {
             return Ok(());
         };
-        let times = held.start..=pane.end;
-        for (place, entry) in recent.iter().filter(|(place, _)| times.contains(&place.timestamp)) {
+        let mut recent = Vec::new();
+        self.recent.each(state, held.key, held.start..=pane.end, |place, entry| {
+            recent.push((place, entry.to_vec()));
+            Ok(())
+        })?;
+        recent.sort_unstable_by_key(|(place, _)| place.sequence);
+        for (place, entry) in &recent {
             let mut entry = wire::Reader(entry);
             let (retracts, record) = (entry.byte()? != 0, entry.record()?);
             let arguments = aggregation.arguments(record, &mut self.scratch, cx.guests)?;

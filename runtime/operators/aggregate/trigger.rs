@@ -1,6 +1,6 @@
 //! The life of a pane: when it is sent, and when it closes.
 //!
-//! Timers are never cancelled. One that rings looks at its pane, which may be gone or have grown,
+//! A pane's clock timer is never moved. One that rings looks at its pane, which may be gone or have grown,
 //! and sets itself again if it is early. So a session that keeps growing costs no timer per record.
 
 use anyhow::Result;
@@ -53,6 +53,13 @@ impl Unsent {
 
 fn timer_key(purpose: u8, held: &Held<'_>) -> Key {
     Key::from(&[purpose][..]).number(held.start).bytes(held.key)
+}
+
+/// Or a backfill would keep one for each window that it had closed.
+pub(super) fn cancel_deadline(held: &Held<'_>, state: &mut NodeState) {
+    if let Some(deadline) = held.pane.as_ref().and_then(|pane| pane.deadline) {
+        state.cancel_timer(TimerKind::ProcessingTime, &timer_key(DEADLINE, held), deadline);
+    }
 }
 
 /// The key and start of a timer's pane.
@@ -155,6 +162,15 @@ impl Aggregator {
         };
         pane.deadline = Some(deadline);
         state.set_timer(TimerKind::ProcessingTime, &timer_key(DEADLINE, held), deadline)
+    }
+
+    /// Sees that a pane goes out with the commit, unless it does before.
+    pub(super) fn send_by_commit(&mut self, held: &mut Held<'_>) {
+        if let Some(pane) = held.pane.as_mut().filter(|pane| pane.unsent == 0 && !self.has_panes())
+        {
+            pane.unsent = 1;
+            self.unsent.panes.push(timer_key(CLOCK, held));
+        }
     }
 
     pub(super) fn ring(
@@ -277,6 +293,7 @@ impl Aggregator {
         state: &mut NodeState,
         cx: &mut Cx<'_, '_>,
     ) -> Result<()> {
+        cancel_deadline(held, state);
         let Some(pane) = &mut held.pane else { return Ok(()) };
         let (emit, windows) = (self.settings.emit, self.settings.windows);
         let window = Window { start: held.start, end: windows.map_or(0, |_| pane.end) };
@@ -287,6 +304,12 @@ impl Aggregator {
             }
             _ => pane.timestamp,
         };
+        // Nothing holds the clock back for what waits on the wall clock, so it must not be behind.
+        let has_waited = cx.pass.hold.is_none()
+            && (self.by_wall_clock() || self.has_panes() && cx.cause.tag.fired_by != 0);
+        let clock = cx.pass.timeline.before(cx.cause.tag.unit);
+        let timestamp =
+            if has_waited && clock != INFINITY { timestamp.max(clock) } else { timestamp };
         let mut headers = HeadersBuf::default();
         if cx.is_abandoning() {
             windows.inspect(|_| window.add_to(&mut headers));

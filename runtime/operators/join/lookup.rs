@@ -87,7 +87,11 @@ impl Looker {
                 wire::put_bytes(&mut kept, found);
                 state.put(&id, &kept)?;
                 if self.settings.windowed {
-                    state.set_timer(TimerKind::EventTime, &id, record.timestamp + 1)?;
+                    state.set_timer(
+                        TimerKind::EventTime,
+                        &id,
+                        record.timestamp.saturating_add(1),
+                    )?;
                 }
             }
         }
@@ -98,6 +102,9 @@ impl Looker {
 
 impl Stateless for Looker {
     fn record(&mut self, record: Record<'_>, cx: &mut Cx<'_, '_>) -> Result<()> {
+        if self.settings.of_table && cx.cause.tag.change == Change::Stale {
+            return Ok(());
+        }
         let mut buffer = std::mem::take(&mut self.buffer);
         let found = match record.value {
             Some(value) => self

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::Joiner;
+use super::{Joiner, RIGHT};
 use crate::operators::builtin::{Cx, Stateless};
 use crate::operators::flow::Change;
 use crate::operators::table::Rows;
@@ -25,14 +25,16 @@ impl TableJoiner {
 impl Stateless for TableJoiner {
     fn record(&mut self, update: Record<'_>, cx: &mut Cx<'_, '_>) -> Result<()> {
         let (side, change) = (cx.side(), cx.cause.tag.change);
-        if change == Change::Stale {
+        // When one record changes both sides, the left one speaks for both.
+        let together = self.tables[1 - side].just_written(update, self.windowed, cx.moment())?;
+        if change == Change::Stale || (side == RIGHT && together.is_some()) {
             return Ok(());
         }
         let other =
             self.tables[1 - side].latest(update, self.windowed, cx.moment(), &mut self.buffer)?;
         let stands_alone = self.joiner.kind().preserves(side)
             && (update.value.is_some() || change == Change::Overwrite);
-        if other.is_some() || stands_alone {
+        if other.is_some() || together == Some(true) || stands_alone {
             let timestamp =
                 other.map_or(update.timestamp, |other| other.timestamp.max(update.timestamp));
             let value = self.joiner.row(side, update.value, other.and_then(|other| other.value))?;

@@ -87,10 +87,13 @@ impl Senders {
         self.assumed().map(|marker| marker.status).min().unwrap_or(Status::End)
     }
 
-    /// The clock of the slowest sender that has a backlog.
-    pub fn backlog_clock(&self) -> Option<Millis> {
-        let behind = self.markers.iter().filter(|marker| marker.status == Status::Backlog);
-        behind.map(|marker| marker.clock).min()
+    /// The clock of the slowest sender that has a backlog, perhaps leaving one out.
+    pub fn backlog_clock(&self, but: Option<u32>) -> Option<Millis> {
+        let others = (0..).zip(&self.markers).filter(|&(sender, _)| Some(sender) != but);
+        others
+            .filter(|(_, marker)| marker.status == Status::Backlog)
+            .map(|(_, marker)| marker.clock)
+            .min()
     }
 }
 

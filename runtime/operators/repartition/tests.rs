@@ -123,7 +123,7 @@ fn the_clock_is_the_slowest_active_senders() {
     for (sender, marker, clock, why) in story {
         senders.hear(sender, marker).unwrap();
         assert_eq!(senders.clock(), clock, "{why}");
-        assert_eq!(senders.backlog_clock().is_some(), senders.status() == Backlog);
+        assert_eq!(senders.backlog_clock(None).is_some(), senders.status() == Backlog);
         senders.save(&mut store, &mut stored);
         let mut restored = Senders::load(&mut store, 2, "").unwrap();
         assert!(restored.clock() <= clock && restored.status() <= senders.status(), "{why}");

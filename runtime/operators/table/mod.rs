@@ -2,7 +2,7 @@
 
 mod rows;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use self::rows::Row;
 pub use self::rows::{Moment, Rows};
@@ -10,13 +10,20 @@ use super::builtin::{Cx, Stateful};
 use super::flow::{Change, Tag};
 use super::remarks::Remark;
 use super::state::NodeState;
-use crate::expr::write_as_json;
-use crate::format::Format;
-use crate::record::Record;
+
 use crate::record::time::{INFINITY, Millis};
+use crate::record::{HeadersBuf, Record};
 use crate::sandbox::TimerKind;
 use crate::state::keys::{self, Key, Kind};
 use crate::topology::{Changes, Table, Window};
+
+/// A header of a retraction that has its row's own timestamp.
+const UPDATE_TIME: &[u8] = b"weir-update-time";
+
+/// When the update was made that one of a table's changes is of.
+pub fn update_time(change: Record<'_>) -> Millis {
+    change.headers.number(UPDATE_TIME).unwrap_or(change.timestamp)
+}
 
 /// The key under which a record's row is kept: its own, then its window's bounds or zeros.
 pub fn row_key(kind: Kind, record: Record<'_>, windowed: bool) -> Key {
@@ -73,13 +80,14 @@ impl TableWriter {
         );
         for &changes in &self.settings.changes {
             if let Some(old) = old.filter(|old| old.value.is_some()) {
-                let timestamp =
-                    if changes == Changes::AtRowTime { old.timestamp } else { record.timestamp };
-                cx.push(
-                    changes as usize,
-                    Record { value: old.value, timestamp, ..record },
-                    retraction,
-                );
+                let (mut headers, mut old_row) =
+                    (HeadersBuf::default(), Record { value: old.value, ..record });
+                if changes == Changes::AtRowTime {
+                    headers.set(record.headers);
+                    headers.push(UPDATE_TIME, Some(record.timestamp.to_string().as_bytes()));
+                    (old_row.timestamp, old_row.headers) = (old.timestamp, headers.headers());
+                }
+                cx.push(changes as usize, old_row, retraction);
             }
             if record.value.is_some() {
                 cx.push(changes as usize, record, addition);
@@ -100,12 +108,7 @@ impl Stateful for TableWriter {
             return Ok(());
         };
         let record = Record { value: record.value.filter(|_| !cx.is_retraction()), ..record };
-        // Or it would fail each record that looks it up.
-        if self.settings.format != Format::Bytes {
-            self.buffer.clear();
-            write_as_json(record.value, self.settings.format, &mut self.buffer)
-                .context("the row is unusable")?;
-        }
+        Rows::check(record.value, self.settings.format, &mut self.buffer)?;
         let id = row_key(keys::ROWS, record, self.settings.windowed);
         let old = state.copy(&id, &mut self.old)?.then(|| Row::read(&self.old)).transpose()?;
         let (timestamp, history) = (record.timestamp, self.settings.retention.history);

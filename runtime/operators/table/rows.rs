@@ -7,13 +7,15 @@ use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use parking_lot::Mutex;
 
+use crate::expr::write_as_json;
+use crate::format::Format;
 use crate::operators::flow::{Order, Tag};
 use crate::operators::state::{NodeState, SharedState};
 use crate::operators::timeline::Timeline;
-use crate::record::time::Millis;
+use crate::record::time::{INFINITY, Millis};
 use crate::record::{Record, after_prefix, wire};
 use crate::state::keys::{self, Key};
 use crate::topology::Retention;
@@ -87,6 +89,13 @@ impl Rows {
         Self { state, retention, batch: has_readers.then(Arc::default) }
     }
 
+    /// Refuses a value that would fail each record that looks it up.
+    pub fn check(value: Option<&[u8]>, format: Format, buffer: &mut Vec<u8>) -> Result<()> {
+        buffer.clear();
+        write_as_json(value.filter(|_| format != Format::Bytes), format, buffer)
+            .context("the row is unusable")
+    }
+
     /// Sets or deletes a row of a global table.
     pub fn load(state: &mut NodeState, record: Record<'_>) {
         let row =
@@ -151,6 +160,27 @@ impl Rows {
         Ok(row.filter(|row| row.value.is_some()))
     }
 
+    /// If the cause that a reader is at has itself written a record's row: whether there was one before.
+    pub fn just_written(
+        &self,
+        record: Record<'_>,
+        windowed: bool,
+        at: Moment,
+    ) -> Result<Option<bool>> {
+        let Some(batch) = self.batch.as_ref().map(|batch| batch.lock()) else { return Ok(None) };
+        let writes = batch
+            .overwritten
+            .get(&*super::row_key(keys::ROWS, record, windowed))
+            .map_or(&[][..], Vec::as_slice);
+        let first = writes
+            .get(writes.partition_point(|&(order, _)| order < at.order))
+            .filter(|&&(order, _)| order == at.order);
+        let had_row = |before: &Option<Vec<u8>>| {
+            Ok(before.as_deref().map(Row::read).transpose()?.is_some_and(|row| row.value.is_some()))
+        };
+        first.map(|(_, before)| had_row(before)).transpose()
+    }
+
     /// The value for a record's key: in a versioned table, as of the record's time. The flag says
     /// that there is none only because the table's history does not reach back so far.
     pub fn value_for<'a>(
@@ -166,7 +196,8 @@ impl Rows {
         if let (true, Some(history), Some(batch)) = (is_newer, self.retention.history, &self.batch)
         {
             let clock = batch.lock().clocks.get(at.order.unit as usize).copied().unwrap_or(0);
-            if record.timestamp < clock.saturating_sub(history) {
+            // At the end of a run on files, no version is removed.
+            if clock != INFINITY && record.timestamp < clock.saturating_sub(history) {
                 return Ok((None, true));
             }
             let (key, mut found) = (record.key.unwrap_or_default(), false);

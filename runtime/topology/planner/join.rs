@@ -7,7 +7,7 @@ use toml::Spanned;
 use super::guests::signatures;
 use super::pipe::{Kind, Pipe, Placement};
 use super::{Named, Owner, Planner, text};
-use crate::expr::{Parts, Projection, Shape};
+use crate::expr::{Projection, Shape};
 use crate::topology::clauses::{JoinClause, forbid, length};
 use crate::topology::graph::Stream;
 use crate::topology::manifest::Step;
@@ -40,6 +40,7 @@ impl Planner<'_> {
                 format!("add a step with only `from = \"{}\"`, and join with that", names[0]),
             ));
         }
+        check_hyphens(step, &names)?;
         let right_shape = match &right {
             Named::Pipe(right) => right.shape.clone(),
             Named::Global(global) => {
@@ -57,12 +58,12 @@ impl Planner<'_> {
         let joined = match right {
             Named::Global(global) => {
                 joining.check_lookup(None)?;
-                let asking = self.ask(joining, left.clone())?;
+                let asking = self.ask(joining, left.clone(), true)?;
                 self.look_up(joining, &left, asking, TableRef::Global(global))
             }
             Named::Pipe(right) => self.join_pipes(joining, whole, left, *right)?,
         };
-        Ok(Pipe { shape: Shape::Joined(sides.into()), retention: Retention::default(), ..joined })
+        Ok(Pipe { shape: Shape::Joined(sides.into()), ..joined })
     }
 
     fn join_pipes(
@@ -81,7 +82,7 @@ impl Planner<'_> {
                 if right.retention.history.is_some() {
                     self.need_times(joining.owner, &left);
                 }
-                let asking = self.ask(joining, left.clone())?;
+                let asking = self.ask(joining, left.clone(), true)?;
                 let [asking, table] = self.both_aligned(joining.owner, asking, right)?;
                 let table = self.stored(table).ports[0].vertex;
                 Ok(self.look_up(joining, &left, asking, TableRef::Node(table)))
@@ -105,6 +106,10 @@ impl Planner<'_> {
                 }
                 self.join_tables(joining, left, right)
             }
+            (None, false, false) if right.windows.is_some() => refuse(
+                format!("`{with}` has a result for each window, so a key alone finds no row in it"),
+                "join `within` a time, or keep each key's last window with `as = \"table\"` on final results",
+            ),
             (None, false, false) => refuse(
                 "a join of two streams needs a bound in time".into(),
                 "add `within = \"10s\"`, or `before` and `after`; or make one side a table",
@@ -122,14 +127,13 @@ impl Planner<'_> {
         Ok([0, 1].map(|side| pipes[side].clone()))
     }
 
-    /// Keys a lookup's records by what they look for.
-    fn ask(&mut self, joining: &Joining<'_>, left: Pipe) -> Result<Pipe, Problem> {
+    /// Keys the left records by what they look for.
+    fn ask(&mut self, joining: &Joining<'_>, left: Pipe, saves_key: bool) -> Result<Pipe, Problem> {
         let Some(on) = &joining.clause.on else { return Ok(left) };
         let nulls = if left.kind == Kind::Table { Nulls::Delete } else { Nulls::Drop };
         let projection = joining.key(on, &left)?;
         let summary = vec![format!("look for {on}")];
-        let transform =
-            Transform { projection, summary, nulls, saves_key: true, keeps_source: false };
+        let transform = Transform { projection, summary, nulls, saves_key, keeps_source: false };
         Ok(self.add(joining.owner, left, NodeKind::Transform(transform)).rekeyed())
     }
 
@@ -142,16 +146,17 @@ impl Planner<'_> {
     ) -> Pipe {
         let (owner, restores_key) = (joining.owner, joining.clause.on.is_some());
         let is_global = matches!(table, TableRef::Global(_));
+        let grace = length(&joining.clause.grace).filter(|&grace| grace > 0);
         let lookup = Lookup {
             join: joining.join.clone(),
             restores_key,
             // A row that moves to look elsewhere could overtake its own tombstone.
-            of_table: left.kind == Kind::Table && (is_global || !restores_key),
-            grace: length(&joining.clause.grace).filter(|&grace| grace > 0),
+            of_table: left.kind == Kind::Table && grace.is_none() && (is_global || !restores_key),
+            grace,
             retracts: left.kind == Kind::Retracting,
             windowed: left.windows.is_some(),
         };
-        let (grace, of_table) = (lookup.grace, lookup.of_table);
+        let of_table = lookup.of_table;
         let mut out = match lookup.has_state() {
             true => self.add_stateful(owner, "join", asking, NodeKind::Lookup(lookup)),
             false => self.add(owner, asking, NodeKind::Lookup(lookup)),
@@ -163,7 +168,7 @@ impl Planner<'_> {
         } else if restores_key {
             out = out.rekeyed();
         }
-        Pipe { kind: if of_table { Kind::Table } else { out.clone().into_stream().kind }, ..out }
+        if of_table { table_living(out, left.retention.ttl) } else { out.into_stream() }
     }
 
     fn join_streams(
@@ -173,10 +178,7 @@ impl Planner<'_> {
         mut right: Pipe,
     ) -> Result<Pipe, Problem> {
         let Joining { owner, step, clause, join } = joining;
-        if let Some(on) = &clause.on {
-            left =
-                self.transform(owner, left, Parts { key: vec![text(on)], ..Parts::default() })?;
-        }
+        left = self.ask(joining, left.into_stream(), false)?;
         if step.repartition {
             right.placement = Placement::Scattered;
         }
@@ -223,11 +225,17 @@ impl Planner<'_> {
             [left, right].map(|pipe| self.stored(pipe))
         };
         let tables = [&left, &right].map(|pipe| TableRef::Node(pipe.ports[0].vertex));
+        let ttls = [&left, &right].map(|pipe| pipe.retention.ttl);
+        let ttl = match joining.join.kind {
+            JoinKind::Inner => ttls.into_iter().flatten().min(),
+            JoinKind::Left => ttls[0],
+            JoinKind::Outer => ttls[0].zip(ttls[1]).map(|(left, right)| left.max(right)),
+        };
         let kind =
             NodeKind::TableJoin { join: joining.join.clone(), windowed: left.windows.is_some() };
         let out = self.add(owner, left.merge(right), kind);
         self.writer(&out).tables = tables.into();
-        Ok(Pipe { kind: Kind::Table, ..out })
+        Ok(table_living(out, ttl))
     }
 
     fn join_by_foreign_key(
@@ -262,15 +270,20 @@ impl Planner<'_> {
             NodeKind::Resolve(foreign),
         );
         self.writer(&out).tables = vec![TableRef::Node(answered[0].ports[0].vertex)];
-        Ok(Pipe { kind: Kind::Table, ..out })
+        Ok(table_living(out, answered[0].retention.ttl))
     }
+}
+
+/// A join's results, which need be kept no longer than the rows that they come from.
+fn table_living(results: Pipe, ttl: Option<i64>) -> Pipe {
+    Pipe { kind: Kind::Table, retention: Retention { ttl, history: None }, ..results }
 }
 
 impl Joining<'_> {
     /// Compiles `on`.
     fn key(&self, on: &Spanned<String>, left: &Pipe) -> Result<Arc<Projection>, Problem> {
-        let parts = Parts { key: vec![text(on)], ..Parts::default() };
-        Ok(Arc::new(Projection::compile(parts, &left.shape, &signatures(self.owner))?))
+        let (side, functions) = (&self.join.names[0], signatures(self.owner));
+        Ok(Arc::new(Projection::foreign_key(text(on), side, &left.shape, &functions)?))
     }
 
     fn check_lookup(&self, history: Option<i64>) -> Result<(), Problem> {
@@ -307,4 +320,17 @@ impl Joining<'_> {
     fn forbid_grace(&self) -> Result<(), Problem> {
         forbid(&self.clause.grace, "a join of two tables waits for nothing", "remove this")
     }
+}
+
+/// SQL reads `my-side.column` as a subtraction, which would give null in silence.
+fn check_hyphens(step: &Step, names: &[String]) -> Result<(), Problem> {
+    for name in names.iter().filter(|name| name.contains('-')) {
+        if let Some(text) =
+            step.expressions().find(|text| text.get_ref().contains(&format!("{name}.")))
+        {
+            return Err(Problem::at(text, format!("`{name}` is read as a subtraction here"))
+                .cure(format!("write it in double quotes, as \"{name}\".column, or rename it")));
+        }
+    }
+    Ok(())
 }

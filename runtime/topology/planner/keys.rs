@@ -52,7 +52,7 @@ impl Planner<'_> {
                 ..Receiver::default()
             }),
         });
-        let placement = Placement::Keyed { sources: Vec::new() };
+        let placement = Placement::Keyed { sources: Vec::new(), by_weir: true };
         let store = (owner.name.clone(), lane.to_owned());
         Ok(Pipe { ports: vec![port], partitions, placement, store, ..sent })
     }
@@ -76,6 +76,7 @@ impl Planner<'_> {
             }
         }
         if pipe.is_keyed_over(partitions) {
+            self.check_placement(owner, &pipe.placement);
             return Ok(pipe);
         }
         self.repartition(owner, lane, pipe, partitions)
@@ -95,19 +96,24 @@ impl Planner<'_> {
         let pipes =
             pipes.into_iter().map(|(lane, pipe)| self.keyed(owner, &lane, pipe, partitions));
         let pipes: Vec<_> = pipes.collect::<Result<_, _>>()?;
-        if pipes.iter().any(|pipe| pipe.placement != pipes[0].placement) {
-            let by_weir = Placement::Keyed { sources: Vec::new() };
-            let strict = pipes.iter().any(|pipe| pipe.placement == by_weir);
-            for pipe in &pipes {
-                let Placement::Keyed { sources } = &pipe.placement else { continue };
-                self.each_source(sources, |source| {
-                    if strict || source.joined.is_none() {
-                        source.joined = Some(Joined { step: owner.name.clone(), strict });
-                    }
-                });
-            }
+        if let Some(all) = pipes.iter().map(|pipe| pipe.placement.clone()).reduce(Placement::merge)
+        {
+            self.check_placement(owner, &all);
         }
         Ok(pipes)
+    }
+
+    /// Has sources watch where their keys are, if a step needs more than one hand to have agreed.
+    fn check_placement(&mut self, owner: &Owner, placement: &Placement) {
+        if let &Placement::Keyed { ref sources, by_weir } = placement
+            && (by_weir || sources.len() > 1)
+        {
+            self.each_source(sources, |source| {
+                if by_weir || source.joined.is_none() {
+                    source.joined = Some(Joined { step: owner.name.clone(), strict: by_weir });
+                }
+            });
+        }
     }
 
     /// Notes that a step's results are meaningless unless the records of `pipe` have times.
@@ -149,6 +155,9 @@ impl Planner<'_> {
             changes: Vec::new(),
         };
         let (owner, lane) = (self.owners[&pipe.store.0].clone(), pipe.store.1.clone());
+        if pipe.retention.ttl.is_some() {
+            self.need_times(&owner, &pipe);
+        }
         let out = self.add_stateful(&owner, &lane, pipe, NodeKind::Table(table));
         self.writer(&out).outputs = 3;
         self.stores.insert(out.ports[0], out.ports[0].vertex);

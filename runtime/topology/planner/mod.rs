@@ -50,6 +50,8 @@ pub struct Draft {
     pub outputs: usize,
     pub hold: Option<Hold>,
     pub changelog: Option<String>,
+    /// Whether its clock matters, to it or to any node after it.
+    pub is_timed: bool,
 }
 
 /// The step or table that vertices are made for.
@@ -112,7 +114,7 @@ impl<'a> Planner<'a> {
             }
         }
         planner.sinks(&graph.sinks)?;
-        planner.send_changes_where_time_matters();
+        planner.find_where_time_matters();
         Ok(planner)
     }
 
@@ -152,6 +154,11 @@ impl<'a> Planner<'a> {
     /// Adds a node that reads `pipe`, and returns its first output, of which all is still as true
     /// as of `pipe`.
     fn add(&mut self, owner: &Owner, pipe: Pipe, kind: NodeKind) -> Pipe {
+        let lane = match kind {
+            NodeKind::Lookup(_) | NodeKind::TableJoin { .. } | NodeKind::Resolve(_) => "joined",
+            NodeKind::RateLimit(_) => "limited",
+            _ => "rows",
+        };
         let vertex = self.vertices.len();
         self.vertices.push(Vertex::Node(Draft {
             owner: owner.clone(),
@@ -163,8 +170,9 @@ impl<'a> Planner<'a> {
             outputs: 1,
             hold: None,
             changelog: None,
+            is_timed: false,
         }));
-        let store = (owner.name.clone(), "rows".to_owned());
+        let store = (owner.name.clone(), lane.to_owned());
         Pipe { ports: vec![Port { vertex, output: 0 }], store, ..pipe }
     }
 
@@ -208,9 +216,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// A result that waits for a commit would reach later steps after the clock that it should
-    /// precede. A window on a grid is safe, since it holds that clock back and is sent as it closes.
-    fn send_changes_where_time_matters(&mut self) {
+    fn find_where_time_matters(&mut self) {
         let mut time_matters = vec![false; self.vertices.len()];
         for (index, vertex) in self.vertices.iter_mut().enumerate().rev() {
             let draft = match vertex {
@@ -222,6 +228,8 @@ impl<'a> Planner<'a> {
                     continue;
                 }
             };
+            // A result that waits for a commit would reach later steps after the clock that it should
+            // precede. Other windows are safe: they hold that clock back, and are sent as they close.
             if let NodeKind::Aggregate(aggregate) = &mut draft.kind
                 && aggregate.emit == Emit::PerCommit
                 && aggregate.windows.is_none_or(|windows| windows.is_session())
@@ -229,7 +237,9 @@ impl<'a> Planner<'a> {
             {
                 aggregate.emit = Emit::Changes;
             }
-            if time_matters[index] || draft.kind.heeds_clock(draft.owner.guest.as_deref()) {
+            draft.is_timed =
+                time_matters[index] || draft.kind.heeds_clock(draft.owner.guest.as_deref());
+            if draft.is_timed {
                 draft.from.iter().for_each(|port| time_matters[port.vertex] = true);
             }
         }

@@ -26,8 +26,8 @@ pub enum Kind {
 pub enum Placement {
     /// On any.
     Scattered,
-    /// On one: where the producers of these sources put them, or else where Weir did.
-    Keyed { sources: Vec<usize> },
+    /// On one: where the producers of these sources put them, and where Weir did.
+    Keyed { sources: Vec<usize>, by_weir: bool },
 }
 
 #[derive(Clone, Debug)]
@@ -45,12 +45,26 @@ pub struct Pipe {
     /// The sources whose own timestamps these records still have.
     pub timed_by: Vec<usize>,
     pub preloaded: bool,
+    /// How many records one record of a source can have become, by way of hopping windows.
+    pub fan_out: Millis,
     pub idle: Millis,
     /// With `advance-when-idle`, how far its clock then stays behind the wall clock.
     pub idle_lag: Option<Millis>,
     /// For a table: what a store of its rows keeps, and would be called.
     pub retention: Retention,
     pub store: (String, String),
+}
+
+impl Placement {
+    /// It takes for granted that the two agree.
+    pub fn merge(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Keyed { sources, by_weir }, Self::Keyed { sources: more, by_weir: too }) => {
+                Self::Keyed { sources: union(sources, more), by_weir: by_weir || too }
+            }
+            _ => Self::Scattered,
+        }
+    }
 }
 
 impl Pipe {
@@ -74,13 +88,9 @@ impl Pipe {
 
     /// The records of both, as a stream.
     pub fn merge(self, other: Self) -> Self {
-        let placement = match (&self.placement, other.placement) {
-            (Placement::Keyed { sources }, Placement::Keyed { sources: more })
-                if self.partitions == other.partitions =>
-            {
-                Placement::Keyed { sources: union(sources.clone(), more) }
-            }
-            _ => Placement::Scattered,
+        let placement = match self.partitions == other.partitions {
+            true => self.placement.clone().merge(other.placement),
+            false => Placement::Scattered,
         };
         let format = Some(self.format()).filter(|&format| format == other.shape.format());
         let retracts = [self.kind, other.kind].contains(&Kind::Retracting);
@@ -97,6 +107,7 @@ impl Pipe {
             trusted: union(self.trusted, other.trusted),
             timed_by: union(self.timed_by, other.timed_by),
             preloaded: self.preloaded && other.preloaded,
+            fan_out: self.fan_out.max(other.fan_out),
             idle: self.idle.max(other.idle),
             idle_lag: self.idle_lag.zip(other.idle_lag).map(|(one, other)| one.max(other)),
             retention: Retention::default(),

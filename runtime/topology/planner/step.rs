@@ -11,14 +11,17 @@ use super::{Named, Owner, Planner, text};
 use crate::expr::{self, Aggregation, GroupParts, Parts, Projection, Shape, Text};
 use crate::format::Format;
 use crate::sandbox::Function;
-use crate::topology::clauses::{EmitClause, WindowClause};
+use crate::topology::clauses::{EmitClause, WindowClause, forbid};
 use crate::topology::graph::Reads;
 use crate::topology::manifest::{Becomes, Columns, Step};
 use crate::topology::operations::*;
-use crate::topology::plan::TableRef;
+use crate::topology::plan::{OnError, TableRef};
 use crate::topology::problem::Problem;
 use crate::topology::values::Strings;
 use crate::topology::windows::Hold;
+
+/// Each record is added to every hopping window that holds it.
+const MAX_FAN_OUT: i64 = 10_000;
 
 impl Planner<'_> {
     /// Returns the step's outputs, the main one first.
@@ -65,7 +68,7 @@ impl Planner<'_> {
                 pipe = self.add(owner, pipe, NodeKind::Merge);
             }
         }
-        pipe = self.transform(owner, pipe, after)?;
+        pipe = self.transform(owner, pipe, after, step.becomes() == Some(Becomes::Table))?;
         if self.vertices.len() == first_vertex {
             pipe = self.add(owner, pipe, NodeKind::Merge);
         }
@@ -89,6 +92,7 @@ impl Planner<'_> {
         owner: &Owner,
         pipe: Pipe,
         parts: Parts<'_>,
+        becomes_table: bool,
     ) -> Result<Pipe, Problem> {
         let rekeys = !parts.key.is_empty();
         if !rekeys && parts.filter.is_none() && parts.select.is_none() {
@@ -111,8 +115,10 @@ impl Planner<'_> {
         let projection = Arc::new(Projection::compile(parts, &pipe.shape, &signatures(owner))?);
         let shape = projection.shape().clone();
         let nulls = match pipe.kind {
-            _ if rekeys => Nulls::Drop,
+            _ if projection.key_reads_value() => Nulls::Drop,
+            _ if rekeys => Nulls::Evaluate,
             Kind::Table => Nulls::Delete,
+            _ if becomes_table => Nulls::Pass,
             _ => Nulls::Evaluate,
         };
         let transform =
@@ -134,7 +140,7 @@ impl Planner<'_> {
             ..Parts::default()
         };
         let added = self.vertices.len();
-        let out = self.transform(owner, pipe, parts)?;
+        let out = self.transform(owner, pipe, parts, false)?;
         if self.vertices.len() > added
             && let NodeKind::Transform(transform) = &mut self.writer(&out).kind
         {
@@ -159,9 +165,22 @@ impl Planner<'_> {
             select: step.select.as_ref().map(named_texts),
         };
         let aggregation = Arc::new(Aggregation::compile(parts, &pipe.shape, &signatures(owner))?);
-        let retracts = pipe.kind != Kind::Stream;
+        let (retracts, of_table) = (pipe.kind != Kind::Stream, pipe.kind == Kind::Table);
+        if retracts {
+            let why = "this input has updates or retractions, which an expired result could not take back";
+            forbid(&step.ttl, why, "give the table before it the `ttl`")?;
+        }
+        let fan_out =
+            pipe.fan_out.saturating_mul(windows.map_or(1, |windows| windows.per_record()));
+        if let Some(window) = step.window.as_ref().filter(|_| fan_out > MAX_FAN_OUT) {
+            let message = format!(
+                "one record would update {fan_out} windows here, over the limit of {MAX_FAN_OUT}"
+            );
+            return Err(Problem::at(window, message)
+                .cure("advance by more, or give the window before `emit = \"final\"`"));
+        }
         check_calls(owner, &aggregation, retracts, windows.is_some_and(|w| w.is_session()))?;
-        if pipe.kind == Kind::Table {
+        if of_table {
             let ranks_by_time = |call: &expr::Call| {
                 matches!(
                     call.aggregate,
@@ -203,9 +222,18 @@ impl Planner<'_> {
             emit,
             retracts,
             restores_key,
+            of_table,
+            may_skip: owner.on_error != OnError::Stop,
         };
         let out = self.add_stateful(owner, "", input.clone(), NodeKind::Aggregate(aggregate));
-        let mut out = Pipe { kind, shape, windows, retention, ..out };
+        let mut out = Pipe {
+            kind,
+            shape,
+            windows,
+            retention,
+            fan_out: if emit == Emit::Final { 1 } else { fan_out },
+            ..out
+        };
         self.hold(&mut out, windows.and_then(|windows| windows.hold(grace)));
         let late = step.late.as_ref().filter(|_| windows.is_some());
         self.divert_late(owner, &out, input, late.map(|topic| &*topic.get_ref().0));
@@ -298,7 +326,9 @@ impl Planner<'_> {
             };
             let partitions = pipe.partitions;
             let keyed = self.keyed(owner, "rows", pipe, partitions)?;
-            self.store(Pipe { retention, ..keyed }, !(prunes && is_table))
+            // A stream of windows' results makes a table of each key's last one.
+            let windows = keyed.windows.filter(|_| keyed.kind != Kind::Stream);
+            self.store(Pipe { retention, windows, ..keyed }, !(prunes && is_table))
         } else {
             pipe
         };

@@ -64,6 +64,24 @@ pub struct Folder {
     json: Vec<u8>,
 }
 
+impl Addend<'_> {
+    /// About how much a pane can grow by it.
+    pub fn size(&self) -> usize {
+        let values = self
+            .arguments
+            .iter()
+            .flatten()
+            .flat_map(|argument| argument.payload.iter().chain([&argument.value]));
+        values
+            .map(
+                |value| {
+                    if let Value::Text(text) | Value::Json(text) = value { text.len() } else { 16 }
+                },
+            )
+            .sum()
+    }
+}
+
 impl Folder {
     pub fn new(settings: &topology::Aggregate) -> Self {
         let (calls, retracts) = (settings.aggregation.calls(), settings.retracts);
