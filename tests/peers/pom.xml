@@ -7,7 +7,7 @@
   <groupId>weir</groupId>
   <artifactId>peers</artifactId>
   <version>0</version>
-  <description>The Kafka broker that Weir is tested against, and the benchmark. Run with scripts/peer.</description>
+  <description>The Kafka broker and the Kafka Streams oracle that Weir is tested against, and the benchmark. Run with scripts/peer.</description>
 
   <properties>
     <kafka.version>4.4.0</kafka.version>
@@ -31,6 +31,11 @@
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>kafka-streams</artifactId>
+      <version>${kafka.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>kafka-streams-test-utils</artifactId>
       <version>${kafka.version}</version>
     </dependency>
     <dependency>
