@@ -1,5 +1,6 @@
 //! Runs the `weir` binary as users do. `make test` builds the guests and the broker that these need.
 
+mod conformance;
 mod crash;
 mod kafka;
 mod local;
