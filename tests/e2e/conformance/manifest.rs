@@ -5,6 +5,8 @@ use super::operator::{Emit, Fold, Join, JoinKind, Operator, Part, Regroup, Strea
 const FOREIGN_KEY: &str =
     r#", on = "CASE WHEN split_part(v, '|', 2) = '' THEN NULL ELSE split_part(v, '|', 2) END""#;
 
+const PUNCTUATE: &str = "from = ['l', 'r']\nprocess = 'punctuate'\nstores = ['schedule']\n";
+
 /// All that follows the manifest's `name` and `component`.
 pub fn manifest(operator: &Operator) -> String {
     let (inputs, step) = (inputs(operator), step(operator));
@@ -26,6 +28,11 @@ fn inputs(operator: &Operator) -> String {
         // Only the watermark moves Beam's clock.
         Operator::BeamSum(_) => source("input", "input") + "watermark-delay = '1000d'\n",
         Operator::Table { .. } => table("input", "input", None),
+        // After `group-by`, an aggregate's ROWKEY is the group, so the row's key is saved first.
+        Operator::TableRegroup(Regroup { history_retention, group_value: Part::Key, .. }) => {
+            table("rows", "input", history_retention)
+                + "[step.input]\nfrom = 'rows'\nselect = { k = 'ROWKEY', v = 'v' }\n"
+        }
         Operator::TableRegroup(Regroup { history_retention, .. }) => {
             table("input", "input", history_retention)
         }
@@ -57,7 +64,7 @@ fn step(operator: &Operator) -> String {
             )
         }
         Operator::TableRegroup(regroup) => {
-            fold(&regroup.aggregate, column(regroup.group_value))
+            fold(&regroup.aggregate, if regroup.group_value == Part::Key { "k" } else { "v" })
                 + &group_by(regroup)
                 + &rate_limit(regroup.suppress_time_limit)
         }
@@ -87,9 +94,7 @@ fn step(operator: &Operator) -> String {
         Operator::StreamGlobalJoin { join, by_foreign_key: true }
         | Operator::ForeignKeyJoin(join) => joined(join, FOREIGN_KEY),
         Operator::Punctuate { interval } => {
-            format!(
-                "from = ['l', 'r']\nprocess = 'punctuate'\nconfig = {{ interval = {interval} }}\n"
-            )
+            format!("{PUNCTUATE}config = {{ interval = {interval} }}\n")
         }
     }
 }
@@ -104,15 +109,9 @@ fn fold(fold: &Fold, value: &str) -> String {
     format!("from = 'input'\naggregate = {{ result = {result:?} }}\n")
 }
 
-fn column(part: Part) -> &'static str {
-    match part {
-        Part::Key => "ROWKEY",
-        Part::Value => "v",
-    }
-}
-
 fn group_by(regroup: &Regroup) -> String {
-    let (group, keys) = (column(regroup.group_key), &regroup.null_group_for_keys);
+    let group = if regroup.group_key == Part::Key { "ROWKEY" } else { "v" };
+    let keys = &regroup.null_group_for_keys;
     match (regroup.group_key, keys.is_empty()) {
         (Part::Key, true) => String::new(),
         (Part::Value, true) => format!("group-by = '{group}'\n"),

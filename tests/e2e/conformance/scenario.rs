@@ -17,7 +17,7 @@ pub fn run(case: &Case, mode: Mode) -> Result<Vec<Output>, String> {
     let scratch = Scratch::new();
     scratch.probe_app("conformance", &manifest(&case.operator));
     scratch.write("scenario.jsonl", scenario(case));
-    let mut arguments = vec!["test", "app.toml", "scenario.jsonl", "--print"];
+    let mut arguments = vec!["test", "app.toml", "scenario.jsonl", "--print", "--numbered"];
     if let Mode::Restarts = mode {
         arguments.push("--restarts");
     }

@@ -30,7 +30,7 @@ pub fn dropped_records_move_the_clock(case: &Case) -> Answer {
 
 fn may_be_dropped(operator: &Operator, input: &Input) -> bool {
     match (operator, &input.key) {
-        (Operator::StreamTableJoin { .. }, _) if input.topic == Topic::Right => false,
+        (Operator::StreamTableJoin { .. }, key) if input.topic == Topic::Right => key.is_none(),
         (Operator::TableRegroup(regroup), Some(key))
             if regroup.null_group_for_keys.contains(key) =>
         {

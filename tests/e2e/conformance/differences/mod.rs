@@ -4,13 +4,14 @@
 
 mod clock;
 mod foreign_key;
+mod rate_limit;
 mod sliding;
 mod stream_join;
 mod stream_table;
 mod versioned;
 
 use super::case::{Case, Output};
-use super::operator::{JoinKind, Operator, Regroup, Window};
+use super::operator::{JoinKind, Operator, Part, Regroup, Window};
 use super::oracle::{Answer, ask};
 
 /// What Weir should do, going by Kafka Streams.
@@ -26,15 +27,17 @@ pub fn expected(case: &Case) -> Answer {
         Operator::StreamTableJoin { join, grace: Some(_), .. } if join.kind == JoinKind::Left => {
             stream_table::a_null_key_waits_like_any_other(case, ask_with_clock)
         }
-        Operator::WindowAggregate { .. } | Operator::StreamTableJoin { grace: Some(_), .. } => {
-            ask_with_clock(case)
-        }
+        Operator::WindowAggregate { .. }
+        | Operator::StreamTableJoin { history_retention: Some(_), .. } => ask_with_clock(case),
+        Operator::TableRegroup(
+            regroup @ Regroup { group_key: Part::Value, suppress_time_limit: Some(limit), .. },
+        ) => rate_limit::both_halves_of_a_move_come_first(case, regroup, *limit),
         Operator::Aggregate { suppress_time_limit: Some(_), .. }
         | Operator::TableRegroup(Regroup { suppress_time_limit: Some(_), .. })
         | Operator::Table { suppress_time_limit: Some(_) } => ask_with_clock(case),
         Operator::TableRegroup(Regroup { history_retention: Some(_), .. })
         | Operator::TableTableJoin { history_retention: Some(_), .. } => {
-            ask(&versioned::a_write_older_than_a_tombstone_is_not_the_newest(case))
+            ask_with_clock(&versioned::a_write_older_than_a_tombstone_is_not_the_newest(case))
         }
         Operator::StreamStreamJoin(join) => stream_join::expected(case, join),
         _ => ask(case),

@@ -8,21 +8,32 @@ use crate::conformance::random::sides;
 pub fn expected(case: &Case, join: &StreamJoin) -> Answer {
     let asked = records_are_kept_1ms_longer(join);
     let operator = Operator::StreamStreamJoin(asked.clone());
-    let Answer { outputs, dropped } = ask(&Case { operator, inputs: case.inputs.clone() });
+    let inputs = a_null_value_hides_no_records(&case.inputs);
+    let Answer { outputs, dropped } = ask(&Case { operator, inputs });
     // Matches and the results of null keys are never held, and are taken as they are.
     let (held, prompt): (Vec<_>, Vec<_>) = outputs
         .into_iter()
         .partition(|output| output.key.is_some() && sides(&output.value).unwrap().contains(&None));
     check_the_rule(case, &held, &non_matches_go_out_as_the_grace_ends(case, &asked, &prompt));
 
-    let mut outputs = [non_matches_go_out_as_the_grace_ends(case, join, &prompt), prompt].concat();
-    outputs.sort_by_key(|output| output.cause);
+    let mut outputs = non_matches_go_out_as_the_grace_ends(case, join, &prompt);
+    non_matches_go_out_in_the_order_they_fall_due(join, &mut outputs);
+    outputs.extend(prompt);
+    // They come ahead of an input's matches. A null key's result waits for nothing.
+    outputs.sort_by_key(|output| (output.cause, output.key.is_some()));
     Answer { outputs, dropped }
 }
 
 /// The grace sets how long records are kept, and otherwise only when non-matches go out.
 fn records_are_kept_1ms_longer(join: &StreamJoin) -> StreamJoin {
     StreamJoin { grace: join.grace + 1, ..join.clone() }
+}
+
+/// Kafka Streams drops a null value, but if it has a key its side's old records still expire by it.
+fn a_null_value_hides_no_records(inputs: &[Input]) -> Vec<Input> {
+    let mut inputs = inputs.to_vec();
+    inputs.iter_mut().filter(|input| input.value.is_none()).for_each(|input| input.key = None);
+    inputs
 }
 
 /// Kafka Streams sends a non-match early if the record arrives after its window, and late whenever
@@ -56,7 +67,16 @@ fn non_matches_go_out_as_the_grace_ends(
     due.into_iter().map(|(_, output)| output).collect()
 }
 
-/// Holds that rule to Kafka Streams' own non-matches: each came as its record arrived, or is one of
+/// Not by timestamp, which in an asymmetric window makes the order depend on the clock's steps.
+fn non_matches_go_out_in_the_order_they_fall_due(join: &StreamJoin, non_matches: &mut [Output]) {
+    non_matches.sort_by_key(|output| {
+        let is_left = sides(&output.value).unwrap()[0].is_some();
+        let reach = if is_left { join.after } else { join.before };
+        (output.cause, output.timestamp + reach, is_left)
+    });
+}
+
+/// Holds the rule to Kafka Streams' own non-matches: each came as its record arrived, or is one of
 /// the rule's and no earlier, and those on time are in the rule's order.
 fn check_the_rule(case: &Case, theirs: &[Output], ours: &[Output]) {
     for their in theirs {
