@@ -35,17 +35,22 @@ kinds! {
     regroup_rate_limited: [Held], |r| regrouped(Some(r.span()), None, r);
     regroup_versioned: [Late], |r| regrouped(None, Some(history(r)), r);
 
-    streams_inner: [Late, Match], |r| streams(Inner, r);
-    streams_left: [Late, Match, NonMatch, Held], |r| streams(Left, r);
-    streams_outer: [Late, Match, NonMatch, Held], |r| streams(Outer, r);
+    streams_inner: [Late, Match], |r| symmetric(Inner, r);
+    streams_left: [Late, Match, NonMatch, Held], |r| symmetric(Left, r);
+    streams_outer: [Late, Match, NonMatch, Held], |r| symmetric(Outer, r);
+    streams_asymmetric_inner: [Late, Match], |r| asymmetric(Inner, r);
+    streams_asymmetric_left: [Late, Match, NonMatch, Held], |r| asymmetric(Left, r);
+    streams_asymmetric_outer: [Late, Match, NonMatch, Held], |r| asymmetric(Outer, r);
     stream_table_inner: [Match], |_| lookup(Inner, None, None);
     stream_table_left: [Match, NonMatch], |_| lookup(Left, None, None);
     stream_versioned_inner: [Late, Match], |r| lookup(Inner, Some(history(r)), None);
     stream_versioned_left: [Late, Match, NonMatch], |r| lookup(Left, Some(history(r)), None);
     stream_grace_inner: [Late, Match, Held], |r| lookup_with_grace(Inner, r);
     stream_grace_left: [Late, Match, NonMatch, Held], |r| lookup_with_grace(Left, r);
-    stream_global_inner: [Match], |r| global(Inner, r);
-    stream_global_left: [Match, NonMatch], |r| global(Left, r);
+    stream_global_inner: [Match], |_| global(Inner, false);
+    stream_global_left: [Match, NonMatch], |_| global(Left, false);
+    stream_global_on_inner: [Match], |_| global(Inner, true);
+    stream_global_on_left: [Match, NonMatch], |_| global(Left, true);
     tables_inner: [Match, Tombstone], |_| tables(Inner, None);
     tables_left: [Match, NonMatch, Tombstone], |_| tables(Left, None);
     tables_outer: [Match, NonMatch, Tombstone], |_| tables(Outer, None);
@@ -116,9 +121,17 @@ fn regrouped(limit: Option<i64>, history_retention: Option<i64>, r: &mut Random)
     (Operator::TableRegroup(regroup), Traffic { values: Values::Few, ..Traffic::TABLE })
 }
 
-fn streams(kind: JoinKind, r: &mut Random) -> Drawn {
-    let before = r.span_or_zero();
-    let after = if r.chance(0.4) { before } else { r.span_or_zero() };
+fn symmetric(kind: JoinKind, r: &mut Random) -> Drawn {
+    streams(kind, [r.span_or_zero(); 2], r)
+}
+
+fn asymmetric(kind: JoinKind, r: &mut Random) -> Drawn {
+    let short = r.span_or_zero();
+    let long = short + r.span();
+    streams(kind, r.pick(&[[short, long], [long, short]]), r)
+}
+
+fn streams(kind: JoinKind, [before, after]: [i64; 2], r: &mut Random) -> Drawn {
     let join = StreamJoin { join: join(kind), before, after, grace: r.span_or_zero() };
     (Operator::StreamStreamJoin(join), Traffic::STREAMS)
 }
@@ -132,8 +145,8 @@ fn lookup_with_grace(kind: JoinKind, r: &mut Random) -> Drawn {
     lookup(kind, Some(grace + r.span()), Some(grace))
 }
 
-fn global(kind: JoinKind, r: &mut Random) -> Drawn {
-    let operator = Operator::StreamGlobalJoin { join: join(kind), by_foreign_key: r.chance(0.5) };
+fn global(kind: JoinKind, by_foreign_key: bool) -> Drawn {
+    let operator = Operator::StreamGlobalJoin { join: join(kind), by_foreign_key };
     (operator, Traffic { values: Values::References, ..Traffic::TABLES })
 }
 

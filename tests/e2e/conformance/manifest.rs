@@ -28,11 +28,6 @@ fn inputs(operator: &Operator) -> String {
         // Only the watermark moves Beam's clock.
         Operator::BeamSum(_) => source("input", "input") + "watermark-delay = '1000d'\n",
         Operator::Table { .. } => table("input", "input", None),
-        // After `group-by`, an aggregate's ROWKEY is the group, so the row's key is saved first.
-        Operator::TableRegroup(Regroup { history_retention, group_value: Part::Key, .. }) => {
-            table("rows", "input", history_retention)
-                + "[step.input]\nfrom = 'rows'\nselect = { k = 'ROWKEY', v = 'v' }\n"
-        }
         Operator::TableRegroup(Regroup { history_retention, .. }) => {
             table("input", "input", history_retention)
         }
@@ -64,7 +59,7 @@ fn step(operator: &Operator) -> String {
             )
         }
         Operator::TableRegroup(regroup) => {
-            fold(&regroup.aggregate, if regroup.group_value == Part::Key { "k" } else { "v" })
+            fold(&regroup.aggregate, column(regroup.group_value))
                 + &group_by(regroup)
                 + &rate_limit(regroup.suppress_time_limit)
         }
@@ -109,9 +104,15 @@ fn fold(fold: &Fold, value: &str) -> String {
     format!("from = 'input'\naggregate = {{ result = {result:?} }}\n")
 }
 
+fn column(part: Part) -> &'static str {
+    match part {
+        Part::Key => "ROWKEY",
+        Part::Value => "v",
+    }
+}
+
 fn group_by(regroup: &Regroup) -> String {
-    let group = if regroup.group_key == Part::Key { "ROWKEY" } else { "v" };
-    let keys = &regroup.null_group_for_keys;
+    let (group, keys) = (column(regroup.group_key), &regroup.null_group_for_keys);
     match (regroup.group_key, keys.is_empty()) {
         (Part::Key, true) => String::new(),
         (Part::Value, true) => format!("group-by = '{group}'\n"),
