@@ -4,4 +4,5 @@ mod conformance;
 mod crash;
 mod kafka;
 mod local;
+mod streams;
 mod support;

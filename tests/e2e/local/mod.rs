@@ -2,7 +2,7 @@
 
 mod bad_input;
 mod commands;
-mod folder;
+pub mod folder;
 mod handmade;
 mod hostile;
 mod journal;

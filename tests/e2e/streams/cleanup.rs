@@ -1,0 +1,113 @@
+//! Expired state leaves no live key in its changelog.
+
+use std::collections::BTreeMap;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::{Value, json};
+
+use super::app;
+use crate::local::folder::{Folder, record};
+
+/// The kinds of changelog key that hold a step's clocks and counters, and nothing of a record.
+const BOOKKEEPING: [u8; 2] = [4, 5];
+
+const BAGS: &str = "aggregate = { n = 'count(DISTINCT v)', all = 'collect(v)', \
+                    top = 'top_k(v, 2)', mid = 'median(v)', max = 'max(v)' }";
+
+/// Of all the changelogs of step `a`.
+fn live_keys(folder: &Folder) -> Vec<Vec<u8>> {
+    let topics = folder.weir("topic list").ok().stdout;
+    let changelogs = topics
+        .split_whitespace()
+        .filter(|word| word.starts_with("weir.default.app.a.") && word.ends_with(".changelog"));
+    changelogs.flat_map(|topic| live_keys_of(folder, topic)).collect()
+}
+
+fn live_keys_of(folder: &Folder, changelog: &str) -> Vec<Vec<u8>> {
+    let mut is_live = BTreeMap::new();
+    for record in folder.consume(changelog) {
+        let key = match record["key_base64"].as_str() {
+            Some(key) => STANDARD.decode(key).unwrap(),
+            None => record["key"].as_str().unwrap().into(),
+        };
+        is_live.insert(key, record.get("value") != Some(&Value::Null));
+    }
+    is_live.retain(|key, is_live| *is_live && !BOOKKEEPING.contains(&key[1]));
+    is_live.into_keys().collect()
+}
+
+/// `step` reads `in`, or its branches `left` and `right`, or `rows`, which is `in` as a table.
+#[track_caller]
+fn assert_expires(step: &str) {
+    let feeds = [
+        ("left", "filter = 'v % 2 = 0'"),
+        ("right", "filter = 'v % 3 = 0'"),
+        ("rows", "as = 'table'"),
+    ];
+    let mut manifest = format!("source.in.topic = 'in'\nstep.a = {{ {step} }}\n");
+    for (name, part) in feeds.into_iter().filter(|(name, _)| step.contains(&format!("'{name}'"))) {
+        manifest += &format!("step.{name} = {{ from = 'in', {part} }}\n");
+    }
+    let folder = app(&manifest);
+    let input = (0..300).map(|n| record(&format!("k{}", n % 4), n * 37 % 200, json!({"v": n})));
+    folder.advance(&Vec::from_iter(input));
+    assert!(!live_keys(&folder).is_empty(), "{step}");
+    // With no key it moves the clock, and is stored nowhere.
+    folder.advance(&[json!({"timestamp": 1_000_000, "value": {}})]);
+    let left = live_keys(&folder);
+    assert!(left.is_empty(), "{step} leaves {} keys, such as {:?}", left.len(), left[0]);
+}
+
+#[test]
+fn closed_windows_and_their_bags_are_deleted() {
+    for (window, emit) in [
+        ("tumbling = '50ms'", "'changes'"),
+        ("hopping = '50ms', advance = '25ms'", "'final'"),
+        ("sliding = '20ms'", "'final'"),
+        ("tumbling = '50ms'", "{ early = 2, late = 3, mode = 'discarding' }"),
+        ("tumbling = '50ms'", "{ early = 2, late = 3, mode = 'retracting' }"),
+    ] {
+        let window = format!("window = {{ {window}, grace = '1s' }}");
+        assert_expires(&format!("from = 'in', {window}, emit = {emit}, {BAGS}"));
+    }
+}
+
+#[test]
+fn closed_windows_leave_no_timer_of_an_early_pane() {
+    let window = "window = { tumbling = '50ms', grace = '1s' }";
+    assert_expires(&format!("from = 'in', {window}, emit = {{ early = '1h' }}, {BAGS}"));
+}
+
+#[test]
+fn closed_and_merged_sessions_are_deleted() {
+    for (cap, emit) in [
+        ("", "'changes'"),
+        (", max-count = 7", "'final'"),
+        ("", "{ early = 2, mode = 'retracting' }"),
+    ] {
+        let window = format!("window = {{ session = '8ms', grace = '1s'{cap} }}");
+        assert_expires(&format!("from = 'in', {window}, emit = {emit}, {BAGS}"));
+    }
+}
+
+#[test]
+fn expired_join_records_are_deleted() {
+    for kind in ["inner", "outer"] {
+        let join = format!("with = 'right', type = '{kind}', within = '5ms', grace = '1s'");
+        assert_expires(&format!("from = 'left', join = {{ {join} }}"));
+    }
+}
+
+#[test]
+fn rows_and_groups_past_their_time_to_live_are_deleted() {
+    assert_expires("from = 'in', as = 'table', ttl = '1s'");
+    assert_expires("from = 'in', as = 'table', ttl = '1s', history = '1s'");
+    assert_expires(&format!("from = 'in', ttl = '1s', {BAGS}"));
+    assert_expires(&format!("from = 'rows', ttl = '1s', {BAGS}"));
+}
+
+#[test]
+fn results_that_a_rate_limit_has_released_are_deleted() {
+    assert_expires("from = 'left', emit = { every = '1s' }");
+}
