@@ -53,9 +53,12 @@ fn assert_expires(step: &str) {
     let input = (0..300).map(|n| record(&format!("k{}", n % 4), n * 37 % 200, json!({"v": n})));
     folder.advance(&Vec::from_iter(input));
     assert!(!live_keys(&folder).is_empty(), "{step}");
-    // With no key it moves the clock, and is stored nowhere.
-    folder.advance(&[json!({"timestamp": 1_000_000, "value": {}})]);
-    let left = live_keys(&folder);
+    // With no key it moves the clock, and is stored nowhere. But a side of a join keeps its records
+    // until it has newer ones.
+    let key = step.contains("join").then_some("last");
+    folder.advance(&[json!({"key": key, "timestamp": 1_000_000, "value": {"v": 0}})]);
+    let mut left = live_keys(&folder);
+    left.retain(|key| !key.windows(4).any(|part| part == b"last"));
     assert!(left.is_empty(), "{step} leaves {} keys, such as {:?}", left.len(), left[0]);
 }
 

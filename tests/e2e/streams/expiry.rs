@@ -18,8 +18,7 @@ fn keyed(key: &[u8], timestamp: i64, value: Value) -> Value {
 
 /// Writes one key at 0 and the rest at 95. Then, in one run, moves the clock to 140 and renews
 /// `renewed`, which was also written at 0. Returns with the local state gone.
-fn expire(folder: &Folder, expired: &[u8]) {
-    let value = json!({"v": "old"});
+fn expire(folder: &Folder, expired: &[u8], value: Value) {
     let old = [expired, b"renewed"].map(|key| keyed(key, 0, value.clone()));
     let rest = KEYS.iter().filter(|&&key| key != expired).map(|key| keyed(key, 95, value.clone()));
     folder.advance(&Vec::from_iter(old.into_iter().chain(rest)));
@@ -33,7 +32,7 @@ fn expire(folder: &Folder, expired: &[u8]) {
 fn assert_survivors(folder: impl Fn() -> Folder, pointer: &str, gone: Value, kept: Value) {
     for expired in EXPIRED {
         let folder = folder();
-        expire(&folder, expired);
+        expire(&folder, expired, json!({"v": "old"}));
         let keys = KEYS.into_iter().chain([&b"renewed"[..]]);
         let asks = keys.clone().map(|key| keyed(key, 141, json!({"v": "new"})));
         let expected = keys.map(|key| if key == expired { gone.clone() } else { kept.clone() });
@@ -69,7 +68,7 @@ fn an_expiring_join_record_spares_other_keys() {
             step.old = { from = 'in', filter = "v = 'old'" }
             step.new = { from = 'in', filter = "v = 'new'" }
             step.a = { from = 'new', join = { with = 'old', before = '100ms', after = '0ms' } }"#);
-        expire(&folder, expired);
+        expire(&folder, expired, json!({"v": "old"}));
         let keys = KEYS.into_iter().chain([&b"renewed"[..]]);
         let asks = keys.map(|key| keyed(key, 141, json!({"v": "new"})));
         let out = folder.advance(&Vec::from_iter(asks));
@@ -91,16 +90,15 @@ fn an_expiring_row_spares_other_keys() {
 
 #[test]
 fn an_expiring_store_entry_spares_other_keys() {
-    // A script's keys are text, so these end in the bytes C3 BF and F4 8F BF BF, not FF.
-    let others = ["", "ke", "key\0", "key2", "key\u{ff}", "key\u{10ffff}"];
-    let put = |key, time| script("k", time, json!([{"put": ["s", key, "v"]}]));
-    let folder = app_of("process = 'probe', stores = { s = { ttl = '100ms' } }");
-    folder.advance(&[put("key", 0), put("renewed", 0)]);
-    folder.advance(&others.map(|key| put(key, 95)));
-    folder.advance(&[script("k", 140, json!([])), put("renewed", 140)]);
-    std::fs::remove_dir_all(folder.path("weir-data/state")).unwrap();
-
-    let out = folder.advance(&[script("k", 141, json!([{"prefix": ["s", ""]}]))]);
-    let kept = others.into_iter().chain(["renewed"]).map(|key| json!([key, "v"]));
-    assert_eq!(out[0]["value"]["report"]["prefix"], Value::from_iter(kept));
+    for expired in EXPIRED {
+        let folder = app_of("process = 'probe', stores = { timers = { ttl = '100ms' } }");
+        // This operation writes under the record's own key, whatever its bytes.
+        expire(&folder, expired, json!({"a": [{"on-timer": 1}]}));
+        let mut kept = Vec::from_iter(KEYS.into_iter().filter(|&key| key != expired));
+        kept.extend([&b"clock"[..], b"renewed"]);
+        kept.sort();
+        let kept = kept.into_iter().map(|key| json!([String::from_utf8_lossy(key), "1"]));
+        let out = folder.advance(&[script("k", 141, json!([{"prefix": ["timers", ""]}]))]);
+        assert_eq!(out[0]["value"]["report"]["prefix"], Value::from_iter(kept), "{expired:?}");
+    }
 }

@@ -22,6 +22,12 @@ fn found(table: &str, partitions: u32) -> Value {
 fn a_table_interleaves_by_time_and_wins_ties() {
     for partitions in [1, 4] {
         assert_eq!(found("preload = false", partitions), json!([null, 20, 20]));
+    }
+}
+
+#[test]
+fn a_repartitioned_table_shows_no_row_from_the_future() {
+    for partitions in [1, 4] {
         assert_eq!(found("repartition = true", partitions), json!([null, 20, 20]));
     }
 }
