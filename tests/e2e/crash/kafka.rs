@@ -2,13 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use super::{BUSY, Victim, kill_repeatedly};
+use super::{BUSY, SHORT_TIMEOUTS, Victim, kill_repeatedly};
 use crate::kafka::rig::{App, Corpus, Faults, Reader, Tally};
 use crate::support::{Running, wait_for};
-
-/// A node with an empty folder is a stranger, and has to wait these out.
-const SHORT_TIMEOUTS: &[&str] =
-    &["-Xsession.timeout.ms=2000", "-Xheartbeat.interval.ms=200", "-Xtransaction.timeout.ms=3000"];
 
 struct OnKafka {
     app: App,

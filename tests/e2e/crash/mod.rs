@@ -1,7 +1,10 @@
-//! Word count on 4 partitions, killed again and again under load.
+//! Applications that are killed again and again under load.
 
 mod embedded;
+mod foreign_keys;
 mod kafka;
+mod per_commit;
+mod windows;
 
 use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
@@ -10,7 +13,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use rustix::process::Signal;
 
-use crate::kafka::rig::{Corpus, logged};
+use crate::kafka::rig::{App, Corpus, logged};
 use crate::support::Running;
 
 /// Bounds a test that kills until something happens.
@@ -21,6 +24,10 @@ const BACKLOG: usize = 100_000;
 
 /// Small batches and frequent commits, so that a node spends much of its time committing.
 const BUSY: &[&str] = &["--commit-interval=5ms", "--batch-size=32"];
+
+/// A node with an empty folder is a stranger, and has to wait these out.
+const SHORT_TIMEOUTS: &[&str] =
+    &["-Xsession.timeout.ms=2000", "-Xheartbeat.interval.ms=200", "-Xtransaction.timeout.ms=3000"];
 
 /// Word count on one kind of log.
 trait Victim {
@@ -74,4 +81,16 @@ fn kill_repeatedly<V: Victim>(
         }
     }
     panic!("{MOST_RUNS} runs, {kills} of them killed under load, were not enough");
+}
+
+/// Starts a node on Kafka and signals it soon after it has committed some output.
+fn interrupt(app: &App, folder: &str, signal: Signal, random: &mut StdRng) {
+    let mut node = app.start(folder, &[BUSY, SHORT_TIMEOUTS].concat());
+    node.wait_for_log("output to be committed", |log| logged(log, "written") > 0);
+    // Moves the signal about among the phases of a commit.
+    std::thread::sleep(Duration::from_millis(random.random_range(0..40)));
+    node.signal(signal);
+    let ended = node.finish();
+    let was_killed = ended.status.signal() == Some(Signal::KILL.as_raw());
+    assert!(was_killed || ended.status.success(), "{}", ended.stderr);
 }

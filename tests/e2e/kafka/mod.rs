@@ -1,13 +1,20 @@
 //! On a real Kafka broker.
 
 mod codecs;
+mod expiry;
 mod failures;
+mod global_tables;
+mod idleness;
 mod internal_topics;
 mod mistakes;
 mod nodes;
+mod partitioners;
 mod records;
 mod restore;
 pub mod rig;
 mod security;
 mod start;
+mod stream_joins;
+mod table_joins;
+mod wall_clock;
 mod word_count;

@@ -3,6 +3,10 @@
 use super::{Topic, broker, unique};
 use crate::support::{Finished, Running, Scratch, repo};
 
+/// Has a backfill come in pieces, so that its partitions drift apart over many commits.
+pub const PIECEMEAL: &[&str] =
+    &["--commit-interval=5ms", "--batch-size=32", "-Xmax.partition.fetch.bytes=20000", "--json"];
+
 pub struct App {
     pub scratch: Scratch,
     pub name: String,
@@ -48,6 +52,24 @@ impl App {
     /// Has the probe send what fails to `dead_letters`.
     pub fn keep_dead_letters(&self) {
         self.configure(&format!("on-error.dead-letter = {:?}", self.dead_letters.name));
+    }
+
+    /// An application with no guest. Creates `in` and the `others`, each with so many partitions.
+    pub fn declared(partitions: i32, others: &[(&str, i32)], manifest: &str) -> Self {
+        let app = Self::new(partitions);
+        others.iter().for_each(|&(role, partitions)| app.topic(role).create(partitions, &[]));
+        app.declare(manifest);
+        app
+    }
+
+    /// Writes the manifest anew. In it, `@ROLE` names that [`Self::topic`].
+    pub fn declare(&self, manifest: &str) {
+        let manifest = manifest.replace('@', &format!("{}-", self.name));
+        self.scratch.write("app.toml", format!("name = {:?}\n{manifest}", self.name));
+    }
+
+    pub fn topic(&self, role: &str) -> Topic {
+        Topic { name: format!("{}-{role}", self.name) }
     }
 
     fn new(partitions: i32) -> Self {

@@ -38,6 +38,18 @@ impl Message {
         Self { timestamp: Some(timestamp), ..self }
     }
 
+    pub fn on(self, partition: i32) -> Self {
+        Self { partition: Some(partition), ..self }
+    }
+
+    pub fn tombstone(key: &str) -> Self {
+        Self::default().keyed(key)
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_str(self.text()).unwrap()
+    }
+
     pub fn key_text(&self) -> &str {
         text(&self.key)
     }

@@ -2,14 +2,18 @@
 
 mod app;
 mod broker;
+mod checks;
+mod events;
 mod message;
 mod reader;
 mod topic;
 mod words;
 mod writer;
 
-pub use app::{App, logged};
+pub use app::{App, PIECEMEAL, logged};
 pub use broker::{broker, unique};
+pub use checks::{assert_same, latest, stop, wait_for_quiet};
+pub use events::{Events, Windows, assert_windows};
 pub use message::Message;
 pub use reader::Reader;
 pub use topic::Topic;

@@ -74,6 +74,11 @@ impl Topic {
         Writer::new(&[]).send(self, messages);
     }
 
+    /// Sends in small batches, which a consumer can fetch a few at a time.
+    pub fn send_piecemeal(&self, messages: impl IntoIterator<Item = Message>) {
+        Writer::new(&[("batch.num.messages", "200")]).send(self, messages);
+    }
+
     /// Deals lines to the partitions in turn.
     pub fn send_lines(&self, text: &str) {
         let lines = text.lines().zip((0..self.replicas().len() as i32).cycle());
