@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use rustix::process::Signal;
 use serde_json::json;
 
 use super::rig::{App, Events, Message, Writer, assert_same, assert_windows, stop, wait_for_quiet};
@@ -140,7 +141,9 @@ fn so_is_one_that_another_node_is_slow_to_restore() {
     });
     wait_for_quiet(running, Duration::from_secs(1));
     obstacle.abort();
-    let logs = nodes.map(|node| stop(node).stderr).concat();
+    // One node's leaving may fail the other's last commit, so their exit status is not checked.
+    nodes.iter().for_each(|node| node.signal(Signal::TERM));
+    let logs = nodes.map(|node| node.finish().stderr).concat();
     let logs = logs + &app.run_to_end("empty", &[]).ok().stderr;
     assert!(!logs.contains("late record"), "{logs}");
     assert_windows(&app.output.read(), &events.count(60_000, 0).0);
