@@ -48,8 +48,16 @@ impl Ledger {
         let is_diverted = |output: &mut Output| self.setup.is_throwaway && !is_internal(&output.to);
         let diverted = Vec::from_iter(commit.outputs.extract_if(.., is_diverted));
 
-        let ends = self.producer.commit(&commit)?;
-        for ((changes, shard), end) in commit.changes.iter().zip(shards).zip(ends) {
+        // A run on files is never restored, so its state needs no changelog.
+        let unlogged = if self.setup.ends_for_good() {
+            std::mem::take(&mut commit.changes)
+        } else {
+            Vec::new()
+        };
+
+        let ends = self.producer.commit(&commit)?.into_iter().chain(std::iter::repeat(None));
+        for ((changes, shard), end) in commit.changes.iter().chain(&unlogged).zip(shards).zip(ends)
+        {
             // With no offset to go by, the next restore replays more than it needs to.
             let (offset, topic_id) =
                 (end.unwrap_or(0), self.setup.topics[&*changes.to.topic].id.clone());

@@ -164,10 +164,11 @@ impl<'a, 'b> Cx<'a, 'b> {
 
     /// Counts a late record, and sends it to the step's topic for those, if it has one.
     pub fn late(&mut self, record: Record<'_>, remark: Remark) {
-        self.remark(remark);
-        if self.pass.outputs.len() > 1 {
-            self.push(1, record, self.cause.tag.derived());
+        if self.pass.outputs.len() == 1 {
+            return self.remark(remark);
         }
+        self.remark(Remark::Diverted);
+        self.push(1, record, self.cause.tag.derived());
     }
 
     pub fn is_abandoning(&self) -> bool {

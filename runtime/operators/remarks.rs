@@ -9,6 +9,8 @@ const PATIENCE_ROWS: u64 = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Remark {
+    /// Late, and sent to the step's topic for such records.
+    Diverted,
     LateForWindow,
     LateForJoin,
     LateForHistory,
@@ -95,6 +97,9 @@ impl Remarks {
 impl Remark {
     fn explain(self, name: &str, count: u64) -> String {
         match self {
+            Self::Diverted => format!(
+                "step `{name}` sent {count} late record(s) to its `late` topic; a longer `grace` would keep them"
+            ),
             Self::LateForWindow => format!(
                 "step `{name}` dropped {count} late record(s), whose windows had closed; to keep them, \
                  raise the window's `grace` or the source's `watermark-delay`, or set `late = \"TOPIC\"`"

@@ -51,6 +51,8 @@ pub struct Store {
     last: usize,
     bytes: usize,
     cache_bytes: usize,
+    /// About how many entries have been deleted since the last eviction.
+    removed: usize,
     epoch: u64,
     /// The entries in flight, then from `open_from` those of the open commit.
     written: Vec<usize>,
@@ -95,6 +97,7 @@ impl Store {
             last: 0,
             bytes: 0,
             cache_bytes,
+            removed: 0,
             epoch: 1,
             written: Vec::new(),
             open_from: 0,
@@ -230,8 +233,13 @@ impl Store {
             let Some((key, entry)) = self.entries.get_index_mut(index) else { return false };
             let has_value = entry.value.bytes().is_some();
             let was_logged = entry.is_logged.replace(has_value);
-            has_value
-                || was_logged.unwrap_or_else(|| !matches!(self.shard.get(key, |_| ()), Ok(None)))
+            let is_news = has_value
+                || was_logged.unwrap_or_else(|| !matches!(self.shard.get(key, |_| ()), Ok(None)));
+            if !is_news {
+                (entry.value, entry.epoch) = (Value::Unread, 0);
+            }
+            self.removed += usize::from(!has_value);
+            is_news
         });
         let keys = self.entries.keys();
         self.written.sort_unstable_by(|&a, &b| keys[a].cmp(&keys[b]));
@@ -241,7 +249,7 @@ impl Store {
             ..Record::default()
         });
         let changes = changes.collect();
-        if self.bytes > self.cache_bytes {
+        if self.bytes > self.cache_bytes || 2 * self.removed > self.entries.len() {
             self.evict();
         }
         self.epoch += 1;
@@ -252,20 +260,30 @@ impl Store {
         changes
     }
 
-    /// Drops cached entries, oldest first and sparing those in use, until a quarter is free.
+    /// Drops removed entries, which would only slow lookups down. Then drops cached ones, oldest first
+    /// and sparing those in use, until a quarter is free.
     fn evict(&mut self) {
-        let target = self.cache_bytes / 4 * 3;
-        for _ in 0..2 {
+        let target =
+            if self.bytes > self.cache_bytes { self.cache_bytes / 4 * 3 } else { usize::MAX };
+        for pass in 0..3 {
             self.entries.retain(|key, entry| {
-                let stays = self.bytes <= target
-                    || entry.epoch == self.epoch
-                    || std::mem::take(&mut entry.used);
+                let is_removed = matches!(
+                    (&entry.value, entry.epoch),
+                    (Value::Unread, _) | (Value::Absent, 1..)
+                );
+                let stays = entry.epoch == self.epoch
+                    || (!is_removed
+                        && (pass == 0 || self.bytes <= target || std::mem::take(&mut entry.used)));
                 if !stays {
                     self.bytes -= key.len() + entry.value.len() + ENTRY_OVERHEAD;
                 }
                 stays
             });
+            if self.bytes <= target {
+                break;
+            }
         }
+        self.removed = 0;
         let written =
             self.entries.values().enumerate().filter(|(_, entry)| entry.epoch == self.epoch);
         self.written = written.map(|(index, _)| index).collect();

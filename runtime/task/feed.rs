@@ -15,6 +15,9 @@ use crate::record::time::{Millis, NOT_BEGUN};
 use crate::state::Store;
 use crate::topology::{Input, Role};
 
+/// A backlog may turn out to hold no record, and its sender then has nothing to say.
+const LONGEST_DOUBT: Millis = 60 * 60 * 1000;
+
 pub struct Feed {
     pub input: Input,
     /// None if the topic has fewer partitions than the task's number. Such a feed has ended.
@@ -209,7 +212,11 @@ impl Feed {
     /// When a source will count as idle if it stays silent, or a repartition's doubted senders will.
     fn idle_at(&self) -> Option<Millis> {
         let heard_at = self.heard_at.filter(|_| self.senders().is_none_or(Senders::has_doubts));
-        Some(heard_at?.saturating_add(self.input.idle))
+        Some(heard_at?.saturating_add(if self.is_source() {
+            self.input.idle
+        } else {
+            LONGEST_DOUBT
+        }))
     }
 
     /// Whether its offset should be committed.

@@ -3,7 +3,8 @@
 //! The order matters. Committed offsets come first, because they are withheld while an earlier
 //! owner's transaction is open. Only then is each changelog's true end read, and replayed to.
 
-use std::collections::HashMap;
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -34,7 +35,7 @@ pub fn restore(
     poller: &Arc<Signal>,
     cancelled: &dyn Fn() -> bool,
 ) -> Result<Vec<Task>> {
-    let restorer = Restorer { setup, log, state, cancelled };
+    let restorer = Restorer { setup, log, state, cancelled, backlogs: RefCell::default() };
     let partitions =
         Vec::from_iter(ids.iter().flat_map(|&id| setup.inputs(id)).map(|(_, partition)| partition));
     let offsets = restorer.committed(&setup.plan.group, &partitions)?;
@@ -76,6 +77,7 @@ struct Restorer<'a> {
     log: &'a dyn Log,
     state: &'a StateDb,
     cancelled: &'a dyn Fn() -> bool,
+    backlogs: RefCell<HashMap<TopicPartition, bool>>,
 }
 
 impl Restorer<'_> {
@@ -208,11 +210,12 @@ impl Restorer<'_> {
                         end: end.copied(),
                     }
                 }
-                InputKind::Repartition(Receiver { senders, reader, lane, .. }) => {
+                InputKind::Repartition(Receiver { senders, reader, lane, fed_by, .. }) => {
                     let state = pipeline
                         .state(*reader)
                         .context("a repartition's reader has no changelog")?;
-                    let stored = Senders::load(&mut state.lock().store, *senders, lane)?;
+                    let mut stored = Senders::load(&mut state.lock().store, *senders, lane)?;
+                    stored.doubt(|sender| self.has_backlog(fed_by, sender))?;
                     FeedKind::Repartition {
                         decoded: stored.clone(),
                         finished: stored.clone(),
@@ -230,6 +233,31 @@ impl Restorer<'_> {
             ));
         }
         Ok(Task::new(self.setup.clone(), id, feeds, pipeline))
+    }
+
+    /// Whether any of the partitions that feed a repartition's sender has records that are not done.
+    fn has_backlog(&self, fed_by: &BTreeSet<(String, bool)>, sender: u32) -> Result<bool> {
+        for (topic, is_direct) in fed_by {
+            for partition in (0..self.setup.topics[topic].partitions)
+                .filter(|&partition| !is_direct || partition == sender)
+            {
+                let at = TopicPartition::new(topic, partition);
+                if !self.backlogs.borrow().contains_key(&at) {
+                    let committed = self
+                        .committed(&self.setup.plan.group, std::slice::from_ref(&at))?
+                        .pop()
+                        .flatten();
+                    let range = self.log.watermarks(&at)?;
+                    let has_backlog =
+                        committed.map_or(range.start, |committed| committed.offset) < range.end;
+                    self.backlogs.borrow_mut().insert(at.clone(), has_backlog);
+                }
+                if self.backlogs.borrow()[&at] {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
     }
 
     /// Where to begin in one partition, and what the log has for it.

@@ -1,5 +1,6 @@
 //! A checked application, in the form that tasks run.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -115,6 +116,8 @@ pub struct Receiver {
     pub lane: String,
     /// The inputs that wait while its senders have a backlog. They cannot if that would stop them.
     pub awaited_by: Vec<usize>,
+    /// The topics that feed its senders, each with whether a sender reads only its own partition.
+    pub fed_by: BTreeSet<(String, bool)>,
     /// The names in the reader's `from`.
     pub sources: Vec<String>,
 }

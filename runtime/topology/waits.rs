@@ -49,6 +49,16 @@ pub fn decide(subtopologies: &mut [Subtopology]) {
             }
         }
     }
+    for (_, (number, index), feeding) in &repartitions {
+        let topic = |place @ (number, input): Place| {
+            let input = &subtopologies[number].inputs[input];
+            input.source().map(|_| (input.topic.clone(), feeding.contains(&place)))
+        };
+        let fed_by = needs.all_of(feeding).into_iter().filter_map(topic).collect();
+        if let InputKind::Repartition(receiver) = &mut subtopologies[*number].inputs[*index].kind {
+            receiver.fed_by = fed_by;
+        }
+    }
     // Tables choose first, since a lookup that does not wait misses.
     repartitions.sort_by_key(|&(role, ..)| role);
     for (role, (number, index), feeding) in repartitions {

@@ -12,8 +12,7 @@ use crate::state::{Store, keys};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Senders {
     markers: Vec<Marker>,
-    /// Those that were idle before a restore, and have not been heard from since. They may have
-    /// been restored too, and have a backlog by now, so for a while they count as active.
+    /// Those that last said they were idle, but have input waiting. They count as active.
     doubted: BTreeSet<usize>,
     lane: String,
 }
@@ -28,9 +27,22 @@ impl Senders {
         let markers = (0..count).map(|sender| {
             store.get(&keys::sender(sender, lane), read)?.unwrap_or(Ok(Marker::UNHEARD))
         });
-        let markers: Vec<_> = markers.collect::<Result<_>>()?;
-        let doubted = (0..markers.len()).filter(|&sender| markers[sender].is_passive()).collect();
-        Ok(Self { markers, doubted, lane: lane.to_owned() })
+        Ok(Self {
+            markers: markers.collect::<Result<_>>()?,
+            doubted: BTreeSet::new(),
+            lane: lane.to_owned(),
+        })
+    }
+
+    /// A sender that is not running cannot take back that it is idle. So after a restore, one with a
+    /// backlog counts as active until it is heard from.
+    pub fn doubt(&mut self, mut has_backlog: impl FnMut(u32) -> Result<bool>) -> Result<()> {
+        for (sender, marker) in self.markers.iter().enumerate() {
+            if marker.is_passive() && has_backlog(sender as u32)? {
+                self.doubted.insert(sender);
+            }
+        }
+        Ok(())
     }
 
     /// Writes the markers that differ from those in `stored`, and brings that up to date.

@@ -126,7 +126,8 @@ fn the_clock_is_the_slowest_active_senders() {
         assert_eq!(senders.backlog_clock(None).is_some(), senders.status() == Backlog);
         senders.save(&mut store, &mut stored);
         let mut restored = Senders::load(&mut store, 2, "").unwrap();
-        assert!(restored.clock() <= clock && restored.status() <= senders.status(), "{why}");
+        restored.doubt(|_| Ok(true)).unwrap();
+        assert!(restored.clock() <= clock && !restored.are_passive(), "{why}");
         restored.end_doubts();
         assert_eq!(restored, senders);
     }
