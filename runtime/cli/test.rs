@@ -96,6 +96,10 @@ impl Test {
         let topics =
             application.plan.read_topics().map(|(input, source)| (&*input.topic, source.format));
         let lines = scenario::read(path, &Vec::from_iter(topics))?;
+        ensure!(!lines.is_empty(), "{} is empty", path.display());
+        if !self.print && !lines.iter().any(|(_, line)| matches!(line, Line::Expect(_))) {
+            tracing::warn!("{} has no `expect` line; --print shows what it writes", path.display());
+        }
         let scratch = tempfile::Builder::new().prefix("weir-").tempdir()?;
         let bench = Workbench::open(&DataDir::open(scratch.path())?)?;
         let sets_wall_clock = lines.iter().any(|(_, line)| matches!(line, Line::WallClock(_)));

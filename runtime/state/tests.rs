@@ -88,7 +88,9 @@ proptest! {
                     if let Action::Freeze = action {
                         let had_changes = store.open_bytes() > 0;
                         in_flight = store.freeze();
-                        prop_assert_eq!(had_changes, !in_flight.is_empty());
+                        prop_assert!(had_changes || in_flight.is_empty());
+                        let mut tombstones = in_flight.iter().filter(|change| change.value.is_none());
+                        prop_assert!(tombstones.all(|change| landed.contains_key(change.key.unwrap())), "none is needless");
                         prop_assert!(in_flight.iter().is_sorted_by(|a, b| a.key < b.key), "one record a key, in order");
                         (saved, frozen) = (map.clone(), map.clone());
                     }

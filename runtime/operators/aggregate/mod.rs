@@ -2,11 +2,12 @@
 //!
 //! A record is added to one [`Pane`] for each of its windows: here for those on a grid, and in
 //! `sessions` and `sliding` for the others. `trigger` decides when a pane is sent and closed, `fold`
-//! keeps its accumulators, and `results` writes the rows.
+//! keeps its accumulators, and `send` and `results` write the rows.
 
 mod fold;
 mod panes;
 mod results;
+mod send;
 mod sessions;
 mod sliding;
 mod trigger;

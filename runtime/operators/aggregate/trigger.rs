@@ -8,22 +8,19 @@ use anyhow::Result;
 use super::Aggregator;
 use super::fold::Bag;
 use super::panes::{Held, Pane};
-use super::results::{Heading, Order, Timing};
+use super::results::{Order, Timing};
 use crate::operators::builtin::Cx;
 use crate::operators::state::NodeState;
 use crate::record::time::{INFINITY, Millis};
-use crate::record::{HeadersBuf, Record};
+
 use crate::sandbox::TimerKind;
 use crate::state::keys::{self, Key};
-use crate::topology::{Cadence, Emit, Mode, Window, Windows};
+use crate::topology::{Cadence, Emit};
 
 /// A timer's key begins with one of these, and goes on with the pane's start and key. Any other is
 /// a [`Bag`]'s.
 const CLOCK: u8 = 0;
 const DEADLINE: u8 = 2;
-
-/// Kafka refuses a timestamp that is an hour ahead of its clock.
-const MAX_AHEAD: Millis = 55 * 60 * 1000;
 
 /// The panes that wait for the commit, by their timers' keys. They are all sent before it is
 /// frozen, so the list need not be stored.
@@ -84,7 +81,7 @@ impl Aggregator {
         self.complete_at(end).saturating_add(self.settings.grace)
     }
 
-    fn has_panes(&self) -> bool {
+    pub(super) fn has_panes(&self) -> bool {
         self.settings.emit.mode().is_some()
     }
 
@@ -266,102 +263,5 @@ impl Aggregator {
             super::sessions::relist(held.key, &[held.start], None, state)?;
         }
         self.folder.discard(pane.folds, state)
-    }
-
-    fn heading<'a>(&self, key: &'a [u8], window: Window, timing: Option<Timing>) -> Heading<'a> {
-        Heading {
-            key,
-            window: self.settings.windows.map(|_| window),
-            timing: timing.filter(|_| self.has_panes()),
-        }
-    }
-
-    fn send(
-        &mut self,
-        held: &mut Held<'_>,
-        state: &mut NodeState,
-        cx: &mut Cx<'_, '_>,
-    ) -> Result<()> {
-        let is_late = held.pane.as_ref().is_some_and(|pane| pane.is_late);
-        self.send_as(if is_late { Timing::Late } else { Timing::Early }, held, state, cx)
-    }
-
-    fn send_as(
-        &mut self,
-        timing: Timing,
-        held: &mut Held<'_>,
-        state: &mut NodeState,
-        cx: &mut Cx<'_, '_>,
-    ) -> Result<()> {
-        cancel_deadline(held, state);
-        let Some(pane) = &mut held.pane else { return Ok(()) };
-        let (emit, windows) = (self.settings.emit, self.settings.windows);
-        let window = Window { start: held.start, end: windows.map_or(0, |_| pane.end) };
-        let timestamp = match windows {
-            Some(windows) if self.has_panes() => {
-                let last = pane.end - Millis::from(matches!(windows, Windows::Fixed { .. }));
-                if last <= cx.pass.now.saturating_add(MAX_AHEAD) { last } else { pane.timestamp }
-            }
-            _ => pane.timestamp,
-        };
-        // Nothing holds the clock back for what waits on the wall clock, so it must not be behind.
-        let has_waited = cx.pass.hold.is_none()
-            && (self.by_wall_clock() || self.has_panes() && cx.cause.tag.fired_by != 0);
-        let clock = cx.pass.timeline.before(cx.cause.tag.unit);
-        let timestamp =
-            if has_waited && clock != INFINITY { timestamp.max(clock) } else { timestamp };
-        let mut headers = HeadersBuf::default();
-        if cx.is_abandoning() {
-            windows.inspect(|_| window.add_to(&mut headers));
-            cx.concerns(Record {
-                key: Some(held.key),
-                value: None,
-                headers: headers.headers(),
-                timestamp,
-            });
-        }
-
-        let is_session = windows.is_some_and(|windows| windows.is_session());
-        for old in std::mem::take(&mut pane.announced) {
-            // Kafka Streams deletes even a session that stays as it is, unless it is one instant.
-            let is_replaced = old != window || (emit == Emit::Changes && old.start != old.end);
-            let order = match emit.mode() {
-                Some(Mode::Retracting) => Order::Withdraw,
-                None if is_session && is_replaced => Order::Withdraw,
-                _ if old != window => Order::Forget,
-                _ => continue,
-            };
-            self.results.order(
-                order,
-                self.heading(held.key, old, Some(timing)),
-                &self.folder,
-                state,
-                cx,
-            )?;
-        }
-        if !cx.is_abandoning() {
-            let is_empty =
-                pane.rows == 0 || (pane.unsent == 0 && emit.mode() == Some(Mode::Discarding));
-            let order = Order::Send {
-                timestamp,
-                results: self.folder.finish(&pane.folds, is_empty, state)?,
-            };
-            self.results.order(
-                order,
-                self.heading(held.key, window, Some(timing)),
-                &self.folder,
-                state,
-                cx,
-            )?;
-        }
-        if self.results.remembers() || (is_session && emit.updates()) {
-            pane.announced.push(window);
-        }
-        (pane.unsent, pane.deadline) = (0, None);
-        if emit.mode() == Some(Mode::Discarding) {
-            let sent = std::mem::replace(&mut pane.folds, self.folder.fresh());
-            self.folder.discard(sent, state)?;
-        }
-        Ok(())
     }
 }

@@ -3,11 +3,13 @@
 //! Each part of a step takes a [`Pipe`] and gives another. A part that keeps state by key first
 //! asks for its pipe to be keyed, which adds a repartition if it is not.
 
+mod aggregate;
 mod ends;
 mod guests;
 mod join;
 mod keys;
 mod pipe;
+mod process;
 mod step;
 
 use std::collections::HashMap;

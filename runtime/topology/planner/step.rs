@@ -2,26 +2,19 @@
 
 use std::sync::Arc;
 
-use toml::Spanned;
-
 use super::ends::retention;
-use super::guests::{check_calls, guest, signatures};
-use super::pipe::{Kind, Pipe, Placement, Port};
-use super::{Named, Owner, Planner, text};
-use crate::expr::{self, Aggregation, GroupParts, Parts, Projection, Shape, Text};
-use crate::format::Format;
+use super::guests::{guest, signatures};
+use super::pipe::{Kind, Pipe};
+use super::{Named, Owner, Planner, Vertex, text};
+use crate::expr::{Parts, Projection, Text};
 use crate::sandbox::Function;
-use crate::topology::clauses::{EmitClause, WindowClause, forbid};
+use crate::topology::clauses::EmitClause;
 use crate::topology::graph::Reads;
 use crate::topology::manifest::{Becomes, Columns, Step};
-use crate::topology::operations::*;
-use crate::topology::plan::{OnError, TableRef};
+use crate::topology::operations::{NodeKind, Nulls, Retention, Transform};
 use crate::topology::problem::Problem;
 use crate::topology::values::Strings;
 use crate::topology::windows::Hold;
-
-/// Each record is added to every hopping window that holds it.
-const MAX_FAN_OUT: i64 = 10_000;
 
 impl Planner<'_> {
     /// Returns the step's outputs, the main one first.
@@ -87,7 +80,7 @@ impl Planner<'_> {
     }
 
     /// Adds a node for `parts`, unless there are none.
-    pub(super) fn transform(
+    fn transform(
         &mut self,
         owner: &Owner,
         pipe: Pipe,
@@ -127,7 +120,7 @@ impl Planner<'_> {
         Ok(if rekeys { out.rekeyed() } else { out })
     }
 
-    fn filter_and_group(
+    pub(super) fn filter_and_group(
         &mut self,
         owner: &Owner,
         step: &Step,
@@ -147,166 +140,6 @@ impl Planner<'_> {
             (transform.keeps_source, transform.saves_key) = (step.process.is_some(), saves_key);
         }
         Ok(out)
-    }
-
-    fn aggregate(
-        &mut self,
-        owner: &Owner,
-        step: &Step,
-        columns: &Columns,
-        mut pipe: Pipe,
-    ) -> Result<Pipe, Problem> {
-        let (windows, grace) = step.window.as_ref().map(WindowClause::check).transpose()?.unzip();
-        let parts = GroupParts {
-            group_by: texts(&step.group_by),
-            windowed: windows.is_some(),
-            columns: named_texts(columns),
-            having: step.having.as_ref().map(text),
-            select: step.select.as_ref().map(named_texts),
-        };
-        let aggregation = Arc::new(Aggregation::compile(parts, &pipe.shape, &signatures(owner))?);
-        let (retracts, of_table) = (pipe.kind != Kind::Stream, pipe.kind == Kind::Table);
-        if retracts {
-            let why = "this input has updates or retractions, which an expired result could not take back";
-            forbid(&step.ttl, why, "give the table before it the `ttl`")?;
-        }
-        let fan_out =
-            pipe.fan_out.saturating_mul(windows.map_or(1, |windows| windows.per_record()));
-        if let Some(window) = step.window.as_ref().filter(|_| fan_out > MAX_FAN_OUT) {
-            let message = format!(
-                "one record would update {fan_out} windows here, over the limit of {MAX_FAN_OUT}"
-            );
-            return Err(Problem::at(window, message)
-                .cure("advance by more, or give the window before `emit = \"final\"`"));
-        }
-        check_calls(owner, &aggregation, retracts, windows.is_some_and(|w| w.is_session()))?;
-        if of_table {
-            let ranks_by_time = |call: &expr::Call| {
-                matches!(
-                    call.aggregate,
-                    expr::Aggregate::Earliest { .. } | expr::Aggregate::Latest { .. }
-                )
-            };
-            let is_dated = windows.is_some() || aggregation.calls().iter().any(ranks_by_time);
-            pipe = self
-                .changes(pipe, if is_dated { Changes::AtRowTime } else { Changes::AtUpdateTime });
-        }
-        let restores_key =
-            step.group_by.is_some() && (aggregation.reads_key() || step.late.is_some());
-        pipe = self.filter_and_group(owner, step, pipe, restores_key)?;
-        if step.repartition && step.join.is_none() {
-            pipe.placement = Placement::Scattered;
-        }
-        if windows.is_some_and(|windows| !windows.by_wall_clock()) {
-            self.need_times(owner, &pipe);
-        }
-        let partitions = pipe.partitions;
-        let input = self.keyed(owner, "", pipe, partitions)?;
-
-        let emit = match step.emit.as_ref().map(|emit| *emit.get_ref()) {
-            Some(EmitClause::Results(emit)) => emit,
-            _ => Emit::Changes,
-        };
-        let kind = match emit.mode() {
-            Some(Mode::Retracting) => Kind::Retracting,
-            _ if emit.updates() => Kind::Table,
-            _ => Kind::Stream,
-        };
-        let (shape, grace) = (aggregation.shape().clone(), grace.unwrap_or(0));
-        let retention = retention(&step.ttl, &None)?;
-        let aggregate = Aggregate {
-            aggregation,
-            windows,
-            grace,
-            ttl: retention.ttl,
-            emit,
-            retracts,
-            restores_key,
-            of_table,
-            may_skip: owner.on_error != OnError::Stop,
-        };
-        let out = self.add_stateful(owner, "", input.clone(), NodeKind::Aggregate(aggregate));
-        let mut out = Pipe {
-            kind,
-            shape,
-            windows,
-            retention,
-            fan_out: if emit == Emit::Final { 1 } else { fan_out },
-            ..out
-        };
-        self.hold(&mut out, windows.and_then(|windows| windows.hold(grace)));
-        let late = step.late.as_ref().filter(|_| windows.is_some());
-        self.divert_late(owner, &out, input, late.map(|topic| &*topic.get_ref().0));
-        Ok(out)
-    }
-
-    fn process(
-        &mut self,
-        owner: &Owner,
-        step: &Step,
-        function: &Spanned<String>,
-        reads: &Reads,
-        mut pipe: Pipe,
-    ) -> Result<Vec<Pipe>, Problem> {
-        let has_timers = owner.guest.as_ref().is_some_and(|guest| guest.config.has_timers);
-        let has_state = has_timers || !step.stores.0.is_empty();
-        let forced = step.repartition && step.join.is_none();
-        if forced {
-            pipe.placement = Placement::Scattered;
-        }
-        let (mut inputs, mut seeded) = (vec![(String::new(), pipe.into_stream())], Vec::new());
-        for (store, (name, options)) in step.stores.0.iter().enumerate() {
-            if let Some(topic) = &options.seed {
-                inputs.push((format!("seed-{}", name.0), self.seed(owner, &topic.get_ref().0)));
-                seeded.push(store);
-            }
-        }
-        for (stream, name) in reads.tables.iter().zip(&step.tables) {
-            match &self.named[stream] {
-                Named::Pipe(table) if table.kind == Kind::Table && table.windows.is_none() => {
-                    inputs.push((format!("table-{name}"), Pipe::clone(table)));
-                }
-                Named::Pipe(_) => {
-                    return Err(Problem::at(name, format!("`{name}` is a stream, or has windows"))
-                        .cure("name a table, or a step with `as = \"table\"`"));
-                }
-                Named::Global(_) => {}
-            }
-        }
-        let mut inputs = match has_state || forced || inputs.len() > 1 {
-            true => self.aligned(owner, inputs)?.into_iter(),
-            false => Vec::from_iter(inputs.into_iter().map(|(_, pipe)| pipe)).into_iter(),
-        };
-        let Some(pipe) = inputs.next() else { return Ok(Vec::new()) };
-        let seeds = inputs.by_ref().take(seeded.len()).map(|seed| seed.ports[0]).collect();
-        let tables = reads.tables.iter().filter_map(|stream| match self.named[stream] {
-            Named::Global(global) => Some(TableRef::Global(global)),
-            Named::Pipe(_) => Some(TableRef::Node(self.stored(inputs.next()?).ports[0].vertex)),
-        });
-        let tables = tables.collect();
-
-        let kind = NodeKind::Process(Process {
-            function: function.get_ref().clone(),
-            ttls: step.stores.0.values().map(|store| store.ttl.map(|ttl| ttl.0)).collect(),
-            seeded,
-            keyed_by: vec![None; step.outputs.len() + 1],
-        });
-        let out = if has_state {
-            self.add_stateful(owner, "", pipe, kind)
-        } else {
-            self.add(owner, pipe, kind)
-        };
-        let draft = self.writer(&out);
-        (draft.seeds, draft.tables, draft.outputs) = (seeds, tables, step.outputs.len() + 1);
-        let shape = Shape::Opaque(step.format.unwrap_or(Format::Json));
-        let out = Pipe { shape, windows: None, timed_by: Vec::new(), ..out };
-        let outputs = (0..=step.outputs.len()).map(|output| {
-            let port = Port { output, ..out.ports[0] };
-            let trusted = [&out.trusted[..], &[port]].concat();
-            let pipe = Pipe { ports: vec![port], trusted, ..out.clone() };
-            if step.rekeys { pipe.rekeyed() } else { pipe }
-        });
-        Ok(outputs.collect())
     }
 
     /// Applies `as`. A table that `prunes` is stored, to know which tombstones delete anything.
@@ -349,9 +182,8 @@ impl Planner<'_> {
         let keyed = self.keyed(owner, "limit", pipe, partitions)?;
         let mut out = self.add_stateful(owner, "limit", keyed, NodeKind::RateLimit(limit));
         self.hold(&mut out, Some(Hold::lagging(limit)));
-        let is_local = |&vertex: &usize| {
-            self.vertices[vertex..].iter().all(|v| matches!(v, super::Vertex::Node(_)))
-        };
+        let is_local =
+            |&vertex: &usize| self.vertices[vertex..].iter().all(|v| matches!(v, Vertex::Node(_)));
         if let Some(aggregator) = aggregator.filter(is_local) {
             let aggregator = self.draft(aggregator);
             let (clock, hold) = (aggregator.clock.clone(), aggregator.hold);
@@ -363,10 +195,10 @@ impl Planner<'_> {
     }
 }
 
-fn texts(list: &Option<Strings>) -> Vec<Text<'_>> {
+pub(super) fn texts(list: &Option<Strings>) -> Vec<Text<'_>> {
     list.iter().flat_map(Strings::iter).map(text).collect()
 }
 
-fn named_texts(columns: &Columns) -> Vec<(String, Text<'_>)> {
+pub(super) fn named_texts(columns: &Columns) -> Vec<(String, Text<'_>)> {
     columns.get_ref().iter().map(|(name, expression)| (name.clone(), text(expression))).collect()
 }

@@ -37,14 +37,10 @@ fn live_keys_of(folder: &Folder, changelog: &str) -> Vec<Vec<u8>> {
     is_live.into_keys().collect()
 }
 
-/// `step` reads `in`, or its branches `left` and `right`, or `rows`, which is `in` as a table.
+/// `step` reads `in`, or its branches `left` and `right`.
 #[track_caller]
 fn assert_expires(step: &str) {
-    let feeds = [
-        ("left", "filter = 'v % 2 = 0'"),
-        ("right", "filter = 'v % 3 = 0'"),
-        ("rows", "as = 'table'"),
-    ];
+    let feeds = [("left", "filter = 'v % 2 = 0'"), ("right", "filter = 'v % 3 = 0'")];
     let mut manifest = format!("source.in.topic = 'in'\nstep.a = {{ {step} }}\n");
     for (name, part) in feeds.into_iter().filter(|(name, _)| step.contains(&format!("'{name}'"))) {
         manifest += &format!("step.{name} = {{ from = 'in', {part} }}\n");
@@ -107,7 +103,6 @@ fn rows_and_groups_past_their_time_to_live_are_deleted() {
     assert_expires("from = 'in', as = 'table', ttl = '1s'");
     assert_expires("from = 'in', as = 'table', ttl = '1s', history = '1s'");
     assert_expires(&format!("from = 'in', ttl = '1s', {BAGS}"));
-    assert_expires(&format!("from = 'rows', ttl = '1s', {BAGS}"));
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod check;
 mod cleanup;
 mod clocks;
+mod combinations;
 mod expiry;
 mod fan_out;
 mod plugins;

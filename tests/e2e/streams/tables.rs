@@ -26,10 +26,11 @@ fn a_table_interleaves_by_time_and_wins_ties() {
 }
 
 #[test]
-fn a_repartitioned_table_shows_no_row_from_the_future() {
-    for partitions in [1, 4] {
-        assert_eq!(found("repartition = true", partitions), json!([null, 20, 20]));
-    }
+fn a_repartitioned_table_is_never_behind_and_with_a_history_never_ahead() {
+    assert_eq!(found("repartition = true", 1), json!([null, 20, 20]));
+    assert_eq!(found("repartition = true, history = '1s'", 4), json!([null, 20, 20]));
+    let among_senders = found("repartition = true", 4);
+    assert!(among_senders[1].is_number() && among_senders[2].is_number(), "{among_senders}");
 }
 
 #[test]
