@@ -64,7 +64,17 @@ impl Disk {
 
     /// The entries from `start`, inclusive, to `end`, exclusive, as they are now.
     pub fn range(&self, start: &[u8], end: &[u8]) -> Cursor<'_> {
+        self.cursor(start, end, ReadOptions::default())
+    }
+
+    /// As [`Self::range`], for what is read only once, and so is not worth caching.
+    pub fn stream(&self, start: &[u8], end: &[u8]) -> Cursor<'_> {
         let mut options = ReadOptions::default();
+        options.fill_cache(false);
+        self.cursor(start, end, options)
+    }
+
+    fn cursor(&self, start: &[u8], end: &[u8], mut options: ReadOptions) -> Cursor<'_> {
         options.set_iterate_upper_bound(end);
         let mut iterator = self.db.raw_iterator_opt(options);
         iterator.seek(start);

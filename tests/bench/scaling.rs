@@ -25,13 +25,13 @@ const DISTINCT: &str = "aggregate = { n = 'count(distinct v)' }\nemit = 'final'"
 
 /// A name, the smaller run's records, the step, and its topics.
 const CASES: [(&str, u64, [&str; 2], &[Records]); 8] = [
-    ("tumbling", 300_000, ["window = { tumbling = '5s' }", COUNT], &[STEADY]),
-    ("hopping", 300_000, ["window = { hopping = '10s', advance = '5s' }", DISTINCT], &[STEADY]),
-    ("sliding", 300_000, ["window = { sliding = '2s' }", COUNT], &[STEADY]),
+    ("tumbling", 1_000_000, ["window = { tumbling = '5s' }", COUNT], &[STEADY]),
+    ("hopping", 100_000, ["window = { hopping = '10s', advance = '5s' }", DISTINCT], &[STEADY]),
+    ("sliding", 50_000, ["window = { sliding = '2s' }", COUNT], &[STEADY]),
     ("session", 300_000, ["window = { session = '500ms' }", COUNT], &[STEADY]),
     (
         "join",
-        300_000,
+        100_000,
         ["join = { with = 'in1', type = 'outer', within = '400ms' }", ""],
         &[STEADY, STEADY],
     ),

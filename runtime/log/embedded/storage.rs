@@ -137,7 +137,7 @@ impl Storage {
         let mut fetched = Fetched::default();
         let mut cursor = self
             .disk
-            .range(&offset_key(RECORDS, partition, from), &offset_key(RECORDS, partition, end));
+            .stream(&offset_key(RECORDS, partition, from), &offset_key(RECORDS, partition, end));
         while let Some((key, chunk)) = cursor.entry()? {
             let mut chunk = wire::Reader(chunk);
             let mut records = Vec::new();
@@ -235,9 +235,10 @@ impl Storage {
     pub fn forget_tombstones(&self, partition: &TopicPartition, before: i64) -> Result<()> {
         const PER_WRITE: usize = 50_000;
 
-        let mut cursor = self
-            .disk
-            .range(&offset_key(TOMBSTONE, partition, 0), &offset_key(TOMBSTONE, partition, before));
+        let mut cursor = self.disk.stream(
+            &offset_key(TOMBSTONE, partition, 0),
+            &offset_key(TOMBSTONE, partition, before),
+        );
         while cursor.entry()?.is_some() {
             let _writing = self.writing.lock();
             let mut writes = Writes::default();
