@@ -136,7 +136,8 @@ impl NodeState {
         }
     }
 
-    fn check_size(&self, key: &[u8], value: &[u8]) -> Result<()> {
+    /// Refuses an entry that the changelog would.
+    pub fn check_size(&self, key: &[u8], value: &[u8]) -> Result<()> {
         let (topic, info) = &self.changelog;
         info.check(topic, &Record { key: Some(key), value: Some(value), ..Record::default() }, 0)
     }

@@ -212,11 +212,8 @@ impl Feed {
     /// When a source will count as idle if it stays silent, or a repartition's doubted senders will.
     fn idle_at(&self) -> Option<Millis> {
         let heard_at = self.heard_at.filter(|_| self.senders().is_none_or(Senders::has_doubts));
-        Some(heard_at?.saturating_add(if self.is_source() {
-            self.input.idle
-        } else {
-            LONGEST_DOUBT
-        }))
+        let patience = self.input.source().map_or(LONGEST_DOUBT, |source| source.idle);
+        Some(heard_at?.saturating_add(patience))
     }
 
     /// Whether its offset should be committed.

@@ -52,8 +52,6 @@ pub struct Input {
     pub holds_back: Vec<usize>,
     /// With `advance-when-idle`, how far its clock then stays behind the wall clock.
     pub idle_lag: Option<Millis>,
-    /// How long it must be silent to be idle.
-    pub idle: Millis,
     pub kind: InputKind,
 }
 
@@ -82,6 +80,8 @@ pub struct Source {
     pub spelling: String,
     pub watermark_delay: Millis,
     pub max_future: Option<Millis>,
+    /// How long a partition must be silent to be idle.
+    pub idle: Millis,
     pub start: Start,
     pub is_table: bool,
     /// A step that has no other time to go by than its records' own timestamps.

@@ -186,10 +186,8 @@ impl StepHost {
         self.value.extend(written_at.to_be_bytes());
         self.value.extend_from_slice(value.unwrap_or_default());
         // Even to delete it, since the changelog must take the key.
-        state.put(&key, &self.value)?;
-        if value.is_none() {
-            state.delete(&key);
-        }
+        state.check_size(&key, &self.value)?;
+        state.store.set(&key, value.map(|_| &self.value[..]));
         store.unswept_writes += 1;
         Ok(())
     }
@@ -314,10 +312,12 @@ impl Host for StepHost {
             _ => everything,
         };
         self.remove_fired(input + 1)?;
-        // Even to cancel it, since the changelog must take the key.
         let mut state = lock(&self.state)?;
-        state.set_timer(kind, key, time)?;
-        if !set {
+        if set {
+            state.set_timer(kind, key, time)?;
+        } else {
+            // The changelog must take the key of its tombstone.
+            state.check_size(key, &time.to_be_bytes())?;
             state.cancel_timer(kind, key, time);
         }
         Ok(allowed)

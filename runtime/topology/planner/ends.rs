@@ -40,6 +40,7 @@ impl Planner<'_> {
             .join(", "),
             watermark_delay: settings.watermark_delay.map_or(0, Period::millis),
             max_future: settings.max_future.map(Period::millis),
+            idle: settings.idle.or(self.document.idle).map_or(DEFAULT_IDLE, Period::millis),
             start: settings.start.as_ref().map(|start| start.get_ref().clone()).unwrap_or_default(),
             is_table,
             ..plain_source(settings.format)
@@ -50,7 +51,6 @@ impl Planner<'_> {
             _ => Role::Stream,
         };
         let mut input = self.topic_input(&owner, &settings.topic.get_ref().0, role, source);
-        input.idle = settings.idle.map_or(input.idle, Period::millis);
         input.idle_lag =
             settings.advance_when_idle.unwrap_or(self.document.advance_when_idle).then_some(0);
         if settings.is_global() {
@@ -75,7 +75,9 @@ impl Planner<'_> {
 
     /// The records that fill a store.
     pub(super) fn seed(&mut self, owner: &Owner, topic: &str) -> Pipe {
-        self.enter(self.topic_input(owner, topic, Role::Preloaded, plain_source(Format::Json)))
+        let idle = self.document.idle.map_or(DEFAULT_IDLE, Period::millis);
+        let source = Source { idle, ..plain_source(Format::Json) };
+        self.enter(self.topic_input(owner, topic, Role::Preloaded, source))
     }
 
     fn topic_input(&self, owner: &Owner, topic: &str, role: Role, source: Source) -> Input {
@@ -87,7 +89,6 @@ impl Planner<'_> {
             role,
             holds_back: Vec::new(),
             idle_lag: None,
-            idle: self.document.idle.map_or(DEFAULT_IDLE, Period::millis),
             kind: InputKind::Source(source),
         }
     }
@@ -109,7 +110,6 @@ impl Planner<'_> {
             trusted: Vec::new(),
             timed_by: vec![port.vertex],
             preloaded: input.role == Role::Preloaded,
-            idle: input.idle,
             idle_lag: input.idle_lag.map(|_| delay),
             retention: Retention::default(),
             store: (input.name, String::new()),
@@ -172,6 +172,7 @@ fn plain_source(format: Format) -> Source {
         spelling: String::new(),
         watermark_delay: 0,
         max_future: None,
+        idle: DEFAULT_IDLE,
         start: Start::Earliest,
         is_table: false,
         timestamps_needed_by: None,

@@ -45,7 +45,6 @@ impl Planner<'_> {
             role: if sent.preloaded { Role::Preloaded } else { Role::Stream },
             holds_back: Vec::new(),
             idle_lag: sent.idle_lag,
-            idle: sent.idle,
             kind: InputKind::Repartition(Receiver {
                 lane: lane.into(),
                 sources,

@@ -47,7 +47,6 @@ pub struct Pipe {
     pub preloaded: bool,
     /// How many records one record of a source can have become, by way of hopping windows.
     pub fan_out: Millis,
-    pub idle: Millis,
     /// With `advance-when-idle`, how far its clock then stays behind the wall clock.
     pub idle_lag: Option<Millis>,
     /// For a table: what a store of its rows keeps, and would be called.
@@ -108,7 +107,6 @@ impl Pipe {
             timed_by: union(self.timed_by, other.timed_by),
             preloaded: self.preloaded && other.preloaded,
             fan_out: self.fan_out.max(other.fan_out),
-            idle: self.idle.max(other.idle),
             idle_lag: self.idle_lag.zip(other.idle_lag).map(|(one, other)| one.max(other)),
             retention: Retention::default(),
             store: self.store,
