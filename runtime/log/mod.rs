@@ -51,11 +51,13 @@ pub trait Log: Send + Sync {
     /// Drops the records of repartition topics before these offsets.
     fn purge(&self, before: &[(TopicPartition, i64)]) -> Result<()>;
 
-    /// Says that local state is on disk up to these changelog offsets, so that no reader needs the
-    /// tombstones before them.
-    fn forget_tombstones(&self, before: &[(TopicPartition, i64)]) -> Result<()>;
+    /// Lets a log that has no cleaner of its own compact itself. Local state is on disk up to these
+    /// changelog offsets, so no reader needs the tombstones before them.
+    fn compact(&self, _flushed: &[(TopicPartition, i64)], _should_stop: &dyn Fn() -> bool) -> Result<()> {
+        Ok(())
+    }
 
-    /// A consumer in no group. It raises `signal` when it has something to poll.
+/// A consumer in no group. It raises `signal` when it has something to poll.
     fn reader(&self, signal: Arc<Signal>) -> Result<Box<dyn Consumer>>;
 
     /// A producer in no group, whose commits carry only outputs.

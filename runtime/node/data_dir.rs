@@ -53,7 +53,7 @@ impl DataDir {
 
     pub(super) fn state(&self) -> Result<StateDb> {
         let path = self.path.join("state");
-        StateDb::open(&path).with_context(|| {
+        StateDb::open(&path, &Default::default()).with_context(|| {
             format!(
                 "local state is unusable; delete {} to have it rebuilt from the changelogs",
                 path.display()

@@ -80,7 +80,7 @@ impl Ledger {
         let (applied, consumed) =
             (Vec::from_iter(self.applied.drain()), Vec::from_iter(self.consumed.drain()));
         if !applied.is_empty()
-            && let Err(error) = state.flush().and_then(|()| log.forget_tombstones(&applied))
+            && let Err(error) = state.flush().and_then(|()| log.compact(&applied, &|| false))
         {
             tracing::warn!("cannot flush state: {error:#}");
         }

@@ -1,15 +1,13 @@
 //! An ordered map on disk: all that state and the embedded log need of RocksDB.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
-use anyhow::{Context, Result};
-use rocksdb::{
-    BlockBasedIndexType, BlockBasedOptions, Cache, DB, DBCompressionType, DBRawIterator, Options,
-    ReadOptions, WriteBatch, WriteOptions,
-};
+use anyhow::{Error, Result};
+use rocksdb::{DB, DBRawIterator, ErrorKind, Options, ReadOptions, WriteBatch, WriteOptions};
 
-const BLOCK_CACHE_BYTES: usize = 32 << 20;
-const MEMTABLE_BYTES: usize = 16 << 20;
+use super::Tuning;
 
 /// What a crash may take back. It never takes part of a write, nor an earlier write without the
 /// later ones.
@@ -21,9 +19,22 @@ pub enum Durability {
     Flushed,
 }
 
+/// The files are not as they were written.
+#[derive(Debug, thiserror::Error)]
+#[error("its files are damaged")]
+pub struct Damaged;
+
+#[derive(Clone)]
 pub struct Disk {
+    /// What reads see, if not the present. It borrows from `shared`, and so is dropped first.
+    snapshot: Option<Arc<rocksdb::Snapshot<'static>>>,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
     db: DB,
     durability: Durability,
+    is_damaged: AtomicBool,
 }
 
 /// Changes that are made together or not at all.
@@ -31,35 +42,32 @@ pub struct Disk {
 pub struct Writes(WriteBatch);
 
 /// Walks a range of keys upward.
-pub struct Cursor<'a>(DBRawIterator<'a>);
+pub struct Cursor<'a>(DBRawIterator<'a>, &'a Disk);
 
 impl Disk {
-    pub fn open(path: &Path, durability: Durability) -> Result<Self> {
-        let mut tables = BlockBasedOptions::default();
-        tables.set_block_cache(&Cache::new_lru_cache(BLOCK_CACHE_BYTES));
-        tables.set_cache_index_and_filter_blocks(true);
-        tables.set_pin_l0_filter_and_index_blocks_in_cache(true);
-        tables.set_bloom_filter(10.0, false);
-        // Whole, a large file's filter outgrows a shard of the cache, and is read again for each key.
-        tables.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
-        tables.set_partition_filters(true);
-        tables.set_pin_top_level_index_and_filter(true);
-        let mut options = Options::default();
-        options.create_if_missing(true);
-        options.set_block_based_table_factory(&tables);
-        options.set_write_buffer_size(MEMTABLE_BYTES);
-        options.set_memtable_whole_key_filtering(true);
-        options.set_memtable_prefix_bloom_ratio(0.02);
-        options.set_compression_type(DBCompressionType::Lz4);
-        options.set_max_open_files(256);
-        options.set_keep_log_file_num(2);
-        let db =
-            DB::open(&options, path).with_context(|| format!("cannot open {}", path.display()))?;
-        Ok(Self { db, durability })
+    pub fn open(path: &Path, durability: Durability, tuning: &Tuning) -> Result<Self> {
+        Self::open_with(path, durability, &tuning.options()?)
+    }
+
+    pub(super) fn open_with(path: &Path, durability: Durability, options: &Options) -> Result<Self> {
+        let db = DB::open(options, path).map_err(|error| failure(error, "open", path))?;
+        let shared = Arc::new(Shared { db, durability, is_damaged: AtomicBool::new(false) });
+        Ok(Self { snapshot: None, shared })
+    }
+
+    /// The same map, which reads as it is now whatever is written later.
+    pub fn snapshot(&self) -> Self {
+        // SAFETY: the snapshot never leaves a `Disk`, whose `shared` keeps the database in place.
+        let db: &'static DB = unsafe { &*std::ptr::from_ref(&self.shared.db) };
+        Self { snapshot: Some(Arc::new(db.snapshot())), shared: self.shared.clone() }
     }
 
     pub fn get<T>(&self, key: &[u8], read: impl FnOnce(&[u8]) -> T) -> Result<Option<T>> {
-        Ok(self.db.get_pinned(key).with_context(|| self.cannot("read"))?.map(|value| read(&value)))
+        let value = match &self.snapshot {
+            Some(snapshot) => snapshot.get_pinned(key),
+            None => self.shared.db.get_pinned(key),
+        };
+        Ok(self.check(value, "read")?.map(|value| read(&value)))
     }
 
     /// The entries from `start`, inclusive, to `end`, exclusive, as they are now.
@@ -76,25 +84,55 @@ impl Disk {
 
     fn cursor(&self, start: &[u8], end: &[u8], mut options: ReadOptions) -> Cursor<'_> {
         options.set_iterate_upper_bound(end);
-        let mut iterator = self.db.raw_iterator_opt(options);
+        self.snapshot.iter().for_each(|snapshot| options.set_snapshot(snapshot));
+        let mut iterator = self.shared.db.raw_iterator_opt(options);
         iterator.seek(start);
-        Cursor(iterator)
+        Cursor(iterator, self)
+    }
+
+    /// About how many bytes of files hold a range.
+    pub fn size(&self, start: &[u8], end: &[u8]) -> u64 {
+        self.shared.db.get_approximate_sizes(&[rocksdb::Range::new(start, end)]).iter().sum()
     }
 
     pub fn write(&self, writes: Writes) -> Result<()> {
         let mut options = WriteOptions::default();
-        options.set_sync(self.durability == Durability::Synced);
-        options.disable_wal(self.durability == Durability::Flushed);
-        self.db.write_opt(writes.0, &options).with_context(|| self.cannot("write"))
+        options.set_sync(self.shared.durability == Durability::Synced);
+        options.disable_wal(self.shared.durability == Durability::Flushed);
+        self.check(self.shared.db.write_opt(writes.0, &options), "write")
     }
 
     pub fn flush(&self) -> Result<()> {
-        self.db.flush().with_context(|| self.cannot("write"))
+        self.check(self.shared.db.flush(), "write")
     }
 
-    fn cannot(&self, verb: &str) -> String {
-        format!("cannot {verb} {}", self.db.path().display())
+    /// Whether any read or write has found it [`Damaged`].
+    pub fn is_damaged(&self) -> bool {
+        self.shared.is_damaged.load(Relaxed)
     }
+
+    /// Returns once every other handle has been dropped too, and the files are closed.
+    pub fn close(self) {
+        let shared: Weak<Shared> = Arc::downgrade(&self.shared);
+        while shared.strong_count() > 1 {
+            std::thread::sleep(std::time::Duration::from_millis(5));
+        }
+    }
+
+    fn check<T>(&self, result: Result<T, rocksdb::Error>, verb: &str) -> Result<T> {
+        result.map_err(|error| {
+            let error = failure(error, verb, self.shared.db.path());
+            self.shared.is_damaged.fetch_or(error.is::<Damaged>(), Relaxed);
+            error
+        })
+    }
+}
+
+fn failure(error: rocksdb::Error, verb: &str, path: &Path) -> Error {
+    let is_damage = error.kind() == ErrorKind::Corruption
+        || error.as_ref().starts_with("IO error: No such file");
+    let error = if is_damage { Error::new(error).context(Damaged) } else { Error::new(error) };
+    error.context(format!("cannot {verb} {}", path.display()))
 }
 
 impl Writes {
@@ -109,6 +147,10 @@ impl Writes {
     pub fn delete_range(&mut self, start: &[u8], end: &[u8]) {
         self.0.delete_range(start, end);
     }
+
+    pub fn size(&self) -> usize {
+        self.0.size_in_bytes()
+    }
 }
 
 impl Cursor<'_> {
@@ -116,7 +158,7 @@ impl Cursor<'_> {
     pub fn entry(&self) -> Result<Option<(&[u8], &[u8])>> {
         let entry = self.0.item();
         if entry.is_none() {
-            self.0.status().context("cannot read the data folder")?;
+            self.1.check(self.0.status(), "read")?;
         }
         Ok(entry)
     }

@@ -8,10 +8,12 @@ mod disk;
 pub mod keys;
 mod shard;
 mod store;
+mod tuning;
 
-pub use disk::{Disk, Durability, Writes};
+pub use disk::{Cursor, Damaged, Disk, Durability, Writes};
 pub use shard::{Checkpoint, Shard, StateDb};
 pub use store::Store;
+pub use tuning::Tuning;
 
 #[cfg(test)]
 mod tests;

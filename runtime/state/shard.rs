@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use super::Tuning;
 use super::disk::{Cursor, Disk, Durability, Writes};
 use crate::record::Batch;
 use crate::record::time::Millis;
@@ -21,7 +22,7 @@ const PREFIX: usize = size_of::<u32>();
 const CATALOG: [u8; PREFIX] = [0; PREFIX];
 
 pub struct StateDb {
-    disk: Arc<Disk>,
+    disk: Disk,
     last_number: Mutex<u32>,
 }
 
@@ -44,17 +45,20 @@ struct CatalogEntry {
 
 #[derive(Clone)]
 pub struct Shard {
-    disk: Arc<Disk>,
+    disk: Disk,
     number: u32,
     catalog_key: Arc<[u8]>,
 }
 
 impl StateDb {
     /// There is no write-ahead log: the changelog is one.
-    pub fn open(path: &Path) -> Result<Self> {
-        let disk = Disk::open(path, Durability::Flushed)?;
-        let last_number = disk.get(&CATALOG, |json| serde_json::from_slice(json))?.transpose()?;
-        Ok(Self { disk: Arc::new(disk), last_number: Mutex::new(last_number.unwrap_or(0)) })
+    pub fn open(path: &Path, tuning: &Tuning) -> Result<Self> {
+        Self::on(Disk::open(path, Durability::Flushed, tuning)?)
+    }
+
+    fn on(disk: Disk) -> Result<Self> {
+let last_number = disk.get(&CATALOG, |json| serde_json::from_slice(json))?.transpose()?;
+        Ok(Self { disk, last_number: Mutex::new(last_number.unwrap_or(0)) })
     }
 
     /// Opens a shard if its checkpoint is `usable`, and otherwise replaces it with an empty one.
@@ -91,7 +95,16 @@ impl StateDb {
     /// Makes all that was applied so far survive a crash.
     pub fn flush(&self) -> Result<()> {
         self.disk.flush()
-    }
+}
+
+pub fn is_damaged(&self) -> bool {
+    self.disk.is_damaged()
+}
+
+/// Waits until no shard is in use.
+pub fn close(self) {
+    self.disk.close();
+}
 }
 
 impl Shard {
@@ -106,7 +119,17 @@ impl Shard {
         self.disk.write(writes)
     }
 
-    pub(super) fn get<T>(&self, key: &[u8], read: impl FnOnce(&[u8]) -> T) -> Result<Option<T>> {
+    /// The shard as it is now, whatever is applied later.
+pub fn snapshot(&self) -> Self {
+    Self { disk: self.disk.snapshot(), ..self.clone() }
+}
+
+/// About how many bytes it has on disk.
+pub fn size(&self) -> u64 {
+    self.disk.size(&self.number.to_be_bytes(), &(self.number + 1).to_be_bytes())
+}
+
+pub(super) fn get<T>(&self, key: &[u8], read: impl FnOnce(&[u8]) -> T) -> Result<Option<T>> {
         self.disk.get(&self.key(key), read)
     }
 

@@ -51,7 +51,7 @@ pub struct Store {
     last: usize,
     bytes: usize,
     cache_bytes: usize,
-    /// About how many entries have been deleted since the last eviction.
+    /// About how many entries have been deleted, or found absent, since the last eviction.
     removed: usize,
     epoch: u64,
     /// The entries in flight, then from `open_from` those of the open commit.
@@ -120,8 +120,7 @@ impl Store {
         // Eviction waits for the next commit, so reads alone must not grow the map without end.
         if self.bytes < 2 * self.cache_bytes {
             let index = self.index(key);
-            self.bytes += value.len();
-            let entry = &mut self.entries[index];
+            self.bytes += value.len(); self.removed += usize::from(found.is_none()); let entry = &mut self.entries[index];
             (entry.is_logged, entry.value) = (Some(found.is_some()), value);
         }
         Ok(found)
@@ -260,17 +259,19 @@ impl Store {
         changes
     }
 
-    /// Drops removed entries, which would only slow lookups down. Then drops cached ones, oldest first
-    /// and sparing those in use, until a quarter is free.
+    /// Drops removed entries, and absent ones that were asked for only once, which would only slow
+    /// lookups down. Then drops cached ones, oldest first and sparing those in use, until a quarter
+    /// is free.
     fn evict(&mut self) {
         let target =
             if self.bytes > self.cache_bytes { self.cache_bytes / 4 * 3 } else { usize::MAX };
         for pass in 0..3 {
             self.entries.retain(|key, entry| {
-                let is_removed = matches!(
-                    (&entry.value, entry.epoch),
-                    (Value::Unread, _) | (Value::Absent, 1..)
-                );
+                let is_removed = match (&entry.value, entry.epoch) {
+(Value::Unread, _) | (Value::Absent, 1..) => true,
+(Value::Absent, 0) => pass == 0 && !std::mem::take(&mut entry.used),
+(Value::Present(_), _) => false,
+};
                 let stays = entry.epoch == self.epoch
                     || (!is_removed
                         && (pass == 0 || self.bytes <= target || std::mem::take(&mut entry.used)));

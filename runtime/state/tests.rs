@@ -56,7 +56,7 @@ proptest! {
     #[test]
     fn a_store_acts_as_a_map_with_three_layers(actions in vec(action(), 0..300), cache_bytes in 0..2000_usize) {
         let folder = TempDir::new().unwrap();
-        let (shard, _) = StateDb::open(folder.path()).unwrap().shard("changelog", 0, |_| true).unwrap();
+        let (shard, _) = StateDb::open(folder.path(), &Default::default()).unwrap().shard("changelog", 0, |_| true).unwrap();
         let mut store = Store::new(shard.clone(), cache_bytes);
         let [mut map, mut saved, mut frozen, mut landed] = [const { BTreeMap::<Vec<u8>, Vec<u8>>::new() }; 4];
         let mut in_flight = Batch::default();
@@ -112,10 +112,10 @@ fn a_shard_keeps_its_checkpoint_and_is_replaced_without_touching_others() {
         Batch::from_iter([Record { key: Some(&[1, 1]), value: Some(b"v"), ..Record::default() }]);
     for partition in 0..2 {
         let (shard, _) =
-            StateDb::open(folder.path()).unwrap().shard("changelog", partition, |_| true).unwrap();
+            StateDb::open(folder.path(), &Default::default()).unwrap().shard("changelog", partition, |_| true).unwrap();
         shard.apply(&changes, checkpoint.clone()).unwrap();
     }
-    let state = StateDb::open(folder.path()).unwrap();
+    let state = StateDb::open(folder.path(), &Default::default()).unwrap();
     let open = |partition, usable| {
         let (shard, checkpoint) = state.shard("changelog", partition, |_| usable).unwrap();
         (scan(&mut Store::new(shard, 0), &[0], &[2]).len(), checkpoint)

@@ -1,5 +1,6 @@
 //! A log in a folder, for one process. A commit is one write, so every guarantee is exactly-once.
 
+mod compaction;
 mod consumer;
 mod storage;
 
@@ -9,6 +10,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use self::compaction::Compaction;
 use self::consumer::EmbeddedConsumer;
 use self::storage::Storage;
 use super::*;
@@ -75,13 +77,21 @@ impl Log for EmbeddedLog {
         before.iter().try_for_each(|(partition, offset)| self.0.purge(partition, *offset))
     }
 
-    fn forget_tombstones(&self, before: &[(TopicPartition, i64)]) -> Result<()> {
-        before
-            .iter()
-            .try_for_each(|(partition, offset)| self.0.forget_tombstones(partition, *offset))
+    /// Users' compacted topics take their turn too, and keep their tombstones.
+    fn compact(&self, flushed: &[(TopicPartition, i64)], should_stop: &dyn Fn() -> bool) -> Result<()> {
+        let mut due = Vec::from_iter(flushed.iter().map(|(at, before)| (at.clone(), *before, false)));
+        for (name, topic) in self.0.topics() {
+            if topic.compacted && !name.starts_with(INTERNAL_PREFIX) {
+                let partitions = (0..topic.partitions).map(|number| TopicPartition::new(&name, number));
+                due.extend(partitions.map(|at| (at.clone(), self.0.watermarks(&at).end, true)));
+            }
+        }
+        due.iter().try_for_each(|&(ref partition, before, keeps_tombstones)| {
+            Compaction { storage: &self.0, partition, before, keeps_tombstones, should_stop }.run()
+        })
     }
 
-    fn reader(&self, signal: Arc<Signal>) -> Result<Box<dyn Consumer>> {
+fn reader(&self, signal: Arc<Signal>) -> Result<Box<dyn Consumer>> {
         Ok(Box::new(EmbeddedConsumer::new(self.0.clone(), signal, None)))
     }
 

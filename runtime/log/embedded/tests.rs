@@ -1,3 +1,8 @@
+use std::cell::Cell;
+use std::collections::HashMap;
+
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
 use tempfile::TempDir;
 
 use super::*;
@@ -19,15 +24,54 @@ fn offsets(log: &EmbeddedLog, partition: &TopicPartition, from: i64) -> (Vec<i64
 }
 
 #[test]
-fn a_changelog_keeps_each_keys_latest_record_and_tombstones_until_told() {
-    let (folder, at) = (TempDir::new().unwrap(), TopicPartition::new("changelog", 0));
+fn a_changelog_is_compacted_as_far_as_state_is_flushed_and_a_table_keeps_its_tombstones() {
+    let folder = TempDir::new().unwrap();
     let log = EmbeddedLog::open(folder.path(), Durability::Synced).unwrap();
-    log.create("changelog", 1, Purpose::Changelog).unwrap();
-    write(&log, &at, &[("a", Some("1")), ("b", Some("1")), ("a", Some("2")), ("c", None)]);
-    write(&log, &at, &[("b", None), ("c", Some("back")), ("d", None)]);
-    assert_eq!(offsets(&log, &at, 0), (vec![2, 4, 5, 6], Some(7)));
-    log.forget_tombstones(&[(at.clone(), 6)]).unwrap();
-    assert_eq!(offsets(&log, &at, 0), (vec![2, 5, 6], Some(7)));
+    let [changelog, table] = [("weir.changelog", Purpose::Changelog), ("table", Purpose::Table)]
+        .map(|(topic, purpose)| {
+            let at = TopicPartition::new(topic, 0);
+            log.create(topic, 1, purpose).unwrap();
+            write(&log, &at, &[("a", Some("1")), ("b", Some("1")), ("a", Some("2")), ("c", None)]);
+            write(&log, &at, &[("b", None), ("c", Some("back"))]);
+            write(&log, &at, &[("a", None)]);
+            at
+        });
+    log.compact(&[(changelog.clone(), 6)], &|| false).unwrap();
+    assert_eq!(offsets(&log, &changelog, 0), (vec![2, 5, 6], Some(7)));
+    assert_eq!(offsets(&log, &changelog, 3), (vec![5, 6], Some(7)));
+    assert_eq!(offsets(&log, &table, 0), (vec![4, 5, 6], Some(7)));
+}
+
+#[test]
+fn compaction_keeps_the_table_however_many_passes_it_takes_and_wherever_it_stops() {
+    let (folder, at) = (TempDir::new().unwrap(), TopicPartition::new("weir.changelog", 0));
+    let log = EmbeddedLog::open(folder.path(), Durability::Flushed).unwrap();
+    log.create(&at.topic, 1, Purpose::Changelog).unwrap();
+    let (mut random, mut expected) = (StdRng::seed_from_u64(1), HashMap::new());
+    for round in 0..40 {
+        let keys = Vec::from_iter((0..10_000).map(|_| random.random_range(0..250_000).to_string()));
+        let value = round.to_string();
+        let entries = keys.iter().map(|key| (&**key, random.random_bool(0.7).then_some(&*value)));
+        let entries = Vec::from_iter(entries);
+        write(&log, &at, &entries);
+        expected.extend(entries.iter().map(|(key, value)| (key.to_string(), value.map(String::from))));
+    }
+    expected.retain(|_, value| value.is_some());
+
+    for chunks in [3, 20, 45, usize::MAX] {
+        let swept = Cell::new(0);
+        log.compact(&[(at.clone(), 400_000)], &|| swept.replace(swept.get() + 1) >= chunks).unwrap();
+        let (mut found, mut records, mut next) = (HashMap::new(), 0, 0);
+        while next < 400_000 {
+            let fetched = log.0.read(&at, next).unwrap();
+            let text = |bytes: &[u8]| String::from_utf8(bytes.into()).unwrap();
+            found.extend(fetched.records.iter().map(|r| (text(r.key.unwrap()), r.value.map(text))));
+            (records, next) = (records + fetched.records.len(), fetched.next_offset().unwrap());
+        }
+        found.retain(|_, value| value.is_some());
+        assert!(found == expected, "after {chunks} chunks");
+        assert_eq!(records == expected.len(), chunks == usize::MAX);
+    }
 }
 
 #[test]

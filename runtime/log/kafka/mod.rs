@@ -105,11 +105,6 @@ impl Log for KafkaLog {
         self.admin.purge(before)
     }
 
-    /// Brokers drop tombstones by age, since other nodes may need them.
-    fn forget_tombstones(&self, _before: &[(TopicPartition, i64)]) -> Result<()> {
-        Ok(())
-    }
-
     fn reader(&self, signal: Arc<Signal>) -> Result<Box<dyn Consumer>> {
         Ok(Box::new(KafkaConsumer::new(&self.settings.reader(), signal)?))
     }
