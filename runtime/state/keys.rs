@@ -1,8 +1,9 @@
 //! What a changelog holds, in format version 1. A shard holds the same keys and values.
 //!
 //! Every key begins with the format version and a kind. In keys, numbers are big-endian, so that
-//! they sort; those of kinds 5 and up have 8 bytes with the sign bit flipped, and a *sized* key has
-//! its length before it as a varint. Their values are as in [`crate::record::wire`].
+//! they sort; those of kinds 5 and up have 8 bytes with the sign bit flipped. Their values are as in
+//! [`crate::record::wire`]. A *sized* key has its length before it as a varint. An *ended* key has
+//! `1 1` for each byte 0 and `1 2` for each byte 1, and then a 0, so it sorts as the bare key does.
 //!
 //! | Kind | Rest of the key | Value |
 //! |---|---|---|
@@ -11,14 +12,14 @@
 //! | 3, a processing-time timer | time (8), key | empty |
 //! | 4, a repartition's sender | its partition (4), the repartition's lane | status (1), clock (8) |
 //! | 5, one of a node's [`Number`]s | which (1 byte), its partition if it has one | the number |
-//! | 6, a table's row | key, and if it is windowed a zero, start and end | timestamp, event time of the write, value |
+//! | 6, a table's row | key or, if it is windowed, ended key, start, end | timestamp, event time of the write, value |
 //! | 7, an earlier version of a row | sized key, the timestamp's complement | as for a row |
-//! | 8, an aggregate's pane | sized key, start | its bounds and trigger, then each accumulator under a hash of its call |
+//! | 8, an aggregate's pane | ended key, start | its bounds and trigger, then each accumulator under a hash of its call |
 //! | 9, a key's open sessions | key | their starts (8 each) |
 //! | 10, a member of an accumulator's bag | the bag's number, rank | count, JSON |
 //! | 11, a result that stands | sized key, start, end | if it may be retracted, timestamp and row |
 //! | 12, a record of a join or a sliding window | side (1 byte), segment, sized key, timestamp, sequence | flags, the record |
-//! | 13, a record that waits for a timer | a sequence number, or key, a zero, and that or a window | flags, the record |
+//! | 13, a record that waits for a timer | a sequence number, or ended key and that or a window | flags, the record |
 //! | 14, what a lookup found | timestamp, sized key, value | the rows |
 //! | 15, a foreign key's subscriber | sized foreign key, left key | empty |
 
@@ -32,6 +33,10 @@ use crate::record::Record;
 use crate::record::time::Millis;
 
 const VERSION: u8 = 1;
+
+/// The two bytes that are special in an ended key.
+const END: u8 = 0;
+const ESCAPE: u8 = 1;
 
 pub type Kind = [u8; 2];
 
@@ -100,9 +105,13 @@ impl Key {
         self.bytes(&length[..used]).bytes(bytes)
     }
 
-    /// With a zero after them, so that a key sorts before the longer ones that begin with it.
-    pub fn ended(self, bytes: &[u8]) -> Self {
-        self.bytes(bytes).byte(0)
+    /// As [`Self::sized`], and they keep their order, whatever follows them.
+    pub fn ended(mut self, mut bytes: &[u8]) -> Self {
+        while let Some(at) = memchr::memchr2(END, ESCAPE, bytes) {
+            self = self.bytes(&bytes[..at]).bytes(&[ESCAPE, bytes[at] + 1]);
+            bytes = &bytes[at + 1..];
+        }
+        self.bytes(bytes).byte(END)
     }
 
     pub fn number(self, number: i64) -> Self {
@@ -122,6 +131,19 @@ impl Deref for Key {
     fn deref(&self) -> &[u8] {
         &self.0
     }
+}
+
+/// Undoes [`Key::ended`], and gives what follows.
+pub fn split_ended(key: &[u8]) -> Result<(Vec<u8>, &[u8])> {
+    let end = memchr::memchr(END, key).context("a stored key is cut short")?;
+    let (mut bytes, mut escaped) = (Vec::with_capacity(end), key[..end].iter());
+    while let Some(&byte) = escaped.next() {
+        bytes.push(match byte {
+            ESCAPE => escaped.next().context("a stored key is cut short")? - 1,
+            plain => plain,
+        });
+    }
+    Ok((bytes, &key[end + 1..]))
 }
 
 /// Undoes [`Key::number`].

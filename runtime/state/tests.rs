@@ -130,8 +130,9 @@ fn changelog_keys_keep_their_released_form() {
     assert_eq!(keys::store_prefix("counts"), b"\x01\x01\x06counts");
     assert_eq!([keys::EVENT_TIMERS, keys::PROCESSING_TIMERS], [[1, 2], [1, 3]]);
     assert_eq!(*keys::sender(258, ""), [1, 4, 0, 0, 1, 2]);
-    let pane = keys::Key::new(keys::PANES).sized(b"k").number(-2);
-    assert_eq!(*pane, *b"\x01\x08\x01k\x7f\xff\xff\xff\xff\xff\xff\xfe");
+    let pane = keys::Key::new(keys::PANES).ended(b"k\0\x01\x02").number(-2);
+    assert_eq!(*pane, *b"\x01\x08k\x01\x01\x01\x02\x02\0\x7f\xff\xff\xff\xff\xff\xff\xfe");
+    assert_eq!(*keys::Key::new(keys::RESULTS).sized(b"k"), *b"\x01\x0b\x01k");
     for foreign in [None, Some(&b"\x02\x01"[..])] {
         assert!(keys::check(foreign).unwrap_err().to_string().contains("changelog format 1"));
     }

@@ -104,7 +104,7 @@ impl Panes {
         folder: &mut Folder,
         state: &mut NodeState,
     ) -> Result<Held<'a>> {
-        let entry = self.slots.entry(Key::new(keys::PANES).sized(key).number(start));
+        let entry = self.slots.entry(Key::new(keys::PANES).ended(key).number(start));
         let slot = entry.index();
         let pane = match entry {
             indexmap::map::Entry::Occupied(entry) => entry.into_mut().pane.take(),

@@ -253,8 +253,7 @@ impl StreamJoiner {
         state: &mut NodeState,
         cx: &mut Cx<'_, '_>,
     ) -> Result<()> {
-        let (place, key) =
-            (Place::of(timer)?, &timer[..timer.len().saturating_sub(1 + 2 * size_of::<i64>())]);
+        let (place, key) = (Place::of(timer)?, &keys::split_ended(timer)?.0[..]);
         let (id, mut bytes) = (self.archives[side].entry(state, key, place)?, Vec::new());
         if !state.copy(&id, &mut bytes)? {
             return Ok(());
