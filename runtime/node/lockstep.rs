@@ -36,7 +36,7 @@ impl Workbench {
 pub struct Lockstep {
     /// The wall clock.
     pub now: Millis,
-    setup: Arc<Setup>,
+    pub(super) setup: Arc<Setup>,
     tasks: Vec<Task>,
     globals: Globals,
     ledger: Ledger,
@@ -145,6 +145,20 @@ impl Lockstep {
                 if let Event::Fetched(partition, fetched) = event {
                     inboxes[&partition].push(fetched);
                 }
+            }
+        }
+    }
+
+    /// What a query of a store needs. Between turns, all is committed.
+    #[cfg(test)]
+    pub fn stored(&self, place: &crate::task::StorePlace) -> (crate::state::Shard, Vec<Millis>) {
+        use crate::task::StorePlace::{Global, Tasks};
+
+        match place {
+            Global(table) => (self.setup.globals[*table].shard.clone(), Vec::new()),
+            Tasks { subtopology, changelog } => {
+                let (shard, _) = self.state.shard(changelog, 0, |_| true).unwrap();
+                (shard, self.tasks[*subtopology].clocks())
             }
         }
     }

@@ -28,8 +28,7 @@ pub struct Fittings {
 /// None for a node that only passes records on, or writes them to a topic.
 pub fn build(node: &Node, fittings: Fittings) -> Result<Option<Box<dyn Operator>>> {
     let Fittings { state, tables, guest } = fittings;
-    let functions = node.guest.iter().flat_map(|guest| guest.functions.clone()).collect();
-    let launcher = guest.map(|(component, binding)| Launcher { component, binding, functions });
+    let launcher = Launcher::new(node, guest);
     let table = tables.first().cloned().context("the plan gives a node no table");
     let guests = Functions::new(launcher.clone());
     Ok(Some(match node.kind.clone() {

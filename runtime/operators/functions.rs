@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use super::operator::Fatal;
 use crate::expr::Guests;
 use crate::sandbox::{Binding, Component, Function, Instance};
+use crate::topology::Node;
 
 /// Makes instances of a step's component.
 #[derive(Clone)]
@@ -23,6 +24,13 @@ pub struct Functions {
     launcher: Option<Launcher>,
     /// By name, each with whether it has been called since the savepoint.
     running: HashMap<String, (Instance, bool), foldhash::fast::RandomState>,
+}
+
+impl Launcher {
+    pub fn new(node: &Node, guest: Option<(Arc<Component>, Binding)>) -> Option<Self> {
+        let functions = node.guest.iter().flat_map(|guest| guest.functions.clone()).collect();
+        guest.map(|(component, binding)| Self { component, binding, functions })
+    }
 }
 
 impl Functions {

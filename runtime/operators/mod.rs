@@ -19,6 +19,7 @@ mod functions;
 mod join;
 mod operator;
 mod process;
+mod query;
 mod rate_limit;
 mod remarks;
 pub mod repartition;
@@ -31,7 +32,9 @@ mod transform;
 
 pub use build::{Fittings, build};
 pub use flow::{Change, Flow, Tag};
+pub use functions::{Functions, Launcher};
 pub use operator::{Fatal, Firing, Operator, Pass, Wake, run};
+pub use query::{Listing, Query, Selection, StoredRow};
 pub use remarks::{Remark, Remarks, Tally};
 pub use sink::{Sink, shape_for_sink};
 pub use state::{NodeState, SharedState};

@@ -22,7 +22,7 @@ const CACHE_BYTES: usize = 8 << 20;
 pub struct GlobalTable {
     pub input: Input,
     state: SharedState,
-    shard: Shard,
+    pub shard: Shard,
     /// Changes with the topic, and with how its rows are read.
     identity: String,
     decoder: Mutex<Decoder>,

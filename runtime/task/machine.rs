@@ -156,7 +156,7 @@ impl Task {
         self.attempts.fire(&mut self.pipeline, &ticks, node, wake, now)
     }
 
-    fn clocks(&self) -> Vec<Millis> {
+    pub fn clocks(&self) -> Vec<Millis> {
         self.feeds.iter().map(|feed| feed.progress.clock).collect()
     }
 

@@ -18,15 +18,18 @@ mod machine;
 mod pace;
 mod pipeline;
 mod progress;
+mod query;
 mod restore;
 mod select;
 mod setup;
 mod stage;
 
+pub use crate::operators::{Selection, StoredRow};
 pub use frozen::{Counts, Frozen};
 pub use global::GlobalTable;
 pub use inbox::Inbox;
 pub use machine::{Step, Task};
+pub use query::{Queryable, StorePlace};
 pub use restore::restore;
 pub use setup::{DEFAULT_BATCH_SIZE, Ending, Locate, Setup, TaskId};
 

@@ -11,7 +11,7 @@ use crate::operators::repartition::Sender;
 use crate::operators::{
     Fittings, Flow, NodeState, Operator, Rows, SharedState, Tally, Timeline, build,
 };
-use crate::sandbox::{Binding, Journal};
+use crate::sandbox::{Binding, Component, Journal};
 use crate::state::{Shard, Store};
 use crate::topology::{Node, NodeKind, TableRef};
 
@@ -66,17 +66,7 @@ impl Stage {
             TableRef::Global(global) => Some(setup.globals[global].rows()),
         });
         let journal = Arc::<Mutex<Journal>>::default();
-        let guest = node.guest.as_ref().map(|guest| {
-            let binding = Binding {
-                config: guest.config.clone(),
-                partition: id.partition,
-                limits: guest.limits,
-                journal: journal.clone(),
-                host: None,
-                throttle: setup.throttle.clone(),
-            };
-            (setup.components[&guest.component].clone(), binding)
-        });
+        let guest = guest(setup, node, id.partition, &journal);
         let fittings =
             Fittings { state: shared, tables: rows.iter().cloned().chain(read).collect(), guest };
         let work = match (build(node, fittings)?, &node.kind) {
@@ -119,6 +109,26 @@ impl Stage {
         self.tally = Tally::default();
         self.merged.clear();
     }
+}
+
+/// A node's component, and what its instances are bound to.
+pub fn guest(
+    setup: &Setup,
+    node: &Node,
+    partition: u32,
+    journal: &Arc<Mutex<Journal>>,
+) -> Option<(Arc<Component>, Binding)> {
+    node.guest.as_ref().map(|guest| {
+        let binding = Binding {
+            config: guest.config.clone(),
+            partition,
+            limits: guest.limits,
+            journal: journal.clone(),
+            host: None,
+            throttle: setup.throttle.clone(),
+        };
+        (setup.components[&guest.component].clone(), binding)
+    })
 }
 
 /// What a node reads, given the streams before its own and its stage's `merged`.

@@ -139,6 +139,7 @@ impl Builder {
             clock: self.clock(&clock),
             hold: draft.hold,
             changelog: draft.changelog.clone(),
+            is_result: draft.is_result,
             on_error: draft.owner.on_error.clone(),
             guest: draft.owner.guest.clone(),
             kind,

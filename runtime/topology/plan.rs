@@ -139,6 +139,8 @@ pub struct Node {
     pub clock: ClockSources,
     pub hold: Option<Hold>,
     pub changelog: Option<String>,
+    /// Its state is the rows that its name stands for in a query.
+    pub is_result: bool,
     pub on_error: OnError,
     pub guest: Option<Arc<Guest>>,
     pub kind: NodeKind,

@@ -2,4 +2,5 @@
 
 mod operators;
 mod processors;
+mod queries;
 mod rig;

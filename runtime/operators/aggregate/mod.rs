@@ -5,6 +5,7 @@
 //! keeps its accumulators, and `send` and `results` write the rows.
 
 mod fold;
+mod list;
 mod panes;
 mod results;
 mod send;
@@ -80,9 +81,7 @@ impl Aggregator {
         cx: &mut Cx<'_, '_>,
     ) -> Result<()> {
         let mut held = self.panes.take(arrival.key, 0, &mut self.folder, state)?;
-        if self.settings.ttl.is_some()
-            && held.pane.as_ref().is_some_and(|pane| self.closes_at(pane.end) <= arrival.clock)
-        {
+        if held.pane.as_ref().is_some_and(|pane| self.has_expired(pane, arrival.clock)) {
             self.close(&mut held, state, cx)?;
         }
         let end =

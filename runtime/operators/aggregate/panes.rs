@@ -9,7 +9,7 @@ use crate::operators::state::NodeState;
 use crate::record::time::Millis;
 use crate::record::wire;
 use crate::state::keys::{self, Key};
-use crate::topology::Window;
+use crate::topology::{Emit, Mode, Window};
 
 pub struct Pane {
     pub end: Millis,
@@ -64,7 +64,12 @@ impl Pane {
         }
     }
 
-    fn read(bytes: &[u8], folder: &mut Folder) -> Result<Self> {
+    /// Whether its accumulators hold no record.
+    pub fn is_empty(&self, emit: Emit) -> bool {
+        self.rows == 0 || (self.unsent == 0 && emit.mode() == Some(Mode::Discarding))
+    }
+
+    pub fn read(bytes: &[u8], folder: &mut Folder) -> Result<Self> {
         let bytes = &mut wire::Reader(bytes);
         Ok(Self {
             end: bytes.number()?,

@@ -93,9 +93,7 @@ impl Aggregator {
         if self.results.remembers() || (is_session && emit.updates()) {
             pane.announced.push(window);
         }
-        let is_empty =
-            pane.rows == 0 || (pane.unsent == 0 && emit.mode() == Some(Mode::Discarding));
-        let results = self.folder.finish(&pane.folds, is_empty, state)?;
+        let results = self.folder.finish(&pane.folds, pane.is_empty(emit), state)?;
         let order = Order::Send { timestamp: self.timestamp(pane, cx), results };
         self.results.order(order, heading, &self.folder, state, cx)
     }

@@ -81,6 +81,10 @@ impl Aggregator {
         self.complete_at(end).saturating_add(self.settings.grace)
     }
 
+    pub(super) fn has_expired(&self, pane: &Pane, clock: Millis) -> bool {
+        self.settings.ttl.is_some() && self.closes_at(pane.end) <= clock
+    }
+
     pub(super) fn has_panes(&self) -> bool {
         self.settings.emit.mode().is_some()
     }

@@ -2,6 +2,7 @@
 
 mod expiry;
 mod host;
+mod list;
 
 use std::ops::Range;
 use std::sync::Arc;

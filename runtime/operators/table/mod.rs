@@ -1,5 +1,6 @@
 //! A table: the latest value of each key and, if it is versioned, the ones before.
 
+mod list;
 mod rows;
 
 use anyhow::Result;

@@ -66,6 +66,10 @@ impl<'a> Row<'a> {
         Ok(Self { timestamp: bytes.number()?, written: bytes.number()?, value: bytes.bytes()? })
     }
 
+    pub(super) fn is_live(&self, ttl: Option<Millis>, clock: Millis) -> bool {
+        ttl.is_none_or(|ttl| clock < self.written.saturating_add(ttl))
+    }
+
     fn bytes(self) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(24 + self.value.map_or(0, <[u8]>::len));
         wire::put_number(&mut bytes, self.timestamp);
@@ -133,7 +137,7 @@ impl Rows {
     }
 
     fn is_live(&self, row: &Row<'_>, at: Moment) -> bool {
-        self.retention.ttl.is_none_or(|ttl| at.clock < row.written.saturating_add(ttl))
+        row.is_live(self.retention.ttl, at.clock)
     }
 
     /// The entry under `id`, copied into `buffer`. It may be a tombstone.

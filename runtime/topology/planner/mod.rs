@@ -52,6 +52,7 @@ pub struct Draft {
     pub outputs: usize,
     pub hold: Option<Hold>,
     pub changelog: Option<String>,
+    pub is_result: bool,
     /// Whether its clock matters, to it or to any node after it.
     pub is_timed: bool,
 }
@@ -76,6 +77,8 @@ pub struct Planner<'a> {
     owners: HashMap<String, Owner>,
     /// The vertex that keeps the rows of a table that comes out of a port.
     stores: HashMap<Port, usize>,
+    /// By step: the last of its own vertices that keeps its rows.
+    results: HashMap<String, usize>,
     /// Late records, and the topics that they go to.
     late: Vec<(Owner, Pipe, String)>,
 }
@@ -103,6 +106,7 @@ impl<'a> Planner<'a> {
             named: HashMap::new(),
             owners: HashMap::new(),
             stores: HashMap::new(),
+            results: HashMap::new(),
             late: Vec::new(),
         };
         for (index, (name, input)) in document.inputs().enumerate() {
@@ -117,6 +121,7 @@ impl<'a> Planner<'a> {
         }
         planner.sinks(&graph.sinks)?;
         planner.find_where_time_matters();
+        planner.mark_results();
         Ok(planner)
     }
 
@@ -172,6 +177,7 @@ impl<'a> Planner<'a> {
             outputs: 1,
             hold: None,
             changelog: None,
+            is_result: false,
             is_timed: false,
         }));
         let store = (owner.name.clone(), lane.to_owned());
@@ -216,6 +222,19 @@ impl<'a> Planner<'a> {
                 topic.to_owned(),
             ));
         }
+    }
+
+    /// A name with no such vertex of its own has the one that was added for its readers, if any.
+    fn mark_results(&mut self) {
+        let mut results = std::mem::take(&mut self.results);
+        for named in self.named.values() {
+            if let Named::Pipe(pipe) = named
+                && let Some(&vertex) = self.stores.get(&pipe.ports[0])
+            {
+                results.entry(pipe.store.0.clone()).or_insert(vertex);
+            }
+        }
+        results.into_values().for_each(|vertex| self.draft(vertex).is_result = true);
     }
 
     fn find_where_time_matters(&mut self) {

@@ -45,6 +45,7 @@ impl Planner<'_> {
         if let Some(columns) = &step.aggregate {
             pipe = self.aggregate(owner, step, columns, pipe)?;
             (prunes, aggregator) = (false, Some(pipe.ports[0].vertex));
+            self.results.insert(owner.name.clone(), pipe.ports[0].vertex);
         } else {
             after.select = step.select.as_ref().map(named_texts);
             if step.process.is_some() || step.group_by.is_some() || step.repartition {
@@ -161,7 +162,9 @@ impl Planner<'_> {
             let keyed = self.keyed(owner, "rows", pipe, partitions)?;
             // A stream of windows' results makes a table of each key's last one.
             let windows = keyed.windows.filter(|_| keyed.kind != Kind::Stream);
-            self.store(Pipe { retention, windows, ..keyed }, !(prunes && is_table))
+            let table = self.store(Pipe { retention, windows, ..keyed }, !(prunes && is_table));
+            self.results.insert(owner.name.clone(), table.ports[0].vertex);
+            table
         } else {
             pipe
         };
