@@ -1,12 +1,18 @@
 //! Weir runs stream processors that are compiled to WebAssembly components. The host owns
 //! partitions, state, time and commits; a processor owns only its business logic.
 //!
+//! To run an application inside your own program, begin with [`Builder`]; `examples/embedded.rs` does.
+//! Weir logs through `tracing`.
+//!
 //! `docs/architecture.md` shows how the modules fit. Each one imports only from those listed after
 //! it here.
 
 #![deny(missing_docs)]
 
 mod cli;
+mod library;
+
+mod api;
 
 mod node;
 
@@ -25,4 +31,9 @@ mod state;
 
 mod record;
 
+pub use api::{
+    InputStatus, Page, Query, RecordCounts, Restored, Row, StandbyStatus, Status, TaskStatus,
+};
 pub use cli::main;
+pub use library::{App, Builder, Error};
+pub use node::State;

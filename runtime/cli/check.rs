@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Args;
 
 use crate::node::Application;
@@ -25,14 +25,7 @@ impl App {
     }
 
     pub fn load(&self) -> Result<Application> {
-        let cache = std::env::var_os("WEIR_CACHE_DIR")
-            .map(PathBuf::from)
-            .or_else(|| Some(dirs::cache_dir()?.join("weir")));
-        let cache = cache.context(
-            "there is no home folder to keep compiled components in; set WEIR_CACHE_DIR",
-        )?;
-        let compiler =
-            Compiler { program: Some(std::env::current_exe()?), cache: cache.join("components") };
+        let compiler = Compiler::for_user(Some(std::env::current_exe()?))?;
         Ok(Application::load(&self.app, self.name.as_deref(), &Sandbox::new(compiler)?)?)
     }
 }

@@ -29,7 +29,7 @@ pub struct Connection {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=i64::from(i16::MAX)))]
     replication_factor: Option<u16>,
     /// The folder for state and for the embedded log
-    #[arg(long, value_name = "DIR", default_value = "weir-data")]
+    #[arg(long, value_name = "DIR", default_value = DataDir::DEFAULT)]
     data_dir: PathBuf,
 }
 
@@ -92,8 +92,8 @@ impl Connection {
     }
 }
 
-fn property(text: &str) -> Result<(String, String)> {
-    let (name, value) = text.split_once('=').context("write it as PROPERTY=VALUE")?;
+pub fn property(text: &str) -> Result<(String, String)> {
+    let (name, value) = text.split_once('=').context("write it as NAME=VALUE")?;
     Ok((name.trim().to_owned(), value.to_owned()))
 }
 

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 
-use super::produce::{Reading, Writer, file_name};
+use super::produce::{Reading, file_name};
 use super::{Usage, terminal};
 use crate::log::{Log, Purpose, TopicPartition};
-use crate::node::describe_or_create;
+use crate::node::{Writer, describe_or_create};
 use crate::task::Locate;
 use crate::topology::Plan;
 

@@ -5,8 +5,11 @@ mod connection;
 mod consume;
 mod files;
 mod produce;
+mod query;
+mod remote;
 mod run;
 mod signals;
+mod status;
 mod terminal;
 mod test;
 mod topic;
@@ -41,6 +44,16 @@ struct Cli {
         display_order = 100
     )]
     log: LevelFilter,
+    /// How to write log lines
+    #[arg(
+        long,
+        global = true,
+        env = "WEIR_LOG_FORMAT",
+        value_name = "FORMAT",
+        default_value = "text",
+        display_order = 101
+    )]
+    log_format: terminal::LogFormat,
 }
 
 #[derive(Subcommand)]
@@ -51,6 +64,10 @@ enum Command {
     Test(test::Test),
     /// Validate an application and draw its plan
     Check(check::Check),
+    /// Show a running application's state, and each task's lag and clock
+    Status(status::Status),
+    /// Print a running application's committed state, one JSON object a line
+    Query(query::Query),
     /// Create and list topics
     #[command(subcommand)]
     Topic(topic::Topic),
@@ -70,7 +87,7 @@ struct Usage(String);
 /// Runs the `weir` command with this process's arguments.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    terminal::start_logging(cli.log);
+    terminal::start_logging(cli.log, cli.log_format);
     let Err(error) = dispatch(cli.command) else { return ExitCode::SUCCESS };
     // Whoever read our output has seen enough, as `head` does.
     if error
@@ -80,7 +97,7 @@ pub fn main() -> ExitCode {
     {
         return ExitCode::SUCCESS;
     }
-    terminal::say(format_args!("error: {error:#}"));
+    terminal::fail(format_args!("{error:#}"));
     ExitCode::from(if error.is::<Invalid>() || error.is::<Usage>() { 2 } else { 1 })
 }
 
@@ -89,6 +106,8 @@ fn dispatch(command: Command) -> Result<()> {
         Command::Run(command) => command.run(),
         Command::Test(command) => command.run(),
         Command::Check(command) => command.run(),
+        Command::Status(command) => command.run(),
+        Command::Query(command) => command.run(),
         Command::Topic(command) => command.run(),
         Command::Produce(command) => command.run(),
         Command::Consume(command) => command.run(),

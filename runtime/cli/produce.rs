@@ -1,4 +1,4 @@
-//! `weir produce`, and writing rows to a topic for any command.
+//! `weir produce`.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -12,13 +12,10 @@ use parking_lot::Mutex;
 use super::connection::Connection;
 use super::terminal;
 use crate::format::{Extractor, Field, FileKind, FileOptions, FileReader, Format, Row};
-use crate::log::{Commit, Log, Producer, Purpose, TopicInfo};
-use crate::node::describe_or_create;
-use crate::operators::Sink;
+use crate::log::Purpose;
+use crate::node::{Writer, describe_or_create};
 use crate::record::{Record, time};
 
-/// Rows are sent when they add up to this, or have waited this long on a slow pipe.
-const SEND_BYTES: usize = 4 << 20;
 const SEND_EVERY: Duration = Duration::from_millis(100);
 
 #[derive(Args)]
@@ -152,43 +149,5 @@ impl Produce {
             taken.with_context(|| format!("{}:{line}", file_name(&self.file)))?;
         }
         Ok(())
-    }
-}
-
-/// Deals rows to a topic's partitions: by key as Java clients do, and keyless ones in turn.
-pub struct Writer {
-    producer: Box<dyn Producer>,
-    sink: Sink,
-    partitions: u32,
-    pub rows: u64,
-    failure: Option<String>,
-}
-
-impl Writer {
-    pub fn new(log: &dyn Log, topic: &str, info: &TopicInfo) -> Result<Self> {
-        let (producer, sink) = (log.writer(info.max_message_bytes)?, Sink::new(topic, info, 0));
-        Ok(Self { producer, sink, partitions: info.partitions, rows: 0, failure: None })
-    }
-
-    /// Returns the partition. A keyless record goes to `wanted`, if it names one.
-    pub fn write(&mut self, record: Record<'_>, wanted: Option<u32>) -> Result<u32> {
-        if self.sink.open_bytes() >= SEND_BYTES || self.failure.is_some() {
-            self.send()?;
-        }
-        self.sink.check(&record, time::now())?;
-        let in_turn = (self.rows % u64::from(self.partitions)) as u32;
-        let partition = record.partition(self.partitions, wanted.unwrap_or(in_turn));
-        self.sink.write_to(partition, record);
-        self.rows += 1;
-        Ok(partition)
-    }
-
-    /// Returns once the log has every row so far. After one failure, it always fails.
-    pub fn send(&mut self) -> Result<()> {
-        let commit = Commit { outputs: self.sink.freeze().collect(), ..Commit::default() };
-        if self.failure.is_none() && !commit.outputs.is_empty() {
-            self.failure = self.producer.commit(&commit).err().map(|error| error.to_string());
-        }
-        self.failure.as_ref().map_or(Ok(()), |failure| Err(anyhow::anyhow!("{failure}")))
     }
 }

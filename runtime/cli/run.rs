@@ -5,20 +5,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use bytesize::ByteSize;
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
 use indexmap::IndexMap;
 use indicatif::{HumanCount, ProgressBar};
 
 use super::check::App;
-use super::connection::Connection;
+use super::connection::{Connection, property};
 use super::produce::Reading;
-use super::{files, signals, terminal};
+use super::{Usage, files, remote, signals, terminal};
+use crate::api::{Listen, Served};
 use crate::format::{Format, Place, write_record};
-use crate::log::{Log, Output};
-use crate::node::{Application, DataDir, Node, Observer, RunOptions, Stop, Until};
-use crate::state::Durability;
-use crate::task::{Counts, DEFAULT_BATCH_SIZE, Locate};
+use crate::log::Output;
+use crate::node::{Application, Control, DataDir, Node, Observer, RunOptions, Until};
+use crate::state::{Durability, Tuning};
+use crate::task::{Counts, DEFAULT_BATCH_SIZE};
 
 #[derive(Args)]
 #[command(mut_arg("records", |arg| arg.requires("input")), mut_arg("kind", |arg| arg.requires("input")))]
@@ -28,7 +30,7 @@ pub struct Run {
     /// Run on files with throwaway state, and print what the sinks get. FILE is .csv, .tsv, .jsonl,
     /// .json or lines of text; also .gz, or - for stdin
     #[arg(long, value_name = "TOPIC=FILE", num_args = 1.., value_parser = files::Input::parse,
-          conflicts_with_all = ["brokers", "property", "properties", "replication_factor", "data_dir"])]
+          conflicts_with_all = ["brokers", "property", "properties", "replication_factor", "data_dir", "listen", "standby"])]
     input: Vec<files::Input>,
     /// How many partitions to deal the files' rows to
     #[arg(long, value_name = "N", default_value_t = 1, requires = "input", value_parser = clap::value_parser!(u32).range(1..=256))]
@@ -47,6 +49,22 @@ pub struct Run {
     /// The most records in one batch. It changes speed, never results
     #[arg(long, value_name = "N", default_value_t = DEFAULT_BATCH_SIZE, value_parser = RangedU64ValueParser::<usize>::new().range(1..=65_536))]
     batch_size: usize,
+    /// The budget for caches, commits and RocksDB together
+    #[arg(long, value_name = "SIZE", default_value = "128MiB")]
+    memory: ByteSize,
+    /// One of RocksDB's main settings, such as max_background_jobs=4
+    #[arg(long, value_name = "NAME=VALUE", value_parser = property)]
+    rocksdb: Vec<(String, String)>,
+    /// Keep a copy of the state of every task that runs on another node, to take over at once
+    #[arg(long)]
+    standby: bool,
+    /// Serve status, queries and metrics, at HOST:PORT or a port on loopback [default: 7700]. Off
+    /// loopback it needs a token in WEIR_TOKEN
+    #[arg(long, value_name = "ADDR", num_args = 0..=1, default_missing_value = "7700")]
+    listen: Option<String>,
+    /// Where other nodes reach this one, if not at the address that it listens on
+    #[arg(long, value_name = "URL", requires = "listen")]
+    advertise: Option<String>,
     /// Report the counts as JSON: on stdout, or with --input on stderr
     #[arg(long)]
     json: bool,
@@ -62,8 +80,14 @@ fn commit_interval(text: &str) -> Result<Duration> {
 
 impl Run {
     pub fn run(self) -> Result<()> {
-        let stop = Arc::new(Stop::default());
-        let counts = if self.input.is_empty() { self.on_log(&stop) } else { self.on_files(&stop) }?;
+        let tuning =
+            Tuning::new(self.memory.as_u64().try_into()?, self.rocksdb.clone()).map_err(usage)?;
+        let control = Arc::default();
+        let counts = if self.input.is_empty() {
+            self.on_log(tuning, &control)
+        } else {
+            self.on_files(tuning, &control)
+        }?;
         let Counts { read, written, late, failed, metrics, remarks } = &counts;
         remarks.warnings(true).for_each(|(_, warning)| tracing::warn!("{warning}"));
         match (self.json, self.input.is_empty()) {
@@ -81,51 +105,61 @@ impl Run {
         Ok(())
     }
 
-    fn on_log(&self, stop: &Arc<Stop>) -> Result<Counts> {
-        signals::watch(stop.clone(), None)?;
+    fn on_log(&self, tuning: Tuning, control: &Arc<Control>) -> Result<Counts> {
+        let token = remote::token("WEIR_ADMIN_TOKEN").or_else(|| remote::token("WEIR_TOKEN"));
+        let listen = |address| {
+            Listen::new(address, self.advertise.as_deref(), token.as_deref()).map_err(usage)
+        };
+        let listen = self.listen.as_deref().map(listen).transpose()?;
+        signals::watch(control.clone(), None)?;
         let application = self.app.load()?;
         let connected = self.connection.open()?;
         let data = connected.data.map_or_else(|| self.connection.data_dir(), Ok)?;
-        let until = if self.until_end { Until::End } else { Until::Stopped };
-        self.start(application, &data, connected.log, until, None, stop)
+        let node = Node::new(data, connected.log, self.workers, tuning)?;
+        let listener = listen.map(Listen::bind).transpose()?;
+        let options = RunOptions {
+            until: if self.until_end { Until::End } else { Until::Stopped },
+            address: listener.as_ref().map(|listener| listener.url.clone()),
+            ..self.options(&application)
+        };
+        let served = Served::new(&application.plan.name, control.clone(), node.log.clone(), token);
+        let _server = listener.map(|listener| listener.serve(served.into())).transpose()?;
+        node.run(&application, &options, control)
     }
 
-    fn on_files(&self, stop: &Arc<Stop>) -> Result<Counts> {
+    fn on_files(&self, tuning: Tuning, control: &Arc<Control>) -> Result<Counts> {
         let scratch = tempfile::Builder::new().prefix("weir-").tempdir()?;
-        signals::watch(stop.clone(), Some(scratch.path().to_owned()))?;
+        signals::watch(control.clone(), Some(scratch.path().to_owned()))?;
         let application = self.app.load()?;
         let data = DataDir::open(scratch.path())?;
         let log = Arc::new(data.log(Durability::Flushed)?);
         let locate =
             files::load(&*log, &application.plan, &self.input, self.partitions, &self.reading)?;
-        let counts = self.start(application, &data, log, Until::EndForGood, Some(locate), stop)?;
-        ensure!(!stop.is_requested(), "stopped before the end of the input");
+        let options = RunOptions {
+            until: Until::EndForGood,
+            locate: Some(locate),
+            ..self.options(&application)
+        };
+        let counts =
+            Node::new(data, log, self.workers, tuning)?.run(&application, &options, control)?;
+        ensure!(!control.is_stopping(), "stopped before the end of the input");
         Ok(counts)
     }
 
-    fn start(
-        &self,
-        application: Application,
-        data: &DataDir,
-        log: Arc<dyn Log>,
-        until: Until,
-        locate: Option<Locate>,
-        stop: &Stop,
-    ) -> Result<Counts> {
+    fn options(&self, application: &Application) -> RunOptions {
         let formats = application.plan.written_topics();
-        let observer = Box::new(Display { bar: terminal::counter("read", false), formats });
-        let options = RunOptions {
-            until,
+        RunOptions {
             commit_interval: self.commit_interval,
             batch_size: self.batch_size,
-            locate,
-            observer,
-        };
-        let workers = self
-            .workers
-            .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
-        Node::new(data, log, workers)?.run(&application, options, stop)
+            standby: self.standby,
+            observer: Some(Arc::new(Display { bar: terminal::counter("read", false), formats })),
+            ..RunOptions::default()
+        }
     }
+}
+
+fn usage(error: anyhow::Error) -> Usage {
+    Usage(format!("{error:#}"))
 }
 
 /// Shows progress, and prints what a run on files writes.
@@ -135,11 +169,11 @@ struct Display {
 }
 
 impl Observer for Display {
-    fn expect(&mut self, records: u64) {
+    fn expect(&self, records: u64) {
         terminal::set_total(&self.bar, records);
     }
 
-    fn committed(&mut self, diverted: &[Output], totals: &Counts) -> Result<()> {
+    fn committed(&self, diverted: &[Output], totals: &Counts) -> Result<()> {
         self.bar.set_position(totals.read);
         self.bar.set_message(format!(
             ", written {}, late {}, failed {}",

@@ -8,7 +8,7 @@ use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::terminal;
-use crate::node::Stop;
+use crate::node::Control;
 
 /// How long a clean stop may take, for instance when the brokers are gone.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -17,7 +17,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const ECHO: Duration = Duration::from_millis(100);
 
 /// `scratch` is a folder to delete if the process has to end on the spot.
-pub fn watch(stop: Arc<Stop>, scratch: Option<PathBuf>) -> Result<()> {
+pub fn watch(control: Arc<Control>, scratch: Option<PathBuf>) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let (mut interrupt, mut terminate) = {
         let _inside = runtime.enter();
@@ -28,14 +28,14 @@ pub fn watch(stop: Arc<Stop>, scratch: Option<PathBuf>) -> Result<()> {
     std::thread::Builder::new().name("weir-signals".into()).spawn(move || {
         let clean = runtime.block_on(async {
             next().await;
-            if !stop.request() {
+            if !control.stop() {
                 return scratch.is_none();
             }
             tracing::info!("committing and stopping");
             // `timeout` and some supervisors signal the process and then its group.
             while tokio::time::timeout(ECHO, next()).await.is_ok() {}
             let _ = tokio::time::timeout(PATIENCE, next()).await;
-            terminal::say("error: stopped without waiting for the last commit");
+            terminal::fail("stopped without waiting for the last commit");
             false
         });
         let _ = scratch.map(std::fs::remove_dir_all);

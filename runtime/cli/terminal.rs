@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
@@ -11,6 +12,16 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+/// Whether every line on stderr must be a log event.
+static IS_JSON: AtomicBool = AtomicBool::new(false);
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum LogFormat {
+    Text,
+    /// One object a line
+    Json,
+}
 
 struct AboveBars;
 
@@ -24,18 +35,35 @@ impl Write for AboveBars {
     }
 }
 
-pub fn start_logging(level: LevelFilter) {
+pub fn start_logging(level: LevelFilter, format: LogFormat) {
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(|| AboveBars)
         .with_target(false)
         .log_internal_errors(false);
+    let lines = match format {
+        LogFormat::Text => lines.boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
+    };
     let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
     tracing_subscriber::registry().with(lines).with(ours).init();
+    IS_JSON.store(format == LogFormat::Json && level != LevelFilter::OFF, Relaxed);
 }
 
 /// Writes a line to stderr. If that is closed there is no one to tell.
 pub fn say(line: impl Display) {
+    if IS_JSON.load(Relaxed) {
+        return tracing::info!("{line}");
+    }
     let _ = AboveBars.write_all(format!("{line}\n").as_bytes());
+}
+
+/// Says why the command is ending.
+pub fn fail(error: impl Display) {
+    if IS_JSON.load(Relaxed) {
+        tracing::error!("{error}")
+    } else {
+        say(format_args!("error: {error}"))
+    }
 }
 
 /// Runs something that prints to stdout, with bars out of the way if they share a terminal.

@@ -18,7 +18,7 @@ pub use extract::{Extractor, whole_in_disguise};
 pub use field::{Field, Name};
 pub use file::{FileKind, FileOptions, FileReader, Row};
 pub use time::{from_json as time_from_json, parse_time};
-pub use whole::{Place, write_record};
+pub use whole::{Place, as_one_line, write_record};
 
 /// How the values of a topic are encoded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize, clap::ValueEnum)]

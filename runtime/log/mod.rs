@@ -3,6 +3,7 @@
 mod embedded;
 mod kafka;
 mod signal;
+mod transaction;
 
 use std::any::Any;
 use std::fmt;
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 pub use embedded::EmbeddedLog;
 pub use kafka::{KafkaLog, KafkaSettings};
 pub use signal::Signal;
+pub use transaction::{Class, ExactlyOnce, Fault, Transactions};
 
 use crate::record::time::Millis;
 use crate::record::{Batch, MAX_RECORD_BYTES, Record};
@@ -31,6 +33,11 @@ pub trait Log: Send + Sync {
     fn topics(&self) -> Result<Vec<(String, u32)>>;
 
     fn describe(&self, topic: &str) -> Result<Option<TopicInfo>>;
+
+    /// A topic's id and partition count, or soon [`Unavailable`].
+    fn identify(&self, topic: &str) -> Result<Option<(String, u32)>> {
+        Ok(self.describe(topic)?.map(|info| (info.id, info.partitions)))
+    }
 
     /// Returns false, and changes nothing, if the topic exists.
     fn create(&self, topic: &str, partitions: u32, purpose: Purpose) -> Result<bool>;
@@ -48,16 +55,29 @@ pub trait Log: Send + Sync {
         partitions: &[TopicPartition],
     ) -> Result<Option<Vec<Option<Committed>>>>;
 
+    /// A group's offsets, whatever is about to change them.
+    fn last_committed(
+        &self,
+        group: &str,
+        partitions: &[TopicPartition],
+    ) -> Result<Vec<Option<Committed>>> {
+        self.committed(group, partitions)?.ok_or_else(|| Unavailable.into())
+    }
+
     /// Drops the records of repartition topics before these offsets.
     fn purge(&self, before: &[(TopicPartition, i64)]) -> Result<()>;
 
     /// Lets a log that has no cleaner of its own compact itself. Local state is on disk up to these
     /// changelog offsets, so no reader needs the tombstones before them.
-    fn compact(&self, _flushed: &[(TopicPartition, i64)], _should_stop: &dyn Fn() -> bool) -> Result<()> {
+    fn compact(
+        &self,
+        _flushed: &[(TopicPartition, i64)],
+        _should_stop: &dyn Fn() -> bool,
+    ) -> Result<()> {
         Ok(())
     }
 
-/// A consumer in no group. It raises `signal` when it has something to poll.
+    /// A consumer in no group. It raises `signal` when it has something to poll.
     fn reader(&self, signal: Arc<Signal>) -> Result<Box<dyn Consumer>>;
 
     /// A producer in no group, whose commits carry only outputs.
@@ -151,11 +171,11 @@ pub enum Event {
     Fetched(TopicPartition, Fetched),
     /// Partitions of the anchor that are now this member's. Reading begins with `assign`.
     Assigned(Vec<u32>),
-    /// Partitions of the anchor to give up. Work on them can be committed first unless `lost`.
-    Revoked {
-        partitions: Vec<u32>,
-        lost: bool,
-    },
+    /// Partitions of the anchor to give up. Work on them can be committed first.
+    Revoked(Vec<u32>),
+    /// This member was out of its group, so others may have done its work. What it has not
+    /// committed must never be.
+    Lost,
 }
 
 /// Records of one partition, in order.
@@ -181,7 +201,7 @@ pub struct Output {
 }
 
 /// Group membership as of one moment. Only the log that made it can read it.
-pub struct Fence(Box<dyn Any + Send>);
+pub struct Fence(pub Box<dyn Any + Send>);
 
 #[derive(Default)]
 pub struct Commit {
@@ -194,9 +214,12 @@ pub struct Commit {
 
 #[derive(Debug, thiserror::Error)]
 pub enum CommitError {
+    /// It did not happen and never will, so it may be sent again.
+    #[error("{0:#}")]
+    Aborted(anyhow::Error),
     /// It may or may not have happened. Forget all that is in memory, and ask the log.
     #[error("{0:#}")]
-    Interrupted(anyhow::Error),
+    Unknown(anyhow::Error),
     /// Trying again would fail again.
     #[error("{0:#}")]
     Refused(anyhow::Error),
@@ -217,6 +240,10 @@ pub struct Unavailable;
 impl TopicPartition {
     pub fn new(topic: &str, partition: u32) -> Self {
         Self { topic: topic.into(), partition }
+    }
+
+    pub fn is_internal(&self) -> bool {
+        self.topic.starts_with(INTERNAL_PREFIX)
     }
 }
 

@@ -19,7 +19,7 @@ impl Signal {
 
     pub fn wait(&self, at_most: Duration) {
         let mut raised = self.raised.lock();
-        if !*raised {
+        if !*raised && !at_most.is_zero() {
             self.waiter.wait_for(&mut raised, at_most);
         }
         *raised = false;

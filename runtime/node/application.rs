@@ -28,11 +28,21 @@ impl Application {
                 "cannot read {shown}: {error}; name a manifest, or a folder that holds app.toml"
             ))
         })?;
-        let mut manifest = Manifest::parse(&shown, &text)?;
+        Self::parse(&path, &text, name, sandbox)
+    }
+
+    /// As [`Self::load`], given the text of the manifest at `path`.
+    pub fn parse(
+        path: &Path,
+        text: &str,
+        name: Option<&str>,
+        sandbox: &Sandbox,
+    ) -> Result<Self, Invalid> {
+        let mut manifest = Manifest::parse(&path.display().to_string(), text)?;
         if let Some(name) = name {
             manifest.rename(name).map_err(|error| Invalid(format!("--name: {error}")))?;
         }
-        let folder = path.parent().unwrap_or(&path);
+        let folder = path.parent().unwrap_or(path);
         let components = manifest.load_components(|file, limits| {
             sandbox.load(&folder.join(file), limits).map(Arc::new)
         })?;

@@ -2,107 +2,117 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, TryRecvError, sync_channel};
-use std::thread::{self, JoinHandle};
+use std::sync::mpsc::{Receiver, SyncSender, TryRecvError, sync_channel};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::anyhow;
 
-use super::ledger::Ledger;
-use super::{Node, Observer};
-use crate::log::{CommitError, Fence, Producer, Signal};
-use crate::task::{Counts, Frozen, Setup};
+use super::chore::Chore;
+use super::ledger::{Entry, Ledger};
+use super::shift::Shift;
+use crate::log::{CommitError, Producer, Signal};
+use crate::task::Standing;
 
-/// How often, while there are commits, state is flushed and repartition topics are purged.
-const TIDY_EVERY: Duration = Duration::from_secs(15);
+/// How many records of each run of output have their latency measured, at most.
+const SAMPLES: usize = 8;
 
-type Outcome = Result<(), CommitError>;
+/// A failed commit comes back with its error.
+pub type Outcome = Result<(), (CommitError, Box<Entry>)>;
 
 pub struct Committer {
-    jobs: SyncSender<(Vec<Frozen>, Fence)>,
+    shift: Arc<Shift>,
+    ledger: Ledger,
+    entries: Receiver<Box<Entry>>,
+    outcomes: SyncSender<Outcome>,
+    signal: Arc<Signal>,
+    /// The warnings that have been given.
+    warned: HashSet<String>,
+}
+
+/// The driver's end of a [`Committer`].
+pub struct CommitterLine {
+    entries: SyncSender<Box<Entry>>,
     outcomes: Receiver<Outcome>,
-    thread: JoinHandle<Counts>,
-    in_flight: bool,
+    signal: Arc<Signal>,
 }
 
 impl Committer {
-    /// Raises `driver` as each commit ends.
-    pub fn start(
-        node: &Node,
-        setup: Arc<Setup>,
-        producer: Box<dyn Producer>,
-        mut observer: Box<dyn Observer>,
-        driver: Arc<Signal>,
-    ) -> Result<Self> {
-        let ((jobs, incoming), (finished, outcomes)) = (sync_channel(1), sync_channel(1));
-        let (log, state) = (node.log.clone(), node.state.clone());
-        // A bounded run gives its warnings as it ends, with their totals.
-        let mut warned = setup.ending.is_none().then(HashSet::new);
-        let mut ledger = Ledger::new(setup, producer);
-        let thread = thread::Builder::new().name("weir-commit".into()).spawn(move || {
-            let mut tidied = Instant::now();
-            loop {
-                match incoming.recv_timeout(TIDY_EVERY.saturating_sub(tidied.elapsed())) {
-                    Ok((frozen, fence)) => {
-                        let outcome = ledger.commit(frozen, Some(fence)).and_then(|diverted| {
-                            observer
-                                .committed(&diverted, &ledger.totals)
-                                .map_err(CommitError::Refused)
-                        });
-                        let _ = finished.send(outcome);
-                        driver.raise();
-                        if let Some(warned) = &mut warned {
-                            let new = ledger
-                                .totals
-                                .remarks
-                                .warnings(false)
-                                .filter(|(name, _)| warned.insert(name.clone()));
-                            new.for_each(|(_, warning)| tracing::warn!("{warning}"));
-                        }
-                    }
-                    Err(RecvTimeoutError::Timeout) => {}
-                    Err(RecvTimeoutError::Disconnected) => break,
-                }
-                if tidied.elapsed() >= TIDY_EVERY {
-                    ledger.tidy(&*log, &state);
-                    tidied = Instant::now();
-                }
+    pub fn new(shift: Arc<Shift>, producer: Box<dyn Producer>) -> (Self, CommitterLine) {
+        let ((submit, entries), (outcomes, answers)) = (sync_channel(1), sync_channel(1));
+        let (signal, ledger) =
+            (Arc::<Signal>::default(), Ledger::new(shift.setup.clone(), producer));
+        let line = CommitterLine { entries: submit, outcomes: answers, signal: signal.clone() };
+        (Self { shift, ledger, entries, outcomes, signal, warned: HashSet::new() }, line)
+    }
+
+    fn commit(&mut self, entry: &mut Entry) -> Result<(), CommitError> {
+        let began = Instant::now();
+        let ends = self.ledger.commit(entry)?;
+        let Shift { setup, control, observer, untidy, .. } = &*self.shift;
+        untidy.lock().note(&entry.commit, &ends);
+
+        let (now, mut board) = (setup.clock.now(), control.board.lock());
+        board.commit_seconds.observe(began.elapsed().as_secs_f64());
+        for output in entry.commit.outputs.iter().filter(|output| !output.to.is_internal()) {
+            let times = output.records.packed(0..output.records.len()).timestamps;
+            for time in times.iter().step_by(times.len().div_ceil(SAMPLES).max(1)) {
+                board.latency_seconds.observe((now - time).max(0) as f64 / 1000.0);
             }
-            ledger.tidy(&*log, &state);
-            ledger.totals
-        })?;
-        Ok(Self { jobs, outcomes, thread, in_flight: false })
-    }
-
-    pub fn is_busy(&self) -> bool {
-        self.in_flight
-    }
-
-    pub fn submit(&mut self, frozen: Vec<Frozen>, fence: Fence) {
-        self.in_flight = true;
-        // If the thread is gone, asking for the outcome says so.
-        let _ = self.jobs.send((frozen, fence));
-    }
-
-    /// The outcome of the commit in flight, if there is one and it has ended or `wait` is set.
-    pub fn outcome(&mut self, wait: bool) -> Option<Outcome> {
-        if !self.in_flight {
-            return None;
         }
-        let received = if wait {
-            self.outcomes.recv().map_err(TryRecvError::from)
-        } else {
-            self.outcomes.try_recv()
-        };
-        self.in_flight = matches!(received, Err(TryRecvError::Empty));
-        let gone =
-            || Err(CommitError::Refused(anyhow!("the committer panicked, which is a bug in Weir")));
-        (!self.in_flight).then(|| received.unwrap_or_else(|_| gone()))
+        for Standing { task, inputs } in entry.standings.drain(..) {
+            if let Some(Some(task)) = board.tasks.get_mut(&task) {
+                task.inputs = inputs;
+            }
+        }
+        board.counts.add(std::mem::take(&mut entry.counts));
+        let totals = board.counts.clone();
+        drop(board);
+
+        tracing::debug!(read = totals.read, written = totals.written, "committed");
+        // A bounded run gives its warnings as it ends, with their totals.
+        for (name, warning) in totals.remarks.warnings(false).filter(|_| setup.ending.is_none()) {
+            if self.warned.insert(name) {
+                tracing::warn!("{warning}");
+            }
+        }
+        let mut observers = observer.iter();
+        observers
+            .try_for_each(|it| it.committed(&entry.diverted, &totals))
+            .map_err(CommitError::Refused)
+    }
+}
+
+impl Chore for Committer {
+    fn signal(&self) -> Arc<Signal> {
+        self.signal.clone()
     }
 
-    /// Returns the counts of all that was committed.
-    pub fn close(self) -> Counts {
-        drop((self.jobs, self.outcomes));
-        self.thread.join().unwrap_or_default()
+    fn turn(&mut self, _is_ending: &dyn Fn() -> bool) -> Duration {
+        if let Ok(mut entry) = self.entries.try_recv() {
+            let outcome = self.commit(&mut entry).map_err(|error| (error, entry));
+            let _ = self.outcomes.send(outcome);
+            self.shift.control.signal.raise();
+        }
+        Duration::MAX
+    }
+}
+
+impl CommitterLine {
+    /// The one before must have had its outcome.
+    pub fn submit(&self, entry: Box<Entry>) {
+        // If the committer is gone, asking for the outcome says so.
+        let _ = self.entries.send(entry);
+        self.signal.raise();
+    }
+
+    pub fn outcome(&self) -> Option<Outcome> {
+        match self.outcomes.try_recv() {
+            Ok(outcome) => Some(outcome),
+            Err(TryRecvError::Empty) => None,
+            Err(TryRecvError::Disconnected) => {
+                let error = anyhow!("the committer panicked, which is a bug in Weir");
+                Some(Err((CommitError::Refused(error), Box::default())))
+            }
+        }
     }
 }

@@ -15,7 +15,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::log::EmbeddedLog;
-use crate::state::{Durability, StateDb};
+use crate::state::{Damaged, Durability, StateDb, Tuning};
 
 const FORMAT: u32 = 1;
 
@@ -33,6 +33,8 @@ struct Identity {
 }
 
 impl DataDir {
+    pub const DEFAULT: &str = "weir-data";
+
     pub fn open(path: &Path) -> Result<Self> {
         let open = || {
             ensure!(!path.is_file(), "it is a file");
@@ -51,14 +53,22 @@ impl DataDir {
         EmbeddedLog::open(&self.path.join("log"), durability)
     }
 
-    pub(super) fn state(&self) -> Result<StateDb> {
-        let path = self.path.join("state");
-        StateDb::open(&path, &Default::default()).with_context(|| {
-            format!(
-                "local state is unusable; delete {} to have it rebuilt from the changelogs",
-                path.display()
-            )
+    /// Damaged state is replaced by none.
+    pub(super) fn state(&self, tuning: &Tuning) -> Result<StateDb> {
+        let open = || StateDb::open(&self.path.join("state"), tuning);
+        open().or_else(|error| {
+            ensure!(error.is::<Damaged>(), error);
+            tracing::warn!("{error:#}; state will be rebuilt from the changelogs");
+            self.wipe_state().and_then(|()| open())
         })
+    }
+
+    pub(super) fn wipe_state(&self) -> Result<()> {
+        // Moved first, so that a crash cannot leave a part of it to be taken for the whole.
+        let (path, trash) = (self.path.join("state"), self.path.join("damaged"));
+        let _ = fs::remove_dir_all(&trash);
+        let wiped = fs::rename(&path, &trash).and_then(|()| fs::remove_dir_all(&trash));
+        wiped.with_context(|| format!("cannot delete {}", path.display()))
     }
 }
 

@@ -1,319 +1,275 @@
-//! The loop that runs one application on one node.
+//! Runs one application on one node, a turn at a time. It never waits for anything.
 //!
-//! There is one way to recover, whatever went wrong with a commit: drop every task, and restore
-//! from what the log says was committed.
+//! When it cannot be sure that its tasks' work follows from what the log holds, there is one way to
+//! recover: drop every task, and restore from what the log says was committed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Error, Result, anyhow, ensure};
 
-use super::committer::Committer;
-use super::opener::Opener;
-use super::routes::Routes;
-use super::runner::{Report, Runner};
-use super::{Node, Observer, topics};
-use crate::log::{CommitError, Consumer, Event, Signal, Unavailable};
-use crate::record::time;
-use crate::task::{Counts, Setup, TaskId};
+use super::board::State;
+use super::commits::Commits;
+use super::committer::CommitterLine;
+use super::crew::Crew;
+use super::keeper::{KeeperLine, News};
+use super::shift::Shift;
+use super::watch::Grown;
+use crate::log::{Consumer, Event};
+use crate::task::{Claim, Orders, Task, TaskId};
 
-/// The pause after one commit before an early one. A broker that is still closing a transaction
-/// makes the next wait longer than this.
-const COMMIT_SPACING: Duration = Duration::from_millis(20);
-
-/// How long a commit waits for tasks to end their turns; the last one before letting go of them
-/// waits longer.
-const FREEZE_WAIT: Duration = Duration::from_millis(20);
-const LAST_FREEZE_WAIT: Duration = Duration::from_secs(5);
+/// How long tasks that are to go may take over their last commit.
+const PARTING: Duration = Duration::from_secs(8);
 
 /// The consumer must be polled now and then to stay in its group.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
-/// How often a bounded run with nothing left to do asks whether the whole group is done.
-const END_CHECK_EVERY: Duration = Duration::from_millis(25);
-
-pub struct Driver<'a> {
-    node: &'a Node,
-    setup: Arc<Setup>,
-    signal: Arc<Signal>,
-    committer: Committer,
+pub struct Driver {
+    shift: Arc<Shift>,
     consumer: Box<dyn Consumer>,
+    crew: Crew,
+    commits: Commits,
+    keeper: KeeperLine,
 
-    /// What the group has given this node; none until it first has.
-    owned: Option<BTreeSet<TaskId>>,
-    opener: Option<Opener>,
-    runners: BTreeMap<TaskId, Arc<Runner>>,
-    routes: Routes,
-    commit_interval: Duration,
-    commit_began: Instant,
-    commit_ended: Instant,
-    end_checked: Instant,
+    /// What the group has given this node.
+    owned: BTreeMap<TaskId, Claim>,
+    last_claim: Claim,
+    /// It has had an assignment, and has not lost its place since.
+    is_member: bool,
+    /// The tasks that the group is waiting to have back, and by when they go regardless.
+    leaving: Option<(Vec<TaskId>, Instant)>,
+    /// Once the run is ending, by when it does regardless.
+    stop_by: Option<Instant>,
+    failure: Option<Error>,
 }
 
-impl<'a> Driver<'a> {
-    pub fn join(
-        node: &'a Node,
-        setup: Arc<Setup>,
-        observer: Box<dyn Observer>,
-        commit_interval: Duration,
-        signal: Arc<Signal>,
-    ) -> Result<Self> {
-        let (consumer, producer) = node.log.join(&setup.member(&node.id), signal.clone())?;
-        let now = Instant::now();
-        Ok(Self {
-            committer: Committer::start(node, setup.clone(), producer, observer, signal.clone())?,
-            node,
-            setup,
-            signal,
+impl Driver {
+    pub fn new(
+        shift: Arc<Shift>,
+        consumer: Box<dyn Consumer>,
+        committer: CommitterLine,
+        keeper: KeeperLine,
+    ) -> Self {
+        Self {
+            crew: Crew::new(shift.clone()),
+            commits: Commits::new(shift.clone(), committer),
+            shift,
             consumer,
-
-            owned: None,
-            opener: None,
-            runners: BTreeMap::new(),
-            routes: Routes::default(),
-            commit_interval,
-            commit_began: now,
-            commit_ended: now,
-            end_checked: now,
-        })
-    }
-
-    /// However the run ends, what its tasks have finished is committed first.
-    pub fn run(mut self, should_stop: impl Fn() -> bool) -> Result<Counts> {
-        let outcome = self.drive(should_stop);
-        self.opener = None;
-        let last_commit = self.commit_everything();
-        self.runners.values().for_each(|runner| runner.close());
-        let totals = self.committer.close();
-        outcome?;
-        if !last_commit? {
-            bail!("the last commit did not go through; the next run will do that work again");
+            keeper,
+            owned: BTreeMap::new(),
+            last_claim: 0,
+            is_member: false,
+            leaving: None,
+            stop_by: None,
+            failure: None,
         }
-        Ok(totals)
     }
 
-    fn drive(&mut self, should_stop: impl Fn() -> bool) -> Result<()> {
-        while !should_stop() {
-            self.settle_commit(false)?;
-            self.open_tasks()?;
-            if let Some(error) = self.runners.values().find_map(|runner| runner.take_error()) {
-                return Err(error);
-            }
-            let poll_again = match self.routes.regulate(&mut *self.consumer)? {
-                Some(wait) => wait,
-                None => self.poll()?,
-            };
-            let reports = Vec::from_iter(self.runners.values().map(|runner| runner.report()));
-            let timer = self.wake_tasks(&reports);
-            let commit = self.commit_when_due(&reports);
-            let end_check = self.until_end_check(&reports);
-            if end_check == Some(Duration::ZERO) && self.has_group_ended()? {
-                break;
-            }
-            let wait =
-                [timer, commit, end_check].into_iter().flatten().fold(poll_again, Duration::min);
-            if !wait.is_zero() {
-                self.signal.wait(wait);
+    /// Returns how long the next turn can wait for the signal, or else how the run ended. However it
+    /// does, what its tasks have finished is committed first.
+    pub fn turn(&mut self, should_stop: bool) -> ControlFlow<Result<()>, Duration> {
+        let now = self.shift.setup.clock.instant();
+        if should_stop {
+            self.stop(None, now);
+        }
+        let listened = self.listen(now).unwrap_or_else(|error| {
+            self.stop(Some(error), now);
+            Duration::from_millis(1)
+        });
+        let is_halted = self.stop_by.is_some() || self.shift.control.is_paused();
+        let leaving = self.leaving.as_ref().map_or(&[][..], |(ids, _)| ids);
+        self.crew.park(|id| is_halted || leaving.contains(&id));
+        if let Err(error) = self.hand_over(now) {
+            self.stop(Some(error), now);
+        }
+        if let Some(stop_by) = self.stop_by {
+            let is_done = self.commits.is_settled() && self.crew.is_spent(|_| true);
+            if is_done || now >= stop_by {
+                let failure = self.failure.take().or((!is_done).then(uncommitted));
+                return ControlFlow::Break(failure.map_or(Ok(()), Err));
             }
         }
-        Ok(())
+        self.give_orders();
+        self.shift.control.enter(&self.shift.setup.plan.name, self.state());
+
+        let deadlines = self.leaving.iter().map(|&(_, by)| by).chain(self.stop_by);
+        let waits =
+            [listened, self.crew.wake(), self.commits.advance(&self.crew, &*self.consumer, now)];
+        ControlFlow::Continue(
+            deadlines.map(|by| by - now).chain(waits).fold(LONGEST_WAIT, Duration::min),
+        )
     }
 
-    /// Returns how long the next poll can wait.
-    fn poll(&mut self) -> Result<Duration> {
+    fn stop(&mut self, failure: Option<Error>, now: Instant) {
+        self.stop_by.get_or_insert(now + PARTING);
+        self.failure = self.failure.take().or(failure);
+    }
+
+    /// Hears the committer, the keeper, the tasks and the log. Returns how long they can wait.
+    fn listen(&mut self, now: Instant) -> Result<Duration> {
+        match self.commits.settle(now) {
+            Ok(None) => {}
+            Ok(Some(cause)) => {
+                self.shift.control.complain(format!(
+                    "a commit may not have gone through, so tasks go back to what the log has: {cause:#}"
+                ));
+                self.drop_tasks()?;
+                ensure!(self.stop_by.is_none(), uncommitted());
+            }
+            Err(error) => return self.drop_tasks().and(Err(error)),
+        }
+        while let Some(news) = self.keeper.news() {
+            match news? {
+                News::Opened(tasks) => self.start(tasks)?,
+                News::Ended => self.stop(None, now),
+            }
+        }
+        self.crew.take_error().map_or(Ok(()), Err)?;
+
+        if let Some(wait) = self.crew.routes.regulate(&mut *self.consumer, now)? {
+            return Ok(wait);
+        }
         let events = self.consumer.poll()?;
-        let wait = if events.is_empty() { LONGEST_WAIT } else { Duration::ZERO };
-        for event in events {
-            match event {
-                Event::Fetched(partition, fetched) => self.routes.deliver(&partition, fetched),
-                Event::Assigned(partitions) => {
-                    let anchor = self.setup.anchor();
-                    ensure!(
-                        partitions
-                            .iter()
-                            .all(|&partition| partition < self.setup.topics[anchor].partitions),
-                        "topic `{anchor}` has gained partitions since the application started; start it again"
-                    );
-                    let ids = self.tasks_of(&partitions);
-                    self.owned.get_or_insert_default().extend(ids);
-                }
-                Event::Revoked { partitions, lost } => {
-                    self.give_up(&self.tasks_of(&partitions), lost)?
-                }
-            }
-        }
-        Ok(wait)
+        let wait = if events.is_empty() { Duration::MAX } else { Duration::ZERO };
+        events.into_iter().try_for_each(|event| self.hear(event, now)).map(|()| wait)
     }
 
-    fn tasks_of(&self, partitions: &[u32]) -> Vec<TaskId> {
-        self.setup.tasks().filter(|id| partitions.contains(&id.partition)).collect()
-    }
-
-    /// Starts the tasks that have been restored, and sets about restoring the rest.
-    fn open_tasks(&mut self) -> Result<()> {
-        if let Some(opened) = self.opener.as_ref().and_then(Opener::poll) {
-            self.opener = None;
-            match opened {
-                Ok(tasks) => {
-                    let (mut starts, ids) = (Vec::new(), names(tasks.iter().map(|task| &task.id)));
-                    for task in tasks {
-                        let (id, inputs) = (task.id, Vec::from_iter(task.inputs()));
-                        let runner =
-                            Runner::start(task, self.node.pool.queue(), self.signal.clone());
-                        for (partition, offset, inbox) in inputs {
-                            self.routes.add(partition.clone(), inbox, runner.clone());
-                            starts.push((partition, offset));
-                        }
-                        self.runners.insert(id, runner);
-                    }
-                    self.consumer.assign(&starts)?;
-                    if !self.setup.is_throwaway {
-                        tracing::info!("{} is running tasks {ids}", self.setup.plan.name);
-                    }
-                }
-                Err(error) if error.is::<Unavailable>() => {
-                    tracing::warn!("{error:#}; trying again")
-                }
-                Err(error) => return Err(error),
-            }
+    fn start(&mut self, opened: Vec<(Claim, Task)>) -> Result<()> {
+        let wanted = self.wanted();
+        let current =
+            opened.into_iter().filter(|(claim, task)| wanted.get(&task.id) == Some(claim));
+        let tasks = Vec::from_iter(current.map(|(_, task)| task));
+        if tasks.is_empty() {
+            return Ok(());
         }
-        let closed =
-            self.owned.iter().flatten().copied().filter(|id| !self.runners.contains_key(id));
-        let closed = Vec::from_iter(closed);
-        if self.opener.is_none() && !closed.is_empty() {
-            self.opener =
-                Some(Opener::start(self.node, self.setup.clone(), closed, self.signal.clone())?);
+        let ids = names(tasks.iter().map(|task| &task.id));
+        self.crew.add(tasks, &mut *self.consumer)?;
+        self.shift.control.recover();
+        if !self.shift.setup.is_throwaway {
+            tracing::info!("{} is running tasks {ids}", self.shift.setup.plan.name);
         }
         Ok(())
     }
 
-    /// Lets go of tasks that the group wants back, or has already given to another node.
-    fn give_up(&mut self, ids: &[TaskId], lost: bool) -> Result<()> {
-        self.opener.take_if(|opener| opener.ids.iter().any(|id| ids.contains(id)));
-        self.owned.iter_mut().for_each(|owned| owned.retain(|id| !ids.contains(id)));
-        if lost {
+    fn hear(&mut self, event: Event, now: Instant) -> Result<()> {
+        let Shift { setup, control, .. } = &*self.shift;
+        let tasks_of = |partitions: &[u32]| {
+            Vec::from_iter(setup.tasks().filter(|id| partitions.contains(&id.partition)))
+        };
+        match event {
+            Event::Fetched(partition, fetched) => self.crew.routes.deliver(&partition, fetched),
+            Event::Assigned(partitions) => {
+                let (anchor, mut board) = (setup.anchor(), control.board.lock());
+                let is_known = |&partition: &u32| partition < setup.topics[anchor].partitions;
+                ensure!(partitions.iter().all(is_known), Grown(anchor.to_owned()));
+                (self.is_member, self.last_claim) = (true, self.last_claim + 1);
+                board.rebalances += 1;
+                for id in tasks_of(&partitions) {
+                    self.owned.entry(id).or_insert(self.last_claim);
+                    board.tasks.entry(id).or_default();
+                }
+            }
+            Event::Revoked(partitions) => {
+                let ids = tasks_of(&partitions);
+                if self.is_member {
+                    tracing::info!("handing over tasks {}", names(&ids));
+                }
+                self.leaving.get_or_insert((Vec::new(), now + PARTING)).0.extend(ids);
+            }
+            Event::Lost => {
+                let ids = names(self.owned.keys());
+                tracing::warn!(
+                    "the group took away tasks {ids}, and their uncommitted work with them"
+                );
+                self.is_member = false;
+                self.drop_tasks()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives tasks back to the group once their work is committed, or once that has taken too long.
+    fn hand_over(&mut self, now: Instant) -> Result<()> {
+        let Some((ids, by)) = self.leaving.clone() else { return Ok(()) };
+        let is_safe = self.commits.is_settled() || self.commits.is_abandoned();
+        if !(is_safe && self.crew.is_spent(|id| ids.contains(&id))) {
+            if now < by {
+                return Ok(());
+            }
             tracing::warn!(
-                "the group took away tasks {}, and their uncommitted work with them",
-                names(ids)
+                "tasks {} could not commit in time, so their work will be done again",
+                names(&ids)
             );
-            self.settle_commit(true)?;
-        } else {
-            tracing::info!("handing over tasks {}", names(ids));
-            self.commit_everything()?;
+            return self.drop_tasks();
         }
-        self.close(ids)?;
-        self.runners.values().for_each(Runner::release);
-        Ok(())
+        self.release()
     }
 
-    fn close(&mut self, ids: &[TaskId]) -> Result<()> {
-        ids.iter().filter_map(|id| self.runners.remove(id)).for_each(|runner| runner.close());
-        let partitions = Vec::from_iter(
-            ids.iter().flat_map(|&id| self.setup.inputs(id)).map(|(_, partition)| partition),
-        );
-        self.routes.remove(&partitions);
-        self.consumer.unassign(&partitions)
+    /// Answers the revocation that is pending.
+    fn release(&mut self) -> Result<()> {
+        let Some((ids, _)) = self.leaving.take() else { return Ok(()) };
+        self.owned.retain(|id, _| !ids.contains(id));
+        self.shift.control.board.lock().tasks.retain(|id, _| !ids.contains(id));
+        self.crew.remove(&ids, &mut *self.consumer)
     }
 
-    /// Wakes the tasks whose time has come. Returns how long until the next one's does.
-    fn wake_tasks(&self, reports: &[Report]) -> Option<Duration> {
-        let now = time::now();
-        let waits = self.runners.values().zip(reports).filter_map(|(runner, report)| {
-            let left = u64::try_from(report.wake_at? - now).unwrap_or(0);
-            if left == 0 {
-                runner.wake();
+    /// Forgets all that is not committed. The tasks that stay this node's are opened again.
+    fn drop_tasks(&mut self) -> Result<()> {
+        self.commits.abandon();
+        self.last_claim += 1;
+        self.owned.values_mut().for_each(|claim| *claim = self.last_claim);
+        self.crew.remove(&Vec::from_iter(self.owned.keys().copied()), &mut *self.consumer)?;
+        self.release()
+    }
+
+    /// The tasks to open.
+    fn wanted(&self) -> BTreeMap<TaskId, Claim> {
+        let is_leaving = |id| self.leaving.as_ref().is_some_and(|(ids, _)| ids.contains(id));
+        let closed = self.owned.iter().filter(|(id, _)| !self.crew.has(**id) && !is_leaving(*id));
+        let may_open = self.is_member && self.stop_by.is_none();
+        closed.filter(|_| may_open).map(|(&id, &claim)| (id, claim)).collect()
+    }
+
+    fn give_orders(&mut self) {
+        let mut orders = Orders::default();
+        // Until then the committer may write those shards.
+        if !self.commits.is_abandoned() {
+            orders.open = self.wanted();
+            if self.shift.keeps_standbys && self.stop_by.is_none() {
+                orders
+                    .standby
+                    .extend(self.shift.setup.tasks().filter(|id| !self.owned.contains_key(id)));
             }
-            Some(Duration::from_millis(left))
-        });
-        waits.min()
+        }
+        let is_finished = self.shift.setup.ending.is_some()
+            && self.is_member
+            && self.commits.is_settled()
+            && self.crew.has_finished(self.owned.len());
+        self.keeper.order(orders, is_finished);
     }
 
-    /// Commits each interval, and sooner if a task is full or there is nothing more to read.
-    /// Returns how long until it should be asked again.
-    fn commit_when_due(&mut self, reports: &[Report]) -> Option<Duration> {
-        let is_blocked = reports.iter().any(|report| report.is_blocked);
-        if self.committer.is_busy()
-            || !(is_blocked || reports.iter().any(|report| report.has_changed))
+    fn state(&self) -> State {
+        if self.stop_by.is_some() {
+            State::Stopping
+        } else if !self.is_member || self.leaving.is_some() {
+            State::Rebalancing
+        } else if !self.owned.keys().all(|&id| self.crew.has(id)) {
+            State::Restoring
+        } else if self.shift.control.is_paused()
+            && self.commits.is_settled()
+            && self.crew.is_spent(|_| true)
         {
-            return None;
+            State::Paused
+        } else {
+            State::Running
         }
-        let mut wait = self.commit_interval.saturating_sub(self.commit_began.elapsed());
-        if is_blocked {
-            wait = Duration::ZERO;
-        } else if reports.iter().all(|report| report.is_waiting && report.is_drained) {
-            wait = wait.min(COMMIT_SPACING.saturating_sub(self.commit_ended.elapsed()));
-        }
-        if !wait.is_zero() {
-            return Some(wait);
-        }
-        let began = self.begin_commit(FREEZE_WAIT);
-        self.runners.values().for_each(Runner::release);
-        Some(if began { Duration::ZERO } else { COMMIT_SPACING })
     }
+}
 
-    /// Holds every task, and puts their open commits in flight. Returns false, and does neither, if
-    /// this node is not in good standing with its group.
-    ///
-    /// The fence is taken with no poll between it and the freeze, so work on a partition that was
-    /// lost never goes out under a later membership.
-    fn begin_commit(&mut self, wait: Duration) -> bool {
-        let Some(fence) = self.consumer.fence() else { return false };
-        self.commit_began = Instant::now();
-        self.runners.values().for_each(Runner::hold);
-        let frozen = Vec::from_iter(
-            self.runners.values().filter_map(|runner| runner.freeze(self.commit_began + wait)),
-        );
-        if !frozen.is_empty() {
-            self.committer.submit(frozen, fence);
-        }
-        true
-    }
-
-    /// Acts on the outcome of the commit in flight. Returns false if it failed.
-    fn settle_commit(&mut self, wait: bool) -> Result<bool> {
-        let Some(outcome) = self.committer.outcome(wait) else { return Ok(true) };
-        self.commit_ended = Instant::now();
-        let Err(error) = outcome else { return Ok(true) };
-        // What the tasks did next rests on that commit, so none of it may be committed.
-        self.close(&Vec::from_iter(self.runners.keys().copied()))?;
-        match error {
-            CommitError::Interrupted(error) => {
-                tracing::warn!("a commit failed, so tasks go back to the last one: {error:#}")
-            }
-            CommitError::Refused(error) => return Err(error),
-        }
-        Ok(false)
-    }
-
-    /// Commits all that is finished, and leaves the tasks held. Returns whether that went through.
-    fn commit_everything(&mut self) -> Result<bool> {
-        let has_changed =
-            |this: &Self| this.runners.values().any(|runner| runner.report().has_changed);
-        Ok(self.settle_commit(true)?
-            && (self.begin_commit(LAST_FREEZE_WAIT) || !has_changed(self))
-            && self.settle_commit(true)?)
-    }
-
-    /// If this node has finished its part of a bounded run, how long until it checks on the rest.
-    fn until_end_check(&self, reports: &[Report]) -> Option<Duration> {
-        let is_finished =
-            |report: &Report| report.is_waiting && report.sources_have_ended && !report.has_changed;
-        let all_open = self.owned.as_ref()?.len() == reports.len();
-        (self.setup.ending.is_some()
-            && all_open
-            && !self.committer.is_busy()
-            && reports.iter().all(is_finished))
-        .then(|| END_CHECK_EVERY.saturating_sub(self.end_checked.elapsed()))
-    }
-
-    fn has_group_ended(&mut self) -> Result<bool> {
-        let ended = self.setup.ending.as_ref().map_or(Ok(false), |ending| {
-            topics::is_all_committed(&*self.node.log, &self.setup, ending)
-        });
-        self.end_checked = Instant::now();
-        ended.or_else(|error| if error.is::<Unavailable>() { Ok(false) } else { Err(error) })
-    }
+fn uncommitted() -> Error {
+    anyhow!("the last commit did not go through; the next run will do that work again")
 }
 
 fn names<'a>(ids: impl IntoIterator<Item = &'a TaskId>) -> String {

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 
+use super::control::Control;
 use crate::log::{Consumer, Event, Log, Signal, TopicPartition};
 use crate::record::time::{self, Millis};
 use crate::task::{Counts, Setup};
@@ -75,9 +76,11 @@ impl Globals {
         Ok(())
     }
 
-    /// Returns once the tables are loaded. `driver` is raised if following them fails later.
-    pub fn follow(mut self, driver: Arc<Signal>) -> Result<Follower> {
-        self.poll_while(|this| !this.loading.is_empty())?;
+    /// Returns once the tables are loaded, or the run is told to stop. Its driver is woken if following
+    /// them fails later.
+    pub fn follow(mut self, control: &Control) -> Result<Follower> {
+        self.poll_while(|this| !(this.loading.is_empty() || control.is_stopping()))?;
+        let driver = control.signal.clone();
         let stop = Arc::new((AtomicBool::new(false), self.signal.clone()));
         let (counts, stopped) = (std::mem::take(&mut self.counts), stop.clone());
         if !self.setup.is_throwaway {

@@ -7,15 +7,13 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 
 use super::globals::Globals;
-use super::ledger::Ledger;
+use super::ledger::{Entry, Ledger};
 use super::{Application, DataDir, topics};
-use crate::log::{
-    Commit, Consumer, EmbeddedLog, Event, Log, Output, Purpose, Signal, TopicPartition,
-};
+use crate::log::{Commit, Consumer, EmbeddedLog, Event, Log, Output, Purpose, TopicPartition};
 use crate::record::time::Millis;
 use crate::record::{Batch, Record};
-use crate::state::{Durability, StateDb};
-use crate::task::{Counts, Locate, Setup, Step, Task, restore};
+use crate::state::{Durability, StateDb, Tuning};
+use crate::task::{Counts, Locate, Orders, Restorer, Setup, Step, Task};
 
 /// The wall clock stands still, so a timer that keeps setting itself would never let go.
 const MAX_BATCHES: usize = 100_000;
@@ -24,12 +22,15 @@ const MAX_BATCHES: usize = 100_000;
 #[derive(Clone)]
 pub struct Workbench {
     log: Arc<EmbeddedLog>,
-    state: Arc<StateDb>,
+    state: StateDb,
 }
 
 impl Workbench {
     pub fn open(data: &DataDir) -> Result<Self> {
-        Ok(Self { log: data.log(Durability::Flushed)?.into(), state: data.state()?.into() })
+        Ok(Self {
+            log: data.log(Durability::Flushed)?.into(),
+            state: data.state(&Tuning::default())?,
+        })
     }
 }
 
@@ -40,9 +41,10 @@ pub struct Lockstep {
     tasks: Vec<Task>,
     globals: Globals,
     ledger: Ledger,
+    totals: Counts,
     consumer: Box<dyn Consumer>,
     log: Arc<EmbeddedLog>,
-    state: Arc<StateDb>,
+    state: StateDb,
 }
 
 impl Lockstep {
@@ -61,14 +63,14 @@ impl Lockstep {
             is_throwaway: true,
             batch_size,
             locate,
-            ..topics::provide(&*log, &state, application)?
+            ..topics::provide(&*log, &state, application, &Tuning::default())?
         };
         let (consumer, producer) = log.join(&setup.member(""), Arc::default())?;
         let setup = Arc::new(setup);
         let (globals, ledger) =
             (Globals::open(&*log, setup.clone())?, Ledger::new(setup.clone(), producer));
-        let mut started =
-            Self { now, setup, tasks: Vec::new(), globals, ledger, consumer, log, state };
+        let (tasks, totals) = Default::default();
+        let mut started = Self { now, setup, tasks, globals, ledger, totals, consumer, log, state };
         started.restart()?;
         Ok(started)
     }
@@ -79,8 +81,18 @@ impl Lockstep {
         for changelog in self.setup.plan.nodes().filter_map(|node| node.changelog.as_ref()) {
             self.state.shard(changelog, 0, |_| false)?;
         }
-        let (ids, signal) = (Vec::from_iter(self.setup.tasks()), Arc::new(Signal::default()));
-        self.tasks = restore(&self.setup, &*self.log, &self.state, &ids, &signal, &|| false)?;
+        let (setup, log, state) = (self.setup.clone(), self.log.clone(), self.state.clone());
+        let mut restorer = Restorer::new(setup, log, state, Arc::default(), Arc::default());
+        restorer.obey(Orders {
+            open: self.setup.tasks().map(|id| (id, 0)).collect(),
+            ..Orders::default()
+        });
+        let mut opened = Vec::new();
+        while opened.len() < self.setup.tasks().count() {
+            restorer.turn(&mut opened)?;
+        }
+        self.tasks.extend(opened.into_iter().map(|(_, task)| task));
+        self.tasks.sort_by_key(|task| task.id);
         let starts = self.tasks.iter().flat_map(Task::inputs).map(|(at, offset, _)| (at, offset));
         self.consumer.assign(&Vec::from_iter(starts))
     }
@@ -124,7 +136,10 @@ impl Lockstep {
             // What was done before a failure is kept, as in any run.
             task.flush(now)?;
             if task.has_changed(now) {
-                written.extend(self.ledger.commit(vec![task.freeze(now)], None)?);
+                let entry = Entry::new(&self.setup, vec![task.freeze(now)]);
+                self.ledger.commit(&entry)?;
+                self.totals.add(entry.counts);
+                written.extend(entry.diverted);
                 work += 1;
             }
             work += worked?;
@@ -165,7 +180,7 @@ impl Lockstep {
 
     /// Of all that has been committed.
     pub fn counts(&self) -> Counts {
-        let mut counts = self.ledger.totals.clone();
+        let mut counts = self.totals.clone();
         counts.add(self.globals.counts.clone());
         counts
     }

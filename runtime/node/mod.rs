@@ -1,132 +1,81 @@
 //! Runs applications: places their tasks on workers, feeds them, and commits for them.
 //!
-//! Each application has a driver, which polls the log and decides when to commit, and a committer,
-//! which waits on the log so that nothing else does. Tasks run on the node's shared [`Pool`].
+//! Each application has a driver, which polls the log and decides; a committer and a keeper, which
+//! wait on the log so that the driver never does; and a board, on which they post how things stand.
+//! Tasks run on the node's shared [`Pool`].
 
 mod application;
+mod board;
+mod chore;
+mod commits;
 mod committer;
+mod control;
+mod crew;
 mod data_dir;
 mod driver;
 mod globals;
+mod keeper;
 mod ledger;
 mod lockstep;
-mod opener;
 mod pool;
 mod routes;
+mod run;
 mod runner;
+mod shift;
 mod topics;
+mod watch;
+mod writer;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::time::Duration;
 
 use anyhow::Result;
+use parking_lot::Mutex;
 
 pub use self::application::Application;
+pub use self::board::{Board, State};
+pub use self::control::Control;
 pub use self::data_dir::DataDir;
-use self::driver::Driver;
-use self::globals::Globals;
 pub use self::lockstep::{Lockstep, Workbench};
 use self::pool::Pool;
+pub use self::run::{RunOptions, Until};
+pub use self::shift::Observer;
 pub use self::topics::{describe_or_create, existing};
-use crate::log::{Log, Output, Signal};
-use crate::state::StateDb;
-use crate::task::{Counts, Locate, Setup};
+pub use self::writer::Writer;
+use crate::log::Log;
+use crate::state::{StateDb, Tuning};
 
 pub struct Node {
-    id: String,
-    log: Arc<dyn Log>,
-    state: Arc<StateDb>,
+    pub log: Arc<dyn Log>,
     pool: Pool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Until {
-    Stopped,
-    /// The sources' present ends. Clocks stay where they are, for a later run to go on from.
-    End,
-    /// As `End`, but nothing will follow: all timers fire, and what would be written to the user's
-    /// topics goes to the observer alone.
-    EndForGood,
-}
-
-pub struct RunOptions {
-    pub until: Until,
-    pub commit_interval: Duration,
-    pub batch_size: usize,
-    pub locate: Option<Locate>,
-    pub observer: Box<dyn Observer>,
-}
-
-/// Follows a run.
-pub trait Observer: Send {
-    /// A bounded run has about this many records to read.
-    fn expect(&mut self, records: u64);
-
-    /// A commit went through. An error stops the run.
-    fn committed(&mut self, diverted: &[Output], totals: &Counts) -> Result<()>;
-}
-
-/// Asks a run, from another thread, to commit and return.
-#[derive(Default)]
-pub struct Stop {
-    requested: AtomicBool,
-    begun: AtomicBool,
-    signal: Arc<Signal>,
-}
-
-impl Stop {
-    /// Returns false if the run has not begun, and so has nothing to commit.
-    pub fn request(&self) -> bool {
-        self.requested.store(true, SeqCst);
-        self.signal.raise();
-        self.begun.load(SeqCst)
-    }
-
-    pub fn is_requested(&self) -> bool {
-        self.requested.load(SeqCst)
-    }
+    tuning: Tuning,
+    /// None if it could not be opened again.
+    state: Mutex<Option<StateDb>>,
+    /// Last, since it holds the lock on the others' files.
+    data: DataDir,
 }
 
 impl Node {
-    pub fn new(data: &DataDir, log: Arc<dyn Log>, workers: usize) -> Result<Self> {
-        Ok(Self {
-            id: data.node_id().to_owned(),
-            log,
-            state: Arc::new(data.state()?),
-            pool: Pool::new(workers)?,
-        })
+    /// With no number of `workers`, there is one for each core.
+    pub fn new(
+        data: DataDir,
+        log: Arc<dyn Log>,
+        workers: Option<usize>,
+        tuning: Tuning,
+    ) -> Result<Self> {
+        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+        let (pool, state) = (Pool::new(workers.unwrap_or_else(cores))?, data.state(&tuning)?);
+        Ok(Self { log, pool, tuning, state: Mutex::new(Some(state)), data })
     }
 
-    /// Runs an application on this thread and the node's workers. Returns what it committed.
-    pub fn run(
-        &self,
-        application: &Application,
-        options: RunOptions,
-        stop: &Stop,
-    ) -> Result<Counts> {
-        let mut setup = Setup {
-            is_throwaway: options.until == Until::EndForGood,
-            batch_size: options.batch_size,
-            throttle: Some(self.pool.throttle()),
-            locate: options.locate,
-            ..topics::provide(&*self.log, &self.state, application)?
-        };
-        let mut observer = options.observer;
-        if options.until != Until::Stopped {
-            let (ending, records) =
-                topics::ending(&*self.log, &setup, options.until == Until::EndForGood)?;
-            setup.ending = Some(ending);
-            observer.expect(records);
+    /// Local state. If it has been found damaged, it is replaced by empty state once all let go of it.
+    fn state(&self) -> Result<StateDb> {
+        let mut state = self.state.lock();
+        if let Some(damaged) = state.take_if(|state| state.is_damaged()) {
+            damaged.close();
+            self.data.wipe_state()?;
         }
-        let setup = Arc::new(setup);
-        let mut globals = Globals::open(&*self.log, setup.clone())?.follow(stop.signal.clone())?;
-        let driver =
-            Driver::join(self, setup, observer, options.commit_interval, stop.signal.clone())?;
-        stop.begun.store(true, SeqCst);
-        let mut counts = driver.run(|| stop.is_requested() || globals.has_failed())?;
-        counts.add(globals.finish()?);
-        Ok(counts)
+        let open = state.take().map_or_else(|| self.data.state(&self.tuning), Ok)?;
+        Ok(state.insert(open).clone())
     }
 }
 

@@ -3,7 +3,7 @@
 //! Pausing a Kafka partition throws away what was prefetched for it. So a full inbox first just
 //! holds up polling, and its partition is paused only if the task is not about to make room.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,7 +14,7 @@ use crate::log::{Consumer, Fetched, TopicPartition};
 use crate::task::Inbox;
 
 #[derive(Default)]
-pub struct Routes(HashMap<TopicPartition, Route>);
+pub struct Routes(BTreeMap<TopicPartition, Route>);
 
 struct Route {
     inbox: Arc<Inbox>,
@@ -40,16 +40,18 @@ impl Routes {
     }
 
     /// Pauses and resumes partitions. Returns how long polling must wait, at most, if it must.
-    pub fn regulate(&mut self, consumer: &mut dyn Consumer) -> Result<Option<Duration>> {
+    pub fn regulate(
+        &mut self,
+        consumer: &mut dyn Consumer,
+        now: Instant,
+    ) -> Result<Option<Duration>> {
         let mut wait = None;
         for (partition, route) in &mut self.0 {
-            route.full_since =
-                route.inbox.is_full().then(|| route.full_since.unwrap_or_else(Instant::now));
+            route.full_since = route.inbox.is_full().then(|| route.full_since.unwrap_or(now));
             let patience =
-                route.full_since.map(|since| consumer.pause_cost().saturating_sub(since.elapsed()));
-            let pause = patience.is_some_and(|left| {
-                route.paused || left.is_zero() || route.runner.report().is_waiting
-            });
+                route.full_since.map(|since| consumer.pause_cost().saturating_sub(now - since));
+            let pause = patience
+                .is_some_and(|left| route.paused || left.is_zero() || !route.runner.will_read());
             if pause != route.paused {
                 consumer.set_paused(partition, pause)?;
                 route.paused = pause;

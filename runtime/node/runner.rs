@@ -2,14 +2,14 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow};
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::{Mutex, MutexGuard};
 
 use super::pool::{Job, Queue};
 use crate::log::Signal;
-use crate::record::time::{self, Millis};
+use crate::record::time::{Clock, Millis};
 use crate::task::{Frozen, Step, Task};
 
 /// A turn ends with the first batch that takes it past this.
@@ -17,9 +17,9 @@ const TURN: Duration = Duration::from_millis(2);
 
 pub struct Runner {
     slot: Mutex<Slot>,
-    turn_ended: Condvar,
     workers: Arc<Queue>,
     driver: Arc<Signal>,
+    clock: Arc<dyn Clock>,
 }
 
 #[derive(Default)]
@@ -32,10 +32,18 @@ struct Slot {
     woken: bool,
     /// The driver is waiting to freeze it.
     held: bool,
+    /// It takes no input, commit or no commit.
+    parked: bool,
     report: Report,
     /// It takes no more turns once it has failed.
     failed: bool,
     error: Option<Error>,
+}
+
+impl Slot {
+    fn takes_input(&self) -> bool {
+        !(self.held || self.parked)
+    }
 }
 
 /// How a task stood at the end of its last turn.
@@ -44,6 +52,8 @@ pub struct Report {
     pub has_changed: bool,
     /// It must have one more turn, to send what waits for the commit, before it is frozen.
     has_unsent: bool,
+    /// It can be frozen.
+    pub is_at_rest: bool,
     /// It can do nothing until it is frozen.
     pub is_blocked: bool,
     /// It can do nothing until more input comes, or until `wake_at`.
@@ -54,11 +64,15 @@ pub struct Report {
 }
 
 impl Runner {
-    pub fn start(task: Task, workers: Arc<Queue>, driver: Arc<Signal>) -> Arc<Self> {
-        let slot = Mutex::new(Slot { task: Some(Box::new(task)), ..Slot::default() });
-        let runner = Arc::new(Self { slot, turn_ended: Condvar::new(), workers, driver });
-        runner.wake();
-        runner
+    pub fn new(
+        task: Task,
+        workers: Arc<Queue>,
+        driver: Arc<Signal>,
+        clock: Arc<dyn Clock>,
+    ) -> Arc<Self> {
+        let slot =
+            Slot { task: Some(Box::new(task)), woken: true, parked: true, ..Slot::default() };
+        Arc::new(Self { slot: Mutex::new(slot), workers, driver, clock })
     }
 
     pub fn wake(self: &Arc<Self>) {
@@ -68,7 +82,7 @@ impl Runner {
     }
 
     fn schedule(self: &Arc<Self>, slot: &mut Slot) {
-        let is_wanted = if slot.held { slot.report.has_unsent } else { slot.woken };
+        let is_wanted = if slot.takes_input() { slot.woken } else { slot.report.has_unsent };
         if is_wanted && !(slot.queued || slot.running || slot.failed) {
             slot.queued = true;
             self.workers.push(self.clone());
@@ -78,48 +92,53 @@ impl Runner {
     pub fn report(&self) -> Report {
         let slot = self.slot.lock();
         let is_current = !(slot.woken || slot.running);
+        let is_at_rest = !slot.running && !slot.report.has_unsent;
+        let waits_for_commit = slot.held || (slot.parked && slot.report.has_changed);
         Report {
-            is_blocked: slot.report.is_blocked || (slot.held && !slot.running && !slot.queued),
+            is_at_rest,
+            is_blocked: slot.report.is_blocked || (waits_for_commit && is_at_rest),
             is_waiting: slot.report.is_waiting && is_current,
             wake_at: slot.report.wake_at.filter(|_| is_current),
             ..slot.report
         }
     }
 
+    /// Whether it is about to make room in its inboxes.
+    pub fn will_read(&self) -> bool {
+        let is_parked = self.slot.lock().parked;
+        !(is_parked || self.report().is_waiting)
+    }
+
     pub fn take_error(&self) -> Option<Error> {
         self.slot.lock().error.take()
     }
 
-    /// Gives the task no more input until it is released.
+    /// Gives the task no more input until it is frozen.
     pub fn hold(self: &Arc<Self>) {
         let mut slot = self.slot.lock();
         slot.held = true;
         self.schedule(&mut slot);
     }
 
-    /// Lets a held task go on, unless its turn outlasted [`Self::freeze`]: then it waits for the
-    /// next one, or a task that is always in a long call would never commit.
-    pub fn release(self: &Arc<Self>) {
+    pub fn set_parked(self: &Arc<Self>, parked: bool) {
         let mut slot = self.slot.lock();
-        slot.held &= slot.running || slot.report.has_changed;
+        slot.parked = parked;
         self.schedule(&mut slot);
     }
 
-    /// Takes a held task's open commit, if it has one and its turn ends by `deadline`.
-    pub fn freeze(&self, deadline: Instant) -> Option<Frozen> {
-        let mut slot = self.slot.lock();
-        self.turn_ended.wait_while_until(
-            &mut slot,
-            |slot| slot.running || slot.report.has_unsent,
-            deadline,
-        );
-        let (now, slot) = (time::now(), &mut *slot);
-        let task = slot.task.as_mut().filter(|_| !slot.report.has_unsent)?;
-        slot.woken |= std::mem::take(&mut slot.report.is_blocked);
-        slot.report.has_changed = false;
-        let frozen = task.has_changed(now).then(|| task.freeze(now));
+    /// Takes its open commit, if it has one, and lets it go on. If it is not at rest it stays held
+    /// for the next commit, or a task that is always in a long call would never have one.
+    pub fn freeze(self: &Arc<Self>) -> Option<Frozen> {
+        let (now, slot) = (self.clock.now(), &mut *self.slot.lock());
+        if slot.running || slot.report.has_unsent {
+            return None;
+        }
+        let frozen =
+            slot.task.as_mut().filter(|task| task.has_changed(now)).map(|task| task.freeze(now));
         // With no deadline it would never wake to renew the offsets that it has just committed.
-        slot.woken |= frozen.is_some();
+        slot.woken |= std::mem::take(&mut slot.report.is_blocked) || frozen.is_some();
+        (slot.held, slot.report.has_changed) = (false, false);
+        self.schedule(slot);
         frozen
     }
 
@@ -134,12 +153,12 @@ impl Job for Runner {
     fn take_turn(self: Arc<Self>) {
         let mut slot = self.slot.lock();
         slot.queued = false;
-        let only_flush = slot.held;
+        let only_flush = !slot.takes_input();
         let may_run = !slot.failed && (!only_flush || slot.report.has_unsent);
         let Some(mut task) = slot.task.take_if(|_| may_run) else { return };
         (slot.running, slot.woken) = (true, false);
         let outcome = MutexGuard::unlocked(&mut slot, || {
-            catch_unwind(AssertUnwindSafe(|| turn(&mut task, only_flush)))
+            catch_unwind(AssertUnwindSafe(|| turn(&mut task, &*self.clock, only_flush)))
         });
         slot.running = false;
 
@@ -153,20 +172,20 @@ impl Job for Runner {
         if let Err(error) = result {
             (slot.failed, slot.error) = (true, Some(error));
         }
-        if report != before || report.is_waiting || slot.held || slot.failed {
+        if report != before || report.is_waiting || !slot.takes_input() || slot.failed {
             self.driver.raise();
         }
-        self.turn_ended.notify_one();
+
         self.schedule(&mut slot);
     }
 }
 
-fn turn(task: &mut Task, only_flush: bool) -> (Report, Result<()>) {
-    let began = Instant::now();
+fn turn(task: &mut Task, clock: &dyn Clock, only_flush: bool) -> (Report, Result<()>) {
+    let began = clock.instant();
     let (now, step) = loop {
-        let now = time::now();
+        let now = clock.now();
         match if only_flush { task.flush(now).map(|()| Step::Worked) } else { task.step(now) } {
-            Ok(Step::Worked) if !only_flush && began.elapsed() < TURN => {}
+            Ok(Step::Worked) if !only_flush && clock.instant() - began < TURN => {}
             step => break (now, step),
         }
     };
@@ -175,6 +194,7 @@ fn turn(task: &mut Task, only_flush: bool) -> (Report, Result<()>) {
     let report = Report {
         has_changed: !is_spoilt && task.has_changed(now),
         has_unsent: !is_spoilt && task.has_unsent(),
+        is_at_rest: true,
         is_blocked: matches!(step, Ok(Step::Full)),
         is_waiting: matches!(step, Ok(Step::Waiting { .. })),
         wake_at: if let Ok(Step::Waiting { wake_at }) = step { wake_at } else { None },

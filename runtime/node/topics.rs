@@ -1,13 +1,15 @@
 //! Finds the topics that an application reads, and makes the ones that it writes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::Application;
-use crate::log::{Log, Purpose, TopicInfo, TopicPartition};
-use crate::state::StateDb;
-use crate::task::{DEFAULT_BATCH_SIZE, Ending, GlobalTable, Setup};
+use crate::log::{Log, Purpose, TopicInfo};
+use crate::record::time::SystemClock;
+use crate::state::{StateDb, Tuning};
+use crate::task::{DEFAULT_BATCH_SIZE, Ending, GlobalTable, Setup, cache_share};
 use crate::topology::{KeyFormat, Node, Plan, Sink, Subtopology};
 
 /// Describes a topic that must be there.
@@ -41,7 +43,12 @@ pub fn describe_or_create(
 }
 
 /// Plans an application for the partitions that its topics have, and sets it up for an endless run.
-pub(super) fn provide(log: &dyn Log, state: &StateDb, application: &Application) -> Result<Setup> {
+pub(super) fn provide(
+    log: &dyn Log,
+    state: &StateDb,
+    application: &Application,
+    tuning: &Tuning,
+) -> Result<Setup> {
     let Application { manifest, components, .. } = application;
     let mut topics = HashMap::new();
     for (topic, reader) in manifest.read_topics() {
@@ -53,19 +60,39 @@ pub(super) fn provide(log: &dyn Log, state: &StateDb, application: &Application)
     for subtopology in &plan.subtopologies {
         provide_written(log, subtopology, &mut topics)?;
     }
+    let mut renewed = HashSet::new();
+    for (topic, _) in plan.sources() {
+        if state.note_topic(&format!("{}.{topic}.source", plan.group), &topics[topic].id)? {
+            tracing::warn!(
+                "topic {topic} was made anew since this node last read it; what was unread in the old one is gone"
+            );
+            renewed.insert(topic.to_owned());
+        }
+    }
+    let guests = plan.nodes().filter(|node| node.guest.is_some());
+    let (usage, cache_bytes) = (
+        guests.map(|node| (node.name.clone(), Arc::default())).collect(),
+        cache_share(&plan, tuning),
+    );
     let globals = plan.globals.iter().filter_map(|input| Some((input, input.source()?)));
-    let globals = globals
-        .map(|table| GlobalTable::open(state, log, &plan.group, table, &topics[&table.0.topic]));
+    let globals = globals.map(|table| {
+        GlobalTable::open(state, log, &plan.group, table, &topics[&table.0.topic], cache_bytes)
+    });
     Ok(Setup {
         globals: globals.collect::<Result<_>>()?,
         plan,
         components: components.clone(),
         topics,
+        renewed,
         ending: None,
         is_throwaway: false,
         batch_size: DEFAULT_BATCH_SIZE,
         throttle: None,
         locate: None,
+        clock: Arc::new(SystemClock),
+        tuning: tuning.clone(),
+        address: None,
+        usage,
     })
 }
 
@@ -130,18 +157,13 @@ fn check_internal(topic: &str, info: &TopicInfo, tasks: u32, purpose: Purpose) -
 
 /// Fixes where a bounded run ends, and estimates how many records lie before that.
 pub(super) fn ending(log: &dyn Log, setup: &Setup, for_good: bool) -> Result<(Ending, u64)> {
-    let partitions = setup.plan.sources().flat_map(|(topic, _)| {
-        (0..setup.topics[topic].partitions).map(|partition| TopicPartition::new(topic, partition))
-    });
-    let partitions = Vec::from_iter(partitions);
-    let committed = log.committed(&setup.plan.group, &partitions)?.unwrap_or_default();
+    let partitions =
+        Vec::from_iter(setup.plan.sources().flat_map(|(topic, _)| setup.partitions(topic)));
+    let committed = log.last_committed(&setup.plan.group, &partitions)?;
     let (mut offsets, mut records) = (HashMap::new(), 0);
-    for (index, partition) in partitions.into_iter().enumerate() {
+    for (partition, committed) in partitions.into_iter().zip(committed) {
         let range = log.watermarks(&partition)?;
-        let start = committed
-            .get(index)
-            .and_then(Option::as_ref)
-            .map_or(range.start, |committed| committed.offset);
+        let start = committed.map_or(range.start, |committed| committed.offset);
         records += u64::try_from(range.end - start).unwrap_or(0);
         offsets.insert(partition, range.end);
     }

@@ -1,6 +1,6 @@
 //! Event time and wall-clock time, both in milliseconds since 1970 UTC.
 
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 /// A point in time. Records never have a negative one.
 pub type Millis = i64;
@@ -14,6 +14,27 @@ pub const INFINITY: Millis = Millis::MAX;
 /// The wall clock.
 pub fn now() -> Millis {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, millis)
+}
+
+/// What an application tells the time by. A simulation has its own.
+pub trait Clock: Send + Sync {
+    /// The wall clock.
+    fn now(&self) -> Millis;
+
+    /// For measuring how long things take.
+    fn instant(&self) -> Instant;
+}
+
+pub struct SystemClock;
+
+impl Clock for SystemClock {
+    fn now(&self) -> Millis {
+        now()
+    }
+
+    fn instant(&self) -> Instant {
+        Instant::now()
+    }
 }
 
 /// A duration in whole milliseconds.

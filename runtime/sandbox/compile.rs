@@ -40,6 +40,17 @@ pub(super) fn engine() -> Result<Engine> {
 }
 
 impl Compiler {
+    /// With the cache in the user's home, or in `WEIR_CACHE_DIR`.
+    pub fn for_user(program: Option<PathBuf>) -> Result<Self> {
+        let cache = std::env::var_os("WEIR_CACHE_DIR")
+            .map(PathBuf::from)
+            .or_else(|| Some(dirs::cache_dir()?.join("weir")));
+        let cache = cache.context(
+            "there is no home folder to keep compiled components in; set WEIR_CACHE_DIR",
+        )?;
+        Ok(Self { program, cache: cache.join("components") })
+    }
+
     pub(super) fn load(&self, engine: &Engine, path: &Path) -> Result<Component> {
         let wasm = read_wasm(path)?;
         let mut settings = DefaultHasher::new();

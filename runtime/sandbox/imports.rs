@@ -83,7 +83,7 @@ pub(super) struct Guest {
 impl Guest {
     pub fn new(binding: Binding) -> Self {
         Self {
-            meter: Meter::new(binding.limits, binding.throttle.clone()),
+            meter: Meter::new(binding.limits, binding.usage.clone(), binding.throttle.clone()),
             wasi: Wasi::new(&binding.journal),
             table: ResourceTable::new(),
             allowed: 0,

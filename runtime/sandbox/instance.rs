@@ -11,7 +11,7 @@ use super::bindings::weir::guest::types;
 use super::component::{Component, FunctionKind};
 use super::imports::{Emitted, Guest, Host, StepConfig, TimerKind};
 use super::journal::{Journal, printable};
-use super::limits::{Limits, Throttle};
+use super::limits::{Limits, Throttle, Usage};
 use super::strings::{Operation, Strings, Work};
 use super::ticker::Ticker;
 use crate::record::Packed;
@@ -26,6 +26,7 @@ pub struct Binding {
     pub journal: Arc<Mutex<Journal>>,
     pub host: Option<Arc<Mutex<dyn Host>>>,
     pub throttle: Option<Throttle>,
+    pub usage: Arc<Usage>,
 }
 
 /// Records or timers for one call, with a clock and a source for each.
@@ -42,6 +43,7 @@ pub struct Instance {
     store: Store<Guest>,
     exports: Exports,
     ticker: Arc<Ticker>,
+    usage: Arc<Usage>,
     memory_at_start: usize,
 }
 
@@ -61,6 +63,7 @@ impl Instance {
         let listed = component.functions().iter().find(|listed| listed.name == function);
         let kind = listed.with_context(|| format!("there is no function `{function}`"))?.kind;
         let (_running, linked) = (component.ticker.run(), &component.linked);
+        let usage = binding.usage.clone();
         let (mut store, instance) = component.instantiate(binding)?;
         let exports = match kind {
             FunctionKind::Processor => Exports::Processor(
@@ -79,7 +82,7 @@ impl Instance {
             Exports::Scalar(exports) => exports.call_open(&mut store, function),
         })?;
         let memory_at_start = store.data().meter.memory();
-        Ok(Self { store, exports, ticker: component.ticker.clone(), memory_at_start })
+        Ok(Self { store, exports, ticker: component.ticker.clone(), usage, memory_at_start })
     }
 
     /// Renews the budgets, which the calls that follow share.
@@ -116,10 +119,10 @@ impl Instance {
             sources: inputs.sources.into(),
         };
         let _running = self.ticker.run();
-        let handled = returned(match timers {
+        let handled = returned(self.usage.time(|| match timers {
             None => exports.call_process(&mut self.store, &inputs),
             Some(kind) => exports.call_fire(&mut self.store, kind, &inputs),
-        })? as usize;
+        }))? as usize;
         let guest = self.store.data_mut();
         let allowed = std::mem::take(&mut guest.allowed);
         ensure!(
@@ -148,7 +151,7 @@ impl Instance {
         let work = aggregator::Work { accumulators, values, operations, targets, operands };
         let _running = self.ticker.run();
         let aggregator::Folded { accumulators, results } =
-            returned(exports.call_fold(&mut self.store, &work))?;
+            returned(self.usage.time(|| exports.call_fold(&mut self.store, &work)))?;
         self.store.data_mut().meter.output(accumulators.bytes.len() + results.bytes.len())?;
         Ok((
             Strings::checked(accumulators, "accumulator", count)?,
@@ -161,7 +164,7 @@ impl Instance {
         let Exports::Scalar(exports) = &self.exports else { bail!("it is not a scalar function") };
         let values = types::Strings { bytes: value.into(), lengths: vec![value.len() as u32] };
         let _running = self.ticker.run();
-        let results = returned(exports.call_call(&mut self.store, &values))?;
+        let results = returned(self.usage.time(|| exports.call_call(&mut self.store, &values)))?;
         self.store.data_mut().meter.output(results.bytes.len())?;
         let result = Strings::checked(results, "result", 1)?.get(0).to_vec();
         String::from_utf8(result).context("the guest's result is not UTF-8")

@@ -1,6 +1,7 @@
 //! What a guest may use, and the meter that holds it to that.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -31,20 +32,57 @@ impl Default for Limits {
 /// Called on the guest's thread at each tick of a long call. It may block to slow the guest down.
 pub type Throttle = Arc<dyn Fn() + Send + Sync>;
 
+/// What the instances that share it have used, together.
+#[derive(Default)]
+pub struct Usage {
+    cpu_nanos: AtomicU64,
+    memory: AtomicUsize,
+}
+
+impl Usage {
+    /// In their calls, the host's work for them included.
+    pub fn cpu(&self) -> Duration {
+        Duration::from_nanos(self.cpu_nanos.load(Relaxed))
+    }
+
+    /// At present.
+    pub fn memory(&self) -> usize {
+        self.memory.load(Relaxed)
+    }
+
+    pub(super) fn time<T>(&self, call: impl FnOnce() -> T) -> T {
+        let (began, returned) = (thread_cpu(), call());
+        self.cpu_nanos.fetch_add(thread_cpu().saturating_sub(began).as_nanos() as u64, Relaxed);
+        returned
+    }
+}
+
+fn thread_cpu() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
+
 pub(super) struct Meter {
     limits: Limits,
+    usage: Arc<Usage>,
     throttle: Option<Throttle>,
     memory: usize,
     output: usize,
     slept: Duration,
-    /// The thread's CPU time at the batch's first tick. Most batches end before one, and so never
-    /// pay to read that clock.
+    /// The thread's CPU time at the batch's first tick. Most batches end before one.
     first_tick: Option<Duration>,
 }
 
 impl Meter {
-    pub fn new(limits: Limits, throttle: Option<Throttle>) -> Self {
-        Self { limits, throttle, memory: 0, output: 0, slept: Duration::ZERO, first_tick: None }
+    pub fn new(limits: Limits, usage: Arc<Usage>, throttle: Option<Throttle>) -> Self {
+        Self {
+            limits,
+            usage,
+            throttle,
+            memory: 0,
+            output: 0,
+            slept: Duration::ZERO,
+            first_tick: None,
+        }
     }
 
     /// Renews the budgets.
@@ -62,7 +100,7 @@ impl Meter {
     }
 
     pub fn tick(&mut self) -> Result<()> {
-        let now = Duration::try_from(clock_gettime(ClockId::ThreadCPUTime))?;
+        let now = thread_cpu();
         let spent = now.saturating_sub(*self.first_tick.get_or_insert(now));
         self.check_time(spent, "ran", "look for an endless loop")?;
         if let Some(throttle) = self.throttle.as_ref().filter(|_| spent > TICK) {
@@ -104,7 +142,14 @@ impl Meter {
             ByteSize(self.limits.memory as u64)
         );
         self.memory = memory;
+        self.usage.memory.fetch_add(bytes, Relaxed);
         Ok(true)
+    }
+}
+
+impl Drop for Meter {
+    fn drop(&mut self) {
+        self.usage.memory.fetch_sub(self.memory, Relaxed);
     }
 }
 

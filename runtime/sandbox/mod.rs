@@ -20,5 +20,5 @@ pub use component::{Component, Function, FunctionKind, Sandbox};
 pub use imports::{Host, Page, StepConfig, TimerKind};
 pub use instance::{Binding, Inputs, Instance};
 pub use journal::{Journal, Metric};
-pub use limits::{Limits, Throttle};
+pub use limits::{Limits, Throttle, Usage};
 pub use strings::{Operation, Strings, Work};

@@ -49,7 +49,11 @@ impl Disk {
         Self::open_with(path, durability, &tuning.options()?)
     }
 
-    pub(super) fn open_with(path: &Path, durability: Durability, options: &Options) -> Result<Self> {
+    pub(super) fn open_with(
+        path: &Path,
+        durability: Durability,
+        options: &Options,
+    ) -> Result<Self> {
         let db = DB::open(options, path).map_err(|error| failure(error, "open", path))?;
         let shared = Arc::new(Shared { db, durability, is_damaged: AtomicBool::new(false) });
         Ok(Self { snapshot: None, shared })

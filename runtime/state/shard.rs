@@ -21,9 +21,10 @@ use crate::record::time::Millis;
 const PREFIX: usize = size_of::<u32>();
 const CATALOG: [u8; PREFIX] = [0; PREFIX];
 
+#[derive(Clone)]
 pub struct StateDb {
     disk: Disk,
-    last_number: Mutex<u32>,
+    last_number: Arc<Mutex<u32>>,
 }
 
 /// How much of its changelog a shard holds.
@@ -57,8 +58,8 @@ impl StateDb {
     }
 
     fn on(disk: Disk) -> Result<Self> {
-let last_number = disk.get(&CATALOG, |json| serde_json::from_slice(json))?.transpose()?;
-        Ok(Self { disk, last_number: Mutex::new(last_number.unwrap_or(0)) })
+        let last_number = disk.get(&CATALOG, |json| serde_json::from_slice(json))?.transpose()?;
+        Ok(Self { disk, last_number: Mutex::new(last_number.unwrap_or(0)).into() })
     }
 
     /// Opens a shard if its checkpoint is `usable`, and otherwise replaces it with an empty one.
@@ -92,19 +93,29 @@ let last_number = disk.get(&CATALOG, |json| serde_json::from_slice(json))?.trans
         Ok((shard(*last_number), None))
     }
 
+    /// Notes which topic goes by a name, and returns whether another did before.
+    pub fn note_topic(&self, name: &str, id: &str) -> Result<bool> {
+        let (shard, noted) = self.shard(name, 0, |_| true)?;
+        let checkpoint = Checkpoint { topic_id: id.to_owned(), ..Checkpoint::default() };
+        if noted.as_ref() != Some(&checkpoint) {
+            shard.apply(&Batch::default(), checkpoint)?;
+        }
+        Ok(noted.is_some_and(|noted| noted.topic_id != id))
+    }
+
     /// Makes all that was applied so far survive a crash.
     pub fn flush(&self) -> Result<()> {
         self.disk.flush()
-}
+    }
 
-pub fn is_damaged(&self) -> bool {
-    self.disk.is_damaged()
-}
+    pub fn is_damaged(&self) -> bool {
+        self.disk.is_damaged()
+    }
 
-/// Waits until no shard is in use.
-pub fn close(self) {
-    self.disk.close();
-}
+    /// Waits until no shard is in use.
+    pub fn close(self) {
+        self.disk.close();
+    }
 }
 
 impl Shard {
@@ -120,16 +131,16 @@ impl Shard {
     }
 
     /// The shard as it is now, whatever is applied later.
-pub fn snapshot(&self) -> Self {
-    Self { disk: self.disk.snapshot(), ..self.clone() }
-}
+    pub fn snapshot(&self) -> Self {
+        Self { disk: self.disk.snapshot(), ..self.clone() }
+    }
 
-/// About how many bytes it has on disk.
-pub fn size(&self) -> u64 {
-    self.disk.size(&self.number.to_be_bytes(), &(self.number + 1).to_be_bytes())
-}
+    /// About how many bytes it has on disk.
+    pub fn size(&self) -> u64 {
+        self.disk.size(&self.number.to_be_bytes(), &(self.number + 1).to_be_bytes())
+    }
 
-pub(super) fn get<T>(&self, key: &[u8], read: impl FnOnce(&[u8]) -> T) -> Result<Option<T>> {
+    pub(super) fn get<T>(&self, key: &[u8], read: impl FnOnce(&[u8]) -> T) -> Result<Option<T>> {
         self.disk.get(&self.key(key), read)
     }
 

@@ -120,7 +120,9 @@ impl Store {
         // Eviction waits for the next commit, so reads alone must not grow the map without end.
         if self.bytes < 2 * self.cache_bytes {
             let index = self.index(key);
-            self.bytes += value.len(); self.removed += usize::from(found.is_none()); let entry = &mut self.entries[index];
+            self.bytes += value.len();
+            self.removed += usize::from(found.is_none());
+            let entry = &mut self.entries[index];
             (entry.is_logged, entry.value) = (Some(found.is_some()), value);
         }
         Ok(found)
@@ -268,10 +270,10 @@ impl Store {
         for pass in 0..3 {
             self.entries.retain(|key, entry| {
                 let is_removed = match (&entry.value, entry.epoch) {
-(Value::Unread, _) | (Value::Absent, 1..) => true,
-(Value::Absent, 0) => pass == 0 && !std::mem::take(&mut entry.used),
-(Value::Present(_), _) => false,
-};
+                    (Value::Unread, _) | (Value::Absent, 1..) => true,
+                    (Value::Absent, 0) => pass == 0 && !std::mem::take(&mut entry.used),
+                    (Value::Present(_), _) => false,
+                };
                 let stays = entry.epoch == self.epoch
                     || (!is_removed
                         && (pass == 0 || self.bytes <= target || std::mem::take(&mut entry.used)));

@@ -111,8 +111,10 @@ fn a_shard_keeps_its_checkpoint_and_is_replaced_without_touching_others() {
     let changes =
         Batch::from_iter([Record { key: Some(&[1, 1]), value: Some(b"v"), ..Record::default() }]);
     for partition in 0..2 {
-        let (shard, _) =
-            StateDb::open(folder.path(), &Default::default()).unwrap().shard("changelog", partition, |_| true).unwrap();
+        let (shard, _) = StateDb::open(folder.path(), &Default::default())
+            .unwrap()
+            .shard("changelog", partition, |_| true)
+            .unwrap();
         shard.apply(&changes, checkpoint.clone()).unwrap();
     }
     let state = StateDb::open(folder.path(), &Default::default()).unwrap();

@@ -53,7 +53,7 @@ impl Attempts {
     ) -> Result<Outcome> {
         // A unit that runs alone leaves its timers to later batches, so that each is blamed apart.
         let firing = if origins.len() == 1 { Firing::Later } else { Firing::WhenDue };
-        let began = Instant::now();
+        let began = self.setup.clock.instant();
         let ran = pipeline
             .run(ticks, |_| firing, now)
             .map(|()| pipeline.keep(origins, &mut self.counts, now));
@@ -69,7 +69,7 @@ impl Attempts {
         wake: Wake,
         now: Millis,
     ) -> Result<()> {
-        let (units, began) = (self.pace.size(), Instant::now());
+        let (units, began) = (self.pace.size(), self.setup.clock.instant());
         let firing = |other| if other == node { Firing::Now(wake, units) } else { Firing::Later };
         let ran =
             pipeline.run(ticks, firing, now).map(|()| pipeline.keep(&[], &mut self.counts, now));
@@ -98,7 +98,7 @@ impl Attempts {
     ) -> Result<Outcome> {
         match ran {
             Ok(bytes) => {
-                self.pace.succeeded(units, began.elapsed(), bytes);
+                self.pace.succeeded(units, self.setup.clock.instant() - began, bytes);
                 Ok(Outcome::Kept)
             }
             Err((_, error)) if error.is::<Fatal>() => {

@@ -47,3 +47,10 @@ pub fn node_clocks<'a>(
     }
     clocks
 }
+
+/// The clock of a task's most advanced step, given each input's.
+pub fn task_clock(subtopology: &Subtopology, inputs: &[Millis]) -> Option<Millis> {
+    let rules =
+        Vec::from_iter(subtopology.nodes.iter().map(|node| ClockRule::new(subtopology, node)));
+    node_clocks(rules.iter(), inputs).into_iter().max().filter(|&clock| clock >= 0)
+}

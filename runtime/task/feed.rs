@@ -8,7 +8,7 @@ use super::chunk::{Chunk, Unit, UnitKind};
 use super::decoder::Decoder;
 use super::frozen::Counts;
 use super::inbox::Inbox;
-use super::progress::{Position, Progress, Recorded};
+use super::progress::{Position, Progress, Recorded, Stamp};
 use crate::log::{Committed, TopicPartition};
 use crate::operators::repartition::{Senders, Status};
 use crate::record::time::{Millis, NOT_BEGUN};
@@ -25,6 +25,7 @@ pub struct Feed {
     pub progress: Progress,
     /// What was last frozen or committed; none if the log has no offset for it yet.
     recorded: Option<Recorded>,
+    stamp: Stamp,
     pub chunk: Chunk,
     /// How many of the chunk's units are finished.
     done: usize,
@@ -58,7 +59,7 @@ impl Feed {
         input: Input,
         partition: Option<TopicPartition>,
         progress: Progress,
-        recorded: Option<Recorded>,
+        (recorded, stamp): (Option<Recorded>, Stamp),
         inbox: Arc<Inbox>,
         kind: FeedKind,
     ) -> Self {
@@ -70,6 +71,7 @@ impl Feed {
             partition,
             progress,
             recorded,
+            stamp,
             chunk: Chunk::default(),
             done: 0,
             caught_up: false,
@@ -239,7 +241,7 @@ impl Feed {
         }
         Some((
             self.partition.clone()?,
-            self.recorded.insert(Recorded { progress: self.progress, at: now }).encode(),
+            self.recorded.insert(Recorded { progress: self.progress, at: now }).encode(&self.stamp),
         ))
     }
 

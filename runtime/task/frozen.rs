@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::progress::Progress;
+use super::setup::TaskId;
 use crate::log::{Committed, Output, TopicPartition};
 use crate::operators::{Remarks, Tally};
 use crate::sandbox::Metric;
@@ -17,6 +19,14 @@ pub struct Frozen {
     /// Every input, moved or not: offsets are what the broker fences on.
     pub offsets: Vec<(TopicPartition, Committed)>,
     pub counts: Counts,
+    pub standing: Standing,
+}
+
+/// Where a task stands in each input of its subtopology.
+#[derive(Clone, Default)]
+pub struct Standing {
+    pub task: TaskId,
+    pub inputs: Vec<Progress>,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]

@@ -17,8 +17,6 @@ use crate::state::keys::Number;
 use crate::state::{Checkpoint, Shard, StateDb, Store};
 use crate::topology::{Input, OnError, Retention, Source};
 
-const CACHE_BYTES: usize = 8 << 20;
-
 pub struct GlobalTable {
     pub input: Input,
     state: SharedState,
@@ -36,6 +34,7 @@ impl GlobalTable {
         group: &str,
         (input, source): (&Input, &Source),
         info: &TopicInfo,
+        cache_bytes: usize,
     ) -> Result<Self> {
         let (name, identity) = (
             format!("{group}.{}.global", input.name),
@@ -50,7 +49,7 @@ impl GlobalTable {
             anyhow::Ok(Self {
                 input: input.clone(),
                 state: NodeState::shared(
-                    Store::new(shard.clone(), CACHE_BYTES),
+                    Store::new(shard.clone(), cache_bytes),
                     (input.topic.clone(), info.clone()),
                 ),
                 shard,

@@ -8,7 +8,7 @@ use super::attempts::{Attempts, Outcome};
 use super::chunk::UnitKind;
 use super::failure::{Culprit, Owner};
 use super::feed::Feed;
-use super::frozen::Frozen;
+use super::frozen::{Frozen, Standing};
 use super::idleness;
 use super::inbox::Inbox;
 use super::pipeline::{Pipeline, Ticks};
@@ -19,6 +19,7 @@ use crate::log::TopicPartition;
 use crate::operators::repartition::{Marker, Status};
 use crate::operators::{Tag, Wake};
 use crate::record::time::{INFINITY, Millis};
+use crate::state::Shard;
 use crate::topology::{Node, NodeKind};
 
 pub struct Task {
@@ -67,6 +68,15 @@ impl Task {
         self.feeds.iter().filter_map(|feed| {
             Some((feed.partition.clone()?, feed.progress.position.offset, feed.inbox.clone()))
         })
+    }
+
+    pub fn standing(&self) -> Standing {
+        Standing { task: self.id, inputs: self.feeds.iter().map(|feed| feed.progress).collect() }
+    }
+
+    /// Its committed state, by changelog.
+    pub fn shards(&self) -> Vec<(String, Shard)> {
+        self.pipeline.shards().collect()
     }
 
     /// Runs at most one batch. After an error, what was done before it can still be frozen.
@@ -267,7 +277,11 @@ impl Task {
         let mut counts = std::mem::take(&mut self.attempts.counts);
         let offsets =
             self.feeds.iter_mut().filter_map(|feed| feed.freeze(&mut counts, now)).collect();
-        Frozen { offsets, ..self.pipeline.freeze(&self.markers(now), counts, now) }
+        Frozen {
+            offsets,
+            standing: self.standing(),
+            ..self.pipeline.freeze(&self.markers(now), counts, now)
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! A task does no I/O of its own beyond its stores. Its owner fills its [`Inbox`]es, calls
 //! [`Task::step`] with the wall clock, and commits what [`Task::freeze`] hands over. If a commit
-//! fails, the owner drops the task and [`restore`]s another.
+//! is lost, the owner drops the task and has a [`Restorer`] open another.
 
 mod attempts;
 mod chunk;
@@ -19,19 +19,23 @@ mod pace;
 mod pipeline;
 mod progress;
 mod query;
+mod replay;
 mod restore;
+mod resume;
 mod select;
 mod setup;
 mod stage;
 
 pub use crate::operators::{Selection, StoredRow};
-pub use frozen::{Counts, Frozen};
+pub use clocks::task_clock;
+pub use frozen::{Counts, Frozen, Standing};
 pub use global::GlobalTable;
 pub use inbox::Inbox;
 pub use machine::{Step, Task};
+pub use progress::{Progress, Recorded};
 pub use query::{Queryable, StorePlace};
-pub use restore::restore;
-pub use setup::{DEFAULT_BATCH_SIZE, Ending, Locate, Setup, TaskId};
+pub use restore::{Claim, Orders, Replayed, Restorer};
+pub use setup::{DEFAULT_BATCH_SIZE, Ending, Locate, Setup, TaskId, cache_share};
 
 #[cfg(test)]
 mod tests;

@@ -60,6 +60,13 @@ impl Pipeline {
         self.stages[node].state.as_ref().map(|(state, _)| state.clone())
     }
 
+    pub fn shards(&self) -> impl Iterator<Item = (String, Shard)> {
+        let nodes = self.setup.subtopology(self.id).nodes.iter().zip(&self.stages);
+        nodes.filter_map(|(node, stage)| {
+            Some((node.changelog.clone()?, stage.state.as_ref()?.1.clone()))
+        })
+    }
+
     pub fn sink(&mut self, topic: &str) -> &mut Sink {
         &mut self.sinks[topic]
     }

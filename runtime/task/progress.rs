@@ -36,6 +36,17 @@ pub struct Recorded {
     pub at: Millis,
 }
 
+/// What an offset says of the topic that it is in, and of who committed it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    /// The topic's id.
+    pub topic: String,
+    /// How many it had when the application began to read this one.
+    pub partitions: u32,
+    /// The address of the node's API.
+    pub node: Option<String>,
+}
+
 /// An offset's metadata, as JSON.
 #[derive(Serialize, Deserialize)]
 struct Metadata {
@@ -44,6 +55,8 @@ struct Metadata {
     clock: Millis,
     settled: Millis,
     at: Millis,
+    #[serde(flatten)]
+    stamp: Stamp,
 }
 
 impl Progress {
@@ -54,26 +67,21 @@ impl Progress {
 
 impl Recorded {
     /// An offset that another tool has set has no metadata of Weir's, and starts the clock anew.
-    pub fn decode(committed: &Committed) -> Result<Self> {
+    pub fn decode(committed: &Committed) -> Result<(Self, Option<Stamp>)> {
         let json: serde_json::Value = serde_json::from_str(&committed.metadata).unwrap_or_default();
         let Some(version) = json.get("weir") else {
-            return Ok(Self { progress: Progress::at(committed.offset), at: 0 });
+            return Ok((Self { progress: Progress::at(committed.offset), at: 0 }, None));
         };
         ensure!(*version == VERSION, "a later release of Weir committed it, in format {version}");
-        let Metadata { within, clock, settled, at, .. } = serde_json::from_value(json)?;
-        Ok(Self {
-            progress: Progress {
-                position: Position { offset: committed.offset, within },
-                clock,
-                settled,
-            },
-            at,
-        })
+        let Metadata { within, clock, settled, at, stamp, .. } = serde_json::from_value(json)?;
+        let position = Position { offset: committed.offset, within };
+        Ok((Self { progress: Progress { position, clock, settled }, at }, Some(stamp)))
     }
 
-    pub fn encode(&self) -> Committed {
+    pub fn encode(&self, stamp: &Stamp) -> Committed {
         let Progress { position: Position { offset, within }, clock, settled } = self.progress;
-        let metadata = Metadata { weir: VERSION, within, clock, settled, at: self.at };
+        let metadata =
+            Metadata { weir: VERSION, within, clock, settled, at: self.at, stamp: stamp.clone() };
         Committed { offset, metadata: serde_json::json!(metadata).to_string() }
     }
 

@@ -1,7 +1,7 @@
 //! What all the tasks of an application share.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 
@@ -9,12 +9,10 @@ use indexmap::IndexMap;
 
 use super::global::GlobalTable;
 use crate::log::{MAX_MESSAGE_BYTES, Member, TopicInfo, TopicPartition};
-use crate::sandbox::{Component, Throttle};
+use crate::record::time::Clock;
+use crate::sandbox::{Component, Throttle, Usage};
+use crate::state::Tuning;
 use crate::topology::{Plan, Subtopology};
-
-/// Memory for the open commits of all an application's tasks, and for all its stores' caches.
-const OPEN_BYTES: usize = 16 << 20;
-const CACHE_BYTES: usize = 32 << 20;
 
 pub const DEFAULT_BATCH_SIZE: usize = 512;
 
@@ -26,6 +24,8 @@ pub struct Setup {
     pub components: IndexMap<String, Arc<Component>>,
     /// Every topic that the application reads or writes.
     pub topics: HashMap<String, TopicInfo>,
+    /// The sources that are not the topics that this node last read under their names.
+    pub renewed: HashSet<String>,
     pub ending: Option<Ending>,
     /// Its log and state last for this run only. Sources are read from their start, and what is for
     /// the user's topics is shown instead.
@@ -34,6 +34,12 @@ pub struct Setup {
     pub batch_size: usize,
     pub throttle: Option<Throttle>,
     pub locate: Option<Locate>,
+    pub clock: Arc<dyn Clock>,
+    pub tuning: Tuning,
+    /// Where other nodes find this one's API.
+    pub address: Option<String>,
+    /// By the name of each step that has a guest.
+    pub usage: IndexMap<String, Arc<Usage>>,
 }
 
 /// Where a bounded run stops.
@@ -47,7 +53,7 @@ pub struct Ending {
 /// Names the place that a record came from, when that says more than its offset.
 pub type Locate = Arc<dyn Fn(&TopicPartition, i64) -> Option<String> + Send + Sync>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct TaskId {
     pub subtopology: usize,
     pub partition: u32,
@@ -63,6 +69,18 @@ impl Setup {
         let inputs = self.subtopology(id).inputs.iter().enumerate();
         let present = inputs.filter(move |(_, input)| id.partition < input.partitions);
         present.map(move |(index, input)| (index, TopicPartition::new(&input.topic, id.partition)))
+    }
+
+    /// The changelog partitions of a task, each with the number of its node.
+    pub fn changelogs(&self, id: TaskId) -> impl Iterator<Item = (usize, TopicPartition)> {
+        let nodes = self.subtopology(id).nodes.iter().enumerate();
+        nodes.filter_map(move |(index, node)| {
+            Some((index, TopicPartition::new(node.changelog.as_ref()?, id.partition)))
+        })
+    }
+
+    pub fn partitions(&self, topic: &str) -> impl Iterator<Item = TopicPartition> {
+        (0..self.topics[topic].partitions).map(|partition| TopicPartition::new(topic, partition))
     }
 
     pub fn tasks(&self) -> impl Iterator<Item = TaskId> {
@@ -105,16 +123,21 @@ impl Setup {
 
     /// The size at which a task's open commit is full.
     pub(super) fn open_bytes(&self) -> usize {
-        (OPEN_BYTES / self.tasks().count()).clamp(256 << 10, 4 << 20)
+        (self.tuning.open_bytes() / self.tasks().count()).clamp(64 << 10, 4 << 20)
     }
 
     pub(super) fn cache_bytes(&self) -> usize {
-        let stores = self
-            .tasks()
-            .flat_map(|id| &self.subtopology(id).nodes)
-            .filter(|node| node.changelog.is_some());
-        (CACHE_BYTES / stores.count().max(1)).max(256 << 10)
+        cache_share(&self.plan, &self.tuning)
     }
+}
+
+/// The size of each store's cache. They share the budget as if one node ran every task.
+pub fn cache_share(plan: &Plan, tuning: &Tuning) -> usize {
+    let stores = plan.subtopologies.iter().map(|subtopology| {
+        let nodes = subtopology.nodes.iter().filter(|node| node.changelog.is_some());
+        nodes.count() * subtopology.tasks as usize
+    });
+    (tuning.cache_bytes() / (stores.sum::<usize>() + plan.globals.len()).max(1)).max(64 << 10)
 }
 
 impl fmt::Display for TaskId {

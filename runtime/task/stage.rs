@@ -126,6 +126,7 @@ pub fn guest(
             journal: journal.clone(),
             host: None,
             throttle: setup.throttle.clone(),
+            usage: setup.usage[&node.name].clone(),
         };
         (setup.components[&guest.component].clone(), binding)
     })

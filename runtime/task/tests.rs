@@ -2,8 +2,8 @@ use std::sync::Arc;
 
 use super::decoder::Decoder;
 use super::feed::{Feed, FeedKind};
-use super::progress::{Position, Progress, Recorded};
-use super::restore::flaw;
+use super::progress::{Position, Progress, Recorded, Stamp};
+use super::replay::flaw;
 use super::{Counts, Inbox};
 use crate::log::{Committed, TopicInfo, TopicPartition};
 use crate::state::Checkpoint;
@@ -14,14 +14,16 @@ fn offset_metadata_keeps_its_released_form() {
     let progress =
         Progress { position: Position { offset: 7, within: 12 }, clock: 50, settled: 40 };
     let recorded = Recorded { progress, at: 99 };
-    let metadata = r#"{"weir":1,"within":12,"clock":50,"settled":40,"at":99}"#.to_owned();
-    assert_eq!(recorded.encode(), Committed { offset: 7, metadata });
-    assert_eq!(Recorded::decode(&recorded.encode()).unwrap(), recorded);
+    let stamp = Stamp { topic: "id".into(), partitions: 3, node: None };
+    let metadata = r#"{"weir":1,"within":12,"clock":50,"settled":40,"at":99,"topic":"id","partitions":3,"node":null}"#;
+    let committed = Committed { offset: 7, metadata: metadata.into() };
+    assert_eq!(recorded.encode(&stamp), committed);
+    assert_eq!(Recorded::decode(&committed).unwrap(), (recorded, Some(stamp)));
 
     let decode =
         |metadata: &str| Recorded::decode(&Committed { offset: 7, metadata: metadata.into() });
-    assert_eq!(decode("").unwrap().progress, Progress::at(7));
-    assert_eq!(decode("AgAAAXN").unwrap().progress, Progress::at(7));
+    assert_eq!(decode("").unwrap().0.progress, Progress::at(7));
+    assert_eq!(decode("AgAAAXN").unwrap().0.progress, Progress::at(7));
     assert!(decode(r#"{"weir":2}"#).unwrap_err().to_string().contains("later release"));
 }
 
@@ -57,7 +59,8 @@ fn an_unmoved_offset_is_committed_again_before_kafka_would_drop_it() {
     let (input, source) = plan.read_topics().next().unwrap();
     let kind = FeedKind::Source { decoder: Decoder::new(input, source).into(), end: None };
     let (at, inbox) = (TopicPartition::new("in", 0), Arc::new(Inbox::new(Arc::default())));
-    let mut feed = Feed::new(input.clone(), Some(at), Progress::at(3), None, inbox, kind);
+    let mut feed =
+        Feed::new(input.clone(), Some(at), Progress::at(3), Default::default(), inbox, kind);
     assert!(feed.has_changed(0), "the start is committed too");
     assert_eq!(feed.freeze(&mut Counts::default(), 0).unwrap().1.offset, 3);
     let deadline = feed.deadlines().min().unwrap();

@@ -8,7 +8,7 @@ mod read;
 mod write;
 
 pub(super) use read::Parts;
-pub use write::{Place, write_record};
+pub use write::{Place, as_one_line, write_record};
 
 #[cfg(test)]
 mod tests {

@@ -63,6 +63,13 @@ fn is_json(text: &str) -> bool {
     json::check_depth(text).is_ok() && json::check_syntax(text).is_ok()
 }
 
+/// None if it is not JSON.
+pub fn as_one_line(text: &str) -> Option<String> {
+    let mut line = Vec::with_capacity(text.len());
+    is_json(text).then(|| json::compact(text, &mut line))?;
+    String::from_utf8(line).ok()
+}
+
 fn put_json_value(out: &mut impl Write, value: &str) -> io::Result<()> {
     out.write_all(b",\"value\":")?;
     if memchr::memchr2(b'\n', b'\r', value.as_bytes()).is_none() {

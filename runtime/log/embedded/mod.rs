@@ -78,11 +78,17 @@ impl Log for EmbeddedLog {
     }
 
     /// Users' compacted topics take their turn too, and keep their tombstones.
-    fn compact(&self, flushed: &[(TopicPartition, i64)], should_stop: &dyn Fn() -> bool) -> Result<()> {
-        let mut due = Vec::from_iter(flushed.iter().map(|(at, before)| (at.clone(), *before, false)));
+    fn compact(
+        &self,
+        flushed: &[(TopicPartition, i64)],
+        should_stop: &dyn Fn() -> bool,
+    ) -> Result<()> {
+        let mut due =
+            Vec::from_iter(flushed.iter().map(|(at, before)| (at.clone(), *before, false)));
         for (name, topic) in self.0.topics() {
             if topic.compacted && !name.starts_with(INTERNAL_PREFIX) {
-                let partitions = (0..topic.partitions).map(|number| TopicPartition::new(&name, number));
+                let partitions =
+                    (0..topic.partitions).map(|number| TopicPartition::new(&name, number));
                 due.extend(partitions.map(|at| (at.clone(), self.0.watermarks(&at).end, true)));
             }
         }
@@ -91,7 +97,7 @@ impl Log for EmbeddedLog {
         })
     }
 
-fn reader(&self, signal: Arc<Signal>) -> Result<Box<dyn Consumer>> {
+    fn reader(&self, signal: Arc<Signal>) -> Result<Box<dyn Consumer>> {
         Ok(Box::new(EmbeddedConsumer::new(self.0.clone(), signal, None)))
     }
 

@@ -91,13 +91,15 @@ fn set_json(writes: &mut Writes, key: &[u8], value: &impl Serialize) -> Result<(
 
 impl Storage {
     pub fn open(path: &Path, durability: Durability) -> Result<Self> {
-        let disk = Disk::open(path, durability, &Tuning::for_log())?; let (mut topics, mut extents) = (BTreeMap::new(), HashMap::new());
+        let disk = Disk::open(path, durability, &Tuning::for_log())?;
+        let (mut topics, mut extents) = (BTreeMap::new(), HashMap::new());
         let mut cursor = disk.range(&[TOPIC], &[TOPIC + 1]);
         while let Some((name, json)) = cursor.entry()? {
             let (name, topic): (_, Topic) =
                 (str::from_utf8(&name[1..])?, serde_json::from_slice(json)?);
             for partition in (0..topic.partitions).map(|number| TopicPartition::new(name, number)) {
-                let found = get_json(&disk, &key(EXTENT, &partition, &[]))?; extents.extend(found.map(|extent| (partition, extent)));
+                let found = get_json(&disk, &key(EXTENT, &partition, &[]))?;
+                extents.extend(found.map(|extent| (partition, extent)));
             }
             topics.insert(name.to_owned(), topic);
             cursor.advance();
@@ -117,17 +119,17 @@ impl Storage {
 
     pub fn watermarks(&self, partition: &TopicPartition) -> Range<i64> {
         let Extent { start, end, .. } = self.extent(partition);
- start..end
-}
+        start..end
+    }
 
-pub fn extent(&self, partition: &TopicPartition) -> Extent {
-    self.extents.read().get(partition).copied().unwrap_or_default()
-}
+    pub fn extent(&self, partition: &TopicPartition) -> Extent {
+        self.extents.read().get(partition).copied().unwrap_or_default()
+    }
 
-/// The chunks whose last records have these offsets.
-pub fn chunks(&self, partition: &TopicPartition, offsets: Range<i64>) -> Cursor<'_> {
-    self.disk.stream(&chunk_key(partition, offsets.start), &chunk_key(partition, offsets.end))
-}
+    /// The chunks whose last records have these offsets.
+    pub fn chunks(&self, partition: &TopicPartition, offsets: Range<i64>) -> Cursor<'_> {
+        self.disk.stream(&chunk_key(partition, offsets.start), &chunk_key(partition, offsets.end))
+    }
 
     pub fn committed(&self, group: &str, partition: &TopicPartition) -> Result<Option<Committed>> {
         get_json(&self.disk, &key(OFFSET, partition, group.as_bytes()))
@@ -164,7 +166,7 @@ pub fn chunks(&self, partition: &TopicPartition, offsets: Range<i64>) -> Cursor<
                     fetched.offsets.push(offset);
                 }
             }
-if fetched.records.size() >= READ_BYTES {
+            if fetched.records.size() >= READ_BYTES {
                 return Ok(fetched);
             }
             cursor.advance();
@@ -185,7 +187,7 @@ if fetched.records.size() >= READ_BYTES {
         for (partition, extent) in &moved {
             set_json(&mut writes, &key(EXTENT, partition, &[]), extent)?;
         }
-for (partition, committed) in &commit.offsets {
+        for (partition, committed) in &commit.offsets {
             set_json(&mut writes, &key(OFFSET, partition, group.as_bytes()), committed)?;
         }
         self.disk.write(writes)?;

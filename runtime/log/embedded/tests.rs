@@ -54,13 +54,15 @@ fn compaction_keeps_the_table_however_many_passes_it_takes_and_wherever_it_stops
         let entries = keys.iter().map(|key| (&**key, random.random_bool(0.7).then_some(&*value)));
         let entries = Vec::from_iter(entries);
         write(&log, &at, &entries);
-        expected.extend(entries.iter().map(|(key, value)| (key.to_string(), value.map(String::from))));
+        expected
+            .extend(entries.iter().map(|(key, value)| (key.to_string(), value.map(String::from))));
     }
     expected.retain(|_, value| value.is_some());
 
     for chunks in [3, 20, 45, usize::MAX] {
         let swept = Cell::new(0);
-        log.compact(&[(at.clone(), 400_000)], &|| swept.replace(swept.get() + 1) >= chunks).unwrap();
+        log.compact(&[(at.clone(), 400_000)], &|| swept.replace(swept.get() + 1) >= chunks)
+            .unwrap();
         let (mut found, mut records, mut next) = (HashMap::new(), 0, 0);
         while next < 400_000 {
             let fetched = log.0.read(&at, next).unwrap();

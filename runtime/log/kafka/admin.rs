@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::bindings as c;
 use rdkafka::client::{Client, DefaultClientContext};
+use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::types::{RDKafkaErrorCode, RDKafkaRespErr};
 use rdkafka::{Offset, TopicPartitionList};
 
@@ -18,6 +19,9 @@ use crate::record::time::Millis;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 pub const TIMEOUT: Duration = Duration::from_secs(20);
+
+/// For questions that can as well be asked again later.
+pub const GLANCE: Duration = Duration::from_secs(3);
 
 pub struct Admin {
     /// The client's log lines and connection errors.
@@ -87,7 +91,7 @@ impl Admin {
         };
         let replication = TopicReplication::Fixed(replicas.map_or(-1, i32::from));
         let topic = NewTopic { name, num_partitions: partitions.try_into()?, replication, config };
-        match wait(self.admin.create_topics([&topic], &options()))??.pop() {
+        match wait(self.admin.create_topics([&topic], &options()))?.pop() {
             Some(Err((_, RDKafkaErrorCode::TopicAlreadyExists))) => Ok(false),
             Some(Err((_, code @ RDKafkaErrorCode::InvalidReplicationFactor))) => {
                 bail!(
@@ -100,16 +104,15 @@ impl Admin {
     }
 
     pub fn describe(&self, name: &str) -> Result<Option<TopicInfo>> {
-        let Some((id, partitions)) = self.identify(name)? else { return Ok(None) };
-        let config = match wait(
-            self.admin.describe_configs([&ResourceSpecifier::Topic(name)], &options()),
-        )??
-        .pop()
-        {
-            Some(Ok(config)) => config,
-            Some(Err(code)) => bail!("cannot read the settings of topic `{name}`: {code}"),
-            None => return Ok(None),
-        };
+        let Some((id, partitions)) = self.identify(name, TIMEOUT)? else { return Ok(None) };
+        let config =
+            match wait(self.admin.describe_configs([&ResourceSpecifier::Topic(name)], &options()))?
+                .pop()
+            {
+                Some(Ok(config)) => config,
+                Some(Err(code)) => bail!("cannot read the settings of topic `{name}`: {code}"),
+                None => return Ok(None),
+            };
         // Without the right to read a topic's settings the list is empty: assume Kafka's defaults.
         let setting = |name| config.get(name).and_then(|entry| entry.value.as_deref());
         let number = |name, default: i64| {
@@ -132,13 +135,13 @@ impl Admin {
     }
 
     /// A topic's id and partition count.
-    fn identify(&self, name: &str) -> Result<Option<(String, u32)>> {
+    pub fn identify(&self, name: &str, timeout: Duration) -> Result<Option<(String, u32)>> {
         let c_name = CString::new(name)?;
         // SAFETY: the request copies its arguments, and the answer owns all that is read from it.
         unsafe {
             let names = c::rd_kafka_TopicCollection_of_topic_names(&mut c_name.as_ptr(), 1);
             let _names = Owned::new(names, c::rd_kafka_TopicCollection_destroy);
-            let answer = self.ask(|client, options, queue| {
+            let answer = self.ask(timeout, |client, options, queue| {
                 c::rd_kafka_DescribeTopics(client, names, options, queue)
             })?;
             let mut count = 0;
@@ -164,6 +167,7 @@ impl Admin {
         &self,
         group: &str,
         partitions: &[TopicPartition],
+        stable: bool,
     ) -> Result<Option<Vec<Option<Committed>>>> {
         let (c_group, list) =
             (CString::new(group)?, list(partitions.iter().map(|at| (at, Offset::Invalid)))?);
@@ -172,18 +176,19 @@ impl Admin {
             let mut request =
                 c::rd_kafka_ListConsumerGroupOffsets_new(c_group.as_ptr(), list.ptr());
             let _request = Owned::new(request, c::rd_kafka_ListConsumerGroupOffsets_destroy);
-            let answer = self.ask(|client, options, queue| {
+            let answer = self.ask(GLANCE, |client, options, queue| {
                 drop(Owned::new(
-                    c::rd_kafka_AdminOptions_set_require_stable_offsets(options, 1),
+                    c::rd_kafka_AdminOptions_set_require_stable_offsets(options, stable.into()),
                     c::rd_kafka_error_destroy,
                 ));
                 c::rd_kafka_ListConsumerGroupOffsets(client, &mut request, 1, options, queue);
             });
             let answer = match answer {
                 Err(error)
-                    if error
-                        .downcast_ref::<RDKafkaErrorCode>()
-                        .is_some_and(|&code| is_unsettled(code)) =>
+                    if error.is::<Unavailable>()
+                        || error
+                            .downcast_ref::<RDKafkaErrorCode>()
+                            .is_some_and(|&code| is_unsettled(code)) =>
                 {
                     return Ok(None);
                 }
@@ -240,13 +245,14 @@ impl Admin {
             list(before.iter().map(|(partition, offset)| (partition, Offset::Offset(*offset))))?;
         let options = AdminOptions::new().request_timeout(Some(Duration::from_secs(2)));
         self.client();
-        let purged = wait(self.admin.delete_records(&list, &options))??;
+        let purged = wait(self.admin.delete_records(&list, &options))?;
         Ok(purged.elements().iter().try_for_each(|partition| partition.error())?)
     }
 
     /// Sends an admin request that the Rust wrapper does not have, and waits for its answer.
     fn ask(
         &self,
+        timeout: Duration,
         send: impl FnOnce(*mut c::rd_kafka_t, *mut c::rd_kafka_AdminOptions_t, *mut c::rd_kafka_queue_t),
     ) -> Result<Event> {
         let client = self.client().native_ptr();
@@ -257,7 +263,7 @@ impl Admin {
                 c::rd_kafka_AdminOptions_new(client, c::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY);
             c::rd_kafka_AdminOptions_set_request_timeout(
                 options,
-                TIMEOUT.as_millis() as i32,
+                timeout.as_millis() as i32,
                 std::ptr::null_mut(),
                 0,
             );
@@ -265,7 +271,7 @@ impl Admin {
                 .context("cannot make a Kafka request")?
         };
         send(client, options.pointer(), queue.pointer());
-        let answer = queue.poll(2 * TIMEOUT).context(Unavailable)?;
+        let answer = queue.poll(2 * timeout).context(Unavailable)?;
         succeeded(answer.code()).with_context(|| answer.reason().into_owned())?;
         Ok(answer)
     }
@@ -287,8 +293,12 @@ fn succeeded(code: RDKafkaRespErr) -> Result<()> {
     }
 }
 
+pub fn failed(error: KafkaError) -> anyhow::Error {
+    error.rdkafka_error_code().map_or_else(|| error.into(), failure)
+}
+
 /// Marks the errors that an outage causes as [`Unavailable`].
-pub fn failure(code: RDKafkaErrorCode) -> anyhow::Error {
+fn failure(code: RDKafkaErrorCode) -> anyhow::Error {
     use RDKafkaErrorCode::*;
     match code {
         OperationTimedOut
@@ -297,6 +307,9 @@ pub fn failure(code: RDKafkaErrorCode) -> anyhow::Error {
         | BrokerTransportFailure
         | AllBrokersDown
         | LeaderNotAvailable
+        | Resolve
+        | BrokerNotAvailable
+        | NetworkException
         | NotLeaderForPartition => anyhow!(code).context(Unavailable),
         _ => anyhow!(code),
     }
@@ -312,8 +325,8 @@ fn options() -> AdminOptions {
     AdminOptions::new().request_timeout(Some(TIMEOUT)).operation_timeout(Some(TIMEOUT))
 }
 
-fn wait<T>(future: impl Future<Output = T>) -> Result<T> {
-    Ok(tokio::runtime::Builder::new_current_thread().build()?.block_on(future))
+fn wait<T>(future: impl Future<Output = KafkaResult<T>>) -> Result<T> {
+    tokio::runtime::Builder::new_current_thread().build()?.block_on(future).map_err(failed)
 }
 
 pub fn list<'a>(

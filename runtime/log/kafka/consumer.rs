@@ -35,8 +35,9 @@ pub struct KafkaConsumer {
     paused: BTreeSet<TopicPartition>,
     /// Partitions that have had records since they were last said to be caught up.
     moving: BTreeSet<TopicPartition>,
-    /// Whether the group has given it an assignment, and whether it is now waiting for one back.
-    joined: bool,
+    /// The member that the group last gave an assignment to.
+    member: Option<String>,
+    /// The group is waiting for partitions to be given back.
     revoking: bool,
 }
 
@@ -51,19 +52,32 @@ impl KafkaConsumer {
             assigned: BTreeMap::new(),
             paused: BTreeSet::new(),
             moving: BTreeSet::new(),
-            joined: false,
+            member: None,
             revoking: false,
         })
     }
 
-    fn on_rebalance(&mut self, event: &raw::Event) -> Result<Event> {
-        if event.code() == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
-            self.joined = true;
-            self.client.incremental_assign(&TopicPartitionList::new())?;
-            return Ok(Event::Assigned(event.partitions()));
+    fn on_rebalance(&mut self, event: &raw::Event, events: &mut Vec<Event>) -> Result<()> {
+        // A static member that is thrown out while it rejoins comes back under a new id, and
+        // librdkafka does not count that as a loss.
+        let member = raw::member_id(self.client.client());
+        if self.member.is_some() && (self.member != member || self.client.assignment_lost()) {
+            self.member = None;
+            events.push(Event::Lost);
         }
-        self.revoking = true;
-        Ok(Event::Revoked { partitions: event.partitions(), lost: self.client.assignment_lost() })
+        if event.code() == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
+            self.member = Some(member.unwrap_or_default());
+            self.client.incremental_assign(&TopicPartitionList::new())?;
+            events.push(Event::Assigned(event.partitions()));
+        } else {
+            self.revoking = true;
+            events.push(Event::Revoked(event.partitions()));
+        }
+        Ok(())
+    }
+
+    fn is_same_member(&self) -> bool {
+        self.member.is_some() && self.member == raw::member_id(self.client.client())
     }
 
     fn on_error(&mut self, event: &raw::Event) -> Result<Option<Event>> {
@@ -77,7 +91,7 @@ impl KafkaConsumer {
             (AutoOffsetReset, Some((partition, _))) => bail!(OutOfRange(partition)),
             // A reader's group is only a name, which it needs no right to.
             (GroupAuthorizationFailed, _) if self.client.subscription()?.count() == 0 => {}
-            (FencedInstanceId, _) => bail!(
+            (FencedInstanceId | UnreleasedInstanceId, _) => bail!(
                 "another node has joined with this one's identity; give each node a data folder of its own"
             ),
             (
@@ -127,7 +141,7 @@ impl KafkaConsumer {
             }
             let event = self.queue.poll(Duration::from_millis(2));
             if let Some(event) = event.filter(|event| event.kind() == c::RD_KAFKA_EVENT_REBALANCE)
-                && let Ok(Event::Revoked { .. }) = self.on_rebalance(&event)
+                && self.on_rebalance(&event, &mut Vec::new()).is_ok()
             {
                 let _ = self.unassign(&[]);
             }
@@ -179,7 +193,7 @@ impl Consumer for KafkaConsumer {
                     }
                 }
                 c::RD_KAFKA_EVENT_REBALANCE => {
-                    events.push(self.on_rebalance(&event)?);
+                    self.on_rebalance(&event, &mut events)?;
                     break;
                 }
                 c::RD_KAFKA_EVENT_ERROR => {
@@ -238,10 +252,9 @@ impl Consumer for KafkaConsumer {
     /// A member that has lost its partitions does not join again until they are given back, which
     /// only this thread can do. So a snapshot taken between two good checks is of the same member.
     fn fence(&self) -> Option<Fence> {
-        let was_member = raw::is_member(self.client.client());
+        let was_member = self.is_same_member();
         let metadata = self.client.group_metadata()?;
-        let is_member =
-            was_member && raw::is_member(self.client.client()) && !self.client.assignment_lost();
+        let is_member = was_member && self.is_same_member() && !self.client.assignment_lost();
         is_member.then(|| Fence(Box::new(metadata)))
     }
 }
@@ -252,9 +265,9 @@ impl Drop for KafkaConsumer {
         let assigned = Vec::from_iter(self.assigned.keys().cloned());
         let _ = self.unassign(&assigned);
         // A static member that merely closes keeps its partitions until its session times out.
-        if self.joined {
+        if self.member.is_some() {
             self.client.unsubscribe();
-            self.serve_until(deadline, |client| !raw::is_member(client.client()));
+            self.serve_until(deadline, |client| raw::member_id(client.client()).is_none());
         }
         let closed =
             self.client.close_queue().is_ok() && self.serve_until(deadline, BaseConsumer::closed);

@@ -4,6 +4,7 @@ mod admin;
 mod consumer;
 mod producer;
 mod raw;
+mod sender;
 mod settings;
 
 use std::ops::Range;
@@ -13,9 +14,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use rdkafka::consumer::Consumer as _;
 
-use self::admin::{Admin, TIMEOUT};
+use self::admin::{Admin, GLANCE, TIMEOUT};
 use self::consumer::KafkaConsumer;
-use self::producer::KafkaProducer;
+
 pub use self::settings::KafkaSettings;
 use super::*;
 
@@ -33,8 +34,12 @@ impl KafkaLog {
 
 impl Log for KafkaLog {
     fn topics(&self) -> Result<Vec<(String, u32)>> {
-        let metadata =
-            self.admin.client().fetch_metadata(None, TIMEOUT).context("cannot list topics")?;
+        let metadata = self
+            .admin
+            .client()
+            .fetch_metadata(None, TIMEOUT)
+            .map_err(admin::failed)
+            .context("cannot list topics")?;
         let topics = metadata
             .topics()
             .iter()
@@ -51,6 +56,10 @@ impl Log for KafkaLog {
             max_message_bytes: info.max_message_bytes.min(allowed.unwrap_or(usize::MAX)),
             ..info
         }))
+    }
+
+    fn identify(&self, topic: &str) -> Result<Option<(String, u32)>> {
+        self.admin.identify(topic, GLANCE)
     }
 
     fn create(&self, topic: &str, partitions: u32, purpose: Purpose) -> Result<bool> {
@@ -79,8 +88,7 @@ impl Log for KafkaLog {
                     std::thread::sleep(Duration::from_millis(20))
                 }
                 Err(error) => {
-                    let error =
-                        error.rdkafka_error_code().map_or_else(|| error.into(), admin::failure);
+                    let error = admin::failed(error);
                     return Err(error.context(format!("cannot find the end of {at}")));
                 }
             }
@@ -98,7 +106,15 @@ impl Log for KafkaLog {
         group: &str,
         partitions: &[TopicPartition],
     ) -> Result<Option<Vec<Option<Committed>>>> {
-        self.admin.committed(group, partitions)
+        self.admin.committed(group, partitions, true)
+    }
+
+    fn last_committed(
+        &self,
+        group: &str,
+        partitions: &[TopicPartition],
+    ) -> Result<Vec<Option<Committed>>> {
+        self.admin.committed(group, partitions, false)?.context(Unavailable)
     }
 
     fn purge(&self, before: &[(TopicPartition, i64)]) -> Result<()> {
@@ -111,7 +127,7 @@ impl Log for KafkaLog {
 
     fn writer(&self, max_message_bytes: usize) -> Result<Box<dyn Producer>> {
         let config = self.settings.producer(None, max_message_bytes);
-        Ok(Box::new(KafkaProducer::new(config, Guarantee::AtLeastOnce, None)?))
+        producer::open(config, Guarantee::AtLeastOnce, None)
     }
 
     fn join(
@@ -122,7 +138,7 @@ impl Log for KafkaLog {
         let consumer = KafkaConsumer::new(&self.settings.member(member), signal)?;
         consumer.client.subscribe(&[&member.anchor])?;
         let config = self.settings.producer(Some(member), member.max_message_bytes);
-        let producer = KafkaProducer::new(config, member.guarantee, Some(consumer.client.clone()))?;
-        Ok((Box::new(consumer), Box::new(producer)))
+        let producer = producer::open(config, member.guarantee, Some(consumer.client.clone()))?;
+        Ok((Box::new(consumer), producer))
     }
 }

@@ -4,9 +4,10 @@
 use std::borrow::Cow;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr::{self, NonNull};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use parking_lot::Mutex;
 use rdkafka::ClientContext;
 use rdkafka::bindings as c;
 use rdkafka::client::Client;
@@ -131,7 +132,13 @@ impl Event {
         {
             tracing::debug!("kafka: {}", unsafe { text(line) });
         } else if self.kind() == c::RD_KAFKA_EVENT_ERROR {
-            tracing::warn!("kafka: {}", self.reason());
+            // In an outage each client reports each attempt to connect.
+            static WARNED_AT: Mutex<Option<Instant>> = Mutex::new(None);
+            let mut warned_at = WARNED_AT.lock();
+            if warned_at.is_none_or(|at| at.elapsed() > Duration::from_secs(5)) {
+                *warned_at = Some(Instant::now());
+                tracing::warn!("kafka: {}", self.reason());
+            }
         }
     }
 }
@@ -313,16 +320,15 @@ pub fn known_end(client: &Client<impl ClientContext>, partition: &TopicPartition
     (high >= 0).then_some(high)
 }
 
-/// Whether a consumer is a known member of a generation. The coordinator does not fence one that
-/// is not.
-pub fn is_member(client: &Client<impl ClientContext>) -> bool {
+/// A consumer's member id, if it is a known member of a generation. The coordinator does not fence
+/// one that is not.
+pub fn member_id(client: &Client<impl ClientContext>) -> Option<String> {
     // SAFETY: the client is alive, and the metadata is ours to destroy.
     unsafe {
         let metadata = c::rd_kafka_consumer_group_metadata(client.native_ptr());
-        Owned::new(metadata, c::rd_kafka_consumer_group_metadata_destroy).is_some_and(|metadata| {
-            c::rd_kafka_consumer_group_metadata_generation_id(metadata.pointer()) >= 0
-                && !text(c::rd_kafka_consumer_group_metadata_member_id(metadata.pointer()))
-                    .is_empty()
-        })
+        let metadata = Owned::new(metadata, c::rd_kafka_consumer_group_metadata_destroy)?;
+        let generation = c::rd_kafka_consumer_group_metadata_generation_id(metadata.pointer());
+        let id = text(c::rd_kafka_consumer_group_metadata_member_id(metadata.pointer()));
+        (generation > 0 && !id.is_empty()).then(|| id.into_owned())
     }
 }

@@ -18,7 +18,6 @@ const RESERVED: &[&str] = &[
     "enable.idempotence",
     "enable.partition.eof",
     "group.id",
-    "group.protocol",
     "isolation.level",
     "partition.assignment.strategy",
     "partitioner",
@@ -62,15 +61,22 @@ impl KafkaSettings {
         self.consumer("weir.reader", &[("fetch.wait.max.ms", "100")])
     }
 
-    /// A member is static, so that a restart takes its predecessor's place at once.
+    /// A classic member is static, so that a restart takes its predecessor's place at once. The newer
+    /// protocol would refuse the restart instead, and leaves the timeouts to the brokers.
     pub(super) fn member(&self, member: &Member) -> ClientConfig {
-        let defaults = [
-            ("group.instance.id", member.node.as_str()),
-            ("session.timeout.ms", "10000"),
-            ("heartbeat.interval.ms", "1000"),
-            ("fetch.wait.max.ms", "250"),
-        ];
+        let mut defaults = vec![("fetch.wait.max.ms", "250")];
+        if self.is_classic() {
+            defaults.extend([
+                ("group.instance.id", member.node.as_str()),
+                ("session.timeout.ms", "10000"),
+                ("heartbeat.interval.ms", "500"),
+            ]);
+        }
         self.consumer(&member.group, &defaults)
+    }
+
+    fn is_classic(&self) -> bool {
+        self.property("group.protocol").is_none_or(|name| name.eq_ignore_ascii_case("classic"))
     }
 
     fn consumer(&self, group: &str, own: &[(&str, &str)]) -> ClientConfig {
@@ -84,17 +90,19 @@ impl KafkaSettings {
             ("fetch.max.bytes", &fetch_bytes),
             ("max.partition.fetch.bytes", "262144"),
             ("fetch.queue.backoff.ms", "5"),
-        ];
-        let fixed = [
-            ("group.id", group),
             ("group.protocol", "classic"),
-            ("partition.assignment.strategy", "cooperative-sticky"),
+        ];
+        let mut fixed = vec![
+            ("group.id", group),
             ("isolation.level", "read_committed"),
             ("enable.auto.commit", "false"),
             ("enable.auto.offset.store", "false"),
             ("enable.partition.eof", "true"),
             ("auto.offset.reset", "error"),
         ];
+        fixed.extend(
+            self.is_classic().then_some(("partition.assignment.strategy", "cooperative-sticky")),
+        );
         self.config(&[&defaults, own].concat(), &fixed)
     }
 
@@ -136,6 +144,7 @@ impl KafkaSettings {
             ("client.id", "weir"),
             ("socket.nagle.disable", "true"),
             ("allow.auto.create.topics", "false"),
+            ("reconnect.backoff.max.ms", "2000"),
         ];
         let operators =
             self.properties.iter().map(|(name, value)| (canonical(name), value.as_str()));

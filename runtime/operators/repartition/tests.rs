@@ -108,7 +108,10 @@ fn the_clock_is_the_slowest_active_senders() {
     use Status::*;
 
     let folder = TempDir::new().unwrap();
-    let (shard, _) = StateDb::open(folder.path(), &Default::default()).unwrap().shard("changelog", 0, |_| true).unwrap();
+    let (shard, _) = StateDb::open(folder.path(), &Default::default())
+        .unwrap()
+        .shard("changelog", 0, |_| true)
+        .unwrap();
     let mut store = Store::new(shard, 0);
     let mut stored = Senders::load(&mut store, 2, "").unwrap();
     let mut senders = stored.clone();

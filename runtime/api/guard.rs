@@ -1,0 +1,53 @@
+//! Who may ask.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, HeaderName, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::Response;
+use subtle::ConstantTimeEq;
+
+use super::{Refusal, Served};
+
+pub async fn guard(
+    State(served): State<Arc<Served>>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Refusal> {
+    match &served.token {
+        Some(token) if !has_token(request.headers(), token) => Err(Refusal::new(
+            StatusCode::UNAUTHORIZED,
+            "the token is missing or wrong; set WEIR_TOKEN, or send `Authorization: Bearer TOKEN`",
+        )),
+        // A web page can point a name of its own at loopback, and would then be able to read answers.
+        None if !names_loopback(request.headers()) => Err(Refusal::new(
+            StatusCode::FORBIDDEN,
+            "a node with no token answers only to localhost or a loopback address",
+        )),
+        _ => Ok(next.run(request).await),
+    }
+}
+
+fn text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
+    headers.get(name)?.to_str().ok()
+}
+
+fn has_token(headers: &HeaderMap, token: &str) -> bool {
+    let given = text(headers, header::AUTHORIZATION).and_then(|value| value.split_once(' '));
+    given.is_some_and(|(scheme, given)| {
+        scheme.eq_ignore_ascii_case("bearer")
+            && given.trim().as_bytes().ct_eq(token.as_bytes()).into()
+    })
+}
+
+fn names_loopback(headers: &HeaderMap) -> bool {
+    let host = text(headers, header::HOST).and_then(|host| host.parse::<Authority>().ok());
+    host.is_some_and(|host| {
+        let address = host.host().trim_matches(['[', ']']).parse::<IpAddr>();
+        host.host().eq_ignore_ascii_case("localhost")
+            || address.is_ok_and(|address| address.is_loopback())
+    })
+}

@@ -1,0 +1,123 @@
+//! What can be asked of a running application: its status, its state and its metrics.
+//!
+//! Any node answers for the whole group. Each task's committed offsets name the node that runs it, and
+//! that node is asked for its part.
+
+mod client;
+mod ends;
+mod guard;
+mod metrics;
+mod query;
+mod routes;
+mod server;
+mod status;
+mod text;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use axum::http::StatusCode;
+
+pub use self::client::Client;
+use self::ends::Ends;
+pub use self::query::{Page, Query, Row};
+pub use self::server::{Listen, Server};
+pub use self::status::{InputStatus, RecordCounts, Restored, StandbyStatus, Status, TaskStatus};
+pub use self::text::{PageText, QueryText};
+use crate::log::{Log, TopicPartition};
+use crate::node::Control;
+use crate::task::{Progress, Recorded, Setup, TaskId};
+
+/// One application, as its node's API sees it.
+pub struct Served {
+    name: String,
+    control: Arc<Control>,
+    log: Arc<dyn Log>,
+    ends: Ends,
+    /// What this node demands, and so shows to others.
+    token: Option<String>,
+}
+
+/// Why a request has no answer.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    pub status: StatusCode,
+    message: String,
+}
+
+/// What the log has for one task.
+#[derive(Default)]
+struct LastSeen {
+    /// Where the node that last committed for it listens.
+    node: Option<String>,
+    /// By the number of the input.
+    inputs: BTreeMap<usize, Progress>,
+}
+
+impl Refusal {
+    fn new(status: StatusCode, message: impl ToString) -> Self {
+        Self { status, message: message.to_string() }
+    }
+
+    /// For what may well be answered a moment later.
+    fn for_now(message: impl ToString) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
+    }
+
+    fn invalid(message: impl ToString) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    fn failure(error: anyhow::Error) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}"))
+    }
+}
+
+impl Served {
+    pub fn new(
+        name: &str,
+        control: Arc<Control>,
+        log: Arc<dyn Log>,
+        token: Option<String>,
+    ) -> Self {
+        Self { name: name.to_owned(), control, ends: Ends::new(log.clone()), log, token }
+    }
+
+    fn last_seen(&self, setup: &Setup, ids: &[TaskId]) -> Result<BTreeMap<TaskId, LastSeen>> {
+        let inputs =
+            ids.iter().flat_map(|&id| setup.inputs(id).map(move |(index, at)| ((id, index), at)));
+        let (inputs, partitions): (Vec<_>, Vec<TopicPartition>) = inputs.unzip();
+        let mut seen = BTreeMap::<_, LastSeen>::new();
+        if partitions.is_empty() {
+            return Ok(seen);
+        }
+        let offsets = self.log.last_committed(&setup.plan.group, &partitions)?;
+        for ((id, index), committed) in inputs.into_iter().zip(offsets) {
+            if let Some((recorded, stamp)) = committed.as_ref().map(Recorded::decode).transpose()? {
+                let task = seen.entry(id).or_default();
+                task.node = stamp.and_then(|stamp| stamp.node);
+                task.inputs.insert(index, recorded.progress);
+            }
+        }
+        Ok(seen)
+    }
+
+    /// Puts a question to each of some nodes at once.
+    fn ask_each<A: Sync, T: Send>(
+        &self,
+        nodes: &BTreeMap<&str, A>,
+        ask: impl Fn(&Client, &A) -> Result<T, Refusal> + Sync,
+    ) -> Vec<Result<T, Refusal>> {
+        std::thread::scope(|scope| {
+            let asking = nodes.iter().map(|(node, about)| {
+                scope.spawn(|| ask(&Client::of_peer(node, self.token.clone()), about))
+            });
+            let joined = Vec::from_iter(asking).into_iter().map(|thread| thread.join());
+            joined
+                .map(|answer| answer.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                .collect()
+        })
+    }
+}

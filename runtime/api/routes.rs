@@ -1,0 +1,173 @@
+//! The routes, and the OpenAPI document that is made from them.
+
+use std::sync::Arc;
+
+use axum::extract::rejection::{PathRejection, QueryRejection};
+use axum::extract::{Path, Query, State};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router, middleware};
+use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa::{IntoParams, OpenApi, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::{PageText, QueryText, Refusal, Served, Status, guard};
+use crate::node;
+
+/// Requests that are being worked on at once. One more is refused, and never waits, since nodes wait
+/// for each other's answers.
+static AT_WORK: Semaphore = Semaphore::const_new(32);
+
+#[derive(OpenApi)]
+#[openapi(info(title = "Weir"), security(("token" = [])))]
+struct Document;
+
+/// The body of every refusal.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Problem {
+    pub error: String,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Summary {
+    name: String,
+    state: node::State,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct Scope {
+    /// Only this node's tasks and standbys.
+    local: Option<bool>,
+}
+
+type App = State<Arc<Served>>;
+
+pub fn router(served: Arc<Served>) -> Router {
+    let guard = middleware::from_fn_with_state(served.clone(), guard::guard);
+    let (router, mut document) = OpenApiRouter::with_openapi(Document::openapi())
+        .routes(routes!(applications))
+        .routes(routes!(status))
+        .routes(routes!(query))
+        .routes(routes!(metrics))
+        .route_layer(guard.clone())
+        .routes(routes!(health))
+        .routes(routes!(readiness))
+        .split_for_parts();
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    document.components.get_or_insert_default().add_security_scheme("token", bearer);
+    router
+        .route("/openapi.json", get(Json(document)).route_layer(guard))
+        .fallback(async || {
+            Refusal::new(StatusCode::NOT_FOUND, "there is no such route; see /openapi.json")
+        })
+        .with_state(served)
+}
+
+/// Whether the node is alive.
+#[utoipa::path(get, path = "/healthz", security(()), responses((status = OK, body = str)))]
+async fn health() -> &'static str {
+    "ok\n"
+}
+
+/// Whether all the node's tasks are open.
+#[utoipa::path(get, path = "/readyz", security(()), responses(
+    (status = OK, body = str, description = "Running or paused"),
+    (status = SERVICE_UNAVAILABLE, body = str, description = "In any other state"),
+))]
+async fn readiness(State(served): App) -> (StatusCode, String) {
+    let state = served.control.board.lock().state;
+    let is_ready = matches!(state, node::State::Running | node::State::Paused);
+    (if is_ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, format!("{state}\n"))
+}
+
+/// The applications on this node.
+#[utoipa::path(get, path = "/v1/apps", responses((status = OK, body = [Summary])))]
+async fn applications(State(served): App) -> Json<[Summary; 1]> {
+    Json([Summary { name: served.name.clone(), state: served.control.board.lock().state }])
+}
+
+/// An application's state, and the lag and clock of each of its tasks, on whichever node.
+#[utoipa::path(get, path = "/v1/apps/{app}", params(("app" = String, Path), Scope), responses(
+    (status = OK, body = Status),
+    (status = NOT_FOUND, body = Problem),
+))]
+async fn status(
+    State(served): App,
+    app: Result<Path<String>, PathRejection>,
+    scope: Result<Query<Scope>, QueryRejection>,
+) -> Result<Json<Status>, Refusal> {
+    served.check_name(&app.map_err(Refusal::invalid)?)?;
+    let is_local = scope.map_err(Refusal::invalid)?.local == Some(true);
+    work(move || Json(served.status(is_local))).await
+}
+
+/// A page of a store's committed state, from whichever nodes have it.
+#[utoipa::path(get, path = "/v1/apps/{app}/stores/{store}",
+    params(("app" = String, Path), ("store" = String, Path), QueryText),
+    responses(
+        (status = OK, body = PageText),
+        (status = BAD_REQUEST, body = Problem),
+        (status = NOT_FOUND, body = Problem),
+        (status = SERVICE_UNAVAILABLE, body = Problem, description = "A task is moving or restoring; ask again"),
+    ),
+)]
+async fn query(
+    State(served): App,
+    names: Result<Path<(String, String)>, PathRejection>,
+    text: Result<Query<QueryText>, QueryRejection>,
+) -> Result<Json<PageText>, Refusal> {
+    let (Path((app, store)), Query(text)) =
+        (names.map_err(Refusal::invalid)?, text.map_err(Refusal::invalid)?);
+    served.check_name(&app)?;
+    let (is_base64, query) = (text.base64 == Some(true), text.parse()?);
+    let page = move |(page, format)| Json(PageText::new(page, format, is_base64));
+    work(move || served.query(&store, &query).map(page)).await?
+}
+
+/// This node's metrics, for Prometheus.
+#[utoipa::path(get, path = "/metrics", responses(
+    (status = OK, body = str, content_type = "application/openmetrics-text"),
+))]
+async fn metrics(State(served): App) -> Result<impl IntoResponse, Refusal> {
+    let text =
+        work(move || served.metrics()).await?.map_err(|error| Refusal::failure(error.into()))?;
+    Ok((
+        [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
+        text,
+    ))
+}
+
+/// Does what may block, off the server's thread.
+async fn work<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Refusal> {
+    let permit = AT_WORK
+        .try_acquire()
+        .map_err(|_| Refusal::for_now("too many requests are being worked on"))?;
+    let done = tokio::task::spawn_blocking(move || (work(), permit).0).await;
+    done.map_err(|error| Refusal::failure(error.into()))
+}
+
+impl Served {
+    fn check_name(&self, name: &str) -> Result<(), Refusal> {
+        let message = || format!("this node has no application {name:?}; it runs `{}`", self.name);
+        (name == self.name)
+            .then_some(())
+            .ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, message()))
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let advice = match self.status {
+            StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
+            StatusCode::SERVICE_UNAVAILABLE => Some([(header::RETRY_AFTER, "1")]),
+            _ => None,
+        };
+        (self.status, advice, Json(Problem { error: self.message })).into_response()
+    }
+}

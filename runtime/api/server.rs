@@ -1,0 +1,136 @@
+//! Listens, on a thread of its own.
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, ToSocketAddrs};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use axum::Router;
+use axum::http::Uri;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::sync::{Semaphore, oneshot};
+
+use super::{Served, routes};
+
+/// More wait in the system's backlog.
+const MAX_CONNECTIONS: usize = 256;
+
+/// How long a connection may be idle, or take over a request's head.
+const HEAD_TIMEOUT: Duration = Duration::from_secs(15);
+
+const MAX_HEAD_BYTES: usize = 64 << 10;
+
+/// Where to listen, and on what terms.
+pub struct Listen {
+    address: SocketAddr,
+    advertise: Option<String>,
+}
+
+/// A socket that is not being served yet.
+pub struct Listener {
+    socket: TcpListener,
+    /// Where other nodes find it.
+    pub url: String,
+}
+
+/// Dropping it stops it.
+pub struct Server {
+    stop: Option<oneshot::Sender<()>>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Listen {
+    /// `address` is `HOST:PORT`, or a port on loopback.
+    pub fn new(address: &str, advertise: Option<&str>, token: Option<&str>) -> Result<Self> {
+        let address = match address.trim_start_matches(':').parse::<u16>() {
+            Ok(port) => Some((Ipv4Addr::LOCALHOST, port).into()),
+            Err(_) => address.to_socket_addrs().ok().and_then(|mut found| found.next()),
+        }
+        .with_context(|| {
+            format!("cannot listen on {address:?}: write it as HOST:PORT, or a port alone")
+        })?;
+        ensure!(
+            token.is_none_or(
+                |token| !token.is_empty() && token.bytes().all(|c| c.is_ascii_graphic())
+            ),
+            "the token must be printable ASCII, with no spaces"
+        );
+        ensure!(
+            token.is_some() || (address.ip().is_loopback() && advertise.is_none()),
+            "other machines could reach {}, so it needs a token; set WEIR_TOKEN, to the same on every node",
+            advertise.map_or(address.to_string(), str::to_owned)
+        );
+        let advertise = advertise.map(|text| {
+            let url = if text.contains("://") { text.to_owned() } else { format!("http://{text}") };
+            let is_plain = |uri: Uri| uri.scheme_str() == Some("http") && uri.query().is_none();
+            ensure!(
+                url.len() <= 255 && url.parse().is_ok_and(is_plain),
+                "cannot advertise {text:?}: write it as http://HOST:PORT"
+            );
+            Ok(url)
+        });
+        Ok(Self { address, advertise: advertise.transpose()? })
+    }
+
+    pub fn bind(self) -> Result<Listener> {
+        let socket = TcpListener::bind(self.address)
+            .with_context(|| format!("cannot listen on {}", self.address))?;
+        let address = socket.local_addr()?;
+        tracing::info!("listening on http://{address}");
+        let url = self.advertise.unwrap_or_else(|| match address.ip().is_unspecified() {
+            true => format!("http://{}:{}", host_name(), address.port()),
+            false => format!("http://{address}"),
+        });
+        Ok(Listener { socket, url })
+    }
+}
+
+fn host_name() -> String {
+    let mut name = [0_u8; 256];
+    // SAFETY: the buffer is as long as is said, and its last byte stays zero.
+    unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len() - 1) };
+    String::from_utf8_lossy(&name).trim_end_matches('\0').to_owned()
+}
+
+impl Listener {
+    pub fn serve(self, served: Arc<Served>) -> Result<Server> {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .thread_name("weir-query")
+            .enable_all()
+            .build()?;
+        self.socket.set_nonblocking(true)?;
+        let socket = {
+            let _inside = runtime.enter();
+            tokio::net::TcpListener::from_std(self.socket)?
+        };
+        let ((stop, stopped), router) = (oneshot::channel(), routes::router(served));
+        let thread = thread::Builder::new().name("weir-api".into()).spawn(move || {
+            runtime.block_on(async {
+                tokio::select! { _ = accept(socket, router) => {}, _ = stopped => {} }
+            });
+        })?;
+        Ok(Server { stop: Some(stop), thread: Some(thread) })
+    }
+}
+
+async fn accept(mut socket: tokio::net::TcpListener, router: Router) {
+    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
+    while let Ok(permit) = room.clone().acquire_owned().await {
+        let (stream, _) = axum::serve::Listener::accept(&mut socket).await;
+        let connection =
+            http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone()));
+        tokio::spawn(async move { drop((connection.await, permit)) });
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.stop = None;
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}

@@ -1,0 +1,122 @@
+//! How an application stands on this node. Its threads post here, and anyone may read.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use serde::{Deserialize, Serialize};
+
+use crate::record::time::Millis;
+use crate::state::Shard;
+use crate::task::{Counts, Progress, Replayed, Setup, TaskId};
+
+/// Where an application, or one of its tasks, is in its life.
+///
+/// ```text
+/// created ─► rebalancing ◄─► restoring ◄─► running ◄─► paused
+///                 any of those ─► stopping ─► stopped or failed
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum State {
+    /// It is finding its topics.
+    #[default]
+    Created,
+    /// It is joining its group, or handing tasks over. The tasks that stay go on.
+    Rebalancing,
+    /// Some state is being read from the log. The tasks that have theirs go on.
+    Restoring,
+    /// All its tasks are at work, or waiting for input.
+    Running,
+    /// It keeps its tasks, and reads nothing.
+    Paused,
+    /// It is making its last commit.
+    Stopping,
+    /// It was told to stop, or came to the end of its input.
+    Stopped,
+    /// It ended on an error.
+    Failed,
+}
+
+pub struct Board {
+    pub state: State,
+    /// Why it failed, or what it is riding out.
+    pub reason: Option<String>,
+    /// None between attempts, when nothing may hold on to local state.
+    pub setup: Option<Arc<Setup>>,
+    /// The tasks that the group has given this node; none for one that is not open yet.
+    pub tasks: BTreeMap<TaskId, Option<OpenTask>>,
+    /// The tasks that are being opened, and the standbys.
+    pub replayed: BTreeMap<TaskId, Replayed>,
+    /// Of all that this run has committed.
+    pub counts: Counts,
+    pub rebalances: u64,
+    pub failed_commits: u64,
+    pub commit_seconds: Histogram,
+    /// From the timestamps of a sample of the records that sinks get, to their commit.
+    pub latency_seconds: Histogram,
+}
+
+/// What has been committed of a task that is running.
+#[derive(Clone)]
+pub struct OpenTask {
+    /// By changelog.
+    pub shards: Vec<(String, Shard)>,
+    /// One for each input of its subtopology.
+    pub inputs: Vec<Progress>,
+}
+
+impl Default for Board {
+    fn default() -> Self {
+        Self {
+            state: State::Created,
+            reason: None,
+            setup: None,
+            tasks: BTreeMap::new(),
+            replayed: BTreeMap::new(),
+            counts: Counts::default(),
+            rebalances: 0,
+            failed_commits: 0,
+            commit_seconds: Histogram::new(exponential_buckets(0.002, 2.0, 14)),
+            latency_seconds: Histogram::new(exponential_buckets(0.005, 2.0, 20)),
+        }
+    }
+}
+
+impl OpenTask {
+    /// What one changelog's shard holds now, and the clocks of the task's inputs.
+    pub fn view(&self, changelog: &str) -> Option<(Shard, Vec<Millis>)> {
+        let (_, shard) = self.shards.iter().find(|(topic, _)| topic == changelog)?;
+        Some((shard.snapshot(), self.inputs.iter().map(|input| input.clock).collect()))
+    }
+}
+
+impl Board {
+    /// Forgets all that belongs to one attempt, and returns what it had set up.
+    pub(super) fn clear(&mut self) -> Option<Arc<Setup>> {
+        self.tasks.clear();
+        self.replayed.clear();
+        self.setup.take()
+    }
+}
+
+impl State {
+    pub(crate) const ALL: [Self; 8] = [
+        Self::Created,
+        Self::Rebalancing,
+        Self::Restoring,
+        Self::Running,
+        Self::Paused,
+        Self::Stopping,
+        Self::Stopped,
+        Self::Failed,
+    ];
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

@@ -1,0 +1,159 @@
+//! Decides when to commit, and sees each commit through.
+//!
+//! ```text
+//! open ─► freezing ─► flying ─► open
+//!                      ▲  │
+//!                      │  ▼
+//!                     aborted
+//! ```
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Error, Result};
+
+use super::chore::Backoff;
+use super::committer::CommitterLine;
+use super::crew::Crew;
+use super::ledger::Entry;
+use super::runner::Report;
+use super::shift::Shift;
+use crate::log::{CommitError, Consumer};
+
+/// The pause after one commit before an early one. A broker that is still closing a transaction
+/// makes the next wait longer than this.
+const SPACING: Duration = Duration::from_millis(20);
+
+/// How long a commit waits for tasks to end their turns.
+const FREEZE_WAIT: Duration = Duration::from_millis(20);
+
+pub struct Commits {
+    shift: Arc<Shift>,
+    committer: CommitterLine,
+    phase: Phase,
+    backoff: Backoff,
+    began: Instant,
+    ended: Instant,
+}
+
+enum Phase {
+    Open,
+    /// The tasks are held, and some have yet to end their turns.
+    Freezing,
+    Flying,
+    /// Its tasks have been dropped, so whatever comes of it, it is not sent again.
+    Abandoned,
+    Aborted {
+        entry: Box<Entry>,
+        until: Instant,
+    },
+}
+
+impl Commits {
+    pub fn new(shift: Arc<Shift>, committer: CommitterLine) -> Self {
+        let now = shift.setup.clock.instant();
+        Self {
+            shift,
+            committer,
+            phase: Phase::Open,
+            backoff: Backoff::default(),
+            began: now,
+            ended: now,
+        }
+    }
+
+    /// Whether all that has been frozen is committed.
+    pub fn is_settled(&self) -> bool {
+        matches!(self.phase, Phase::Open | Phase::Freezing)
+    }
+
+    /// Whether shards of tasks that are closed may yet be written.
+    pub fn is_abandoned(&self) -> bool {
+        matches!(self.phase, Phase::Abandoned)
+    }
+
+    /// For when every task has been dropped.
+    pub fn abandon(&mut self) {
+        let is_flying = matches!(self.phase, Phase::Flying | Phase::Abandoned);
+        self.phase = if is_flying { Phase::Abandoned } else { Phase::Open };
+    }
+
+    /// Takes the outcome of the commit in flight. Returns the cause if that is not known, so that
+    /// all that the tasks did next rests on nothing. After an error it does too.
+    pub fn settle(&mut self, now: Instant) -> Result<Option<Error>> {
+        let is_flying = matches!(self.phase, Phase::Flying | Phase::Abandoned);
+        let Some(outcome) = is_flying.then(|| self.committer.outcome()).flatten() else {
+            return Ok(None);
+        };
+        let (phase, control) =
+            (std::mem::replace(&mut self.phase, Phase::Open), &self.shift.control);
+        self.ended = now;
+        let Err((error, entry)) = outcome else {
+            self.backoff = Backoff::default();
+            control.recover();
+            return Ok(None);
+        };
+        control.board.lock().failed_commits += 1;
+        match (error, phase) {
+            (CommitError::Refused(error), _) => return Err(error),
+            (_, Phase::Abandoned) => {}
+            (CommitError::Unknown(cause), _) => return Ok(Some(cause)),
+            (CommitError::Aborted(cause), _) => {
+                control
+                    .complain(format!("a commit was aborted, and will be sent again: {cause:#}"));
+                self.phase = Phase::Aborted { entry, until: now + self.backoff.next() };
+            }
+        }
+        Ok(None)
+    }
+
+    /// Takes the next step that is due. Returns how long until it should be asked again.
+    ///
+    /// A fence is only ever put to work that this member has had ever since it began it: the driver
+    /// abandons all work on hearing of a loss, and until it has, there is no fence to be had.
+    pub fn advance(&mut self, crew: &Crew, consumer: &dyn Consumer, now: Instant) -> Duration {
+        if let Phase::Open = self.phase {
+            let wait = self.until_due(&crew.reports(), now);
+            if !wait.is_zero() {
+                return wait;
+            }
+            (self.phase, self.began) = (Phase::Freezing, now);
+            crew.hold();
+        }
+        let wait = match self.phase {
+            Phase::Freezing if crew.is_at_rest() => Duration::ZERO,
+            Phase::Freezing => FREEZE_WAIT.saturating_sub(now - self.began),
+            Phase::Aborted { until, .. } => until.saturating_duration_since(now),
+            _ => Duration::MAX,
+        };
+        if !wait.is_zero() {
+            return wait;
+        }
+        let Some(fence) = consumer.fence() else { return SPACING };
+        let mut entry = match std::mem::replace(&mut self.phase, Phase::Open) {
+            Phase::Aborted { entry, .. } => entry,
+            _ => Box::new(Entry::new(&self.shift.setup, crew.freeze())),
+        };
+        if entry.standings.is_empty() {
+            return SPACING;
+        }
+        entry.commit.fence = Some(fence);
+        self.committer.submit(entry);
+        self.phase = Phase::Flying;
+        Duration::MAX
+    }
+
+    /// A commit is due each interval, and sooner if a task cannot go on or has nothing more to read.
+    fn until_due(&self, reports: &[Report], now: Instant) -> Duration {
+        let interval = self.shift.commit_interval.saturating_sub(now - self.began);
+        if reports.iter().any(|report| report.is_blocked) {
+            Duration::ZERO
+        } else if !reports.iter().any(|report| report.has_changed) {
+            Duration::MAX
+        } else if reports.iter().all(|report| report.is_waiting && report.is_drained) {
+            interval.min(SPACING.saturating_sub(now - self.ended))
+        } else {
+            interval
+        }
+    }
+}

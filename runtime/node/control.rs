@@ -1,0 +1,63 @@
+//! What other threads can ask of a run, and see of it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use parking_lot::Mutex;
+
+use super::board::{Board, State};
+use crate::log::Signal;
+
+#[derive(Default)]
+pub struct Control {
+    pub board: Mutex<Board>,
+    is_stopping: AtomicBool,
+    is_paused: AtomicBool,
+    has_begun: AtomicBool,
+    /// The driver's.
+    pub(super) signal: Arc<Signal>,
+}
+
+impl Control {
+    /// Asks the run to commit and return. Returns false if it has not begun, and so has nothing to
+    /// commit.
+    pub fn stop(&self) -> bool {
+        self.is_stopping.store(true, SeqCst);
+        self.signal.raise();
+        self.has_begun.load(SeqCst)
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.is_stopping.load(SeqCst)
+    }
+
+    pub fn set_paused(&self, paused: bool) {
+        self.is_paused.store(paused, SeqCst);
+        self.signal.raise();
+    }
+
+    pub(super) fn is_paused(&self) -> bool {
+        self.is_paused.load(SeqCst)
+    }
+
+    pub(super) fn begin(&self) {
+        self.has_begun.store(true, SeqCst);
+    }
+
+    pub(super) fn enter(&self, application: &str, state: State) {
+        if std::mem::replace(&mut self.board.lock().state, state) != state {
+            tracing::debug!(application, %state, "the state has changed");
+        }
+    }
+
+    /// Warns of trouble that the run is riding out, unless that is no news.
+    pub(super) fn complain(&self, trouble: String) {
+        if self.board.lock().reason.replace(trouble.clone()).is_none_or(|known| known != trouble) {
+            tracing::warn!("{trouble}");
+        }
+    }
+
+    pub(super) fn recover(&self) {
+        self.board.lock().reason = None;
+    }
+}

@@ -1,0 +1,122 @@
+//! The tasks of one application that are open on this node.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Error, Result};
+
+use super::board::OpenTask;
+use super::routes::Routes;
+use super::runner::{Report, Runner};
+use super::shift::Shift;
+use crate::log::Consumer;
+use crate::task::{Frozen, Task, TaskId};
+
+pub struct Crew {
+    shift: Arc<Shift>,
+    runners: BTreeMap<TaskId, Arc<Runner>>,
+    pub routes: Routes,
+}
+
+impl Crew {
+    pub fn new(shift: Arc<Shift>) -> Self {
+        Self { shift, runners: BTreeMap::new(), routes: Routes::default() }
+    }
+
+    pub fn has(&self, id: TaskId) -> bool {
+        self.runners.contains_key(&id)
+    }
+
+    /// They are parked at first.
+    pub fn add(&mut self, tasks: Vec<Task>, consumer: &mut dyn Consumer) -> Result<()> {
+        let (Shift { setup, workers, control, .. }, mut starts) = (&*self.shift, Vec::new());
+        for task in tasks {
+            let (id, inputs) = (task.id, Vec::from_iter(task.inputs()));
+            let open = OpenTask { shards: task.shards(), inputs: task.standing().inputs };
+            control.board.lock().tasks.insert(id, Some(open));
+            let runner =
+                Runner::new(task, workers.clone(), control.signal.clone(), setup.clock.clone());
+            for (partition, offset, inbox) in inputs {
+                self.routes.add(partition.clone(), inbox, runner.clone());
+                starts.push((partition, offset));
+            }
+            self.runners.insert(id, runner);
+        }
+        consumer.assign(&starts)
+    }
+
+    /// Drops tasks with whatever they have not committed. It is also the answer to a revocation.
+    pub fn remove(&mut self, ids: &[TaskId], consumer: &mut dyn Consumer) -> Result<()> {
+        let Shift { setup, control, .. } = &*self.shift;
+        for id in ids {
+            self.runners.remove(id).inspect(|runner| runner.close());
+            control.board.lock().tasks.entry(*id).and_modify(|open| *open = None);
+        }
+        let partitions =
+            Vec::from_iter(ids.iter().flat_map(|&id| setup.inputs(id)).map(|(_, at)| at));
+        self.routes.remove(&partitions);
+        consumer.unassign(&partitions)
+    }
+
+    /// Has these tasks take no more input, and lets the others take it again.
+    pub fn park(&self, is_parked: impl Fn(TaskId) -> bool) {
+        self.runners.iter().for_each(|(&id, runner)| runner.set_parked(is_parked(id)));
+    }
+
+    /// Whether none of these tasks has, or is making, anything that is not frozen.
+    pub fn is_spent(&self, is_meant: impl Fn(TaskId) -> bool) -> bool {
+        let mut meant = self.runners.iter().filter(|&(&id, _)| is_meant(id));
+        meant.all(|(_, runner)| {
+            let report = runner.report();
+            report.is_at_rest && !report.has_changed
+        })
+    }
+
+    /// Whether so many tasks are open, and all are at the end of their sources with nothing to commit.
+    pub fn has_finished(&self, tasks: usize) -> bool {
+        let is_finished =
+            |report: &Report| report.is_waiting && report.sources_have_ended && !report.has_changed;
+        self.runners.len() == tasks && self.reports().iter().all(is_finished)
+    }
+
+    pub fn reports(&self) -> Vec<Report> {
+        self.runners.values().map(|runner| runner.report()).collect()
+    }
+
+    pub fn take_error(&self) -> Option<Error> {
+        self.runners.values().find_map(|runner| runner.take_error())
+    }
+
+    pub fn hold(&self) {
+        self.runners.values().for_each(Runner::hold);
+    }
+
+    pub fn is_at_rest(&self) -> bool {
+        self.runners.values().all(|runner| runner.report().is_at_rest)
+    }
+
+    /// Takes the open commits of the tasks that are at rest, and lets them go on.
+    pub fn freeze(&self) -> Vec<Frozen> {
+        self.runners.values().filter_map(Runner::freeze).collect()
+    }
+
+    /// Wakes the tasks whose time has come. Returns how long until the next one's does.
+    pub fn wake(&self) -> Duration {
+        let now = self.shift.setup.clock.now();
+        let waits = self.runners.values().filter_map(|runner| {
+            let left = u64::try_from(runner.report().wake_at? - now).unwrap_or(0);
+            if left == 0 {
+                runner.wake();
+            }
+            Some(Duration::from_millis(left))
+        });
+        waits.min().unwrap_or(Duration::MAX)
+    }
+}
+
+impl Drop for Crew {
+    fn drop(&mut self) {
+        self.runners.values().for_each(|runner| runner.close());
+    }
+}

@@ -1,0 +1,175 @@
+//! Does all that waits on the log for an application, but for commits: restores, standbys, tidying,
+//! and watching its topics. So the driver goes on polling and committing meanwhile.
+
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, ensure};
+use parking_lot::Mutex;
+
+use super::chore::{Backoff, Chore};
+use super::shift::Shift;
+use super::topics;
+use super::watch::Watch;
+use crate::log::{OutOfRange, Signal, Unavailable};
+use crate::task::{Claim, Orders, Restorer, Task};
+
+const TIDY_EVERY: Duration = Duration::from_secs(15);
+const WATCH_EVERY: Duration = Duration::from_secs(5);
+
+/// How long the last tidying may go on compacting.
+const LAST_TIDY: Duration = Duration::from_secs(2);
+
+/// How often a bounded run with nothing left to do asks whether the whole group is done.
+const END_CHECK_EVERY: Duration = Duration::from_millis(25);
+
+pub enum News {
+    Opened(Vec<(Claim, Task)>),
+    /// The whole group has committed all the input of a bounded run.
+    Ended,
+}
+
+pub struct Keeper {
+    shift: Arc<Shift>,
+    desk: Arc<Desk>,
+    /// Holds each claim's task at most once, and after them an end or an error.
+    news: Sender<Result<News>>,
+    restorer: Restorer,
+    watch: Watch,
+    backoff: Backoff,
+    /// When a failure has been sat out. None once it has nothing more to say.
+    resume_at: Option<Instant>,
+    tidy_at: Instant,
+    watch_at: Instant,
+}
+
+/// The driver's end of a [`Keeper`].
+pub struct KeeperLine {
+    desk: Arc<Desk>,
+    news: Receiver<Result<News>>,
+    is_gone: bool,
+    given: (Orders, bool),
+}
+
+#[derive(Default)]
+struct Desk {
+    /// Orders that have not been taken, and whether this node has finished its part of a bounded run.
+    orders: Mutex<(Option<Orders>, bool)>,
+    signal: Arc<Signal>,
+}
+
+impl Keeper {
+    pub fn new(shift: Arc<Shift>) -> (Self, KeeperLine) {
+        let Shift { setup, log, state, control, .. } = &*shift;
+        let (desk, (news, heard), now) = (Arc::<Desk>::default(), channel(), setup.clock.instant());
+        let (signal, poller) = (desk.signal.clone(), control.signal.clone());
+        let keeper = Self {
+            restorer: Restorer::new(setup.clone(), log.clone(), state.clone(), signal, poller),
+            shift,
+            desk: desk.clone(),
+            news,
+            watch: Watch::default(),
+            backoff: Backoff::default(),
+            resume_at: Some(now),
+            tidy_at: now + TIDY_EVERY,
+            watch_at: now + WATCH_EVERY,
+        };
+        (keeper, KeeperLine { desk, news: heard, is_gone: false, given: Default::default() })
+    }
+
+    fn tell(&self, news: Result<News>) {
+        let _ = self.news.send(news);
+        self.shift.control.signal.raise();
+    }
+
+    fn work(&mut self, now: Instant, is_ending: &dyn Fn() -> bool) -> Result<Duration> {
+        let shift = self.shift.clone();
+        let Shift { setup, log, state, control, .. } = &*shift;
+        let (orders, is_finished) = {
+            let mut desk = self.desk.orders.lock();
+            (desk.0.take(), desk.1)
+        };
+        orders.into_iter().for_each(|orders| self.restorer.obey(orders));
+        let mut opened = Vec::new();
+        let restored = self.restorer.turn(&mut opened);
+        control.board.lock().replayed = self.restorer.progress();
+        if !opened.is_empty() {
+            self.tell(Ok(News::Opened(opened)));
+        }
+        let mut wait = restored?;
+
+        if let Some(ending) = setup.ending.as_ref().filter(|_| is_finished) {
+            if topics::is_all_committed(&**log, setup, ending)? {
+                self.tell(Ok(News::Ended));
+                self.resume_at = None;
+            }
+            wait = wait.min(END_CHECK_EVERY);
+        }
+        if now >= self.watch_at {
+            self.watch_at = now + WATCH_EVERY;
+            ensure!(!state.is_damaged(), "local state is damaged");
+            self.watch.check(&**log, setup)?;
+        }
+        if now >= self.tidy_at {
+            self.tidy_at = now + TIDY_EVERY;
+            shift.tidy(is_ending);
+        }
+        Ok(wait.min(self.tidy_at.min(self.watch_at) - now))
+    }
+}
+
+impl Chore for Keeper {
+    fn signal(&self) -> Arc<Signal> {
+        self.desk.signal.clone()
+    }
+
+    fn turn(&mut self, is_ending: &dyn Fn() -> bool) -> Duration {
+        let now = self.shift.setup.clock.instant();
+        let rest = self.resume_at.map_or(Duration::MAX, |at| at.saturating_duration_since(now));
+        if !rest.is_zero() {
+            return rest;
+        }
+        match self.work(now, is_ending) {
+            Ok(wait) => {
+                self.backoff = Backoff::default();
+                return wait;
+            }
+            Err(error) if error.is::<Unavailable>() || error.is::<OutOfRange>() => {
+                self.shift.control.complain(format!("{error:#}; trying again"));
+                self.resume_at = Some(self.shift.setup.clock.instant() + self.backoff.next());
+            }
+            Err(error) => {
+                self.tell(Err(error));
+                self.resume_at = None;
+            }
+        }
+        Duration::ZERO
+    }
+
+    fn finish(&mut self) {
+        let began = Instant::now();
+        self.shift.tidy(&|| began.elapsed() > LAST_TIDY);
+    }
+}
+
+impl KeeperLine {
+    /// `is_finished` says that this node has done its part of a bounded run.
+    pub fn order(&mut self, orders: Orders, is_finished: bool) {
+        if (&orders, is_finished) != (&self.given.0, self.given.1) {
+            *self.desk.orders.lock() = (Some(orders.clone()), is_finished);
+            self.given = (orders, is_finished);
+            self.desk.signal.raise();
+        }
+    }
+
+    pub fn news(&mut self) -> Option<Result<News>> {
+        match self.news.try_recv() {
+            Ok(news) => Some(news),
+            Err(TryRecvError::Disconnected) if !std::mem::replace(&mut self.is_gone, true) => {
+                Some(Err(anyhow!("a restore panicked, which is a bug in Weir")))
+            }
+            Err(_) => None,
+        }
+    }
+}

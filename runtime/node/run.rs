@@ -1,0 +1,179 @@
+//! Runs an application to its end, beginning again after whatever can be put right that way.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Error, Result};
+
+use super::board::State;
+use super::chore::{Background, Backoff};
+use super::control::Control;
+use super::globals::Globals;
+use super::shift::{Observer, Shift};
+use super::watch::{Grown, Watch};
+use super::{Application, Node, topics};
+use crate::log::Unavailable;
+use crate::state::StateDb;
+use crate::task::{Counts, DEFAULT_BATCH_SIZE, Locate, Setup};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Until {
+    Stopped,
+    /// The sources' present ends. Clocks stay where they are, for a later run to go on from.
+    End,
+    /// As `End`, but nothing will follow: all timers fire, and what would be written to the user's
+    /// topics goes to the observer alone.
+    EndForGood,
+}
+
+pub struct RunOptions {
+    pub until: Until,
+    pub commit_interval: Duration,
+    pub batch_size: usize,
+    /// Whether to keep a copy of the state of every task that runs elsewhere.
+    pub standby: bool,
+    /// Where other nodes find this one's API.
+    pub address: Option<String>,
+    pub locate: Option<Locate>,
+    pub observer: Option<Arc<dyn Observer>>,
+}
+
+impl Default for RunOptions {
+    fn default() -> Self {
+        Self {
+            until: Until::Stopped,
+            commit_interval: Duration::from_millis(100),
+            batch_size: DEFAULT_BATCH_SIZE,
+            standby: false,
+            address: None,
+            locate: None,
+            observer: None,
+        }
+    }
+}
+
+impl Node {
+    /// Runs an application on this thread and the node's workers. Returns what it committed.
+    pub fn run(
+        &self,
+        application: &Application,
+        options: &RunOptions,
+        control: &Arc<Control>,
+    ) -> Result<Counts> {
+        let outcome = self.persist(application, options, control);
+        control.board.lock().reason = outcome.as_ref().err().map(|error| format!("{error:#}"));
+        control.enter(
+            &application.plan.name,
+            if outcome.is_ok() { State::Stopped } else { State::Failed },
+        );
+        outcome.map(|()| control.board.lock().counts.clone())
+    }
+
+    fn persist(
+        &self,
+        application: &Application,
+        options: &RunOptions,
+        control: &Arc<Control>,
+    ) -> Result<()> {
+        let (mut backoff, mut grown) = (Backoff::default(), None);
+        while !control.is_stopping() {
+            let state = self.state()?;
+            let outcome = self.attempt(application, options, control, &state);
+            let setup = control.board.lock().clear();
+            let mut error = match outcome {
+                Err(error) if !control.is_stopping() && options.until != Until::EndForGood => error,
+                outcome => return outcome,
+            };
+            let is_curable = |error: &Error| error.is::<Grown>() || error.is::<Unavailable>();
+            if let Some(setup) = &setup
+                && !is_curable(&error)
+            {
+                error = self.explain(setup).unwrap_or(error);
+            }
+            if state.is_damaged() {
+                control.complain(format!(
+                    "local state is damaged, and will be rebuilt from the changelogs: {error:#}"
+                ));
+            } else if is_curable(&error) {
+                control.complain(format!("{error:#}; starting again"));
+            } else {
+                return Err(grown
+                    .filter(|_| setup.is_none())
+                    .into_iter()
+                    .fold(error, Error::context));
+            }
+            grown = error.downcast::<Grown>().ok().or(grown);
+            drop((state, setup));
+            control.enter(&application.plan.name, State::Created);
+            control.signal.wait(backoff.next());
+        }
+        Ok(())
+    }
+
+    /// What has been done to a topic, if anything has. It says more than the failure that it causes.
+    fn explain(&self, setup: &Setup) -> Option<Error> {
+        let mut watch = Watch::default();
+        let checked = watch.check(&*self.log, setup).and_then(|()| watch.check(&*self.log, setup));
+        checked.err().filter(|error| !error.is::<Unavailable>() && !error.is::<Grown>())
+    }
+
+    fn attempt(
+        &self,
+        application: &Application,
+        options: &RunOptions,
+        control: &Arc<Control>,
+        state: &StateDb,
+    ) -> Result<()> {
+        let for_good = options.until == Until::EndForGood;
+        let mut setup = Setup {
+            is_throwaway: for_good,
+            batch_size: options.batch_size,
+            throttle: Some(self.pool.throttle()),
+            locate: options.locate.clone(),
+            address: options.address.clone(),
+            ..topics::provide(&*self.log, state, application, &self.tuning)?
+        };
+        if options.until != Until::Stopped {
+            let (ending, records) = topics::ending(&*self.log, &setup, for_good)?;
+            setup.ending = Some(ending);
+            options.observer.iter().for_each(|observer| observer.expect(records));
+        }
+        let setup = Arc::new(setup);
+        control.enter(
+            &setup.plan.name,
+            if setup.globals.is_empty() { State::Created } else { State::Restoring },
+        );
+        let mut globals = Globals::open(&*self.log, setup.clone())?.follow(control)?;
+        if control.is_stopping() {
+            return Ok(());
+        }
+        control.board.lock().setup = Some(setup.clone());
+        let shift = Shift {
+            setup,
+            log: self.log.clone(),
+            state: state.clone(),
+            workers: self.pool.queue(),
+            control: control.clone(),
+            commit_interval: options.commit_interval,
+            keeps_standbys: options.standby,
+            observer: options.observer.clone(),
+            untidy: Default::default(),
+        };
+        let (mut driver, committer, keeper) = shift.begin(self.data.node_id())?;
+        let keeper = Background::start("weir-keeper", keeper)?;
+        let committer = Background::start("weir-commit", committer)?;
+        control.begin();
+        let outcome = loop {
+            match driver.turn(control.is_stopping() || globals.has_failed()) {
+                ControlFlow::Continue(wait) => control.signal.wait(wait),
+                ControlFlow::Break(outcome) => break outcome,
+            }
+        };
+        // In this order: the group is left before state is flushed, so that no other node waits.
+        drop((committer, driver, keeper));
+        let counts = globals.finish()?;
+        control.board.lock().counts.add(counts);
+        outcome
+    }
+}

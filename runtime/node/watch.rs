@@ -1,0 +1,40 @@
+//! Notices what is done to an application's topics while it runs.
+
+use std::collections::HashSet;
+
+use anyhow::{Result, bail, ensure};
+
+use crate::log::Log;
+use crate::task::Setup;
+
+/// The application must be planned again.
+#[derive(Debug, thiserror::Error)]
+#[error("topic `{0}` has gained partitions")]
+pub struct Grown(pub String);
+
+#[derive(Default)]
+pub struct Watch {
+    /// A broker that is starting may not know of a topic for a moment.
+    missed: HashSet<String>,
+}
+
+impl Watch {
+    pub fn check(&mut self, log: &dyn Log, setup: &Setup) -> Result<()> {
+        for (topic, known) in &setup.topics {
+            let Some((id, partitions)) = log.identify(topic)? else {
+                if self.missed.insert(topic.clone()) {
+                    continue;
+                }
+                bail!("topic `{topic}` was deleted while the application ran");
+            };
+            self.missed.remove(topic);
+            ensure!(
+                id == known.id,
+                "topic `{topic}` was deleted and made anew while the application ran, and what the \
+                 old one held is gone; start again to go on with the new one"
+            );
+            ensure!(partitions <= known.partitions, Grown(topic.clone()));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,200 @@
+//! Builds a task on restored state, with each input where the log says that it stands.
+
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+
+use super::decoder::Decoder;
+use super::feed::{Feed, FeedKind};
+use super::inbox::Inbox;
+use super::machine::Task;
+use super::pipeline::Pipeline;
+use super::progress::{Progress, Recorded, Stamp};
+use super::setup::{Setup, TaskId};
+use crate::log::{Committed, Log, Signal, TopicPartition, Unavailable};
+use crate::operators::repartition::Senders;
+use crate::state::Shard;
+use crate::topology::{Input, InputKind, Receiver, Start};
+
+pub struct Resumption<'a> {
+    pub setup: &'a Arc<Setup>,
+    pub log: &'a dyn Log,
+    /// Goes to the task's inboxes.
+    pub poller: &'a Arc<Signal>,
+    /// What has been found of partitions that feed repartitions.
+    pub backlogs: RefCell<HashMap<TopicPartition, bool>>,
+}
+
+impl Resumption<'_> {
+    /// `committed` has an entry for each of [`Setup::inputs`], and `shards` one for each changelog.
+    pub fn task(
+        &self,
+        id: TaskId,
+        committed: &[Option<Committed>],
+        shards: HashMap<usize, Shard>,
+    ) -> Result<Task> {
+        if committed.iter().any(Option::is_none) {
+            self.warn_of_old_state(id)?;
+        }
+        let pipeline = Pipeline::new(self.setup.clone(), id, shards)?;
+        let present = self.setup.inputs(id).zip(committed);
+        let mut present: HashMap<_, _> =
+            present.map(|((index, at), committed)| (index, (at, committed))).collect();
+        let mut feeds = Vec::new();
+        for (index, input) in self.setup.subtopology(id).inputs.iter().enumerate() {
+            let (partition, committed) = present.remove(&index).unzip();
+            let (progress, recorded, stamp) = match partition.as_ref().zip(committed) {
+                Some((at, committed)) => self
+                    .place(input, at, committed.as_ref())
+                    .with_context(|| format!("cannot resume {at}"))?,
+                None => (Progress::at(0), None, Stamp::default()),
+            };
+            let kind = self.kind(input, partition.as_ref(), &pipeline)?;
+            let inbox = Arc::new(Inbox::new(self.poller.clone()));
+            feeds.push(Feed::new(
+                input.clone(),
+                partition,
+                progress,
+                (recorded, stamp),
+                inbox,
+                kind,
+            ));
+        }
+        Ok(Task::new(self.setup.clone(), id, feeds, pipeline))
+    }
+
+    /// For a task that lacks an offset. Kafka drops those of a group that has been stopped for long.
+    fn warn_of_old_state(&self, id: TaskId) -> Result<()> {
+        for (_, at) in self.setup.changelogs(id) {
+            if self.log.watermarks(&at)?.end > 0 {
+                tracing::warn!(
+                    "{at} has been written, but its task lacks an offset; unless a source is new, that \
+                     expired or was deleted, and input will be read again on top of that state"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn kind(
+        &self,
+        input: &Input,
+        at: Option<&TopicPartition>,
+        pipeline: &Pipeline,
+    ) -> Result<FeedKind> {
+        Ok(match &input.kind {
+            InputKind::Source(source) => {
+                let end = self.setup.ending.as_ref().and_then(|ending| ending.offsets.get(at?));
+                FeedKind::Source { decoder: Decoder::new(input, source).into(), end: end.copied() }
+            }
+            InputKind::Repartition(Receiver { senders, reader, lane, fed_by, .. }) => {
+                let state =
+                    pipeline.state(*reader).context("a repartition's reader has no changelog")?;
+                let mut stored = Senders::load(&mut state.lock().store, *senders, lane)?;
+                stored.doubt(|sender| self.has_backlog(fed_by, sender))?;
+                FeedKind::Repartition { decoded: stored.clone(), finished: stored.clone(), stored }
+            }
+        })
+    }
+
+    /// Whether any of the partitions that feed a repartition's sender has records that are not done.
+    fn has_backlog(&self, fed_by: &BTreeSet<(String, bool)>, sender: u32) -> Result<bool> {
+        for (topic, is_direct) in fed_by {
+            for at in self.setup.partitions(topic).filter(|at| !is_direct || at.partition == sender)
+            {
+                let known = self.backlogs.borrow().get(&at).copied();
+                let has_backlog = known.map_or_else(|| self.is_behind(&at), Ok)?;
+                self.backlogs.borrow_mut().insert(at, has_backlog);
+                if has_backlog {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    fn is_behind(&self, at: &TopicPartition) -> Result<bool> {
+        let (committed, range) = (self.last_committed(at)?, self.log.watermarks(at)?);
+        Ok(committed.map_or(range.start, |committed| committed.offset) < range.end)
+    }
+
+    fn last_committed(&self, at: &TopicPartition) -> Result<Option<Committed>> {
+        Ok(self
+            .log
+            .last_committed(&self.setup.plan.group, std::slice::from_ref(at))?
+            .pop()
+            .flatten())
+    }
+
+    /// Where to begin in one partition, what the log has for it, and what to stamp its offsets with.
+    fn place(
+        &self,
+        input: &Input,
+        at: &TopicPartition,
+        committed: Option<&Committed>,
+    ) -> Result<(Progress, Option<Recorded>, Stamp)> {
+        let (topic, range) = (&self.setup.topics[&*at.topic], self.log.watermarks(at)?);
+        let (recorded, found) = committed.map(Recorded::decode).transpose()?.unzip();
+        let found = found.flatten();
+        let stamp = Stamp {
+            topic: topic.id.clone(),
+            partitions: found.as_ref().map_or(topic.partitions, |found| found.partitions),
+            node: self.setup.address.clone(),
+        };
+        let progress = match recorded {
+            Some(recorded) => recorded.progress,
+            None => Progress::at(self.first_offset(input, at, range.end)?.unwrap_or(range.start)),
+        };
+        let cure = format!(
+            "To go on regardless, reset the offsets of group {}, or run under another --name",
+            self.setup.plan.group
+        );
+        ensure!(
+            found.as_ref().is_none_or(|found| found.topic == topic.id),
+            "the topic was made anew, and its committed offset is of the old one. {cure}"
+        );
+        let offset = progress.position.offset;
+        ensure!(
+            (range.start..=range.end).contains(&offset),
+            "offset {offset} is next, but the log runs from {} to {}: records were deleted before \
+             they were read, or the topic was made anew. {cure}",
+            range.start,
+            range.end
+        );
+        // A new stamp is committed at once, since it tells other nodes where the task is.
+        Ok((progress, recorded.filter(|_| found.as_ref() == Some(&stamp)), stamp))
+    }
+
+    /// For a partition with no offset. None is its start.
+    fn first_offset(&self, input: &Input, at: &TopicPartition, end: i64) -> Result<Option<i64>> {
+        let start = input.source().map(|source| &source.start).filter(|_| !self.setup.is_throwaway);
+        Ok(match start {
+            None | Some(Start::Earliest) => None,
+            Some(Start::Latest) => (!self.is_newcomer(at)?).then_some(end),
+            Some(Start::Time(time)) => self.log.offset_at(at, time.0)?.or(Some(end)),
+            Some(Start::Group(group)) => self.taken_over(group, at)?,
+        })
+    }
+
+    /// Whether a partition came after the application began, so that all of it is news.
+    fn is_newcomer(&self, at: &TopicPartition) -> Result<bool> {
+        let first = self.last_committed(&TopicPartition::new(&at.topic, 0))?;
+        let stamp = first.as_ref().map(Recorded::decode).transpose()?.and_then(|(_, stamp)| stamp);
+        Ok(self.setup.renewed.contains(&*at.topic)
+            || stamp.is_some_and(|stamp| at.partition >= stamp.partitions))
+    }
+
+    /// Another group's offset. A partition may lack one, but a whole topic points to a wrong name.
+    fn taken_over(&self, group: &str, at: &TopicPartition) -> Result<Option<i64>> {
+        let all = Vec::from_iter(self.setup.partitions(&at.topic));
+        let offsets = self.log.committed(group, &all)?.ok_or(Unavailable)?;
+        ensure!(
+            offsets.iter().any(Option::is_some),
+            "the source is to start where group `{group}` stopped, but that group has no offset in \
+             this topic; check its name"
+        );
+        Ok(offsets[at.partition as usize].as_ref().map(|committed| committed.offset))
+    }
+}
