@@ -1,20 +1,29 @@
-//! The one broker that all tests share.
+//! The broker that tests share, and those that a test has to itself.
 
+use std::cell::Cell;
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
-use std::sync::{LazyLock, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use rdkafka::ClientConfig;
 use rdkafka::admin::AdminClient;
 use rdkafka::client::DefaultClientContext;
 use rdkafka::config::FromClientConfig;
+use rustix::process::{Pid, Signal, kill_process};
 use serde::Deserialize;
+use tempfile::TempDir;
 
-use crate::support::repo;
+use crate::support::{repo, wait_for};
 
 /// For one request.
 pub const TIMEOUT: Duration = Duration::from_secs(60);
+
+type Admin = AdminClient<DefaultClientContext>;
+
+thread_local! {
+    static OWN: Cell<Option<&'static Broker>> = const { Cell::new(None) };
+}
 
 #[derive(Deserialize)]
 pub struct Broker {
@@ -23,22 +32,67 @@ pub struct Broker {
     pub ca: String,
     pub user: String,
     pub password: String,
+    #[serde(skip)]
+    admin: Mutex<Option<Arc<Admin>>>,
 }
 
+/// This thread's [`OwnBroker`] if it has one, and otherwise the shared one.
 pub fn broker() -> &'static Broker {
-    // The broker exits when its stdin closes, which is when this process ends, however it does.
-    static STARTED: OnceLock<Option<(Broker, Child)>> = OnceLock::new();
-    let started = STARTED.get_or_init(|| {
-        let mut child = Command::new(repo("scripts/peer"))
-            .args(["Broker", "--until-stdin-closes"])
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .ok()?;
-        let line = BufReader::new(child.stdout.take()?).lines().next()?.ok()?;
-        Some((serde_json::from_str(&line).ok()?, child))
-    });
-    &started.as_ref().expect("`scripts/peer Broker` did not start").0
+    static SHARED: OnceLock<Option<(Broker, Child)>> = OnceLock::new();
+    OWN.get().unwrap_or_else(|| &SHARED.get_or_init(|| launch(&[])).as_ref().expect(NO_START).0)
+}
+
+const NO_START: &str = "`scripts/peer Broker` did not start";
+
+/// The broker exits when its stdin closes, which is when this process ends, however it does.
+fn launch(flags: &[&str]) -> Option<(Broker, Child)> {
+    let mut child = Command::new(repo("scripts/peer"))
+        .args(["Broker", "--until-stdin-closes"])
+        .args(flags)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .ok()?;
+    let line = BufReader::new(child.stdout.take()?).lines().next()?.ok()?;
+    Some((serde_json::from_str(&line).ok()?, child))
+}
+
+/// One that a test may stop. While it lives, the clients and nodes that this thread makes use it.
+pub struct OwnBroker {
+    process: Child,
+    folder: TempDir,
+}
+
+impl OwnBroker {
+    pub fn new() -> Self {
+        let folder = TempDir::new().unwrap();
+        let (broker, process) = Self::launch(&folder);
+        OWN.set(Some(Box::leak(broker.into())));
+        Self { process, folder }
+    }
+
+    pub fn stop(&mut self, signal: Signal) {
+        broker().admin.lock().unwrap().take();
+        kill_process(Pid::from_child(&self.process), signal).unwrap();
+        wait_for("the broker to end", || self.process.try_wait().unwrap());
+    }
+
+    /// On the same ports, with the same data.
+    pub fn start_again(&mut self) {
+        self.process = Self::launch(&self.folder).1;
+    }
+
+    fn launch(folder: &TempDir) -> (Broker, Child) {
+        launch(&["--folder", folder.path().to_str().unwrap()]).expect(NO_START)
+    }
+}
+
+impl Drop for OwnBroker {
+    fn drop(&mut self) {
+        OWN.take().map(|broker| broker.admin.lock().unwrap().take());
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
 }
 
 /// A name that no other test has.
@@ -60,10 +114,9 @@ pub fn client<C: FromClientConfig>(properties: &[(&str, &str)]) -> C {
 }
 
 /// Its watermarks count open transactions.
-pub fn admin() -> &'static AdminClient<DefaultClientContext> {
-    static ADMIN: LazyLock<AdminClient<DefaultClientContext>> =
-        LazyLock::new(|| client(&[("isolation.level", "read_uncommitted")]));
-    &ADMIN
+pub fn admin() -> Arc<Admin> {
+    let connect = || Arc::new(client(&[("isolation.level", "read_uncommitted")]));
+    broker().admin.lock().unwrap().get_or_insert_with(connect).clone()
 }
 
 pub fn block_on<T>(future: impl Future<Output = T>) -> T {

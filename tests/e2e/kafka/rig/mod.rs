@@ -11,7 +11,7 @@ mod words;
 mod writer;
 
 pub use app::{App, PIECEMEAL, logged};
-pub use broker::{broker, unique};
+pub use broker::{OwnBroker, broker, unique};
 pub use checks::{assert_same, latest, stop, wait_for_quiet};
 pub use events::{Events, Windows, assert_windows};
 pub use message::Message;

@@ -1,7 +1,9 @@
 package weir.peers;
 
+import com.fasterxml.jackson.databind.ObjectMapper;
 import com.fasterxml.jackson.databind.node.JsonNodeFactory;
 import java.io.IOException;
+import java.io.InputStream;
 import java.io.OutputStream;
 import java.io.PrintStream;
 import java.io.StringReader;
@@ -28,9 +30,13 @@ import org.apache.kafka.common.utils.Time;
  * <p>Once it is ready, it prints one line of JSON to stdout: the addresses {@code plaintext} and
  * {@code secure} (SASL_SSL, with PLAIN and SCRAM-SHA-256), and the latter's {@code ca} file,
  * {@code user} and {@code password}. Everything else goes to stderr.
+ *
+ * <p>With {@code --folder} its files are kept, and a later broker given the same folder goes on
+ * with the same data, addresses and password.
  */
 public final class Broker {
-    private static final String USAGE = "usage: scripts/peer Broker [--port PORT] [--until-stdin-closes]";
+    private static final String USAGE =
+            "usage: scripts/peer Broker [--port PORT] [--folder FOLDER] [--until-stdin-closes]";
     private static final String HOST = "127.0.0.1";
     private static final String USER = "weir";
     private static final long SHUTDOWN_LIMIT_MS = 5_000;
@@ -58,25 +64,38 @@ public final class Broker {
             transaction.abort.timed.out.transaction.cleanup.interval.ms=1000
             auto.create.topics.enable=false
 
+            # Under the newer group protocol these are the broker's to set.
+            group.consumer.min.session.timeout.ms=1000
+            group.consumer.session.timeout.ms=4000
+            group.consumer.min.heartbeat.interval.ms=100
+            group.consumer.heartbeat.interval.ms=300
+
             # Retention goes by record timestamps, and tests write ones near 1970.
             log.retention.ms=-1
             """;
 
-    private final Path folder = Files.createTempDirectory("weir-kafka-");
+    private final Path folder;
+    private final boolean keepsFolder;
     private final String password = UUID.randomUUID().toString();
     private volatile KafkaRaftServer server;
     private volatile boolean stopping;
 
-    private Broker() throws IOException {}
+    private Broker(Path kept) throws IOException {
+        keepsFolder = kept != null;
+        folder = keepsFolder ? Files.createDirectories(kept) : Files.createTempDirectory("weir-kafka-");
+    }
 
     public static void main(String[] args) throws IOException {
         int port = 0;
+        Path kept = null;
         boolean untilStdinCloses = false;
         for (int i = 0; i < args.length; i++) {
             if (args[i].equals("--until-stdin-closes")) {
                 untilStdinCloses = true;
             } else if (args[i].equals("--port") && i + 1 < args.length && isPort(args[i + 1])) {
                 port = Integer.parseInt(args[++i]);
+            } else if (args[i].equals("--folder") && i + 1 < args.length) {
+                kept = Path.of(args[++i]).toAbsolutePath();
             } else {
                 System.err.println(USAGE);
                 System.exit(2);
@@ -85,7 +104,7 @@ public final class Broker {
 
         PrintStream stdout = System.out;
         System.setOut(System.err);
-        Broker broker = new Broker();
+        Broker broker = new Broker(kept);
         Runtime.getRuntime().addShutdownHook(new Thread(broker::stop));
         if (untilStdinCloses) {
             new Thread(Broker::exitWhenStdinCloses).start();
@@ -102,7 +121,7 @@ public final class Broker {
             }
         }
         if (!untilStdinCloses && !broker.stopping) {
-            System.err.println("Kafka is ready. Ctrl-C stops it and deletes its data.");
+            System.err.println("Kafka is ready. Ctrl-C stops it" + (kept == null ? " and deletes its data." : "."));
         }
     }
 
@@ -121,28 +140,39 @@ public final class Broker {
 
     /** Starts the broker, on a free port if given 0, and returns the line that describes it. */
     private String start(int port) throws Exception {
+        Path description = folder.resolve("broker.json");
+        if (!Files.exists(description)) {
+            Files.writeString(description, prepare(port));
+        }
+        Properties settings = new Properties();
+        try (InputStream in = Files.newInputStream(settingsFile())) {
+            settings.load(in);
+        }
+        server = new KafkaRaftServer(KafkaConfig.fromProps(settings, false), Time.SYSTEM);
+        server.startup();
+        String line = Files.readString(description);
+        awaitCoordinators(new ObjectMapper().readTree(line).get("plaintext").asText());
+        return line;
+    }
+
+    /** Chooses the ports and formats the folder. Returns the line that describes the broker. */
+    private String prepare(int port) throws Exception {
         Certificate certificate = Certificate.create(folder, password);
-        String plaintext;
-        String secure;
-        KafkaConfig config;
         // The ports are held for as long as possible, so that nothing else is given them.
         try (ServerSocket first = reserve(port); ServerSocket second = reserve(0); ServerSocket third = reserve(0)) {
-            plaintext = address(first);
-            secure = address(second);
-            Properties settings = settings(plaintext, secure, address(third), certificate);
-            format(settings);
-            config = KafkaConfig.fromProps(settings, false);
+            format(settings(address(first), address(second), address(third), certificate));
+            return JsonNodeFactory.instance.objectNode()
+                    .put("plaintext", address(first))
+                    .put("secure", address(second))
+                    .put("ca", certificate.pem().toString())
+                    .put("user", USER)
+                    .put("password", password)
+                    .toString();
         }
-        server = new KafkaRaftServer(config, Time.SYSTEM);
-        server.startup();
-        awaitCoordinators(plaintext);
-        return JsonNodeFactory.instance.objectNode()
-                .put("plaintext", plaintext)
-                .put("secure", secure)
-                .put("ca", certificate.pem().toString())
-                .put("user", USER)
-                .put("password", password)
-                .toString();
+    }
+
+    private Path settingsFile() {
+        return folder.resolve("server.properties");
     }
 
     private static ServerSocket reserve(int port) throws IOException {
@@ -174,7 +204,7 @@ public final class Broker {
     }
 
     private void format(Properties settings) throws IOException {
-        Path file = folder.resolve("server.properties");
+        Path file = settingsFile();
         try (OutputStream out = Files.newOutputStream(file)) {
             settings.store(out, null);
         }
@@ -212,6 +242,8 @@ public final class Broker {
                 Thread.currentThread().interrupt();
             }
         }
-        Folders.delete(folder);
+        if (!keepsFolder) {
+            Folders.delete(folder);
+        }
     }
 }
