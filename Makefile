@@ -5,7 +5,7 @@ CARGO := scripts/env cargo
 HOST := --release --locked --package weir
 GUESTS := --release --locked --workspace --exclude weir
 
-.PHONY: build demo test lint peers kafka bench
+.PHONY: build demo test chaos lint peers kafka bench
 .NOTPARALLEL:
 
 build:
@@ -17,6 +17,9 @@ demo: build
 test: peers build lint
 	$(CARGO) test $(GUESTS)
 	$(CARGO) test $(HOST)
+
+chaos: peers build
+	$(CARGO) test $(HOST) --test e2e crash::chaos -- --ignored --nocapture --test-threads=1
 
 lint:
 	$(CARGO) fmt --all --check

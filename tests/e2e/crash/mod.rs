@@ -1,5 +1,6 @@
 //! Applications that are killed again and again under load.
 
+mod chaos;
 mod embedded;
 mod foreign_keys;
 mod kafka;
@@ -13,7 +14,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use rustix::process::Signal;
 
-use crate::kafka::rig::{App, Corpus, logged};
+use crate::kafka::rig::{App, BUSY, Corpus, SHORT_TIMEOUTS, logged};
 use crate::support::Running;
 
 /// Bounds a test that kills until something happens.
@@ -21,13 +22,6 @@ const MOST_RUNS: usize = 60;
 
 /// How many words each run has before it, at least.
 const BACKLOG: usize = 100_000;
-
-/// Small batches and frequent commits, so that a node spends much of its time committing.
-const BUSY: &[&str] = &["--commit-interval=5ms", "--batch-size=32"];
-
-/// A node with an empty folder is a stranger, and has to wait these out.
-const SHORT_TIMEOUTS: &[&str] =
-    &["-Xsession.timeout.ms=2000", "-Xheartbeat.interval.ms=200", "-Xtransaction.timeout.ms=3000"];
 
 /// Word count on one kind of log.
 trait Victim {

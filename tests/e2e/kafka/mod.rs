@@ -1,14 +1,19 @@
 //! On a real Kafka broker.
 
 mod codecs;
+mod disks;
 mod expiry;
 mod failures;
 mod global_tables;
 mod idleness;
+mod inputs;
 mod internal_topics;
 mod mistakes;
 mod nodes;
+mod outages;
 mod partitioners;
+mod queries;
+mod rebalances;
 mod records;
 mod restore;
 pub mod rig;

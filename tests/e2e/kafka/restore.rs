@@ -3,8 +3,11 @@
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::rig::{App, Message, Writer};
+use super::rig::{App, Counters, Message, SHORT_TIMEOUTS, Writer, opened, restored, stop};
 use crate::support::wait_for;
+
+const WAITING: &str = "waiting for an open transaction";
+const REBUILDING: &str = "rebuilding the local copy";
 
 fn add(key: &str) -> Message {
     Message::script(json!([{"add": ["s", key]}]))
@@ -108,9 +111,130 @@ fn a_restore_waits_for_what_lies_behind_an_open_transaction() {
 
     app.input.send([add("n")]);
     let mut heir = app.start("empty", &["--until-end"]);
-    let waiting = format!("waiting for an open transaction in topic {}", changelog.name);
-    heir.wait_for_log("the restore to wait", |log| log.contains(&waiting));
+    let waiting = format!("{WAITING} in topic {}", changelog.name);
+    heir.wait_to_say(&waiting);
     open.abort();
     heir.finish().ok();
     assert_eq!(app.findings("add"), json!([1, 2, 3, 4]));
+}
+
+#[test]
+fn a_rebuild_that_was_stopped_halfway_goes_on_from_there() {
+    let counters = Counters::new(1);
+    let (app, open) = (&counters.app, counters.count_around_a_transaction("node"));
+    let changelog = app.changelog("a");
+    // The whole copy is then both behind and too old to catch up.
+    Writer::begin(&changelog, [Message::new("junk").keyed("junk")]).abort();
+    changelog.configure(&[("cleanup.policy", "compact"), ("delete.retention.ms", "1")]);
+    let mut node = app.start("node", &[]);
+    node.wait_to_say(WAITING);
+    stop(node).says(0, &[REBUILDING]);
+
+    changelog.configure(&[("cleanup.policy", "compact"), ("delete.retention.ms", "86400000")]);
+    open.abort();
+    counters.add_to_all();
+    let replayed = restored(&app.run_to_end("node", &[]).ok().stderr);
+    assert!(replayed.abs_diff(Counters::KEYS / 2) < 100, "it replayed {replayed}");
+    counters.assert_exact(2);
+}
+
+#[test]
+fn a_restore_ends_wherever_its_changelog_does() {
+    let [committed, aborted, single, unwritten, emptied] = [0, 1, 2, 3, 4];
+    let app = App::probe(5);
+    let changelog = app.changelog("a");
+    app.input.send([committed, aborted, emptied].map(|partition| add("n").on(partition)));
+    app.run_to_end("first", &[]).ok();
+    let one = changelog.read().into_iter().find(|it| it.key_text().ends_with("sn")).unwrap();
+    app.input.send([committed, aborted].map(|partition| add("n").on(partition)));
+    app.run_to_end("first", &[]).ok();
+
+    Writer::begin(&changelog, [one.clone().on(aborted)]).abort();
+    changelog.send([one.on(single)]);
+    changelog.cut_before(&[0, 0, 0, 0, changelog.ends()[emptied as usize]]);
+    let ranges = changelog.ranges();
+    assert_eq!(ranges[single as usize..=unwritten as usize], [0..1, 0..0]);
+    assert!(ranges[emptied as usize].is_empty() && ranges[emptied as usize].start > 0);
+
+    let (node, api) = app.serve("empty", &[]);
+    assert_eq!(api.settled("", 5)["lag"], 0);
+    app.input.send((0..5).map(|partition| add("n").on(partition)));
+    app.wait_for_input();
+    stop(node);
+    let output = app.output.read();
+    let last = |to| output.iter().rfind(|it| it.partition == Some(to)).unwrap().finding("add");
+    assert_eq!([committed, aborted, single, unwritten, emptied].map(last), [3, 3, 2, 1, 1]);
+}
+
+/// Its source starts at the latest record, which must not be where a restore does.
+fn starting_late() -> App {
+    let app = App::probe(1);
+    app.configure("source.in.start = 'latest'");
+    app.run_to_end("a", &[]).ok();
+    app
+}
+
+#[test]
+fn a_changelog_cut_short_under_a_local_copy_is_read_from_its_start() {
+    let app = starting_late();
+    let changelog = app.changelog("a");
+    add_and_run(&app, "cut", "a");
+    add_and_run(&app, "cut", "b");
+    changelog.cut_before(&changelog.ends());
+    add_and_run(&app, "kept", "c");
+
+    app.input.send([add("cut"), add("kept")]);
+    app.run_to_end("a", &[]).says(0, &[REBUILDING, &changelog.name]);
+    assert_eq!(app.findings("add"), json!([1, 2, 1, 1, 2]));
+}
+
+#[test]
+fn a_changelog_cut_short_under_a_restore_is_read_from_its_start() {
+    let app = starting_late();
+    let (changelog, owner) = (app.changelog("a"), app.start("a", &[]));
+    let count = |key| {
+        app.input.send([add(key)]);
+        app.wait_for_input();
+        changelog.ends()
+    };
+    count("cut");
+    let open = Writer::begin(&changelog, changelog.read());
+    let cut = count("cut");
+    count("kept");
+    stop(owner);
+
+    app.input.send([add("cut"), add("kept")]);
+    let mut heir = app.start("empty", &["--until-end"]);
+    heir.wait_to_say(WAITING);
+    changelog.cut_before(&cut);
+    open.abort();
+    heir.finish().says(0, &[REBUILDING, &changelog.name]);
+    assert_eq!(app.findings("add"), json!([1, 2, 1, 1, 2]));
+}
+
+#[test]
+fn restores_follow_their_tasks_as_nodes_come_and_go() {
+    let counters = Counters::new(8);
+    let (app, open) = (&counters.app, counters.count_around_a_transaction("owner"));
+    let offsets = app.input.committed(&app.group());
+    counters.add_to_all();
+    let [first, mut second, third, fourth] = ["1", "2", "3", "4"].map(|folder| {
+        let mut node = app.start(folder, SHORT_TIMEOUTS);
+        node.wait_to_say(WAITING);
+        node
+    });
+    second.signal(Signal::KILL);
+    second.wait();
+    let waits = || [&first, &third, &fourth].map(|node| node.stderr().matches(WAITING).count());
+    let before = waits();
+    wait_for("its tasks to move", || (waits() != before).then_some(()));
+    assert!([&first, &second, &third, &fourth].iter().all(|it| opened(&it.stderr()).is_empty()));
+    assert_eq!(app.input.committed(&app.group()), offsets);
+
+    open.abort();
+    app.wait_for_input();
+    for node in [first, third, fourth] {
+        stop(node);
+    }
+    counters.assert_exact(2);
 }

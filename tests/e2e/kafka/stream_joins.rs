@@ -1,9 +1,5 @@
 //! Joins of two streams whose partitions are far apart in time.
 
-use std::collections::{HashMap, HashSet};
-
-use serde_json::{Value, json};
-
 use super::rig::{App, Events, Message, PIECEMEAL, assert_same};
 
 const WITHIN: i64 = 2000;
@@ -21,23 +17,6 @@ fn manifest(kind: &str, a: &str, b: &str) -> String {
     )
 }
 
-fn naive(kind: &str, left: &Events, right: &Events) -> Vec<Value> {
-    let (mut by_user, mut pairs) = (HashMap::<_, Vec<_>>::new(), Vec::new());
-    right.rows().for_each(|(id, user, time)| by_user.entry(user).or_default().push((id, time)));
-    for (a, user, time) in left.rows() {
-        let near =
-            by_user.get(&user).into_iter().flatten().filter(|b| (b.1 - time).abs() <= WITHIN);
-        pairs.extend(near.map(|b| (Some(a), Some(b.0))));
-    }
-    if kind == "outer" {
-        let (lefts, rights): (HashSet<_>, HashSet<_>) = pairs.iter().copied().unzip();
-        let ids = |side: &Events| Vec::from_iter(side.rows().map(|row| Some(row.0)));
-        pairs.extend(ids(left).into_iter().filter(|a| !lefts.contains(a)).map(|a| (a, None)));
-        pairs.extend(ids(right).into_iter().filter(|b| !rights.contains(b)).map(|b| (None, b)));
-    }
-    pairs.into_iter().map(|(a, b)| json!({"a": a, "b": b})).collect()
-}
-
 /// The left side is re-keyed. So is the right, unless it is sent keyed.
 fn backfill(kind: &str, right_partitions: i32, is_right_keyed: bool) {
     let key = r#"key = "user""#;
@@ -53,7 +32,7 @@ fn backfill(kind: &str, right_partitions: i32, is_right_keyed: bool) {
     }
     let run = app.run_to_end("node", PIECEMEAL).ok();
     let rows = Vec::from_iter(app.output.read().iter().map(Message::json));
-    assert_same(rows.into_iter().filter(|row| row["a"] != -1), naive(kind, &left, &right));
+    assert_same(rows.into_iter().filter(|row| row["a"] != -1), left.join(kind, &right, WITHIN));
     assert_eq!(run.records()[0]["late"], 0, "{}", run.stderr);
 }
 
@@ -101,7 +80,7 @@ fn a_partition_an_hour_ahead_does_not_move_its_neighbours_clock() {
         app.run_to_end("node", &[workers]).ok();
 
         let mut output = app.output.read();
-        assert_same(output.iter().map(Message::json), naive("outer", &left, &right));
+        assert_same(output.iter().map(Message::json), left.join("outer", &right, WITHIN));
         output.sort_by_key(|message| message.partition);
         output
     });

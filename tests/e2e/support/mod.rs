@@ -67,12 +67,24 @@ impl Scratch {
     }
 
     pub fn start(&self, arguments: &[&str]) -> Running {
+        self.spawn(Command::new(env!("CARGO_BIN_EXE_weir")), arguments)
+    }
+
+    /// Has a shell run `prelude`, and then become `weir`.
+    pub fn start_after(&self, prelude: &str, arguments: &[&str]) -> Running {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &format!("{prelude}; exec \"$@\""), "sh", env!("CARGO_BIN_EXE_weir")]);
+        self.spawn(shell, arguments)
+    }
+
+    fn spawn(&self, mut command: Command, arguments: &[&str]) -> Running {
         let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
-        let child = Command::new(env!("CARGO_BIN_EXE_weir"))
+        let child = command
             .args(arguments)
             .current_dir(self.0.path())
             .env("WEIR_CACHE_DIR", env!("CARGO_TARGET_TMPDIR"))
             .env_remove("WEIR_LOG")
+            .env_remove("WEIR_TOKEN")
             .stdin(Stdio::piped())
             .stdout(File::create(&stdout).unwrap())
             .stderr(File::create(&stderr).unwrap())
@@ -112,6 +124,17 @@ impl Running {
         });
     }
 
+    /// Waits until stderr has this phrase.
+    #[track_caller]
+    pub fn wait_to_say(&mut self, phrase: &str) {
+        self.wait_for_log(&format!("{phrase:?}"), |log| log.contains(phrase));
+    }
+
+    #[track_caller]
+    pub fn assert_alive(&mut self) {
+        assert_eq!(self.child.try_wait().unwrap(), None, "weir ended by itself");
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
@@ -119,6 +142,12 @@ impl Running {
     /// Closes stdin and waits for the end.
     #[track_caller]
     pub fn finish(mut self) -> Finished {
+        self.wait()
+    }
+
+    /// As [`Self::finish`], but the log is still shown if the test fails later.
+    #[track_caller]
+    pub fn wait(&mut self) -> Finished {
         self.child.stdin.take();
         let status = wait_for("weir to end", || self.child.try_wait().unwrap());
         let finished = Finished { status, stdout: self.stdout(), stderr: self.stderr() };

@@ -1,11 +1,21 @@
 //! An application with a name, topics and a scratch folder of its own.
 
-use super::{Topic, broker, unique};
-use crate::support::{Finished, Running, Scratch, repo};
+use super::{Api, Topic, broker, unique};
+use crate::support::{Finished, Running, Scratch, repo, wait_for};
 
 /// Has a backfill come in pieces, so that its partitions drift apart over many commits.
 pub const PIECEMEAL: &[&str] =
     &["--commit-interval=5ms", "--batch-size=32", "-Xmax.partition.fetch.bytes=20000", "--json"];
+
+/// A node with an empty folder is a stranger, and has to wait these out.
+pub const SHORT_TIMEOUTS: &[&str] =
+    &["-Xsession.timeout.ms=2000", "-Xheartbeat.interval.ms=200", "-Xtransaction.timeout.ms=3000"];
+
+/// The session's timeout is then the broker's to set.
+pub const NEWER_PROTOCOL: &[&str] = &["-Xgroup.protocol=consumer", "-Xtransaction.timeout.ms=3000"];
+
+/// Small batches and frequent commits, so that a node spends much of its time committing.
+pub const BUSY: &[&str] = &["--commit-interval=5ms", "--batch-size=32"];
 
 pub struct App {
     pub scratch: Scratch,
@@ -94,14 +104,36 @@ impl App {
 
     /// Starts a node with this data folder.
     pub fn start(&self, folder: &str, flags: &[&str]) -> Running {
+        self.scratch.start(&Self::arguments(folder, flags))
+    }
+
+    pub fn arguments<'a>(folder: &'a str, flags: &[&'a str]) -> Vec<&'a str> {
         let brokers = &broker().plaintext;
         let run = ["run", "app.toml", "--log=debug", "--brokers", brokers, "--data-dir", folder];
-        self.scratch.start(&[&run, flags].concat())
+        [&run, flags].concat()
+    }
+
+    /// Starts a node that listens on a free port.
+    pub fn serve(&self, folder: &str, flags: &[&str]) -> (Running, Api) {
+        let mut node = self.start(folder, &[&["--listen=127.0.0.1:0"], flags].concat());
+        let api = Api::of(&mut node, &self.name);
+        (node, api)
     }
 
     #[track_caller]
     pub fn run_to_end(&self, folder: &str, flags: &[&str]) -> Finished {
         self.start(folder, &[&["--until-end"], flags].concat()).finish()
+    }
+
+    /// Waits until all that is in the input now has been read and committed.
+    #[track_caller]
+    pub fn wait_for_input(&self) {
+        let ends = self.input.ends();
+        wait_for("the input to be read", || self.has_read(&ends).then_some(()));
+    }
+
+    pub fn has_read(&self, ends: &[i64]) -> bool {
+        self.input.committed(&self.group()).iter().zip(ends).all(|(offset, end)| offset >= end)
     }
 
     /// One finding from each of the probe's reports so far.
@@ -116,4 +148,17 @@ pub fn logged(log: &str, total: &str) -> usize {
     let mut fields =
         lines.filter(|line| line.contains(" committed ")).flat_map(str::split_whitespace);
     fields.find_map(|field| field.strip_prefix(total)?.strip_prefix('=')?.parse().ok()).unwrap_or(0)
+}
+
+/// How many changelog records a node says that it has replayed.
+pub fn restored(log: &str) -> usize {
+    let count =
+        |line: &str| line.split_once("restored ")?.1.split_once(" changelog")?.0.parse().ok();
+    log.lines().filter_map::<usize, _>(count).sum()
+}
+
+/// The tasks that a node says it has opened, each as often as it has.
+pub fn opened(log: &str) -> Vec<&str> {
+    let lists = log.lines().filter_map(|line| Some(line.split_once("is running tasks ")?.1));
+    lists.flat_map(str::split_whitespace).collect()
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use rustix::process::Signal;
 use serde_json::Value;
 
-use super::Message;
+use super::{Message, Reader, Topic};
 use crate::support::{Finished, Running, wait_for};
 
 /// Compares as multisets, and shows only the first differences.
@@ -57,5 +57,20 @@ pub fn wait_for_quiet(node: &Running, quiet: Duration) {
             since = Instant::now();
         }
         (commits > 0 && since.elapsed() >= quiet).then_some(())
+    });
+}
+
+/// Stops a busy node until the broker has aborted a transaction that it had open in `topic`.
+#[track_caller]
+pub fn freeze_in_transaction(node: &Running, topic: &Topic, mut feed: impl FnMut()) {
+    let reader = Reader::new(topic);
+    wait_for("a transaction to be aborted", || {
+        feed();
+        node.signal(Signal::STOP);
+        let (ends, began) = (topic.ends(), Instant::now());
+        wait_for("the transaction to end", || reader.is_stable_to(&ends).then_some(()));
+        node.signal(Signal::CONT);
+        // A commit that was already on its way takes far less.
+        (began.elapsed() > Duration::from_millis(500)).then_some(())
     });
 }

@@ -1,10 +1,10 @@
-//! Timed input whose partitions race apart, and a naive count of it in tumbling windows.
+//! Timed input whose partitions race apart, and a naive count and join of it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Message, assert_same};
 
@@ -78,6 +78,24 @@ impl Events {
             }
         }
         (windows, late)
+    }
+
+    /// The rows `{a, b}` of an `inner` or `outer` join on the user, which hold the two ids.
+    pub fn join(&self, kind: &str, right: &Self, within: i64) -> Vec<Value> {
+        let (mut by_user, mut pairs) = (HashMap::<_, Vec<_>>::new(), Vec::new());
+        right.rows().for_each(|(id, user, time)| by_user.entry(user).or_default().push((id, time)));
+        for (a, user, time) in self.rows() {
+            let near =
+                by_user.get(&user).into_iter().flatten().filter(|b| (b.1 - time).abs() <= within);
+            pairs.extend(near.map(|b| (Some(a), Some(b.0))));
+        }
+        if kind == "outer" {
+            let (lefts, rights): (HashSet<_>, HashSet<_>) = pairs.iter().copied().unzip();
+            let ids = |side: &Self| Vec::from_iter(side.rows().map(|row| Some(row.0)));
+            pairs.extend(ids(self).into_iter().filter(|a| !lefts.contains(a)).map(|a| (a, None)));
+            pairs.extend(ids(right).into_iter().filter(|b| !rights.contains(b)).map(|b| (None, b)));
+        }
+        pairs.into_iter().map(|(a, b)| json!({"a": a, "b": b})).collect()
     }
 }
 

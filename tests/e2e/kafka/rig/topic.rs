@@ -3,7 +3,9 @@
 use std::ops::Range;
 use std::path::Path;
 
-use rdkafka::admin::{AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::admin::{
+    AdminOptions, AlterConfig, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication,
+};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
 
@@ -33,6 +35,21 @@ impl Topic {
         self.ranges();
     }
 
+    pub fn grow_to(&self, partitions: usize) {
+        let more = NewPartitions::new(&self.name, partitions);
+        block_on(admin().create_partitions([&more], &options())).unwrap().remove(0).unwrap();
+        wait_for("the partitions", || (self.ranges().len() == partitions).then_some(()));
+    }
+
+    /// Replaces all of its own settings.
+    pub fn configure(&self, settings: &[(&str, &str)]) {
+        let mut config = AlterConfig::new(ResourceSpecifier::Topic(&self.name));
+        config.entries.extend(settings.iter().copied());
+        block_on(admin().alter_configs([&config], &options())).unwrap().remove(0).unwrap();
+        let is_set = || settings.iter().all(|(name, value)| self.setting(name) == *value);
+        wait_for("the settings to hold", || is_set().then_some(()));
+    }
+
     pub fn delete(&self) {
         block_on(admin().delete_topics(&[&self.name], &options())).unwrap().remove(0).unwrap();
         wait_for("the topic to go", || self.replicas().is_empty().then_some(()));
@@ -40,6 +57,12 @@ impl Topic {
 
     pub fn delete_before(&self, offsets: &[i64]) {
         block_on(admin().delete_records(&self.list(offsets), &options())).unwrap();
+    }
+
+    /// [`Self::delete_before`] for a changelog, which must first allow that.
+    pub fn cut_before(&self, offsets: &[i64]) {
+        self.configure(&[("cleanup.policy", "compact,delete")]);
+        self.delete_before(offsets);
     }
 
     /// How many each partition has.
@@ -108,7 +131,9 @@ impl Topic {
 
     /// A group's offset in each partition; 0 where it has none.
     pub fn committed(&self, group: &str) -> Vec<i64> {
-        let consumer: BaseConsumer = client(&[("group.id", group)]);
+        // It asks again for as long as a transaction holds one of them.
+        let eager = [("retry.backoff.ms", "5"), ("retry.backoff.max.ms", "20")];
+        let consumer: BaseConsumer = client(&[("group.id", group), eager[0], eager[1]]);
         let partitions = self.list(&vec![0; self.replicas().len()]);
         let offsets = consumer.committed_offsets(partitions, TIMEOUT).unwrap();
         offsets.elements().iter().map(|each| each.offset().to_raw().unwrap().max(0)).collect()

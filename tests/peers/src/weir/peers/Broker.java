@@ -7,6 +7,7 @@ import java.io.InputStream;
 import java.io.OutputStream;
 import java.io.PrintStream;
 import java.io.StringReader;
+import java.lang.management.ManagementFactory;
 import java.net.BindException;
 import java.net.InetAddress;
 import java.net.ServerSocket;
@@ -15,6 +16,7 @@ import java.nio.file.Path;
 import java.util.Map;
 import java.util.Properties;
 import java.util.UUID;
+import javax.management.ObjectName;
 import kafka.server.KafkaConfig;
 import kafka.server.KafkaRaftServer;
 import kafka.tools.StorageTool;
@@ -141,12 +143,16 @@ public final class Broker {
     /** Starts the broker, on a free port if given 0, and returns the line that describes it. */
     private String start(int port) throws Exception {
         Path description = folder.resolve("broker.json");
-        if (!Files.exists(description)) {
+        boolean isRestart = Files.exists(description);
+        if (!isRestart) {
             Files.writeString(description, prepare(port));
         }
         Properties settings = new Properties();
         try (InputStream in = Files.newInputStream(settingsFile())) {
             settings.load(in);
+        }
+        if (isRestart) {
+            fencePredecessor(settings);
         }
         server = new KafkaRaftServer(KafkaConfig.fromProps(settings, false), Time.SYSTEM);
         server.startup();
@@ -169,6 +175,31 @@ public final class Broker {
                     .put("password", password)
                     .toString();
         }
+    }
+
+    /**
+     * Runs the controller alone until it has given up on the earlier broker, as one that had stayed
+     * up would have. Otherwise the new broker begins to end transactions under the old one's
+     * leadership, loses that midway, and drops their markers, which leaves them open for good
+     * (KAFKA-20734).
+     */
+    private static void fencePredecessor(Properties settings) throws Exception {
+        String listener = "CONTROLLER://" + settings.get("controller.quorum.bootstrap.servers");
+        Properties alone = (Properties) settings.clone();
+        alone.putAll(Map.of(
+                "process.roles", "controller",
+                "listeners", listener,
+                "advertised.listeners", listener,
+                "broker.heartbeat.interval.ms", "50",
+                "broker.session.timeout.ms", "200"));
+        KafkaRaftServer controller = new KafkaRaftServer(KafkaConfig.fromProps(alone, false), Time.SYSTEM);
+        controller.startup();
+        var fenced = new ObjectName("kafka.controller:type=KafkaController,name=FencedBrokerCount");
+        while (!ManagementFactory.getPlatformMBeanServer().getAttribute(fenced, "Value").equals(1)) {
+            Thread.sleep(20);
+        }
+        controller.shutdown();
+        controller.awaitShutdown();
     }
 
     private Path settingsFile() {
