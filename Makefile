@@ -5,7 +5,7 @@ CARGO := scripts/env cargo
 HOST := --release --locked --package weir
 GUESTS := --release --locked --workspace --exclude weir
 
-.PHONY: build demo test chaos lint peers kafka bench
+.PHONY: build demo test chaos lint peers kafka bench recovery
 .NOTPARALLEL:
 
 build:
@@ -35,3 +35,6 @@ kafka:
 bench: peers build
 	@scripts/env scripts/build copy-loop
 	@scripts/peer bench.Bench $(BENCH_ARGS)
+
+recovery: peers build
+	$(CARGO) test $(HOST) --bench recovery

@@ -18,7 +18,7 @@ use crate::record::{Record, time};
 use crate::sandbox::{Compiler, Sandbox};
 use crate::state::{Durability, Tuning};
 
-/// Sets up an application. Its settings are those of `weir run`, with the same defaults.
+/// Sets up an application. Its settings are named as in `weir run`, and have the same defaults.
 #[must_use]
 pub struct Builder {
     /// A manifest's file, or with `text` the folder that its components are in.
@@ -28,6 +28,7 @@ pub struct Builder {
     data_dir: PathBuf,
     brokers: Option<String>,
     properties: Vec<(String, String)>,
+    replication_factor: Option<u16>,
     topics: Vec<(String, u32)>,
     workers: Option<usize>,
     memory: usize,
@@ -62,6 +63,7 @@ impl Builder {
             data_dir: DataDir::DEFAULT.into(),
             brokers: None,
             properties: Vec::new(),
+            replication_factor: None,
             topics: Vec::new(),
             workers: None,
             memory: Tuning::DEFAULT_MEMORY,
@@ -97,6 +99,11 @@ impl Builder {
     pub fn property(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.properties.push((name.into(), value.into()));
         self
+    }
+
+    /// For the Kafka topics that Weir creates, in place of the brokers' default.
+    pub fn replication_factor(self, replicas: u16) -> Self {
+        Self { replication_factor: Some(replicas), ..self }
     }
 
     /// Creates a topic before starting, unless it exists.
@@ -189,7 +196,11 @@ impl Builder {
         let data = DataDir::open(&self.data_dir)?;
         let log: Arc<dyn Log> = match (self.brokers.clone(), self.properties.clone()) {
             (Some(brokers), properties) => {
-                let settings = KafkaSettings { brokers, properties, replication_factor: None };
+                let settings = KafkaSettings {
+                    brokers,
+                    properties,
+                    replication_factor: self.replication_factor,
+                };
                 settings.check()?;
                 Arc::new(KafkaLog::connect(settings)?)
             }

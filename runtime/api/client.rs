@@ -40,8 +40,14 @@ impl Client {
         Self { url: url.trim_end_matches('/').to_owned(), token, agent: config.build().into() }
     }
 
-    pub fn status(&self, application: &str, is_local: bool) -> Result<Status, Refusal> {
-        self.get(&format!("apps/{}?local={is_local}", segment(application)))
+    pub fn status(&self, application: &str) -> Result<Status, Refusal> {
+        self.get(&format!("apps/{}", segment(application)))
+    }
+
+    /// The status of a peer's own tasks.
+    pub(super) fn share(&self, application: &str) -> Result<Status, Refusal> {
+        self.get(&format!("apps/{}?local=true", segment(application)))
+            .map_err(|refusal| self.relay(refusal))
     }
 
     pub fn page(
@@ -60,12 +66,21 @@ impl Client {
         store: &str,
         query: &Query,
     ) -> Result<Part, Refusal> {
-        let page = self.page(application, store, &QueryText::new(query)).map_err(|refusal| {
-            // A store that fails there would fail anywhere; anything else is between the nodes.
-            let is_own = refusal.status == StatusCode::INTERNAL_SERVER_ERROR;
-            if is_own { refusal } else { Refusal::for_now(format!("node {}: {refusal}", self.url)) }
-        });
-        page?.parse()
+        self.page(application, store, &QueryText::new(query))
+            .map_err(|refusal| self.relay(refusal))?
+            .parse()
+    }
+
+    /// A store that fails on a peer would fail anywhere; anything else is between the nodes.
+    fn relay(&self, refusal: Refusal) -> Refusal {
+        match refusal.status {
+            StatusCode::INTERNAL_SERVER_ERROR => refusal,
+            StatusCode::UNAUTHORIZED => Refusal::for_now(format!(
+                "node {} refuses this node's token; give every node the same",
+                self.url
+            )),
+            _ => Refusal::for_now(format!("node {}: {refusal}", self.url)),
+        }
     }
 
     fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Refusal> {

@@ -4,7 +4,6 @@
 //! that node is asked for its part.
 
 mod client;
-mod ends;
 mod guard;
 mod metrics;
 mod query;
@@ -20,7 +19,6 @@ use anyhow::Result;
 use axum::http::StatusCode;
 
 pub use self::client::Client;
-use self::ends::Ends;
 pub use self::query::{Page, Query, Row};
 pub use self::server::{Listen, Server};
 pub use self::status::{InputStatus, RecordCounts, Restored, StandbyStatus, Status, TaskStatus};
@@ -34,7 +32,6 @@ pub struct Served {
     name: String,
     control: Arc<Control>,
     log: Arc<dyn Log>,
-    ends: Ends,
     /// What this node demands, and so shows to others.
     token: Option<String>,
 }
@@ -82,7 +79,7 @@ impl Served {
         log: Arc<dyn Log>,
         token: Option<String>,
     ) -> Self {
-        Self { name: name.to_owned(), control, ends: Ends::new(log.clone()), log, token }
+        Self { name: name.to_owned(), control, log, token }
     }
 
     fn last_seen(&self, setup: &Setup, ids: &[TaskId]) -> Result<BTreeMap<TaskId, LastSeen>> {

@@ -10,6 +10,7 @@ use axum::http::StatusCode;
 
 use super::{Refusal, Served};
 use crate::format::{Format, nearest};
+use crate::node::State;
 use crate::task::{Queryable, Selection, Setup, StorePlace, StoredRow, TaskId};
 
 const DEFAULT_LIMIT: usize = 100;
@@ -159,7 +160,12 @@ impl Served {
         let board = self.control.board.lock();
         let (setup, state) = (board.setup.clone(), board.state);
         drop(board);
-        let setup = setup.ok_or_else(|| Refusal::for_now(format!("{} is {state}", self.name)))?;
+        let setup = setup.ok_or_else(|| match state {
+            State::Failed | State::Stopped => {
+                Refusal::new(StatusCode::CONFLICT, format!("{} has {state}", self.name))
+            }
+            _ => Refusal::for_now(format!("{} is {state}", self.name)),
+        })?;
         let store = self.find(&setup, store)?;
         query.check(&store)?;
         let (rows, has_more) = match &store.place {
@@ -228,7 +234,9 @@ impl Served {
                     found = query.merge(found, part(partition, read)?);
                 }
                 Some(None) => return Err(Refusal::for_now(format!("task {id} is restoring"))),
-                None if query.is_local => return Err(moving(id)),
+                None if query.is_local => {
+                    return Err(Refusal::for_now(format!("task {id} is not on this node")));
+                }
                 None => elsewhere.push(id),
             }
         }
@@ -238,8 +246,12 @@ impl Served {
             .map_err(|error| Refusal::for_now(format!("{error:#}")))?;
         let mut nodes = BTreeMap::<_, Vec<u32>>::new();
         for id in elsewhere {
-            let node =
-                seen.get(&id).ok_or_else(|| moving(id))?.node.as_deref().ok_or_else(|| {
+            let node = seen
+                .get(&id)
+                .ok_or_else(|| Refusal::for_now(format!("task {id} has not begun")))?
+                .node
+                .as_deref()
+                .ok_or_else(|| {
                     Refusal::for_now(format!("task {id} last ran on a node that has no --listen"))
                 })?;
             nodes.entry(node).or_default().push(id.partition);
@@ -251,10 +263,6 @@ impl Served {
         });
         parts.into_iter().try_fold(found, |found, part| Ok(query.merge(found, part?)))
     }
-}
-
-fn moving(id: TaskId) -> Refusal {
-    Refusal::for_now(format!("task {id} is moving to another node"))
 }
 
 fn part(partition: u32, read: anyhow::Result<(Vec<StoredRow>, bool)>) -> Result<Part, Refusal> {

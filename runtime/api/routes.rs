@@ -114,6 +114,7 @@ async fn status(
         (status = OK, body = PageText),
         (status = BAD_REQUEST, body = Problem),
         (status = NOT_FOUND, body = Problem),
+        (status = CONFLICT, body = Problem, description = "The application has stopped or failed"),
         (status = SERVICE_UNAVAILABLE, body = Problem, description = "A task is moving or restoring; ask again"),
     ),
 )]

@@ -1,11 +1,11 @@
 //! How an application and each of its tasks stand.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{LastSeen, Served};
+use super::{LastSeen, Refusal, Served};
 use crate::log::TopicPartition;
 use crate::node::State;
 use crate::record::time::NOT_BEGUN;
@@ -105,8 +105,6 @@ pub struct StandbyStatus {
     pub lag: Option<u64>,
 }
 
-type KnownEnds = HashMap<TopicPartition, i64>;
-
 impl Served {
     /// With `is_local`, only this node's tasks and standbys.
     pub fn status(&self, is_local: bool) -> Status {
@@ -134,19 +132,13 @@ impl Served {
         let ids = Vec::from_iter(setup.tasks().filter(|id| !is_local || own.contains_key(id)));
         let closed = ids.iter().copied().filter(|id| own.get(id).is_none_or(Option::is_none));
         let seen = self.last_seen(&setup, &Vec::from_iter(closed)).unwrap_or_default();
-        let standbys =
-            replayed.iter().filter(|(id, copies)| !own.contains_key(id) && !copies.is_empty());
-        let inputs = ids.iter().flat_map(|&id| setup.inputs(id)).map(|(_, at)| at);
-        let changelogs = standbys.clone().flat_map(|(_, copies)| copies).map(|(at, _)| at.clone());
-        let ends = self.ends.of(inputs.chain(changelogs).collect());
-
         for id in ids {
             let open = own.get(&id).and_then(Option::as_ref);
             let progress = |input| {
                 open.map_or_else(|| seen.get(&id)?.inputs.get(&input), |open| open.get(input))
                     .copied()
             };
-            let mut task = TaskStatus::new(&setup, id, progress, &ends);
+            let mut task = TaskStatus::new(&setup, id, progress);
             if own.contains_key(&id) {
                 task.node.clone_from(&setup.address);
                 task.restored = replayed.get(&id).filter(|_| open.is_none()).map(Restored::new);
@@ -158,19 +150,25 @@ impl Served {
             }
             status.tasks.push(task);
         }
-        status.standbys.extend(standbys.map(|(id, copies)| {
-            StandbyStatus {
-                id: id.to_string(),
-                node: setup.address.clone(),
-                lag: copies
-                    .iter()
-                    .map(|(at, [_, left])| lag(Some(left.start), ends.get(at).copied()))
-                    .sum(),
-            }
-        }));
         if !is_local {
             self.hear_others(&setup, &seen, &mut status);
         }
+
+        // Ends are read after every offset, so that a lag of 0 leaves nothing on its way.
+        let standbys =
+            replayed.iter().filter(|(id, copies)| !own.contains_key(id) && !copies.is_empty());
+        let inputs = status.tasks.iter().flat_map(|task| &task.inputs).map(InputStatus::place);
+        let changelogs = standbys.clone().flat_map(|(_, copies)| copies).map(|(at, _)| at.clone());
+        let ends = self.log.ends(inputs.chain(changelogs).collect()).unwrap_or_default();
+        for task in &mut status.tasks {
+            task.inputs.iter_mut().for_each(|input| input.end = ends.get(&input.place()).copied());
+            task.lag = task.inputs.iter().map(InputStatus::lag).sum();
+        }
+        status.standbys.extend(standbys.map(|(id, copies)| {
+            let lags =
+                copies.iter().map(|(at, [_, left])| lag(Some(left.start), ends.get(at).copied()));
+            StandbyStatus { id: id.to_string(), node: setup.address.clone(), lag: lags.sum() }
+        }));
         status.stores.extend(Queryable::all(&setup.plan).into_iter().map(|store| store.name));
         status.lag = status.tasks.iter().map(|task| task.lag).sum();
         status
@@ -180,9 +178,9 @@ impl Served {
     fn hear_others(&self, setup: &Setup, seen: &BTreeMap<TaskId, LastSeen>, status: &mut Status) {
         let nodes = seen.values().filter(|task| task.node != setup.address);
         let nodes = nodes.filter_map(|task| Some((task.node.as_deref()?, ()))).collect();
-        for other in
-            self.ask_each(&nodes, |node, ()| node.status(&self.name, true)).into_iter().flatten()
-        {
+        for answer in self.ask_each(&nodes, |node, ()| node.share(&self.name)) {
+            let explain = |refusal: Refusal| _ = status.reason.get_or_insert(refusal.to_string());
+            let Ok(other) = answer.map_err(explain) else { continue };
             for claimed in other.tasks {
                 let mut tasks = status.tasks.iter_mut();
                 if let Some(task) = tasks.find(|task| task.id == claimed.id && task.state.is_none())
@@ -196,17 +194,12 @@ impl Served {
 }
 
 impl TaskStatus {
-    fn new(
-        setup: &Setup,
-        id: TaskId,
-        progress: impl Fn(usize) -> Option<Progress>,
-        ends: &KnownEnds,
-    ) -> Self {
+    fn new(setup: &Setup, id: TaskId, progress: impl Fn(usize) -> Option<Progress>) -> Self {
         let inputs = Vec::from_iter(setup.inputs(id).map(|(input, at)| InputStatus {
             topic: at.topic.to_string(),
             partition: at.partition,
             offset: progress(input).map(|progress| progress.position.offset),
-            end: ends.get(&at).copied(),
+            end: None,
         }));
         let subtopology = setup.subtopology(id);
         let clocks = (0..subtopology.inputs.len())
@@ -215,7 +208,7 @@ impl TaskStatus {
             id: id.to_string(),
             state: None,
             node: None,
-            lag: inputs.iter().map(InputStatus::lag).sum(),
+            lag: None,
             clock: task_clock(subtopology, &Vec::from_iter(clocks)),
             restored: None,
             inputs,
@@ -224,6 +217,10 @@ impl TaskStatus {
 }
 
 impl InputStatus {
+    fn place(&self) -> TopicPartition {
+        TopicPartition::new(&self.topic, self.partition)
+    }
+
     pub(super) fn lag(&self) -> Option<u64> {
         lag(self.offset, self.end)
     }

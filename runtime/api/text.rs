@@ -52,7 +52,7 @@ pub struct RowText {
     key: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     key_base64: Option<String>,
-    /// JSON where the store's format is, and otherwise text.
+    /// JSON where it parses as that, unless the store's format is another; otherwise text.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<serde_json::Value>)]
     value: Option<Box<RawValue>>,
@@ -121,7 +121,7 @@ impl PageText {
         };
         let json = |text: String| {
             let line =
-                format.filter(|&format| format == Format::Json).and_then(|_| as_one_line(&text));
+                format.is_none_or(|it| it == Format::Json).then(|| as_one_line(&text)).flatten();
             line.map_or_else(|| to_raw_value(&text), RawValue::from_string).ok()
         };
         let row = |Row { key, value, window, timestamp, partition }| {

@@ -13,7 +13,7 @@ use crate::node::Control;
 /// How long a clean stop may take, for instance when the brokers are gone.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-/// Signals this close together count as one.
+/// Signals this soon after the first count as that one.
 const ECHO: Duration = Duration::from_millis(100);
 
 /// `scratch` is a folder to delete if the process has to end on the spot.
@@ -33,7 +33,8 @@ pub fn watch(control: Arc<Control>, scratch: Option<PathBuf>) -> Result<()> {
             }
             tracing::info!("committing and stopping");
             // `timeout` and some supervisors signal the process and then its group.
-            while tokio::time::timeout(ECHO, next()).await.is_ok() {}
+            let echoes_end = tokio::time::Instant::now() + ECHO;
+            while tokio::time::timeout_at(echoes_end, next()).await.is_ok() {}
             let _ = tokio::time::timeout(PATIENCE, next()).await;
             terminal::fail("stopped without waiting for the last commit");
             false

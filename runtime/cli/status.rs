@@ -23,7 +23,7 @@ pub struct Status {
 
 impl Status {
     pub fn run(self) -> Result<()> {
-        let status = self.remote.client().status(&self.name, false).map_err(explain)?;
+        let status = self.remote.client().status(&self.name).map_err(explain)?;
         let text = if self.json { serde_json::to_string(&status)? } else { describe(&status) };
         Ok(writeln!(std::io::stdout(), "{text}")?)
     }

@@ -6,6 +6,7 @@ mod signal;
 mod transaction;
 
 use std::any::Any;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
@@ -44,6 +45,11 @@ pub trait Log: Send + Sync {
 
     /// From the first offset to the high watermark, open transactions included.
     fn watermarks(&self, partition: &TopicPartition) -> Result<Range<i64>>;
+
+    /// Their high watermarks, or soon [`Unavailable`].
+    fn ends(&self, partitions: BTreeSet<TopicPartition>) -> Result<HashMap<TopicPartition, i64>> {
+        partitions.into_iter().map(|at| self.watermarks(&at).map(|range| (at, range.end))).collect()
+    }
 
     /// The offset of the first record with this timestamp or a later one.
     fn offset_at(&self, partition: &TopicPartition, time: Millis) -> Result<Option<i64>>;
@@ -150,8 +156,9 @@ pub struct Member {
     pub group: String,
     /// Stays the same across restarts of the node.
     pub node: String,
-    /// The topic whose partitions the group deals out.
-    pub anchor: String,
+    /// The group deals out at least so many partition numbers. Whoever has number N runs task N of
+    /// every subtopology, so that each stage is spread over the nodes.
+    pub partitions: u32,
     pub guarantee: Guarantee,
     /// The least limit among the topics that it writes.
     pub max_message_bytes: usize,
@@ -169,9 +176,9 @@ pub enum Guarantee {
 
 pub enum Event {
     Fetched(TopicPartition, Fetched),
-    /// Partitions of the anchor that are now this member's. Reading begins with `assign`.
+    /// Partition numbers that are now this member's. Reading begins with `assign`.
     Assigned(Vec<u32>),
-    /// Partitions of the anchor to give up. Work on them can be committed first.
+    /// Partition numbers to give up. Work on them can be committed first.
     Revoked(Vec<u32>),
     /// This member was out of its group, so others may have done its work. What it has not
     /// committed must never be.

@@ -17,6 +17,11 @@ impl Signal {
         self.waiter.notify_one();
     }
 
+    #[cfg(test)]
+    pub fn is_raised(&self) -> bool {
+        *self.raised.lock()
+    }
+
     pub fn wait(&self, at_most: Duration) {
         let mut raised = self.raised.lock();
         if !*raised && !at_most.is_zero() {

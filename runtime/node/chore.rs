@@ -55,6 +55,10 @@ pub struct Backoff {
 }
 
 impl Backoff {
+    pub fn has_failed(&self) -> bool {
+        self.failures > 0
+    }
+
     pub fn next(&mut self) -> Duration {
         self.failures = (self.failures + 1).min(9);
         Duration::from_millis(5 << self.failures)

@@ -16,8 +16,7 @@ use super::committer::CommitterLine;
 use super::crew::Crew;
 use super::keeper::{KeeperLine, News};
 use super::shift::Shift;
-use super::watch::Grown;
-use crate::log::{Consumer, Event};
+use crate::log::{Consumer, Event, OutOfRange};
 use crate::task::{Claim, Orders, Task, TaskId};
 
 /// How long tasks that are to go may take over their last commit.
@@ -131,7 +130,15 @@ impl Driver {
         if let Some(wait) = self.crew.routes.regulate(&mut *self.consumer, now)? {
             return Ok(wait);
         }
-        let events = self.consumer.poll()?;
+        let events = match self.consumer.poll() {
+            // A task's next owner purges its repartitions, perhaps before this node hears that it has
+            // lost them. If the records are truly gone, opening the task says so.
+            Err(error) if error.downcast_ref().is_some_and(|OutOfRange(at)| at.is_internal()) => {
+                self.shift.control.complain(format!("{error}; tasks go back to what the log has"));
+                return self.drop_tasks().map(|()| Duration::ZERO);
+            }
+            events => events?,
+        };
         let wait = if events.is_empty() { Duration::MAX } else { Duration::ZERO };
         events.into_iter().try_for_each(|event| self.hear(event, now)).map(|()| wait)
     }
@@ -159,11 +166,11 @@ impl Driver {
             Vec::from_iter(setup.tasks().filter(|id| partitions.contains(&id.partition)))
         };
         match event {
+            // After a failed poll, they might lie beyond a gap.
+            Event::Fetched(..) if self.stop_by.is_some() => {}
             Event::Fetched(partition, fetched) => self.crew.routes.deliver(&partition, fetched),
             Event::Assigned(partitions) => {
-                let (anchor, mut board) = (setup.anchor(), control.board.lock());
-                let is_known = |&partition: &u32| partition < setup.topics[anchor].partitions;
-                ensure!(partitions.iter().all(is_known), Grown(anchor.to_owned()));
+                let mut board = control.board.lock();
                 (self.is_member, self.last_claim) = (true, self.last_claim + 1);
                 board.rebalances += 1;
                 for id in tasks_of(&partitions) {

@@ -107,9 +107,9 @@ impl Keeper {
             wait = wait.min(END_CHECK_EVERY);
         }
         if now >= self.watch_at {
-            self.watch_at = now + WATCH_EVERY;
             ensure!(!state.is_damaged(), "local state is damaged");
             self.watch.check(&**log, setup)?;
+            self.watch_at = now + WATCH_EVERY;
         }
         if now >= self.tidy_at {
             self.tidy_at = now + TIDY_EVERY;
@@ -132,7 +132,9 @@ impl Chore for Keeper {
         }
         match self.work(now, is_ending) {
             Ok(wait) => {
-                self.backoff = Backoff::default();
+                if std::mem::take(&mut self.backoff).has_failed() {
+                    self.shift.control.recover();
+                }
                 return wait;
             }
             Err(error) if error.is::<Unavailable>() || error.is::<OutOfRange>() => {

@@ -65,6 +65,19 @@ impl Pool {
     }
 }
 
+/// For a simulation, which has no workers.
+#[cfg(test)]
+impl Pool {
+    pub fn waiting(&self) -> usize {
+        self.0.state.lock().ready.len()
+    }
+
+    pub fn run_here(&self, index: usize) {
+        let job = self.0.state.lock().ready.remove(index);
+        job.into_iter().for_each(Job::take_turn);
+    }
+}
+
 impl Drop for Pool {
     fn drop(&mut self) {
         let mut state = self.0.state.lock();

@@ -31,7 +31,7 @@ impl Watch {
             ensure!(
                 id == known.id,
                 "topic `{topic}` was deleted and made anew while the application ran, and what the \
-                 old one held is gone; start again to go on with the new one"
+                 old one held is gone"
             );
             ensure!(partitions <= known.partitions, Grown(topic.clone()));
         }

@@ -16,4 +16,9 @@ pub use store::Store;
 pub use tuning::Tuning;
 
 #[cfg(test)]
+mod memory;
+#[cfg(test)]
 mod tests;
+
+#[cfg(test)]
+pub use memory::MemoryDisk;

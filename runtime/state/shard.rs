@@ -57,7 +57,7 @@ impl StateDb {
         Self::on(Disk::open(path, Durability::Flushed, tuning)?)
     }
 
-    fn on(disk: Disk) -> Result<Self> {
+    pub(super) fn on(disk: Disk) -> Result<Self> {
         let last_number = disk.get(&CATALOG, |json| serde_json::from_slice(json))?.transpose()?;
         Ok(Self { disk, last_number: Mutex::new(last_number.unwrap_or(0)).into() })
     }

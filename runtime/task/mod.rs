@@ -14,6 +14,7 @@ mod frozen;
 mod global;
 mod idleness;
 mod inbox;
+mod lineage;
 mod machine;
 mod pace;
 mod pipeline;

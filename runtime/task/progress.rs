@@ -43,6 +43,8 @@ pub struct Stamp {
     pub topic: String,
     /// How many it had when the application began to read this one.
     pub partitions: u32,
+    /// A [`super::lineage::Lineage`].
+    pub lineage: String,
     /// The address of the node's API.
     pub node: Option<String>,
 }

@@ -4,16 +4,17 @@ use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::decoder::Decoder;
 use super::feed::{Feed, FeedKind};
 use super::inbox::Inbox;
+use super::lineage::Lineage;
 use super::machine::Task;
 use super::pipeline::Pipeline;
 use super::progress::{Progress, Recorded, Stamp};
 use super::setup::{Setup, TaskId};
-use crate::log::{Committed, Log, Signal, TopicPartition, Unavailable};
+use crate::log::{Committed, Log, OutOfRange, Signal, TopicPartition, Unavailable};
 use crate::operators::repartition::Senders;
 use crate::state::Shard;
 use crate::topology::{Input, InputKind, Receiver, Start};
@@ -137,10 +138,11 @@ impl Resumption<'_> {
     ) -> Result<(Progress, Option<Recorded>, Stamp)> {
         let (topic, range) = (&self.setup.topics[&*at.topic], self.log.watermarks(at)?);
         let (recorded, found) = committed.map(Recorded::decode).transpose()?.unzip();
-        let found = found.flatten();
+        let (found, lineage) = (found.flatten(), Lineage::of(&self.setup.topics));
         let stamp = Stamp {
             topic: topic.id.clone(),
             partitions: found.as_ref().map_or(topic.partitions, |found| found.partitions),
+            lineage: lineage.text(),
             node: self.setup.address.clone(),
         };
         let progress = match recorded {
@@ -155,7 +157,17 @@ impl Resumption<'_> {
             found.as_ref().is_none_or(|found| found.topic == topic.id),
             "the topic was made anew, and its committed offset is of the old one. {cure}"
         );
+        if let Some(lost) = found.as_ref().and_then(|found| lineage.replaced_since(&found.lineage))
+        {
+            bail!(
+                "topic `{lost}` has been deleted since the last commit, and what it held is gone. {cure}"
+            );
+        }
         let offset = progress.position.offset;
+        // The task may have gone to another node meanwhile, which has read on and purged.
+        let is_outdated = offset < range.start
+            && self.last_committed(at)?.is_some_and(|latest| latest.offset > offset);
+        ensure!(!is_outdated, OutOfRange(at.clone()));
         ensure!(
             (range.start..=range.end).contains(&offset),
             "offset {offset} is next, but the log runs from {} to {}: records were deleted before \

@@ -1,6 +1,5 @@
 //! What all the tasks of an application share.
 
-use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
@@ -93,7 +92,7 @@ impl Setup {
         Member {
             group: self.plan.group.clone(),
             node: node.to_owned(),
-            anchor: self.anchor().to_owned(),
+            partitions: self.plan.subtopologies.iter().map(|own| own.tasks).max().unwrap_or(1),
             guarantee: self.plan.guarantee,
             max_message_bytes: self.max_message_bytes(),
         }
@@ -101,15 +100,6 @@ impl Setup {
 
     pub fn ends_for_good(&self) -> bool {
         self.ending.as_ref().is_some_and(|ending| ending.for_good)
-    }
-
-    /// The widest source. Whoever has its partition N runs task N of every subtopology, so that
-    /// each stage is spread over the nodes. Names break ties, so that the manifest's order does not.
-    pub fn anchor(&self) -> &str {
-        let topics = self.plan.sources().map(|(topic, _)| topic);
-        topics
-            .min_by_key(|&topic| (Reverse(self.topics[topic].partitions), topic))
-            .unwrap_or_default()
     }
 
     /// The least size limit among the topics that the application writes.

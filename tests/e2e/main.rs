@@ -3,6 +3,7 @@
 mod conformance;
 mod crash;
 mod kafka;
+mod library;
 mod local;
 mod streams;
 mod support;

@@ -110,8 +110,8 @@ impl Log for EmbeddedLog {
         member: &Member,
         signal: Arc<Signal>,
     ) -> Result<(Box<dyn Consumer>, Box<dyn Producer>)> {
-        let everything = 0..self.0.topic(&member.anchor).map_or(0, |topic| topic.partitions);
-        let consumer = EmbeddedConsumer::new(self.0.clone(), signal, Some(everything.collect()));
+        let everything = Vec::from_iter(0..member.partitions);
+        let consumer = EmbeddedConsumer::new(self.0.clone(), signal, Some(everything));
         let producer = EmbeddedProducer { storage: self.0.clone(), group: member.group.clone() };
         Ok((Box::new(consumer), Box::new(producer)))
     }

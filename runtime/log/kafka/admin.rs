@@ -1,11 +1,14 @@
 //! Questions and requests about topics and groups, through one client for the whole node.
 
+use std::collections::HashMap;
 use std::ffi::CString;
 use std::future::Future;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication,
+};
 use rdkafka::bindings as c;
 use rdkafka::client::{Client, DefaultClientContext};
 use rdkafka::error::{KafkaError, KafkaResult};
@@ -23,6 +26,9 @@ pub const TIMEOUT: Duration = Duration::from_secs(20);
 /// For questions that can as well be asked again later.
 pub const GLANCE: Duration = Duration::from_secs(3);
 
+/// The most that librdkafka allows a request.
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(3600);
+
 pub struct Admin {
     /// The client's log lines and connection errors.
     notices: Queue,
@@ -30,9 +36,13 @@ pub struct Admin {
 }
 
 impl Admin {
-    pub fn connect(settings: &KafkaSettings) -> Result<Self> {
+    pub fn new(settings: &KafkaSettings) -> Result<Self> {
         let admin: AdminClient<_> = settings::create(&settings.admin())?;
-        let this = Self { notices: Queue::of(admin.inner(), c::rd_kafka_queue_get_main)?, admin };
+        Ok(Self { notices: Queue::of(admin.inner(), c::rd_kafka_queue_get_main)?, admin })
+    }
+
+    pub fn connect(settings: &KafkaSettings) -> Result<Self> {
+        let this = Self::new(settings)?;
         let (began, mut cause) = (Instant::now(), "no answer".to_owned());
         while this.admin.inner().fetch_cluster_id(Duration::from_millis(250)).is_none() {
             while let Some(event) = this.notices.poll(Duration::ZERO) {
@@ -103,6 +113,17 @@ impl Admin {
         }
     }
 
+    /// Another node may have done so first.
+    pub fn grow(&self, name: &str, partitions: u32) -> Result<()> {
+        let more = NewPartitions::new(name, partitions.try_into()?);
+        match wait(self.admin.create_partitions([&more], &options()))?.pop() {
+            Some(Err((_, code))) if code != RDKafkaErrorCode::InvalidPartitions => {
+                bail!("cannot add partitions to topic `{name}`: {code}")
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub fn describe(&self, name: &str) -> Result<Option<TopicInfo>> {
         let Some((id, partitions)) = self.identify(name, TIMEOUT)? else { return Ok(None) };
         let config =
@@ -163,6 +184,7 @@ impl Admin {
         }
     }
 
+    /// After [`Unavailable`] the request may still be out, and the client must be dropped.
     pub fn committed(
         &self,
         group: &str,
@@ -177,6 +199,7 @@ impl Admin {
                 c::rd_kafka_ListConsumerGroupOffsets_new(c_group.as_ptr(), list.ptr());
             let _request = Owned::new(request, c::rd_kafka_ListConsumerGroupOffsets_destroy);
             let answer = self.ask(GLANCE, |client, options, queue| {
+                set_timeout(options, LONGEST_TIMEOUT);
                 drop(Owned::new(
                     c::rd_kafka_AdminOptions_set_require_stable_offsets(options, stable.into()),
                     c::rd_kafka_error_destroy,
@@ -184,12 +207,7 @@ impl Admin {
                 c::rd_kafka_ListConsumerGroupOffsets(client, &mut request, 1, options, queue);
             });
             let answer = match answer {
-                Err(error)
-                    if error.is::<Unavailable>()
-                        || error
-                            .downcast_ref::<RDKafkaErrorCode>()
-                            .is_some_and(|&code| is_unsettled(code)) =>
-                {
+                Err(error) if error.downcast_ref().is_some_and(|&code| is_unsettled(code)) => {
                     return Ok(None);
                 }
                 answer => answer?,
@@ -225,19 +243,22 @@ impl Admin {
         ))
     }
 
-    pub fn offset_at(&self, partition: &TopicPartition, time: Millis) -> Result<Option<i64>> {
-        let list = list([(partition, Offset::Offset(time))])?;
+    /// Each partition's first offset at or after a time, where it has one, or its end.
+    pub fn search<'a>(
+        &self,
+        times: impl IntoIterator<Item = (&'a TopicPartition, Offset)>,
+        timeout: Duration,
+    ) -> Result<HashMap<TopicPartition, i64>> {
+        let (list, millis) = (list(times)?, timeout.as_millis() as i32);
         // SAFETY: the client and the list are alive.
         let (code, entries) = unsafe {
-            let code = c::rd_kafka_offsets_for_times(
-                self.client().native_ptr(),
-                list.ptr(),
-                TIMEOUT.as_millis() as i32,
-            );
+            let code =
+                c::rd_kafka_offsets_for_times(self.client().native_ptr(), list.ptr(), millis);
             (code, ListEntry::read_all(list.ptr()))
         };
         entries.iter().map(|entry| entry.code).chain([code]).try_for_each(succeeded)?;
-        Ok(entries.first().map(|entry| entry.committed.offset).filter(|&offset| offset >= 0))
+        let offsets = entries.into_iter().map(|entry| (entry.partition, entry.committed.offset));
+        Ok(offsets.filter(|&(_, offset)| offset >= 0).collect())
     }
 
     pub fn purge(&self, before: &[(TopicPartition, i64)]) -> Result<()> {
@@ -261,20 +282,28 @@ impl Admin {
         let options = unsafe {
             let options =
                 c::rd_kafka_AdminOptions_new(client, c::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY);
-            c::rd_kafka_AdminOptions_set_request_timeout(
-                options,
-                timeout.as_millis() as i32,
-                std::ptr::null_mut(),
-                0,
-            );
+            set_timeout(options, timeout);
             Owned::new(options, c::rd_kafka_AdminOptions_destroy)
                 .context("cannot make a Kafka request")?
         };
         send(client, options.pointer(), queue.pointer());
-        let answer = queue.poll(2 * timeout).context(Unavailable)?;
-        succeeded(answer.code()).with_context(|| answer.reason().into_owned())?;
-        Ok(answer)
+        let answer = queue.poll(timeout).ok_or(Unavailable)?;
+        match succeeded(answer.code()) {
+            Err(error) if !error.is::<Unavailable>() => {
+                Err(error.context(answer.reason().into_owned()))
+            }
+            outcome => outcome.map(|()| answer),
+        }
     }
+}
+
+/// # Safety
+/// `options` is alive.
+unsafe fn set_timeout(options: *mut c::rd_kafka_AdminOptions_t, timeout: Duration) {
+    let millis = timeout.as_millis() as i32;
+    unsafe {
+        c::rd_kafka_AdminOptions_set_request_timeout(options, millis, std::ptr::null_mut(), 0)
+    };
 }
 
 /// Whether a group's offsets cannot be known yet, but soon will be.

@@ -1,8 +1,8 @@
 //! Reads Kafka, and takes part in a consumer group.
 //!
 //! librdkafka has no custom assignor, and its cooperative one does not keep partition N of several
-//! topics together. So a member subscribes to one anchor topic, and reads whichever partitions it
-//! is then told to.
+//! topics together. So a member subscribes to one empty topic, the anchor, and reads whichever
+//! partitions it is then told to.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

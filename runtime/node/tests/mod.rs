@@ -4,3 +4,4 @@ mod operators;
 mod processors;
 mod queries;
 mod rig;
+mod simulation;

@@ -57,18 +57,22 @@ impl Rig {
         }
     }
 
-    /// Each run has a name, and so state, of its own. In its sources' topics, `#` stands for its number.
-    pub fn start(&mut self, manifest: &str, inputs: &[Input], batch_size: usize) -> Lockstep {
+    /// Each has a name, and so state, of its own. In its sources' topics, `#` stands for its number.
+    pub fn application(&mut self, manifest: &str) -> Application {
         self.runs += 1;
-        let number = self.runs.to_string();
-        let text = format!("name = 'app#'\ncomponent = 'probe'\n{manifest}").replace('#', &number);
+        let text = format!("name = 'app#'\ncomponent = 'probe'\n{manifest}");
+        let text = text.replace('#', &self.runs.to_string());
         let manifest = Manifest::parse("app.toml", &text).unwrap();
         let plan = Plan::new(&manifest, |_| self.probe.functions(), |_| 1).unwrap();
-        let application = Application {
+        Application {
             plan,
             manifest,
             components: [("probe".to_owned(), self.probe.clone())].into(),
-        };
+        }
+    }
+
+    pub fn start(&mut self, manifest: &str, inputs: &[Input], batch_size: usize) -> Lockstep {
+        let (application, number) = (self.application(manifest), self.runs);
         let mut run =
             Lockstep::start(&application, self.bench.clone(), batch_size, None, NOW).unwrap();
         for (topic, key, timestamp, value) in inputs {
@@ -155,7 +159,7 @@ pub fn check(
     seen.into_inner()
 }
 
-fn show(record: Record<'_>) -> String {
+pub fn show(record: Record<'_>) -> String {
     let text =
         |bytes: Option<&[u8]>| String::from_utf8_lossy(bytes.unwrap_or(b"null")).into_owned();
     let varies = |name: &[u8]| {

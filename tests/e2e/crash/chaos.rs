@@ -80,7 +80,7 @@ impl Group<'_> {
 
     fn start(&mut self, number: usize) {
         let mut flags = self.flags.to_vec();
-        //TMP flags.extend(number.is_multiple_of(2).then_some("--standby"));
+        flags.extend(number.is_multiple_of(2).then_some("--standby"));
         flags.extend(number.is_multiple_of(3).then_some("-Xgroup.instance.id="));
         self.nodes.push(Node { number, process: self.app.start(&number.to_string(), &flags) });
     }

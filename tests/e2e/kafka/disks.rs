@@ -56,7 +56,9 @@ fn a_full_disk_stops_the_node_and_loses_nothing() {
     // Once as it processes, and once as it restores.
     for folder in ["node", "empty"] {
         counters.add_to_all();
-        let arguments = App::arguments(folder, &["--until-end", "--log=info"]);
+        let mut arguments = App::arguments(folder, &["--until-end"]);
+        // The limit is the log's too.
+        arguments.retain(|&argument| argument != "--log=debug");
         let node = app.scratch.start_after("trap '' XFSZ; ulimit -f 256", &arguments);
         node.finish().says(1, &[&format!("{folder}/state")]);
         app.run_to_end(folder, &[]).ok();

@@ -1,9 +1,10 @@
 //! Input topics that change under a running node.
 
 use rustix::process::Signal;
+use serde_json::Value;
 
-use super::rig::{App, Message, opened, stop};
-use crate::support::Running;
+use super::rig::{App, Message, assert_same, opened, stop};
+use crate::support::{Running, wait_for};
 
 fn stateless() -> App {
     let manifest = r#"source.in = { topic = "@in", format = "text", start = "latest" }
@@ -43,6 +44,40 @@ fn new_partitions_are_read_from_their_first_record_if_there_is_no_state() {
 }
 
 #[test]
+fn a_source_that_becomes_the_widest_gives_no_task_two_owners() {
+    let manifest = r#"source.a = { topic = "@in", format = "text" }
+        source.b = { topic = "@wider", format = "text" }
+        sink.out = { from = ["a", "b"], topic = "@out" }"#;
+    let app = App::declared(2, &[("wider", 2)], manifest);
+    let (wider, mut sent) = (app.topic("wider"), 0);
+    let mut feed = || {
+        for topic in [&app.input, &wider] {
+            topic.send_lines(&String::from_iter((sent..sent + 20).map(|n| format!("{n}\n"))));
+            sent += 20;
+        }
+    };
+    // The second node knows of the new partitions seconds before the first does.
+    let first = under_way(&app);
+    wider.grow_to(4);
+    let second = app.start("second", &[]);
+    wait_for("the first node to start again", || {
+        feed();
+        first
+            .stderr()
+            .split_once("gained partitions")
+            .filter(|(_, log)| !opened(log).is_empty())
+            .map(drop)
+    });
+    drop([first, second].map(stop));
+    app.run_to_end("node", &[]).ok();
+    let found = app.output.read();
+    assert_same(
+        found.iter().map(Message::json),
+        [0, 1].into_iter().chain(0..sent).map(Value::from),
+    );
+}
+
+#[test]
 fn new_partitions_stop_an_application_with_state() {
     let app = App::probe(1);
     let node = under_way(&app);
@@ -69,9 +104,14 @@ fn an_input_made_anew_stops_the_node_and_none_of_it_is_skipped() {
         app.input.send_lines("a\nb\nc\nd");
     });
     node.finish().says(1, &[&app.input.name, "made anew"]);
-    if app.run_to_end("node", &[]).status.success() {
-        assert_eq!(app.output.texts(), ["0", "1", "a", "b", "c", "d"]);
+    // Kafka drops the old topic's offset, but the node may have committed one since.
+    let next = app.run_to_end("node", &[]);
+    if !next.status.success() {
+        next.says(1, &["made anew", "reset the offsets"]);
+        app.input.commit(&app.group(), &[0]);
+        app.run_to_end("node", &[]).ok();
     }
+    assert!(app.output.texts().ends_with(&["a", "b", "c", "d"].map(String::from)));
 }
 
 #[test]

@@ -49,3 +49,21 @@ fn a_running_node_purges_what_it_has_read_of_a_repartition() {
     assert_eq!(repartition.read(), []);
     Tally::of(&app.output.read()).assert_exact(&corpus);
 }
+
+#[test]
+fn one_that_was_deleted_between_runs_is_not_taken_for_empty() {
+    for lost in [App::changelog, App::repartition] {
+        let (app, mut corpus) = (App::word_count(""), Corpus::default());
+        app.input.send_lines(&corpus.more(100));
+        app.run_to_end("a", &[]).ok();
+        let (lost, ends) = (lost(&app, "count"), app.input.ends());
+        lost.delete();
+        app.input.send_lines(&Corpus::default().more(10));
+        for folder in ["a", "empty"] {
+            app.run_to_end(folder, &[])
+                .says(1, &[&lost.name, "has been deleted", "reset the offsets"]);
+        }
+        assert_eq!(app.input.committed(&app.group()), ends);
+        Tally::of(&app.output.read()).assert_exact(&corpus);
+    }
+}

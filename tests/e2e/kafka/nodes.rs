@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
-use super::rig::{App, Corpus, Tally, Topic, logged};
+use super::rig::{App, Corpus, Tally, Topic, logged, opened};
 use crate::support::{Running, wait_for};
 
 /// Longer than a test waits, so that a node must leave its group and end its transaction itself.
@@ -48,13 +48,14 @@ fn two_nodes_share_the_tasks_and_lose_nothing() {
     let first = app.start("first", NO_TIMEOUTS);
     load(&app, &mut corpus, &first);
     app.output.wait_for(1);
-    let second = app.start("second", NO_TIMEOUTS);
+    let mut second = app.start("second", NO_TIMEOUTS);
     for node in [&second, &first, &second, &first] {
         load(&app, &mut corpus, node);
     }
 
+    second.wait_for_log("its tasks", |log| opened(log).len() == 4);
     let log = second.stderr();
-    let taken = log.lines().find_map(|line| line.split_once("is running tasks ")).unwrap().1;
+    let taken = opened(&log).join(" ");
     assert_eq!(
         [taken.matches("0_").count(), taken.matches("1_").count()],
         [2, 2],

@@ -6,7 +6,8 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::rig::{
-    App, Corpus, Faults, Message, OwnBroker, Reader, Tally, freeze_in_transaction, stop,
+    App, Corpus, Faults, Message, OwnBroker, Reader, SHORT_TIMEOUTS, Tally, freeze_in_transaction,
+    stop,
 };
 use crate::support::wait_for;
 
@@ -98,4 +99,28 @@ fn nodes_ride_out_a_long_outage_and_still_heed_a_signal() {
         Tally::of(&app.output.read()).faults(&corpus)
     });
     assert_eq!((exact, at_least.gaps), (Faults::default(), 0));
+}
+
+#[test]
+fn status_is_given_through_an_outage_and_then_clears() {
+    let mut broker = OwnBroker::new();
+    let app = App::probe(2);
+    let mut nodes = ["a", "b"].map(|folder| app.serve(folder, SHORT_TIMEOUTS));
+    for (_, api) in nodes.iter().rev() {
+        api.settled("?local=true", 1);
+    }
+    broker.stop(Signal::KILL);
+    let api = &nodes[0].1;
+    assert_eq!(api.get("")["lag"], Value::Null);
+    wait_for("the reason", || {
+        api.get("")["reason"].as_str()?.contains("did not answer").then_some(())
+    });
+
+    broker.start_again();
+    app.input.send((0..2).map(|partition| Message::new(1).on(partition)));
+    app.wait_for_input();
+    for (node, api) in &mut nodes {
+        wait_for("the reason to clear", || api.settled("", 2)["reason"].is_null().then_some(()));
+        node.assert_alive();
+    }
 }

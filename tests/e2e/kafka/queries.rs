@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde_json::{Value, json};
 
-use super::rig::{Api, App, Corpus, Message, Writer, assert_same};
-use crate::support::{Running, wait_for};
+use super::rig::{App, Corpus, Message, Writer, assert_same};
+use crate::support::{Api, Running, wait_for};
 
 /// Two nodes that run so many tasks each.
 fn pair(app: &App, tasks: usize, flags: &[&str]) -> [(Running, Api); 2] {
@@ -40,7 +40,7 @@ fn either_node_gives_the_status_of_the_whole_group() {
 
     for (_, api) in &nodes {
         let status = api.settled("", 8);
-        assert_eq!((&status["lag"], &status["stores"]), (&json!(0), &json!(["counts"])));
+        assert_eq!((&status["lag"], &status["stores"]), (&json!(0), &json!(["count.counts"])));
         let printed = app.scratch.run(&["status", &app.name, "--json", "--url", &api.url]).ok();
         for status in [status, serde_json::from_str(&printed.stdout).unwrap()] {
             let tasks = status["tasks"].as_array().unwrap();
@@ -88,7 +88,7 @@ fn either_node_answers_for_every_key() {
 fn neither_node_shows_what_is_not_committed() {
     let app = App::probe(2);
     app.configure("limits.time = '10m'");
-    let nodes = pair(&app, 1, &["--commit-interval=10m", "--batch-size=1"]);
+    let nodes = pair(&app, 1, &["--commit-interval=5s", "--batch-size=1"]);
     let put = |key, value| json!({"put": ["s", key, value]});
     app.input.send([Message::script(json!([put("k", "1"), put("gone", "1")]))]);
     app.wait_for_input();
@@ -97,7 +97,7 @@ fn neither_node_shows_what_is_not_committed() {
         (entries(&nodes[0].1.pages("s", "from=a&to=z")) == committed).then_some(())
     });
 
-    // The second record never ends, so the input is not drained and no commit falls due.
+    // The second record never ends, so its task is never at rest for a commit.
     let writes =
         json!([put("k", "2"), put("new", "2"), {"delete": ["s", "gone"]}, {"log": "wrote it"}]);
     let batch = [writes, json!([{"spin": 1_000_000}])].map(Message::script);

@@ -6,10 +6,10 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::rig::{
-    Api, App, BUSY, Corpus, Counters, Message, NEWER_PROTOCOL, Tally, freeze_in_transaction,
-    logged, opened, restored, stop,
+    App, BUSY, Corpus, Counters, Message, NEWER_PROTOCOL, Tally, freeze_in_transaction, logged,
+    opened, restored, stop,
 };
-use crate::support::{Running, wait_for};
+use crate::support::{Api, Running, wait_for};
 
 /// Sends words until `condition` holds.
 #[track_caller]
@@ -100,8 +100,9 @@ fn slow_guests_traps_and_aborts_cause_no_rebalance() {
     let add = json!({"add": ["s", "n"]});
     // Partition 0 has a guest that takes all the time that it may, and the others one that traps.
     let feed = || {
-        let script =
-            |partition, operation: &Value| Message::script(json!([operation])).on(partition);
+        let script = |partition: i32, operation: &Value| {
+            Message::script(json!([operation])).keyed(&partition.to_string()).on(partition)
+        };
         app.input.send([script(0, &json!({"spin": 1_000_000})), script(0, &json!({"spin": 20}))]);
         app.input.send((1..4).map(|partition| script(partition, &json!("panic"))));
         app.input.send((0..4).flat_map(|partition| vec![script(partition, &add); 1000]));
@@ -139,7 +140,7 @@ fn slow_guests_traps_and_aborts_cause_no_rebalance() {
     assert_eq!(rounds(&nodes), settled);
     let (output, sent) = (app.output.read(), app.input.ends()[1] / 1001 * 1000);
     for partition in 0..4 {
-        let totals = output.iter().filter(|report| report.partition == Some(partition));
+        let totals = output.iter().filter(|report| report.key_text() == partition.to_string());
         assert!(totals.map(|report| report.finding("add")).eq(1..=sent));
     }
 }

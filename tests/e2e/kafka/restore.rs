@@ -158,11 +158,12 @@ fn a_restore_ends_wherever_its_changelog_does() {
 
     let (node, api) = app.serve("empty", &[]);
     assert_eq!(api.settled("", 5)["lag"], 0);
-    app.input.send((0..5).map(|partition| add("n").on(partition)));
+    app.input.send((0..5).map(|partition| add("n").keyed(&partition.to_string()).on(partition)));
     app.wait_for_input();
     stop(node);
     let output = app.output.read();
-    let last = |to| output.iter().rfind(|it| it.partition == Some(to)).unwrap().finding("add");
+    let last =
+        |to: i32| output.iter().rfind(|it| it.key_text() == to.to_string()).unwrap().finding("add");
     assert_eq!([committed, aborted, single, unwritten, emptied].map(last), [3, 3, 2, 1, 1]);
 }
 

@@ -1,5 +1,6 @@
 //! On files and on the embedded log.
 
+mod api;
 mod bad_input;
 mod commands;
 pub mod folder;
@@ -8,6 +9,7 @@ mod hostile;
 mod journal;
 mod limits;
 mod on_error;
+mod operating;
 mod pipes;
 mod plugins;
 mod signals;

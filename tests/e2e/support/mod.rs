@@ -1,5 +1,7 @@
 //! A scratch folder to run `weir` in, and ways to look at what it did.
 
+mod api;
+
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -8,6 +10,8 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::{NamedTempFile, TempDir};
+
+pub use self::api::Api;
 
 /// Far longer than anything should take, so that a busy machine fails no test.
 const PATIENCE: Duration = Duration::from_secs(180);
@@ -84,7 +88,10 @@ impl Scratch {
             .current_dir(self.0.path())
             .env("WEIR_CACHE_DIR", env!("CARGO_TARGET_TMPDIR"))
             .env_remove("WEIR_LOG")
+            .env_remove("WEIR_LOG_FORMAT")
+            .env_remove("WEIR_URL")
             .env_remove("WEIR_TOKEN")
+            .env_remove("WEIR_ADMIN_TOKEN")
             .stdin(Stdio::piped())
             .stdout(File::create(&stdout).unwrap())
             .stderr(File::create(&stderr).unwrap())

@@ -1,7 +1,7 @@
 //! An application with a name, topics and a scratch folder of its own.
 
-use super::{Api, Topic, broker, unique};
-use crate::support::{Finished, Running, Scratch, repo, wait_for};
+use super::{Topic, broker, unique};
+use crate::support::{Api, Finished, Running, Scratch, repo, wait_for};
 
 /// Has a backfill come in pieces, so that its partitions drift apart over many commits.
 pub const PIECEMEAL: &[&str] =

@@ -1,6 +1,5 @@
 //! A broker, applications to run on it, and clients that share no code with Weir's.
 
-mod api;
 mod app;
 mod broker;
 mod checks;
@@ -12,7 +11,6 @@ mod topic;
 mod words;
 mod writer;
 
-pub use api::Api;
 pub use app::{App, BUSY, NEWER_PROTOCOL, PIECEMEAL, SHORT_TIMEOUTS, logged, opened, restored};
 pub use broker::{OwnBroker, broker, unique};
 pub use checks::{assert_same, freeze_in_transaction, latest, stop, wait_for_quiet};

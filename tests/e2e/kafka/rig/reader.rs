@@ -10,6 +10,8 @@ use super::{Message, Topic};
 
 pub struct Reader {
     consumer: BaseConsumer,
+    /// Its requests do not queue behind fetches.
+    asker: BaseConsumer,
     topic: Topic,
     /// The first offset of each partition.
     starts: Vec<i64>,
@@ -26,12 +28,13 @@ impl Reader {
         ]);
         let starts = Vec::from_iter(topic.ranges().iter().map(|range| range.start));
         consumer.assign(&topic.list(&starts)).unwrap();
-        Self { consumer, topic: topic.clone(), starts }
+        let asker = client(&[("isolation.level", "read_committed")]);
+        Self { consumer, asker, topic: topic.clone(), starts }
     }
 
     /// Where each partition's first open transaction begins, or else its end.
     fn stable_ends(&self) -> Vec<i64> {
-        let end = |partition| self.consumer.fetch_watermarks(&self.topic.name, partition, TIMEOUT);
+        let end = |partition| self.asker.fetch_watermarks(&self.topic.name, partition, TIMEOUT);
         (0..self.starts.len() as i32).map(|partition| end(partition).unwrap().1).collect()
     }
 
@@ -45,11 +48,15 @@ impl Reader {
         let (ends, began, mut messages) = (self.stable_ends(), Instant::now(), Vec::new());
         while !self.has_reached(&self.consumer.position().unwrap(), &ends) {
             assert!(began.elapsed() < TIMEOUT, "cannot read {} to {ends:?}", self.topic.name);
-            while let Some(message) = self.consumer.poll(Duration::from_millis(5)) {
-                messages.push(Message::read(&message.unwrap()));
-            }
+            messages.extend(self.arrivals());
         }
         messages
+    }
+
+    /// What has been fetched, up to the first pause.
+    pub fn arrivals(&self) -> impl Iterator<Item = Message> {
+        std::iter::from_fn(|| self.consumer.poll(Duration::from_millis(5)))
+            .map(|message| Message::read(&message.unwrap()))
     }
 
     fn has_reached(&self, positions: &TopicPartitionList, ends: &[i64]) -> bool {

@@ -180,8 +180,7 @@ public final class Broker {
     /**
      * Runs the controller alone until it has given up on the earlier broker, as one that had stayed
      * up would have. Otherwise the new broker begins to end transactions under the old one's
-     * leadership, loses that midway, and drops their markers, which leaves them open for good
-     * (KAFKA-20734).
+     * leadership, loses that midway, and drops their markers, which leaves them open for good.
      */
     private static void fencePredecessor(Properties settings) throws Exception {
         String listener = "CONTROLLER://" + settings.get("controller.quorum.bootstrap.servers");

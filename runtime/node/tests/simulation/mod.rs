@@ -1,0 +1,166 @@
+//! The real driver, committer, keeper, tasks and stores of three nodes, on one thread, with a
+//! virtual clock and a model of Kafka. A seed decides every interleaving and every fault.
+//!
+//! Whatever happens, the committed output must be that of a run with no fault, and every disk must
+//! hold a committed prefix of its changelogs.
+
+mod broker;
+mod clients;
+mod group;
+mod machine;
+mod story;
+mod world;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow, ensure};
+use serde_json::json;
+
+use self::group::PARTITIONS;
+use self::story::{Input, play};
+use self::world::{Mood, World};
+use super::rig::{Rig, show};
+use crate::log::TopicPartition;
+use crate::node::Application;
+use crate::record::{Batch, Record};
+
+const MANIFEST: &str = r#"
+    idle = "1h"
+    source.a = { topic = "a", key = "user" }
+    source.b = { topic = "b", key = "user" }
+    source.scripts = { topic = "scripts", format = "bytes" }
+    step.guest = { from = "scripts", process = "probe", stores = ["s"] }
+    step.counts = { from = "a", window = { tumbling = "1s" }, aggregate = { n = "count(*)" }, emit = "final" }
+    step.pairs = { from = "a", join = { with = "b", type = "outer", within = "300ms" }, select = { a = "a.id", b = "b.id" } }
+    sink.windows = { from = "counts", topic = "windows" }
+    sink.joined = { from = "pairs", topic = "joined" }
+    sink.reports = { from = "guest", topic = "reports" }
+"#;
+
+const SOURCES: [&str; 3] = ["a", "b", "scripts"];
+const SINKS: [&str; 3] = ["windows", "joined", "reports"];
+
+/// How often each record is in the sinks.
+type Written = BTreeMap<String, usize>;
+
+struct Simulator {
+    application: Arc<Application>,
+    expected: Written,
+    /// Every kind of fault that has happened.
+    faults: BTreeSet<String>,
+}
+
+impl Simulator {
+    fn new() -> Self {
+        let application = Arc::new(Rig::new().application(MANIFEST));
+        let world = World::new(application.clone(), 0, Mood::Calm);
+        let expected = outcome(&world).unwrap();
+        for sink in SINKS {
+            assert!(expected.keys().filter(|row| row.starts_with(sink)).count() > 20, "{sink}");
+        }
+        Self { application, expected, faults: BTreeSet::new() }
+    }
+
+    /// Returns the story of the run. An error has it too.
+    fn run(&mut self, seed: u64, mood: Mood) -> Result<String> {
+        let world = World::new(self.application.clone(), seed, mood);
+        let checked = outcome(&world).and_then(|written| self.compare(&written));
+        let mut story = String::new();
+        for (time, who, what) in world.story.lock().drain(..) {
+            story += &format!("\n{time:>6} ms  {who}: {what}");
+            self.faults.insert(what);
+        }
+        checked
+            .map_err(|error| anyhow!("WEIR_SEEDS={seed} fails: {error:#}{story}"))
+            .map(|()| story)
+    }
+
+    fn compare(&self, written: &Written) -> Result<()> {
+        for row in self.expected.keys().chain(written.keys()) {
+            let [found, expected] = [written, &self.expected].map(|it| it.get(row).unwrap_or(&0));
+            ensure!(found == expected, "{row} was committed {found} times, and not {expected}");
+        }
+        Ok(())
+    }
+}
+
+fn outcome(world: &Arc<World>) -> Result<Written> {
+    world.broker.lock().topics.extend(SOURCES.map(|topic| (topic.to_owned(), PARTITIONS)));
+    catch_unwind(AssertUnwindSafe(|| play(world, input())))
+        .map_err(|_| anyhow!("it panicked"))??;
+    let mut written = Written::new();
+    for at in SINKS.iter().flat_map(|sink| (0..PARTITIONS).map(|at| TopicPartition::new(sink, at)))
+    {
+        for record in world.broker.lock().fetch(&at, 0, usize::MAX)?.records.iter() {
+            *written.entry(format!("{} {}", at.topic, show(record))).or_default() += 1;
+        }
+    }
+    Ok(written)
+}
+
+/// Sixty records for each source, and then one for each partition that closes every window.
+fn input() -> Input {
+    let mut input = Input::new();
+    for id in 0..60 + PARTITIONS {
+        for (number, topic) in (0..).zip(SOURCES) {
+            let user = format!("u{}", (id * id + id / 3 + number) % 7);
+            let timestamp = if id < 60 { 100 * i64::from(id) } else { 1_000_000 };
+            let script = json!([{"add": ["s", user]}, {"timer": timestamp + 700}]);
+            let value = json!({"id": id, "user": user, "guest": script}).to_string();
+            let (key, value) = (Some(user.as_bytes()), Some(value.as_bytes()));
+            let record = Record { key, value, timestamp, ..Record::default() };
+            input.push_back((
+                TopicPartition::new(topic, id % PARTITIONS),
+                Batch::from_iter([record]),
+            ));
+        }
+    }
+    input
+}
+
+/// `WEIR_SEEDS` is one seed, or a range such as `0..5000`.
+fn chosen_seeds() -> Option<Range<u64>> {
+    let text = std::env::var("WEIR_SEEDS").ok()?;
+    let number = |text: &str| text.parse::<u64>().expect("WEIR_SEEDS is not a seed or a range");
+    Some(match text.split_once("..") {
+        Some((first, end)) => number(first)..number(end),
+        None => number(&text)..number(&text) + 1,
+    })
+}
+
+#[test]
+fn no_fault_changes_what_is_committed() {
+    let mut simulator = Simulator::new();
+    for seed in chosen_seeds().unwrap_or(0..300) {
+        simulator.run(seed, Mood::Stormy).unwrap_or_else(|error| panic!("{error}"));
+    }
+    if chosen_seeds().is_none() {
+        let mishaps = ["killed", "frozen", "Retriable error", "Abortable error", "Fatal error"];
+        for (mishap, side) in mishaps.iter().flat_map(|it| [(it, "before"), (it, "after")]) {
+            for call in ["outputs", "changes", "offsets", "commit"] {
+                let fault = format!("{mishap} {side} {call}");
+                assert!(simulator.faults.contains(&fault), "no node was ever {fault}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_seed_tells_one_story() {
+    let mut simulator = Simulator::new();
+    for seed in 0..5 {
+        let [first, second] = [(); 2].map(|()| simulator.run(seed, Mood::Stormy).unwrap());
+        assert!(!first.is_empty() && first == second, "{first}\n\n{second}");
+    }
+}
+
+#[test]
+fn a_missing_fence_is_found() {
+    let mut simulator = Simulator::new();
+    let error = (0..100).find_map(|seed| simulator.run(seed, Mood::Lawless).err()).unwrap();
+    let is_told = ["was committed", "a disk differs"].map(|it| error.to_string().contains(it));
+    assert!(is_told.contains(&true), "{error}");
+}

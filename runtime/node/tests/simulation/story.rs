@@ -1,0 +1,126 @@
+//! One run from start to end: input trickles in while machines come and go, and then all is calm.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::{Context, Result, ensure};
+
+use super::machine::Folder;
+use super::world::{MACHINES, Mood, World};
+use crate::log::TopicPartition;
+use crate::record::Batch;
+use crate::record::time::{Clock, Millis};
+
+/// Records, each with its partition, in the order that they come.
+pub type Input = VecDeque<(TopicPartition, Batch)>;
+
+/// How long the group may take to finish once faults have ceased.
+const PATIENCE: Millis = 20_000;
+
+/// All input must stay committed for this long before the run is taken to be done.
+const QUIET: Millis = 300;
+
+struct Machine {
+    folder: Folder,
+    boots_at: Millis,
+}
+
+pub fn play(world: &Arc<World>, mut input: Input) -> Result<()> {
+    let machine = |_| world.folder().map(|folder| Machine { folder, boots_at: 0 });
+    let mut machines = (0..MACHINES).map(machine).collect::<Result<Vec<_>>>()?;
+    let (mut feeds_at, mut strikes_at) = (0, 500);
+    world.is_stormy.store(world.mood != Mood::Calm, Relaxed);
+    while !input.is_empty() {
+        let now = world.clock.now();
+        if now >= feeds_at {
+            for (to, records) in input.drain(..world.pick(12).min(input.len())) {
+                world.broker.lock().append(&to, Some(records.get(0)), None);
+            }
+            feeds_at = now + world.pick(500) as Millis;
+        }
+        if now >= strikes_at && world.mood != Mood::Calm {
+            strike(world);
+            strikes_at = now + world.pick(2000) as Millis;
+        }
+        step(world, &mut machines)?;
+    }
+
+    world.is_stormy.store(false, Relaxed);
+    let (deadline, mut busy_at) = (world.clock.now() + PATIENCE, world.clock.now());
+    while world.clock.now() < busy_at + QUIET {
+        step(world, &mut machines)?;
+        if let Some(backlog) = backlog(world) {
+            busy_at = world.clock.now();
+            ensure!(busy_at < deadline, "the group has stalled: {backlog}{}", states(world));
+        }
+    }
+    for (number, machine) in machines.iter().enumerate() {
+        world.process(number).inspect(|process| world.kill(&process.life, "at the end"));
+        world.bury(number, &machine.folder)?;
+    }
+    Ok(())
+}
+
+/// Does to one process, wherever it is, what an operator or a machine might.
+fn strike(world: &World) {
+    let Some(process) = world.process(world.pick(MACHINES)) else { return };
+    match world.pick(3) {
+        0 => world.kill(&process.life, "between calls"),
+        1 => world.freeze(&process.life, "between calls"),
+        _ => {
+            world.note(&process.life.name, "told to stop".into());
+            process.life.control.stop();
+        }
+    }
+}
+
+fn step(world: &Arc<World>, machines: &mut [Machine]) -> Result<()> {
+    for (number, machine) in machines.iter_mut().enumerate() {
+        let state = world.process(number).map(|it| (it.is_over(), it.life.control.is_stopping()));
+        match state {
+            None if world.clock.now() >= machine.boots_at => world.boot(number, &machine.folder)?,
+            Some((true, was_told)) => {
+                // A node that is told to stop in the midst of faults may fail to make its last commit.
+                if let Some(outcome) = world.bury(number, &machine.folder)? {
+                    let is_excused =
+                        |error: &anyhow::Error| error.to_string().contains("last commit");
+                    outcome
+                        .or_else(|error| if is_excused(&error) { Ok(()) } else { Err(error) })
+                        .with_context(|| format!("{} failed", machine.folder.id))?;
+                    ensure!(was_told, "{} stopped by itself", machine.folder.id);
+                }
+                if world.pick(3) == 0 {
+                    world.note(&machine.folder.id, "its disk is lost".into());
+                    machine.folder = world.folder()?;
+                }
+                machine.boots_at = world.clock.now() + world.pick(1500) as Millis;
+            }
+            _ => {}
+        }
+    }
+    world.step();
+    Ok(())
+}
+
+/// Says of one input that it is not all committed, if any is not.
+fn backlog(world: &World) -> Option<String> {
+    let Some(process) = (0..MACHINES).find_map(|number| world.process(number)) else {
+        return Some("no node is up".into());
+    };
+    let (setup, broker) = (&process.setup, world.broker.lock());
+    let inputs = Vec::from_iter(setup.tasks().flat_map(|id| setup.inputs(id)).map(|(_, at)| at));
+    inputs.iter().zip(broker.committed(&inputs)).find_map(|(at, committed)| {
+        let (offset, end) = (committed.map_or(0, |it| it.offset), broker.watermarks(at).end);
+        (offset != end).then(|| format!("{at} is at {offset} of {end}"))
+    })
+}
+
+fn states(world: &World) -> String {
+    let states = (0..MACHINES).filter_map(|number| world.process(number)).map(|process| {
+        let (name, board) = (&process.life.name, process.life.control.board.lock());
+        let tasks = Vec::from_iter(board.tasks.keys().map(ToString::to_string)).join(" ");
+        format!("\n{name} is {} with tasks [{tasks}]: {:?}", board.state, board.reason)
+    });
+    states.collect()
+}
