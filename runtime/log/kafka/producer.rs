@@ -7,7 +7,6 @@ use anyhow::{Result, anyhow};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer as _, ConsumerGroupMetadata};
 use rdkafka::error::KafkaResult;
 use rdkafka::producer::Producer as _;
-use rdkafka::util::Timeout;
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use super::sender::{PARTS, Sender};
@@ -28,7 +27,9 @@ pub fn open(
         let sender = Some(Sender::open(&config)?);
         return Ok(Box::new(Plain { config, guarantee, group, sender }));
     }
-    match ExactlyOnce::open(Transactional { config, sender: None }) {
+    let lifetime = config.get("transaction.timeout.ms").and_then(|millis| millis.parse().ok());
+    let patience = lifetime.map_or(INIT_TIMEOUT, Duration::from_millis);
+    match ExactlyOnce::open(Transactional { config, patience, sender: None }) {
         Ok(producer) => Ok(Box::new(producer)),
         Err(Fault { class: Class::Retriable, cause }) => Err(cause.context(Unavailable)),
         Err(Fault { cause, .. }) => Err(cause.context("cannot begin Kafka transactions")),
@@ -37,6 +38,8 @@ pub fn open(
 
 struct Transactional {
     config: ClientConfig,
+    /// For each call. With no limit, one that waits for a broker that is gone for good never returns.
+    patience: Duration,
     sender: Option<Sender>,
 }
 
@@ -46,7 +49,7 @@ impl Transactional {
     }
 }
 
-/// `Timeout::Never` is the time that the transaction has left. Any other can confuse the client.
+/// A call that times out is only ever resumed, or its client replaced: any other would confuse it.
 impl Transactions for Transactional {
     fn init(&mut self) -> Result<(), Fault> {
         self.sender = None;
@@ -63,16 +66,18 @@ impl Transactions for Transactional {
     fn send_offsets(&mut self, commit: &Commit, fence: &Fence) -> Result<(), Fault> {
         let group = fence.0.downcast_ref::<ConsumerGroupMetadata>();
         let group = group.ok_or_else(|| fatal(anyhow!("the fence is another log's")))?;
-        let client = &self.sender()?.client;
-        Ok(client.send_offsets_to_transaction(&offsets(commit)?, group, Timeout::Never)?)
+        let patience = self.patience;
+        Ok(self.sender()?.client.send_offsets_to_transaction(&offsets(commit)?, group, patience)?)
     }
 
     fn commit(&mut self) -> Result<(), Fault> {
-        Ok(self.sender()?.client.commit_transaction(Timeout::Never)?)
+        let patience = self.patience;
+        Ok(self.sender()?.client.commit_transaction(patience)?)
     }
 
     fn abort(&mut self) -> Result<(), Fault> {
-        Ok(self.sender()?.client.abort_transaction(Timeout::Never)?)
+        let patience = self.patience;
+        Ok(self.sender()?.client.abort_transaction(patience)?)
     }
 }
 

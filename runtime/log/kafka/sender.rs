@@ -8,7 +8,7 @@ use anyhow::anyhow;
 use rdkafka::ClientConfig;
 use rdkafka::bindings as c;
 use rdkafka::error::KafkaError;
-use rdkafka::producer::{BaseProducer, Producer as _};
+use rdkafka::producer::{BaseProducer, Producer as _, PurgeConfig};
 use rdkafka::types::RDKafkaErrorCode;
 
 use super::raw::{self, Queue, Topic};
@@ -107,6 +107,9 @@ impl Sender {
                     ));
                 }
                 self.take_reports();
+                if self.has_failed() {
+                    return Err(ended());
+                }
             }
             self.unreported += 1;
         }
@@ -117,15 +120,21 @@ impl Sender {
     /// Waits for a report on every record. `message.timeout.ms` bounds that.
     fn drain(&mut self) -> Result<(), Fault> {
         while self.unreported > 0 {
+            // After a failure, what is queued may never be sent.
+            if self.has_failed() {
+                self.client.purge(PurgeConfig::default().queue());
+            }
             self.take_reports();
         }
         while let Some(event) = self.reports.poll(Duration::ZERO) {
             event.log();
         }
-        let purged =
-            || Fault { class: Class::Abortable, cause: anyhow!("Kafka ended the transaction") };
-        let purged = std::mem::take(&mut self.purged).then(purged);
+        let purged = std::mem::take(&mut self.purged).then(ended);
         self.failure.take().or(purged).map_or(Ok(()), Err)
+    }
+
+    fn has_failed(&self) -> bool {
+        self.failure.is_some() || self.purged
     }
 
     fn take_reports(&mut self) {
@@ -158,6 +167,10 @@ impl Sender {
             }
         }
     }
+}
+
+fn ended() -> Fault {
+    Fault { class: Class::Abortable, cause: anyhow!("Kafka ended the transaction") }
 }
 
 /// Gives each partition a turn, in its own order. A partition has one request in flight at a time,

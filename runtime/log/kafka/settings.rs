@@ -145,6 +145,9 @@ impl KafkaSettings {
             ("socket.nagle.disable", "true"),
             ("allow.auto.create.topics", "false"),
             ("reconnect.backoff.max.ms", "2000"),
+            // Bootstrapping again ignores the back-off, and leaves a client waiting for the
+            // coordinator that it knew before.
+            ("metadata.recovery.strategy", "none"),
         ];
         let operators =
             self.properties.iter().map(|(name, value)| (canonical(name), value.as_str()));

@@ -56,10 +56,10 @@ fn a_full_disk_stops_the_node_and_loses_nothing() {
     // Once as it processes, and once as it restores.
     for folder in ["node", "empty"] {
         counters.add_to_all();
-        let mut arguments = App::arguments(folder, &["--until-end"]);
+        let mut arguments = App::arguments(folder, &["--until-end", "--memory=8MiB"]);
         // The limit is the log's too.
         arguments.retain(|&argument| argument != "--log=debug");
-        let node = app.scratch.start_after("trap '' XFSZ; ulimit -f 256", &arguments);
+        let node = app.scratch.start_after("trap '' XFSZ; ulimit -f 128", &arguments);
         node.finish().says(1, &[&format!("{folder}/state")]);
         app.run_to_end(folder, &[]).ok();
     }
