@@ -218,6 +218,9 @@ impl Driver {
     fn release(&mut self) -> Result<()> {
         let Some((ids, _)) = self.leaving.take() else { return Ok(()) };
         self.owned.retain(|id, _| !ids.contains(id));
+        if self.owned.is_empty() {
+            self.shift.control.recover();
+        }
         self.shift.control.board.lock().tasks.retain(|id, _| !ids.contains(id));
         self.crew.remove(&ids, &mut *self.consumer)
     }

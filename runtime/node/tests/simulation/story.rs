@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use super::machine::Folder;
 use super::world::{MACHINES, Mood, World};
 use crate::log::TopicPartition;
+use crate::node::State;
 use crate::record::Batch;
 use crate::record::time::{Clock, Millis};
 
@@ -103,10 +104,19 @@ fn step(world: &Arc<World>, machines: &mut [Machine]) -> Result<()> {
     Ok(())
 }
 
-/// Says of one input that it is not all committed, if any is not.
+/// Says what is left to do, if anything is. Timers may be due with all input committed.
 fn backlog(world: &World) -> Option<String> {
-    let Some(process) = (0..MACHINES).find_map(|number| world.process(number)) else {
-        return Some("no node is up".into());
+    let processes = Vec::from_iter((0..MACHINES).filter_map(|number| world.process(number)));
+    let at_work = processes.iter().map(|process| {
+        let board = process.life.control.board.lock();
+        let is_awake = process.life.thaws_at.load(Relaxed) < world.clock.now();
+        (is_awake && board.state == State::Running && board.reason.is_none())
+            .then_some(board.tasks.len())
+    });
+    let tasks = at_work.sum::<Option<usize>>();
+    let Some(process) = processes.first().filter(|it| tasks == Some(it.setup.tasks().count()))
+    else {
+        return Some("not every task is at work".into());
     };
     let (setup, broker) = (&process.setup, world.broker.lock());
     let inputs = Vec::from_iter(setup.tasks().flat_map(|id| setup.inputs(id)).map(|(_, at)| at));
