@@ -79,10 +79,14 @@ impl Simulator {
     }
 
     fn compare(&self, written: &Written) -> Result<()> {
-        for row in self.expected.keys().chain(written.keys()) {
+        let rows = BTreeSet::from_iter(self.expected.keys().chain(written.keys()));
+        let differences = rows.into_iter().filter_map(|row| {
             let [found, expected] = [written, &self.expected].map(|it| it.get(row).unwrap_or(&0));
-            ensure!(found == expected, "{row} was committed {found} times, and not {expected}");
-        }
+            (found != expected)
+                .then(|| format!("{row} was committed {found} times, and not {expected}"))
+        });
+        let differences = Vec::from_iter(differences.take(10)).join("\n");
+        ensure!(differences.is_empty(), differences);
         Ok(())
     }
 }
