@@ -108,6 +108,15 @@ impl Broker {
         Ok(Fetched { caught_up_at: Some(next), ..fetched })
     }
 
+    /// Every committed record with its offset, even behind an open transaction.
+    pub fn history(&self, at: &TopicPartition) -> impl Iterator<Item = (i64, Record<'_>)> {
+        let entries = (0..).zip(self.partitions.get(at).into_iter().flat_map(|it| &it.entries));
+        let is_committed = |number: usize| self.transactions[number].is_committed == Some(true);
+        let committed =
+            entries.filter(move |(_, entry)| entry.transaction.is_none_or(is_committed));
+        committed.filter_map(|(offset, entry)| Some((offset, entry.record.iter().next()?)))
+    }
+
     pub fn committed(&self, partitions: &[TopicPartition]) -> Vec<Option<Committed>> {
         partitions.iter().map(|at| self.offsets.get(at).cloned()).collect()
     }

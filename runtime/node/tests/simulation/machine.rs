@@ -209,20 +209,20 @@ pub fn check_disk(state: &StateDb, setup: &Setup, broker: &Broker) -> Result<()>
             stored.extend(value.map(|value| (key.to_vec(), value.to_vec())));
             Ok(ControlFlow::Continue(()))
         })?;
-        let is_prefix = stored == table(broker, &at, checkpoint.offset)?;
+        let is_prefix = stored == table(broker, &at, checkpoint.offset);
         ensure!(is_prefix, "a disk differs from {at} at offset {}", checkpoint.offset);
     }
     Ok(())
 }
 
-fn table(broker: &Broker, at: &TopicPartition, before: i64) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
-    let (fetched, mut table) = (broker.fetch(at, 0, usize::MAX)?, BTreeMap::new());
-    for (record, _) in fetched.records.iter().zip(&fetched.offsets).filter(|it| *it.1 < before) {
+fn table(broker: &Broker, at: &TopicPartition, before: i64) -> BTreeMap<Vec<u8>, Vec<u8>> {
+    let mut table = BTreeMap::new();
+    for (_, record) in broker.history(at).take_while(|&(offset, _)| offset < before) {
         let key = record.key.unwrap_or_default().to_vec();
         match record.value {
             Some(value) => table.insert(key, value.to_vec()),
             None => table.remove(&key),
         };
     }
-    Ok(table)
+    table
 }

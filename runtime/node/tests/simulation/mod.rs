@@ -98,7 +98,7 @@ fn outcome(world: &Arc<World>) -> Result<Written> {
     let mut written = Written::new();
     for at in SINKS.iter().flat_map(|sink| (0..PARTITIONS).map(|at| TopicPartition::new(sink, at)))
     {
-        for record in world.broker.lock().fetch(&at, 0, usize::MAX)?.records.iter() {
+        for (_, record) in world.broker.lock().history(&at) {
             *written.entry(format!("{} {}", at.topic, show(record))).or_default() += 1;
         }
     }
