@@ -97,6 +97,9 @@ impl Tuning {
         options.set_compression_type(DBCompressionType::Lz4);
         // Every flush is merged with the whole first level, so that is kept in step with them.
         options.set_max_bytes_for_level_base((self.memory / 2).min(256 << 20) as u64);
+        // In a restore, writes outrun compaction. Merging many small files at once is less work.
+        options.set_level_zero_slowdown_writes_trigger(64);
+        options.set_level_zero_stop_writes_trigger(96);
         // Closed windows and fired timers leave files that are mostly deletions.
         options.add_compact_on_deletion_collector_factory(0, 0, 0.3);
         options.set_max_open_files(256);

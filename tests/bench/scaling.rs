@@ -1,5 +1,6 @@
 //! Runs each windowed operator on an input and on ten times that, and prints what each run took.
 //! docs/performance.md describes the method. Name cases as arguments to run only those.
+//! `SCALE` multiplies both sizes.
 
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
@@ -47,13 +48,14 @@ const CASES: [(&str, u64, [&str; 2], &[Records]); 8] = [
 
 fn main() -> Result<()> {
     let wanted = Vec::from_iter(std::env::args().skip(1));
+    let scale: u64 = std::env::var("SCALE").map_or(Ok(1), |scale| scale.parse())?;
     println!(
         "{:22} {:>9} {:>7} {:>9} {:>10} {:>14}",
         "case", "records", "CPU s", "peak MiB", "state MiB", "changelog keys"
     );
     for (name, records, step, topics) in CASES {
         if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
-            for records in [records, 10 * records] {
+            for records in [scale * records, 10 * scale * records] {
                 print!("{name:22} {records:>9} ");
                 run(&step.join("\n"), topics, records)?;
             }
