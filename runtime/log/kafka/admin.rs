@@ -1,4 +1,4 @@
-//! Questions and requests about topics and groups, through one client for the whole node.
+//! Questions and requests about topics, through one client for the whole node.
 
 use std::collections::HashMap;
 use std::ffi::CString;
@@ -17,7 +17,7 @@ use rdkafka::{Offset, TopicPartitionList};
 
 use super::raw::{self, Event, ListEntry, Owned, Queue};
 use super::settings::{self, KafkaSettings};
-use crate::log::{Committed, MAX_MESSAGE_BYTES, Purpose, TopicInfo, TopicPartition, Unavailable};
+use crate::log::{MAX_MESSAGE_BYTES, Purpose, TopicInfo, TopicPartition, Unavailable};
 use crate::record::time::Millis;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -26,9 +26,6 @@ pub const TIMEOUT: Duration = Duration::from_secs(20);
 /// For questions that can as well be asked again later.
 pub const GLANCE: Duration = Duration::from_secs(3);
 
-/// The most that librdkafka allows a request.
-const LONGEST_TIMEOUT: Duration = Duration::from_secs(3600);
-
 pub struct Admin {
     /// The client's log lines and connection errors.
     notices: Queue,
@@ -36,13 +33,9 @@ pub struct Admin {
 }
 
 impl Admin {
-    pub fn new(settings: &KafkaSettings) -> Result<Self> {
-        let admin: AdminClient<_> = settings::create(&settings.admin())?;
-        Ok(Self { notices: Queue::of(admin.inner(), c::rd_kafka_queue_get_main)?, admin })
-    }
-
     pub fn connect(settings: &KafkaSettings) -> Result<Self> {
-        let this = Self::new(settings)?;
+        let admin: AdminClient<_> = settings::create(&settings.admin())?;
+        let this = Self { notices: Queue::of(admin.inner(), c::rd_kafka_queue_get_main)?, admin };
         let (began, mut cause) = (Instant::now(), "no answer".to_owned());
         while this.admin.inner().fetch_cluster_id(Duration::from_millis(250)).is_none() {
             while let Some(event) = this.notices.poll(Duration::ZERO) {
@@ -108,7 +101,9 @@ impl Admin {
                     "cannot create topic `{name}`: {code}; --replication-factor can be at most the number of brokers"
                 )
             }
-            Some(Err((_, code))) => bail!("cannot create topic `{name}`: {code}"),
+            Some(Err((_, code))) => {
+                Err(failure(code).context(format!("cannot create topic `{name}`")))
+            }
             _ => Ok(true),
         }
     }
@@ -118,7 +113,7 @@ impl Admin {
         let more = NewPartitions::new(name, partitions.try_into()?);
         match wait(self.admin.create_partitions([&more], &options()))?.pop() {
             Some(Err((_, code))) if code != RDKafkaErrorCode::InvalidPartitions => {
-                bail!("cannot add partitions to topic `{name}`: {code}")
+                Err(failure(code).context(format!("cannot add partitions to topic `{name}`")))
             }
             _ => Ok(()),
         }
@@ -131,7 +126,10 @@ impl Admin {
                 .pop()
             {
                 Some(Ok(config)) => config,
-                Some(Err(code)) => bail!("cannot read the settings of topic `{name}`: {code}"),
+                Some(Err(code)) => {
+                    return Err(failure(code)
+                        .context(format!("cannot read the settings of topic `{name}`")));
+                }
                 None => return Ok(None),
             };
         // Without the right to read a topic's settings the list is empty: assume Kafka's defaults.
@@ -162,7 +160,7 @@ impl Admin {
         unsafe {
             let names = c::rd_kafka_TopicCollection_of_topic_names(&mut c_name.as_ptr(), 1);
             let _names = Owned::new(names, c::rd_kafka_TopicCollection_destroy);
-            let answer = self.ask(timeout, |client, options, queue| {
+            let answer = ask(self.client(), timeout, |client, options, queue| {
                 c::rd_kafka_DescribeTopics(client, names, options, queue)
             })?;
             let mut count = 0;
@@ -175,72 +173,13 @@ impl Admin {
                 RDKafkaErrorCode::NoError => {}
                 RDKafkaErrorCode::UnknownTopicOrPartition
                 | RDKafkaErrorCode::LeaderNotAvailable => return Ok(None),
-                code => bail!("cannot look up topic `{name}`: {code}"),
+                code => return Err(failure(code).context(format!("cannot look up topic `{name}`"))),
             }
             c::rd_kafka_TopicDescription_partitions(topic, &mut count);
             let id =
                 raw::text(c::rd_kafka_Uuid_base64str(c::rd_kafka_TopicDescription_topic_id(topic)));
             Ok(Some((id.into_owned(), count.try_into()?)))
         }
-    }
-
-    /// After [`Unavailable`] the request may still be out, and the client must be dropped.
-    pub fn committed(
-        &self,
-        group: &str,
-        partitions: &[TopicPartition],
-        stable: bool,
-    ) -> Result<Option<Vec<Option<Committed>>>> {
-        let (c_group, list) =
-            (CString::new(group)?, list(partitions.iter().map(|at| (at, Offset::Invalid)))?);
-        // SAFETY: as in `identify`.
-        let (code, entries) = unsafe {
-            let mut request =
-                c::rd_kafka_ListConsumerGroupOffsets_new(c_group.as_ptr(), list.ptr());
-            let _request = Owned::new(request, c::rd_kafka_ListConsumerGroupOffsets_destroy);
-            let answer = self.ask(GLANCE, |client, options, queue| {
-                set_timeout(options, LONGEST_TIMEOUT);
-                drop(Owned::new(
-                    c::rd_kafka_AdminOptions_set_require_stable_offsets(options, stable.into()),
-                    c::rd_kafka_error_destroy,
-                ));
-                c::rd_kafka_ListConsumerGroupOffsets(client, &mut request, 1, options, queue);
-            });
-            let answer = match answer {
-                Err(error) if error.downcast_ref().is_some_and(|&code| is_unsettled(code)) => {
-                    return Ok(None);
-                }
-                answer => answer?,
-            };
-            let (result, mut count) =
-                (c::rd_kafka_event_ListConsumerGroupOffsets_result(answer.pointer()), 0);
-            let groups = c::rd_kafka_ListConsumerGroupOffsets_result_groups(result, &mut count);
-            let Some(&[group]) = raw::slice(groups, count) else { return Ok(None) };
-            (
-                error_code(c::rd_kafka_group_result_error(group)),
-                ListEntry::read_all(c::rd_kafka_group_result_partitions(group)),
-            )
-        };
-        for code in entries.iter().map(|entry| RDKafkaErrorCode::from(entry.code)).chain([code]) {
-            if is_unsettled(code) {
-                return Ok(None);
-            }
-            ensure!(
-                code == RDKafkaErrorCode::NoError,
-                "cannot read the offsets of group `{group}`: {code}"
-            );
-        }
-        let find = |partition: &TopicPartition| {
-            entries
-                .iter()
-                .find(|entry| entry.partition == *partition && entry.committed.offset >= 0)
-        };
-        Ok(Some(
-            partitions
-                .iter()
-                .map(|partition| find(partition).map(|entry| entry.committed.clone()))
-                .collect(),
-        ))
     }
 
     /// Each partition's first offset at or after a time, where it has one, or its end.
@@ -269,50 +208,40 @@ impl Admin {
         let purged = wait(self.admin.delete_records(&list, &options))?;
         Ok(purged.elements().iter().try_for_each(|partition| partition.error())?)
     }
+}
 
-    /// Sends an admin request that the Rust wrapper does not have, and waits for its answer.
-    fn ask(
-        &self,
-        timeout: Duration,
-        send: impl FnOnce(*mut c::rd_kafka_t, *mut c::rd_kafka_AdminOptions_t, *mut c::rd_kafka_queue_t),
-    ) -> Result<Event> {
-        let client = self.client().native_ptr();
-        let queue = Queue::of(self.client(), c::rd_kafka_queue_new)?;
-        // SAFETY: the client is alive, and the options are ours to destroy.
-        let options = unsafe {
-            let options =
-                c::rd_kafka_AdminOptions_new(client, c::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY);
-            set_timeout(options, timeout);
-            Owned::new(options, c::rd_kafka_AdminOptions_destroy)
-                .context("cannot make a Kafka request")?
-        };
-        send(client, options.pointer(), queue.pointer());
-        let answer = queue.poll(timeout).ok_or(Unavailable)?;
-        match succeeded(answer.code()) {
-            Err(error) if !error.is::<Unavailable>() => {
-                Err(error.context(answer.reason().into_owned()))
-            }
-            outcome => outcome.map(|()| answer),
+/// Sends an admin request that the Rust wrapper does not have, and waits for its answer.
+pub fn ask(
+    client: &Client,
+    timeout: Duration,
+    send: impl FnOnce(*mut c::rd_kafka_t, *mut c::rd_kafka_AdminOptions_t, *mut c::rd_kafka_queue_t),
+) -> Result<Event> {
+    let (queue, client) = (Queue::of(client, c::rd_kafka_queue_new)?, client.native_ptr());
+    // SAFETY: the client is alive, and the options are ours to destroy.
+    let options = unsafe {
+        let options =
+            c::rd_kafka_AdminOptions_new(client, c::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY);
+        set_timeout(options, timeout);
+        Owned::new(options, c::rd_kafka_AdminOptions_destroy)
+            .context("cannot make a Kafka request")?
+    };
+    send(client, options.pointer(), queue.pointer());
+    let answer = queue.poll(timeout).ok_or(Unavailable)?;
+    match succeeded(answer.code()) {
+        Err(error) if !error.is::<Unavailable>() => {
+            Err(error.context(answer.reason().into_owned()))
         }
+        outcome => outcome.map(|()| answer),
     }
 }
 
 /// # Safety
 /// `options` is alive.
-unsafe fn set_timeout(options: *mut c::rd_kafka_AdminOptions_t, timeout: Duration) {
+pub unsafe fn set_timeout(options: *mut c::rd_kafka_AdminOptions_t, timeout: Duration) {
     let millis = timeout.as_millis() as i32;
     unsafe {
         c::rd_kafka_AdminOptions_set_request_timeout(options, millis, std::ptr::null_mut(), 0)
     };
-}
-
-/// Whether a group's offsets cannot be known yet, but soon will be.
-fn is_unsettled(code: RDKafkaErrorCode) -> bool {
-    use RDKafkaErrorCode::*;
-    matches!(
-        code,
-        UnstableOffsetCommit | CoordinatorLoadInProgress | CoordinatorNotAvailable | NotCoordinator
-    )
 }
 
 fn succeeded(code: RDKafkaRespErr) -> Result<()> {
@@ -323,11 +252,14 @@ fn succeeded(code: RDKafkaRespErr) -> Result<()> {
 }
 
 pub fn failed(error: KafkaError) -> anyhow::Error {
-    error.rdkafka_error_code().map_or_else(|| error.into(), failure)
+    match error {
+        KafkaError::AdminOp(code) => failure(code),
+        other => other.rdkafka_error_code().map_or_else(|| other.into(), failure),
+    }
 }
 
 /// Marks the errors that an outage causes as [`Unavailable`].
-fn failure(code: RDKafkaErrorCode) -> anyhow::Error {
+pub fn failure(code: RDKafkaErrorCode) -> anyhow::Error {
     use RDKafkaErrorCode::*;
     match code {
         OperationTimedOut
@@ -339,6 +271,10 @@ fn failure(code: RDKafkaErrorCode) -> anyhow::Error {
         | Resolve
         | BrokerNotAvailable
         | NetworkException
+        | NotController
+        | NotCoordinator
+        | CoordinatorNotAvailable
+        | DestroyBroker
         | NotLeaderForPartition => anyhow!(code).context(Unavailable),
         _ => anyhow!(code),
     }
@@ -346,7 +282,7 @@ fn failure(code: RDKafkaErrorCode) -> anyhow::Error {
 
 /// # Safety
 /// `error` is null or alive.
-unsafe fn error_code(error: *const c::rd_kafka_error_t) -> RDKafkaErrorCode {
+pub unsafe fn error_code(error: *const c::rd_kafka_error_t) -> RDKafkaErrorCode {
     unsafe { c::rd_kafka_error_code(error) }.into()
 }
 

@@ -2,6 +2,7 @@
 
 mod admin;
 mod consumer;
+mod offsets;
 mod producer;
 mod raw;
 mod sender;
@@ -13,54 +14,32 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use parking_lot::Mutex;
 use rdkafka::Offset;
 use rdkafka::consumer::Consumer as _;
 
 use self::admin::{Admin, GLANCE, TIMEOUT};
 use self::consumer::KafkaConsumer;
+use self::offsets::Offsets;
 
 pub use self::settings::KafkaSettings;
 use super::*;
 
 pub struct KafkaLog {
     settings: KafkaSettings,
-    admin: Mutex<Arc<Admin>>,
+    admin: Admin,
+    offsets: Offsets,
 }
 
 impl KafkaLog {
     /// Returns once a broker has answered.
     pub fn connect(settings: KafkaSettings) -> Result<Self> {
-        Ok(Self { admin: Mutex::new(Admin::connect(&settings)?.into()), settings })
-    }
-
-    fn admin(&self) -> Arc<Admin> {
-        self.admin.lock().clone()
-    }
-
-    /// A client that leaves this unanswered is replaced. librdkafka would go on asking a coordinator
-    /// that it has retired, and it aborts the process if such a request times out and is then served.
-    fn offsets(
-        &self,
-        group: &str,
-        partitions: &[TopicPartition],
-        stable: bool,
-    ) -> Result<Option<Vec<Option<Committed>>>> {
-        let admin = self.admin();
-        let offsets = admin.committed(group, partitions, stable);
-        if offsets.as_ref().is_err_and(|error| error.is::<Unavailable>()) {
-            let mut current = self.admin.lock();
-            if Arc::ptr_eq(&current, &admin) {
-                *current = Admin::new(&self.settings)?.into();
-            }
-        }
-        offsets
+        Ok(Self { admin: Admin::connect(&settings)?, offsets: Offsets::default(), settings })
     }
 
     /// The controller answers before the brokers have heard.
     fn wait_to_show(&self, topic: &str, partitions: u32) -> Result<()> {
         let began = Instant::now();
-        while self.admin().describe(topic)?.is_none_or(|info| info.partitions < partitions) {
+        while self.admin.describe(topic)?.is_none_or(|info| info.partitions < partitions) {
             ensure!(
                 began.elapsed() < TIMEOUT,
                 "topic `{topic}` was created, but the brokers do not show it"
@@ -74,12 +53,12 @@ impl KafkaLog {
     /// ones, as when one of them grows, would each be given the same tasks.
     fn provide_anchor(&self, member: &Member) -> Result<String> {
         let anchor = format!("{}.tasks", member.group);
-        let width = || anyhow::Ok(self.admin().identify(&anchor, TIMEOUT)?.map(|(_, count)| count));
+        let width = || anyhow::Ok(self.admin.identify(&anchor, TIMEOUT)?.map(|(_, count)| count));
         if width()?.is_none() {
             self.create(&anchor, member.partitions, Purpose::Records)?;
         }
         if width()? < Some(member.partitions) {
-            self.admin().grow(&anchor, member.partitions)?;
+            self.admin.grow(&anchor, member.partitions)?;
             self.wait_to_show(&anchor, member.partitions)?;
         }
         Ok(anchor)
@@ -89,7 +68,7 @@ impl KafkaLog {
 impl Log for KafkaLog {
     fn topics(&self) -> Result<Vec<(String, u32)>> {
         let metadata = self
-            .admin()
+            .admin
             .client()
             .fetch_metadata(None, TIMEOUT)
             .map_err(admin::failed)
@@ -106,20 +85,20 @@ impl Log for KafkaLog {
     fn describe(&self, topic: &str) -> Result<Option<TopicInfo>> {
         let allowed =
             self.settings.property("message.max.bytes").and_then(|bytes| bytes.parse().ok());
-        Ok(self.admin().describe(topic)?.map(|info| TopicInfo {
+        Ok(self.admin.describe(topic)?.map(|info| TopicInfo {
             max_message_bytes: info.max_message_bytes.min(allowed.unwrap_or(usize::MAX)),
             ..info
         }))
     }
 
     fn identify(&self, topic: &str) -> Result<Option<(String, u32)>> {
-        self.admin().identify(topic, GLANCE)
+        self.admin.identify(topic, GLANCE)
     }
 
     fn create(&self, topic: &str, partitions: u32, purpose: Purpose) -> Result<bool> {
         check_topic_name(topic)?;
         let created =
-            self.admin().create(topic, partitions, self.settings.replication_factor, purpose)?;
+            self.admin.create(topic, partitions, self.settings.replication_factor, purpose)?;
         self.wait_to_show(topic, 1).map(|()| created)
     }
 
@@ -127,7 +106,7 @@ impl Log for KafkaLog {
         // A partition that is new, or whose leader has just moved, is refused for a moment.
         let began = Instant::now();
         loop {
-            match self.admin().client().fetch_watermarks(&at.topic, at.partition as i32, TIMEOUT) {
+            match self.admin.client().fetch_watermarks(&at.topic, at.partition as i32, TIMEOUT) {
                 Ok((low, high)) => return Ok(low..high),
                 Err(_) if began.elapsed() < TIMEOUT => {
                     std::thread::sleep(Duration::from_millis(20))
@@ -141,11 +120,11 @@ impl Log for KafkaLog {
     }
 
     fn ends(&self, partitions: BTreeSet<TopicPartition>) -> Result<HashMap<TopicPartition, i64>> {
-        self.admin().search(partitions.iter().map(|at| (at, Offset::End)), GLANCE)
+        self.admin.search(partitions.iter().map(|at| (at, Offset::End)), GLANCE)
     }
 
     fn offset_at(&self, partition: &TopicPartition, time: Millis) -> Result<Option<i64>> {
-        let found = self.admin().search([(partition, Offset::Offset(time))], TIMEOUT);
+        let found = self.admin.search([(partition, Offset::Offset(time))], TIMEOUT);
         Ok(found.with_context(|| format!("cannot search {partition} by time"))?.remove(partition))
     }
 
@@ -154,7 +133,7 @@ impl Log for KafkaLog {
         group: &str,
         partitions: &[TopicPartition],
     ) -> Result<Option<Vec<Option<Committed>>>> {
-        self.offsets(group, partitions, true)
+        self.offsets.read(&self.settings, group, partitions, true)
     }
 
     fn last_committed(
@@ -162,11 +141,11 @@ impl Log for KafkaLog {
         group: &str,
         partitions: &[TopicPartition],
     ) -> Result<Vec<Option<Committed>>> {
-        self.offsets(group, partitions, false)?.context(Unavailable)
+        self.offsets.read(&self.settings, group, partitions, false)?.context(Unavailable)
     }
 
     fn purge(&self, before: &[(TopicPartition, i64)]) -> Result<()> {
-        self.admin().purge(before)
+        self.admin.purge(before)
     }
 
     fn reader(&self, signal: Arc<Signal>) -> Result<Box<dyn Consumer>> {

@@ -61,6 +61,11 @@ impl KafkaSettings {
         self.consumer("weir.reader", &[("fetch.wait.max.ms", "100")])
     }
 
+    /// Nor does this, which reads no records either.
+    pub(super) fn onlooker(&self, group: &str) -> ClientConfig {
+        self.consumer(group, &[])
+    }
+
     /// A classic member is static, so that a restart takes its predecessor's place at once. The newer
     /// protocol would refuse the restart instead, and leaves the timeouts to the brokers.
     pub(super) fn member(&self, member: &Member) -> ClientConfig {

@@ -117,38 +117,49 @@ impl Group<'_> {
     }
 }
 
-/// What the sources `a`, `b` and `scripts` were sent, less what closes them.
+/// What the sources `a`, `b` and `scripts` hold, less what closes them.
 struct Input([Events; 3]);
 
 impl Input {
     /// Sends some 500 records a second to each topic until the other end of `stop` is dropped.
-    fn feed(writer: &Writer, topics: &[Topic; 3], seed: u64, stop: &Receiver<()>) -> Self {
-        let (mut random, mut sent) = (StdRng::seed_from_u64(seed), [(); 3].map(|()| Vec::new()));
+    /// Returns how many that came to.
+    fn feed(writer: &Writer, topics: &[Topic; 3], seed: u64, stop: &Receiver<()>) -> usize {
+        let (mut random, mut sent) = (StdRng::seed_from_u64(seed), 0);
         while stop.recv_timeout(Duration::from_millis(50)) == Err(RecvTimeoutError::Timeout) {
-            for (index, (topic, sent)) in topics.iter().zip(&mut sent).enumerate() {
-                let first = sent.len();
-                sent.extend((first..first + 30).map(|id| {
-                    let user = format!("u{}", random.random_range(0..300));
-                    let time = Events::START + 10 * id as i64;
-                    let script = json!([{"add": ["s", user]}, {"timer": time + TIMER_MS}]);
-                    match index {
-                        2 => Message::new(json!({"id": id, "user": user, "guest": script}))
-                            .keyed(&user),
-                        _ => {
-                            Message::new(json!({"id": id, "user": user})).on(id as i32 % PARTITIONS)
+            for (index, topic) in topics.iter().enumerate() {
+                writer.send(
+                    topic,
+                    (sent..sent + 30).map(|id| {
+                        let user = format!("u{}", random.random_range(0..300));
+                        let time = Events::START + 10 * id as i64;
+                        let script = json!([{"add": ["s", user]}, {"timer": time + TIMER_MS}]);
+                        match index {
+                            2 => Message::new(json!({"id": id, "user": user, "guest": script}))
+                                .keyed(&user),
+                            _ => Message::new(json!({"id": id, "user": user}))
+                                .on(id as i32 % PARTITIONS),
                         }
-                    }
-                    .at(time)
-                }));
-                writer.send(topic, sent[first..].to_vec());
+                        .at(time)
+                    }),
+                );
             }
+            sent += 30;
         }
         for topic in topics {
             let value = Message::new(json!({"id": -1, "user": "end", "guest": []})).value;
             let closers = Events::closers(PARTITIONS);
             writer.send(topic, closers.map(|at| Message { value: value.clone(), ..at }));
         }
-        Self(sent.map(Events))
+        sent
+    }
+
+    fn read(topics: &[Topic; 3]) -> Self {
+        let is_closer = |message: &Message| message.json()["id"] == -1;
+        Self(
+            topics.each_ref().map(|topic| {
+                Events(topic.read().into_iter().filter(|it| !is_closer(it)).collect())
+            }),
+        )
     }
 
     /// `[user, timestamp, total]` for each script, and the same with no total for its timer.
@@ -168,7 +179,10 @@ impl Input {
         let reports = self.reports();
         let topics = ["out", "pairs", "reports"].map(|role| app.topic(role));
         let expected = [windows.len(), pairs.len(), reports.len()];
-        println!("{} records in each input; expecting {expected:?}", a.0.len());
+        println!(
+            "the inputs hold {:?}; expecting {expected:?}",
+            self.0.each_ref().map(|it| it.0.len())
+        );
 
         // A loss is better told by the comparison than by a wait that gives up.
         let (readers, began) = (topics.each_ref().map(Reader::new), Instant::now());
@@ -204,7 +218,8 @@ fn survive(rounds: usize, seed: u64, flags: &[&str]) {
     let topics = ["in", "b", "scripts"].map(|role| app.topic(role));
     let writer = Writer::new(&[("enable.idempotence", "true")]);
     let (feeding, stop) = mpsc::channel();
-    let feeder = std::thread::spawn(move || Input::feed(&writer, &topics, seed, &stop));
+    let fed = topics.clone();
+    let feeder = std::thread::spawn(move || Input::feed(&writer, &fed, seed, &stop));
 
     let mut group = Group { app: &app, flags, nodes: Vec::new(), joined: 0, ended: Vec::new() };
     (0..3).for_each(|_| group.join());
@@ -243,7 +258,8 @@ fn survive(rounds: usize, seed: u64, flags: &[&str]) {
     }
     (0..3).for_each(|index| group.wait_for_work(index));
     drop(feeding);
-    feeder.join().unwrap().check(&mut group);
+    println!("{} records were sent to each input", feeder.join().unwrap());
+    Input::read(&topics).check(&mut group);
 }
 
 fn seed() -> Option<u64> {
