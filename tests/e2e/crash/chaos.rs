@@ -1,6 +1,6 @@
 //! A group of nodes under steady input, through seeded faults of every kind.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
@@ -153,6 +153,7 @@ impl Input {
         sent
     }
 
+    /// The feeder may repeat a batch across a broker restart, so this does not go by what it sent.
     fn read(topics: &[Topic; 3]) -> Self {
         let is_closer = |message: &Message| message.json()["id"] == -1;
         Self(
@@ -164,11 +165,13 @@ impl Input {
 
     /// `[user, timestamp, total]` for each script, and the same with no total for its timer.
     fn reports(&self) -> Vec<Value> {
-        let mut totals = HashMap::<String, u64>::new();
+        let (mut totals, mut timers) = (HashMap::<String, u64>::new(), HashSet::new());
         let reports = self.0[2].rows().flat_map(|(_, user, time)| {
             let total = totals.entry(user.clone()).or_default();
             *total += 1;
-            [json!([user, time, total]), json!([user, time + TIMER_MS, null])]
+            let timer =
+                timers.insert((user.clone(), time)).then(|| json!([user, time + TIMER_MS, null]));
+            [json!([user, time, total])].into_iter().chain(timer)
         });
         reports.collect()
     }
@@ -216,7 +219,8 @@ fn survive(rounds: usize, seed: u64, flags: &[&str]) {
     let manifest = format!("component = {:?}{MANIFEST}", repo("tests/guests/probe/probe.wasm"));
     let app = App::declared(PARTITIONS, &[("b", PARTITIONS), ("scripts", PARTITIONS)], &manifest);
     let topics = ["in", "b", "scripts"].map(|role| app.topic(role));
-    let writer = Writer::new(&[("enable.idempotence", "true")]);
+    let writer =
+        Writer::new(&[("enable.idempotence", "true"), ("metadata.recovery.strategy", "none")]);
     let (feeding, stop) = mpsc::channel();
     let fed = topics.clone();
     let feeder = std::thread::spawn(move || Input::feed(&writer, &fed, seed, &stop));
@@ -250,6 +254,12 @@ fn survive(rounds: usize, seed: u64, flags: &[&str]) {
                 Join => group.join(),
                 Leave => drop(group.end(victim, Signal::TERM)),
                 RestartBroker => {
+                    // A node that never reaches a broker gives up.
+                    let has_joined =
+                        |node: &Node| node.process.stderr().contains("the state has changed");
+                    group.wait_until("every node to connect", |group| {
+                        group.nodes.iter().all(has_joined)
+                    });
                     broker.stop([Signal::KILL, Signal::TERM][round % 2]);
                     broker.start_again();
                 }
