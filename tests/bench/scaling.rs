@@ -1,6 +1,6 @@
 //! Runs each windowed operator on an input and on ten times that, and prints what each run took.
 //! docs/performance.md describes the method. Name cases as arguments to run only those.
-//! `SCALE` multiplies both sizes.
+//! `SCALE` multiplies both sizes, and `MEMORY` is Weir's budget.
 
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
@@ -86,7 +86,9 @@ fn run(step: &str, topics: &[Records], records: u64) -> Result<()> {
     }
     fs::write(folder.path().join("app.toml"), manifest)?;
 
-    let (pid, mut state_bytes) = (weir("run . --until-end").spawn()?.id(), 0);
+    let memory = std::env::var("MEMORY").unwrap_or("128MiB".into());
+    let (pid, mut state_bytes) =
+        (weir(&format!("run . --until-end --memory {memory}")).spawn()?.id(), 0);
     // SAFETY: all zeros is a valid `rusage`.
     let (mut status, mut usage) = (0, unsafe { std::mem::zeroed::<libc::rusage>() });
     // SAFETY: both pointers are to live values of the right types.
