@@ -139,11 +139,15 @@ impl KafkaConsumer {
             if Instant::now() > deadline {
                 return false;
             }
-            let event = self.queue.poll(Duration::from_millis(2));
-            if let Some(event) = event.filter(|event| event.kind() == c::RD_KAFKA_EVENT_REBALANCE)
-                && self.on_rebalance(&event, &mut Vec::new()).is_ok()
+            // To the end of the queue: `done` is slow, and its debug lines go before a rebalance.
+            while let Some(event) = self.queue.poll(Duration::from_millis(2))
+                && Instant::now() <= deadline
             {
-                let _ = self.unassign(&[]);
+                if event.kind() != c::RD_KAFKA_EVENT_REBALANCE {
+                    event.log();
+                } else if self.on_rebalance(&event, &mut Vec::new()).is_ok() {
+                    let _ = self.unassign(&[]);
+                }
             }
         }
         true
