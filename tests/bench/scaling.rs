@@ -3,7 +3,7 @@
 //! `SCALE` multiplies both sizes, and `MEMORY` is Weir's budget.
 
 use std::fs::{self, File};
-use std::io::{BufWriter, Write};
+use std::io::{BufRead, BufReader, BufWriter, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -99,8 +99,11 @@ fn run(step: &str, topics: &[Records], records: u64) -> Result<()> {
     ensure!(status == 0, "the run failed");
 
     let part = if topics.len() > 1 { ".join" } else { "" };
-    let changelog = weir(&format!("consume weir.default.app.s{part}.changelog")).output()?;
-    let keys = changelog.stdout.iter().filter(|&&byte| byte == b'\n').count();
+    // Not held in memory, since a child's peak begins at its parent's.
+    let mut consume =
+        weir(&format!("consume weir.default.app.s{part}.changelog")).stdout(Stdio::piped()).spawn()?;
+    let keys = consume.stdout.take().map_or(0, |out| BufReader::new(out).split(b'\n').count());
+    ensure!(consume.wait()?.success(), "consume failed");
     let cpu: f64 = [usage.ru_utime, usage.ru_stime]
         .iter()
         .map(|time| time.tv_sec as f64 + time.tv_usec as f64 / 1e6)
