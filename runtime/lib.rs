@@ -14,6 +14,8 @@ mod library;
 
 mod api;
 
+mod hosting;
+
 mod node;
 
 mod task;
@@ -28,6 +30,8 @@ mod format;
 mod log;
 mod sandbox;
 mod state;
+
+mod quota;
 
 mod record;
 

@@ -11,7 +11,7 @@ use anyhow::{Context, anyhow};
 use axum::http::StatusCode;
 use parking_lot::Mutex;
 
-use crate::api::{Listen, Page, Query, Refusal, Served, Server, Status};
+use crate::api::{Credentials, Listen, Page, Query, Refusal, Served, Server, Status, router};
 use crate::log::{KafkaLog, KafkaSettings, Log, Purpose, check_users_topic_name};
 use crate::node::{Application, Control, DataDir, Node, RunOptions, State, Writer, existing};
 use crate::record::{Record, time};
@@ -160,7 +160,7 @@ impl Builder {
             None => Application::load(&self.path, name, &sandbox)?,
         };
         let listen = |address: &String| {
-            Listen::new(address, self.advertise.as_deref(), self.token.as_deref())?.bind()
+            Listen::new(address, self.advertise.as_deref(), self.token.as_deref(), None)?.bind()
         };
         let listener = self.listen.as_ref().map(listen).transpose()?;
         let (node, control) = (Arc::new(self.node()?), Arc::<Control>::default());
@@ -168,10 +168,10 @@ impl Builder {
             &application.plan.name,
             control.clone(),
             node.log.clone(),
-            self.token,
+            Credentials::of(self.token),
         ));
         let url = listener.as_ref().map(|listener| listener.url.clone());
-        let server = listener.map(|listener| listener.serve(served.clone())).transpose()?;
+        let server = listener.map(|listener| listener.serve(router(served.clone()))).transpose()?;
 
         let options =
             RunOptions { standby: self.standby, address: url.clone(), ..RunOptions::default() };

@@ -17,11 +17,8 @@ pub async fn guard(
     request: Request,
     next: Next,
 ) -> Result<Response, Refusal> {
-    match &served.token {
-        Some(token) if !has_token(request.headers(), token) => Err(Refusal::new(
-            StatusCode::UNAUTHORIZED,
-            "the token is missing or wrong; set WEIR_TOKEN, or send `Authorization: Bearer TOKEN`",
-        )),
+    match &served.credentials.token {
+        Some(token) if !has_token(request.headers(), token) => Err(unauthorized()),
         // A web page can point a name of its own at loopback, and would then be able to read answers.
         None if !names_loopback(request.headers()) => Err(Refusal::new(
             StatusCode::FORBIDDEN,
@@ -35,19 +32,28 @@ fn text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
     headers.get(name)?.to_str().ok()
 }
 
-fn has_token(headers: &HeaderMap, token: &str) -> bool {
-    let given = text(headers, header::AUTHORIZATION).and_then(|value| value.split_once(' '));
-    given.is_some_and(|(scheme, given)| {
-        scheme.eq_ignore_ascii_case("bearer")
-            && given.trim().as_bytes().ct_eq(token.as_bytes()).into()
-    })
+pub fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = text(headers, header::AUTHORIZATION)?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
+pub fn has_token(headers: &HeaderMap, token: &str) -> bool {
+    bearer(headers).is_some_and(|given| given.as_bytes().ct_eq(token.as_bytes()).into())
+}
+
+pub fn unauthorized() -> Refusal {
+    Refusal::new(
+        StatusCode::UNAUTHORIZED,
+        "the token is missing or wrong; set WEIR_TOKEN, or send `Authorization: Bearer TOKEN`",
+    )
 }
 
 fn names_loopback(headers: &HeaderMap) -> bool {
     let host = text(headers, header::HOST).and_then(|host| host.parse::<Authority>().ok());
-    host.is_some_and(|host| {
-        let address = host.host().trim_matches(['[', ']']).parse::<IpAddr>();
-        host.host().eq_ignore_ascii_case("localhost")
-            || address.is_ok_and(|address| address.is_loopback())
-    })
+    host.is_some_and(|host| is_loopback(host.host()))
+}
+
+pub fn is_loopback(host: &str) -> bool {
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    host.eq_ignore_ascii_case("localhost") || address.is_ok_and(|address| address.is_loopback())
 }

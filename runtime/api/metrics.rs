@@ -1,54 +1,87 @@
 //! A node's metrics, read off its board at each scrape. docs/api.md lists them.
 
-use std::fmt::{Debug, Error};
-use std::sync::atomic::AtomicU64;
+use std::fmt::Error;
 
-use prometheus_client::encoding::EncodeMetric;
-use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::{TypedMetric, counter, gauge};
-use prometheus_client::registry::Registry;
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use indexmap::IndexMap;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::DescriptorEncoder;
+use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::registry::{self, Registry};
 
-use super::{Served, Status};
+use super::{Refusal, Status};
 use crate::node::{Board, State};
 use crate::sandbox::Metric;
 use crate::task::Setup;
 
-type Counter = counter::Counter<f64, AtomicU64>;
-type Gauge = gauge::Gauge<f64, AtomicU64>;
-
 /// Every value is a name that Weir has checked, so none needs escaping.
-type Labels = Vec<(&'static str, String)>;
+pub type Labels = Vec<(&'static str, String)>;
+type Series = (Labels, Box<dyn registry::Metric>);
 
-struct Scrape(Registry);
+#[derive(Debug, Default)]
+pub struct Scrape {
+    /// By name and help.
+    families: IndexMap<(&'static str, &'static str), Vec<Series>>,
+    /// Whose metrics are being added.
+    pub owner: Labels,
+}
+
+impl Collector for Scrape {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> Result<(), Error> {
+        for ((name, help), all) in &self.families {
+            let mut family = encoder.encode_descriptor(name, help, None, all[0].1.metric_type())?;
+            all.iter()
+                .try_for_each(|(labels, metric)| metric.encode(family.encode_family(labels)?))?;
+        }
+        Ok(())
+    }
+}
 
 impl Scrape {
-    fn add<M: EncodeMetric + TypedMetric + Default + Debug + Send + Sync + 'static>(
+    fn add(
         &mut self,
-        (name, help): (&str, &str),
-        values: impl IntoIterator<Item = (Labels, f64)>,
-        set: fn(&M, f64) -> f64,
+        (name, help): (&'static str, &'static str),
+        labels: Labels,
+        metric: impl registry::Metric,
     ) {
-        let family = Family::<Labels, M>::default();
-        for (labels, value) in values {
-            set(&family.get_or_create(&labels), value);
-        }
-        self.0.register(name, help, family);
+        let labels = [self.owner.clone(), labels].concat();
+        self.families.entry((name, help)).or_default().push((labels, Box::new(metric)));
     }
 
-    fn counters(
+    pub fn counters(
         &mut self,
-        name: &str,
-        help: &str,
+        name: &'static str,
+        help: &'static str,
         values: impl IntoIterator<Item = (Labels, f64)>,
     ) {
-        self.add((name, help), values, Counter::inc_by);
+        values
+            .into_iter()
+            .for_each(|(labels, value)| self.add((name, help), labels, ConstCounter::new(value)));
     }
 
-    fn gauges(&mut self, name: &str, help: &str, values: impl IntoIterator<Item = (Labels, f64)>) {
-        self.add((name, help), values, Gauge::set);
+    pub fn gauges(
+        &mut self,
+        name: &'static str,
+        help: &'static str,
+        values: impl IntoIterator<Item = (Labels, f64)>,
+    ) {
+        values
+            .into_iter()
+            .for_each(|(labels, value)| self.add((name, help), labels, ConstGauge::new(value)));
     }
 
-    fn of_status(&mut self, status: &Status) {
+    pub fn finish(self) -> Result<Response, Refusal> {
+        let (mut registry, mut text) = (Registry::with_prefix("weir"), String::new());
+        registry.register_collector(Box::new(self));
+        prometheus_client::encoding::text::encode(&mut text, &registry)
+            .map_err(|error| Refusal::failure(error.into()))?;
+        let kind = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+        Ok(([(header::CONTENT_TYPE, kind)], text).into_response())
+    }
+
+    pub fn of_status(&mut self, status: &Status) {
         let Status { counts, tasks, standbys, .. } = status;
         for (name, help, count) in [
             ("records_read", "Records of sources", counts.read),
@@ -57,7 +90,7 @@ impl Scrape {
             ("records_failed", "Records and timers skipped or dead-lettered", counts.failed),
             ("rebalances", "Assignments from the group", status.rebalances),
         ] {
-            self.0.register(name, help, counter::ConstCounter::new(count));
+            self.add((name, help), Vec::new(), ConstCounter::new(count));
         }
         let states =
             State::ALL.map(|state| (label("state", state), f64::from(state == status.state)));
@@ -88,17 +121,16 @@ impl Scrape {
         self.gauges("standby_lag_records", "Offsets that a standby has yet to replay", lags);
     }
 
-    fn of_board(&mut self, board: &Board) {
-        let failed = counter::ConstCounter::new(board.failed_commits);
-        self.0.register(
-            "commits_failed",
-            "Commits that were aborted, or of unknown outcome",
-            failed,
+    pub fn of_board(&mut self, board: &Board) {
+        let help = "Commits that were aborted, or of unknown outcome";
+        self.add(("commits_failed", help), Vec::new(), ConstCounter::new(board.failed_commits));
+        self.add(
+            ("commit_seconds", "Time to make a commit"),
+            Vec::new(),
+            board.commit_seconds.clone(),
         );
-        self.0.register("commit_seconds", "Time to make a commit", board.commit_seconds.clone());
         let help = "From a sample of outputs' timestamps to their commit";
-        self.0.register("end_to_end_latency_seconds", help, board.latency_seconds.clone());
-
+        self.add(("end_to_end_latency_seconds", help), Vec::new(), board.latency_seconds.clone());
         let own = board.counts.metrics.iter().filter_map(|(name, metric)| {
             let (step, name) = name.split_once('.')?;
             Some(([label("step", step), label("name", name)].concat(), *metric))
@@ -124,6 +156,11 @@ impl Scrape {
         for (id, open) in &board.tasks {
             for (changelog, shard) in open.iter().flat_map(|open| &open.shards) {
                 let name = changelog[setup.plan.group.len() + 1..].trim_end_matches(".changelog");
+                let is_generation = |last: &str| last.parse::<u32>().is_ok();
+                let name = name
+                    .rsplit_once('.')
+                    .filter(|(_, last)| is_generation(last))
+                    .map_or(name, |(name, _)| name);
                 sizes.push((
                     [label("store", name), label("task", id)].concat(),
                     shard.size() as f64,
@@ -138,17 +175,6 @@ impl Scrape {
     }
 }
 
-fn label(name: &'static str, value: impl ToString) -> Labels {
+pub fn label(name: &'static str, value: impl ToString) -> Labels {
     vec![(name, value.to_string())]
-}
-
-impl Served {
-    pub(super) fn metrics(&self) -> Result<String, Error> {
-        let labels = [("app".into(), self.name.clone().into())].into_iter();
-        let mut scrape = Scrape(Registry::with_prefix_and_labels("weir", labels));
-        scrape.of_status(&self.status(true));
-        scrape.of_board(&self.control.board.lock());
-        let mut text = String::new();
-        prometheus_client::encoding::text::encode(&mut text, &scrape.0).map(|()| text)
-    }
 }

@@ -1,10 +1,12 @@
-//! What can be asked of a running application: its status, its state and its metrics.
+//! What can be asked of a running application: its status, its state and its metrics. [`hosted`] adds
+//! what can be asked of `weir serve`.
 //!
 //! Any node answers for the whole group. Each task's committed offsets name the node that runs it, and
 //! that node is asked for its part.
 
 mod client;
 mod guard;
+pub mod hosted;
 mod metrics;
 mod query;
 mod routes;
@@ -18,22 +20,24 @@ use std::sync::Arc;
 use anyhow::Result;
 use axum::http::StatusCode;
 
-pub use self::client::Client;
+pub use self::client::{Client, Credentials};
+pub use self::guard::is_loopback;
 pub use self::query::{Page, Query, Row};
-pub use self::server::{Listen, Server};
+pub use self::routes::router;
+pub use self::server::{Listen, Server, Tls};
 pub use self::status::{InputStatus, RecordCounts, Restored, StandbyStatus, Status, TaskStatus};
 pub use self::text::{PageText, QueryText};
 use crate::log::{Log, TopicPartition};
 use crate::node::Control;
-use crate::task::{Progress, Recorded, Setup, TaskId};
+use crate::task::{Inherited, Progress, Setup, TaskId};
 
 /// One application, as its node's API sees it.
 pub struct Served {
     name: String,
     control: Arc<Control>,
     log: Arc<dyn Log>,
-    /// What this node demands, and so shows to others.
-    token: Option<String>,
+    /// What it shows to other nodes. A node that runs one application demands the same token.
+    credentials: Credentials,
 }
 
 /// Why a request has no answer.
@@ -49,6 +53,8 @@ pub struct Refusal {
 struct LastSeen {
     /// Where the node that last committed for it listens.
     node: Option<String>,
+    /// Of the application, at that commit.
+    version: u32,
     /// By the number of the input.
     inputs: BTreeMap<usize, Progress>,
 }
@@ -77,9 +83,9 @@ impl Served {
         name: &str,
         control: Arc<Control>,
         log: Arc<dyn Log>,
-        token: Option<String>,
+        credentials: Credentials,
     ) -> Self {
-        Self { name: name.to_owned(), control, log, token }
+        Self { name: name.to_owned(), control, log, credentials }
     }
 
     fn last_seen(&self, setup: &Setup, ids: &[TaskId]) -> Result<BTreeMap<TaskId, LastSeen>> {
@@ -91,14 +97,24 @@ impl Served {
             return Ok(seen);
         }
         let offsets = self.log.last_committed(&setup.plan.group, &partitions)?;
-        for ((id, index), committed) in inputs.into_iter().zip(offsets) {
-            if let Some((recorded, stamp)) = committed.as_ref().map(Recorded::decode).transpose()? {
+        for (((id, index), at), committed) in inputs.into_iter().zip(&partitions).zip(offsets) {
+            if let Inherited { recorded: Some(recorded), stamp, .. } =
+                Inherited::new(&setup.plan.edition, at, committed.as_ref())?
+            {
                 let task = seen.entry(id).or_default();
-                task.node = stamp.and_then(|stamp| stamp.node);
+                if let Some(stamp) = stamp {
+                    (task.node, task.version) = (stamp.node, stamp.version);
+                }
                 task.inputs.insert(index, recorded.progress);
             }
         }
         Ok(seen)
+    }
+
+    /// The other nodes that last ran some tasks.
+    fn peers<'a>(setup: &Setup, seen: &'a BTreeMap<TaskId, LastSeen>) -> BTreeMap<&'a str, ()> {
+        let others = seen.values().filter(|task| task.node != setup.address);
+        others.filter_map(|task| Some((task.node.as_deref()?, ()))).collect()
     }
 
     /// Puts a question to each of some nodes at once.
@@ -109,7 +125,7 @@ impl Served {
     ) -> Vec<Result<T, Refusal>> {
         std::thread::scope(|scope| {
             let asking = nodes.iter().map(|(node, about)| {
-                scope.spawn(|| ask(&Client::of_peer(node, self.token.clone()), about))
+                scope.spawn(|| ask(&Client::of_peer(node, self.credentials.clone()), about))
             });
             let joined = Vec::from_iter(asking).into_iter().map(|thread| thread.join());
             joined

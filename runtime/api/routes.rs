@@ -15,6 +15,7 @@ use utoipa::{IntoParams, OpenApi, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use super::metrics::{Scrape, label};
 use super::{PageText, QueryText, Refusal, Served, Status, guard};
 use crate::node;
 
@@ -41,37 +42,46 @@ struct Summary {
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-struct Scope {
+pub(super) struct Scope {
     /// Only this node's tasks and standbys.
-    local: Option<bool>,
+    pub local: Option<bool>,
 }
 
 type App = State<Arc<Served>>;
 
 pub fn router(served: Arc<Served>) -> Router {
     let guard = middleware::from_fn_with_state(served.clone(), guard::guard);
-    let (router, mut document) = OpenApiRouter::with_openapi(Document::openapi())
+    let guarded = documented()
         .routes(routes!(applications))
         .routes(routes!(status))
         .routes(routes!(query))
-        .routes(routes!(metrics))
+        .routes(routes!(metrics));
+    let (router, document) = guarded
         .route_layer(guard.clone())
         .routes(routes!(health))
         .routes(routes!(readiness))
         .split_for_parts();
-    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
-    document.components.get_or_insert_default().add_security_scheme("token", bearer);
     router
         .route("/openapi.json", get(Json(document)).route_layer(guard))
-        .fallback(async || {
-            Refusal::new(StatusCode::NOT_FOUND, "there is no such route; see /openapi.json")
-        })
+        .fallback(no_route)
         .with_state(served)
+}
+
+/// A router with no routes yet, whose document says that they need a token.
+pub(super) fn documented<S: Clone + Send + Sync + 'static>() -> OpenApiRouter<S> {
+    let (mut document, bearer) =
+        (Document::openapi(), SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
+    document.components.get_or_insert_default().add_security_scheme("token", bearer);
+    OpenApiRouter::with_openapi(document)
+}
+
+pub(super) async fn no_route() -> Refusal {
+    Refusal::new(StatusCode::NOT_FOUND, "there is no such route; see /openapi.json")
 }
 
 /// Whether the node is alive.
 #[utoipa::path(get, path = "/healthz", security(()), responses((status = OK, body = str)))]
-async fn health() -> &'static str {
+pub(super) async fn health() -> &'static str {
     "ok\n"
 }
 
@@ -126,22 +136,22 @@ async fn query(
     let (Path((app, store)), Query(text)) =
         (names.map_err(Refusal::invalid)?, text.map_err(Refusal::invalid)?);
     served.check_name(&app)?;
-    let (is_base64, query) = (text.base64 == Some(true), text.parse()?);
-    let page = move |(page, format)| Json(PageText::new(page, format, is_base64));
-    work(move || served.query(&store, &query).map(page)).await?
+    work(move || served.page(&store, text).map(Json)).await?
 }
 
 /// This node's metrics, for Prometheus.
 #[utoipa::path(get, path = "/metrics", responses(
     (status = OK, body = str, content_type = "application/openmetrics-text"),
 ))]
-async fn metrics(State(served): App) -> Result<impl IntoResponse, Refusal> {
-    let text =
-        work(move || served.metrics()).await?.map_err(|error| Refusal::failure(error.into()))?;
-    Ok((
-        [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
-        text,
-    ))
+async fn metrics(State(served): App) -> Result<Response, Refusal> {
+    work(move || {
+        let mut scrape = Scrape::default();
+        scrape.owner = label("app", &served.name);
+        scrape.of_status(&served.status(true));
+        scrape.of_board(&served.control.board.lock());
+        scrape.finish()
+    })
+    .await?
 }
 
 /// Does what may block, off the server's thread.
@@ -154,6 +164,12 @@ async fn work<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> R
 }
 
 impl Served {
+    pub(super) fn page(&self, store: &str, text: QueryText) -> Result<PageText, Refusal> {
+        let is_base64 = text.base64 == Some(true);
+        self.query(store, &text.parse()?)
+            .map(|(page, format)| PageText::new(page, format, is_base64))
+    }
+
     fn check_name(&self, name: &str) -> Result<(), Refusal> {
         let message = || format!("this node has no application {name:?}; it runs `{}`", self.name);
         (name == self.name)
@@ -166,7 +182,9 @@ impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         let advice = match self.status {
             StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
-            StatusCode::SERVICE_UNAVAILABLE => Some([(header::RETRY_AFTER, "1")]),
+            StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS => {
+                Some([(header::RETRY_AFTER, "1")])
+            }
             _ => None,
         };
         (self.status, advice, Json(Problem { error: self.message })).into_response()

@@ -1,6 +1,8 @@
 //! Listens, on a thread of its own.
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, ToSocketAddrs};
+use std::path::Path;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -11,9 +13,10 @@ use axum::http::Uri;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use openssl::ssl::{Ssl, SslAcceptor, SslFiletype, SslMethod};
+use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, oneshot};
-
-use super::{Served, routes};
+use tokio_openssl::SslStream;
 
 /// More wait in the system's backlog.
 const MAX_CONNECTIONS: usize = 256;
@@ -27,11 +30,18 @@ const MAX_HEAD_BYTES: usize = 64 << 10;
 pub struct Listen {
     address: SocketAddr,
     advertise: Option<String>,
+    tls: Option<Tls>,
 }
+
+/// A certificate and its key.
+pub struct Tls(SslAcceptor);
 
 /// A socket that is not being served yet.
 pub struct Listener {
     socket: TcpListener,
+    tls: Option<Tls>,
+    /// Where this machine finds it.
+    pub local_url: String,
     /// Where other nodes find it.
     pub url: String,
 }
@@ -44,7 +54,12 @@ pub struct Server {
 
 impl Listen {
     /// `address` is `HOST:PORT`, or a port on loopback.
-    pub fn new(address: &str, advertise: Option<&str>, token: Option<&str>) -> Result<Self> {
+    pub fn new(
+        address: &str,
+        advertise: Option<&str>,
+        token: Option<&str>,
+        tls: Option<Tls>,
+    ) -> Result<Self> {
         let address = match address.trim_start_matches(':').parse::<u16>() {
             Ok(port) => Some((Ipv4Addr::LOCALHOST, port).into()),
             Err(_) => address.to_socket_addrs().ok().and_then(|mut found| found.next()),
@@ -63,29 +78,61 @@ impl Listen {
             "other machines could reach {}, so it needs a token; set WEIR_TOKEN, to the same on every node",
             advertise.map_or(address.to_string(), str::to_owned)
         );
+        let scheme = scheme(&tls);
         let advertise = advertise.map(|text| {
-            let url = if text.contains("://") { text.to_owned() } else { format!("http://{text}") };
-            let is_plain = |uri: Uri| uri.scheme_str() == Some("http") && uri.query().is_none();
+            let url =
+                if text.contains("://") { text.to_owned() } else { format!("{scheme}://{text}") };
+            let is_plain = |uri: Uri| {
+                matches!(uri.scheme_str(), Some("http" | "https")) && uri.query().is_none()
+            };
             ensure!(
                 url.len() <= 255 && url.parse().is_ok_and(is_plain),
-                "cannot advertise {text:?}: write it as http://HOST:PORT"
+                "cannot advertise {text:?}: write it as {scheme}://HOST:PORT"
             );
             Ok(url)
         });
-        Ok(Self { address, advertise: advertise.transpose()? })
+        Ok(Self { address, advertise: advertise.transpose()?, tls })
     }
 
     pub fn bind(self) -> Result<Listener> {
         let socket = TcpListener::bind(self.address)
             .with_context(|| format!("cannot listen on {}", self.address))?;
-        let address = socket.local_addr()?;
-        tracing::info!("listening on http://{address}");
-        let url = self.advertise.unwrap_or_else(|| match address.ip().is_unspecified() {
-            true => format!("http://{}:{}", host_name(), address.port()),
-            false => format!("http://{address}"),
-        });
-        Ok(Listener { socket, url })
+        let (address, scheme) = (socket.local_addr()?, scheme(&self.tls));
+        tracing::info!("listening on {scheme}://{address}");
+        let [url, local_url] =
+            [&host_name(), "localhost"].map(|host| match address.ip().is_unspecified() {
+                true => format!("{scheme}://{host}:{}", address.port()),
+                false => format!("{scheme}://{address}"),
+            });
+        Ok(Listener { socket, tls: self.tls, url: self.advertise.unwrap_or(url), local_url })
     }
+}
+
+impl Tls {
+    /// Both files are PEM. The first may hold a chain.
+    pub fn new(certificate: &Path, key: &Path) -> Result<Self> {
+        let mut acceptor = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls_server())?;
+        acceptor.set_certificate_chain_file(certificate).with_context(|| {
+            format!("cannot read a PEM certificate from {}", certificate.display())
+        })?;
+        acceptor
+            .set_private_key_file(key, SslFiletype::PEM)
+            .and_then(|()| acceptor.check_private_key())
+            .with_context(|| {
+                format!("cannot read that certificate's PEM key from {}", key.display())
+            })?;
+        Ok(Self(acceptor.build()))
+    }
+
+    async fn accept(&self, stream: TcpStream) -> Option<SslStream<TcpStream>> {
+        let mut stream = SslStream::new(Ssl::new(self.0.context()).ok()?, stream).ok()?;
+        tokio::time::timeout(HEAD_TIMEOUT, Pin::new(&mut stream).accept()).await.ok()?.ok()?;
+        Some(stream)
+    }
+}
+
+fn scheme(tls: &Option<Tls>) -> &'static str {
+    if tls.is_some() { "https" } else { "http" }
 }
 
 fn host_name() -> String {
@@ -96,7 +143,7 @@ fn host_name() -> String {
 }
 
 impl Listener {
-    pub fn serve(self, served: Arc<Served>) -> Result<Server> {
+    pub fn serve(self, router: Router) -> Result<Server> {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .thread_name("weir-query")
             .enable_all()
@@ -106,25 +153,38 @@ impl Listener {
             let _inside = runtime.enter();
             tokio::net::TcpListener::from_std(self.socket)?
         };
-        let ((stop, stopped), router) = (oneshot::channel(), routes::router(served));
+        let ((stop, stopped), tls) = (oneshot::channel(), self.tls.map(Arc::new));
         let thread = thread::Builder::new().name("weir-api".into()).spawn(move || {
             runtime.block_on(async {
-                tokio::select! { _ = accept(socket, router) => {}, _ = stopped => {} }
+                tokio::select! { _ = accept(socket, router, tls) => {}, _ = stopped => {} }
             });
+            // A deploy may be minutes from its end.
+            runtime.shutdown_timeout(Duration::from_secs(10));
         })?;
         Ok(Server { stop: Some(stop), thread: Some(thread) })
     }
 }
 
-async fn accept(mut socket: tokio::net::TcpListener, router: Router) {
+async fn accept(mut socket: tokio::net::TcpListener, router: Router, tls: Option<Arc<Tls>>) {
     let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
     while let Ok(permit) = room.clone().acquire_owned().await {
         let (stream, _) = axum::serve::Listener::accept(&mut socket).await;
-        let connection =
-            http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone()));
-        tokio::spawn(async move { drop((connection.await, permit)) });
+        let _ = stream.set_nodelay(true);
+        let (http, tls, service) =
+            (http.clone(), tls.clone(), TowerToHyperService::new(router.clone()));
+        tokio::spawn(async move {
+            let _permit = permit;
+            match tls {
+                None => drop(http.serve_connection(TokioIo::new(stream), service).await),
+                Some(tls) => {
+                    if let Some(stream) = tls.accept(stream).await {
+                        drop(http.serve_connection(TokioIo::new(stream), service).await);
+                    }
+                }
+            }
+        });
     }
 }
 

@@ -17,6 +17,8 @@ use crate::task::{Counts, Progress, Queryable, Replayed, Setup, TaskId, task_clo
 pub struct Status {
     /// The application's.
     pub name: String,
+    /// The latest that has been deployed, if it is hosted by `weir serve`.
+    pub version: Option<u32>,
     /// On the node that was asked.
     pub state: State,
     /// Why it failed, or what it is riding out.
@@ -63,6 +65,11 @@ pub struct TaskStatus {
     pub lag: Option<u64>,
     /// Its event time, in milliseconds since 1970. None before its first record.
     pub clock: Option<i64>,
+    /// Of the application, as of its last commit, if that is hosted by `weir serve`.
+    pub version: Option<u32>,
+    /// Whether it is bringing its state up to a later state version.
+    #[serde(default)]
+    pub migrating: bool,
     /// While it is restoring.
     pub restored: Option<Restored>,
     /// The partitions that it reads.
@@ -112,6 +119,7 @@ impl Served {
         let Counts { read, written, late, failed, .. } = board.counts;
         let mut status = Status {
             name: self.name.clone(),
+            version: None,
             state: board.state,
             reason: board.reason.clone(),
             lag: None,
@@ -125,7 +133,7 @@ impl Served {
         let own = board
             .tasks
             .iter()
-            .map(|(&id, open)| (id, open.as_ref().map(|open| open.inputs.clone())));
+            .map(|(&id, open)| (id, open.as_ref().map(|open| open.standing.clone())));
         let (own, replayed) = (BTreeMap::from_iter(own), board.replayed.clone());
         drop(board);
 
@@ -135,10 +143,18 @@ impl Served {
         for id in ids {
             let open = own.get(&id).and_then(Option::as_ref);
             let progress = |input| {
-                open.map_or_else(|| seen.get(&id)?.inputs.get(&input), |open| open.get(input))
-                    .copied()
+                open.map_or_else(
+                    || seen.get(&id)?.inputs.get(&input),
+                    |open| open.inputs.get(input),
+                )
+                .copied()
             };
             let mut task = TaskStatus::new(&setup, id, progress);
+            let version = open.map(|open| open.version).or_else(|| Some(seen.get(&id)?.version));
+            (task.version, task.migrating) = (
+                version.filter(|&version| version > 0),
+                open.is_some_and(|open| open.is_migrating),
+            );
             if own.contains_key(&id) {
                 task.node.clone_from(&setup.address);
                 task.restored = replayed.get(&id).filter(|_| open.is_none()).map(Restored::new);
@@ -176,9 +192,7 @@ impl Served {
 
     /// Adds what other nodes say of their own tasks. One that does not answer leaves them unclaimed.
     fn hear_others(&self, setup: &Setup, seen: &BTreeMap<TaskId, LastSeen>, status: &mut Status) {
-        let nodes = seen.values().filter(|task| task.node != setup.address);
-        let nodes = nodes.filter_map(|task| Some((task.node.as_deref()?, ()))).collect();
-        for answer in self.ask_each(&nodes, |node, ()| node.share(&self.name)) {
+        for answer in self.ask_each(&Self::peers(setup, seen), |node, ()| node.share(&self.name)) {
             let explain = |refusal: Refusal| _ = status.reason.get_or_insert(refusal.to_string());
             let Ok(other) = answer.map_err(explain) else { continue };
             for claimed in other.tasks {
@@ -210,6 +224,8 @@ impl TaskStatus {
             node: None,
             lag: None,
             clock: task_clock(subtopology, &Vec::from_iter(clocks)),
+            version: None,
+            migrating: false,
             restored: None,
             inputs,
         }

@@ -153,7 +153,7 @@ impl PageText {
                 partition: row.partition,
             })
         };
-        Ok((self.rows.into_iter().map(row).collect::<Result<_, _>>()?, self.next.is_some()))
+        Ok((self.rows.into_iter().map(row).collect::<Result<_, Refusal>>()?, self.next.is_some()))
     }
 }
 

@@ -12,10 +12,10 @@ use crate::sandbox::{Compiler, Sandbox};
 #[derive(Args)]
 pub struct App {
     /// A manifest, or a folder that holds app.toml
-    app: PathBuf,
+    pub app: PathBuf,
     /// Use this name in place of the manifest's. State and offsets belong to the name
     #[arg(long)]
-    name: Option<String>,
+    pub name: Option<String>,
 }
 
 impl App {

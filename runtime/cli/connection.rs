@@ -9,9 +9,11 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 
 use super::Usage;
-use crate::log::{KafkaLog, KafkaSettings, Log};
-use crate::node::DataDir;
-use crate::state::Durability;
+use super::remote::Remote;
+use crate::api::hosted::RemoteTopics;
+use crate::log::{KafkaLog, KafkaSettings, Log, Topics};
+use crate::node::{DataDir, Node};
+use crate::state::{Durability, Tuning};
 
 #[derive(Args)]
 #[command(next_help_heading = "Where topics live")]
@@ -28,40 +30,78 @@ pub struct Connection {
     /// Replicas of each Kafka topic that Weir creates [default: the brokers' own]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=i64::from(i16::MAX)))]
     replication_factor: Option<u16>,
-    /// The folder for state and for the embedded log
-    #[arg(long, value_name = "DIR", default_value = DataDir::DEFAULT)]
-    data_dir: PathBuf,
+    /// The folder for state and for the embedded log [default: weir-data]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
 }
 
-/// An open log.
+/// For commands that only write and read records, which a server can do for them.
+#[derive(Args)]
+pub struct Reach {
+    #[command(flatten)]
+    connection: Connection,
+    #[command(flatten)]
+    remote: Remote,
+}
+
 pub struct Connected {
-    pub log: Arc<dyn Log>,
-    /// Held while the log is the embedded one.
+    pub log: Arc<dyn Topics>,
+    /// Held while the log is the embedded one, and is not a server's.
     pub data: Option<DataDir>,
 }
 
-impl Connection {
-    pub fn data_dir(&self) -> Result<DataDir> {
-        DataDir::open(&self.data_dir)
+impl Reach {
+    /// --brokers and --data-dir go before a URL. A folder that a server is using leads to that.
+    fn server(&self) -> Result<Option<String>> {
+        let Connection { data_dir, .. } = &self.connection;
+        let named = self.remote.url.clone().filter(|_| data_dir.is_none());
+        let found = || named.or_else(|| DataDir::server(self.connection.folder()));
+        Ok(self.connection.kafka()?.is_none().then(found).flatten())
     }
 
     pub fn open(&self) -> Result<Connected> {
-        Ok(match self.kafka()? {
-            Some(settings) => Connected { log: Arc::new(KafkaLog::connect(settings)?), data: None },
+        Ok(match self.server()? {
+            Some(url) => Connected {
+                log: Arc::new(RemoteTopics::new(self.remote.client_of(&url)?)),
+                data: None,
+            },
             None => {
-                let data = self.data_dir()?;
-                Connected { log: Arc::new(data.log(Durability::Synced)?), data: Some(data) }
+                let (log, data) = self.connection.open()?;
+                Connected { log, data }
             }
         })
     }
 
     /// For commands that only read, and so should leave no new folder behind.
     pub fn open_existing(&self) -> Result<Option<Connected>> {
-        if self.kafka()?.is_none() && !self.data_dir.exists() {
-            tracing::warn!("there is no data folder {}", self.data_dir.display());
+        let folder = self.connection.folder();
+        if self.connection.kafka()?.is_none() && self.server()?.is_none() && !folder.exists() {
+            tracing::warn!("there is no data folder {}", folder.display());
             return Ok(None);
         }
         self.open().map(Some)
+    }
+}
+
+impl Connection {
+    fn folder(&self) -> &Path {
+        self.data_dir.as_deref().unwrap_or(Path::new(DataDir::DEFAULT))
+    }
+
+    /// With the data folder, if the log is in it.
+    fn open(&self) -> Result<(Arc<dyn Log>, Option<DataDir>)> {
+        Ok(match self.kafka()? {
+            Some(settings) => (Arc::new(KafkaLog::connect(settings)?), None),
+            None => {
+                let data = DataDir::open(self.folder())?;
+                (Arc::new(data.log(Durability::Synced)?), Some(data))
+            }
+        })
+    }
+
+    pub fn node(&self, workers: Option<usize>, tuning: Tuning) -> Result<Node> {
+        let (log, data) = self.open()?;
+        Node::new(data.map_or_else(|| DataDir::open(self.folder()), Ok)?, log, workers, tuning)
     }
 
     fn kafka(&self) -> Result<Option<KafkaSettings>> {

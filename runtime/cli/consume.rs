@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 
-use super::connection::Connection;
+use super::connection::Reach;
 use crate::format::{Format, Place, write_record};
 use crate::log::{Event, Signal, TopicPartition};
 use crate::node::existing;
@@ -18,8 +18,8 @@ pub struct Consume {
     /// It is read from its start
     #[arg(value_parser = super::topic_name)]
     topic: String,
-    /// Stop at the topic's present end. On the embedded log, which nothing else can write to
-    /// meanwhile, it always does
+    /// Stop at the topic's present end. On a data folder that no server is using, it always
+    /// does
     #[arg(long)]
     until_end: bool,
     /// How to show values. Under json, one that is not JSON is shown as text
@@ -35,7 +35,7 @@ pub struct Consume {
     #[arg(long, hide = true)]
     json: bool,
     #[command(flatten)]
-    connection: Connection,
+    connection: Reach,
 }
 
 impl Consume {

@@ -3,24 +3,35 @@
 mod check;
 mod connection;
 mod consume;
+mod deploy;
 mod files;
+mod logs;
+mod manage;
 mod produce;
 mod query;
 mod remote;
+mod report;
+mod reset;
 mod run;
+mod serve;
 mod signals;
+mod sizing;
 mod status;
+mod tenant;
 mod terminal;
 mod test;
+mod token;
 mod topic;
 
 use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 
 use anyhow::Result;
+use axum::http::StatusCode;
 use clap::{Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
+use crate::api::Refusal;
 use crate::sandbox;
 use crate::topology::Invalid;
 
@@ -64,10 +75,40 @@ enum Command {
     Test(test::Test),
     /// Validate an application and draw its plan
     Check(check::Check),
+    /// Host many tenants' applications, on the embedded log or on Kafka
+    Serve(serve::Serve),
+    /// Deploy an application to a server, or reload it with its state kept
+    Deploy(deploy::Deploy),
+    /// List a server's applications
+    Apps(manage::Apps),
     /// Show a running application's state, and each task's lag and clock
     Status(status::Status),
     /// Print a running application's committed state, one JSON object a line
     Query(query::Query),
+    /// Print a deployed application's log
+    Logs(logs::Logs),
+    /// List a deployed application's versions
+    History(manage::Named),
+    /// Have a deployed application commit, and then read nothing
+    Pause(manage::Named),
+    /// Undo a pause, or try a failed application again now
+    Resume(manage::Named),
+    /// Go back to an earlier version, on the state as it is now
+    Rollback(deploy::Rollback),
+    /// Have a deployed application read its sources again, from an offset or a time
+    Reset(reset::Reset),
+    /// Send a deployed application's dead letters back to where they failed
+    Redrive(manage::Named),
+    /// Stop a deployed application and delete its state
+    Delete(manage::Delete),
+    /// Create, change and list a server's tenants
+    #[command(subcommand)]
+    Tenant(tenant::Tenant),
+    /// Create, list and revoke a tenant's tokens
+    #[command(subcommand)]
+    Token(token::Token),
+    /// Print who has asked a server to change what
+    Audit(logs::Audit),
     /// Create and list topics
     #[command(subcommand)]
     Topic(topic::Topic),
@@ -87,7 +128,7 @@ struct Usage(String);
 /// Runs the `weir` command with this process's arguments.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    terminal::start_logging(cli.log, cli.log_format);
+    terminal::start_logging(cli.log, cli.log_format, matches!(cli.command, Command::Serve(_)));
     let Err(error) = dispatch(cli.command) else { return ExitCode::SUCCESS };
     // Whoever read our output has seen enough, as `head` does.
     if error
@@ -97,8 +138,17 @@ pub fn main() -> ExitCode {
     {
         return ExitCode::SUCCESS;
     }
-    terminal::fail(format_args!("{error:#}"));
-    ExitCode::from(if error.is::<Invalid>() || error.is::<Usage>() { 2 } else { 1 })
+    let status = error.downcast_ref::<Refusal>().map(|refusal| refusal.status);
+    let advice = match status {
+        Some(StatusCode::BAD_GATEWAY) => {
+            "; start `weir serve` or `weir run --listen`, and name it by --url or WEIR_URL"
+        }
+        _ => "",
+    };
+    terminal::fail(format_args!("{error:#}{advice}"));
+    let is_misuse =
+        error.is::<Invalid>() || error.is::<Usage>() || status == Some(StatusCode::BAD_REQUEST);
+    ExitCode::from(if is_misuse { 2 } else { 1 })
 }
 
 fn dispatch(command: Command) -> Result<()> {
@@ -106,13 +156,31 @@ fn dispatch(command: Command) -> Result<()> {
         Command::Run(command) => command.run(),
         Command::Test(command) => command.run(),
         Command::Check(command) => command.run(),
+        Command::Serve(command) => command.run(),
+        Command::Deploy(command) => command.run(),
+        Command::Apps(command) => command.run(),
         Command::Status(command) => command.run(),
+        Command::Logs(command) => command.run(),
+        Command::History(app) => app.history(),
+        Command::Pause(app) => app.set_paused(true),
+        Command::Resume(app) => app.set_paused(false),
+        Command::Rollback(command) => command.run(),
+        Command::Reset(command) => command.run(),
+        Command::Redrive(app) => app.redrive(),
+        Command::Delete(command) => command.run(),
+        Command::Tenant(command) => command.run(),
+        Command::Token(command) => command.run(),
+        Command::Audit(command) => command.run(),
         Command::Query(command) => command.run(),
         Command::Topic(command) => command.run(),
         Command::Produce(command) => command.run(),
         Command::Consume(command) => command.run(),
         Command::Compile => sandbox::compile_in_this_process(),
     }
+}
+
+fn usage(error: anyhow::Error) -> Usage {
+    Usage(format!("{error:#}"))
 }
 
 /// Bounds what a slip of the keyboard can make the log allocate.

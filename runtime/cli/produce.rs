@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 use parking_lot::Mutex;
 
-use super::connection::Connection;
+use super::connection::Reach;
 use super::terminal;
 use crate::format::{Extractor, Field, FileKind, FileOptions, FileReader, Format, Row};
 use crate::log::Purpose;
@@ -44,7 +44,7 @@ pub struct Produce {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    connection: Connection,
+    connection: Reach,
 }
 
 /// How to read input files.

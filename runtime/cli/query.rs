@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use axum::http::StatusCode;
 use clap::Args;
 
-use super::remote::{Remote, explain};
+use super::remote::Remote;
 use crate::api::{Client, PageText, QueryText};
 use crate::format::parse_time;
 
@@ -61,7 +61,7 @@ impl Query {
             base64: Some(self.base64),
             ..QueryText::default()
         };
-        let (client, mut out) = (self.remote.client(), BufWriter::new(std::io::stdout().lock()));
+        let (client, mut out) = (self.remote.client()?, BufWriter::new(std::io::stdout().lock()));
         let (limit, mut printed) = (self.limit.unwrap_or(u64::MAX), 0);
         while printed < limit {
             query.limit = Some(PAGE_ROWS.min(limit - printed) as usize);
@@ -91,7 +91,7 @@ impl Query {
                 {
                     std::thread::sleep(Duration::from_millis(200));
                 }
-                page => return page.map_err(explain),
+                page => return Ok(page?),
             }
         }
     }

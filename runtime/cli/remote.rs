@@ -1,49 +1,98 @@
 //! The flags that find a running node, and the token that goes with them.
 
-use anyhow::{Error, Result, anyhow, ensure};
-use axum::http::StatusCode;
+use std::fs;
+use std::io::Write;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use axum::http::Uri;
 use clap::Args;
 
-use crate::api::{Client, Refusal};
+use crate::api::{self, Client, Credentials};
+use crate::hosting::new_secret;
+
+const DEFAULT_URL: &str = "http://127.0.0.1:7700";
 
 #[derive(Args)]
+#[command(next_help_heading = "Which server")]
 pub struct Remote {
-    /// Any node of the application that was started with --listen. WEIR_TOKEN holds its token
-    #[arg(long, env = "WEIR_URL", value_name = "URL", default_value = "http://127.0.0.1:7700", value_parser = url)]
-    url: String,
+    /// Any node of `weir serve` or `weir run --listen`. WEIR_TOKEN holds the token, and WEIR_CA may
+    /// name a PEM file of authorities for https [default: http://127.0.0.1:7700]
+    #[arg(long, env = "WEIR_URL", value_name = "URL", value_parser = url)]
+    pub url: Option<String>,
+    /// The tenant to act for, with the operator's token [default: the token's own, or `default`]
+    #[arg(long, env = "WEIR_TENANT", value_name = "NAME")]
+    pub tenant: Option<String>,
 }
 
 impl Remote {
-    pub fn client(&self) -> Client {
-        Client::new(&self.url, token("WEIR_TOKEN"))
+    pub fn client(&self) -> Result<Client> {
+        self.client_of(self.url.as_deref().unwrap_or(DEFAULT_URL))
     }
+
+    pub fn client_of(&self, url: &str) -> Result<Client> {
+        let kept = || fs::read_to_string(token_path().filter(|_| is_loopback(url))?).ok();
+        let token =
+            token("WEIR_TOKEN").or_else(|| token("WEIR_ADMIN_TOKEN")).or_else(|| trimmed(&kept()?));
+        Ok(Client::new(url, Credentials { tenant: self.tenant.clone(), ..credentials(token)? }))
+    }
+}
+
+/// With the authorities in `WEIR_CA`.
+pub fn credentials(token: Option<String>) -> Result<Credentials> {
+    let Some(path) = std::env::var_os("WEIR_CA").filter(|path| !path.is_empty()) else {
+        return Ok(Credentials::of(token));
+    };
+    let read = || Credentials::of(token).trusting(&fs::read(&path)?);
+    read().with_context(|| format!("cannot use WEIR_CA, {}", path.display()))
 }
 
 fn url(text: &str) -> Result<String> {
     let url = if text.contains("://") { text.to_owned() } else { format!("http://{text}") };
     ensure!(
-        url.starts_with("http://") && url.parse::<axum::http::Uri>().is_ok(),
-        "write it as http://HOST:PORT"
+        url.parse::<Uri>().is_ok_and(|uri| matches!(uri.scheme_str(), Some("http" | "https"))),
+        "write it as http://HOST:PORT or https://HOST:PORT"
     );
     Ok(url)
 }
 
-/// One that was read from a file often ends in a line break.
-pub fn token(variable: &str) -> Option<String> {
-    std::env::var(variable)
-        .ok()
-        .map(|token| token.trim().to_owned())
-        .filter(|token| !token.is_empty())
+fn is_loopback(url: &str) -> bool {
+    url.parse::<Uri>().is_ok_and(|uri| uri.host().is_some_and(api::is_loopback))
 }
 
-pub fn explain(refusal: Refusal) -> Error {
-    match refusal.status {
-        StatusCode::BAD_REQUEST => super::Usage(refusal.to_string()).into(),
-        StatusCode::BAD_GATEWAY => {
-            anyhow!(
-                "{refusal}; start the node with `weir run --listen`, and name it by --url or WEIR_URL"
-            )
-        }
-        _ => refusal.into(),
-    }
+pub fn token(variable: &str) -> Option<String> {
+    trimmed(&std::env::var(variable).ok()?)
+}
+
+/// One that was read from a file often ends in a line break.
+fn trimmed(token: &str) -> Option<String> {
+    Some(token.trim().to_owned()).filter(|token| !token.is_empty())
+}
+
+fn token_path() -> Option<PathBuf> {
+    Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("weir").join("admin-token"))
+}
+
+/// The operator's token for a server that is given none. All of one user's servers share it.
+pub fn provide_admin_token() -> Result<String> {
+    let path =
+        token_path().context("there is no home folder to keep a token in; set WEIR_ADMIN_TOKEN")?;
+    let provide = || {
+        let folder = path.parent().unwrap_or(&path);
+        fs::create_dir_all(folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        writeln!(file, "{}", new_secret()?)?;
+        // If it is there, it stays.
+        let _ = file.persist_noclobber(&path);
+        trimmed(&fs::read_to_string(&path)?).context("it is empty")
+    };
+    let token = provide().with_context(|| {
+        format!("cannot keep a token in {}; set WEIR_ADMIN_TOKEN", path.display())
+    })?;
+    tracing::info!(
+        "the operator's token is in {}, where commands on this machine find it",
+        path.display()
+    );
+    Ok(token)
 }

@@ -2,25 +2,25 @@
 
 use std::io::{BufWriter, Write};
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use bytesize::ByteSize;
+
 use clap::Args;
-use clap::builder::RangedU64ValueParser;
+
 use indexmap::IndexMap;
 use indicatif::{HumanCount, ProgressBar};
 
 use super::check::App;
-use super::connection::{Connection, property};
+use super::connection::Connection;
 use super::produce::Reading;
-use super::{Usage, files, remote, signals, terminal};
-use crate::api::{Listen, Served};
+use super::sizing::Sizing;
+use super::{files, remote, signals, terminal, usage};
+use crate::api::{Listen, Served, router};
 use crate::format::{Format, Place, write_record};
 use crate::log::Output;
 use crate::node::{Application, Control, DataDir, Node, Observer, RunOptions, Until};
 use crate::state::{Durability, Tuning};
-use crate::task::{Counts, DEFAULT_BATCH_SIZE};
+use crate::task::Counts;
 
 #[derive(Args)]
 #[command(mut_arg("records", |arg| arg.requires("input")), mut_arg("kind", |arg| arg.requires("input")))]
@@ -40,24 +40,8 @@ pub struct Run {
     /// Stop once all that is in the sources now, and all that follows from it, is committed
     #[arg(long)]
     until_end: bool,
-    /// Threads that run processors [default: one for each core]
-    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=1024))]
-    workers: Option<usize>,
-    /// How often to commit under load; at most 5s
-    #[arg(long, value_name = "DURATION", default_value = "100ms", value_parser = commit_interval)]
-    commit_interval: Duration,
-    /// The most records in one batch. It changes speed, never results
-    #[arg(long, value_name = "N", default_value_t = DEFAULT_BATCH_SIZE, value_parser = RangedU64ValueParser::<usize>::new().range(1..=65_536))]
-    batch_size: usize,
-    /// The budget for caches, commits and RocksDB together
-    #[arg(long, value_name = "SIZE", default_value = "128MiB")]
-    memory: ByteSize,
-    /// One of RocksDB's main settings, such as max_background_jobs=4
-    #[arg(long, value_name = "NAME=VALUE", value_parser = property)]
-    rocksdb: Vec<(String, String)>,
-    /// Keep a copy of the state of every task that runs on another node, to take over at once
-    #[arg(long)]
-    standby: bool,
+    #[command(flatten)]
+    sizing: Sizing,
     /// Serve status, queries and metrics, at HOST:PORT or a port on loopback [default: 7700]. Off
     /// loopback it needs a token in WEIR_TOKEN
     #[arg(long, value_name = "ADDR", num_args = 0..=1, default_missing_value = "7700")]
@@ -72,16 +56,9 @@ pub struct Run {
     connection: Connection,
 }
 
-fn commit_interval(text: &str) -> Result<Duration> {
-    let interval = humantime::parse_duration(text)?;
-    ensure!(interval <= Duration::from_secs(5), "it can be at most 5s");
-    Ok(interval)
-}
-
 impl Run {
     pub fn run(self) -> Result<()> {
-        let tuning =
-            Tuning::new(self.memory.as_u64().try_into()?, self.rocksdb.clone()).map_err(usage)?;
+        let tuning = self.sizing.tuning()?;
         let control = Arc::default();
         let counts = if self.input.is_empty() {
             self.on_log(tuning, &control)
@@ -108,28 +85,33 @@ impl Run {
     fn on_log(&self, tuning: Tuning, control: &Arc<Control>) -> Result<Counts> {
         let token = remote::token("WEIR_ADMIN_TOKEN").or_else(|| remote::token("WEIR_TOKEN"));
         let listen = |address| {
-            Listen::new(address, self.advertise.as_deref(), token.as_deref()).map_err(usage)
+            Listen::new(address, self.advertise.as_deref(), token.as_deref(), None).map_err(usage)
         };
         let listen = self.listen.as_deref().map(listen).transpose()?;
-        signals::watch(control.clone(), None)?;
+        let stopped = control.clone();
+        signals::watch(move || stopped.stop(), None)?;
         let application = self.app.load()?;
-        let connected = self.connection.open()?;
-        let data = connected.data.map_or_else(|| self.connection.data_dir(), Ok)?;
-        let node = Node::new(data, connected.log, self.workers, tuning)?;
+        let node = self.connection.node(self.sizing.workers, tuning)?;
         let listener = listen.map(Listen::bind).transpose()?;
         let options = RunOptions {
             until: if self.until_end { Until::End } else { Until::Stopped },
             address: listener.as_ref().map(|listener| listener.url.clone()),
             ..self.options(&application)
         };
-        let served = Served::new(&application.plan.name, control.clone(), node.log.clone(), token);
-        let _server = listener.map(|listener| listener.serve(served.into())).transpose()?;
+        let served = Served::new(
+            &application.plan.name,
+            control.clone(),
+            node.log.clone(),
+            remote::credentials(token)?,
+        );
+        let _server = listener.map(|listener| listener.serve(router(served.into()))).transpose()?;
         node.run(&application, &options, control)
     }
 
     fn on_files(&self, tuning: Tuning, control: &Arc<Control>) -> Result<Counts> {
         let scratch = tempfile::Builder::new().prefix("weir-").tempdir()?;
-        signals::watch(control.clone(), Some(scratch.path().to_owned()))?;
+        let stopped = control.clone();
+        signals::watch(move || stopped.stop(), Some(scratch.path().to_owned()))?;
         let application = self.app.load()?;
         let data = DataDir::open(scratch.path())?;
         let log = Arc::new(data.log(Durability::Flushed)?);
@@ -140,8 +122,11 @@ impl Run {
             locate: Some(locate),
             ..self.options(&application)
         };
-        let counts =
-            Node::new(data, log, self.workers, tuning)?.run(&application, &options, control)?;
+        let counts = Node::new(data, log, self.sizing.workers, tuning)?.run(
+            &application,
+            &options,
+            control,
+        )?;
         ensure!(!control.is_stopping(), "stopped before the end of the input");
         Ok(counts)
     }
@@ -149,17 +134,10 @@ impl Run {
     fn options(&self, application: &Application) -> RunOptions {
         let formats = application.plan.written_topics();
         RunOptions {
-            commit_interval: self.commit_interval,
-            batch_size: self.batch_size,
-            standby: self.standby,
             observer: Some(Arc::new(Display { bar: terminal::counter("read", false), formats })),
-            ..RunOptions::default()
+            ..self.sizing.options()
         }
     }
-}
-
-fn usage(error: anyhow::Error) -> Usage {
-    Usage(format!("{error:#}"))
 }
 
 /// Shows progress, and prints what a run on files writes.

@@ -1,14 +1,13 @@
 //! SIGINT and SIGTERM: the first commits and stops, and a second does not wait.
 
 use std::path::PathBuf;
-use std::sync::Arc;
+
 use std::time::Duration;
 
 use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::terminal;
-use crate::node::Control;
 
 /// How long a clean stop may take, for instance when the brokers are gone.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -16,8 +15,8 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// Signals this soon after the first count as that one.
 const ECHO: Duration = Duration::from_millis(100);
 
-/// `scratch` is a folder to delete if the process has to end on the spot.
-pub fn watch(control: Arc<Control>, scratch: Option<PathBuf>) -> Result<()> {
+/// `stop` returns false if there is nothing to commit yet. `scratch` is a folder to delete if the process has to end on the spot.
+pub fn watch(stop: impl FnOnce() -> bool + Send + 'static, scratch: Option<PathBuf>) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let (mut interrupt, mut terminate) = {
         let _inside = runtime.enter();
@@ -28,7 +27,7 @@ pub fn watch(control: Arc<Control>, scratch: Option<PathBuf>) -> Result<()> {
     std::thread::Builder::new().name("weir-signals".into()).spawn(move || {
         let clean = runtime.block_on(async {
             next().await;
-            if !control.stop() {
+            if !stop() {
                 return scratch.is_none();
             }
             tracing::info!("committing and stopping");

@@ -1,13 +1,11 @@
 //! `weir status`.
 
-use std::io::Write;
-
 use anyhow::Result;
 use clap::Args;
-use comfy_table::{Table, presets};
 use indicatif::HumanCount;
 
-use super::remote::{Remote, explain};
+use super::remote::Remote;
+use super::report::{self, or_dash};
 use crate::api::{self, RecordCounts, Restored, TaskStatus};
 
 #[derive(Args)]
@@ -23,9 +21,7 @@ pub struct Status {
 
 impl Status {
     pub fn run(self) -> Result<()> {
-        let status = self.remote.client().status(&self.name).map_err(explain)?;
-        let text = if self.json { serde_json::to_string(&status)? } else { describe(&status) };
-        Ok(writeln!(std::io::stdout(), "{text}")?)
+        report::print(&self.remote.client()?.status(&self.name)?, self.json, describe)
     }
 }
 
@@ -34,6 +30,7 @@ fn describe(status: &api::Status) -> String {
     let mut lines =
         vec![format!("{} is {}, with a lag of {}", status.name, status.state, count(status.lag))];
     lines.extend(status.reason.clone());
+    lines.extend(status.version.map(|version| format!("version {version}")));
     lines.push(format!(
         "this node has read {read}, written {written}, late {late}, failed {failed}"
     ));
@@ -41,13 +38,14 @@ fn describe(status: &api::Status) -> String {
         (!status.stores.is_empty()).then(|| format!("stores: {}", status.stores.join(", "))),
     );
 
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(["TASK", "STATE", "LAG", "CLOCK", "NODE"]);
-    table.add_rows(status.tasks.iter().map(|task| {
+    let tasks = status.tasks.iter().map(|task| {
         let clock = task.clock.and_then(|clock| jiff::Timestamp::from_millisecond(clock).ok());
-        [task.id.clone(), state(task), count(task.lag), or_dash(clock), or_dash(task.node.as_ref())]
-    }));
-    table.add_rows(status.standbys.iter().map(|standby| {
+        let behind = task.version.filter(|_| task.version != status.version);
+        let state =
+            state(task) + &behind.map(|version| format!(", version {version}")).unwrap_or_default();
+        [task.id.clone(), state, count(task.lag), or_dash(clock), or_dash(task.node.as_ref())]
+    });
+    let standbys = status.standbys.iter().map(|standby| {
         [
             standby.id.clone(),
             "standby".into(),
@@ -55,11 +53,11 @@ fn describe(status: &api::Status) -> String {
             "-".into(),
             or_dash(standby.node.as_ref()),
         ]
-    }));
-    for column in table.column_iter_mut() {
-        column.set_padding((0, 2));
+    });
+    let rows = Vec::from_iter(tasks.chain(standbys));
+    if !rows.is_empty() {
+        lines.push(format!("\n{}", report::table(["TASK", "STATE", "LAG", "CLOCK", "NODE"], rows)));
     }
-    lines.extend((!table.is_empty()).then(|| format!("\n{}", table.trim_fmt())));
     lines.join("\n")
 }
 
@@ -68,6 +66,7 @@ fn state(task: &TaskStatus) -> String {
         (Some(state), Some(Restored { done, total: total @ 1.. })) => {
             format!("{state} {}%", done * 100 / total)
         }
+        _ if task.migrating => "migrating".into(),
         (Some(state), _) => state.to_string(),
         (None, _) => "unknown".into(),
     }
@@ -75,8 +74,4 @@ fn state(task: &TaskStatus) -> String {
 
 fn count(count: Option<u64>) -> String {
     count.map_or("?".into(), |count| HumanCount(count).to_string())
-}
-
-fn or_dash(value: Option<impl ToString>) -> String {
-    value.map_or("-".into(), |value| value.to_string())
 }

@@ -11,6 +11,9 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use crate::hosting::Tap;
+use crate::sandbox::GUEST_TARGET;
+
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 /// Whether every line on stderr must be a log event.
@@ -35,7 +38,8 @@ impl Write for AboveBars {
     }
 }
 
-pub fn start_logging(level: LevelFilter, format: LogFormat) {
+/// What guests log on a server is for their tenants alone.
+pub fn start_logging(level: LevelFilter, format: LogFormat, is_server: bool) {
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(|| AboveBars)
         .with_target(false)
@@ -44,8 +48,17 @@ pub fn start_logging(level: LevelFilter, format: LogFormat) {
         LogFormat::Text => lines.boxed(),
         LogFormat::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
     };
-    let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
-    tracing_subscriber::registry().with(lines).with(ours).init();
+    let ours = |level, guests| {
+        Targets::new()
+            .with_target(env!("CARGO_CRATE_NAME"), level)
+            .with_target(GUEST_TARGET, guests)
+    };
+    let lines = lines.with_filter(ours(level, if is_server { LevelFilter::OFF } else { level }));
+    let mut layers = vec![lines.boxed()];
+    layers.extend(
+        is_server.then(|| Tap.with_filter(ours(LevelFilter::INFO, LevelFilter::DEBUG)).boxed()),
+    );
+    tracing_subscriber::registry().with(layers).init();
     IS_JSON.store(format == LogFormat::Json && level != LevelFilter::OFF, Relaxed);
 }
 

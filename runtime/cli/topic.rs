@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::Subcommand;
 use serde_json::json;
 
-use super::connection::Connection;
+use super::connection::Reach;
 use super::terminal;
 use crate::log::Purpose;
 use crate::node::describe_or_create;
@@ -25,7 +25,7 @@ pub enum Topic {
         #[arg(long)]
         compact: bool,
         #[command(flatten)]
-        connection: Connection,
+        connection: Reach,
     },
     /// List topics with their partition counts
     List {
@@ -33,7 +33,7 @@ pub enum Topic {
         #[arg(long)]
         json: bool,
         #[command(flatten)]
-        connection: Connection,
+        connection: Reach,
     },
 }
 

@@ -29,16 +29,12 @@ pub const INTERNAL_PREFIX: &str = "weir.";
 /// The largest message on a topic that Weir creates: a whole record, and what Weir adds to it.
 pub const MAX_MESSAGE_BYTES: usize = MAX_RECORD_BYTES + (512 << 10);
 
-pub trait Log: Send + Sync {
+/// What is needed to write records and read them.
+pub trait Topics: Send + Sync {
     /// Every topic's name and partition count, by name.
     fn topics(&self) -> Result<Vec<(String, u32)>>;
 
     fn describe(&self, topic: &str) -> Result<Option<TopicInfo>>;
-
-    /// A topic's id and partition count, or soon [`Unavailable`].
-    fn identify(&self, topic: &str) -> Result<Option<(String, u32)>> {
-        Ok(self.describe(topic)?.map(|info| (info.id, info.partitions)))
-    }
 
     /// Returns false, and changes nothing, if the topic exists.
     fn create(&self, topic: &str, partitions: u32, purpose: Purpose) -> Result<bool>;
@@ -46,13 +42,30 @@ pub trait Log: Send + Sync {
     /// From the first offset to the high watermark, open transactions included.
     fn watermarks(&self, partition: &TopicPartition) -> Result<Range<i64>>;
 
+    /// A consumer in no group. It raises `signal` when it has something to poll.
+    fn reader(&self, signal: Arc<Signal>) -> Result<Box<dyn Consumer>>;
+
+    /// A producer in no group, whose commits carry only outputs.
+    fn writer(&self, max_message_bytes: usize) -> Result<Box<dyn Producer>>;
+}
+
+/// What is needed to run applications.
+pub trait Log: Topics {
+    /// The offset of the first record with this timestamp or a later one.
+    fn offset_at(&self, partition: &TopicPartition, time: Millis) -> Result<Option<i64>>;
+
+    /// A topic's id and partition count, or soon [`Unavailable`].
+    fn identify(&self, topic: &str) -> Result<Option<(String, u32)>> {
+        Ok(self.describe(topic)?.map(|info| (info.id, info.partitions)))
+    }
+
+    /// A topic that is not there is no error.
+    fn delete(&self, topic: &str) -> Result<()>;
+
     /// Their high watermarks, or soon [`Unavailable`].
     fn ends(&self, partitions: BTreeSet<TopicPartition>) -> Result<HashMap<TopicPartition, i64>> {
         partitions.into_iter().map(|at| self.watermarks(&at).map(|range| (at, range.end))).collect()
     }
-
-    /// The offset of the first record with this timestamp or a later one.
-    fn offset_at(&self, partition: &TopicPartition, time: Millis) -> Result<Option<i64>>;
 
     /// A group's offsets, or `None` while an open transaction may still change them.
     fn committed(
@@ -82,12 +95,6 @@ pub trait Log: Send + Sync {
     ) -> Result<()> {
         Ok(())
     }
-
-    /// A consumer in no group. It raises `signal` when it has something to poll.
-    fn reader(&self, signal: Arc<Signal>) -> Result<Box<dyn Consumer>>;
-
-    /// A producer in no group, whose commits carry only outputs.
-    fn writer(&self, max_message_bytes: usize) -> Result<Box<dyn Producer>>;
 
     /// Joins a group, and ends any transaction that this member's predecessor left open.
     fn join(

@@ -1,12 +1,13 @@
 //! An application read from disk: its plan and its compiled components.
 
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use crate::sandbox::{Binding, Component, Instance, Sandbox};
+use crate::quota::Account;
+use crate::sandbox::{Binding, Component, Instance, Limits, Sandbox, Usage};
 use crate::topology::{Invalid, Manifest, NodeKind, Plan};
 
 const MAX_MANIFEST_BYTES: u64 = 1 << 20;
@@ -14,13 +15,19 @@ const MAX_MANIFEST_BYTES: u64 = 1 << 20;
 pub struct Application {
     /// For topics that all have as many partitions.
     pub plan: Plan,
-    pub(super) manifest: Manifest,
+    pub manifest: Manifest,
     pub(super) components: IndexMap<String, Arc<Component>>,
 }
 
 impl Application {
     /// Reads a manifest, or a folder's `app.toml`, and starts each guest that it calls once.
     pub fn load(path: &Path, name: Option<&str>, sandbox: &Sandbox) -> Result<Self, Invalid> {
+        let (path, text) = Self::read(path)?;
+        Self::parse(&path, &text, name, sandbox)
+    }
+
+    /// The path and the text of a manifest, or of a folder's.
+    pub fn read(path: &Path) -> Result<(PathBuf, String), Invalid> {
         let path = if path.is_dir() { path.join("app.toml") } else { path.to_owned() };
         let shown = path.display().to_string();
         let text = read_text(&path).map_err(|error| {
@@ -28,7 +35,7 @@ impl Application {
                 "cannot read {shown}: {error}; name a manifest, or a folder that holds app.toml"
             ))
         })?;
-        Self::parse(&path, &text, name, sandbox)
+        Ok((path, text))
     }
 
     /// As [`Self::load`], given the text of the manifest at `path`.
@@ -43,9 +50,18 @@ impl Application {
             manifest.rename(name).map_err(|error| Invalid(format!("--name: {error}")))?;
         }
         let folder = path.parent().unwrap_or(path);
-        let components = manifest.load_components(|file, limits| {
+        Self::new(manifest, &Arc::default(), |file, limits| {
             sandbox.load(&folder.join(file), limits).map(Arc::new)
-        })?;
+        })
+    }
+
+    /// `load` gives the component that the manifest calls by a name.
+    pub fn new(
+        manifest: Manifest,
+        account: &Arc<Account>,
+        load: impl FnMut(&str, Limits) -> anyhow::Result<Arc<Component>>,
+    ) -> Result<Self, Invalid> {
+        let components = manifest.load_components(load)?;
         let plan = Plan::new(&manifest, |file| components[file].functions(), |_| 1)?;
 
         for (node, guest) in plan.nodes().filter_map(|node| Some((node, node.guest.as_ref()?))) {
@@ -59,6 +75,7 @@ impl Application {
                 let binding = Binding {
                     config: guest.config.clone(),
                     limits: guest.limits,
+                    usage: Arc::new(Usage::new(account.clone())),
                     ..Binding::default()
                 };
                 let journal = binding.journal.clone();

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use serde::{Deserialize, Serialize};
 
+use super::Application;
 use crate::record::time::Millis;
 use crate::state::Shard;
-use crate::task::{Counts, Progress, Replayed, Setup, TaskId};
+use crate::task::{Counts, Replayed, Setup, Standing, Succession, TaskId};
 
 /// Where an application, or one of its tasks, is in its life.
 ///
@@ -46,6 +47,10 @@ pub struct Board {
     pub reason: Option<String>,
     /// None between attempts, when nothing may hold on to local state.
     pub setup: Option<Arc<Setup>>,
+    /// The latest version, if the run began with an earlier one.
+    pub(super) successor: Option<Arc<Application>>,
+    /// How `setup` gives way to that. With none, a run that is outdated begins again.
+    pub(super) succession: Option<Succession>,
     /// The tasks that the group has given this node; none for one that is not open yet.
     pub tasks: BTreeMap<TaskId, Option<OpenTask>>,
     /// The tasks that are being opened, and the standbys.
@@ -64,8 +69,8 @@ pub struct Board {
 pub struct OpenTask {
     /// By changelog.
     pub shards: Vec<(String, Shard)>,
-    /// One for each input of its subtopology.
-    pub inputs: Vec<Progress>,
+    /// Its version is 0 until its first commit.
+    pub standing: Standing,
 }
 
 impl Default for Board {
@@ -74,6 +79,8 @@ impl Default for Board {
             state: State::Created,
             reason: None,
             setup: None,
+            successor: None,
+            succession: None,
             tasks: BTreeMap::new(),
             replayed: BTreeMap::new(),
             counts: Counts::default(),
@@ -89,7 +96,7 @@ impl OpenTask {
     /// What one changelog's shard holds now, and the clocks of the task's inputs.
     pub fn view(&self, changelog: &str) -> Option<(Shard, Vec<Millis>)> {
         let (_, shard) = self.shards.iter().find(|(topic, _)| topic == changelog)?;
-        Some((shard.snapshot(), self.inputs.iter().map(|input| input.clock).collect()))
+        Some((shard.snapshot(), self.standing.inputs.iter().map(|input| input.clock).collect()))
     }
 }
 
@@ -98,7 +105,16 @@ impl Board {
     pub(super) fn clear(&mut self) -> Option<Arc<Setup>> {
         self.tasks.clear();
         self.replayed.clear();
+        self.succession = None;
         self.setup.take()
+    }
+
+    /// Whether there is a later version than that of `setup`, which only a new attempt can run.
+    pub(super) fn is_outdated(&self) -> bool {
+        let versions = self.successor.as_ref().zip(self.setup.as_ref());
+        self.succession.is_none()
+            && versions
+                .is_some_and(|(next, own)| next.plan.edition.version > own.plan.edition.version)
     }
 }
 

@@ -28,8 +28,9 @@ pub struct Background {
 impl Background {
     pub fn start(name: &str, mut chore: impl Chore) -> std::io::Result<Self> {
         let (is_ending, signal) = (Arc::new(AtomicBool::new(false)), chore.signal());
-        let ending = is_ending.clone();
+        let (ending, span) = (is_ending.clone(), tracing::Span::current());
         let thread = thread::Builder::new().name(name.into()).spawn(move || {
+            let _within = span.enter();
             let (is_ending, signal) = (|| ending.load(SeqCst), chore.signal());
             while !is_ending() {
                 signal.wait(chore.turn(&is_ending));

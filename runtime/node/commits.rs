@@ -51,7 +51,7 @@ enum Phase {
 
 impl Commits {
     pub fn new(shift: Arc<Shift>, committer: CommitterLine) -> Self {
-        let now = shift.setup.clock.instant();
+        let now = shift.setup().clock.instant();
         Self {
             shift,
             committer,
@@ -132,7 +132,7 @@ impl Commits {
         let Some(fence) = consumer.fence() else { return SPACING };
         let mut entry = match std::mem::replace(&mut self.phase, Phase::Open) {
             Phase::Aborted { entry, .. } => entry,
-            _ => Box::new(Entry::new(&self.shift.setup, crew.freeze())),
+            _ => Box::new(Entry::new(&self.shift.setup(), crew.freeze())),
         };
         if entry.standings.is_empty() {
             return SPACING;

@@ -11,7 +11,6 @@ use super::chore::Chore;
 use super::ledger::{Entry, Ledger};
 use super::shift::Shift;
 use crate::log::{CommitError, Producer, Signal};
-use crate::task::Standing;
 
 /// How many records of each run of output have their latency measured, at most.
 const SAMPLES: usize = 8;
@@ -39,8 +38,7 @@ pub struct CommitterLine {
 impl Committer {
     pub fn new(shift: Arc<Shift>, producer: Box<dyn Producer>) -> (Self, CommitterLine) {
         let ((submit, entries), (outcomes, answers)) = (sync_channel(1), sync_channel(1));
-        let (signal, ledger) =
-            (Arc::<Signal>::default(), Ledger::new(shift.setup.clone(), producer));
+        let (signal, ledger) = (Arc::<Signal>::default(), Ledger::new(producer));
         let line = CommitterLine { entries: submit, outcomes: answers, signal: signal.clone() };
         (Self { shift, ledger, entries, outcomes, signal, warned: HashSet::new() }, line)
     }
@@ -48,7 +46,7 @@ impl Committer {
     fn commit(&mut self, entry: &mut Entry) -> Result<(), CommitError> {
         let began = Instant::now();
         let ends = self.ledger.commit(entry)?;
-        let Shift { setup, control, observer, untidy, .. } = &*self.shift;
+        let (Shift { control, observer, untidy, .. }, setup) = (&*self.shift, self.shift.setup());
         untidy.lock().note(&entry.commit, &ends);
 
         let (now, mut board) = (setup.clock.now(), control.board.lock());
@@ -59,9 +57,9 @@ impl Committer {
                 board.latency_seconds.observe((now - time).max(0) as f64 / 1000.0);
             }
         }
-        for Standing { task, inputs } in entry.standings.drain(..) {
-            if let Some(Some(task)) = board.tasks.get_mut(&task) {
-                task.inputs = inputs;
+        for standing in entry.standings.drain(..) {
+            if let Some(Some(task)) = board.tasks.get_mut(&standing.task) {
+                task.standing = standing;
             }
         }
         board.counts.add(std::mem::take(&mut entry.counts));

@@ -27,6 +27,12 @@ impl Control {
         self.has_begun.load(SeqCst)
     }
 
+    /// Readies it for another run, which keeps the totals.
+    pub fn rearm(&self) {
+        self.is_stopping.store(false, SeqCst);
+        self.board.lock().successor = None;
+    }
+
     pub fn is_stopping(&self) -> bool {
         self.is_stopping.load(SeqCst)
     }

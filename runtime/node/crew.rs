@@ -1,12 +1,12 @@
 //! The tasks of one application that are open on this node.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Error, Result};
 
-use super::board::OpenTask;
+use super::board::{Board, OpenTask};
 use super::routes::Routes;
 use super::runner::{Report, Runner};
 use super::shift::Shift;
@@ -30,27 +30,70 @@ impl Crew {
 
     /// They are parked at first.
     pub fn add(&mut self, tasks: Vec<Task>, consumer: &mut dyn Consumer) -> Result<()> {
-        let (Shift { setup, workers, control, .. }, mut starts) = (&*self.shift, Vec::new());
+        let mut starts = Vec::new();
         for task in tasks {
-            let (id, inputs) = (task.id, Vec::from_iter(task.inputs()));
-            let open = OpenTask { shards: task.shards(), inputs: task.standing().inputs };
-            control.board.lock().tasks.insert(id, Some(open));
-            let runner =
-                Runner::new(task, workers.clone(), control.signal.clone(), setup.clock.clone());
+            let inputs = Vec::from_iter(task.inputs());
+            let runner = self.enlist(task, &mut self.shift.clone().control.board.lock());
             for (partition, offset, inbox) in inputs {
                 self.routes.add(partition.clone(), inbox, runner.clone());
                 starts.push((partition, offset));
             }
-            self.runners.insert(id, runner);
         }
         consumer.assign(&starts)
     }
 
+    fn enlist(&mut self, task: Task, board: &mut Board) -> Arc<Runner> {
+        let (Shift { workers, control, .. }, setup, id) =
+            (&*self.shift, self.shift.setup(), task.id);
+        let is_committed = !task.has_changed(setup.clock.now());
+        let mut open = OpenTask { shards: task.shards(), standing: task.standing() };
+        open.standing.version *= u32::from(is_committed);
+        board.tasks.insert(id, Some(open));
+        let runner = Runner::new(task, &setup, workers.clone(), control.signal.clone());
+        self.runners.insert(id, runner.clone());
+        runner
+    }
+
+    /// Takes up the version that is on offer. All must be spent and committed. The tasks that cannot go
+    /// on as they stand are dropped.
+    pub fn succeed(&mut self, consumer: &mut dyn Consumer) -> Result<()> {
+        let shift = self.shift.clone();
+        let mut board = shift.control.board.lock();
+        let Some(succession) = board.succession.take() else { return Ok(()) };
+        let new = succession.setup.clone();
+        let owned = BTreeSet::from_iter(board.tasks.keys().map(|id| id.partition));
+        board.tasks =
+            new.tasks().filter(|id| owned.contains(&id.partition)).map(|id| (id, None)).collect();
+        board.replayed.clear();
+        board.setup = Some(new.clone());
+        let old = std::mem::replace(&mut *shift.setup.lock(), new);
+        let (mut dropped, mut outcome) = (Vec::new(), Ok(()));
+        for (id, runner) in std::mem::take(&mut self.runners) {
+            let partitions = old.inputs(id).map(|(_, at)| at);
+            match runner.close().map_or(Ok(None), |task| succession.task(task, &shift.state)) {
+                Ok(Some(task)) => {
+                    let runner = self.enlist(task, &mut board);
+                    partitions.for_each(|at| self.routes.redirect(&at, &runner));
+                }
+                other => {
+                    dropped.extend(partitions);
+                    outcome = outcome.and(other.map(drop));
+                }
+            }
+        }
+        drop(board);
+        if !dropped.is_empty() {
+            self.routes.remove(&dropped);
+            consumer.unassign(&dropped)?;
+        }
+        outcome
+    }
+
     /// Drops tasks with whatever they have not committed. It is also the answer to a revocation.
     pub fn remove(&mut self, ids: &[TaskId], consumer: &mut dyn Consumer) -> Result<()> {
-        let Shift { setup, control, .. } = &*self.shift;
+        let (setup, control) = (self.shift.setup(), &self.shift.control);
         for id in ids {
-            self.runners.remove(id).inspect(|runner| runner.close());
+            self.runners.remove(id).and_then(|runner| runner.close());
             control.board.lock().tasks.entry(*id).and_modify(|open| *open = None);
         }
         let partitions =
@@ -103,7 +146,7 @@ impl Crew {
 
     /// Wakes the tasks whose time has come. Returns how long until the next one's does.
     pub fn wake(&self) -> Duration {
-        let now = self.shift.setup.clock.now();
+        let now = self.shift.setup().clock.now();
         let waits = self.runners.values().filter_map(|runner| {
             let left = u64::try_from(runner.report().wake_at? - now).unwrap_or(0);
             if left == 0 {
@@ -117,6 +160,6 @@ impl Crew {
 
 impl Drop for Crew {
     fn drop(&mut self) {
-        self.runners.values().for_each(|runner| runner.close());
+        self.runners.values().for_each(|runner| drop(runner.close()));
     }
 }

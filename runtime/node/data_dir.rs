@@ -6,6 +6,9 @@
 //! | `lock` | locked by the one process that uses the folder, whose id it holds |
 //! | `state/` | a copy of changelogs, which can be rebuilt |
 //! | `log/` | the embedded log |
+//! | `url` | where `weir serve` listens, while it has the lock |
+//! | `components/` | the machine code of what `weir serve` hosts, which can be rebuilt |
+//! | `audit.jsonl`, `audit.jsonl.1` | its audit log |
 
 use std::fs::{self, File, TryLockError};
 use std::io::{ErrorKind, Write};
@@ -40,9 +43,29 @@ impl DataDir {
             ensure!(!path.is_file(), "it is a file");
             fs::create_dir_all(path)?;
             let lock = lock(&path.join("lock"))?;
+            let _ = fs::remove_file(path.join("url"));
             anyhow::Ok(Self { path: path.to_owned(), identity: identity(path)?, _lock: lock })
         };
         open().with_context(|| format!("cannot use the data folder {}", path.display()))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Tells commands that find the folder locked where to turn instead.
+    pub fn announce(&self, url: &str) -> Result<()> {
+        Ok(fs::write(self.path.join("url"), url)?)
+    }
+
+    /// Where the server that is using a folder listens, if one is.
+    pub fn server(path: &Path) -> Option<String> {
+        let url = fs::read_to_string(path.join("url")).ok()?;
+        matches!(
+            File::open(path.join("lock")).ok()?.try_lock_shared(),
+            Err(TryLockError::WouldBlock)
+        )
+        .then_some(url)
     }
 
     pub fn node_id(&self) -> &str {

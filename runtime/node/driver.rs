@@ -69,7 +69,7 @@ impl Driver {
     /// Returns how long the next turn can wait for the signal, or else how the run ended. However it
     /// does, what its tasks have finished is committed first.
     pub fn turn(&mut self, should_stop: bool) -> ControlFlow<Result<()>, Duration> {
-        let now = self.shift.setup.clock.instant();
+        let now = self.shift.setup().clock.instant();
         if should_stop {
             self.stop(None, now);
         }
@@ -77,7 +77,11 @@ impl Driver {
             self.stop(Some(error), now);
             Duration::from_millis(1)
         });
-        let is_halted = self.stop_by.is_some() || self.shift.control.is_paused();
+        let is_swapping = self.swap().unwrap_or_else(|error| {
+            self.stop(Some(error), now);
+            false
+        });
+        let is_halted = self.stop_by.is_some() || is_swapping || self.shift.control.is_paused();
         let leaving = self.leaving.as_ref().map_or(&[][..], |(ids, _)| ids);
         self.crew.park(|id| is_halted || leaving.contains(&id));
         if let Err(error) = self.hand_over(now) {
@@ -91,7 +95,7 @@ impl Driver {
             }
         }
         self.give_orders();
-        self.shift.control.enter(&self.shift.setup.plan.name, self.state());
+        self.shift.control.enter(&self.shift.setup().plan.name, self.state());
 
         let deadlines = self.leaving.iter().map(|&(_, by)| by).chain(self.stop_by);
         let waits =
@@ -154,14 +158,14 @@ impl Driver {
         let ids = names(tasks.iter().map(|task| &task.id));
         self.crew.add(tasks, &mut *self.consumer)?;
         self.shift.control.recover();
-        if !self.shift.setup.is_throwaway {
-            tracing::info!("{} is running tasks {ids}", self.shift.setup.plan.name);
+        if !self.shift.setup().is_throwaway {
+            tracing::info!("{} is running tasks {ids}", self.shift.setup().plan.name);
         }
         Ok(())
     }
 
     fn hear(&mut self, event: Event, now: Instant) -> Result<()> {
-        let Shift { setup, control, .. } = &*self.shift;
+        let (setup, control) = (self.shift.setup(), &self.shift.control);
         let tasks_of = |partitions: &[u32]| {
             Vec::from_iter(setup.tasks().filter(|id| partitions.contains(&id.partition)))
         };
@@ -195,6 +199,27 @@ impl Driver {
             }
         }
         Ok(())
+    }
+
+    /// Takes up a later version as soon as all is committed. Returns whether that is still to come.
+    fn swap(&mut self) -> Result<bool> {
+        if self.stop_by.is_some() || self.shift.control.board.lock().succession.is_none() {
+            return Ok(false);
+        }
+        self.crew.park(|_| true);
+        if !(self.leaving.is_none() && self.commits.is_settled() && self.crew.is_spent(|_| true)) {
+            return Ok(true);
+        }
+        self.crew.take_error().map_or(Ok(()), Err)?;
+        let swapped = self.crew.succeed(&mut *self.consumer);
+        self.last_claim += 1;
+        self.owned =
+            self.shift.control.board.lock().tasks.keys().map(|&id| (id, self.last_claim)).collect();
+        let plan = &self.shift.setup().plan;
+        swapped.map(|()| {
+            tracing::info!("{} has gone over to version {}", plan.name, plan.edition.version)
+        })?;
+        Ok(false)
     }
 
     /// Gives tasks back to the group once their work is committed, or once that has taken too long.
@@ -250,14 +275,14 @@ impl Driver {
             if self.shift.keeps_standbys && self.stop_by.is_none() {
                 orders
                     .standby
-                    .extend(self.shift.setup.tasks().filter(|id| !self.owned.contains_key(id)));
+                    .extend(self.shift.setup().tasks().filter(|id| !self.owned.contains_key(id)));
             }
         }
-        let is_finished = self.shift.setup.ending.is_some()
+        let is_finished = self.shift.setup().ending.is_some()
             && self.is_member
             && self.commits.is_settled()
             && self.crew.has_finished(self.owned.len());
-        self.keeper.order(orders, is_finished);
+        self.keeper.order(self.shift.setup(), orders, is_finished);
     }
 
     fn state(&self) -> State {

@@ -12,12 +12,14 @@ use anyhow::{Result, anyhow};
 use super::control::Control;
 use crate::log::{Consumer, Event, Log, Signal, TopicPartition};
 use crate::record::time::{self, Millis};
-use crate::task::{Counts, Setup};
+use crate::task::{Counts, GlobalTable, Locate, Setup};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
 pub struct Globals {
-    setup: Arc<Setup>,
+    tables: Arc<[GlobalTable]>,
+    locate: Option<Locate>,
+    is_throwaway: bool,
     /// None if there are no global tables.
     reader: Option<Box<dyn Consumer>>,
     signal: Arc<Signal>,
@@ -34,10 +36,10 @@ pub struct Follower {
 }
 
 impl Globals {
-    pub fn open(log: &dyn Log, setup: Arc<Setup>) -> Result<Self> {
+    pub fn open(log: &dyn Log, setup: &Setup) -> Result<Self> {
         let (signal, mut starts, mut loading) =
             (Arc::new(Signal::default()), Vec::new(), HashMap::new());
-        for table in &setup.globals {
+        for table in setup.globals.iter() {
             for (at, offset) in table.offsets()? {
                 let range = log.watermarks(&at)?;
                 let start = offset.unwrap_or(range.start);
@@ -47,7 +49,16 @@ impl Globals {
         }
         let mut reader = (!starts.is_empty()).then(|| log.reader(signal.clone())).transpose()?;
         reader.iter_mut().try_for_each(|reader| reader.assign(&starts))?;
-        Ok(Self { setup, reader, signal, loading, counts: Counts::default() })
+        let (tables, locate) = (setup.globals.clone(), setup.locate.clone());
+        Ok(Self {
+            tables,
+            locate,
+            is_throwaway: setup.is_throwaway,
+            reader,
+            signal,
+            loading,
+            counts: Counts::default(),
+        })
     }
 
     /// Applies what has come, and returns whether anything had.
@@ -55,8 +66,8 @@ impl Globals {
         let events = self.reader.as_mut().map_or(Ok(Vec::new()), |reader| reader.poll())?;
         for event in &events {
             let Event::Fetched(at, fetched) = event else { continue };
-            for table in self.setup.globals.iter().filter(|table| *table.input.topic == *at.topic) {
-                table.apply(at, fetched, self.setup.locate.as_ref(), &mut self.counts, now)?;
+            for table in self.tables.iter().filter(|table| *table.input.topic == *at.topic) {
+                table.apply(at, fetched, self.locate.as_ref(), &mut self.counts, now)?;
             }
             if fetched.caught_up_at.is_some()
                 || fetched.next_offset() >= self.loading.get(at).copied()
@@ -83,11 +94,13 @@ impl Globals {
         let driver = control.signal.clone();
         let stop = Arc::new((AtomicBool::new(false), self.signal.clone()));
         let (counts, stopped) = (std::mem::take(&mut self.counts), stop.clone());
-        if !self.setup.is_throwaway {
+        if !self.is_throwaway {
             counts.remarks.warnings(true).for_each(|(_, warning)| tracing::warn!("{warning}"));
         }
+        let span = tracing::Span::current();
         let thread = self.reader.is_some().then(|| {
             thread::Builder::new().name("weir-globals".into()).spawn(move || {
+                let _within = span.enter();
                 let followed = catch_unwind(AssertUnwindSafe(|| {
                     self.poll_while(|_| !stopped.0.load(Relaxed))
                 }));

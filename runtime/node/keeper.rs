@@ -13,7 +13,7 @@ use super::shift::Shift;
 use super::topics;
 use super::watch::Watch;
 use crate::log::{OutOfRange, Signal, Unavailable};
-use crate::task::{Claim, Orders, Restorer, Task};
+use crate::task::{Claim, Orders, Restorer, Setup, Superseded, Task};
 
 const TIDY_EVERY: Duration = Duration::from_secs(15);
 const WATCH_EVERY: Duration = Duration::from_secs(5);
@@ -49,19 +49,23 @@ pub struct KeeperLine {
     desk: Arc<Desk>,
     news: Receiver<Result<News>>,
     is_gone: bool,
-    given: (Orders, bool),
+    /// With the version that they were for.
+    given: (u32, Orders, bool),
 }
+
+/// Orders, with the version whose tasks they name.
+type Brief = (Arc<Setup>, Orders);
 
 #[derive(Default)]
 struct Desk {
     /// Orders that have not been taken, and whether this node has finished its part of a bounded run.
-    orders: Mutex<(Option<Orders>, bool)>,
+    orders: Mutex<(Option<Brief>, bool)>,
     signal: Arc<Signal>,
 }
 
 impl Keeper {
     pub fn new(shift: Arc<Shift>) -> (Self, KeeperLine) {
-        let Shift { setup, log, state, control, .. } = &*shift;
+        let (Shift { log, state, control, .. }, setup) = (&*shift, shift.setup());
         let (desk, (news, heard), now) = (Arc::<Desk>::default(), channel(), setup.clock.instant());
         let (signal, poller) = (desk.signal.clone(), control.signal.clone());
         let keeper = Self {
@@ -85,15 +89,22 @@ impl Keeper {
 
     fn work(&mut self, now: Instant, is_ending: &dyn Fn() -> bool) -> Result<Duration> {
         let shift = self.shift.clone();
-        let Shift { setup, log, state, control, .. } = &*shift;
+        let (Shift { log, state, control, .. }, setup) = (&*shift, &shift.setup());
         let (orders, is_finished) = {
             let mut desk = self.desk.orders.lock();
             (desk.0.take(), desk.1)
         };
-        orders.into_iter().for_each(|orders| self.restorer.obey(orders));
+        if let Some((setup, orders)) = orders {
+            self.restorer.adopt(&setup);
+            self.restorer.obey(orders);
+        }
         let mut opened = Vec::new();
         let restored = self.restorer.turn(&mut opened);
-        control.board.lock().replayed = self.restorer.progress();
+        let mut board = control.board.lock();
+        if board.setup.as_ref().is_none_or(|shown| self.restorer.is_of(shown)) {
+            board.replayed = self.restorer.progress();
+        }
+        drop(board);
         if !opened.is_empty() {
             self.tell(Ok(News::Opened(opened)));
         }
@@ -112,7 +123,10 @@ impl Keeper {
             self.watch_at = now + WATCH_EVERY;
         }
         if now >= self.tidy_at {
-            self.tidy_at = now + TIDY_EVERY;
+            // In step with the node's other applications, so that they share a flush.
+            let period = TIDY_EVERY.as_millis() as u64;
+            let early = setup.clock.now().unsigned_abs().wrapping_add(period / 2) % period;
+            self.tidy_at = now + TIDY_EVERY * 3 / 2 - Duration::from_millis(early);
             shift.tidy(is_ending);
         }
         Ok(wait.min(self.tidy_at.min(self.watch_at) - now))
@@ -125,21 +139,36 @@ impl Chore for Keeper {
     }
 
     fn turn(&mut self, is_ending: &dyn Fn() -> bool) -> Duration {
-        let now = self.shift.setup.clock.instant();
+        let setup = self.shift.setup();
+        let now = setup.clock.instant();
         let rest = self.resume_at.map_or(Duration::MAX, |at| at.saturating_duration_since(now));
-        if !rest.is_zero() {
+        let has_new_version = self.resume_at.is_some()
+            && self
+                .desk
+                .orders
+                .lock()
+                .0
+                .as_ref()
+                .is_some_and(|(setup, _)| !self.restorer.is_of(setup));
+        if !rest.is_zero() && !has_new_version {
             return rest;
         }
+        let is_hosted = setup.plan.edition.version > 0;
         match self.work(now, is_ending) {
             Ok(wait) => {
+                self.resume_at = self.resume_at.map(|at| at.min(now));
                 if std::mem::take(&mut self.backoff).has_failed() {
                     self.shift.control.recover();
                 }
                 return wait;
             }
-            Err(error) if error.is::<Unavailable>() || error.is::<OutOfRange>() => {
+            Err(error)
+                if error.is::<Unavailable>()
+                    || error.is::<OutOfRange>()
+                    || (is_hosted && error.is::<Superseded>()) =>
+            {
                 self.shift.control.complain(format!("{error:#}; trying again"));
-                self.resume_at = Some(self.shift.setup.clock.instant() + self.backoff.next());
+                self.resume_at = Some(setup.clock.instant() + self.backoff.next());
             }
             Err(error) => {
                 self.tell(Err(error));
@@ -157,10 +186,11 @@ impl Chore for Keeper {
 
 impl KeeperLine {
     /// `is_finished` says that this node has done its part of a bounded run.
-    pub fn order(&mut self, orders: Orders, is_finished: bool) {
-        if (&orders, is_finished) != (&self.given.0, self.given.1) {
-            *self.desk.orders.lock() = (Some(orders.clone()), is_finished);
-            self.given = (orders, is_finished);
+    pub fn order(&mut self, setup: Arc<Setup>, orders: Orders, is_finished: bool) {
+        let given = (setup.plan.edition.version, orders, is_finished);
+        if given != self.given {
+            *self.desk.orders.lock() = (Some((setup, given.1.clone())), is_finished);
+            self.given = given;
             self.desk.signal.raise();
         }
     }

@@ -3,15 +3,12 @@
 //! State reaches the disk only after the log has committed it, so the disk is never ahead of the
 //! changelog, and a failed commit leaves nothing to clean up.
 
-use std::sync::Arc;
-
 use crate::log::{Commit, CommitError, Output, Producer};
 use crate::record::time;
 use crate::state::{Checkpoint, Shard};
 use crate::task::{Counts, Frozen, Setup, Standing};
 
 pub struct Ledger {
-    setup: Arc<Setup>,
     producer: Box<dyn Producer>,
 }
 
@@ -25,8 +22,8 @@ pub struct Entry {
     pub standings: Vec<Standing>,
     /// A run on files is never restored, so its changes need no changelog.
     unlogged: Vec<Output>,
-    /// One for each run of changes.
-    shards: Vec<Shard>,
+    /// One for each run of changes, with its changelog's id.
+    shards: Vec<(Shard, String)>,
 }
 
 impl Entry {
@@ -39,9 +36,9 @@ impl Entry {
                     .push(output);
             }
             for (records, shard) in task.changes {
+                entry.shards.push((shard, setup.topics[&*records.to.topic].id.clone()));
                 if setup.ends_for_good() { &mut entry.unlogged } else { &mut entry.commit.changes }
                     .push(records);
-                entry.shards.push(shard);
             }
             entry.commit.offsets.extend(task.offsets);
             entry.counts.add(task.counts);
@@ -52,8 +49,8 @@ impl Entry {
 }
 
 impl Ledger {
-    pub fn new(setup: Arc<Setup>, producer: Box<dyn Producer>) -> Self {
-        Self { setup, producer }
+    pub fn new(producer: Box<dyn Producer>) -> Self {
+        Self { producer }
     }
 
     /// Returns the offset that each run of the commit's changes has brought its shard to.
@@ -62,9 +59,9 @@ impl Ledger {
         let ends = self.producer.commit(&entry.commit)?;
         let ends = Vec::from_iter(ends.into_iter().map(Option::unwrap_or_default));
         let changes = entry.commit.changes.iter().chain(&entry.unlogged).zip(&entry.shards);
-        for (index, (changes, shard)) in changes.enumerate() {
+        for (index, (changes, (shard, topic_id))) in changes.enumerate() {
             let checkpoint = Checkpoint {
-                topic_id: self.setup.topics[&*changes.to.topic].id.clone(),
+                topic_id: topic_id.clone(),
                 offset: ends.get(index).copied().unwrap_or(0),
                 current_at: time::now(),
             };

@@ -9,7 +9,9 @@ use anyhow::{Result, ensure};
 use super::globals::Globals;
 use super::ledger::{Entry, Ledger};
 use super::{Application, DataDir, topics};
-use crate::log::{Commit, Consumer, EmbeddedLog, Event, Log, Output, Purpose, TopicPartition};
+use crate::log::{
+    Commit, Consumer, EmbeddedLog, Event, Log, Output, Purpose, TopicPartition, Topics,
+};
 use crate::record::time::Millis;
 use crate::record::{Batch, Record};
 use crate::state::{Durability, StateDb, Tuning};
@@ -63,12 +65,11 @@ impl Lockstep {
             is_throwaway: true,
             batch_size,
             locate,
-            ..topics::provide(&*log, &state, application, &Tuning::default())?
+            ..topics::provide(&*log, &state, application, &Tuning::default(), &Arc::default())?
         };
         let (consumer, producer) = log.join(&setup.member(""), Arc::default())?;
         let setup = Arc::new(setup);
-        let (globals, ledger) =
-            (Globals::open(&*log, setup.clone())?, Ledger::new(setup.clone(), producer));
+        let (globals, ledger) = (Globals::open(&*log, &setup)?, Ledger::new(producer));
         let (tasks, totals) = Default::default();
         let mut started = Self { now, setup, tasks, globals, ledger, totals, consumer, log, state };
         started.restart()?;

@@ -18,6 +18,7 @@ mod keeper;
 mod ledger;
 mod lockstep;
 mod pool;
+mod reload;
 mod routes;
 mod run;
 mod runner;
@@ -33,13 +34,14 @@ use parking_lot::Mutex;
 
 pub use self::application::Application;
 pub use self::board::{Board, State};
+pub use self::chore::{Background, Chore};
 pub use self::control::Control;
 pub use self::data_dir::DataDir;
 pub use self::lockstep::{Lockstep, Workbench};
 use self::pool::Pool;
 pub use self::run::{RunOptions, Until};
 pub use self::shift::Observer;
-pub use self::topics::{describe_or_create, existing};
+pub use self::topics::{describe_or_create, existing, plan};
 pub use self::writer::Writer;
 use crate::log::Log;
 use crate::state::{StateDb, Tuning};
@@ -51,7 +53,7 @@ pub struct Node {
     /// None if it could not be opened again.
     state: Mutex<Option<StateDb>>,
     /// Last, since it holds the lock on the others' files.
-    data: DataDir,
+    pub data: DataDir,
 }
 
 impl Node {
@@ -68,7 +70,7 @@ impl Node {
     }
 
     /// Local state. If it has been found damaged, it is replaced by empty state once all let go of it.
-    fn state(&self) -> Result<StateDb> {
+    pub fn state(&self) -> Result<StateDb> {
         let mut state = self.state.lock();
         if let Some(damaged) = state.take_if(|state| state.is_damaged()) {
             damaged.close();

@@ -28,6 +28,13 @@ impl Routes {
         self.0.insert(partition, Route { inbox, runner, full_since: None, paused: false });
     }
 
+    /// Gives a partition, with all that has been fetched for it, to its task's successor.
+    pub fn redirect(&mut self, partition: &TopicPartition, runner: &Arc<Runner>) {
+        if let Some(route) = self.0.get_mut(partition) {
+            route.runner = runner.clone();
+        }
+    }
+
     pub fn remove(&mut self, partitions: &[TopicPartition]) {
         self.0.retain(|partition, _| !partitions.contains(partition));
     }

@@ -14,7 +14,8 @@ use super::shift::{Observer, Shift};
 use super::watch::{Grown, Watch};
 use super::{Application, Node, topics};
 use crate::log::Unavailable;
-use crate::state::StateDb;
+use crate::quota::Tab;
+use crate::state::{StateDb, Tuning};
 use crate::task::{Counts, DEFAULT_BATCH_SIZE, Locate, Setup};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,6 +28,7 @@ pub enum Until {
     EndForGood,
 }
 
+#[derive(Clone)]
 pub struct RunOptions {
     pub until: Until,
     pub commit_interval: Duration,
@@ -37,6 +39,9 @@ pub struct RunOptions {
     pub address: Option<String>,
     pub locate: Option<Locate>,
     pub observer: Option<Arc<dyn Observer>>,
+    pub tab: Arc<Tab>,
+    /// The budget for its caches and open commits, if that is not the whole node's.
+    pub memory: Option<usize>,
 }
 
 impl Default for RunOptions {
@@ -49,6 +54,8 @@ impl Default for RunOptions {
             address: None,
             locate: None,
             observer: None,
+            tab: Arc::default(),
+            memory: None,
         }
     }
 }
@@ -79,9 +86,15 @@ impl Node {
         let (mut backoff, mut grown) = (Backoff::default(), None);
         while !control.is_stopping() {
             let state = self.state()?;
-            let outcome = self.attempt(application, options, control, &state);
-            let setup = control.board.lock().clear();
+            let successor = control.board.lock().successor.clone();
+            let outcome =
+                self.attempt(successor.as_deref().unwrap_or(application), options, control, &state);
+            let (is_outdated, setup) = {
+                let mut board = control.board.lock();
+                (board.is_outdated(), board.clear())
+            };
             let mut error = match outcome {
+                _ if is_outdated => continue,
                 Err(error) if !control.is_stopping() && options.until != Until::EndForGood => error,
                 outcome => return outcome,
             };
@@ -111,6 +124,10 @@ impl Node {
         Ok(())
     }
 
+    pub(super) fn tuning_for(&self, options: &RunOptions) -> Tuning {
+        options.memory.map_or_else(|| self.tuning.clone(), |memory| self.tuning.with_memory(memory))
+    }
+
     /// What has been done to a topic, if anything has. It says more than the failure that it causes.
     fn explain(&self, setup: &Setup) -> Option<Error> {
         let mut watch = Watch::default();
@@ -132,7 +149,13 @@ impl Node {
             throttle: Some(self.pool.throttle()),
             locate: options.locate.clone(),
             address: options.address.clone(),
-            ..topics::provide(&*self.log, state, application, &self.tuning)?
+            ..topics::provide(
+                &*self.log,
+                state,
+                application,
+                &self.tuning_for(options),
+                &options.tab,
+            )?
         };
         if options.until != Until::Stopped {
             let (ending, records) = topics::ending(&*self.log, &setup, for_good)?;
@@ -144,13 +167,13 @@ impl Node {
             &setup.plan.name,
             if setup.globals.is_empty() { State::Created } else { State::Restoring },
         );
-        let mut globals = Globals::open(&*self.log, setup.clone())?.follow(control)?;
+        let mut globals = Globals::open(&*self.log, &setup)?.follow(control)?;
         if control.is_stopping() {
             return Ok(());
         }
         control.board.lock().setup = Some(setup.clone());
         let shift = Shift {
-            setup,
+            setup: setup.into(),
             log: self.log.clone(),
             state: state.clone(),
             workers: self.pool.queue(),
@@ -165,7 +188,8 @@ impl Node {
         let committer = Background::start("weir-commit", committer)?;
         control.begin();
         let outcome = loop {
-            match driver.turn(control.is_stopping() || globals.has_failed()) {
+            let is_outdated = control.board.lock().is_outdated();
+            match driver.turn(control.is_stopping() || globals.has_failed() || is_outdated) {
                 ControlFlow::Continue(wait) => control.signal.wait(wait),
                 ControlFlow::Break(outcome) => break outcome,
             }

@@ -7,10 +7,13 @@ use std::time::Duration;
 use anyhow::{Error, Result, anyhow};
 use parking_lot::{Mutex, MutexGuard};
 
+use tracing::Span;
+
 use super::pool::{Job, Queue};
 use crate::log::Signal;
+use crate::quota::Account;
 use crate::record::time::{Clock, Millis};
-use crate::task::{Frozen, Step, Task};
+use crate::task::{Frozen, Setup, Step, Task};
 
 /// A turn ends with the first batch that takes it past this.
 const TURN: Duration = Duration::from_millis(2);
@@ -18,8 +21,11 @@ const TURN: Duration = Duration::from_millis(2);
 pub struct Runner {
     slot: Mutex<Slot>,
     workers: Arc<Queue>,
+    account: Arc<Account>,
     driver: Arc<Signal>,
     clock: Arc<dyn Clock>,
+    /// Says whose log lines these are.
+    span: Span,
 }
 
 #[derive(Default)]
@@ -64,15 +70,13 @@ pub struct Report {
 }
 
 impl Runner {
-    pub fn new(
-        task: Task,
-        workers: Arc<Queue>,
-        driver: Arc<Signal>,
-        clock: Arc<dyn Clock>,
-    ) -> Arc<Self> {
-        let slot =
-            Slot { task: Some(Box::new(task)), woken: true, parked: true, ..Slot::default() };
-        Arc::new(Self { slot: Mutex::new(slot), workers, driver, clock })
+    pub fn new(task: Task, setup: &Setup, workers: Arc<Queue>, driver: Arc<Signal>) -> Arc<Self> {
+        let (clock, account) = (setup.clock.clone(), setup.tab.account.clone());
+        // Even while it is parked, a new stamp is committed.
+        let report = Report { has_changed: task.has_changed(clock.now()), ..Report::default() };
+        let task = Some(Box::new(task));
+        let slot = Mutex::new(Slot { task, woken: true, parked: true, report, ..Slot::default() });
+        Arc::new(Self { slot, workers, account, driver, clock, span: Span::current() })
     }
 
     pub fn wake(self: &Arc<Self>) {
@@ -85,7 +89,7 @@ impl Runner {
         let is_wanted = if slot.takes_input() { slot.woken } else { slot.report.has_unsent };
         if is_wanted && !(slot.queued || slot.running || slot.failed) {
             slot.queued = true;
-            self.workers.push(self.clone());
+            self.workers.push(&self.account, self.clone());
         }
     }
 
@@ -142,10 +146,11 @@ impl Runner {
         frozen
     }
 
-    /// Ends the task, and frees what it holds unless it is in mid-turn.
-    pub fn close(&self) {
+    /// Gives the task no more turns, and returns it unless it is in mid-turn or has failed.
+    pub fn close(&self) -> Option<Task> {
         let mut slot = self.slot.lock();
-        (slot.failed, slot.task) = (true, None);
+        let had_failed = std::mem::replace(&mut slot.failed, true);
+        slot.task.take().filter(|_| !had_failed).map(|task| *task)
     }
 }
 
@@ -158,6 +163,7 @@ impl Job for Runner {
         let Some(mut task) = slot.task.take_if(|_| may_run) else { return };
         (slot.running, slot.woken) = (true, false);
         let outcome = MutexGuard::unlocked(&mut slot, || {
+            let _within = self.span.enter();
             catch_unwind(AssertUnwindSafe(|| turn(&mut task, &*self.clock, only_flush)))
         });
         slot.running = false;

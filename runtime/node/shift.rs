@@ -18,7 +18,8 @@ use crate::task::{Counts, Setup};
 
 /// What its driver, committer and keeper share.
 pub struct Shift {
-    pub setup: Arc<Setup>,
+    /// The driver replaces it when it takes up a later version.
+    pub setup: Mutex<Arc<Setup>>,
     pub log: Arc<dyn Log>,
     pub state: StateDb,
     pub workers: Arc<Queue>,
@@ -56,10 +57,13 @@ impl Untidy {
 }
 
 impl Shift {
+    pub fn setup(&self) -> Arc<Setup> {
+        self.setup.lock().clone()
+    }
     /// Joins the group as `node`. Each of the three must then be given its turns.
     pub fn begin(self, node: &str) -> Result<(Driver, Committer, Keeper)> {
         let (consumer, producer) =
-            self.log.join(&self.setup.member(node), self.control.signal.clone())?;
+            self.log.join(&self.setup().member(node), self.control.signal.clone())?;
         let shift = Arc::new(self);
         let (committer, to_committer) = Committer::new(shift.clone(), producer);
         let (keeper, to_keeper) = Keeper::new(shift.clone());
@@ -68,8 +72,12 @@ impl Shift {
 
     /// Flushes state, and lets the log drop what is no longer needed. Nothing is lost if this fails.
     pub(super) fn tidy(&self, should_stop: &dyn Fn() -> bool) {
-        let Untidy { consumed, applied } = std::mem::take(&mut *self.untidy.lock());
-        if !self.setup.is_throwaway
+        let Untidy { mut consumed, mut applied } = std::mem::take(&mut *self.untidy.lock());
+        let setup = self.setup();
+        for ends in [&mut consumed, &mut applied] {
+            ends.retain(|at, _| setup.topics.contains_key(&*at.topic));
+        }
+        if !setup.is_throwaway
             && let Err(error) = self
                 .state
                 .flush()

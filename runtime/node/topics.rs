@@ -3,26 +3,31 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 
 use super::Application;
-use crate::log::{Log, Purpose, TopicInfo};
+use crate::log::{Log, Purpose, TopicInfo, Topics};
+use crate::quota::Tab;
 use crate::record::time::SystemClock;
+use crate::sandbox::Usage;
 use crate::state::{StateDb, Tuning};
 use crate::task::{DEFAULT_BATCH_SIZE, Ending, GlobalTable, Setup, cache_share};
 use crate::topology::{KeyFormat, Node, Plan, Sink, Subtopology};
 
 /// Describes a topic that must be there.
-pub fn existing(log: &dyn Log, topic: &str) -> Result<TopicInfo> {
-    if let Some(info) = log.describe(topic)? {
-        return Ok(info);
+pub fn existing(log: &dyn Topics, topic: &str) -> Result<TopicInfo> {
+    match log.describe(topic)? {
+        Some(info) => Ok(info),
+        None => Err(no_topic(topic, log.topics()?.iter().map(|(name, _)| name.as_str()))),
     }
-    let topics = log.topics()?;
-    match crate::format::nearest(topic, topics.iter().map(|(name, _)| name.as_str())) {
-        Some(near) => bail!(
+}
+
+fn no_topic<'a>(topic: &str, known: impl IntoIterator<Item = &'a str>) -> Error {
+    match crate::format::nearest(topic, known) {
+        Some(near) => anyhow!(
             "there is no topic `{topic}`; did you mean `{near}`? If not, make it with `weir topic create {topic}`"
         ),
-        None => bail!(
+        None => anyhow!(
             "there is no topic `{topic}`; make it with `weir topic create {topic}` or `weir produce {topic} FILE`"
         ),
     }
@@ -30,7 +35,7 @@ pub fn existing(log: &dyn Log, topic: &str) -> Result<TopicInfo> {
 
 /// Describes a topic, and says whether it had to be created.
 pub fn describe_or_create(
-    log: &dyn Log,
+    log: &dyn Topics,
     topic: &str,
     partitions: u32,
     purpose: Purpose,
@@ -39,24 +44,56 @@ pub fn describe_or_create(
         return Ok((info, false));
     }
     let created = log.create(topic, partitions, purpose)?;
-    Ok((existing(log, topic)?, created))
+    Ok((log.describe(topic)?.ok_or_else(|| no_topic(topic, []))?, created))
 }
 
-/// Plans an application for the partitions that its topics have, and sets it up for an endless run.
+/// Plans an application for the partitions that its topics have, and describes those that it reads.
+pub fn plan(
+    log: &dyn Log,
+    application: &Application,
+) -> Result<(Plan, HashMap<String, TopicInfo>)> {
+    let Application { manifest, components, .. } = application;
+    let mut topics = HashMap::new();
+    for (topic, reader) in manifest.read_topics() {
+        // Another tenant's topic is not to be suggested.
+        let info = match manifest.edition.version {
+            0 => existing(log, topic),
+            _ => log.describe(topic)?.ok_or_else(|| no_topic(topic, [])),
+        };
+        topics.insert(topic.to_owned(), info.with_context(|| format!("{reader} cannot start"))?);
+    }
+    let plan =
+        Plan::new(manifest, |file| components[file].functions(), |topic| topics[topic].partitions)?;
+    Ok((plan, topics))
+}
+
+/// Makes the topics that an application writes, and sets it up for an endless run.
 pub(super) fn provide(
     log: &dyn Log,
     state: &StateDb,
     application: &Application,
     tuning: &Tuning,
+    tab: &Arc<Tab>,
 ) -> Result<Setup> {
-    let Application { manifest, components, .. } = application;
-    let mut topics = HashMap::new();
-    for (topic, reader) in manifest.read_topics() {
-        let info = existing(log, topic).with_context(|| format!("{reader} cannot start"))?;
-        topics.insert(topic.to_owned(), info);
-    }
-    let plan =
-        Plan::new(manifest, |file| components[file].functions(), |topic| topics[topic].partitions)?;
+    let mut setup = provide_for_tasks(log, state, application, tuning, tab)?;
+    let (Setup { plan, topics, .. }, cache_bytes) = (&setup, cache_share(&setup.plan, tuning));
+    let globals = plan.globals.iter().filter_map(|input| Some((input, input.source()?)));
+    let globals = globals.map(|table| {
+        GlobalTable::open(state, log, &plan.group, table, &topics[&table.0.topic], cache_bytes)
+    });
+    setup.globals = globals.collect::<Result<_>>()?;
+    Ok(setup)
+}
+
+/// As [`provide`], but leaves the global tables alone, which may be in use.
+pub(super) fn provide_for_tasks(
+    log: &dyn Log,
+    state: &StateDb,
+    application: &Application,
+    tuning: &Tuning,
+    tab: &Arc<Tab>,
+) -> Result<Setup> {
+    let (plan, mut topics) = plan(log, application)?;
     for subtopology in &plan.subtopologies {
         provide_written(log, subtopology, &mut topics)?;
     }
@@ -70,18 +107,13 @@ pub(super) fn provide(
         }
     }
     let guests = plan.nodes().filter(|node| node.guest.is_some());
-    let (usage, cache_bytes) = (
-        guests.map(|node| (node.name.clone(), Arc::default())).collect(),
-        cache_share(&plan, tuning),
-    );
-    let globals = plan.globals.iter().filter_map(|input| Some((input, input.source()?)));
-    let globals = globals.map(|table| {
-        GlobalTable::open(state, log, &plan.group, table, &topics[&table.0.topic], cache_bytes)
-    });
     Ok(Setup {
-        globals: globals.collect::<Result<_>>()?,
+        usage: guests
+            .map(|node| (node.name.clone(), Arc::new(Usage::new(tab.account.clone()))))
+            .collect(),
+        globals: Arc::default(),
         plan,
-        components: components.clone(),
+        components: application.components.clone(),
         topics,
         renewed,
         ending: None,
@@ -92,7 +124,7 @@ pub(super) fn provide(
         clock: Arc::new(SystemClock),
         tuning: tuning.clone(),
         address: None,
-        usage,
+        tab: tab.clone(),
     })
 }
 

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::log::{Commit, Log, Producer, TopicInfo};
+use crate::log::{Commit, Producer, TopicInfo, Topics};
 use crate::operators::Sink;
 use crate::record::{Record, time};
 
@@ -19,7 +19,7 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(log: &dyn Log, topic: &str, info: &TopicInfo) -> Result<Self> {
+    pub fn new(log: &dyn Topics, topic: &str, info: &TopicInfo) -> Result<Self> {
         let (producer, sink) = (log.writer(info.max_message_bytes)?, Sink::new(topic, info, 0));
         Ok(Self { producer, sink, partitions: info.partitions, rows: 0, failure: None })
     }

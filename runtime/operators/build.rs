@@ -35,7 +35,7 @@ pub fn build(node: &Node, fittings: Fittings) -> Result<Option<Box<dyn Operator>
         NodeKind::Merge | NodeKind::Sink(_) | NodeKind::Repartition { .. } => return Ok(None),
         NodeKind::Process(process) => {
             let launcher = launcher.context("the plan gives a processor no component")?;
-            Box::new(ProcessOperator::new(process, launcher, state, tables))
+            Box::new(ProcessOperator::new(process, launcher, state, tables)?)
         }
         NodeKind::Transform(transform) => stateless(Transformer::new(transform), guests),
         NodeKind::Table(settings) => stateful(TableWriter::new(settings, table?), guests, state)?,

@@ -60,6 +60,16 @@ pub struct Pass<'a> {
 }
 
 pub trait Operator: Send {
+    /// Whether its state is of an earlier version. Until it is not, it is only asked to migrate.
+    fn is_migrating(&self) -> bool {
+        false
+    }
+
+    /// Migrates some of its state, as a batch.
+    fn migrate(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     fn begin(&mut self, _pass: &mut Pass<'_>) -> Result<()> {
         Ok(())
     }

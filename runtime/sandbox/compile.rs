@@ -19,7 +19,7 @@ use wasmtime::component::Component;
 /// The argument that makes the `weir` binary a compiler, from stdin to stdout.
 pub const COMPILE_COMMAND: &str = "compile-component";
 
-const MAX_FILE_BYTES: u64 = 128 << 20;
+pub const MAX_COMPONENT_BYTES: u64 = 128 << 20;
 const MAX_CPU_SECONDS: u64 = 300;
 const MAX_MEMORY_BYTES: u64 = 6 << 30;
 
@@ -51,21 +51,19 @@ impl Compiler {
         Ok(Self { program, cache: cache.join("components") })
     }
 
-    pub(super) fn load(&self, engine: &Engine, path: &Path) -> Result<Component> {
-        let wasm = read_wasm(path)?;
+    pub(super) fn load(&self, engine: &Engine, shown: &str, wasm: &[u8]) -> Result<Component> {
+        check_wasm(shown, wasm)?;
         let mut settings = DefaultHasher::new();
         (env!("CARGO_PKG_VERSION"), engine.precompile_compatibility_hash()).hash(&mut settings);
         let name =
-            format!("{}-{:016x}.cwasm", hex::encode(Sha256::digest(&wasm)), settings.finish());
+            format!("{}-{:016x}.cwasm", hex::encode(Sha256::digest(wasm)), settings.finish());
         let cached = self.cache.join(name);
         // SAFETY: only `store` writes here, by renaming a whole file of our compiler's output.
         let open = || unsafe { Component::deserialize_file(engine, &cached) };
         if let Ok(component) = open() {
             return Ok(component);
         }
-        let code = self
-            .compile(engine, &wasm)
-            .with_context(|| format!("{} cannot be used", path.display()))?;
+        let code = self.compile(engine, wasm).with_context(|| format!("{shown} cannot be used"))?;
         self.store(&cached, &code).with_context(|| {
             format!(
                 "cannot write to {}; set WEIR_CACHE_DIR to a folder of your own",
@@ -75,13 +73,31 @@ impl Compiler {
         Ok(open()?)
     }
 
+    pub(super) fn prune(&self, is_wanted: impl Fn(&str) -> bool) {
+        for file in std::fs::read_dir(&self.cache).into_iter().flatten().flatten() {
+            let (name, written) = (file.file_name(), file.metadata().and_then(|it| it.modified()));
+            // One that is new may be for a version that is about to be deployed.
+            let is_old = written
+                .is_ok_and(|at| at.elapsed().is_ok_and(|age| age.as_secs() > 2 * MAX_CPU_SECONDS));
+            if is_old
+                && name
+                    .to_string_lossy()
+                    .split_once('-')
+                    .is_some_and(|(digest, _)| !is_wanted(digest))
+            {
+                let _ = std::fs::remove_file(file.path());
+            }
+        }
+    }
+
     fn compile(&self, engine: &Engine, wasm: &[u8]) -> Result<Vec<u8>> {
         let Some(program) = &self.program else { return compile(engine, wasm) };
         let mut input = tempfile::tempfile()?;
         input.write_all(wasm)?;
         input.rewind()?;
         let mut command = Command::new(program);
-        command.arg(COMPILE_COMMAND).env("RUST_BACKTRACE", "0").stdin(Stdio::from(input));
+        // It reads a stranger's bytes, so it gets none of the secrets in the environment.
+        command.arg(COMPILE_COMMAND).env_clear().stdin(Stdio::from(input));
         let output = command.output().context("cannot start the compiler")?;
         match output.status.code() {
             Some(0) => Ok(output.stdout),
@@ -109,22 +125,26 @@ impl Compiler {
     }
 }
 
-fn read_wasm(path: &Path) -> Result<Vec<u8>> {
+pub fn read_wasm(path: &Path) -> Result<Vec<u8>> {
     let shown = path.display();
     let mut wasm = Vec::new();
     std::fs::File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut wasm))
+        .and_then(|file| file.take(MAX_COMPONENT_BYTES + 1).read_to_end(&mut wasm))
         .with_context(|| format!("cannot read {shown} (build it first, or correct the path, which starts at the manifest's folder)"))?;
+    check_wasm(&shown.to_string(), &wasm).map(|()| wasm)
+}
+
+fn check_wasm(shown: &str, wasm: &[u8]) -> Result<()> {
     ensure!(
         wasm.starts_with(MAGIC),
         "{shown} is not a WebAssembly component; name the .wasm file that your build produces"
     );
     ensure!(
-        wasm.len() as u64 <= MAX_FILE_BYTES,
+        wasm.len() as u64 <= MAX_COMPONENT_BYTES,
         "{shown} is over the limit of {} MiB",
-        MAX_FILE_BYTES >> 20
+        MAX_COMPONENT_BYTES >> 20
     );
-    Ok(wasm)
+    Ok(())
 }
 
 fn compile(engine: &Engine, wasm: &[u8]) -> Result<Vec<u8>> {
@@ -156,6 +176,8 @@ fn wrap(module: &[u8]) -> Result<Vec<u8>> {
 
 /// The child's side of [`COMPILE_COMMAND`].
 pub fn compile_in_this_process() -> Result<()> {
+    #[cfg(target_os = "linux")]
+    rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
     for (resource, most) in
         [(Resource::Cpu, MAX_CPU_SECONDS), (Resource::Data, MAX_MEMORY_BYTES), (Resource::Core, 0)]
     {

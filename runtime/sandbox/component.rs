@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use serde::{Deserialize, Serialize};
 use wasmtime::component::{HasSelf, Instance, InstancePre, Linker};
 use wasmtime::{Engine, Store, UpdateDeadline};
 
@@ -12,15 +13,17 @@ use super::bindings::exports::weir::guest::catalog;
 use super::compile::{self, Compiler};
 use super::imports::Guest;
 use super::instance::{Binding, explain};
-use super::limits::Limits;
+use super::limits::{Limits, Usage};
 use super::ticker::Ticker;
 use super::wasi;
+use crate::quota::Account;
 
 /// The most that one import call, or one result, may copy out of a guest.
 const MAX_COPY_BYTES: usize = 64 << 20;
 
 /// The most WASI streams and pollables that a guest may hold open.
 const MAX_HANDLES: usize = 1000;
+const MAX_CATALOG_BYTES: usize = 64 << 10;
 
 /// What all the components of a process share.
 pub struct Sandbox {
@@ -31,14 +34,15 @@ pub struct Sandbox {
 }
 
 /// One entry of a component's catalog.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Function {
     pub name: String,
     pub kind: FunctionKind,
     pub features: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum FunctionKind {
     Processor,
     Aggregator,
@@ -48,6 +52,12 @@ pub enum FunctionKind {
 impl Function {
     pub fn has(&self, feature: &str) -> bool {
         self.features.iter().any(|own| own == feature)
+    }
+
+    /// Of the values that a processor keeps in its stores.
+    pub fn state_version(&self) -> u32 {
+        let declared = |feature: &String| feature.strip_prefix("state-version=")?.parse().ok();
+        self.features.iter().find_map(declared).unwrap_or(1)
     }
 }
 
@@ -70,19 +80,36 @@ impl Sandbox {
 
     /// `limits` hold while it lists its functions.
     pub fn load(&self, path: &Path, limits: Limits) -> Result<Component> {
-        let compiled = self.compiler.load(&self.engine, path)?;
+        self.link(&path.display().to_string(), &compile::read_wasm(path)?, limits, &Arc::default())
+    }
+
+    /// As [`Self::load`], given the bytes of the file that errors are to call `name`.
+    pub fn link(
+        &self,
+        name: &str,
+        wasm: &[u8],
+        limits: Limits,
+        account: &Arc<Account>,
+    ) -> Result<Component> {
+        let compiled = self.compiler.load(&self.engine, name, wasm)?;
         let linked = self.linker.instantiate_pre(&compiled).map_err(|error| {
-            anyhow!(
-                "{} needs more than Weir offers, which is weir:guest 1.0 and WASI 0.2: {error:#}",
-                path.display()
-            )
-        })?;
+anyhow!("{name} needs more than Weir offers, which is weir:guest 1.0 and WASI 0.2: {error:#}")
+})?;
         let mut component =
             Component { linked, functions: Vec::new(), ticker: self.ticker.clone() };
         component.functions = component
-            .read_catalog(limits)
-            .with_context(|| format!("cannot list the functions of {}", path.display()))?;
+            .read_catalog(Binding {
+                limits,
+                usage: Usage::new(account.clone()).into(),
+                ..Binding::default()
+            })
+            .with_context(|| format!("cannot list the functions of {name}"))?;
         Ok(component)
+    }
+
+    /// Deletes the machine code of components whose digests, in hex, are not wanted.
+    pub fn prune(&self, is_wanted: impl Fn(&str) -> bool) {
+        self.compiler.prune(is_wanted);
     }
 }
 
@@ -91,15 +118,21 @@ impl Component {
         &self.functions
     }
 
-    fn read_catalog(&self, limits: Limits) -> Result<Vec<Function>> {
+    fn read_catalog(&self, binding: Binding) -> Result<Vec<Function>> {
         let catalog = catalog::GuestIndices::new(&self.linked).map_err(|error| {
             anyhow!("it is not a Weir component ({error}); build it with a Weir SDK")
         })?;
         let _running = self.ticker.run();
-        let (mut store, instance) = self.instantiate(Binding { limits, ..Binding::default() })?;
+        let (mut store, instance) = self.instantiate(binding)?;
         let listed =
             catalog.load(&mut store, &instance)?.call_functions(&mut store).map_err(explain)?;
         ensure!(!listed.is_empty(), "it exports none");
+        let texts =
+            listed.iter().flat_map(|function| function.features.iter().chain([&function.name]));
+        ensure!(
+            texts.map(|text| text.len() + 16).sum::<usize>() <= MAX_CATALOG_BYTES,
+            "their names and features are over the limit of {MAX_CATALOG_BYTES} bytes"
+        );
         let functions =
             listed.into_iter().filter_map(|catalog::Function { name, kind, features }| {
                 let kind = match kind.as_str() {

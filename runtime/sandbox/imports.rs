@@ -58,6 +58,7 @@ pub struct StepConfig {
     /// Beside the main one.
     pub outputs: Vec<String>,
     pub has_timers: bool,
+    pub state_version: u32,
 }
 
 /// What one call emitted. Outputs are in range, and causes are in order and were handled.

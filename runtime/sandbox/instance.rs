@@ -6,7 +6,7 @@ use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use parking_lot::Mutex;
 use wasmtime::{Store, Trap, WasmBacktrace};
 
-use super::bindings::exports::weir::guest::{aggregator, processor, scalar};
+use super::bindings::exports::weir::guest::{aggregator, migration, processor, scalar};
 use super::bindings::weir::guest::types;
 use super::component::{Component, FunctionKind};
 use super::imports::{Emitted, Guest, Host, StepConfig, TimerKind};
@@ -14,6 +14,7 @@ use super::journal::{Journal, printable};
 use super::limits::{Limits, Throttle, Usage};
 use super::strings::{Operation, Strings, Work};
 use super::ticker::Ticker;
+use crate::quota::OverQuota;
 use crate::record::Packed;
 use crate::record::time::Millis;
 
@@ -42,6 +43,8 @@ pub struct Inputs<'a> {
 pub struct Instance {
     store: Store<Guest>,
     exports: Exports,
+    /// For a processor with a state version past the first.
+    migration: Option<migration::Guest>,
     ticker: Arc<Ticker>,
     usage: Arc<Usage>,
     memory_at_start: usize,
@@ -61,11 +64,14 @@ fn returned<T>(outcome: wasmtime::Result<Result<T, String>>) -> Result<T> {
 impl Instance {
     pub fn new(component: &Component, function: &str, binding: Binding) -> Result<Self> {
         let listed = component.functions().iter().find(|listed| listed.name == function);
-        let kind = listed.with_context(|| format!("there is no function `{function}`"))?.kind;
+        let listed = listed.with_context(|| format!("there is no function `{function}`"))?;
         let (_running, linked) = (component.ticker.run(), &component.linked);
         let usage = binding.usage.clone();
         let (mut store, instance) = component.instantiate(binding)?;
-        let exports = match kind {
+        let migration = (listed.state_version() > 1)
+            .then(|| migration::GuestIndices::new(linked)?.load(&mut store, &instance))
+            .transpose()?;
+        let exports = match listed.kind {
             FunctionKind::Processor => Exports::Processor(
                 processor::GuestIndices::new(linked)?.load(&mut store, &instance)?,
             ),
@@ -82,7 +88,14 @@ impl Instance {
             Exports::Scalar(exports) => exports.call_open(&mut store, function),
         })?;
         let memory_at_start = store.data().meter.memory();
-        Ok(Self { store, exports, ticker: component.ticker.clone(), usage, memory_at_start })
+        Ok(Self {
+            store,
+            exports,
+            migration,
+            ticker: component.ticker.clone(),
+            usage,
+            memory_at_start,
+        })
     }
 
     /// Renews the budgets, which the calls that follow share.
@@ -137,6 +150,30 @@ impl Instance {
         Ok((handled, &guest.emitted))
     }
 
+    /// Brings entries of a store up from an earlier state version. Returns their new values, and
+    /// whether each is kept.
+    pub fn migrate(
+        &mut self,
+        store: &str,
+        from_version: u32,
+        keys: Strings,
+        values: Strings,
+    ) -> Result<(Strings, Vec<bool>)> {
+        let exports = self.migration.as_ref().context("it cannot migrate")?;
+        let (count, keys, values) = (keys.count(), keys.into_packed(), values.into_packed());
+        let entries = migration::Entries { store: store.to_owned(), from_version, keys, values };
+        let _running = self.ticker.run();
+        let migration::Migrated { values, kept } =
+            returned(self.usage.time(|| exports.call_migrate(&mut self.store, &entries)))?;
+        self.store.data_mut().meter.output(values.bytes.len())?;
+        ensure!(
+            kept.len() == count,
+            "the guest gave the fate of {} of {count} entries",
+            kept.len()
+        );
+        Ok((Strings::checked(values, "value", count)?, kept))
+    }
+
     /// Returns an aggregator's accumulators, and a result for each step that asked for one.
     pub fn fold(
         &mut self,
@@ -174,6 +211,9 @@ impl Instance {
 /// Puts a trap in one line. One that the host raised already says why; for the others, the
 /// guest's innermost functions are the only clue.
 pub(super) fn explain(error: wasmtime::Error) -> Error {
+    if let Some(&over) = error.downcast_ref::<OverQuota>() {
+        return over.into();
+    }
     if let Some(wasmtime_wasi::I32Exit(status)) = error.downcast_ref() {
         return anyhow!("the guest exited with status {status}; a processor must return instead");
     }

@@ -6,6 +6,9 @@ use indexmap::IndexMap;
 
 pub use super::bindings::weir::guest::log::Level;
 
+/// The `tracing` target of what guests log.
+pub const GUEST_TARGET: &str = "weir::guest";
+
 const MAX_LINE_BYTES: usize = 4096;
 const MAX_LINES: usize = 1000;
 const MAX_METRICS: usize = 100;
@@ -83,27 +86,27 @@ impl Journal {
         Ok(())
     }
 
-    /// Writes the held lines to the log.
-    pub fn publish_lines(&mut self, step: &str, partition: u32) {
+    /// Writes the held lines to the log, and returns how many there were.
+    pub fn publish_lines(&mut self, step: &str, partition: u32) -> u64 {
         if !self.unfinished.is_empty() {
             self.finish_line();
         }
+        let count = self.lines.len() as u64;
         for (level, line) in self.lines.drain(..) {
             match level {
-                Level::Debug => tracing::debug!(step, partition, "{line}"),
-                Level::Info => tracing::info!(step, partition, "{line}"),
-                Level::Warn => tracing::warn!(step, partition, "{line}"),
-                Level::Error => tracing::error!(step, partition, "{line}"),
+                Level::Debug => tracing::debug!(target: GUEST_TARGET, step, partition, "{line}"),
+                Level::Info => tracing::info!(target: GUEST_TARGET, step, partition, "{line}"),
+                Level::Warn => tracing::warn!(target: GUEST_TARGET, step, partition, "{line}"),
+                Level::Error => tracing::error!(target: GUEST_TARGET, step, partition, "{line}"),
             }
         }
         match std::mem::take(&mut self.dropped) {
             0 => {}
-            dropped => tracing::warn!(
-                step,
-                partition,
-                "dropped {dropped} log lines past {MAX_LINES} in one batch"
+            dropped => tracing::warn!(target: GUEST_TARGET, step, partition,
+                            "dropped {dropped} log lines past {MAX_LINES} in one batch"
             ),
         }
+        count
     }
 
     pub fn take_metrics(&mut self) -> impl Iterator<Item = (&str, Metric)> {

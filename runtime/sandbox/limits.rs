@@ -10,6 +10,10 @@ use rustix::time::{ClockId, clock_gettime};
 use wasmtime::ResourceLimiter;
 
 use super::ticker::TICK;
+use crate::quota::Account;
+
+/// What each of a guest's memories costs its tenant, however small it is: address space is finite.
+const MEMORY_OVERHEAD: u64 = 512 << 10;
 
 /// A step's limits. `time` and `output` are budgets for one record: the meter applies them to a
 /// whole batch, and the task splits a batch that runs over.
@@ -35,11 +39,16 @@ pub type Throttle = Arc<dyn Fn() + Send + Sync>;
 /// What the instances that share it have used, together.
 #[derive(Default)]
 pub struct Usage {
+    account: Arc<Account>,
     cpu_nanos: AtomicU64,
     memory: AtomicUsize,
 }
 
 impl Usage {
+    pub fn new(account: Arc<Account>) -> Self {
+        Self { account, ..Self::default() }
+    }
+
     /// In their calls, the host's work for them included.
     pub fn cpu(&self) -> Duration {
         Duration::from_nanos(self.cpu_nanos.load(Relaxed))
@@ -57,7 +66,7 @@ impl Usage {
     }
 }
 
-fn thread_cpu() -> Duration {
+pub fn thread_cpu() -> Duration {
     clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
@@ -66,6 +75,8 @@ pub(super) struct Meter {
     usage: Arc<Usage>,
     throttle: Option<Throttle>,
     memory: usize,
+    /// What its tenant has been charged for that.
+    charged: u64,
     output: usize,
     slept: Duration,
     /// The thread's CPU time at the batch's first tick. Most batches end before one.
@@ -79,6 +90,7 @@ impl Meter {
             usage,
             throttle,
             memory: 0,
+            charged: 0,
             output: 0,
             slept: Duration::ZERO,
             first_tick: None,
@@ -134,13 +146,15 @@ impl Meter {
         Ok(())
     }
 
-    fn grow(&mut self, bytes: usize) -> wasmtime::Result<bool> {
+    fn grow(&mut self, bytes: usize, overhead: u64) -> wasmtime::Result<bool> {
         let memory = self.memory.saturating_add(bytes);
         wasmtime::ensure!(
             memory <= self.limits.memory,
             "the guest grew past its memory limit of {}; keep less in memory, or raise `limits.memory`",
             ByteSize(self.limits.memory as u64)
         );
+        self.usage.account.take_memory(bytes as u64 + overhead)?;
+        self.charged += bytes as u64 + overhead;
         self.memory = memory;
         self.usage.memory.fetch_add(bytes, Relaxed);
         Ok(true)
@@ -150,6 +164,7 @@ impl Meter {
 impl Drop for Meter {
     fn drop(&mut self) {
         self.usage.memory.fetch_sub(self.memory, Relaxed);
+        self.usage.account.return_memory(self.charged);
     }
 }
 
@@ -161,7 +176,9 @@ impl ResourceLimiter for Meter {
         desired: usize,
         maximum: Option<usize>,
     ) -> wasmtime::Result<bool> {
-        Ok(maximum.is_none_or(|maximum| desired <= maximum) && self.grow(desired - current)?)
+        let overhead = if current == 0 { MEMORY_OVERHEAD } else { 0 };
+        Ok(maximum.is_none_or(|maximum| desired <= maximum)
+            && self.grow(desired - current, overhead)?)
     }
 
     fn table_growing(
@@ -171,7 +188,7 @@ impl ResourceLimiter for Meter {
         maximum: Option<usize>,
     ) -> wasmtime::Result<bool> {
         let bytes = (desired - current).saturating_mul(size_of::<usize>());
-        Ok(maximum.is_none_or(|maximum| desired <= maximum) && self.grow(bytes)?)
+        Ok(maximum.is_none_or(|maximum| desired <= maximum) && self.grow(bytes, 0)?)
     }
 
     fn instances(&self) -> usize {

@@ -15,10 +15,12 @@ mod strings;
 mod ticker;
 mod wasi;
 
-pub use compile::{COMPILE_COMMAND, Compiler, compile_in_this_process};
+pub use compile::{
+    COMPILE_COMMAND, Compiler, MAX_COMPONENT_BYTES, compile_in_this_process, read_wasm,
+};
 pub use component::{Component, Function, FunctionKind, Sandbox};
 pub use imports::{Host, Page, StepConfig, TimerKind};
 pub use instance::{Binding, Inputs, Instance};
-pub use journal::{Journal, Metric};
-pub use limits::{Limits, Throttle, Usage};
+pub use journal::{GUEST_TARGET, Journal, Metric};
+pub use limits::{Limits, Throttle, Usage, thread_cpu};
 pub use strings::{Operation, Strings, Work};

@@ -22,6 +22,7 @@
 //! | 13, a record that waits for a timer | a sequence number, or ended key and that or a window | flags, the record |
 //! | 14, what a lookup found | timestamp, sized key, value | the rows |
 //! | 15, a foreign key's subscriber | sized foreign key, left key | empty |
+//! | 16, the state versions of a processor's stores | none | for each run of entries: its first key, its version |
 
 use std::ops::Deref;
 
@@ -40,6 +41,7 @@ const ESCAPE: u8 = 1;
 
 pub type Kind = [u8; 2];
 
+pub const STORES: Kind = [VERSION, 1];
 pub const EVENT_TIMERS: Kind = [VERSION, 2];
 pub const PROCESSING_TIMERS: Kind = [VERSION, 3];
 pub const ROWS: Kind = [VERSION, 6];
@@ -52,6 +54,7 @@ pub const ARCHIVE: Kind = [VERSION, 12];
 pub const HELD: Kind = [VERSION, 13];
 pub const FOUND: Kind = [VERSION, 14];
 pub const SUBSCRIBERS: Kind = [VERSION, 15];
+pub const STATE_VERSIONS: Kind = [VERSION, 16];
 
 #[derive(Clone, Copy)]
 pub enum Number {
@@ -154,7 +157,17 @@ pub fn split_last_number(key: &[u8]) -> Result<(&[u8], i64)> {
 
 /// What all the keys of a store begin with. Names have at most 64 bytes.
 pub fn store_prefix(name: &str) -> Vec<u8> {
-    [&[VERSION, 1, name.len() as u8], name.as_bytes()].concat()
+    [&STORES[..], &[name.len() as u8], name.as_bytes()].concat()
+}
+
+/// The name of an entry's store, and the guest's key.
+pub fn split_store(key: &[u8]) -> Result<(&str, &[u8])> {
+    let split = || {
+        let (&length, rest) = key.strip_prefix(&STORES)?.split_first()?;
+        rest.split_at_checked(length.into())
+    };
+    let (name, key) = split().context("a stored key is cut short")?;
+    Ok((str::from_utf8(name)?, key))
 }
 
 pub fn sender(partition: u32, lane: &str) -> Key {

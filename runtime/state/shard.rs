@@ -7,6 +7,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
@@ -15,8 +16,8 @@ use smallvec::SmallVec;
 
 use super::Tuning;
 use super::disk::{Cursor, Disk, Durability, Writes};
-use crate::record::Batch;
 use crate::record::time::Millis;
+use crate::record::{Batch, after_prefix};
 
 const PREFIX: usize = size_of::<u32>();
 const CATALOG: [u8; PREFIX] = [0; PREFIX];
@@ -25,6 +26,8 @@ const CATALOG: [u8; PREFIX] = [0; PREFIX];
 pub struct StateDb {
     disk: Disk,
     last_number: Arc<Mutex<u32>>,
+    /// When the last flush began.
+    flushed_at: Arc<Mutex<Option<Instant>>>,
 }
 
 /// How much of its changelog a shard holds.
@@ -59,7 +62,8 @@ impl StateDb {
 
     pub(super) fn on(disk: Disk) -> Result<Self> {
         let last_number = disk.get(&CATALOG, |json| serde_json::from_slice(json))?.transpose()?;
-        Ok(Self { disk, last_number: Mutex::new(last_number.unwrap_or(0)).into() })
+        let last_number = Mutex::new(last_number.unwrap_or(0)).into();
+        Ok(Self { disk, last_number, flushed_at: Arc::default() })
     }
 
     /// Opens a shard if its checkpoint is `usable`, and otherwise replaces it with an empty one.
@@ -93,6 +97,37 @@ impl StateDb {
         Ok((shard(*last_number), None))
     }
 
+    /// Deletes the shards of these topics, of those whose names begin with `prefix`. None may be in use.
+    pub fn forget(&self, prefix: &str, is_meant: impl Fn(&str) -> bool) -> Result<()> {
+        let mut writes = Writes::default();
+        self.each_shard(prefix, |topic, shard| {
+            if is_meant(topic) {
+                writes.delete_range(&shard.number.to_be_bytes(), &(shard.number + 1).to_be_bytes());
+                writes.set(&shard.catalog_key, None);
+            }
+        })?;
+        self.disk.write(writes)
+    }
+
+    /// About how many bytes on disk hold the topics whose names begin with `prefix`.
+    pub fn size(&self, prefix: &str) -> Result<u64> {
+        let mut bytes = 0;
+        self.each_shard(prefix, |_, shard| bytes += shard.size()).map(|()| bytes)
+    }
+
+    fn each_shard(&self, prefix: &str, mut visit: impl FnMut(&str, Shard)) -> Result<()> {
+        let start = [&CATALOG, prefix.as_bytes()].concat();
+        let mut cursor = self.disk.range(&start, &after_prefix(&start).unwrap_or_default());
+        while let Some((key, json)) = cursor.entry()? {
+            if let Some((topic, _)) = str::from_utf8(&key[PREFIX..])?.rsplit_once('/') {
+                let CatalogEntry { number, .. } = serde_json::from_slice(json)?;
+                visit(topic, Shard { disk: self.disk.clone(), number, catalog_key: key.into() });
+            }
+            cursor.advance();
+        }
+        Ok(())
+    }
+
     /// Notes which topic goes by a name, and returns whether another did before.
     pub fn note_topic(&self, name: &str, id: &str) -> Result<bool> {
         let (shard, noted) = self.shard(name, 0, |_| true)?;
@@ -103,9 +138,15 @@ impl StateDb {
         Ok(noted.is_some_and(|noted| noted.topic_id != id))
     }
 
-    /// Makes all that was applied so far survive a crash.
+    /// Makes all that was applied so far survive a crash. Those who ask together share a flush.
     pub fn flush(&self) -> Result<()> {
-        self.disk.flush()
+        let (asked_at, mut flushed_at) = (Instant::now(), self.flushed_at.lock());
+        if flushed_at.is_none_or(|began| began <= asked_at) {
+            let began = Instant::now();
+            self.disk.flush()?;
+            *flushed_at = Some(began);
+        }
+        Ok(())
     }
 
     pub fn is_damaged(&self) -> bool {

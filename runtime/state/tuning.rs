@@ -67,6 +67,11 @@ impl Tuning {
         Self { memory: 32 << 20, settings: Vec::new() }
     }
 
+    /// The same settings, with a budget for one application among many.
+    pub fn with_memory(&self, memory: usize) -> Self {
+        Self { memory, ..self.clone() }
+    }
+
     /// For all the stores' caches together.
     pub fn cache_bytes(&self) -> usize {
         self.memory / 4

@@ -12,6 +12,7 @@ use super::pipeline::{Pipeline, Ticks};
 use super::setup::{Setup, TaskId};
 use crate::operators::repartition::Origin;
 use crate::operators::{Fatal, Firing, Wake};
+use crate::quota::OverQuota;
 use crate::record::Record;
 use crate::record::time::Millis;
 
@@ -101,7 +102,7 @@ impl Attempts {
                 self.pace.succeeded(units, self.setup.clock.instant() - began, bytes);
                 Ok(Outcome::Kept)
             }
-            Err((_, error)) if error.is::<Fatal>() => {
+            Err((_, error)) if error.is::<Fatal>() || error.is::<OverQuota>() => {
                 pipeline.undo(true);
                 Err(error)
             }
@@ -123,7 +124,8 @@ impl Attempts {
         now: Millis,
     ) -> Result<()> {
         let (subtopology, locate) = (self.setup.subtopology(self.id), self.setup.locate.as_ref());
-        Failure { subtopology, owner, cause, record, culprit, locate }.handle(
+        let application = &self.setup.plan.name;
+        Failure { application, subtopology, owner, cause, record, culprit, locate }.handle(
             pipeline,
             self.failures,
             now,

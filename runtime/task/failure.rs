@@ -5,11 +5,39 @@ use std::fmt;
 use anyhow::{Context, Error, Result, bail};
 
 use super::pipeline::Pipeline;
+use super::progress::Position;
 use super::setup::Locate;
+use crate::log::TopicPartition;
 use crate::operators::repartition::Origin;
+use crate::operators::{Change, Fatal, Tag};
+use crate::quota::OverQuota;
 use crate::record::time::Millis;
 use crate::record::{HeadersBuf, Record};
 use crate::topology::{Node, NodeKind, OnError, Subtopology};
+
+/// A record or a timer has stopped its task.
+#[derive(Debug, thiserror::Error)]
+#[error("{report}")]
+pub struct Stuck {
+    report: String,
+    /// The input that the task was reading, or else its first.
+    pub at: TopicPartition,
+    /// Where the record is there. None for a timer.
+    pub position: Option<Position>,
+}
+
+impl Stuck {
+    pub(super) fn by(
+        error: Error,
+        at: Option<&TopicPartition>,
+        position: Option<Position>,
+    ) -> Error {
+        match at.filter(|_| !error.is::<Fatal>() && !error.is::<OverQuota>()) {
+            Some(at) => Self { report: format!("{error:#}"), at: at.clone(), position }.into(),
+            None => error,
+        }
+    }
+}
 
 /// A source or a step, by its number in the subtopology.
 #[derive(Clone, Copy)]
@@ -19,6 +47,8 @@ pub enum Owner {
 }
 
 pub struct Failure<'a> {
+    /// The application's name.
+    pub application: &'a str,
     pub subtopology: &'a Subtopology,
     /// Whose policy applies.
     pub owner: Owner,
@@ -31,7 +61,7 @@ pub struct Failure<'a> {
 #[derive(Clone, Copy)]
 pub enum Culprit<'a> {
     /// Behind a repartition, one that a timer emitted has no origin.
-    Record { input: usize, origin: Option<Origin<'a>> },
+    Record { input: usize, origin: Option<Origin<'a>>, tag: Tag },
     /// Of this node.
     Timer(usize),
 }
@@ -82,17 +112,27 @@ impl Failure<'_> {
             headers.push(name.as_bytes(), Some(value.to_string().as_bytes()))
         };
         add("weir-error", &format_args!("{:#}", self.cause));
+        add("weir-app", &self.application);
         add("weir-step", &self.name_and_policy().0);
         add("weir-timestamp", &self.record.timestamp);
         match self.culprit {
-            Culprit::Record { input, origin } => {
+            Culprit::Record { input, origin, tag } => {
                 if let Some((at, offset)) = origin {
                     add("weir-topic", &at.topic);
                     add("weir-partition", &at.partition);
                     add("weir-offset", &offset);
                 }
-                if self.subtopology.inputs[input].source().is_none() {
-                    add("weir-repartition", &self.subtopology.inputs[input].topic);
+                let input = &self.subtopology.inputs[input];
+                if let Some(receiver) = input.receiver() {
+                    add("weir-repartition", &input.topic);
+                    if let [_, _, ..] = receiver.sources[..]
+                        && let Some(from) = receiver.sources.get(tag.source as usize)
+                    {
+                        add("weir-from", from);
+                    }
+                    if tag.change != Change::Add {
+                        add("weir-retraction", &true);
+                    }
                 }
             }
             Culprit::Timer(node) => add("weir-timer", &self.subtopology.nodes[node].name),

@@ -80,6 +80,15 @@ impl Feed {
         }
     }
 
+    /// Goes on as an input of a later version, which must decode as this one did.
+    pub fn succeed(&mut self, input: &Input, version: u32, lineage: String) {
+        if let (FeedKind::Source { decoder, .. }, Some(source)) = (&mut self.kind, input.source()) {
+            **decoder = Decoder::new(input, source);
+        }
+        (self.input, self.recorded) = (input.clone(), None);
+        (self.stamp.version, self.stamp.lineage) = (version, lineage);
+    }
+
     /// The units that are decoded and not finished.
     pub fn units(&self) -> &[Unit] {
         &self.chunk.units[self.done..]

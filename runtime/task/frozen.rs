@@ -11,6 +11,9 @@ use crate::operators::{Remarks, Tally};
 use crate::sandbox::Metric;
 use crate::state::Shard;
 
+/// A guest can think up new names each time that it is started.
+const MAX_METRICS: usize = 2000;
+
 #[derive(Default)]
 pub struct Frozen {
     pub outputs: Vec<Output>,
@@ -27,6 +30,9 @@ pub struct Frozen {
 pub struct Standing {
     pub task: TaskId,
     pub inputs: Vec<Progress>,
+    /// Of the application.
+    pub version: u32,
+    pub is_migrating: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -61,6 +67,10 @@ impl Counts {
     }
 
     pub(super) fn measure(&mut self, name: String, update: Metric) {
-        self.metrics.entry(name).and_modify(|metric| metric.merge(update)).or_insert(update);
+        if let Some(metric) = self.metrics.get_mut(&name) {
+            metric.merge(update);
+        } else if self.metrics.len() < MAX_METRICS {
+            self.metrics.insert(name, update);
+        }
     }
 }

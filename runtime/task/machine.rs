@@ -6,13 +6,13 @@ use anyhow::{Error, Result, anyhow};
 
 use super::attempts::{Attempts, Outcome};
 use super::chunk::UnitKind;
-use super::failure::{Culprit, Owner};
+use super::failure::{Culprit, Owner, Stuck};
 use super::feed::Feed;
 use super::frozen::{Frozen, Standing};
 use super::idleness;
 use super::inbox::Inbox;
 use super::pipeline::{Pipeline, Ticks};
-use super::progress::Progress;
+use super::progress::{Position, Progress};
 use super::select::select;
 use super::setup::{Setup, TaskId};
 use crate::log::TopicPartition;
@@ -20,7 +20,7 @@ use crate::operators::repartition::{Marker, Status};
 use crate::operators::{Tag, Wake};
 use crate::record::time::{INFINITY, Millis};
 use crate::state::Shard;
-use crate::topology::{Node, NodeKind};
+use crate::topology::{Node, NodeKind, Subtopology};
 
 pub struct Task {
     pub id: TaskId,
@@ -34,6 +34,8 @@ pub struct Task {
     ended_at: Option<Millis>,
     /// Processing-time timers and records take turns, so that neither can starve the other.
     timers_went_last: bool,
+    /// Until when its tenant's quotas have it wait.
+    rests_until: Option<Millis>,
 }
 
 /// What came of a call to [`Task::step`].
@@ -60,6 +62,7 @@ impl Task {
             open_limit,
             ended_at: None,
             timers_went_last: false,
+            rests_until: None,
         }
     }
 
@@ -71,7 +74,12 @@ impl Task {
     }
 
     pub fn standing(&self) -> Standing {
-        Standing { task: self.id, inputs: self.feeds.iter().map(|feed| feed.progress).collect() }
+        Standing {
+            task: self.id,
+            inputs: self.feeds.iter().map(|feed| feed.progress).collect(),
+            version: self.setup.plan.edition.version,
+            is_migrating: self.pipeline.is_migrating(),
+        }
     }
 
     /// Its committed state, by changelog.
@@ -79,13 +87,55 @@ impl Task {
         self.pipeline.shards().collect()
     }
 
+    /// What a later version needs to go on from here. All its work must be committed and applied.
+    pub(super) fn into_feeds(self) -> Vec<Feed> {
+        self.feeds
+    }
+
+    pub(super) fn subtopology(&self) -> &Subtopology {
+        self.setup.subtopology(self.id)
+    }
+
+    /// Whether any record or timer has been skipped or dead-lettered since the last freeze.
+    pub fn has_passed_over(&self) -> bool {
+        self.attempts.counts.failed > 0
+    }
+
+    /// Whether it is done with the record at a position.
+    pub fn is_past(&self, at: &TopicPartition, position: Position) -> bool {
+        self.feeds
+            .iter()
+            .any(|feed| feed.partition.as_ref() == Some(at) && feed.progress.position > position)
+    }
+
     /// Runs at most one batch. After an error, what was done before it can still be frozen.
     pub fn step(&mut self, now: Millis) -> Result<Step> {
-        if self.pipeline.open_bytes() >= self.open_limit {
+        let open_bytes = self.pipeline.open_bytes();
+        if open_bytes >= self.open_limit {
             return Ok(Step::Full);
         }
         // Before any clock is judged, since an input that has records waiting is not idle.
         self.feeds.iter_mut().try_for_each(|feed| feed.refill(now))?;
+        if let Some(until) = self.rests_until.filter(|&until| now < until) {
+            return Ok(Step::Waiting { wake_at: Some(until) });
+        }
+        let step = if self.pipeline.is_migrating() {
+            self.pipeline.migrate(&mut self.attempts.counts, now).map(|()| Step::Worked)
+        } else {
+            self.work(now)
+        };
+        self.pay(open_bytes, now);
+        step
+    }
+
+    /// Charges its tenant for what it has done since its open commit was of this size.
+    fn pay(&mut self, open_bytes: usize, now: Millis) {
+        let bytes = self.pipeline.open_bytes().saturating_sub(open_bytes) as u64;
+        let until = self.setup.tab.charge(bytes, std::mem::take(&mut self.pipeline.lines), now);
+        self.rests_until = until.max(self.rests_until);
+    }
+
+    fn work(&mut self, now: Millis) -> Result<Step> {
         idleness::follow_peers(&mut self.feeds, now);
         let (clocks, timers) =
             (self.pipeline.clocks(&self.clocks()), self.pipeline.timers(Wake::EventTime)?);
@@ -129,9 +179,11 @@ impl Task {
 
     /// Sends those.
     pub fn flush(&mut self, now: Millis) -> Result<()> {
+        let open_bytes = self.pipeline.open_bytes();
         while let Some(&(node, _)) = self.pipeline.timers(Wake::Commit)?.first() {
             self.fire(node, Wake::Commit, now)?;
         }
+        self.pay(open_bytes, now);
         Ok(())
     }
 
@@ -163,7 +215,10 @@ impl Task {
     fn fire(&mut self, node: usize, wake: Wake, now: Millis) -> Result<()> {
         let before = self.feeds.iter().map(|feed| feed.progress.settled).collect();
         let ticks = Ticks { before, rows: self.clocks() };
-        self.attempts.fire(&mut self.pipeline, &ticks, node, wake, now)
+        let at = self.feeds.iter().find_map(|feed| feed.partition.as_ref());
+        self.attempts
+            .fire(&mut self.pipeline, &ticks, node, wake, now)
+            .map_err(|error| Stuck::by(error, at, None))
     }
 
     pub fn clocks(&self) -> Vec<Millis> {
@@ -216,12 +271,17 @@ impl Task {
     fn pass_over(&mut self, input: usize, fault: (Owner, Error), now: Millis) -> Result<()> {
         let feed = &mut self.feeds[input];
         let unit = &feed.units()[0];
-        let (UnitKind::Record { index, .. } | UnitKind::Undecodable { index, .. }) = unit.kind
-        else {
-            return Err(fault.1);
+        let (index, tag) = match unit.kind {
+            UnitKind::Record { index, tag, .. } => (index, tag),
+            UnitKind::Undecodable { index, .. } => (index, Tag::new(0)),
+            _ => return Err(fault.1),
         };
-        let culprit = Culprit::Record { input, origin: feed.chunk.origin(unit) };
-        self.attempts.blame(&mut self.pipeline, fault, feed.chunk.original(index), culprit, now)?;
+        let culprit = Culprit::Record { input, origin: feed.chunk.origin(unit), tag };
+        self.attempts
+            .blame(&mut self.pipeline, fault, feed.chunk.original(index), culprit, now)
+            .map_err(|error| {
+                Stuck::by(error, feed.partition.as_ref(), Some(feed.progress.position))
+            })?;
         self.attempts.counts.read += u64::from(feed.is_source());
         feed.finish(1)
     }

@@ -26,17 +26,20 @@ mod resume;
 mod select;
 mod setup;
 mod stage;
+mod succession;
 
 pub use crate::operators::{Selection, StoredRow};
 pub use clocks::task_clock;
+pub use failure::Stuck;
 pub use frozen::{Counts, Frozen, Standing};
 pub use global::GlobalTable;
 pub use inbox::Inbox;
 pub use machine::{Step, Task};
-pub use progress::{Progress, Recorded};
+pub use progress::{Inherited, Progress, Recorded, Superseded};
 pub use query::{Queryable, StorePlace};
 pub use restore::{Claim, Orders, Replayed, Restorer};
 pub use setup::{DEFAULT_BATCH_SIZE, Ending, Locate, Setup, TaskId, cache_share};
+pub use succession::Succession;
 
 #[cfg(test)]
 mod tests;

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anyhow::{Error, Result};
+use anyhow::{Error, Result, ensure};
 use indexmap::IndexMap;
 
 use super::clocks::node_clocks;
@@ -16,7 +16,8 @@ use super::setup::{Setup, TaskId};
 use super::stage::{Stage, Work, input};
 use crate::log::{Output, TopicPartition};
 use crate::operators::repartition::{Marker, Origin, Sender, Status};
-use crate::operators::{self, Firing, Flow, Pass, SharedState, Sink, Wake, shape_for_sink};
+use crate::operators::{self, Fatal, Firing, Flow, Pass, SharedState, Sink, Wake, shape_for_sink};
+use crate::quota::OverQuota;
 use crate::record::Batch;
 use crate::record::time::{Millis, NOT_BEGUN};
 use crate::state::Shard;
@@ -30,6 +31,8 @@ pub struct Pipeline {
     pub flows: Vec<Flow>,
     /// By topic, for sinks and dead letters alike.
     sinks: IndexMap<String, Sink>,
+    /// How many lines its guests have logged since this was last taken.
+    pub lines: u64,
 }
 
 /// How the inputs' clocks move in a batch.
@@ -53,7 +56,7 @@ impl Pipeline {
             stages.push(Stage::new(&setup, id, &stages, shards.remove(&index))?);
         }
         let flows = (0..subtopology.streams).map(|_| Flow::new(subtopology.merges())).collect();
-        Ok(Self { setup, id, stages, flows, sinks })
+        Ok(Self { setup, id, stages, flows, sinks, lines: 0 })
     }
 
     pub fn state(&self, node: usize) -> Option<SharedState> {
@@ -69,6 +72,23 @@ impl Pipeline {
 
     pub fn sink(&mut self, topic: &str) -> &mut Sink {
         &mut self.sinks[topic]
+    }
+
+    pub fn is_migrating(&self) -> bool {
+        self.stages.iter().any(Stage::is_migrating)
+    }
+
+    /// Migrates some state, as a batch of its own.
+    pub fn migrate(&mut self, counts: &mut Counts, now: Millis) -> Result<()> {
+        let stage = self.stages.iter_mut().find(|stage| stage.is_migrating());
+        match stage.and_then(Stage::operator).map_or(Ok(()), |operator| operator.migrate()) {
+            Ok(()) => drop(self.keep(&[], counts, now)),
+            Err(error) => {
+                self.undo(error.is::<Fatal>());
+                ensure!(!error.is::<Fatal>() && !error.is::<OverQuota>(), error);
+            }
+        }
+        Ok(())
     }
 
     /// Passes the inputs' flows through every node. `firing` says what each node's timers do.
@@ -195,7 +215,7 @@ impl Pipeline {
                 sender.write(input, &stage.timeline, origins, now);
             } else if node.guest.is_some() {
                 let mut journal = stage.journal.lock();
-                journal.publish_lines(&node.name, self.id.partition);
+                self.lines += journal.publish_lines(&node.name, self.id.partition);
                 journal.take_metrics().for_each(|(name, update)| {
                     counts.measure(format!("{}.{name}", node.name), update)
                 });
@@ -212,7 +232,7 @@ impl Pipeline {
         for (node, stage) in self.setup.subtopology(self.id).nodes.iter().zip(&self.stages) {
             let mut journal = stage.journal.lock();
             if show_logs {
-                journal.publish_lines(&node.name, self.id.partition);
+                self.lines += journal.publish_lines(&node.name, self.id.partition);
             }
             journal.discard();
         }

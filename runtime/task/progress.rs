@@ -3,8 +3,9 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::log::Committed;
+use crate::log::{Committed, TopicPartition};
 use crate::record::time::{Millis, NOT_BEGUN};
+use crate::topology::Edition;
 
 const VERSION: u32 = 1;
 
@@ -12,7 +13,7 @@ const VERSION: u32 = 1;
 /// week with no commit. So an offset this old is committed again.
 const RENEW_AFTER: Millis = 6 * 60 * 60 * 1000;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position {
     pub offset: i64,
     /// A commit can fall inside a repartition message. This many of its entries are done.
@@ -47,7 +48,29 @@ pub struct Stamp {
     pub lineage: String,
     /// The address of the node's API.
     pub node: Option<String>,
+    /// Of the application, if it is hosted.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub version: u32,
 }
+
+fn is_zero(version: &u32) -> bool {
+    *version == 0
+}
+
+/// A committed offset as one edition of its application sees it.
+#[derive(Default)]
+pub struct Inherited {
+    pub recorded: Option<Recorded>,
+    /// None if Weir did not commit this offset.
+    pub stamp: Option<Stamp>,
+    /// A reset has put it here. The log may begin later by now.
+    pub is_rewound: bool,
+}
+
+/// What a task has committed was done by a version that this node has yet to take up.
+#[derive(Debug, thiserror::Error)]
+#[error("version {0} of the application, deployed to `weir serve`, has run this task")]
+pub struct Superseded(pub u32);
 
 /// An offset's metadata, as JSON.
 #[derive(Serialize, Deserialize)]
@@ -89,5 +112,38 @@ impl Recorded {
 
     pub fn renew_at(&self) -> Millis {
         self.at.saturating_add(RENEW_AFTER)
+    }
+}
+
+impl Inherited {
+    pub fn new(
+        edition: &Edition,
+        at: &TopicPartition,
+        committed: Option<&Committed>,
+    ) -> Result<Self> {
+        let (recorded, stamp) = committed.map(Recorded::decode).transpose()?.unzip();
+        let mut found = Self { recorded, stamp: stamp.flatten(), is_rewound: false };
+        let version = match &found.stamp {
+            Some(stamp) => stamp.version,
+            None if recorded.is_some() => return Ok(found),
+            None => 0,
+        };
+        if version < edition.first {
+            found = Self::default();
+        }
+        if let Some(rewind) = edition.rewinds.get(&*at.topic).filter(|it| version < it.version) {
+            let mut progress =
+                Progress::at(rewind.offsets.get(at.partition as usize).copied().unwrap_or(0));
+            // State that is kept has closed its windows by this clock.
+            if let Some(old) = found.recorded.filter(|_| version >= edition.generation) {
+                (progress.clock, progress.settled) = (old.progress.clock, old.progress.settled);
+            }
+            found = Self {
+                recorded: Some(Recorded { progress, at: 0 }),
+                stamp: None,
+                is_rewound: true,
+            };
+        }
+        Ok(found)
     }
 }

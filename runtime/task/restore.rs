@@ -75,6 +75,19 @@ impl Restorer {
         Self { setup, log, replay, poller, orders, is_aligned: true, openings }
     }
 
+    pub fn is_of(&self, setup: &Arc<Setup>) -> bool {
+        Arc::ptr_eq(&self.setup, setup)
+    }
+
+    /// Goes over to another version, of which no task is being opened yet.
+    pub fn adopt(&mut self, setup: &Arc<Setup>) {
+        if !self.is_of(setup) {
+            self.replay.clear();
+            self.openings.clear();
+            (self.setup, self.orders) = (setup.clone(), Orders::default());
+        }
+    }
+
     pub fn obey(&mut self, orders: Orders) {
         let now = self.setup.clock.now();
         self.openings.retain(|id, opening| orders.open.get(id) == Some(&opening.claim));

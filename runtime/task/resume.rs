@@ -12,12 +12,12 @@ use super::inbox::Inbox;
 use super::lineage::Lineage;
 use super::machine::Task;
 use super::pipeline::Pipeline;
-use super::progress::{Progress, Recorded, Stamp};
+use super::progress::{Inherited, Progress, Recorded, Stamp, Superseded};
 use super::setup::{Setup, TaskId};
 use crate::log::{Committed, Log, OutOfRange, Signal, TopicPartition, Unavailable};
 use crate::operators::repartition::Senders;
 use crate::state::Shard;
-use crate::topology::{Input, InputKind, Receiver, Start};
+use crate::topology::{Input, InputKind, Plan, Receiver, Start};
 
 pub struct Resumption<'a> {
     pub setup: &'a Arc<Setup>,
@@ -117,16 +117,14 @@ impl Resumption<'_> {
     }
 
     fn is_behind(&self, at: &TopicPartition) -> Result<bool> {
-        let (committed, range) = (self.last_committed(at)?, self.log.watermarks(at)?);
-        Ok(committed.map_or(range.start, |committed| committed.offset) < range.end)
+        let (recorded, range) = (self.last_committed(at)?.recorded, self.log.watermarks(at)?);
+        Ok(recorded.map_or(range.start, |recorded| recorded.progress.position.offset) < range.end)
     }
 
-    fn last_committed(&self, at: &TopicPartition) -> Result<Option<Committed>> {
-        Ok(self
-            .log
-            .last_committed(&self.setup.plan.group, std::slice::from_ref(at))?
-            .pop()
-            .flatten())
+    fn last_committed(&self, at: &TopicPartition) -> Result<Inherited> {
+        let Plan { group, edition, .. } = &self.setup.plan;
+        let committed = self.log.last_committed(group, std::slice::from_ref(at))?.pop().flatten();
+        Inherited::new(edition, at, committed.as_ref())
     }
 
     /// Where to begin in one partition, what the log has for it, and what to stamp its offsets with.
@@ -137,22 +135,33 @@ impl Resumption<'_> {
         committed: Option<&Committed>,
     ) -> Result<(Progress, Option<Recorded>, Stamp)> {
         let (topic, range) = (&self.setup.topics[&*at.topic], self.log.watermarks(at)?);
-        let (recorded, found) = committed.map(Recorded::decode).transpose()?.unzip();
-        let (found, lineage) = (found.flatten(), Lineage::of(&self.setup.topics));
+        let edition = &self.setup.plan.edition;
+        let Inherited { recorded, stamp: found, is_rewound } =
+            Inherited::new(edition, at, committed)?;
+        let version = found.as_ref().map_or(0, |found| found.version);
+        ensure!(version <= edition.version, Superseded(version));
+        let lineage = Lineage::of(&self.setup.topics);
         let stamp = Stamp {
             topic: topic.id.clone(),
             partitions: found.as_ref().map_or(topic.partitions, |found| found.partitions),
             lineage: lineage.text(),
             node: self.setup.address.clone(),
+            version: edition.version,
         };
-        let progress = match recorded {
+        let mut progress = match recorded {
             Some(recorded) => recorded.progress,
             None => Progress::at(self.first_offset(input, at, range.end)?.unwrap_or(range.start)),
         };
-        let cure = format!(
-            "To go on regardless, reset the offsets of group {}, or run under another --name",
-            self.setup.plan.group
-        );
+        if is_rewound {
+            progress.position.offset = progress.position.offset.clamp(range.start, range.end);
+        }
+        let cure = match edition.version {
+            0 => format!(
+                "To go on regardless, reset the offsets of group {}, or run under another --name",
+                self.setup.plan.group
+            ),
+            _ => format!("To start afresh, use `weir reset {}`", self.setup.plan.name),
+        };
         ensure!(
             found.as_ref().is_none_or(|found| found.topic == topic.id),
             "the topic was made anew, and its committed offset is of the old one. {cure}"
@@ -166,7 +175,10 @@ impl Resumption<'_> {
         let offset = progress.position.offset;
         // The task may have gone to another node meanwhile, which has read on and purged.
         let is_outdated = offset < range.start
-            && self.last_committed(at)?.is_some_and(|latest| latest.offset > offset);
+            && self
+                .last_committed(at)?
+                .recorded
+                .is_some_and(|latest| latest.progress.position.offset > offset);
         ensure!(!is_outdated, OutOfRange(at.clone()));
         ensure!(
             (range.start..=range.end).contains(&offset),
@@ -192,8 +204,7 @@ impl Resumption<'_> {
 
     /// Whether a partition came after the application began, so that all of it is news.
     fn is_newcomer(&self, at: &TopicPartition) -> Result<bool> {
-        let first = self.last_committed(&TopicPartition::new(&at.topic, 0))?;
-        let stamp = first.as_ref().map(Recorded::decode).transpose()?.and_then(|(_, stamp)| stamp);
+        let stamp = self.last_committed(&TopicPartition::new(&at.topic, 0))?.stamp;
         Ok(self.setup.renewed.contains(&*at.topic)
             || stamp.is_some_and(|stamp| at.partition >= stamp.partitions))
     }

@@ -8,6 +8,7 @@ use indexmap::IndexMap;
 
 use super::global::GlobalTable;
 use crate::log::{MAX_MESSAGE_BYTES, Member, TopicInfo, TopicPartition};
+use crate::quota::Tab;
 use crate::record::time::Clock;
 use crate::sandbox::{Component, Throttle, Usage};
 use crate::state::Tuning;
@@ -18,7 +19,7 @@ pub const DEFAULT_BATCH_SIZE: usize = 512;
 pub struct Setup {
     pub plan: Plan,
     /// One for each of the plan's.
-    pub globals: Vec<GlobalTable>,
+    pub globals: Arc<[GlobalTable]>,
     /// By the path in the manifest.
     pub components: IndexMap<String, Arc<Component>>,
     /// Every topic that the application reads or writes.
@@ -39,6 +40,7 @@ pub struct Setup {
     pub address: Option<String>,
     /// By the name of each step that has a guest.
     pub usage: IndexMap<String, Arc<Usage>>,
+    pub tab: Arc<Tab>,
 }
 
 /// Where a bounded run stops.

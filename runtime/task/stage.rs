@@ -95,6 +95,10 @@ impl Stage {
         if let Work::Operator(operator) = &mut self.work { Some(&mut **operator) } else { None }
     }
 
+    pub fn is_migrating(&self) -> bool {
+        matches!(&self.work, Work::Operator(operator) if operator.is_migrating())
+    }
+
     pub fn sender(&self) -> Option<&Sender> {
         if let Work::Repartition(sender) = &self.work { Some(sender) } else { None }
     }

@@ -14,7 +14,13 @@ fn offset_metadata_keeps_its_released_form() {
     let progress =
         Progress { position: Position { offset: 7, within: 12 }, clock: 50, settled: 40 };
     let recorded = Recorded { progress, at: 99 };
-    let stamp = Stamp { topic: "id".into(), partitions: 3, lineage: "nameSOid".into(), node: None };
+    let stamp = Stamp {
+        topic: "id".into(),
+        partitions: 3,
+        lineage: "nameSOid".into(),
+        node: None,
+        version: 0,
+    };
     let metadata = r#"{"weir":1,"within":12,"clock":50,"settled":40,"at":99,"topic":"id","partitions":3,"lineage":"nameSOid","node":null}"#;
     let committed = Committed { offset: 7, metadata: metadata.into() };
     assert_eq!(recorded.encode(&stamp), committed);

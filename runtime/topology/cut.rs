@@ -21,7 +21,8 @@ impl Plan {
         let planner = Planner::run(manifest, functions, &partitions)
             .map_err(|problem| manifest.show(&problem))?;
         Ok(Self {
-            name: manifest.document.name.get_ref().0.clone(),
+            name: manifest.name().to_owned(),
+            edition: manifest.edition.clone(),
             guarantee: manifest.document.guarantee,
             subtopologies: cut(&planner.vertices),
             group: planner.group,

@@ -5,6 +5,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::clauses::{EmitClause, JoinClause, WindowClause};
+use super::edition::Edition;
 use super::graph::Graph;
 use super::operations::KeyFormat;
 use super::plan::{OnError, Start};
@@ -25,6 +26,7 @@ pub struct Manifest {
     text: String,
     pub(super) document: Document,
     pub(super) graph: Graph,
+    pub edition: Edition,
 }
 
 #[derive(Debug, Deserialize)]
@@ -167,9 +169,14 @@ impl Manifest {
             let document = toml::from_str(text)?;
             rules::check(&document)?;
             let graph = Graph::new(&document)?;
-            Ok(Self { path: path.to_owned(), text: text.to_owned(), document, graph })
+            let edition = Edition::default();
+            Ok(Self { path: path.to_owned(), text: text.to_owned(), document, graph, edition })
         };
         read().map_err(|problem: Problem| problem.show(path, text))
+    }
+
+    pub fn name(&self) -> &str {
+        &self.document.name.get_ref().0
     }
 
     /// Runs the application under another name, with its own state and offsets.
@@ -181,6 +188,16 @@ impl Manifest {
     /// The topic of each source, table and seed, with what reads it.
     pub fn read_topics(&self) -> impl Iterator<Item = (&str, String)> {
         self.document.read_topics().map(|(topic, reader)| (topic.get_ref().0.as_str(), reader))
+    }
+
+    /// Each step that may call a guest, with its limits.
+    pub fn limits(&self) -> impl Iterator<Item = (&str, sandbox::Limits)> {
+        let steps = self
+            .document
+            .step
+            .iter()
+            .filter(|(_, step)| self.document.component_of(step).is_some());
+        steps.map(|(name, step)| (&*name.get_ref().0, self.document.limits_of(step)))
     }
 
     /// Loads each component that a step may use, once. A failure is shown where the file is named.
@@ -262,6 +279,10 @@ impl Document {
             topics.map(|topic| (topic, format!("step `{}`", name.get_ref().0)))
         });
         inputs.chain(seeds)
+    }
+
+    pub fn step_named(&self, name: &str) -> Option<&Step> {
+        self.step.iter().find(|(own, _)| own.get_ref().0 == name).map(|(_, step)| step)
     }
 
     pub fn limits_of(&self, step: &Step) -> sandbox::Limits {

@@ -7,7 +7,9 @@
 mod clauses;
 mod cut;
 mod draw;
+mod edition;
 mod graph;
+mod layout;
 mod manifest;
 mod operations;
 mod plan;
@@ -18,6 +20,8 @@ mod values;
 mod waits;
 mod windows;
 
+pub use edition::{DEFAULT_TENANT, Edition, Rewind};
+pub use layout::{Clash, Layout};
 pub use manifest::Manifest;
 pub use operations::*;
 pub use plan::*;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
+use super::edition::Edition;
 use super::operations::{Guest, NodeKind, Sink};
 use super::values::{Moment, Topic};
 use super::windows::Hold;
@@ -17,6 +18,7 @@ use crate::record::time::Millis;
 #[derive(Debug)]
 pub struct Plan {
     pub name: String,
+    pub edition: Edition,
     /// The consumer group, and the start of the name of every internal topic.
     pub group: String,
     pub guarantee: Guarantee,
@@ -194,6 +196,13 @@ impl Plan {
         self.subtopologies.iter().flat_map(|subtopology| &subtopology.nodes)
     }
 
+    /// The node that writes a repartition's topic.
+    pub fn sender(&self, topic: &str) -> Option<(&Subtopology, &Node)> {
+        let mut nodes =
+            self.subtopologies.iter().flat_map(|own| own.nodes.iter().map(move |node| (own, node)));
+        nodes.find(|(_, node)| matches!(&node.kind, NodeKind::Repartition { topic: own, .. } if own == topic))
+    }
+
     /// The topic and settings of each source and table that tasks read.
     pub fn sources(&self) -> impl Iterator<Item = (&str, &Source)> {
         self.inputs().filter_map(|input| Some((input.topic.as_str(), input.source()?)))
@@ -242,6 +251,21 @@ impl Input {
 
     pub fn receiver(&self) -> Option<&Receiver> {
         if let InputKind::Repartition(receiver) = &self.kind { Some(receiver) } else { None }
+    }
+
+    /// Whether what was decoded for `other` is what this would have made of the same records.
+    pub fn decodes_as(&self, other: &Self) -> bool {
+        (&self.topic, self.partitions) == (&other.topic, other.partitions)
+            && match (&self.kind, &other.kind) {
+                (InputKind::Source(a), InputKind::Source(b)) => {
+                    (a.format, &a.spelling, a.watermark_delay, a.max_future, a.is_table)
+                        == (b.format, &b.spelling, b.watermark_delay, b.max_future, b.is_table)
+                }
+                (InputKind::Repartition(a), InputKind::Repartition(b)) => {
+                    (a.senders, &a.sources) == (b.senders, &b.sources)
+                }
+                _ => false,
+            }
     }
 
     /// What the manifest calls it.

@@ -234,3 +234,101 @@ fn plans_whose_cost_explodes_are_refused() {
     assert!(wide(256).is_ok());
     assert!(wide(257).unwrap_err().to_string().contains("the limit is 256"));
 }
+
+/// The conflicts between two manifests, as their messages.
+fn conflicts(old: &str, new: &str, reset: &[&str]) -> Vec<String> {
+    let layout = |tables: &str, reset: &[&str]| {
+        let text = format!("name = 'app'\ncomponent = 'app.wasm'\n{tables}");
+        let mut manifest = Manifest::parse("app.toml", &text).unwrap();
+        manifest.edition.generations.extend(reset.iter().map(|&step| (step.to_owned(), 2)));
+        let partitions = |topic: &str| if topic == "wide" { 4 } else { 2 };
+        Layout::of(&manifest, &Plan::new(&manifest, |_| &FUNCTIONS[..], partitions).unwrap())
+    };
+    let found = layout(old, &[]).conflicts(&layout(new, reset), |step| reset.contains(&step));
+    found.iter().map(ToString::to_string).collect()
+}
+
+const STATEFUL: &str = "
+    source.in = { topic = 'in' }
+    table.t = { topic = 't' }
+    step.p = { from = 'in', process = 'timed', stores = ['a', 'b'], config = { x = 1 } }
+    step.w = { from = 'in', group-by = 'k', window = { tumbling = '1m' }, aggregate = { n = 'count(*)' } }
+    step.j = { from = 'in', join = { with = 'p', within = '1s' } }
+    sink.out = { from = ['w', 'j', 't'], topic = 'out' }";
+
+#[test]
+fn a_change_that_leaves_state_readable_is_no_conflict() {
+    for (old, new) in [
+        ("x = 1", "x = 2"),
+        ("['a', 'b']", "['c', 'b', 'a']"),
+        ("n = 'count(*)'", "total = 'COUNT( * )', most = 'max(v)'"),
+        ("group-by = 'k'", "filter = 'v > 1', group-by = ' k', emit = 'per-commit'"),
+        ("topic = 'out'", "topic = 'elsewhere'"),
+        ("source.in = { topic = 'in' }", "source.in = { topic = 'in', watermark-delay = '1s' }"),
+        ("sink.out", "step.new = { from = 'in', aggregate = { n = 'count(*)' } }\nsink.out"),
+    ] {
+        assert!(STATEFUL.contains(old), "{old}");
+        assert_eq!(conflicts(STATEFUL, &STATEFUL.replace(old, new), &[]), [""; 0], "{new}");
+    }
+}
+
+#[test]
+fn a_change_that_would_orphan_or_misread_state_names_its_step() {
+    for (old, new, step, why) in [
+        ("['a', 'b']", "['a']", "p", "its store `b` is gone"),
+        ("'timed'", "'plain'", "p", "no longer a handler"),
+        ("'1m'", "'2m'", "w", "its window has changed"),
+        ("count(*)", "sum(v)", "w", "one of its aggregates"),
+        ("group-by = 'k'", "group-by = 'other'", "w", "its key has changed"),
+        ("group-by = 'k'", "group-by = 'k', emit = 'final'", "w", "its `emit` has changed"),
+        ("'1s'", "'2s'", "j", "its join has changed"),
+        ("topic = 't'", "topic = 'u'", "t", "its topic has changed"),
+        ("topic = 't'", "topic = 't', history = '1h'", "t", "`history` has changed"),
+        (", join = { with = 'p', within = '1s' }", "", "j", "would leave behind"),
+    ] {
+        let changed = STATEFUL.replace(old, new);
+        let [found] = &conflicts(STATEFUL, &changed, &[])[..] else { panic!("{new}") };
+        assert!(found.contains(&format!("step `{step}`")) && found.contains(why), "{new}: {found}");
+        assert_eq!(conflicts(STATEFUL, &changed, &[step]), [""; 0], "{new}");
+    }
+    for new in ["topic = 'wide'", "topic = 'in', key = 'user'", "topic = 'in', repartition = true"]
+    {
+        let found = conflicts(STATEFUL, &STATEFUL.replace("topic = 'in'", new), &[]);
+        assert!(found.iter().any(|conflict| conflict.contains("step `p`")), "{new}: {found:?}");
+    }
+}
+
+#[test]
+fn an_aggregate_of_a_table_starts_afresh_only_with_it() {
+    let table = "table.t = { topic = 't' }\nsink.rows = { from = 't', topic = 'rows' }";
+    let both = format!(
+        "{table}\nstep.n = {{ from = 't', group-by = 'g', aggregate = {{ n = 'count(*)' }} }}"
+    );
+    for (old, reset, stale) in [(&*both, &["t"][..], "n"), (&both, &["n"], "t"), (table, &[], "t")]
+    {
+        let found = conflicts(old, &both, reset);
+        assert!(
+            found.len() == 1 && found[0].starts_with(&format!("step `{stale}` must")),
+            "{found:?}"
+        );
+    }
+    assert_eq!(conflicts(&both, &both, &["t", "n"]), [""; 0]);
+}
+
+#[test]
+fn only_earlier_generations_of_its_own_topics_are_outlived() {
+    let edition =
+        Edition { generations: [("a".to_owned(), 5)].into(), ..Edition::new("red", 6, 3) };
+    for (topic, is_outlived) in [
+        ("weir.red.app.a.changelog", true),
+        ("weir.red.app.a.left.4.repartition", true),
+        ("weir.red.app.a.5.changelog", false),
+        ("weir.red.app.b.3.changelog", false),
+        ("weir.red.app.9.changelog", true),
+        ("weir.red.app.b.7.changelog", false),
+        ("weir.red.app.tasks", false),
+        ("weir.red.app2.a.changelog", false),
+    ] {
+        assert_eq!(edition.has_outlived("app", topic), is_outlived, "{topic}");
+    }
+}

@@ -13,14 +13,14 @@ use std::fs;
 use std::ops::Range;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use rustix::process::Signal;
 
 use rig::{App, Message, Reader, Writer, opened, restored, stop};
-use support::{Api, Running, wait_for};
+use support::{Api, Running, now, wait_for};
 
 /// Only updates reach the sink, so that filling the state leaves it empty.
 const MANIFEST: &str = "
@@ -84,7 +84,7 @@ impl Bench {
             "{} keys: {:.2} GB on disk, peak {} MiB",
             keys.end,
             bytes as f64 / 1e9,
-            peak_mib(&node)
+            node.mebibytes("VmHWM")
         );
         node
     }
@@ -123,7 +123,7 @@ impl Bench {
         println!(
             "cold restore: {records} records in {seconds:.1} s, {:.0} a second, peak {} MiB",
             records as f64 / seconds,
-            peak_mib(&node)
+            node.mebibytes("VmHWM")
         );
         stop(node);
     }
@@ -201,16 +201,6 @@ fn message(key: u64, random: &mut StdRng) -> Message {
     let value = hex::encode(random.random::<[u8; VALUE_BYTES / 2]>());
     let scattered = key.wrapping_mul(0x9e37_79b9_7f4a_7c15);
     Message::new(format_args!(r#"{{"v":"{value}"}}"#)).keyed(&format!("{scattered:016x}"))
-}
-
-fn now() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64
-}
-
-fn peak_mib(node: &Running) -> u64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", node.child.id())).unwrap();
-    let peak = status.split_once("VmHWM:").unwrap().1.split_whitespace().next();
-    peak.unwrap().parse::<u64>().unwrap() >> 10
 }
 
 fn report(what: &str, mut seconds: Vec<f64>) {

@@ -100,8 +100,9 @@ fn run(step: &str, topics: &[Records], records: u64) -> Result<()> {
 
     let part = if topics.len() > 1 { ".join" } else { "" };
     // Not held in memory, since a child's peak begins at its parent's.
-    let mut consume =
-        weir(&format!("consume weir.default.app.s{part}.changelog")).stdout(Stdio::piped()).spawn()?;
+    let mut consume = weir(&format!("consume weir.default.app.s{part}.changelog"))
+        .stdout(Stdio::piped())
+        .spawn()?;
     let keys = consume.stdout.take().map_or(0, |out| BufReader::new(out).split(b'\n').count());
     ensure!(consume.wait()?.success(), "consume failed");
     let cpu: f64 = [usage.ru_utime, usage.ru_stime]

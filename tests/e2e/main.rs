@@ -2,6 +2,7 @@
 
 mod conformance;
 mod crash;
+mod hosting;
 mod kafka;
 mod library;
 mod local;

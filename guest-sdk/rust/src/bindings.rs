@@ -2,7 +2,7 @@
 
 wit_bindgen::generate!({ path: "../../wit", world: "functions" });
 
-pub use self::exports::weir::guest::{aggregator, catalog, processor, scalar};
+pub use self::exports::weir::guest::{aggregator, catalog, migration, processor, scalar};
 pub use self::weir::guest::{config, emit, log, metrics, state, timers, types};
 
 #[cfg(target_family = "wasm")]

@@ -1,15 +1,16 @@
 //! The entry points that the host calls.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::panic::{self, PanicHookInfo};
 
 use crate::bindings::aggregator::{Folded, Work};
 use crate::bindings::processor::Inputs;
 use crate::bindings::types::Strings;
-use crate::bindings::{aggregator, catalog, log, processor, scalar, timers};
+use crate::bindings::{aggregator, catalog, log, migration, processor, scalar, timers};
 use crate::error::describe;
 use crate::export::{Export, Function};
 use crate::instance::Handler;
+use crate::migration::{OnMigrate, migrate};
 use crate::{Result, TimerKind};
 
 unsafe extern "Rust" {
@@ -20,6 +21,7 @@ unsafe extern "Rust" {
 thread_local! {
     /// The one function that `open` bound this instance to.
     static BOUND: RefCell<Option<Function>> = const { RefCell::new(None) };
+    static MIGRATE: Cell<Option<OnMigrate>> = const { Cell::new(None) };
 }
 
 pub struct Component;
@@ -29,7 +31,7 @@ impl catalog::Guest for Component {
         let entry = |export: Export| catalog::Function {
             name: export.name.into(),
             kind: export.kind.into(),
-            features: export.features.into_iter().map(String::from).collect(),
+            features: export.features,
         };
         weir_sdk_exports().into_iter().map(entry).collect()
     }
@@ -50,6 +52,12 @@ impl processor::Guest for Component {
             timers::TimerKind::ProcessingTime => TimerKind::ProcessingTime,
         };
         with_processor(|handler| handler.fire(kind, &timers))
+    }
+}
+
+impl migration::Guest for Component {
+    fn migrate(entries: migration::Entries) -> Result<migration::Migrated, String> {
+        migrate(MIGRATE.get().ok_or("the processor has no `migrate`")?, &entries).map_err(describe)
     }
 }
 
@@ -84,6 +92,7 @@ fn bind(kind: &str, name: &str) -> Result<(), String> {
     let mut exports = weir_sdk_exports().into_iter();
     let export = exports.find(|export| export.kind == kind && export.name == name);
     let export = export.ok_or_else(|| format!("no {kind} is exported as `{name}`"))?;
+    MIGRATE.set(export.migrate);
     BOUND.set(Some((export.open)().map_err(describe)?));
     Ok(())
 }

@@ -9,6 +9,7 @@ use crate::bindings::aggregator::{Folded, Work};
 use crate::bindings::types::Strings;
 use crate::fold::{OnMerge, OnRetract, fold};
 use crate::instance::{Handler, Instance, OnRecord, OnTimer};
+use crate::migration::OnMigrate;
 use crate::{Aggregator, Merge, Result, Retract, scalar};
 
 /// Exports functions under the names that a manifest calls them by. Use it once in a crate.
@@ -17,6 +18,7 @@ use crate::{Aggregator, Merge, Result, Retract, scalar};
 /// |---|---|
 /// | `"name" => function` | A processor, for a step's `process` |
 /// | `"name" => function { on_timer: handler }` | One that sets timers. The two share one type of config |
+/// | `"name" => function { state_version: 2, migrate: function }` | One whose stores have changed; see [`crate::Entry`]. These go after any `on_timer` |
 /// | `aggregator "name" => Type` | An [`Aggregator`], with [`Merge`] and [`Retract`] if it implements them |
 /// | `scalar "name" => function` | A `fn(T) -> Result<U>` over serde types. `T` is a tuple if it takes several arguments |
 ///
@@ -65,6 +67,11 @@ macro_rules! export {
     (@line [] $name:literal, $on_record:path, on_timer: $on_timer:path $(,)?) => {
         $crate::Export::processor($name, $on_record, ::std::option::Option::Some($on_timer))
     };
+    (@line [] $name:literal, $on_record:path, $(on_timer: $on_timer:path,)?
+        state_version: $version:expr, migrate: $migrate:path $(,)?) => {
+        $crate::export!(@line [] $name, $on_record, $(on_timer: $on_timer)?)
+            .migrating($version, $migrate)
+    };
     (@line [aggregator] $name:literal, $type:path,) => {{
         #[allow(unused_imports)]
         use $crate::Unimplemented as _;
@@ -78,8 +85,8 @@ macro_rules! export {
     (@line [$($kind:ident)?] $name:literal, $($rest:tt)*) => {
         ::std::compile_error!(::std::concat!(
             "cannot export `", $name, "`: expected `NAME => function`, ",
-            "`NAME => function { on_timer: handler }`, `aggregator NAME => Type` ",
-            "or `scalar NAME => function`"
+            "`NAME => function { on_timer: handler, state_version: N, migrate: function }`, ",
+            "`aggregator NAME => Type` or `scalar NAME => function`"
         ))
     };
 }
@@ -88,7 +95,8 @@ macro_rules! export {
 pub struct Export {
     pub(crate) name: &'static str,
     pub(crate) kind: &'static str,
-    pub(crate) features: Vec<&'static str>,
+    pub(crate) features: Vec<String>,
+    pub(crate) migrate: Option<OnMigrate>,
     pub(crate) open: Box<dyn FnOnce() -> Result<Function>>,
 }
 
@@ -108,9 +116,15 @@ impl Export {
         on_record: OnRecord<C>,
         on_timer: Option<OnTimer<C>>,
     ) -> Self {
-        let features = Vec::from_iter(on_timer.map(|_| "timers"));
+        let features = Vec::from_iter(on_timer.map(|_| "timers".into()));
         let open = move || Ok(Function::Processor(Box::new(Instance::open(on_record, on_timer)?)));
-        Self { name, kind: "processor", features, open: Box::new(open) }
+        Self { name, kind: "processor", features, migrate: None, open: Box::new(open) }
+    }
+
+    /// Adds a processor's state version.
+    pub fn migrating(mut self, version: u32, migrate: OnMigrate) -> Self {
+        self.features.push(format!("state-version={version}"));
+        Self { migrate: Some(migrate), ..self }
     }
 
     /// Describes an aggregator.
@@ -122,7 +136,8 @@ impl Export {
         let features = merge.map(|_| "merge").into_iter().chain(retract.map(|_| "retract"));
         let open =
             move || Ok(Function::Aggregator(Box::new(move |work| fold(work, merge, retract))));
-        Self { name, kind: "aggregator", features: features.collect(), open: Box::new(open) }
+        let features = features.map(String::from).collect();
+        Self { name, kind: "aggregator", features, migrate: None, open: Box::new(open) }
     }
 
     /// Describes a scalar function.
@@ -132,7 +147,7 @@ impl Export {
     ) -> Self {
         let open =
             move || Ok(Function::Scalar(Box::new(move |values| scalar::call(function, values))));
-        Self { name, kind: "scalar", features: vec![], open: Box::new(open) }
+        Self { name, kind: "scalar", features: vec![], migrate: None, open: Box::new(open) }
     }
 }
 
@@ -202,9 +217,14 @@ mod tests {
         Ok(())
     }
 
+    fn migrate(_: &mut crate::Entry) -> Result {
+        Ok(())
+    }
+
     export! {
         "plain" => on_record,
         "timed" => on_record { on_timer: on_timer, },
+        "later" => on_record { on_timer: on_timer, state_version: 3, migrate: migrate },
         aggregator "adds" => Idle<false, false>,
         aggregator "merges" => Idle<true, false>,
         aggregator "retracts" => Idle<false, true>,
@@ -221,6 +241,7 @@ mod tests {
             [
                 r#"processor plain []"#,
                 r#"processor timed ["timers"]"#,
+                r#"processor later ["timers", "state-version=3"]"#,
                 r#"aggregator adds []"#,
                 r#"aggregator merges ["merge"]"#,
                 r#"aggregator retracts ["retract"]"#,

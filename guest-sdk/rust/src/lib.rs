@@ -68,6 +68,7 @@ mod handles;
 mod headers;
 mod instance;
 mod json;
+mod migration;
 mod outbox;
 mod record;
 mod scalar;
@@ -83,6 +84,7 @@ pub use context::{Context, Level};
 pub use error::{Error, Result};
 #[doc(hidden)]
 pub use export::{Export, Implemented, Unimplemented};
+pub use migration::Entry;
 pub use record::Record;
 pub use store::{RawStore, Store};
 pub use table::Table;

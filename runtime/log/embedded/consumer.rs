@@ -31,7 +31,6 @@ struct Position {
 
 impl EmbeddedConsumer {
     pub fn new(storage: Arc<Storage>, signal: Arc<Signal>, assignment: Option<Vec<u32>>) -> Self {
-        storage.watch(&signal);
         Self { storage, signal, unannounced: assignment, positions: BTreeMap::new(), reads: 0 }
     }
 }
@@ -56,6 +55,7 @@ impl Consumer for EmbeddedConsumer {
 
     fn assign(&mut self, partitions: &[(TopicPartition, i64)]) -> Result<()> {
         for (partition, next) in partitions {
+            self.storage.watch(&partition.topic, &self.signal);
             self.positions
                 .insert(partition.clone(), Position { next: *next, ..Position::default() });
         }

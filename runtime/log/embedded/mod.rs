@@ -24,7 +24,7 @@ impl EmbeddedLog {
     }
 }
 
-impl Log for EmbeddedLog {
+impl Topics for EmbeddedLog {
     fn topics(&self) -> Result<Vec<(String, u32)>> {
         Ok(self.0.topics().into_iter().map(|(name, topic)| (name, topic.partitions)).collect())
     }
@@ -49,6 +49,16 @@ impl Log for EmbeddedLog {
         Ok(self.0.watermarks(partition))
     }
 
+    fn reader(&self, signal: Arc<Signal>) -> Result<Box<dyn Consumer>> {
+        Ok(Box::new(EmbeddedConsumer::new(self.0.clone(), signal, None)))
+    }
+
+    fn writer(&self, _max_message_bytes: usize) -> Result<Box<dyn Producer>> {
+        Ok(Box::new(EmbeddedProducer { storage: self.0.clone(), group: String::new() }))
+    }
+}
+
+impl Log for EmbeddedLog {
     fn offset_at(&self, partition: &TopicPartition, time: Millis) -> Result<Option<i64>> {
         let mut next = self.0.watermarks(partition).start;
         loop {
@@ -59,6 +69,10 @@ impl Log for EmbeddedLog {
             }
             next = fetched.next_offset().unwrap_or(next);
         }
+    }
+
+    fn delete(&self, topic: &str) -> Result<()> {
+        self.0.delete(topic)
     }
 
     fn committed(
@@ -85,7 +99,8 @@ impl Log for EmbeddedLog {
     ) -> Result<()> {
         let mut due =
             Vec::from_iter(flushed.iter().map(|(at, before)| (at.clone(), *before, false)));
-        for (name, topic) in self.0.topics() {
+        let own_turn = self.0.compacting.try_lock();
+        for (name, topic) in own_turn.iter().flat_map(|_| self.0.topics()) {
             if topic.compacted && !name.starts_with(INTERNAL_PREFIX) {
                 let partitions =
                     (0..topic.partitions).map(|number| TopicPartition::new(&name, number));
@@ -95,14 +110,6 @@ impl Log for EmbeddedLog {
         due.iter().try_for_each(|&(ref partition, before, keeps_tombstones)| {
             Compaction { storage: &self.0, partition, before, keeps_tombstones, should_stop }.run()
         })
-    }
-
-    fn reader(&self, signal: Arc<Signal>) -> Result<Box<dyn Consumer>> {
-        Ok(Box::new(EmbeddedConsumer::new(self.0.clone(), signal, None)))
-    }
-
-    fn writer(&self, _max_message_bytes: usize) -> Result<Box<dyn Producer>> {
-        Ok(Box::new(EmbeddedProducer { storage: self.0.clone(), group: String::new() }))
     }
 
     fn join(

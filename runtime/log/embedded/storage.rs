@@ -56,7 +56,10 @@ pub struct Storage {
     writing: Mutex<()>,
     topics: RwLock<BTreeMap<String, Topic>>,
     extents: RwLock<HashMap<TopicPartition, Extent>>,
-    watchers: Mutex<Vec<Weak<Signal>>>,
+    /// By topic.
+    watchers: Mutex<HashMap<Arc<str>, Vec<Weak<Signal>>>>,
+    /// Held by whoever is compacting the topics that belong to no application.
+    pub compacting: Mutex<()>,
 }
 
 fn key(kind: u8, partition: &TopicPartition, rest: &[u8]) -> Vec<u8> {
@@ -106,7 +109,8 @@ impl Storage {
         }
         drop(cursor);
         let (topics, extents) = (RwLock::new(topics), RwLock::new(extents));
-        Ok(Self { disk, writing: Mutex::default(), topics, extents, watchers: Mutex::default() })
+        let (writing, watchers, compacting) = Default::default();
+        Ok(Self { disk, writing, topics, extents, watchers, compacting })
     }
 
     pub fn topics(&self) -> BTreeMap<String, Topic> {
@@ -135,9 +139,26 @@ impl Storage {
         get_json(&self.disk, &key(OFFSET, partition, group.as_bytes()))
     }
 
-    /// Raises `signal` after each commit.
-    pub fn watch(&self, signal: &Arc<Signal>) {
-        self.watchers.lock().push(Arc::downgrade(signal));
+    /// Raises `signal` after each commit to a topic.
+    pub fn watch(&self, topic: &Arc<str>, signal: &Arc<Signal>) {
+        let (mut all, signal) = (self.watchers.lock(), Arc::downgrade(signal));
+        let watchers = all.entry(topic.clone()).or_default();
+        watchers.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&signal));
+        watchers.push(signal);
+    }
+
+    pub fn delete(&self, name: &str) -> Result<()> {
+        let (_writing, mut writes) = (self.writing.lock(), Writes::default());
+        writes.set(&[&[TOPIC], name.as_bytes()].concat(), None);
+        for kind in [EXTENT, RECORDS, OFFSET] {
+            let [start, end] = [0, 1].map(|after| [&[kind], name.as_bytes(), &[after]].concat());
+            writes.delete_range(&start, &end);
+        }
+        self.disk.write(writes)?;
+        self.topics.write().remove(name);
+        self.extents.write().retain(|at, _| *at.topic != *name);
+        self.watchers.lock().remove(name);
+        Ok(())
     }
 
     pub fn create(&self, name: &str, partitions: u32, compacted: bool) -> Result<bool> {
@@ -192,9 +213,13 @@ impl Storage {
         }
         self.disk.write(writes)?;
         self.extents.write().extend(moved);
-        self.watchers
-            .lock()
-            .retain(|signal| signal.upgrade().inspect(|signal| signal.raise()).is_some());
+        let watchers = self.watchers.lock();
+        let told = commit
+            .outputs
+            .iter()
+            .chain(&commit.changes)
+            .filter_map(|run| watchers.get(&run.to.topic));
+        told.flatten().filter_map(Weak::upgrade).for_each(|signal| signal.raise());
         Ok(())
     }
 

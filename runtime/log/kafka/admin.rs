@@ -108,6 +108,15 @@ impl Admin {
         }
     }
 
+    pub fn delete(&self, name: &str) -> Result<()> {
+        match wait(self.admin.delete_topics(&[name], &options()))?.pop() {
+            Some(Err((_, code))) if code != RDKafkaErrorCode::UnknownTopicOrPartition => {
+                Err(failure(code).context(format!("cannot delete topic `{name}`")))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Another node may have done so first.
     pub fn grow(&self, name: &str, partitions: u32) -> Result<()> {
         let more = NewPartitions::new(name, partitions.try_into()?);

@@ -53,11 +53,10 @@ impl KafkaLog {
     /// ones, as when one of them grows, would each be given the same tasks.
     fn provide_anchor(&self, member: &Member) -> Result<String> {
         let anchor = format!("{}.tasks", member.group);
-        let width = || anyhow::Ok(self.admin.identify(&anchor, TIMEOUT)?.map(|(_, count)| count));
-        if width()?.is_none() {
-            self.create(&anchor, member.partitions, Purpose::Records)?;
-        }
-        if width()? < Some(member.partitions) {
+        let found = self.admin.identify(&anchor, TIMEOUT)?.map(|(_, width)| width);
+        let is_new =
+            found.is_none() && self.create(&anchor, member.partitions, Purpose::Records)?;
+        if !is_new && found < Some(member.partitions) {
             self.admin.grow(&anchor, member.partitions)?;
             self.wait_to_show(&anchor, member.partitions)?;
         }
@@ -65,7 +64,7 @@ impl KafkaLog {
     }
 }
 
-impl Log for KafkaLog {
+impl Topics for KafkaLog {
     fn topics(&self) -> Result<Vec<(String, u32)>> {
         let metadata = self
             .admin
@@ -89,10 +88,6 @@ impl Log for KafkaLog {
             max_message_bytes: info.max_message_bytes.min(allowed.unwrap_or(usize::MAX)),
             ..info
         }))
-    }
-
-    fn identify(&self, topic: &str) -> Result<Option<(String, u32)>> {
-        self.admin.identify(topic, GLANCE)
     }
 
     fn create(&self, topic: &str, partitions: u32, purpose: Purpose) -> Result<bool> {
@@ -119,13 +114,32 @@ impl Log for KafkaLog {
         }
     }
 
-    fn ends(&self, partitions: BTreeSet<TopicPartition>) -> Result<HashMap<TopicPartition, i64>> {
-        self.admin.search(partitions.iter().map(|at| (at, Offset::End)), GLANCE)
+    fn reader(&self, signal: Arc<Signal>) -> Result<Box<dyn Consumer>> {
+        Ok(Box::new(KafkaConsumer::new(&self.settings.reader(), signal)?))
     }
 
+    fn writer(&self, max_message_bytes: usize) -> Result<Box<dyn Producer>> {
+        let config = self.settings.producer(None, max_message_bytes);
+        producer::open(config, Guarantee::AtLeastOnce, None)
+    }
+}
+
+impl Log for KafkaLog {
     fn offset_at(&self, partition: &TopicPartition, time: Millis) -> Result<Option<i64>> {
         let found = self.admin.search([(partition, Offset::Offset(time))], TIMEOUT);
         Ok(found.with_context(|| format!("cannot search {partition} by time"))?.remove(partition))
+    }
+
+    fn delete(&self, topic: &str) -> Result<()> {
+        self.admin.delete(topic)
+    }
+
+    fn identify(&self, topic: &str) -> Result<Option<(String, u32)>> {
+        self.admin.identify(topic, GLANCE)
+    }
+
+    fn ends(&self, partitions: BTreeSet<TopicPartition>) -> Result<HashMap<TopicPartition, i64>> {
+        self.admin.search(partitions.iter().map(|at| (at, Offset::End)), GLANCE)
     }
 
     fn committed(
@@ -146,15 +160,6 @@ impl Log for KafkaLog {
 
     fn purge(&self, before: &[(TopicPartition, i64)]) -> Result<()> {
         self.admin.purge(before)
-    }
-
-    fn reader(&self, signal: Arc<Signal>) -> Result<Box<dyn Consumer>> {
-        Ok(Box::new(KafkaConsumer::new(&self.settings.reader(), signal)?))
-    }
-
-    fn writer(&self, max_message_bytes: usize) -> Result<Box<dyn Producer>> {
-        let config = self.settings.producer(None, max_message_bytes);
-        producer::open(config, Guarantee::AtLeastOnce, None)
     }
 
     fn join(

@@ -163,8 +163,15 @@ pub fn show(record: Record<'_>) -> String {
     let text =
         |bytes: Option<&[u8]>| String::from_utf8_lossy(bytes.unwrap_or(b"null")).into_owned();
     let varies = |name: &[u8]| {
-        [&b"weir-error"[..], b"weir-topic", b"weir-partition", b"weir-offset", b"weir-repartition"]
-            .contains(&name)
+        [
+            &b"weir-error"[..],
+            b"weir-app",
+            b"weir-topic",
+            b"weir-partition",
+            b"weir-offset",
+            b"weir-repartition",
+        ]
+        .contains(&name)
     };
     let headers =
         record.headers.iter().filter(|(name, _)| !varies(name)).map(|(_, value)| text(value));

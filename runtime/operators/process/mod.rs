@@ -3,6 +3,7 @@
 mod expiry;
 mod host;
 mod list;
+mod migration;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use anyhow::{Error, Result, anyhow};
 use parking_lot::Mutex;
 
 use self::host::{Moment, StepHost};
+use self::migration::Migration;
 use super::flow::{Flow, Path, Tag};
 use super::functions::{Functions, Launcher};
 use super::operator::{Operator, Pass, Wake};
@@ -27,6 +29,7 @@ pub struct ProcessOperator {
     config: Arc<StepConfig>,
     host: Arc<Mutex<StepHost>>,
     guests: Functions,
+    migration: Option<Migration>,
     /// How much to hand over in one call. A guest that keeps stopping early is sent less, since
     /// what it leaves is copied again.
     stride: usize,
@@ -45,11 +48,15 @@ impl ProcessOperator {
         mut launcher: Launcher,
         state: Option<SharedState>,
         tables: Vec<Rows>,
-    ) -> Self {
+    ) -> Result<Self> {
         let config = launcher.binding.config.clone();
+        let migration = state.as_ref().map_or(Ok(None), |state| {
+            Migration::begin(&config.step, state, config.state_version)
+        })?;
         let host = Arc::new(Mutex::new(StepHost::new(&settings, &config, state, tables)));
         launcher.binding.host = Some(host.clone());
-        Self { settings, config, host, guests: Functions::new(Some(launcher)), stride: usize::MAX }
+        let guests = Functions::new(Some(launcher));
+        Ok(Self { settings, config, host, guests, migration, stride: usize::MAX })
     }
 
     fn timer_kind(&self, wake: Wake) -> Option<TimerKind> {
@@ -124,6 +131,19 @@ impl ProcessOperator {
 }
 
 impl Operator for ProcessOperator {
+    fn is_migrating(&self) -> bool {
+        self.migration.is_some()
+    }
+
+    fn migrate(&mut self) -> Result<()> {
+        if let Some(migration) = &mut self.migration
+            && !migration.advance(self.guests.named(&self.settings.function)?)?
+        {
+            self.migration = None;
+        }
+        Ok(())
+    }
+
     fn begin(&mut self, pass: &mut Pass<'_>) -> Result<()> {
         if self.settings.seeded.is_empty() {
             return Ok(());

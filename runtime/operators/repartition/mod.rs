@@ -122,6 +122,22 @@ impl Entry<'_> {
     }
 }
 
+/// A message of one record that comes from outside the application, and so moves no clock.
+pub fn lone_message(
+    record: Record<'_>,
+    origin: Option<Origin<'_>>,
+    source: Option<&str>,
+) -> Vec<u8> {
+    let (tag, mut message) = (Tag::new(0), Vec::new());
+    let entries = [
+        origin.map(|(at, _)| Entry::Origin(at.clone())),
+        source.map(Entry::Source),
+        Some(Entry::Record { record, tag, offset: origin.map(|(_, offset)| offset) }),
+    ];
+    entries.iter().flatten().for_each(|entry| entry.write(&mut message, 0));
+    message
+}
+
 impl<'a> Message<'a> {
     pub fn open(bytes: &'a [u8]) -> Result<Self> {
         let mut rest = wire::Reader(bytes);

@@ -29,15 +29,13 @@ impl Planner<'_> {
         let is_table = self.document.table.contains_key(name);
         let source = Source {
             reading: reading(settings)?,
-            spelling: Vec::from_iter(
-                settings
-                    .key
-                    .iter()
-                    .flat_map(|key| key.iter())
-                    .chain(&settings.time)
-                    .map(Spanned::to_string),
-            )
-            .join(", "),
+            spelling: format!(
+                "{:?} {:?}",
+                Vec::from_iter(
+                    settings.key.iter().flat_map(|key| key.iter()).map(Spanned::get_ref)
+                ),
+                settings.time.as_ref().map(Spanned::get_ref)
+            ),
             watermark_delay: settings.watermark_delay.map_or(0, Period::millis),
             max_future: settings.max_future.map(Period::millis),
             idle: settings.idle.or(self.document.idle).map_or(DEFAULT_IDLE, Period::millis),

@@ -81,6 +81,7 @@ pub(super) fn guest<'f>(
                 .suggest(wanted.get_ref(), processors().map(|function| function.name.as_str()))
         })
     });
+    let processor = processor.transpose()?;
     let stores = step.stores.0.keys().map(|name| name.0.clone());
     Ok(Some(Arc::new(Guest {
         component: component.get_ref().clone(),
@@ -90,7 +91,8 @@ pub(super) fn guest<'f>(
             sources: step.sources(),
             stores: stores.chain(step.tables.iter().map(|name| name.get_ref().clone())).collect(),
             outputs: step.outputs.iter().map(|name| name.0.clone()).collect(),
-            has_timers: processor.transpose()?.is_some_and(|function| function.has("timers")),
+            has_timers: processor.is_some_and(|function| function.has("timers")),
+            state_version: processor.map_or(1, Function::state_version),
         }),
         limits: document.limits_of(step),
         functions: of_kind(&[FunctionKind::Aggregator, FunctionKind::Scalar]).cloned().collect(),

@@ -29,11 +29,10 @@ impl Planner<'_> {
         }
         let topic = self.topic(&owner.name, lane, "repartition");
         // Only a processor asks which input a record came through.
-        let sources =
-            match self.document.step.iter().find(|(name, _)| name.get_ref().0 == owner.name) {
-                Some((_, step)) if lane.is_empty() => step.sources(),
-                _ => vec![lane.to_owned()],
-            };
+        let sources = match self.document.step_named(&owner.name) {
+            Some(step) if lane.is_empty() => step.sources(),
+            _ => vec![lane.to_owned()],
+        };
         let sender = NodeKind::Repartition { topic: topic.clone(), sources: sources.clone() };
         let sent = self.add(owner, pipe, sender);
         self.writer(&sent).outputs = 0;

@@ -19,6 +19,7 @@ use toml::Spanned;
 
 use self::pipe::Pipe;
 pub use self::pipe::Port;
+use super::edition::Edition;
 use super::graph::Stream;
 use super::manifest::{Document, Manifest};
 use super::operations::{Emit, Guest, NodeKind};
@@ -26,11 +27,8 @@ use super::plan::{Input, OnError, TableRef};
 use super::problem::Problem;
 use super::windows::Hold;
 use crate::expr::Text;
-use crate::log::INTERNAL_PREFIX;
-use crate::sandbox::Function;
 
-/// The tenant of an application that runs on its own.
-const TENANT: &str = "default";
+use crate::sandbox::Function;
 
 /// Each comes after all that it reads.
 pub enum Vertex {
@@ -69,6 +67,7 @@ pub struct Owner {
 
 pub struct Planner<'a> {
     document: &'a Document,
+    edition: &'a Edition,
     partitions: &'a dyn Fn(&str) -> u32,
     pub group: String,
     pub vertices: Vec<Vertex>,
@@ -100,7 +99,8 @@ impl<'a> Planner<'a> {
         let mut planner = Self {
             document,
             partitions,
-            group: format!("{INTERNAL_PREFIX}{TENANT}.{}", document.name.get_ref().0),
+            edition: &manifest.edition,
+            group: manifest.edition.group(manifest.name()),
             vertices: Vec::new(),
             globals: Vec::new(),
             named: HashMap::new(),
@@ -152,10 +152,8 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// An internal topic's name. A `lane` tells it from the others of its step.
     fn topic(&self, owner: &str, lane: &str, kind: &str) -> String {
-        let dot = if lane.is_empty() { "" } else { "." };
-        format!("{}.{owner}{dot}{lane}.{kind}", self.group)
+        self.edition.topic(&self.group, owner, lane, kind)
     }
 
     /// Adds a node that reads `pipe`, and returns its first output, of which all is still as true

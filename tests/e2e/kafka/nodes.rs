@@ -31,7 +31,8 @@ fn stop(node: Running, signal: Signal) -> usize {
 fn a_signal_commits_and_hands_over() {
     let (app, mut corpus, mut total) = (App::word_count(""), Corpus::default(), 0);
     for (folder, signal) in [("a", Signal::INT), ("b", Signal::TERM)] {
-        let node = app.start(folder, NO_TIMEOUTS);
+        // Its debug lines queue up before the rebalance that it must answer to leave.
+        let node = app.start(folder, &[NO_TIMEOUTS, &["-Xdebug=cgrp"]].concat());
         load(&app, &mut corpus, &node);
         app.output.wait_for(total + 1);
         app.input.send_lines(&corpus.more(20_000));

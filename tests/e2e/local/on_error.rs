@@ -80,6 +80,7 @@ fn a_dead_letter_is_the_record_with_its_place_and_cause() {
     let headers = json!({
         "trace": "t1",
         "weir-error": "told to fail",
+        "weir-app": "app",
         "weir-step": "a",
         "weir-timestamp": "42",
         "weir-topic": "in",

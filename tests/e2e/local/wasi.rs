@@ -8,7 +8,7 @@ use super::folder::{cause, column, having};
 use super::handmade::{Guest, call, run};
 use crate::support::Finished;
 
-const IMPORTS: &str = r#"
+pub const IMPORTS: &str = r#"
     (import "wasi_snapshot_preview1" "fd_write" (func $write (param i32 i32 i32 i32) (result i32)))
     (import "wasi_snapshot_preview1" "clock_time_get" (func $clock (param i32 i64 i32) (result i32)))
     (import "wasi_snapshot_preview1" "random_get" (func $random (param i32 i32) (result i32)))
@@ -19,7 +19,7 @@ const IMPORTS: &str = r#"
     (import "wasi_snapshot_preview1" "proc_exit" (func $exit (param i32)))"#;
 
 /// `$sleep` lays out a subscription to the monotonic clock, and polls it.
-const ITEMS: &str = r#"
+pub const ITEMS: &str = r#"
     (data (i32.const 1024) "hello\nworld")
     (func $succeed (param $errno i32) (if (local.get $errno) (then unreachable)))
     (func $read-clock (param $id i32) (result i64)

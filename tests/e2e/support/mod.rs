@@ -1,17 +1,19 @@
 //! A scratch folder to run `weir` in, and ways to look at what it did.
 
 mod api;
+mod server;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::{NamedTempFile, TempDir};
 
 pub use self::api::Api;
+pub use self::server::{OPERATOR, Server, User};
 
 /// Far longer than anything should take, so that a busy machine fails no test.
 const PATIENCE: Duration = Duration::from_secs(180);
@@ -33,6 +35,10 @@ pub fn sample_data(name: &str) -> Option<String> {
         return None;
     }
     Some(path)
+}
+
+pub fn now() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64
 }
 
 /// Polls until `condition` gives something.
@@ -71,17 +77,26 @@ impl Scratch {
     }
 
     pub fn start(&self, arguments: &[&str]) -> Running {
-        self.spawn(Command::new(env!("CARGO_BIN_EXE_weir")), arguments)
+        self.start_with(&[], arguments)
+    }
+
+    pub fn start_with(&self, variables: &[(&str, &str)], arguments: &[&str]) -> Running {
+        self.spawn(Command::new(env!("CARGO_BIN_EXE_weir")), variables, arguments)
     }
 
     /// Has a shell run `prelude`, and then become `weir`.
     pub fn start_after(&self, prelude: &str, arguments: &[&str]) -> Running {
         let mut shell = Command::new("sh");
         shell.args(["-c", &format!("{prelude}; exec \"$@\""), "sh", env!("CARGO_BIN_EXE_weir")]);
-        self.spawn(shell, arguments)
+        self.spawn(shell, &[], arguments)
     }
 
-    fn spawn(&self, mut command: Command, arguments: &[&str]) -> Running {
+    fn spawn(
+        &self,
+        mut command: Command,
+        variables: &[(&str, &str)],
+        arguments: &[&str],
+    ) -> Running {
         let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
         let child = command
             .args(arguments)
@@ -92,6 +107,10 @@ impl Scratch {
             .env_remove("WEIR_URL")
             .env_remove("WEIR_TOKEN")
             .env_remove("WEIR_ADMIN_TOKEN")
+            .env_remove("WEIR_TENANT")
+            .env_remove("WEIR_CA")
+            .env("XDG_STATE_HOME", self.path("home"))
+            .envs(variables.iter().copied())
             .stdin(Stdio::piped())
             .stdout(File::create(&stdout).unwrap())
             .stderr(File::create(&stderr).unwrap())
@@ -144,6 +163,13 @@ impl Running {
 
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// A figure of `/proc/PID/status`, such as `VmRSS`.
+    pub fn mebibytes(&self, name: &str) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let figure = status.split_once(&format!("{name}:")).unwrap().1.split_whitespace().next();
+        figure.unwrap().parse::<u64>().unwrap() >> 10
     }
 
     /// Closes stdin and waits for the end.

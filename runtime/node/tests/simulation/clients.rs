@@ -39,7 +39,7 @@ impl Connection {
     }
 }
 
-impl Log for Connection {
+impl Topics for Connection {
     fn topics(&self) -> Result<Vec<(String, u32)>> {
         Ok(self.world.broker.lock().topics.clone().into_iter().collect())
     }
@@ -63,8 +63,22 @@ impl Log for Connection {
         self.ask("watermarks", || self.world.broker.lock().watermarks(at))
     }
 
+    fn reader(&self, signal: Arc<Signal>) -> Result<Box<dyn Consumer>> {
+        Ok(self.consumer(signal, false))
+    }
+
+    fn writer(&self, _: usize) -> Result<Box<dyn Producer>> {
+        unreachable!("the world writes the input itself")
+    }
+}
+
+impl Log for Connection {
     fn offset_at(&self, _: &TopicPartition, _: Millis) -> Result<Option<i64>> {
         unreachable!("no simulated source starts at a time")
+    }
+
+    fn delete(&self, _: &str) -> Result<()> {
+        unreachable!("a run deletes no topic")
     }
 
     fn committed(&self, _: &str, at: &[TopicPartition]) -> Result<Option<Vec<Option<Committed>>>> {
@@ -81,14 +95,6 @@ impl Log for Connection {
     fn purge(&self, before: &[(TopicPartition, i64)]) -> Result<()> {
         before.iter().for_each(|(at, offset)| self.world.broker.lock().purge(at, *offset));
         Ok(())
-    }
-
-    fn reader(&self, signal: Arc<Signal>) -> Result<Box<dyn Consumer>> {
-        Ok(self.consumer(signal, false))
-    }
-
-    fn writer(&self, _: usize) -> Result<Box<dyn Producer>> {
-        unreachable!("the world writes the input itself")
     }
 
     fn join(

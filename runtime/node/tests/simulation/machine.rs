@@ -20,7 +20,7 @@ use crate::node::driver::Driver;
 use crate::node::keeper::Keeper;
 use crate::node::pool::Pool;
 use crate::node::shift::Shift;
-use crate::node::{Control, topics};
+use crate::node::{Control, reload, topics};
 use crate::record::time::{Clock, Millis, millis};
 use crate::state::{MemoryDisk, StateDb, Store, Tuning};
 use crate::task::Setup;
@@ -119,10 +119,11 @@ impl Process {
         let setup = Arc::new(Setup {
             clock: world.clock.clone(),
             batch_size: [1, 3, 512][world.pick(3)],
-            ..topics::provide(&*log, &state, &world.application, &tuning)?
+            ..topics::provide(&*log, &state, &world.application(), &tuning, &Arc::default())?
         });
+        life.control.board.lock().setup = Some(setup.clone());
         let shift = Shift {
-            setup: setup.clone(),
+            setup: setup.clone().into(),
             log,
             state,
             workers: pool.queue(),
@@ -143,6 +144,18 @@ impl Process {
             setup,
             pool,
         })
+    }
+
+    /// Offers its run the latest version, if it has not been.
+    pub fn catch_up(&self, world: &Arc<World>) {
+        let (latest, control) = (world.application(), &self.life.control);
+        let offered = control.board.lock().successor.as_ref().map(|it| it.manifest.edition.version);
+        if offered.unwrap_or(self.setup.plan.edition.version) < latest.manifest.edition.version {
+            world.note(&self.life.name, "reloads".into());
+            let log = Connection { world: world.clone(), life: self.life.clone() };
+            // After a failure, it is asked again.
+            let _ = reload::offer(&log, &self.life.state, latest, control);
+        }
     }
 
     pub fn is_over(&self) -> bool {

@@ -1,5 +1,6 @@
 //! The real driver, committer, keeper, tasks and stores of three nodes, on one thread, with a
-//! virtual clock and a model of Kafka. A seed decides every interleaving and every fault.
+//! virtual clock and a model of Kafka. A seed decides every interleaving, every fault and
+//! when each node takes up a later version.
 //!
 //! Whatever happens, the committed output must be that of a run with no fault, and every disk must
 //! hold a committed prefix of its changelogs.
@@ -21,16 +22,17 @@ use serde_json::json;
 
 use self::group::PARTITIONS;
 use self::story::{Input, play};
-use self::world::{Mood, World};
+use self::world::{Mood, Versions, World};
 use super::rig::{Rig, show};
 use crate::log::TopicPartition;
-use crate::node::Application;
+
 use crate::record::{Batch, Record};
 
 const MANIFEST: &str = r#"
     idle = "1h"
     source.a = { topic = "a", key = "user" }
-    source.b = { topic = "b", key = "user" }
+    source.b.topic = "b"
+    source.b.key = "user"
     source.scripts = { topic = "scripts", format = "bytes" }
     step.guest = { from = "scripts", process = "probe", stores = ["s"] }
     step.counts = { from = "a", window = { tumbling = "1s" }, aggregate = { n = "count(*)" }, emit = "final" }
@@ -46,8 +48,16 @@ const SINKS: [&str; 3] = ["windows", "joined", "reports"];
 /// How often each record is in the sinks.
 type Written = BTreeMap<String, usize>;
 
+/// What each version adds. None changes the output. A source that decodes otherwise is opened anew.
+const CHANGES: [&str; 4] = [
+    "",
+    "step.seen = { from = 'scripts', aggregate = { n = 'count(*)' } }",
+    "source.b.max-future = '10000d'",
+    "limits.time = '2s'",
+];
+
 struct Simulator {
-    application: Arc<Application>,
+    versions: Versions,
     expected: Written,
     /// Every kind of fault that has happened.
     faults: BTreeSet<String>,
@@ -55,18 +65,27 @@ struct Simulator {
 
 impl Simulator {
     fn new() -> Self {
-        let application = Arc::new(Rig::new().application(MANIFEST));
-        let world = World::new(application.clone(), 0, Mood::Calm);
+        let mut rig = Rig::new();
+        let version = |number: usize| {
+            let mut application =
+                rig.application(&format!("{MANIFEST}{}", CHANGES[..number].join("\n")));
+            application.manifest.rename("app").unwrap();
+            application.manifest.edition.version = number as u32;
+            application.plan.edition.version = number as u32;
+            Arc::new(application)
+        };
+        let versions = Versions::from_iter((1..=CHANGES.len()).map(version));
+        let world = World::new(versions.clone(), 0, Mood::Calm);
         let expected = outcome(&world).unwrap();
         for sink in SINKS {
             assert!(expected.keys().filter(|row| row.starts_with(sink)).count() > 20, "{sink}");
         }
-        Self { application, expected, faults: BTreeSet::new() }
+        Self { versions, expected, faults: BTreeSet::new() }
     }
 
     /// Returns the story of the run. An error has it too.
     fn run(&mut self, seed: u64, mood: Mood) -> Result<String> {
-        let world = World::new(self.application.clone(), seed, mood);
+        let world = World::new(self.versions.clone(), seed, mood);
         let checked = outcome(&world).and_then(|written| self.compare(&written));
         let mut story = String::new();
         for (time, who, what) in world.story.lock().drain(..) {
@@ -142,6 +161,7 @@ fn no_fault_changes_what_is_committed() {
         simulator.run(seed, Mood::Stormy).unwrap_or_else(|error| panic!("{error}"));
     }
     if chosen_seeds().is_none() {
+        assert!(simulator.faults.contains("reloads"));
         let mishaps = ["killed", "frozen", "Retriable error", "Abortable error", "Fatal error"];
         for (mishap, side) in mishaps.iter().flat_map(|it| [(it, "before"), (it, "after")]) {
             for call in ["outputs", "changes", "offsets", "commit"] {

@@ -66,7 +66,8 @@ pub fn play(world: &Arc<World>, mut input: Input) -> Result<()> {
 /// Does to one process, wherever it is, what an operator or a machine might.
 fn strike(world: &World) {
     let Some(process) = world.process(world.pick(MACHINES)) else { return };
-    match world.pick(3) {
+    match world.pick(4) {
+        3 => drop(world.deploys.fetch_add(1, Relaxed)),
         0 => world.kill(&process.life, "between calls"),
         1 => world.freeze(&process.life, "between calls"),
         _ => {
@@ -96,6 +97,9 @@ fn step(world: &Arc<World>, machines: &mut [Machine]) -> Result<()> {
                     machine.folder = world.folder()?;
                 }
                 machine.boots_at = world.clock.now() + world.pick(1500) as Millis;
+            }
+            Some((false, _)) if world.pick(100) == 0 => {
+                world.process(number).iter().for_each(|it| it.catch_up(world))
             }
             _ => {}
         }

@@ -1,7 +1,7 @@
 //! Decides from a seed what runs next, when time passes, and what goes wrong.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -21,10 +21,15 @@ pub const MACHINES: usize = 3;
 /// How much time passes when nothing can run.
 const TICK: Duration = Duration::from_millis(5);
 
+pub type Versions = Arc<[Arc<Application>]>;
+
 pub struct World {
     pub clock: Arc<VirtualClock>,
     pub broker: Mutex<Broker>,
-    pub application: Arc<Application>,
+    /// Of the application, in order.
+    versions: Versions,
+    /// How many of those after the first have been deployed.
+    pub deploys: AtomicUsize,
     pub mood: Mood,
     /// Faults happen only while this is set.
     pub is_stormy: AtomicBool,
@@ -71,17 +76,23 @@ impl Clock for VirtualClock {
 }
 
 impl World {
-    pub fn new(application: Arc<Application>, seed: u64, mood: Mood) -> Arc<Self> {
+    pub fn new(versions: Versions, seed: u64, mood: Mood) -> Arc<Self> {
         Arc::new(Self {
             clock: Arc::new(VirtualClock { origin: Instant::now(), micros: AtomicU64::new(0) }),
             broker: Mutex::default(),
-            application,
+            versions,
+            deploys: AtomicUsize::new(0),
             mood,
             is_stormy: AtomicBool::new(false),
             story: Mutex::default(),
             random: Mutex::new(StdRng::seed_from_u64(seed)),
             processes: Mutex::default(),
         })
+    }
+
+    /// The latest version that has been deployed.
+    pub fn application(&self) -> Arc<Application> {
+        self.versions[self.deploys.load(Relaxed).min(self.versions.len() - 1)].clone()
     }
 
     pub fn pick(&self, choices: usize) -> usize {

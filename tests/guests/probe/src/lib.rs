@@ -14,6 +14,7 @@
 
 mod aggregators;
 mod look_up;
+mod migrations;
 mod punctuate;
 mod scalars;
 
@@ -26,6 +27,9 @@ use weir_sdk::{Context, Level, Record, Result, Timer, TimerKind, bail};
 weir_sdk::export! {
     "probe" => run_script { on_timer: on_timer },
     "plain" => run_script,
+    "second" => run_script { state_version: 2, migrate: migrations::to_second },
+    "third" => run_script { state_version: 3, migrate: migrations::to_third },
+    "picky" => picky,
     "look-up" => look_up::look_up,
     "punctuate" => punctuate::start { on_timer: punctuate::call_back },
     aggregator "concat" => aggregators::Concat,
@@ -83,6 +87,8 @@ enum Operation {
     Spin(u64),
     /// Allocates and touches this many bytes, for good.
     Leak(usize),
+    /// Begins scans of a store without end, and drops each unless told to leak it.
+    Scans(String, bool),
     Fail,
     Panic,
 }
@@ -98,6 +104,14 @@ fn run_script(record: Record, cx: &Context) -> Result {
         None => cx.emit(record),
     }
     Ok(())
+}
+
+/// As `plain`, but fails on a record whose key is `hard`.
+fn picky(record: Record, cx: &Context) -> Result {
+    if record.key() == Some(b"hard") {
+        bail!("that is too hard");
+    }
+    run_script(record, cx)
 }
 
 /// Reports `fired`, `kind` and `clock`, then runs the key's script as if it were a record's value.
@@ -173,6 +187,14 @@ fn run(operation: Operation, record: Record, cx: &Context) -> Result {
         Operation::Leak(size) => {
             black_box(filler(size).leak());
         }
+        Operation::Scans(store, leaks) => loop {
+            let store = cx.raw_store(&store)?;
+            let mut scan = Box::new(store.prefix(""));
+            black_box(scan.next());
+            if leaks {
+                black_box(Box::leak(scan));
+            }
+        },
         Operation::Fail => bail!("told to fail"),
         Operation::Panic => panic!("told to panic"),
     }

@@ -1,0 +1,94 @@
+//! `weir reset`.
+
+use std::io::{self, IsTerminal};
+
+use anyhow::{Result, ensure};
+use axum::http::Method;
+use clap::Args;
+
+use super::deploy::Waiting;
+use super::remote::Remote;
+use super::report::{self, or_dash};
+use super::{Usage, terminal};
+use crate::format::parse_time;
+use crate::hosting::{self, ResetPlan, Target};
+
+#[derive(Args)]
+pub struct Reset {
+    /// The application's name
+    name: String,
+    /// The offset to read next in each partition [default: the earliest]
+    #[arg(long, visible_alias = "offset", value_name = "N", group = "to", value_parser = clap::value_parser!(i64).range(0..))]
+    to_offset: Option<i64>,
+    /// Read from the first record at this time or later: epoch ms or a date-time
+    #[arg(long, visible_alias = "time", value_name = "TIME", group = "to", value_parser = parse_time)]
+    to_time: Option<i64>,
+    /// Read from the start
+    #[arg(long, group = "to")]
+    to_earliest: bool,
+    /// Pass over all that is there now
+    #[arg(long, group = "to")]
+    to_latest: bool,
+    /// Move only in this topic [default: those of all its streams]
+    #[arg(long, value_name = "TOPIC")]
+    topic: Vec<String>,
+    /// Keep its state and clocks, so that what is read again counts again, or comes late
+    #[arg(long)]
+    keep_state: bool,
+    /// Show what would happen, and do nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Do it without asking
+    #[arg(long, short)]
+    yes: bool,
+    #[command(flatten)]
+    waiting: Waiting,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+impl Reset {
+    pub fn run(self) -> Result<()> {
+        let to = self.to_offset.map(Target::Offset).or(self.to_time.map(Target::Time));
+        let to = to.unwrap_or(if self.to_latest { Target::Latest } else { Target::Earliest });
+        let (client, name) = (self.remote.client()?, &self.name);
+        let ask = |confirm| {
+            let topics = self.topic.iter().cloned().collect();
+            let reset = hosting::Reset { to, topics, keep_state: self.keep_state, confirm };
+            client.send::<ResetPlan>(Method::POST, &["apps", name, "reset"], &reset)
+        };
+        if !self.dry_run && !self.yes {
+            terminal::say(describe(&ask(false)?));
+            ensure!(
+                io::stdin().is_terminal(),
+                Usage("nothing was reset; confirm with --yes".into())
+            );
+            terminal::say(format_args!("Type the name `{name}` to go ahead:"));
+            let typed = io::stdin().lines().next().transpose()?;
+            ensure!(typed.is_some_and(|typed| typed.trim() == name), "nothing was reset");
+        }
+        let plan = ask(!self.dry_run)?;
+        plan.version.map(|version| self.waiting.wait(&client, name, version)).transpose()?;
+        report::print(&plan, self.waiting.json, describe)
+    }
+}
+
+fn describe(ResetPlan { version, moves, cleared }: &ResetPlan) -> String {
+    let rows = moves.iter().map(|it| {
+        [it.topic.clone(), it.partition.to_string(), or_dash(it.from), it.to.to_string()]
+    });
+    let table = report::table(["TOPIC", "PARTITION", "FROM", "TO"], rows);
+    let cleared = if cleared.is_empty() {
+        "no step".to_owned()
+    } else {
+        format!("`{}`", cleared.join("`, `"))
+    };
+    match version {
+        Some(version) => format!(
+            "{table}\nversion {version} goes on from there, with the state of {cleared} cleared"
+        ),
+        None => format!(
+            "{table}\nthe state of {cleared} would be cleared; what was written to sinks stays"
+        ),
+    }
+}

@@ -1,0 +1,80 @@
+//! `weir serve`.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::mpsc::sync_channel;
+
+use anyhow::{Result, ensure};
+use bytesize::ByteSize;
+use clap::Args;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::connection::Connection;
+use super::sizing::Sizing;
+use super::{Usage, remote, signals, usage};
+use crate::api::{Listen, Tls, hosted};
+use crate::hosting::Hosting;
+use crate::node::RunOptions;
+
+#[derive(Args)]
+#[command(mut_arg("memory", |arg| arg.help("Half of this is the budget for RocksDB, which all applications share")))]
+pub struct Serve {
+    /// HOST:PORT, or a port on loopback
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7700")]
+    listen: String,
+    /// Where other nodes reach this one, if not at the address that it listens on
+    #[arg(long, value_name = "URL")]
+    advertise: Option<String>,
+    /// Serve https, with this PEM certificate or chain. WEIR_CA names the authorities of other nodes
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's PEM key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// The budget for one application's caches and commits
+    #[arg(long, value_name = "SIZE", default_value = "16MiB")]
+    app_memory: ByteSize,
+    #[command(flatten)]
+    sizing: Sizing,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Serve {
+    pub fn run(self) -> Result<()> {
+        let (tuning, memory) = (self.sizing.tuning()?, usize::try_from(self.app_memory.as_u64())?);
+        ensure!(memory >= 1 << 20, Usage("--app-memory must be at least 1MiB".into()));
+        let token =
+            remote::token("WEIR_ADMIN_TOKEN").map_or_else(remote::provide_admin_token, Ok)?;
+        let files = self.tls_cert.as_ref().zip(self.tls_key.as_ref());
+        let tls = files.map(|(certificate, key)| Tls::new(certificate, key)).transpose()?;
+        let listen = Listen::new(&self.listen, self.advertise.as_deref(), Some(&token), tls)
+            .map_err(usage)?;
+        let operator = remote::credentials(Some(token))?;
+
+        let ((stop, stopped), has_begun) = (sync_channel(1), Arc::new(AtomicBool::new(false)));
+        let is_at_work = has_begun.clone();
+        signals::watch(move || stop.send(()).is_ok() && is_at_work.load(SeqCst), None)?;
+        // Each application has Kafka clients of its own.
+        let most = getrlimit(Resource::Nofile).maximum;
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+
+        let (node, listener) = (self.connection.node(self.sizing.workers, tuning)?, listen.bind()?);
+        node.data.announce(&listener.local_url)?;
+        // Caches and commits are the half of a budget that is not RocksDB's.
+        let (address, memory) = (Some(listener.url.clone()), Some(memory.saturating_mul(2)));
+        let options = RunOptions { address, memory, ..self.sizing.options() };
+        let hosting = Hosting::start(node, options, own_program()?)?;
+        has_begun.store(true, SeqCst);
+        let server = listener.serve(hosted::router(hosting.host.clone(), operator)?)?;
+        stopped.recv()?;
+        drop((hosting, server));
+        Ok(())
+    }
+}
+
+/// A server outlives upgrades of its file, and must not load what another release has compiled.
+fn own_program() -> Result<PathBuf> {
+    Ok(if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? })
+}

@@ -1,0 +1,133 @@
+//! Keeps components in the log, so that any node can get them, and shares those that are loaded.
+//!
+//! A component is cut into pieces of 512 KiB, each under the key `DIGEST/NUMBER`.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
+
+use super::version::Stored;
+use crate::log::{
+    Commit, Event, Log, MAX_MESSAGE_BYTES, Output, Purpose, Signal, TopicPartition, Unavailable,
+};
+use crate::node::describe_or_create;
+use crate::quota::Account;
+use crate::record::{Batch, Record, time};
+use crate::sandbox::{Component, Limits, Sandbox};
+
+const TOPIC: &str = "weir.components";
+const PIECE_BYTES: usize = 512 << 10;
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct Components {
+    log: Arc<dyn Log>,
+    at: TopicPartition,
+    pub sandbox: Sandbox,
+    /// By digest.
+    loaded: Mutex<HashMap<String, Weak<Component>>>,
+}
+
+pub fn digest(bytes: &[u8]) -> String {
+    hex::encode(Sha256::digest(bytes))
+}
+
+impl Components {
+    pub fn open(log: Arc<dyn Log>, sandbox: Sandbox) -> Result<Self> {
+        describe_or_create(&*log, TOPIC, 1, Purpose::Changelog)?;
+        Ok(Self { log, at: TopicPartition::new(TOPIC, 0), sandbox, loaded: Mutex::default() })
+    }
+
+    /// Loads the component of a digest, unless some application is using it already.
+    pub fn load<W: AsRef<[u8]>>(
+        &self,
+        (name, digest): (&str, &str),
+        (limits, account): (Limits, &Arc<Account>),
+        wasm: impl FnOnce() -> Result<W>,
+    ) -> Result<Arc<Component>> {
+        if let Some(component) = self.loaded.lock().get(digest).and_then(Weak::upgrade) {
+            return Ok(component);
+        }
+        let component = Arc::new(self.sandbox.link(name, wasm()?.as_ref(), limits, account)?);
+        let mut loaded = self.loaded.lock();
+        loaded.retain(|_, other| other.strong_count() > 0);
+        loaded.insert(digest.to_owned(), Arc::downgrade(&component));
+        Ok(component)
+    }
+
+    /// Returns an offset at or before its first piece.
+    pub fn store(&self, digest: &str, wasm: &[u8]) -> Result<i64> {
+        let offset = self.log.watermarks(&self.at)?.end;
+        let mut writer = self.log.writer(MAX_MESSAGE_BYTES)?;
+        for (number, piece) in wasm.chunks(PIECE_BYTES).enumerate() {
+            let key = format!("{digest}/{number}");
+            let (key, value) = (Some(key.as_bytes()), Some(piece));
+            let records = Batch::from_iter([Record {
+                key,
+                value,
+                timestamp: time::now(),
+                ..Record::default()
+            }]);
+            writer.commit(&Commit {
+                outputs: vec![Output { to: self.at.clone(), records }],
+                ..Commit::default()
+            })?;
+        }
+        Ok(offset)
+    }
+
+    pub fn fetch(&self, stored: &Stored) -> Result<Vec<u8>> {
+        let (signal, end) = (Arc::<Signal>::default(), self.log.watermarks(&self.at)?.end);
+        let mut reader = self.log.reader(signal.clone())?;
+        reader.assign(&[(self.at.clone(), stored.offset)])?;
+        // Two uploads at once, and compaction after them, can leave the pieces in any order.
+        let mut pieces = vec![None; stored.bytes.div_ceil(PIECE_BYTES)];
+        let (mut next, mut heard_at) = (stored.offset, Instant::now());
+        while next < end && pieces.contains(&None) {
+            let events = reader.poll()?;
+            if events.is_empty() {
+                ensure!(heard_at.elapsed() < PATIENCE, Unavailable);
+                signal.wait(Duration::from_secs(1));
+            }
+            for event in events {
+                let Event::Fetched(_, fetched) = event else { continue };
+                for Record { key, value, .. } in fetched.records.iter() {
+                    let number = || {
+                        let (digest, number) = str::from_utf8(key?).ok()?.split_once('/')?;
+                        number.parse::<usize>().ok().filter(|_| digest == stored.digest)
+                    };
+                    if let Some(piece) = number().and_then(|number| pieces.get_mut(number)) {
+                        *piece = value.map(<[u8]>::to_vec);
+                    }
+                }
+                (next, heard_at) = (fetched.next_offset().unwrap_or(next), Instant::now());
+            }
+        }
+        let wasm = Vec::from_iter(pieces.into_iter().flatten()).concat();
+        ensure!(
+            digest(&wasm) == stored.digest,
+            "topic `{TOPIC}` has lost part of the component {}",
+            stored.digest
+        );
+        Ok(wasm)
+    }
+}
+
+/// Does a tenant's slow work on a thread that gives way to the node's others, as does any compiler
+/// that it starts.
+pub fn aside<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    let span = tracing::Span::current();
+    std::thread::scope(|scope| {
+        let thread =
+            std::thread::Builder::new().name("weir-prepare".into()).spawn_scoped(scope, || {
+                // Elsewhere it would slow the whole process.
+                #[cfg(target_os = "linux")]
+                let _ = rustix::process::nice(15);
+                span.in_scope(work)
+            })?;
+        thread.join().map_err(|_| anyhow::anyhow!("loading it panicked, which is a bug in Weir"))?
+    })
+}

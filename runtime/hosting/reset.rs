@@ -1,0 +1,154 @@
+//! Has an application read its sources again from an offset or a time.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, bail};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::catalog::{Change, Tenant};
+use super::deploy::{next_edition, refill_tables};
+use super::version::{Cause, Version};
+use super::{AppId, Denial, Host};
+use crate::log::TopicPartition;
+
+use crate::record::time::{self, Millis};
+use crate::task::Inherited;
+use crate::topology::{Layout, Plan, Rewind, Role};
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Reset {
+    pub to: Target,
+    /// The sources' topics that move. With none, those of all streams do.
+    pub topics: BTreeSet<String>,
+    /// Unless this is set, all state starts afresh, and tables are read again from their start.
+    pub keep_state: bool,
+    /// Nothing is done unless this is set.
+    pub confirm: bool,
+}
+
+/// Where each partition goes. An offset beyond either end goes to that end.
+#[derive(Clone, Copy, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Target {
+    #[default]
+    Earliest,
+    Latest,
+    Offset(i64),
+    /// The first record with this timestamp or a later one.
+    Time(Millis),
+}
+
+/// What a reset does, or would.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct ResetPlan {
+    /// The version that it has made, if it was confirmed.
+    pub version: Option<u32>,
+    pub moves: Vec<Move>,
+    /// The steps whose state is lost.
+    pub cleared: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Move {
+    pub topic: String,
+    pub partition: u32,
+    pub from: Option<i64>,
+    pub to: i64,
+}
+
+impl Host {
+    pub fn reset(&self, id: &AppId, by: &str, reset: &Reset) -> Result<ResetPlan> {
+        self.registry.change((&id.tenant, by), |tenant| {
+            let (version, mut outcome) = self.plan_reset(tenant, &id.name, by, reset)?;
+            outcome.version = reset.confirm.then_some(version.number());
+            let (app, paused) = (id.name.clone(), tenant.app(&id.name)?.is_paused);
+            let change =
+                Change::Version { app, version: version.into(), paused, topics: [].into() };
+            Ok((reset.confirm.then_some(change), outcome))
+        })
+    }
+
+    fn plan_reset(
+        &self,
+        tenant: &Tenant,
+        name: &str,
+        by: &str,
+        reset: &Reset,
+    ) -> Result<(Version, ResetPlan)> {
+        let (log, current) = (&*self.node.log, &tenant.app(name)?.current);
+        let (manifest, plan) = current.plan(name)?;
+        tenant.admit(&manifest, &plan)?;
+        let sources = BTreeSet::from_iter(plan.sources().map(|(topic, _)| topic));
+        if let Some(topic) = reset.topics.iter().find(|topic| !sources.contains(topic.as_str())) {
+            bail!(Denial::Invalid(format!(
+                "{topic:?} is not among the topics that its tasks read, {sources:?}"
+            )));
+        }
+        let (cause, by, at) = (Cause::Reset, by.to_owned(), time::now());
+        let edition = next_edition(tenant, name, &BTreeSet::new());
+        let mut version =
+            Version { edition, cause, by, at, is_on_trial: false, ..Version::clone(current) };
+        let (edition, mut outcome) = (
+            &mut version.edition,
+            ResetPlan { version: None, moves: Vec::new(), cleared: Vec::new() },
+        );
+        if !reset.keep_state {
+            (edition.generation, edition.generations) = (edition.version, [].into());
+            refill_tables(edition, &plan, |_| true);
+            outcome
+                .cleared
+                .extend(Layout::of(&manifest, &plan).steps().into_iter().map(String::from));
+        }
+        for (input, source) in plan.inputs().filter_map(|input| Some((input, input.source()?))) {
+            let (topic, is_stream) =
+                (&input.topic, !source.is_table && input.role != Role::Preloaded);
+            let is_refilled =
+                edition.rewinds.get(topic).is_some_and(|it| it.version == edition.version);
+            let target =
+                match reset.topics.contains(topic) || (reset.topics.is_empty() && is_stream) {
+                    true => Some(reset.to),
+                    false => is_refilled.then_some(Target::Earliest),
+                };
+            let gone = || Denial::Conflict(format!("there is no topic `{topic}`"));
+            let (_, partitions) = log.identify(topic)?.ok_or_else(gone)?;
+            // With no state to part from its keys, it can take up partitions that were added.
+            if !reset.keep_state {
+                version.partitions.insert(topic.clone(), partitions);
+            }
+            if let Some(target) = target {
+                let moves = self.moves(&plan, (topic, partitions), target)?;
+                let offsets = moves.iter().map(|it| it.to).collect();
+                edition.rewinds.insert(topic.clone(), Rewind { version: edition.version, offsets });
+                outcome.moves.extend(moves);
+            }
+        }
+        Ok((version, outcome))
+    }
+
+    fn moves(
+        &self,
+        plan: &Plan,
+        (topic, partitions): (&str, u32),
+        target: Target,
+    ) -> Result<Vec<Move>> {
+        let log = &*self.node.log;
+        let all =
+            Vec::from_iter((0..partitions).map(|partition| TopicPartition::new(topic, partition)));
+        let moves =
+            all.iter().zip(log.last_committed(&plan.group, &all)?).map(|(at, committed)| {
+                let range = log.watermarks(at)?;
+                let to = match target {
+                    Target::Earliest => range.start,
+                    Target::Latest => range.end,
+                    Target::Offset(offset) => offset.clamp(range.start, range.end),
+                    Target::Time(time) => log.offset_at(at, time.max(0))?.unwrap_or(range.end),
+                };
+                let recorded = Inherited::new(&plan.edition, at, committed.as_ref())?.recorded;
+                let from = recorded.map(|recorded| recorded.progress.position.offset);
+                Ok(Move { topic: topic.to_owned(), partition: at.partition, from, to })
+            });
+        moves.collect()
+    }
+}

@@ -1,0 +1,90 @@
+//! One version of an application, with all that is needed to plan it again.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::record::time::Millis;
+use crate::sandbox::Function;
+use crate::topology::{Edition, Manifest, Plan};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Version {
+    pub(super) edition: Edition,
+    pub(super) manifest: String,
+    /// By the path in the manifest.
+    pub components: BTreeMap<String, Stored>,
+    /// Of each topic that it reads, when it was deployed.
+    pub(super) partitions: BTreeMap<String, u32>,
+    /// The partitions of its internal topics.
+    pub(super) footprint: u64,
+    pub cause: Cause,
+    /// The version that a rollback goes to.
+    pub(super) previous: Option<u32>,
+    /// Whether it is rolled back if it soon fails.
+    pub(super) is_on_trial: bool,
+    pub by: String,
+    pub at: Millis,
+}
+
+/// A component in the log.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Stored {
+    /// Its SHA-256, in hex.
+    pub digest: String,
+    pub(super) bytes: usize,
+    /// Where to begin looking for it.
+    pub(super) offset: i64,
+    pub(super) functions: Vec<Function>,
+}
+
+/// What made a version.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Cause {
+    Deploy,
+    Reset,
+    Rollback {
+        to: u32,
+        /// If nobody asked for it, how the version before failed.
+        failure: Option<String>,
+    },
+}
+
+impl Version {
+    pub fn number(&self) -> u32 {
+        self.edition.version
+    }
+
+    pub(super) fn manifest(&self, name: &str) -> Result<Manifest> {
+        let mut manifest = Manifest::parse("app.toml", &self.manifest)?;
+        manifest.rename(name)?;
+        manifest.edition = self.edition.clone();
+        Ok(manifest)
+    }
+
+    /// As it was planned when it was deployed. None of its code is run.
+    pub(super) fn plan(&self, name: &str) -> Result<(Manifest, Plan)> {
+        let manifest = self.manifest(name)?;
+        let functions = |file: &str| self.components.get(file).map_or(&[][..], |it| &it.functions);
+        let partitions = |topic: &str| self.partitions.get(topic).copied().unwrap_or(1);
+        let plan = Plan::new(&manifest, functions, partitions)?;
+        Ok((manifest, plan))
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Deploy => f.write_str("deployed"),
+            Self::Reset => f.write_str("reset"),
+            Self::Rollback { to, failure: None } => write!(f, "rolled back to version {to}"),
+            Self::Rollback { to, failure: Some(failure) } => {
+                write!(f, "rolled back to version {to} by itself, since {failure}")
+            }
+        }
+    }
+}

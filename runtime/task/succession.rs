@@ -1,0 +1,70 @@
+//! Turns open tasks into those of a later version, with no word to the log.
+//!
+//! A task keeps its shards, and its inputs with all that has been fetched for them. One that cannot
+//! is dropped, and opened again as after any rebalance.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::lineage::Lineage;
+use super::machine::Task;
+use super::pipeline::Pipeline;
+use super::setup::{Setup, TaskId};
+use crate::log::{Log, TopicPartition};
+use crate::state::{Shard, StateDb};
+use crate::topology::{Input, Subtopology};
+
+pub struct Succession {
+    pub setup: Arc<Setup>,
+    /// The partitions of new changelogs that hold nothing to restore.
+    unwritten: HashSet<TopicPartition>,
+}
+
+impl Succession {
+    pub fn new(log: &dyn Log, old: &Setup, setup: Arc<Setup>) -> Result<Self> {
+        let changelogs = setup.tasks().flat_map(|id| setup.changelogs(id)).map(|(_, at)| at);
+        let ends =
+            log.ends(changelogs.filter(|at| !old.topics.contains_key(&*at.topic)).collect())?;
+        let unwritten = ends.into_iter().filter(|&(_, end)| end == 0).map(|(at, _)| at).collect();
+        Ok(Self { setup, unwritten })
+    }
+
+    /// All that `old` has done must be committed and applied.
+    pub fn task(&self, old: Task, state: &StateDb) -> Result<Option<Task>> {
+        let (setup, edition) = (&self.setup, &self.setup.plan.edition);
+        let mut subtopologies = setup.plan.subtopologies.iter();
+        let subtopology = subtopologies.position(|new| reads_alike(old.subtopology(), new));
+        let Some(subtopology) = subtopology.filter(|_| edition.continues(old.standing().version))
+        else {
+            return Ok(None);
+        };
+        let id = TaskId { subtopology, partition: old.id.partition };
+        let (mut kept, mut shards) =
+            (HashMap::<String, Shard>::from_iter(old.shards()), HashMap::new());
+        for (node, at) in setup.changelogs(id) {
+            let shard = match kept.remove(&*at.topic) {
+                Some(shard) => shard,
+                None if self.unwritten.contains(&at) => {
+                    state.shard(&at.topic, at.partition, |_| false)?.0
+                }
+                None => return Ok(None),
+            };
+            shards.insert(node, shard);
+        }
+        let (mut feeds, lineage) = (old.into_feeds(), Lineage::of(&setup.topics).text());
+        for (feed, input) in feeds.iter_mut().zip(&setup.subtopology(id).inputs) {
+            feed.succeed(input, edition.version, lineage.clone());
+        }
+        Ok(Some(Task::new(setup.clone(), id, feeds, Pipeline::new(setup.clone(), id, shards)?)))
+    }
+}
+
+fn reads_alike(old: &Subtopology, new: &Subtopology) -> bool {
+    // Where a repartition's senders are noted.
+    let keeper =
+        |own: &Subtopology, input: &Input| own.nodes[input.receiver()?.reader].changelog.clone();
+    let is_alike = |(a, b): (&Input, &Input)| a.decodes_as(b) && keeper(old, a) == keeper(new, b);
+    old.inputs.len() == new.inputs.len() && old.inputs.iter().zip(&new.inputs).all(is_alike)
+}
