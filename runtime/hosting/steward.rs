@@ -13,7 +13,7 @@ use super::catalog::{App, Tenant};
 use super::logs::Ring;
 use super::rights::Settings;
 use super::{AppId, Host, Version};
-use crate::log::Signal;
+use crate::log::{Signal, Unavailable};
 use crate::node::{Application, Chore, Control, RunOptions, State};
 use crate::quota::{Account, OverQuota, Tab};
 use crate::record::time::{self, Millis};
@@ -259,7 +259,13 @@ impl Steward {
         let failures = self.setback.filter(|it| it.0 == version).map_or(0, |it| it.1);
         let pause = LONGEST_PAUSE.min(Duration::from_secs(1 << failures.min(6)));
         self.setback = Some((version, failures + 1, Instant::now() + pause));
-        let state = if error.is::<OverQuota>() { State::Paused } else { State::Failed };
+        let state = if error.is::<OverQuota>() {
+            State::Paused
+        } else if error.is::<Unavailable>() {
+            State::Created
+        } else {
+            State::Failed
+        };
         self.hinder(
             version,
             state,

@@ -25,9 +25,12 @@ pub struct Succession {
 impl Succession {
     pub fn new(log: &dyn Log, old: &Setup, setup: Arc<Setup>) -> Result<Self> {
         let changelogs = setup.tasks().flat_map(|id| setup.changelogs(id)).map(|(_, at)| at);
-        let ends =
-            log.ends(changelogs.filter(|at| !old.topics.contains_key(&*at.topic)).collect())?;
-        let unwritten = ends.into_iter().filter(|&(_, end)| end == 0).map(|(at, _)| at).collect();
+        let mut unwritten = HashSet::new();
+        for at in changelogs.filter(|at| !old.topics.contains_key(&*at.topic)) {
+            if log.watermarks(&at)?.end == 0 {
+                unwritten.insert(at);
+            }
+        }
         Ok(Self { setup, unwritten })
     }
 

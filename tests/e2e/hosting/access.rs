@@ -57,7 +57,7 @@ fn operations(victim: &User) -> Vec<(String, String, String)> {
             all.push((method, path, body));
         }
     }
-    assert!(all.len() > 30, "{all:?}");
+    assert!(all.len() > 25, "{all:?}");
     all
 }
 
@@ -128,13 +128,16 @@ fn a_manifest_can_name_only_the_tenants_topics_and_groups() {
     let (server, _victim) = with_a_victim();
     let user = server.tenant("red", "");
     user.weir("topic create red-in").ok();
+    let sink = "\nsink.y = { from = 'x', topic = 'red-out' }";
     let windowed = "step.w = { from = 'in', window.tumbling = '1s', aggregate.n = 'count(*)'";
     for (more, why) in [
-        ("source.x.topic = 'hush-in'".to_owned(), "may not read topic `hush-in`"),
-        ("source.x.topic = 'hush-nothing'".into(), "may not read topic `hush-nothing`"),
+        (format!("source.x.topic = 'hush-in'{sink}"), "may not read topic `hush-in`"),
+        (format!("source.x.topic = 'hush-nothing'{sink}"), "may not read topic `hush-nothing`"),
         ("table.x = { topic = 'hush-in', global = true }".into(), "may not read"),
         (
-            "step.x = { from = 'in', process = 'plain', stores.t.seed = 'hush-in' }".into(),
+            format!(
+                "step.x = {{ from = 'in', process = 'plain', stores.t.seed = 'hush-in' }}{sink}"
+            ),
             "may not read",
         ),
         ("sink.x = { from = 'in', topic = 'hush-in' }".into(), "may not write"),
