@@ -5,7 +5,7 @@ CARGO := scripts/env cargo
 HOST := --release --locked --package weir
 GUESTS := --release --locked --workspace --exclude weir
 
-.PHONY: build demo test chaos lint peers kafka bench recovery
+.PHONY: build demo test chaos lint peers kafka bench recovery hosting
 .NOTPARALLEL:
 
 build:
@@ -38,3 +38,6 @@ bench: peers build
 
 recovery: peers build
 	$(CARGO) test $(HOST) --bench recovery
+
+hosting: peers build
+	$(CARGO) test $(HOST) --bench hosting -- $(PARTS)
