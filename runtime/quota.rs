@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -14,6 +14,10 @@ use crate::record::time::Millis;
 
 /// A tenant that has been quiet may use this much of a rate at once.
 const BURST_MICROS: i64 = 1_000_000;
+const FREE_BYTES: u64 = 4 << 20;
+
+/// Each change is a record in the control topic and in the audit log.
+const CHANGES_PER_SECOND: u64 = 20;
 
 /// Those on applications and partitions hold in the whole cluster, and the others on each node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -22,7 +26,7 @@ pub struct Quotas {
     pub applications: u64,
     /// Of the topics that it has made, and of its applications' changelogs and repartitions.
     pub partitions: u64,
-    /// Of all its guests together.
+    /// Of all its guests, and of the large batches that its tasks are working on.
     pub memory_bytes: u64,
     /// The most that a manifest's `limits.time` may be.
     pub call_millis: u64,
@@ -52,6 +56,7 @@ pub struct Account {
     cpu_nanos: AtomicU64,
     output: Bucket,
     logs: Bucket,
+    changes: Bucket,
     /// Its time on the workers, weighed by its share. The tenant with the least goes next.
     pub served: AtomicU64,
 }
@@ -70,8 +75,16 @@ pub struct Metered {
 #[derive(Default)]
 pub struct Tab {
     pub account: Arc<Account>,
+    /// The latest version of the application that this node has heard of.
+    pub deployed: AtomicU32,
     /// The last rate that made a task wait, and until when.
     slowed: Mutex<Option<(OverQuota, Millis)>>,
+}
+
+/// Memory that counts against an account until this is cleared or dropped.
+pub struct Reservation {
+    account: Arc<Account>,
+    bytes: u64,
 }
 
 /// Spaces out what is taken from it.
@@ -122,6 +135,7 @@ impl Default for Account {
             cpu_nanos: AtomicU64::new(0),
             output: Bucket::default(),
             logs: Bucket::default(),
+            changes: Bucket::default(),
             served: AtomicU64::new(0),
         }
     }
@@ -134,16 +148,6 @@ impl Account {
 
     pub fn set_quotas(&self, quotas: Quotas) {
         *self.quotas.lock() = quotas;
-    }
-
-    pub fn take_memory(&self, bytes: u64) -> Result<(), OverQuota> {
-        let most = self.quotas().memory_bytes;
-        let add = |used: u64| used.checked_add(bytes).filter(|&sum| sum <= most);
-        self.memory.try_update(Relaxed, Relaxed, add).map(drop).or(Err(OverQuota::Memory(most)))
-    }
-
-    pub fn return_memory(&self, bytes: u64) {
-        self.memory.fetch_sub(bytes, Relaxed);
     }
 
     /// One application's state has gone from one size to another.
@@ -165,6 +169,13 @@ impl Account {
         self.output.take(bytes, self.quotas().output_bytes_per_second, now)
     }
 
+    /// Whether the tenant may ask for one more change now.
+    pub fn take_change(&self, now: Millis) -> bool {
+        let has_room = self.changes.paid_at.load(Relaxed) / 1000 <= now;
+        self.changes.take(has_room.into(), CHANGES_PER_SECOND, now);
+        has_room
+    }
+
     /// When all the output so far is paid for.
     pub fn output_paid_at(&self) -> Millis {
         self.output.paid_at.load(Relaxed) / 1000
@@ -181,9 +192,43 @@ impl Account {
     }
 }
 
+impl Reservation {
+    pub fn new(account: Arc<Account>) -> Self {
+        Self { account, bytes: 0 }
+    }
+
+    pub fn add(&mut self, bytes: u64) -> Result<(), OverQuota> {
+        let most = self.account.quotas().memory_bytes;
+        let add = |used: u64| used.checked_add(bytes).filter(|&sum| sum <= most);
+        self.account.memory.try_update(Relaxed, Relaxed, add).or(Err(OverQuota::Memory(most)))?;
+        self.bytes += bytes;
+        Ok(())
+    }
+
+    /// For the records of a batch, of which the first few cost nothing.
+    pub fn cover(&mut self, bytes: usize) -> Result<(), OverQuota> {
+        match (bytes as u64).saturating_sub(FREE_BYTES + self.bytes) {
+            0 => Ok(()),
+            more => self.add(more),
+        }
+    }
+
+    pub fn clear(&mut self) {
+        if self.bytes > 0 {
+            self.account.memory.fetch_sub(std::mem::take(&mut self.bytes), Relaxed);
+        }
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}
+
 impl Tab {
     pub fn new(account: Arc<Account>) -> Self {
-        Self { account, slowed: Mutex::default() }
+        Self { account, ..Self::default() }
     }
 
     /// Pays for what a task has done. Returns when it may go on, if that is later than `now`.
@@ -223,7 +268,7 @@ impl fmt::Display for OverQuota {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("the tenant has reached its quota of ")?;
         match *self {
-            Self::Memory(most) => write!(f, "{} of guest memory", ByteSize(most)),
+            Self::Memory(most) => write!(f, "{} of memory", ByteSize(most)),
             Self::State(most) => write!(f, "{} of state", ByteSize(most)),
             Self::Output(most) => write!(f, "{} of output a second", ByteSize(most)),
             Self::Logs(most) => write!(f, "{most} log lines a second"),
@@ -256,10 +301,12 @@ mod tests {
     #[test]
     fn memory_that_is_refused_is_not_counted() {
         let account = tab(Quotas { memory_bytes: 100, ..Quotas::UNLIMITED }).account;
-        assert_eq!(account.take_memory(60), Ok(()));
-        assert_eq!(account.take_memory(41), Err(OverQuota::Memory(100)));
-        account.return_memory(10);
-        assert_eq!(account.take_memory(50), Ok(()));
+        let [mut first, mut second] = [(); 2].map(|()| Reservation::new(account.clone()));
+        assert_eq!(first.add(60), Ok(()));
+        assert_eq!(second.add(41), Err(OverQuota::Memory(100)));
+        assert_eq!(second.cover(FREE_BYTES as usize + 40), Ok(()));
         assert_eq!(account.metered().memory_bytes, 100);
+        drop(first);
+        assert_eq!(account.metered().memory_bytes, 40);
     }
 }

@@ -64,6 +64,7 @@ pub fn router(served: Arc<Served>) -> Router {
     router
         .route("/openapi.json", get(Json(document)).route_layer(guard))
         .fallback(no_route)
+        .method_not_allowed_fallback(no_method)
         .with_state(served)
 }
 
@@ -77,6 +78,10 @@ pub(super) fn documented<S: Clone + Send + Sync + 'static>() -> OpenApiRouter<S>
 
 pub(super) async fn no_route() -> Refusal {
     Refusal::new(StatusCode::NOT_FOUND, "there is no such route; see /openapi.json")
+}
+
+pub(super) async fn no_method() -> Refusal {
+    Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "the route has no such method; see /openapi.json")
 }
 
 /// Whether the node is alive.

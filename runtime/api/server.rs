@@ -1,5 +1,6 @@
 //! Listens, on a thread of its own.
 
+use std::fs::File;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, ToSocketAddrs};
 use std::path::Path;
 use std::pin::Pin;
@@ -111,6 +112,9 @@ impl Listen {
 impl Tls {
     /// Both files are PEM. The first may hold a chain.
     pub fn new(certificate: &Path, key: &Path) -> Result<Self> {
+        for path in [certificate, key] {
+            File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+        }
         let mut acceptor = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls_server())?;
         acceptor.set_certificate_chain_file(certificate).with_context(|| {
             format!("cannot read a PEM certificate from {}", certificate.display())

@@ -73,6 +73,7 @@ impl Deploy {
         let components = manifest.load_components(encode)?.into_iter().collect();
         let deployment = Deployment {
             manifest: text,
+            path: Some(path.display().to_string()),
             components,
             paused: self.paused,
             reset: self.reset.into_iter().collect(),

@@ -95,14 +95,19 @@ impl Named {
             &["apps", name, if paused { "pause" } else { "resume" }],
             &(),
         )?;
+        let mut was_done = false;
         loop {
             let status = client.status(name)?;
             let mut states =
                 status.tasks.iter().filter_map(|task| task.state).chain([status.state]);
-            let is_done = states.all(|state| (state == State::Paused) == paused);
+            let is_done = states.all(|state| match paused {
+                true => state == State::Paused,
+                false => matches!(state, State::Running | State::Restoring),
+            });
             let is_held = status.state == State::Failed
                 || (status.state == State::Paused && status.reason.is_some());
-            if is_done
+            // Twice, since one that is tried again may fail again at once.
+            if (std::mem::replace(&mut was_done, is_done) && is_done)
                 || (is_held && began.elapsed() > Duration::from_secs(3))
                 || began.elapsed() > PATIENCE
             {
@@ -112,7 +117,7 @@ impl Named {
                 let outcome = serde_json::json!({"name": name, "state": state});
                 return report::print(&outcome, self.json, |_| format!("{name} is {state}"));
             }
-            std::thread::sleep(Duration::from_millis(50));
+            std::thread::sleep(Duration::from_millis(100));
         }
     }
 
@@ -122,9 +127,7 @@ impl Named {
             client.send(Method::POST, &["apps", &self.name, "redrive"], &())?;
         report::print(&redriven, self.json, |Redriven { sent, passed_over, has_more }| {
             let more = if *has_more { "; there are more, so run this again" } else { "" };
-            format!(
-                "sent {sent} dead letter(s) back, and passed over {passed_over} that cannot be{more}"
-            )
+            format!("sent {sent} dead letter(s) back, and passed over {passed_over}{more}")
         })
     }
 }

@@ -33,8 +33,13 @@ impl Remote {
 
     pub fn client_of(&self, url: &str) -> Result<Client> {
         let kept = || fs::read_to_string(token_path().filter(|_| is_loopback(url))?).ok();
-        let token =
-            token("WEIR_TOKEN").or_else(|| token("WEIR_ADMIN_TOKEN")).or_else(|| trimmed(&kept()?));
+        // One that is set but empty, as when making it has failed, must not stand for the operator's.
+        let token = match std::env::var_os("WEIR_TOKEN") {
+            Some(_) => token("WEIR_TOKEN"),
+            None => token("WEIR_ADMIN_TOKEN").or_else(|| trimmed(&kept()?)),
+        };
+        let is_sound = token.iter().flat_map(|token| token.bytes()).all(|c| c.is_ascii_graphic());
+        ensure!(is_sound, "WEIR_TOKEN is not a token: those are printable ASCII, with no spaces");
         Ok(Client::new(url, Credentials { tenant: self.tenant.clone(), ..credentials(token)? }))
     }
 }

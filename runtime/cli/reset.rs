@@ -17,10 +17,11 @@ use crate::hosting::{self, ResetPlan, Target};
 pub struct Reset {
     /// The application's name
     name: String,
-    /// The offset to read next in each partition [default: the earliest]
+    /// The offset to read next in each partition, or the nearest that it has [default: the earliest]
     #[arg(long, visible_alias = "offset", value_name = "N", group = "to", value_parser = clap::value_parser!(i64).range(0..))]
     to_offset: Option<i64>,
-    /// Read from the first record at this time or later: epoch ms or a date-time
+    /// Read from the first record with this timestamp or a later one, whatever the source's `time`
+    /// says: epoch ms or a date-time
     #[arg(long, visible_alias = "time", value_name = "TIME", group = "to", value_parser = parse_time)]
     to_time: Option<i64>,
     /// Read from the start
@@ -73,22 +74,24 @@ impl Reset {
     }
 }
 
-fn describe(ResetPlan { version, moves, cleared }: &ResetPlan) -> String {
+fn describe(ResetPlan { version, moves, unmoved, cleared }: &ResetPlan) -> String {
     let rows = moves.iter().map(|it| {
         [it.topic.clone(), it.partition.to_string(), or_dash(it.from), it.to.to_string()]
     });
-    let table = report::table(["TOPIC", "PARTITION", "FROM", "TO"], rows);
-    let cleared = if cleared.is_empty() {
-        "no step".to_owned()
-    } else {
-        format!("`{}`", cleared.join("`, `"))
-    };
-    match version {
-        Some(version) => format!(
-            "{table}\nversion {version} goes on from there, with the state of {cleared} cleared"
-        ),
-        None => format!(
-            "{table}\nthe state of {cleared} would be cleared; what was written to sinks stays"
-        ),
+    let mut lines = vec![report::table(["TOPIC", "PARTITION", "FROM", "TO"], rows)];
+    let is = if version.is_some() { "is" } else { "would be" };
+    lines.push(match cleared.is_empty() {
+        true => format!("all state {is} kept"),
+        false => format!("the state of `{}` {is} cleared", cleared.join("`, `")),
+    });
+    if !cleared.is_empty() && !unmoved.is_empty() {
+        lines.push(format!(
+            "what it had from `{}` {is} lost, since that is not read again",
+            unmoved.join("`, `")
+        ));
     }
+    lines.push(version.map_or("what was written to sinks stays".into(), |version| {
+        format!("version {version} goes on from there")
+    }));
+    lines.join("\n")
 }

@@ -47,6 +47,9 @@ impl Serve {
         ensure!(memory >= 1 << 20, Usage("--app-memory must be at least 1MiB".into()));
         let token =
             remote::token("WEIR_ADMIN_TOKEN").map_or_else(remote::provide_admin_token, Ok)?;
+        if token.len() < 16 {
+            tracing::warn!("WEIR_ADMIN_TOKEN is short enough to guess");
+        }
         let files = self.tls_cert.as_ref().zip(self.tls_key.as_ref());
         let tls = files.map(|(certificate, key)| Tls::new(certificate, key)).transpose()?;
         let listen = Listen::new(&self.listen, self.advertise.as_deref(), Some(&token), tls)
@@ -69,7 +72,12 @@ impl Serve {
         has_begun.store(true, SeqCst);
         let server = listener.serve(hosted::router(hosting.host.clone(), operator)?)?;
         stopped.recv()?;
+        let host = Arc::downgrade(&hosting.host);
         drop((hosting, server));
+        // All is committed, but a component is still being loaded.
+        if host.strong_count() > 0 {
+            signals::exit_at_once(0);
+        }
         Ok(())
     }
 }

@@ -39,8 +39,12 @@ pub fn watch(stop: impl FnOnce() -> bool + Send + 'static, scratch: Option<PathB
             false
         });
         let _ = scratch.map(std::fs::remove_dir_all);
-        // SAFETY: always safe. `exit` is not: it runs C++ destructors under RocksDB's threads.
-        unsafe { libc::_exit(i32::from(!clean)) }
+        exit_at_once(i32::from(!clean))
     })?;
     Ok(())
+}
+
+pub fn exit_at_once(status: i32) -> ! {
+    // SAFETY: always safe. `exit` is not: it runs C++ destructors under RocksDB's threads.
+    unsafe { libc::_exit(status) }
 }

@@ -27,8 +27,9 @@ impl Status {
 
 fn describe(status: &api::Status) -> String {
     let RecordCounts { read, written, late, failed } = status.counts;
-    let mut lines =
-        vec![format!("{} is {}, with a lag of {}", status.name, status.state, count(status.lag))];
+    let lag =
+        status.lag.map(|lag| format!(", with a lag of {}", HumanCount(lag))).unwrap_or_default();
+    let mut lines = vec![format!("{} is {}{lag}", status.name, status.state)];
     lines.extend(status.reason.clone());
     lines.extend(status.version.map(|version| format!("version {version}")));
     lines.push(format!(

@@ -78,6 +78,9 @@ pub struct Terms {
     /// Lines a second that its guests log on one node [default: 1000]
     #[arg(long, value_name = "N", help_heading = "Quotas")]
     max_log_rate: Option<u64>,
+    /// Print the tenant as JSON
+    #[arg(long)]
+    json: bool,
     #[command(flatten)]
     remote: Remote,
 }
@@ -95,12 +98,14 @@ impl Tenant {
                     "tenant {0} created; give it a token with `weir token create --tenant {0}`",
                     tenant.name
                 ));
+                terms.report()?;
             }
             Self::Update(terms) => {
                 let (client, path) = (terms.remote.client()?, ["tenants", &terms.name]);
                 let TenantReport { settings, .. } = client.get(&path, ())?;
                 client.send::<()>(Method::PUT, &path, &terms.amend(settings))?;
                 terminal::say(format_args!("tenant {} updated", terms.name));
+                terms.report()?;
             }
             Self::List { json, remote } => {
                 report::print(&remote.client()?.get(&["tenants"], ())?, json, |all: &Vec<_>| {
@@ -120,6 +125,13 @@ impl Tenant {
 }
 
 impl Terms {
+    fn report(&self) -> Result<()> {
+        if !self.json {
+            return Ok(());
+        }
+        report::print(&self.remote.client()?.get(&["tenants", &self.name], ())?, true, show)
+    }
+
     fn amend(&self, Settings { read, write, quotas: old }: Settings) -> Settings {
         let globs = |given: &Vec<String>, old| if given.is_empty() { old } else { given.clone() };
         let bytes = |given: Option<ByteSize>, old| given.map_or(old, |size| size.as_u64());

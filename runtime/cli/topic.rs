@@ -53,7 +53,11 @@ impl Topic {
                     let described = format!(
                         "{} partition(s){}",
                         info.partitions,
-                        if info.compacted { ", compacted" } else { "" }
+                        match (info.compacted, compact) {
+                            (true, _) => ", compacted",
+                            (_, true) => ", not compacted",
+                            _ => "",
+                        }
                     );
                     let fits = partitions.is_none_or(|wanted| wanted == info.partitions)
                         && (info.compacted || !compact);

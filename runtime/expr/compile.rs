@@ -184,7 +184,7 @@ impl Input {
         let mut shape = UNKNOWN.clone();
         match (&mut op, &nodes[..]) {
             (Op::Match(matching, compiled), [_, Node::Constant(Value::Text(text)), rest @ ..]) => {
-                let regex = compiled.insert(matching.compile(text)?);
+                let regex = compiled.insert(matching.compile_constant(text)?);
                 if let (Matching::Extract, [Node::Constant(group @ Value::Int(_))]) =
                     (matching, rest)
                 {

@@ -33,6 +33,7 @@ pub use aggregation::{Aggregate, Aggregation, Argument, Call, Group, GroupParts}
 pub use fields::Sighting;
 pub use json::write_as_json;
 pub use mistake::Mistake;
+pub use pattern::with_pattern_budget;
 pub use projection::{Parts, Projection};
 pub use shape::Shape;
 pub use value::Value;

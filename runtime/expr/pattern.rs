@@ -1,6 +1,7 @@
 //! `LIKE` and regular expressions. Both run on the `regex` crate, which never backtracks.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use regex::{Regex, RegexBuilder};
@@ -12,6 +13,22 @@ use crate::format::excerpt;
 const MAX_PATTERN_BYTES: usize = 16 << 10;
 const MAX_COMPILED_BYTES: usize = 4 << 20;
 
+/// For all the constant patterns of one application, which are kept for as long as its plan.
+const BUDGET_BYTES: usize = 32 << 20;
+
+thread_local! {
+    /// What is left of that, while a plan is being made.
+    static BUDGET: Cell<Option<usize>> = const { Cell::new(None) };
+}
+
+/// Has the constant patterns that `work` compiles share one budget.
+pub fn with_pattern_budget<T>(work: impl FnOnce() -> T) -> T {
+    BUDGET.set(Some(BUDGET_BYTES));
+    let made = work();
+    BUDGET.set(None);
+    made
+}
+
 /// An operation whose arguments are the text, the pattern, and perhaps one more.
 #[derive(Clone, Copy, Debug)]
 pub enum Matching {
@@ -22,7 +39,27 @@ pub enum Matching {
 }
 
 impl Matching {
+    /// A compiled pattern does not tell its size, so it counts as the least limit that it fits in.
+    pub fn compile_constant(self, pattern: &str) -> Result<Regex> {
+        let within = |bytes| self.compile_within(pattern, bytes).map(|regex| (regex, bytes));
+        let (regex, bytes) = within(16 << 10)
+            .or_else(|_| within(256 << 10))
+            .or_else(|_| within(MAX_COMPILED_BYTES))?;
+        if let Some(left) = BUDGET.get() {
+            ensure!(
+                bytes <= left,
+                "the application's patterns together are too large once compiled; use fewer, or repeat less in them"
+            );
+            BUDGET.set(Some(left - bytes));
+        }
+        Ok(regex)
+    }
+
     pub fn compile(self, pattern: &str) -> Result<Regex> {
+        self.compile_within(pattern, MAX_COMPILED_BYTES)
+    }
+
+    fn compile_within(self, pattern: &str, bytes: usize) -> Result<Regex> {
         let shown = || excerpt(pattern);
         ensure!(
             pattern.len() <= MAX_PATTERN_BYTES,
@@ -34,7 +71,7 @@ impl Matching {
             Self::Like { ignores_case, escape } => like(pattern, ignores_case, escape)?.into(),
             _ => Cow::Borrowed(pattern),
         };
-        RegexBuilder::new(&source).size_limit(MAX_COMPILED_BYTES).build().map_err(|error| {
+        RegexBuilder::new(&source).size_limit(bytes).build().map_err(|error| {
             if let regex::Error::Syntax(drawing) = error {
                 let cause = drawing.rsplit("error: ").next().unwrap_or_default();
                 return anyhow!("the regular expression {} is not valid: {cause}", shown());

@@ -24,6 +24,9 @@ pub const FORMAT: u32 = 1;
 /// The versions of each application that can be listed and gone back to.
 const HISTORY: usize = 20;
 
+/// There are fewer once their manifests and lists of functions come to this.
+const HISTORY_BYTES: usize = 512 << 10;
+
 #[derive(Default)]
 pub struct Catalog {
     tenants: BTreeMap<String, Arc<Tenant>>,
@@ -142,7 +145,13 @@ impl Catalog {
                     old.earlier.push_front(old.current);
                     old.earlier
                 });
-                earlier.truncate(HISTORY - 1);
+                let mut bytes = 0;
+                let fits = |old: &&Arc<Version>| {
+                    let fits = bytes < HISTORY_BYTES;
+                    bytes += old.size();
+                    fits
+                };
+                earlier.truncate(earlier.iter().take(HISTORY - 1).take_while(fits).count());
                 tenant.deleted.remove(&app);
                 tenant.topics.extend(topics);
                 let (current, began_at) = (version.into(), (!paused).then_some(at));

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::catalog::{App, Change, Tenant};
-use super::components::{aside, digest};
+use super::components::digest;
 use super::version::{Cause, Stored, Version};
 use super::{AppId, Denial, Host};
 use crate::log::Unavailable;
@@ -20,6 +20,8 @@ const MAX_COMPONENTS: usize = 16;
 
 /// What a user deploys.
 pub struct Upload {
+    /// What errors call the manifest.
+    pub path: String,
     pub manifest: String,
     /// By the path in the manifest.
     pub components: BTreeMap<String, Vec<u8>>,
@@ -34,27 +36,26 @@ impl Host {
         let (tenant, seat) = (self.tenant(&id.tenant)?, self.seat(&id.tenant));
         let message = format!("an application may have at most {MAX_COMPONENTS} components");
         ensure!(upload.components.len() <= MAX_COMPONENTS, Denial::Invalid(message));
-        let mut manifest = Manifest::parse("app.toml", &upload.manifest)?;
+        let mut manifest = Manifest::parse(&upload.path, &upload.manifest)?;
         manifest.rename(&id.name).map_err(|error| Invalid(error.to_string()))?;
         manifest.edition = Edition::new(&id.tenant, 1, 0);
         tenant.admit_manifest(&manifest)?;
         check_room(&tenant, &id.name)?;
 
         let mut components = BTreeMap::new();
-        let application = aside(|| {
-            let _preparing = seat.preparing.lock();
-            Ok(Application::new(manifest, &seat.account, |file, limits| {
+        let application = seat.prepare(|account| {
+            Application::new(manifest, account, |file, limits| {
                 let wasm = upload.components.get(file).context("it was not uploaded")?;
                 let digest = digest(wasm);
                 let loaded =
-                    self.components.load((file, &digest), (limits, &seat.account), || Ok(wasm))?;
+                    self.components.load((file, &digest), (limits, account), || Ok(wasm))?;
                 let functions = loaded.functions().to_vec();
                 components.insert(
                     file.to_owned(),
                     Stored { digest, bytes: wasm.len(), offset: 0, functions },
                 );
                 Ok(loaded)
-            })?)
+            })
         })?;
         tenant.admit(&application.manifest, &application.plan)?;
         let mut draft = Version {
@@ -142,20 +143,18 @@ impl Host {
 
     /// Loads a version that is in the catalog.
     pub(super) fn load(&self, id: &AppId, version: &Version) -> Result<Application> {
-        let seat = self.seat(&id.tenant);
-        aside(|| {
-            let _preparing = seat.preparing.lock();
-            Ok(Application::new(version.manifest(&id.name)?, &seat.account, |file, limits| {
+        self.seat(&id.tenant).prepare(|account| {
+            Application::new(version.manifest(&id.name)?, account, |file, limits| {
                 let stored = version.components.get(file).context("it was not uploaded")?;
                 let fetch = || self.components.fetch(stored);
                 let loaded =
-                    self.components.load((file, &stored.digest), (limits, &seat.account), fetch)?;
+                    self.components.load((file, &stored.digest), (limits, account), fetch)?;
                 ensure!(
                     loaded.functions() == stored.functions,
                     "it lists other functions than when it was deployed"
                 );
                 Ok(loaded)
-            })?)
+            })
         })
     }
 
@@ -188,7 +187,8 @@ impl Host {
         let known: BTreeSet<_> = old.iter().chain([&new]).flat_map(Layout::steps).collect();
         if let Some(step) = reset.iter().find(|step| !known.contains(step.as_str())) {
             bail!(Denial::Invalid(format!(
-                "there is no step {step:?} with state to reset; these have state: {known:?}"
+                "there is no step {step:?} with state to reset; those with state are `{}`",
+                Vec::from_iter(known).join("`, `")
             )));
         }
         if let Some((app, old)) = app.zip(old) {
@@ -211,6 +211,9 @@ impl Host {
             }
         }
         self.check_partitions(tenant, &topics, (name, version.footprint))?;
+        if !reset.is_empty() {
+            self.check_leftovers(tenant, version.footprint)?;
+        }
         let (number, paused) = (version.number(), pause || app.is_some_and(|app| app.is_paused));
         Ok((
             Some(Change::Version { app: name.to_owned(), version: version.into(), paused, topics }),
@@ -246,7 +249,9 @@ pub(super) fn next_edition(tenant: &Tenant, name: &str, reset: &BTreeSet<String>
 
 /// An earlier version, to be deployed again.
 fn earlier(app: &App, to: Option<u32>, by: &str, failure: Option<String>) -> Result<Version> {
-    let none = || Denial::Conflict("there is no earlier version to go back to".into());
+    let none = || {
+        Denial::Conflict("no other code was deployed before this; name a version with --to".into())
+    };
     let to = to.or(app.current.previous).ok_or_else(none)?;
     let gone = || {
         Denial::Conflict(format!(
@@ -281,7 +286,7 @@ pub(super) fn refill_tables(edition: &mut Edition, plan: &Plan, is_fresh: impl F
         if input.source().is_some_and(|source| fills(source) && source.start == Start::Earliest) {
             edition.rewinds.insert(
                 input.topic.clone(),
-                Rewind { version: edition.version, offsets: Vec::new() },
+                Rewind { version: edition.version, offsets: Vec::new(), is_skip: false },
             );
         }
     }

@@ -1,8 +1,9 @@
 //! Removes what deleted applications and reset steps have left behind.
 //!
-//! Such topics never come into use again, so any node may delete them, and at any time.
+//! Such topics never come into use again, so any node may delete them, and at any time. The one
+//! exception is a group's anchor, which holds nothing, and is made again by a run that lacks it.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,17 +17,18 @@ use crate::topology::Edition;
 
 const LOOK_EVERY: Duration = Duration::from_secs(60);
 
-/// While some task has yet to leave its old topics.
-const LOOK_AGAIN: Duration = Duration::from_secs(2);
+/// While some task has yet to leave its old topics, the pause grows from this.
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
 pub struct Janitor {
     host: Arc<Host>,
     pub signal: Arc<Signal>,
+    pause: Duration,
 }
 
 impl Janitor {
     pub fn new(host: Arc<Host>) -> Self {
-        Self { host, signal: Arc::default() }
+        Self { host, signal: Arc::default(), pause: LOOK_AGAIN }
     }
 
     /// Returns whether anything is left to do.
@@ -40,16 +42,25 @@ impl Janitor {
         if !host.registry.catalog().tenants().any(has_leftovers) {
             return Ok(false);
         }
-        let mut is_unfinished = false;
+        let (mut is_unfinished, mut taken_over) = (false, BTreeMap::new());
         for (topic, _) in log.topics()?.into_iter().take_while(|_| !is_ending()) {
             let Some(id) = owner(&topic) else { continue };
+            let is_anchor = topic.ends_with(".tasks");
+            if is_anchor
+                && host.registry.catalog().tenant(&id.tenant).deleted.contains_key(&id.name)
+            {
+                host.registry.sync()?;
+            }
             let tenant = host.registry.catalog().tenant(&id.tenant);
             let is_free = match (tenant.apps.get(&id.name), tenant.deleted.get(&id.name)) {
                 (Some(app), _) if app.current.edition.has_outlived(&id.name, &topic) => {
-                    self.has_taken_over(&id, &app.current)?
+                    let known = taken_over.get(&id).copied();
+                    let is_free =
+                        known.map_or_else(|| self.has_taken_over(&id, &app.current), Ok)?;
+                    *taken_over.entry(id.clone()).or_insert(is_free)
                 }
                 (None, Some(&first))
-                    if topic.ends_with(".tasks")
+                    if is_anchor
                         || Edition::new(&id.tenant, first, first)
                             .has_outlived(&id.name, &topic) =>
                 {
@@ -94,8 +105,11 @@ impl Chore for Janitor {
     fn turn(&mut self, is_ending: &dyn Fn() -> bool) -> Duration {
         self.host.prune_machine_code();
         match self.sweep(is_ending) {
-            Ok(true) => return LOOK_AGAIN,
-            Ok(false) => {}
+            Ok(true) => {
+                self.pause = LOOK_EVERY.min(self.pause * 3 / 2);
+                return self.pause;
+            }
+            Ok(false) => self.pause = LOOK_AGAIN,
             Err(error) => tracing::warn!("cannot delete topics that are left behind: {error:#}"),
         }
         LOOK_EVERY

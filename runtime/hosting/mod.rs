@@ -6,6 +6,8 @@
 mod catalog;
 mod components;
 mod deploy;
+mod errand;
+mod hosted;
 mod janitor;
 mod logs;
 mod redrive;
@@ -27,15 +29,15 @@ use anyhow::{Result, ensure};
 use parking_lot::Mutex;
 
 pub use self::catalog::{App, Tenant};
-use self::components::Components;
+use self::components::{Components, aside};
 pub use self::deploy::Upload;
+pub use self::hosted::Hosted;
 use self::janitor::Janitor;
 pub use self::logs::{Line, Tap};
 pub use self::redrive::Redriven;
 use self::registry::Registry;
 pub use self::reset::{Reset, ResetPlan, Target};
 pub use self::rights::{Access, Grant, Role, Settings, Token};
-pub use self::steward::Hosted;
 pub use self::tenants::new_secret;
 pub use self::version::{Cause, Version};
 use self::warden::Warden;
@@ -66,8 +68,9 @@ pub struct Hosting {
 #[derive(Default)]
 pub struct Seat {
     pub account: Arc<Account>,
-    /// Held while its components are compiled and tried.
-    preparing: Mutex<()>,
+    /// Held while its components are compiled and tried. They have a memory quota of their own for
+    /// that, or a tenant whose quota is full could never deploy the cure.
+    preparing: Mutex<Arc<Account>>,
     redriving: Mutex<()>,
 }
 
@@ -169,6 +172,13 @@ impl Host {
 }
 
 impl Seat {
+    /// Does the tenant's slow work, one piece at a time and off this thread.
+    fn prepare<T: Send>(&self, work: impl FnOnce(&Arc<Account>) -> Result<T> + Send) -> Result<T> {
+        let account = self.preparing.lock();
+        account.set_quotas(self.account.quotas());
+        aside(|| work(&account))
+    }
+
     /// Charges for bytes that the tenant sends to the log, unless it still owes for earlier ones.
     pub fn pay_for_upload(&self, bytes: usize) -> Result<()> {
         let (now, over) =

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -25,7 +25,7 @@ const PATIENCE: Duration = Duration::from_secs(25);
 #[derive(Default, Serialize, Deserialize, ToSchema)]
 pub struct Redriven {
     pub sent: u64,
-    /// Letters of timers and retractions, and those whose step or source is gone.
+    /// Letters that cannot go back, and those of records that a reset has had read again.
     pub passed_over: u64,
     /// Whether it stopped before the end of the letters that there were.
     pub has_more: bool,
@@ -103,7 +103,7 @@ impl Host {
             for event in poll(&mut *consumer)? {
                 let Event::Fetched(at, fetched) = event else { bail!(busy()) };
                 let Some((&end, next)) = ends.get(&at).zip(fetched.next_offset()) else { continue };
-                sorter.sort(&fetched, end).with_context(|| format!("cannot redrive from {at}"))?;
+                sorter.sort(&fetched, end);
                 let outputs = std::mem::take(&mut sorter.outputs).into_iter();
                 let outputs = Vec::from_iter(outputs.map(|(to, records)| Output { to, records }));
                 let sources =
@@ -155,9 +155,8 @@ impl Host {
 }
 
 impl Sorter<'_> {
-    fn sort(&mut self, fetched: &Fetched, end: i64) -> Result<()> {
-        for (letter, offset) in
-            fetched.records.iter().zip(&fetched.offsets).filter(|(_, at)| **at < end)
+    fn sort(&mut self, fetched: &Fetched, end: i64) {
+        for (letter, _) in fetched.records.iter().zip(&fetched.offsets).filter(|(_, at)| **at < end)
         {
             let headers = Vec::from_iter(letter.headers.iter());
             let Some(first) = headers.iter().rposition(|(name, _)| *name == b"weir-error") else {
@@ -174,30 +173,35 @@ impl Sorter<'_> {
             headers[..first].iter().for_each(|&(name, value)| own.push(name, value));
             let timestamp = added.get("weir-timestamp").and_then(|time| time.parse().ok());
             let timestamp = timestamp.unwrap_or(letter.timestamp).max(0);
-            let is_sent = self.send(Record { headers: own.headers(), timestamp, ..letter }, &added);
-            match is_sent.with_context(|| format!("offset {offset}"))? {
-                true => self.outcome.sent += 1,
-                false => self.outcome.passed_over += 1,
+            match self.send(Record { headers: own.headers(), timestamp, ..letter }, &added) {
+                Some(()) => self.outcome.sent += 1,
+                None => self.outcome.passed_over += 1,
             }
         }
-        Ok(())
     }
 
     /// Anyone who can write the letters' topic can forge `added`, so it only chooses among the
     /// application's own inputs.
-    fn send(&mut self, record: Record<'_>, added: &BTreeMap<&str, &str>) -> Result<bool> {
-        let number = |name: &str| added.get(name)?.parse::<i64>().ok();
+    fn send(&mut self, record: Record<'_>, added: &BTreeMap<&str, &str>) -> Option<()> {
+        let number = |name: &str| added.get(name)?.parse::<u32>().ok();
         let origin = || {
-            let partition = number("weir-partition")?.try_into().ok()?;
-            Some((TopicPartition::new(added.get("weir-topic")?, partition), number("weir-offset")?))
-        };
-        let topic = added.get("weir-repartition").or(added.get("weir-topic"));
-        let input = self.plan.inputs().find(|input| Some(&&*input.topic) == topic);
-        let found = input.and_then(|input| Some((input, self.inputs.get(&*input.topic)?)));
-        let Some((input, info)) = found.filter(|_| !added.contains_key("weir-retraction")) else {
-            return Ok(false);
+            Some((
+                TopicPartition::new(added.get("weir-topic")?, number("weir-partition")?),
+                added.get("weir-offset")?.parse().ok()?,
+            ))
         };
         let (origin, message) = (origin(), &mut Vec::new());
+        let version = number("weir-version").unwrap_or(0);
+        if added.contains_key("weir-retraction")
+            || origin
+                .as_ref()
+                .is_some_and(|(at, offset)| self.plan.edition.has_disowned(version, (at, *offset)))
+        {
+            return None;
+        }
+        let topic = *added.get("weir-repartition").or(added.get("weir-topic"))?;
+        let (input, info) =
+            (self.plan.inputs().find(|input| input.topic == topic)?, self.inputs.get(topic)?);
         let partition = origin.as_ref().map_or(0, |(at, _)| at.partition % info.partitions);
         let (partition, record) = match input.receiver() {
             None => (partition, record),
@@ -213,8 +217,8 @@ impl Sorter<'_> {
                 (record.partition(info.partitions, partition), sent)
             }
         };
-        info.check(&input.topic, &record, time::now())?;
+        info.check(topic, &record, time::now()).ok()?;
         self.outputs.entry(TopicPartition::new(&input.topic, partition)).or_default().push(record);
-        Ok(true)
+        Some(())
     }
 }

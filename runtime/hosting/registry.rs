@@ -20,6 +20,7 @@ const MAX_RECORD_BYTES: usize = 512 << 10;
 
 /// How long the topic may give nothing before its end is reached.
 const PATIENCE: Duration = Duration::from_secs(15);
+const RETRY_AFTER: Duration = Duration::from_secs(2);
 
 /// How often one change may lose to others.
 const MAX_TRIES: usize = 100;
@@ -35,7 +36,8 @@ pub struct Registry {
 }
 
 struct Line {
-    reader: Box<dyn Consumer>,
+    /// Or when it failed.
+    reader: Result<Box<dyn Consumer>, Instant>,
     writer: Box<dyn Producer>,
     next: i64,
     /// The id of the record that this node is waiting to read back, until that has won.
@@ -53,8 +55,7 @@ impl Registry {
             info.compacted && log.watermarks(&at)?.start == 0,
             "topic `{TOPIC}` must have cleanup.policy=compact, and all its records"
         );
-        let (mut reader, writer) = (log.reader(signal.clone())?, log.writer(MAX_MESSAGE_BYTES)?);
-        reader.assign(&[(at.clone(), 0)])?;
+        let (reader, writer) = (Ok(follow(&*log, &signal, 0)?), log.writer(MAX_MESSAGE_BYTES)?);
         let line = Mutex::new(Line { reader, writer, next: 0, awaited: None, has_news: true });
         let registry = Self {
             log,
@@ -64,7 +65,7 @@ impl Registry {
             signal,
             trouble: Mutex::default(),
         };
-        registry.catch_up(&mut registry.line.lock())?;
+        registry.sync()?;
         Ok(registry)
     }
 
@@ -88,7 +89,7 @@ impl Registry {
     ) -> Result<T> {
         let made = (|| {
             for _ in 0..MAX_TRIES {
-                self.catch_up(&mut self.line.lock())?;
+                self.sync()?;
                 let standing = self.catalog().tenant(tenant);
                 let (change, outcome) = decide(&standing)?;
                 let Some(change) = change else { return Ok(outcome) };
@@ -137,6 +138,7 @@ impl Registry {
             if self.read(line)? {
                 heard_at = Instant::now();
             } else {
+                self.trouble.lock().iter().try_for_each(|trouble| bail!("{trouble}"))?;
                 ensure!(heard_at.elapsed() < PATIENCE, Unavailable);
                 std::thread::sleep(Duration::from_millis(1));
             }
@@ -144,25 +146,44 @@ impl Registry {
         Ok(())
     }
 
-    /// Returns whether anything had come. After one failure it always fails, since what follows a
-    /// record that was not understood cannot be either.
+    /// Reads all that has been written so far.
+    pub fn sync(&self) -> Result<()> {
+        let synced = self.catch_up(&mut self.line.lock());
+        self.signal.raise();
+        synced
+    }
+
+    /// Returns whether anything had come. After a failure it begins again at the record that failed,
+    /// since what follows one that is not understood cannot be either.
     fn read(&self, line: &mut Line) -> Result<bool> {
-        self.trouble.lock().iter().try_for_each(|trouble| bail!("{trouble}"))?;
-        self.try_read(line).with_context(|| format!("cannot read topic `{TOPIC}`")).inspect_err(
-            |error| {
-                tracing::error!(
-                    "{error:#}; applications go on as they are until the node is restarted"
-                );
-                *self.trouble.lock() = Some(format!("{error:#}"));
-            },
-        )
+        let read = self.try_read(line).with_context(|| format!("cannot read topic `{TOPIC}`"));
+        let mut trouble = self.trouble.lock();
+        match &read {
+            Ok(has_read) => drop(trouble.take_if(|_| *has_read)),
+            Err(error) => {
+                line.reader = Err(Instant::now());
+                if trouble.replace(format!("{error:#}")).is_none() {
+                    tracing::error!("{error:#}; applications go on as they are meanwhile");
+                }
+            }
+        }
+        read
     }
 
     fn try_read(&self, line: &mut Line) -> Result<bool> {
-        let events = line.reader.poll()?;
+        let reader = match &mut line.reader {
+            Ok(reader) => reader,
+            Err(failed_at) if failed_at.elapsed() < RETRY_AFTER => return Ok(false),
+            Err(_) => {
+                line.reader = Ok(follow(&*self.log, &self.signal, line.next)?);
+                return Ok(false);
+            }
+        };
+        let events = reader.poll()?;
         for event in &events {
             let Event::Fetched(_, fetched) = event else { continue };
             for (stored, offset) in fetched.records.iter().zip(&fetched.offsets) {
+                line.next = *offset;
                 let record = Record::decode(stored.value.unwrap_or_default());
                 let Some(record) = record.with_context(|| format!("offset {offset}"))? else {
                     tracing::warn!(
@@ -180,4 +201,9 @@ impl Registry {
         }
         Ok(!events.is_empty())
     }
+}
+
+fn follow(log: &dyn Log, signal: &Arc<Signal>, offset: i64) -> Result<Box<dyn Consumer>> {
+    let mut reader = log.reader(signal.clone())?;
+    reader.assign(&[(TopicPartition::new(TOPIC, 0), offset)]).map(|()| reader)
 }

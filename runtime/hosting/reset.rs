@@ -41,11 +41,13 @@ pub enum Target {
 }
 
 /// What a reset does, or would.
-#[derive(Serialize, Deserialize, ToSchema)]
+#[derive(Default, Serialize, Deserialize, ToSchema)]
 pub struct ResetPlan {
     /// The version that it has made, if it was confirmed.
     pub version: Option<u32>,
     pub moves: Vec<Move>,
+    /// The topics that it reads on from where it stands.
+    pub unmoved: Vec<String>,
     /// The steps whose state is lost.
     pub cleared: Vec<String>,
 }
@@ -80,6 +82,7 @@ impl Host {
         let (log, current) = (&*self.node.log, &tenant.app(name)?.current);
         let (manifest, plan) = current.plan(name)?;
         tenant.admit(&manifest, &plan)?;
+        self.check_leftovers(tenant, current.footprint)?;
         let sources = BTreeSet::from_iter(plan.sources().map(|(topic, _)| topic));
         if let Some(topic) = reset.topics.iter().find(|topic| !sources.contains(topic.as_str())) {
             bail!(Denial::Invalid(format!(
@@ -90,10 +93,7 @@ impl Host {
         let edition = next_edition(tenant, name, &BTreeSet::new());
         let mut version =
             Version { edition, cause, by, at, is_on_trial: false, ..Version::clone(current) };
-        let (edition, mut outcome) = (
-            &mut version.edition,
-            ResetPlan { version: None, moves: Vec::new(), cleared: Vec::new() },
-        );
+        let (edition, mut outcome) = (&mut version.edition, ResetPlan::default());
         if !reset.keep_state {
             (edition.generation, edition.generations) = (edition.version, [].into());
             refill_tables(edition, &plan, |_| true);
@@ -120,8 +120,17 @@ impl Host {
             if let Some(target) = target {
                 let moves = self.moves(&plan, (topic, partitions), target)?;
                 let offsets = moves.iter().map(|it| it.to).collect();
-                edition.rewinds.insert(topic.clone(), Rewind { version: edition.version, offsets });
+                edition.rewinds.insert(
+                    topic.clone(),
+                    Rewind {
+                        version: edition.version,
+                        offsets,
+                        is_skip: reset.keep_state && matches!(target, Target::Latest),
+                    },
+                );
                 outcome.moves.extend(moves);
+            } else {
+                outcome.unmoved.push(topic.clone());
             }
         }
         Ok((version, outcome))

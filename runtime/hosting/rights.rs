@@ -97,6 +97,10 @@ impl Settings {
                     invalid("a pattern has 1 to 249 characters".into())
                 );
                 Glob::new(pattern).map_err(|error| invalid(error.to_string()))?;
+                let message = format!(
+                    "no topic's name has a comma or a space, as {pattern:?} does; give each glob apart"
+                );
+                ensure!(pattern.contains('{') || !pattern.contains([',', ' ']), invalid(message));
             }
         }
         let Quotas { cpu_share, output_bytes_per_second, log_lines_per_second, .. } = self.quotas;

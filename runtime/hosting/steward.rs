@@ -1,23 +1,21 @@
 //! Keeps one application's run on this node in line with the catalog.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::thread::{self, JoinHandle};
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use anyhow::{Error, Result, anyhow};
-use parking_lot::Mutex;
-use tracing::Span;
+use anyhow::{Error, Result};
+use tracing::subscriber::{NoSubscriber, with_default};
 
 use super::catalog::{App, Tenant};
-use super::logs::Ring;
+use super::errand::Errand;
 use super::rights::Settings;
-use super::{AppId, Host, Version};
+use super::{AppId, Host, Hosted, Version};
 use crate::log::{Signal, Unavailable};
-use crate::node::{Application, Chore, Control, RunOptions, State};
-use crate::quota::{Account, OverQuota, Tab};
+use crate::node::{Application, Chore, RunOptions, State};
+use crate::quota::OverQuota;
 use crate::record::time::{self, Millis};
-use crate::task::Stuck;
+use crate::task::{GlobalTable, Stuck};
 
 /// How long a new version is on trial.
 const TRIAL: Millis = 30_000;
@@ -26,33 +24,13 @@ const TRIAL: Millis = 30_000;
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const LOOK_EVERY: Duration = Duration::from_secs(2);
 
-/// How an application stands on this node.
-pub struct Hosted {
-    pub control: Arc<Control>,
-    pub ring: Arc<Ring>,
-    tab: Arc<Tab>,
-    pub(super) span: Span,
-    pub(super) signal: Arc<Signal>,
-    hindrance: Mutex<Option<Hindrance>>,
-    /// The next try is not to wait.
-    is_hurried: AtomicBool,
-    /// The application is deleted, and nothing of it is left on this node.
-    pub(super) is_gone: AtomicBool,
-}
-
-/// Why a version does not run.
-#[derive(Clone)]
-struct Hindrance {
-    version: u32,
-    state: State,
-    reason: String,
-}
-
 pub struct Steward {
     host: Arc<Host>,
     id: AppId,
     hosted: Arc<Hosted>,
     run: Option<Run>,
+    /// A version that is being compiled and tried.
+    loading: Option<(u32, Errand<Application>)>,
     /// The version that last failed, how often in a row, and when to try it again.
     setback: Option<(u32, u32, Instant)>,
     /// The version and the settings that were last found to fit each other.
@@ -63,51 +41,10 @@ pub struct Steward {
 }
 
 struct Run {
+    /// The latest that it has been given.
     version: u32,
     began: Instant,
-    thread: JoinHandle<Result<()>>,
-    /// Set as the thread ends.
-    is_over: Arc<AtomicBool>,
-}
-
-impl Hosted {
-    pub(super) fn new(id: &AppId, account: Arc<Account>) -> Self {
-        let (ring, span) = Ring::open(id);
-        let (control, signal, hindrance, is_hurried, is_gone) = Default::default();
-        Self {
-            control,
-            ring,
-            tab: Tab::new(account).into(),
-            span,
-            signal,
-            hindrance,
-            is_hurried,
-            is_gone,
-        }
-    }
-
-    pub(super) fn hurry(&self) {
-        self.is_hurried.store(true, SeqCst);
-        self.signal.raise();
-    }
-
-    /// Its state and the reason for that, as its owner is to see them.
-    pub fn standing(&self, app: &App) -> (State, Option<String>) {
-        let hindrance =
-            self.hindrance.lock().clone().filter(|it| it.version == app.current.number());
-        let (state, reason) = {
-            let board = self.control.board.lock();
-            (board.state, board.reason.clone())
-        };
-        let over = self.tab.account.check_state().err().map(|over| format!("it is paused: {over}"));
-        let slowed = self.tab.slowed_by(time::now()).map(|over| format!("it is slowed: {over}"));
-        match (hindrance, state) {
-            (Some(Hindrance { state, reason, .. }), _) => (state, Some(reason)),
-            // The steward has yet to say what comes of that.
-            (None, State::Failed | State::Stopped) => (State::Created, None),
-            (None, _) => (state, reason.or(over).or(slowed)),
-        }
-    }
+    errand: Errand<()>,
 }
 
 impl Steward {
@@ -117,6 +54,7 @@ impl Steward {
             id,
             hosted,
             run: None,
+            loading: None,
             setback: None,
             admitted: None,
             swept: 0,
@@ -126,14 +64,16 @@ impl Steward {
 
     fn tend(&mut self, tenant: &Tenant, app: &App) -> Result<()> {
         let (version, number) = (&app.current, app.current.number());
+        self.hosted.tab.deployed.store(number, SeqCst);
         self.measure()?;
         self.hosted
             .control
             .set_paused(app.is_paused || self.hosted.tab.account.check_state().is_err());
-        if let Some(run) = self.run.take_if(|run| run.is_over.load(SeqCst)) {
-            let failed = run.version;
-            if let Err(error) = run.join()
-                && failed == number
+        if let Some(outcome) = self.run.as_ref().and_then(|run| run.errand.outcome()) {
+            self.run = None;
+            let is_current = self.hosted.control.board.lock().ended_as == number;
+            if let Err(error) = outcome
+                && is_current
                 && !self.rolls_back(app, &error)
             {
                 return Err(error);
@@ -141,61 +81,83 @@ impl Steward {
             self.hosted.signal.raise();
             return Ok(());
         }
+        if !self.is_admitted(tenant, version)? {
+            return Ok(());
+        }
+        let is_hurried = self.hosted.is_hurried.swap(false, SeqCst);
+        let is_resting = |(failed, _, until)| failed == number && Instant::now() < until;
+        if let Some(run) = self.run.as_ref().filter(|run| run.version == number) {
+            self.setback.take_if(|_| run.began.elapsed() > LONGEST_PAUSE);
+            self.review(version)
+        } else if is_hurried || self.loading.is_some() || !self.setback.is_some_and(is_resting) {
+            self.take_up(version)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Stops the run unless the tenant's settings allow the version.
+    fn is_admitted(&mut self, tenant: &Tenant, version: &Version) -> Result<bool> {
+        let number = version.number();
         if self
             .admitted
             .as_ref()
             .is_none_or(|(own, settings)| (*own, settings) != (number, &tenant.settings))
         {
             let (manifest, plan) = version.plan(&self.id.name)?;
+            self.admitted = None;
             if let Err(denial) = tenant.admit(&manifest, &plan) {
                 self.stop();
-                self.hinder(number, State::Paused, format!("it is paused: {denial}"));
-                return Ok(());
+                self.hosted.hinder(number, State::Paused, denial.to_string());
+                return Ok(false);
             }
             (self.admitted, self.setback) = (Some((number, tenant.settings.clone())), None);
-            *self.hosted.hindrance.lock() = None;
+            self.hosted.recover();
         }
-        let is_hurried = self.hosted.is_hurried.swap(false, SeqCst);
-        if !is_hurried
-            && self
-                .setback
-                .is_some_and(|(failed, _, until)| failed == number && Instant::now() < until)
-        {
-            return Ok(());
-        }
-        match &mut self.run {
-            None => self.start(self.host.load(&self.id, version)?),
-            Some(run) if run.version < number => {
-                self.host
-                    .node
-                    .reload(self.host.load(&self.id, version)?.into(), &self.hosted.control)?;
-                run.version = number;
-                Ok(())
-            }
-            Some(run) => {
-                self.setback.take_if(|_| run.began.elapsed() > LONGEST_PAUSE);
-                self.review(version)
+        Ok(true)
+    }
+
+    /// Loads a version, and once that is done starts a run or gives it to the one that there is.
+    fn take_up(&mut self, version: &Arc<Version>) -> Result<()> {
+        if let Some((number, errand)) = &self.loading {
+            let Some(loaded) = errand.outcome() else { return Ok(()) };
+            let is_current = *number == version.number();
+            self.loading = None;
+            match &mut self.run {
+                _ if !is_current => {}
+                None => return self.start(loaded?),
+                Some(run) => {
+                    self.host.node.reload(loaded?.into(), &self.hosted.control)?;
+                    run.version = version.number();
+                    self.hosted.signal.raise();
+                    return Ok(());
+                }
             }
         }
+        let (host, id, own) = (self.host.clone(), self.id.clone(), version.clone());
+        let errand = Errand::start("weir-load", self.signal(), move || host.load(&id, &own))?;
+        self.loading = Some((version.number(), errand));
+        Ok(())
     }
 
     /// For a run that has been given the current version.
     fn review(&mut self, version: &Version) -> Result<()> {
         let board = self.hosted.control.board.lock();
-        let is_current =
-            board.setup.as_ref().is_some_and(|it| it.plan.edition.version == version.number());
-        let is_at_work = is_current && matches!(board.state, State::Running | State::Paused);
+        let setup = board.setup.clone().filter(|it| it.plan.edition.version == version.number());
+        let (state, Some(setup)) = (board.state, setup) else { return Ok(()) };
         drop(board);
         // A run that fails again at once is not to look well in between.
-        if is_at_work && self.run.as_ref().is_some_and(|run| run.began.elapsed() >= LOOK_EVERY) {
-            *self.hosted.hindrance.lock() = None;
+        if matches!(state, State::Running | State::Paused)
+            && self.run.as_ref().is_some_and(|run| run.began.elapsed() >= LOOK_EVERY)
+        {
+            self.hosted.recover();
         }
-        if is_at_work && self.swept < version.number() {
+        if self.swept < version.number() {
             let (edition, name) = (&version.edition, &self.id.name);
-            self.host
-                .node
-                .state()?
-                .forget(&self.id.prefix(), |topic| edition.has_outlived(name, topic))?;
+            let is_left = |shard: &str| {
+                edition.has_outlived(name, shard) || GlobalTable::is_unused(&setup.plan, shard)
+            };
+            self.host.node.state()?.forget(&self.id.prefix(), is_left)?;
             self.swept = version.number();
         }
         Ok(())
@@ -207,21 +169,17 @@ impl Steward {
 
     fn start(&mut self, application: Application) -> Result<()> {
         let (host, hosted, options) = (self.host.clone(), self.hosted.clone(), self.options());
-        let (version, is_over) =
-            (application.plan.edition.version, Arc::new(AtomicBool::new(false)));
+        let version = application.plan.edition.version;
         hosted.control.rearm();
-        let ending = Ending(is_over.clone(), hosted.signal.clone());
-        let thread = thread::Builder::new().name("weir-driver".into()).spawn(move || {
-            let (_ending, _within) = (ending, hosted.span.enter());
-            host.node.run(&application, &options, &hosted.control).map(drop)
-        })?;
-        self.run = Some(Run { version, began: Instant::now(), thread, is_over });
+        let run = move || host.node.run(&application, &options, &hosted.control).map(drop);
+        let errand = Errand::start("weir-driver", self.signal(), run)?;
+        self.run = Some(Run { version, began: Instant::now(), errand });
         Ok(())
     }
 
     fn stop(&mut self) {
         self.hosted.control.stop();
-        if let Some(Err(error)) = self.run.take().map(Run::join) {
+        if let Some(Err(error)) = self.run.take().map(|run| run.errand.wait()) {
             tracing::warn!("{error:#}");
         }
     }
@@ -240,7 +198,9 @@ impl Steward {
             let old = self
                 .host
                 .load(&self.id, &Version { edition: edition.clone(), ..Version::clone(before) })?;
-            if !self.host.node.rehearse(&old, &self.options(), stuck)? {
+            // What it logs has not happened.
+            let rehearse = || self.host.node.rehearse(&old, &self.options(), stuck);
+            if !with_default(NoSubscriber::new(), rehearse)? {
                 tracing::warn!(
                     "version {} fails there too, so there is no rollback",
                     before.number()
@@ -266,22 +226,11 @@ impl Steward {
         } else {
             State::Failed
         };
-        self.hinder(
+        self.hosted.hinder(
             version,
             state,
             format!("{error:#}\nIt is tried again in {}s", pause.as_secs()),
         );
-    }
-
-    fn hinder(&self, version: u32, state: State, reason: String) {
-        let old = self.hosted.hindrance.lock().replace(Hindrance {
-            version,
-            state,
-            reason: reason.clone(),
-        });
-        if old.is_none_or(|old| old.reason != reason) {
-            tracing::error!("{reason}");
-        }
     }
 
     fn measure(&mut self) -> Result<()> {
@@ -333,21 +282,5 @@ impl Chore for Steward {
 
     fn finish(&mut self) {
         self.stop();
-    }
-}
-
-impl Run {
-    fn join(self) -> Result<()> {
-        self.thread.join().map_err(|_| anyhow!("its driver panicked, which is a bug in Weir"))?
-    }
-}
-
-/// Tells the steward that a run is over, however it ends.
-struct Ending(Arc<AtomicBool>, Arc<Signal>);
-
-impl Drop for Ending {
-    fn drop(&mut self) {
-        self.0.store(true, SeqCst);
-        self.1.raise();
     }
 }

@@ -14,7 +14,7 @@ use super::rights::{Grant, Role, Settings, Token};
 use super::{AppId, Denial, Host, Tenant};
 use crate::log::Purpose;
 use crate::record::time;
-use crate::topology::DEFAULT_TENANT;
+use crate::topology::{DEFAULT_TENANT, Edition};
 
 const MAX_TOKENS: usize = 200;
 
@@ -154,6 +154,17 @@ impl Host {
             Ok((Some(Change::Topic { name: name.to_owned(), partitions }), ()))
         })?;
         self.node.log.create(name, partitions, purpose)
+    }
+
+    /// Whether a tenant may have more state start afresh. What that leaves behind is deleted only once
+    /// every task has moved on, and may take up as much again as its quota until then.
+    pub(super) fn check_leftovers(&self, tenant: &Tenant, footprint: u64) -> Result<()> {
+        let prefix = Edition::new(&tenant.name, 0, 0).group("");
+        let own = self.node.log.topics()?.into_iter().filter(|(name, _)| name.starts_with(&prefix));
+        let total = footprint + own.map(|(_, partitions)| u64::from(partitions)).sum::<u64>();
+        let message = "too many topics of earlier resets are still to be deleted; have their applications run, or delete them";
+        ensure!(total / 2 <= tenant.settings.quotas.partitions, Denial::Conflict(message.into()));
+        Ok(())
     }
 
     /// Whether a tenant has room for more topics, and for one application with so many partitions.

@@ -59,6 +59,13 @@ impl Version {
         self.edition.version
     }
 
+    /// About how much memory it takes.
+    pub(super) fn size(&self) -> usize {
+        let functions = self.components.values().flat_map(|stored| &stored.functions);
+        let texts = functions.flat_map(|function| function.features.iter().chain([&function.name]));
+        texts.chain([&self.manifest]).map(|text| text.len() + size_of::<String>()).sum()
+    }
+
     pub(super) fn manifest(&self, name: &str) -> Result<Manifest> {
         let mut manifest = Manifest::parse("app.toml", &self.manifest)?;
         manifest.rename(name)?;

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::steward::{Hosted, Steward};
-use super::{AppId, Host};
+use super::steward::Steward;
+use super::{AppId, Host, Hosted};
 use crate::log::Signal;
 use crate::node::{Background, Chore};
 

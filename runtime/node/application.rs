@@ -3,14 +3,18 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
+use anyhow::{Error, Result, anyhow, bail, ensure};
 use indexmap::IndexMap;
 
-use crate::quota::Account;
-use crate::sandbox::{Binding, Component, Instance, Limits, Sandbox, Usage};
+use crate::log::Unavailable;
+use crate::quota::{Account, OverQuota};
+use crate::sandbox::{Binding, Component, Instance, Limits, Sandbox, Usage, thread_cpu};
 use crate::topology::{Invalid, Manifest, NodeKind, Plan};
 
 const MAX_MANIFEST_BYTES: u64 = 1 << 20;
+const MAX_START: Duration = Duration::from_secs(60);
 
 pub struct Application {
     /// For topics that all have as many partitions.
@@ -21,7 +25,7 @@ pub struct Application {
 
 impl Application {
     /// Reads a manifest, or a folder's `app.toml`, and starts each guest that it calls once.
-    pub fn load(path: &Path, name: Option<&str>, sandbox: &Sandbox) -> Result<Self, Invalid> {
+    pub fn load(path: &Path, name: Option<&str>, sandbox: &Sandbox) -> Result<Self> {
         let (path, text) = Self::read(path)?;
         Self::parse(&path, &text, name, sandbox)
     }
@@ -39,12 +43,7 @@ impl Application {
     }
 
     /// As [`Self::load`], given the text of the manifest at `path`.
-    pub fn parse(
-        path: &Path,
-        text: &str,
-        name: Option<&str>,
-        sandbox: &Sandbox,
-    ) -> Result<Self, Invalid> {
+    pub fn parse(path: &Path, text: &str, name: Option<&str>, sandbox: &Sandbox) -> Result<Self> {
         let mut manifest = Manifest::parse(&path.display().to_string(), text)?;
         if let Some(name) = name {
             manifest.rename(name).map_err(|error| Invalid(format!("--name: {error}")))?;
@@ -55,15 +54,26 @@ impl Application {
         })
     }
 
-    /// `load` gives the component that the manifest calls by a name.
+    /// `load` gives the component that the manifest calls by a name. An error is [`Invalid`], unless it
+    /// is down to how things stand.
     pub fn new(
         manifest: Manifest,
         account: &Arc<Account>,
-        load: impl FnMut(&str, Limits) -> anyhow::Result<Arc<Component>>,
-    ) -> Result<Self, Invalid> {
-        let components = manifest.load_components(load)?;
+        mut load: impl FnMut(&str, Limits) -> Result<Arc<Component>>,
+    ) -> Result<Self> {
+        let mut circumstance = None;
+        let is_circumstance = |error: &Error| error.is::<OverQuota>() || error.is::<Unavailable>();
+        let components = manifest.load_components(|file, limits| {
+            load(file, limits).map_err(|error| {
+                let told = anyhow!("{error:#}");
+                circumstance = Some(error).filter(is_circumstance);
+                told
+            })
+        });
+        let components = components.map_err(|invalid| circumstance.unwrap_or(invalid.into()))?;
         let plan = Plan::new(&manifest, |file| components[file].functions(), |_| 1)?;
 
+        let began = thread_cpu();
         for (node, guest) in plan.nodes().filter_map(|node| Some((node, node.guest.as_ref()?))) {
             let called = node.calls().into_iter().map(|function| &guest.functions[function].name);
             let processor = if let NodeKind::Process(process) = &node.kind {
@@ -79,10 +89,18 @@ impl Application {
                     ..Binding::default()
                 };
                 let journal = binding.journal.clone();
-                if let Err(error) = Instance::new(&components[&guest.component], function, binding)
-                {
+                let started = Instance::new(&components[&guest.component], function, binding)
+                    .and_then(|_| {
+                        ensure!(
+                            thread_cpu() - began < MAX_START,
+                            "the steps together take over a minute"
+                        );
+                        Ok(())
+                    });
+                if let Err(error) = started {
                     journal.lock().publish_lines(&node.name, 0);
-                    return Err(manifest.refuse_step(&node.name, &error));
+                    ensure!(!is_circumstance(&error), error);
+                    bail!(manifest.refuse_step(&node.name, &error));
                 }
             }
         }
@@ -90,12 +108,12 @@ impl Application {
     }
 }
 
-fn read_text(path: &Path) -> anyhow::Result<String> {
+fn read_text(path: &Path) -> Result<String> {
     let mut text = String::new();
     let file = encoding_rs_io::DecodeReaderBytesBuilder::new()
         .strip_bom(true)
         .build(std::fs::File::open(path)?);
     file.take(MAX_MANIFEST_BYTES + 1).read_to_string(&mut text)?;
-    anyhow::ensure!(text.len() as u64 <= MAX_MANIFEST_BYTES, "it is over the limit of 1 MiB");
+    ensure!(text.len() as u64 <= MAX_MANIFEST_BYTES, "it is over the limit of 1 MiB");
     Ok(text)
 }

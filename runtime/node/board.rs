@@ -45,6 +45,8 @@ pub struct Board {
     pub state: State,
     /// Why it failed, or what it is riding out.
     pub reason: Option<String>,
+    /// The version that the last attempt ended as.
+    pub ended_as: u32,
     /// None between attempts, when nothing may hold on to local state.
     pub setup: Option<Arc<Setup>>,
     /// The latest version, if the run began with an earlier one.
@@ -78,6 +80,7 @@ impl Default for Board {
         Self {
             state: State::Created,
             reason: None,
+            ended_as: 0,
             setup: None,
             successor: None,
             succession: None,

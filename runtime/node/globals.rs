@@ -11,6 +11,7 @@ use anyhow::{Result, anyhow};
 
 use super::control::Control;
 use crate::log::{Consumer, Event, Log, Signal, TopicPartition};
+use crate::quota::Account;
 use crate::record::time::{self, Millis};
 use crate::task::{Counts, GlobalTable, Locate, Setup};
 
@@ -18,6 +19,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
 pub struct Globals {
     tables: Arc<[GlobalTable]>,
+    account: Arc<Account>,
     locate: Option<Locate>,
     is_throwaway: bool,
     /// None if there are no global tables.
@@ -52,6 +54,7 @@ impl Globals {
         let (tables, locate) = (setup.globals.clone(), setup.locate.clone());
         Ok(Self {
             tables,
+            account: setup.tab.account.clone(),
             locate,
             is_throwaway: setup.is_throwaway,
             reader,
@@ -80,7 +83,9 @@ impl Globals {
 
     fn poll_while(&mut self, goes_on: impl Fn(&Self) -> bool) -> Result<()> {
         while goes_on(self) {
-            if !self.poll(time::now())? {
+            if self.account.check_state().is_err() {
+                self.signal.wait(Duration::from_millis(500));
+            } else if !self.poll(time::now())? {
                 self.signal.wait(LONGEST_WAIT);
             }
         }

@@ -84,13 +84,16 @@ impl Node {
         control: &Arc<Control>,
     ) -> Result<()> {
         let (mut backoff, mut grown) = (Backoff::default(), None);
+        control.board.lock().ended_as = application.plan.edition.version;
         while !control.is_stopping() {
             let state = self.state()?;
             let successor = control.board.lock().successor.clone();
-            let outcome =
-                self.attempt(successor.as_deref().unwrap_or(application), options, control, &state);
+            let application = successor.as_deref().unwrap_or(application);
+            let outcome = self.attempt(application, options, control, &state);
             let (is_outdated, setup) = {
                 let mut board = control.board.lock();
+                board.ended_as =
+                    board.setup.as_ref().map_or(&application.plan, |it| &it.plan).edition.version;
                 (board.is_outdated(), board.clear())
             };
             let mut error = match outcome {

@@ -51,6 +51,7 @@ impl Functions {
     /// Guest memory cannot be rolled back, so a guest that saw an undone batch goes.
     pub fn end_batch(&mut self, kept: bool) {
         self.running.retain(|_, (instance, called)| {
+            instance.end_batch();
             !std::mem::take(called) || (kept && !instance.is_worn())
         });
     }

@@ -104,6 +104,13 @@ impl Instance {
         self.store.set_epoch_deadline(1);
     }
 
+    /// Lets go of what it has emitted.
+    pub fn end_batch(&mut self) {
+        let guest = self.store.data_mut();
+        guest.emitted = Emitted::default();
+        guest.meter.end_batch();
+    }
+
     /// Whether a new instance should take over before a slow leak fails some innocent record.
     pub fn is_worn(&self) -> bool {
         self.store.data().meter.is_near_memory_limit(self.memory_at_start)

@@ -10,7 +10,7 @@ use rustix::time::{ClockId, clock_gettime};
 use wasmtime::ResourceLimiter;
 
 use super::ticker::TICK;
-use crate::quota::Account;
+use crate::quota::{Account, Reservation};
 
 /// What each of a guest's memories costs its tenant, however small it is: address space is finite.
 const MEMORY_OVERHEAD: u64 = 512 << 10;
@@ -75,9 +75,9 @@ pub(super) struct Meter {
     usage: Arc<Usage>,
     throttle: Option<Throttle>,
     memory: usize,
-    /// What its tenant has been charged for that.
-    charged: u64,
     output: usize,
+    /// What its tenant is charged for each of those.
+    charged: [Reservation; 2],
     slept: Duration,
     /// The thread's CPU time at the batch's first tick. Most batches end before one.
     first_tick: Option<Duration>,
@@ -87,10 +87,10 @@ impl Meter {
     pub fn new(limits: Limits, usage: Arc<Usage>, throttle: Option<Throttle>) -> Self {
         Self {
             limits,
+            charged: [(); 2].map(|()| Reservation::new(usage.account.clone())),
             usage,
             throttle,
             memory: 0,
-            charged: 0,
             output: 0,
             slept: Duration::ZERO,
             first_tick: None,
@@ -143,7 +143,11 @@ impl Meter {
              write less, or raise `limits.output`",
             ByteSize(self.limits.output as u64)
         );
-        Ok(())
+        Ok(self.charged[1].cover(self.output)?)
+    }
+
+    pub fn end_batch(&mut self) {
+        self.charged[1].clear();
     }
 
     fn grow(&mut self, bytes: usize, overhead: u64) -> wasmtime::Result<bool> {
@@ -153,8 +157,7 @@ impl Meter {
             "the guest grew past its memory limit of {}; keep less in memory, or raise `limits.memory`",
             ByteSize(self.limits.memory as u64)
         );
-        self.usage.account.take_memory(bytes as u64 + overhead)?;
-        self.charged += bytes as u64 + overhead;
+        self.charged[0].add(bytes as u64 + overhead)?;
         self.memory = memory;
         self.usage.memory.fetch_add(bytes, Relaxed);
         Ok(true)
@@ -164,7 +167,6 @@ impl Meter {
 impl Drop for Meter {
     fn drop(&mut self) {
         self.usage.memory.fetch_sub(self.memory, Relaxed);
-        self.usage.account.return_memory(self.charged);
     }
 }
 

@@ -102,7 +102,7 @@ impl Attempts {
                 self.pace.succeeded(units, self.setup.clock.instant() - began, bytes);
                 Ok(Outcome::Kept)
             }
-            Err((_, error)) if error.is::<Fatal>() || error.is::<OverQuota>() => {
+            Err((_, error)) if error.is::<Fatal>() || (units == 1 && error.is::<OverQuota>()) => {
                 pipeline.undo(true);
                 Err(error)
             }
@@ -124,12 +124,8 @@ impl Attempts {
         now: Millis,
     ) -> Result<()> {
         let (subtopology, locate) = (self.setup.subtopology(self.id), self.setup.locate.as_ref());
-        let application = &self.setup.plan.name;
-        Failure { application, subtopology, owner, cause, record, culprit, locate }.handle(
-            pipeline,
-            self.failures,
-            now,
-        )?;
+        Failure { plan: &self.setup.plan, subtopology, owner, cause, record, culprit, locate }
+            .handle(pipeline, self.failures, now)?;
         self.failures += 1;
         self.counts.failed += 1;
         Ok(())

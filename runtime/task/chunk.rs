@@ -21,6 +21,8 @@ pub struct Chunk {
     /// The partitions that units' origins point into.
     origins: Vec<TopicPartition>,
     pub caught_up_at: Option<i64>,
+    /// Some record came through a name that is not in the step's `from`.
+    pub has_strange_source: bool,
 }
 
 pub struct Unit {
@@ -87,6 +89,7 @@ impl Chunk {
             extracted,
             origins: vec![at.clone()],
             caught_up_at: fetched.caught_up_at,
+            has_strange_source: false,
         }
     }
 
@@ -129,6 +132,7 @@ impl Chunk {
                     let found =
                         sources.iter().position(|source| source == name || sources.len() == 1);
                     source = found.map(|index| index as u32).ok_or(name);
+                    self.has_strange_source |= !sources.iter().any(|source| source == name);
                     continue;
                 }
                 _ if within <= skip => continue,

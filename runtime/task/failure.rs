@@ -13,7 +13,7 @@ use crate::operators::{Change, Fatal, Tag};
 use crate::quota::OverQuota;
 use crate::record::time::Millis;
 use crate::record::{HeadersBuf, Record};
-use crate::topology::{Node, NodeKind, OnError, Subtopology};
+use crate::topology::{Node, NodeKind, OnError, Plan, Subtopology};
 
 /// A record or a timer has stopped its task.
 #[derive(Debug, thiserror::Error)]
@@ -47,8 +47,7 @@ pub enum Owner {
 }
 
 pub struct Failure<'a> {
-    /// The application's name.
-    pub application: &'a str,
+    pub plan: &'a Plan,
     pub subtopology: &'a Subtopology,
     /// Whose policy applies.
     pub owner: Owner,
@@ -112,7 +111,10 @@ impl Failure<'_> {
             headers.push(name.as_bytes(), Some(value.to_string().as_bytes()))
         };
         add("weir-error", &format_args!("{:#}", self.cause));
-        add("weir-app", &self.application);
+        add("weir-app", &self.plan.name);
+        if self.plan.edition.version > 0 {
+            add("weir-version", &self.plan.edition.version);
+        }
         add("weir-step", &self.name_and_policy().0);
         add("weir-timestamp", &self.record.timestamp);
         match self.culprit {

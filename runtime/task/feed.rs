@@ -98,6 +98,13 @@ impl Feed {
     pub fn refill(&mut self, now: Millis) -> Result<()> {
         self.heard_at.get_or_insert(now);
         while self.units().is_empty() && !self.has_ended() {
+            if let FeedKind::Repartition { decoded, finished, .. } = &mut self.kind
+                && [decoded, finished]
+                    .map(|it| it.reach(self.progress.position.offset))
+                    .contains(&true)
+            {
+                self.raise_clock(self.senders().map_or(NOT_BEGUN, Senders::clock));
+            }
             let (Some(at), Some(fetched)) = (&self.partition, self.inbox.pop()) else { break };
             self.chunk = match &mut self.kind {
                 FeedKind::Source { decoder, end } => {

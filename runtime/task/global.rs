@@ -15,7 +15,7 @@ use crate::operators::{NodeState, Remark, Rows, SharedState, Tally};
 use crate::record::time::{self, Millis};
 use crate::state::keys::Number;
 use crate::state::{Checkpoint, Shard, StateDb, Store};
-use crate::topology::{Input, OnError, Retention, Source};
+use crate::topology::{Input, OnError, Plan, Retention, Source};
 
 pub struct GlobalTable {
     pub input: Input,
@@ -37,7 +37,7 @@ impl GlobalTable {
         cache_bytes: usize,
     ) -> Result<Self> {
         let (name, identity) = (
-            format!("{group}.{}.global", input.name),
+            shard_name(group, input),
             format!("{} {} {}", info.id, source.format, source.spelling),
         );
         let open = |may_keep: bool| {
@@ -65,6 +65,12 @@ impl GlobalTable {
             }
         }
         Ok(kept)
+    }
+
+    /// Whether a shard is that of a global table which a plan does not have.
+    pub fn is_unused(plan: &Plan, shard: &str) -> bool {
+        shard.ends_with(".global")
+            && plan.globals.iter().all(|input| shard_name(&plan.group, input) != shard)
     }
 
     /// Each partition, with the offset to read next if it has been read from.
@@ -129,4 +135,8 @@ impl GlobalTable {
             Checkpoint { topic_id: self.identity.clone(), offset: 0, current_at: time::now() };
         self.shard.apply(&state.store.freeze(), checkpoint)
     }
+}
+
+fn shard_name(group: &str, input: &Input) -> String {
+    format!("{group}.{}.global", input.name)
 }

@@ -119,6 +119,10 @@ impl Task {
         if let Some(until) = self.rests_until.filter(|&until| now < until) {
             return Ok(Step::Waiting { wake_at: Some(until) });
         }
+        // A node that has taken up a later version may have sent what only that can read.
+        if self.feeds.iter().any(|feed| feed.chunk.has_strange_source) && self.setup.is_outdated() {
+            return Ok(Step::Waiting { wake_at: None });
+        }
         let step = if self.pipeline.is_migrating() {
             self.pipeline.migrate(&mut self.attempts.counts, now).map(|()| Step::Worked)
         } else {

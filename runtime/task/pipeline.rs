@@ -17,7 +17,7 @@ use super::stage::{Stage, Work, input};
 use crate::log::{Output, TopicPartition};
 use crate::operators::repartition::{Marker, Origin, Sender, Status};
 use crate::operators::{self, Fatal, Firing, Flow, Pass, SharedState, Sink, Wake, shape_for_sink};
-use crate::quota::OverQuota;
+use crate::quota::{OverQuota, Reservation};
 use crate::record::Batch;
 use crate::record::time::{Millis, NOT_BEGUN};
 use crate::state::Shard;
@@ -33,6 +33,8 @@ pub struct Pipeline {
     sinks: IndexMap<String, Sink>,
     /// How many lines its guests have logged since this was last taken.
     pub lines: u64,
+    /// For what is in the flows.
+    memory: Reservation,
 }
 
 /// How the inputs' clocks move in a batch.
@@ -56,7 +58,8 @@ impl Pipeline {
             stages.push(Stage::new(&setup, id, &stages, shards.remove(&index))?);
         }
         let flows = (0..subtopology.streams).map(|_| Flow::new(subtopology.merges())).collect();
-        Ok(Self { setup, id, stages, flows, sinks, lines: 0 })
+        let memory = Reservation::new(setup.tab.account.clone());
+        Ok(Self { setup, id, stages, flows, sinks, lines: 0, memory })
     }
 
     pub fn state(&self, node: usize) -> Option<SharedState> {
@@ -98,7 +101,7 @@ impl Pipeline {
         firing: impl Fn(usize) -> Firing,
         now: Millis,
     ) -> Result<(), (Owner, Error)> {
-        let setup = self.setup.clone();
+        let (setup, mut bytes) = (self.setup.clone(), 0);
         let subtopology = setup.subtopology(self.id);
         for (index, node) in subtopology.nodes.iter().enumerate() {
             let (upstream, [stage, ..]) = self.stages.split_at_mut(index) else { break };
@@ -125,6 +128,10 @@ impl Pipeline {
                 }
                 None => self.pass_on(subtopology, index, now)?,
             }
+            let written =
+                self.flows[node.outputs.clone()].iter().chain([&self.stages[index].merged]);
+            bytes += written.map(|flow| flow.records.size()).sum::<usize>();
+            self.memory.cover(bytes).map_err(|over| (Owner::Node(index), over.into()))?;
         }
         Ok(())
     }
@@ -242,6 +249,7 @@ impl Pipeline {
     pub fn end_batch(&mut self, kept: bool) {
         self.stages.iter_mut().for_each(|stage| stage.end_batch(kept));
         self.flows.iter_mut().for_each(Flow::clear);
+        self.memory.clear();
     }
 
     /// Each node's clock, given each input's.

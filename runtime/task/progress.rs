@@ -132,8 +132,11 @@ impl Inherited {
             found = Self::default();
         }
         if let Some(rewind) = edition.rewinds.get(&*at.topic).filter(|it| version < it.version) {
-            let mut progress =
-                Progress::at(rewind.offsets.get(at.partition as usize).copied().unwrap_or(0));
+            let reached = found
+                .recorded
+                .filter(|_| rewind.is_skip)
+                .map_or(0, |old| old.progress.position.offset);
+            let mut progress = Progress::at(rewind.offset(at).max(reached));
             // State that is kept has closed its windows by this clock.
             if let Some(old) = found.recorded.filter(|_| version >= edition.generation) {
                 (progress.clock, progress.settled) = (old.progress.clock, old.progress.settled);

@@ -95,6 +95,10 @@ impl Resumption<'_> {
                     pipeline.state(*reader).context("a repartition's reader has no changelog")?;
                 let mut stored = Senders::load(&mut state.lock().store, *senders, lane)?;
                 stored.doubt(|sender| self.has_backlog(fed_by, sender))?;
+                // After that, so that a backlog which is gone from the sources is before this end.
+                if let Some(at) = at {
+                    stored.doubt_before(self.log.watermarks(at)?.end);
+                }
                 FeedKind::Repartition { decoded: stored.clone(), finished: stored.clone(), stored }
             }
         })

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use indexmap::IndexMap;
 
@@ -98,6 +99,11 @@ impl Setup {
             guarantee: self.plan.guarantee,
             max_message_bytes: self.max_message_bytes(),
         }
+    }
+
+    /// Whether a later version has been deployed.
+    pub fn is_outdated(&self) -> bool {
+        self.tab.deployed.load(Relaxed) > self.plan.edition.version
     }
 
     pub fn ends_for_good(&self) -> bool {

@@ -8,6 +8,7 @@ use super::plan::{ClockSources, InputKind, Node, Plan, Role, Subtopology, TableR
 use super::planner::{Draft, Planner, Port, Vertex};
 use super::problem::Invalid;
 use super::waits;
+use crate::expr::with_pattern_budget;
 use crate::sandbox::Function;
 
 impl Plan {
@@ -18,7 +19,7 @@ impl Plan {
         functions: impl Fn(&str) -> &'a [Function],
         partitions: impl Fn(&str) -> u32,
     ) -> Result<Self, Invalid> {
-        let planner = Planner::run(manifest, functions, &partitions)
+        let planner = with_pattern_budget(|| Planner::run(manifest, functions, &partitions))
             .map_err(|problem| manifest.show(&problem))?;
         Ok(Self {
             name: manifest.name().to_owned(),

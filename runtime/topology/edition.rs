@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::log::INTERNAL_PREFIX;
+use crate::log::{INTERNAL_PREFIX, TopicPartition};
 
 pub const DEFAULT_TENANT: &str = "default";
 
@@ -33,6 +33,15 @@ pub struct Rewind {
     pub version: u32,
     /// By partition. One that has none goes to its start.
     pub offsets: Vec<i64>,
+    /// A partition that has been read further meanwhile stays there.
+    #[serde(default)]
+    pub is_skip: bool,
+}
+
+impl Rewind {
+    pub fn offset(&self, at: &TopicPartition) -> i64 {
+        self.offsets.get(at.partition as usize).copied().unwrap_or(0)
+    }
 }
 
 impl Default for Edition {
@@ -77,6 +86,13 @@ impl Edition {
             }
             _ => false,
         }
+    }
+
+    /// Whether a record that an earlier version read is of no concern any more, since that was a deleted
+    /// application or it is to be read again.
+    pub fn has_disowned(&self, version: u32, (at, offset): (&TopicPartition, i64)) -> bool {
+        let rewind = self.rewinds.get(&*at.topic).filter(|it| version < it.version && !it.is_skip);
+        version < self.first || rewind.is_some_and(|rewind| offset >= rewind.offset(at))
     }
 
     /// Whether tasks can go on from where those of an earlier version stand.

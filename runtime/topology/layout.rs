@@ -3,17 +3,20 @@
 //! Each changelog has facts that decide what its entries mean. A later version may add to them, but
 //! must keep every one.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Debug};
 
 use super::manifest::{Document, Manifest};
-use super::operations::{Aggregate, Emit, NodeKind};
+use super::operations::{Aggregate, Emit, NodeKind, Table};
+use super::origins::{Feeders, Tracer, compact};
 use super::plan::{Node, Plan, Subtopology};
-use super::values::Strings;
+
+const JOIN: &str = "its join has changed";
 
 /// By changelog.
 pub struct Layout(BTreeMap<String, Kept>);
 
+#[derive(Default)]
 struct Kept {
     step: String,
     /// Each comes after what is said if it does not last.
@@ -21,7 +24,7 @@ struct Kept {
     /// Where its keys come from.
     keys: BTreeSet<String>,
     state_version: u32,
-    /// The changelogs of the rows that it is sent retractions of, with their steps.
+    /// The changelogs of the rows that it copies or sums up, with their steps.
     mirrors: BTreeMap<String, String>,
 }
 
@@ -40,29 +43,38 @@ pub enum Clash {
         to: u32,
         wanted: u32,
     },
-    /// This other step starts afresh, and one of the two sums up the other's rows.
+    /// It rests on the rows of this step, which starts afresh or no longer feeds it.
     OutOfStep(String),
+    /// This step would need its rows, and has not heard of those that there are.
+    Unheard(String),
 }
 
 impl Layout {
     pub fn of(manifest: &Manifest, plan: &Plan) -> Self {
-        let (mut all, mut keys) = (BTreeMap::new(), Keys(&manifest.document, HashMap::new()));
+        let (mut all, mut tracer) = (BTreeMap::new(), Tracer::new(&manifest.document));
         for subtopology in &plan.subtopologies {
             for (index, node) in subtopology.nodes.iter().enumerate() {
                 let Some(changelog) = &node.changelog else { continue };
-                let mut kept = Kept {
-                    step: node.name.clone(),
-                    facts: Vec::new(),
-                    keys: BTreeSet::new(),
-                    state_version: 1,
-                    mirrors: BTreeMap::new(),
-                };
+                let mut kept =
+                    Kept { step: node.name.clone(), state_version: 1, ..Kept::default() };
                 kept.note_placement(subtopology, index);
                 if kept.note_kind(&manifest.document, node) {
-                    kept.keys = keys.of_state(node);
+                    kept.keys = tracer.keys_of_state(node);
                 }
-                if matches!(node.kind, NodeKind::Aggregate(Aggregate { retracts: true, .. })) {
-                    kept.mirrors = row_keepers(plan, subtopology, node);
+                if let NodeKind::StreamJoin(_) = node.kind {
+                    tracer.right_side(&node.name).for_each(|side| kept.note(JOIN, side));
+                }
+                if let NodeKind::Aggregate(Aggregate { retracts: true, .. })
+                | NodeKind::Table(Table { repeats_tombstones: true, .. }) = node.kind
+                {
+                    let Feeders { keepers, transforms } = Feeders::of(plan, subtopology, node);
+                    if !keepers.is_empty() {
+                        kept.note(
+                            "what is done to the rows that it is sent has changed",
+                            transforms,
+                        );
+                    }
+                    kept.mirrors = keepers;
                 }
                 all.insert(changelog.clone(), kept);
             }
@@ -85,20 +97,28 @@ impl Layout {
     pub fn conflicts(&self, next: &Self, is_reset: impl Fn(&str) -> bool) -> Vec<Conflict> {
         let mut found = BTreeMap::new();
         for (topic, old) in self.0.iter().filter(|(_, old)| !is_reset(&old.step)) {
-            if let Some(clash) =
-                next.0.get(topic).map_or(Some(Clash::Orphaned), |new| old.clash(new))
-            {
+            // A step's copy of its own rows is only there for readers.
+            let orphaned =
+                old.mirrors.values().all(|step| *step != old.step).then_some(Clash::Orphaned);
+            if let Some(clash) = next.0.get(topic).map_or(orphaned, |new| old.clash(new)) {
                 found.entry(&old.step).or_insert(clash);
             }
         }
         for (topic, new) in &next.0 {
-            for (rows, step) in &new.mirrors {
-                let (stale, fresh) = match (self.0.contains_key(topic), self.0.contains_key(rows)) {
-                    (true, false) if is_reset(step) => (&new.step, step),
-                    (false, true) => (step, &new.step),
-                    _ => continue,
-                };
-                found.entry(stale).or_insert_with(|| Clash::OutOfStep(fresh.clone()));
+            let old = self.0.get(topic);
+            let lost = old
+                .iter()
+                .flat_map(|old| &old.mirrors)
+                .filter(|(rows, _)| !new.mirrors.contains_key(*rows));
+            for (_, step) in lost {
+                found.insert(&new.step, Clash::OutOfStep(step.clone()));
+            }
+            let gained = new
+                .mirrors
+                .iter()
+                .filter(|(rows, _)| old.is_none_or(|old| !old.mirrors.contains_key(*rows)));
+            for (_, step) in gained.filter(|(rows, _)| self.0.contains_key(*rows)) {
+                found.entry(step).or_insert(Clash::Unheard(new.step.clone()));
             }
         }
         found.into_iter().map(|(step, clash)| Conflict { step: step.clone(), clash }).collect()
@@ -126,7 +146,8 @@ impl Kept {
 
     /// Returns whether the node keeps anything by key.
     fn note_kind(&mut self, document: &Document, node: &Node) -> bool {
-        const JOIN: &str = "its join has changed";
+        let join = document.step_named(&node.name).and_then(|step| step.join.as_ref());
+        let on = join.and_then(|join| join.get_ref().on.as_ref()).map(|on| compact(on.get_ref()));
         match &node.kind {
             NodeKind::Process(process) => {
                 let Some(guest) = &node.guest else { return false };
@@ -156,16 +177,12 @@ impl Kept {
             NodeKind::Aggregate(aggregate) => self.note_aggregate(aggregate),
             NodeKind::RateLimit(_) => {}
             NodeKind::Lookup(lookup) if lookup.has_state() => {
-                self.note(JOIN, (lookup.join.formats, lookup.grace, lookup.retracts));
+                self.note(JOIN, (on, lookup.join.formats, lookup.grace, lookup.retracts));
             }
             NodeKind::StreamJoin(join) => {
-                self.note(JOIN, (join.join.kind, join.join.formats, join.reach, join.grace));
+                self.note(JOIN, (on, join.join.kind, join.join.formats, join.reach, join.grace));
             }
-            NodeKind::Respond => {
-                let join = document.step_named(&node.name).and_then(|step| step.join.as_ref());
-                let on = join.and_then(|join| join.get_ref().on.as_ref());
-                self.note(JOIN, on.map(|on| compact(on.get_ref())));
-            }
+            NodeKind::Respond => self.note(JOIN, on),
             _ => return false,
         }
         self.note("it is another kind of step", std::mem::discriminant(&node.kind));
@@ -203,87 +220,6 @@ impl Kept {
     }
 }
 
-/// The nearest nodes before one that keep the rows which they later retract.
-fn row_keepers(plan: &Plan, subtopology: &Subtopology, node: &Node) -> BTreeMap<String, String> {
-    let (mut found, mut seen, mut queue) =
-        (BTreeMap::new(), HashSet::new(), vec![(subtopology, node)]);
-    while let Some((subtopology, node)) = queue.pop() {
-        for &stream in &node.from {
-            let writer = match subtopology.writer(stream) {
-                Some(writer) => Some((subtopology, &subtopology.nodes[writer])),
-                None => plan.sender(&subtopology.inputs[stream].topic),
-            };
-            let Some(writer) = writer.filter(|(_, node)| seen.insert(std::ptr::from_ref(*node)))
-            else {
-                continue;
-            };
-            match writer.1 {
-                Node {
-                    kind: NodeKind::Table(_) | NodeKind::Aggregate(_),
-                    changelog: Some(topic),
-                    name,
-                    ..
-                } => {
-                    found.insert(topic.clone(), name.clone());
-                }
-                _ => queue.push(writer),
-            }
-        }
-    }
-    found
-}
-
-/// Traces keys back through the manifest to what made them. It remembers each name's.
-struct Keys<'a>(&'a Document, HashMap<String, BTreeSet<String>>);
-
-impl Keys<'_> {
-    fn of_state(&mut self, node: &Node) -> BTreeSet<String> {
-        match (self.0.step_named(&node.name), &node.kind) {
-            (Some(step), NodeKind::Process(_) | NodeKind::Lookup(_) | NodeKind::StreamJoin(_)) => {
-                self.of_all(&step.from)
-            }
-            (Some(step), NodeKind::Aggregate(_)) => match &step.group_by {
-                Some(key) => spelling(key),
-                None => self.of_all(&step.from),
-            },
-            _ => self.of_output(&node.name),
-        }
-    }
-
-    fn of_all(&mut self, names: &Strings) -> BTreeSet<String> {
-        names.iter().flat_map(|name| self.of_output(name.get_ref())).collect()
-    }
-
-    fn of_output(&mut self, name: &str) -> BTreeSet<String> {
-        let name = name.split_once('.').map_or(name, |(step, _)| step);
-        if let Some(known) = self.1.get(name) {
-            return known.clone();
-        }
-        let keys = match self.0.step_named(name) {
-            Some(step) => match step.key.as_ref().or(step.group_by.as_ref()) {
-                Some(key) => spelling(key),
-                None if step.rekeys => ["a processor".to_owned()].into(),
-                None => self.of_all(&step.from),
-            },
-            None => {
-                let input = self.0.inputs().find(|(own, _)| own.get_ref().0 == name);
-                let key = input.and_then(|(_, source)| source.key.as_ref());
-                key.map_or_else(|| ["the record".to_owned()].into(), spelling)
-            }
-        };
-        self.1.insert(name.to_owned(), keys.clone());
-        keys
-    }
-}
-
-fn spelling(key: &Strings) -> BTreeSet<String> {
-    [Vec::from_iter(key.iter().map(|part| compact(part.get_ref()))).join(",")].into()
-}
-
-fn compact(expression: &str) -> String {
-    expression.split_whitespace().collect()
-}
-
 impl fmt::Display for Conflict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let step = &self.step;
@@ -301,8 +237,15 @@ impl fmt::Display for Conflict {
             ),
             Clash::OutOfStep(other) => write!(
                 f,
-                "step `{step}` must start afresh when `{other}` does, since one aggregates the \
-                 other's rows"
+                "step `{step}` must start afresh, since it would keep rows of `{other}` that are gone"
+            ),
+            Clash::Unheard(other) if other == step => write!(
+                f,
+                "step `{step}` must start afresh, since a new reader would miss the rows that it has"
+            ),
+            Clash::Unheard(other) => write!(
+                f,
+                "step `{step}` must start afresh, since `{other}` would miss the rows that it has"
             ),
         }
     }

@@ -12,6 +12,7 @@ mod graph;
 mod layout;
 mod manifest;
 mod operations;
+mod origins;
 mod plan;
 mod planner;
 mod problem;

@@ -250,11 +250,12 @@ fn conflicts(old: &str, new: &str, reset: &[&str]) -> Vec<String> {
 
 const STATEFUL: &str = "
     source.in = { topic = 'in' }
+    source.other = { topic = 'other' }
     table.t = { topic = 't' }
     step.p = { from = 'in', process = 'timed', stores = ['a', 'b'], config = { x = 1 } }
     step.w = { from = 'in', group-by = 'k', window = { tumbling = '1m' }, aggregate = { n = 'count(*)' } }
     step.j = { from = 'in', join = { with = 'p', within = '1s' } }
-    sink.out = { from = ['w', 'j', 't'], topic = 'out' }";
+    sink.out = { from = ['w', 'j', 't', 'p', 'other'], topic = 'out' }";
 
 #[test]
 fn a_change_that_leaves_state_readable_is_no_conflict() {
@@ -282,6 +283,13 @@ fn a_change_that_would_orphan_or_misread_state_names_its_step() {
         ("group-by = 'k'", "group-by = 'other'", "w", "its key has changed"),
         ("group-by = 'k'", "group-by = 'k', emit = 'final'", "w", "its `emit` has changed"),
         ("'1s'", "'2s'", "j", "its join has changed"),
+        ("with = 'p'", "with = 'other'", "j", "its join has changed"),
+        (
+            "step.j = { from = 'in', join = { with = 'p'",
+            "step.j = { from = 'other', join = { with = 'p', type = 'left'",
+            "j",
+            "its join has changed",
+        ),
         ("topic = 't'", "topic = 'u'", "t", "its topic has changed"),
         ("topic = 't'", "topic = 't', history = '1h'", "t", "`history` has changed"),
         (", join = { with = 'p', within = '1s' }", "", "j", "would leave behind"),
@@ -291,6 +299,9 @@ fn a_change_that_would_orphan_or_misread_state_names_its_step() {
         assert!(found.contains(&format!("step `{step}`")) && found.contains(why), "{new}: {found}");
         assert_eq!(conflicts(STATEFUL, &changed, &[step]), [""; 0], "{new}");
     }
+    let grouped = STATEFUL.replace("config =", "group-by = 'a', config =");
+    let found = conflicts(&grouped, &grouped.replace("group-by = 'a'", "group-by = 'b'"), &[]);
+    assert!(found.iter().any(|it| it.contains("`p`") && it.contains("key")), "{found:?}");
     for new in ["topic = 'wide'", "topic = 'in', key = 'user'", "topic = 'in', repartition = true"]
     {
         let found = conflicts(STATEFUL, &STATEFUL.replace("topic = 'in'", new), &[]);
@@ -313,6 +324,33 @@ fn an_aggregate_of_a_table_starts_afresh_only_with_it() {
         );
     }
     assert_eq!(conflicts(&both, &both, &["t", "n"]), [""; 0]);
+    let renamed = both.replace("table.t", "table.u").replace("from = 't'", "from = 'u'");
+    assert!(conflicts(&both, &renamed, &["t"])[0].starts_with("step `n` must"));
+    let filtered = both.replace("group-by", "filter = 'v > 1', group-by");
+    assert!(conflicts(&both, &filtered, &[])[0].contains("what is done to the rows"));
+}
+
+#[test]
+fn a_lookup_in_an_aggregate_needs_all_its_rows_but_can_go() {
+    let alone = "source.in.topic = 'in'\nstep.n = { from = 'in', aggregate.n = 'count(*)' }";
+    let read = format!(
+        "{alone}\nstep.j = {{ from = 'in', join.with = 'n' }}\nsink.out = {{ from = 'j', topic = 'out' }}"
+    );
+    assert!(conflicts(alone, &read, &[])[0].contains("a new reader would miss"));
+    assert_eq!(conflicts(alone, &read, &["n"]), [""; 0]);
+    assert_eq!(conflicts(&read, alone, &[]), [""; 0]);
+}
+
+#[test]
+fn a_manifests_patterns_have_one_budget() {
+    let with = |count| {
+        let tests = Vec::from_iter((0..count).map(|_| "regexp_like(v, '\\w{50}')")).join(" or ");
+        plan(&format!(
+            "step.a = {{ from = 'in', filter = \'\'\'({tests})\'\'\' }}\nsink.out = {{ from = 'a', topic = 'out' }}"
+        ))
+    };
+    assert!(with(9).unwrap_err().to_string().contains("patterns together"));
+    with(2).unwrap();
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use axum::Extension;
+use axum::http::StatusCode;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -32,6 +33,9 @@ pub struct AppSummary {
 pub struct Deployment {
     /// The text of `app.toml`. The name in the path takes the place of its own.
     pub manifest: String,
+    /// What errors are to call it.
+    #[serde(default)]
+    pub path: Option<String>,
     /// In base64, by the path in the manifest.
     #[serde(default)]
     pub components: BTreeMap<String, String>,
@@ -141,7 +145,7 @@ pub(super) async fn status(Extension(call): Admitted) -> Answer<Status> {
 ))]
 pub(super) async fn deploy(Extension(call): Admitted) -> Answer<Accepted> {
     call.work(|call, host| {
-        let Deployment { manifest, components, paused, reset } = call.body()?;
+        let Deployment { manifest, path, components, paused, reset } = call.body()?;
         if manifest.len() > MAX_MANIFEST_BYTES {
             return Err(Refusal::invalid("the manifest is over the limit of 256 KiB"));
         }
@@ -153,6 +157,7 @@ pub(super) async fn deploy(Extension(call): Admitted) -> Answer<Accepted> {
                 }
             });
         let upload = Upload {
+            path: path.filter(|path| path.len() <= 4096).unwrap_or("app.toml".into()),
             manifest,
             components: components.collect::<Result<_, _>>()?,
             is_paused: paused,
@@ -183,8 +188,21 @@ pub(super) async fn delete(Extension(call): Admitted) -> Answer<()> {
     ),
 )]
 pub(super) async fn query(Extension(call): Admitted) -> Answer<PageText> {
-    call.work(|call, _| call.gate.served(&call.app())?.page(call.name("store"), call.query()?))
-        .await
+    call.work(|call, host| {
+        let page = call.gate.served(&call.app())?.page(call.name("store"), call.query()?);
+        page.or_else(|refusal| match summary(host, call.app())? {
+            AppSummary { name, state, reason: Some(reason), .. }
+                if refusal.status == StatusCode::CONFLICT =>
+            {
+                Err(Refusal::new(
+                    refusal.status,
+                    format!("{name} cannot be queried while it is {state}: {reason}"),
+                ))
+            }
+            _ => Err(refusal),
+        })
+    })
+    .await
 }
 
 /// An application's last 20 versions, the latest first.

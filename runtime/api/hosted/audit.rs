@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use axum::Extension;
 use axum::http::{Method, StatusCode};
 use parking_lot::Mutex;
+use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
@@ -23,7 +24,7 @@ const FILE_BYTES: u64 = 16 << 20;
 const MAX_PATH_BYTES: usize = 400;
 const MAX_ENTRIES: usize = 10_000;
 
-/// How many refusals of one token, or of none, are written in a second. More are only counted, so
+/// How many refusals of one tenant, or of none, are written in a second. More are only counted, so
 /// that they cannot push the rest out.
 const REFUSALS: u64 = 5;
 
@@ -37,7 +38,7 @@ pub struct AuditEntry {
     pub method: String,
     pub path: String,
     pub status: u16,
-    /// Refusals of the same token since its last entry that were not written.
+    /// Refusals of the same tenant since its last entry that were not written.
     pub unwritten: u64,
 }
 
@@ -57,7 +58,7 @@ pub(super) struct Audit {
 
 struct Writing {
     file: File,
-    /// By token: a second, the refusals in it, and those that have not been written.
+    /// By tenant: a second, the refusals in it, and those that have not been written.
     refusals: HashMap<Option<String>, (Millis, u64, u64)>,
 }
 
@@ -73,7 +74,7 @@ impl Audit {
         let (tenant, by) = grant.map(|grant| (grant.tenant, grant.id)).unzip();
         let (time, mut writing, mut unwritten) = (time::now(), self.writing.lock(), 0);
         if !status.is_success() {
-            let (second, count, skipped) = writing.refusals.entry(by.clone()).or_default();
+            let (second, count, skipped) = writing.refusals.entry(tenant.clone()).or_default();
             *count =
                 if std::mem::replace(second, time / 1000) == time / 1000 { *count + 1 } else { 1 };
             if *count > REFUSALS {
@@ -82,8 +83,9 @@ impl Audit {
             }
             unwritten = std::mem::take(skipped);
         }
+        let cut = |text: &str| text[..text.floor_char_boundary(MAX_PATH_BYTES)].to_owned();
         let (method, path) =
-            (method.to_string(), path[..path.floor_char_boundary(MAX_PATH_BYTES)].to_owned());
+            (cut(method.as_str()), cut(&percent_decode_str(path).decode_utf8_lossy()));
         let entry =
             AuditEntry { time, tenant, by, method, path, status: status.as_u16(), unwritten };
         if let Err(error) = self.write(&mut writing.file, &entry) {

@@ -15,6 +15,7 @@ use bytesize::ByteSize;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::Answer;
@@ -25,6 +26,8 @@ use crate::api::guard::{bearer, has_token, unauthorized};
 use crate::api::{Credentials, Refusal, Served};
 use crate::hosting::{AppId, Denial, Grant, Host, Role};
 use crate::log::{OutOfRange, Unavailable};
+use crate::quota::OverQuota;
+use crate::record::time;
 use crate::sandbox::MAX_COMPONENT_BYTES;
 use crate::topology::{DEFAULT_TENANT, Invalid};
 
@@ -65,6 +68,8 @@ pub struct Call {
     pub gate: Arc<Gate>,
     pub grant: Grant,
     pub is_operator: bool,
+    /// It is the operator's, and names no tenant to act for.
+    pub is_unbounded: bool,
     names: HashMap<String, String>,
     query: String,
     body: Bytes,
@@ -96,8 +101,10 @@ pub async fn admit(
             }
             Err(refusal) => refusal.into_response(),
         };
-        let (status, is_change) = (response.status(), !method.is_safe() && route != RECORDS_ROUTE);
-        if is_change || matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
+        let status = response.status();
+        if is_change(&method, route)
+            || matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
+        {
             gate.audit.note(caller.map(|(grant, _)| grant), &method, &path, status);
         }
         response
@@ -142,6 +149,12 @@ impl Gate {
             return Err(forbidden("this token is for one application"));
         }
         self.host.tenant(&grant.tenant)?;
+        if is_change(&head.method, route)
+            && !is_operator
+            && !self.host.seat(&grant.tenant).account.take_change(time::now())
+        {
+            return Err(busy("changes"));
+        }
 
         let is_deploy = (&head.method, route) == (&Method::PUT, APP_ROUTE);
         let most = match route {
@@ -171,10 +184,12 @@ impl Gate {
             body.map_err(|_| Refusal::new(StatusCode::REQUEST_TIMEOUT, "the body took too long"))?;
         let (body, query) =
             (body.map_err(|_| too_large())?, head.uri.query().unwrap_or("").to_owned());
+        let is_unbounded = is_operator && named_tenant(head).is_none();
         Ok(Call {
             gate: self.clone(),
             grant,
             is_operator,
+            is_unbounded,
             names,
             query,
             body,
@@ -203,6 +218,10 @@ impl Gate {
     }
 }
 
+fn is_change(method: &Method, route: &str) -> bool {
+    !method.is_safe() && route != RECORDS_ROUTE
+}
+
 fn named_tenant(head: &Parts) -> Option<String> {
     head.headers
         .get(TENANT_HEADER)
@@ -211,6 +230,11 @@ fn named_tenant(head: &Parts) -> Option<String> {
 
 pub fn forbidden(message: impl ToString) -> Refusal {
     Refusal::new(StatusCode::FORBIDDEN, message)
+}
+
+fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, Refusal> {
+    serde_json::from_slice(json)
+        .map_err(|error| Refusal::invalid(format!("the body is wrong: {error}")))
 }
 
 fn busy(what: &str) -> Refusal {
@@ -241,10 +265,17 @@ impl Call {
             .map_err(|error| Refusal::invalid(format!("the query is wrong: {error}")))
     }
 
-    /// No body is an empty object.
-    pub fn body<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Refusal> {
-        serde_json::from_slice(if self.body.is_empty() { b"{}" } else { &self.body })
-            .map_err(|error| Refusal::invalid(format!("the body is wrong: {error}")))
+    /// An object. No body is an empty one.
+    pub fn body<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
+        match self.body.trim_ascii() {
+            b"" | b"null" => parse(b"{}"),
+            [b'[', ..] => Err(Refusal::invalid("the body is an array, and must be an object")),
+            json => parse(json),
+        }
+    }
+
+    pub fn items(&self) -> Result<Vec<&RawValue>, Refusal> {
+        parse(&self.body)
     }
 
     pub fn check_admin(&self) -> Result<(), Refusal> {
@@ -269,6 +300,7 @@ impl From<anyhow::Error> for Refusal {
             Some(Denial::Conflict(_)) => StatusCode::CONFLICT,
             Some(Denial::Busy(_)) => StatusCode::TOO_MANY_REQUESTS,
             None if error.is::<Invalid>() => StatusCode::BAD_REQUEST,
+            None if error.is::<OverQuota>() => StatusCode::FORBIDDEN,
             None if error.is::<OutOfRange>() => StatusCode::CONFLICT,
             None if error.is::<Unavailable>() => StatusCode::SERVICE_UNAVAILABLE,
             None => StatusCode::INTERNAL_SERVER_ERROR,

@@ -24,7 +24,7 @@ use utoipa_axum::routes;
 use self::audit::Audit;
 use self::gate::Gate;
 pub use self::remote::RemoteTopics;
-use super::routes::{self, documented, no_route};
+use super::routes::{self, documented, no_method, no_route};
 use super::{Credentials, Refusal};
 use crate::hosting::Host;
 
@@ -60,7 +60,11 @@ pub fn router(host: Arc<Host>, operator: Credentials) -> Result<Router> {
         .routes(routes!(readiness))
         .split_for_parts();
     let document = get(Json(document)).route_layer(guard);
-    Ok(router.route("/openapi.json", document).fallback(no_route).with_state(gate))
+    Ok(router
+        .route("/openapi.json", document)
+        .fallback(no_route)
+        .method_not_allowed_fallback(no_method)
+        .with_state(gate))
 }
 
 /// Whether the node follows the control topic. No one application can make it unready.

@@ -10,7 +10,7 @@ use axum::http::StatusCode;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+
 use utoipa::{IntoParams, ToSchema};
 
 use super::Answer;
@@ -158,7 +158,7 @@ impl Call {
     /// The topic in the path, if the caller may use it so. The operator may read any.
     fn topic(&self, access: Access) -> Result<&str, Refusal> {
         let topic = self.name("topic");
-        if self.is_operator && access == Access::Read {
+        if self.is_unbounded && access == Access::Read {
             check_topic_name(topic).map_err(Refusal::invalid)?;
         } else {
             self.gate.host.tenant(&self.grant.tenant)?.check_topics(access, [topic])?;
@@ -181,7 +181,7 @@ pub(super) async fn list(Extension(call): Admitted) -> Answer<Vec<TopicSummary>>
         let filters = [Access::Read, Access::Write].map(|access| tenant.settings.filter(access));
         let topics = host.node.log.topics()?.into_iter();
         let topics =
-            topics.filter(|(name, _)| call.is_operator || filters.iter().any(|may| may(name)));
+            topics.filter(|(name, _)| call.is_unbounded || filters.iter().any(|may| may(name)));
         Ok(topics.map(|(name, partitions)| TopicSummary { name, partitions }).collect())
     })
     .await
@@ -194,7 +194,14 @@ pub(super) async fn list(Extension(call): Admitted) -> Answer<Vec<TopicSummary>>
 ))]
 pub(super) async fn describe(Extension(call): Admitted) -> Answer<TopicReport> {
     call.work(|call, host| {
-        let topic = call.topic(Access::Write).or_else(|_| call.topic(Access::Read))?;
+        let topic = call.topic(Access::Write).or_else(|unwritable| {
+            call.topic(Access::Read).map_err(|unreadable| {
+                match unreadable.message == unwritable.message {
+                    true => unreadable,
+                    false => Refusal::new(unreadable.status, format!("{unreadable}\n{unwritable}")),
+                }
+            })
+        })?;
         let TopicInfo { id, partitions, compacted, max_message_bytes, max_future, .. } =
             call.describe(topic)?;
         let ranges = (0..partitions)
@@ -287,7 +294,7 @@ pub(super) async fn write(Extension(call): Admitted) -> Answer<()> {
         let topic = call.topic(Access::Write)?;
         let (info, mut batches) = (call.describe(topic)?, BTreeMap::<u32, Batch>::new());
         // Each is parsed in its turn, since it is many times the size of its JSON.
-        let records = call.body::<Vec<&RawValue>>()?;
+        let records = call.items()?;
         if records.len() > MAX_RECORDS {
             return Err(Refusal::invalid(format!(
                 "a request may have at most {MAX_RECORDS} records"

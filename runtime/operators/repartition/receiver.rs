@@ -14,6 +14,9 @@ pub struct Senders {
     markers: Vec<Marker>,
     /// Those that last said they were idle, but have input waiting. They count as active.
     doubted: BTreeSet<usize>,
+    /// Those that may have said otherwise in what was unread at a restore, which ends at this offset.
+    /// They count as active too.
+    unread: (BTreeSet<usize>, i64),
     lane: String,
 }
 
@@ -30,6 +33,7 @@ impl Senders {
         Ok(Self {
             markers: markers.collect::<Result<_>>()?,
             doubted: BTreeSet::new(),
+            unread: Default::default(),
             lane: lane.to_owned(),
         })
     }
@@ -43,6 +47,17 @@ impl Senders {
             }
         }
         Ok(())
+    }
+
+    /// A sender that has worked off its backlog since may lie behind a faster one in the log.
+    pub fn doubt_before(&mut self, end: i64) {
+        let passive = self.markers.iter().enumerate().filter(|(_, marker)| marker.is_passive());
+        self.unread = (passive.map(|(sender, _)| sender).collect(), end);
+    }
+
+    /// Notes that all before an offset has been heard. Returns whether that ends a doubt.
+    pub fn reach(&mut self, offset: i64) -> bool {
+        offset >= self.unread.1 && !std::mem::take(&mut self.unread.0).is_empty()
     }
 
     /// Writes the markers that differ from those in `stored`, and brings that up to date.
@@ -61,6 +76,7 @@ impl Senders {
             "its sender is unknown here: a topic upstream has more partitions than at the start",
         )? = marker;
         self.doubted.remove(&(sender as usize));
+        self.unread.0.remove(&(sender as usize));
         Ok(())
     }
 
@@ -75,7 +91,7 @@ impl Senders {
 
     fn assumed(&self) -> impl Iterator<Item = Marker> {
         self.markers.iter().enumerate().map(|(sender, &marker)| {
-            match self.doubted.contains(&sender) {
+            match self.doubted.contains(&sender) || self.unread.0.contains(&sender) {
                 true => Marker { status: Status::CaughtUp, ..marker },
                 false => marker,
             }

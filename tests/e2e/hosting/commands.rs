@@ -21,6 +21,10 @@ fn with_no_settings_local_commands_find_the_server_and_its_token() {
     assert_eq!(column(&counts, "/value"), json!([1, 1, 1, 1, 2, 2]));
     let row = folder.weir(&format!("query word-count counts be --url {url}")).ok().records();
     assert_eq!(row[0]["value"], 2);
+    folder
+        .start_with(&[("WEIR_TOKEN", "")], &["apps", "--url", &url])
+        .finish()
+        .says(1, &["token is missing"]);
     server.signal(Signal::TERM);
     server.finish().ok();
     assert_eq!(folder.consume("word-counts").len(), 6);

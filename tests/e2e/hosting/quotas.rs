@@ -60,7 +60,7 @@ fn memory_is_summed_over_the_tenants_applications() {
     user.produce("red-in", &[hungry]);
     user.settle("first");
     user.deploy("app", &manifest);
-    user.wait_until("app", "paused", "quota of 40.0 MiB of guest memory");
+    user.wait_until("app", "paused", "quota of 40.0 MiB of memory");
     assert_eq!(user.status("first")["state"], "running");
     server.operator.weir("tenant update red --max-memory 100MiB").ok();
     assert_eq!(totals(&user), json!([1]), "the record was blamed for the quota");
@@ -82,4 +82,25 @@ fn too_much_state_pauses_until_there_is_room() {
     assert!(user.status("app")["lag"].as_u64() > Some(0));
     server.operator.weir("tenant update red --max-state 1GiB").ok();
     assert_eq!(totals(&user), json!([1]));
+}
+
+#[test]
+fn what_one_record_gives_rise_to_in_all_steps_counts_as_memory() {
+    let (_server, user) = red("--max-memory 40MiB");
+    user.deploy(
+        "app",
+        &(counter("plain")
+            + "on-error = 'skip'\n"
+            + &String::from_iter((0..8).map(|n| {
+                format!(
+                    "step.c{n}.from = 'a'\nsink.s{n} = {{ from = 'c{n}', topic = 'red-out' }}\n"
+                )
+            }))),
+    )
+    .ok();
+    user.produce("red-in", &[script("k", 0, json!(vec![json!({"pad": 1 << 20}); 8]))]);
+    assert_eq!(
+        user.wait_until("app", "paused", "quota of 40.0 MiB of memory")["counts"]["failed"],
+        0
+    );
 }

@@ -18,7 +18,7 @@ fn a_reset_is_shown_first_and_done_only_when_confirmed() {
     let moves = json!([{"topic": "red-in", "partition": 0, "from": 3, "to": 1}]);
     assert_eq!(
         user.json("reset app --to-time 15 --dry-run"),
-        json!({"version": null, "moves": moves, "cleared": ["a"]})
+        json!({"version": null, "moves": moves, "unmoved": [], "cleared": ["a"]})
     );
     user.weir("reset app --to-time 15").says(2, &["would be cleared", "--yes"]);
     user.weir("reset app --topic red-out --yes").says(2, &["not among the topics"]);
@@ -92,4 +92,19 @@ fn dead_letters_go_back_once_to_where_they_failed() {
         assert_eq!(out[0]["headers"], json!({"trace": "t"}));
         assert_eq!(user.json(&format!("query {name} n hard"))["value"]["n"], 3, "{name}");
     }
+}
+
+#[test]
+fn a_letter_whose_record_has_been_read_again_is_not_sent_back() {
+    let (_server, user) = red("");
+    let manifest = counter("picky") + "on-error.dead-letter = 'red-dead'";
+    user.produce("red-in", &[add("hard")]);
+    user.deploy("app", &manifest).ok();
+    user.settle("app");
+    user.weir("delete app").ok();
+    user.deploy("app", &manifest).ok();
+    user.settle("app");
+    user.weir("reset app --yes").ok();
+    user.settle("app");
+    assert_eq!(user.json("redrive app"), json!({"sent": 1, "passed_over": 2, "has_more": false}));
 }

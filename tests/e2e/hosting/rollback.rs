@@ -17,7 +17,7 @@ fn each_rollback_goes_one_deploy_further_back_and_keeps_the_state() {
         user.produce("red-in", &[add("k")]);
         assert_eq!(user.first(1, sink)[0]["value"]["report"]["add"], total);
     }
-    user.weir("rollback app").says(1, &["there is no earlier version"]);
+    user.weir("rollback app").says(1, &["no other code was deployed before this"]);
     user.weir("rollback app --to 3").ok();
     let history = user.json("history app");
     assert_eq!(column(history.as_array().unwrap(), "/cause/rollback/to"), json!([3, 1, 2]));

@@ -148,3 +148,26 @@ fn so_is_one_that_another_node_is_slow_to_restore() {
     assert!(!logs.contains("late record"), "{logs}");
     assert_windows(&app.output.read(), &events.count(60_000, 0).0);
 }
+
+#[test]
+fn so_is_one_whose_backlog_is_already_in_the_repartition() {
+    let (app, events) = (App::declared(2, &[("b", 2)], WINDOW), Events::racing(1, 100, 10, 0));
+    let node = app.start("node", &[]);
+    wait_for_quiet(&node, Duration::from_secs(1));
+    stop(node);
+
+    // The windows' restore waits for this transaction, while the sources are read one by one.
+    let junk = [0, 1].map(|partition| Message::new("").keyed("k").on(partition));
+    let obstacle = Writer::begin(&app.changelog("count"), junk);
+    let mut node = app.start("empty", &[]);
+    node.wait_to_say("is running tasks");
+    app.input.send(Events::closers(2).skip(1));
+    app.wait_for_input();
+    app.input.send(events.0.iter().cloned().chain(Events::closers(1)));
+    app.wait_for_input();
+    obstacle.abort();
+    wait_for_quiet(&node, Duration::from_secs(1));
+    let logs = stop(node).stderr + &app.run_to_end("empty", &[]).ok().stderr;
+    assert!(!logs.contains("late record"), "{logs}");
+    assert_windows(&app.output.read(), &events.count(60_000, 0).0);
+}

@@ -1,0 +1,89 @@
+//! How an application stands on this node, for its steward to post and anyone to read.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use parking_lot::Mutex;
+use tracing::Span;
+
+use super::logs::Ring;
+use super::{App, AppId};
+use crate::log::Signal;
+use crate::node::{Control, State};
+use crate::quota::{Account, Tab};
+use crate::record::time;
+
+pub struct Hosted {
+    pub control: Arc<Control>,
+    pub ring: Arc<Ring>,
+    pub(super) tab: Arc<Tab>,
+    pub(super) span: Span,
+    /// The steward's.
+    pub(super) signal: Arc<Signal>,
+    hindrance: Mutex<Option<Hindrance>>,
+    /// The next try is not to wait.
+    pub(super) is_hurried: AtomicBool,
+    /// The application is deleted, and nothing of it is left on this node.
+    pub(super) is_gone: AtomicBool,
+}
+
+/// Why a version does not run.
+#[derive(Clone)]
+struct Hindrance {
+    version: u32,
+    state: State,
+    reason: String,
+}
+
+impl Hosted {
+    pub(super) fn new(id: &AppId, account: Arc<Account>) -> Self {
+        let (ring, span) = Ring::open(id);
+        let (control, signal, hindrance, is_hurried, is_gone) = Default::default();
+        Self {
+            control,
+            ring,
+            tab: Tab::new(account).into(),
+            span,
+            signal,
+            hindrance,
+            is_hurried,
+            is_gone,
+        }
+    }
+
+    pub(super) fn hurry(&self) {
+        self.is_hurried.store(true, SeqCst);
+        self.signal.raise();
+    }
+
+    /// Logs the reason too, unless that is no news.
+    pub(super) fn hinder(&self, version: u32, state: State, reason: String) {
+        let old =
+            self.hindrance.lock().replace(Hindrance { version, state, reason: reason.clone() });
+        if old.is_none_or(|old| old.reason != reason) {
+            tracing::error!("{reason}");
+        }
+    }
+
+    pub(super) fn recover(&self) {
+        *self.hindrance.lock() = None;
+    }
+
+    /// Its state and the reason for that, as its owner is to see them.
+    pub fn standing(&self, app: &App) -> (State, Option<String>) {
+        let hindrance =
+            self.hindrance.lock().clone().filter(|it| it.version == app.current.number());
+        let (state, reason) = {
+            let board = self.control.board.lock();
+            (board.state, board.reason.clone())
+        };
+        let over = self.tab.account.check_state().err().map(|over| over.to_string());
+        let slowed = self.tab.slowed_by(time::now()).map(|over| format!("it is slowed: {over}"));
+        match (hindrance, state) {
+            (Some(Hindrance { state, reason, .. }), _) => (state, Some(reason)),
+            // The steward has yet to say what comes of that.
+            (None, State::Failed | State::Stopped) => (State::Created, None),
+            (None, _) => (state, reason.or(over).or(slowed)),
+        }
+    }
+}
