@@ -1,0 +1,38 @@
+// `run` copies this to the folder that holds the tools, where its imports can be found.
+
+import js from "@eslint/js";
+import { defineConfig } from "eslint/config";
+import ts from "typescript-eslint";
+
+export default defineConfig(
+  { ignores: ["**/.weir/", "target/", "dist/"] },
+  js.configs.recommended,
+  ts.configs.strictTypeChecked,
+  {
+    languageOptions: {
+      parserOptions: {
+        project: ["tsconfig.guests.json", "tsconfig.build.json"],
+        tsconfigRootDir: import.meta.dirname,
+      },
+    },
+    rules: {
+      // tsc finds these, and knows which globals there are.
+      "no-undef": "off",
+      "@typescript-eslint/no-confusing-void-expression": [
+        "error",
+        { ignoreVoidReturningFunctions: true, ignoreArrowShorthand: true },
+      ],
+      // Indexes are checked, and the host's lists are of lengths that `wit/` promises.
+      "@typescript-eslint/no-non-null-assertion": "off",
+      // `json<T>()` is a cast on purpose.
+      "@typescript-eslint/no-unnecessary-type-parameters": "off",
+      "@typescript-eslint/restrict-template-expressions": ["error", { allowNumber: true }],
+      // Nothing else brings ambient declarations into a user's project.
+      "@typescript-eslint/triple-slash-reference": "off",
+    },
+  },
+  {
+    files: ["scripts/lint/javascript/*.js", "guest-sdk/templates/javascript/*.js"],
+    extends: [ts.configs.disableTypeChecked],
+  },
+);
