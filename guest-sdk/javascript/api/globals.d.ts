@@ -1,6 +1,8 @@
 // What a guest has beyond the language itself. Declaring no more than this makes a type error of
 // `fetch` or `setTimeout`, which would otherwise fail only on the first record.
 
+/* eslint-disable no-var -- only `var` declares a property of `globalThis` */
+
 /** Writes to the application's log. */
 declare var console: Console;
 

@@ -4,7 +4,7 @@
 //
 // TOOLS is a folder where the SDK's package.json has been installed. `wit/` lies beside the SDK.
 
-import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join, resolve } from "node:path";
 
@@ -22,6 +22,7 @@ if (!source || !output || !toolsFolder) {
 const tools = new Tools(resolve(toolsFolder));
 const scratch = mkdtempSync(join(tmpdir(), "weir-javascript-"));
 try {
+  if (!existsSync(source)) throw new BuildError(`${source} does not exist`);
   // Bundling comes first, since it has the clearer words for an import that cannot work.
   const bundled = await bundle(resolve(source), tools);
   if (/\.[cm]?ts$/.test(source)) checkTypes(resolve(source), tools, scratch);

@@ -19,6 +19,7 @@ export class Tools {
   /** @param {string} folder */
   constructor(folder) {
     this.folder = folder;
+    /** @type {(name: string) => unknown} */
     this.require = createRequire(join(folder, "package.json"));
   }
 

@@ -6,12 +6,14 @@ import URL from "core-js-pure/stable/url";
 import URLSearchParams from "core-js-pure/stable/url-search-params";
 
 import { console } from "./console.js";
+import { performance } from "./performance.js";
 import { crypto, random } from "./random.js";
 import { TextDecoder, TextEncoder } from "./text.js";
 
 Object.assign(globalThis, {
   console,
   crypto,
+  performance,
   self: globalThis,
   structuredClone,
   TextDecoder,

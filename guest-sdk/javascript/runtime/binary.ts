@@ -4,6 +4,8 @@
 // built-in between UTF-8 and text. But it has them for Base64 and for URI escapes, and both lead to
 // this form, which is also cheap to slice and join and, if ASCII, is its own text.
 
+/* eslint-disable @typescript-eslint/no-deprecated -- `escape` and `unescape` have no successors here */
+
 import { wrongType } from "./checks.js";
 
 /** A string whose characters are all below 256, and stand for bytes. */
@@ -46,5 +48,6 @@ export function fromData(data: unknown, what: string): Binary {
 
 /** Like {@link fromData}, for a call to the host. */
 export function dataToBytes(data: unknown, what: string): Uint8Array {
-  return data instanceof Uint8Array ? data : toBytes(fromData(data, what));
+  // An array with no length may be detached, which throws on the long way and traps on the short.
+  return data instanceof Uint8Array && data.length > 0 ? data : toBytes(fromData(data, what));
 }

@@ -35,12 +35,12 @@ declare module "weir:guest/state@1.0.0" {
 declare module "weir:guest/emit@1.0.0" {
   interface Batch {
     bytes: Uint8Array;
-    lengths: Int32Array;
-    timestamps: BigInt64Array;
+    lengths: number[];
+    timestamps: bigint[];
   }
 
   function open(name: string): number;
-  function emit(records: Batch, outputs: Uint32Array, causes: Uint32Array): void;
+  function emit(records: Batch, outputs: number[], causes: number[]): void;
 }
 
 declare module "weir:guest/timers@1.0.0" {

@@ -7,24 +7,20 @@ import { wrongType } from "./checks.js";
 import { PackedRecord } from "./record.js";
 
 /**
- * Past either of these the records go to the host at once, so that a processor that emits without
- * end meets the host's budget for output, which names the fault, and not its limit on memory.
+ * Past this the records go to the host at once, so that a processor that emits without end meets
+ * the host's budget for output, which names the fault, and not its limit on memory.
  */
 const SEND_AT_BYTES = 1 << 20;
-const SEND_AT_RECORDS = 1 << 13;
 
-function allocate() {
-  return {
-    lengths: new Int32Array(3 * SEND_AT_RECORDS),
-    timestamps: new BigInt64Array(SEND_AT_RECORDS),
-    outputs: new Uint32Array(SEND_AT_RECORDS),
-    causes: new Uint32Array(SEND_AT_RECORDS),
-  };
-}
+/** Three lengths, a timestamp, an output and a cause. Even null records fill the outbox. */
+const BYTES_PER_RECORD = 3 * 4 + 8 + 4 + 4;
 
 export class Outbox {
-  readonly #columns = allocate();
-  #records: string[] = [];
+  #contents: string[] = [];
+  #lengths: number[] = [];
+  #timestamps: bigint[] = [];
+  #outputs: number[] = [];
+  #causes: number[] = [];
   #bytes = 0;
 
   push(record: unknown, output: number, cause: number): void {
@@ -32,34 +28,30 @@ export class Outbox {
       throw wrongType("what is emitted", "a record, such as `record.withJson(value)`", record);
     }
     const { packedKey: key, packedValue: value, packedHeaders: headers } = record;
-    const { lengths, timestamps, outputs, causes } = this.#columns;
-    const packed = (key ?? "") + (value ?? "") + headers;
-    const index = this.#records.push(packed) - 1;
-    lengths[3 * index] = key === null ? -1 : key.length;
-    lengths[3 * index + 1] = value === null ? -1 : value.length;
-    lengths[3 * index + 2] = headers.length;
-    timestamps[index] = record.packedTime;
-    outputs[index] = output;
-    causes[index] = cause;
-    if ((this.#bytes += packed.length) >= SEND_AT_BYTES || index + 1 === SEND_AT_RECORDS)
-      this.send();
+    const content = (key ?? "") + (value ?? "") + headers;
+    this.#contents.push(content);
+    this.#lengths.push(key?.length ?? -1, value?.length ?? -1, headers.length);
+    this.#timestamps.push(record.packedTime);
+    this.#outputs.push(output);
+    this.#causes.push(cause);
+    this.#bytes += content.length + BYTES_PER_RECORD;
+    if (this.#bytes >= SEND_AT_BYTES) this.send();
   }
 
   send(): void {
-    const count = this.#records.length;
-    if (count === 0) return;
-    const { lengths, timestamps, outputs, causes } = this.#columns;
-    const batch = {
-      bytes: toBytes(this.#records.join("") as Binary),
-      lengths: lengths.subarray(0, 3 * count),
-      timestamps: timestamps.subarray(0, count),
-    };
-    emit(batch, outputs.subarray(0, count), causes.subarray(0, count));
+    if (this.#bytes === 0) return;
+    const bytes = toBytes(this.#contents.join("") as Binary);
+    const batch = { bytes, lengths: this.#lengths, timestamps: this.#timestamps };
+    emit(batch, this.#outputs, this.#causes);
     this.clear();
   }
 
   clear(): void {
-    this.#records = [];
+    this.#contents = [];
+    this.#lengths = [];
+    this.#timestamps = [];
+    this.#outputs = [];
+    this.#causes = [];
     this.#bytes = 0;
   }
 }

@@ -4,16 +4,16 @@ import { type Binary, fromBytes, toBytes } from "./binary.js";
 
 export interface Strings {
   bytes: Uint8Array;
-  lengths: number[] | Uint32Array;
+  lengths: number[];
 }
 
 export function unpack({ bytes, lengths }: Strings): Binary[] {
   const all = fromBytes(bytes);
   let end = 0;
-  return Array.from(lengths, (length) => all.slice(end, (end += length)) as Binary);
+  return lengths.map((length) => all.slice(end, (end += length)) as Binary);
 }
 
 export function pack(strings: Binary[]): Strings {
-  const lengths = new Uint32Array(strings.map((string) => string.length));
+  const lengths = strings.map((string) => string.length);
   return { bytes: toBytes(strings.join("") as Binary), lengths };
 }

@@ -32,7 +32,7 @@ export default defineConfig(
     },
   },
   {
-    files: ["scripts/lint/javascript/*.js", "guest-sdk/templates/javascript/*.js"],
+    files: ["scripts/lint/javascript/*.js"],
     extends: [ts.configs.disableTypeChecked],
   },
 );
