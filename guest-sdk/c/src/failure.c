@@ -35,6 +35,7 @@ static weir_place place(const char *file, int line) {
 }
 
 // Replaces the C library's, whose message would go to the log and be undone with the batch.
+// This file must be linked before any that asserts, or the linker takes the library's as well.
 WEIR_NORETURN void __assert_fail(const char *test, const char *file, int line,
                                  const char *function) {
     (void)function;
