@@ -5,23 +5,26 @@ CARGO := scripts/env cargo
 HOST := --release --locked --package weir
 GUESTS := --release --locked --workspace --exclude weir
 
-.PHONY: build demo test chaos lint peers kafka bench recovery hosting
+.PHONY: build demo test chaos lint peers kafka bench recovery hosting languages
 .NOTPARALLEL:
 
 build:
 	@scripts/env scripts/build
 
-demo: build
+demo:
+	@scripts/env scripts/build host guests
 	@scripts/demo
 
-test: peers build lint
+test: peers lint
+	scripts/env go -C guest-sdk/go test ./...
 	$(CARGO) test $(GUESTS)
 	$(CARGO) test $(HOST)
 
 chaos: peers build
 	$(CARGO) test $(HOST) --test e2e crash::chaos -- --ignored --nocapture --test-threads=1
 
-lint:
+lint: build
+	scripts/env scripts/lint/sdks
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy $(GUESTS) --all-targets -- -D warnings
 	$(CARGO) clippy $(HOST) --all-targets -- -D warnings
@@ -41,3 +44,6 @@ recovery: peers build
 
 hosting: peers build
 	$(CARGO) test $(HOST) --bench hosting -- $(PARTS)
+
+languages: build
+	$(CARGO) test $(HOST) --bench languages -- $(PARTS)

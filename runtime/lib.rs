@@ -15,6 +15,7 @@ mod library;
 mod api;
 
 mod hosting;
+mod project;
 
 mod node;
 

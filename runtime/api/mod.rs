@@ -24,7 +24,7 @@ pub use self::client::{Client, Credentials};
 pub use self::guard::is_loopback;
 pub use self::query::{Page, Query, Row};
 pub use self::routes::router;
-pub use self::server::{Listen, Server, Tls};
+pub use self::server::{Listen, Listener, Server, Tls};
 pub use self::status::{InputStatus, RecordCounts, Restored, StandbyStatus, Status, TaskStatus};
 pub use self::text::{PageText, QueryText};
 use crate::log::{Log, TopicPartition};

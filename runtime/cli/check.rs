@@ -12,6 +12,7 @@ use crate::sandbox::{Compiler, Sandbox};
 #[derive(Args)]
 pub struct App {
     /// A manifest, or a folder that holds app.toml
+    #[arg(default_value = ".")]
     pub app: PathBuf,
     /// Use this name in place of the manifest's. State and offsets belong to the name
     #[arg(long)]

@@ -63,26 +63,37 @@ pub struct Waiting {
 
 impl Deploy {
     pub fn run(self) -> Result<()> {
-        let (path, text) = Application::read(&self.app.app)?;
-        let mut manifest = Manifest::parse(&path.display().to_string(), &text)?;
-        if let Some(name) = &self.app.name {
-            manifest.rename(name).map_err(|error| Invalid(format!("--name: {error}")))?;
-        }
-        let encode =
-            |file: &str, _| Ok(BASE64_STANDARD.encode(read_wasm(&self.app.folder().join(file))?));
-        let components = manifest.load_components(encode)?.into_iter().collect();
-        let deployment = Deployment {
-            manifest: text,
-            path: Some(path.display().to_string()),
-            components,
-            paused: self.paused,
-            reset: self.reset.into_iter().collect(),
-        };
-        let (client, name) = (self.remote.client()?, manifest.name());
-        let Accepted { version } =
-            client.patient().send(Method::PUT, &["apps", name], &deployment)?;
-        self.waiting.report(&client, name, version)
+        super::project::warn_if_stale(&self.app.app)?;
+        let client = self.remote.client()?;
+        let (name, version) = upload(&client, &self.app, self.paused, self.reset)?;
+        self.waiting.report(&client, &name, version)
     }
+}
+
+/// Returns the application's name, and the number of its new version.
+pub fn upload(
+    client: &Client,
+    app: &App,
+    paused: bool,
+    reset: impl IntoIterator<Item = String>,
+) -> Result<(String, u32)> {
+    let (path, text) = Application::read(&app.app)?;
+    let mut manifest = Manifest::parse(&path.display().to_string(), &text)?;
+    if let Some(name) = &app.name {
+        manifest.rename(name).map_err(|error| Invalid(format!("--name: {error}")))?;
+    }
+    let encode = |file: &str, _| Ok(BASE64_STANDARD.encode(read_wasm(&app.folder().join(file))?));
+    let components = manifest.load_components(encode)?.into_iter().collect();
+    let deployment = Deployment {
+        manifest: text,
+        path: Some(path.display().to_string()),
+        components,
+        paused,
+        reset: reset.into_iter().collect(),
+    };
+    let Accepted { version } =
+        client.patient().send(Method::PUT, &["apps", manifest.name()], &deployment)?;
+    Ok((manifest.name().to_owned(), version))
 }
 
 impl Rollback {
@@ -98,6 +109,10 @@ impl Rollback {
 }
 
 impl Waiting {
+    pub fn up_to(timeout: Duration) -> Self {
+        Self { timeout, json: false }
+    }
+
     fn report(&self, client: &Client, name: &str, version: u32) -> Result<()> {
         let state = self.wait(client, name, version)?;
         let outcome = serde_json::json!({"name": name, "version": version, "state": state});

@@ -4,10 +4,12 @@ mod check;
 mod connection;
 mod consume;
 mod deploy;
+mod dev;
 mod files;
 mod logs;
 mod manage;
 mod produce;
+mod project;
 mod query;
 mod remote;
 mod report;
@@ -17,20 +19,22 @@ mod serve;
 mod signals;
 mod sizing;
 mod status;
+mod tail;
 mod tenant;
 mod terminal;
 mod test;
 mod token;
 mod topic;
 
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
 use axum::http::StatusCode;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
+use self::terminal::GuestLines;
 use crate::api::Refusal;
 use crate::sandbox;
 use crate::topology::Invalid;
@@ -69,6 +73,12 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write a small project that builds and passes its test
+    New(project::New),
+    /// Build an application's components from their sources
+    Build(project::Build),
+    /// Run an application, and on each save rebuild and reload it with its state kept
+    Dev(dev::Dev),
     /// Run an application on files, on the embedded log, or on Kafka
     Run(run::Run),
     /// Feed an application scenarios, and check what it writes
@@ -116,6 +126,8 @@ enum Command {
     Produce(produce::Produce),
     /// Print a topic's committed records, one JSON object a line
     Consume(consume::Consume),
+    /// Print a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
     #[command(name = sandbox::COMPILE_COMMAND, hide = true)]
     Compile,
 }
@@ -128,7 +140,12 @@ struct Usage(String);
 /// Runs the `weir` command with this process's arguments.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    terminal::start_logging(cli.log, cli.log_format, matches!(cli.command, Command::Serve(_)));
+    let guests = match cli.command {
+        Command::Serve(_) => GuestLines::Kept,
+        Command::Dev(_) => GuestLines::ShownAndKept,
+        _ => GuestLines::Shown,
+    };
+    terminal::start_logging(cli.log, cli.log_format, guests);
     let Err(error) = dispatch(cli.command) else { return ExitCode::SUCCESS };
     // Whoever read our output has seen enough, as `head` does.
     if error
@@ -153,6 +170,9 @@ pub fn main() -> ExitCode {
 
 fn dispatch(command: Command) -> Result<()> {
     match command {
+        Command::New(command) => command.run(),
+        Command::Build(command) => command.run(),
+        Command::Dev(command) => command.run(),
         Command::Run(command) => command.run(),
         Command::Test(command) => command.run(),
         Command::Check(command) => command.run(),
@@ -175,8 +195,16 @@ fn dispatch(command: Command) -> Result<()> {
         Command::Topic(command) => command.run(),
         Command::Produce(command) => command.run(),
         Command::Consume(command) => command.run(),
+        Command::Completions { shell } => print_completions(shell),
         Command::Compile => sandbox::compile_in_this_process(),
     }
+}
+
+fn print_completions(shell: clap_complete::Shell) -> Result<()> {
+    // In memory, since the generator panics if it cannot write.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "weir", &mut script);
+    Ok(io::stdout().write_all(&script)?)
 }
 
 fn usage(error: anyhow::Error) -> Usage {

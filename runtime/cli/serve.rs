@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::mpsc::sync_channel;
+use std::sync::mpsc::{Receiver, sync_channel};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
@@ -13,9 +14,9 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use super::connection::Connection;
 use super::sizing::Sizing;
 use super::{Usage, remote, signals, usage};
-use crate::api::{Listen, Tls, hosted};
+use crate::api::{Client, Credentials, Listen, Listener, Server, Tls, hosted};
 use crate::hosting::Hosting;
-use crate::node::RunOptions;
+use crate::node::{Node, RunOptions};
 
 #[derive(Args)]
 #[command(mut_arg("memory", |arg| arg.help("Half of this is the budget for RocksDB, which all applications share")))]
@@ -41,8 +42,33 @@ pub struct Serve {
     connection: Connection,
 }
 
+/// A server that has its log, its folder and its port, and has started nothing yet.
+pub struct Opened {
+    pub node: Node,
+    listener: Listener,
+    options: RunOptions,
+    operator: Credentials,
+    has_begun: Arc<AtomicBool>,
+    stopped: Receiver<()>,
+}
+
+pub struct Serving {
+    hosting: Hosting,
+    server: Server,
+    url: String,
+    operator: Credentials,
+    stopped: Receiver<()>,
+}
+
 impl Serve {
     pub fn run(self) -> Result<()> {
+        let serving = self.open()?.start()?;
+        serving.stopped.recv()?;
+        serving.stop();
+        Ok(())
+    }
+
+    pub fn open(self) -> Result<Opened> {
         let (tuning, memory) = (self.sizing.tuning()?, usize::try_from(self.app_memory.as_u64())?);
         ensure!(memory >= 1 << 20, Usage("--app-memory must be at least 1MiB".into()));
         let token =
@@ -68,21 +94,48 @@ impl Serve {
         // Caches and commits are the half of a budget that is not RocksDB's.
         let (address, memory) = (Some(listener.url.clone()), Some(memory.saturating_mul(2)));
         let options = RunOptions { address, memory, ..self.sizing.options() };
-        let hosting = Hosting::start(node, options, own_program()?)?;
+        Ok(Opened { node, listener, options, operator, has_begun, stopped })
+    }
+}
+
+impl Opened {
+    pub fn start(self) -> Result<Serving> {
+        let Self { node, listener, options, operator, has_begun, stopped } = self;
+        let (hosting, url) =
+            (Hosting::start(node, options, own_program()?)?, listener.local_url.clone());
         has_begun.store(true, SeqCst);
-        let server = listener.serve(hosted::router(hosting.host.clone(), operator)?)?;
-        stopped.recv()?;
-        let host = Arc::downgrade(&hosting.host);
-        drop((hosting, server));
+        let server = listener.serve(hosted::router(hosting.host.clone(), operator.clone())?)?;
+        Ok(Serving { hosting, server, url, operator, stopped })
+    }
+}
+
+impl Serving {
+    pub fn node(&self) -> &Node {
+        &self.hosting.host.node
+    }
+
+    /// The operator's.
+    pub fn client(&self) -> Client {
+        Client::new(&self.url, self.operator.clone())
+    }
+
+    /// Waits so long for a signal to stop.
+    pub fn is_stopped_within(&self, wait: Duration) -> bool {
+        self.stopped.recv_timeout(wait).is_ok()
+    }
+
+    /// Has every application commit.
+    pub fn stop(self) {
+        let host = Arc::downgrade(&self.hosting.host);
+        drop((self.hosting, self.server));
         // All is committed, but a component is still being loaded.
         if host.strong_count() > 0 {
             signals::exit_at_once(0);
         }
-        Ok(())
     }
 }
 
 /// A server outlives upgrades of its file, and must not load what another release has compiled.
-fn own_program() -> Result<PathBuf> {
+pub fn own_program() -> Result<PathBuf> {
     Ok(if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? })
 }

@@ -26,6 +26,15 @@ pub enum LogFormat {
     Json,
 }
 
+/// Where guests' log lines go: to stderr, or into what `weir logs` reads.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum GuestLines {
+    Shown,
+    /// On a server they are for their tenants alone.
+    Kept,
+    ShownAndKept,
+}
+
 struct AboveBars;
 
 impl Write for AboveBars {
@@ -38,8 +47,7 @@ impl Write for AboveBars {
     }
 }
 
-/// What guests log on a server is for their tenants alone.
-pub fn start_logging(level: LevelFilter, format: LogFormat, is_server: bool) {
+pub fn start_logging(level: LevelFilter, format: LogFormat, guests: GuestLines) {
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(|| AboveBars)
         .with_target(false)
@@ -53,10 +61,12 @@ pub fn start_logging(level: LevelFilter, format: LogFormat, is_server: bool) {
             .with_target(env!("CARGO_CRATE_NAME"), level)
             .with_target(GUEST_TARGET, guests)
     };
-    let lines = lines.with_filter(ours(level, if is_server { LevelFilter::OFF } else { level }));
+    let shown = if guests == GuestLines::Kept { LevelFilter::OFF } else { level };
+    let lines = lines.with_filter(ours(level, shown));
     let mut layers = vec![lines.boxed()];
     layers.extend(
-        is_server.then(|| Tap.with_filter(ours(LevelFilter::INFO, LevelFilter::DEBUG)).boxed()),
+        (guests != GuestLines::Shown)
+            .then(|| Tap.with_filter(ours(LevelFilter::INFO, LevelFilter::DEBUG)).boxed()),
     );
     tracing_subscriber::registry().with(layers).init();
     IS_JSON.store(format == LogFormat::Json && level != LevelFilter::OFF, Relaxed);

@@ -50,6 +50,7 @@ struct Outputs {
 
 impl Test {
     pub fn run(self) -> Result<()> {
+        super::project::warn_if_stale(&self.app.app)?;
         let application = self.app.load()?;
         let scenarios = if self.scenario.is_empty() {
             scenarios_in(&self.app.folder().join("tests"))?

@@ -100,7 +100,7 @@ pub enum Denial {
 impl Hosting {
     /// Returns once it has read the control topic. `compiler` is the `weir` program.
     pub fn start(node: Node, options: RunOptions, compiler: PathBuf) -> Result<Self> {
-        let cache = node.data.path().join("components");
+        let cache = node.data.components();
         let sandbox = Sandbox::new(Compiler { program: Some(compiler), cache })?;
         let host = Arc::new(Host {
             registry: Registry::open(node.log.clone())?,

@@ -53,6 +53,11 @@ impl DataDir {
         &self.path
     }
 
+    /// Where a server keeps the machine code of components.
+    pub fn components(&self) -> PathBuf {
+        self.path.join("components")
+    }
+
     /// Tells commands that find the folder locked where to turn instead.
     pub fn announce(&self, url: &str) -> Result<()> {
         Ok(fs::write(self.path.join("url"), url)?)

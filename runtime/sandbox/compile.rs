@@ -130,7 +130,7 @@ pub fn read_wasm(path: &Path) -> Result<Vec<u8>> {
     let mut wasm = Vec::new();
     std::fs::File::open(path)
         .and_then(|file| file.take(MAX_COMPONENT_BYTES + 1).read_to_end(&mut wasm))
-        .with_context(|| format!("cannot read {shown} (build it first, or correct the path, which starts at the manifest's folder)"))?;
+        .with_context(|| format!("cannot read {shown} (run `weir build`, or correct the path, which starts at the manifest's folder)"))?;
     check_wasm(&shown.to_string(), &wasm).map(|()| wasm)
 }
 

@@ -1,6 +1,6 @@
 //! `app.toml`, as written.
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -10,6 +10,7 @@ use super::graph::Graph;
 use super::operations::KeyFormat;
 use super::plan::{OnError, Start};
 use super::problem::{Invalid, Problem};
+use super::recipe::Recipe;
 use super::rules;
 use super::values::{Name, Period, Size, Stores, Strings, Topic};
 use crate::format::Format;
@@ -38,6 +39,8 @@ pub(super) struct Document {
     pub component: Option<Spanned<String>>,
     #[serde(default)]
     pub guarantee: Guarantee,
+    #[serde(default)]
+    pub build: IndexMap<Spanned<String>, Recipe>,
     pub on_error: Option<Spanned<OnError>>,
     pub idle: Option<Period>,
     #[serde(default)]
@@ -200,6 +203,38 @@ impl Manifest {
         steps.map(|(name, step)| (&*name.get_ref().0, self.document.limits_of(step)))
     }
 
+    /// The path of each component that it names, which may repeat.
+    pub fn components(&self) -> impl Iterator<Item = &str> {
+        self.document.components().map(|file| file.get_ref().as_str())
+    }
+
+    /// What each component that `weir build` makes is made from.
+    pub fn recipes(&self) -> IndexMap<String, Recipe> {
+        self.document
+            .build
+            .iter()
+            .map(|(file, recipe)| (file.get_ref().clone(), recipe.clone()))
+            .collect()
+    }
+
+    /// Checks that building would do what is meant. Running needs no recipe, and minds no stray one.
+    pub fn check_recipes(&self) -> Result<(), Invalid> {
+        let (Document { build, .. }, named) =
+            (&self.document, IndexSet::<_>::from_iter(self.components()));
+        if let Some(file) = build.keys().find(|file| !named.contains(&**file.get_ref())) {
+            let problem = Problem::at(file, "no `component` names this file");
+            return Err(self.show(&problem.suggest(file.get_ref(), named)));
+        }
+        let Some(file) = self.document.components().next().filter(|_| build.is_empty()) else {
+            return Ok(());
+        };
+        let cure = format!(
+            "add a table `[build]` with a line such as `{:?} = \"app.py\"`",
+            file.get_ref()
+        );
+        Err(self.show(&Problem::at(file, "nothing says what this is built from").cure(cure)))
+    }
+
     /// Loads each component that a step may use, once. A failure is shown where the file is named.
     pub fn load_components<C>(
         &self,
@@ -279,6 +314,10 @@ impl Document {
             topics.map(|topic| (topic, format!("step `{}`", name.get_ref().0)))
         });
         inputs.chain(seeds)
+    }
+
+    pub fn components(&self) -> impl Iterator<Item = &Spanned<String>> {
+        self.component.iter().chain(self.step.values().filter_map(|step| step.component.as_ref()))
     }
 
     pub fn step_named(&self, name: &str) -> Option<&Step> {

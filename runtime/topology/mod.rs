@@ -16,6 +16,7 @@ mod origins;
 mod plan;
 mod planner;
 mod problem;
+mod recipe;
 mod rules;
 mod values;
 mod waits;
@@ -27,6 +28,8 @@ pub use manifest::Manifest;
 pub use operations::*;
 pub use plan::*;
 pub use problem::Invalid;
+pub use recipe::{Language, Recipe};
+pub use values::Name;
 pub use windows::{Grid, Hold, Window, Windows};
 
 #[cfg(test)]

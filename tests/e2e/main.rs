@@ -6,5 +6,6 @@ mod hosting;
 mod kafka;
 mod library;
 mod local;
+mod sdks;
 mod streams;
 mod support;

@@ -42,7 +42,7 @@ fn a_mistake_in_a_manifest_is_shown_at_its_line() {
         ("from = 'lines'", "from = ['lines', 'count']", 7, &["cycle: split -> count -> split"]),
         ("topic = 'out'", "topic = 'lines'", 17, &["which it also reads"]),
         ("process = 'count'", "process = 'cuont'", 12, &["`cuont`", "did you mean `count`?"]),
-        (wasm, "absent.wasm", 2, &["cannot read", "absent.wasm", "build it first"]),
+        (wasm, "absent.wasm", 2, &["cannot read", "absent.wasm", "run `weir build`"]),
         (wasm, "app.toml", 2, &["not a WebAssembly component", "name the .wasm file"]),
         ("step = 1", "step = 'two'", 10, &["step `count` cannot start", "config", "\"two\""]),
         ("step = 1", "stpe = 1", 10, &["step `count` cannot start", "`stpe`", "`step`"]),

@@ -32,6 +32,15 @@ impl Server {
         Self::start_in(Scratch::new().into(), flags)
     }
 
+    /// One that shares machine code with other commands, since a large component takes seconds.
+    pub fn sharing_compiled_code(scratch: Scratch) -> Self {
+        let shared = concat!(env!("CARGO_TARGET_TMPDIR"), "/components");
+        scratch.run(&["topic", "create", "unused"]).ok();
+        std::fs::create_dir_all(shared).unwrap();
+        std::os::unix::fs::symlink(shared, scratch.path("weir-data/components")).unwrap();
+        Self::start_in(scratch.into(), &[])
+    }
+
     fn start_in(scratch: Arc<Scratch>, flags: &[&str]) -> Self {
         let arguments = [&["serve", "--listen=127.0.0.1:0"], flags].concat();
         let mut process = scratch.start_with(&[("WEIR_ADMIN_TOKEN", OPERATOR)], &arguments);
