@@ -14,7 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-import leak
+import leaks
 
 SDK = Path(__file__).resolve().parent.parent
 PACKAGES = Path(".weir/packages/python")
@@ -46,10 +46,11 @@ def main() -> None:
         sys.exit(f"{args.source} is not a .py file")
 
     packages = install_packages(args.source.with_name("requirements.txt"))
-    component = leak.mend(componentize(args.source, packages, args.tools, args.wit))
-    if component is None:
+    component = componentize(args.source, packages, args.tools, args.wit)
+    try:
+        args.output.write_bytes(leaks.mend(component))
+    except leaks.UnknownRuntime:
         sys.exit(f"{args.tools} does not hold the build of componentize-py that this SDK expects")
-    args.output.write_bytes(component)
 
 
 def install_packages(requirements: Path) -> list[Path]:

@@ -37,4 +37,4 @@ def wrong_type(what: str, expected: str, value: object) -> TypeError:
 
 def needless_result(result: object, advice: str) -> TypeError:
     """For a function that returned or yielded what it should have passed on some other way."""
-    return TypeError(f"the function returned a {type(result).__name__}, not None: {advice}")
+    return TypeError(f"the function must return None, not {type(result).__name__}: {advice}")

@@ -22,6 +22,8 @@ def describe(error: BaseException, fallback_place: str | None) -> str:
         message = " ".join(line.strip() for line in str(error).splitlines() if line.strip())
     except Exception:
         message = ""
+    if isinstance(error, ModuleNotFoundError):
+        message += " in the component: import it at the top of a file"
     summary = f"{type(error).__name__}: {message}" if message else type(error).__name__
     place = _first_place(reversed([*traceback.walk_tb(error.__traceback__)])) or fallback_place
     return printable(f"{summary}, at {place}" if place else summary)

@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 class Entry:
-    """One entry of a store, as an earlier state version left it. It is kept unless changed."""
+    """One entry of a store, as an earlier state version left it. It stays so unless changed."""
 
     __slots__ = ("_entries", "_is_kept", "_key", "_value")
 
@@ -52,7 +52,7 @@ class Entry:
 
     def set_value(self, value: bytes | str) -> None:
         """Replaces its value, for a store of bytes."""
-        self._value = as_bytes(value, "a value that is not for `set_json`")
+        self._value = as_bytes(value, "a value (see also `set_json`)")
 
     def set_json(self, value: object) -> None:
         """Replaces its value with the JSON of `value`."""

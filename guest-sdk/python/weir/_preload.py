@@ -15,7 +15,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from types import CodeType, FunctionType
-from typing import Any, NoReturn
+from typing import Any
 
 from . import _errors
 
@@ -40,7 +40,6 @@ def preload() -> None:
         _run_imports_in_functions()
     if "zoneinfo" in sys.modules:
         _keep_time_zones()
-    sys.meta_path.append(_Explainer())
 
 
 def _run_imports_in_functions() -> None:
@@ -89,12 +88,3 @@ def _keep_time_zones() -> None:
         return io.BytesIO(zones[name])
 
     zoneinfo._common.load_tzdata = load
-
-
-class _Explainer:
-    """The finder that is asked last, for a module that was not loaded in time."""
-
-    def find_spec(self, name: str, *_: object) -> NoReturn:
-        raise ModuleNotFoundError(
-            f"no module named {name!r} was built in: import it at the top of a file", name=name
-        )

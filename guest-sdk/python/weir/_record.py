@@ -84,7 +84,7 @@ class Record:
 
     def with_value(self, value: bytes | str | None) -> "Record":
         """Changes the value to these bytes or this text. None makes a tombstone."""
-        value = None if value is None else as_bytes(value, "a value that is not for `with_json`")
+        value = None if value is None else as_bytes(value, "a value (see also `with_json`)")
         return Record(self._key, value, self._headers, self._timestamp, self._source)
 
     def with_json(self, value: object) -> "Record":
