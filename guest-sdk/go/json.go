@@ -14,7 +14,8 @@ import (
 
 var errNotUTF8 = errors.New("it is not valid UTF-8")
 
-// decode is json.Unmarshal, but fails where that would replace bad bytes or ignore a null.
+// decode is json.Unmarshal, but fails where that would replace bad bytes, ignore a null, or find no
+// field to fill.
 func decode(encoded []byte, target any) error {
 	if !utf8.Valid(encoded) {
 		return errNotUTF8
@@ -22,12 +23,11 @@ func decode(encoded []byte, target any) error {
 	if err := json.Unmarshal(encoded, target); err != nil {
 		return err
 	}
-	if string(bytes.TrimSpace(encoded)) == "null" {
-		if t := reflect.TypeOf(target).Elem(); !takesNull(t) {
-			return fmt.Errorf("null does not fit %v; use a pointer where it can be null", t)
-		}
+	t := reflect.TypeOf(target).Elem()
+	if string(bytes.TrimSpace(encoded)) == "null" && !takesNull(t) {
+		return fmt.Errorf("null does not fit %v; use a pointer where it can be null", t)
 	}
-	return nil
+	return checkNotOpaque(t)
 }
 
 // decodeAs is decode with a short cut for counts, which are most of what is stored.

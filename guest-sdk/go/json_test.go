@@ -25,7 +25,10 @@ func TestCountsAreReadAsJSONIs(t *testing.T) {
 	}
 }
 
-func TestAStructOfUnexportedFieldsIsNotWrittenAsEmpty(t *testing.T) {
+func TestAStructOfUnexportedFieldsIsRefused(t *testing.T) {
+	if got, err := decodeAs[struct{ total int }]([]byte(`{"total":1}`)); err == nil {
+		t.Errorf("got %v, and no error", got)
+	}
 	if got, err := appendJSON(nil, struct{ total int }{1}); err == nil {
 		t.Errorf("got %s, and no error", got)
 	}

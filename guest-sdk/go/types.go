@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"reflect"
+	"sync"
 )
 
 // What encoding/json makes of a type. It passes over unexported fields in silence, which would lose
@@ -50,11 +51,21 @@ func fieldsOf(t reflect.Type) (hidden string, hasVisible bool) {
 	return hidden, hasVisible
 }
 
+// passed holds the types that checkNotOpaque has let through, since it runs for every record.
+var passed sync.Map
+
 // checkNotOpaque fails for a struct that has fields, but none that JSON can see.
 func checkNotOpaque(t reflect.Type) error {
+	if kind := t.Kind(); kind != reflect.Struct && kind != reflect.Pointer {
+		return nil
+	}
+	if _, ok := passed.Load(t); ok {
+		return nil
+	}
 	if hidden, hasVisible := fieldsOf(t); hidden != "" && !hasVisible {
 		return fmt.Errorf("JSON sees no field of %v; capitalize their names", t)
 	}
+	passed.Store(t, true)
 	return nil
 }
 
