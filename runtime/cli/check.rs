@@ -27,7 +27,7 @@ impl App {
 
     pub fn load(&self) -> Result<Application> {
         let compiler = Compiler::for_user(Some(std::env::current_exe()?))?;
-        Ok(Application::load(&self.app, self.name.as_deref(), &Sandbox::new(compiler)?)?)
+        Application::load(&self.app, self.name.as_deref(), &Sandbox::new(compiler)?)
     }
 }
 

@@ -189,11 +189,12 @@ fn trap<T>(result: Result<T>) -> wasmtime::Result<T> {
     result.map_err(wasmtime::Error::from_anyhow)
 }
 
-fn find(names: &[String], wanted: &str, what: &str) -> Result<u32, String> {
+/// `keys` are those of a step that list such names.
+fn find(names: &[String], wanted: &str, what: &str, keys: &str) -> Result<u32, String> {
     let index = names.iter().position(|name| name == wanted);
     index.map(|index| index as u32).ok_or_else(|| {
         format!(
-            "the step has no {what} `{wanted}`; add it to `{what}s = {names:?}` in the manifest"
+            "the step has no {what} `{wanted}`, only {names:?}; add it to {keys} in the manifest"
         )
     })
 }
@@ -202,7 +203,7 @@ impl types::Host for Guest {}
 
 impl state::Host for Guest {
     fn open(&mut self, name: String) -> wasmtime::Result<Result<u32, String>> {
-        Ok(find(&self.binding.config.stores, &name, "store"))
+        Ok(find(&self.binding.config.stores, &name, "store or table", "`stores` or `tables`"))
     }
 
     fn get(&mut self, store: u32, input: u32, key: Vec<u8>) -> wasmtime::Result<Option<Vec<u8>>> {
@@ -252,7 +253,7 @@ impl state::Host for Guest {
 
 impl emit::Host for Guest {
     fn open(&mut self, name: String) -> wasmtime::Result<Result<u32, String>> {
-        Ok(find(&self.binding.config.outputs, &name, "output").map(|index| index + 1))
+        Ok(find(&self.binding.config.outputs, &name, "output", "`outputs`").map(|index| index + 1))
     }
 
     fn emit(

@@ -40,6 +40,7 @@ pub struct Feed {
     pub kind: FeedKind,
 }
 
+#[expect(clippy::large_enum_variant, reason = "a task has a few, and they never move")]
 pub enum FeedKind {
     Source {
         decoder: Box<Decoder>,
