@@ -182,7 +182,7 @@ fn wrong_usage_exits_with_2() {
     for (line, phrase) in [
         ("", "Usage"),
         ("prodcue", "produce"),
-        ("run", "<APP>"),
+        ("run", "name a manifest"),
         ("run plugins/fraud --input rows.csv", "TOPIC=FILE"),
         ("run plugins/fraud --input sales=rows.csv", "reads `purchases`"),
         ("run plugins/fraud --input purchases=rows.csv --partitions 0", "--partitions"),

@@ -87,7 +87,7 @@ fn named_outputs_route_records_and_merge_in_the_order_they_were_emitted() {
     assert_eq!(reports(&out, "source"), json!(["a.left", "a.right", "a.right", "a.left"]));
 
     let stray = [script("k", 0, json!([{"forward-to": "up"}]))];
-    folder.run_on(&stray, "").says(1, &["in.jsonl:1", "no output `up`", "outputs ="]);
+    folder.run_on(&stray, "").says(1, &["in.jsonl:1", "no output `up`", "add it to `outputs`"]);
 }
 
 #[test]
@@ -257,7 +257,7 @@ fn a_record_in_a_repartition_keeps_its_source_when_from_is_edited() {
     let folder = Folder::probe(&manifest("['in', 'other']", "[]"));
     folder.produce("in", &[script("k", 0, json!([{"add": ["s", "n"]}, "where"]))]);
     folder.weir("topic create other").ok();
-    folder.weir("run . --until-end").says(1, &["no store `s`"]);
+    folder.weir("run . --until-end").says(1, &["no store or table `s`"]);
     folder.probe_app("app", &manifest("['other', 'in']", "['s']"));
     folder.weir("run . --until-end").ok();
     assert_eq!(reports(&folder.consume("out"), "source"), json!(["in"]));

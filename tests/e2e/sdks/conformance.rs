@@ -166,7 +166,7 @@ fn logs_and_measures(language: &str) {
     wait_for("the guest's metrics", || {
         let (_, metrics) = user.call("GET", "/metrics", "");
         let has = |name, value| metrics.lines().any(|it| it.contains(name) && it.ends_with(value));
-        (has("\"apples\"", " 6") && has("\"depth\"", " 1.5")).then_some(())
+        (has("\"apples\"", " 6.0") && has("\"depth\"", " 1.5")).then_some(())
     });
 }
 
