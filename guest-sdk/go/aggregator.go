@@ -36,8 +36,8 @@ type (
 //
 //	weir.ExportAggregator[*WeightedMean]("weighted-mean")
 func ExportAggregator[P Aggregator[A, V, R], A, V, R any](name string, options ...Option) {
-	if hidden, _ := fieldsOf(reflect.TypeFor[A]()); hidden != "" {
-		refuse("%v is stored as JSON, which would lose its field %s; capitalize that", reflect.TypeFor[A](), hidden)
+	if err := checkWhole(reflect.TypeFor[A]()); err != nil {
+		refuse("%w", err)
 	}
 	refuseIfOpaque[V]()
 	refuseIfOpaque[R]()

@@ -84,7 +84,7 @@ func appendJSON(to []byte, value any) ([]byte, error) {
 	}
 	all := bytes.TrimSuffix(buffer.Bytes(), []byte("\n"))
 	encoded := all[len(to):]
-	if string(encoded) == "{}" {
+	if bytes.Contains(encoded, []byte("{}")) {
 		if err := checkNotOpaque(reflect.TypeOf(value)); err != nil {
 			return to, err
 		}

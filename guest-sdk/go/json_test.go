@@ -34,6 +34,19 @@ func TestAStructOfUnexportedFieldsIsRefused(t *testing.T) {
 	}
 }
 
+func TestSoIsOneInsideAnotherValue(t *testing.T) {
+	type point struct{ x int }
+	type tree struct{ Children []*tree }
+	for _, value := range []any{[]point{{1}}, map[string]*point{}, struct{ Points [1]point }{}} {
+		if got, err := appendJSON(nil, value); err == nil {
+			t.Errorf("%T: got %s, and no error", value, got)
+		}
+	}
+	if _, err := appendJSON(nil, tree{}); err != nil {
+		t.Error(err)
+	}
+}
+
 func TestArgumentsFillFieldsInOrder(t *testing.T) {
 	type arguments struct {
 		Name  *string

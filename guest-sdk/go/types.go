@@ -33,14 +33,30 @@ func takesNull(t reflect.Type) bool {
 
 func isSkipped(field reflect.StructField) bool { return field.Tag.Get("json") == "-" }
 
+// eachStruct calls check for every struct that JSON reaches through a type, until one fails.
+func eachStruct(t reflect.Type, seen map[reflect.Type]bool, check func(reflect.Type) error) error {
+	if seen[t] || decodesItself(t) || encodesItself(t) {
+		return nil
+	}
+	seen[t] = true
+	switch t.Kind() {
+	case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map:
+		return eachStruct(t.Elem(), seen, check)
+	case reflect.Struct:
+		for _, field := range reflect.VisibleFields(t) {
+			if field.IsExported() && !field.Anonymous && !isSkipped(field) {
+				if err := eachStruct(field.Type, seen, check); err != nil {
+					return err
+				}
+			}
+		}
+		return check(t)
+	}
+	return nil
+}
+
 // fieldsOf names a field of a struct that JSON leaves out unasked, and says whether it keeps any.
 func fieldsOf(t reflect.Type) (hidden string, hasVisible bool) {
-	if t.Kind() == reflect.Pointer {
-		t = t.Elem()
-	}
-	if t.Kind() != reflect.Struct || decodesItself(t) || encodesItself(t) {
-		return "", true
-	}
 	for _, field := range reflect.VisibleFields(t) {
 		if field.IsExported() {
 			hasVisible = true
@@ -51,22 +67,34 @@ func fieldsOf(t reflect.Type) (hidden string, hasVisible bool) {
 	return hidden, hasVisible
 }
 
+// checkWhole fails for a type of which JSON would lose any field.
+func checkWhole(t reflect.Type) error {
+	return eachStruct(t, map[reflect.Type]bool{}, func(t reflect.Type) error {
+		if hidden, _ := fieldsOf(t); hidden != "" {
+			return fmt.Errorf("%v is stored as JSON, which would lose its field %s; capitalize that", t, hidden)
+		}
+		return nil
+	})
+}
+
 // passed holds the types that checkNotOpaque has let through, since it runs for every record.
 var passed sync.Map
 
-// checkNotOpaque fails for a struct that has fields, but none that JSON can see.
+// checkNotOpaque fails if a type holds a struct that has fields, but none that JSON can see.
 func checkNotOpaque(t reflect.Type) error {
-	if kind := t.Kind(); kind != reflect.Struct && kind != reflect.Pointer {
-		return nil
-	}
 	if _, ok := passed.Load(t); ok {
 		return nil
 	}
-	if hidden, hasVisible := fieldsOf(t); hidden != "" && !hasVisible {
-		return fmt.Errorf("JSON sees no field of %v; capitalize their names", t)
+	err := eachStruct(t, map[reflect.Type]bool{}, func(t reflect.Type) error {
+		if hidden, hasVisible := fieldsOf(t); hidden != "" && !hasVisible {
+			return fmt.Errorf("JSON sees no field of %v; capitalize their names", t)
+		}
+		return nil
+	})
+	if err == nil {
+		passed.Store(t, true)
 	}
-	passed.Store(t, true)
-	return nil
+	return err
 }
 
 func refuseIfOpaque[T any]() {

@@ -36,6 +36,7 @@ static weir_bytes lower_case(const wchar_t *word, size_t length) {
         // `towlower` sees one letter, and cannot know that this one ends its word.
         bool is_final_sigma = word[i] == L'Σ' && i > 0 && i == length - 1;
         size += (size_t)wctomb(text + size, is_final_sigma ? L'ς' : (wchar_t)towlower(word[i]));
+        if (word[i] == L'İ') size += (size_t)wctomb(text + size, L'\u0307');
     }
     return (weir_bytes){text, size};
 }

@@ -24,10 +24,18 @@ func split(cx *weir.Context, record weir.Record) error {
 	}
 	record.Value = []byte{}
 	for word := range strings.FieldsFuncSeq(text, isSeparator) {
-		record.Key = []byte(strings.ToLower(word))
+		record.Key = []byte(lowerCase(word))
 		cx.Emit(record)
 	}
 	return nil
+}
+
+// lowerCase knows, as strings.ToLower does not, that a sigma at the end of a word has its own form.
+func lowerCase(word string) string {
+	if rest, ok := strings.CutSuffix(word, "Σ"); ok && rest != "" {
+		word = rest + "ς"
+	}
+	return strings.ToLower(strings.ReplaceAll(word, "İ", "i\u0307"))
 }
 
 // isSeparator is false for what Unicode calls alphabetic: letters, and such marks as vowel signs.

@@ -16,6 +16,7 @@ use crate::log::Purpose;
 use crate::node::{Application, Node, describe_or_create};
 use crate::project::{Project, Snapshot};
 use crate::sandbox::{Compiler, Sandbox};
+use crate::topology::Recipe;
 
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 
@@ -37,35 +38,41 @@ pub struct Dev {
 struct Watch {
     app: App,
     /// For each component that was built, what its recipe and its inputs were.
-    built: HashMap<String, (crate::topology::Recipe, Snapshot)>,
+    built: HashMap<String, (Recipe, Snapshot)>,
+    seen: Files,
 }
 
-/// All that a round depends on: the manifest with the components that others build, and then the
-/// inputs of each that is built here.
-type Files = Vec<Snapshot>;
+/// All that a round depends on.
+#[derive(Clone, Default, PartialEq)]
+struct Files {
+    /// The manifest, and the components that others build.
+    plain: Snapshot,
+    /// Of each component that is built here.
+    inputs: HashMap<String, Snapshot>,
+}
 
 impl Dev {
     pub fn run(self) -> Result<()> {
         let Self { app, partitions, serve } = self;
         Application::read(&app.app)?;
-        let mut watch = Watch { app, built: HashMap::new() };
-        let (mut seen, opened) = (watch.look(), serve.open()?);
+        let mut watch = Watch { app, built: HashMap::new(), seen: Files::default() };
+        watch.seen = watch.look();
+        let opened = serve.open()?;
         let tail = Tail::start(opened.node.log.clone())?;
         // Before the server starts, since the version of an earlier run goes on writing at once.
         let mut ready = watch.prepare(&opened.node, &tail, partitions);
         let serving = opened.start()?;
         loop {
-            match ready.and_then(|sources| watch.reload(&serving).map(|()| sources)) {
-                Ok(sources) => terminal::say(format_args!(
-                    "watching for changes; feed it with `weir produce {sources} FILE`"
-                )),
+            match ready.and_then(|feeding| watch.reload(&serving).map(|()| feeding)) {
+                Ok(feeding) => terminal::say(format_args!("watching for changes; feed it with {feeding}")),
                 Err(error) => {
                     terminal::fail(format_args!("{error:#}"));
                     terminal::say("watching for changes; what ran before goes on");
                 }
             }
-            let Some(changed) = watch.wait(&seen, &serving) else { break };
-            (seen, ready) = (changed, watch.prepare(serving.node(), &tail, partitions));
+            let Some(changed) = watch.wait(&serving) else { break };
+            watch.seen = changed;
+            ready = watch.prepare(serving.node(), &tail, partitions);
         }
         drop(tail);
         serving.stop();
@@ -77,21 +84,21 @@ impl Watch {
     fn look(&self) -> Files {
         let mut plain = vec![self.app.app.clone(), self.app.app.join("app.toml")];
         let Ok((manifest, project)) = project::open(&self.app.app) else {
-            return vec![Snapshot::of(plain)];
+            return Files { plain: Snapshot::of(plain), ..Files::default() };
         };
         let foreign = manifest.components().filter(|file| !project.recipes.contains_key(*file));
         plain.extend(foreign.map(|file| -> PathBuf { project.path(file) }));
-        let inputs = project.recipes.keys().map(|component| project.inputs(component));
-        inputs.chain([Snapshot::of(plain)]).collect()
+        let inputs = project.recipes.keys().map(|component| (component.clone(), project.inputs(component)));
+        Files { plain: Snapshot::of(plain), inputs: inputs.collect() }
     }
 
     /// Until the files have changed and then rested, as one save can be many writes. None if the
     /// server is asked to stop first.
-    fn wait(&self, seen: &Files, serving: &Serving) -> Option<Files> {
-        let mut last = seen.clone();
+    fn wait(&self, serving: &Serving) -> Option<Files> {
+ let mut last = self.seen.clone();
         while !serving.is_stopped_within(LOOK_EVERY) {
             let now = self.look();
-            if now != *seen && now == last {
+            if now != self.seen && now == last {
                 return Some(now);
             }
             last = now;
@@ -99,9 +106,11 @@ impl Watch {
         None
     }
 
-    /// Builds what has changed, and readies the topics. Returns the names of those that are read.
+    /// Builds what has changed, and readies the topics. Returns how to feed them.
     fn prepare(&mut self, node: &Node, tail: &Tail, partitions: u32) -> Result<String> {
-        self.build(&project::open(&self.app.app)?.1)?;
+        let (manifest, project) = project::open(&self.app.app)?;
+        manifest.check_recipes()?;
+        self.build(&project)?;
         // With the server's own cache, so that nothing is compiled twice.
         let compiler =
             Compiler { program: Some(super::serve::own_program()?), cache: node.data.components() };
@@ -112,14 +121,23 @@ impl Watch {
             describe_or_create(&*node.log, topic, partitions, Purpose::Records)?;
         }
         tail.follow(plan.written_topics())?;
-        Ok(sources.join("|"))
+        Ok(match sources[..] {
+            [only] => format!("`weir produce {only} FILE`"),
+            _ => format!("`weir produce TOPIC FILE`, for {}", sources.join(" or ")),
+        })
     }
 
     fn build(&mut self, project: &Project) -> Result<()> {
         for (component, recipe) in &project.recipes {
-            let from = (recipe.clone(), project.inputs(component));
+ let mut from = (recipe.clone(), project.inputs(component));
             if self.built.get(component) != Some(&from) || !project.path(component).exists() {
-                terminal::say(project::build(project, component)?);
+                let built = project::build(project, component);
+                // Such a program may write anything, and must not set itself off again.
+                if let Recipe::Run(..) = recipe {
+                    from.1 = project.inputs(component);
+                    self.seen.inputs.insert(component.clone(), from.1.clone());
+                }
+                terminal::say(built?);
                 self.built.insert(component.clone(), from);
             }
         }

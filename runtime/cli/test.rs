@@ -49,7 +49,10 @@ struct Outputs {
 }
 
 impl Test {
-    pub fn run(self) -> Result<()> {
+    pub fn run(mut self) -> Result<()> {
+        if self.app.app.extension().is_some_and(|ending| ending == "jsonl") {
+            self.scenario.insert(0, std::mem::replace(&mut self.app.app, ".".into()));
+        }
         super::project::warn_if_stale(&self.app.app)?;
         let application = self.app.load()?;
         let scenarios = if self.scenario.is_empty() {

@@ -56,20 +56,14 @@ fn reads(recipe: &Recipe, path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let is_one_of = |endings: &[&str]| endings.iter().any(|ending| name.ends_with(ending));
     match recipe {
-        Recipe::Sources(Language::Rust, _) => is_one_of(&[".rs", "Cargo.toml"]),
+        Recipe::Sources(Language::Rust, _) => is_one_of(&[".rs", "Cargo.toml", "Cargo.lock"]),
         Recipe::Sources(Language::Python, _) => is_one_of(&[".py", "requirements.txt"]),
-        Recipe::Sources(Language::JavaScript | Language::TypeScript, _) => is_one_of(&[
-            ".js",
-            ".mjs",
-            ".cjs",
-            ".ts",
-            ".mts",
-            ".cts",
-            "package.json",
-            "config.json",
-        ]),
+        Recipe::Sources(Language::JavaScript | Language::TypeScript, _) => {
+            is_one_of(&[".js", ".mjs", ".cjs", ".ts", ".mts", ".cts", ".json"])
+        }
         Recipe::Sources(Language::Go, _) => is_one_of(&[".go", "go.mod", "go.sum"]),
-        Recipe::Sources(Language::C, _) => is_one_of(&[".c", ".h"]),
+        Recipe::Sources(Language::C, _) => is_one_of(&[".c", ".h", ".inc"]),
+        Recipe::Run(..) if name == "CMakeLists.txt" => true,
         Recipe::Run(..) => {
             !is_one_of(&[".wasm", ".part", ".o", ".jsonl", ".csv", ".txt", ".log", ".out", "~"])
         }

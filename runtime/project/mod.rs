@@ -12,6 +12,7 @@ mod tools;
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result, bail, ensure};
 use indexmap::IndexMap;
@@ -70,9 +71,17 @@ impl Project {
             Recipe::Run(program, arguments) => {
                 bundle::unpack_wit(&self.own_folder()?)?;
                 let mut command = tools::program_in(&self.folder, program);
-                tools::run(command.args(arguments))?;
-                ensure!(self.path(component).is_file(), "`{program}` did not write it");
-                return Ok(self.path(component));
+                let (path, last) = (self.path(component), fs::read(self.path(component)));
+                if let Err(error) = tools::run(command.args(arguments)) {
+                    // With an old date, or `make` would take it to be up to date.
+                    if let Some(last) = last.ok().filter(|last| fs::read(&path).ok().as_ref() != Some(last)) {
+                        replace(&path, &last)?;
+                        fs::File::options().write(true).open(&path)?.set_modified(UNIX_EPOCH)?;
+                    }
+                    return Err(error);
+                }
+                ensure!(path.is_file(), "`{program}` did not write it");
+                return Ok(path);
             }
         };
         if let Some(absent) = sources.iter().find(|source| !self.path(source).is_file()) {

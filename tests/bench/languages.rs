@@ -37,9 +37,10 @@ fn main() {
 /// With no tool installed and nothing compiled, but what package managers have downloaded before.
 fn first_minute(language: &str) {
     let scratch = Scratch::new();
-    let cold = ["WEIR_TOOLS_DIR", "WEIR_CACHE_DIR", "CARGO_TARGET_DIR", "GOCACHE"]
+    let cold = ["WEIR_CACHE_DIR", "CARGO_TARGET_DIR", "GOCACHE"]
         .map(|name| (name, scratch.path(name).display().to_string()));
-    let cold = cold.each_ref().map(|(name, folder)| (*name, folder.as_str()));
+    let mut cold = Vec::from_iter(cold.iter().map(|(name, folder)| (*name, folder.as_str())));
+    cold.push(("WEIR_TOOLS_DIR", ""));
     let time = |arguments: &[&str]| {
         let began = Instant::now();
         scratch.start_with(&cold, arguments).finish().ok();

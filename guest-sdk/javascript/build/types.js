@@ -1,8 +1,8 @@
-// Checks types, as the project's tsconfig.json says, or else those of the source and its imports.
+// Checks types, as the nearest tsconfig.json says, or else those of the source and its imports.
 
 import { spawnSync } from "node:child_process";
 import { existsSync, writeFileSync } from "node:fs";
-import { join, resolve } from "node:path";
+import { dirname, join, resolve, sep } from "node:path";
 
 import { BuildError, SDK } from "./tools.js";
 
@@ -14,13 +14,24 @@ import { BuildError, SDK } from "./tools.js";
  * @param {string} scratch
  */
 export function checkTypes(source, tools, scratch) {
-  const project = existsSync("tsconfig.json") ? "tsconfig.json" : defaultProject(source, scratch);
+  const project = nearestProject(dirname(source)) ?? defaultProject(source, scratch);
   const command = [tools.tsc, "--project", project, "--noEmit", "--pretty", "false"];
   const { status, stdout, stderr, error } = spawnSync(process.execPath, command, {
     encoding: "utf8",
   });
   if (error) throw error;
   if (status !== 0) throw new BuildError(stdout + stderr);
+}
+
+/**
+ * @param {string} folder
+ * @returns {string | undefined}
+ */
+function nearestProject(folder) {
+  const path = join(folder, "tsconfig.json");
+  if (existsSync(path)) return path;
+  const isInside = folder.startsWith(process.cwd() + sep);
+  return isInside ? nearestProject(dirname(folder)) : undefined;
 }
 
 /**

@@ -4,6 +4,7 @@ import gc
 import importlib
 import importlib.util
 import logging
+import os
 import traceback
 from pathlib import PurePosixPath
 
@@ -21,6 +22,7 @@ def load(source: str, mount: str, report: str) -> None:
     _errors.mount, _errors.folder = mount, str(path).removesuffix(path.name)
     logging.root.setLevel(logging.INFO)
     try:
+        os.chdir(mount)
         _import(path)
         preload()
         _prepare_exports(path)

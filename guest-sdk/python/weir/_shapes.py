@@ -1,9 +1,10 @@
 """Checks decoded JSON against a type annotation, and builds the dataclasses and tuples in it."""
 
+import contextlib
 import dataclasses
 import functools
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import NoneType
 from typing import Any
 
@@ -34,9 +35,37 @@ def parse(data: bytes, kind: Any, complaint: str) -> Any:
 def dump(value: object, kind: Any, complaint: str) -> bytes:
     """Encodes what is to be stored. If it would not read back, it is this record that fails."""
     data = _json.encode(value)
-    if not (kind is Any or (type(value) is kind and kind in _PLAIN)):
-        parse(data, kind, complaint)
+    if type(value) in _SCALARS and (kind is Any or type(value) is kind):
+        return data
+    copy = value if kind is Any else parse(data, kind, complaint)
+    try:
+        _compare(value, copy)
+    except Mismatch as mismatch:
+        raise ValueError(f"{complaint}: {mismatch}") from None
     return data
+
+
+def _compare(value: Any, copy: Any) -> None:
+    """Refuses what JSON changes in silence: a key that is not text, and a dataclass's type."""
+    parts: Iterable[tuple[Any, Any]]
+    if isinstance(value, (list, tuple)):
+        parts = enumerate(value)
+    elif isinstance(value, dict):
+        for key in value:
+            if not isinstance(key, str):
+                raise Mismatch(f"the key {key!r} would come back as a str; make it one")
+        parts = value.items()
+    elif dataclasses.is_dataclass(value):
+        if type(copy) not in (type(value), dict):
+            raise Mismatch(f"{type(value).__name__} would come back as {type(copy).__name__}")
+        parts = ((field.name, getattr(value, field.name)) for field in dataclasses.fields(value))
+    else:
+        return
+    is_indexed = isinstance(copy, (list, tuple, dict))
+    for place, part in parts:
+        if type(part) not in _SCALARS:
+            other = copy[place] if is_indexed else getattr(copy, place, part)
+            _part(place, functools.partial(_compare, part), other)
 
 
 @functools.cache
@@ -49,7 +78,7 @@ def reader(kind: Any) -> Reader:
     if kind in _PLAIN:
         return functools.partial(_expect, kind)
     if origin is typing.Union:
-        return _union_reader([reader(part) for part in parts])
+        return _union_reader(parts)
     if origin is list:
         return _list_reader(list, reader(parts[0] if parts else Any))
     if origin is tuple and (kind is tuple or ... in parts):
@@ -67,7 +96,8 @@ def reader(kind: Any) -> Reader:
 
 
 # The types that decoding gives as they are.
-_PLAIN = frozenset({int, float, str, bool, NoneType, list, dict})
+_SCALARS = frozenset({int, float, str, bool, NoneType})
+_PLAIN = _SCALARS | {list, dict}
 
 
 def _expect(kind: type, value: Any) -> Any:
@@ -85,8 +115,19 @@ def _part(place: str | int, read: Reader, value: Any) -> Any:
         raise
 
 
-def _union_reader(readers: list[Reader]) -> Reader:
+def _union_reader(choices: tuple[Any, ...]) -> Reader:
+    readers = [reader(choice) for choice in choices]
+    # A dataclass ignores fields that it lacks, so one with just the object's own goes first.
+    by_fields = {
+        frozenset(field.name for field in dataclasses.fields(choice)): reader(choice)
+        for choice in reversed(choices)
+        if dataclasses.is_dataclass(choice)
+    }
+
     def read(value: Any) -> Any:
+        if len(by_fields) > 1 and type(value) is dict and frozenset(value) in by_fields:
+            with contextlib.suppress(Mismatch):
+                return by_fields[frozenset(value)](value)
         problems = []
         for read_choice in readers:
             try:

@@ -18,6 +18,9 @@ const NODE: Prerequisite = Prerequisite {
 
 const NPM: Prerequisite = Prerequisite { program: "npm", name: "npm", least: (9, 0), ..NODE };
 
+/// With one of these, `node_modules` is another package manager's.
+const OTHER_LOCK_FILES: [&str; 4] = ["yarn.lock", "pnpm-lock.yaml", "bun.lock", "bun.lockb"];
+
 pub fn build(job: &Job) -> Result<()> {
     NODE.check()?;
     let pins = fs::read_to_string(job.sdk("javascript/package.json"))?;
@@ -38,11 +41,10 @@ fn install_dependencies(job: &Job) -> Result<()> {
         return Ok(());
     };
     let written = |file: &str| folder.join(file).metadata().and_then(|it| it.modified()).ok();
-    // Without that record the folder is some other package manager's.
-    let installed = written("node_modules/.package-lock.json");
-    let is_foreign = installed.is_none() && folder.join("node_modules").exists();
+    let is_foreign =
+        OTHER_LOCK_FILES.iter().any(|lock| written(lock).is_some()) && written("node_modules").is_some();
     if is_foreign
-        || installed >= written("package.json")
+        || written("node_modules/.package-lock.json") >= written("package.json").max(written("package-lock.json"))
         || !lists_any(&folder.join("package.json"))
     {
         return Ok(());

@@ -30,6 +30,17 @@ fn a_mistake_in_the_table_is_shown_in_its_place() {
 }
 
 #[test]
+fn a_program_that_fails_half_way_leaves_the_last_component() {
+    let scratch = Scratch::new();
+    let manifest = "name = 'a'\ncomponent = 'a.wasm'
+                    build.'a.wasm' = { run = ['sh', '-c', 'echo half >a.wasm; false'] }";
+    scratch.write("app.toml", manifest);
+    scratch.write("a.wasm", "whole");
+    scratch.run(&["build"]).says(1, &["`sh` failed"]);
+    assert_eq!(fs::read_to_string(scratch.path("a.wasm")).unwrap(), "whole");
+}
+
+#[test]
 fn an_application_with_no_component_needs_no_build() {
     Scratch::new().run(&["build", &repo("plugins/taxi")]).says(0, &["nothing to build"]);
 }

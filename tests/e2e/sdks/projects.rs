@@ -18,6 +18,7 @@ fn a_new_project_builds_and_passes(language: &str) {
     assert!(weir("build").ok().stdout.starts_with(&format!("built {name}.wasm (")));
     let tested = weir("test").ok();
     assert_eq!((&*tested.stdout, &*tested.stderr), ("ok ./tests/totals.jsonl (4 checked)\n", ""));
+    assert_eq!(weir("test ./tests/totals.jsonl").ok().stdout, tested.stdout);
     let totals = weir("run --input purchases=sample.jsonl").ok().records();
     assert_eq!(Vec::from_iter(totals.iter().map(|it| &it["value"]["total"])), [3, 10, 7]);
 
@@ -54,13 +55,40 @@ fn new_fills_a_folder_that_has_only_hidden_files_and_keeps_those() {
 }
 
 #[test]
-fn python_uses_a_pure_package() {
+fn python_uses_a_pure_package_and_a_file_of_its_folder() {
     let (scratch, name) = new_project("python", "packaged");
     scratch.write(&format!("{name}/requirements.txt"), "\u{feff}idna==3.10\r\n");
-    let code = "import idna\nimport weir\n\n@weir.processor\ndef total(record, cx):
-    cx.emit(record.with_json(idna.encode('ドメイン.テスト').decode()))\n";
+    scratch.write(&format!("{name}/domain.txt"), "ドメイン.テスト");
+    let code = "import idna\nimport weir\n\nDOMAIN = open('domain.txt', encoding='utf-8').read()
+@weir.processor\ndef total(record, cx):
+    cx.emit(record.with_json(idna.encode(DOMAIN).decode()))\n";
     scratch.write(&format!("{name}/app.py"), code);
     assert_eq!(first_value(&scratch, &name), "xn--eckwd4c7c.xn--zckzah");
+}
+
+#[test]
+fn python_stores_only_what_comes_back_as_it_was() {
+    let (scratch, name) = new_project("python", "stored");
+    let code = "import weir\nfrom dataclasses import dataclass
+@dataclass\nclass Begun:\n    at: int
+@dataclass\nclass Ended:\n    at: int\n    until: int
+@dataclass\nclass Twin:\n    at: int
+def stored(store, value):
+    try:
+        store.put('k', value)
+        return repr(store.get('k'))
+    except ValueError as error:
+        return str(error).split(': ', 1)[1]
+@weir.processor\ndef total(record, cx):
+    cases = [(Begun | Ended, Ended(1, 2)), (list[Begun | Twin], [Begun(1), Twin(1)]), (dict, {'a': {5: 1}})]
+    cx.emit(record.with_json([stored(cx.store('totals', kind), value) for kind, value in cases]))\n";
+    scratch.write(&format!("{name}/app.py"), code);
+    let expected = [
+        "Ended(at=1, until=2)",
+        "field `[1]`: Twin would come back as Begun",
+        "field `a`: the key 5 would come back as a str; make it one",
+    ];
+    assert_eq!(first_value(&scratch, &name), serde_json::json!(expected));
 }
 
 #[test]

@@ -5,20 +5,38 @@ use std::collections::HashMap;
 use serde_json::json;
 
 use super::{edit, in_each, read};
-use crate::support::{Scratch, Server, repo};
+use crate::support::{Api, Scratch, Server, repo, wait_for};
 
-in_each!([python, javascript, go, c], [counts_as_rust_does]);
+const LONG_WORDS: usize = 4000;
+
+in_each!([python, javascript, go, c], [counts_as_rust_does, takes_batches_of_megabytes_without_growing]);
 
 fn counts_as_rust_does(language: &str) {
     let (scratch, plugin) = (Scratch::new(), repo(&format!("plugins/word-count-{language}")));
     scratch.run(&["test", &plugin]).ok();
-    let text = "It's a mill-race: 2fast_4 ÉCLUSE écluse\n\nПлотина, плотина; 堰 の 水\nIT\n";
+    let text = "It's a mill-race: 2fast_4 ÉCLUSE écluse\n\nПлотина, плотина; 堰 の 水\nIT ΟΔΟΣ İzmir\n";
     scratch.write("lines.txt", text.repeat(700));
     let count =
         |plugin: &str| scratch.run(&["run", plugin, "--input", "lines=lines.txt"]).ok().stdout;
     let (own, expected) = (count(&plugin), count(&repo("plugins/word-count")));
-    assert_eq!(own.lines().count(), 14 * 700);
+    assert_eq!(own.lines().count(), 16 * 700);
     own.lines().zip(expected.lines()).for_each(|(own, expected)| assert_eq!(own, expected));
+}
+
+/// Python's runtime leaks the buffers that it is handed, and Go's traps if it collects while it is
+/// handed one, unless the SDK prevents it.
+fn takes_batches_of_megabytes_without_growing(language: &str) {
+    let (scratch, plugin) = (Scratch::new(), repo(&format!("plugins/word-count-{language}")));
+    scratch.write("lines.txt", format!("{}\n", "a".repeat(8 << 10)).repeat(LONG_WORDS));
+    scratch.run(&["produce", "lines", "lines.txt"]).ok();
+    let mut node = scratch.start(&["run", &plugin, "--listen=127.0.0.1:0"]);
+    let api = Api::of(&mut node, "word-count");
+    wait_for("all to be counted", || {
+        node.assert_alive();
+        (api.get("")["counts"]["written"] == LONG_WORDS).then_some(())
+    });
+    let mebibytes = api.metric("weir_guest_memory_bytes", "\"count\"") / f64::from(1 << 20);
+    assert!((0.01..40.0).contains(&mebibytes), "{mebibytes} MiB, after 32 of input");
 }
 
 #[test]
