@@ -37,6 +37,7 @@ kafka:
 
 bench: peers build
 	@scripts/env scripts/build copy-loop
+	@scripts/peer --build flink
 	@scripts/peer bench.Bench $(BENCH_ARGS)
 
 recovery: peers build

@@ -64,7 +64,9 @@ impl Dev {
         let serving = opened.start()?;
         loop {
             match ready.and_then(|feeding| watch.reload(&serving).map(|()| feeding)) {
-                Ok(feeding) => terminal::say(format_args!("watching for changes; feed it with {feeding}")),
+                Ok(feeding) => {
+                    terminal::say(format_args!("watching for changes; feed it with {feeding}"))
+                }
                 Err(error) => {
                     terminal::fail(format_args!("{error:#}"));
                     terminal::say("watching for changes; what ran before goes on");
@@ -88,14 +90,15 @@ impl Watch {
         };
         let foreign = manifest.components().filter(|file| !project.recipes.contains_key(*file));
         plain.extend(foreign.map(|file| -> PathBuf { project.path(file) }));
-        let inputs = project.recipes.keys().map(|component| (component.clone(), project.inputs(component)));
+        let inputs =
+            project.recipes.keys().map(|component| (component.clone(), project.inputs(component)));
         Files { plain: Snapshot::of(plain), inputs: inputs.collect() }
     }
 
     /// Until the files have changed and then rested, as one save can be many writes. None if the
     /// server is asked to stop first.
     fn wait(&self, serving: &Serving) -> Option<Files> {
- let mut last = self.seen.clone();
+        let mut last = self.seen.clone();
         while !serving.is_stopped_within(LOOK_EVERY) {
             let now = self.look();
             if now != self.seen && now == last {
@@ -129,7 +132,7 @@ impl Watch {
 
     fn build(&mut self, project: &Project) -> Result<()> {
         for (component, recipe) in &project.recipes {
- let mut from = (recipe.clone(), project.inputs(component));
+            let mut from = (recipe.clone(), project.inputs(component));
             if self.built.get(component) != Some(&from) || !project.path(component).exists() {
                 let built = project::build(project, component);
                 // Such a program may write anything, and must not set itself off again.

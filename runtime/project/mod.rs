@@ -74,7 +74,9 @@ impl Project {
                 let (path, last) = (self.path(component), fs::read(self.path(component)));
                 if let Err(error) = tools::run(command.args(arguments)) {
                     // With an old date, or `make` would take it to be up to date.
-                    if let Some(last) = last.ok().filter(|last| fs::read(&path).ok().as_ref() != Some(last)) {
+                    if let Some(last) =
+                        last.ok().filter(|last| fs::read(&path).ok().as_ref() != Some(last))
+                    {
                         replace(&path, &last)?;
                         fs::File::options().write(true).open(&path)?.set_modified(UNIX_EPOCH)?;
                     }

@@ -15,7 +15,6 @@ use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const COMMIT_INTERVAL: Duration = Duration::from_millis(100);
 const SETUP_TIMEOUT: Duration = Duration::from_secs(30);
 const RECORDS_PER_CLOCK_READ: usize = 256;
 
@@ -25,15 +24,19 @@ struct Job {
     input: String,
     output: String,
     threads: usize,
+    commit_interval: Duration,
 }
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = env::args().skip(1).collect();
-    let Ok([brokers, group, input, output, threads]) = <[String; 5]>::try_from(arguments) else {
-        bail!("usage: copy-loop BROKERS GROUP INPUT OUTPUT THREADS");
+    let Ok([brokers, group, input, output, threads, millis]) = <[String; 6]>::try_from(arguments)
+    else {
+        bail!("usage: copy-loop BROKERS GROUP INPUT OUTPUT THREADS COMMIT_MS");
     };
     let threads = threads.parse().context("THREADS must be a number")?;
-    let job = &Job { brokers, group, input, output, threads };
+    let commit_interval =
+        Duration::from_millis(millis.parse().context("COMMIT_MS must be a number")?);
+    let job = &Job { brokers, group, input, output, threads, commit_interval };
     thread::scope(|scope| {
         for index in 0..threads {
             scope.spawn(move || {
@@ -97,7 +100,7 @@ impl<'a> Copier<'a> {
         let group = self.consumer.group_metadata().context("the consumer has no group")?;
         loop {
             let Some(first) = self.consumer.poll(Timeout::Never) else { continue };
-            let deadline = Instant::now() + COMMIT_INTERVAL;
+            let deadline = Instant::now() + self.job.commit_interval;
             self.producer.begin_transaction()?;
             self.send(&first?)?;
             self.copy_until(deadline)?;

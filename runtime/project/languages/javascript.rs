@@ -41,10 +41,11 @@ fn install_dependencies(job: &Job) -> Result<()> {
         return Ok(());
     };
     let written = |file: &str| folder.join(file).metadata().and_then(|it| it.modified()).ok();
-    let is_foreign =
-        OTHER_LOCK_FILES.iter().any(|lock| written(lock).is_some()) && written("node_modules").is_some();
+    let is_foreign = OTHER_LOCK_FILES.iter().any(|lock| written(lock).is_some())
+        && written("node_modules").is_some();
     if is_foreign
-        || written("node_modules/.package-lock.json") >= written("package.json").max(written("package-lock.json"))
+        || written("node_modules/.package-lock.json")
+            >= written("package.json").max(written("package-lock.json"))
         || !lists_any(&folder.join("package.json"))
     {
         return Ok(());

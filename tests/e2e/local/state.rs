@@ -41,7 +41,9 @@ fn stores_belong_to_one_step_and_one_application() {
     assert_eq!(reports(&folder.consume("out"), "add"), json!([1, 2, 1, 1, 2, 1]));
 
     let undeclared = [at(0, json!([{"get": ["t", "n"]}]))];
-    folder.run_on(&undeclared, "").says(1, &["step `a`", "no store or table `t`", "add it to `stores`"]);
+    folder
+        .run_on(&undeclared, "")
+        .says(1, &["step `a`", "no store or table `t`", "add it to `stores`"]);
 }
 
 #[test]

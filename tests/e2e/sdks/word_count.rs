@@ -9,12 +9,16 @@ use crate::support::{Api, Scratch, Server, repo, wait_for};
 
 const LONG_WORDS: usize = 4000;
 
-in_each!([python, javascript, go, c], [counts_as_rust_does, takes_batches_of_megabytes_without_growing]);
+in_each!(
+    [python, javascript, go, c],
+    [counts_as_rust_does, takes_batches_of_megabytes_without_growing]
+);
 
 fn counts_as_rust_does(language: &str) {
     let (scratch, plugin) = (Scratch::new(), repo(&format!("plugins/word-count-{language}")));
     scratch.run(&["test", &plugin]).ok();
-    let text = "It's a mill-race: 2fast_4 ÉCLUSE écluse\n\nПлотина, плотина; 堰 の 水\nIT ΟΔΟΣ İzmir\n";
+    let text =
+        "It's a mill-race: 2fast_4 ÉCLUSE écluse\n\nПлотина, плотина; 堰 の 水\nIT ΟΔΟΣ İzmir\n";
     scratch.write("lines.txt", text.repeat(700));
     let count =
         |plugin: &str| scratch.run(&["run", plugin, "--input", "lines=lines.txt"]).ok().stdout;

@@ -10,8 +10,8 @@ import java.util.stream.Stream;
 
 /** A process that the benchmark started, and what Linux says it has used. */
 record Child(String name, Process process, Path log) {
-    /** USER_HZ, the unit of the times in /proc. */
-    private static final double TICKS_PER_SECOND = 100;
+    /** The unit of the times in /proc. */
+    static final double TICK_SECONDS = 0.01;
     private static final int LOG_LINES_SHOWN = 40;
 
     static Child start(String name, ProcessBuilder builder, Path log) {
@@ -93,7 +93,7 @@ record Child(String name, Process process, Path log) {
     private static double cpuSeconds(String stat) {
         // The name may hold spaces. After it come the state and ten more fields, then utime and stime.
         String[] fields = stat.substring(stat.lastIndexOf(')') + 2).split(" ");
-        return (Long.parseLong(fields[11]) + Long.parseLong(fields[12])) / TICKS_PER_SECOND;
+        return (Long.parseLong(fields[11]) + Long.parseLong(fields[12])) * TICK_SECONDS;
     }
 
     private long status(String field) throws IOException {

@@ -1,24 +1,45 @@
 package weir.peers.bench;
 
-import static java.nio.charset.StandardCharsets.UTF_8;
-
 import java.util.HashMap;
+import java.util.List;
 import java.util.Map;
 import java.util.Optional;
 import java.util.zip.CRC32C;
+import weir.peers.workloads.Event;
+import weir.peers.workloads.Workload;
 
-/** A summary of records that depends on each key's values and their order, but not on how keys interleave. */
+/**
+ * A summary of records that does not depend on how keys interleave. It covers each key's values in
+ * order or, of a table's {@code updates}, only the last.
+ */
 final class Digest implements Workload.Sink {
     private static final long ODD_MULTIPLIER = 0x9E3779B97F4A7C15L;
 
+    private final boolean updates;
     private final Map<String, Long> hashes = new HashMap<>();
     private final CRC32C checksum = new CRC32C();
     private long records;
 
+    Digest(boolean updates) {
+        this.updates = updates;
+    }
+
+    static Digest expected(Workload workload, Workload.Oracle oracle, List<Event> run) {
+        Digest digest = new Digest(workload.updates());
+        oracle.process(run, digest);
+        return digest;
+    }
+
     @Override
-    public void accept(byte[] key, byte[] value) {
-        hashes.merge(key == null ? null : new String(key, UTF_8), hash(value), (all, next) -> all * ODD_MULTIPLIER + next);
+    public void accept(String key, byte[] value) {
         records++;
+        if (!updates) {
+            hashes.merge(key, hash(value), (all, next) -> all * ODD_MULTIPLIER + next);
+        } else if (value == null) {
+            hashes.remove(key);
+        } else {
+            hashes.put(key, hash(value));
+        }
     }
 
     long records() {
@@ -27,8 +48,8 @@ final class Digest implements Workload.Sink {
 
     /** Says how this differs from what was expected, if it does. */
     Optional<String> differenceFrom(Digest expected) {
-        if (records != expected.records) {
-            return Optional.of("%,d records where %,d were expected".formatted(records, expected.records));
+        if (hashes.size() != expected.hashes.size()) {
+            return Optional.of("%,d keys where %,d were expected".formatted(hashes.size(), expected.hashes.size()));
         }
         return hashes.entrySet().stream()
                 .filter(entry -> !entry.getValue().equals(expected.hashes.get(entry.getKey())))

@@ -2,19 +2,24 @@ package weir.peers.bench;
 
 import java.io.IOException;
 import java.util.List;
+import weir.peers.workloads.Workload;
 
 /** A stream processor that runs as one process, exactly once, until it gets SIGTERM. */
 interface Engine {
+    List<Engine> ALL = List.of(
+            new WeirEngine(""), new WeirEngine("-expressions"), new StreamsEngine(), new FlinkEngine(), new CopyLoopEngine());
+
     String name();
 
     /** Prepares any files in the job's folder, and returns the command line. */
-    List<String> command(Workload workload, Job job) throws IOException;
+    List<String> command(Job job) throws IOException;
 
     default boolean runs(Workload workload) {
         return true;
     }
 
-    default boolean byDefault() {
-        return true;
+    /** The consumer group that it commits its offsets to. */
+    default String group(Job job) {
+        return job.name();
     }
 }

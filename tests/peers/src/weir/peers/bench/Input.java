@@ -1,13 +1,17 @@
 package weir.peers.bench;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import java.time.Duration;
+import java.util.List;
 import java.util.Map;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.serialization.ByteArraySerializer;
+import weir.peers.workloads.Event;
 
 /**
- * A job's input topic.
+ * A job's input topics.
  *
  * <p>A run's records are staged in one transaction, which engines cannot see until it is committed.
  * So the whole backlog appears at once, and writing it takes no CPU from the timed part.
@@ -22,19 +26,21 @@ final class Input implements AutoCloseable {
         producer = producer(Map.of(
                 "bootstrap.servers", job.brokers(),
                 "compression.type", Job.COMPRESSION,
-                "transactional.id", job.input(),
+                "transactional.id", job.topic("input"),
                 "transaction.timeout.ms", 900_000,
                 "batch.size", 128 * 1024,
                 "linger.ms", 1_000));
         producer.initTransactions();
     }
 
-    void stage(Workload workload, long seed, int records) {
+    void stage(List<Event> events) {
         producer.beginTransaction();
-        workload.generate(seed, records, (key, value) -> {
-            Integer partition = key == null ? Integer.valueOf((int) (staged++ % Job.PARTITIONS)) : null;
-            producer.send(new ProducerRecord<>(job.input(), partition, key, value));
-        });
+        for (Event event : events) {
+            byte[] key = event.key() == null ? null : event.key().getBytes(UTF_8);
+            Integer partition = key == null ? Integer.valueOf((int) (staged % Job.PARTITIONS)) : null;
+            producer.send(new ProducerRecord<>(job.topic(event.topic()), partition, event.time(), key, event.value()));
+            staged++;
+        }
         producer.flush();
     }
 
@@ -42,8 +48,8 @@ final class Input implements AutoCloseable {
         producer.commitTransaction();
     }
 
-    String topic() {
-        return job.input();
+    long staged() {
+        return staged;
     }
 
     /** A producer whose records are visible at once. */

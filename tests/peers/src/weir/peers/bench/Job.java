@@ -1,20 +1,32 @@
 package weir.peers.bench;
 
 import java.nio.file.Path;
+import java.util.List;
+import weir.peers.workloads.Workload;
 
 /** Where one engine runs one workload: under a name of its own, with its own topics and folder. */
-record Job(String name, String brokers, Path folder) {
+record Job(Workload workload, String name, String brokers, Path folder, int commitIntervalMs) {
     static final int PARTITIONS = 4;
     static final int THREADS = 2;
-    /** This and the compression are also Weir's defaults and the copy loop's settings. */
+    /** Weir's default, and that of Kafka Streams under exactly-once. */
     static final int COMMIT_INTERVAL_MS = 100;
     static final String COMPRESSION = "lz4";
 
-    String input() {
-        return name + "-in";
+    /** The job's own topic for one that the workload names. */
+    String topic(String named) {
+        return name + "-" + named;
+    }
+
+    List<String> inputs() {
+        return workload.inputs().stream().map(this::topic).toList();
     }
 
     String output() {
-        return name + "-out";
+        return topic(workload.output());
+    }
+
+    /** For a peer's main class. */
+    List<String> arguments() {
+        return List.of(workload.name(), name, brokers, folder.toString(), String.valueOf(commitIntervalMs));
     }
 }

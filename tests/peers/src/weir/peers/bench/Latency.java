@@ -2,13 +2,15 @@ package weir.peers.bench;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
-import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.locks.LockSupport;
 import org.apache.kafka.clients.producer.Producer;
 import org.apache.kafka.clients.producer.ProducerRecord;
+import weir.peers.workloads.Event;
+import weir.peers.workloads.PassThrough;
+import weir.peers.workloads.Workload;
 
 /**
  * The time from producing a record to reading it with {@code read_committed}, through a pass-through
@@ -16,17 +18,28 @@ import org.apache.kafka.clients.producer.ProducerRecord;
  */
 record Latency(double p50Ms, double p99Ms) {
     static final int RECORDS_PER_SECOND = 10_000;
+    /** Weir commits this soon whenever it has caught up, so at this interval all commit equally often. */
+    static final int SHORT_INTERVAL_MS = 20;
     private static final long NANOS_PER_RECORD = 1_000_000_000L / RECORDS_PER_SECOND;
-    private static final int WARM_UP_RECORDS = 5 * RECORDS_PER_SECOND;
+    private static final int WARM_UP_RECORDS = 10 * RECORDS_PER_SECOND;
 
-    static Latency measure(Application application, int seconds) throws Exception {
-        System.err.printf("latency, %s: %d s%n", application.engine(), seconds);
-        List<byte[]> values = new ArrayList<>();
-        new PassThrough().generate(0, WARM_UP_RECORDS + seconds * RECORDS_PER_SECOND, (key, value) -> values.add(value));
+    /** Each engine runs alone, after a backlog has warmed it. */
+    static Latency measure(Rig rig, Engine engine, int commitIntervalMs, int seconds) throws Exception {
+        System.err.printf("latency, %s, committing every %d ms: %d s%n", engine.name(), commitIntervalMs, seconds);
+        Workload workload = new PassThrough();
+        Application application = rig.start(workload, List.of(engine), commitIntervalMs).get(0);
+        List<Event> backlog = workload.generate(0, 500_000);
+        application.run(backlog, Digest.expected(workload, workload.oracle(), backlog), rig.broker());
+        List<Event> events = workload.generate(1, WARM_UP_RECORDS + seconds * RECORDS_PER_SECOND);
+        Latency latency = measure(application, events.stream().map(Event::value).toList());
+        rig.clear();
+        return latency;
+    }
 
+    private static Latency measure(Application application, List<byte[]> values) throws Exception {
         try (Producer<byte[], byte[]> producer = application.input().liveProducer()) {
             long start = System.nanoTime();
-            var sending = CompletableFuture.runAsync(() -> send(producer, application.input().topic(), values, start));
+            var sending = CompletableFuture.runAsync(() -> send(producer, application.job().inputs().get(0), values, start));
             long[] nanos = receive(application, values.size(), start);
             sending.join();
             long[] sorted = Arrays.stream(nanos).skip(WARM_UP_RECORDS).sorted().toArray();
@@ -46,7 +59,7 @@ record Latency(double p50Ms, double p99Ms) {
 
     private static long[] receive(Application application, int records, long start) throws Exception {
         long[] nanos = new long[records];
-        long deadline = due(start, records) + Output.STALLED.toNanos();
+        long deadline = due(start, records) + Application.STALLED.toNanos();
         for (int received = 0; received < records; ) {
             application.process().checkAlive();
             var batch = application.output().poll();

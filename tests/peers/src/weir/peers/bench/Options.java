@@ -2,32 +2,35 @@ package weir.peers.bench;
 
 import java.nio.file.Path;
 import java.util.Arrays;
+import java.util.Collections;
 import java.util.List;
 import java.util.function.Function;
 import java.util.stream.Collectors;
+import java.util.stream.Stream;
+import weir.peers.workloads.Workload;
 
 /** The benchmark's command line. */
 final class Options {
+    private static final List<String> PARTS = List.of("latency", "idle", "workers");
     private static final String USAGE = """
             usage: make bench BENCH_ARGS='[OPTION VALUE]...'
-              --workloads A,B      of %s (default: all)
-              --engines A,B        of %s
-                                   (default: %s)
-              --scale X            multiplies the number of records in a run (default 1)
-              --warm-ups N         runs that are not counted (default 6)
-              --runs N             runs that are counted (default 5)
-              --latency-seconds N  measured after pass-through; 0 skips it (default 15)
-              --idle-seconds N     measured after word-count; 0 skips it (default 20)
-              --output FILE        (default dist/bench.json)
+              --only A,B      workloads and other parts (default: all), of
+                              %s
+              --engines A,B   of %s (default: all)
+              --scale X       multiplies the number of records in a run (default 1)
+              --warm-ups N    runs that are not counted (default 4)
+              --runs N        runs that are counted (default 3)
+              --seconds N     of latency, and of idling (default 15)
+              --output FILE   (default dist/bench.json); the chart goes beside it
             """;
 
-    List<Workload> workloads = Bench.WORKLOADS;
-    List<Engine> engines = defaultEngines();
+    List<Workload> workloads = Workload.ALL;
+    List<String> parts = all();
+    List<Engine> engines = Engine.ALL;
     double scale = 1;
-    int warmUps = 6;
-    int runs = 5;
-    int latencySeconds = 15;
-    int idleSeconds = 20;
+    int warmUps = 4;
+    int runs = 3;
+    int seconds = 15;
     Path output = Bench.ROOT.resolve("dist/bench.json");
 
     /** Parses the arguments, or explains them and exits. */
@@ -44,7 +47,8 @@ final class Options {
                 refuse(args[i] + ": " + (e instanceof NumberFormatException ? "expected a number" : e.getMessage()));
             }
         }
-        if (options.workloads.stream().allMatch(workload -> options.enginesFor(workload).isEmpty())) {
+        if (Collections.disjoint(options.parts, PARTS)
+                && options.workloads.stream().allMatch(workload -> options.enginesFor(workload).isEmpty())) {
             refuse("none of these engines runs any of these workloads");
         }
         return options;
@@ -56,13 +60,15 @@ final class Options {
 
     private void set(String option, String value) {
         switch (option) {
-            case "--workloads" -> workloads = choose(value, Bench.WORKLOADS, Workload::name);
-            case "--engines" -> engines = choose(value, Bench.ENGINES, Engine::name);
+            case "--only" -> {
+                parts = choose(value, all(), Function.identity());
+                workloads = Workload.ALL.stream().filter(workload -> parts.contains(workload.name())).toList();
+            }
+            case "--engines" -> engines = choose(value, Engine.ALL, Engine::name);
             case "--scale" -> scale = atLeast(0.001, Double.parseDouble(value));
             case "--warm-ups" -> warmUps = atLeast(1, Integer.parseInt(value));
             case "--runs" -> runs = atLeast(1, Integer.parseInt(value));
-            case "--latency-seconds" -> latencySeconds = atLeast(0, Integer.parseInt(value));
-            case "--idle-seconds" -> idleSeconds = atLeast(0, Integer.parseInt(value));
+            case "--seconds" -> seconds = atLeast(1, Integer.parseInt(value));
             case "--output" -> output = file(value);
             default -> throw new IllegalArgumentException("no such option");
         }
@@ -93,8 +99,8 @@ final class Options {
         return Path.of(value).toAbsolutePath();
     }
 
-    private static List<Engine> defaultEngines() {
-        return Bench.ENGINES.stream().filter(Engine::byDefault).toList();
+    private static List<String> all() {
+        return Stream.concat(Workload.ALL.stream().map(Workload::name), PARTS.stream()).toList();
     }
 
     private static <T> String names(List<T> all, Function<T, String> name) {
@@ -102,10 +108,7 @@ final class Options {
     }
 
     private static String usage() {
-        return USAGE.formatted(
-                names(Bench.WORKLOADS, Workload::name),
-                names(Bench.ENGINES, Engine::name),
-                names(defaultEngines(), Engine::name));
+        return USAGE.formatted(String.join(", ", all()), names(Engine.ALL, Engine::name));
     }
 
     private static void refuse(String reason) {

@@ -1,6 +1,7 @@
 package weir.peers.bench;
 
-import java.time.Duration;
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import java.util.List;
 import java.util.Map;
 import java.util.stream.Collectors;
@@ -13,17 +14,13 @@ import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.common.IsolationLevel;
 import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.serialization.ByteArrayDeserializer;
+import weir.peers.workloads.Workload;
 
 /** A job's output topic, as a {@code read_committed} reader sees it. */
 final class Output implements AutoCloseable {
-    private static final Duration POLL = Duration.ofMillis(25);
-    private static final Duration QUIET = Duration.ofSeconds(1);
-    static final Duration STALLED = Duration.ofSeconds(60);
-
     private final Admin admin;
     private final List<TopicPartition> partitions;
     private final KafkaConsumer<byte[], byte[]> consumer;
-    private long settledEnd;
 
     Output(Job job, Admin admin) {
         this.admin = admin;
@@ -38,54 +35,27 @@ final class Output implements AutoCloseable {
         consumer.assign(partitions);
     }
 
-    /**
-     * Waits for more records, and returns the {@link System#nanoTime} at which the last was committed.
-     *
-     * <p>Reading them would take CPU from the engine, so this watches offsets. Commit markers have
-     * offsets too, so the topic must also fall quiet with no transaction open. An engine that stalls
-     * short of the count is left for the comparison of outputs to report.
-     */
-    long await(long records, Child engine) throws Exception {
-        long wanted = settledEnd + records;
-        long movedAt = System.nanoTime();
-        while (true) {
-            Thread.sleep(POLL.toMillis());
-            engine.checkAlive();
-            long end = end(IsolationLevel.READ_COMMITTED);
-            long still = System.nanoTime() - movedAt;
-            if (end != settledEnd) {
-                settledEnd = end;
-                movedAt += still;
-            } else if (still > STALLED.toNanos()
-                    || still > QUIET.toNanos() && end >= wanted && end == end(IsolationLevel.READ_UNCOMMITTED)) {
-                return movedAt;
-            }
-        }
-    }
-
     /** Reads all that has been committed since the last read. */
-    Digest read() {
-        Digest digest = new Digest();
+    void read(Workload.Sink sink) {
         Map<TopicPartition, Long> ends = consumer.endOffsets(partitions);
         while (partitions.stream().anyMatch(partition -> consumer.position(partition) < ends.get(partition))) {
-            poll().forEach(record -> digest.accept(record.key(), record.value()));
+            poll().forEach(record -> sink.accept(new String(record.key(), UTF_8), record.value()));
         }
-        return digest;
     }
 
     ConsumerRecords<byte[], byte[]> poll() {
-        return consumer.poll(POLL);
+        return consumer.poll(Application.POLL);
+    }
+
+    /** The sum of the partitions' last stable offsets. */
+    long end() throws Exception {
+        var latest = partitions.stream().collect(Collectors.toMap(partition -> partition, any -> OffsetSpec.latest()));
+        var ends = admin.listOffsets(latest, new ListOffsetsOptions(IsolationLevel.READ_COMMITTED)).all().get();
+        return ends.values().stream().mapToLong(end -> end.offset()).sum();
     }
 
     @Override
     public void close() {
         consumer.close();
-    }
-
-    /** The sum of the partitions' end offsets. */
-    private long end(IsolationLevel isolation) throws Exception {
-        var latest = partitions.stream().collect(Collectors.toMap(partition -> partition, any -> OffsetSpec.latest()));
-        var ends = admin.listOffsets(latest, new ListOffsetsOptions(isolation)).all().get();
-        return ends.values().stream().mapToLong(end -> end.offset()).sum();
     }
 }

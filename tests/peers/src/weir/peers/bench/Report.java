@@ -10,8 +10,9 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.Map;
+import weir.peers.bench.Application.Run;
 import weir.peers.bench.Throughput.Result;
-import weir.peers.bench.Throughput.Run;
+import weir.peers.workloads.Workload;
 
 /** The figures, as JSON and as tables. */
 final class Report {
@@ -22,6 +23,7 @@ final class Report {
     private final ObjectNode workloads = json.putObject("workloads");
     private final ObjectNode p50 = json.putObject("latency_p50_ms");
     private final ObjectNode p99 = json.putObject("latency_p99_ms");
+    private final ObjectNode equal = json.putObject("latency_at_equal_intervals");
     private final ObjectNode idle = json.putObject("idle");
 
     Report(Options options) {
@@ -33,6 +35,7 @@ final class Report {
                 .put("threads", Job.THREADS)
                 .put("compression", Job.COMPRESSION)
                 .put("commit_interval_ms", Job.COMMIT_INTERVAL_MS)
+                .put("equal_interval_ms", Latency.SHORT_INTERVAL_MS)
                 .put("scale", options.scale)
                 .put("latency_records_per_second", Latency.RECORDS_PER_SECOND);
     }
@@ -40,7 +43,7 @@ final class Report {
     void addThroughput(Workload workload, Map<String, Result> results) {
         ObjectNode engines = workloads.putObject(workload.name())
                 .put("stateful", workload.stateful())
-                .put("outputs_agree", results.values().stream().allMatch(result -> result.correct))
+                .put("outputs_agree", results.values().stream().allMatch(Result::correct))
                 .putObject("engines");
         results.forEach((engine, result) -> {
             ObjectNode figures = engines.putObject(engine)
@@ -51,15 +54,20 @@ final class Report {
                     .put("cpu_seconds", round(result.median(Run::cpuSeconds)))
                     .put("broker_cpu_seconds", round(result.median(Run::brokerCpuSeconds)))
                     .put("jit_share", round(result.median(run -> run.jitSeconds() / run.cpuSeconds())))
-                    .put("output_correct", result.correct);
+                    .put("output_correct", result.correct());
             addRuns(figures.putArray("warm_ups"), result.warmUps);
             addRuns(figures.putArray("runs"), result.runs);
         });
     }
 
-    void addLatency(String engine, Latency latency) {
+    void addLatency(String engine, Latency latency, Latency atEqualIntervals) {
         p50.put(engine, round(latency.p50Ms()));
         p99.put(engine, round(latency.p99Ms()));
+        equal.putObject(engine).put("p50_ms", round(atEqualIntervals.p50Ms())).put("p99_ms", round(atEqualIntervals.p99Ms()));
+    }
+
+    void addWorkers(Workers rates) {
+        json.putObject("records_per_second_by_workers").put("1", Math.round(rates.one())).put("2", Math.round(rates.two()));
     }
 
     void addIdle(String engine, Idle cost) {
@@ -76,7 +84,7 @@ final class Report {
     void write(Path file) throws IOException {
         Files.createDirectories(file.getParent());
         Files.writeString(file, json.toPrettyString() + "\n");
-        System.err.println("\nWrote " + file);
+        Files.writeString(file.resolveSibling(file.getFileName().toString().replaceFirst("(\\.json)?$", ".svg")), Chart.of(workloads));
     }
 
     void print(PrintStream out) {
@@ -95,9 +103,10 @@ final class Report {
                     caveat(figures)));
         });
         if (!p99.isEmpty()) {
-            out.printf("%n%-22s %8s %8s%n", "latency", "p50 ms", "p99 ms");
-            p99.forEachEntry((engine, ms) ->
-                    out.printf("  %-20s %8.1f %8.1f%n", engine, p50.get(engine).asDouble(), ms.asDouble()));
+            out.printf("%n%-22s %8s %8s   every %d ms: %8s %8s%n", "latency", "p50 ms", "p99 ms", Latency.SHORT_INTERVAL_MS, "p50 ms", "p99 ms");
+            p99.forEachEntry((engine, ms) -> out.printf("  %-20s %8.1f %8.1f %23.1f %8.1f%n",
+                    engine, p50.get(engine).asDouble(), ms.asDouble(),
+                    equal.get(engine).get("p50_ms").asDouble(), equal.get(engine).get("p99_ms").asDouble()));
         }
         if (!idle.isEmpty()) {
             out.printf("%n%-22s %8s %8s %10s%n", "idle", "threads", "MiB", "of a core");
@@ -107,6 +116,8 @@ final class Report {
                     cost.get("rss_bytes").asLong() / MIB,
                     cost.get("cpu_share").asDouble() * 100));
         }
+        out.println();
+        Targets.of(json).forEach(out::println);
     }
 
     private static String caveat(JsonNode figures) {
@@ -120,6 +131,7 @@ final class Report {
     private static void addRuns(ArrayNode array, List<Run> runs) {
         runs.forEach(run -> array.addObject()
                 .put("records", run.records())
+                .put("outputs", run.outputs())
                 .put("seconds", round(run.seconds()))
                 .put("cpu_seconds", round(run.cpuSeconds()))
                 .put("jit_seconds", round(run.jitSeconds()))

@@ -13,6 +13,7 @@ import org.apache.kafka.clients.admin.Admin;
 import org.apache.kafka.clients.admin.NewTopic;
 import weir.peers.Broker;
 import weir.peers.Folders;
+import weir.peers.workloads.Workload;
 
 /** The broker and the applications running on it. Nothing outlives the benchmark, even on Ctrl-C. */
 final class Rig implements AutoCloseable {
@@ -43,18 +44,22 @@ final class Rig implements AutoCloseable {
         return broker;
     }
 
+    Path folder() {
+        return folder;
+    }
+
     /** Starts each engine on the workload, with empty topics of its own. */
-    List<Application> start(Workload workload, List<Engine> engines) throws Exception {
+    List<Application> start(Workload workload, List<Engine> engines, int commitIntervalMs) throws Exception {
         for (Engine engine : engines) {
             String name = "bench-" + ++jobs;
-            Job job = new Job(name, address, Files.createDirectory(folder.resolve(name)));
-            admin.createTopics(Stream.of(job.input(), job.output())
-                    .map(topic -> new NewTopic(topic, Job.PARTITIONS, (short) 1))
+            Job job = new Job(workload, name, address, Files.createDirectory(folder.resolve(name)), commitIntervalMs);
+            admin.createTopics(Stream.concat(job.inputs().stream(), Stream.of(job.output()))
+                    .map(topic -> new NewTopic(topic, Job.PARTITIONS, (short) 1).configs(Map.of("retention.ms", "-1")))
                     .toList()).all().get();
             ProcessBuilder builder =
-                    new ProcessBuilder(engine.command(workload, job)).redirectOutput(ProcessBuilder.Redirect.DISCARD);
+                    new ProcessBuilder(engine.command(job)).redirectOutput(ProcessBuilder.Redirect.DISCARD);
             Child child = Child.start(engine.name(), builder, job.folder().resolve("log"));
-            applications.add(new Application(engine.name(), child, new Input(job), new Output(job, admin)));
+            applications.add(new Application(engine, job, child, new Input(job), new Output(job, admin), admin));
         }
         return List.copyOf(applications);
     }
@@ -77,6 +82,7 @@ final class Rig implements AutoCloseable {
             application.input().close();
             application.output().close();
         }
+        applications.forEach(application -> Folders.delete(application.job().folder()));
         applications.clear();
     }
 

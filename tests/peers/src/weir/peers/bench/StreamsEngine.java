@@ -2,15 +2,9 @@ package weir.peers.bench;
 
 import java.util.List;
 
-/**
- * Kafka Streams, in a JVM of its own.
- *
- * <p>The DSL emits every update only with its record cache off. The {@code cached} variant gets the
- * same output from the Processor API over a caching store, which spares it most writes to RocksDB
- * and the changelog. That is the stronger peer, so it is the one that runs by default.
- */
-record StreamsEngine(boolean cached) implements Engine {
-    private static final List<String> JVM_OPTIONS = List.of(
+/** Kafka Streams, in a JVM of its own. */
+final class StreamsEngine implements Engine {
+    static final List<String> JVM_OPTIONS = List.of(
             "-Xmx512m",
             // The collector that spends the least CPU.
             "-XX:+UseParallelGC",
@@ -19,22 +13,11 @@ record StreamsEngine(boolean cached) implements Engine {
 
     @Override
     public String name() {
-        return cached ? "kafka-streams" : "kafka-streams-dsl";
+        return "kafka-streams";
     }
 
     @Override
-    public boolean runs(Workload workload) {
-        return cached || workload.stateful();
-    }
-
-    @Override
-    public boolean byDefault() {
-        return cached;
-    }
-
-    @Override
-    public List<String> command(Workload workload, Job job) {
-        return Child.java(JVM_OPTIONS, StreamsMain.class,
-                workload.name(), job.name(), job.brokers(), job.folder().toString(), String.valueOf(cached));
+    public List<String> command(Job job) {
+        return Child.java(JVM_OPTIONS, StreamsMain.class, job.arguments().toArray(String[]::new));
     }
 }

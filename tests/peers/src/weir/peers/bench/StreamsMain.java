@@ -5,20 +5,23 @@ import java.time.Duration;
 import java.util.Properties;
 import org.apache.kafka.clients.consumer.ConsumerConfig;
 import org.apache.kafka.clients.producer.ProducerConfig;
+import org.apache.kafka.common.serialization.Serdes;
 import org.apache.kafka.streams.KafkaStreams;
 import org.apache.kafka.streams.StreamsBuilder;
 import org.apache.kafka.streams.StreamsConfig;
+import weir.peers.workloads.StreamJoin;
+import weir.peers.workloads.Workload;
 
 /** The process that {@link StreamsEngine} starts. */
 public final class StreamsMain {
     private StreamsMain() {}
 
     public static void main(String[] args) {
-        Workload workload = Options.named(args[0], Bench.WORKLOADS, Workload::name);
-        Job job = new Job(args[1], args[2], Path.of(args[3]));
+        Workload workload = Options.named(args[0], Workload.ALL, Workload::name);
+        Job job = new Job(workload, args[1], args[2], Path.of(args[3]), Integer.parseInt(args[4]));
         Properties settings = settings(job);
         StreamsBuilder builder = new StreamsBuilder();
-        workload.define(builder, job.input(), job.output(), Boolean.parseBoolean(args[4]));
+        workload.define(builder, input -> builder.stream(job.topic(input))).to(job.output());
 
         KafkaStreams streams = new KafkaStreams(builder.build(settings), settings);
         streams.setUncaughtExceptionHandler(error -> {
@@ -37,7 +40,11 @@ public final class StreamsMain {
         settings.put(StreamsConfig.STATE_DIR_CONFIG, job.folder().resolve("state").toString());
         settings.put(StreamsConfig.PROCESSING_GUARANTEE_CONFIG, StreamsConfig.EXACTLY_ONCE_V2);
         settings.put(StreamsConfig.NUM_STREAM_THREADS_CONFIG, Job.THREADS);
-        settings.put(StreamsConfig.COMMIT_INTERVAL_MS_CONFIG, Job.COMMIT_INTERVAL_MS);
+        settings.put(StreamsConfig.COMMIT_INTERVAL_MS_CONFIG, job.commitIntervalMs());
+        settings.put(StreamsConfig.DEFAULT_KEY_SERDE_CLASS_CONFIG, Serdes.StringSerde.class);
+        settings.put(StreamsConfig.DEFAULT_VALUE_SERDE_CLASS_CONFIG, Serdes.ByteArraySerde.class);
+        // So that a join's sides keep in step when one backlog appears a moment before the other.
+        settings.put(StreamsConfig.MAX_TASK_IDLE_MS_CONFIG, job.workload() instanceof StreamJoin ? 100 : 0);
         settings.put(StreamsConfig.TOPOLOGY_OPTIMIZATION_CONFIG, StreamsConfig.OPTIMIZE);
         settings.put(StreamsConfig.producerPrefix(ProducerConfig.COMPRESSION_TYPE_CONFIG), Job.COMPRESSION);
         // The defaults for these three cost throughput: 16 KiB batches, and small socket buffers.

@@ -1,12 +1,16 @@
 package weir.peers.bench;
 
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.Collections;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
-import java.util.Optional;
 import java.util.function.ToDoubleFunction;
+import java.util.stream.Stream;
+import weir.peers.bench.Application.Run;
+import weir.peers.workloads.Event;
+import weir.peers.workloads.Workload;
 
 /**
  * Times engines as they work off the same backlogs.
@@ -15,26 +19,18 @@ import java.util.function.ToDoubleFunction;
  * starts and ends with nothing in flight, so all the CPU time in between belongs to its records.
  */
 final class Throughput {
-    record Run(int records, double seconds, double cpuSeconds, double jitSeconds, double brokerCpuSeconds) {
-        double recordsPerCpuSecond() {
-            return records / cpuSeconds;
-        }
-
-        double recordsPerSecond() {
-            return records / seconds;
-        }
-    }
-
     /** One engine's figures. */
     static final class Result {
         final List<Run> warmUps = new ArrayList<>();
         final List<Run> runs = new ArrayList<>();
         long peakRssBytes;
-        boolean correct = true;
+
+        boolean correct() {
+            return Stream.concat(warmUps.stream(), runs.stream()).allMatch(run -> run.difference().isEmpty());
+        }
 
         double median(ToDoubleFunction<Run> figure) {
-            double[] sorted = runs.stream().mapToDouble(figure).sorted().toArray();
-            return (sorted[(sorted.length - 1) / 2] + sorted[sorted.length / 2]) / 2;
+            return Throughput.median(runs.stream().mapToDouble(figure).toArray());
         }
 
         /** The range over the runs, as a share of the median. */
@@ -44,64 +40,42 @@ final class Throughput {
         }
     }
 
-    /** The smallest time that /proc can show, which keeps the rates of tiny runs finite. */
-    private static final double TICK_SECONDS = 0.01;
+    private Throughput() {}
 
-    private final Child broker;
-    private final Workload workload;
-    private final Options options;
-    private final int records;
-
-    Throughput(Rig rig, Workload workload, Options options) {
-        this.broker = rig.broker();
-        this.workload = workload;
-        this.options = options;
-        this.records = (int) (workload.recordsPerRun() * options.scale);
+    static double median(double[] figures) {
+        double[] sorted = Arrays.stream(figures).sorted().toArray();
+        return (sorted[(sorted.length - 1) / 2] + sorted[sorted.length / 2]) / 2;
     }
 
-    Map<String, Result> measure(List<Application> applications) throws Exception {
+    static Map<String, Result> measure(Rig rig, Workload workload, List<Engine> engines, Options options) throws Exception {
+        List<Application> turns = new ArrayList<>(rig.start(workload, engines, Job.COMMIT_INTERVAL_MS));
         Map<String, Result> results = new LinkedHashMap<>();
-        applications.forEach(application -> results.put(application.engine(), new Result()));
-        List<Application> turns = new ArrayList<>(applications);
+        List<Event> preload = workload.preload();
+        for (Application application : turns) {
+            results.put(application.engine().name(), new Result());
+            if (!preload.isEmpty()) {
+                application.run(preload, new Digest(false), rig.broker());
+            }
+        }
         Workload.Oracle oracle = workload.oracle();
-
         for (int round = 1; round <= options.warmUps + options.runs; round++) {
             boolean warmUp = round <= options.warmUps;
             String label = warmUp ? "warm-up " + round : "run " + (round - options.warmUps);
-            Digest expected = new Digest();
-            workload.generate(round, records, (key, value) -> oracle.process(key, value, expected));
+            List<Event> events = workload.generate(round, (int) (workload.recordsPerRun() * options.scale));
+            Digest expected = Digest.expected(workload, oracle, events);
 
             for (Application application : turns) {
-                Run run = run(application, round, expected.records());
-                Optional<String> difference = application.output().read().differenceFrom(expected);
-                Result result = results.get(application.engine());
+                Run run = application.run(events, expected, rig.broker());
+                Result result = results.get(application.engine().name());
                 (warmUp ? result.warmUps : result.runs).add(run);
                 result.peakRssBytes = application.process().peakRssBytes();
-                result.correct &= difference.isEmpty();
                 System.err.printf("%s, %s, %s: %,.0f records per CPU second, in %.1f s%s%n",
-                        workload.name(), label, application.engine(), run.recordsPerCpuSecond(), run.seconds(),
-                        difference.map(text -> "; WRONG OUTPUT: " + text).orElse(""));
+                        workload.name(), label, application.engine().name(), run.recordsPerCpuSecond(), run.seconds(),
+                        run.difference().map(text -> "; WRONG OUTPUT: " + text).orElse(""));
             }
             Collections.rotate(turns, -1);
         }
+        rig.clear();
         return results;
-    }
-
-    private Run run(Application application, long seed, long outputs) throws Exception {
-        Child engine = application.process();
-        application.input().stage(workload, seed, records);
-        double jit = engine.jitSeconds();
-        double cpu = engine.cpuSeconds();
-        double brokerCpu = broker.cpuSeconds();
-        long start = System.nanoTime();
-        application.input().release();
-        long end = application.output().await(outputs, engine);
-        // CPU time runs on through the quiet second that ends the wait, so work put off until after a commit counts.
-        return new Run(
-                records,
-                (end - start) / 1e9,
-                Math.max(engine.cpuSeconds() - cpu, TICK_SECONDS),
-                engine.jitSeconds() - jit,
-                broker.cpuSeconds() - brokerCpu);
     }
 }

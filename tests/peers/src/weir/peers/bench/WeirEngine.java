@@ -1,47 +1,54 @@
 package weir.peers.bench;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
+import weir.peers.logic.Json;
+import weir.peers.workloads.Workload;
 
-/** Weir with its default settings, running the workload's guest. */
-final class WeirEngine implements Engine {
-    private static final Pattern COMPONENT = Pattern.compile("(?m)^component\\s*=\\s*\"([^\"]+)\"");
+/** Weir with its default settings. {@code variant} ends its name, and that of the manifest that it runs. */
+record WeirEngine(String variant) implements Engine {
+    static final Path PROGRAM = Bench.ROOT.resolve("dist/weir");
+    private static final Pattern SETTING = Pattern.compile("\\b(component|topic) = \"([^\"]+)\"");
 
     @Override
     public String name() {
-        return "weir";
+        return "weir" + variant;
     }
 
     @Override
-    public List<String> command(Workload workload, Job job) throws IOException {
-        Path manifest = Files.writeString(job.folder().resolve("app.toml"), manifest(workload.weirApp(), job));
+    public boolean runs(Workload workload) {
+        return variant.isEmpty() || Files.exists(manifest(workload));
+    }
+
+    @Override
+    public String group(Job job) {
+        return "weir.default." + job.name();
+    }
+
+    @Override
+    public List<String> command(Job job) throws IOException {
+        Path original = manifest(job.workload());
+        String moved = SETTING.matcher(Files.readString(original)).replaceAll(setting -> {
+            String value = setting.group(2);
+            Object own = setting.group(1).equals("topic") ? job.topic(value) : original.resolveSibling(value);
+            return "$1 = " + Matcher.quoteReplacement(new String(Json.write(own.toString()), UTF_8));
+        });
         return List.of(
-                Bench.ROOT.resolve("dist/weir").toString(), "run", manifest.toString(),
+                PROGRAM.toString(), "run", Files.writeString(job.folder().resolve("app.toml"), moved).toString(),
                 "--brokers", job.brokers(),
                 "--data-dir", job.folder().resolve("data").toString(),
                 "--workers", String.valueOf(Job.THREADS),
+                "--commit-interval", job.commitIntervalMs() + "ms",
                 "--name", job.name());
     }
 
-    /** The application's manifest, moved to the job's topics and folder. */
-    private static String manifest(Workload.WeirApp app, Job job) throws IOException {
-        Path folder = Bench.ROOT.resolve(app.folder()).toAbsolutePath();
-        String text = Files.readString(folder.resolve("app.toml"));
-        text = replaceTopic(text, app.input(), job.input());
-        text = replaceTopic(text, app.output(), job.output());
-        return COMPONENT.matcher(text)
-                .replaceAll(match -> Matcher.quoteReplacement("component = \"" + folder.resolve(match.group(1)) + "\""));
-    }
-
-    private static String replaceTopic(String manifest, String from, String to) {
-        Matcher matcher = Pattern.compile("(?m)^topic\\s*=\\s*\"" + Pattern.quote(from) + "\"").matcher(manifest);
-        if (!matcher.find()) {
-            throw new Failure("the workload's manifest no longer names the topic " + from);
-        }
-        return matcher.replaceAll("topic = \"" + to + "\"");
+    private Path manifest(Workload workload) {
+        return Bench.ROOT.resolve(workload.manifest() + variant + ".toml").toAbsolutePath();
     }
 }

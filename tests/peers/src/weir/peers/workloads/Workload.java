@@ -1,0 +1,71 @@
+package weir.peers.workloads;
+
+import java.util.List;
+import java.util.function.BiConsumer;
+import java.util.function.Function;
+import org.apache.kafka.streams.StreamsBuilder;
+import org.apache.kafka.streams.kstream.KStream;
+
+/** One task for every engine: its input, its correct output, and how Kafka Streams is told to do it. */
+public interface Workload {
+    List<Workload> ALL = List.of(
+            new PassThrough(),
+            Mapping.FILTER_MAP,
+            new WordCount(),
+            new Tumbling(),
+            new Sessions(),
+            new TableJoin(),
+            new StreamJoin(),
+            Mapping.CURRENCY_CONVERSION,
+            Mapping.SELECTION,
+            new LocalItems(),
+            new HotItems(),
+            new HighestBid(),
+            new NewUsers());
+
+    /** Takes output as key and value. */
+    interface Sink extends BiConsumer<String, byte[]> {}
+
+    /** A plain implementation, which keeps its state from one run to the next as the engines do. */
+    interface Oracle {
+        void process(List<Event> run, Sink output);
+    }
+
+    String name();
+
+    default boolean stateful() {
+        return true;
+    }
+
+    /** Whether its output updates a table, so that only each key's last value is certain. */
+    default boolean updates() {
+        return false;
+    }
+
+    int recordsPerRun();
+
+    /** The topics, as Weir's manifest names them. */
+    List<String> inputs();
+
+    default String output() {
+        return "out";
+    }
+
+    /** Weir's manifest in the checkout, less its ending. */
+    default String manifest() {
+        return "tests/guests/workloads/" + name();
+    }
+
+    /** What must have been read before the first run. */
+    default List<Event> preload() {
+        return List.of();
+    }
+
+    /** The same input for the same run, in order of time. */
+    List<Event> generate(int run, int records);
+
+    Oracle oracle();
+
+    /** {@code source} gives the stream of one of the inputs. */
+    KStream<String, byte[]> define(StreamsBuilder builder, Function<String, KStream<String, byte[]>> source);
+}
