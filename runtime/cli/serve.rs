@@ -90,7 +90,8 @@ impl Serve {
         let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
 
         let (node, listener) = (self.connection.node(self.sizing.workers, tuning)?, listen.bind()?);
-        node.data.announce(&listener.local_url)?;
+        node.defer_workers();
+node.data.announce(&listener.local_url)?;
         // Caches and commits are the half of a budget that is not RocksDB's.
         let (address, memory) = (Some(listener.url.clone()), Some(memory.saturating_mul(2)));
         let options = RunOptions { address, memory, ..self.sizing.options() };

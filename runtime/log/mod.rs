@@ -169,6 +169,8 @@ pub struct Member {
     pub guarantee: Guarantee,
     /// The least limit among the topics that it writes.
     pub max_message_bytes: usize,
+    /// Its node may hold hundreds, so idling cheaply matters more than hearing of a rebalance soon.
+    pub is_one_of_many: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]

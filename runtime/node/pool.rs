@@ -13,6 +13,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
+use rustix::process::{getpriority_process, setpriority_process};
 
 use crate::quota::Account;
 use crate::sandbox::{Throttle, thread_cpu};
@@ -25,6 +26,9 @@ const HEAD_START: u64 = 10_000_000;
 
 /// What a long call rests at each tick, if it is on no worker.
 const REST: Duration = Duration::from_millis(10);
+
+/// Leaves a worker a quarter of a core that another thread wants too.
+const DEFERENCE: i32 = 5;
 
 pub trait Job: Send + Sync {
     fn take_turn(self: Arc<Self>);
@@ -49,6 +53,8 @@ struct State {
     busy: usize,
     /// Threads that have no turn.
     idle: usize,
+    /// Of its threads, if it is not the process's.
+    niceness: Option<i32>,
     closed: bool,
 }
 
@@ -74,6 +80,14 @@ impl Pool {
         let pool = Self(Arc::new(Queue { state: Mutex::default(), work: Condvar::new(), workers }));
         (0..workers).try_for_each(|_| pool.0.spawn(&mut pool.0.state.lock()))?;
         Ok(pool)
+    }
+
+    /// Lets the threads that fetch, commit and answer go ahead of the workers, so that a tenant that
+    /// keeps every core busy does not delay the others' commits.
+    pub fn defer(&self) {
+        // Only on Linux has each thread a priority of its own.
+        let own = getpriority_process(None).ok().filter(|_| cfg!(target_os = "linux"));
+        self.0.state.lock().niceness = own.map(|own| own + DEFERENCE);
     }
 
     pub fn queue(&self) -> Arc<Queue> {
@@ -138,7 +152,7 @@ impl Queue {
     }
 
     fn work(self: &Arc<Self>) {
-        let mut state = self.state.lock();
+ let (mut state, mut niceness) = (self.state.lock(), None);
         while !state.closed {
             let Some((account, turn)) = (state.busy < self.workers).then(|| state.pop()).flatten()
             else {
@@ -152,8 +166,10 @@ impl Queue {
             match turn {
                 Turn::Resumed(thread) => drop(thread.send(())),
                 Turn::New(job) => {
-                    state.idle -= 1;
-                    self.staff(&mut state);
+                    if let (None, Some(wanted)) = (std::mem::replace(&mut niceness, state.niceness), niceness) {
+ let _ = setpriority_process(None, wanted);
+}
+state.idle -= 1; self.staff(&mut state);
                     MutexGuard::unlocked(&mut state, || {
                         Stint::begin(account);
                         job.take_turn();

@@ -69,12 +69,13 @@ impl KafkaSettings {
     /// A classic member is static, so that a restart takes its predecessor's place at once. The newer
     /// protocol would refuse the restart instead, and leaves the timeouts to the brokers.
     pub(super) fn member(&self, member: &Member) -> ClientConfig {
-        let mut defaults = vec![("fetch.wait.max.ms", "250")];
+        let (wait, heartbeat) = if member.is_one_of_many { ("500", "2000") } else { ("250", "500") };
+        let mut defaults = vec![("fetch.wait.max.ms", wait)];
         if self.is_classic() {
             defaults.extend([
                 ("group.instance.id", member.node.as_str()),
                 ("session.timeout.ms", "10000"),
-                ("heartbeat.interval.ms", "500"),
+                ("heartbeat.interval.ms", heartbeat),
             ]);
         }
         self.consumer(&member.group, &defaults)
