@@ -91,7 +91,7 @@ impl Serve {
 
         let (node, listener) = (self.connection.node(self.sizing.workers, tuning)?, listen.bind()?);
         node.defer_workers();
-node.data.announce(&listener.local_url)?;
+        node.data.announce(&listener.local_url)?;
         // Caches and commits are the half of a budget that is not RocksDB's.
         let (address, memory) = (Some(listener.url.clone()), Some(memory.saturating_mul(2)));
         let options = RunOptions { address, memory, ..self.sizing.options() };

@@ -74,7 +74,7 @@ impl Host {
             node: self.node.data.node_id().to_owned(),
             partitions: 1,
             guarantee: Guarantee::ExactlyOnce,
- is_one_of_many: false,
+            is_one_of_many: false,
             max_message_bytes: sorter
                 .inputs
                 .values()

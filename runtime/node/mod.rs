@@ -71,10 +71,10 @@ impl Node {
 
     /// For a node whose guests are strangers'.
     pub fn defer_workers(&self) {
- self.pool.defer();
-}
+        self.pool.defer();
+    }
 
-/// Local state. If it has been found damaged, it is replaced by empty state once all let go of it.
+    /// Local state. If it has been found damaged, it is replaced by empty state once all let go of it.
     pub fn state(&self) -> Result<StateDb> {
         let mut state = self.state.lock();
         if let Some(damaged) = state.take_if(|state| state.is_damaged()) {

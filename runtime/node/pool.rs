@@ -152,7 +152,7 @@ impl Queue {
     }
 
     fn work(self: &Arc<Self>) {
- let (mut state, mut niceness) = (self.state.lock(), None);
+        let (mut state, mut niceness) = (self.state.lock(), None);
         while !state.closed {
             let Some((account, turn)) = (state.busy < self.workers).then(|| state.pop()).flatten()
             else {
@@ -166,10 +166,13 @@ impl Queue {
             match turn {
                 Turn::Resumed(thread) => drop(thread.send(())),
                 Turn::New(job) => {
-                    if let (None, Some(wanted)) = (std::mem::replace(&mut niceness, state.niceness), niceness) {
- let _ = setpriority_process(None, wanted);
-}
-state.idle -= 1; self.staff(&mut state);
+                    if let (None, Some(wanted)) =
+                        (std::mem::replace(&mut niceness, state.niceness), niceness)
+                    {
+                        let _ = setpriority_process(None, wanted);
+                    }
+                    state.idle -= 1;
+                    self.staff(&mut state);
                     MutexGuard::unlocked(&mut state, || {
                         Stint::begin(account);
                         job.take_turn();

@@ -8,6 +8,7 @@ use std::ops::RangeInclusive;
 use anyhow::Result;
 
 use super::builtin::STRIDE;
+use super::census::Census;
 use super::state::NodeState;
 use crate::record::Batch;
 use crate::record::time::{INFINITY, Millis};
@@ -29,6 +30,11 @@ pub struct Archive {
     /// Entries that were written behind it, for records that came very late.
     strays: Vec<Key>,
     unswept_writes: usize,
+    census: Census,
+}
+
+fn segment_key(side: u8, segment: i64) -> Key {
+    Key::new(keys::ARCHIVE).byte(side).number(segment)
 }
 
 impl Place {
@@ -58,6 +64,7 @@ impl Archive {
             front: Key::new(keys::ARCHIVE).byte(side),
             strays: Vec::new(),
             unswept_writes: 0,
+            census: Census::default(),
         }
     }
 
@@ -68,13 +75,17 @@ impl Archive {
         }))
     }
 
-    fn segment(&self, segment: i64) -> Key {
-        Key::new(keys::ARCHIVE).byte(self.side).number(segment)
+    fn meet(&mut self, segment: i64, state: &mut NodeState) -> Result<()> {
+        let side = self.side;
+        self.census.meet(segment, || {
+            let [start, end] = [segment, segment + 1].map(|segment| segment_key(side, segment));
+            Ok(!state.scan(&start, &end, 1, &mut Batch::default())?)
+        })
     }
 
     /// The key of a record's entry.
     pub fn entry(&self, state: &mut NodeState, key: &[u8], place: Place) -> Result<Key> {
-        let segment = self.segment(place.timestamp / self.span(state)?);
+        let segment = segment_key(self.side, place.timestamp / self.span(state)?);
         Ok(segment.sized(key).number(place.timestamp).number(place.sequence))
     }
 
@@ -85,7 +96,11 @@ impl Archive {
         place: Place,
         value: &[u8],
     ) -> Result<()> {
-        let entry = self.entry(state, key, place)?;
+        let (entry, segment) =
+            (self.entry(state, key, place)?, place.timestamp / self.span(state)?);
+        self.meet(segment, state)?;
+        // At about 8 bytes each, that is an eighth of what the cache takes.
+        self.census.add(segment, key, state.store.cache_bytes() / 64);
         if entry < self.front {
             self.strays.push(entry.clone());
         }
@@ -96,7 +111,7 @@ impl Archive {
     /// Fills `found` with a key's first entries from a place to a time, at most a stride of them.
     /// Returns where to go on from, if there may be more.
     pub fn find(
-        &self,
+        &mut self,
         state: &mut NodeState,
         key: &[u8],
         from: Place,
@@ -106,7 +121,11 @@ impl Archive {
         found.clear();
         let span = self.span(state)?;
         for segment in from.timestamp / span..=until.div_euclid(span) {
-            let prefix = self.segment(segment).sized(key);
+            self.meet(segment, state)?;
+            if !self.census.may_have(segment, key) {
+                continue;
+            }
+            let prefix = segment_key(self.side, segment).sized(key);
             let start = prefix.clone().number(from.timestamp).number(from.sequence);
             if state.scan(&start, &prefix.number(until).number(i64::MAX), STRIDE, found)? {
                 let last = found.get(found.len() - 1).key.unwrap_or_default();
@@ -118,7 +137,7 @@ impl Archive {
 
     /// Visits all of a key's entries in a span of time, in order.
     pub fn each(
-        &self,
+        &mut self,
         state: &mut NodeState,
         key: &[u8],
         times: RangeInclusive<Millis>,
@@ -139,7 +158,9 @@ impl Archive {
         let Some(span) = state.number(keys::Number::SegmentSpan)? else { return Ok(false) };
         self.strays.drain(..).for_each(|stray| state.delete(&stray));
         // At the end of a run on files, the whole store is about to go.
-        let end = self.segment(if horizon > INFINITY / 2 { 0 } else { horizon.max(0) / span });
+        let kept = if horizon > INFINITY / 2 { 0 } else { horizon.max(0) / span };
+        self.census.forget_before(kept);
+        let end = segment_key(self.side, kept);
         if end <= self.front {
             return Ok(false);
         }
@@ -147,7 +168,7 @@ impl Archive {
             (STRIDE + 2 * std::mem::take(&mut self.unswept_writes), Batch::default());
         let has_more = state.scan(&self.front, &end, budget, &mut expired)?;
         let keys = || expired.iter().filter_map(|entry| entry.key);
-        keys().for_each(|key| state.delete(key));
+        keys().for_each(|key| state.store.remove(key));
         self.front = keys().last().filter(|_| has_more).map_or(end, Key::from);
         Ok(!expired.is_empty())
     }

@@ -92,6 +92,8 @@ pub struct Cx<'a, 'b> {
     pub clock: Millis,
     pub guests: &'a mut Functions,
     pub pass: &'a mut Pass<'b>,
+    /// How many timers' work the cause has done beyond its own.
+    pub weight: usize,
     /// Set while a timer is being abandoned. Nothing is emitted then.
     letter: Option<Batch>,
 }
@@ -100,14 +102,21 @@ impl<'a, 'b> Cx<'a, 'b> {
     fn for_record(index: usize, guests: &'a mut Functions, pass: &'a mut Pass<'b>) -> Self {
         let cause =
             Cause { tag: pass.input.tags[index], path: Path::from_slice(pass.input.path(index)) };
-        Self { clock: pass.timeline.at(cause.tag.unit), cause, guests, pass, letter: None }
+        Self {
+            clock: pass.timeline.at(cause.tag.unit),
+            cause,
+            guests,
+            pass,
+            weight: 0,
+            letter: None,
+        }
     }
 
     fn for_timer(unit: u32, guests: &'a mut Functions, pass: &'a mut Pass<'b>) -> Self {
         pass.firings += 1;
         let tag = Tag::fired(unit, pass.node, pass.firings);
         let cause = Cause { tag, path: Path::from_slice(&[unit, tag.fired_by.into()]) };
-        Self { clock: pass.timeline.after(unit), cause, guests, pass, letter: None }
+        Self { clock: pass.timeline.after(unit), cause, guests, pass, weight: 0, letter: None }
     }
 
     /// The clock that says whether the cause is late, and what has expired for it.
@@ -289,7 +298,7 @@ impl<L: Stateful> Operator for WithState<L> {
         {
             let cx = &mut Cx::for_timer(unit, &mut self.guests, pass);
             fire_one(&mut self.logic, (wake, kind), state, cx)?;
-            fired += 1;
+            fired += 1 + cx.weight;
         }
         Ok(fired)
     }

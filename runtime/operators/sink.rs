@@ -1,7 +1,5 @@
 //! What a task has written to one of the user's topics since its last commit.
 
-use std::io::Write;
-
 use anyhow::Result;
 
 use super::flow::Tag;
@@ -40,7 +38,10 @@ pub fn shape_for_sink<'a>(
     let Some(Window { start, end }) = window else { return Some(record) };
     record.key.unwrap_or_default().clone_into(key);
     if key_format == KeyFormat::Windowed {
-        let _ = write!(key, "@{start}/{end}");
+        for (sign, bound) in [(b'@', start), (b'/', end)] {
+            key.push(sign);
+            key.extend_from_slice(itoa::Buffer::new().format(bound).as_bytes());
+        }
     } else {
         let end = windows.filter(|windows| windows.is_session()).map(|_| end);
         key.extend(end.into_iter().chain([start]).flat_map(Millis::to_be_bytes));

@@ -8,7 +8,8 @@ use anyhow::Result;
 
 use crate::record::time::Millis;
 use crate::record::{Batch, Record};
-use crate::state::{Store, keys};
+use crate::state::Store;
+use crate::state::keys::{self, Key};
 
 /// How many timers are read from the store at a time. Twice that are kept at most.
 const WINDOW: usize = 512;
@@ -32,12 +33,13 @@ impl Timers {
     }
 
     pub fn set(&mut self, store: &mut Store, key: &[u8], time: Millis, set: bool) {
-        let key = [&self.prefix[..], &time.to_be_bytes(), key].concat();
+        let key = Key::new(self.prefix).bytes(&time.to_be_bytes()).bytes(key);
+        if !set && self.near.remove(&*key) {
+            return store.remove(&key);
+        }
         store.set(&key, set.then_some(&[]));
-        if !set {
-            self.near.remove(&key);
-        } else if key < self.frontier {
-            self.near.insert(key);
+        if set && *key < *self.frontier {
+            self.near.insert(key.to_vec());
             if self.near.len() > 2 * WINDOW {
                 self.frontier = self.near.pop_last().unwrap_or_default();
             }

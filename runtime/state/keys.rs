@@ -71,8 +71,15 @@ pub enum Number {
 }
 
 /// A key being put together.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key(SmallVec<[u8; 48]>);
+
+/// `SmallVec`'s own copies a byte at a time.
+impl Clone for Key {
+    fn clone(&self) -> Self {
+        Self::from(&self[..])
+    }
+}
 
 impl Number {
     pub fn key(self) -> Key {
@@ -88,20 +95,25 @@ impl Number {
 }
 
 impl Key {
+    #[inline]
     pub fn new(kind: Kind) -> Self {
         Self::from(&kind[..])
     }
 
-    pub fn byte(self, byte: u8) -> Self {
-        self.bytes(&[byte])
+    #[inline]
+    pub fn byte(mut self, byte: u8) -> Self {
+        self.0.push(byte);
+        self
     }
 
+    #[inline]
     pub fn bytes(mut self, bytes: &[u8]) -> Self {
         self.0.extend_from_slice(bytes);
         self
     }
 
     /// No other key's bytes can then be taken for these, or for a longer run of them.
+    #[inline]
     pub fn sized(self, bytes: &[u8]) -> Self {
         let mut length = [0; 10];
         let used = bytes.len().encode_var(&mut length);
@@ -109,6 +121,7 @@ impl Key {
     }
 
     /// As [`Self::sized`], and they keep their order, whatever follows them.
+    #[inline]
     pub fn ended(mut self, mut bytes: &[u8]) -> Self {
         while let Some(at) = memchr::memchr2(END, ESCAPE, bytes) {
             self = self.bytes(&bytes[..at]).bytes(&[ESCAPE, bytes[at] + 1]);
@@ -117,12 +130,14 @@ impl Key {
         self.bytes(bytes).byte(END)
     }
 
+    #[inline]
     pub fn number(self, number: i64) -> Self {
         self.bytes(&(number ^ i64::MIN).to_be_bytes())
     }
 }
 
 impl From<&[u8]> for Key {
+    #[inline]
     fn from(bytes: &[u8]) -> Self {
         Self(SmallVec::from_slice(bytes))
     }

@@ -20,6 +20,9 @@ use crate::record::{Batch, Record};
 
 type Bytes = SmallVec<[u8; 24]>;
 
+/// With room for a short key behind a window's or a timer's numbers.
+type Key = SmallVec<[u8; 40]>;
+
 /// What an entry costs beyond the bytes of its key and value.
 const ENTRY_OVERHEAD: usize = 112;
 
@@ -46,7 +49,7 @@ struct Entry {
 
 pub struct Store {
     shard: Shard,
-    entries: IndexMap<Bytes, Entry, foldhash::fast::RandomState>,
+    entries: IndexMap<Key, Entry, foldhash::fast::RandomState>,
     /// The entry last looked up. A write mostly follows a read of the same key.
     last: usize,
     bytes: usize,
@@ -59,7 +62,7 @@ pub struct Store {
     open_from: usize,
     open_bytes: usize,
     /// The first `sorted_count` of `written`, by key. Only scans pay to keep it up.
-    sorted: BTreeMap<Bytes, usize>,
+    sorted: BTreeMap<Key, usize>,
     sorted_count: usize,
     savepoint: Savepoint,
 }
@@ -147,11 +150,29 @@ impl Store {
         (entry.epoch, entry.savepoint, entry.used) = (self.epoch, self.savepoint.number, true);
     }
 
+    /// Deletes a key that is known to have a value, so that the disk need not be asked.
+    pub fn remove(&mut self, key: &[u8]) {
+        let known = self.entries.len();
+        self.set(key, None);
+        if self.entries.len() > known {
+            self.entries[self.last].is_logged = Some(true);
+        }
+    }
+
+    /// Whether the open commit has written a key.
+    pub fn is_open(&self, key: &[u8]) -> bool {
+        self.entries.get(key).is_some_and(|entry| entry.epoch == self.epoch)
+    }
+
+    pub fn cache_bytes(&self) -> usize {
+        self.cache_bytes
+    }
+
     fn index(&mut self, key: &[u8]) -> usize {
         if self.entries.get_index(self.last).is_none_or(|(last, _)| **last != *key) {
             self.last = self.entries.get_index_of(key).unwrap_or_else(|| {
                 self.bytes += key.len() + ENTRY_OVERHEAD;
-                self.entries.insert_full(Bytes::from_slice(key), Entry::default()).0
+                self.entries.insert_full(Key::from_slice(key), Entry::default()).0
             });
         }
         self.last
@@ -169,7 +190,7 @@ impl Store {
             return Ok(());
         }
         for &index in &self.written[self.sorted_count..] {
-            self.sorted.insert(self.entries.keys()[index].clone(), index);
+            self.sorted.insert(Key::from_slice(&self.entries.keys()[index]), index);
         }
         self.sorted_count = self.written.len();
         let mut memory = self

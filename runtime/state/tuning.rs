@@ -1,7 +1,9 @@
 //! A node's memory budget, and the RocksDB settings that are the operator's.
 
 use anyhow::{Result, anyhow, ensure};
-use rocksdb::{BlockBasedIndexType, BlockBasedOptions, Cache, DBCompressionType, Options};
+use rocksdb::{
+    BlockBasedIndexType, BlockBasedOptions, Cache, DBCompressionType, DataBlockIndexType, Options,
+};
 
 /// Those that change speed and size alone. Others could drop or reorder writes.
 const OPEN_SETTINGS: &[&str] = &[
@@ -88,6 +90,7 @@ impl Tuning {
         tables.set_cache_index_and_filter_blocks(true);
         tables.set_pin_l0_filter_and_index_blocks_in_cache(true);
         tables.set_bloom_filter(10.0, false);
+        tables.set_data_block_index_type(DataBlockIndexType::BinaryAndHash);
         // Whole, a large file's filter outgrows a shard of the cache, and is read again for each key.
         tables.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
         tables.set_partition_filters(true);

@@ -98,7 +98,7 @@ impl Setup {
             partitions: self.plan.subtopologies.iter().map(|own| own.tasks).max().unwrap_or(1),
             guarantee: self.plan.guarantee,
             max_message_bytes: self.max_message_bytes(),
- is_one_of_many: self.plan.edition.version > 0,
+            is_one_of_many: self.plan.edition.version > 0,
         }
     }
 

@@ -76,6 +76,8 @@ fn count_words(language: &str, lines: &str) {
     let [split, count] =
         ["\"split\"", "\"count\""].map(|step| api.metric(guest, step) * 1e6 / RECORDS as f64);
     assert_eq!(api.get("/stores/counts?key=wordaaaa")["rows"][0]["value"], RECORDS / WORDS);
+    let is_flat = resident[4] <= resident[0].max(resident[1]) + 16 && guests[4] <= guests[0] + 1.0;
+    assert!(is_flat, "{language} grew: the host {resident:?} MiB, and its guest {guests:?}");
     println!(
         "{language}: {} KiB; {:.0} records a second; {split:.2} and {count:.2} µs in split and count; \
          after each fifth, the host has {resident:?} MiB and count {guests:.1?}",

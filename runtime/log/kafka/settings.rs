@@ -69,7 +69,8 @@ impl KafkaSettings {
     /// A classic member is static, so that a restart takes its predecessor's place at once. The newer
     /// protocol would refuse the restart instead, and leaves the timeouts to the brokers.
     pub(super) fn member(&self, member: &Member) -> ClientConfig {
-        let (wait, heartbeat) = if member.is_one_of_many { ("500", "2000") } else { ("250", "500") };
+        let (wait, heartbeat) =
+            if member.is_one_of_many { ("500", "2000") } else { ("250", "500") };
         let mut defaults = vec![("fetch.wait.max.ms", wait)];
         if self.is_classic() {
             defaults.extend([

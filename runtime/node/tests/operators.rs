@@ -6,11 +6,15 @@ use proptest::prelude::*;
 use super::rig::{Cuts, Input, ONE_BY_ONE, check};
 
 /// Each step has a sink of its own name. No key changes, so that all runs in one task.
-const STEPS: [(&str, &str); 22] = [
+const STEPS: [(&str, &str); 23] = [
     ("total", "from = 'a', ttl = '25ms', aggregate = { n = 'count(*)', all = 'concat(v)' }"),
     (
         "hop",
         "from = 'a', window = { hopping = '10ms', advance = '4ms', grace = '3ms' }, aggregate = { n = 'sum(v)', top = 'top_k(v, 2)' }, having = 'n > 3', late = 'late'",
+    ),
+    (
+        "grid",
+        "from = 'b', window = { hopping = '12ms', advance = '6ms', grace = '2ms' }, aggregate = { n = 'sum(v)' }",
     ),
     (
         "shut",

@@ -1,9 +1,10 @@
 //! Aggregates, with or without windows.
 //!
 //! A record is added to one [`Pane`] for each of its windows: here for those on a grid, and in
-//! `sessions` and `sliding` for the others. `trigger` decides when a pane is sent and closed, `fold`
-//! keeps its accumulators, and `send` and `results` write the rows.
+//! `sessions` and `sliding` for the others. `trigger` and `bundles` decide when a pane is sent and
+//! closed, `fold` keeps its accumulators, and `send` and `results` write the rows.
 
+mod bundles;
 mod fold;
 mod list;
 mod panes;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use self::bundles::Bundles;
 use self::fold::{Addend, Folder};
 use self::panes::{Held, Pane, Panes};
 use self::results::Results;
@@ -39,6 +41,7 @@ pub struct Aggregator {
     folder: Folder,
     results: Results,
     unsent: Unsent,
+    bundles: Bundles,
     /// For sliding windows: the times that have records, and the records that new ones begin with.
     times: Archive,
     recent: Archive,
@@ -66,6 +69,7 @@ impl Aggregator {
             folder: Folder::new(&settings),
             results: Results::new(&settings),
             unsent: Unsent::default(),
+            bundles: Bundles::new(),
             times: Archive::new(0, searched),
             recent: Archive::new(1, searched),
             scratch: Scratch::default(),
@@ -228,11 +232,13 @@ impl Stateful for Aggregator {
     fn finish(&mut self, state: &mut NodeState, cx: &mut Cx<'_, '_>) -> Result<()> {
         self.folder.call_guests(cx.guests)?;
         self.results.write_waiting(&self.folder, state, cx)?;
-        self.panes.save(&self.folder, state)
+        self.set_bundles(state)?;
+        self.panes.save(&mut self.folder, state)
     }
 
     fn end_batch(&mut self, kept: bool) {
         self.panes.clear();
+        self.bundles.clear();
         self.folder.clear();
         self.results.clear();
         self.unsent.end_batch(kept);

@@ -85,7 +85,7 @@ impl Pane {
         })
     }
 
-    fn write(&self, folder: &Folder, out: &mut Vec<u8>) {
+    fn write(&self, folder: &mut Folder, out: &mut Vec<u8>) {
         for number in [self.end, self.timestamp, self.rows] {
             wire::put_number(out, number);
         }
@@ -100,6 +100,10 @@ impl Pane {
     }
 }
 
+fn id(key: &[u8], start: Millis) -> Key {
+    Key::new(keys::PANES).ended(key).number(start)
+}
+
 impl Panes {
     /// It must be given back, by [`Self::put`] or [`Self::put_unchanged`].
     pub fn take<'a>(
@@ -109,7 +113,7 @@ impl Panes {
         folder: &mut Folder,
         state: &mut NodeState,
     ) -> Result<Held<'a>> {
-        let entry = self.slots.entry(Key::new(keys::PANES).ended(key).number(start));
+        let entry = self.slots.entry(id(key, start));
         let slot = entry.index();
         let pane = match entry {
             indexmap::map::Entry::Occupied(entry) => entry.into_mut().pane.take(),
@@ -122,6 +126,16 @@ impl Panes {
         Ok(Held { key, start, pane, slot })
     }
 
+    /// Removes a pane unread, unless it has been used since the last commit. Returns whether it did.
+    pub fn remove_if_settled(&mut self, key: &[u8], start: Millis, state: &mut NodeState) -> bool {
+        let id = id(key, start);
+        let is_settled = !self.slots.contains_key(&id) && !state.store.is_open(&id);
+        if is_settled {
+            state.store.remove(&id);
+        }
+        is_settled
+    }
+
     pub fn put(&mut self, held: Held<'_>) {
         self.slots[held.slot].has_changed = true;
         self.put_unchanged(held);
@@ -131,7 +145,7 @@ impl Panes {
         self.slots[held.slot].pane = held.pane;
     }
 
-    pub fn save(&mut self, folder: &Folder, state: &mut NodeState) -> Result<()> {
+    pub fn save(&mut self, folder: &mut Folder, state: &mut NodeState) -> Result<()> {
         for (key, slot) in self.slots.iter().filter(|(_, slot)| slot.has_changed) {
             if let Some(pane) = &slot.pane {
                 self.buffer.clear();

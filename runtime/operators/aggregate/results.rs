@@ -56,7 +56,7 @@ pub struct Results {
 struct Waiting {
     cause: Cause,
     order: Order,
-    key: Vec<u8>,
+    key: SmallVec<[u8; 24]>,
     heading: Heading<'static>,
 }
 
@@ -88,7 +88,7 @@ impl Results {
         if !folder.has_guests() {
             return self.write(order, heading, state, cx);
         }
-        let (cause, key) = (cx.cause.clone(), heading.key.to_vec());
+        let (cause, key) = (cx.cause.clone(), SmallVec::from_slice(heading.key));
         self.waiting.push(Waiting { cause, order, key, heading: Heading { key: &[], ..heading } });
         Ok(())
     }
@@ -100,18 +100,21 @@ impl Results {
         state: &mut NodeState,
         cx: &mut Cx<'_, '_>,
     ) -> Result<()> {
-        for Waiting { cause, mut order, key, heading } in std::mem::take(&mut self.waiting) {
+        let mut waiting = std::mem::take(&mut self.waiting);
+        for Waiting { cause, mut order, key, heading } in waiting.drain(..) {
             if let Order::Send { results, .. } = &mut order {
                 folder.fill_in(results)?;
             }
             cx.cause = cause;
             self.write(order, Heading { key: &key, ..heading }, state, cx)?;
         }
+        self.waiting = waiting;
         Ok(())
     }
 
     pub fn clear(&mut self) {
         self.waiting.clear();
+        self.waiting.shrink_to(1024);
     }
 
     fn write(

@@ -17,10 +17,12 @@ use crate::sandbox::TimerKind;
 use crate::state::keys::{self, Key};
 use crate::topology::{Cadence, Emit};
 
-/// A timer's key begins with one of these, and goes on with the pane's start and key. Any other is
-/// a [`Bag`]'s.
-const CLOCK: u8 = 0;
-const DEADLINE: u8 = 2;
+/// A timer's key begins with one of these, and goes on with the pane's start and key.
+const CLOCK: u8 = 2;
+const DEADLINE: u8 = 3;
+
+/// Or with this, so that it rings before those that it sets. Any other is a [`Bag`]'s.
+pub(super) const BUNDLE: u8 = 0;
 
 /// The panes that wait for the commit, by their timers' keys. They are all sent before it is
 /// frozen, so the list need not be stored.
@@ -50,6 +52,15 @@ impl Unsent {
 
 fn timer_key(purpose: u8, held: &Held<'_>) -> Key {
     Key::from(&[purpose][..]).number(held.start).bytes(held.key)
+}
+
+pub(super) fn set_clock_timer_at(
+    time: Millis,
+    key: &[u8],
+    start: Millis,
+    state: &mut NodeState,
+) -> Result<()> {
+    state.set_timer(TimerKind::EventTime, &Key::from(&[CLOCK][..]).number(start).bytes(key), time)
 }
 
 /// Or a backfill would keep one for each window that it had closed.
@@ -103,6 +114,9 @@ impl Aggregator {
     ) -> Result<()> {
         held.pane =
             Some(Pane { is_late: self.is_late(end, cx), ..Pane::new(end, self.folder.fresh()) });
+        if self.bundle(held.key, (held.start, end), state, cx)? {
+            return Ok(());
+        }
         self.set_timers(held, state)
     }
 
@@ -181,6 +195,9 @@ impl Aggregator {
         state: &mut NodeState,
         cx: &mut Cx<'_, '_>,
     ) -> Result<()> {
+        if let [BUNDLE, bundle @ ..] = timer {
+            return self.ring_bundle(time, bundle, state, cx);
+        }
         let Some(&purpose @ (CLOCK | DEADLINE)) = timer.first() else {
             return Bag::go_on_discarding(timer, state);
         };

@@ -12,6 +12,8 @@ use crate::local::folder::{Folder, record};
 /// The kinds of changelog key that hold a step's clocks and counters, and nothing of a record.
 const BOOKKEEPING: [u8; 2] = [4, 5];
 
+const PANES: u8 = 8;
+
 const BAGS: &str = "aggregate = { n = 'count(DISTINCT v)', all = 'collect(v)', \
                     top = 'top_k(v, 2)', mid = 'median(v)', max = 'max(v)' }";
 
@@ -70,6 +72,32 @@ fn closed_windows_and_their_bags_are_deleted() {
         let window = format!("window = {{ {window}, grace = '1s' }}");
         assert_expires(&format!("from = 'in', {window}, emit = {emit}, {BAGS}"));
     }
+}
+
+#[test]
+fn so_are_windows_that_share_their_timers() {
+    let window = "window = { hopping = '50ms', advance = '25ms', grace = '1s' }";
+    for emit in ["changes", "per-commit"] {
+        assert_expires(&format!("from = 'in', {window}, emit = '{emit}', aggregate.n = 'sum(v)'"));
+    }
+}
+
+/// The clock closes these windows before the commit that would have sent them.
+#[test]
+fn a_window_that_shares_its_timer_still_sends_its_last_update() {
+    let folder = app("source.in.topic = 'in'
+        step.a = { from = 'in', window.tumbling = '1s', emit = 'per-commit', aggregate.n = 'count(*)' }
+        sink.out = { from = 'a', topic = 'out', key-format = 'windowed' }");
+    let input = |times: std::ops::Range<i64>| {
+        Vec::from_iter(times.map(|n| record(&format!("k{}", n % 200), n, json!(0))))
+    };
+    folder.advance(&input(0..900));
+    folder.advance(&input(900..5000));
+    let rows = folder.consume("out").into_iter();
+    let last =
+        BTreeMap::from_iter(rows.map(|row| (row["key"].to_string(), row["value"]["n"].clone())));
+    assert_eq!(Vec::from_iter(last.values()), [&json!(5); 1000]);
+    assert_eq!(live_keys(&folder).iter().filter(|key| key[1] == PANES).count(), 200);
 }
 
 #[test]

@@ -110,6 +110,17 @@ impl Folder {
         self.has_guests
     }
 
+    /// Whether a pane may own entries beside its own.
+    pub fn may_have_bags(&self) -> bool {
+        use Aggregate::*;
+
+        self.aggregation.calls().iter().any(|call| match call.aggregate {
+            Count | Sum | Avg | Percentile(_) | Group | Guest(_) => false,
+            Min | Max | Earliest { .. } | Latest { .. } | TopK(_) => self.retracts,
+            CountDistinct | Collect | CollectSet => true,
+        })
+    }
+
     fn aggregate(&self, call: usize) -> Aggregate {
         self.aggregation.calls()[call].aggregate
     }
@@ -160,8 +171,8 @@ impl Folder {
     }
 
     /// The guests have been called.
-    pub fn write(&self, folds: &Folds, out: &mut Vec<u8>) {
-        let mut bytes = Vec::with_capacity(32);
+    pub fn write(&mut self, folds: &Folds, out: &mut Vec<u8>) {
+        let mut bytes = std::mem::take(&mut self.json);
         for (call, fold) in folds.iter().enumerate() {
             bytes.clear();
             match fold {
@@ -178,6 +189,7 @@ impl Folder {
             wire::put_number(out, self.hashes[call]);
             wire::put_bytes(out, Some(&bytes));
         }
+        self.json = bytes;
     }
 
     pub fn add(
