@@ -2,8 +2,11 @@ package weir.peers.bench;
 
 import java.time.Duration;
 import java.util.List;
+import java.util.Map;
 import java.util.Optional;
 import org.apache.kafka.clients.admin.Admin;
+import org.apache.kafka.clients.consumer.OffsetAndMetadata;
+import org.apache.kafka.common.TopicPartition;
 import weir.peers.workloads.Event;
 
 /** A running engine, with the topics that feed it and the one that it writes. */
@@ -28,6 +31,7 @@ record Application(Engine engine, Job job, Child process, Input input, Output ou
     /** Has the engine work off a backlog, and compares what it writes. */
     Run run(List<Event> events, Digest expected, Child broker) throws Exception {
         input.stage(events);
+        Progress progress = new Progress();
         double jit = process.jitSeconds();
         double cpu = process.cpuSeconds();
         double brokerCpu = broker.cpuSeconds();
@@ -35,7 +39,6 @@ record Application(Engine engine, Job job, Child process, Input input, Output ou
         input.release();
 
         Digest written = new Digest(job.workload().updates());
-        Progress progress = new Progress();
         while (true) {
             long movedAt = progress.awaitQuiet();
             double cpuSeconds = Math.max(process.cpuSeconds() - cpu, Child.TICK_SECONDS);
@@ -53,8 +56,13 @@ record Application(Engine engine, Job job, Child process, Input input, Output ou
 
     /** Watches offsets, since reading the output would take CPU from the engine. */
     private final class Progress {
+        private final long outputBefore;
         private long sum;
         private long movedAt = System.nanoTime();
+
+        Progress() throws Exception {
+            outputBefore = output.end();
+        }
 
         /** Waits until all input is committed and nothing moves. Returns the {@link System#nanoTime} of the last move. */
         long awaitQuiet() throws Exception {
@@ -63,7 +71,10 @@ record Application(Engine engine, Job job, Child process, Input input, Output ou
                 process.checkAlive();
                 long read = 0;
                 long now = output.end();
-                var offsets = admin.listConsumerGroupOffsets(engine.group(job)).partitionsToOffsetAndMetadata().get();
+                Optional<String> group = engine.group(job);
+                Map<TopicPartition, OffsetAndMetadata> offsets = group.isEmpty()
+                        ? Map.of()
+                        : admin.listConsumerGroupOffsets(group.get()).partitionsToOffsetAndMetadata().get();
                 for (var entry : offsets.entrySet()) {
                     long offset = entry.getValue() == null ? 0 : entry.getValue().offset();
                     read += job.inputs().contains(entry.getKey().topic()) ? offset : 0;
@@ -73,7 +84,7 @@ record Application(Engine engine, Job job, Child process, Input input, Output ou
                 if (now != sum) {
                     sum = now;
                     movedAt += still;
-                } else if (still > QUIET.toNanos() && read >= input.staged()) {
+                } else if (still > QUIET.toNanos() && (group.isEmpty() ? now > outputBefore : read >= input.staged())) {
                     return movedAt;
                 } else if (still > STALLED.toNanos()) {
                     throw process.failure("stalled after %,d of %,d records".formatted(read, input.staged()));

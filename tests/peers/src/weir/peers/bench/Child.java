@@ -41,6 +41,7 @@ record Child(String name, Process process, Path log) {
 
     /** The part of {@link #cpuSeconds()} that a JVM spent compiling, which shows whether it is warm. */
     double jitSeconds() throws IOException {
+        checkAlive();
         double seconds = 0;
         try (Stream<Path> threads = Files.list(proc("task"))) {
             for (Path thread : threads.toList()) {

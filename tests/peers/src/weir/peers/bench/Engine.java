@@ -2,6 +2,7 @@ package weir.peers.bench;
 
 import java.io.IOException;
 import java.util.List;
+import java.util.Optional;
 import weir.peers.workloads.Workload;
 
 /** A stream processor that runs as one process, exactly once, until it gets SIGTERM. */
@@ -18,8 +19,8 @@ interface Engine {
         return true;
     }
 
-    /** The consumer group that it commits its offsets to. */
-    default String group(Job job) {
-        return job.name();
+    /** The consumer group whose offsets show how far it has got, if any does. */
+    default Optional<String> group(Job job) {
+        return Optional.of(job.name());
     }
 }

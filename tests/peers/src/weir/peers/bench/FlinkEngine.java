@@ -2,6 +2,7 @@ package weir.peers.bench;
 
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Optional;
 import java.util.Set;
 import weir.peers.workloads.Workload;
 
@@ -17,6 +18,12 @@ final class FlinkEngine implements Engine {
     @Override
     public boolean runs(Workload workload) {
         return WORKLOADS.contains(workload.name());
+    }
+
+    /** It tells Kafka its offsets only after a poll, which with no input takes ten seconds. */
+    @Override
+    public Optional<String> group(Job job) {
+        return Optional.empty();
     }
 
     @Override

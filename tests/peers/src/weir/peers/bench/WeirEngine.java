@@ -6,6 +6,7 @@ import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
+import java.util.Optional;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 import weir.peers.logic.Json;
@@ -27,8 +28,8 @@ record WeirEngine(String variant) implements Engine {
     }
 
     @Override
-    public String group(Job job) {
-        return "weir.default." + job.name();
+    public Optional<String> group(Job job) {
+        return Optional.of("weir.default." + job.name());
     }
 
     @Override

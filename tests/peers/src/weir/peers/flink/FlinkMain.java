@@ -7,6 +7,7 @@ import java.util.HashMap;
 import java.util.Map;
 import java.util.Set;
 import org.apache.flink.api.common.eventtime.WatermarkStrategy;
+import org.apache.flink.api.common.serialization.SerializationSchema;
 import org.apache.flink.api.common.typeinfo.TypeInformation;
 import org.apache.flink.api.common.typeinfo.Types;
 import org.apache.flink.api.java.tuple.Tuple2;
@@ -22,7 +23,6 @@ import org.apache.flink.streaming.api.datastream.DataStream;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
 import org.apache.flink.util.Collector;
 import org.apache.kafka.clients.consumer.ConsumerRecord;
-import org.apache.kafka.clients.producer.ProducerRecord;
 
 /** Runs one of the benchmark's workloads on a cluster in this JVM, Kafka to Kafka, exactly once. */
 public final class FlinkMain {
@@ -88,9 +88,12 @@ public final class FlinkMain {
     }
 
     private void write(DataStream<Tuple2<String, byte[]>> records, String topic) {
-        String output = name + "-" + topic;
-        KafkaRecordSerializationSchema<Tuple2<String, byte[]>> encoder =
-                (record, context, time) -> new ProducerRecord<>(output, null, time, record.f0.getBytes(UTF_8), record.f1);
+        KafkaRecordSerializationSchema<Tuple2<String, byte[]>> encoder = KafkaRecordSerializationSchema
+                .<Tuple2<String, byte[]>>builder()
+                .setTopic(name + "-" + topic)
+                .setKeySerializationSchema(new Encoder(true))
+                .setValueSerializationSchema(new Encoder(false))
+                .build();
         records.sinkTo(KafkaSink.<Tuple2<String, byte[]>>builder()
                 .setBootstrapServers(brokers)
                 .setDeliveryGuarantee(DeliveryGuarantee.EXACTLY_ONCE)
@@ -104,6 +107,14 @@ public final class FlinkMain {
                 .setProperty("register.producer.metrics", "false")
                 .setRecordSerializer(encoder)
                 .build());
+    }
+
+    /** Flink cannot infer the types of a lambda here. */
+    private record Encoder(boolean isKey) implements SerializationSchema<Tuple2<String, byte[]>> {
+        @Override
+        public byte[] serialize(Tuple2<String, byte[]> record) {
+            return isKey ? record.f0.getBytes(UTF_8) : record.f1;
+        }
     }
 
     private static final class Decoder implements KafkaRecordDeserializationSchema<Tuple2<String, byte[]>> {
