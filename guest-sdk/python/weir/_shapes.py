@@ -64,7 +64,7 @@ def _compare(value: Any, copy: Any) -> None:
     is_indexed = isinstance(copy, (list, tuple, dict))
     for place, part in parts:
         if type(part) not in _SCALARS:
-            other = copy[place] if is_indexed else getattr(copy, place, part)
+            other = copy[place] if is_indexed else getattr(copy, str(place), part)
             _part(place, functools.partial(_compare, part), other)
 
 
@@ -119,8 +119,8 @@ def _union_reader(choices: tuple[Any, ...]) -> Reader:
     readers = [reader(choice) for choice in choices]
     # A dataclass ignores fields that it lacks, so one with just the object's own goes first.
     by_fields = {
-        frozenset(field.name for field in dataclasses.fields(choice)): reader(choice)
-        for choice in reversed(choices)
+        frozenset(field.name for field in dataclasses.fields(choice)): read_choice
+        for choice, read_choice in zip(reversed(choices), reversed(readers), strict=True)
         if dataclasses.is_dataclass(choice)
     }
 
