@@ -112,6 +112,8 @@ impl Tuning {
         options.add_compact_on_deletion_collector_factory(0, 0, 0.3);
         options.set_max_open_files(256);
         options.set_keep_log_file_num(2);
+        // Or the blocks of files that are gone would fill the cache, however little state there is.
+        let options = options.get_options_from_string("uncache_aggressiveness=300")?;
         self.settings.iter().try_fold(options, |mut options, (name, value)| {
             options
                 .get_options_from_string(format!("{name}={value}"))

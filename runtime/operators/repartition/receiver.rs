@@ -14,9 +14,9 @@ pub struct Senders {
     markers: Vec<Marker>,
     /// Those that last said they were idle, but have input waiting. They count as active.
     doubted: BTreeSet<usize>,
-    /// Those that may have said otherwise in what was unread at a restore, which ends at this offset.
-    /// They count as active too.
-    unread: (BTreeSet<usize>, i64),
+    /// The end of what was unread at a restore. Until then all count as active, since any may have
+    /// records further on.
+    unread_until: Option<i64>,
     lane: String,
 }
 
@@ -33,7 +33,7 @@ impl Senders {
         Ok(Self {
             markers: markers.collect::<Result<_>>()?,
             doubted: BTreeSet::new(),
-            unread: Default::default(),
+            unread_until: None,
             lane: lane.to_owned(),
         })
     }
@@ -51,13 +51,12 @@ impl Senders {
 
     /// A sender that has worked off its backlog since may lie behind a faster one in the log.
     pub fn doubt_before(&mut self, end: i64) {
-        let passive = self.markers.iter().enumerate().filter(|(_, marker)| marker.is_passive());
-        self.unread = (passive.map(|(sender, _)| sender).collect(), end);
+        self.unread_until = Some(end);
     }
 
     /// Notes that all before an offset has been heard. Returns whether that ends a doubt.
     pub fn reach(&mut self, offset: i64) -> bool {
-        offset >= self.unread.1 && !std::mem::take(&mut self.unread.0).is_empty()
+        self.unread_until.take_if(|end| offset >= *end).is_some()
     }
 
     /// Writes the markers that differ from those in `stored`, and brings that up to date.
@@ -76,7 +75,6 @@ impl Senders {
             "its sender is unknown here: a topic upstream has more partitions than at the start",
         )? = marker;
         self.doubted.remove(&(sender as usize));
-        self.unread.0.remove(&(sender as usize));
         Ok(())
     }
 
@@ -91,7 +89,8 @@ impl Senders {
 
     fn assumed(&self) -> impl Iterator<Item = Marker> {
         self.markers.iter().enumerate().map(|(sender, &marker)| {
-            match self.doubted.contains(&sender) || self.unread.0.contains(&sender) {
+            let is_doubted = self.doubted.contains(&sender) || self.unread_until.is_some();
+            match is_doubted && marker.is_passive() {
                 true => Marker { status: Status::CaughtUp, ..marker },
                 false => marker,
             }

@@ -33,7 +33,10 @@ fn a_mistake_in_the_table_is_shown_in_its_place() {
 fn a_program_that_fails_half_way_leaves_the_last_component() {
     let scratch = Scratch::new();
     let manifest = "name = 'a'\ncomponent = 'a.wasm'
-                    build.'a.wasm' = { run = ['sh', '-c', 'echo half >a.wasm; false'] }";
+                    build.'a.wasm' = { run = ['sh', '-c', 'echo half >a.wasm; false'] }
+                    source.in.topic = 'in'
+                    step.a = { from = 'in', process = 'copy' }
+                    sink.out = { from = 'a', topic = 'out' }";
     scratch.write("app.toml", manifest);
     scratch.write("a.wasm", "whole");
     scratch.run(&["build"]).says(1, &["`sh` failed"]);

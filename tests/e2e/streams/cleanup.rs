@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use super::app;
+use super::{app, app_of};
 use crate::local::folder::{Folder, record};
 
 /// The kinds of changelog key that hold a step's clocks and counters, and nothing of a record.
@@ -85,17 +85,16 @@ fn so_are_windows_that_share_their_timers() {
 /// The clock closes these windows before the commit that would have sent them.
 #[test]
 fn a_window_that_shares_its_timer_still_sends_its_last_update() {
-    let folder = app("source.in.topic = 'in'
-        step.a = { from = 'in', window.tumbling = '1s', emit = 'per-commit', aggregate.n = 'count(*)' }
-        sink.out = { from = 'a', topic = 'out', key-format = 'windowed' }");
+    let folder = app_of("window.tumbling = '1s', emit = 'per-commit', aggregate.n = 'count(*)'");
     let input = |times: std::ops::Range<i64>| {
         Vec::from_iter(times.map(|n| record(&format!("k{}", n % 200), n, json!(0))))
     };
     folder.advance(&input(0..900));
     folder.advance(&input(900..5000));
     let rows = folder.consume("out").into_iter();
-    let last =
-        BTreeMap::from_iter(rows.map(|row| (row["key"].to_string(), row["value"]["n"].clone())));
+    let last = BTreeMap::from_iter(
+        rows.map(|row| (format!("{}{}", row["key"], row["headers"]), row["value"]["n"].clone())),
+    );
     assert_eq!(Vec::from_iter(last.values()), [&json!(5); 1000]);
     assert_eq!(live_keys(&folder).iter().filter(|key| key[1] == PANES).count(), 200);
 }
