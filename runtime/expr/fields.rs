@@ -113,11 +113,12 @@ struct Slot<'a> {
 pub struct Reader<'a, 's> {
     fields: &'a Fields,
     value: Option<&'a [u8]>,
-    slots: SmallVec<[Slot<'a>; 24]>,
+    slots: SmallVec<[Slot<'a>; 8]>,
     tallies: &'s mut Vec<Tally>,
 }
 
 impl<'a, 's> Reader<'a, 's> {
+    #[inline]
     pub fn new(fields: &'a Fields, value: Option<&'a [u8]>, tallies: &'s mut Vec<Tally>) -> Self {
         Self { fields, value, slots: smallvec![Slot::default(); fields.all.len()], tallies }
     }

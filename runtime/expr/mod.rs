@@ -31,7 +31,7 @@ use std::ops::Range;
 
 pub use aggregation::{Aggregate, Aggregation, Argument, Call, Group, GroupParts};
 pub use fields::Sighting;
-pub use json::write_as_json;
+pub use json::{read as read_value, write_as_json};
 pub use mistake::Mistake;
 pub use pattern::with_pattern_budget;
 pub use projection::{Parts, Projection};

@@ -8,18 +8,12 @@ use std::ops::RangeInclusive;
 use anyhow::Result;
 
 use super::builtin::STRIDE;
-use super::census::Census;
+pub use super::census::Place;
+use super::census::{self, Census, Whereabouts};
 use super::state::NodeState;
-use crate::record::Batch;
 use crate::record::time::{INFINITY, Millis};
+use crate::record::{Batch, Record};
 use crate::state::keys::{self, Key};
-
-/// Orders the records of one key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place {
-    pub timestamp: Millis,
-    pub sequence: i64,
-}
 
 pub struct Archive {
     side: u8,
@@ -85,8 +79,11 @@ impl Archive {
 
     /// The key of a record's entry.
     pub fn entry(&self, state: &mut NodeState, key: &[u8], place: Place) -> Result<Key> {
-        let segment = segment_key(self.side, place.timestamp / self.span(state)?);
-        Ok(segment.sized(key).number(place.timestamp).number(place.sequence))
+        Ok(self.entry_in(place.timestamp / self.span(state)?, key, place))
+    }
+
+    fn entry_in(&self, segment: i64, key: &[u8], place: Place) -> Key {
+        segment_key(self.side, segment).sized(key).number(place.timestamp).number(place.sequence)
     }
 
     pub fn put(
@@ -96,11 +93,10 @@ impl Archive {
         place: Place,
         value: &[u8],
     ) -> Result<()> {
-        let (entry, segment) =
-            (self.entry(state, key, place)?, place.timestamp / self.span(state)?);
+        let segment = place.timestamp / self.span(state)?;
+        let entry = self.entry_in(segment, key, place);
         self.meet(segment, state)?;
-        // At about 8 bytes each, that is an eighth of what the cache takes.
-        self.census.add(segment, key, state.store.cache_bytes() / 64);
+        self.census.add(segment, key, place, state.store.cache_bytes() / 6 / census::KEY_BYTES);
         if entry < self.front {
             self.strays.push(entry.clone());
         }
@@ -122,14 +118,27 @@ impl Archive {
         let span = self.span(state)?;
         for segment in from.timestamp / span..=until.div_euclid(span) {
             self.meet(segment, state)?;
-            if !self.census.may_have(segment, key) {
-                continue;
-            }
-            let prefix = segment_key(self.side, segment).sized(key);
-            let start = prefix.clone().number(from.timestamp).number(from.sequence);
-            if state.scan(&start, &prefix.number(until).number(i64::MAX), STRIDE, found)? {
-                let last = found.get(found.len() - 1).key.unwrap_or_default();
-                return Ok(Some(Place::of(last)?.next()));
+            match self.census.find(segment, key) {
+                Whereabouts::Only(place) if from <= place && place.timestamp <= until => {
+                    let entry = self.entry_in(segment, key, place);
+                    state.get(&entry, |value| {
+                        found.push(Record {
+                            key: Some(&entry),
+                            value: Some(value),
+                            ..Record::default()
+                        });
+                        Ok(())
+                    })?;
+                }
+                Whereabouts::Nowhere | Whereabouts::Only(_) => {}
+                Whereabouts::Anywhere => {
+                    let end = Place { timestamp: until, sequence: i64::MAX };
+                    let [start, end] = [from, end].map(|place| self.entry_in(segment, key, place));
+                    if state.scan(&start, &end, STRIDE, found)? {
+                        let last = found.get(found.len() - 1).key.unwrap_or_default();
+                        return Ok(Some(Place::of(last)?.next()));
+                    }
+                }
             }
         }
         Ok(None)

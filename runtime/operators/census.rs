@@ -1,53 +1,92 @@
-//! Which keys each segment of an archive has, so that most searches that would find nothing need
-//! no scan.
+//! Which keys each segment of an archive has, and where if only once, so that most searches need no
+//! scan.
 //!
 //! It knows only of segments that it saw empty, and may take an absent key for a present one.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::hash::BuildHasher;
 
 use anyhow::Result;
 use foldhash::fast::RandomState;
 
+use crate::record::time::Millis;
+
 const MAX_SEGMENTS: usize = 1024;
+
+/// About what it takes for each key.
+pub const KEY_BYTES: usize = 24;
+
+/// Orders the records of one key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    pub timestamp: Millis,
+    pub sequence: i64,
+}
+
+/// Where in a segment a key may have records.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Whereabouts {
+    Nowhere,
+    Only(Place),
+    Anywhere,
+}
 
 #[derive(Default)]
 pub struct Census {
-    /// The hashes of each segment's keys, or none if it may have others.
-    segments: BTreeMap<i64, Option<HashSet<u32, RandomState>>>,
-    hashes: usize,
+    /// None for a segment that may have other keys.
+    segments: BTreeMap<i64, Option<Segment>>,
+    keys: usize,
     hasher: RandomState,
+}
+
+#[derive(Default)]
+struct Segment {
+    first: Option<Place>,
+    /// By the hash of each key: how far its one record is from the first.
+    places: HashMap<u32, Option<(i32, i32)>, RandomState>,
 }
 
 impl Census {
     /// Must come before any other use of a segment.
     pub fn meet(&mut self, segment: i64, is_empty: impl FnOnce() -> Result<bool>) -> Result<()> {
         if self.segments.len() < MAX_SEGMENTS && !self.segments.contains_key(&segment) {
-            self.segments.insert(segment, is_empty()?.then(HashSet::default));
+            self.segments.insert(segment, is_empty()?.then(Segment::default));
         }
         Ok(())
     }
 
     /// Past `at_most` keys in all, it gives up on the oldest segment.
-    pub fn add(&mut self, segment: i64, key: &[u8], at_most: usize) {
+    pub fn add(&mut self, segment: i64, key: &[u8], place: Place, at_most: usize) {
         let hash = self.hash(key);
-        if let Some(Some(hashes)) = self.segments.get_mut(&segment) {
-            self.hashes += usize::from(hashes.insert(hash));
+        if let Some(Some(Segment { first, places })) = self.segments.get_mut(&segment) {
+            let (first, known) = (first.get_or_insert(place), places.len());
+            let distance = |own: i64, first: i64| i32::try_from(own - first).ok();
+            let offset = distance(place.timestamp, first.timestamp)
+                .zip(distance(place.sequence, first.sequence));
+            places.entry(hash).or_insert(offset).take_if(|earlier| Some(*earlier) != offset);
+            self.keys += places.len() - known;
         }
-        if self.hashes > at_most {
+        if self.keys > at_most {
             let oldest = self.segments.values_mut().find_map(Option::take);
-            self.hashes -= oldest.map_or(0, |hashes| hashes.len());
+            self.keys -= oldest.map_or(0, |oldest| oldest.places.len());
         }
     }
 
-    pub fn may_have(&self, segment: i64, key: &[u8]) -> bool {
-        let hashes = self.segments.get(&segment).and_then(Option::as_ref);
-        hashes.is_none_or(|hashes| hashes.contains(&self.hash(key)))
+    pub fn find(&self, segment: i64, key: &[u8]) -> Whereabouts {
+        let Some(Some(segment)) = self.segments.get(&segment) else { return Whereabouts::Anywhere };
+        match segment.places.get(&self.hash(key)).zip(segment.first) {
+            None => Whereabouts::Nowhere,
+            Some((None, _)) => Whereabouts::Anywhere,
+            Some((&Some((later, after)), first)) => Whereabouts::Only(Place {
+                timestamp: first.timestamp + i64::from(later),
+                sequence: first.sequence + i64::from(after),
+            }),
+        }
     }
 
     pub fn forget_before(&mut self, segment: i64) {
         while let Some(oldest) = self.segments.first_entry().filter(|it| *it.key() < segment) {
-            self.hashes -= oldest.remove().map_or(0, |hashes| hashes.len());
+            self.keys -= oldest.remove().map_or(0, |oldest| oldest.places.len());
         }
     }
 
@@ -58,19 +97,43 @@ impl Census {
 
 #[cfg(test)]
 mod tests {
+    use super::Whereabouts::*;
     use super::*;
+
+    const PLACE: Place = Place { timestamp: 50, sequence: 7 };
 
     #[test]
     fn it_rules_a_key_out_only_of_a_segment_that_it_knows_whole() {
         let mut census = Census::default();
         for (segment, is_empty) in [(1, true), (2, false), (3, true)] {
             census.meet(segment, || Ok(is_empty)).unwrap();
-            census.add(segment, b"a", 2);
+            census.add(segment, b"a", PLACE, 2);
         }
-        let has = |census: &Census, key| [1, 2, 3, 4].map(|segment| census.may_have(segment, key));
-        assert_eq!(has(&census, b"a"), [true; 4]);
-        assert_eq!(has(&census, b"b"), [false, true, false, true]);
-        census.add(3, b"c", 2);
-        assert_eq!(has(&census, b"b"), [true, true, false, true]);
+        let find = |census: &Census, key| [1, 2, 3, 4].map(|segment| census.find(segment, key));
+        assert_eq!(find(&census, b"a"), [Only(PLACE), Anywhere, Only(PLACE), Anywhere]);
+        assert_eq!(find(&census, b"b"), [Nowhere, Anywhere, Nowhere, Anywhere]);
+        census.add(3, b"c", PLACE, 2);
+        assert_eq!(find(&census, b"b"), [Anywhere, Anywhere, Nowhere, Anywhere]);
+    }
+
+    #[test]
+    fn it_gives_a_place_only_for_a_key_that_has_no_other() {
+        let earlier = Place { timestamp: 3, sequence: 8 };
+        let far = Place { timestamp: 1 << 40, sequence: 9 };
+        let mut census = Census::default();
+        census.meet(0, || Ok(true)).unwrap();
+        let added = [
+            (b"a", PLACE),
+            (b"b", earlier),
+            (b"b", earlier),
+            (b"c", far),
+            (b"a", earlier),
+            (b"a", PLACE),
+        ];
+        added.into_iter().for_each(|(key, place)| census.add(0, key, place, 10));
+        assert_eq!(
+            [b"a", b"b", b"c"].map(|key| census.find(0, key)),
+            [Anywhere, Only(earlier), Anywhere]
+        );
     }
 }

@@ -14,6 +14,7 @@ mod aggregate;
 mod archive;
 mod build;
 mod builtin;
+mod bundles;
 mod census;
 mod flow;
 mod functions;

@@ -24,6 +24,7 @@ pub struct Sink {
 }
 
 /// A record as a sink writes it, if it does. A new key is put in `key`.
+#[inline]
 pub fn shape_for_sink<'a>(
     feeds: &[SinkFeed],
     record: Record<'a>,
@@ -64,6 +65,23 @@ impl Sink {
 
     pub fn check(&self, record: &Record<'_>, now: Millis) -> Result<()> {
         self.info.check(&self.topic, record, now)
+    }
+
+    /// As [`Self::check`], for a record that has yet to be shaped.
+    pub fn check_unshaped(
+        &self,
+        feeds: &[SinkFeed],
+        record: Record<'_>,
+        tag: &Tag,
+        now: Millis,
+    ) -> Result<()> {
+        // A window adds little to a key, so most records can be passed as they are.
+        if 2 * record.size() + 512 < self.info.max_message_bytes && self.check(&record, now).is_ok()
+        {
+            return Ok(());
+        }
+        shape_for_sink(feeds, record, tag, &mut Vec::new())
+            .map_or(Ok(()), |record| self.check(&record, now))
     }
 
     pub fn write(&mut self, record: Record<'_>) {

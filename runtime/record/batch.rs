@@ -31,6 +31,15 @@ pub struct Packed<'a> {
 }
 
 impl Batch {
+    pub fn with_capacity(records: usize, bytes: usize) -> Self {
+        Self {
+            bytes: Vec::with_capacity(bytes),
+            lengths: Vec::with_capacity(records * PARTS),
+            timestamps: Vec::with_capacity(records),
+            starts: Vec::with_capacity(records),
+        }
+    }
+
     pub fn len(&self) -> usize {
         self.starts.len()
     }
@@ -50,18 +59,16 @@ impl Batch {
         self.timestamps.push(record.timestamp);
         let parts = [record.key, record.value, Some(record.headers.packed())];
         self.lengths.extend(parts.map(packed_length));
-        for part in parts.into_iter().flatten() {
+        for part in parts.into_iter().flatten().filter(|part| !part.is_empty()) {
             self.bytes.extend_from_slice(part);
         }
     }
 
     #[inline]
     pub fn get(&self, index: usize) -> Record<'_> {
-        let mut rest = &self.bytes[self.starts[index]..];
-        let mut part = |n: usize| {
-            let length = usize::try_from(self.lengths[index * PARTS + n]).ok()?;
-            rest.split_off(..length)
-        };
+        let (mut rest, lengths) =
+            (&self.bytes[self.starts[index]..], self.lengths.as_chunks::<PARTS>().0[index]);
+        let mut part = |n: usize| rest.split_off(..usize::try_from(lengths[n]).ok()?);
         Record {
             key: part(0),
             value: part(1),
@@ -76,13 +83,7 @@ impl Batch {
 
     /// Returns the records, and leaves room for as many again.
     pub fn take(&mut self) -> Self {
-        let room = Self {
-            bytes: Vec::with_capacity(self.bytes.len()),
-            lengths: Vec::with_capacity(self.lengths.len()),
-            timestamps: Vec::with_capacity(self.len()),
-            starts: Vec::with_capacity(self.len()),
-        };
-        std::mem::replace(self, room)
+        std::mem::replace(self, Self::with_capacity(self.len(), self.bytes.len()))
     }
 
     /// Keeps the first `len` records.

@@ -4,15 +4,18 @@
 //! headers, each as its length plus one (0 for null) and its bytes. This encoding is released with
 //! those formats, so it never changes.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use integer_encoding::VarInt;
 
 use super::{Headers, Record};
 
+#[inline]
 pub fn put_number(out: &mut Vec<u8>, number: impl VarInt) {
+    // Copying the longest that it can be takes no call.
     let mut bytes = [0; 10];
-    let length = number.encode_var(&mut bytes);
-    out.extend_from_slice(&bytes[..length]);
+    let end = out.len() + number.encode_var(&mut bytes);
+    out.extend_from_slice(&bytes);
+    out.truncate(end);
 }
 
 pub fn put_bytes(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
@@ -41,8 +44,9 @@ impl<'a> Reader<'a> {
         self.0.split_off_first().copied().context(CUT_SHORT)
     }
 
+    #[inline]
     pub fn number<N: VarInt>(&mut self) -> Result<N> {
-        let (number, length) = N::decode_var(self.0).context(CUT_SHORT)?;
+        let Some((number, length)) = N::decode_var(self.0) else { bail!(CUT_SHORT) };
         self.0 = &self.0[length..];
         Ok(number)
     }

@@ -34,6 +34,8 @@ pub struct Disk {
 struct Shared {
     db: DB,
     durability: Durability,
+    /// The defaults, which are not free to make.
+    reads: ReadOptions,
     is_damaged: AtomicBool,
 }
 
@@ -55,7 +57,8 @@ impl Disk {
         options: &Options,
     ) -> Result<Self> {
         let db = DB::open(options, path).map_err(|error| failure(error, "open", path))?;
-        let shared = Arc::new(Shared { db, durability, is_damaged: AtomicBool::new(false) });
+        let (reads, is_damaged) = Default::default();
+        let shared = Arc::new(Shared { db, durability, reads, is_damaged });
         Ok(Self { snapshot: None, shared })
     }
 
@@ -69,7 +72,7 @@ impl Disk {
     pub fn get<T>(&self, key: &[u8], read: impl FnOnce(&[u8]) -> T) -> Result<Option<T>> {
         let value = match &self.snapshot {
             Some(snapshot) => snapshot.get_pinned(key),
-            None => self.shared.db.get_pinned(key),
+            None => self.shared.db.get_pinned_opt(key, &self.shared.reads),
         };
         Ok(self.check(value, "read")?.map(|value| read(&value)))
     }
@@ -140,6 +143,10 @@ fn failure(error: rocksdb::Error, verb: &str, path: &Path) -> Error {
 }
 
 impl Writes {
+    pub fn with_capacity(bytes: usize) -> Self {
+        Self(WriteBatch::with_capacity_bytes(bytes))
+    }
+
     /// A value of `None` deletes.
     pub fn set(&mut self, key: &[u8], value: Option<&[u8]>) {
         match value {

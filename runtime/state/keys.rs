@@ -24,11 +24,12 @@
 //! | 15, a foreign key's subscriber | sized foreign key, left key | empty |
 //! | 16, the state versions of a processor's stores | none | for each run of entries: its first key, its version |
 
+use std::borrow::Borrow;
 use std::ops::Deref;
 
 use anyhow::{Context, Result, ensure};
 use integer_encoding::VarInt;
-use smallvec::SmallVec;
+use tinyvec::TinyVec;
 
 use crate::record::Record;
 use crate::record::time::Millis;
@@ -71,15 +72,8 @@ pub enum Number {
 }
 
 /// A key being put together.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key(SmallVec<[u8; 48]>);
-
-/// `SmallVec`'s own copies a byte at a time.
-impl Clone for Key {
-    fn clone(&self) -> Self {
-        Self::from(&self[..])
-    }
-}
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key(TinyVec<[u8; 64]>);
 
 impl Number {
     pub fn key(self) -> Key {
@@ -123,7 +117,7 @@ impl Key {
     /// As [`Self::sized`], and they keep their order, whatever follows them.
     #[inline]
     pub fn ended(mut self, mut bytes: &[u8]) -> Self {
-        while let Some(at) = memchr::memchr2(END, ESCAPE, bytes) {
+        while let Some(at) = bytes.iter().position(|&byte| matches!(byte, END | ESCAPE)) {
             self = self.bytes(&bytes[..at]).bytes(&[ESCAPE, bytes[at] + 1]);
             bytes = &bytes[at + 1..];
         }
@@ -139,15 +133,22 @@ impl Key {
 impl From<&[u8]> for Key {
     #[inline]
     fn from(bytes: &[u8]) -> Self {
-        Self(SmallVec::from_slice(bytes))
+        Self(TinyVec::new()).bytes(bytes)
     }
 }
 
 impl Deref for Key {
     type Target = [u8];
 
+    #[inline]
     fn deref(&self) -> &[u8] {
         &self.0
+    }
+}
+
+impl Borrow<[u8]> for Key {
+    fn borrow(&self) -> &[u8] {
+        self
     }
 }
 

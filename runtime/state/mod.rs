@@ -5,7 +5,10 @@
 //! writes a shard through a [`Store`], which keeps everything that is not yet committed in memory.
 
 mod disk;
+mod entries;
+mod filter;
 pub mod keys;
+mod order;
 mod shard;
 mod store;
 mod tuning;

@@ -12,10 +12,10 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
 
 use super::Tuning;
 use super::disk::{Cursor, Disk, Durability, Writes};
+use super::keys::Key;
 use crate::record::time::Millis;
 use crate::record::{Batch, after_prefix};
 
@@ -162,7 +162,7 @@ impl StateDb {
 impl Shard {
     /// Writes committed changelog records and the checkpoint that they lead to, together.
     pub fn apply(&self, changes: &Batch, checkpoint: Checkpoint) -> Result<()> {
-        let mut writes = Writes::default();
+        let mut writes = Writes::with_capacity(changes.size());
         for change in changes.iter() {
             writes.set(&self.key(super::keys::check(change.key)?), change.value);
         }
@@ -189,10 +189,13 @@ impl Shard {
         ShardCursor(self.disk.range(&self.key(start), &self.key(end)))
     }
 
-    fn key(&self, key: &[u8]) -> SmallVec<[u8; 64]> {
-        let mut full = SmallVec::from_slice(&self.number.to_be_bytes());
-        full.extend_from_slice(key);
-        full
+    /// All from `start` on, to be read only once.
+    pub(super) fn stream_from(&self, start: &[u8]) -> ShardCursor<'_> {
+        ShardCursor(self.disk.stream(&self.key(start), &(self.number + 1).to_be_bytes()))
+    }
+
+    fn key(&self, key: &[u8]) -> Key {
+        Key::from(&self.number.to_be_bytes()[..]).bytes(key)
     }
 }
 

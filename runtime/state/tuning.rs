@@ -30,8 +30,8 @@ const OPEN_SETTINGS: &[&str] = &[
 
 const MIN_MEMORY: usize = 8 << 20;
 
-/// The budget has four equal parts: RocksDB's block cache, its two memtables, the stores' caches,
-/// and the open and flying commits.
+/// Of the budget, the stores' caches have three eighths and RocksDB's block cache one. Its two
+/// memtables have a quarter, and so do the open and flying commits.
 #[derive(Clone)]
 pub struct Tuning {
     memory: usize,
@@ -66,7 +66,7 @@ impl Tuning {
 
     /// The embedded log is written and read in order, so it has no use for more.
     pub fn for_log() -> Self {
-        Self { memory: 32 << 20, settings: Vec::new() }
+        Self { memory: 32 << 20, settings: vec![("compression".into(), "kLZ4Compression".into())] }
     }
 
     /// The same settings, with a budget for one application among many.
@@ -76,7 +76,7 @@ impl Tuning {
 
     /// For all the stores' caches together.
     pub fn cache_bytes(&self) -> usize {
-        self.memory / 4
+        self.memory / 8 * 3
     }
 
     /// For all the open commits together. As much again is in flight.
@@ -86,7 +86,7 @@ impl Tuning {
 
     pub(super) fn options(&self) -> Result<Options> {
         let mut tables = BlockBasedOptions::default();
-        tables.set_block_cache(&Cache::new_lru_cache(self.memory / 4));
+        tables.set_block_cache(&Cache::new_lru_cache(self.memory / 8));
         tables.set_cache_index_and_filter_blocks(true);
         tables.set_pin_l0_filter_and_index_blocks_in_cache(true);
         tables.set_bloom_filter(10.0, false);
@@ -102,7 +102,9 @@ impl Tuning {
         options.set_write_buffer_size((self.memory / 8).min(64 << 20));
         options.set_memtable_whole_key_filtering(true);
         options.set_memtable_prefix_bloom_ratio(0.02);
-        options.set_compression_type(DBCompressionType::Lz4);
+        // The last level has nine tenths of the bytes. What is above it is soon written again.
+        options.set_compression_type(DBCompressionType::None);
+        options.set_bottommost_compression_type(DBCompressionType::Lz4);
         // Every flush is merged with the whole first level, so that is kept in step with them.
         options.set_max_bytes_for_level_base((self.memory / 2).min(256 << 20) as u64);
         // In a restore, writes outrun compaction. Merging many small files at once is less work.

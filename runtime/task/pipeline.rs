@@ -173,7 +173,7 @@ impl Pipeline {
         index: usize,
         now: Millis,
     ) -> Result<(), (Owner, Error)> {
-        let (node, stage, mut key) = (&subtopology.nodes[index], &self.stages[index], Vec::new());
+        let (node, stage) = (&subtopology.nodes[index], &self.stages[index]);
         let (earlier, later) = self.flows.split_at_mut(node.outputs.start);
         let input = input(node, &stage.merged, earlier);
         if let Work::Merge = stage.work {
@@ -183,11 +183,10 @@ impl Pipeline {
         let sink = node.sink().map(|sink| (&sink.feeds, &self.sinks[&sink.topic]));
         input.iter().try_for_each(|(record, tag)| {
             let checked = match (sink, stage.sender()) {
-                (Some((feeds, sink)), _) => shape_for_sink(feeds, record, tag, &mut key)
-                    .map(|record| sink.check(&record, now)),
-                (None, sender) => sender.map(|sender| sender.check(&record)),
+                (Some((feeds, sink)), _) => sink.check_unshaped(feeds, record, tag, now),
+                (None, sender) => sender.map_or(Ok(()), |sender| sender.check(&record)),
             };
-            checked.unwrap_or(Ok(())).map_err(|cause| {
+            checked.map_err(|cause| {
                 let stream = *node.from.get(tag.source as usize).unwrap_or(&node.from[0]);
                 (subtopology.writer(stream).map_or(Owner::Input(stream), Owner::Node), cause)
             })

@@ -21,8 +21,9 @@ pub struct Owned<T>(NonNull<T>, unsafe extern "C" fn(*mut T));
 
 // SAFETY: librdkafka's objects are tied to no thread, and `Owned` is the only owner.
 unsafe impl<T> Send for Owned<T> {}
-// SAFETY: queues lock themselves.
+// SAFETY: queues and topics lock themselves.
 unsafe impl Sync for Queue {}
+unsafe impl Sync for Topic {}
 
 impl<T> Owned<T> {
     /// # Safety
@@ -184,7 +185,7 @@ impl<'a> Message<'a> {
         Some(self.0.err.into()).filter(|&code| code != RDKafkaErrorCode::NoError)
     }
 
-    /// The tag that it was sent with.
+    /// The tag that it was sent with, or else 0.
     pub fn tag(&self) -> usize {
         self.0._private.addr()
     }
@@ -241,19 +242,15 @@ impl Topic {
         .with_context(|| format!("cannot open topic {name:?}"))
     }
 
-    /// Queues a copy of a record. Its delivery report will carry `tag`.
+    /// Queues a copy of a record.
     pub fn send(
         &self,
         client: &Client<impl ClientContext>,
         partition: u32,
         record: Record<'_>,
-        tag: usize,
     ) -> Result<(), RDKafkaErrorCode> {
         use c::rd_kafka_vtype_t::*;
 
-        let parts = |bytes: Option<&[u8]>| {
-            bytes.map_or((ptr::null(), 0), |bytes| (bytes.as_ptr().cast::<c_void>(), bytes.len()))
-        };
         let ((key, key_size), (value, value_size)) = (parts(record.key), parts(record.value));
         // librdkafka would put the wall clock in place of 0, so 0 travels as "no timestamp".
         let timestamp: i64 = if record.timestamp == 0 { -1 } else { record.timestamp };
@@ -285,7 +282,6 @@ impl Topic {
                 RD_KAFKA_VTYPE_VALUE, value, value_size,
                 RD_KAFKA_VTYPE_TIMESTAMP, timestamp,
                 RD_KAFKA_VTYPE_HEADERS, headers,
-                RD_KAFKA_VTYPE_OPAQUE, ptr::without_provenance::<c_void>(tag),
                 RD_KAFKA_VTYPE_END,
             );
             if code == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR {
@@ -295,6 +291,47 @@ impl Topic {
             Err(code.into())
         }
     }
+
+    /// As [`Self::send`], for less, but with no headers and at the present time. Their reports carry `tag`.
+    /// Returns how many it has
+    /// queued, and why not all. Only if the queue was full are those sure to be the first.
+    pub fn send_plain(
+        &self,
+        partition: u32,
+        records: &[Record<'_>],
+        tag: usize,
+    ) -> (usize, Option<RDKafkaErrorCode>) {
+        let message = |record: &Record<'_>| {
+            let ((key, key_len), (payload, len)) = (parts(record.key), parts(record.value));
+            c::rd_kafka_message_t {
+                err: RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR,
+                rkt: ptr::null_mut(),
+                partition: 0,
+                payload: payload.cast_mut(),
+                len,
+                key: key.cast_mut(),
+                key_len,
+                offset: 0,
+                _private: ptr::without_provenance_mut(tag),
+            }
+        };
+        let mut messages = Vec::from_iter(records.iter().map(message));
+        // SAFETY: the topic is alive, and all bytes are copied and none changed.
+        let queued = unsafe {
+            c::rd_kafka_produce_batch(
+                self.pointer(),
+                partition as i32,
+                c::RD_KAFKA_MSG_F_COPY,
+                messages.as_mut_ptr(),
+                messages.len() as c_int,
+            )
+        };
+        (queued as usize, messages.iter().find_map(|message| Message(message).error()))
+    }
+}
+
+fn parts(bytes: Option<&[u8]>) -> (*const c_void, usize) {
+    bytes.map_or((ptr::null(), 0), |bytes| (bytes.as_ptr().cast(), bytes.len()))
 }
 
 /// Has a producer send what is lingering, for the next millisecond.

@@ -14,12 +14,14 @@ use rdkafka::types::RDKafkaErrorCode;
 use super::raw::{self, Queue, Topic};
 use super::settings;
 use crate::log::{Class, Commit, Fault, Output, TopicPartition};
-use crate::record::{Record, time};
+use crate::record::{Batch, Record};
 use crate::state::keys;
 
 /// What a commit writes before its offsets, effects first. A timer's removal stands to its firing
 /// as an offset does to a record: once it is in the log, that work is not done again.
 pub const PARTS: [Part; 3] = [Part::Outputs, Part::State, Part::TimerRemovals];
+
+const CHANGES_AT_ONCE: usize = 256;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Part {
@@ -30,7 +32,7 @@ pub enum Part {
 
 pub struct Sender {
     // These two must be dropped before the client.
-    topics: HashMap<Arc<str>, Topic>,
+    topics: HashMap<Arc<str>, Arc<Topic>>,
     reports: Queue,
     pub client: BaseProducer,
     unreported: usize,
@@ -71,50 +73,69 @@ impl Sender {
     fn enqueue_parts(&mut self, commit: &Commit, parts: &[Part]) -> Result<(), Fault> {
         if parts.contains(&Part::Outputs) {
             for Output { to, records } in interleaved(&commit.outputs) {
-                self.enqueue(to, records.iter(), 0)?;
+                self.enqueue_output(to, records)?;
             }
         }
         let part = |change: &Record<'_>| {
             if keys::removes_timer(change) { Part::TimerRemovals } else { Part::State }
         };
-        let timestamp = time::now();
         for (number, Output { to, records }) in (1..).zip(&commit.changes) {
-            let changes = records.iter().filter(|change| parts.contains(&part(change)));
-            self.enqueue(to, changes.map(|change| Record { timestamp, ..change }), number)?;
+            self.enqueue_changes(
+                to,
+                records.iter().filter(|change| parts.contains(&part(change))),
+                number,
+            )?;
         }
         Ok(())
     }
 
-    /// `tag` is the number of a run of changes, from 1, or else 0.
-    fn enqueue<'a>(
-        &mut self,
-        to: &TopicPartition,
-        records: impl Iterator<Item = Record<'a>>,
-        tag: usize,
-    ) -> Result<(), Fault> {
-        let topic = match self.topics.remove(&to.topic) {
-            Some(topic) => topic,
-            None => Topic::open(self.client.client(), &to.topic)
-                .map_err(|cause| Fault { class: Class::Refused, cause })?,
-        };
-        for record in records {
-            while let Err(code) = topic.send(self.client.client(), to.partition, record, tag) {
-                if code != RDKafkaErrorCode::QueueFull || self.unreported == 0 {
-                    return Err(classify(
-                        code,
-                        Class::Abortable,
-                        anyhow!("cannot write to {to}: {code}"),
-                    ));
-                }
-                self.take_reports();
-                if self.has_failed() {
-                    return Err(ended());
-                }
+    fn enqueue_output(&mut self, to: &TopicPartition, records: &Batch) -> Result<(), Fault> {
+        let topic = self.topic(to)?;
+        for record in records.iter() {
+            while let Err(code) = topic.send(self.client.client(), to.partition, record) {
+                self.make_room(to, code)?;
             }
             self.unreported += 1;
         }
-        self.topics.insert(to.topic.clone(), topic);
         Ok(())
+    }
+
+    /// `tag` is the number of the run of changes, from 1.
+    fn enqueue_changes<'a>(
+        &mut self,
+        to: &TopicPartition,
+        mut changes: impl Iterator<Item = Record<'a>>,
+        tag: usize,
+    ) -> Result<(), Fault> {
+        let (topic, mut next) = (self.topic(to)?, Vec::new());
+        loop {
+            next.extend(changes.by_ref().take(CHANGES_AT_ONCE - next.len()));
+            if next.is_empty() {
+                return Ok(());
+            }
+            let (queued, refusal) = topic.send_plain(to.partition, &next, tag);
+            self.unreported += queued;
+            refusal.map_or(Ok(()), |code| self.make_room(to, code))?;
+            next.drain(..queued);
+        }
+    }
+
+    fn topic(&mut self, of: &TopicPartition) -> Result<Arc<Topic>, Fault> {
+        if !self.topics.contains_key(&of.topic) {
+            let topic = Topic::open(self.client.client(), &of.topic)
+                .map_err(|cause| Fault { class: Class::Refused, cause })?;
+            self.topics.insert(of.topic.clone(), topic.into());
+        }
+        Ok(self.topics[&of.topic].clone())
+    }
+
+    /// Waits a while for a queue that is full. Any other refusal ends the commit.
+    fn make_room(&mut self, to: &TopicPartition, code: RDKafkaErrorCode) -> Result<(), Fault> {
+        if code != RDKafkaErrorCode::QueueFull || self.unreported == 0 {
+            return Err(classify(code, Class::Abortable, anyhow!("cannot write to {to}: {code}")));
+        }
+        self.take_reports();
+        if self.has_failed() { Err(ended()) } else { Ok(()) }
     }
 
     /// Waits for a report on every record. `message.timeout.ms` bounds that.

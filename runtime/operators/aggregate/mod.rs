@@ -1,10 +1,9 @@
 //! Aggregates, with or without windows.
 //!
 //! A record is added to one [`Pane`] for each of its windows: here for those on a grid, and in
-//! `sessions` and `sliding` for the others. `trigger` and `bundles` decide when a pane is sent and
+//! `sessions` and `sliding` for the others. `trigger` decides when a pane is sent and
 //! closed, `fold` keeps its accumulators, and `send` and `results` write the rows.
 
-mod bundles;
 mod fold;
 mod list;
 mod panes;
@@ -18,13 +17,13 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use self::bundles::Bundles;
 use self::fold::{Addend, Folder};
 use self::panes::{Held, Pane, Panes};
 use self::results::Results;
 use self::trigger::Unsent;
 use super::archive::Archive;
 use super::builtin::{Cx, Stateful};
+use super::bundles::Bundles;
 use super::flow::Change;
 use super::remarks::Remark;
 use super::state::NodeState;
@@ -33,7 +32,7 @@ use super::transform::with_saved_key;
 use crate::expr::{Scratch, Sighting};
 use crate::record::Record;
 use crate::record::time::Millis;
-use crate::topology::{Aggregate, Grid, Windows};
+use crate::topology::{Aggregate, Emit, Grid, Windows};
 
 pub struct Aggregator {
     settings: Aggregate,
@@ -41,6 +40,8 @@ pub struct Aggregator {
     folder: Folder,
     results: Results,
     unsent: Unsent,
+    /// Closing a pane is only removing it, so panes can share timers.
+    closes_in_silence: bool,
     bundles: Bundles,
     /// For sliding windows: the times that have records, and the records that new ones begin with.
     times: Archive,
@@ -64,12 +65,20 @@ impl Aggregator {
             Some(Windows::Sliding { difference }) => 2 * difference,
             _ => 0,
         };
+        let (folder, results) = (Folder::new(&settings), Results::new(&settings));
+        let is_aligned = matches!(
+            settings.windows,
+            Some(Windows::Fixed { unaligned: false, by_wall_clock: false, .. })
+        );
         Self {
+            closes_in_silence: is_aligned
+                && matches!(settings.emit, Emit::Changes | Emit::PerCommit)
+                && !(results.remembers() || folder.may_have_bags()),
             panes: Panes::default(),
-            folder: Folder::new(&settings),
-            results: Results::new(&settings),
+            folder,
+            results,
             unsent: Unsent::default(),
-            bundles: Bundles::new(),
+            bundles: Bundles::default(),
             times: Archive::new(0, searched),
             recent: Archive::new(1, searched),
             scratch: Scratch::default(),
@@ -232,7 +241,7 @@ impl Stateful for Aggregator {
     fn finish(&mut self, state: &mut NodeState, cx: &mut Cx<'_, '_>) -> Result<()> {
         self.folder.call_guests(cx.guests)?;
         self.results.write_waiting(&self.folder, state, cx)?;
-        self.set_bundles(state)?;
+        self.bundles.set_timers(state)?;
         self.panes.save(&mut self.folder, state)
     }
 

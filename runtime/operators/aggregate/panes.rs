@@ -33,7 +33,7 @@ pub struct Pane {
 pub struct Held<'a> {
     pub key: &'a [u8],
     pub start: Millis,
-    pub pane: Option<Pane>,
+    pub pane: Option<Box<Pane>>,
     slot: usize,
 }
 
@@ -44,7 +44,7 @@ pub struct Panes {
 }
 
 struct Slot {
-    pane: Option<Pane>,
+    pane: Option<Box<Pane>>,
     is_stored: bool,
     has_changed: bool,
 }
@@ -71,18 +71,21 @@ impl Pane {
 
     pub fn read(bytes: &[u8], folder: &mut Folder) -> Result<Self> {
         let bytes = &mut wire::Reader(bytes);
-        Ok(Self {
+        let mut pane = Self {
             end: bytes.number()?,
             timestamp: bytes.number()?,
             rows: bytes.number()?,
             unsent: bytes.number()?,
             is_late: bytes.byte()? != 0,
             deadline: Some(bytes.number()?).filter(|&deadline| deadline >= 0),
-            announced: (0..bytes.number::<usize>()?)
-                .map(|_| Ok(Window { start: bytes.number()?, end: bytes.number()? }))
-                .collect::<Result<_>>()?,
-            folds: folder.read(bytes)?,
-        })
+            announced: SmallVec::new(),
+            folds: Folds::new(),
+        };
+        for _ in 0..bytes.number::<usize>()? {
+            pane.announced.push(Window { start: bytes.number()?, end: bytes.number()? });
+        }
+        folder.read(bytes, &mut pane.folds)?;
+        Ok(pane)
     }
 
     fn write(&self, folder: &mut Folder, out: &mut Vec<u8>) {
@@ -118,7 +121,8 @@ impl Panes {
         let pane = match entry {
             indexmap::map::Entry::Occupied(entry) => entry.into_mut().pane.take(),
             indexmap::map::Entry::Vacant(entry) => {
-                let pane = state.get(entry.key(), |bytes| Pane::read(bytes, folder))?;
+                let pane =
+                    state.get(entry.key(), |bytes| Pane::read(bytes, folder).map(Box::new))?;
                 entry.insert(Slot { pane: None, is_stored: pane.is_some(), has_changed: false });
                 pane
             }

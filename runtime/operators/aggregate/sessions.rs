@@ -4,6 +4,7 @@
 //! no scan, and a session that only grows later changes nothing but its own pane.
 
 use anyhow::{Context, Result};
+use smallvec::SmallVec;
 
 use super::panes::{Held, Pane};
 use super::trigger::cancel_deadline;
@@ -15,6 +16,9 @@ use crate::state::keys::{self, Key};
 
 /// The longest that a session may be, and the most records that it may have.
 type Caps = (Option<Millis>, Option<u64>);
+
+/// The sessions on either side of a record.
+type Near<'a> = SmallVec<[Held<'a>; 2]>;
 
 fn list_key(key: &[u8]) -> Key {
     Key::new(keys::SESSIONS).bytes(key)
@@ -58,7 +62,7 @@ pub fn relist(
 }
 
 /// The bounds of the session that these would make with a record at `time`, and its count.
-fn joined(sessions: &[&Held<'_>], time: Millis) -> (Millis, Millis, u64) {
+fn joined(sessions: &[Held<'_>], time: Millis) -> (Millis, Millis, u64) {
     let panes = sessions.iter().filter_map(|held| Some((held.start, held.pane.as_ref()?)));
     panes.fold((time, time, 1), |(start, end, count), (own, pane)| {
         (start.min(own), end.max(pane.end), count + pane.rows.max(0) as u64)
@@ -76,7 +80,7 @@ impl Aggregator {
         cx: &mut Cx<'_, '_>,
     ) -> Result<bool> {
         let Arrival { key, time, clock, .. } = *arrival;
-        let mut near = Vec::new();
+        let mut near = Near::new();
         for start in neighbours(key, time, state)?.into_iter().flatten() {
             near.push(self.panes.take(key, start, &mut self.folder, state)?);
         }
@@ -88,11 +92,14 @@ impl Aggregator {
         } else {
             gap
         };
-        near.extract_if(.., |held| distance(held) > reach)
-            .for_each(|held| self.panes.put_unchanged(held));
+        for index in (0..near.len()).rev() {
+            if distance(&near[index]) > reach {
+                self.panes.put_unchanged(near.remove(index));
+            }
+        }
 
         // Both neighbours if that keeps within the caps, or else the earlier, the later, or none.
-        let all = Vec::from_iter(&near);
+        let all = &near[..];
         let choices = [0..all.len(), 0..all.len().min(1), all.len().min(1)..all.len()];
         let fits = |choice: &std::ops::Range<usize>| {
             let (start, end, count) = joined(&all[choice.clone()], time);
@@ -104,7 +111,7 @@ impl Aggregator {
         let (start, end, count) = joined(&all[choice.clone()], time);
         let is_open = self.closes_at(end) > clock;
         let is_taken = is_open && !(arrival.addend.retracts && choice.is_empty());
-        let chosen = Vec::from_iter(near.drain(if is_taken { choice } else { 0..0 }));
+        let chosen = Near::from_iter(near.drain(if is_taken { choice } else { 0..0 }));
         near.into_iter().for_each(|held| self.panes.put_unchanged(held));
         if !is_taken {
             return Ok(is_open);
@@ -123,21 +130,23 @@ impl Aggregator {
     /// Makes one pane, with these bounds, of up to two.
     fn merge_sessions<'a>(
         &mut self,
-        sessions: Vec<Held<'a>>,
+        sessions: Near<'a>,
         (start, end): (Millis, Millis),
         arrival: &Arrival<'a>,
         state: &mut NodeState,
         cx: &mut Cx<'_, '_>,
     ) -> Result<Held<'a>> {
-        let (mut merged, starts) =
-            (None::<Pane>, Vec::from_iter(sessions.iter().map(|held| held.start)));
-        let has_moved = starts != [start];
+        let (mut merged, starts) = (
+            None::<Box<Pane>>,
+            SmallVec::<[_; 2]>::from_iter(sessions.iter().map(|held| held.start)),
+        );
+        let has_moved = starts[..] != [start];
         for mut held in sessions {
             if has_moved {
                 cancel_deadline(&held, state);
             }
             merged = match (merged, held.pane.take()) {
-                (Some(earlier), Some(later)) => Some(self.merge_panes(earlier, later, state)?),
+                (Some(earlier), Some(later)) => Some(self.merge_panes(earlier, *later, state)?),
                 (earlier, later) => earlier.or(later),
             };
             self.panes.put(held);
@@ -146,9 +155,10 @@ impl Aggregator {
         if has_moved {
             relist(arrival.key, &starts, Some(start), state)?;
         }
-        if let Some(pane) = merged {
+        if let Some(mut pane) = merged {
             let (was_late, is_late) = (pane.is_late, pane.is_late && self.is_late(end, cx));
-            held.pane = Some(Pane { end, is_late, ..pane });
+            (pane.end, pane.is_late) = (end, is_late);
+            held.pane = Some(pane);
             if has_moved || was_late != is_late {
                 self.set_timers(&held, state)?;
             }
@@ -156,7 +166,12 @@ impl Aggregator {
         Ok(held)
     }
 
-    fn merge_panes(&mut self, mut pane: Pane, later: Pane, state: &mut NodeState) -> Result<Pane> {
+    fn merge_panes(
+        &mut self,
+        mut pane: Box<Pane>,
+        later: Pane,
+        state: &mut NodeState,
+    ) -> Result<Box<Pane>> {
         pane.timestamp = later.timestamp;
         pane.rows += later.rows;
         pane.unsent += later.unsent;

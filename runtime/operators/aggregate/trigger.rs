@@ -10,19 +10,17 @@ use super::fold::Bag;
 use super::panes::{Held, Pane};
 use super::results::{Order, Timing};
 use crate::operators::builtin::Cx;
+use crate::operators::bundles::Bundle;
 use crate::operators::state::NodeState;
 use crate::record::time::{INFINITY, Millis};
-
 use crate::sandbox::TimerKind;
 use crate::state::keys::{self, Key};
-use crate::topology::{Cadence, Emit};
+use crate::topology::{Cadence, Emit, Window};
 
-/// A timer's key begins with one of these, and goes on with the pane's start and key.
+/// A timer's key begins with one of these, and goes on with the pane's start and key. Any other is a
+/// bundle's, which sorts before those that it sets, or a [`Bag`]'s.
 const CLOCK: u8 = 2;
 const DEADLINE: u8 = 3;
-
-/// Or with this, so that it rings before those that it sets. Any other is a [`Bag`]'s.
-pub(super) const BUNDLE: u8 = 0;
 
 /// The panes that wait for the commit, by their timers' keys. They are all sent before it is
 /// frozen, so the list need not be stored.
@@ -50,23 +48,20 @@ impl Unsent {
     }
 }
 
-fn timer_key(purpose: u8, held: &Held<'_>) -> Key {
-    Key::from(&[purpose][..]).number(held.start).bytes(held.key)
+fn timer_key(purpose: u8, key: &[u8], start: Millis) -> Key {
+    Key::from(&[purpose][..]).number(start).bytes(key)
 }
 
-pub(super) fn set_clock_timer_at(
-    time: Millis,
-    key: &[u8],
-    start: Millis,
-    state: &mut NodeState,
-) -> Result<()> {
-    state.set_timer(TimerKind::EventTime, &Key::from(&[CLOCK][..]).number(start).bytes(key), time)
+impl Held<'_> {
+    fn timer_key(&self, purpose: u8) -> Key {
+        timer_key(purpose, self.key, self.start)
+    }
 }
 
 /// Or a backfill would keep one for each window that it had closed.
 pub(super) fn cancel_deadline(held: &Held<'_>, state: &mut NodeState) {
     if let Some(deadline) = held.pane.as_ref().and_then(|pane| pane.deadline) {
-        state.cancel_timer(TimerKind::ProcessingTime, &timer_key(DEADLINE, held), deadline);
+        state.cancel_timer(TimerKind::ProcessingTime, &held.timer_key(DEADLINE), deadline);
     }
 }
 
@@ -112,9 +107,12 @@ impl Aggregator {
         state: &mut NodeState,
         cx: &Cx<'_, '_>,
     ) -> Result<()> {
-        held.pane =
-            Some(Pane { is_late: self.is_late(end, cx), ..Pane::new(end, self.folder.fresh()) });
-        if self.bundle(held.key, (held.start, end), state, cx)? {
+        held.pane = Some(Box::new(Pane {
+            is_late: self.is_late(end, cx),
+            ..Pane::new(end, self.folder.fresh())
+        }));
+        let (window, time) = (Window { start: held.start, end }, self.closes_at(end));
+        if self.closes_in_silence && self.bundles.add(held.key, window, time, state, cx)? {
             return Ok(());
         }
         self.set_timers(held, state)
@@ -124,10 +122,10 @@ impl Aggregator {
     pub(super) fn set_timers(&mut self, held: &Held<'_>, state: &mut NodeState) -> Result<()> {
         let Some(pane) = &held.pane else { return Ok(()) };
         if let Some(deadline) = pane.deadline {
-            state.set_timer(TimerKind::ProcessingTime, &timer_key(DEADLINE, held), deadline)?;
+            state.set_timer(TimerKind::ProcessingTime, &held.timer_key(DEADLINE), deadline)?;
         }
         if pane.unsent > 0 && self.settings.emit == Emit::PerCommit {
-            self.unsent.panes.push(timer_key(CLOCK, held));
+            self.unsent.panes.push(held.timer_key(CLOCK));
         }
         self.set_clock_timer(held, state)
     }
@@ -144,7 +142,7 @@ impl Aggregator {
         }
         let kind =
             if self.by_wall_clock() { TimerKind::ProcessingTime } else { TimerKind::EventTime };
-        state.set_timer(kind, &timer_key(CLOCK, held), time)
+        state.set_timer(kind, &held.timer_key(CLOCK), time)
     }
 
     /// A record has changed the pane.
@@ -160,7 +158,7 @@ impl Aggregator {
         let deadline = match self.settings.emit {
             Emit::Changes => return self.send(held, state, cx),
             Emit::PerCommit if pane.unsent == 1 => {
-                self.unsent.panes.push(timer_key(CLOCK, held));
+                self.unsent.panes.push(held.timer_key(CLOCK));
                 return Ok(());
             }
             Emit::PerCommit | Emit::Final => return Ok(()),
@@ -176,7 +174,7 @@ impl Aggregator {
             },
         };
         pane.deadline = Some(deadline);
-        state.set_timer(TimerKind::ProcessingTime, &timer_key(DEADLINE, held), deadline)
+        state.set_timer(TimerKind::ProcessingTime, &held.timer_key(DEADLINE), deadline)
     }
 
     /// Sees that a pane goes out with the commit, unless it does before.
@@ -184,7 +182,7 @@ impl Aggregator {
         if let Some(pane) = held.pane.as_mut().filter(|pane| pane.unsent == 0 && !self.has_panes())
         {
             pane.unsent = 1;
-            self.unsent.panes.push(timer_key(CLOCK, held));
+            self.unsent.panes.push(held.timer_key(CLOCK));
         }
     }
 
@@ -195,7 +193,7 @@ impl Aggregator {
         state: &mut NodeState,
         cx: &mut Cx<'_, '_>,
     ) -> Result<()> {
-        if let [BUNDLE, bundle @ ..] = timer {
+        if let Some(bundle) = Bundle::read(timer)? {
             return self.ring_bundle(time, bundle, state, cx);
         }
         let Some(&purpose @ (CLOCK | DEADLINE)) = timer.first() else {
@@ -204,7 +202,7 @@ impl Aggregator {
         let (key, start) = pane_of(timer)?;
         let mut held = self.panes.take(key, start, &mut self.folder, state)?;
         let mut has_changed = false;
-        if let Some(&Pane { end, deadline, is_late, .. }) = held.pane.as_ref() {
+        if let Some(&Pane { end, deadline, is_late, .. }) = held.pane.as_deref() {
             if purpose == DEADLINE && deadline == Some(time) {
                 has_changed = self.send(&mut held, state, cx).map(|()| true)?;
             }
@@ -221,6 +219,25 @@ impl Aggregator {
             self.panes.put(held)
         } else {
             self.panes.put_unchanged(held)
+        }
+        Ok(())
+    }
+
+    /// Removes panes unread. One that may have something unsent is left to a timer of its own.
+    fn ring_bundle(
+        &mut self,
+        time: Millis,
+        mut bundle: Bundle<'_>,
+        state: &mut NodeState,
+        cx: &mut Cx<'_, '_>,
+    ) -> Result<()> {
+        let Window { start, end } = bundle.window;
+        // The manifest may have been edited since.
+        let is_silent = self.closes_in_silence && self.closes_at(end) <= time;
+        while let Some(key) = bundle.next_key(cx)? {
+            if !(is_silent && self.panes.remove_if_settled(key, start, state)) {
+                state.set_timer(TimerKind::EventTime, &timer_key(CLOCK, key, start), time)?;
+            }
         }
         Ok(())
     }

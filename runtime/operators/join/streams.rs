@@ -158,8 +158,11 @@ impl StreamJoiner {
         more: i64,
         state: &mut NodeState,
     ) -> Result<Option<i64>> {
+        if !self.joiner.kind().preserves(side) {
+            return Ok(None);
+        }
         let (id, mut bytes) = (self.archives[side].entry(state, key, place)?, Vec::new());
-        if !self.joiner.kind().preserves(side) || !state.copy(&id, &mut bytes)? {
+        if !state.copy(&id, &mut bytes)? {
             return Ok(None);
         }
         let entry = Entry::read(&bytes)?;

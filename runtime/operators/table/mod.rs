@@ -8,10 +8,10 @@ use anyhow::Result;
 use self::rows::Row;
 pub use self::rows::{Moment, Rows};
 use super::builtin::{Cx, Stateful};
+use super::bundles::{Bundle, Bundles};
 use super::flow::{Change, Tag};
 use super::remarks::Remark;
 use super::state::NodeState;
-
 use crate::record::time::{INFINITY, Millis};
 use crate::record::{HeadersBuf, Record};
 use crate::sandbox::TimerKind;
@@ -32,21 +32,34 @@ pub fn row_key(kind: Kind, record: Record<'_>, windowed: bool) -> Key {
     if !windowed {
         return Key::new(kind).bytes(key);
     }
-    let window = Window::of(record.headers).unwrap_or_default();
+    windowed_key(kind, key, Window::of(record.headers).unwrap_or_default())
+}
+
+fn windowed_key(kind: Kind, key: &[u8], window: Window) -> Key {
     Key::new(kind).ended(key).number(window.start).number(window.end)
 }
 
-/// Each of its timers has the key of the entry that may be due for removal.
+fn window_of(windowed_key: &[u8]) -> Result<Window> {
+    let (rest, end) = keys::split_last_number(windowed_key)?;
+    Ok(Window { start: keys::split_last_number(rest)?.1, end })
+}
+
+/// Each of its timers has the key of the entry that may be due for removal, or is a bundle of rows.
 pub struct TableWriter {
     settings: Table,
     rows: Rows,
+    bundles: Bundles,
+    /// Off once a row has been deleted: one that came and went would join a bundle each time.
+    may_bundle: bool,
     old: Vec<u8>,
     buffer: Vec<u8>,
 }
 
 impl TableWriter {
     pub fn new(settings: Table, rows: Rows) -> Self {
-        Self { settings, rows, old: Vec::new(), buffer: Vec::new() }
+        let (bundles, old, buffer) = Default::default();
+        let may_bundle = settings.windowed && settings.retention.history.is_none();
+        Self { settings, rows, bundles, may_bundle, old, buffer }
     }
 
     /// When a row may be removed.
@@ -54,7 +67,7 @@ impl TableWriter {
         let Table { retention, windowed, .. } = self.settings;
         Ok(match (row.value, retention.history) {
             (None, Some(history)) => Some(row.timestamp.saturating_add(history + 1)),
-            _ if windowed => Some(keys::split_last_number(key)?.1.saturating_add(1)),
+            _ if windowed => Some(window_of(key)?.end.saturating_add(1)),
             _ => retention.ttl.map(|ttl| row.written.saturating_add(ttl)),
         })
     }
@@ -71,6 +84,34 @@ impl TableWriter {
         let version = rows::version_key(key, row.timestamp);
         self.rows.write(state, &version, Some(row), cx.cause.tag)?;
         state.set_timer(TimerKind::EventTime, &version, until.saturating_add(1))
+    }
+
+    /// Removes an entry, if its time has come.
+    fn expire(
+        &mut self,
+        time: Millis,
+        id: &[u8],
+        state: &mut NodeState,
+        cx: &mut Cx<'_, '_>,
+    ) -> Result<()> {
+        // At the end of a run on files, results stay as they are.
+        if cx.clock == INFINITY || !state.copy(id, &mut self.old)? {
+            return Ok(());
+        }
+        if let Some(key) = id.strip_prefix(&keys::ROWS) {
+            let old = Row::read(&self.old)?;
+            match self.gone_at(id, old)? {
+                Some(gone_at) if gone_at <= time => {}
+                Some(later) => return state.set_timer(TimerKind::EventTime, id, later),
+                None => return Ok(()),
+            }
+            if !self.settings.windowed {
+                let deletion = Record { key: Some(key), timestamp: time, ..Record::default() };
+                cx.concerns(deletion);
+                self.emit_changes(deletion, Some(old), cx);
+            }
+        }
+        self.rows.write(state, id, None, cx.cause.tag)
     }
 
     fn emit_changes(&self, record: Record<'_>, old: Option<Row<'_>>, cx: &mut Cx<'_, '_>) {
@@ -144,8 +185,12 @@ impl Stateful for TableWriter {
         if let Some(row) = kept.filter(|row| !had_row || row.value.is_none())
             && let Some(time) = self.gone_at(&id, row)?
         {
-            state.set_timer(TimerKind::EventTime, &id, time)?;
+            let window = self.may_bundle.then(|| window_of(&id)).transpose()?;
+            if !window.map_or(Ok(false), |window| self.bundles.add(key, window, time, state, cx))? {
+                state.set_timer(TimerKind::EventTime, &id, time)?;
+            }
         }
+        self.may_bundle &= record.value.is_some();
 
         if had_row || record.value.is_some() || self.settings.repeats_tombstones {
             cx.emit_as(record, if had_row { Change::Overwrite } else { Change::Add });
@@ -157,36 +202,24 @@ impl Stateful for TableWriter {
     fn timer(
         &mut self,
         time: Millis,
-        id: &[u8],
+        key: &[u8],
         state: &mut NodeState,
         cx: &mut Cx<'_, '_>,
     ) -> Result<()> {
-        // At the end of a run on files, results stay as they are.
-        if cx.clock == INFINITY || !state.copy(id, &mut self.old)? {
-            return Ok(());
+        let Some(mut bundle) = Bundle::read(key)? else { return self.expire(time, key, state, cx) };
+        while let Some(key) = bundle.next_key(cx)? {
+            self.expire(time, &windowed_key(keys::ROWS, key, bundle.window), state, cx)?;
         }
-        if let Some(key) = id.strip_prefix(&keys::ROWS) {
-            let old = Row::read(&self.old)?;
-            match self.gone_at(id, old)? {
-                Some(gone_at) if gone_at <= time => {}
-                Some(later) => return state.set_timer(TimerKind::EventTime, id, later),
-                None => return Ok(()),
-            }
-            if !self.settings.windowed {
-                let deletion = Record { key: Some(key), timestamp: time, ..Record::default() };
-                cx.concerns(deletion);
-                self.emit_changes(deletion, Some(old), cx);
-            }
-        }
-        self.rows.write(state, id, None, cx.cause.tag)
+        Ok(())
     }
 
-    fn finish(&mut self, _: &mut NodeState, cx: &mut Cx<'_, '_>) -> Result<()> {
+    fn finish(&mut self, state: &mut NodeState, cx: &mut Cx<'_, '_>) -> Result<()> {
         self.rows.set_clocks(cx.pass.timeline);
-        Ok(())
+        self.bundles.set_timers(state)
     }
 
     fn end_batch(&mut self, _kept: bool) {
         self.rows.end_batch();
+        self.bundles.clear();
     }
 }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 
 use crate::expr::write_as_json;
 use crate::format::Format;
@@ -46,11 +47,11 @@ pub struct Rows {
 }
 
 /// What an entry was before each write to it, in order.
-type Overwritten = Vec<(Order, Option<Vec<u8>>)>;
+type Overwritten = SmallVec<[(Order, Option<Vec<u8>>); 1]>;
 
 #[derive(Default)]
 struct ThisBatch {
-    overwritten: HashMap<Vec<u8>, Overwritten, foldhash::fast::RandomState>,
+    overwritten: HashMap<Key, Overwritten, foldhash::fast::RandomState>,
     /// The table's clock after each unit.
     clocks: Vec<Millis>,
 }
@@ -82,7 +83,7 @@ impl<'a> Row<'a> {
 impl ThisBatch {
     /// An entry that is `stored` now, as it was for a reader.
     fn rewind<'a>(&'a self, key: &[u8], stored: Option<&'a [u8]>, at: Moment) -> Option<&'a [u8]> {
-        let writes = self.overwritten.get(key).map_or(&[][..], Vec::as_slice);
+        let writes = self.overwritten.get(key).map_or(&[][..], SmallVec::as_slice);
         let first_unseen = writes.get(writes.partition_point(|&(order, _)| order <= at.order));
         first_unseen.map_or(stored, |(_, before)| before.as_deref())
     }
@@ -117,7 +118,7 @@ impl Rows {
     ) -> Result<()> {
         if let Some(batch) = &self.batch {
             let before = state.get(key, |bytes| Ok(bytes.to_vec()))?;
-            batch.lock().overwritten.entry(key.to_vec()).or_default().push((tag.order(), before));
+            batch.lock().overwritten.entry(key.into()).or_default().push((tag.order(), before));
         }
         match row {
             Some(row) => state.put(key, &row.bytes())?,
@@ -175,7 +176,7 @@ impl Rows {
         let writes = batch
             .overwritten
             .get(&*super::row_key(keys::ROWS, record, windowed))
-            .map_or(&[][..], Vec::as_slice);
+            .map_or(&[][..], SmallVec::as_slice);
         let first = writes
             .get(writes.partition_point(|&(order, _)| order < at.order))
             .filter(|&&(order, _)| order == at.order);

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use crate::expr::{Value, write_as_json};
+use crate::expr::{Value, read_value};
 use crate::format::Format;
 use crate::operators::functions::Functions;
 use crate::sandbox::{Operation, Strings, Work};
@@ -49,9 +49,7 @@ impl Program {
     }
 
     pub fn result(&self, number: u32) -> Result<Value<'static>> {
-        let mut json = Vec::new();
-        write_as_json(Some(self.results.get(number)), Format::Json, &mut json)
-            .context("the guest's result is unusable")?;
-        Ok(Value::from_json(str::from_utf8(&json)?.trim())?.into_owned())
+        let result = read_value(Some(self.results.get(number)), Format::Json);
+        Ok(result.context("the guest's result is unusable")?.into_owned())
     }
 }

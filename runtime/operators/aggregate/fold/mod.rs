@@ -145,29 +145,33 @@ impl Folder {
         }
     }
 
-    pub fn read(&mut self, bytes: &mut wire::Reader<'_>) -> Result<Folds> {
+    pub fn read(&mut self, bytes: &mut wire::Reader<'_>, folds: &mut Folds) -> Result<()> {
         let mut stored = SmallVec::<[(u32, &[u8]); 8]>::new();
         while !bytes.is_empty() {
             stored.push((bytes.number()?, bytes.bytes()?.unwrap_or_default()));
         }
-        let calls = 0..self.hashes.len();
-        let read = |call: usize| {
-            let found = stored.iter().find(|&&(hash, _)| hash == self.hashes[call]);
-            let Some(&(_, bytes)) = found else { return Ok(self.empty(call)) };
-            if let Aggregate::Guest(_) = self.aggregate(call) {
-                return Ok(Fold::Guest(self.programs[call].load(bytes)));
-            }
-            let reader = &mut wire::Reader(bytes);
-            Ok(match self.empty(call) {
-                Fold::Count(_) => Fold::Count(reader.number()?),
-                Fold::Total(_) => Fold::Total(Total::read(reader)?),
-                Fold::Ranked(_) => Fold::Ranked(Ranked::read(reader)?),
-                Fold::Values(_) => Fold::Values(Bag::read(reader)?),
-                Fold::Sketch(_) => Fold::Sketch(Sketch::read(reader)?),
-                Fold::Group(_) | Fold::Guest(_) => Fold::Group(str::from_utf8(bytes)?.to_owned()),
-            })
-        };
-        calls.map(read).collect()
+        for call in 0..self.hashes.len() {
+            folds.push(match stored.iter().find(|&&(hash, _)| hash == self.hashes[call]) {
+                Some(&(_, bytes)) => self.read_one(call, bytes)?,
+                None => self.empty(call),
+            });
+        }
+        Ok(())
+    }
+
+    fn read_one(&mut self, call: usize, bytes: &[u8]) -> Result<Fold> {
+        if let Aggregate::Guest(_) = self.aggregate(call) {
+            return Ok(Fold::Guest(self.programs[call].load(bytes)));
+        }
+        let reader = &mut wire::Reader(bytes);
+        Ok(match self.empty(call) {
+            Fold::Count(_) => Fold::Count(reader.number()?),
+            Fold::Total(_) => Fold::Total(Total::read(reader)?),
+            Fold::Ranked(_) => Fold::Ranked(Ranked::read(reader)?),
+            Fold::Values(_) => Fold::Values(Bag::read(reader)?),
+            Fold::Sketch(_) => Fold::Sketch(Sketch::read(reader)?),
+            Fold::Group(_) | Fold::Guest(_) => Fold::Group(str::from_utf8(bytes)?.to_owned()),
+        })
     }
 
     /// The guests have been called.
@@ -298,8 +302,8 @@ impl Folder {
         is_empty: bool,
         state: &mut NodeState,
     ) -> Result<SmallVec<[Value<'static>; 4]>> {
-        let result = |(call, fold): (usize, &Fold)| {
-            Ok(match (fold, self.aggregate(call)) {
+        let mut result = |(call, fold): (usize, &Fold)| {
+            anyhow::Ok(match (fold, self.aggregate(call)) {
                 (Fold::Count(count), _) => Value::Int(*count),
                 (Fold::Total(total), Aggregate::Avg) => total.mean()?,
                 (Fold::Total(_), _) if is_empty => Value::Int(0),
@@ -316,7 +320,11 @@ impl Folder {
                 (Fold::Guest(number), _) => Value::Int(self.programs[call].finish(*number).into()),
             })
         };
-        folds.iter().enumerate().map(result).collect()
+        let mut results = SmallVec::new();
+        for call in folds.iter().enumerate() {
+            results.push(result(call)?);
+        }
+        Ok(results)
     }
 
     pub fn call_guests(&mut self, guests: &mut Functions) -> Result<()> {
