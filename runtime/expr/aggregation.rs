@@ -189,7 +189,7 @@ impl Aggregation {
         record: Record<'a>,
         scratch: &mut Scratch,
         guests: &mut dyn Guests,
-    ) -> Result<SmallVec<[Option<Argument<'a>>; 4]>> {
+    ) -> Result<SmallVec<[Option<Argument<'a>>; 3]>> {
         let mut row = Row::new(record, &self.fields, &mut scratch.tallies, guests);
         let mut arguments = SmallVec::new();
         for (call, feed) in self.calls.iter().zip(&self.feeds) {

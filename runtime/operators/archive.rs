@@ -177,6 +177,7 @@ impl Archive {
             (STRIDE + 2 * std::mem::take(&mut self.unswept_writes), Batch::default());
         let has_more = state.scan(&self.front, &end, budget, &mut expired)?;
         let keys = || expired.iter().filter_map(|entry| entry.key);
+        state.store.expect(keys());
         keys().for_each(|key| state.store.remove(key));
         self.front = keys().last().filter(|_| has_more).map_or(end, Key::from);
         Ok(!expired.is_empty())

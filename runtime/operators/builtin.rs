@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anyhow::{Result, ensure};
 
-use super::flow::{Change, Path, Tag};
+use super::flow::{Change, Flow, Tag};
 use super::functions::Functions;
 use super::operator::{MAX_BATCH_BYTES, Operator, Pass, Wake};
 use super::remarks::Remark;
@@ -14,6 +14,7 @@ use crate::expr::Sighting;
 use crate::record::time::{INFINITY, Millis, NOT_BEGUN};
 use crate::record::{Batch, Record};
 use crate::sandbox::TimerKind;
+use crate::state::Store;
 
 /// The time of an event-time timer that is due whatever the clock says. It lets one piece of work
 /// go on in the next batch, and the next commit, ahead of any record.
@@ -25,6 +26,9 @@ pub const STRIDE: usize = 1024;
 const MAX_UNIT_BYTES: usize = 64 << 20;
 
 pub trait Stateless: Send {
+    /// As [`Stateful::foresee`].
+    fn foresee(&self, _input: &Flow) {}
+
     fn record(&mut self, record: Record<'_>, cx: &mut Cx<'_, '_>) -> Result<()>;
 
     fn sightings(&mut self) -> Vec<Sighting> {
@@ -33,6 +37,9 @@ pub trait Stateless: Send {
 }
 
 pub trait Stateful: Send {
+    /// May tell the store which keys a batch will use.
+    fn foresee(&self, _input: &Flow, _store: &Store) {}
+
     fn record(
         &mut self,
         record: Record<'_>,
@@ -80,10 +87,11 @@ pub trait Stateful: Send {
 }
 
 /// The record or timer that is being handled.
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 pub struct Cause {
     pub tag: Tag,
-    path: Path,
+    /// Which of the input's records it is, if it is one.
+    input: Option<usize>,
 }
 
 pub struct Cx<'a, 'b> {
@@ -100,8 +108,7 @@ pub struct Cx<'a, 'b> {
 
 impl<'a, 'b> Cx<'a, 'b> {
     fn for_record(index: usize, guests: &'a mut Functions, pass: &'a mut Pass<'b>) -> Self {
-        let cause =
-            Cause { tag: pass.input.tags[index], path: Path::from_slice(pass.input.path(index)) };
+        let cause = Cause { tag: pass.input.tags[index], input: Some(index) };
         Self {
             clock: pass.timeline.at(cause.tag.unit),
             cause,
@@ -115,7 +122,7 @@ impl<'a, 'b> Cx<'a, 'b> {
     fn for_timer(unit: u32, guests: &'a mut Functions, pass: &'a mut Pass<'b>) -> Self {
         pass.firings += 1;
         let tag = Tag::fired(unit, pass.node, pass.firings);
-        let cause = Cause { tag, path: Path::from_slice(&[unit, tag.fired_by.into()]) };
+        let cause = Cause { tag, input: None };
         Self { clock: pass.timeline.after(unit), cause, guests, pass, weight: 0, letter: None }
     }
 
@@ -150,10 +157,7 @@ impl<'a, 'b> Cx<'a, 'b> {
 
     pub fn push(&mut self, output: usize, record: Record<'_>, tag: Tag) {
         if self.letter.is_none() {
-            self.pass.emits += 1;
-            let own = [self.pass.node.into(), self.pass.emits];
-            self.pass.outputs[output]
-                .push(record, tag, || self.cause.path.iter().copied().chain(own).collect());
+            self.pass.emit(output, record, tag, self.cause.input);
         }
     }
 
@@ -200,6 +204,11 @@ pub struct WithoutState<L> {
 }
 
 impl<L: Stateless> Operator for WithoutState<L> {
+    fn begin(&mut self, pass: &mut Pass<'_>) -> Result<()> {
+        self.logic.foresee(pass.input);
+        Ok(())
+    }
+
     fn records(&mut self, range: Range<usize>, pass: &mut Pass<'_>) -> Result<usize> {
         let input = pass.input;
         for index in range.clone() {
@@ -263,6 +272,11 @@ fn fire_one(
 }
 
 impl<L: Stateful> Operator for WithState<L> {
+    fn begin(&mut self, pass: &mut Pass<'_>) -> Result<()> {
+        self.logic.foresee(pass.input, &self.state.lock().store);
+        Ok(())
+    }
+
     fn records(&mut self, range: Range<usize>, pass: &mut Pass<'_>) -> Result<usize> {
         let (input, state) = (pass.input, &mut *self.state.lock());
         let timer = next(&self.logic, state, Wake::EventTime)?;

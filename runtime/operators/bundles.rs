@@ -76,6 +76,11 @@ impl<'a> Bundle<'a> {
         Ok(Some(Self { window: Window { start: keys.number()?, end: keys.number()? }, keys }))
     }
 
+    pub fn keys(&self) -> impl Iterator<Item = &'a [u8]> {
+        let mut keys = wire::Reader(self.keys.0);
+        std::iter::from_fn(move || if keys.is_empty() { None } else { keys.bytes().ok()? })
+    }
+
     /// Each counts as a timer's work.
     pub fn next_key(&mut self, cx: &mut Cx<'_, '_>) -> Result<Option<&'a [u8]>> {
         if self.keys.is_empty() {

@@ -1,7 +1,5 @@
 //! The records of one stream in one batch, each with where it came from.
 
-use smallvec::SmallVec;
-
 use crate::record::time::{Millis, NOT_BEGUN};
 use crate::record::{Batch, Record};
 
@@ -46,16 +44,21 @@ pub struct Order {
     firing: u32,
 }
 
-/// Sorts records as a depth-first run, one record at a time, would meet them: the unit; 0, or for
-/// a timer's firing 1 + its node; then the node and the emit's number at each step on the way.
-pub type Path = SmallVec<[u32; 8]>;
+/// For each record, a path that sorts it as a depth-first run, one record at a time, would meet it: the
+/// unit; 0, or for a timer's firing 1 + its node; then the node and the emit's number at each step on
+/// the way.
+#[derive(Default)]
+struct Paths {
+    numbers: Vec<u32>,
+    starts: Vec<usize>,
+}
 
 #[derive(Default)]
 pub struct Flow {
     pub records: Batch,
     pub tags: Vec<Tag>,
     /// Kept only in a subtopology that merges.
-    paths: Option<Vec<Path>>,
+    paths: Option<Paths>,
 }
 
 impl Tag {
@@ -89,7 +92,7 @@ impl Change {
 
 impl Flow {
     pub fn new(mergeable: bool) -> Self {
-        Self { paths: mergeable.then(Vec::new), ..Self::default() }
+        Self { paths: mergeable.then(Paths::default), ..Self::default() }
     }
 
     pub fn len(&self) -> usize {
@@ -106,24 +109,34 @@ impl Flow {
         }
         self.records.clear();
         self.tags.clear();
-        self.paths.iter_mut().for_each(Vec::clear);
+        if let Some(Paths { numbers, starts }) = &mut self.paths {
+            numbers.clear();
+            starts.clear();
+        }
     }
 
     /// Adds a record of one of the task's inputs.
     pub fn push_input(&mut self, record: Record<'_>, tag: Tag) {
-        self.push(record, tag, || Path::from_slice(&[tag.unit, 0]));
+        self.push(record, tag, &[], &[tag.unit, 0]);
     }
 
-    pub(super) fn push(&mut self, record: Record<'_>, tag: Tag, path: impl FnOnce() -> Path) {
+    /// Its path is that of its cause, and then `own`.
+    #[inline]
+    pub(super) fn push(&mut self, record: Record<'_>, tag: Tag, cause: &[u32], own: &[u32]) {
         self.records.push(record);
         self.tags.push(tag);
-        if let Some(paths) = &mut self.paths {
-            paths.push(path());
+        if let Some(Paths { numbers, starts }) = &mut self.paths {
+            starts.push(numbers.len());
+            numbers.extend_from_slice(cause);
+            numbers.extend_from_slice(own);
         }
     }
 
+    #[inline]
     pub(super) fn path(&self, index: usize) -> &[u32] {
-        self.paths.as_ref().map_or(&[], |paths| &paths[index])
+        self.paths.as_ref().map_or(&[], |Paths { numbers, starts }| {
+            &numbers[starts[index]..starts.get(index + 1).copied().unwrap_or(numbers.len())]
+        })
     }
 
     /// Adds the records of `flows`, in order, each marked with the flow that it came from.
@@ -135,7 +148,7 @@ impl Flow {
         {
             let (flow, index) = (flows[source], next[source]);
             let tag = Tag { source: source as u32, ..flow.tags[index] };
-            self.push(flow.records.get(index), tag, || flow.path(index).into());
+            self.push(flow.records.get(index), tag, flow.path(index), &[]);
             next[source] += 1;
         }
     }

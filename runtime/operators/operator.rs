@@ -4,12 +4,12 @@ use std::ops::Range;
 
 use anyhow::{Result, ensure};
 
-use super::flow::Flow;
+use super::flow::{Flow, Tag};
 use super::remarks::Tally;
 use super::timeline::Timeline;
 use crate::expr::Sighting;
-use crate::record::Batch;
 use crate::record::time::Millis;
+use crate::record::{Batch, Record};
 use crate::topology::Hold;
 
 /// Past this many firings, or bytes from one node, a batch is split. Timers then fire in batches
@@ -159,6 +159,21 @@ fn interleave(
 }
 
 impl Pass<'_> {
+    /// `input` is the number of the record that caused it, unless a timer did.
+    #[inline]
+    pub(super) fn emit(
+        &mut self,
+        output: usize,
+        record: Record<'_>,
+        tag: Tag,
+        input: Option<usize>,
+    ) {
+        self.emits += 1;
+        let timer = [tag.unit, tag.fired_by.into()];
+        let cause = input.map_or(&timer[..], |index| self.input.path(index));
+        self.outputs[output].push(record, tag, cause, &[self.node.into(), self.emits]);
+    }
+
     pub(super) fn bytes(&self) -> usize {
         self.outputs.iter().map(|flow| flow.records.size()).sum()
     }

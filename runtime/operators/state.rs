@@ -4,6 +4,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use integer_encoding::VarInt;
 use parking_lot::Mutex;
 
 use super::operator::Fatal;
@@ -23,6 +24,8 @@ pub struct NodeState {
     changelog: (String, TopicInfo),
     /// Event time, then processing time.
     timers: [Timers; 2],
+    /// Those that this batch has used, each with whether it has yet to be stored.
+    numbers: Vec<(keys::Number, Option<i64>, bool)>,
 }
 
 fn fatal<T>(result: Result<T>) -> Result<T> {
@@ -32,7 +35,7 @@ fn fatal<T>(result: Result<T>) -> Result<T> {
 impl NodeState {
     pub fn shared(store: Store, changelog: (String, TopicInfo)) -> SharedState {
         let timers = [keys::EVENT_TIMERS, keys::PROCESSING_TIMERS].map(Timers::new);
-        Arc::new(Mutex::new(Self { store, changelog, timers }))
+        Arc::new(Mutex::new(Self { store, changelog, timers, numbers: Vec::new() }))
     }
 
     pub fn get<T>(
@@ -90,13 +93,18 @@ impl NodeState {
 
     /// One of the few numbers that a node keeps beside its entries.
     pub fn number(&mut self, name: keys::Number) -> Result<Option<i64>> {
-        self.get(&name.key(), |bytes| wire::Reader(bytes).number())
+        if let Some(&(_, number, _)) = self.numbers.iter().find(|(other, ..)| *other == name) {
+            return Ok(number);
+        }
+        let number = self.get(&name.key(), |bytes| wire::Reader(bytes).number())?;
+        self.numbers.push((name, number, false));
+        Ok(number)
     }
 
+    /// It reaches the store when the batch is kept.
     pub fn set_number(&mut self, name: keys::Number, number: i64) {
-        let mut bytes = [0; 10];
-        let length = integer_encoding::VarInt::encode_var(number, &mut bytes);
-        self.store.set(&name.key(), Some(&bytes[..length]));
+        self.numbers.retain(|(other, ..)| *other != name);
+        self.numbers.push((name, Some(number), true));
     }
 
     /// Counts from 1, and never repeats.
@@ -127,6 +135,11 @@ impl NodeState {
     }
 
     pub fn end_batch(&mut self, kept: bool) {
+        for (name, number, is_new) in self.numbers.drain(..) {
+            if is_new {
+                self.store.set(&name.key(), number.map(VarInt::encode_var_vec).as_deref());
+            }
+        }
         if kept {
             self.store.keep();
             self.timers.iter_mut().for_each(Timers::keep);

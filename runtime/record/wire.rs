@@ -11,11 +11,10 @@ use super::{Headers, Record};
 
 #[inline]
 pub fn put_number(out: &mut Vec<u8>, number: impl VarInt) {
-    // Copying the longest that it can be takes no call.
-    let mut bytes = [0; 10];
-    let end = out.len() + number.encode_var(&mut bytes);
-    out.extend_from_slice(&bytes);
-    out.truncate(end);
+    let start = out.len();
+    out.extend_from_slice(&[0; 10]);
+    let length = number.encode_var(&mut out[start..]);
+    out.truncate(start + length);
 }
 
 pub fn put_bytes(out: &mut Vec<u8>, bytes: Option<&[u8]>) {

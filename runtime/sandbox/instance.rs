@@ -48,6 +48,8 @@ pub struct Instance {
     ticker: Arc<Ticker>,
     usage: Arc<Usage>,
     memory_at_start: usize,
+    /// Of a scalar function.
+    calls: u32,
 }
 
 enum Exports {
@@ -95,6 +97,7 @@ impl Instance {
             ticker: component.ticker.clone(),
             usage,
             memory_at_start,
+            calls: 0,
         })
     }
 
@@ -208,7 +211,9 @@ impl Instance {
         let Exports::Scalar(exports) = &self.exports else { bail!("it is not a scalar function") };
         let values = types::Strings { bytes: value.into(), lengths: vec![value.len() as u32] };
         let _running = self.ticker.run();
-        let results = returned(self.usage.time(|| exports.call_call(&mut self.store, &values)))?;
+        self.calls = self.calls.wrapping_add(1);
+        let call = || exports.call_call(&mut self.store, &values);
+        let results = returned(self.usage.sample(self.calls, call))?;
         self.store.data_mut().meter.output(results.bytes.len())?;
         let result = Strings::checked(results, "result", 1)?.get(0).to_vec();
         String::from_utf8(result).context("the guest's result is not UTF-8")

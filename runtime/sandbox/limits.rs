@@ -60,8 +60,24 @@ impl Usage {
     }
 
     pub(super) fn time<T>(&self, call: impl FnOnce() -> T) -> T {
+        self.time_as(1, call)
+    }
+
+    /// For the `nth` of many calls that may be shorter than a reading of the clock. After the first few,
+    /// one stands for several.
+    pub(super) fn sample<T>(&self, nth: u32, call: impl FnOnce() -> T) -> T {
+        const STRIDE: u32 = 31;
+        match nth {
+            ..=STRIDE => self.time(call),
+            _ if nth.is_multiple_of(STRIDE) => self.time_as(STRIDE, call),
+            _ => call(),
+        }
+    }
+
+    fn time_as<T>(&self, calls: u32, call: impl FnOnce() -> T) -> T {
         let (began, returned) = (thread_cpu(), call());
-        self.cpu_nanos.fetch_add(thread_cpu().saturating_sub(began).as_nanos() as u64, Relaxed);
+        let took = thread_cpu().saturating_sub(began) * calls;
+        self.cpu_nanos.fetch_add(took.as_nanos() as u64, Relaxed);
         returned
     }
 }

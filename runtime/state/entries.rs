@@ -57,7 +57,8 @@ impl Header {
     #[inline]
     fn read(bytes: &[u8], at: usize) -> Self {
         let bytes = &bytes[at..at + HEADER_BYTES];
-        let number = |n: usize| u32::from_ne_bytes([0, 1, 2, 3].map(|byte| bytes[n + byte]));
+        let number =
+            |n: usize| u32::from_ne_bytes([bytes[n], bytes[n + 1], bytes[n + 2], bytes[n + 3]]);
         Self { flags: bytes[0], key: number(1), value: number(5), room: number(9) }
     }
 
@@ -135,6 +136,21 @@ impl Entries {
     #[inline]
     pub fn find(&self, key: &[u8], hash: u64) -> Option<Entry<'_>> {
         self.index.find(hash, |&at| self.at(at).key == key).map(|&at| self.at(at))
+    }
+
+    /// Brings the entries with these hashes into the processor's cache. It waits for many at once, where
+    /// each lookup would wait for its own.
+    pub fn prefetch(&self, hashes: &[u64]) {
+        let likely = |&hash: &u64| self.index.iter_hash(hash).next().copied().unwrap_or(0);
+        let places = Vec::from_iter(hashes.iter().map(likely));
+        let lines = |&at: &usize| self.bytes[at] ^ self.bytes.get(at + 64).unwrap_or(&0);
+        std::hint::black_box(places.iter().map(lines).fold(0, u8::wrapping_add));
+    }
+
+    /// Takes the room for so many bytes at once. It costs no memory until it is used, whereas each
+    /// doubling holds two copies.
+    pub fn reserve(&mut self, bytes: usize) {
+        self.bytes.reserve_exact(bytes.saturating_sub(self.end()));
     }
 
     /// All from a place on, in the order of their making.

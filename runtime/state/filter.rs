@@ -50,6 +50,14 @@ impl Filter {
         self.covers(key) && self.hashes.find(hash, |&other| other == hash).is_none()
     }
 
+    /// As [`Entries::prefetch`].
+    pub fn prefetch(&self, hashes: &[u64]) {
+        if !self.hashes.is_empty() {
+            let likely = hashes.iter().filter_map(|&hash| self.hashes.iter_hash(hash).next());
+            std::hint::black_box(likely.fold(0, |all, hash| all ^ hash));
+        }
+    }
+
     /// A key that may be on disk has left the cache.
     pub fn add(&mut self, key: &[u8], hash: u64) {
         if self.covers(key) {

@@ -57,7 +57,7 @@ pub const FOUND: Kind = [VERSION, 14];
 pub const SUBSCRIBERS: Kind = [VERSION, 15];
 pub const STATE_VERSIONS: Kind = [VERSION, 16];
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Number {
     /// The last one given out.
     Sequence,
@@ -71,7 +71,7 @@ pub enum Number {
     Offset(u32),
 }
 
-/// A key being put together.
+/// A key being put together. Each step that was a call would copy it whole, so they are all inlined.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key(TinyVec<[u8; 64]>);
 
@@ -89,25 +89,25 @@ impl Number {
 }
 
 impl Key {
-    #[inline]
+    #[inline(always)]
     pub fn new(kind: Kind) -> Self {
         Self::from(&kind[..])
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn byte(mut self, byte: u8) -> Self {
         self.0.push(byte);
         self
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn bytes(mut self, bytes: &[u8]) -> Self {
         self.0.extend_from_slice(bytes);
         self
     }
 
     /// No other key's bytes can then be taken for these, or for a longer run of them.
-    #[inline]
+    #[inline(always)]
     pub fn sized(self, bytes: &[u8]) -> Self {
         let mut length = [0; 10];
         let used = bytes.len().encode_var(&mut length);
@@ -115,7 +115,7 @@ impl Key {
     }
 
     /// As [`Self::sized`], and they keep their order, whatever follows them.
-    #[inline]
+    #[inline(always)]
     pub fn ended(mut self, mut bytes: &[u8]) -> Self {
         while let Some(at) = bytes.iter().position(|&byte| matches!(byte, END | ESCAPE)) {
             self = self.bytes(&bytes[..at]).bytes(&[ESCAPE, bytes[at] + 1]);
@@ -124,14 +124,14 @@ impl Key {
         self.bytes(bytes).byte(END)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn number(self, number: i64) -> Self {
         self.bytes(&(number ^ i64::MIN).to_be_bytes())
     }
 }
 
 impl From<&[u8]> for Key {
-    #[inline]
+    #[inline(always)]
     fn from(bytes: &[u8]) -> Self {
         Self(TinyVec::new()).bytes(bytes)
     }

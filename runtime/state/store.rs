@@ -8,7 +8,7 @@
 //! The rest is cache, equal to the disk, and may be evicted. There is no way to drop the open or
 //! the flying commit: when a commit fails, the whole store is dropped and opened again.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Deref};
 
 use anyhow::Result;
 
@@ -29,6 +29,9 @@ const UNLOGGED: Flags = 1 << 4;
 
 /// What a change costs beyond the bytes of its key and value.
 const CHANGE_OVERHEAD: usize = 64;
+
+/// Fewer bytes of entries than this stay in the processor's cache by themselves.
+const SMALL: usize = 256 << 10;
 
 pub struct Store {
     shard: Shard,
@@ -70,7 +73,7 @@ impl Store {
         if self.filter.rules_out(key, hash) {
             return Ok(None);
         }
-        // Eviction waits for the batch to end, so reads alone must not fill the cache without end.
+        // Eviction waits for a savepoint, so reads alone must not fill the cache without end.
         let has_room = self.entries.size() < 2 * self.cache_bytes;
         let found = self.shard.get(key, |value| {
             if has_room {
@@ -84,6 +87,15 @@ impl Store {
             self.filter.missed(&self.shard, &self.entries)?;
         }
         Ok(found)
+    }
+
+    /// Says which keys are about to be used. It changes only speed.
+    pub fn expect(&self, keys: impl Iterator<Item: Deref<Target = [u8]>>) {
+        if self.entries.end() > SMALL {
+            let hashes = Vec::from_iter(keys.map(|key| self.entries.hash(&key)));
+            self.entries.prefetch(&hashes);
+            self.filter.prefetch(&hashes);
+        }
     }
 
     /// A value of `None` deletes.
@@ -127,6 +139,11 @@ impl Store {
     /// Whether the open commit has written a key.
     pub fn is_open(&self, key: &[u8]) -> bool {
         self.entries.find(key, self.entries.hash(key)).is_some_and(|entry| entry.has(OPEN))
+    }
+
+    #[cfg(test)]
+    pub(super) fn size(&self) -> usize {
+        self.entries.size() + self.filter.size()
     }
 
     pub fn cache_bytes(&self) -> usize {
@@ -222,6 +239,10 @@ impl Store {
             records.push(Record { key: Some(key), value, ..Record::default() });
         }
         self.open_bytes = 0;
+        // Large commits may have left it over budget, and no more writes need come.
+        if self.entries.size() > self.cache_bytes && self.pinned_from > self.entries.end() / 8 {
+            self.tidy_at = 0;
+        }
         self.keep();
         records
     }
@@ -266,6 +287,9 @@ impl Store {
             self.pin_from(first.map_or(self.entries.end(), |entry| entry.at));
         }
         let size = self.entries.size();
+        if size > 8 * SMALL {
+            self.entries.reserve(self.cache_bytes.min(7 * size));
+        }
         self.tidy_at = (2 * size + budget / 64).min(budget).max(size + size / 8);
     }
 }

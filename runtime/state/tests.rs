@@ -15,6 +15,8 @@ use crate::record::{Batch, Record};
 enum Action {
     Get(Vec<u8>),
     Set(Vec<u8>, Option<Vec<u8>>),
+    /// Of a key that has a value; otherwise nothing.
+    Remove(Vec<u8>),
     Scan(Vec<u8>, Vec<u8>),
     Keep,
     Undo,
@@ -26,16 +28,17 @@ enum Action {
 
 fn action() -> impl Strategy<Value = Action> {
     let key = || {
-        vec(prop::sample::select(&[0, 1, 0xff][..]), 0..3).prop_map(|key| [&[1][..], &key].concat())
+        vec(prop::sample::select(&[0, 1, 0xff][..]), 0..4).prop_map(|key| [&[1][..], &key].concat())
     };
     prop_oneof![
-        5 => key().prop_map(Action::Get),
-        8 => (key(), prop::option::of(vec(any::<u8>(), 0..40))).prop_map(|(key, value)| Action::Set(key, value)),
-        3 => (key(), key()).prop_map(|(start, end)| Action::Scan(start, end)),
-        2 => Just(Action::Keep),
-        2 => Just(Action::Undo),
-        2 => Just(Action::Freeze),
-        1 => Just(Action::Land),
+        20 => key().prop_map(Action::Get),
+        4 => key().prop_map(Action::Remove),
+        20 => (key(), prop::option::of(vec(any::<u8>(), 0..40))).prop_map(|(key, value)| Action::Set(key, value)),
+        4 => (key(), key()).prop_map(|(start, end)| Action::Scan(start, end)),
+        4 => Just(Action::Keep),
+        4 => Just(Action::Undo),
+        6 => Just(Action::Freeze),
+        2 => Just(Action::Land),
         1 => Just(Action::Crash),
     ]
 }
@@ -51,10 +54,10 @@ fn scan(store: &mut Store, start: &[u8], end: &[u8]) -> Vec<(Vec<u8>, Vec<u8>)> 
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 100, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
-    fn a_store_acts_as_a_map_with_three_layers(actions in vec(action(), 0..300), cache_bytes in 0..2000_usize) {
+    fn a_store_acts_as_a_map_with_three_layers(actions in vec(action(), 0..800), cache_bytes in 0..4000_usize) {
         let folder = TempDir::new().unwrap();
         let (shard, _) = StateDb::open(folder.path(), &Default::default()).unwrap().shard("changelog", 0, |_| true).unwrap();
         let mut store = Store::new(shard.clone(), cache_bytes);
@@ -69,6 +72,11 @@ proptest! {
                         Some(value) => map.insert(key, value),
                         None => map.remove(&key),
                     };
+                }
+                Action::Remove(key) => {
+                    if map.remove(&key).is_some() {
+                        store.remove(&key);
+                    }
                 }
                 Action::Scan(start, end) => {
                     let expected = map.clone().into_iter().filter(|(key, _)| (&start..&end).contains(&key));
@@ -102,6 +110,21 @@ proptest! {
             }
         }
     }
+}
+
+#[test]
+fn a_store_is_back_within_its_budget_once_a_large_commit_has_landed() {
+    let folder = TempDir::new().unwrap();
+    let state = StateDb::open(folder.path(), &Default::default()).unwrap();
+    let (shard, _) = state.shard("changelog", 0, |_| true).unwrap();
+    let mut store = Store::new(shard.clone(), 10_000);
+    (0..=255).for_each(|key| store.set(&[1, key], Some(&[key; 1000])));
+    shard.apply(&store.freeze(), Checkpoint::default()).unwrap();
+    assert!(store.size() > 256_000);
+    store.set(&[1], Some(b"little"));
+    store.freeze();
+    assert!(store.size() <= 10_000);
+    assert_eq!(store.get(&[1, 7], <[u8]>::to_vec).unwrap(), Some(vec![7; 1000]));
 }
 
 #[test]

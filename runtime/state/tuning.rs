@@ -66,7 +66,7 @@ impl Tuning {
 
     /// The embedded log is written and read in order, so it has no use for more.
     pub fn for_log() -> Self {
-        Self { memory: 32 << 20, settings: vec![("compression".into(), "kLZ4Compression".into())] }
+        Self { memory: 32 << 20, settings: Vec::new() }
     }
 
     /// The same settings, with a budget for one application among many.
@@ -102,9 +102,7 @@ impl Tuning {
         options.set_write_buffer_size((self.memory / 8).min(64 << 20));
         options.set_memtable_whole_key_filtering(true);
         options.set_memtable_prefix_bloom_ratio(0.02);
-        // The last level has nine tenths of the bytes. What is above it is soon written again.
-        options.set_compression_type(DBCompressionType::None);
-        options.set_bottommost_compression_type(DBCompressionType::Lz4);
+        options.set_compression_type(DBCompressionType::Lz4);
         // Every flush is merged with the whole first level, so that is kept in step with them.
         options.set_max_bytes_for_level_base((self.memory / 2).min(256 << 20) as u64);
         // In a restore, writes outrun compaction. Merging many small files at once is less work.

@@ -131,6 +131,7 @@ impl GlobalTable {
         if let Some(offset) = fetched.next_offset() {
             state.set_number(Number::Offset(at.partition), offset);
         }
+        state.end_batch(true);
         let checkpoint =
             Checkpoint { topic_id: self.identity.clone(), offset: 0, current_at: time::now() };
         self.shard.apply(&state.store.freeze(), checkpoint)

@@ -293,8 +293,8 @@ impl Topic {
     }
 
     /// As [`Self::send`], for less, but with no headers and at the present time. Their reports carry `tag`.
-    /// Returns how many it has
-    /// queued, and why not all. Only if the queue was full are those sure to be the first.
+    /// Returns how many it has queued, and why not all. Only if the queue was full are those sure to be
+    /// the first.
     pub fn send_plain(
         &self,
         partition: u32,

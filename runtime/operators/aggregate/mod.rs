@@ -24,7 +24,7 @@ use self::trigger::Unsent;
 use super::archive::Archive;
 use super::builtin::{Cx, Stateful};
 use super::bundles::Bundles;
-use super::flow::Change;
+use super::flow::{Change, Flow};
 use super::remarks::Remark;
 use super::state::NodeState;
 use super::table::update_time;
@@ -32,6 +32,7 @@ use super::transform::with_saved_key;
 use crate::expr::{Scratch, Sighting};
 use crate::record::Record;
 use crate::record::time::Millis;
+use crate::state::Store;
 use crate::topology::{Aggregate, Emit, Grid, Windows};
 
 pub struct Aggregator {
@@ -163,6 +164,19 @@ impl Aggregator {
 }
 
 impl Stateful for Aggregator {
+    fn foresee(&self, input: &Flow, store: &Store) {
+        store.expect(input.records.iter().filter_map(|Record { key, timestamp, .. }| {
+            match self.settings.windows {
+                None => Some(panes::id(key?, 0)),
+                Some(Windows::Fixed { grid, .. }) => {
+                    Some(panes::id(key?, grid.around(timestamp).next()?.start))
+                }
+                Some(Windows::Session { .. }) => Some(sessions::list_key(key?)),
+                Some(Windows::Sliding { .. }) => None,
+            }
+        }));
+    }
+
     fn record(
         &mut self,
         record: Record<'_>,

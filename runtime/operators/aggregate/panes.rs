@@ -103,7 +103,8 @@ impl Pane {
     }
 }
 
-fn id(key: &[u8], start: Millis) -> Key {
+#[inline]
+pub fn id(key: &[u8], start: Millis) -> Key {
     Key::new(keys::PANES).ended(key).number(start)
 }
 
@@ -150,6 +151,7 @@ impl Panes {
     }
 
     pub fn save(&mut self, folder: &mut Folder, state: &mut NodeState) -> Result<()> {
+        state.store.expect(self.slots.keys().map(|key| &key[..]));
         for (key, slot) in self.slots.iter().filter(|(_, slot)| slot.has_changed) {
             if let Some(pane) = &slot.pane {
                 self.buffer.clear();

@@ -35,7 +35,7 @@ pub struct Heading<'a> {
 pub enum Order {
     Send {
         timestamp: Millis,
-        results: SmallVec<[Value<'static>; 4]>,
+        results: SmallVec<[Value<'static>; 2]>,
     },
     /// Takes back the standing result, with a retraction or a tombstone.
     Withdraw,
@@ -88,7 +88,7 @@ impl Results {
         if !folder.has_guests() {
             return self.write(order, heading, state, cx);
         }
-        let (cause, key) = (cx.cause.clone(), SmallVec::from_slice(heading.key));
+        let (cause, key) = (cx.cause, SmallVec::from_slice(heading.key));
         self.waiting.push(Waiting { cause, order, key, heading: Heading { key: &[], ..heading } });
         Ok(())
     }

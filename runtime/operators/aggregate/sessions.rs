@@ -20,7 +20,7 @@ type Caps = (Option<Millis>, Option<u64>);
 /// The sessions on either side of a record.
 type Near<'a> = SmallVec<[Held<'a>; 2]>;
 
-fn list_key(key: &[u8]) -> Key {
+pub fn list_key(key: &[u8]) -> Key {
     Key::new(keys::SESSIONS).bytes(key)
 }
 

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::Aggregator;
 use super::fold::Bag;
-use super::panes::{Held, Pane};
+use super::panes::{self, Held, Pane};
 use super::results::{Order, Timing};
 use crate::operators::builtin::Cx;
 use crate::operators::bundles::Bundle;
@@ -21,6 +21,9 @@ use crate::topology::{Cadence, Emit, Window};
 /// bundle's, which sorts before those that it sets, or a [`Bag`]'s.
 const CLOCK: u8 = 2;
 const DEADLINE: u8 = 3;
+
+/// How many unsent panes the store is told of at a time.
+const FORESEEN: usize = 64;
 
 /// The panes that wait for the commit, by their timers' keys. They are all sent before it is
 /// frozen, so the list need not be stored.
@@ -234,6 +237,7 @@ impl Aggregator {
         let Window { start, end } = bundle.window;
         // The manifest may have been edited since.
         let is_silent = self.closes_in_silence && self.closes_at(end) <= time;
+        state.store.expect(bundle.keys().map(|key| panes::id(key, start)));
         while let Some(key) = bundle.next_key(cx)? {
             if !(is_silent && self.panes.remove_if_settled(key, start, state)) {
                 state.set_timer(TimerKind::EventTime, &timer_key(CLOCK, key, start), time)?;
@@ -247,6 +251,11 @@ impl Aggregator {
         state: &mut NodeState,
         cx: &mut Cx<'_, '_>,
     ) -> Result<()> {
+        if self.unsent.sent.is_multiple_of(FORESEEN) {
+            let next = self.unsent.panes[self.unsent.sent..].iter().take(FORESEEN);
+            let next = next.filter_map(|timer| pane_of(timer).ok());
+            state.store.expect(next.map(|(key, start)| panes::id(key, start)));
+        }
         let timer = self.unsent.panes[self.unsent.sent].clone();
         self.unsent.sent += 1;
         let (key, start) = pane_of(&timer)?;

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::{Joiner, LEFT};
 use crate::operators::builtin::{Cx, Stateful, Stateless};
-use crate::operators::flow::Change;
+use crate::operators::flow::{Change, Flow};
 use crate::operators::remarks::Remark;
 use crate::operators::state::NodeState;
 use crate::operators::table::Rows;
@@ -101,6 +101,10 @@ impl Looker {
 }
 
 impl Stateless for Looker {
+    fn foresee(&self, input: &Flow) {
+        self.table.expect(&input.records);
+    }
+
     fn record(&mut self, record: Record<'_>, cx: &mut Cx<'_, '_>) -> Result<()> {
         if self.settings.of_table && cx.cause.tag.change == Change::Stale {
             return Ok(());

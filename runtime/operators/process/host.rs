@@ -122,6 +122,14 @@ impl StepHost {
         Ok(())
     }
 
+    /// Most processors look a record's own key up in their first store.
+    pub fn foresee(&self, records: &Batch) {
+        if let (Some(state), Some(store)) = (&self.state, self.stores.first()) {
+            let keys = records.iter().filter_map(|record| record.key);
+            state.lock().store.expect(keys.map(|key| store.prefix.clone().bytes(key)));
+        }
+    }
+
     pub fn earliest_timer(&mut self, kind: TimerKind) -> Result<Option<Millis>> {
         Ok(lock(&self.state)?.first_timer(kind)?.map(|(time, _)| time))
     }

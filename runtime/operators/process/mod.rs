@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use self::host::{Moment, StepHost};
 use self::migration::Migration;
-use super::flow::{Flow, Path, Tag};
+use super::flow::{Flow, Tag};
 use super::functions::{Functions, Launcher};
 use super::operator::{Operator, Pass, Wake};
 use super::state::SharedState;
@@ -106,11 +106,8 @@ impl ProcessOperator {
                     keyed,
                 ));
             }
-            pass.emits += 1;
-            let own = [pass.node.into(), pass.emits];
-            pass.outputs[output as usize].push(record, cause.tag(index).derived(), || {
-                cause.path(index).into_iter().chain(own).collect()
-            });
+            let input = timers.is_none().then_some(index);
+            pass.emit(output as usize, record, cause.tag(index).derived(), input);
         }
         // A timer's output may keep the timer's key, so that must be its cause's too.
         if let Some(keyed) = self.settings.keyed_by.iter().flatten().next() {
@@ -145,6 +142,7 @@ impl Operator for ProcessOperator {
     }
 
     fn begin(&mut self, pass: &mut Pass<'_>) -> Result<()> {
+        self.host.lock().foresee(&pass.input.records);
         if self.settings.seeded.is_empty() {
             return Ok(());
         }
@@ -245,13 +243,6 @@ impl Cause<'_> {
         match self {
             Self::Records(flow, _) => flow.records.get(index).key == key,
             Self::Timers(timers, ..) => timers.get(index).key == key.or(Some(&[])),
-        }
-    }
-
-    fn path(&self, index: usize) -> Path {
-        match self {
-            Self::Records(flow, _) => Path::from_slice(flow.path(index)),
-            Self::Timers(.., tag) => Path::from_slice(&[tag.unit, tag.fired_by.into()]),
         }
     }
 }

@@ -9,12 +9,13 @@ use self::rows::Row;
 pub use self::rows::{Moment, Rows};
 use super::builtin::{Cx, Stateful};
 use super::bundles::{Bundle, Bundles};
-use super::flow::{Change, Tag};
+use super::flow::{Change, Flow, Tag};
 use super::remarks::Remark;
 use super::state::NodeState;
 use crate::record::time::{INFINITY, Millis};
 use crate::record::{HeadersBuf, Record};
 use crate::sandbox::TimerKind;
+use crate::state::Store;
 use crate::state::keys::{self, Key, Kind};
 use crate::topology::{Changes, Table, Window};
 
@@ -139,6 +140,11 @@ impl TableWriter {
 }
 
 impl Stateful for TableWriter {
+    fn foresee(&self, input: &Flow, store: &Store) {
+        let id = |record| row_key(keys::ROWS, record, self.settings.windowed);
+        store.expect(input.records.iter().map(id));
+    }
+
     fn record(
         &mut self,
         record: Record<'_>,
@@ -207,6 +213,7 @@ impl Stateful for TableWriter {
         cx: &mut Cx<'_, '_>,
     ) -> Result<()> {
         let Some(mut bundle) = Bundle::read(key)? else { return self.expire(time, key, state, cx) };
+        state.store.expect(bundle.keys().map(|key| windowed_key(keys::ROWS, key, bundle.window)));
         while let Some(key) = bundle.next_key(cx)? {
             self.expire(time, &windowed_key(keys::ROWS, key, bundle.window), state, cx)?;
         }

@@ -17,7 +17,7 @@ use crate::operators::flow::{Order, Tag};
 use crate::operators::state::{NodeState, SharedState};
 use crate::operators::timeline::Timeline;
 use crate::record::time::{INFINITY, Millis};
-use crate::record::{Record, after_prefix, wire};
+use crate::record::{Batch, Record, after_prefix, wire};
 use crate::state::keys::{self, Key};
 use crate::topology::Retention;
 
@@ -151,6 +151,12 @@ impl Rows {
             (found, *buffer) = (before.is_some(), before.unwrap_or_default());
         }
         Ok(found.then(|| Row::read(buffer)).transpose()?.filter(|row| self.is_live(row, at)))
+    }
+
+    /// Tells the store that these records' rows are about to be looked up.
+    pub fn expect(&self, records: &Batch) {
+        let ids = records.iter().map(|record| super::row_key(keys::ROWS, record, false));
+        self.state.lock().store.expect(ids);
     }
 
     /// The latest row for a record's key and, if the table is `windowed`, its window.

@@ -126,6 +126,22 @@ fn expired_join_records_are_deleted() {
 }
 
 #[test]
+fn rows_of_joined_windows_are_deleted() {
+    let counts = "window = { tumbling = '50ms', grace = '1s' }, aggregate.n = 'count(*)'";
+    let folder = app(&format!(
+        "source.in.topic = 'in'
+         step.b = {{ from = 'in', {counts} }}
+         step.c = {{ from = 'in', filter = 'v % 2 = 0', {counts} }}
+         step.a = {{ from = 'b', join.with = 'c' }}"
+    ));
+    let input = (0..3000).map(|n| record(&format!("k{}", n % 500), n * 37 % 200, json!({"v": n})));
+    folder.advance(&Vec::from_iter(input));
+    assert!(live_keys(&folder).len() > 500);
+    folder.advance(&[json!({"timestamp": 1_000_000, "value": {"v": 0}})]);
+    assert_eq!(live_keys(&folder).len(), 0);
+}
+
+#[test]
 fn rows_and_groups_past_their_time_to_live_are_deleted() {
     assert_expires("from = 'in', as = 'table', ttl = '1s'");
     assert_expires("from = 'in', as = 'table', ttl = '1s', history = '1s'");

@@ -12,7 +12,7 @@ mod total;
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use smallvec::SmallVec;
 
 pub use self::bag::Bag;
@@ -221,6 +221,11 @@ impl Folder {
     ) -> Result<()> {
         let (aggregate, value, step) =
             (self.aggregate(call), &argument.value, if addend.retracts { -1 } else { 1 });
+        if let (Fold::Guest(number), Value::Json(json)) = (&fold, value) {
+            let operation = if addend.retracts { Operation::Retract } else { Operation::Add };
+            self.programs[call].apply(operation, *number, json.as_bytes());
+            return Ok(());
+        }
         self.rank.clear();
         self.json.clear();
         if !matches!(fold, Fold::Count(_) | Fold::Total(_) | Fold::Sketch(_)) {
@@ -231,10 +236,7 @@ impl Folder {
             Fold::Total(total) => total.add(value, step)?,
             Fold::Sketch(sketch) => sketch.add(value.to_f64()?, step),
             Fold::Group(json) => str::from_utf8(&self.json)?.clone_into(json),
-            Fold::Guest(number) => {
-                let operation = if addend.retracts { Operation::Retract } else { Operation::Add };
-                self.programs[call].apply(operation, *number, &self.json);
-            }
+            Fold::Guest(_) => bail!("a guest's arguments are not JSON"),
             Fold::Ranked(ranked) => {
                 let order = ranked::Order { aggregate, retracts: self.retracts };
                 order.write_rank(value, addend.timestamp, &self.json, state, &mut self.rank)?;
@@ -301,7 +303,7 @@ impl Folder {
         folds: &Folds,
         is_empty: bool,
         state: &mut NodeState,
-    ) -> Result<SmallVec<[Value<'static>; 4]>> {
+    ) -> Result<SmallVec<[Value<'static>; 2]>> {
         let mut result = |(call, fold): (usize, &Fold)| {
             anyhow::Ok(match (fold, self.aggregate(call)) {
                 (Fold::Count(count), _) => Value::Int(*count),
