@@ -36,6 +36,10 @@ pub struct Feed {
     has_begun: bool,
     /// The wall clock when a source last had a record, or else when the task first ran.
     heard_at: Option<Millis>,
+    /// It was last seen idle together with all the inputs that it can hold back.
+    pub shared_silence: bool,
+    /// Until when its idle senders are waited for, since such a silence has ended.
+    stirred_until: Option<Millis>,
     pub inbox: Arc<Inbox>,
     pub kind: FeedKind,
 }
@@ -69,6 +73,8 @@ impl Feed {
             is_loaded: false,
             has_begun: progress.clock != NOT_BEGUN,
             heard_at: None,
+            shared_silence: false,
+            stirred_until: None,
             partition,
             progress,
             recorded,
@@ -95,8 +101,9 @@ impl Feed {
         &self.chunk.units[self.done..]
     }
 
-    /// Decodes from the inbox until there are units, or nothing more has come.
-    pub fn refill(&mut self, now: Millis) -> Result<()> {
+    /// Decodes from the inbox until there are units, or nothing more has come. `stirring` is how long
+    /// idle senders are waited for once a shared silence has ended.
+    pub fn refill(&mut self, now: Millis, stirring: Millis) -> Result<()> {
         self.heard_at.get_or_insert(now);
         while self.units().is_empty() && !self.has_ended() {
             if let FeedKind::Repartition { decoded, finished, .. } = &mut self.kind
@@ -123,6 +130,7 @@ impl Feed {
             self.finish(0)?;
         }
         self.is_loaded |= self.status(now) != Status::Backlog;
+        self.time_stirring(now, stirring);
         if self.idle_at().is_some_and(|idle_at| now >= idle_at)
             && let FeedKind::Repartition { decoded, finished, .. } = &mut self.kind
         {
@@ -130,6 +138,20 @@ impl Feed {
             self.raise_clock(self.senders().map_or(NOT_BEGUN, Senders::clock));
         }
         Ok(())
+    }
+
+    /// As [`Senders::stir`], for a passive input whose peer has woken.
+    pub fn stir(&mut self, now: Millis, stirring: Millis) {
+        if let FeedKind::Repartition { decoded, finished, .. } = &mut self.kind {
+            [decoded, finished].into_iter().for_each(Senders::stir);
+        }
+        self.stirred_until = None;
+        self.time_stirring(now, stirring);
+    }
+
+    fn time_stirring(&mut self, now: Millis, stirring: Millis) {
+        let until = self.stirred_until.unwrap_or(now.saturating_add(stirring));
+        self.stirred_until = self.senders().is_some_and(Senders::is_stirred).then_some(until);
     }
 
     /// As of the last unit finished.
@@ -232,7 +254,7 @@ impl Feed {
     fn idle_at(&self) -> Option<Millis> {
         let heard_at = self.heard_at.filter(|_| self.senders().is_none_or(Senders::has_doubts));
         let patience = self.input.source().map_or(LONGEST_DOUBT, |source| source.idle);
-        Some(heard_at?.saturating_add(patience))
+        Some(self.stirred_until.unwrap_or(heard_at?.saturating_add(patience)))
     }
 
     /// Whether its offset should be committed.

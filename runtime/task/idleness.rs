@@ -3,19 +3,33 @@
 use super::feed::Feed;
 use crate::operators::repartition::Status;
 use crate::record::time::{INFINITY, Millis};
-use crate::topology::Role;
+use crate::topology::{Plan, Role};
 
 /// No deadline further off than about 35 years is waited for.
 const FURTHEST: Millis = 1 << 40;
 
+/// A burst reaches every partition well within this.
+const LONGEST_STIRRING: Millis = 5000;
+
+/// How long idle senders hold the clock again, once a silence that all shared has ended.
+pub fn stirring(plan: &Plan) -> Millis {
+    let idles = plan.read_topics().filter_map(|(input, _)| Some(input.source()?.idle));
+    idles.fold(LONGEST_STIRRING, Millis::min)
+}
+
 /// Lets each idle input's clock follow those that it would otherwise hold back.
-pub fn follow_peers(feeds: &mut [Feed], now: Millis) {
+pub fn follow_peers(feeds: &mut [Feed], now: Millis, stirring: Millis) {
     for index in 0..feeds.len() {
-        let peers = feeds[index].input.holds_back.iter().map(|&peer| feeds[peer].progress.clock);
-        if let Some(clock) = peers.filter(|&clock| clock != INFINITY).max()
-            && feeds[index].is_passive(now)
-        {
-            feeds[index].raise_clock(clock);
+        let peers = || feeds[index].input.holds_back.iter().map(|&peer| &feeds[peer]);
+        let clock = peers().map(|peer| peer.progress.clock).filter(|&it| it != INFINITY).max();
+        let Some(clock) = clock.filter(|_| feeds[index].is_passive(now)) else { continue };
+        let (are_silent, feed) = (peers().all(|peer| peer.is_passive(now)), &mut feeds[index]);
+        feed.shared_silence |= are_silent;
+        if !are_silent && clock > feed.progress.clock && std::mem::take(&mut feed.shared_silence) {
+            feed.stir(now, stirring);
+        }
+        if feed.is_passive(now) {
+            feed.raise_clock(clock);
         }
     }
 }

@@ -29,6 +29,8 @@ pub struct Task {
     pipeline: Pipeline,
     attempts: Attempts,
     open_limit: usize,
+    /// As [`idleness::stirring`].
+    stirring: Millis,
     /// When a bounded run's input ended. Processing-time timers after that are left to the next run,
     /// or one that keeps setting itself again would never let this one finish.
     ended_at: Option<Millis>,
@@ -53,6 +55,7 @@ pub enum Step {
 impl Task {
     pub(super) fn new(setup: Arc<Setup>, id: TaskId, feeds: Vec<Feed>, pipeline: Pipeline) -> Self {
         let (attempts, open_limit) = (Attempts::new(setup.clone(), id), setup.open_bytes());
+        let stirring = idleness::stirring(&setup.plan);
         Self {
             id,
             setup,
@@ -60,6 +63,7 @@ impl Task {
             pipeline,
             attempts,
             open_limit,
+            stirring,
             ended_at: None,
             timers_went_last: false,
             rests_until: None,
@@ -115,7 +119,7 @@ impl Task {
             return Ok(Step::Full);
         }
         // Before any clock is judged, since an input that has records waiting is not idle.
-        self.feeds.iter_mut().try_for_each(|feed| feed.refill(now))?;
+        self.feeds.iter_mut().try_for_each(|feed| feed.refill(now, self.stirring))?;
         if let Some(until) = self.rests_until.filter(|&until| now < until) {
             return Ok(Step::Waiting { wake_at: Some(until) });
         }
@@ -140,7 +144,7 @@ impl Task {
     }
 
     fn work(&mut self, now: Millis) -> Result<Step> {
-        idleness::follow_peers(&mut self.feeds, now);
+        idleness::follow_peers(&mut self.feeds, now, self.stirring);
         let (clocks, timers) =
             (self.pipeline.clocks(&self.clocks()), self.pipeline.timers(Wake::EventTime)?);
         if let Some(node) = first_due(&timers, &clocks) {

@@ -12,8 +12,10 @@ use crate::state::{Store, keys};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Senders {
     markers: Vec<Marker>,
-    /// Those that last said they were idle, but have input waiting. They count as active.
+    /// Those that last said they were idle, but may have input waiting. They count as active.
     doubted: BTreeSet<usize>,
+    /// The doubts are from [`Self::stir`].
+    is_stirred: bool,
     /// The end of what was unread at a restore. Until then all count as active, since any may have
     /// records further on.
     unread_until: Option<i64>,
@@ -33,6 +35,7 @@ impl Senders {
         Ok(Self {
             markers: markers.collect::<Result<_>>()?,
             doubted: BTreeSet::new(),
+            is_stirred: false,
             unread_until: None,
             lane: lane.to_owned(),
         })
@@ -69,7 +72,24 @@ impl Senders {
         }
     }
 
+    /// What ends a silence that all shared is likely to reach the others too, and the first to wake must
+    /// not make them late.
+    pub fn stir(&mut self) {
+        if self.are_passive() {
+            let idle =
+                (0..self.markers.len()).filter(|&it| self.markers[it].status == Status::Idle);
+            (self.doubted, self.is_stirred) = (idle.collect(), true);
+        }
+    }
+
+    pub fn is_stirred(&self) -> bool {
+        self.is_stirred && self.has_doubts()
+    }
+
     pub fn hear(&mut self, sender: u32, marker: Marker) -> Result<()> {
+        if !marker.is_passive() {
+            self.stir();
+        }
         let known = self.markers.get_mut(sender as usize);
         *known.context(
             "its sender is unknown here: a topic upstream has more partitions than at the start",
@@ -85,6 +105,7 @@ impl Senders {
     /// Takes the stored markers at their word.
     pub fn end_doubts(&mut self) {
         self.doubted.clear();
+        self.is_stirred = false;
     }
 
     fn assumed(&self) -> impl Iterator<Item = Marker> {

@@ -120,6 +120,8 @@ fn the_clock_is_the_slowest_active_senders() {
         (1, marker(Backlog, 10), 10, "the slowest"),
         (1, marker(Idle, 10), 50, "an idle one holds nothing"),
         (0, marker(Idle, 50), 50, "the largest when all are idle"),
+        (1, marker(Backlog, 90), 50, "the first of all to wake waits for the others"),
+        (1, marker(Backlog, 95), 95, "but only for a while"),
         (1, marker(End, 20), 20, "one that ended still holds"),
         (0, marker(End, NOT_BEGUN), 20, "unless it never had a record"),
     ];
@@ -128,6 +130,7 @@ fn the_clock_is_the_slowest_active_senders() {
         assert_eq!(senders.clock(), clock, "{why}");
         assert_eq!(senders.backlog_clock(None).is_some(), senders.status() == Backlog);
         senders.save(&mut store, &mut stored);
+        senders.end_doubts();
         let mut restored = Senders::load(&mut store, 2, "").unwrap();
         restored.doubt(|_| Ok(true)).unwrap();
         assert!(restored.clock() <= clock && !restored.are_passive(), "{why}");
