@@ -30,7 +30,8 @@ lint: build
 	$(CARGO) clippy $(HOST) --all-targets -- -D warnings
 
 peers:
-	@scripts/peer --build
+	@scripts/peer --build registry
+	@scripts/python-peer --build
 
 kafka:
 	@scripts/peer Broker --port 9092

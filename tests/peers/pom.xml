@@ -7,11 +7,12 @@
   <groupId>weir</groupId>
   <artifactId>peers</artifactId>
   <version>0</version>
-  <description>The Kafka broker and the Kafka Streams oracle that Weir is tested against, and the benchmark. Run with scripts/peer.</description>
+  <description>The Kafka broker, Kafka Streams oracle and other programs that Weir is tested against, and the benchmark. Run with scripts/peer.</description>
 
   <properties>
     <kafka.version>4.4.0</kafka.version>
     <flink.version>2.2.0</flink.version>
+    <debezium.version>3.7.1.Final</debezium.version>
     <maven.compiler.release>17</maven.compiler.release>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
     <!-- scripts/peer points this at the cache folder. -->
@@ -40,7 +41,7 @@
         <activeByDefault>true</activeByDefault>
       </activation>
       <properties>
-        <peers.left-out>weir/peers/flink/*</peers.left-out>
+        <peers.left-out>%regex[weir/peers/(flink|debezium)/.*]</peers.left-out>
       </properties>
       <dependencies>
         <dependency>
@@ -95,6 +96,24 @@
           <groupId>org.apache.flink</groupId>
           <artifactId>flink-connector-kafka</artifactId>
           <version>5.0.0-2.2</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>debezium</id>
+      <properties>
+        <peers.left-out>%regex[(?!weir/peers/(debezium/|Flags|Folders)).*]</peers.left-out>
+      </properties>
+      <dependencies>
+        <dependency>
+          <groupId>io.debezium</groupId>
+          <artifactId>debezium-embedded</artifactId>
+          <version>${debezium.version}</version>
+        </dependency>
+        <dependency>
+          <groupId>io.debezium</groupId>
+          <artifactId>debezium-connector-postgres</artifactId>
+          <version>${debezium.version}</version>
         </dependency>
       </dependencies>
     </profile>

@@ -109,7 +109,7 @@ public final class Broker {
         Broker broker = new Broker(kept);
         Runtime.getRuntime().addShutdownHook(new Thread(broker::stop));
         if (untilStdinCloses) {
-            new Thread(Broker::exitWhenStdinCloses).start();
+            Stdin.exitWhenClosed();
         }
         try {
             stdout.println(broker.start(port));
@@ -129,15 +129,6 @@ public final class Broker {
 
     private static boolean isPort(String text) {
         return text.matches("\\d{1,5}") && Integer.parseInt(text) <= 65_535;
-    }
-
-    private static void exitWhenStdinCloses() {
-        try {
-            System.in.transferTo(OutputStream.nullOutputStream());
-        } catch (IOException e) {
-            System.err.println("stopping, as stdin cannot be read: " + e.getMessage());
-        }
-        System.exit(0);
     }
 
     /** Starts the broker, on a free port if given 0, and returns the line that describes it. */
