@@ -5,7 +5,7 @@ CARGO := scripts/env cargo
 HOST := --release --locked --package weir
 GUESTS := --release --locked --workspace --exclude weir
 
-.PHONY: build demo test chaos lint peers kafka bench recovery hosting languages
+.PHONY: build demo test chaos debezium lint peers kafka bench recovery hosting languages
 .NOTPARALLEL:
 
 build:
@@ -22,6 +22,9 @@ test: peers lint
 
 chaos: peers build
 	$(CARGO) test $(HOST) --test e2e crash::chaos -- --ignored --nocapture --test-threads=1
+
+debezium: peers build
+	$(CARGO) test $(HOST) --test e2e formats::debezium -- --ignored
 
 lint: build
 	scripts/env scripts/lint/sdks

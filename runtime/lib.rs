@@ -23,9 +23,13 @@ mod task;
 
 mod operators;
 
+mod sql;
+
 mod topology;
 
 mod expr;
+
+mod codec;
 
 mod format;
 mod log;

@@ -12,8 +12,11 @@ use axum::http::StatusCode;
 use parking_lot::Mutex;
 
 use crate::api::{Credentials, Listen, Page, Query, Refusal, Served, Server, Status, router};
+use crate::codec::{Confluent, Registry};
 use crate::log::{KafkaLog, KafkaSettings, Log, Purpose, check_users_topic_name};
-use crate::node::{Application, Control, DataDir, Node, RunOptions, State, Writer, existing};
+use crate::node::{
+    Application, Control, DataDir, Definition, Node, RunOptions, State, Writer, existing,
+};
 use crate::record::{Record, time};
 use crate::sandbox::{Compiler, Sandbox};
 use crate::state::{Durability, Tuning};
@@ -29,6 +32,7 @@ pub struct Builder {
     brokers: Option<String>,
     properties: Vec<(String, String)>,
     replication_factor: Option<u16>,
+    schema_registry: Option<String>,
     topics: Vec<(String, u32)>,
     workers: Option<usize>,
     memory: usize,
@@ -54,7 +58,7 @@ pub struct App {
 pub struct Error(anyhow::Error);
 
 impl Builder {
-    /// From a manifest, or a folder that holds `app.toml`.
+    /// From a manifest or a `.sql` file, or a folder that holds `app.toml` or `app.sql`.
     pub fn from_path(path: impl Into<PathBuf>) -> Self {
         Self {
             path: path.into(),
@@ -64,6 +68,7 @@ impl Builder {
             brokers: None,
             properties: Vec::new(),
             replication_factor: None,
+            schema_registry: None,
             topics: Vec::new(),
             workers: None,
             memory: Tuning::DEFAULT_MEMORY,
@@ -104,6 +109,11 @@ impl Builder {
     /// For the Kafka topics that Weir creates, in place of the brokers' default.
     pub fn replication_factor(self, replicas: u16) -> Self {
         Self { replication_factor: Some(replicas), ..self }
+    }
+
+    /// The registry of Avro and Protobuf schemas. Its URL may hold a user and a password.
+    pub fn schema_registry(self, url: impl Into<String>) -> Self {
+        Self { schema_registry: Some(url.into()), ..self }
     }
 
     /// Creates a topic before starting, unless it exists.
@@ -155,10 +165,13 @@ impl Builder {
 
     fn try_start(self) -> anyhow::Result<App> {
         let (sandbox, name) = (Sandbox::new(Compiler::for_user(None)?)?, self.name.as_deref());
-        let application = match &self.text {
-            Some(text) => Application::parse(&self.path, text, name, &sandbox)?,
-            None => Application::load(&self.path, name, &sandbox)?,
+        let definition = match self.text.clone() {
+            Some(text) => Definition { path: self.path.clone(), text },
+            None => Definition::read(&self.path)?,
         };
+        let registry = self.schema_registry.as_ref().map(|urls| Confluent::new(urls, None, None));
+        let registry = registry.transpose()?.map(Registry::new).unwrap_or_default();
+        let application = Application::load(&definition, name, &sandbox, &registry)?;
         let listen = |address: &String| {
             Listen::new(address, self.advertise.as_deref(), self.token.as_deref(), None)?.bind()
         };

@@ -64,7 +64,7 @@ pub struct Page {
 }
 
 /// The first of some rows, and whether there may be more.
-pub(super) type Part = (Vec<Row>, bool);
+pub type Part = (Vec<Row>, bool);
 
 impl Query {
     /// Every key.

@@ -143,7 +143,7 @@ impl PageText {
     }
 
     /// Of a page that was asked for in base64.
-    pub(super) fn parse(self) -> Result<Part, Refusal> {
+    pub fn parse(self) -> Result<Part, Refusal> {
         let row = |row: RowText| {
             Ok(Row {
                 key: decode(&row.key_base64.unwrap_or_default())?,

@@ -6,12 +6,15 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::Args;
 
-use crate::node::Application;
+use super::formats::Schemas;
+use crate::api::hosted::apps::PlanReport;
+use crate::codec::Registry;
+use crate::node::{Application, Definition};
 use crate::sandbox::{Compiler, Sandbox};
 
 #[derive(Args)]
 pub struct App {
-    /// A manifest, or a folder that holds app.toml
+    /// A manifest, a .sql file, or a folder that holds app.toml or app.sql
     #[arg(default_value = ".")]
     pub app: PathBuf,
     /// Use this name in place of the manifest's. State and offsets belong to the name
@@ -25,10 +28,18 @@ impl App {
         self.app.parent().filter(|_| !self.app.is_dir()).unwrap_or(&self.app)
     }
 
-    pub fn load(&self) -> Result<Application> {
-        let compiler = Compiler::for_user(Some(std::env::current_exe()?))?;
-        Application::load(&self.app, self.name.as_deref(), &Sandbox::new(compiler)?)
+    pub fn load(&self, registry: &Registry) -> Result<Application> {
+        Application::load(
+            &Definition::read(&self.app)?,
+            self.name.as_deref(),
+            &sandbox()?,
+            registry,
+        )
     }
+}
+
+pub fn sandbox() -> Result<Sandbox> {
+    Sandbox::new(Compiler::for_user(Some(std::env::current_exe()?))?)
 }
 
 #[derive(Args)]
@@ -38,12 +49,24 @@ pub struct Check {
     /// Print the plan as JSON
     #[arg(long)]
     json: bool,
+    /// Print the manifest that SQL comes to, in place of the plan
+    #[arg(long, conflicts_with = "json")]
+    manifest: bool,
+    #[command(flatten)]
+    schemas: Schemas,
 }
 
 impl Check {
     pub fn run(self) -> Result<()> {
-        let plan = self.app.load()?.plan;
-        let mut out = std::io::stdout();
-        Ok(if self.json { writeln!(out, "{}", plan.to_json()) } else { write!(out, "{plan}") }?)
+        let application = self.app.load(&self.schemas.registry()?)?;
+        if self.manifest {
+            return Ok(write!(std::io::stdout(), "{}", application.manifest.toml)?);
+        }
+        print_plan(&PlanReport::of(&application.plan), self.json)
     }
+}
+
+pub fn print_plan(plan: &PlanReport, json: bool) -> Result<()> {
+    let mut out = std::io::stdout();
+    Ok(if json { writeln!(out, "{}", plan.graph) } else { write!(out, "{}", plan.text) }?)
 }

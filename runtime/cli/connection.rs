@@ -10,6 +10,7 @@ use clap::Args;
 
 use super::Usage;
 use super::remote::Remote;
+use crate::api::Client;
 use crate::api::hosted::RemoteTopics;
 use crate::log::{KafkaLog, KafkaSettings, Log, Topics};
 use crate::node::{DataDir, Node};
@@ -48,6 +49,7 @@ pub struct Connected {
     pub log: Arc<dyn Topics>,
     /// Held while the log is the embedded one, and is not a server's.
     pub data: Option<DataDir>,
+    pub server: Option<Client>,
 }
 
 impl Reach {
@@ -61,13 +63,17 @@ impl Reach {
 
     pub fn open(&self) -> Result<Connected> {
         Ok(match self.server()? {
-            Some(url) => Connected {
-                log: Arc::new(RemoteTopics::new(self.remote.client_of(&url)?)),
-                data: None,
-            },
+            Some(url) => {
+                let client = self.remote.client_of(&url)?;
+                Connected {
+                    log: Arc::new(RemoteTopics::new(client.clone())),
+                    data: None,
+                    server: Some(client),
+                }
+            }
             None => {
                 let (log, data) = self.connection.open()?;
-                Connected { log, data }
+                Connected { log, data, server: None }
             }
         })
     }

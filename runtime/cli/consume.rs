@@ -9,7 +9,9 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 
 use super::connection::Reach;
-use crate::format::{Format, Place, write_record};
+use super::formats::{Formats, Schemas, Screen};
+use crate::codec::Encoding;
+use crate::format::Place;
 use crate::log::{Event, Signal, TopicPartition};
 use crate::node::existing;
 
@@ -22,9 +24,12 @@ pub struct Consume {
     /// does
     #[arg(long)]
     until_end: bool,
-    /// How to show values. Under json, one that is not JSON is shown as text
+    /// The format of the values. Under json, one that names a schema in the registry is decoded by
+    /// that, and any other that is not JSON is shown as text
     #[arg(long, default_value_t)]
-    format: Format,
+    format: Encoding,
+    #[command(flatten)]
+    formats: Formats,
     /// Read only this partition
     #[arg(long, value_name = "N")]
     partition: Option<u32>,
@@ -36,12 +41,16 @@ pub struct Consume {
     json: bool,
     #[command(flatten)]
     connection: Reach,
+    #[command(flatten)]
+    schemas: Schemas,
 }
 
 impl Consume {
     pub fn run(self) -> Result<()> {
         let connected = self.connection.open_existing()?.with_context(|| format!("there is no topic `{}`; name its --data-dir or --brokers, or make it with `weir topic create`", self.topic))?;
         let (log, until_end) = (&*connected.log, self.until_end || connected.data.is_some());
+        let registry = self.schemas.or_of(connected.server.as_ref())?;
+        let mut screen = Screen::new([self.formats.coding(&self.topic, self.format)?], &registry)?;
         let partitions = existing(log, &self.topic)?.partitions;
         ensure!(
             self.partition.is_none_or(|wanted| wanted < partitions),
@@ -82,12 +91,9 @@ impl Consume {
                     .take_while(|&(_, &offset)| offset < end)
                     .take(left)
                 {
-                    write_record(
-                        &mut out,
-                        Place { topic: &at.topic, partition: at.partition, offset: Some(offset) },
-                        record,
-                        self.format,
-                    )?;
+                    let place =
+                        Place { topic: &at.topic, partition: at.partition, offset: Some(offset) };
+                    screen.print(&mut out, place, record)?;
                     left -= 1;
                 }
                 if fetched.next_offset() >= Some(end) {

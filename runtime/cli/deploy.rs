@@ -12,10 +12,10 @@ use super::remote::Remote;
 use super::{report, terminal};
 use crate::api::hosted::apps::{self, Accepted, Deployment, PastVersion};
 use crate::api::{Client, Status};
+use crate::codec::Registry;
 use crate::hosting::Cause;
-use crate::node::{Application, State};
+use crate::node::{Definition, State};
 use crate::sandbox::read_wasm;
-use crate::topology::{Invalid, Manifest};
 
 const ASK_EVERY: Duration = Duration::from_millis(100);
 
@@ -63,7 +63,7 @@ pub struct Waiting {
 
 impl Deploy {
     pub fn run(self) -> Result<()> {
-        super::project::warn_if_stale(&self.app.app)?;
+        super::project::warn_if_stale(&self.app.app);
         let client = self.remote.client()?;
         let (name, version) = upload(&client, &self.app, self.paused, self.reset)?;
         self.waiting.report(&client, &name, version)
@@ -77,16 +77,14 @@ pub fn upload(
     paused: bool,
     reset: impl IntoIterator<Item = String>,
 ) -> Result<(String, u32)> {
-    let (path, text) = Application::read(&app.app)?;
-    let mut manifest = Manifest::parse(&path.display().to_string(), &text)?;
-    if let Some(name) = &app.name {
-        manifest.rename(name).map_err(|error| Invalid(format!("--name: {error}")))?;
-    }
+    let definition = Definition::read(&app.app)?;
+    let manifest = definition.manifest(app.name.as_deref(), &Registry::new(client.clone()))?;
     let encode = |file: &str, _| Ok(BASE64_STANDARD.encode(read_wasm(&app.folder().join(file))?));
     let components = manifest.load_components(encode)?.into_iter().collect();
     let deployment = Deployment {
-        manifest: text,
-        path: Some(path.display().to_string()),
+        manifest: definition.text,
+        path: Some(definition.path.display().to_string()),
+        files: manifest.files.clone(),
         components,
         paused,
         reset: reset.into_iter().collect(),

@@ -12,8 +12,9 @@ use super::deploy::{Waiting, upload};
 use super::serve::{Serve, Serving};
 use super::tail::Tail;
 use super::{project, terminal};
+use crate::codec::Registry;
 use crate::log::Purpose;
-use crate::node::{Application, Node, describe_or_create};
+use crate::node::{Application, Definition, Node, describe_or_create, provide_declared};
 use crate::project::{Project, Snapshot};
 use crate::sandbox::{Compiler, Sandbox};
 use crate::topology::Recipe;
@@ -37,6 +38,7 @@ pub struct Dev {
 /// A project's files, as they stood when each was last acted on.
 struct Watch {
     app: App,
+    registry: Registry,
     /// For each component that was built, what its recipe and its inputs were.
     built: HashMap<String, (Recipe, Snapshot)>,
     seen: Files,
@@ -45,7 +47,7 @@ struct Watch {
 /// All that a round depends on.
 #[derive(Clone, Default, PartialEq)]
 struct Files {
-    /// The manifest, and the components that others build.
+    /// The manifest, its schemas, and the components that others build.
     plain: Snapshot,
     /// Of each component that is built here.
     inputs: HashMap<String, Snapshot>,
@@ -54,10 +56,11 @@ struct Files {
 impl Dev {
     pub fn run(self) -> Result<()> {
         let Self { app, partitions, serve } = self;
-        Application::read(&app.app)?;
-        let mut watch = Watch { app, built: HashMap::new(), seen: Files::default() };
-        watch.seen = watch.look();
+        Definition::read(&app.app)?;
         let opened = serve.open()?;
+        let registry = opened.registry.clone();
+        let mut watch = Watch { app, registry, built: HashMap::new(), seen: Files::default() };
+        watch.seen = watch.look();
         let tail = Tail::start(opened.node.log.clone())?;
         // Before the server starts, since the version of an earlier run goes on writing at once.
         let mut ready = watch.prepare(&opened.node, &tail, partitions);
@@ -84,12 +87,18 @@ impl Dev {
 
 impl Watch {
     fn look(&self) -> Files {
-        let mut plain = vec![self.app.app.clone(), self.app.app.join("app.toml")];
-        let Ok((manifest, project)) = project::open(&self.app.app) else {
+        let mut plain =
+            vec![self.app.app.clone(), self.app.app.join("app.toml"), self.app.app.join("app.sql")];
+        // With no registry, which is not to be asked so often.
+        let Ok((manifest, project)) = project::open(&self.app.app, &Registry::default()) else {
             return Files { plain: Snapshot::of(plain), ..Files::default() };
         };
         let foreign = manifest.components().filter(|file| !project.recipes.contains_key(*file));
-        plain.extend(foreign.map(|file| -> PathBuf { project.path(file) }));
+        plain.extend(
+            foreign
+                .chain(manifest.files.keys().map(String::as_str))
+                .map(|file| -> PathBuf { project.path(file) }),
+        );
         let inputs =
             project.recipes.keys().map(|component| (component.clone(), project.inputs(component)));
         Files { plain: Snapshot::of(plain), inputs: inputs.collect() }
@@ -111,19 +120,24 @@ impl Watch {
 
     /// Builds what has changed, and readies the topics. Returns how to feed them.
     fn prepare(&mut self, node: &Node, tail: &Tail, partitions: u32) -> Result<String> {
-        let (manifest, project) = project::open(&self.app.app)?;
+        let (manifest, project) = project::open(&self.app.app, &self.registry)?;
         manifest.check_recipes()?;
         self.build(&project)?;
         // With the server's own cache, so that nothing is compiled twice.
         let compiler =
             Compiler { program: Some(super::serve::own_program()?), cache: node.data.components() };
-        let Application { manifest, plan, .. } =
-            Application::load(&self.app.app, self.app.name.as_deref(), &Sandbox::new(compiler)?)?;
+        let Application { manifest, plan, .. } = Application::load(
+            &Definition::read(&self.app.app)?,
+            self.app.name.as_deref(),
+            &Sandbox::new(compiler)?,
+            &self.registry,
+        )?;
+        provide_declared(&*node.log, &manifest)?;
         let sources = Vec::from_iter(manifest.read_topics().map(|(topic, _)| topic));
         for topic in &sources {
             describe_or_create(&*node.log, topic, partitions, Purpose::Records)?;
         }
-        tail.follow(plan.written_topics())?;
+        tail.follow(plan.written_topics().into_values(), &self.registry)?;
         Ok(match sources[..] {
             [only] => format!("`weir produce {only} FILE`"),
             _ => format!("`weir produce TOPIC FILE`, for {}", sources.join(" or ")),

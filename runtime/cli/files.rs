@@ -8,10 +8,10 @@ use anyhow::{Context, Result, bail};
 
 use super::produce::{Reading, file_name};
 use super::{Usage, terminal};
+use crate::codec::TopicCodec;
 use crate::log::{Log, Purpose, TopicPartition};
-use crate::node::{Writer, describe_or_create};
+use crate::node::{Application, Writer, describe_or_create};
 use crate::task::Locate;
-use crate::topology::Plan;
 
 /// One `--input`.
 #[derive(Clone)]
@@ -74,7 +74,7 @@ impl Run {
 
 pub fn load(
     log: &dyn Log,
-    plan: &Plan,
+    Application { plan, registry, .. }: &Application,
     inputs: &[Input],
     partitions: u32,
     reading: &Reading,
@@ -94,25 +94,28 @@ pub fn load(
         let (info, _) = describe_or_create(log, topic, partitions, Purpose::Records)?;
         let (mut writer, mut dealt) =
             (Writer::new(log, topic, &info)?, vec![Lines::default(); partitions as usize]);
+        let (codec, mut buffers) =
+            (TopicCodec::open(&source.coding, true, registry)?, Default::default());
         let mut files = inputs.iter().filter(|input| input.topic == topic).peekable();
         if files.peek().is_none() {
             tracing::warn!("topic {topic} is empty, since there is no --input {topic}=FILE");
         }
         for input in files {
             let (mut reader, file) = (
-                reading.open(&input.path, Some(source.format))?,
+                reading.open(&input.path, Some(codec.file_format()))?,
                 Arc::from(file_name(&input.path)),
             );
             while let Some(row) = reader.next()? {
                 if let Some(step) = source.timestamps_needed_by.as_ref().filter(|_| !row.timed) {
                     bail!(Usage(format!(
                         "step `{step}` goes by event time, but the row at {file}:{} has none; give {name} a \
-         `time`, or use --records with a `timestamp` in each",
+         `time` (in SQL, a TIMESTAMP), or use --records with a `timestamp` in each",
                         row.line
                     )));
                 }
-                let partition = writer
-                    .write(row.record, row.partition)
+                let partition = codec
+                    .take(row, &mut buffers)
+                    .and_then(|record| writer.write(record, row.partition))
                     .with_context(|| format!("{file}:{}", row.line))?;
                 dealt[partition as usize].push(&file, row.line);
                 bar.inc(1);

@@ -6,6 +6,7 @@ mod consume;
 mod deploy;
 mod dev;
 mod files;
+mod formats;
 mod logs;
 mod manage;
 mod produce;
@@ -18,6 +19,7 @@ mod run;
 mod serve;
 mod signals;
 mod sizing;
+mod sql;
 mod status;
 mod tail;
 mod tenant;
@@ -95,6 +97,8 @@ enum Command {
     Status(status::Status),
     /// Print a running application's committed state, one JSON object a line
     Query(query::Query),
+    /// Query a server's streams and tables in SQL
+    Sql(sql::Sql),
     /// Print a deployed application's log
     Logs(logs::Logs),
     /// List a deployed application's versions
@@ -192,6 +196,7 @@ fn dispatch(command: Command) -> Result<()> {
         Command::Token(command) => command.run(),
         Command::Audit(command) => command.run(),
         Command::Query(command) => command.run(),
+        Command::Sql(command) => command.run(),
         Command::Topic(command) => command.run(),
         Command::Produce(command) => command.run(),
         Command::Consume(command) => command.run(),

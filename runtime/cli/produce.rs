@@ -10,7 +10,9 @@ use clap::Args;
 use parking_lot::Mutex;
 
 use super::connection::Reach;
+use super::formats::{Formats, Schemas};
 use super::terminal;
+use crate::codec::{Encoding, TopicCodec};
 use crate::format::{Extractor, Field, FileKind, FileOptions, FileReader, Format, Row};
 use crate::log::Purpose;
 use crate::node::{Writer, describe_or_create};
@@ -34,7 +36,9 @@ pub struct Produce {
     time: Option<String>,
     /// The format of the topic's values [default: as the file has them]
     #[arg(long)]
-    format: Option<Format>,
+    format: Option<Encoding>,
+    #[command(flatten)]
+    formats: Formats,
     #[command(flatten)]
     reading: Reading,
     /// Partitions of the topic, if it has to be created [default: 1]
@@ -45,6 +49,8 @@ pub struct Produce {
     json: bool,
     #[command(flatten)]
     connection: Reach,
+    #[command(flatten)]
+    schemas: Schemas,
 }
 
 /// How to read input files.
@@ -71,12 +77,14 @@ pub fn file_name(path: &Path) -> String {
 impl Produce {
     pub fn run(self) -> Result<()> {
         let connected = self.connection.open()?;
-        let log = &*connected.log;
+        let (log, registry) = (&*connected.log, self.schemas.or_of(connected.server.as_ref())?);
+        let coding = self.formats.coding(&self.topic, self.format.unwrap_or_default())?;
+        let codec = TopicCodec::open(&coding, true, &registry)?;
         // A file is read once for faults, so that a corrected one can be produced with no repeats.
         let bar = terminal::counter("wrote", self.file == Path::new("-"));
         if self.file.is_file() {
             let (known, mut rows) = (log.describe(&self.topic)?, 0);
-            self.each_record(|record, _| {
+            self.each_record(&codec, |record, _| {
                 rows += 1;
                 known.as_ref().map_or(Ok(()), |info| info.check(&self.topic, &record, time::now()))
             })
@@ -111,7 +119,7 @@ impl Produce {
                     && writer.lock().send().is_ok()
                 {}
             });
-            self.each_record(|record, partition| {
+            self.each_record(&codec, |record, partition| {
                 writer.lock().write(record, partition).map(|_| bar.inc(1))
             })
         });
@@ -134,18 +142,23 @@ impl Produce {
 
     fn each_record(
         &self,
+        codec: &TopicCodec,
         mut take: impl FnMut(Record<'_>, Option<u32>) -> Result<()>,
     ) -> Result<()> {
         let (key, time) =
             (self.key.as_deref().map(Field::named), self.time.as_deref().map(Field::named));
         let has_fields = key.is_some() || time.is_some();
+        let format = self.format.map(|_| codec.file_format());
         let mut reader =
-            self.reading.open(&self.file, self.format.or(has_fields.then_some(Format::Json)))?;
-        let (extractor, mut key) = (Extractor::new(key, time), Vec::new());
-        while let Some(Row { record, line, partition, timed }) = reader.next()? {
+            self.reading.open(&self.file, format.or(has_fields.then_some(Format::Json)))?;
+        let (extractor, mut key, mut buffers) =
+            (Extractor::new(key, time), Vec::new(), Default::default());
+        while let Some(row @ Row { record, line, partition, timed, .. }) = reader.next()? {
             let record = if timed { record } else { Record { timestamp: time::now(), ..record } };
-            let taken =
-                extractor.apply(record, &mut key).and_then(|record| take(record, partition));
+            let record = extractor.apply(record, &mut key);
+            let taken = record.and_then(|record| {
+                take(codec.take(Row { record, ..row }, &mut buffers)?, partition)
+            });
             taken.with_context(|| format!("{}:{line}", file_name(&self.file)))?;
         }
         Ok(())

@@ -10,7 +10,8 @@ use clap::Args;
 use serde::Serialize;
 
 use super::{report, terminal, usage};
-use crate::node::Application;
+use crate::codec::Registry;
+use crate::node::Definition;
 use crate::project::{self, Project};
 use crate::topology::{Language, Manifest, Name};
 
@@ -54,10 +55,10 @@ impl New {
 
 impl Build {
     pub fn run(self) -> Result<()> {
-        let (manifest, project) = open(&self.app)?;
+        let (manifest, project) = open(&self.app, &Registry::default())?;
         manifest.check_recipes()?;
         if project.recipes.is_empty() {
-            terminal::say("there is nothing to build: the application has no component");
+            terminal::say("there is nothing to build: the application has no component, or is SQL");
         }
         for component in project.recipes.keys() {
             report::print(&build(&project, component)?, self.json, ToString::to_string)?;
@@ -66,10 +67,11 @@ impl Build {
     }
 }
 
-pub fn open(app: &Path) -> Result<(Manifest, Project)> {
-    let (path, text) = Application::read(app)?;
-    let manifest = Manifest::parse(&path.display().to_string(), &text)?;
-    let project = Project::new(&path, &manifest).context("cannot find the working folder")?;
+pub fn open(app: &Path, registry: &Registry) -> Result<(Manifest, Project)> {
+    let definition = Definition::read(app)?;
+    let manifest = definition.manifest(None, registry)?;
+    let project =
+        Project::new(&definition.path, &manifest).context("cannot find the working folder")?;
     Ok((manifest, project))
 }
 
@@ -80,14 +82,14 @@ pub fn build<'a>(project: &Project, component: &'a str) -> Result<Built<'a>> {
 }
 
 /// For commands that take the components as they are.
-pub fn warn_if_stale(app: &Path) -> Result<()> {
-    let (_, project) = open(app)?;
+pub fn warn_if_stale(app: &Path) {
+    // Whatever is wrong with it, the command itself will say.
+    let Ok((_, project)) = open(app, &Registry::default()) else { return };
     for component in project.recipes.keys() {
         if let Some(input) = project.newer_input(component) {
             tracing::warn!("{} is newer than {component}; run `weir build`", input.display());
         }
     }
-    Ok(())
 }
 
 impl std::fmt::Display for Built<'_> {

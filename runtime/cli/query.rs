@@ -65,7 +65,7 @@ impl Query {
         let (limit, mut printed) = (self.limit.unwrap_or(u64::MAX), 0);
         while printed < limit {
             query.limit = Some(PAGE_ROWS.min(limit - printed) as usize);
-            let PageText { rows, next } = self.page(&client, &query)?;
+            let PageText { rows, next } = patient_page(&client, &self.name, &self.store, &query)?;
             rows.iter().try_for_each(|row| {
                 anyhow::Ok(writeln!(out, "{}", serde_json::to_string(row)?)?)
             })?;
@@ -80,19 +80,25 @@ impl Query {
         }
         Ok(())
     }
+}
 
-    fn page(&self, client: &Client, query: &QueryText) -> Result<PageText> {
-        let began = Instant::now();
-        loop {
-            match client.page(&self.name, &self.store, query) {
-                Err(refusal)
-                    if refusal.status == StatusCode::SERVICE_UNAVAILABLE
-                        && began.elapsed() < PATIENCE =>
-                {
-                    std::thread::sleep(Duration::from_millis(200));
-                }
-                page => return Ok(page?),
+/// Goes on asking while a task is moving.
+pub fn patient_page(
+    client: &Client,
+    app: &str,
+    store: &str,
+    query: &QueryText,
+) -> Result<PageText> {
+    let began = Instant::now();
+    loop {
+        match client.page(app, store, query) {
+            Err(refusal)
+                if refusal.status == StatusCode::SERVICE_UNAVAILABLE
+                    && began.elapsed() < PATIENCE =>
+            {
+                std::thread::sleep(Duration::from_millis(200));
             }
+            page => return Ok(page?),
         }
     }
 }

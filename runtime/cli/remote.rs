@@ -46,11 +46,16 @@ impl Remote {
 
 /// With the authorities in `WEIR_CA`.
 pub fn credentials(token: Option<String>) -> Result<Credentials> {
-    let Some(path) = std::env::var_os("WEIR_CA").filter(|path| !path.is_empty()) else {
+    trusting("WEIR_CA", token)
+}
+
+/// With the authorities in the file that a variable names.
+pub fn trusting(variable: &str, token: Option<String>) -> Result<Credentials> {
+    let Some(path) = std::env::var_os(variable).filter(|path| !path.is_empty()) else {
         return Ok(Credentials::of(token));
     };
     let read = || Credentials::of(token).trusting(&fs::read(&path)?);
-    read().with_context(|| format!("cannot use WEIR_CA, {}", path.display()))
+    read().with_context(|| format!("cannot use {variable}, {}", path.display()))
 }
 
 fn url(text: &str) -> Result<String> {
@@ -75,8 +80,13 @@ fn trimmed(token: &str) -> Option<String> {
     Some(token.trim().to_owned()).filter(|token| !token.is_empty())
 }
 
+/// Where what is one user's is kept.
+pub fn state_folder() -> Option<PathBuf> {
+    Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("weir"))
+}
+
 fn token_path() -> Option<PathBuf> {
-    Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("weir").join("admin-token"))
+    Some(state_folder()?.join("admin-token"))
 }
 
 /// The operator's token for a server that is given none. All of one user's servers share it.

@@ -7,18 +7,19 @@ use anyhow::{Context, Result, ensure};
 
 use clap::Args;
 
-use indexmap::IndexMap;
 use indicatif::{HumanCount, ProgressBar};
+use parking_lot::Mutex;
 
 use super::check::App;
 use super::connection::Connection;
+use super::formats::{Schemas, Screen};
 use super::produce::Reading;
 use super::sizing::Sizing;
 use super::{files, remote, signals, terminal, usage};
 use crate::api::{Listen, Served, router};
-use crate::format::{Format, Place, write_record};
+use crate::format::Place;
 use crate::log::Output;
-use crate::node::{Application, Control, DataDir, Node, Observer, RunOptions, Until};
+use crate::node::{Control, DataDir, Node, Observer, RunOptions, Until};
 use crate::state::{Durability, Tuning};
 use crate::task::Counts;
 
@@ -54,6 +55,8 @@ pub struct Run {
     json: bool,
     #[command(flatten)]
     connection: Connection,
+    #[command(flatten)]
+    schemas: Schemas,
 }
 
 impl Run {
@@ -90,13 +93,13 @@ impl Run {
         let listen = self.listen.as_deref().map(listen).transpose()?;
         let stopped = control.clone();
         signals::watch(move || stopped.stop(), None)?;
-        let application = self.app.load()?;
+        let application = self.app.load(&self.schemas.registry()?)?;
         let node = self.connection.node(self.sizing.workers, tuning)?;
         let listener = listen.map(Listen::bind).transpose()?;
         let options = RunOptions {
             until: if self.until_end { Until::End } else { Until::Stopped },
             address: listener.as_ref().map(|listener| listener.url.clone()),
-            ..self.options(&application)
+            ..self.options(Screen::default())
         };
         let served = Served::new(
             &application.plan.name,
@@ -112,15 +115,17 @@ impl Run {
         let scratch = tempfile::Builder::new().prefix("weir-").tempdir()?;
         let stopped = control.clone();
         signals::watch(move || stopped.stop(), Some(scratch.path().to_owned()))?;
-        let application = self.app.load()?;
+        let application = self.app.load(&self.schemas.registry()?.scratch())?;
         let data = DataDir::open(scratch.path())?;
         let log = Arc::new(data.log(Durability::Flushed)?);
-        let locate =
-            files::load(&*log, &application.plan, &self.input, self.partitions, &self.reading)?;
+        let locate = files::load(&*log, &application, &self.input, self.partitions, &self.reading)?;
         let options = RunOptions {
             until: Until::EndForGood,
             locate: Some(locate),
-            ..self.options(&application)
+            ..self.options(Screen::new(
+                application.plan.written_topics().into_values(),
+                &application.registry,
+            )?)
         };
         let counts = Node::new(data, log, self.sizing.workers, tuning)?.run(
             &application,
@@ -131,10 +136,12 @@ impl Run {
         Ok(counts)
     }
 
-    fn options(&self, application: &Application) -> RunOptions {
-        let formats = application.plan.written_topics();
+    fn options(&self, screen: Screen) -> RunOptions {
         RunOptions {
-            observer: Some(Arc::new(Display { bar: terminal::counter("read", false), formats })),
+            observer: Some(Arc::new(Display {
+                bar: terminal::counter("read", false),
+                screen: screen.into(),
+            })),
             ..self.sizing.options()
         }
     }
@@ -143,7 +150,7 @@ impl Run {
 /// Shows progress, and prints what a run on files writes.
 struct Display {
     bar: ProgressBar,
-    formats: IndexMap<String, Format>,
+    screen: Mutex<Screen>,
 }
 
 impl Observer for Display {
@@ -165,17 +172,12 @@ impl Observer for Display {
         terminal::printing(|| {
             let mut out = BufWriter::with_capacity(1 << 16, std::io::stdout().lock());
             for Output { to, records } in diverted {
-                let format = self.formats[&*to.topic];
-                for record in records.iter() {
-                    write_record(
-                        &mut out,
-                        Place { topic: &to.topic, partition: to.partition, offset: None },
-                        record,
-                        format,
-                    )?;
-                }
+                let place = Place { topic: &to.topic, partition: to.partition, offset: None };
+                records
+                    .iter()
+                    .try_for_each(|record| self.screen.lock().print(&mut out, place, record))?;
             }
-            out.flush()
+            anyhow::Ok(out.flush()?)
         })
         .context("cannot write to stdout")
     }

@@ -12,9 +12,11 @@ use clap::Args;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::connection::Connection;
+use super::formats::Schemas;
 use super::sizing::Sizing;
 use super::{Usage, remote, signals, usage};
 use crate::api::{Client, Credentials, Listen, Listener, Server, Tls, hosted};
+use crate::codec::Registry;
 use crate::hosting::Hosting;
 use crate::node::{Node, RunOptions};
 
@@ -40,11 +42,14 @@ pub struct Serve {
     sizing: Sizing,
     #[command(flatten)]
     connection: Connection,
+    #[command(flatten)]
+    schemas: Schemas,
 }
 
 /// A server that has its log, its folder and its port, and has started nothing yet.
 pub struct Opened {
     pub node: Node,
+    pub registry: Registry,
     listener: Listener,
     options: RunOptions,
     operator: Credentials,
@@ -80,7 +85,7 @@ impl Serve {
         let tls = files.map(|(certificate, key)| Tls::new(certificate, key)).transpose()?;
         let listen = Listen::new(&self.listen, self.advertise.as_deref(), Some(&token), tls)
             .map_err(usage)?;
-        let operator = remote::credentials(Some(token))?;
+        let (operator, registry) = (remote::credentials(Some(token))?, self.schemas.registry()?);
 
         let ((stop, stopped), has_begun) = (sync_channel(1), Arc::new(AtomicBool::new(false)));
         let is_at_work = has_begun.clone();
@@ -95,15 +100,15 @@ impl Serve {
         // Caches and commits are the half of a budget that is not RocksDB's.
         let (address, memory) = (Some(listener.url.clone()), Some(memory.saturating_mul(2)));
         let options = RunOptions { address, memory, ..self.sizing.options() };
-        Ok(Opened { node, listener, options, operator, has_begun, stopped })
+        Ok(Opened { node, registry, listener, options, operator, has_begun, stopped })
     }
 }
 
 impl Opened {
     pub fn start(self) -> Result<Serving> {
-        let Self { node, listener, options, operator, has_begun, stopped } = self;
+        let Self { node, registry, listener, options, operator, has_begun, stopped } = self;
         let (hosting, url) =
-            (Hosting::start(node, options, own_program()?)?, listener.local_url.clone());
+            (Hosting::start(node, options, registry, own_program()?)?, listener.local_url.clone());
         has_begun.store(true, SeqCst);
         let server = listener.serve(hosted::router(hosting.host.clone(), operator.clone())?)?;
         Ok(Serving { hosting, server, url, operator, stopped })

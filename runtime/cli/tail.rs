@@ -8,7 +8,9 @@ use anyhow::Result;
 use indexmap::IndexMap;
 use parking_lot::Mutex;
 
-use crate::format::{Format, Place, write_record};
+use super::formats::Screen;
+use crate::codec::{Registry, TopicCoding};
+use crate::format::Place;
 use crate::log::{Consumer, Event, Log, Signal, TopicPartition};
 use crate::node::{Background, Chore};
 
@@ -17,19 +19,20 @@ const LOOK_EVERY: Duration = Duration::from_millis(200);
 
 pub struct Tail {
     log: Arc<dyn Log>,
-    topics: Arc<Mutex<IndexMap<String, Followed>>>,
+    topics: Arc<Mutex<Followed>>,
     _printer: Background,
 }
 
+#[derive(Default)]
 struct Followed {
-    format: Format,
-    /// Where each partition ended when it was first followed. None once it is being read.
-    ends: Option<Vec<i64>>,
+    /// Where each partition of a topic ended when it was first followed. None once it is being read.
+    ends: IndexMap<String, Option<Vec<i64>>>,
+    screen: Screen,
 }
 
 struct Printer {
     log: Arc<dyn Log>,
-    topics: Arc<Mutex<IndexMap<String, Followed>>>,
+    topics: Arc<Mutex<Followed>>,
     signal: Arc<Signal>,
     reader: Box<dyn Consumer>,
 }
@@ -43,18 +46,23 @@ impl Tail {
     }
 
     /// A topic that does not exist yet is read from its start, once it does.
-    pub fn follow(&self, topics: IndexMap<String, Format>) -> Result<()> {
+    pub fn follow(
+        &self,
+        topics: impl Iterator<Item = TopicCoding>,
+        registry: &Registry,
+    ) -> Result<()> {
         let mut followed = self.topics.lock();
-        for (topic, format) in topics {
-            if let Some(known) = followed.get_mut(&topic) {
-                known.format = format;
+        for coding in topics {
+            followed.screen.add(&coding, registry)?;
+            let topic = coding.topic;
+            if followed.ends.contains_key(&topic) {
                 continue;
             }
             let partitions = self.log.describe(&topic)?.map_or(0, |info| info.partitions);
             let end =
                 |partition| Ok(self.log.watermarks(&TopicPartition::new(&topic, partition))?.end);
             let ends = Some((0..partitions).map(end).collect::<Result<_>>()?);
-            followed.insert(topic, Followed { format, ends });
+            followed.ends.insert(topic, ends);
         }
         Ok(())
     }
@@ -64,7 +72,7 @@ impl Printer {
     /// Returns whether there was anything to print.
     fn print(&mut self) -> Result<bool> {
         let mut topics = self.topics.lock();
-        for (topic, Followed { ends: unread, .. }) in &mut *topics {
+        for (topic, unread) in &mut topics.ends {
             if let Some(ends) = unread
                 && let Some(info) = self.log.describe(topic)?
             {
@@ -82,7 +90,7 @@ impl Printer {
             for (record, &offset) in fetched.records.iter().zip(&fetched.offsets) {
                 let place =
                     Place { topic: &at.topic, partition: at.partition, offset: Some(offset) };
-                write_record(&mut text, place, record, topics[&*at.topic].format)?;
+                topics.screen.print(&mut text, place, record)?;
             }
         }
         drop(topics);

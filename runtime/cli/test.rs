@@ -12,9 +12,11 @@ use serde_json::{Map, Value, json};
 use tracing::subscriber::{NoSubscriber, with_default};
 
 use super::check::App;
+use super::formats::{Schemas, Screen};
 use super::{Usage, terminal};
+use crate::codec::TopicCodec;
 use crate::format::scenario::{self, Line};
-use crate::format::{Format, Place, write_record};
+use crate::format::{Place, Row};
 use crate::log::Output;
 use crate::node::{Application, DataDir, Lockstep, Workbench};
 use crate::record::time::{self, Millis};
@@ -39,11 +41,13 @@ pub struct Test {
     /// Report each scenario as a line of JSON
     #[arg(long, conflicts_with = "print")]
     json: bool,
+    #[command(flatten)]
+    schemas: Schemas,
 }
 
 /// The outputs of one scenario that no `expect` has taken yet, each as a line of text.
 struct Outputs {
-    formats: IndexMap<String, Format>,
+    screen: Screen,
     waiting: VecDeque<(Arc<str>, Vec<u8>)>,
     checked: usize,
 }
@@ -53,8 +57,8 @@ impl Test {
         if self.app.app.extension().is_some_and(|ending| ending == "jsonl") {
             self.scenario.insert(0, std::mem::replace(&mut self.app.app, ".".into()));
         }
-        super::project::warn_if_stale(&self.app.app)?;
-        let application = self.app.load()?;
+        super::project::warn_if_stale(&self.app.app);
+        let application = self.app.load(&self.schemas.registry()?.scratch())?;
         let scenarios = if self.scenario.is_empty() {
             scenarios_in(&self.app.folder().join("tests"))?
         } else {
@@ -63,7 +67,10 @@ impl Test {
         let (mut failures, mut out) = (0, std::io::stdout());
         for path in &scenarios {
             let mut outputs = Outputs {
-                formats: application.plan.written_topics(),
+                screen: Screen::new(
+                    application.plan.written_topics().into_values(),
+                    &application.registry,
+                )?,
                 waiting: VecDeque::new(),
                 checked: 0,
             };
@@ -97,8 +104,11 @@ impl Test {
     }
 
     fn play(&self, application: &Application, path: &Path, outputs: &mut Outputs) -> Result<()> {
-        let topics =
-            application.plan.read_topics().map(|(input, source)| (&*input.topic, source.format));
+        let codecs = application.plan.read_topics().map(|(input, source)| {
+            Ok((&*input.topic, TopicCodec::open(&source.coding, true, &application.registry)?))
+        });
+        let codecs: IndexMap<_, _> = codecs.collect::<Result<_>>()?;
+        let topics = codecs.iter().map(|(&topic, codec)| (topic, codec.file_format()));
         let lines = scenario::read(path, &Vec::from_iter(topics))?;
         ensure!(!lines.is_empty(), "{} is empty", path.display());
         if !self.print && !lines.iter().any(|(_, line)| matches!(line, Line::Expect(_))) {
@@ -124,7 +134,16 @@ impl Test {
                     run.settle(&mut written)?;
                 }
                 match &line {
-                    Line::Input { topic, record } => run.write(topic, record.get(0))?,
+                    &Line::Input { ref topic, ref record, is_exact } => {
+                        let row = Row {
+                            record: record.get(0),
+                            line: number,
+                            partition: None,
+                            timed: true,
+                            is_exact,
+                        };
+                        run.write(topic, codecs[&**topic].take(row, &mut Default::default())?)?;
+                    }
                     Line::Watermark(time) => run.advance(*time),
                     Line::WallClock(time) => run.now = later(run.now, *time)?,
                     Line::Expect(_) if self.print => return Ok(()),
@@ -181,7 +200,7 @@ impl Outputs {
             for record in records.iter() {
                 let (mut line, place) =
                     (Vec::new(), Place { topic: &to.topic, partition: 0, offset: None });
-                write_record(&mut line, place, record, self.formats[&*to.topic])?;
+                self.screen.print(&mut line, place, record)?;
                 self.waiting.push_back((to.topic.clone(), line));
             }
         }

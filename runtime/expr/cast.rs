@@ -8,11 +8,15 @@ use rust_decimal::{Decimal, RoundingStrategy};
 use super::functions::{text, time};
 use super::kinds::{self, Kinds};
 use super::{Value, number};
+use crate::format;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub enum Type {
     Boolean,
-    Int,
+    /// Of 64 bits, even if it `is_small` and so is written to a column of 32.
+    Int {
+        is_small: bool,
+    },
     Double,
     /// With its precision and scale, or with as many digits as the number has.
     Decimal(Option<(u32, u32)>),
@@ -21,23 +25,26 @@ pub enum Type {
     Timestamp,
     /// A time at midnight.
     Date,
+    /// An array, a map, a struct or bytes.
+    Column(format::Type),
 }
 
 impl Type {
-    pub fn kinds(self) -> Kinds {
+    pub fn kinds(&self) -> Kinds {
         match self {
             Self::Boolean => kinds::BOOL,
-            Self::Int | Self::Double | Self::Decimal(_) => kinds::NUMBER,
-            Self::Text(_) => kinds::TEXT,
+            Self::Int { .. } | Self::Double | Self::Decimal(_) => kinds::NUMBER,
+            Self::Text(_) | Self::Column(format::Type::Bytes) => kinds::TEXT,
+            Self::Column(_) => kinds::JSON,
             Self::Timestamp | Self::Date => kinds::TIME,
         }
     }
 
-    pub fn cast(self, value: Value<'_>) -> Result<Value<'_>> {
-        Ok(match self {
+    pub fn cast<'a>(&self, value: Value<'a>) -> Result<Value<'a>> {
+        Ok(match *self {
             _ if value.is_null() => value,
             Self::Boolean => Value::Bool(boolean(&value)?),
-            Self::Int => Value::Int(self.number(value)?.truncated()?),
+            Self::Int { .. } => Value::Int(self.number(value)?.truncated()?),
             Self::Double => Value::Float(self.number(value)?.to_f64()?),
             Self::Decimal(size) => {
                 let number = self.number(value)?;
@@ -52,10 +59,15 @@ impl Type {
             }
             Self::Timestamp => Value::Time(value.to_time()?),
             Self::Date => time::Unit::Day.truncate(value.to_time()?)?,
+            Self::Column(ref kind) => {
+                let mut out = Vec::new();
+                kind.fit(&value.to_json(), &mut out)?;
+                Value::from_checked(str::from_utf8(&out)?)?.into_owned()
+            }
         })
     }
 
-    fn number(self, value: Value<'_>) -> Result<Value<'_>> {
+    fn number<'a>(&self, value: Value<'a>) -> Result<Value<'a>> {
         ensure!(!matches!(value, Value::Json(_)), "{} cannot be cast to {self}", value.describe());
         match value {
             Value::Bool(truth) => Ok(Value::Int(truth.into())),
@@ -94,7 +106,7 @@ impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Boolean => "BOOLEAN",
-            Self::Int => "BIGINT",
+            Self::Int { .. } => "BIGINT",
             Self::Double => "DOUBLE",
             Self::Decimal(None) => "DECIMAL",
             Self::Decimal(Some((digits, scale))) => return write!(f, "DECIMAL({digits}, {scale})"),
@@ -102,6 +114,7 @@ impl fmt::Display for Type {
             Self::Text(Some(most)) => return write!(f, "VARCHAR({most})"),
             Self::Timestamp => "TIMESTAMP",
             Self::Date => "DATE",
+            Self::Column(kind) => return kind.fmt(f),
         })
     }
 }

@@ -1,16 +1,12 @@
 //! The JSON that expressions read and write, beyond what `format::json` does.
 
-use std::fmt;
-
 use anyhow::{Error, Result, anyhow, bail};
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
-use serde::Serialize;
-use serde::de::{Deserializer as _, SeqAccess, Visitor};
-use serde_json::value::RawValue;
 
 use super::Value;
-use crate::format::json::{self, Nesting};
+use crate::format::json::{self, Nesting, not_json};
+pub use crate::format::json::{check, for_each_element, write};
 use crate::format::{Format, Name, excerpt};
 
 /// Appends a record's value as JSON: checked JSON as it is, text quoted, and bytes in base64.
@@ -41,20 +37,6 @@ pub fn utf8(value: &[u8]) -> Result<&str> {
     })
 }
 
-/// Checks that the text is one JSON value, and gives it without the space around it.
-pub fn check(text: &str) -> Result<&str> {
-    json::check_depth(text)?;
-    json::check_syntax(text).map_err(|error| not_json(text, &error))?;
-    Ok(text.trim_ascii())
-}
-
-#[cold]
-fn not_json(text: &str, error: &serde_json::Error) -> Error {
-    let (line, column) = (error.line(), error.column());
-    let cause = json::cause(error);
-    anyhow!("{} is not JSON: {cause} at line {line}, column {column} of it", excerpt(text))
-}
-
 /// Why `text` could not be searched for the field `name`.
 #[cold]
 pub fn not_an_object(text: &str, name: &str) -> Error {
@@ -66,11 +48,6 @@ pub fn not_an_object(text: &str, name: &str) -> Error {
             not_json(text, &error)
         ),
     }
-}
-
-/// Appends a string, a number or a truth, none of which can fail.
-pub fn write(value: &(impl Serialize + ?Sized), out: &mut Vec<u8>) {
-    let _ = serde_json::to_writer(out, value);
 }
 
 /// For JSON that this module's values wrote, which is UTF-8.
@@ -87,7 +64,7 @@ pub fn compacted(json: &str) -> impl Iterator<Item = u8> {
     })
 }
 
-/// `container[index]`: an object's member by name, or an array's element counted from 1.
+/// `container[index]`: an object's member by name, or an array's element counted from 1, or back from -1.
 pub fn index<'a>(container: Value<'a>, index: &Value) -> Result<Value<'a>> {
     use std::borrow::Cow::Borrowed;
     match container {
@@ -113,37 +90,9 @@ fn part<'a>(container: &'a str, index: &Value) -> Result<Value<'a>> {
         })
         .map_err(|_| not_an_object(container, wanted))?;
     } else {
-        let (wanted, mut position) = (index.to_i64()?, 0);
-        for_each_element(container, |element| {
-            position += 1;
-            if position == wanted {
-                found = element;
-            }
-        })?;
+        let (wanted, all) = (index.to_i64()?, json::elements(container)?);
+        let place = if wanted < 0 { wanted + all.len() as i64 } else { wanted - 1 };
+        found = usize::try_from(place).ok().and_then(|place| all.get(place)).unwrap_or(&found);
     }
     Value::from_checked(found)
-}
-
-/// Hands each element of an array to `visit`, in order.
-pub fn for_each_element<'a>(array: &'a str, visit: impl FnMut(&'a str)) -> Result<()> {
-    serde_json::Deserializer::from_str(array)
-        .deserialize_seq(Elements(visit))
-        .map_err(|_| anyhow!("{} is not an array", excerpt(array)))
-}
-
-struct Elements<F>(F);
-
-impl<'a, F: FnMut(&'a str)> Visitor<'a> for Elements<F> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an array")
-    }
-
-    fn visit_seq<S: SeqAccess<'a>>(mut self, mut elements: S) -> Result<(), S::Error> {
-        while let Some(element) = elements.next_element::<&RawValue>()? {
-            self.0(element.get());
-        }
-        Ok(())
-    }
 }

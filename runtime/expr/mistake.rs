@@ -16,19 +16,19 @@ pub struct Mistake {
 }
 
 impl Mistake {
-    pub(super) fn new(message: impl Into<String>) -> Self {
+    pub fn new(message: impl Into<String>) -> Self {
         Self { span: 0..0, message: message.into(), cure: None }
     }
 
-    pub(super) fn unsupported(what: impl std::fmt::Display) -> Self {
+    pub fn unsupported(what: impl std::fmt::Display) -> Self {
         Self::new(format!("{what} is not supported"))
     }
 
-    pub(super) fn cure(self, cure: impl Into<String>) -> Self {
+    pub fn cure(self, cure: impl Into<String>) -> Self {
         Self { cure: Some(cure.into()), ..self }
     }
 
-    pub(super) fn at(self, span: &Range<usize>) -> Self {
+    pub fn at(self, span: &Range<usize>) -> Self {
         Self { span: span.clone(), ..self }
     }
 }

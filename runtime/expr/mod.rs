@@ -36,7 +36,19 @@ pub use mistake::Mistake;
 pub use pattern::with_pattern_budget;
 pub use projection::{Parts, Projection};
 pub use shape::Shape;
+pub use syntax::names as function_names;
 pub use value::Value;
+
+/// Expressions as they are read, for SQL to give types to.
+pub mod terms {
+    pub use super::cast::Type as Target;
+    pub use super::kinds::{ANY, BOOL, JSON, Kinds, NUMBER, TEXT, TIME};
+    pub use super::mistake::suggest;
+    pub use super::number::Arithmetic;
+    pub use super::op::Op;
+    pub use super::pattern::Matching;
+    pub use super::syntax::{AggregateTerm, Term, parse_leading, tokenize};
+}
 
 /// An expression, and where the manifest has it.
 #[derive(Clone, Debug)]

@@ -88,6 +88,9 @@ impl Op {
             Self::Match(Matching::Extract, _) => {
                 want(0, TEXT).and(want(1, TEXT)).and(want(2, NUMBER)).map(|()| TEXT)
             }
+            Self::Match(Matching::ExtractAll | Matching::Split, _) => {
+                want(0, TEXT).and(want(1, TEXT)).and(want(2, NUMBER)).map(|()| JSON)
+            }
             Self::Match(Matching::Replace, _) | Self::Header => want_all(TEXT).map(|()| TEXT),
             Self::Match(..) => want_all(TEXT).map(|()| BOOL),
             Self::Index => want(0, JSON).and(want(1, NUMBER.or(TEXT))).map(|()| ANY),
@@ -127,6 +130,8 @@ impl fmt::Display for Op {
             }
             Self::Match(Matching::Test, _) => "regexp_like",
             Self::Match(Matching::Extract, _) => "regexp_extract",
+            Self::Match(Matching::ExtractAll, _) => "regexp_extract_all",
+            Self::Match(Matching::Split, _) => "regexp_split_to_array",
             Self::Match(Matching::Replace, _) => "regexp_replace",
             Self::Index => "[]",
             Self::Array => "ARRAY",

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use regex::{Regex, RegexBuilder};
 
 use super::Value;
+use super::functions::collections::texts;
 use super::functions::text::{check_length, slice};
 use crate::format::excerpt;
 
@@ -35,6 +36,8 @@ pub enum Matching {
     Like { ignores_case: bool, escape: Option<char> },
     Test,
     Extract,
+    ExtractAll,
+    Split,
     Replace,
 }
 
@@ -93,6 +96,15 @@ impl Matching {
                 let range = found.map(|found| found.range());
                 range.map_or(Ok(Value::Null), |range| slice(args[0].take(), |all| &all[range]))
             }
+            Self::ExtractAll => {
+                let group = args.get(2).map_or(Ok(0), |number| group(regex, number))?;
+                texts(
+                    regex
+                        .captures_iter(text)
+                        .filter_map(|groups| Some(groups.get(group)?.as_str())),
+                )
+            }
+            Self::Split => texts(regex.split(text)),
             Self::Replace => Ok(Value::Text(replace(regex, text, args[2].as_str()?)?.into())),
         }
     }

@@ -94,7 +94,8 @@ fn descend<'a>(
     Ok(value)
 }
 
-fn key_text<'a>(value: &'a str, buffer: &'a mut Vec<u8>) -> Result<Option<&'a [u8]>> {
+/// The key that one valid JSON value makes.
+pub fn key_text<'a>(value: &'a str, buffer: &'a mut Vec<u8>) -> Result<Option<&'a [u8]>> {
     buffer.clear();
     match value.as_bytes() {
         b"null" => return Ok(None),

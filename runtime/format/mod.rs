@@ -4,20 +4,26 @@
 //! Input that people wrote is read as they meant it where there is one reading, and refused with
 //! the cure where there are two. `docs/formats.md` is the reference for users.
 
+pub mod decimal;
 mod extract;
 mod field;
 mod file;
 pub mod json;
+pub mod moment;
 pub mod scenario;
 mod time;
+mod types;
 mod whole;
 
 use std::fmt;
 
-pub use extract::{Extractor, whole_in_disguise};
+pub use extract::{Extractor, key_text, whole_in_disguise};
 pub use field::{Field, Name};
-pub use file::{FileKind, FileOptions, FileReader, Row};
+pub use file::{Cells, FileKind, FileOptions, FileReader, Row};
 pub use time::{from_json as time_from_json, parse_time};
+#[cfg(test)]
+pub use types::samples;
+pub use types::{Columns, MAX_PRECISION, SqlName, Type, check_room, fit_columns, whole};
 pub use whole::{Place, as_one_line, write_record};
 
 /// How the values of a topic are encoded.

@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use serde_json::{Map, Value};
 
 use super::whole::Parts;
-use super::{FileKind, FileOptions, FileReader, Format, excerpt, json, nearest, time};
+use super::{FileKind, FileOptions, FileReader, Format, Row, excerpt, json, nearest, time};
 use crate::record::Batch;
 use crate::record::time::Millis;
 
@@ -17,6 +17,8 @@ pub enum Line {
     Input {
         topic: String,
         record: Batch,
+        /// As in a file's row.
+        is_exact: [bool; 2],
     },
     Watermark(Millis),
     WallClock(Millis),
@@ -81,7 +83,8 @@ fn line(text: &str, topics: &[(&str, Format)], parts: &mut Parts) -> Result<Line
         );
     };
     parts.read_record(text, format)?;
-    Ok(Line::Input { topic: topic.to_owned(), record: Batch::from_iter([parts.row(0).record]) })
+    let Row { record, is_exact, .. } = parts.row(0);
+    Ok(Line::Input { topic: topic.to_owned(), record: Batch::from_iter([record]), is_exact })
 }
 
 /// The first field of `expected` that an output does not have, as a path with both values.

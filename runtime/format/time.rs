@@ -85,7 +85,7 @@ pub fn from_json(value: &str) -> Result<Millis> {
     }
 }
 
-fn iso(text: &str) -> Option<Timestamp> {
+pub(super) fn iso(text: &str) -> Option<Timestamp> {
     // Digits alone are a number, although ISO 8601 would take some of them for a date.
     if text.bytes().all(|byte| byte.is_ascii_digit()) {
         return None;

@@ -6,11 +6,12 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::catalog::{App, Change, Tenant};
 use super::components::digest;
-use super::version::{Cause, Stored, Version};
-use super::{AppId, Denial, Host};
+use super::version::{Cause, Stored, Version, uploaded};
+use super::{Access, AppId, Denial, Host};
 use crate::log::Unavailable;
-use crate::node::{self, Application};
+use crate::node::{self, Application, Definition};
 use crate::record::time;
+use crate::sql::Surroundings;
 use crate::topology::{
     Clash, Edition, Invalid, Layout, Manifest, Plan, Rewind, Role, Source, Start,
 };
@@ -18,11 +19,15 @@ use crate::topology::{
 /// Each may take a compiler minutes.
 const MAX_COMPONENTS: usize = 16;
 
+/// It is one record of the control topic.
+const MAX_VERSION_BYTES: usize = 512 << 10;
+
 /// What a user deploys.
 pub struct Upload {
-    /// What errors call the manifest.
-    pub path: String,
-    pub manifest: String,
+    /// Its path is only for errors, and to tell SQL.
+    pub definition: Definition,
+    /// The texts of schemas, by the path in the manifest.
+    pub files: BTreeMap<String, String>,
     /// By the path in the manifest.
     pub components: BTreeMap<String, Vec<u8>>,
     pub is_paused: bool,
@@ -36,7 +41,17 @@ impl Host {
         let (tenant, seat) = (self.tenant(&id.tenant)?, self.seat(&id.tenant));
         let message = format!("an application may have at most {MAX_COMPONENTS} components");
         ensure!(upload.components.len() <= MAX_COMPONENTS, Denial::Invalid(message));
-        let mut manifest = Manifest::parse(&upload.path, &upload.manifest)?;
+        let (mut manifest, relations) = seat.prepare(|_| {
+            let (read, admit) = (&mut |file: &str| uploaded(&upload.files, file), &|it: &str| {
+                tenant.check_subject(Access::Read, it)
+            });
+            upload.definition.compile(Surroundings {
+                registry: &self.schemas,
+                read,
+                admit,
+                hindrance: None,
+            })
+        })?;
         manifest.rename(&id.name).map_err(|error| Invalid(error.to_string()))?;
         manifest.edition = Edition::new(&id.tenant, 1, 0);
         tenant.admit_manifest(&manifest)?;
@@ -44,7 +59,7 @@ impl Host {
 
         let mut components = BTreeMap::new();
         let application = seat.prepare(|account| {
-            Application::new(manifest, account, |file, limits| {
+            Application::new(manifest, &self.schemas, account, |file, limits| {
                 let wasm = upload.components.get(file).context("it was not uploaded")?;
                 let digest = digest(wasm);
                 let loaded =
@@ -58,9 +73,12 @@ impl Host {
             })
         })?;
         tenant.admit(&application.manifest, &application.plan)?;
+        self.provide_declared(&tenant, by, &application.manifest)?;
         let mut draft = Version {
             edition: application.manifest.edition.clone(),
-            manifest: upload.manifest.clone(),
+            manifest: application.manifest.toml.clone(),
+            relations,
+            files: application.manifest.files.clone(),
             components,
             partitions: self.partitions(&application)?,
             footprint: 0,
@@ -70,6 +88,9 @@ impl Host {
             by: by.to_owned(),
             at: 0,
         };
+        let message =
+            "with its schemas and its columns, the application is over the limit of 512 KiB";
+        ensure!(draft.size() <= MAX_VERSION_BYTES, Denial::Invalid(message.into()));
         // Before any bytes are stored for a version that would be refused.
         self.succeed(&tenant, &id.name, draft.clone(), &upload.reset, false)?;
         for (file, stored) in &mut draft.components {
@@ -144,7 +165,7 @@ impl Host {
     /// Loads a version that is in the catalog.
     pub(super) fn load(&self, id: &AppId, version: &Version) -> Result<Application> {
         self.seat(&id.tenant).prepare(|account| {
-            Application::new(version.manifest(&id.name)?, account, |file, limits| {
+            Application::new(version.manifest(&id.name)?, &self.schemas, account, |file, limits| {
                 let stored = version.components.get(file).context("it was not uploaded")?;
                 let fetch = || self.components.fetch(stored);
                 let loaded =
@@ -156,6 +177,24 @@ impl Host {
                 Ok(loaded)
             })
         })
+    }
+
+    fn provide_declared(&self, tenant: &Tenant, by: &str, manifest: &Manifest) -> Result<()> {
+        for declared in manifest.declared_topics() {
+            if let Some((_, actual)) = self.node.log.identify(declared.topic)? {
+                node::check_declared(&declared, actual)
+                    .map_err(|error| Denial::Conflict(error.to_string()))?;
+            } else {
+                tenant.check_topics(Access::Write, [declared.topic])?;
+                self.create_topic(
+                    (&tenant.name, by),
+                    declared.topic,
+                    declared.partitions,
+                    declared.purpose,
+                )?;
+            }
+        }
+        Ok(())
     }
 
     fn partitions(&self, application: &Application) -> Result<BTreeMap<String, u32>> {
@@ -204,7 +243,7 @@ impl Host {
         version.footprint = footprint(&plan);
         let mut topics = BTreeMap::new();
         for subtopology in &plan.subtopologies {
-            for (topic, _) in subtopology.written_topics() {
+            for topic in subtopology.written_topics() {
                 if self.node.log.identify(topic)?.is_none() {
                     topics.entry(topic.to_owned()).or_insert(subtopology.tasks);
                 }

@@ -41,6 +41,7 @@ pub use self::rights::{Access, Grant, Role, Settings, Token};
 pub use self::tenants::new_secret;
 pub use self::version::{Cause, Version};
 use self::warden::Warden;
+use crate::codec;
 use crate::node::{Background, Node, RunOptions};
 use crate::quota::{Account, OverQuota};
 use crate::record::time;
@@ -55,6 +56,8 @@ pub struct Host {
     seats: Mutex<BTreeMap<String, Arc<Seat>>>,
     apps: Mutex<BTreeMap<AppId, Arc<Hosted>>>,
     is_stopping: AtomicBool,
+    /// The operator's schema registry.
+    pub schemas: codec::Registry,
     pub node: Node,
 }
 
@@ -99,7 +102,12 @@ pub enum Denial {
 
 impl Hosting {
     /// Returns once it has read the control topic. `compiler` is the `weir` program.
-    pub fn start(node: Node, options: RunOptions, compiler: PathBuf) -> Result<Self> {
+    pub fn start(
+        node: Node,
+        options: RunOptions,
+        schemas: codec::Registry,
+        compiler: PathBuf,
+    ) -> Result<Self> {
         let cache = node.data.components();
         let sandbox = Sandbox::new(Compiler { program: Some(compiler), cache })?;
         let host = Arc::new(Host {
@@ -109,6 +117,7 @@ impl Hosting {
             seats: Mutex::default(),
             apps: Mutex::default(),
             is_stopping: AtomicBool::new(false),
+            schemas,
             node,
         });
         host.provide_secret()?;

@@ -10,10 +10,11 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Denial, Tenant};
+use crate::codec::TopicCoding;
 use crate::log::{INTERNAL_PREFIX, check_topic_name};
 use crate::quota::Quotas;
 use crate::record::time::Millis;
-use crate::topology::{Manifest, Plan, Start};
+use crate::topology::{Manifest, Node, Plan, Start};
 
 const MAX_PATTERNS: usize = 100;
 
@@ -156,6 +157,18 @@ impl Tenant {
         Ok(())
     }
 
+    /// A tenant has the subjects that are named as its topics are.
+    pub fn check_subject(&self, access: Access, subject: &str) -> Result<()> {
+        let topic =
+            subject.strip_suffix("-value").or(subject.strip_suffix("-key")).unwrap_or(subject);
+        let message = format!(
+            "tenant `{}` may not use the subject {subject:?}, which matches none of its topics' patterns",
+            self.name
+        );
+        ensure!(self.settings.filter(access)(topic), Denial::Forbidden(message));
+        Ok(())
+    }
+
     /// What can be said before any of its code is run.
     pub(super) fn admit_manifest(&self, manifest: &Manifest) -> Result<()> {
         self.check_topics(Access::Read, manifest.read_topics().map(|(topic, _)| topic))?;
@@ -180,8 +193,15 @@ impl Tenant {
     pub(super) fn admit(&self, manifest: &Manifest, plan: &Plan) -> Result<()> {
         self.admit_manifest(manifest)?;
         self.check_topics(Access::Write, plan.written_topics().keys().map(String::as_str))?;
+        let mut written =
+            plan.nodes().filter_map(Node::encodes).flat_map(TopicCoding::foreign_subjects);
+        written.try_for_each(|subject| self.check_subject(Access::Write, &subject))?;
         let own = plan.edition.group("");
         for (_, source) in plan.read_topics() {
+            source
+                .coding
+                .foreign_subjects()
+                .try_for_each(|it| self.check_subject(Access::Read, &it))?;
             if let Start::Group(group) = &source.start {
                 let message = format!("group `{group}` is not one of tenant `{}`", self.name);
                 ensure!(

@@ -11,6 +11,7 @@ use super::catalog::{App, Tenant};
 use super::errand::Errand;
 use super::rights::Settings;
 use super::{AppId, Host, Hosted, Version};
+use crate::codec::Outage;
 use crate::log::{Signal, Unavailable};
 use crate::node::{Application, Chore, RunOptions, State};
 use crate::quota::OverQuota;
@@ -221,7 +222,7 @@ impl Steward {
         self.setback = Some((version, failures + 1, Instant::now() + pause));
         let state = if error.is::<OverQuota>() {
             State::Paused
-        } else if error.is::<Unavailable>() {
+        } else if error.is::<Unavailable>() || error.is::<Outage>() {
             State::Created
         } else {
             State::Failed

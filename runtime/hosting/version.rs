@@ -3,18 +3,26 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::record::time::Millis;
 use crate::sandbox::Function;
+use crate::sql::Relation;
 use crate::topology::{Edition, Manifest, Plan};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Version {
     pub(super) edition: Edition,
-    pub(super) manifest: String,
+    /// If it was deployed as SQL, what that came to then.
+    pub manifest: String,
+    /// The streams and tables of that SQL.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub relations: Vec<Relation>,
+    /// The texts of its schemas' files, by the path in the manifest.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub files: BTreeMap<String, String>,
     /// By the path in the manifest.
     pub components: BTreeMap<String, Stored>,
     /// Of each topic that it reads, when it was deployed.
@@ -63,24 +71,34 @@ impl Version {
     pub(super) fn size(&self) -> usize {
         let functions = self.components.values().flat_map(|stored| &stored.functions);
         let texts = functions.flat_map(|function| function.features.iter().chain([&function.name]));
-        texts.chain([&self.manifest]).map(|text| text.len() + size_of::<String>()).sum()
+        let columns = self.relations.iter().flat_map(|it| {
+            it.columns.iter().map(|it| it.name.len() + it.kind.to_string().len() + 40)
+        });
+        let statements = self.relations.iter().map(|relation| &relation.statement);
+        let texts = texts.chain([&self.manifest]).chain(statements).chain(self.files.values());
+        texts.map(|text| text.len() + size_of::<String>()).chain(columns).sum()
     }
 
     pub(super) fn manifest(&self, name: &str) -> Result<Manifest> {
         let mut manifest = Manifest::parse("app.toml", &self.manifest)?;
+        manifest.load_schemas(|file| uploaded(&self.files, file))?;
         manifest.rename(name)?;
         manifest.edition = self.edition.clone();
         Ok(manifest)
     }
 
     /// As it was planned when it was deployed. None of its code is run.
-    pub(super) fn plan(&self, name: &str) -> Result<(Manifest, Plan)> {
+    pub fn plan(&self, name: &str) -> Result<(Manifest, Plan)> {
         let manifest = self.manifest(name)?;
         let functions = |file: &str| self.components.get(file).map_or(&[][..], |it| &it.functions);
         let partitions = |topic: &str| self.partitions.get(topic).copied().unwrap_or(1);
         let plan = Plan::new(&manifest, functions, partitions)?;
         Ok((manifest, plan))
     }
+}
+
+pub(super) fn uploaded(files: &BTreeMap<String, String>, file: &str) -> Result<String> {
+    files.get(file).cloned().with_context(|| format!("{file} was not uploaded"))
 }
 
 impl fmt::Display for Cause {

@@ -1,19 +1,18 @@
 //! An application read from disk: its plan and its compiled components.
 
-use std::io::Read;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow, bail, ensure};
 use indexmap::IndexMap;
 
+use super::Definition;
+use crate::codec::Registry;
 use crate::log::Unavailable;
 use crate::quota::{Account, OverQuota};
 use crate::sandbox::{Binding, Component, Instance, Limits, Sandbox, Usage, thread_cpu};
-use crate::topology::{Invalid, Manifest, NodeKind, Plan};
+use crate::topology::{Manifest, Plan};
 
-const MAX_MANIFEST_BYTES: u64 = 1 << 20;
 const MAX_START: Duration = Duration::from_secs(60);
 
 pub struct Application {
@@ -21,43 +20,30 @@ pub struct Application {
     pub plan: Plan,
     pub manifest: Manifest,
     pub(super) components: IndexMap<String, Arc<Component>>,
+    pub registry: Registry,
 }
 
 impl Application {
-    /// Reads a manifest, or a folder's `app.toml`, and starts each guest that it calls once.
-    pub fn load(path: &Path, name: Option<&str>, sandbox: &Sandbox) -> Result<Self> {
-        let (path, text) = Self::read(path)?;
-        Self::parse(&path, &text, name, sandbox)
+    /// Reads its files from disk, and starts each guest that it calls once.
+    pub fn load(
+        definition: &Definition,
+        name: Option<&str>,
+        sandbox: &Sandbox,
+        registry: &Registry,
+    ) -> Result<Self> {
+        Self::new(
+            definition.manifest(name, registry)?,
+            registry,
+            &Arc::default(),
+            |file, limits| sandbox.load(&definition.folder().join(file), limits).map(Arc::new),
+        )
     }
 
-    /// The path and the text of a manifest, or of a folder's.
-    pub fn read(path: &Path) -> Result<(PathBuf, String), Invalid> {
-        let path = if path.is_dir() { path.join("app.toml") } else { path.to_owned() };
-        let shown = path.display().to_string();
-        let text = read_text(&path).map_err(|error| {
-            Invalid(format!(
-                "cannot read {shown}: {error}; name a manifest, or a folder that holds app.toml"
-            ))
-        })?;
-        Ok((path, text))
-    }
-
-    /// As [`Self::load`], given the text of the manifest at `path`.
-    pub fn parse(path: &Path, text: &str, name: Option<&str>, sandbox: &Sandbox) -> Result<Self> {
-        let mut manifest = Manifest::parse(&path.display().to_string(), text)?;
-        if let Some(name) = name {
-            manifest.rename(name).map_err(|error| Invalid(format!("--name: {error}")))?;
-        }
-        let folder = path.parent().unwrap_or(path);
-        Self::new(manifest, &Arc::default(), |file, limits| {
-            sandbox.load(&folder.join(file), limits).map(Arc::new)
-        })
-    }
-
-    /// `load` gives the component that the manifest calls by a name. An error is [`Invalid`], unless it
+    /// `load` gives the component that the manifest calls by a name. An error is `Invalid`, unless it
     /// is down to how things stand.
     pub fn new(
         manifest: Manifest,
+        registry: &Registry,
         account: &Arc<Account>,
         mut load: impl FnMut(&str, Limits) -> Result<Arc<Component>>,
     ) -> Result<Self> {
@@ -74,14 +60,8 @@ impl Application {
         let plan = Plan::new(&manifest, |file| components[file].functions(), |_| 1)?;
 
         let began = thread_cpu();
-        for (node, guest) in plan.nodes().filter_map(|node| Some((node, node.guest.as_ref()?))) {
-            let called = node.calls().into_iter().map(|function| &guest.functions[function].name);
-            let processor = if let NodeKind::Process(process) = &node.kind {
-                Some(&process.function)
-            } else {
-                None
-            };
-            for function in called.chain(processor) {
+        for (name, guest, functions) in plan.guests() {
+            for function in functions {
                 let binding = Binding {
                     config: guest.config.clone(),
                     limits: guest.limits,
@@ -98,22 +78,12 @@ impl Application {
                         Ok(())
                     });
                 if let Err(error) = started {
-                    journal.lock().publish_lines(&node.name, 0);
+                    journal.lock().publish_lines(name, 0);
                     ensure!(!is_circumstance(&error), error);
-                    bail!(manifest.refuse_step(&node.name, &error));
+                    bail!(manifest.refuse_step(name, &error));
                 }
             }
         }
-        Ok(Self { plan, manifest, components })
+        Ok(Self { plan, manifest, components, registry: registry.clone() })
     }
-}
-
-fn read_text(path: &Path) -> Result<String> {
-    let mut text = String::new();
-    let file = encoding_rs_io::DecodeReaderBytesBuilder::new()
-        .strip_bom(true)
-        .build(std::fs::File::open(path)?);
-    file.take(MAX_MANIFEST_BYTES + 1).read_to_string(&mut text)?;
-    ensure!(text.len() as u64 <= MAX_MANIFEST_BYTES, "it is over the limit of 1 MiB");
-    Ok(text)
 }

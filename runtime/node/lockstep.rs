@@ -1,4 +1,4 @@
-//! Runs an application on the caller's thread, on one partition, by a wall clock that the caller
+//! Runs an application on the caller's thread, by a wall clock that the caller
 //! moves. Its tasks, commits and restores are those of any other run.
 
 use std::collections::HashMap;
@@ -34,6 +34,11 @@ impl Workbench {
             state: data.state(&Tuning::default())?,
         })
     }
+
+    /// Gives a source's topic more partitions than the one that it would have.
+    pub fn create(&self, topic: &str, partitions: u32) -> Result<()> {
+        self.log.create(topic, partitions, Purpose::Records).map(drop)
+    }
 }
 
 pub struct Lockstep {
@@ -50,7 +55,7 @@ pub struct Lockstep {
 }
 
 impl Lockstep {
-    /// The workbench must not know the application's topics yet.
+    /// The workbench must not have run the application yet.
     pub fn start(
         application: &Application,
         Workbench { log, state }: Workbench,
@@ -99,10 +104,19 @@ impl Lockstep {
     }
 
     pub fn write(&mut self, topic: &str, record: Record<'_>) -> Result<()> {
-        let outputs =
-            vec![Output { to: TopicPartition::new(topic, 0), records: Batch::from_iter([record]) }];
+        let records = Batch::from_iter([record]);
+        self.write_all(vec![Output { to: TopicPartition::new(topic, 0), records }])
+    }
+
+    pub fn write_all(&mut self, outputs: Vec<Output>) -> Result<()> {
         self.log.writer(0)?.commit(&Commit { outputs, ..Commit::default() })?;
         Ok(())
+    }
+
+    /// Drops what the tasks are done with from the topics that they read.
+    pub fn forget_input(&mut self) -> Result<()> {
+        let done = self.tasks.iter().flat_map(Task::inputs).map(|(at, offset, _)| (at, offset));
+        self.log.purge(&Vec::from_iter(done))
     }
 
     /// Takes the clocks of the steps that read sources to `time`, if they are behind it.

@@ -13,6 +13,7 @@ use super::globals::Globals;
 use super::shift::{Observer, Shift};
 use super::watch::{Grown, Watch};
 use super::{Application, Node, topics};
+use crate::codec::Outage;
 use crate::log::Unavailable;
 use crate::quota::Tab;
 use crate::state::{StateDb, Tuning};
@@ -101,7 +102,9 @@ impl Node {
                 Err(error) if !control.is_stopping() && options.until != Until::EndForGood => error,
                 outcome => return outcome,
             };
-            let is_curable = |error: &Error| error.is::<Grown>() || error.is::<Unavailable>();
+            let is_curable = |error: &Error| {
+                error.is::<Grown>() || error.is::<Unavailable>() || error.is::<Outage>()
+            };
             if let Some(setup) = &setup
                 && !is_curable(&error)
             {
@@ -146,6 +149,10 @@ impl Node {
         state: &StateDb,
     ) -> Result<()> {
         let for_good = options.until == Until::EndForGood;
+        // A server has done this, by its tenant's rights.
+        if !for_good && application.plan.edition.version == 0 {
+            topics::provide_declared(&*self.log, &application.manifest)?;
+        }
         let mut setup = Setup {
             is_throwaway: for_good,
             batch_size: options.batch_size,

@@ -11,8 +11,8 @@ use crate::quota::Tab;
 use crate::record::time::SystemClock;
 use crate::sandbox::Usage;
 use crate::state::{StateDb, Tuning};
-use crate::task::{DEFAULT_BATCH_SIZE, Ending, GlobalTable, Setup, cache_share};
-use crate::topology::{KeyFormat, Node, Plan, Sink, Subtopology};
+use crate::task::{Codecs, DEFAULT_BATCH_SIZE, Ending, GlobalTable, Setup};
+use crate::topology::{Declared, KeyFormat, Manifest, Node, Plan, Sink, Subtopology};
 
 /// Describes a topic that must be there.
 pub fn existing(log: &dyn Topics, topic: &str) -> Result<TopicInfo> {
@@ -47,6 +47,23 @@ pub fn describe_or_create(
     Ok((log.describe(topic)?.ok_or_else(|| no_topic(topic, []))?, created))
 }
 
+/// Makes the topics whose partitions a manifest states, if they are missing.
+pub fn provide_declared(log: &dyn Topics, manifest: &Manifest) -> Result<()> {
+    manifest.declared_topics().try_for_each(|declared| {
+        let (info, _) =
+            describe_or_create(log, declared.topic, declared.partitions, declared.purpose)?;
+        check_declared(&declared, info.partitions)
+    })
+}
+
+pub fn check_declared(&Declared { topic, partitions, .. }: &Declared, actual: u32) -> Result<()> {
+    ensure!(
+        actual == partitions,
+        "topic `{topic}` has {actual} partition(s), but the application says {partitions}; correct that, or leave it out"
+    );
+    Ok(())
+}
+
 /// Plans an application for the partitions that its topics have, and describes those that it reads.
 pub fn plan(
     log: &dyn Log,
@@ -76,11 +93,8 @@ pub(super) fn provide(
     tab: &Arc<Tab>,
 ) -> Result<Setup> {
     let mut setup = provide_for_tasks(log, state, application, tuning, tab)?;
-    let (Setup { plan, topics, .. }, cache_bytes) = (&setup, cache_share(&setup.plan, tuning));
-    let globals = plan.globals.iter().filter_map(|input| Some((input, input.source()?)));
-    let globals = globals.map(|table| {
-        GlobalTable::open(state, log, &plan.group, table, &topics[&table.0.topic], cache_bytes)
-    });
+    let globals = setup.plan.globals.iter().filter_map(|input| Some((input, input.source()?)));
+    let globals = globals.map(|table| GlobalTable::open(state, log, &setup, table));
     setup.globals = globals.collect::<Result<_>>()?;
     Ok(setup)
 }
@@ -106,11 +120,11 @@ pub(super) fn provide_for_tasks(
             renewed.insert(topic.to_owned());
         }
     }
-    let guests = plan.nodes().filter(|node| node.guest.is_some());
+    let usage =
+        |(name, ..): (&str, _, _)| (name.to_owned(), Arc::new(Usage::new(tab.account.clone())));
     Ok(Setup {
-        usage: guests
-            .map(|node| (node.name.clone(), Arc::new(Usage::new(tab.account.clone()))))
-            .collect(),
+        usage: plan.guests().map(usage).collect(),
+        codecs: Codecs::open(&plan, &application.registry)?,
         globals: Arc::default(),
         plan,
         components: application.components.clone(),
@@ -145,13 +159,15 @@ fn provide_written(
         check_internal(topic, &info, partitions, purpose)?;
         topics.insert(topic.clone(), info);
     }
-    for (topic, _) in subtopology.written_topics() {
+    for topic in subtopology.written_topics() {
         let sink = nodes.iter().filter_map(Node::sink).find(|sink| sink.topic == topic);
         let (info, created) = describe_or_create(
             log,
             topic,
             *tasks,
-            sink.map_or(Purpose::DeadLetters, |_| Purpose::Records),
+            sink.map_or(Purpose::DeadLetters, |it| {
+                if it.is_compacted { Purpose::Table } else { Purpose::Records }
+            }),
         )?;
         if created {
             tracing::info!("created topic {topic} with {tasks} partition(s)");
@@ -164,7 +180,7 @@ fn provide_written(
         ensure!(
             !(info.compacted && sink.is_some_and(loses_windows)),
             "topic `{topic}` is compacted, and would keep only one window of each key; add \
-             `key-format = \"windowed\"` to its sink"
+             `key-format = \"windowed\"` to its sink, or in SQL WINDOWED_KEYS=TRUE"
         );
         topics.insert(topic.to_owned(), info);
     }

@@ -6,6 +6,8 @@ use anyhow::{Context, Result};
 
 use super::aggregate::Aggregator;
 use super::builtin::{Stateful, Stateless, WithState, WithoutState};
+use super::encode::Encoder;
+use super::explode::Exploder;
 use super::functions::{Functions, Launcher};
 use super::join::{Looker, Resolver, Responder, StreamJoiner, Subscriber, TableJoiner};
 use super::operator::Operator;
@@ -14,6 +16,7 @@ use super::rate_limit::RateLimiter;
 use super::state::SharedState;
 use super::table::{Rows, TableWriter};
 use super::transform::Transformer;
+use crate::codec::TopicCodec;
 use crate::sandbox::{Binding, Component};
 use crate::topology::{Node, NodeKind};
 
@@ -23,11 +26,13 @@ pub struct Fittings {
     /// The tables that it reads or, for a table, itself.
     pub tables: Vec<Rows>,
     pub guest: Option<(Arc<Component>, Binding)>,
+    /// That of the sink whose name it has.
+    pub codec: Option<Arc<TopicCodec>>,
 }
 
 /// None for a node that only passes records on, or writes them to a topic.
 pub fn build(node: &Node, fittings: Fittings) -> Result<Option<Box<dyn Operator>>> {
-    let Fittings { state, tables, guest } = fittings;
+    let Fittings { state, tables, guest, codec } = fittings;
     let launcher = Launcher::new(node, guest);
     let table = tables.first().cloned().context("the plan gives a node no table");
     let guests = Functions::new(launcher.clone());
@@ -38,6 +43,11 @@ pub fn build(node: &Node, fittings: Fittings) -> Result<Option<Box<dyn Operator>
             Box::new(ProcessOperator::new(process, launcher, state, tables)?)
         }
         NodeKind::Transform(transform) => stateless(Transformer::new(transform), guests),
+        NodeKind::Explode(columns) => stateless(Exploder { columns }, guests),
+        NodeKind::Encode { format, .. } => {
+            let codec = codec.context("a sink's codec has not been opened")?;
+            stateless(Encoder { codec, format, buffers: Default::default() }, guests)
+        }
         NodeKind::Table(settings) => stateful(TableWriter::new(settings, table?), guests, state)?,
         NodeKind::Aggregate(aggregate) => stateful(Aggregator::new(aggregate), guests, state)?,
         NodeKind::RateLimit(limit) => {

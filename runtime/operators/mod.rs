@@ -16,6 +16,8 @@ mod build;
 mod builtin;
 mod bundles;
 mod census;
+mod encode;
+mod explode;
 mod flow;
 mod functions;
 mod join;

@@ -36,7 +36,7 @@ pub fn shape_for_sink<'a>(
         return None;
     }
     let window = (key_format != KeyFormat::Text).then(|| Window::of(record.headers)).flatten();
-    let Some(Window { start, end }) = window else { return Some(record) };
+    let Some(window @ Window { start, end }) = window else { return Some(record) };
     record.key.unwrap_or_default().clone_into(key);
     if key_format == KeyFormat::Windowed {
         for (sign, bound) in [(b'@', start), (b'/', end)] {
@@ -44,8 +44,7 @@ pub fn shape_for_sink<'a>(
             key.extend_from_slice(itoa::Buffer::new().format(bound).as_bytes());
         }
     } else {
-        let end = windows.filter(|windows| windows.is_session()).map(|_| end);
-        key.extend(end.into_iter().chain([start]).flat_map(Millis::to_be_bytes));
+        window.add_to_key(windows.is_some_and(|windows| windows.is_session()), key);
     }
     Some(Record { key: Some(key), ..record })
 }

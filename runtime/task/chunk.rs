@@ -1,9 +1,12 @@
 //! One fetch, decoded into the units that a task runs.
 
+use std::time::{Duration, Instant};
+
 use anyhow::{Context, Error, Result, anyhow};
 
-use super::decoder::Decoder;
+use super::decoder::{Decoder, is_hindrance};
 use super::progress::Position;
+use crate::codec::Pending;
 use crate::log::{Fetched, TopicPartition};
 use crate::operators::Tag;
 use crate::operators::repartition::{Entry, Marker, Message, Origin, Senders};
@@ -11,12 +14,18 @@ use crate::record::time::Millis;
 use crate::record::{Batch, Record};
 use crate::topology::{Input, Role};
 
+/// A few bytes can decode to megabytes.
+const MAX_DECODED_BYTES: usize = 4 << 20;
+
+/// For a guest that decodes.
+const LONGEST_DECODING: Duration = Duration::from_millis(10);
+
 #[derive(Default)]
 pub struct Chunk {
     pub units: Vec<Unit>,
     /// As they were read; what a dead letter holds.
     originals: Batch,
-    /// With their source's key and time, if it sets either.
+    /// As their source decodes them, if that changes anything.
     extracted: Option<Batch>,
     /// The partitions that units' origins point into.
     origins: Vec<TopicPartition>,
@@ -44,6 +53,8 @@ pub enum UnitKind {
         cause: Error,
         origin: Option<(usize, i64)>,
     },
+    /// Only moves the position.
+    Nothing,
     /// Takes the input's clock to the unit's `time`.
     Marker {
         sender: u32,
@@ -52,45 +63,59 @@ pub enum UnitKind {
 }
 
 impl Chunk {
-    /// Leaves out what lies at or past `end`.
+    /// Leaves out what lies at or past `end`. Also returns the records that it has not come to, since
+    /// one waits for its schema, or the chunk has cost enough.
     pub fn from_source(
         at: &TopicPartition,
         mut fetched: Fetched,
         decoder: &mut Decoder,
         end: Option<i64>,
         now: Millis,
-    ) -> Self {
+    ) -> Result<(Self, Option<Fetched>)> {
         if let Some(end) = end.filter(|&end| fetched.next_offset() > Some(end)) {
             fetched.records.truncate(fetched.offsets.partition_point(|&offset| offset < end));
             fetched.caught_up_at = Some(end);
         }
-        let mut extracted = decoder.source.reading.as_ref().map(|_| Batch::default());
-        let units = fetched.records.iter().zip(fetched.offsets).enumerate().map(
-            |(index, (record, offset))| {
-                let decoded = decoder.decode(record, at.partition, now);
-                let record = decoded.as_ref().copied().unwrap_or_default();
-                extracted.iter_mut().for_each(|batch| batch.push(record));
-                let origin = Some((0, offset));
-                let kind = match decoded {
-                    Ok(_) => UnitKind::Record { index, tag: Tag::new(0), origin },
-                    Err(cause) => UnitKind::Undecodable { index, cause, origin },
-                };
-                Unit {
-                    next: Position { offset: offset + 1, within: 0 },
-                    time: record.timestamp,
-                    kind,
-                }
-            },
+        let mut extracted = decoder.changes_records().then(Batch::default);
+        let (mut units, began) = (
+            Vec::with_capacity(fetched.records.len()),
+            decoder.source.guest.as_ref().map(|_| Instant::now()),
         );
-        let units = units.collect();
-        Self {
+        for (index, (record, &offset)) in fetched.records.iter().zip(&fetched.offsets).enumerate() {
+            let origin = Some((0, offset));
+            let (record, kind) = match decoder.decode(record, at.partition, now) {
+                Ok(Some(record)) => (record, UnitKind::Record { index, tag: Tag::new(0), origin }),
+                Ok(None) => (Record::default(), UnitKind::Nothing),
+                Err(cause) if cause.is::<Pending>() => break,
+                Err(cause) if is_hindrance(&cause) => return Err(cause),
+                Err(cause) => (Record::default(), UnitKind::Undecodable { index, cause, origin }),
+            };
+            extracted.iter_mut().for_each(|batch| batch.push(record));
+            let next = Position { offset: offset + 1, within: 0 };
+            units.push(Unit { next, time: record.timestamp, kind });
+            if extracted.as_ref().is_some_and(|batch| batch.size() > MAX_DECODED_BYTES)
+                || began.is_some_and(|began| began.elapsed() > LONGEST_DECODING)
+            {
+                break;
+            }
+        }
+        let (done, caught_up_at) = (units.len(), fetched.caught_up_at);
+        if done == 0 && !fetched.records.is_empty() {
+            return Ok((Self::default(), Some(fetched)));
+        }
+        let rest = (done < fetched.records.len()).then(|| {
+            let records = fetched.records.iter().skip(done).collect();
+            Fetched { records, offsets: fetched.offsets.split_off(done), caught_up_at }
+        });
+        let chunk = Self {
             units,
             originals: fetched.records,
             extracted,
             origins: vec![at.clone()],
-            caught_up_at: fetched.caught_up_at,
+            caught_up_at: caught_up_at.filter(|_| rest.is_none()),
             has_strange_source: false,
-        }
+        };
+        Ok((chunk, rest))
     }
 
     /// Reads on from `start`, and shows the markers to `senders`.

@@ -1,12 +1,20 @@
-//! Gives the records of a source or a table their key and time, and refuses those it cannot use.
+//! Gives the records of a source or a table their value, key and time, and refuses those it cannot use.
 
-use anyhow::{Result, bail, ensure};
+use std::sync::Arc;
+
+use anyhow::{Error, Result, bail, ensure};
+use parking_lot::Mutex;
 
 use super::frozen::Counts;
+use super::setup::Setup;
+use super::stage::bind;
+use crate::codec::{Buffers, Encoding, Outage, Pending, TopicCodec};
 use crate::expr::{Guests, Scratch};
-use crate::operators::{Remark, Tally};
+use crate::operators::{Fatal, Functions, Launcher, Remark, Tally};
+use crate::quota::OverQuota;
 use crate::record::time::Millis;
 use crate::record::{Record, check_size};
+use crate::sandbox::Journal;
 use crate::topology::{Input, Joined, Reading, Source};
 
 /// Leaves room for windows and grace to be added, and no record can end time.
@@ -16,8 +24,14 @@ pub struct Decoder {
     pub source: Source,
     name: String,
     partitions: u32,
+    codec: Option<(Arc<TopicCodec>, Box<Buffers>)>,
+    /// The guest that decodes values, if one does.
+    guest: Functions,
+    journal: Arc<Mutex<Journal>>,
+    /// How many it has logged since this was last taken.
+    pub lines: u64,
     key: Vec<u8>,
-    scratch: Scratch,
+    scratch: [Scratch; 2],
     tally: Tally,
 }
 
@@ -30,31 +44,81 @@ impl Guests for NoGuests {
     }
 }
 
+/// Whether an error of decoding says nothing of the record.
+pub fn is_hindrance(error: &Error) -> bool {
+    error.is::<Pending>() || error.is::<Outage>() || error.is::<Fatal>() || error.is::<OverQuota>()
+}
+
 impl Decoder {
-    pub fn new(input: &Input, source: &Source) -> Self {
-        let (key, scratch, tally) = Default::default();
+    pub fn new(setup: &Setup, (input, source): (&Input, &Source), partition: u32) -> Self {
+        let plain = Self::plain(input, source);
+        let guest = source.guest.as_ref().map(|guest| {
+            let (component, binding) = bind(setup, (&input.name, guest), partition, &plain.journal);
+            Launcher { component, binding, functions: guest.functions.clone() }
+        });
+        let codec = setup.codecs.decoders.get(&input.name).map(|it| (it.clone(), Box::default()));
+        Self { codec, guest: Functions::new(guest), ..plain }
+    }
+
+    /// One that takes values as they come.
+    pub fn plain(input: &Input, source: &Source) -> Self {
+        let (key, scratch, tally, journal) = Default::default();
         Self {
             source: source.clone(),
             name: input.name.clone(),
             partitions: input.partitions,
+            codec: None,
+            guest: Functions::new(None),
+            journal,
+            lines: 0,
             key,
             scratch,
             tally,
         }
     }
 
+    /// Whether records may come out other than they went in.
+    pub fn changes_records(&self) -> bool {
+        self.codec.is_some() || self.source.reading.is_some()
+    }
+
+    /// None for a record that means nothing here.
     pub fn decode<'a>(
         &'a mut self,
-        record: Record<'a>,
+        mut record: Record<'a>,
         partition: u32,
         now: Millis,
-    ) -> Result<Record<'a>> {
+    ) -> Result<Option<Record<'a>>> {
         check_size("the record", record.size())?;
-        let record = match &self.source.reading {
+        let mut is_deletion = false;
+        if let Some((codec, buffers)) = &mut self.codec {
+            // The event before it has deleted the row, whose key this tombstone does not have.
+            let is_debezium = codec.coding.value.encoding == Encoding::Debezium;
+            if is_debezium && record.value.is_none() && self.source.keying.is_some() {
+                return Ok(None);
+            }
+            let (guest, journal, name) = (&mut self.guest, &self.journal, &self.name);
+            let mut call = |json: &str| {
+                let answer = guest.call(0, json.as_bytes());
+                guest.end_batch(answer.is_ok());
+                answer
+            };
+            // As in a step, only a second failure, on a new instance, is the record's.
+            let read = codec.read(record, buffers, &mut |json| call(json).or_else(|_| call(json)));
+            if self.source.guest.is_some() {
+                self.lines += journal.lock().publish_lines(name, partition);
+            }
+            (record, is_deletion) = read?;
+        }
+        let (reading, scratch) = match (&mut self.scratch, is_deletion) {
+            ([scratch, _], false) => (&self.source.reading, scratch),
+            ([_, scratch], true) => (&self.source.keying, scratch),
+        };
+        let record = match reading {
             None => record,
             Some(Reading::Fields(extractor)) => extractor.apply(record, &mut self.key)?,
             Some(Reading::Expressions(projection)) => {
-                projection.apply(record, &mut self.scratch, &mut NoGuests)?.unwrap_or(record)
+                projection.apply(record, scratch, &mut NoGuests)?.unwrap_or(record)
             }
         };
         check_size("the record with its key", record.size())?;
@@ -78,14 +142,17 @@ impl Decoder {
             );
             self.tally.add(Remark::Misplaced);
         }
-        Ok(record)
+        Ok(Some(Record { value: record.value.filter(|_| !is_deletion), ..record }))
     }
 
     /// Hands over what it has noticed since it last did.
     pub fn report(&mut self, counts: &mut Counts) {
         counts.remark(&self.name, std::mem::take(&mut self.tally));
         if let Some(Reading::Expressions(projection)) = &self.source.reading {
-            counts.remarks.sight(&self.name, projection.sightings(&mut self.scratch));
+            counts.remarks.sight(&self.name, projection.sightings(&mut self.scratch[0]));
+        }
+        for (name, update) in self.journal.lock().take_metrics() {
+            counts.measure(format!("{}.{name}", self.name), update);
         }
     }
 }

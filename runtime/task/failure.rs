@@ -91,7 +91,8 @@ impl Failure<'_> {
             None if *policy == OnError::Skip => "skipped".to_owned(),
             None => bail!(
                 "{self}\nAll before it is kept. Correct the cause and run again, or pass over such \
-                 failures with `on-error = \"skip\"` or `on-error = {{ dead-letter = \"TOPIC\" }}`"
+                 failures with `on-error = \"skip\"` or `on-error = {{ dead-letter = \"TOPIC\" }}`; in SQL, \
+                 with SET 'on-error' = 'skip' or SET 'dead-letter' = 'TOPIC'"
             ),
         };
         match earlier + 1 {
@@ -151,6 +152,11 @@ impl fmt::Display for Failure<'_> {
                 if matches!(self.subtopology.nodes[node].kind, NodeKind::Table(_)) =>
             {
                 "table"
+            }
+            Owner::Node(node)
+                if matches!(self.subtopology.nodes[node].kind, NodeKind::Encode { .. }) =>
+            {
+                "sink"
             }
             Owner::Node(_) => "step",
         };

@@ -9,7 +9,8 @@ use super::decoder::Decoder;
 use super::frozen::Counts;
 use super::inbox::Inbox;
 use super::progress::{Position, Progress, Recorded, Stamp};
-use crate::log::{Committed, TopicPartition};
+use super::setup::Setup;
+use crate::log::{Committed, Fetched, TopicPartition};
 use crate::operators::repartition::{Senders, Status};
 use crate::record::time::{Millis, NOT_BEGUN};
 use crate::state::Store;
@@ -17,6 +18,9 @@ use crate::topology::{Input, Role};
 
 /// A backlog may turn out to hold no record, and its sender then has nothing to say.
 const LONGEST_DOUBT: Millis = 60 * 60 * 1000;
+
+/// How often to look for a schema that is being fetched.
+const SCHEMA_POLL: Millis = 20;
 
 pub struct Feed {
     pub input: Input,
@@ -27,6 +31,10 @@ pub struct Feed {
     recorded: Option<Recorded>,
     stamp: Stamp,
     pub chunk: Chunk,
+    /// The rest of the chunk's fetch.
+    undecoded: Option<Fetched>,
+    /// When to try that again, if it waits for a schema.
+    retry_at: Option<Millis>,
     /// How many of the chunk's units are finished.
     done: usize,
     caught_up: bool,
@@ -80,6 +88,8 @@ impl Feed {
             recorded,
             stamp,
             chunk: Chunk::default(),
+            undecoded: None,
+            retry_at: None,
             done: 0,
             caught_up: false,
             inbox,
@@ -88,12 +98,16 @@ impl Feed {
     }
 
     /// Goes on as an input of a later version, which must decode as this one did.
-    pub fn succeed(&mut self, input: &Input, version: u32, lineage: String) {
+    pub fn succeed(&mut self, setup: &Setup, input: &Input, lineage: String) {
         if let (FeedKind::Source { decoder, .. }, Some(source)) = (&mut self.kind, input.source()) {
-            **decoder = Decoder::new(input, source);
+            **decoder = Decoder::new(
+                setup,
+                (input, source),
+                self.partition.as_ref().map_or(0, |at| at.partition),
+            );
         }
         (self.input, self.recorded) = (input.clone(), None);
-        (self.stamp.version, self.stamp.lineage) = (version, lineage);
+        (self.stamp.version, self.stamp.lineage) = (setup.plan.edition.version, lineage);
     }
 
     /// The units that are decoded and not finished.
@@ -105,7 +119,8 @@ impl Feed {
     /// idle senders are waited for once a shared silence has ended.
     pub fn refill(&mut self, now: Millis, stirring: Millis) -> Result<()> {
         self.heard_at.get_or_insert(now);
-        while self.units().is_empty() && !self.has_ended() {
+        self.retry_at = None;
+        while self.units().is_empty() && !self.has_ended() && self.retry_at.is_none() {
             if let FeedKind::Repartition { decoded, finished, .. } = &mut self.kind
                 && [decoded, finished]
                     .map(|it| it.reach(self.progress.position.offset))
@@ -113,13 +128,18 @@ impl Feed {
             {
                 self.raise_clock(self.senders().map_or(NOT_BEGUN, Senders::clock));
             }
-            let (Some(at), Some(fetched)) = (&self.partition, self.inbox.pop()) else { break };
+            let fetched = self.undecoded.take().or_else(|| self.inbox.pop());
+            let (Some(at), Some(fetched)) = (&self.partition, fetched) else { break };
             self.chunk = match &mut self.kind {
                 FeedKind::Source { decoder, end } => {
                     if !fetched.records.is_empty() {
                         (self.heard_at, self.has_begun) = (Some(now), true);
                     }
-                    Chunk::from_source(at, fetched, decoder, *end, now)
+                    let chunk;
+                    (chunk, self.undecoded) = Chunk::from_source(at, fetched, decoder, *end, now)?;
+                    let is_waiting = chunk.units.is_empty() && self.undecoded.is_some();
+                    self.retry_at = is_waiting.then_some(now + SCHEMA_POLL);
+                    chunk
                 }
                 FeedKind::Repartition { decoded, .. } => {
                     Chunk::from_repartition(&fetched, self.progress.position, decoded, &self.input)
@@ -257,6 +277,15 @@ impl Feed {
         Some(self.stirred_until.unwrap_or(heard_at?.saturating_add(patience)))
     }
 
+    /// How many lines its guest has logged since this was last asked.
+    pub fn take_lines(&mut self) -> u64 {
+        if let FeedKind::Source { decoder, .. } = &mut self.kind {
+            std::mem::take(&mut decoder.lines)
+        } else {
+            0
+        }
+    }
+
     /// Whether its offset should be committed.
     pub fn has_changed(&self, now: Millis) -> bool {
         self.partition.is_some()
@@ -267,7 +296,10 @@ impl Feed {
 
     /// The times at which it changes with no input.
     pub fn deadlines(&self) -> impl Iterator<Item = Millis> {
-        self.idle_at().into_iter().chain(self.recorded.map(|recorded| recorded.renew_at()))
+        self.idle_at()
+            .into_iter()
+            .chain(self.retry_at)
+            .chain(self.recorded.map(|recorded| recorded.renew_at()))
     }
 
     pub fn freeze(

@@ -6,11 +6,11 @@
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
 
-use super::decoder::Decoder;
+use super::decoder::{Decoder, is_hindrance};
 use super::frozen::Counts;
-use super::setup::Locate;
+use super::setup::{Locate, Setup};
 
-use crate::log::{Fetched, Log, TopicInfo, TopicPartition};
+use crate::log::{Fetched, Log, TopicPartition};
 use crate::operators::{NodeState, Remark, Rows, SharedState, Tally};
 use crate::record::time::{self, Millis};
 use crate::state::keys::Number;
@@ -31,13 +31,12 @@ impl GlobalTable {
     pub fn open(
         state: &StateDb,
         log: &dyn Log,
-        group: &str,
+        setup: &Setup,
         (input, source): (&Input, &Source),
-        info: &TopicInfo,
-        cache_bytes: usize,
     ) -> Result<Self> {
+        let (info, cache_bytes) = (&setup.topics[&input.topic], setup.cache_bytes());
         let (name, identity) = (
-            shard_name(group, input),
+            shard_name(&setup.plan.group, input),
             format!("{} {} {}", info.id, source.format, source.spelling),
         );
         let open = |may_keep: bool| {
@@ -54,7 +53,7 @@ impl GlobalTable {
                 ),
                 shard,
                 identity: identity.clone(),
-                decoder: Mutex::new(Decoder::new(input, source)),
+                decoder: Mutex::new(Decoder::new(setup, (input, source), 0)),
             })
         };
         let kept = open(true)?;
@@ -101,8 +100,9 @@ impl GlobalTable {
         let (name, format, mut json, mut tally) =
             (&self.input.name, decoder.source.format, Vec::new(), Tally::default());
         for (record, &offset) in fetched.records.iter().zip(&fetched.offsets) {
-            let row = Rows::check(record.value, format, &mut json)
-                .and_then(|()| decoder.decode(record, at.partition, now));
+            let row = decoder.decode(record, at.partition, now).and_then(|row| {
+                Rows::check(row.and_then(|row| row.value), format, &mut json).map(|()| row)
+            });
             let row = row.with_context(|| {
                 let place = locate.and_then(|locate| locate(at, offset));
                 format!(
@@ -111,9 +111,10 @@ impl GlobalTable {
                 )
             });
             match row {
-                Ok(row) if row.key.is_none() => tally.add(Remark::NullKey),
-                Ok(row) => Rows::load(&mut state, row),
-                Err(error) if self.input.on_error == OnError::Stop => {
+                Ok(None) => {}
+                Ok(Some(row)) if row.key.is_none() => tally.add(Remark::NullKey),
+                Ok(Some(row)) => Rows::load(&mut state, row),
+                Err(error) if self.input.on_error == OnError::Stop || is_hindrance(&error) => {
                     state.end_batch(false);
                     return Err(error);
                 }

@@ -139,7 +139,9 @@ impl Task {
     /// Charges its tenant for what it has done since its open commit was of this size.
     fn pay(&mut self, open_bytes: usize, now: Millis) {
         let bytes = self.pipeline.open_bytes().saturating_sub(open_bytes) as u64;
-        let until = self.setup.tab.charge(bytes, std::mem::take(&mut self.pipeline.lines), now);
+        let lines = self.feeds.iter_mut().map(Feed::take_lines).sum::<u64>()
+            + std::mem::take(&mut self.pipeline.lines);
+        let until = self.setup.tab.charge(bytes, lines, now);
         self.rests_until = until.max(self.rests_until);
     }
 

@@ -7,6 +7,7 @@
 mod attempts;
 mod chunk;
 mod clocks;
+mod codecs;
 mod decoder;
 mod failure;
 mod feed;
@@ -30,6 +31,7 @@ mod succession;
 
 pub use crate::operators::{Selection, StoredRow};
 pub use clocks::task_clock;
+pub use codecs::Codecs;
 pub use failure::Stuck;
 pub use frozen::{Counts, Frozen, Standing};
 pub use global::GlobalTable;
@@ -38,7 +40,7 @@ pub use machine::{Step, Task};
 pub use progress::{Inherited, Progress, Recorded, Superseded};
 pub use query::{Queryable, StorePlace};
 pub use restore::{Claim, Orders, Replayed, Restorer};
-pub use setup::{DEFAULT_BATCH_SIZE, Ending, Locate, Setup, TaskId, cache_share};
+pub use setup::{DEFAULT_BATCH_SIZE, Ending, Locate, Setup, TaskId};
 pub use succession::Succession;
 
 #[cfg(test)]

@@ -49,9 +49,8 @@ impl Pipeline {
     /// `shards` has one for each node with a changelog, by the node's number.
     pub fn new(setup: Arc<Setup>, id: TaskId, mut shards: HashMap<usize, Shard>) -> Result<Self> {
         let subtopology = setup.subtopology(id);
-        let sink = |(topic, _): (&str, _)| {
-            (topic.to_owned(), Sink::new(topic, &setup.topics[topic], id.partition))
-        };
+        let sink =
+            |topic: &str| (topic.to_owned(), Sink::new(topic, &setup.topics[topic], id.partition));
         let sinks = subtopology.written_topics().into_iter().map(sink).collect();
         let mut stages = Vec::new();
         for index in 0..subtopology.nodes.len() {

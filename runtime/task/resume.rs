@@ -88,7 +88,9 @@ impl Resumption<'_> {
         Ok(match &input.kind {
             InputKind::Source(source) => {
                 let end = self.setup.ending.as_ref().and_then(|ending| ending.offsets.get(at?));
-                FeedKind::Source { decoder: Decoder::new(input, source).into(), end: end.copied() }
+                let decoder =
+                    Decoder::new(self.setup, (input, source), at.map_or(0, |at| at.partition));
+                FeedKind::Source { decoder: decoder.into(), end: end.copied() }
             }
             InputKind::Repartition(Receiver { senders, reader, lane, fed_by, .. }) => {
                 let state =

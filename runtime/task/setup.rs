@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use indexmap::IndexMap;
 
+use super::codecs::Codecs;
 use super::global::GlobalTable;
 use crate::log::{MAX_MESSAGE_BYTES, Member, TopicInfo, TopicPartition};
 use crate::quota::Tab;
@@ -23,6 +24,7 @@ pub struct Setup {
     pub globals: Arc<[GlobalTable]>,
     /// By the path in the manifest.
     pub components: IndexMap<String, Arc<Component>>,
+    pub codecs: Codecs,
     /// Every topic that the application reads or writes.
     pub topics: HashMap<String, TopicInfo>,
     /// The sources that are not the topics that this node last read under their names.
@@ -125,18 +127,15 @@ impl Setup {
         (self.tuning.open_bytes() / self.tasks().count()).clamp(64 << 10, 4 << 20)
     }
 
+    /// The size of each store's cache. They share the budget as if one node ran every task.
     pub(super) fn cache_bytes(&self) -> usize {
-        cache_share(&self.plan, &self.tuning)
+        let stores = self.plan.subtopologies.iter().map(|subtopology| {
+            let nodes = subtopology.nodes.iter().filter(|node| node.changelog.is_some());
+            nodes.count() * subtopology.tasks as usize
+        });
+        let stores = stores.sum::<usize>() + self.plan.globals.len();
+        (self.tuning.cache_bytes() / stores.max(1)).max(64 << 10)
     }
-}
-
-/// The size of each store's cache. They share the budget as if one node ran every task.
-pub fn cache_share(plan: &Plan, tuning: &Tuning) -> usize {
-    let stores = plan.subtopologies.iter().map(|subtopology| {
-        let nodes = subtopology.nodes.iter().filter(|node| node.changelog.is_some());
-        nodes.count() * subtopology.tasks as usize
-    });
-    (tuning.cache_bytes() / (stores.sum::<usize>() + plan.globals.len()).max(1)).max(64 << 10)
 }
 
 impl fmt::Display for TaskId {

@@ -13,7 +13,7 @@ use crate::operators::{
 };
 use crate::sandbox::{Binding, Component, Journal};
 use crate::state::{Shard, Store};
-use crate::topology::{Node, NodeKind, TableRef};
+use crate::topology::{Guest, Node, NodeKind, TableRef};
 
 pub struct Stage {
     pub rule: ClockRule,
@@ -67,8 +67,12 @@ impl Stage {
         });
         let journal = Arc::<Mutex<Journal>>::default();
         let guest = guest(setup, node, id.partition, &journal);
-        let fittings =
-            Fittings { state: shared, tables: rows.iter().cloned().chain(read).collect(), guest };
+        let fittings = Fittings {
+            state: shared,
+            tables: rows.iter().cloned().chain(read).collect(),
+            guest,
+            codec: setup.codecs.encoders.get(&node.name).cloned(),
+        };
         let work = match (build(node, fittings)?, &node.kind) {
             (Some(operator), _) => Work::Operator(operator),
             (None, NodeKind::Sink(_)) => Work::Sink,
@@ -122,18 +126,26 @@ pub fn guest(
     partition: u32,
     journal: &Arc<Mutex<Journal>>,
 ) -> Option<(Arc<Component>, Binding)> {
-    node.guest.as_ref().map(|guest| {
-        let binding = Binding {
-            config: guest.config.clone(),
-            partition,
-            limits: guest.limits,
-            journal: journal.clone(),
-            host: None,
-            throttle: setup.throttle.clone(),
-            usage: setup.usage[&node.name].clone(),
-        };
-        (setup.components[&guest.component].clone(), binding)
-    })
+    node.guest.as_ref().map(|guest| bind(setup, (&node.name, guest), partition, journal))
+}
+
+/// The same for whatever has this name and guest.
+pub fn bind(
+    setup: &Setup,
+    (name, guest): (&str, &Guest),
+    partition: u32,
+    journal: &Arc<Mutex<Journal>>,
+) -> (Arc<Component>, Binding) {
+    let binding = Binding {
+        config: guest.config.clone(),
+        partition,
+        limits: guest.limits,
+        journal: journal.clone(),
+        host: None,
+        throttle: setup.throttle.clone(),
+        usage: setup.usage[name].clone(),
+    };
+    (setup.components[&guest.component].clone(), binding)
 }
 
 /// What a node reads, given the streams before its own and its stage's `merged`.

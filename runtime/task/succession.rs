@@ -58,7 +58,7 @@ impl Succession {
         }
         let (mut feeds, lineage) = (old.into_feeds(), Lineage::of(&setup.topics).text());
         for (feed, input) in feeds.iter_mut().zip(&setup.subtopology(id).inputs) {
-            feed.succeed(input, edition.version, lineage.clone());
+            feed.succeed(setup, input, lineage.clone());
         }
         Ok(Some(Task::new(setup.clone(), id, feeds, Pipeline::new(setup.clone(), id, shards)?)))
     }

@@ -63,7 +63,7 @@ fn an_unmoved_offset_is_committed_again_before_kafka_would_drop_it() {
         "name = 'app'\nsource.in.topic = 'in'\nsink.out = { from = 'in', topic = 'out' }";
     let plan = Plan::new(&Manifest::parse("app.toml", manifest).unwrap(), |_| &[], |_| 1).unwrap();
     let (input, source) = plan.read_topics().next().unwrap();
-    let kind = FeedKind::Source { decoder: Decoder::new(input, source).into(), end: None };
+    let kind = FeedKind::Source { decoder: Decoder::plain(input, source).into(), end: None };
     let (at, inbox) = (TopicPartition::new("in", 0), Arc::new(Inbox::new(Arc::default())));
     let mut feed =
         Feed::new(input.clone(), Some(at), Progress::at(3), Default::default(), inbox, kind);

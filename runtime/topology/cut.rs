@@ -20,7 +20,7 @@ impl Plan {
         partitions: impl Fn(&str) -> u32,
     ) -> Result<Self, Invalid> {
         let planner = with_pattern_budget(|| Planner::run(manifest, functions, &partitions))
-            .map_err(|problem| manifest.show(&problem))?;
+            .map_err(|problem| manifest.show(problem))?;
         Ok(Self {
             name: manifest.name().to_owned(),
             edition: manifest.edition.clone(),

@@ -33,12 +33,15 @@ impl Display for Plan {
 fn goes_on(node: &Node, next: &Node) -> bool {
     node.name == next.name
         && !next.outputs.is_empty()
+        && !matches!(next.kind, NodeKind::Encode { .. })
         && next.from.iter().all(|stream| node.outputs.contains(stream))
 }
 
 fn label(input: &Input) -> String {
     match input.source() {
-        Some(source) => format!("{} {} ({})", input.noun(), input.name, source.format),
+        Some(source) => {
+            format!("{} {} ({})", input.noun(), input.name, source.coding.value.encoding)
+        }
         None => "repartition".to_owned(),
     }
 }
@@ -68,6 +71,7 @@ impl Plan {
                 return writeln!(f, "  repartition <- {from} -> topic {topic}");
             }
             NodeKind::Table(_) => writeln!(f, "  table {name} <- {from}")?,
+            NodeKind::Encode { .. } => writeln!(f, "  encoder {name} <- {from}")?,
             _ => writeln!(f, "  step {name} <- {from}")?,
         }
         for line in nodes.iter().flat_map(|node| self.details(subtopology, node)) {
@@ -90,6 +94,15 @@ impl Plan {
             NodeKind::Merge | NodeKind::Sink(_) | NodeKind::Repartition { .. } => Vec::new(),
             NodeKind::Transform(transform) => {
                 transform.summary.iter().map(|line| line.replace(char::is_control, " ")).collect()
+            }
+            NodeKind::Explode(columns) => {
+                vec![format!("explode {}", columns.join(", ").replace(char::is_control, " "))]
+            }
+            NodeKind::Encode { coding, .. } => {
+                vec![format!(
+                    "encode keys as {}, and values as {}",
+                    coding.key.encoding, coding.value.encoding
+                )]
             }
             NodeKind::Process(process) => describe_process(node, process),
             NodeKind::Table(Table { retention, .. }) => {
@@ -163,6 +176,8 @@ impl Plan {
         let kind = match &node.kind {
             NodeKind::Merge => "merge",
             NodeKind::Transform(_) => "transform",
+            NodeKind::Explode(_) => "explode",
+            NodeKind::Encode { .. } => "encode",
             NodeKind::Process(_) => "process",
             NodeKind::Table(_) => "table",
             NodeKind::Aggregate(_) => "aggregate",

@@ -1,21 +1,25 @@
 //! `app.toml`, as written.
 
+use std::collections::BTreeMap;
+
 use indexmap::{IndexMap, IndexSet};
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::clauses::{EmitClause, JoinClause, WindowClause};
 use super::edition::Edition;
+use super::ends::{Delimiter, End, KeyFormatName, Partitions, SchemaName, Schemas, Types};
 use super::graph::Graph;
-use super::operations::KeyFormat;
 use super::plan::{OnError, Start};
 use super::problem::{Invalid, Problem};
 use super::recipe::Recipe;
 use super::rules;
+use super::text::Written;
 use super::values::{Name, Period, Size, Stores, Strings, Topic};
+use crate::codec::{Encoding, KeyWindow, Naming};
 use crate::format::Format;
-use crate::log::Guarantee;
-use crate::sandbox;
+use crate::log::{Guarantee, Purpose};
+use crate::sandbox::{self, FunctionKind};
 
 /// The manifest format that this release reads. A manifest that names none is version 1.
 const VERSION: i64 = 1;
@@ -23,8 +27,12 @@ const VERSION: i64 = 1;
 /// A manifest whose names all resolve and whose steps form no cycle.
 #[derive(Debug)]
 pub struct Manifest {
-    path: String,
-    text: String,
+    written: Written,
+    /// The manifest itself, even if the user wrote something else.
+    pub toml: String,
+    /// The schemas' files that have been read, by their paths from the manifest's folder.
+    pub files: BTreeMap<String, String>,
+    pub(super) schemas: Schemas,
     pub(super) document: Document,
     pub(super) graph: Graph,
     pub edition: Edition,
@@ -66,11 +74,18 @@ pub(super) struct Document {
 )]
 pub(super) struct Source {
     pub topic: Spanned<Topic>,
-    #[serde(default)]
-    pub format: Format,
-    /// Keys are read as they are, whichever it says.
-    #[serde(rename = "key-format")]
-    _key_format: Option<PlainKeys>,
+    pub partitions: Option<Partitions>,
+    pub format: Option<Spanned<Encoding>>,
+    pub key_format: Option<Spanned<KeyFormatName>>,
+    schema: Option<Spanned<SchemaName>>,
+    key_schema: Option<Spanned<SchemaName>>,
+    columns: Option<Types>,
+    key_columns: Option<Types>,
+    registry: Option<Spanned<bool>>,
+    delimiter: Option<Spanned<Delimiter>>,
+    component: Option<Spanned<String>>,
+    decode: Option<Spanned<String>>,
+    pub windowed_keys: Option<Spanned<KeyWindow>>,
     pub key: Option<Strings>,
     pub time: Option<Spanned<String>>,
     pub watermark_delay: Option<Period>,
@@ -87,11 +102,11 @@ pub(super) struct Source {
     pub ttl: Option<Spanned<Period>>,
 }
 
-#[derive(Debug, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-enum PlainKeys {
-    Text,
-    Bytes,
+/// A topic that is to be created if it is missing.
+pub struct Declared<'a> {
+    pub topic: &'a str,
+    pub partitions: u32,
+    pub purpose: Purpose,
 }
 
 /// Names, each with an expression.
@@ -109,6 +124,7 @@ pub(super) struct Step {
     pub aggregate: Option<Columns>,
     pub having: Option<Spanned<String>>,
     pub select: Option<Columns>,
+    pub explode: Option<Strings>,
     pub key: Option<Strings>,
     pub emit: Option<Spanned<EmitClause>>,
     pub late: Option<Spanned<Topic>>,
@@ -117,6 +133,8 @@ pub(super) struct Step {
     pub ttl: Option<Spanned<Period>>,
     pub history: Option<Spanned<Period>>,
 
+    /// The only functions of its component that its expressions may call.
+    pub calls: Option<IndexMap<Spanned<String>, FunctionKind>>,
     pub process: Option<Spanned<String>>,
     pub component: Option<Spanned<String>>,
     #[serde(default)]
@@ -150,8 +168,23 @@ pub(super) enum Becomes {
 pub(super) struct Sink {
     pub from: Strings,
     pub topic: Spanned<Topic>,
-    pub format: Option<Format>,
-    pub key_format: Option<Spanned<KeyFormat>>,
+    pub partitions: Option<Partitions>,
+    pub format: Option<Spanned<Encoding>>,
+    pub key_format: Option<Spanned<KeyFormatName>>,
+    schema: Option<Spanned<SchemaName>>,
+    key_schema: Option<Spanned<SchemaName>>,
+    columns: Option<Types>,
+    key_columns: Option<Types>,
+    registry: Option<Spanned<bool>>,
+    delimiter: Option<Spanned<Delimiter>>,
+    component: Option<Spanned<String>>,
+    encode: Option<Spanned<String>>,
+    #[serde(default)]
+    subject_naming: Naming,
+    pub windowed_keys: Option<Spanned<bool>>,
+    #[serde(default)]
+    pub compact: bool,
+    pub on_error: Option<Spanned<OnError>>,
     #[serde(default)]
     pub retractions: bool,
 }
@@ -167,15 +200,43 @@ pub(super) struct Limits {
 impl Manifest {
     /// Reads a manifest's text. `path` only labels errors.
     pub fn parse(path: &str, text: &str) -> Result<Self, Invalid> {
+        Self::made_from(Written { path: path.into(), text: text.into(), places: Vec::new() }, text)
+    }
+
+    /// Reads a manifest whose mistakes are to be shown in what it was made from.
+    pub fn made_from(written: Written, toml: &str) -> Result<Self, Invalid> {
         let read = || {
-            check_version(text)?;
-            let document = toml::from_str(text)?;
+            check_version(toml)?;
+            let document = toml::from_str(toml)?;
             rules::check(&document)?;
-            let graph = Graph::new(&document)?;
-            let edition = Edition::default();
-            Ok(Self { path: path.to_owned(), text: text.to_owned(), document, graph, edition })
+            Ok((Graph::new(&document)?, document))
         };
-        read().map_err(|problem: Problem| problem.show(path, text))
+        let (graph, document) = read().map_err(|problem| written.show(problem))?;
+        let (edition, files, schemas) = Default::default();
+        Ok(Self { written, toml: toml.to_owned(), files, schemas, document, graph, edition })
+    }
+
+    /// Compiles the schemas that it has in files, which it cannot be planned without.
+    pub fn load_schemas(
+        &mut self,
+        mut read: impl FnMut(&str) -> anyhow::Result<String>,
+    ) -> Result<(), Invalid> {
+        let mut keep = |file: &str| {
+            let text = read(file)?;
+            self.files.insert(file.to_owned(), text.clone());
+            Ok(text)
+        };
+        let mut ends = self.document.ends();
+        let loaded = ends.try_for_each(|end| end.load_schemas(&mut self.schemas, &mut keep));
+        loaded.map_err(|problem| self.written.show(problem))
+    }
+
+    /// The topics whose partitions it states.
+    pub fn declared_topics(&self) -> impl Iterator<Item = Declared<'_>> {
+        self.document.ends().filter_map(|end| {
+            let purpose = if end.is_compacted { Purpose::Table } else { Purpose::Records };
+            Some(Declared { topic: &end.topic.get_ref().0, partitions: end.partitions?, purpose })
+        })
     }
 
     pub fn name(&self) -> &str {
@@ -193,14 +254,9 @@ impl Manifest {
         self.document.read_topics().map(|(topic, reader)| (topic.get_ref().0.as_str(), reader))
     }
 
-    /// Each step that may call a guest, with its limits.
+    /// Each step, source or sink that may call a guest, with its limits.
     pub fn limits(&self) -> impl Iterator<Item = (&str, sandbox::Limits)> {
-        let steps = self
-            .document
-            .step
-            .iter()
-            .filter(|(_, step)| self.document.component_of(step).is_some());
-        steps.map(|(name, step)| (&*name.get_ref().0, self.document.limits_of(step)))
+        self.document.guests().map(|(name, _, limits)| (&*name.get_ref().0, limits))
     }
 
     /// The path of each component that it names, which may repeat.
@@ -223,16 +279,17 @@ impl Manifest {
             (&self.document, IndexSet::<_>::from_iter(self.components()));
         if let Some(file) = build.keys().find(|file| !named.contains(&**file.get_ref())) {
             let problem = Problem::at(file, "no `component` names this file");
-            return Err(self.show(&problem.suggest(file.get_ref(), named)));
+            return Err(self.show(problem.suggest(file.get_ref(), named)));
         }
-        let Some(file) = self.document.components().next().filter(|_| build.is_empty()) else {
+        let is_unsaid = build.is_empty() && self.written.places.is_empty();
+        let Some(file) = self.document.components().next().filter(|_| is_unsaid) else {
             return Ok(());
         };
         let cure = format!(
             "add a table `[build]` with a line such as `{:?} = \"app.py\"`",
             file.get_ref()
         );
-        Err(self.show(&Problem::at(file, "nothing says what this is built from").cure(cure)))
+        Err(self.show(Problem::at(file, "nothing says what this is built from").cure(cure)))
     }
 
     /// Loads each component that a step may use, once. A failure is shown where the file is named.
@@ -241,12 +298,10 @@ impl Manifest {
         mut load: impl FnMut(&str, sandbox::Limits) -> anyhow::Result<C>,
     ) -> Result<IndexMap<String, C>, Invalid> {
         let mut components = IndexMap::new();
-        for step in self.document.step.values() {
-            if let Some(file) = self.document.component_of(step)
-                && !components.contains_key(file.get_ref())
-            {
-                let component = load(file.get_ref(), self.document.limits_of(step))
-                    .map_err(|error| self.show(&Problem::at(file, format!("{error:#}"))))?;
+        for (_, file, limits) in self.document.guests() {
+            if !components.contains_key(file.get_ref()) {
+                let component = load(file.get_ref(), limits)
+                    .map_err(|error| self.show(Problem::caused(file, &error)))?;
                 components.insert(file.get_ref().clone(), component);
             }
         }
@@ -255,15 +310,16 @@ impl Manifest {
 
     /// Shows that a step's guest would not start.
     pub fn refuse_step(&self, step: &str, cause: &anyhow::Error) -> Invalid {
-        let place = self.document.step.keys().find(|name| name.get_ref().0 == step);
-        self.show(&Problem::at(
+        let place =
+            self.document.guests().map(|(name, ..)| name).find(|name| name.get_ref().0 == step);
+        self.show(Problem::at(
             place.unwrap_or(&self.document.name),
             format!("step `{step}` cannot start: {cause:#}"),
         ))
     }
 
-    pub(super) fn show(&self, problem: &Problem) -> Invalid {
-        problem.show(&self.path, &self.text)
+    pub(super) fn show(&self, problem: Problem) -> Invalid {
+        self.written.show(problem)
     }
 }
 
@@ -298,6 +354,26 @@ impl Step {
     }
 }
 
+/// Gathers the settings that a source and a sink spell alike.
+macro_rules! end {
+    ($document:ident, $name:ident, $it:ident, $is_compacted:expr, $($own:ident: $value:expr),*) => {
+        End {
+            name: $name,
+            topic: &$it.topic,
+            partitions: $it.partitions.map(|count| count.0),
+            is_compacted: $is_compacted,
+            format: &$it.format,
+            key_format: &$it.key_format,
+            schemas: [&$it.key_schema, &$it.schema],
+            columns: [&$it.key_columns, &$it.columns],
+            registry: &$it.registry,
+            delimiter: &$it.delimiter,
+            component: $it.component.as_ref().or($document.component.as_ref()),
+            $($own: $value),*
+        }
+    };
+}
+
 impl Document {
     /// The sources, then the tables.
     pub fn inputs(&self) -> impl Iterator<Item = (&Spanned<Name>, &Source)> {
@@ -317,15 +393,43 @@ impl Document {
     }
 
     pub fn components(&self) -> impl Iterator<Item = &Spanned<String>> {
-        self.component.iter().chain(self.step.values().filter_map(|step| step.component.as_ref()))
+        let steps = self.step.values().filter_map(|step| step.component.as_ref());
+        self.component.iter().chain(steps).chain(self.ends().filter_map(|end| end.component))
+    }
+
+    /// The name of each step, source or sink that may call a guest, with its component and limits.
+    pub fn guests(
+        &self,
+    ) -> impl Iterator<Item = (&Spanned<Name>, &Spanned<String>, sandbox::Limits)> {
+        let steps = self.step.iter().filter_map(|(name, step)| {
+            Some((name, self.component_of(step)?, self.limits_of(&step.limits)))
+        });
+        let ends = self.ends().filter(|end| end.function.is_some());
+        steps.chain(
+            ends.filter_map(|end| Some((end.name, end.component?, self.limits_of(&self.limits)))),
+        )
+    }
+
+    fn ends(&self) -> impl Iterator<Item = End<'_>> {
+        let inputs = self.inputs().map(|(name, source)| self.end_of_source(name, source));
+        inputs.chain(self.sink.iter().map(|(name, sink)| self.end_of_sink(name, sink)))
+    }
+
+    pub fn end_of_source<'a>(&'a self, name: &'a Spanned<Name>, source: &'a Source) -> End<'a> {
+        let is_compacted = self.table.contains_key(name);
+        end!(self, name, source, is_compacted, is_sink: false, naming: Naming::Topic, function: &source.decode)
+    }
+
+    pub fn end_of_sink<'a>(&'a self, name: &'a Spanned<Name>, sink: &'a Sink) -> End<'a> {
+        end!(self, name, sink, sink.compact, is_sink: true, naming: sink.subject_naming, function: &sink.encode)
     }
 
     pub fn step_named(&self, name: &str) -> Option<&Step> {
         self.step.iter().find(|(own, _)| own.get_ref().0 == name).map(|(_, step)| step)
     }
 
-    pub fn limits_of(&self, step: &Step) -> sandbox::Limits {
-        let (own, shared, default) = (&step.limits, &self.limits, sandbox::Limits::default());
+    pub fn limits_of(&self, own: &Limits) -> sandbox::Limits {
+        let (shared, default) = (&self.limits, sandbox::Limits::default());
         sandbox::Limits {
             memory: own.memory.or(shared.memory).map_or(default.memory, |size| size.0),
             time: own.time.or(shared.time).map_or(default.time, |period| period.0),

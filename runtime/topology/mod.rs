@@ -8,6 +8,7 @@ mod clauses;
 mod cut;
 mod draw;
 mod edition;
+mod ends;
 mod graph;
 mod layout;
 mod manifest;
@@ -18,17 +19,19 @@ mod planner;
 mod problem;
 mod recipe;
 mod rules;
+mod text;
 mod values;
 mod waits;
 mod windows;
 
 pub use edition::{DEFAULT_TENANT, Edition, Rewind};
 pub use layout::{Clash, Layout};
-pub use manifest::Manifest;
+pub use manifest::{Declared, Manifest};
 pub use operations::*;
 pub use plan::*;
 pub use problem::Invalid;
 pub use recipe::{Language, Recipe};
+pub use text::Written;
 pub use values::Name;
 pub use windows::{Grid, Hold, Window, Windows};
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::windows::Windows;
+use crate::codec::TopicCoding;
 use crate::expr::{Aggregation, Projection};
 use crate::format::Format;
 use crate::record::time::Millis;
@@ -17,6 +18,13 @@ pub enum NodeKind {
     /// Passes on all that it reads.
     Merge,
     Transform(Transform),
+    /// Of these columns.
+    Explode(Vec<String>),
+    /// Its input has this format.
+    Encode {
+        coding: Arc<TopicCoding>,
+        format: Format,
+    },
     Process(Process),
     Table(Table),
     /// Its second output has the late records.
@@ -222,7 +230,9 @@ pub struct ForeignKey {
 #[derive(Clone, Debug)]
 pub struct Sink {
     pub topic: String,
-    pub format: Format,
+    pub coding: Arc<TopicCoding>,
+    /// Its topic is to be created so.
+    pub is_compacted: bool,
     /// One for each stream that it reads.
     pub feeds: Vec<SinkFeed>,
 }
@@ -236,12 +246,11 @@ pub struct SinkFeed {
     pub is_late: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
-#[serde(rename_all = "kebab-case")]
+/// How a result's window is put in its key.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum KeyFormat {
-    /// As it is.
+    /// Not at all.
     #[default]
-    #[serde(alias = "bytes")]
     Text,
     /// `KEY@START/END`.
     Windowed,

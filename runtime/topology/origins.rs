@@ -2,10 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
+use toml::Spanned;
+
+use super::ends::KeyFormatName;
 use super::manifest::Document;
 use super::operations::NodeKind;
 use super::plan::{Node, Plan, Subtopology};
 use super::values::Strings;
+use crate::format::Format;
 
 /// The nearest nodes before one that keep the rows which they send, and later update.
 #[derive(Default)]
@@ -112,7 +116,15 @@ impl<'a> Tracer<'a> {
             None => {
                 let input = self.document.inputs().find(|(own, _)| own.get_ref().0 == name);
                 let key = input.and_then(|(_, source)| source.key.as_ref());
-                let keys = key.map_or_else(|| ["the record".to_owned()].into(), spelling);
+                let format =
+                    input.and_then(|(_, source)| source.key_format.as_ref().map(Spanned::get_ref));
+                let own = match format {
+                    Some(KeyFormatName::Encoded(it)) if it.format() == Format::Json => {
+                        "the decoded record"
+                    }
+                    _ => "the record",
+                };
+                let keys = key.map_or_else(|| [own.to_owned()].into(), spelling);
                 Origins { keys, inputs: [name.to_owned()].into() }
             }
         };

@@ -10,6 +10,7 @@ use super::edition::Edition;
 use super::operations::{Guest, NodeKind, Sink};
 use super::values::{Moment, Topic};
 use super::windows::Hold;
+use crate::codec::TopicCoding;
 use crate::expr::Projection;
 use crate::format::{Extractor, Format};
 use crate::log::Guarantee;
@@ -69,16 +70,22 @@ pub enum Role {
 
 #[derive(Clone, Debug)]
 pub enum InputKind {
-    Source(Source),
+    Source(Box<Source>),
     Repartition(Receiver),
 }
 
 #[derive(Clone, Debug)]
 pub struct Source {
+    pub coding: Arc<TopicCoding>,
+    /// With one function, which decodes values.
+    pub guest: Option<Arc<Guest>>,
+    /// Of the values once they are decoded.
     pub format: Format,
-    /// None if the source sets neither key nor time, and so decodes nothing.
+    /// None if the source sets neither key nor time.
     pub reading: Option<Reading>,
-    /// Its key and time as the manifest has them.
+    /// The key alone, for a row that is being deleted.
+    pub keying: Option<Reading>,
+    /// Changes with whatever decides its keys, values and times.
     pub spelling: String,
     pub watermark_delay: Millis,
     pub max_future: Option<Millis>,
@@ -214,23 +221,41 @@ impl Plan {
     }
 
     /// Each of the user's topics that it writes, once, with its format.
-    pub fn written_topics(&self) -> indexmap::IndexMap<String, Format> {
-        let dead_letters = self.subtopologies.iter().flat_map(Subtopology::written_topics);
-        let sinks = self.nodes().filter_map(Node::sink).map(|sink| (&*sink.topic, sink.format));
-        dead_letters.chain(sinks).map(|(topic, format)| (topic.to_owned(), format)).collect()
+    pub fn written_topics(&self) -> indexmap::IndexMap<String, TopicCoding> {
+        let dead_letters = self.subtopologies.iter().flat_map(|own| {
+            let format = own.inputs.iter().find_map(Input::source).map(|source| source.format);
+            own.written_topics()
+                .into_iter()
+                .map(move |it| TopicCoding::new(it, format.unwrap_or_default().into()))
+        });
+        let sinks =
+            self.nodes().filter_map(Node::sink).map(|sink| TopicCoding::clone(&sink.coding));
+        dead_letters.chain(sinks).map(|coding| (coding.topic.clone(), coding)).collect()
+    }
+
+    /// Each step, source or sink that has a guest, with the functions that it calls.
+    pub fn guests(&self) -> impl Iterator<Item = (&str, &Guest, Vec<&str>)> {
+        let nodes = self.nodes().filter_map(|node| {
+            let guest = node.guest.as_deref()?;
+            let called = node.calls().into_iter().map(|function| &*guest.functions[function].name);
+            let processor =
+                if let NodeKind::Process(it) = &node.kind { Some(&*it.function) } else { None };
+            Some((&*node.name, guest, called.chain(processor).collect()))
+        });
+        nodes.chain(self.read_topics().filter_map(|(input, source)| {
+            let guest = source.guest.as_deref()?;
+            Some((&*input.name, guest, guest.functions.iter().map(|it| &*it.name).collect()))
+        }))
     }
 }
 
 impl Subtopology {
-    /// The sinks' topics with their formats, then the dead-letter topics with that of a source.
-    pub fn written_topics(&self) -> Vec<(&str, Format)> {
-        let sinks = self.nodes.iter().filter_map(Node::sink);
-        let sinks = sinks.map(|sink| (sink.topic.as_str(), sink.format));
-        let format = self.inputs.iter().find_map(Input::source).map(|source| source.format);
+    /// The sinks' topics, then the dead-letter topics.
+    pub fn written_topics(&self) -> Vec<&str> {
+        let sinks = self.nodes.iter().filter_map(Node::sink).map(|sink| sink.topic.as_str());
         let policies = self.inputs.iter().map(|input| &input.on_error);
         let policies = policies.chain(self.nodes.iter().map(|node| &node.on_error));
-        let dead_letters = policies.filter_map(OnError::topic);
-        sinks.chain(dead_letters.map(|topic| (topic, format.unwrap_or_default()))).collect()
+        sinks.chain(policies.filter_map(OnError::topic)).collect()
     }
 
     /// Whether any node reads more than one stream.
@@ -258,8 +283,10 @@ impl Input {
         (&self.topic, self.partitions) == (&other.topic, other.partitions)
             && match (&self.kind, &other.kind) {
                 (InputKind::Source(a), InputKind::Source(b)) => {
-                    (a.format, &a.spelling, a.watermark_delay, a.max_future, a.is_table)
-                        == (b.format, &b.spelling, b.watermark_delay, b.max_future, b.is_table)
+                    a.guest.is_none()
+                        && b.guest.is_none()
+                        && (a.format, &a.spelling, a.watermark_delay, a.max_future, a.is_table)
+                            == (b.format, &b.spelling, b.watermark_delay, b.max_future, b.is_table)
                 }
                 (InputKind::Repartition(a), InputKind::Repartition(b)) => {
                     (a.senders, &a.sources) == (b.senders, &b.sources)
@@ -283,10 +310,16 @@ impl Node {
         if let NodeKind::Sink(sink) = &self.kind { Some(sink) } else { None }
     }
 
+    /// What it encodes for, if it is a sink's encoder.
+    pub fn encodes(&self) -> Option<&TopicCoding> {
+        if let NodeKind::Encode { coding, .. } = &self.kind { Some(coding) } else { None }
+    }
+
     /// The guest's functions that its expressions call, by their number.
-    pub fn calls(&self) -> Vec<usize> {
+    fn calls(&self) -> Vec<usize> {
         match &self.kind {
             NodeKind::Transform(transform) => transform.projection.guests(),
+            NodeKind::Encode { coding, .. } => Vec::from_iter(coding.is_custom.then_some(0)),
             NodeKind::Subscribe(foreign) | NodeKind::Resolve(foreign) => foreign.on.guests(),
             NodeKind::Aggregate(aggregate) => {
                 let calls = aggregate.aggregation.calls().iter();

@@ -15,7 +15,7 @@ pub struct Invalid(pub String);
 /// A mistake that has not been set beside its text yet.
 #[derive(Debug)]
 pub(super) struct Problem {
-    span: Range<usize>,
+    pub span: Range<usize>,
     message: String,
     cure: Option<String>,
 }
@@ -23,6 +23,10 @@ pub(super) struct Problem {
 impl Problem {
     pub fn at<T>(place: &Spanned<T>, message: impl Into<String>) -> Self {
         Self { span: place.span(), message: message.into(), cure: None }
+    }
+
+    pub fn caused<T>(place: &Spanned<T>, error: &anyhow::Error) -> Self {
+        Self::at(place, format!("{error:#}"))
     }
 
     pub fn cure(self, cure: impl Into<String>) -> Self {
@@ -49,6 +53,13 @@ impl Problem {
             .element(snippet)
             .elements(self.cure.iter().map(|cure| Level::HELP.message(cure)));
         Invalid(Renderer::plain().render(&[report]))
+    }
+}
+
+impl Invalid {
+    /// Shows a mistake in the text of the file at `path`.
+    pub fn at(path: &str, text: &str, mistake: Mistake) -> Self {
+        Problem::from(mistake).show(path, text)
     }
 }
 

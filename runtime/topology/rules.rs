@@ -73,6 +73,7 @@ fn check_source(source: &Source) -> Result<(), Problem> {
 
 fn check_table(table: &Source) -> Result<(), Problem> {
     forbid(&table.start, "a table is always read from its earliest record", "remove this")?;
+    forbid(&table.windowed_keys, "a table has one row for each key", "make this a [source.NAME]")?;
     if table.is_global() {
         let (why, cure) = ("a global table has no clock", "remove this, or `global`");
         forbid(&table.history, why, cure)?;
@@ -135,8 +136,12 @@ fn check_parts(step: &Step) -> Result<(), Problem> {
             );
         }
     }
-    if let Some(empty) =
-        step.group_by.iter().chain(&step.key).find(|key| key.0.get_ref().is_empty())
+    if let Some(empty) = step
+        .group_by
+        .iter()
+        .chain(&step.key)
+        .chain(&step.explode)
+        .find(|key| key.0.get_ref().is_empty())
     {
         return Err(Problem::at(&empty.0, "this list is empty").cure("add an expression"));
     }

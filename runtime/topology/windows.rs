@@ -1,17 +1,8 @@
 //! The arithmetic of windows: which hold a time, when they close, and what that holds back.
 
+use crate::codec::KeyWindow;
+pub use crate::codec::Window;
 use crate::record::time::{INFINITY, Millis, NOT_BEGUN};
-use crate::record::{Headers, HeadersBuf};
-
-const START_HEADER: &[u8] = b"window-start";
-const END_HEADER: &[u8] = b"window-end";
-
-/// The end is exclusive for tumbling and hopping windows, and inclusive for the others.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Window {
-    pub start: Millis,
-    pub end: Millis,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Windows {
@@ -51,20 +42,27 @@ pub struct Hold {
     pub grid: Option<Grid>,
 }
 
-impl Window {
-    /// The window that a windowed result is of.
-    pub fn of(headers: Headers<'_>) -> Option<Self> {
-        Some(Self { start: headers.number(START_HEADER)?, end: headers.number(END_HEADER)? })
-    }
-
-    pub fn add_to(self, headers: &mut HeadersBuf) {
-        for (name, bound) in [(START_HEADER, self.start), (END_HEADER, self.end)] {
-            headers.push(name, Some(itoa::Buffer::new().format(bound).as_bytes()));
+impl Windows {
+    /// Those that a source's keys end in.
+    pub fn of_keys(windows: KeyWindow) -> Self {
+        match windows {
+            KeyWindow::Time(size) => {
+                let grid = Grid { size, advance: size, offset: 0 };
+                Self::Fixed { grid, unaligned: false, by_wall_clock: false }
+            }
+            KeyWindow::Session => Self::Session { gap: 0, max_length: None, max_count: None },
         }
     }
-}
 
-impl Windows {
+    pub fn in_keys(self) -> KeyWindow {
+        match self {
+            Self::Fixed { grid: Grid { size, .. }, .. } | Self::Sliding { difference: size } => {
+                KeyWindow::Time(size)
+            }
+            Self::Session { .. } => KeyWindow::Session,
+        }
+    }
+
     /// The least clock at which no more records are expected for a window with this end.
     pub fn complete_at(&self, end: Millis) -> Millis {
         match *self {

@@ -2,10 +2,12 @@
 
 mod conformance;
 mod crash;
+mod formats;
 mod hosting;
 mod kafka;
 mod library;
 mod local;
 mod sdks;
+mod sql;
 mod streams;
 mod support;

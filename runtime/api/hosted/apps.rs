@@ -13,8 +13,9 @@ use super::gate::{Admitted, Call, Gate};
 use crate::api::routes::{Problem, Scope};
 use crate::api::{PageText, QueryText, Refusal, Status};
 use crate::hosting::{AppId, Cause, Host, Redriven, Reset, ResetPlan, Upload};
-use crate::node::State;
+use crate::node::{Definition, State};
 use crate::record::time::Millis;
+use crate::topology::Plan;
 
 const MAX_MANIFEST_BYTES: usize = 256 << 10;
 
@@ -31,14 +32,17 @@ pub struct AppSummary {
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Deployment {
-    /// The text of `app.toml`. The name in the path takes the place of its own.
+    /// The text of `app.toml`, or SQL. The name in the path takes the place of its own.
     pub manifest: String,
-    /// What errors are to call it.
+    /// What errors are to call it. It is SQL if this ends in `.sql`.
     #[serde(default)]
     pub path: Option<String>,
     /// In base64, by the path in the manifest.
     #[serde(default)]
     pub components: BTreeMap<String, String>,
+    /// The texts of schemas, by the path in the manifest.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub files: BTreeMap<String, String>,
     /// An application that is paused stays so in any case.
     #[serde(default)]
     pub paused: bool,
@@ -71,6 +75,20 @@ pub struct PastVersion {
     pub cause: Cause,
     /// The SHA-256 of each, by the path in the manifest.
     pub components: BTreeMap<String, String>,
+}
+
+/// An application's plan, as `weir check` prints it with and without `--json`.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct PlanReport {
+    pub text: String,
+    #[schema(value_type = Object)]
+    pub graph: serde_json::Value,
+}
+
+impl PlanReport {
+    pub fn of(plan: &Plan) -> Self {
+        Self { text: plan.to_string(), graph: plan.to_json() }
+    }
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -145,9 +163,11 @@ pub(super) async fn status(Extension(call): Admitted) -> Answer<Status> {
 ))]
 pub(super) async fn deploy(Extension(call): Admitted) -> Answer<Accepted> {
     call.work(|call, host| {
-        let Deployment { manifest, path, components, paused, reset } = call.body()?;
-        if manifest.len() > MAX_MANIFEST_BYTES {
-            return Err(Refusal::invalid("the manifest is over the limit of 256 KiB"));
+        let Deployment { manifest, path, components, files, paused, reset } = call.body()?;
+        if files.values().chain([&manifest]).map(String::len).sum::<usize>() > MAX_MANIFEST_BYTES {
+            return Err(Refusal::invalid(
+                "the manifest, with its schemas, is over the limit of 256 KiB",
+            ));
         }
         let components =
             components.into_iter().map(|(file, text)| match BASE64_STANDARD.decode(text) {
@@ -156,9 +176,10 @@ pub(super) async fn deploy(Extension(call): Admitted) -> Answer<Accepted> {
                     Err(Refusal::invalid(format!("component {file:?} is not base64: {error}")))
                 }
             });
+        let path = path.filter(|path| path.len() <= 4096).unwrap_or("app.toml".into()).into();
         let upload = Upload {
-            path: path.filter(|path| path.len() <= 4096).unwrap_or("app.toml".into()),
-            manifest,
+            definition: Definition { path, text: manifest },
+            files,
             components: components.collect::<Result<_, _>>()?,
             is_paused: paused,
             reset,
@@ -225,6 +246,18 @@ pub(super) async fn history(Extension(call): Admitted) -> Answer<Vec<PastVersion
                 .collect(),
         });
         Ok(versions.collect())
+    })
+    .await
+}
+
+/// The plan of an application's current version.
+#[utoipa::path(get, path = "/v1/apps/{app}/plan", params(("app" = String, Path)), responses(
+    (status = OK, body = PlanReport),
+    (status = NOT_FOUND, body = Problem),
+))]
+pub(super) async fn plan(Extension(call): Admitted) -> Answer<PlanReport> {
+    call.work(|call, host| {
+        Ok(PlanReport::of(&host.app(&call.app())?.current.plan(call.name("app"))?.1))
     })
     .await
 }

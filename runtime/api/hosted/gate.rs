@@ -24,6 +24,7 @@ use super::topics::Writers;
 use crate::api::client::TENANT_HEADER;
 use crate::api::guard::{bearer, has_token, unauthorized};
 use crate::api::{Credentials, Refusal, Served};
+use crate::codec::Outage;
 use crate::hosting::{AppId, Denial, Grant, Host, Role};
 use crate::log::{OutOfRange, Unavailable};
 use crate::quota::OverQuota;
@@ -302,7 +303,9 @@ impl From<anyhow::Error> for Refusal {
             None if error.is::<Invalid>() => StatusCode::BAD_REQUEST,
             None if error.is::<OverQuota>() => StatusCode::FORBIDDEN,
             None if error.is::<OutOfRange>() => StatusCode::CONFLICT,
-            None if error.is::<Unavailable>() => StatusCode::SERVICE_UNAVAILABLE,
+            None if error.is::<Unavailable>() || error.is::<Outage>() => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
             None => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self::new(status, format!("{error:#}"))

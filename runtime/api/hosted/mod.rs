@@ -5,6 +5,7 @@
 
 pub mod apps;
 pub mod audit;
+mod catalog;
 mod gate;
 pub mod logs;
 mod metrics;
@@ -22,6 +23,7 @@ use axum::{Json, Router, middleware};
 use utoipa_axum::routes;
 
 use self::audit::Audit;
+pub use self::catalog::Declarations;
 use self::gate::Gate;
 pub use self::remote::RemoteTopics;
 use super::routes::{self, documented, no_method, no_route};
@@ -40,12 +42,15 @@ pub fn router(host: Arc<Host>, operator: Credentials) -> Result<Router> {
         .routes(routes!(apps::status, apps::deploy, apps::delete))
         .routes(routes!(apps::query))
         .routes(routes!(apps::history))
+        .routes(routes!(apps::plan))
         .routes(routes!(apps::pause))
         .routes(routes!(apps::resume))
         .routes(routes!(apps::roll_back))
         .routes(routes!(apps::reset))
         .routes(routes!(apps::redrive))
         .routes(routes!(logs::logs))
+        .routes(routes!(catalog::declarations))
+        .routes(routes!(catalog::schema))
         .routes(routes!(topics::list))
         .routes(routes!(topics::describe, topics::create))
         .routes(routes!(topics::read, topics::write))

@@ -40,6 +40,26 @@ impl RemoteTopics {
     pub fn new(client: Client) -> Self {
         Self { client, offsets: Mutex::default() }
     }
+
+    /// Some records from an offset on, and the offset to ask for next.
+    pub fn page(&self, at: &TopicPartition, offset: i64) -> Result<(Fetched, i64)> {
+        page(&self.client, at, offset)
+    }
+}
+
+fn page(client: &Client, at: &TopicPartition, offset: i64) -> Result<(Fetched, i64)> {
+    let place = Place { partition: at.partition, offset };
+    let page: RecordPage = client.get(&["topics", &at.topic, "records"], place)?;
+    let mut fetched =
+        Fetched { caught_up_at: page.caught_up.then_some(page.next), ..Fetched::default() };
+    for text in &page.records {
+        text.decode(|record| {
+            fetched.records.push(record);
+            Ok(())
+        })?;
+        fetched.offsets.push(text.offset.context("the server gave a record no offset")?);
+    }
+    Ok((fetched, page.next))
 }
 
 impl Topics for RemoteTopics {
@@ -99,19 +119,9 @@ impl Consumer for Reader {
     /// Unlike others, it waits for the server.
     fn poll(&mut self) -> Result<Vec<Event>> {
         for (at, (next, is_caught_up)) in self.positions.iter_mut().filter(|(_, it)| !it.1) {
-            let place = Place { partition: at.partition, offset: *next };
-            let page: RecordPage = self.client.get(&["topics", &at.topic, "records"], place)?;
-            let mut fetched =
-                Fetched { caught_up_at: page.caught_up.then_some(page.next), ..Fetched::default() };
-            for text in &page.records {
-                text.decode(|record| {
-                    fetched.records.push(record);
-                    Ok(())
-                })?;
-                fetched.offsets.extend(text.offset);
-            }
-            *is_caught_up = page.caught_up;
-            if std::mem::replace(next, page.next) != page.next {
+            let (fetched, after) = page(&self.client, at, *next)?;
+            *is_caught_up = fetched.caught_up_at.is_some();
+            if std::mem::replace(next, after) != after {
                 return Ok(vec![Event::Fetched(at.clone(), fetched)]);
             }
         }

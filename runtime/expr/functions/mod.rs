@@ -1,5 +1,7 @@
 //! The built-in scalar functions that evaluate all their arguments.
 
+pub mod collections;
+mod documents;
 pub mod layout;
 mod math;
 pub mod text;
@@ -10,8 +12,8 @@ use std::ops::RangeInclusive;
 
 use anyhow::{Result, bail};
 
-use super::kinds::{ANY, BOOL, JSON, Kinds, NUMBER};
-use super::{Value, json};
+use super::Value;
+use super::kinds::{ANY, Kinds};
 
 type Run = for<'a> fn(&mut [Value<'a>]) -> Result<Value<'a>>;
 
@@ -83,20 +85,6 @@ static GENERAL: &[Builtin] = &[
     Builtin::new(&["least"], &[ANY], ANY, |args| extreme(args, Ordering::Less))
         .last_repeats()
         .sees_nulls(),
-    Builtin::new(&["array_length", "cardinality"], &[JSON], NUMBER, |args| {
-        let mut length = 0;
-        json::for_each_element(&args[0].take().into_text()?, |_| length += 1)?;
-        Ok(Value::Int(length))
-    }),
-    Builtin::new(&["array_contains"], &[JSON, ANY], BOOL, |args| {
-        let mut is_there = false;
-        // An array may mix types, and an element of another type is merely not equal.
-        json::for_each_element(&args[0].take().into_text()?, |element| {
-            let order = || Value::from_checked(element)?.compare(&args[1]);
-            is_there = is_there || matches!(order(), Ok(Some(Ordering::Equal)));
-        })?;
-        Ok(Value::Bool(is_there))
-    }),
 ];
 
 fn extreme<'a>(args: &mut [Value<'a>], better: Ordering) -> Result<Value<'a>> {
@@ -110,7 +98,8 @@ fn extreme<'a>(args: &mut [Value<'a>], better: Ordering) -> Result<Value<'a>> {
 }
 
 pub fn all() -> impl Iterator<Item = &'static Builtin> {
-    [GENERAL, text::FUNCTIONS, math::FUNCTIONS, time::FUNCTIONS].into_iter().flatten()
+    let all = [GENERAL, text::FUNCTIONS, math::FUNCTIONS, time::FUNCTIONS];
+    all.into_iter().chain([collections::FUNCTIONS, documents::FUNCTIONS]).flatten()
 }
 
 pub fn named(name: &str) -> Option<&'static Builtin> {

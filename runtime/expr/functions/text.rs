@@ -59,6 +59,22 @@ pub static FUNCTIONS: &[Builtin] = &[
     Builtin::new(&["reverse"], &[TEXT], TEXT, |args| {
         built(args[0].as_str()?.chars().rev().collect())
     }),
+    Builtin::new(&["initcap"], &[TEXT], TEXT, |args| {
+        let words = args[0].as_str()?.split_inclusive(char::is_whitespace);
+        let halves = words.map(|word| word.split_at(first(word, 1).len()));
+        built(halves.map(|(first, rest)| first.to_uppercase() + &rest.to_lowercase()).collect())
+    }),
+    Builtin::new(&["chr"], &[NUMBER], TEXT, |args| {
+        let character = u32::try_from(args[0].to_i64()?).ok().and_then(char::from_u32);
+        Ok(character.map_or(Value::Null, |it| Value::Text(it.to_string().into())))
+    }),
+    Builtin::new(&["mask"], &[TEXT], TEXT, |args| mask(args, |_, _, _| true)),
+    Builtin::new(&["mask_left"], &[TEXT, NUMBER], TEXT, |args| mask(args, |at, _, n| at < n)),
+    Builtin::new(&["mask_keep_left"], &[TEXT, NUMBER], TEXT, |args| mask(args, |at, _, n| at >= n)),
+    Builtin::new(&["mask_right"], &[TEXT, NUMBER], TEXT, |args| mask(args, |_, back, n| back < n)),
+    Builtin::new(&["mask_keep_right"], &[TEXT, NUMBER], TEXT, |args| {
+        mask(args, |_, back, n| back >= n)
+    }),
 ];
 
 pub fn check_length(bytes: usize) -> Result<()> {
@@ -70,7 +86,7 @@ pub fn check_length(bytes: usize) -> Result<()> {
     Ok(())
 }
 
-fn built(text: String) -> Result<Value<'static>> {
+pub fn built(text: String) -> Result<Value<'static>> {
     check_length(text.len())?;
     Ok(Value::Text(text.into()))
 }
@@ -192,4 +208,18 @@ fn pad<'a>(args: &mut [Value<'a>], at_start: bool) -> Result<Value<'a>> {
     let filler = args.get(2).map_or(Ok(" "), Value::as_str)?;
     let padding: String = filler.chars().cycle().take(width - text.chars().count()).collect();
     built(if at_start { padding + text } else { text.to_owned() + &padding })
+}
+
+/// `hides` is given a character's place from the start and from the end, and the call's number.
+fn mask(args: &[Value], hides: fn(usize, usize, usize) -> bool) -> Result<Value<'static>> {
+    let (text, number) = (args[0].as_str()?, args.get(1).map_or(Ok(0), count)?);
+    let places = (0..text.chars().count()).rev().enumerate();
+    let masked = text.chars().zip(places).map(|(character, (at, back))| match character {
+        _ if !hides(at, back, number) => character,
+        _ if character.is_uppercase() => 'X',
+        _ if character.is_lowercase() => 'x',
+        _ if character.is_numeric() => 'n',
+        _ => '-',
+    });
+    built(masked.collect())
 }

@@ -19,8 +19,11 @@ pub static FUNCTIONS: &[Builtin] = &[
     Builtin::new(&["timestampdiff"], &[TEXT, MOMENT, MOMENT], NUMBER, |args| {
         unit(args)?.between(args[1].to_time()?, args[2].to_time()?).map(Value::Int)
     }),
-    Builtin::new(&["timestampadd"], &[TEXT, NUMBER, MOMENT], TIME, |args| {
+    Builtin::new(&["timestampadd", "dateadd"], &[TEXT, NUMBER, MOMENT], TIME, |args| {
         unit(args)?.add(args[1].to_i64()?, args[2].to_time()?)
+    }),
+    Builtin::new(&["timestampsub", "datesub"], &[TEXT, NUMBER, MOMENT], TIME, |args| {
+        unit(args)?.add(args[1].to_i64()?.saturating_neg(), args[2].to_time()?)
     }),
     Builtin::new(&["date_trunc"], &[TEXT, MOMENT], TIME, |args| {
         unit(args)?.truncate(args[1].to_time()?)
@@ -40,9 +43,22 @@ pub static FUNCTIONS: &[Builtin] = &[
     }),
     Builtin::new(&["unix_timestamp"], &[MOMENT], NUMBER, |args| args[0].to_time().map(Value::Int)),
     Builtin::new(&["from_unixtime"], &[NUMBER], TIME, |args| args[0].to_time().map(Value::Time)),
-    Builtin::new(&["format_timestamp"], &[MOMENT, TEXT], TEXT, |args| {
-        Ok(Value::Text(layout::format(args[0].to_time()?, args[1].as_str()?)?.into()))
+    Builtin::new(&["unix_date"], &[MOMENT], NUMBER, |args| {
+        Ok(Value::Int(args[0].to_time()?.div_euclid(DAY)))
     }),
+    Builtin::new(&["from_days"], &[NUMBER], TIME, |args| Unit::Day.add(args[0].to_i64()?, 0)),
+    Builtin::new(&["stringtotimestamp"], &[TEXT, TEXT], NUMBER, |args| {
+        layout::parse(args[0].as_str()?, args[1].as_str()?).map(Value::Int)
+    }),
+    Builtin::new(&["parse_date"], &[TEXT, TEXT], TIME, |args| {
+        Unit::Day.truncate(layout::parse(args[0].as_str()?, args[1].as_str()?)?)
+    }),
+    Builtin::new(
+        &["format_timestamp", "format_date", "timestamptostring"],
+        &[MOMENT, TEXT],
+        TEXT,
+        |args| Ok(Value::Text(layout::format(args[0].to_time()?, args[1].as_str()?)?.into())),
+    ),
     Builtin::new(&["parse_timestamp"], &[TEXT, TEXT], TIME, |args| match args.get(1) {
         Some(pattern) => layout::parse(args[0].as_str()?, pattern.as_str()?).map(Value::Time),
         None => args[0].to_time().map(Value::Time),

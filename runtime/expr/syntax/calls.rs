@@ -17,7 +17,7 @@ use crate::expr::{Mistake, Signature, Value};
 use crate::format::{excerpt, nearest};
 
 /// The functions that are operations of their own, and how many arguments they take.
-const OPERATIONS: [(&str, Op, RangeInclusive<usize>); 8] = [
+const OPERATIONS: [(&str, Op, RangeInclusive<usize>); 10] = [
     ("coalesce", Op::Coalesce, 1..=usize::MAX),
     ("ifnull", Op::Coalesce, 2..=2),
     ("if", Op::Case, 3..=3),
@@ -25,6 +25,8 @@ const OPERATIONS: [(&str, Op, RangeInclusive<usize>); 8] = [
     ("header", Op::Header, 1..=1),
     ("regexp_like", Op::Match(Matching::Test, None), 2..=2),
     ("regexp_extract", Op::Match(Matching::Extract, None), 2..=3),
+    ("regexp_extract_all", Op::Match(Matching::ExtractAll, None), 2..=3),
+    ("regexp_split_to_array", Op::Match(Matching::Split, None), 2..=2),
     ("regexp_replace", Op::Match(Matching::Replace, None), 3..=3),
 ];
 
@@ -114,19 +116,46 @@ impl Lowering<'_> {
             check_count(name, args.len(), counts)?;
             return Ok(Term::Apply(op, args));
         }
-        if functions::named(name).is_some() {
+        if name == "struct" {
+            return structure(&args);
+        }
+        if functions::named(name).is_some() && !(name.starts_with("unix_") && args.is_empty()) {
             return builtin(name, args);
         }
         refuse_clock(name, true)?;
         let guests: Vec<_> = self.functions.iter().map(|f| f.name.replace('-', "_")).collect();
-        let builtins = functions::names().chain(aggregates::names()).chain(OPERATIONS.map(|o| o.0));
-        let known = builtins.map(|name| name as &str).chain(guests.iter().map(String::as_str));
+        let known = names().map(|name| name as &str).chain(guests.iter().map(String::as_str));
         let cure = match nearest(name, known) {
             Some(near) => format!("did you mean `{near}`?"),
             None if guests.is_empty() => "docs/expressions.md lists the functions".into(),
             None => format!("the component has `{}`", guests.join("`, `")),
         };
         Err(Mistake::new(format!("there is no function {}", excerpt(name))).cure(cure))
+    }
+}
+
+/// Of all the built-ins.
+pub fn names() -> impl Iterator<Item = &'static str> {
+    let all = functions::names().chain(aggregates::names()).chain(OPERATIONS.map(|it| it.0));
+    all.filter(|name| *name != "||")
+}
+
+/// `STRUCT(name := value, …)`, whose `:=` has become a comma.
+fn structure(args: &[Term]) -> Lowered {
+    let wrong = || {
+        Mistake::new("a STRUCT has names with values").cure("write it as STRUCT(a := 1, b := 2)")
+    };
+    let (pairs @ [_, ..], []) = args.as_chunks() else { return Err(wrong()) };
+    let names = pairs.iter().map(|[name, _]| {
+        if let Term::Column(name) = name { Ok(name.clone()) } else { Err(wrong()) }
+    });
+    object(names.collect::<Result<_, _>>()?, pairs.iter().map(|[_, value]| value.clone()).collect())
+}
+
+pub fn object(names: Vec<String>, values: Vec<Term>) -> Lowered {
+    match (1..names.len()).find(|&at| names[..at].contains(&names[at])) {
+        Some(at) => Err(Mistake::new(format!("the object has {} twice", excerpt(&names[at])))),
+        None => Ok(Term::Apply(Op::Object(names), values)),
     }
 }
 
@@ -144,7 +173,7 @@ pub fn builtin(name: &str, mut args: Vec<Term>) -> Lowered {
     let function = functions::named(name).ok_or_else(|| Mistake::unsupported(excerpt(name)))?;
     check_count(name, args.len(), function.counts.clone())?;
     match (function.names[0], args.as_mut_slice()) {
-        ("timestampdiff" | "timestampadd" | "date_trunc", [unit, ..]) => {
+        ("timestampdiff" | "timestampadd" | "timestampsub" | "date_trunc", [unit, ..]) => {
             let named = match &*unit {
                 Term::Column(word) => Unit::named(word)?,
                 Term::Literal(Value::Text(word)) => Unit::named(word)?,
@@ -154,7 +183,10 @@ pub fn builtin(name: &str, mut args: Vec<Term>) -> Lowered {
             };
             *unit = Term::Literal(Value::Text(named.name().into()));
         }
-        ("format_timestamp" | "parse_timestamp", [_, Term::Literal(Value::Text(pattern))]) => {
+        (
+            "format_timestamp" | "parse_timestamp" | "parse_date" | "stringtotimestamp",
+            [_, Term::Literal(Value::Text(pattern))],
+        ) => {
             layout::check(pattern)?;
         }
         _ => {}
@@ -193,7 +225,9 @@ pub fn check_count(name: &str, given: usize, takes: RangeInclusive<usize>) -> Re
 pub fn refuse_clock(name: &str, is_call: bool) -> Result<(), Mistake> {
     let clocks =
         ["current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"];
-    if clocks.iter().any(|clock| clock.eq_ignore_ascii_case(name)) || (is_call && name == "now") {
+    if clocks.iter().any(|clock| clock.eq_ignore_ascii_case(name))
+        || (is_call && ["now", "unix_timestamp", "unix_date"].contains(&name))
+    {
         return Err(Mistake::new(format!(
             "`{name}` reads the wall clock, so a replay would differ"
         ))

@@ -4,11 +4,11 @@ use sqlparser::ast::{Expr, ObjectName};
 use sqlparser::dialect::{Dialect, Precedence};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, TokenizerError};
 
 use super::{MAX_DEPTH, calls, too_deep};
 use crate::expr::{Mistake, Signature};
-use crate::format::excerpt;
+use crate::format::{Type, excerpt};
 
 const MAX_BYTES: usize = 64 << 10;
 
@@ -29,17 +29,44 @@ const SPECIAL_FORMS: [Keyword; 7] = [
 ];
 
 pub fn parse(text: &str, functions: &[Signature]) -> Result<Expr, Mistake> {
-    let tokens = tokens(text, functions)?;
+    if text.len() > MAX_BYTES {
+        return Err(too_long(format!("{} KiB", MAX_BYTES >> 10)));
+    }
+    let tokens = tokenize(text).map_err(|error| invalid(&error.to_string()))?;
+    if tokens.is_empty() {
+        return Err(Mistake::new("the expression is empty").cure("write one, or leave it out"));
+    }
+    match parse_leading(tokens, functions)? {
+        (expr, None) => Ok(expr),
+        (_, Some(extra)) => Err(invalid(&format!("unexpected {}", excerpt(&extra.to_string())))),
+    }
+}
+
+/// Reads as many tokens as make an expression, and returns the next too.
+pub fn parse_leading(
+    tokens: Vec<TokenWithSpan>,
+    functions: &[Signature],
+) -> Result<(Expr, Option<TokenWithSpan>), Mistake> {
+    let tokens = prepare(tokens, functions)?;
     let mut parser =
         Parser::new(&Weir).with_recursion_limit(MAX_DEPTH).with_tokens_with_locations(tokens);
     let expr = parser.parse_expr().map_err(|error| match error {
         ParserError::RecursionLimitExceeded => too_deep(),
         ParserError::ParserError(cause) | ParserError::TokenizerError(cause) => invalid(&cause),
     })?;
-    match parser.peek_token().token {
-        Token::EOF => Ok(expr),
-        extra => Err(invalid(&format!("unexpected {}", excerpt(&extra.to_string())))),
-    }
+    Ok((expr, Some(parser.peek_token()).filter(|next| next.token != Token::EOF)))
+}
+
+/// Without white space and comments.
+pub fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>, TokenizerError> {
+    let mut tokens = Tokenizer::new(&Weir, text).tokenize_with_location()?;
+    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    Ok(tokens)
+}
+
+fn too_long(limit: String) -> Mistake {
+    Mistake::new(format!("the expression is longer than {limit}"))
+        .cure("compute a part of it in an earlier step, or join a table")
 }
 
 fn invalid(cause: &str) -> Mistake {
@@ -52,20 +79,10 @@ fn invalid(cause: &str) -> Mistake {
     Mistake::new(format!("the expression is not valid SQL: {cause}")).cure(CURE)
 }
 
-fn tokens(text: &str, functions: &[Signature]) -> Result<Vec<TokenWithSpan>, Mistake> {
-    let too_long = |limit: String| {
-        Mistake::new(format!("the expression is longer than {limit}"))
-            .cure("compute a part of it in an earlier step, or join a table")
-    };
-    if text.len() > MAX_BYTES {
-        return Err(too_long(format!("{} KiB", MAX_BYTES >> 10)));
-    }
-    let tokens = Tokenizer::new(&Weir, text).tokenize_with_location();
-    let mut tokens = tokens.map_err(|error| invalid(&error.to_string()))?;
-    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
-    if tokens.is_empty() {
-        return Err(Mistake::new("the expression is empty").cure("write one, or leave it out"));
-    }
+fn prepare(
+    mut tokens: Vec<TokenWithSpan>,
+    functions: &[Signature],
+) -> Result<Vec<TokenWithSpan>, Mistake> {
     let is_free = |token: &Token| {
         matches!(token, Token::Number(..) | Token::SingleQuotedString(_) | Token::Comma)
     };
@@ -73,6 +90,8 @@ fn tokens(text: &str, functions: &[Signature]) -> Result<Vec<TokenWithSpan>, Mis
         return Err(too_long(format!("{MAX_WORDS_AND_SIGNS} words and signs")));
     }
     arrows_to_periods(&mut tokens);
+    assignments_to_commas(&mut tokens);
+    fold_types(&mut tokens)?;
     for at in 0..tokens.len() {
         settle_keyword(&mut tokens, at, functions)?;
     }
@@ -90,6 +109,43 @@ fn arrows_to_periods(tokens: &mut [TokenWithSpan]) {
     }
 }
 
+fn is_word(token: &Token, words: &[&str]) -> bool {
+    matches!(token, Token::Word(it) if it.quote_style.is_none() && words.iter().any(|word| it.value.eq_ignore_ascii_case(word)))
+}
+
+/// In `STRUCT(a := 1)` and `MAP('a' := 1)`. sqlparser's own reading of these backtracks without bound.
+fn assignments_to_commas(tokens: &mut [TokenWithSpan]) {
+    let mut takes_pairs = Vec::new();
+    for at in 1..tokens.len() {
+        match tokens[at].token {
+            Token::LParen | Token::LBracket => {
+                takes_pairs.push(is_word(&tokens[at - 1].token, &["STRUCT", "MAP"]))
+            }
+            Token::RParen | Token::RBracket => drop(takes_pairs.pop()),
+            Token::Assignment if takes_pairs.last() == Some(&true) => {
+                tokens[at].token = Token::Comma
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Makes one word of each type in a cast that sqlparser does not know.
+fn fold_types(tokens: &mut Vec<TokenWithSpan>) -> Result<(), Mistake> {
+    for at in (1..tokens.len()).rev() {
+        let [before, first, next] =
+            [at - 1, at, at + 1].map(|at| tokens.get(at).map_or(&Token::EOF, |it| &it.token));
+        let is_type = (is_word(first, &["ARRAY", "MAP", "STRUCT"]) && *next == Token::Lt)
+            || (is_word(first, &["BYTES"]) && *next == Token::RParen);
+        if is_type && (is_word(before, &["AS"]) || *before == Token::DoubleColon) {
+            let (kind, used) = Type::read(&tokens[at..])?;
+            tokens[at].token = Token::make_word(&kind.to_string(), Some('['));
+            tokens.drain(at + 1..at + used);
+        }
+    }
+    Ok(())
+}
+
 /// Makes a plain name of a keyword that is in a path, or that a guest's function has taken.
 fn settle_keyword(
     tokens: &mut [TokenWithSpan],
@@ -97,7 +153,13 @@ fn settle_keyword(
     functions: &[Signature],
 ) -> Result<(), Mistake> {
     let near = |by| at.checked_add_signed(by).and_then(|at| tokens.get(at)).map(|near| &near.token);
-    let Token::Word(word) = &tokens[at].token else { return Ok(()) };
+    let word = match &tokens[at].token {
+        Token::Word(word) => word,
+        Token::RArrow => {
+            return Err(Mistake::unsupported("a lambda").cure("call a guest's function instead"));
+        }
+        _ => return Ok(()),
+    };
     let is_name = [near(-1), near(1)].contains(&Some(&Token::Period))
         || SPECIAL_FORMS.contains(&word.keyword) && calls::guest(&word.value, functions).is_some();
     match word.keyword {

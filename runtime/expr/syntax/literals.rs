@@ -111,7 +111,8 @@ pub fn sql_type(named: &DataType) -> Result<Type, Mistake> {
     use DataType::*;
     Ok(match named {
         Bool | Boolean => Type::Boolean,
-        Int(None) | Integer(None) | BigInt(None) | SmallInt(None) | TinyInt(None) => Type::Int,
+        Int(None) | Integer(None) | SmallInt(None) | TinyInt(None) => Type::Int { is_small: true },
+        BigInt(None) => Type::Int { is_small: false },
         Double(ExactNumberInfo::None) | Float(ExactNumberInfo::None) | DoublePrecision | Real => {
             Type::Double
         }
@@ -126,9 +127,17 @@ pub fn sql_type(named: &DataType) -> Result<Type, Mistake> {
         }
         Timestamp(None | Some(3), ast::TimezoneInfo::None) => Type::Timestamp,
         Date => Type::Date,
+        // The dialect has made one quoted name of it.
+        Custom(name, _)
+            if let [part] = &name.0[..]
+                && let Some(word) = part.as_ident()
+                && word.quote_style == Some('[') =>
+        {
+            Type::Column(word.value.parse()?)
+        }
         _ => {
             return Err(Mistake::unsupported(format!("the type {}", excerpt(&named.to_string())))
-                .cure("use BOOLEAN, BIGINT, DOUBLE, DECIMAL(p, s), VARCHAR, TIMESTAMP or DATE"));
+                .cure("use BOOLEAN, BIGINT, DOUBLE, DECIMAL(p, s), VARCHAR, TIMESTAMP, DATE, ARRAY<…>, MAP<…> or STRUCT<…>"));
         }
     })
 }

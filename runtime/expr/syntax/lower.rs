@@ -125,8 +125,9 @@ impl Lowering<'_> {
             AccessExpr::Dot(Expr::Identifier(name)) => Ok(field(of, &name.value)),
             AccessExpr::Subscript(Subscript::Index { index }) => Ok(match self.term(index)? {
                 Term::Literal(Value::Text(name)) => field(of, &name),
-                Term::Literal(Value::Int(..=0)) => {
-                    return Err(Mistake::new("arrays count from 1").cure("the first is `[1]`"));
+                Term::Literal(Value::Int(0)) => {
+                    return Err(Mistake::new("arrays count from 1")
+                        .cure("the first is `[1]`, and the last `[-1]`"));
                 }
                 index => Term::Apply(Op::Index, vec![of, index]),
             }),
@@ -200,14 +201,8 @@ impl Lowering<'_> {
     }
 
     fn object(self, members: &[DictionaryField]) -> Lowered {
-        let mut names = Vec::new();
-        for DictionaryField { key, .. } in members {
-            if names.contains(&key.value) {
-                return Err(Mistake::new(format!("the object has {} twice", excerpt(&key.value))));
-            }
-            names.push(key.value.clone());
-        }
-        Ok(Term::Apply(Op::Object(names), self.terms(members.iter().map(|m| &*m.value))?))
+        let names = members.iter().map(|member| member.key.value.clone()).collect();
+        calls::object(names, self.terms(members.iter().map(|member| &*member.value))?)
     }
 }
 

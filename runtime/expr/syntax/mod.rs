@@ -9,6 +9,10 @@ mod lower;
 
 use std::fmt;
 
+use sqlparser::tokenizer::TokenWithSpan;
+
+pub use self::calls::names;
+pub use self::dialect::tokenize;
 use super::op::Op;
 use super::{Aggregate, Mistake, Signature, Text, Value};
 use crate::format::Name;
@@ -44,18 +48,30 @@ pub struct AggregateTerm {
 }
 
 pub fn parse(text: &Text, functions: &[Signature]) -> Result<Term, Mistake> {
-    let read = || {
-        let expr = dialect::parse(text.text, functions)?;
-        lower::Lowering { functions, depth: 0 }.term(&expr)
-    };
-    let term = std::thread::scope(|scope| {
+    let lowering = lower::Lowering { functions, depth: 0 };
+    let term = with_room(|| lowering.term(&dialect::parse(text.text, functions)?));
+    term.map_err(|mistake| mistake.at(&text.span))
+}
+
+/// Reads as many tokens as make an expression, and returns the next too.
+pub fn parse_leading(
+    tokens: Vec<TokenWithSpan>,
+    functions: &[Signature],
+) -> Result<(Term, Option<TokenWithSpan>), Mistake> {
+    with_room(|| {
+        let (expr, next) = dialect::parse_leading(tokens, functions)?;
+        Ok((lower::Lowering { functions, depth: 0 }.term(&expr)?, next))
+    })
+}
+
+fn with_room<T: Send>(read: impl FnOnce() -> Result<T, Mistake> + Send) -> Result<T, Mistake> {
+    std::thread::scope(|scope| {
         let parser = std::thread::Builder::new().stack_size(PARSER_STACK_BYTES);
         let parser = parser
             .spawn_scoped(scope, read)
             .map_err(|error| Mistake::new(format!("the parser cannot start: {error}")))?;
         parser.join().unwrap_or_else(|_| Err(Mistake::new("the parser failed on this expression")))
-    });
-    term.map_err(|mistake| mistake.at(&text.span))
+    })
 }
 
 fn too_deep() -> Mistake {

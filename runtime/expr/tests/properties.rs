@@ -79,12 +79,15 @@ fn no_extreme_value_panics_or_makes_bad_json() {
                  a BETWEEN b AND c; a::timestamp + b; a::timestamp - b::timestamp; a::timestamp < b; \
                  a::int; a::double * b; a::boolean; a::decimal; a::decimal(38, 28); a::decimal(1); \
                  a::date::text; a - INTERVAL '9999' YEAR; regexp_extract(a, b, c); \
-                 regexp_replace(a, b, c); echo_back(a + 0)";
+                 regexp_replace(a, b, c); regexp_extract_all(a, b, c); regexp_split_to_array(a, b); \
+                 generate_series(a, a, b); a::ARRAY<DECIMAL(5, 2)>; echo_back(a + 0)";
     let mut expressions: Vec<_> = forms.split("; ").map(String::from).collect();
-    for builtin in functions::all().filter(|builtin| builtin.names != ["||"]) {
+    for builtin in functions::all()
+        .filter(|builtin| builtin.names != ["||"] && builtin.names != ["generate_series"])
+    {
         let name = builtin.names[0];
         for count in builtin.counts.clone().take(2) {
-            let args = |count| ["a", "b", "c"][..count].join(", ");
+            let args = |count| ["a", "b", "c", "a", "b"][..count].join(", ");
             if name.starts_with("timestamp") || name == "date_trunc" {
                 let call = |unit| format!("{name}({unit}, {})", args(count - 1));
                 expressions.extend(["SECOND", "WEEK", "YEAR"].map(call));

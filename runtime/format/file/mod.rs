@@ -19,6 +19,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
 use self::lines::Lines;
+pub use self::table::Cells;
 use self::table::Table;
 use self::values::Values;
 use super::whole::Parts;
@@ -67,12 +68,14 @@ pub struct Row<'a> {
     pub partition: Option<u32>,
     /// Whether a whole record gave the timestamp, which is otherwise 0.
     pub timed: bool,
+    /// Whether its key, and its value, were given in base64.
+    pub is_exact: [bool; 2],
 }
 
 impl<'a> Row<'a> {
     fn of_value(value: &'a [u8], line: u64) -> Self {
         let record = Record { value: Some(value), ..Record::default() };
-        Self { record, line, partition: None, timed: false }
+        Self { record, line, partition: None, timed: false, is_exact: [false; 2] }
     }
 }
 

@@ -34,6 +34,7 @@ pub struct Parts {
     headers: HeadersBuf,
     timestamp: Option<Millis>,
     partition: Option<u32>,
+    is_exact: [bool; 2],
 }
 
 #[derive(Debug, Default)]
@@ -62,7 +63,13 @@ impl Parts {
             headers: self.headers.headers(),
             timestamp: self.timestamp.unwrap_or(0),
         };
-        Row { record, line, partition: self.partition, timed: self.timestamp.is_some() }
+        Row {
+            record,
+            line,
+            partition: self.partition,
+            timed: self.timestamp.is_some(),
+            is_exact: self.is_exact,
+        }
     }
 
     /// Takes valid, trimmed JSON as the value, and leaves the other parts as they are.
@@ -84,6 +91,8 @@ impl Parts {
         self.key.set(None);
         self.headers.clear();
         (self.timestamp, self.partition) = (None, None);
+        self.is_exact =
+            ["key_base64", "value_base64"].map(|exact| members.iter().any(|it| it.0 == exact));
         let mut seen = SmallVec::<[_; NAMES.len()]>::new();
         for (name, member) in &members {
             if !NAMES.contains(&name.as_ref()) {

@@ -68,6 +68,7 @@ impl Rig {
             plan,
             manifest,
             components: [("probe".to_owned(), self.probe.clone())].into(),
+            registry: Default::default(),
         }
     }
 

@@ -2,46 +2,69 @@
 
 use std::sync::Arc;
 
+use sha2::{Digest, Sha256};
 use toml::Spanned;
 
+use super::guests::codec_guest;
 use super::pipe::{Kind, Pipe, Placement};
 use super::{Named, Owner, Planner, text};
+use crate::codec::{Encoding, TopicCoding};
 use crate::expr::{Parts, Projection, Shape};
 use crate::format::{Extractor, Field, Format};
 use crate::record::time::Millis;
+use crate::sandbox::Function;
 use crate::topology::clauses::{length, positive};
+use crate::topology::ends::KeyFormatName;
 use crate::topology::graph::Stream;
 use crate::topology::manifest;
 use crate::topology::operations::{KeyFormat, NodeKind, Retention, Sink, SinkFeed};
 use crate::topology::plan::{Input, InputKind, Reading, Role, Source, Start};
 use crate::topology::problem::Problem;
 use crate::topology::values::{Name, Period};
+use crate::topology::windows::Windows;
 
 const DEFAULT_IDLE: Millis = 30_000;
 
 impl Planner<'_> {
-    pub(super) fn input(
+    pub(super) fn input<'f>(
         &mut self,
         name: &Spanned<Name>,
         settings: &manifest::Source,
+        functions: impl Fn(&str) -> &'f [Function],
     ) -> Result<Named, Problem> {
         let owner = self.owner(name, &name.get_ref().0, settings.on_error.as_ref(), None);
-        let is_table = self.document.table.contains_key(name);
+        let (is_table, end) =
+            (self.document.table.contains_key(name), self.document.end_of_source(name, settings));
+        if let Some(format) = &settings.key_format
+            && let KeyFormatName::Windowed(_) = format.get_ref()
+        {
+            return Err(Problem::at(format, "such a key does not say how long its window is")
+                .cure("write `windowed-keys = \"1m\"`, with the windows' size, or `\"session\"`"));
+        }
+        let windows = settings.windowed_keys.as_ref().map(|windows| *windows.get_ref());
+        let coding = end.coding(Encoding::Json, windows, self.schemas)?;
+        let (keys, shape) =
+            (Vec::from_iter(settings.key.iter().flat_map(|key| key.iter())), shape(&coding));
+        let keeps_keys = coding.keeps_keys() && keys.is_empty() && !settings.repartition;
+        let mut spelling = format!(
+            "{:?} {:?}",
+            Vec::from_iter(keys.iter().map(|key| key.get_ref())),
+            settings.time.as_ref().map(Spanned::get_ref)
+        );
+        if !coding.is_plain() {
+            spelling += &hex::encode(Sha256::digest(format!("{coding:?}")));
+        }
         let source = Source {
-            reading: reading(settings)?,
-            spelling: format!(
-                "{:?} {:?}",
-                Vec::from_iter(
-                    settings.key.iter().flat_map(|key| key.iter()).map(Spanned::get_ref)
-                ),
-                settings.time.as_ref().map(Spanned::get_ref)
-            ),
+            guest: codec_guest(self.document, &end, functions)?,
+            reading: reading(&keys, settings.time.as_ref(), &shape)?,
+            keying: reading(&keys, None, &shape)?,
+            spelling,
             watermark_delay: settings.watermark_delay.map_or(0, Period::millis),
             max_future: settings.max_future.map(Period::millis),
             idle: settings.idle.or(self.document.idle).map_or(DEFAULT_IDLE, Period::millis),
             start: settings.start.as_ref().map(|start| start.get_ref().clone()).unwrap_or_default(),
             is_table,
-            ..plain_source(settings.format)
+            ..plain_source(coding)
         };
         let role = match &settings.preload {
             Some(preload) if *preload.get_ref() => Role::Preloaded,
@@ -59,7 +82,8 @@ impl Planner<'_> {
         if settings.time.is_some() {
             pipe.timed_by.clear();
         }
-        if settings.key.is_some() || settings.repartition {
+        pipe.windows = windows.map(Windows::of_keys);
+        if !keeps_keys {
             pipe = pipe.rekeyed();
         }
         if is_table {
@@ -74,7 +98,7 @@ impl Planner<'_> {
     /// The records that fill a store.
     pub(super) fn seed(&mut self, owner: &Owner, topic: &str) -> Pipe {
         let idle = self.document.idle.map_or(DEFAULT_IDLE, Period::millis);
-        let source = Source { idle, ..plain_source(Format::Json) };
+        let source = Source { idle, ..plain_source(TopicCoding::new(topic, Encoding::Json)) };
         self.enter(self.topic_input(owner, topic, Role::Preloaded, source))
     }
 
@@ -87,20 +111,19 @@ impl Planner<'_> {
             role,
             holds_back: Vec::new(),
             idle_lag: None,
-            kind: InputKind::Source(source),
+            kind: InputKind::Source(source.into()),
         }
     }
 
     fn enter(&mut self, input: Input) -> Pipe {
-        let (format, delay) = input
-            .source()
-            .map(|source| (source.format, source.watermark_delay))
-            .unwrap_or_default();
+        let delay = input.source().map_or(0, |source| source.watermark_delay);
         let port = self.add_input(input.clone());
         Pipe {
             ports: vec![port],
             kind: Kind::Stream,
-            shape: Shape::Opaque(format),
+            shape: input
+                .source()
+                .map_or(Shape::Opaque(Format::Json), |source| shape(&source.coding)),
             windows: None,
             partitions: input.partitions,
             placement: Placement::Keyed { sources: vec![port.vertex], by_weir: false },
@@ -115,37 +138,53 @@ impl Planner<'_> {
     }
 
     /// Adds all that writes to the user's topics, so that those nodes come last.
-    pub(super) fn sinks(&mut self, reads: &[Vec<Stream>]) -> Result<(), Problem> {
-        for ((name, sink), from) in self.document.sink.iter().zip(reads) {
-            let key_format =
-                sink.key_format.as_ref().map(|format| *format.get_ref()).unwrap_or_default();
-            let (mut pipes, mut feeds) = (Vec::new(), Vec::new());
-            for (&stream, name) in from.iter().zip(sink.from.iter()) {
-                let pipe = self.read(stream, name)?;
-                if let Some(format) = &sink.key_format
-                    && key_format != KeyFormat::Text
-                    && pipe.windows.is_none()
-                {
-                    return Err(Problem::at(
-                        format,
-                        format!("`{name}` has no window to put in its keys"),
-                    )
-                    .cure("remove this"));
-                }
-                let (retractions, windows) = (sink.retractions, pipe.windows);
-                feeds.push(SinkFeed { retractions, key_format, windows, is_late: false });
-                pipes.push(pipe);
-            }
-            let owner = self.owner(name, &name.get_ref().0, None, None);
-            let Some(pipe) = pipes.into_iter().reduce(Pipe::merge) else { continue };
-            let format = sink.format.unwrap_or(pipe.format());
-            self.sink(&owner, pipe, Sink { topic: sink.topic.get_ref().0.clone(), format, feeds });
+    pub(super) fn sinks<'f>(
+        &mut self,
+        reads: &[Vec<Stream>],
+        functions: impl Fn(&str) -> &'f [Function],
+    ) -> Result<(), Problem> {
+        let (document, mut sinks) = (self.document, Vec::new());
+        for ((name, sink), from) in document.sink.iter().zip(reads) {
+            let from = from.iter().zip(sink.from.iter());
+            let pipes = from
+                .map(|(&stream, name)| self.read(stream, name))
+                .collect::<Result<Vec<_>, _>>()?;
+            let feeds =
+                pipes.iter().zip(sink.from.iter()).map(|(pipe, name)| feed(sink, pipe, name));
+            let feeds = feeds.collect::<Result<_, _>>()?;
+            let Some(all) = pipes.iter().cloned().reduce(Pipe::merge) else { continue };
+            let end = document.end_of_sink(name, sink);
+            let windows =
+                all.windows.filter(|_| sink.windowed_keys.as_ref().is_some_and(|it| *it.get_ref()));
+            let coding = Arc::new(end.coding(
+                all.format().into(),
+                windows.map(Windows::in_keys),
+                self.schemas,
+            )?);
+            let owner = self.owner(
+                name,
+                &name.get_ref().0,
+                sink.on_error.as_ref(),
+                codec_guest(document, &end, &functions)?,
+            );
+            let encoded = pipes.into_iter().map(|pipe| {
+                let encode = NodeKind::Encode { coding: coding.clone(), format: pipe.format() };
+                if coding.is_plain() { pipe } else { self.add(&owner, pipe, encode) }
+            });
+            let pipe = encoded.reduce(Pipe::merge).unwrap_or(all);
+            let (topic, is_compacted) = (coding.topic.clone(), sink.compact);
+            sinks.push((
+                Owner { guest: None, ..owner },
+                pipe,
+                Sink { topic, coding, is_compacted, feeds },
+            ));
         }
         for (owner, pipe, topic) in std::mem::take(&mut self.late) {
             let feeds = vec![SinkFeed { retractions: true, is_late: true, ..SinkFeed::default() }];
-            let format = pipe.format();
-            self.sink(&owner, pipe, Sink { topic, format, feeds });
+            let coding = TopicCoding::new(&topic, pipe.format().into()).into();
+            sinks.push((owner, pipe, Sink { topic, coding, is_compacted: false, feeds }));
         }
+        sinks.into_iter().for_each(|(owner, pipe, sink)| self.sink(&owner, pipe, sink));
         Ok(())
     }
 
@@ -163,10 +202,13 @@ pub(super) fn retention(
     Ok(Retention { ttl, history: length(history) })
 }
 
-fn plain_source(format: Format) -> Source {
+fn plain_source(coding: TopicCoding) -> Source {
     Source {
-        format,
+        format: coding.format(),
+        coding: coding.into(),
+        guest: None,
         reading: None,
+        keying: None,
         spelling: String::new(),
         watermark_delay: 0,
         max_future: None,
@@ -178,20 +220,54 @@ fn plain_source(format: Format) -> Source {
     }
 }
 
-fn reading(source: &manifest::Source) -> Result<Option<Reading>, Problem> {
-    let keys = Vec::from_iter(source.key.iter().flat_map(|key| key.iter()));
-    if keys.is_empty() && source.time.is_none() {
+fn feed(sink: &manifest::Sink, pipe: &Pipe, name: &Spanned<String>) -> Result<SinkFeed, Problem> {
+    let (place, key_format) = match (&sink.key_format, &sink.windowed_keys) {
+        (_, Some(place)) if *place.get_ref() => (place.span(), KeyFormat::KafkaStreams),
+        (Some(place), _) if let KeyFormatName::Windowed(format) = *place.get_ref() => {
+            (place.span(), format)
+        }
+        _ => (name.span(), KeyFormat::Text),
+    };
+    if key_format != KeyFormat::Text && pipe.windows.is_none() {
+        let message = format!("`{name}` has no window to put in its keys");
+        return Err(Problem::at(&Spanned::new(place, ()), message).cure("remove this"));
+    }
+    Ok(SinkFeed {
+        retractions: sink.retractions,
+        key_format,
+        windows: pipe.windows,
+        is_late: false,
+    })
+}
+
+/// Of a source's values, once they are decoded.
+pub(super) fn shape(coding: &TopicCoding) -> Shape {
+    let columns = coding.key.columns.iter().chain(&coding.value.columns).flatten();
+    let columns = columns.map(|(name, _)| (name.clone(), Shape::Opaque(Format::Json)));
+    coding
+        .value
+        .columns
+        .as_ref()
+        .map_or(Shape::Opaque(coding.format()), |_| Shape::Object(columns.collect()))
+}
+
+fn reading(
+    keys: &[&Spanned<String>],
+    time: Option<&Spanned<String>>,
+    shape: &Shape,
+) -> Result<Option<Reading>, Problem> {
+    if keys.is_empty() && time.is_none() {
         return Ok(None);
     }
     let parts = Parts {
         key: keys.iter().map(|key| text(key)).collect(),
-        time: source.time.as_ref().map(text),
+        time: time.map(text),
         ..Parts::default()
     };
-    let projection = Projection::compile(parts, &Shape::Opaque(source.format), &[])?;
+    let projection = Projection::compile(parts, shape, &[])?;
     let field =
         |text: Option<&Spanned<String>>| text.map(|text| Field::parse(text.get_ref())).transpose();
-    Ok(Some(match (field(keys.first().copied()), field(source.time.as_ref())) {
+    Ok(Some(match (field(keys.first().copied()), field(time)) {
         (Ok(key), Ok(time)) if keys.len() < 2 => Reading::Fields(Extractor::new(key, time)),
         _ => Reading::Expressions(Arc::new(projection)),
     }))

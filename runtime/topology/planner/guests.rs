@@ -7,6 +7,7 @@ use toml::Spanned;
 use super::Owner;
 use crate::expr::{self, Aggregation, Signature};
 use crate::sandbox::{Function, FunctionKind, StepConfig};
+use crate::topology::ends::End;
 use crate::topology::manifest::{Document, Step};
 use crate::topology::operations::Guest;
 use crate::topology::problem::Problem;
@@ -94,9 +95,65 @@ pub(super) fn guest<'f>(
             has_timers: processor.is_some_and(|function| function.has("timers")),
             state_version: processor.map_or(1, Function::state_version),
         }),
-        limits: document.limits_of(step),
-        functions: of_kind(&[FunctionKind::Aggregator, FunctionKind::Scalar]).cloned().collect(),
+        limits: document.limits_of(&step.limits),
+        functions: match &step.calls {
+            None => of_kind(&[FunctionKind::Aggregator, FunctionKind::Scalar]).cloned().collect(),
+            Some(calls) => {
+                let find =
+                    |(name, &kind)| named(name, kind, component, functions(component.get_ref()));
+                calls.iter().map(find).collect::<Result<_, _>>()?
+            }
+        },
     })))
+}
+
+/// The guest of a source or a sink, if one decodes or encodes its values.
+pub(super) fn codec_guest<'f>(
+    document: &Document,
+    end: &End,
+    functions: impl Fn(&str) -> &'f [Function],
+) -> Result<Option<Arc<Guest>>, Problem> {
+    let Some((name, component)) = end.function.as_ref().zip(end.component) else { return Ok(None) };
+    let (step, json) = (end.name.get_ref().0.clone(), "{}".into());
+    Ok(Some(Arc::new(Guest {
+        component: component.get_ref().clone(),
+        config: Arc::new(StepConfig { step, json, state_version: 1, ..StepConfig::default() }),
+        limits: document.limits_of(&document.limits),
+        functions: vec![named(
+            name,
+            FunctionKind::Scalar,
+            component,
+            functions(component.get_ref()),
+        )?],
+    })))
+}
+
+/// As in an expression, case does not matter, and `_` stands for `-`.
+fn named(
+    wanted: &Spanned<String>,
+    kind: FunctionKind,
+    component: &Spanned<String>,
+    functions: &[Function],
+) -> Result<Function, Problem> {
+    let plain = |name: &str| name.to_lowercase().replace('-', "_");
+    let noun = |kind| match kind {
+        FunctionKind::Processor => "a processor",
+        FunctionKind::Aggregator => "an aggregate function",
+        FunctionKind::Scalar => "a scalar function",
+    };
+    let alike = functions.iter().filter(|it| plain(&it.name) == plain(wanted.get_ref()));
+    match alike.max_by_key(|it| it.name == *wanted.get_ref()) {
+        Some(function) if function.kind == kind => Ok(function.clone()),
+        Some(other) => Err(Problem::at(
+            wanted,
+            format!("`{wanted}` is {}, and not {}", noun(other.kind), noun(kind)),
+        )),
+        None => Err(Problem::at(wanted, format!("{component} has no function named `{wanted}`"))
+            .suggest(
+                wanted.get_ref(),
+                functions.iter().filter(|it| it.kind == kind).map(|it| &*it.name),
+            )),
+    }
 }
 
 /// Date-times become strings, which serde would not make them.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use toml::Spanned;
 
+use super::ends::shape;
 use super::guests::signatures;
 use super::pipe::{Kind, Pipe, Placement};
 use super::{Named, Owner, Planner, text};
@@ -44,7 +45,7 @@ impl Planner<'_> {
         let right_shape = match &right {
             Named::Pipe(right) => right.shape.clone(),
             Named::Global(global) => {
-                Shape::Opaque(self.globals[*global].source().map(|s| s.format).unwrap_or_default())
+                self.globals[*global].source().map_or(left.shape.clone(), |it| shape(&it.coding))
             }
         };
         let formats = [left.format(), right_shape.format()];

@@ -20,6 +20,7 @@ use toml::Spanned;
 use self::pipe::Pipe;
 pub use self::pipe::Port;
 use super::edition::Edition;
+use super::ends::Schemas;
 use super::graph::Stream;
 use super::manifest::{Document, Manifest};
 use super::operations::{Emit, Guest, NodeKind};
@@ -68,6 +69,7 @@ pub struct Owner {
 pub struct Planner<'a> {
     document: &'a Document,
     edition: &'a Edition,
+    schemas: &'a Schemas,
     partitions: &'a dyn Fn(&str) -> u32,
     pub group: String,
     pub vertices: Vec<Vertex>,
@@ -100,6 +102,7 @@ impl<'a> Planner<'a> {
             document,
             partitions,
             edition: &manifest.edition,
+            schemas: &manifest.schemas,
             group: manifest.edition.group(manifest.name()),
             vertices: Vec::new(),
             globals: Vec::new(),
@@ -110,7 +113,7 @@ impl<'a> Planner<'a> {
             late: Vec::new(),
         };
         for (index, (name, input)) in document.inputs().enumerate() {
-            let named = planner.input(name, input)?;
+            let named = planner.input(name, input, &functions)?;
             planner.named.insert(Stream::Input(index), named);
         }
         for &step in &graph.order {
@@ -119,7 +122,7 @@ impl<'a> Planner<'a> {
                 planner.named.insert(Stream::Step { step, output }, Named::Pipe(pipe.into()));
             }
         }
-        planner.sinks(&graph.sinks)?;
+        planner.sinks(&graph.sinks, &functions)?;
         planner.find_where_time_matters();
         planner.mark_results();
         Ok(planner)

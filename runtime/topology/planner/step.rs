@@ -6,7 +6,7 @@ use super::ends::retention;
 use super::guests::{guest, signatures};
 use super::pipe::{Kind, Pipe};
 use super::{Named, Owner, Planner, Vertex, text};
-use crate::expr::{Parts, Projection, Text};
+use crate::expr::{Parts, Projection, Shape, Text};
 use crate::sandbox::Function;
 use crate::topology::clauses::EmitClause;
 use crate::topology::graph::Reads;
@@ -61,6 +61,11 @@ impl Planner<'_> {
                 pipe = self.repartition(owner, "", pipe, partitions)?;
                 pipe = self.add(owner, pipe, NodeKind::Merge);
             }
+        }
+        if let Some(columns) = &step.explode {
+            let key = Parts { key: std::mem::take(&mut after.key), ..Parts::default() };
+            pipe = self.transform(owner, pipe, std::mem::replace(&mut after, key), false)?;
+            pipe = self.explode(owner, pipe, columns)?;
         }
         pipe = self.transform(owner, pipe, after, step.becomes() == Some(Becomes::Table))?;
         if self.vertices.len() == first_vertex {
@@ -119,6 +124,19 @@ impl Planner<'_> {
             Transform { projection, summary, nulls, saves_key: false, keeps_source: false };
         let out = Pipe { shape, ..self.add(owner, pipe, NodeKind::Transform(transform)) };
         Ok(if rekeys { out.rekeyed() } else { out })
+    }
+
+    fn explode(&mut self, owner: &Owner, pipe: Pipe, columns: &Strings) -> Result<Pipe, Problem> {
+        for name in columns.iter() {
+            if let Shape::Object(known) = &pipe.shape
+                && known.iter().all(|(own, _)| own != name.get_ref())
+            {
+                let problem = Problem::at(name, format!("there is no column `{name}`"));
+                return Err(problem.suggest(name.get_ref(), known.iter().map(|(own, _)| &**own)));
+            }
+        }
+        let columns = columns.iter().map(|name| name.get_ref().clone()).collect();
+        Ok(self.add(owner, pipe, NodeKind::Explode(columns)).into_stream())
     }
 
     pub(super) fn filter_and_group(

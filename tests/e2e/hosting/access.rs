@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{add, counter, red, totals};
+use crate::formats::registry;
 use crate::local::folder::{column, script};
 use crate::support::{Server, User};
 
@@ -11,7 +12,7 @@ const SECRET: &str = "hush";
 
 /// A server where `hush` runs `hush-app`, and an admin of that tenant.
 fn with_a_victim() -> (Server, User) {
-    let server = Server::start(&[]);
+    let server = Server::start(&["--schema-registry", registry()]);
     server.tenant(SECRET, "");
     let victim = server.user(SECRET, "admin");
     victim.produce(
@@ -49,6 +50,10 @@ fn operations(victim: &User) -> Vec<(String, String, String)> {
                 ("POST", "tenants") => json!({"name": SECRET}),
                 ("GET", "records") => {
                     path += "?partition=0&offset=0";
+                    Value::Null
+                }
+                ("GET", "schemas") => {
+                    path += "?subject=hush-in-value";
                     Value::Null
                 }
                 _ => json!({}),

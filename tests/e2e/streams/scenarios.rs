@@ -1,12 +1,14 @@
 //! Every scenario in `tests/scenarios` and `plugins`.
 
 use std::fs::read_dir;
+use std::path::PathBuf;
 
 use crate::support::{Scratch, repo};
 
 fn play_all(parent: &str, flags: &[&str]) {
     let folders = read_dir(repo(parent)).unwrap().map(|entry| entry.unwrap().path());
-    let folders = Vec::from_iter(folders.filter(|path| path.join("app.toml").exists()));
+    let is_app = |path: &PathBuf| ["app.toml", "app.sql"].iter().any(|it| path.join(it).exists());
+    let folders = Vec::from_iter(folders.filter(is_app));
     assert!(!folders.is_empty());
     let mut failures = String::new();
     for folder in folders {

@@ -1,6 +1,7 @@
 //! A scratch folder to run `weir` in, and ways to look at what it did.
 
 mod api;
+mod peers;
 mod server;
 
 use std::fs::File;
@@ -13,6 +14,7 @@ use serde_json::Value;
 use tempfile::{NamedTempFile, TempDir};
 
 pub use self::api::Api;
+pub use self::peers::{peer, serve};
 pub use self::server::{OPERATOR, Server, User};
 
 /// Far longer than anything should take, so that a busy machine fails no test.
@@ -109,6 +111,8 @@ impl Scratch {
             .env_remove("WEIR_ADMIN_TOKEN")
             .env_remove("WEIR_TENANT")
             .env_remove("WEIR_CA")
+            .env_remove("WEIR_SCHEMA_REGISTRY")
+            .env_remove("WEIR_SCHEMA_REGISTRY_AUTH")
             .env("XDG_STATE_HOME", self.path("home"))
             .envs(variables.iter().copied())
             .stdin(Stdio::piped())

@@ -85,8 +85,12 @@ impl User {
 
     /// Starts a command line, which is split at spaces.
     pub fn spawn(&self, line: &str) -> Running {
+        self.start(&Vec::from_iter(line.split_whitespace()))
+    }
+
+    pub fn start(&self, arguments: &[&str]) -> Running {
         let variables = [("WEIR_URL", &*self.url), ("WEIR_TOKEN", &*self.token)];
-        self.scratch.start_with(&variables, &Vec::from_iter(line.split_whitespace()))
+        self.scratch.start_with(&variables, arguments)
     }
 
     #[track_caller]

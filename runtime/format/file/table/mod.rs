@@ -13,7 +13,7 @@ use std::collections::VecDeque;
 
 use anyhow::{Result, anyhow, bail, ensure};
 
-use self::cells::Cells;
+pub use self::cells::Cells;
 use self::layout::Layout;
 use super::Row;
 use super::lines::Lines;

@@ -1,8 +1,7 @@
 //! The broker that tests share, and those that a test has to itself.
 
 use std::cell::Cell;
-use std::io::{BufRead, BufReader};
-use std::process::{Child, Command, Stdio};
+use std::process::Child;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -14,7 +13,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde::Deserialize;
 use tempfile::TempDir;
 
-use crate::support::{repo, wait_for};
+use crate::support::{serve, wait_for};
 
 /// For one request.
 pub const TIMEOUT: Duration = Duration::from_secs(60);
@@ -44,16 +43,8 @@ pub fn broker() -> &'static Broker {
 
 const NO_START: &str = "`scripts/peer Broker` did not start";
 
-/// The broker exits when its stdin closes, which is when this process ends, however it does.
 fn launch(flags: &[&str]) -> Option<(Broker, Child)> {
-    let mut child = Command::new(repo("scripts/peer"))
-        .args(["Broker", "--until-stdin-closes"])
-        .args(flags)
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .spawn()
-        .ok()?;
-    let line = BufReader::new(child.stdout.take()?).lines().next()?.ok()?;
+    let (line, child) = serve("Broker", flags)?;
     Some((serde_json::from_str(&line).ok()?, child))
 }
 

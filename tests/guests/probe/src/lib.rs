@@ -37,6 +37,8 @@ weir_sdk::export! {
     scalar "shout" => scalars::shout,
     scalar "pair" => scalars::pair,
     scalar "setting" => scalars::setting,
+    scalar "unpack" => scalars::unpack,
+    scalar "pack" => scalars::pack,
 }
 
 /// The store where `on-timer` keeps a script for each key.

@@ -2,13 +2,19 @@
 //!
 //! A value is passed around as the `&str` that spells it, so numbers keep every digit.
 
+mod parts;
+mod write;
+
 use std::borrow::Cow;
 use std::fmt;
 
-use anyhow::{Result, anyhow, ensure};
-use serde::de::{Deserializer as _, IgnoredAny, MapAccess, Visitor};
+use anyhow::{Error, Result, anyhow, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::de::{Deserializer as _, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
+pub use self::parts::{Members, elements, members};
+pub use self::write::{write, write_array, write_bytes, write_float, write_object};
 use super::excerpt;
 
 /// How deep arrays and objects may nest.
@@ -58,6 +64,20 @@ pub fn check_syntax(json: &str) -> serde_json::Result<()> {
     serde_json::from_str(json).map(|IgnoredAny| ())
 }
 
+/// Checks that the text is one JSON value, and gives it without the space around it.
+pub fn check(text: &str) -> Result<&str> {
+    check_depth(text)?;
+    check_syntax(text).map_err(|error| not_json(text, &error))?;
+    Ok(text.trim_ascii())
+}
+
+#[cold]
+pub fn not_json(text: &str, error: &serde_json::Error) -> Error {
+    let (line, column) = (error.line(), error.column());
+    let cause = cause(error);
+    anyhow!("{} is not JSON: {cause} at line {line}, column {column} of it", excerpt(text))
+}
+
 /// What a syntax error says, without its position.
 pub fn cause(error: &serde_json::Error) -> String {
     if error.is_eof() {
@@ -73,13 +93,13 @@ pub fn for_each_member<'a>(
     visit: impl FnMut(Cow<'a, str>, &'a str),
 ) -> serde_json::Result<()> {
     let mut parser = serde_json::Deserializer::from_str(object);
-    parser.deserialize_map(Members(visit))?;
+    parser.deserialize_map(EachMember(visit))?;
     parser.end()
 }
 
-struct Members<F>(F);
+struct EachMember<F>(F);
 
-impl<'a, F: FnMut(Cow<'a, str>, &'a str)> Visitor<'a> for Members<F> {
+impl<'a, F: FnMut(Cow<'a, str>, &'a str)> Visitor<'a> for EachMember<F> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -89,6 +109,30 @@ impl<'a, F: FnMut(Cow<'a, str>, &'a str)> Visitor<'a> for Members<F> {
     fn visit_map<M: MapAccess<'a>>(mut self, mut map: M) -> Result<(), M::Error> {
         while let Some((Text(name), value)) = map.next_entry::<_, &RawValue>()? {
             self.0(name, value.get());
+        }
+        Ok(())
+    }
+}
+
+/// Hands each element of an array to `visit`, in order.
+pub fn for_each_element<'a>(array: &'a str, visit: impl FnMut(&'a str)) -> Result<()> {
+    serde_json::Deserializer::from_str(array)
+        .deserialize_seq(Elements(visit))
+        .map_err(|_| anyhow!("{} is not an array", excerpt(array)))
+}
+
+struct Elements<F>(F);
+
+impl<'a, F: FnMut(&'a str)> Visitor<'a> for Elements<F> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an array")
+    }
+
+    fn visit_seq<S: SeqAccess<'a>>(mut self, mut elements: S) -> Result<(), S::Error> {
+        while let Some(element) = elements.next_element::<&RawValue>()? {
+            self.0(element.get());
         }
         Ok(())
     }
@@ -108,6 +152,11 @@ pub fn text(json: &str) -> Result<Cow<'_, str>> {
             anyhow!("the string {} has half of a \\u surrogate pair; mend it", excerpt(json))
         }),
     }
+}
+
+/// The bytes that a string holds in base64.
+pub fn bytes(json: &str) -> Result<Vec<u8>> {
+    BASE64_STANDARD.decode(&*text(json)?).map_err(|_| anyhow!("{} is not base64", excerpt(json)))
 }
 
 /// Appends valid JSON without the white space between its tokens.

@@ -1,0 +1,105 @@
+//! Compiles a schema from texts in memory. No file is opened.
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use prost_reflect::FileDescriptor;
+use prost_reflect::prost::Message;
+use prost_reflect::prost_types::FileDescriptorProto;
+use protox::Compiler;
+use protox::file::{File, FileResolver, GoogleFileResolver};
+use regex::Regex;
+
+use crate::codec::SchemaText;
+
+const ROOT: &str = "schema.proto";
+
+/// The parser recurses, and has no limit of its own.
+const MAX_NESTING: usize = 32;
+const MAX_DOTS: usize = 100;
+
+/// What a registry takes for granted, beside Protobuf's own files.
+const KNOWN: [(&str, &str); 4] = [
+    ("confluent/meta.proto", include_str!("known/meta.proto")),
+    ("confluent/type/decimal.proto", include_str!("known/decimal.proto")),
+    ("google/type/date.proto", include_str!("known/date.proto")),
+    ("google/type/timeofday.proto", include_str!("known/timeofday.proto")),
+];
+
+struct Files(HashMap<String, File>);
+
+impl FileResolver for Files {
+    fn open_file(&self, name: &str) -> Result<File, protox::Error> {
+        match KNOWN.iter().find(|(known, _)| *known == name) {
+            Some((_, text)) => File::from_source(name, text),
+            // Google's come first, so that a message which has one of their names has their fields.
+            None => GoogleFileResolver::new()
+                .open_file(name)
+                .or_else(|absent| self.0.get(name).cloned().ok_or(absent)),
+        }
+    }
+}
+
+pub fn is_known(name: &str) -> bool {
+    Files(HashMap::new()).open_file(name).is_ok()
+}
+
+pub fn imports(name: &str, text: &str) -> Result<Vec<String>> {
+    Ok(parse(name, text)?.file_descriptor_proto().dependency.clone())
+}
+
+pub fn compile(schema: &SchemaText) -> Result<FileDescriptor> {
+    let texts = schema.references.iter().map(|(name, text)| (&**name, text));
+    let files = texts
+        .chain([(ROOT, &schema.text)])
+        .map(|(name, text)| Ok((name.into(), parse(name, text)?)));
+    let mut compiler = Compiler::with_file_resolver(Files(files.collect::<Result<_>>()?));
+    compiler.open_file(ROOT).map_err(explain)?;
+    compiler.descriptor_pool().get_file_by_name(ROOT).context("the Protobuf schema is empty")
+}
+
+/// Some clients register a file's descriptor, in base64, in place of its text.
+fn parse(name: &str, text: &str) -> Result<File> {
+    if let Ok(bytes) = BASE64_STANDARD.decode(text) {
+        let file = FileDescriptorProto::decode(&*bytes).context("the Protobuf schema is wrong")?;
+        let file = FileDescriptorProto { name: Some(name.into()), ..file };
+        return Ok(File::from_file_descriptor_proto(file));
+    }
+    check_nesting(text).with_context(|| name.to_owned())?;
+    File::from_source(name, text).map_err(explain)
+}
+
+/// Only its `Debug` has the line and column.
+fn explain(error: protox::Error) -> anyhow::Error {
+    anyhow!(
+        "the Protobuf schema is wrong: {}",
+        format!("{error:?}").replace(&format!("{ROOT}:"), "line ")
+    )
+}
+
+fn check_nesting(text: &str) -> Result<()> {
+    static MARKS: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {
+        Regex::new(r#"//.*|/\*(?s:.*?)\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|[{}<>.;#]"#)
+    });
+    let (mut braces, mut angles, mut dots) = (0_usize, 0_usize, 0);
+    for mark in MARKS.as_ref().map_err(Clone::clone)?.find_iter(text) {
+        match mark.as_str() {
+            "{" => braces += 1,
+            "}" => braces = braces.saturating_sub(1),
+            "<" => angles += 1,
+            ">" => angles = angles.saturating_sub(1),
+            "." => dots += 1,
+            ";" => dots = 0,
+            other => {
+                ensure!(other != "#", "a comment that begins with `#` is not supported; use `//`")
+            }
+        }
+        ensure!(
+            braces + angles <= MAX_NESTING && dots <= MAX_DOTS,
+            "it nests deeper than the limit of {MAX_NESTING} levels, or has over {MAX_DOTS} dots in a statement"
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,95 @@
+use super::*;
+
+fn file(body: &str) -> String {
+    format!(
+        "syntax = \"proto3\"; package shop;
+         import \"google/protobuf/timestamp.proto\";
+         import \"google/protobuf/wrappers.proto\";
+         import \"confluent/type/decimal.proto\";
+         {body}"
+    )
+}
+
+fn resolve(writer: &str, reader: &str, json: &str) -> String {
+    let [writer, reader] =
+        [writer, reader].map(|fields| file(&format!("message M {{ {fields} }}")));
+    pass(SchemaKind::Protobuf, [&writer, &reader], json)
+}
+
+fn refusal(text: &str) -> String {
+    format!("{:#}", schema(SchemaKind::Protobuf, text).unwrap_err())
+}
+
+#[test]
+fn fields_are_matched_by_number() {
+    let old = "int32 id = 1; string nick = 2; string gone = 3;";
+    let new = "string name = 2; int64 id = 1; int32 age = 4; optional int32 rank = 5; repeated int32 all = 6;";
+    let read = resolve(old, new, r#"{"id":7,"nick":"ada","gone":"x"}"#);
+    assert_eq!(read, r#"{"id":7,"name":"ada","age":0,"rank":null,"all":[]}"#);
+}
+
+#[test]
+fn well_known_types_keep_every_digit() {
+    let fields = "uint64 a = 1; google.protobuf.Timestamp b = 2; confluent.type.Decimal c = 3;
+                  google.protobuf.Int64Value d = 4; map<int32, bool> e = 5; enum E { X = 0; Y = 1; } E f = 6;";
+    let value = r#"{"a":18446744073709551615,"b":"1969-12-31T23:59:59.999999999Z","c":-1234567890123456789012345678901.50,"d":0,"e":{"2":true,"10":false},"f":"Y"}"#;
+    assert_eq!(resolve(fields, fields, value), value);
+}
+
+#[test]
+fn a_record_says_which_message_it_is() {
+    let schema = schema(
+        SchemaKind::Protobuf,
+        &file("message A {} message B { message C { int32 n = 1; } }"),
+    )
+    .unwrap();
+    let (wire, mut nested) = (Wire::new(), coding(&schema));
+    nested.value.message = Some("B.C".into());
+    let bytes = wire.write(&nested, r#"{"n":3}"#).unwrap();
+    assert_eq!(bytes[5..], [4, 2, 0, 8, 3]);
+    assert_eq!(
+        wire.read(&TopicCoding::new("t", Encoding::Protobuf), &bytes).unwrap(),
+        r#"{"n":3}"#
+    );
+    assert_eq!(wire.write(&coding(&schema), "{}").unwrap()[5..], [0]);
+    let astray = wire.read(&nested, &[&bytes[..5], &[2, 18]].concat()).unwrap_err();
+    assert_has(format!("{astray:#}"), "names no message");
+}
+
+#[test]
+fn a_value_that_the_message_cannot_hold_is_refused() {
+    let write = |fields, json| resolve(fields, fields, json);
+    assert_has(write("oneof it { int32 a = 1; int32 b = 2; }", r#"{"a":1,"b":2}"#), "one `oneof`");
+    assert_has(write("repeated int32 a = 1;", r#"{"a":[null]}"#), "no null in a list");
+    assert_has(write("uint32 a = 1;", r#"{"a":-1}"#), "`a`: `-1` is not of the type");
+    let deep = format!("{}{{}}{}", "{\"m\":".repeat(100), "}".repeat(100));
+    assert_has(write("M m = 1;", &deep), "limit of 64 levels");
+}
+
+#[test]
+fn a_wrong_schema_is_refused_with_its_line() {
+    assert_has(refusal("syntax = \"proto3\";\nmessage M {\n  int32 a = ;\n}"), "line 3");
+    assert_has(refusal("import \"Cargo.toml\";"), "Cargo.toml");
+    for opening in ["message M {", "option a = { b <"] {
+        assert_has(refusal(&opening.repeat(10_000)), "limit of 32 levels");
+    }
+    assert_has(refusal(&format!("package a{};", ".a".repeat(10_000))), "100 dots");
+}
+
+#[test]
+fn imports_are_found_beside_the_file_or_above_it() {
+    let mut read = |path: &str| match path {
+        "protos/shop/order.proto" => {
+            Ok("import \"common/money.proto\"; message Order { optional Money total = 1; }".into())
+        }
+        "protos/common/money.proto" => Ok("message Money { optional int64 cents = 1; }".into()),
+        "loop.proto" => Ok("import \"loop.proto\";".into()),
+        _ => anyhow::bail!("no such file"),
+    };
+    let order =
+        SchemaText::read(SchemaKind::Protobuf, "protos/shop/order.proto", &[], &mut read).unwrap();
+    let kind = order.compile().unwrap().sql_type(None).unwrap();
+    assert_eq!(kind.to_string(), "STRUCT<TOTAL STRUCT<CENTS BIGINT>>");
+    let endless = SchemaText::read(SchemaKind::Protobuf, "loop.proto", &[], &mut read).unwrap_err();
+    assert_has(endless.to_string(), "imports itself");
+}

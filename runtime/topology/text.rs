@@ -1,0 +1,26 @@
+//! What a user wrote, for showing mistakes in.
+
+use std::ops::Range;
+
+use super::problem::{Invalid, Problem};
+
+#[derive(Clone, Debug)]
+pub struct Written {
+    /// It only labels errors.
+    pub path: String,
+    pub text: String,
+    /// If the manifest was made from this text: where each of its lines starts, in order, and what
+    /// that line was made from.
+    pub places: Vec<(usize, Range<usize>)>,
+}
+
+impl Written {
+    pub(super) fn show(&self, mut problem: Problem) -> Invalid {
+        if let Some((_, place)) =
+            self.places.iter().rfind(|(start, _)| *start <= problem.span.start)
+        {
+            problem.span = place.clone();
+        }
+        problem.show(&self.path, &self.text)
+    }
+}

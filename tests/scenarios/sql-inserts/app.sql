@@ -1,0 +1,11 @@
+CREATE STREAM web (account VARCHAR KEY, cents INT) WITH (KAFKA_TOPIC = 'web');
+CREATE STREAM shop (card VARCHAR, cents INT) WITH (KAFKA_TOPIC = 'shop', VALUE_FORMAT = 'DELIMITED');
+CREATE STREAM audit (origin VARCHAR KEY, cents BIGINT) WITH (KAFKA_TOPIC = 'audit');
+
+CREATE STREAM sales AS SELECT * FROM shop;
+CREATE OR REPLACE STREAM sales AS SELECT * FROM web;
+CREATE STREAM IF NOT EXISTS sales AS SELECT * FROM shop;
+INSERT INTO sales SELECT LCASE(card) AS account, cents FROM shop PARTITION BY LCASE(card);
+INSERT INTO audit SELECT 'shop', cents FROM shop WHERE cents >= 100;
+
+CREATE TABLE totals AS SELECT account, SUM(cents) AS cents FROM sales GROUP BY account;

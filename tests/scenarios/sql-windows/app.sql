@@ -1,0 +1,18 @@
+CREATE STREAM readings (sensor VARCHAR KEY, level INT) WITH (KAFKA_TOPIC = 'readings');
+CREATE STREAM beats (sensor VARCHAR KEY, level INT) WITH (KAFKA_TOPIC = 'beats');
+CREATE STREAM visits (visitor VARCHAR KEY, page VARCHAR) WITH (KAFKA_TOPIC = 'visits');
+
+CREATE TABLE peaks AS
+    SELECT sensor, MAX(level) AS peak, WINDOWSTART AS since, WINDOWEND AS until
+    FROM readings WINDOW TUMBLING (SIZE 10 SECONDS, GRACE PERIOD 2 SECONDS)
+    GROUP BY sensor HAVING COUNT(*) > 1 EMIT CHANGES;
+
+CREATE TABLE totals AS
+    SELECT sensor, SUM(level) AS total
+    FROM beats WINDOW HOPPING (SIZE 10 SECONDS, ADVANCE BY 5 SECONDS)
+    GROUP BY sensor EMIT FINAL;
+
+CREATE TABLE late_totals AS SELECT sensor, total, WINDOWEND AS until FROM totals WHERE WINDOWSTART > 0;
+
+CREATE TABLE sessions AS
+    SELECT visitor, COLLECT_LIST(page) AS pages FROM visits WINDOW SESSION (5 SECONDS) GROUP BY visitor;
