@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{avro, protobuf};
-use crate::format::{Columns, Type};
+use crate::format::{Columns, Type, with_line_feeds};
 
 /// With its references.
 pub const MAX_SCHEMA_BYTES: usize = 1 << 20;
@@ -51,6 +51,7 @@ type Read<'a> = &'a mut dyn FnMut(&str) -> Result<String>;
 impl SchemaText {
     /// Reads a file, the Avro files that it is said to refer to, and what Protobuf files import.
     pub fn read(kind: SchemaKind, file: &str, references: &[String], read: Read) -> Result<Self> {
+        let read: Read = &mut |file| read(file).map(|text| with_line_feeds(&text));
         let mut schema = Self { kind, text: read(file)?, references: Vec::new() };
         for file in references {
             let text = read(file)?;

@@ -49,6 +49,11 @@ impl fmt::Display for Format {
     }
 }
 
+/// For the parsers of SQL and Protobuf, in which only a line feed ends a comment.
+pub fn with_line_feeds(text: &str) -> String {
+    text.replace("\r\n", "\n").replace('\r', "\n")
+}
+
 /// The start of some input, in backticks and safe to show on a terminal.
 pub fn excerpt(text: &str) -> String {
     const MAX_CHARS: usize = 60;

@@ -88,7 +88,7 @@ pub fn declare(
                 "the columns of the {part} are not given, and cannot be found: {error:#}"
             ));
             around.hindrance = Some(error).filter(|error| error.is::<crate::codec::Outage>());
-            mistake.cure("list them after the name")
+            mistake.cure("mend that, or list them after the name")
         })?;
         let is_key = part == Part::Key;
         for (name, kind) in inferred {

@@ -22,7 +22,7 @@ use std::path::Path;
 
 pub use self::catalog::Relation;
 pub use self::declare::Surroundings;
-pub use self::parse::{is_complete, with_line_feeds};
+pub use self::parse::is_complete;
 pub use self::script::compile;
 pub use self::session::{Lookup, Prepared, Reply, Session};
 use crate::expr::Mistake;

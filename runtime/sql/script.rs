@@ -11,10 +11,11 @@ use super::catalog::{Relation, noun};
 use super::compiler::{Compiler, add_function, end, find, replaces, show};
 use super::declare::{Surroundings, check_name, declare};
 use super::draft::Section;
-use super::parse::{Statements, with_line_feeds};
+use super::parse::Statements;
 use super::properties::{Properties, encoding, settle_formats};
 use super::query::{Purpose, select};
 use crate::codec::Part;
+use crate::format::with_line_feeds;
 use crate::topology::{Invalid, Manifest};
 
 const MAX_STATEMENTS: usize = 200;

@@ -23,9 +23,10 @@ use crate::api::Client;
 use crate::api::hosted::apps::PlanReport;
 use crate::api::hosted::{Declarations, RemoteTopics};
 use crate::codec::Registry;
+use crate::format::with_line_feeds;
 use crate::log::Topics;
 use crate::node::{Application, read_text};
-use crate::sql::{Reply, Session, Surroundings, is_complete, with_line_feeds};
+use crate::sql::{Reply, Session, Surroundings, is_complete};
 use crate::topology::Manifest;
 
 /// Enough to be told that it is too much.

@@ -82,7 +82,9 @@ fn imports_are_found_beside_the_file_or_above_it() {
         "protos/shop/order.proto" => {
             Ok("import \"common/money.proto\"; message Order { optional Money total = 1; }".into())
         }
-        "protos/common/money.proto" => Ok("message Money { optional int64 cents = 1; }".into()),
+        "protos/common/money.proto" => {
+            Ok("// An amount.\rmessage Money { optional int64 cents = 1; }".into())
+        }
         "loop.proto" => Ok("import \"loop.proto\";".into()),
         _ => anyhow::bail!("no such file"),
     };

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use jiff::fmt::strtime::{self, BrokenDownTime};
-use jiff::tz::{Offset, TimeZone};
+use jiff::tz::TimeZone;
 
 use super::time::timestamp;
 use crate::format::excerpt;
@@ -40,20 +40,27 @@ const JAVA: [(&str, &str); 22] = [
 ];
 
 pub fn check(pattern: &str) -> Result<()> {
-    format(0, pattern).map(drop)
+    format(0, pattern, TimeZone::UTC).map(drop)
 }
 
-pub fn format(time: Millis, pattern: &str) -> Result<String> {
-    strtime::format(&*strftime(pattern)?, &timestamp(time)?.to_zoned_datetime(TimeZone::UTC))
+pub fn zone(name: &str) -> Result<TimeZone> {
+    TimeZone::get(name).map_err(|_| {
+        anyhow!("{} is not a time zone; write one such as 'Europe/Lisbon' or 'UTC'", excerpt(name))
+    })
+}
+
+pub fn format(time: Millis, pattern: &str, zone: TimeZone) -> Result<String> {
+    strtime::format(&*strftime(pattern)?, &timestamp(time)?.to_zoned_datetime(zone))
         .map_err(|error| anyhow!("the pattern {} is not valid: {error}", excerpt(pattern)))
 }
 
-pub fn parse(text: &str, pattern: &str) -> Result<Millis> {
+/// `zone` is for text that gives no offset.
+pub fn parse(text: &str, pattern: &str, zone: TimeZone) -> Result<Millis> {
     let layout = strftime(pattern)?;
     let read = || {
         let fields = BrokenDownTime::parse(&*layout, text)?;
-        let offset = fields.offset().unwrap_or(Offset::UTC);
-        fields.timestamp().map_or_else(|| offset.to_timestamp(fields.to_datetime()?), Ok)
+        let zone = fields.offset().map_or(zone, TimeZone::fixed);
+        fields.timestamp().map_or_else(|| zone.to_timestamp(fields.to_datetime()?), Ok)
     };
     read().map(|time| time.as_millisecond()).map_err(|error| {
         anyhow!("{} does not fit the pattern {}: {error}", excerpt(text), excerpt(pattern))

@@ -40,7 +40,7 @@ impl Builtin {
     }
 
     const fn last_is_optional(self) -> Self {
-        Self { counts: self.takes.len() - 1..=self.takes.len(), ..self }
+        Self { counts: *self.counts.start() - 1..=self.takes.len(), ..self }
     }
 
     const fn last_repeats(self) -> Self {

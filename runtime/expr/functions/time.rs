@@ -1,8 +1,8 @@
-//! Functions of time, all in UTC. A time may be given as epoch milliseconds or as text.
+//! Functions of time, in UTC unless they name a zone. A time may be given as epoch milliseconds or as text.
 
 use anyhow::{Context, Result, bail};
 use jiff::civil::DateTime;
-use jiff::tz::Offset;
+use jiff::tz::{Offset, TimeZone};
 use jiff::{Span, Timestamp};
 
 use super::{Builtin, layout};
@@ -47,24 +47,43 @@ pub static FUNCTIONS: &[Builtin] = &[
         Ok(Value::Int(args[0].to_time()?.div_euclid(DAY)))
     }),
     Builtin::new(&["from_days"], &[NUMBER], TIME, |args| Unit::Day.add(args[0].to_i64()?, 0)),
-    Builtin::new(&["stringtotimestamp"], &[TEXT, TEXT], NUMBER, |args| {
-        layout::parse(args[0].as_str()?, args[1].as_str()?).map(Value::Int)
-    }),
-    Builtin::new(&["parse_date"], &[TEXT, TEXT], TIME, |args| {
-        Unit::Day.truncate(layout::parse(args[0].as_str()?, args[1].as_str()?)?)
-    }),
-    Builtin::new(
-        &["format_timestamp", "format_date", "timestamptostring"],
-        &[MOMENT, TEXT],
-        TEXT,
-        |args| Ok(Value::Text(layout::format(args[0].to_time()?, args[1].as_str()?)?.into())),
-    ),
-    Builtin::new(&["parse_timestamp"], &[TEXT, TEXT], TIME, |args| match args.get(1) {
-        Some(pattern) => layout::parse(args[0].as_str()?, pattern.as_str()?).map(Value::Time),
-        None => args[0].to_time().map(Value::Time),
+    Builtin::new(&["stringtotimestamp"], &[TEXT, TEXT, TEXT], NUMBER, |args| {
+        parse(args).map(Value::Int)
     })
     .last_is_optional(),
+    Builtin::new(&["parse_date"], &[TEXT, TEXT], TIME, |args| Unit::Day.truncate(parse(args)?)),
+    Builtin::new(
+        &["format_timestamp", "format_date", "timestamptostring"],
+        &[MOMENT, TEXT, TEXT],
+        TEXT,
+        |args| {
+            Ok(Value::Text(
+                layout::format(args[0].to_time()?, args[1].as_str()?, zone(args, 2)?)?.into(),
+            ))
+        },
+    )
+    .last_is_optional(),
+    Builtin::new(&["parse_timestamp"], &[TEXT, TEXT, TEXT], TIME, |args| match args {
+        [only] => only.to_time().map(Value::Time),
+        _ => parse(args).map(Value::Time),
+    })
+    .last_is_optional()
+    .last_is_optional(),
+    Builtin::new(&["convert_tz"], &[MOMENT, TEXT, TEXT], TIME, |args| {
+        let instant =
+            zone(args, 1)?.to_timestamp(civil(args[0].to_time()?)?).context(OUT_OF_RANGE)?;
+        let shown = Offset::UTC.to_timestamp(zone(args, 2)?.to_datetime(instant));
+        Ok(Value::Time(shown.context(OUT_OF_RANGE)?.as_millisecond()))
+    }),
 ];
+
+fn zone(args: &[Value], place: usize) -> Result<TimeZone> {
+    args.get(place).map_or(Ok(TimeZone::UTC), |name| layout::zone(name.as_str()?))
+}
+
+fn parse(args: &[Value]) -> Result<Millis> {
+    layout::parse(args[0].as_str()?, args[1].as_str()?, zone(args, 2)?)
+}
 
 fn unit(args: &[Value]) -> Result<Unit> {
     Unit::named(args[0].as_str()?)

@@ -185,9 +185,12 @@ pub fn builtin(name: &str, mut args: Vec<Term>) -> Lowered {
         }
         (
             "format_timestamp" | "parse_timestamp" | "parse_date" | "stringtotimestamp",
-            [_, Term::Literal(Value::Text(pattern))],
+            [_, Term::Literal(Value::Text(pattern)), rest @ ..],
         ) => {
             layout::check(pattern)?;
+            if let [Term::Literal(Value::Text(zone))] = rest {
+                layout::zone(zone)?;
+            }
         }
         _ => {}
     }

@@ -194,6 +194,10 @@ fn times() {
         format_timestamp(at, '%d %b %Y') => "31 Jan 2024"
         parse_timestamp('01/02/2024', 'dd/MM/yyyy') = '2024-02-01' => true
         parse_timestamp('1970-01-01 01:00:00.250 +0100', 'yyyy-MM-dd HH:mm:ss.SSS Z') => 250
+        format_timestamp(at, 'HH:mm XXX', 'Asia/Kolkata') => "15:00 +05:30"
+        parse_timestamp('2024-07-01 12', 'yyyy-MM-dd HH', 'Europe/Lisbon')::text => "2024-07-01T11:00:00Z"
+        convert_tz('2024-03-20 12:00:00', 'America/New_York', 'Europe/Paris')::text => "2024-03-20T17:00:00Z"
+        convert_tz(at, 'UTC', s) => !not a time zone
         hour(nil) => null
         hour(s) => !not a valid date
         hour(big) => !outside the years

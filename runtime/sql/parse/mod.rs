@@ -38,11 +38,6 @@ const STATEMENTS: [(&str, &str); 16] = [
 /// A text's statements, which are read one at a time since each may declare a function for the next.
 pub struct Statements<'a>(Cursor<'a>);
 
-/// Only a line feed ends a comment.
-pub fn with_line_feeds(text: &str) -> String {
-    text.replace("\r\n", "\n").replace('\r', "\n")
-}
-
 /// Whether what has been typed ends in a semicolon that is not in quotes or a comment, or is empty.
 pub fn is_complete(text: &str) -> bool {
     tokenize(text)
