@@ -2,4 +2,5 @@
 
 fn main() {
     println!("cargo::rerun-if-changed=guest-sdk");
+    println!("cargo::rerun-if-changed=console");
 }

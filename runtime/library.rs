@@ -20,6 +20,8 @@ use crate::node::{
 use crate::record::{Record, time};
 use crate::sandbox::{Compiler, Sandbox};
 use crate::state::{Durability, Tuning};
+use crate::task::Lookout;
+use crate::topology::DEFAULT_TENANT;
 
 /// Sets up an application. Its settings are named as in `weir run`, and have the same defaults.
 #[must_use]
@@ -186,8 +188,13 @@ impl Builder {
         let url = listener.as_ref().map(|listener| listener.url.clone());
         let server = listener.map(|listener| listener.serve(router(served.clone()))).transpose()?;
 
-        let options =
-            RunOptions { standby: self.standby, address: url.clone(), ..RunOptions::default() };
+        let lookout = Lookout::keeping(node.data.capsules(DEFAULT_TENANT, &application.plan.name));
+        let options = RunOptions {
+            lookout,
+            standby: self.standby,
+            address: url.clone(),
+            ..RunOptions::default()
+        };
         let (runs, controls) = (node.clone(), control.clone());
         let run = move || runs.run(&application, &options, &controls).map(drop);
         let thread = Some(thread::Builder::new().name("weir-driver".into()).spawn(run)?);

@@ -52,6 +52,10 @@ pub enum OverQuota {
 pub struct Account {
     quotas: Mutex<Quotas>,
     memory: AtomicU64,
+    /// The memory of its shadows, which never counts against its live work.
+    lent: AtomicU64,
+    /// For a shadow's account, its tenant's.
+    lender: Option<Arc<Account>>,
     state: AtomicU64,
     cpu_nanos: AtomicU64,
     output: Bucket,
@@ -129,6 +133,8 @@ impl Quotas {
 impl Default for Account {
     fn default() -> Self {
         Self {
+            lender: None,
+            lent: AtomicU64::default(),
             quotas: Mutex::new(Quotas::UNLIMITED),
             memory: AtomicU64::new(0),
             state: AtomicU64::new(0),
@@ -142,6 +148,15 @@ impl Default for Account {
 }
 
 impl Account {
+    /// One that may have whatever memory this one leaves unused.
+    pub fn spare(self: &Arc<Self>) -> Arc<Self> {
+        Self { lender: Some(self.clone()), ..Self::default() }.into()
+    }
+
+    fn held(&self) -> &AtomicU64 {
+        self.lender.as_ref().map_or(&self.memory, |lender| &lender.lent)
+    }
+
     pub fn quotas(&self) -> Quotas {
         *self.quotas.lock()
     }
@@ -184,7 +199,7 @@ impl Account {
     pub fn metered(&self) -> Metered {
         Metered {
             cpu_seconds: Duration::from_nanos(self.cpu_nanos.load(Relaxed)).as_secs_f64(),
-            memory_bytes: self.memory.load(Relaxed),
+            memory_bytes: self.memory.load(Relaxed) + self.lent.load(Relaxed),
             state_bytes: self.state.load(Relaxed),
             output_bytes: self.output.total.load(Relaxed),
             log_lines: self.logs.total.load(Relaxed),
@@ -198,9 +213,11 @@ impl Reservation {
     }
 
     pub fn add(&mut self, bytes: u64) -> Result<(), OverQuota> {
-        let most = self.account.quotas().memory_bytes;
-        let add = |used: u64| used.checked_add(bytes).filter(|&sum| sum <= most);
-        self.account.memory.try_update(Relaxed, Relaxed, add).or(Err(OverQuota::Memory(most)))?;
+        let Account { lender, .. } = &*self.account;
+        let most = lender.as_ref().unwrap_or(&self.account).quotas().memory_bytes;
+        let room = most.saturating_sub(lender.as_ref().map_or(0, |it| it.memory.load(Relaxed)));
+        let add = |used: u64| used.checked_add(bytes).filter(|&sum| sum <= room);
+        self.account.held().try_update(Relaxed, Relaxed, add).or(Err(OverQuota::Memory(most)))?;
         self.bytes += bytes;
         Ok(())
     }
@@ -215,7 +232,7 @@ impl Reservation {
 
     pub fn clear(&mut self) {
         if self.bytes > 0 {
-            self.account.memory.fetch_sub(std::mem::take(&mut self.bytes), Relaxed);
+            self.account.held().fetch_sub(std::mem::take(&mut self.bytes), Relaxed);
         }
     }
 }

@@ -77,6 +77,14 @@ pub fn upload(
     paused: bool,
     reset: impl IntoIterator<Item = String>,
 ) -> Result<(String, u32)> {
+    let (name, deployment) = bundle(client, app)?;
+    let deployment = Deployment { paused, reset: reset.into_iter().collect(), ..deployment };
+    let Accepted { version } = client.patient().send(Method::PUT, &["apps", &name], &deployment)?;
+    Ok((name, version))
+}
+
+/// An application's name, and all that a server needs of it.
+pub fn bundle(client: &Client, app: &App) -> Result<(String, Deployment)> {
     let definition = Definition::read(&app.app)?;
     let manifest = definition.manifest(app.name.as_deref(), &Registry::new(client.clone()))?;
     let encode = |file: &str, _| Ok(BASE64_STANDARD.encode(read_wasm(&app.folder().join(file))?));
@@ -86,12 +94,10 @@ pub fn upload(
         path: Some(definition.path.display().to_string()),
         files: manifest.files.clone(),
         components,
-        paused,
-        reset: reset.into_iter().collect(),
+        paused: false,
+        reset: Default::default(),
     };
-    let Accepted { version } =
-        client.patient().send(Method::PUT, &["apps", manifest.name()], &deployment)?;
-    Ok((manifest.name().to_owned(), version))
+    Ok((manifest.name().to_owned(), deployment))
 }
 
 impl Rollback {

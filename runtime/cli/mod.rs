@@ -14,9 +14,11 @@ mod project;
 mod query;
 mod remote;
 mod report;
+mod reproduce;
 mod reset;
 mod run;
 mod serve;
+mod shadow;
 mod signals;
 mod sizing;
 mod sql;
@@ -91,6 +93,8 @@ enum Command {
     Serve(serve::Serve),
     /// Deploy an application to a server, or reload it with its state kept
     Deploy(deploy::Deploy),
+    /// Run a candidate beside the live version, commit nothing, and fail if they differ
+    Shadow(shadow::Shadow),
     /// List a server's applications
     Apps(manage::Apps),
     /// Show a running application's state, and each task's lag and clock
@@ -101,6 +105,10 @@ enum Command {
     Sql(sql::Sql),
     /// Print a deployed application's log
     Logs(logs::Logs),
+    /// List the failures of an application's guests, or download one's capsule
+    Capsules(reproduce::Capsules),
+    /// Run a guest again on the capsule of a failure
+    Reproduce(reproduce::Reproduce),
     /// List a deployed application's versions
     History(manage::Named),
     /// Have a deployed application commit, and then read nothing
@@ -182,6 +190,9 @@ fn dispatch(command: Command) -> Result<()> {
         Command::Check(command) => command.run(),
         Command::Serve(command) => command.run(),
         Command::Deploy(command) => command.run(),
+        Command::Shadow(command) => command.run(),
+        Command::Capsules(command) => command.run(),
+        Command::Reproduce(command) => command.run(),
         Command::Apps(command) => command.run(),
         Command::Status(command) => command.run(),
         Command::Logs(command) => command.run(),

@@ -21,7 +21,8 @@ use crate::format::Place;
 use crate::log::Output;
 use crate::node::{Control, DataDir, Node, Observer, RunOptions, Until};
 use crate::state::{Durability, Tuning};
-use crate::task::Counts;
+use crate::task::{Counts, Lookout};
+use crate::topology::DEFAULT_TENANT;
 
 #[derive(Args)]
 #[command(mut_arg("records", |arg| arg.requires("input")), mut_arg("kind", |arg| arg.requires("input")))]
@@ -68,7 +69,7 @@ impl Run {
         } else {
             self.on_files(tuning, &control)
         }?;
-        let Counts { read, written, late, failed, metrics, remarks } = &counts;
+        let Counts { read, written, late, failed, metrics, remarks, .. } = &counts;
         remarks.warnings(true).for_each(|(_, warning)| tracing::warn!("{warning}"));
         match (self.json, self.input.is_empty()) {
             (true, true) => writeln!(std::io::stdout(), "{}", serde_json::to_string(&counts)?)?,
@@ -99,6 +100,7 @@ impl Run {
         let options = RunOptions {
             until: if self.until_end { Until::End } else { Until::Stopped },
             address: listener.as_ref().map(|listener| listener.url.clone()),
+            lookout: Lookout::keeping(node.data.capsules(DEFAULT_TENANT, &application.plan.name)),
             ..self.options(Screen::default())
         };
         let served = Served::new(

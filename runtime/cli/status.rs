@@ -6,6 +6,7 @@ use indicatif::HumanCount;
 
 use super::remote::Remote;
 use super::report::{self, or_dash};
+use crate::api::hosted::activity::Activity;
 use crate::api::{self, RecordCounts, Restored, TaskStatus};
 
 #[derive(Args)]
@@ -15,13 +16,21 @@ pub struct Status {
     /// Print it as JSON
     #[arg(long)]
     json: bool,
+    /// Say why it has no output, if `weir serve` runs it
+    #[arg(long)]
+    why: bool,
     #[command(flatten)]
     remote: Remote,
 }
 
 impl Status {
     pub fn run(self) -> Result<()> {
-        report::print(&self.remote.client()?.status(&self.name)?, self.json, describe)
+        let client = self.remote.client()?;
+        if self.why {
+            let Activity { reasons, .. } = client.get(&["apps", &self.name, "activity"], ())?;
+            return report::print(&reasons, self.json, |reasons| reasons.join("\n"));
+        }
+        report::print(&client.status(&self.name)?, self.json, describe)
     }
 }
 

@@ -13,13 +13,14 @@ use tracing::subscriber::{NoSubscriber, with_default};
 
 use super::check::App;
 use super::formats::{Schemas, Screen};
-use super::{Usage, terminal};
+use super::{Usage, reproduce, terminal};
 use crate::codec::TopicCodec;
 use crate::format::scenario::{self, Line};
 use crate::format::{Place, Row};
 use crate::log::Output;
 use crate::node::{Application, DataDir, Lockstep, Workbench};
 use crate::record::time::{self, Millis};
+use crate::sandbox::Transcript;
 use crate::task::{DEFAULT_BATCH_SIZE, Locate};
 
 #[derive(Args)]
@@ -111,7 +112,9 @@ impl Test {
         let topics = codecs.iter().map(|(&topic, codec)| (topic, codec.file_format()));
         let lines = scenario::read(path, &Vec::from_iter(topics))?;
         ensure!(!lines.is_empty(), "{} is empty", path.display());
-        if !self.print && !lines.iter().any(|(_, line)| matches!(line, Line::Expect(_))) {
+        if !self.print
+            && !lines.iter().any(|(_, line)| matches!(line, Line::Expect(_) | Line::Replay(_)))
+        {
             tracing::warn!("{} has no `expect` line; --print shows what it writes", path.display());
         }
         let scratch = tempfile::Builder::new().prefix("weir-").tempdir()?;
@@ -146,6 +149,7 @@ impl Test {
                     }
                     Line::Watermark(time) => run.advance(*time),
                     Line::WallClock(time) => run.now = later(run.now, *time)?,
+                    Line::Replay(transcript) => return outputs.replay(application, transcript),
                     Line::Expect(_) if self.print => return Ok(()),
                     Line::Expect(fields) => return outputs.check(fields.as_ref()),
                 }
@@ -205,6 +209,27 @@ impl Outputs {
             }
         }
         Ok(())
+    }
+
+    /// Gives a capsule's calls to the application's guest, with its present config and limits.
+    fn replay(&mut self, application: &Application, transcript: &str) -> Result<()> {
+        let mut transcript: Transcript = serde_json::from_str(transcript)
+            .context("`replay` takes what `weir reproduce --save` wrote")?;
+        let (step, mut guests) = (transcript.config.step.clone(), application.plan.guests());
+        let found = guests.find(|(name, _, functions)| {
+            *name == step && functions.contains(&&*transcript.function)
+        });
+        let (_, guest, _) =
+            found.with_context(|| format!("no step {step:?} calls {:?}", transcript.function))?;
+        (transcript.config, transcript.limits) = ((*guest.config).clone(), guest.limits);
+        let replay = transcript.replay(&application.components[&guest.component])?;
+        reproduce::warn_of_unknown(&replay);
+        for ((topic, _), line) in
+            replay.outputs.iter().zip(reproduce::outputs(&replay)?.split_inclusive('\n'))
+        {
+            self.waiting.push_back((topic.as_str().into(), line.into()));
+        }
+        replay.error.map_or(Ok(()), |error| Err(error.context(format!("step `{step}` failed"))))
     }
 
     fn print(&mut self, number: Option<u64>) -> Result<()> {

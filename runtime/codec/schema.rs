@@ -162,7 +162,7 @@ impl Schema {
     }
 
     /// The names of its fields, if it is of a record or a message.
-    pub(super) fn fields(&self, message: Option<&str>) -> Option<Vec<String>> {
+    pub fn fields(&self, message: Option<&str>) -> Option<Vec<String>> {
         match &self.compiled {
             Compiled::Avro(schema) => schema.fields(),
             Compiled::Protobuf(file) => {

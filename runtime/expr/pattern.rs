@@ -2,9 +2,10 @@
 
 use std::borrow::Cow;
 use std::cell::Cell;
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use regex::{Regex, RegexBuilder};
+use regex::{Captures, Regex, RegexBuilder};
 
 use super::Value;
 use super::functions::collections::texts;
@@ -120,6 +121,12 @@ pub fn group(regex: &Regex, number: &Value) -> Result<usize> {
 
 fn replace(regex: &Regex, text: &str, replacement: &str) -> Result<String> {
     let references = replacement.matches('$').count();
+    // The crate would take `$1x` for a group named `1x`.
+    static NUMBERED: LazyLock<Result<Regex, regex::Error>> =
+        LazyLock::new(|| Regex::new(r"\$(\$|[0-9]+)"));
+    let braced =
+        |it: &Captures| if &it[1] == "$" { "$$".into() } else { format!("${{{}}}", &it[1]) };
+    let replacement = &NUMBERED.as_ref().map_err(Clone::clone)?.replace_all(replacement, braced);
     let (mut out, mut done) = (String::new(), 0);
     for groups in regex.captures_iter(text) {
         let found = groups.get_match();

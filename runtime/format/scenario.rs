@@ -10,7 +10,7 @@ use super::{FileKind, FileOptions, FileReader, Format, Row, excerpt, json, neare
 use crate::record::Batch;
 use crate::record::time::Millis;
 
-const COMMANDS: [&str; 3] = ["watermark", "wall-clock", "expect"];
+const COMMANDS: [&str; 4] = ["watermark", "wall-clock", "expect", "replay"];
 
 pub enum Line {
     /// Of one record.
@@ -22,6 +22,8 @@ pub enum Line {
     },
     Watermark(Millis),
     WallClock(Millis),
+    /// The JSON of a capsule's transcript.
+    Replay(String),
     /// Fields of the next output, or none if there must be no output waiting.
     Expect(Option<Map<String, Value>>),
 }
@@ -53,6 +55,7 @@ fn line(text: &str, topics: &[(&str, Format)], parts: &mut Parts) -> Result<Line
         };
         return Ok(match &**command {
             "watermark" => Line::Watermark(time()?),
+            "replay" => Line::Replay((*value).into()),
             "wall-clock" => Line::WallClock(time()?),
             _ => Line::Expect(
                 serde_json::from_str(value)

@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use parking_lot::Mutex;
-use sha2::{Digest, Sha256};
 
 use super::version::Stored;
 use crate::log::{
@@ -17,7 +16,7 @@ use crate::log::{
 use crate::node::describe_or_create;
 use crate::quota::Account;
 use crate::record::{Batch, Record, time};
-use crate::sandbox::{Component, Limits, Sandbox};
+use crate::sandbox::{Component, Limits, Sandbox, digest};
 
 const TOPIC: &str = "weir.components";
 const PIECE_BYTES: usize = 512 << 10;
@@ -29,10 +28,6 @@ pub struct Components {
     pub sandbox: Sandbox,
     /// By digest.
     loaded: Mutex<HashMap<String, Weak<Component>>>,
-}
-
-pub fn digest(bytes: &[u8]) -> String {
-    hex::encode(Sha256::digest(bytes))
 }
 
 impl Components {

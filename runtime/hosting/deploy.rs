@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::catalog::{App, Change, Tenant};
-use super::components::digest;
 use super::version::{Cause, Stored, Version, uploaded};
 use super::{Access, AppId, Denial, Host};
 use crate::log::Unavailable;
 use crate::node::{self, Application, Definition};
 use crate::record::time;
-use crate::sql::Surroundings;
+use crate::sandbox::digest;
+use crate::sql::{Relation, Surroundings};
 use crate::topology::{
     Clash, Edition, Invalid, Layout, Manifest, Plan, Rewind, Role, Source, Start,
 };
@@ -39,40 +39,9 @@ impl Host {
     /// Returns the number of the new version, which every node then takes up.
     pub fn deploy(&self, id: &AppId, by: &str, upload: &Upload) -> Result<u32> {
         let (tenant, seat) = (self.tenant(&id.tenant)?, self.seat(&id.tenant));
-        let message = format!("an application may have at most {MAX_COMPONENTS} components");
-        ensure!(upload.components.len() <= MAX_COMPONENTS, Denial::Invalid(message));
-        let (mut manifest, relations) = seat.prepare(|_| {
-            let (read, admit) = (&mut |file: &str| uploaded(&upload.files, file), &|it: &str| {
-                tenant.check_subject(Access::Read, it)
-            });
-            upload.definition.compile(Surroundings {
-                registry: &self.schemas,
-                read,
-                admit,
-                hindrance: None,
-            })
-        })?;
-        manifest.rename(&id.name).map_err(|error| Invalid(error.to_string()))?;
-        manifest.edition = Edition::new(&id.tenant, 1, 0);
-        tenant.admit_manifest(&manifest)?;
         check_room(&tenant, &id.name)?;
-
-        let mut components = BTreeMap::new();
-        let application = seat.prepare(|account| {
-            Application::new(manifest, &self.schemas, account, |file, limits| {
-                let wasm = upload.components.get(file).context("it was not uploaded")?;
-                let digest = digest(wasm);
-                let loaded =
-                    self.components.load((file, &digest), (limits, account), || Ok(wasm))?;
-                let functions = loaded.functions().to_vec();
-                components.insert(
-                    file.to_owned(),
-                    Stored { digest, bytes: wasm.len(), offset: 0, functions },
-                );
-                Ok(loaded)
-            })
-        })?;
-        tenant.admit(&application.manifest, &application.plan)?;
+        let (application, relations, components) =
+            self.prepare(&tenant, id, upload, Edition::new(&id.tenant, 1, 0))?;
         self.provide_declared(&tenant, by, &application.manifest)?;
         let mut draft = Version {
             edition: application.manifest.edition.clone(),
@@ -105,6 +74,60 @@ impl Host {
         self.registry.change((&id.tenant, by), |tenant| {
             self.succeed(tenant, &id.name, draft.clone(), &upload.reset, upload.is_paused)
         })
+    }
+
+    /// Compiles and tries an upload, and holds it to its tenant's rights. Nothing is stored.
+    pub(super) fn prepare(
+        &self,
+        tenant: &Tenant,
+        id: &AppId,
+        upload: &Upload,
+        edition: Edition,
+    ) -> Result<(Application, Vec<Relation>, BTreeMap<String, Stored>)> {
+        let seat = self.seat(&id.tenant);
+        let message = format!("an application may have at most {MAX_COMPONENTS} components");
+        ensure!(upload.components.len() <= MAX_COMPONENTS, Denial::Invalid(message));
+        let (mut manifest, relations) = seat.prepare(|_| {
+            let (read, admit) = (&mut |file: &str| uploaded(&upload.files, file), &|it: &str| {
+                tenant.check_subject(Access::Read, it)
+            });
+            upload.definition.compile(Surroundings {
+                registry: &self.schemas,
+                read,
+                admit,
+                hindrance: None,
+            })
+        })?;
+        manifest.rename(&id.name).map_err(|error| Invalid(error.to_string()))?;
+        manifest.edition = edition;
+        tenant.admit_manifest(&manifest)?;
+
+        let mut components = BTreeMap::new();
+        let application = seat.prepare(|account| {
+            Application::new(manifest, &self.schemas, account, |file, limits| {
+                let wasm = upload.components.get(file).context("it was not uploaded")?;
+                let digest = digest(wasm);
+                let loaded =
+                    self.components.load((file, &digest), (limits, account), || Ok(wasm))?;
+                let functions = loaded.functions().to_vec();
+                components.insert(
+                    file.to_owned(),
+                    Stored { digest, bytes: wasm.len(), offset: 0, functions },
+                );
+                Ok(loaded)
+            })
+        })?;
+        tenant.admit(&application.manifest, &application.plan)?;
+        Ok((application, relations, components))
+    }
+
+    /// A component of one of an application's versions, unless it is gone or larger than this.
+    pub fn wasm(&self, id: &AppId, digest: &str, most: usize) -> Result<Option<Vec<u8>>> {
+        let app = self.app(id)?;
+        let mut all = app.history().flat_map(|version| version.components.values());
+        all.find(|it| it.digest == digest && it.bytes <= most)
+            .map(|it| self.components.fetch(it))
+            .transpose()
     }
 
     /// Deploys an earlier version again: `to`, or else the one before the current.
@@ -272,7 +295,7 @@ fn check_room(tenant: &Tenant, name: &str) -> Result<()> {
     Ok(())
 }
 
-fn layout(version: &Version, name: &str) -> Result<Layout> {
+pub(super) fn layout(version: &Version, name: &str) -> Result<Layout> {
     version.plan(name).map(|(manifest, plan)| Layout::of(&manifest, &plan))
 }
 
@@ -302,7 +325,7 @@ fn earlier(app: &App, to: Option<u32>, by: &str, failure: Option<String>) -> Res
     Ok(Version { cause, by, at, is_on_trial: false, ..Version::clone(old) })
 }
 
-fn check_conflicts(old: &Layout, new: &Layout, reset: &BTreeSet<String>) -> Result<()> {
+pub(super) fn check_conflicts(old: &Layout, new: &Layout, reset: &BTreeSet<String>) -> Result<()> {
     let conflicts = old.conflicts(new, |step| reset.contains(step));
     let reasons = Vec::from_iter(conflicts.iter().map(ToString::to_string)).join("\n");
     let flags =

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use tracing::Span;
@@ -12,11 +13,15 @@ use crate::log::Signal;
 use crate::node::{Control, State};
 use crate::quota::{Account, Tab};
 use crate::record::time;
+use crate::task::{Capsules, Lookout};
 
 pub struct Hosted {
     pub control: Arc<Control>,
     pub ring: Arc<Ring>,
     pub(super) tab: Arc<Tab>,
+    pub(super) lookout: Arc<Lookout>,
+    /// When its shadow was last asked about.
+    pub(super) shadow_heard_at: Mutex<Instant>,
     pub(super) span: Span,
     /// The steward's.
     pub(super) signal: Arc<Signal>,
@@ -36,13 +41,15 @@ struct Hindrance {
 }
 
 impl Hosted {
-    pub(super) fn new(id: &AppId, account: Arc<Account>) -> Self {
+    pub(super) fn new(id: &AppId, account: Arc<Account>, capsules: Capsules) -> Self {
         let (ring, span) = Ring::open(id);
         let (control, signal, hindrance, is_hurried, is_gone) = Default::default();
         Self {
             control,
             ring,
             tab: Tab::new(account).into(),
+            lookout: Lookout::keeping(capsules),
+            shadow_heard_at: Instant::now().into(),
             span,
             signal,
             hindrance,

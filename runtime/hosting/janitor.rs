@@ -123,9 +123,10 @@ impl Host {
             for name in tenant.deleted.keys() {
                 let id = AppId { tenant: tenant.name.clone(), name: name.clone() };
                 self.node.state()?.forget(&id.prefix(), |_| true)?;
+                self.node.data.capsules(&id.tenant, &id.name).clear();
             }
         }
-        Ok(())
+        self.node.state()?.forget(crate::task::SHADOW_PREFIX, |_| true)
     }
 
     /// Keeps that of each application's last two versions.

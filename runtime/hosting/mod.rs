@@ -14,6 +14,7 @@ mod redrive;
 mod registry;
 mod reset;
 mod rights;
+mod shadow;
 mod steward;
 mod tenants;
 mod version;
@@ -46,6 +47,7 @@ use crate::node::{Background, Node, RunOptions};
 use crate::quota::{Account, OverQuota};
 use crate::record::time;
 use crate::sandbox::{Compiler, Sandbox};
+use crate::task::Capsules;
 use crate::topology::Edition;
 
 pub struct Host {
@@ -162,8 +164,20 @@ impl Host {
             .apps
             .lock()
             .entry(id.clone())
-            .or_insert_with(|| Hosted::new(id, account).into())
+            .or_insert_with(|| {
+                Hosted::new(id, account, self.node.data.capsules(&id.tenant, &id.name)).into()
+            })
             .clone())
+    }
+
+    /// Those that this node has of an application.
+    pub fn capsules(&self, id: &AppId) -> Result<Capsules> {
+        self.app(id).map(|_| self.node.data.capsules(&id.tenant, &id.name))
+    }
+
+    /// Where other nodes find this one's API.
+    pub fn address(&self) -> Option<&String> {
+        self.options.address.as_ref()
     }
 
     /// With the tenant's quotas as they now are.

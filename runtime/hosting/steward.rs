@@ -165,7 +165,11 @@ impl Steward {
     }
 
     fn options(&self) -> RunOptions {
-        RunOptions { tab: self.hosted.tab.clone(), ..self.host.options.clone() }
+        RunOptions {
+            tab: self.hosted.tab.clone(),
+            lookout: self.hosted.lookout.clone(),
+            ..self.host.options.clone()
+        }
     }
 
     fn start(&mut self, application: Application) -> Result<()> {
@@ -254,6 +258,7 @@ impl Steward {
         {
             tracing::warn!("cannot remove its state: {error:#}");
         }
+        self.host.node.data.capsules(&self.id.tenant, &self.id.name).clear();
         self.resize(0);
         self.hosted.is_gone.store(true, SeqCst);
         self.host.registry.signal.raise();
@@ -270,7 +275,9 @@ impl Chore for Steward {
             return Duration::MAX;
         }
         let tenant = self.host.registry.catalog().tenant(&self.id.tenant);
-        match tenant.apps.get(&self.id.name) {
+        let app = tenant.apps.get(&self.id.name);
+        self.hosted.tend_shadow(app.map(|app| app.current.number()));
+        match app {
             Some(app) => self
                 .tend(&tenant, app)
                 .unwrap_or_else(|error| self.back_off(app.current.number(), &error)),

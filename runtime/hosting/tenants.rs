@@ -9,11 +9,11 @@ use openssl::sign::Signer;
 use subtle::ConstantTimeEq;
 
 use super::catalog::Change;
-use super::components::digest;
 use super::rights::{Grant, Role, Settings, Token};
 use super::{AppId, Denial, Host, Tenant};
 use crate::log::Purpose;
 use crate::record::time;
+use crate::sandbox::digest;
 use crate::topology::{DEFAULT_TENANT, Edition};
 
 const MAX_TOKENS: usize = 200;

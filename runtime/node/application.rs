@@ -19,7 +19,7 @@ pub struct Application {
     /// For topics that all have as many partitions.
     pub plan: Plan,
     pub manifest: Manifest,
-    pub(super) components: IndexMap<String, Arc<Component>>,
+    pub components: IndexMap<String, Arc<Component>>,
     pub registry: Registry,
 }
 

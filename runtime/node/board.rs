@@ -7,7 +7,7 @@ use std::sync::Arc;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use serde::{Deserialize, Serialize};
 
-use super::Application;
+use super::{Application, Pulse};
 use crate::record::time::Millis;
 use crate::state::Shard;
 use crate::task::{Counts, Replayed, Setup, Standing, Succession, TaskId};
@@ -64,6 +64,7 @@ pub struct Board {
     pub commit_seconds: Histogram,
     /// From the timestamps of a sample of the records that sinks get, to their commit.
     pub latency_seconds: Histogram,
+    pub pulse: Pulse,
 }
 
 /// What has been committed of a task that is running.
@@ -91,6 +92,7 @@ impl Default for Board {
             failed_commits: 0,
             commit_seconds: Histogram::new(exponential_buckets(0.002, 2.0, 14)),
             latency_seconds: Histogram::new(exponential_buckets(0.005, 2.0, 20)),
+            pulse: Pulse::default(),
         }
     }
 }

@@ -9,6 +9,7 @@ use anyhow::anyhow;
 
 use super::chore::Chore;
 use super::ledger::{Entry, Ledger};
+use super::pulse::Beat;
 use super::shift::Shift;
 use crate::log::{CommitError, Producer, Signal};
 
@@ -51,12 +52,17 @@ impl Committer {
 
         let (now, mut board) = (setup.clock.now(), control.board.lock());
         board.commit_seconds.observe(began.elapsed().as_secs_f64());
+        let mut beat =
+            Beat { read: entry.counts.read, written: entry.counts.written, ..Beat::at(now) };
         for output in entry.commit.outputs.iter().filter(|output| !output.to.is_internal()) {
             let times = output.records.packed(0..output.records.len()).timestamps;
             for time in times.iter().step_by(times.len().div_ceil(SAMPLES).max(1)) {
-                board.latency_seconds.observe((now - time).max(0) as f64 / 1000.0);
+                let latency = (now - time).max(0).unsigned_abs();
+                board.latency_seconds.observe(latency as f64 / 1000.0);
+                beat.sample(latency);
             }
         }
+        board.pulse.add(beat);
         for standing in entry.standings.drain(..) {
             if let Some(Some(task)) = board.tasks.get_mut(&standing.task) {
                 task.standing = standing;

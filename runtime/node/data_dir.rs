@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::log::EmbeddedLog;
 use crate::state::{Damaged, Durability, StateDb, Tuning};
+use crate::task::Capsules;
 
 const FORMAT: u32 = 1;
 
@@ -71,6 +72,10 @@ impl DataDir {
             Err(TryLockError::WouldBlock)
         )
         .then_some(url)
+    }
+
+    pub fn capsules(&self, tenant: &str, app: &str) -> Capsules {
+        Capsules(self.path().join("capsules").join(format!("{tenant}.{app}")))
     }
 
     pub fn node_id(&self) -> &str {

@@ -139,6 +139,7 @@ fn succession(log: &dyn Log, old: &Setup, mut new: Setup) -> Result<Option<Succe
         throttle: old.throttle.clone(),
         clock: old.clock.clone(),
         address: old.address.clone(),
+        lookout: old.lookout.clone(),
         ..new
     };
     Succession::new(log, old, Arc::new(setup)).map(Some)

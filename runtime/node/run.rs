@@ -17,7 +17,7 @@ use crate::codec::Outage;
 use crate::log::Unavailable;
 use crate::quota::Tab;
 use crate::state::{StateDb, Tuning};
-use crate::task::{Counts, DEFAULT_BATCH_SIZE, Locate, Setup};
+use crate::task::{Counts, DEFAULT_BATCH_SIZE, Locate, Lookout, Setup};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Until {
@@ -41,6 +41,7 @@ pub struct RunOptions {
     pub locate: Option<Locate>,
     pub observer: Option<Arc<dyn Observer>>,
     pub tab: Arc<Tab>,
+    pub lookout: Arc<Lookout>,
     /// The budget for its caches and open commits, if that is not the whole node's.
     pub memory: Option<usize>,
 }
@@ -56,6 +57,7 @@ impl Default for RunOptions {
             locate: None,
             observer: None,
             tab: Arc::default(),
+            lookout: Arc::default(),
             memory: None,
         }
     }
@@ -159,6 +161,7 @@ impl Node {
             throttle: Some(self.pool.throttle()),
             locate: options.locate.clone(),
             address: options.address.clone(),
+            lookout: options.lookout.clone(),
             ..topics::provide(
                 &*self.log,
                 state,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Error, Result, anyhow, ensure};
 
 use super::Application;
+use crate::codec::Registry;
 use crate::log::{Log, Purpose, TopicInfo, Topics};
 use crate::quota::Tab;
 use crate::record::time::SystemClock;
@@ -120,16 +121,30 @@ pub(super) fn provide_for_tasks(
             renewed.insert(topic.to_owned());
         }
     }
+    Ok(Setup {
+        renewed,
+        ..set_up((plan, topics), application, &application.registry, tuning, tab)?
+    })
+}
+
+/// Given every topic of its plan.
+pub(super) fn set_up(
+    (plan, topics): (Plan, HashMap<String, TopicInfo>),
+    application: &Application,
+    registry: &Registry,
+    tuning: &Tuning,
+    tab: &Arc<Tab>,
+) -> Result<Setup> {
     let usage =
         |(name, ..): (&str, _, _)| (name.to_owned(), Arc::new(Usage::new(tab.account.clone())));
     Ok(Setup {
         usage: plan.guests().map(usage).collect(),
-        codecs: Codecs::open(&plan, &application.registry)?,
+        codecs: Codecs::open(&plan, registry)?,
         globals: Arc::default(),
         plan,
         components: application.components.clone(),
         topics,
-        renewed,
+        renewed: HashSet::new(),
         ending: None,
         is_throwaway: false,
         batch_size: DEFAULT_BATCH_SIZE,
@@ -139,6 +154,7 @@ pub(super) fn provide_for_tasks(
         tuning: tuning.clone(),
         address: None,
         tab: tab.clone(),
+        lookout: Arc::default(),
     })
 }
 

@@ -62,7 +62,8 @@ fn instance<'a>(
     Launcher { component, binding, .. }: &Launcher,
     name: &str,
 ) -> Result<&'a mut Instance> {
-    if !running.contains_key(name) {
+    if running.get(name).is_none_or(|(instance, _)| instance.is_outlived()) {
+        running.remove(name);
         let started = Instance::new(component, name, binding.clone());
         let started = started
             .with_context(|| Fatal(format!("step `{}` cannot start", binding.config.step)))?;

@@ -43,6 +43,18 @@ pub enum Firing {
     Now(Wake, usize),
 }
 
+impl Firing {
+    /// A unit that runs alone leaves its timers to later batches, so that each is blamed apart.
+    pub fn of_records(units: usize) -> Self {
+        if units == 1 { Self::Later } else { Self::WhenDue }
+    }
+
+    /// For a node, in a batch in which only `due` fires.
+    pub fn of_timers(node: usize, due: Option<usize>, wake: Wake, at_most: usize) -> Self {
+        if Some(node) == due { Self::Now(wake, at_most) } else { Self::Later }
+    }
+}
+
 /// One node's part in one batch.
 pub struct Pass<'a> {
     pub node: u16,

@@ -5,3 +5,13 @@ wasmtime::component::bindgen!({
     world: "functions",
     imports: { default: trappable },
 });
+
+/// How a transcript spells an aggregator's operations.
+#[derive(serde::Serialize, serde::Deserialize)]
+#[serde(remote = "exports::weir::guest::aggregator::Operation", rename_all = "lowercase")]
+pub enum Spelled {
+    Add,
+    Retract,
+    Merge,
+    Finish,
+}

@@ -55,8 +55,7 @@ impl Compiler {
         check_wasm(shown, wasm)?;
         let mut settings = DefaultHasher::new();
         (env!("CARGO_PKG_VERSION"), engine.precompile_compatibility_hash()).hash(&mut settings);
-        let name =
-            format!("{}-{:016x}.cwasm", hex::encode(Sha256::digest(wasm)), settings.finish());
+        let name = format!("{}-{:016x}.cwasm", digest(wasm), settings.finish());
         let cached = self.cache.join(name);
         // SAFETY: only `store` writes here, by renaming a whole file of our compiler's output.
         let open = || unsafe { Component::deserialize_file(engine, &cached) };
@@ -189,4 +188,9 @@ pub fn compile_in_this_process() -> Result<()> {
     let mut stdout = std::io::stdout();
     stdout.write_all(&compile(&engine()?, &wasm)?)?;
     Ok(stdout.flush()?)
+}
+
+/// SHA-256, in hex.
+pub fn digest(bytes: &[u8]) -> String {
+    hex::encode(Sha256::digest(bytes))
 }

@@ -12,10 +12,12 @@ use super::bindings::Functions;
 use super::bindings::exports::weir::guest::catalog;
 use super::compile::{self, Compiler};
 use super::imports::Guest;
-use super::instance::{Binding, explain};
+use super::instance::Binding;
 use super::limits::{Limits, Usage};
 use super::ticker::Ticker;
+use super::trap::explain;
 use super::wasi;
+use super::world::Seed;
 use crate::quota::Account;
 
 /// The most that one import call, or one result, may copy out of a guest.
@@ -65,6 +67,8 @@ impl Function {
 pub struct Component {
     pub(super) linked: InstancePre<Guest>,
     functions: Vec<Function>,
+    /// Of its file.
+    pub digest: String,
     pub(super) ticker: Arc<Ticker>,
 }
 
@@ -95,8 +99,12 @@ impl Sandbox {
         let linked = self.linker.instantiate_pre(&compiled).map_err(|error| {
 anyhow!("{name} needs more than Weir offers, which is weir:guest 1.0 and WASI 0.2: {error:#}")
 })?;
-        let mut component =
-            Component { linked, functions: Vec::new(), ticker: self.ticker.clone() };
+        let mut component = Component {
+            linked,
+            functions: Vec::new(),
+            digest: compile::digest(wasm),
+            ticker: self.ticker.clone(),
+        };
         component.functions = component
             .read_catalog(Binding {
                 limits,
@@ -123,7 +131,7 @@ impl Component {
             anyhow!("it is not a Weir component ({error}); build it with a Weir SDK")
         })?;
         let _running = self.ticker.run();
-        let (mut store, instance) = self.instantiate(binding)?;
+        let (mut store, instance) = self.instantiate(binding, rand::random())?;
         let listed =
             catalog.load(&mut store, &instance)?.call_functions(&mut store).map_err(explain)?;
         ensure!(!listed.is_empty(), "it exports none");
@@ -148,8 +156,12 @@ impl Component {
     }
 
     /// Each instance has a store of its own, since a trap ruins the whole store.
-    pub(super) fn instantiate(&self, binding: Binding) -> Result<(Store<Guest>, Instance)> {
-        let mut store = Store::new(self.linked.engine(), Guest::new(binding));
+    pub(super) fn instantiate(
+        &self,
+        binding: Binding,
+        seed: Seed,
+    ) -> Result<(Store<Guest>, Instance)> {
+        let mut store = Store::new(self.linked.engine(), Guest::new(binding, seed));
         store.data_mut().table.set_max_capacity(MAX_HANDLES);
         store.set_max_component_handles(MAX_HANDLES);
         store.set_hostcall_fuel(MAX_COPY_BYTES);

@@ -10,7 +10,9 @@ use super::bindings::weir::guest::{config, emit, log, metrics, state, timers, ty
 use super::instance::Binding;
 use super::journal::Metric;
 use super::limits::Meter;
+use super::transcript::Notes;
 use super::wasi::Wasi;
+use super::world::Seed;
 use crate::record::time::Millis;
 use crate::record::{Batch, Packed, check_size};
 
@@ -48,8 +50,15 @@ pub trait Host: Send {
     ) -> Result<usize>;
 }
 
+impl Page {
+    pub fn push(&mut self, key: &[u8], value: &[u8]) {
+        self.bytes.extend([key, value].into_iter().flatten());
+        self.lengths.extend([key.len() as u32, value.len() as u32]);
+    }
+}
+
 /// What a guest may learn of its step.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct StepConfig {
     pub step: String,
     pub json: String,
@@ -71,7 +80,9 @@ pub struct Emitted {
 
 /// All that one instance can reach.
 pub(super) struct Guest {
-    binding: Binding,
+    pub binding: Binding,
+    /// While it is in the batch that it started in, if that is witnessed.
+    pub notes: Option<Box<Notes>>,
     pub meter: Meter,
     pub wasi: Wasi,
     pub table: ResourceTable,
@@ -82,13 +93,14 @@ pub(super) struct Guest {
 }
 
 impl Guest {
-    pub fn new(binding: Binding) -> Self {
+    pub fn new(binding: Binding, seed: Seed) -> Self {
         Self {
+            notes: binding.world.is_witnessed().then(|| Notes::new(&binding, seed).into()),
             meter: Meter::new(binding.limits, binding.usage.clone(), binding.throttle.clone()),
-            wasi: Wasi::new(&binding.journal),
+            wasi: Wasi::new(&binding, seed),
             table: ResourceTable::new(),
             allowed: 0,
-            now: crate::record::time::now(),
+            now: binding.world.now(),
             emitted: Emitted::default(),
             binding,
         }
@@ -115,7 +127,21 @@ impl Guest {
         let size = key.len() + value.map_or(0, <[u8]>::len);
         check_size("a store entry", size)?;
         self.meter.output(size + ENTRY_OVERHEAD)?;
-        self.host(input)?.write(self.store(store)?, input as usize, key, value)
+        let store = self.store(store)?;
+        let written = self.host(input)?.write(store, input as usize, key, value);
+        self.note(|notes| notes.write(store, key, value, written.as_ref().err()));
+        written
+    }
+
+    fn read(&mut self, store: u32, input: u32, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        let store = self.store(store)?;
+        let value = self.host(input)?.get(store, input as usize, key)?;
+        self.note(|notes| notes.read(store, key, value.as_deref()));
+        Ok(value)
+    }
+
+    pub fn note(&mut self, note: impl FnOnce(&mut Notes)) {
+        self.notes.as_deref_mut().map(note);
     }
 
     fn scan(
@@ -126,7 +152,10 @@ impl Guest {
         end: Option<&[u8]>,
         limit: u32,
     ) -> Result<Page> {
-        self.host(input)?.range(self.store(store)?, input as usize, start, end, limit as usize)
+        let store = self.store(store)?;
+        let page = self.host(input)?.range(store, input as usize, start, end, limit as usize)?;
+        self.note(|notes| notes.scan(store, start, end, &page));
+        Ok(page)
     }
 
     fn timer(
@@ -148,6 +177,7 @@ impl Guest {
         );
         self.meter.output(key.len() + ENTRY_OVERHEAD)?;
         let allowed = self.host(input)?.timer(input as usize, kind, key, time, set)?;
+        self.note(|notes| notes.timer(allowed));
         self.allowed = allowed.clamp(input as usize + 1, self.allowed);
         Ok(self.allowed as u32)
     }
@@ -207,10 +237,7 @@ impl state::Host for Guest {
     }
 
     fn get(&mut self, store: u32, input: u32, key: Vec<u8>) -> wasmtime::Result<Option<Vec<u8>>> {
-        trap(
-            self.host(input)
-                .and_then(|mut host| host.get(self.store(store)?, input as usize, &key)),
-        )
+        trap(self.read(store, input, &key))
     }
 
     fn put(

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Error, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use parking_lot::Mutex;
-use wasmtime::{Store, Trap, WasmBacktrace};
+use wasmtime::Store;
 
 use super::bindings::exports::weir::guest::{aggregator, migration, processor, scalar};
 use super::bindings::weir::guest::types;
@@ -14,7 +14,9 @@ use super::journal::{Journal, printable};
 use super::limits::{Limits, Throttle, Usage};
 use super::strings::{Operation, Strings, Work};
 use super::ticker::Ticker;
-use crate::quota::OverQuota;
+use super::transcript::Call;
+use super::trap::explain;
+use super::world::{Seed, World};
 use crate::record::Packed;
 use crate::record::time::Millis;
 
@@ -28,6 +30,7 @@ pub struct Binding {
     pub host: Option<Arc<Mutex<dyn Host>>>,
     pub throttle: Option<Throttle>,
     pub usage: Arc<Usage>,
+    pub world: Arc<World>,
 }
 
 /// Records or timers for one call, with a clock and a source for each.
@@ -42,7 +45,9 @@ pub struct Inputs<'a> {
 /// After any error the instance is spoilt, and must be dropped.
 pub struct Instance {
     store: Store<Guest>,
+    function: String,
     exports: Exports,
+    era: u32,
     /// For a processor with a state version past the first.
     migration: Option<migration::Guest>,
     ticker: Arc<Ticker>,
@@ -65,11 +70,21 @@ fn returned<T>(outcome: wasmtime::Result<Result<T, String>>) -> Result<T> {
 
 impl Instance {
     pub fn new(component: &Component, function: &str, binding: Binding) -> Result<Self> {
+        let seed = binding.world.next_seed();
+        Self::seeded(component, function, binding, seed)
+    }
+
+    pub(super) fn seeded(
+        component: &Component,
+        function: &str,
+        binding: Binding,
+        seed: Seed,
+    ) -> Result<Self> {
         let listed = component.functions().iter().find(|listed| listed.name == function);
         let listed = listed.with_context(|| format!("there is no function `{function}`"))?;
         let (_running, linked) = (component.ticker.run(), &component.linked);
-        let usage = binding.usage.clone();
-        let (mut store, instance) = component.instantiate(binding)?;
+        let (usage, era) = (binding.usage.clone(), binding.world.era());
+        let (mut store, instance) = component.instantiate(binding, seed)?;
         let migration = (listed.state_version() > 1)
             .then(|| migration::GuestIndices::new(linked)?.load(&mut store, &instance))
             .transpose()?;
@@ -92,7 +107,9 @@ impl Instance {
         let memory_at_start = store.data().meter.memory();
         Ok(Self {
             store,
+            function: function.into(),
             exports,
+            era,
             migration,
             ticker: component.ticker.clone(),
             usage,
@@ -110,13 +127,30 @@ impl Instance {
     /// Lets go of what it has emitted.
     pub fn end_batch(&mut self) {
         let guest = self.store.data_mut();
-        guest.emitted = Emitted::default();
+        (guest.emitted, guest.notes) = Default::default();
         guest.meter.end_batch();
     }
 
     /// Whether a new instance should take over before a slow leak fails some innocent record.
     pub fn is_worn(&self) -> bool {
         self.store.data().meter.is_near_memory_limit(self.memory_at_start)
+    }
+
+    /// Whether its world has been restarted.
+    pub fn is_outlived(&self) -> bool {
+        self.era != self.store.data().binding.world.era()
+    }
+
+    /// Leaves its transcript with its world, if it has failed and has kept one.
+    fn witness<T>(&mut self, outcome: Result<T>) -> Result<T> {
+        outcome.inspect_err(|error| {
+            let guest = self.store.data_mut();
+            if let Some(transcript) =
+                guest.notes.take().and_then(|it| it.finish(&self.function, error))
+            {
+                guest.binding.world.note_failure(transcript);
+            }
+        })
     }
 
     /// Hands over records, or timers of a kind. Returns how many the guest handled, which is at
@@ -126,6 +160,14 @@ impl Instance {
         timers: Option<TimerKind>,
         inputs: &Inputs<'_>,
     ) -> Result<(usize, &Emitted)> {
+        if let Some(notes) = &mut self.store.data_mut().notes {
+            notes.call(inputs.records.bytes.len(), Call::process(timers, inputs)?);
+        }
+        let handled = self.call_processor(timers, inputs);
+        Ok((self.witness(handled)?, &self.store.data().emitted))
+    }
+
+    fn call_processor(&mut self, timers: Option<TimerKind>, inputs: &Inputs<'_>) -> Result<usize> {
         let Exports::Processor(exports) = &self.exports else { bail!("it is not a processor") };
         let guest = self.store.data_mut();
         guest.allowed = inputs.clocks.len();
@@ -157,7 +199,7 @@ impl Instance {
             last_cause.is_none_or(|&cause| (cause as usize) < handled),
             "the guest emitted for an input that it left"
         );
-        Ok((handled, &guest.emitted))
+        Ok(handled)
     }
 
     /// Brings entries of a store up from an earlier state version. Returns their new values, and
@@ -185,7 +227,14 @@ impl Instance {
     }
 
     /// Returns an aggregator's accumulators, and a result for each step that asked for one.
-    pub fn fold(
+    pub fn fold(&mut self, work: Work) -> Result<(Strings, Strings)> {
+        let bytes = work.accumulators.size() + work.values.size();
+        self.store.data_mut().note(|notes| notes.call(bytes, Call::fold(&work)));
+        let folded = self.call_aggregator(work);
+        self.witness(folded)
+    }
+
+    fn call_aggregator(
         &mut self,
         Work { accumulators, values, steps }: Work,
     ) -> Result<(Strings, Strings)> {
@@ -208,6 +257,12 @@ impl Instance {
 
     /// Calls a scalar function.
     pub fn evaluate(&mut self, value: &[u8]) -> Result<String> {
+        self.store.data_mut().note(|notes| notes.call(value.len(), Call::Evaluate(value.into())));
+        let result = self.call_scalar(value);
+        self.witness(result)
+    }
+
+    fn call_scalar(&mut self, value: &[u8]) -> Result<String> {
         let Exports::Scalar(exports) = &self.exports else { bail!("it is not a scalar function") };
         let values = types::Strings { bytes: value.into(), lengths: vec![value.len() as u32] };
         let _running = self.ticker.run();
@@ -218,27 +273,4 @@ impl Instance {
         let result = Strings::checked(results, "result", 1)?.get(0).to_vec();
         String::from_utf8(result).context("the guest's result is not UTF-8")
     }
-}
-
-/// Puts a trap in one line. One that the host raised already says why; for the others, the
-/// guest's innermost functions are the only clue.
-pub(super) fn explain(error: wasmtime::Error) -> Error {
-    if let Some(&over) = error.downcast_ref::<OverQuota>() {
-        return over.into();
-    }
-    if let Some(wasmtime_wasi::I32Exit(status)) = error.downcast_ref() {
-        return anyhow!("the guest exited with status {status}; a processor must return instead");
-    }
-    let Some(trap) = error.downcast_ref::<Trap>() else {
-        return anyhow!(printable(&error.root_cause().to_string()));
-    };
-    let frames = error.downcast_ref::<WasmBacktrace>().map_or(&[][..], WasmBacktrace::frames);
-    let mut names = Vec::from_iter(frames.iter().filter_map(|frame| frame.func_name()));
-    names.dedup();
-    let mut places = String::new();
-    for name in names.into_iter().take(3) {
-        places += if places.is_empty() { " in " } else { ", called by " };
-        places += &format!("{:#}", rustc_demangle::demangle(name));
-    }
-    anyhow!(printable(&format!("{trap}{places}")))
 }

@@ -86,6 +86,14 @@ impl Journal {
         Ok(())
     }
 
+    /// The held lines, in place of publishing them.
+    pub(super) fn take_lines(&mut self) -> Vec<String> {
+        if !self.unfinished.is_empty() {
+            self.finish_line();
+        }
+        self.lines.drain(..).map(|(_, line)| line).collect()
+    }
+
     /// Writes the held lines to the log, and returns how many there were.
     pub fn publish_lines(&mut self, step: &str, partition: u32) -> u64 {
         if !self.unfinished.is_empty() {
@@ -123,7 +131,7 @@ impl Journal {
 
 /// A guest's text, cut short and on one line, so that it can neither forge a log line nor drive
 /// the terminal.
-pub(super) fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     let kept = &text[..text.floor_char_boundary(MAX_LINE_BYTES)];
     let mut line = String::with_capacity(kept.len());
     for c in kept.chars() {

@@ -17,7 +17,7 @@ const MEMORY_OVERHEAD: u64 = 512 << 10;
 
 /// A step's limits. `time` and `output` are budgets for one record: the meter applies them to a
 /// whole batch, and the task splits a batch that runs over.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Limits {
     /// Bytes of all the instance's memories and tables together.
     pub memory: usize,

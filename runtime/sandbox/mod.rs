@@ -13,14 +13,19 @@ mod journal;
 mod limits;
 mod strings;
 mod ticker;
+mod transcript;
+mod trap;
 mod wasi;
+mod world;
 
 pub use compile::{
-    COMPILE_COMMAND, Compiler, MAX_COMPONENT_BYTES, compile_in_this_process, read_wasm,
+    COMPILE_COMMAND, Compiler, MAX_COMPONENT_BYTES, compile_in_this_process, digest, read_wasm,
 };
 pub use component::{Component, Function, FunctionKind, Sandbox};
 pub use imports::{Host, Page, StepConfig, TimerKind};
 pub use instance::{Binding, Inputs, Instance};
-pub use journal::{GUEST_TARGET, Journal, Metric};
+pub use journal::{GUEST_TARGET, Journal, Metric, printable};
 pub use limits::{Limits, Throttle, Usage, thread_cpu};
 pub use strings::{Operation, Strings, Work};
+pub use transcript::{Replay, Transcript};
+pub use world::{Seed, World};

@@ -33,13 +33,20 @@ impl Strings {
         &self.bytes[number.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[number]]
     }
 
+    pub(super) fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        (0..self.ends.len() as u32).map(|number| self.get(number))
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
     pub(super) fn count(&self) -> usize {
         self.ends.len()
     }
 
     pub(super) fn into_packed(self) -> types::Strings {
-        let lengths =
-            (0..self.ends.len() as u32).map(|number| self.get(number).len() as u32).collect();
+        let lengths = self.iter().map(|string| string.len() as u32).collect();
         types::Strings { lengths, bytes: self.bytes }
     }
 
@@ -58,5 +65,13 @@ impl Strings {
             "the lengths of the guest's {what}s do not fit their bytes"
         );
         Ok(Self { bytes: packed.bytes, ends })
+    }
+}
+
+impl<'a> FromIterator<&'a [u8]> for Strings {
+    fn from_iter<I: IntoIterator<Item = &'a [u8]>>(all: I) -> Self {
+        let mut strings = Self::default();
+        all.into_iter().for_each(|string| _ = strings.push(string));
+        strings
     }
 }

@@ -5,14 +5,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
 use wasmtime::component::{HasSelf, Linker, Resource};
 use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
 use wasmtime_wasi::p2::bindings::clocks::monotonic_clock;
 use wasmtime_wasi::p2::{DynPollable, OutputStream, Pollable, StreamResult, subscribe};
-use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView, async_trait};
+use wasmtime_wasi::{HostWallClock, WasiCtx, WasiCtxView, WasiView, async_trait};
 
 use super::imports::Guest;
+use super::instance::Binding;
 use super::journal::Journal;
+use super::world::{Seed, World};
 
 /// The most that one call may print, or ask for in random bytes.
 const MAX_CALL_BYTES: usize = 1 << 20;
@@ -24,8 +28,13 @@ pub(super) struct Wasi {
 }
 
 impl Wasi {
-    pub fn new(journal: &Arc<Mutex<Journal>>) -> Self {
+    pub fn new(Binding { journal, world, .. }: &Binding, seed: Seed) -> Self {
+        let mut seeds = StdRng::from_seed(seed);
         let context = WasiCtx::builder()
+            .wall_clock(WallClock(world.clone()))
+            .secure_random(StdRng::from_rng(&mut seeds))
+            .insecure_random(StdRng::from_rng(&mut seeds))
+            .insecure_random_seed(seeds.random())
             .stdout(Printer(journal.clone()))
             .stderr(Printer(journal.clone()))
             .max_random_size(MAX_CALL_BYTES as u64)
@@ -73,6 +82,18 @@ impl monotonic_clock::Host for Guest {
         self.wasi.slept += duration;
         let awake = self.table.push(Awake)?;
         subscribe(&mut self.table, awake)
+    }
+}
+
+struct WallClock(Arc<World>);
+
+impl HostWallClock for WallClock {
+    fn resolution(&self) -> Duration {
+        Duration::from_millis(1)
+    }
+
+    fn now(&self) -> Duration {
+        Duration::from_millis(self.0.now().unsigned_abs())
     }
 }
 

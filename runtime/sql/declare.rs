@@ -75,6 +75,11 @@ pub fn declare(
     for column in &create.columns {
         if relation.columns.iter().any(|it| it.name == *column.name) {
             return Err(column.name.mistake(format!("there are two columns `{}`", column.name.it)));
+        } else if *column.name == "ROWTIME" {
+            return Err(column
+                .name
+                .mistake("ROWTIME is every record's timestamp")
+                .cure("write the name in backticks, in lower case"));
         }
         relation.columns.push(Column {
             name: column.name.it.clone(),

@@ -167,7 +167,7 @@ pub fn settle_formats(relation: &mut Relation, place: &At<()>) -> Outcome<()> {
     ] {
         let name = encoding(format, part, &relation.part(part == Part::Key)).ok_or_else(|| {
             place.mistake(format!("the format {format} cannot hold the columns of this {part}")).cure(format!(
-                "KAFKA holds one INT, BIGINT, DOUBLE, VARCHAR or BYTES; for more, set {}_FORMAT='JSON'",
+                "NONE holds none, and KAFKA one INT, BIGINT, DOUBLE, VARCHAR or BYTES; for more, set {}_FORMAT='JSON'",
                 part.to_string().to_uppercase()
             ))
         })?;

@@ -190,6 +190,11 @@ pub fn sender(partition: u32, lane: &str) -> Key {
     Key::new([VERSION, 4]).bytes(&partition.to_be_bytes()).bytes(lane.as_bytes())
 }
 
+/// Whether an entry is a sender's clock or a node's number, which say nothing of the user's data.
+pub fn is_bookkeeping(key: &[u8]) -> bool {
+    matches!(key, [VERSION, 4 | 5, ..])
+}
+
 pub fn removes_timer(change: &Record<'_>) -> bool {
     let key = change.key.unwrap_or_default();
     change.value.is_none()

@@ -14,12 +14,13 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::Tuning;
+use super::cursor::ShardCursor;
 use super::disk::{Cursor, Disk, Durability, Writes};
 use super::keys::Key;
 use crate::record::time::Millis;
 use crate::record::{Batch, after_prefix};
 
-const PREFIX: usize = size_of::<u32>();
+pub(super) const PREFIX: usize = size_of::<u32>();
 const CATALOG: [u8; PREFIX] = [0; PREFIX];
 
 #[derive(Clone)]
@@ -52,6 +53,9 @@ pub struct Shard {
     disk: Disk,
     number: u32,
     catalog_key: Arc<[u8]>,
+    /// What shows through where it has no entry. Its own values then follow a byte, and an empty one
+    /// hides a key.
+    beneath: Option<Arc<Shard>>,
 }
 
 impl StateDb {
@@ -77,8 +81,12 @@ impl StateDb {
             [&CATALOG, format!("{topic}/{partition}").as_bytes()].concat().into();
         let found =
             self.disk.get(&catalog_key, |json| serde_json::from_slice::<CatalogEntry>(json))?;
-        let shard =
-            |number| Shard { disk: self.disk.clone(), number, catalog_key: catalog_key.clone() };
+        let shard = |number| Shard {
+            disk: self.disk.clone(),
+            number,
+            catalog_key: catalog_key.clone(),
+            beneath: None,
+        };
         let mut writes = Writes::default();
         if let Some(entry) =
             found.transpose().context("the data folder's list of state is damaged")?
@@ -121,7 +129,15 @@ impl StateDb {
         while let Some((key, json)) = cursor.entry()? {
             if let Some((topic, _)) = str::from_utf8(&key[PREFIX..])?.rsplit_once('/') {
                 let CatalogEntry { number, .. } = serde_json::from_slice(json)?;
-                visit(topic, Shard { disk: self.disk.clone(), number, catalog_key: key.into() });
+                visit(
+                    topic,
+                    Shard {
+                        disk: self.disk.clone(),
+                        number,
+                        catalog_key: key.into(),
+                        beneath: None,
+                    },
+                );
             }
             cursor.advance();
         }
@@ -164,7 +180,12 @@ impl Shard {
     pub fn apply(&self, changes: &Batch, checkpoint: Checkpoint) -> Result<()> {
         let mut writes = Writes::with_capacity(changes.size());
         for change in changes.iter() {
-            writes.set(&self.key(super::keys::check(change.key)?), change.value);
+            let key = super::keys::check(change.key)?;
+            match (&self.beneath, change.value) {
+                (None, value) => writes.set(&self.key(key), value),
+                (Some(_), Some(value)) => writes.set(&self.key(key), Some(&[&[1], value].concat())),
+                (Some(beneath), None) => writes.set(&self.key(key), beneath.get(key, |_| &[][..])?),
+            }
         }
         let entry = CatalogEntry { number: self.number, checkpoint };
         writes.set(&self.catalog_key, Some(&serde_json::to_vec(&entry)?));
@@ -176,37 +197,38 @@ impl Shard {
         Self { disk: self.disk.snapshot(), ..self.clone() }
     }
 
+    /// Has an empty shard read as a snapshot does, until it is written.
+    pub fn over(self, snapshot: Self) -> Self {
+        Self { beneath: Some(snapshot.into()), ..self }
+    }
+
     /// About how many bytes it has on disk.
     pub fn size(&self) -> u64 {
         self.disk.size(&self.number.to_be_bytes(), &(self.number + 1).to_be_bytes())
     }
 
-    pub(super) fn get<T>(&self, key: &[u8], read: impl FnOnce(&[u8]) -> T) -> Result<Option<T>> {
-        self.disk.get(&self.key(key), read)
+    pub fn get<T>(&self, key: &[u8], read: impl FnOnce(&[u8]) -> T) -> Result<Option<T>> {
+        let Some(beneath) = &self.beneath else { return self.disk.get(&self.key(key), read) };
+        match self.disk.get(&self.key(key), <[u8]>::to_vec)? {
+            Some(own) => Ok(own.get(1..).map(read)),
+            None => beneath.get(key, read),
+        }
     }
 
     pub(super) fn range(&self, start: &[u8], end: &[u8]) -> ShardCursor<'_> {
-        ShardCursor(self.disk.range(&self.key(start), &self.key(end)))
+        self.cursor(|shard| shard.disk.range(&shard.key(start), &shard.key(end)))
     }
 
     /// All from `start` on, to be read only once.
     pub(super) fn stream_from(&self, start: &[u8]) -> ShardCursor<'_> {
-        ShardCursor(self.disk.stream(&self.key(start), &(self.number + 1).to_be_bytes()))
+        self.cursor(|shard| shard.disk.stream(&shard.key(start), &(shard.number + 1).to_be_bytes()))
+    }
+
+    fn cursor<'a>(&'a self, open: impl Fn(&'a Self) -> Cursor<'a>) -> ShardCursor<'a> {
+        ShardCursor::new(open(self), self.beneath.as_deref().map(open))
     }
 
     fn key(&self, key: &[u8]) -> Key {
         Key::from(&self.number.to_be_bytes()[..]).bytes(key)
-    }
-}
-
-pub(super) struct ShardCursor<'a>(Cursor<'a>);
-
-impl ShardCursor<'_> {
-    pub fn entry(&self) -> Result<Option<(&[u8], &[u8])>> {
-        Ok(self.0.entry()?.map(|(key, value)| (&key[PREFIX..], value)))
-    }
-
-    pub fn advance(&mut self) {
-        self.0.advance();
     }
 }

@@ -206,6 +206,15 @@ impl Store {
         self.open_bytes = self.saved_open_bytes;
     }
 
+    /// The changes that the shard may not have yet.
+    pub fn unapplied(&self) -> Batch {
+        let pinned =
+            self.entries.since(self.pinned_from).filter(|it| it.is_latest() && it.has(PINNED));
+        pinned
+            .map(|it| Record { key: Some(it.key), value: it.value, ..Record::default() })
+            .collect()
+    }
+
     /// The size of the open commit; 0 when it changes nothing.
     pub fn open_bytes(&self) -> usize {
         self.open_bytes

@@ -162,3 +162,40 @@ fn changelog_keys_keep_their_released_form() {
         assert!(keys::check(foreign).unwrap_err().to_string().contains("changelog format 1"));
     }
 }
+
+proptest! {
+    #![proptest_config(Config { cases: 100, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn a_shard_over_a_snapshot_acts_as_a_copy_of_it(before in vec(action(), 0..60), after in vec(action(), 0..200)) {
+        let folder = TempDir::new().unwrap();
+        let state = StateDb::open(folder.path(), &Tuning::default()).unwrap();
+        let [live, own] = ["live", "own"].map(|name| state.shard(name, 0, |_| false).unwrap().0);
+        let write = |shard: &Shard, key: &[u8], value: Option<&[u8]>| {
+            shard.apply(&Batch::from_iter([Record { key: Some(key), value, ..Record::default() }]), Checkpoint::default()).unwrap();
+        };
+        let mut model = BTreeMap::new();
+        for action in before {
+            if let Action::Set(key, Some(value)) = action {
+                write(&live, &key, Some(&value));
+                model.insert(key, value);
+            }
+        }
+        let own = own.over(live.snapshot());
+        for action in after {
+            match action {
+                Action::Set(key, value) => {
+                    write(&live, &key, Some(b"not to be seen"));
+                    write(&own, &key, value.as_deref());
+                    _ = value.map_or(model.remove(&key), |value| model.insert(key, value));
+                }
+                Action::Get(key) => prop_assert_eq!(own.get(&key, <[u8]>::to_vec).unwrap(), model.get(&key).cloned()),
+                Action::Scan(start, end) if start < end => {
+                    let found = scan(&mut Store::new(own.clone(), 0), &start, &end);
+                    prop_assert_eq!(found, Vec::from_iter(model.range(start..end).map(|(key, value)| (key.clone(), value.clone()))));
+                }
+                _ => {}
+            }
+        }
+    }
+}

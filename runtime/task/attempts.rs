@@ -5,16 +5,19 @@ use std::time::Instant;
 
 use anyhow::{Error, Result};
 
+use super::capsule::{Capsule, Label};
 use super::failure::{Culprit, Failure, Owner};
 use super::frozen::Counts;
 use super::pace::Pace;
 use super::pipeline::{Pipeline, Ticks};
 use super::setup::{Setup, TaskId};
+use super::shadow::Tape;
 use crate::operators::repartition::Origin;
 use crate::operators::{Fatal, Firing, Wake};
 use crate::quota::OverQuota;
 use crate::record::Record;
 use crate::record::time::Millis;
+use crate::sandbox::thread_cpu;
 
 pub struct Attempts {
     setup: Arc<Setup>,
@@ -23,6 +26,8 @@ pub struct Attempts {
     /// Since the last freeze.
     pub counts: Counts,
     failures: u64,
+    /// While a shadow follows it.
+    pub tape: Option<Tape>,
 }
 
 pub enum Outcome {
@@ -41,6 +46,7 @@ impl Attempts {
             id,
             counts: Counts::default(),
             failures: 0,
+            tape: None,
         }
     }
 
@@ -52,13 +58,8 @@ impl Attempts {
         origins: &[Option<Origin<'_>>],
         now: Millis,
     ) -> Result<Outcome> {
-        // A unit that runs alone leaves its timers to later batches, so that each is blamed apart.
-        let firing = if origins.len() == 1 { Firing::Later } else { Firing::WhenDue };
-        let began = self.setup.clock.instant();
-        let ran = pipeline
-            .run(ticks, |_| firing, now)
-            .map(|()| pipeline.keep(origins, &mut self.counts, now));
-        self.judge(pipeline, ran, origins.len(), began)
+        let units = origins.len();
+        self.attempt(pipeline, (None, ticks, now), origins, |_| Firing::of_records(units))
     }
 
     /// Fires some of one node's due timers.
@@ -70,11 +71,11 @@ impl Attempts {
         wake: Wake,
         now: Millis,
     ) -> Result<()> {
-        let (units, began) = (self.pace.size(), self.setup.clock.instant());
-        let firing = |other| if other == node { Firing::Now(wake, units) } else { Firing::Later };
-        let ran =
-            pipeline.run(ticks, firing, now).map(|()| pipeline.keep(&[], &mut self.counts, now));
-        let Outcome::Blamed(owner, cause) = self.judge(pipeline, ran, units, began)? else {
+        let units = self.pace.size();
+        let firing = |other| Firing::of_timers(other, Some(node), wake, units);
+        let Outcome::Blamed(owner, cause) =
+            self.attempt(pipeline, (Some((wake, units)), ticks, now), &[], firing)?
+        else {
             return Ok(());
         };
         let handled = pipeline.abandon(node, wake, now).and_then(|timer| {
@@ -88,6 +89,38 @@ impl Attempts {
         });
         pipeline.end_batch(handled.is_ok());
         handled
+    }
+
+    /// A batch is of so many timers of a kind, or else has a unit for each origin.
+    fn attempt(
+        &mut self,
+        pipeline: &mut Pipeline,
+        batch @ (timers, ticks, now): (Option<(Wake, usize)>, &Ticks, Millis),
+        origins: &[Option<Origin<'_>>],
+        firing: impl Fn(usize) -> Firing,
+    ) -> Result<Outcome> {
+        let units = timers.map_or(origins.len(), |(_, units)| units);
+        // Of a flood of failures, those that are logged.
+        let is_notable = self.failures < 10 || (self.failures + 1).is_power_of_two();
+        let is_witnessed = units == 1
+            && self.pace.is_retrying()
+            && is_notable
+            && self.setup.lookout.capsules.is_some();
+        let (began, cpu) = (self.setup.clock.instant(), self.tape.as_ref().map(|_| thread_cpu()));
+        let ran = pipeline.run(ticks, firing, now, is_witnessed);
+        let copy =
+            cpu.map(|cpu| Tape::copy(pipeline, batch, &ran, thread_cpu().saturating_sub(cpu)));
+        let ran = ran.map(|()| pipeline.keep(origins, &mut self.counts, now));
+        let outcome = self.judge(pipeline, ran, units, began);
+        if let Some((tape, copy)) = self.tape.as_ref().zip(copy) {
+            if let Ok(Outcome::Kept | Outcome::Blamed(..)) = outcome {
+                tape.batch(copy);
+            }
+            if !matches!(outcome, Ok(Outcome::Kept)) {
+                tape.restart(pipeline);
+            }
+        }
+        outcome
     }
 
     fn judge(
@@ -124,10 +157,45 @@ impl Attempts {
         now: Millis,
     ) -> Result<()> {
         let (subtopology, locate) = (self.setup.subtopology(self.id), self.setup.locate.as_ref());
-        Failure { plan: &self.setup.plan, subtopology, owner, cause, record, culprit, locate }
-            .handle(pipeline, self.failures, now)?;
+        let failure =
+            Failure { plan: &self.setup.plan, subtopology, owner, cause, record, culprit, locate };
+        if let Err(error) = self.keep_capsule(pipeline, &failure, now) {
+            tracing::warn!("cannot keep a capsule of a failure: {error:#}");
+        }
+        failure.handle(pipeline, self.failures, now)?;
         self.failures += 1;
         self.counts.failed += 1;
+        Ok(())
+    }
+
+    fn keep_capsule(&self, pipeline: &Pipeline, failure: &Failure<'_>, at: Millis) -> Result<()> {
+        let (Owner::Node(node), Setup { plan, lookout, components, .. }) =
+            (failure.owner, &*self.setup)
+        else {
+            return Ok(());
+        };
+        let transcript =
+            pipeline.stages[node].world.as_ref().and_then(|world| world.take_failure());
+        if let (Some(transcript), Some(guest), Some(capsules)) =
+            (transcript, &failure.subtopology.nodes[node].guest, &lookout.capsules)
+        {
+            let (app, version) = (plan.name.clone(), plan.edition.version);
+            let label = Label { id: String::new(), app, version, at, failure: failure.to_string() };
+            let capsule = Capsule::new(
+                label,
+                (&guest.component, &components[&guest.component].digest),
+                transcript,
+            )?;
+            let file = capsules.keep(&capsule)?;
+            match version {
+                0 => tracing::info!("to see a failure again: weir reproduce {}", file.display()),
+                _ => tracing::info!(
+                    "to get a failure's capsule: weir capsules {} {}",
+                    plan.name,
+                    capsule.label.id
+                ),
+            }
+        }
         Ok(())
     }
 }

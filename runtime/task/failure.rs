@@ -65,13 +65,23 @@ pub enum Culprit<'a> {
     Timer(usize),
 }
 
+impl Owner {
+    pub fn name(self, subtopology: &Subtopology) -> &str {
+        match self {
+            Self::Input(input) => &subtopology.inputs[input].name,
+            Self::Node(node) => &subtopology.nodes[node].name,
+        }
+    }
+}
+
 impl Failure<'_> {
     fn name_and_policy(&self) -> (&str, &OnError) {
         let Subtopology { inputs, nodes, .. } = self.subtopology;
-        match self.owner {
-            Owner::Input(input) => (&inputs[input].name, &inputs[input].on_error),
-            Owner::Node(node) => (&nodes[node].name, &nodes[node].on_error),
-        }
+        let policy = match self.owner {
+            Owner::Input(input) => &inputs[input].on_error,
+            Owner::Node(node) => &nodes[node].on_error,
+        };
+        (self.owner.name(self.subtopology), policy)
     }
 
     /// Returns an error if the task must stop. `earlier` counts its failures so far.

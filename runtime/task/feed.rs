@@ -175,7 +175,7 @@ impl Feed {
     }
 
     /// As of the last unit finished.
-    fn senders(&self) -> Option<&Senders> {
+    pub fn senders(&self) -> Option<&Senders> {
         if let FeedKind::Repartition { finished, .. } = &self.kind { Some(finished) } else { None }
     }
 

@@ -1,6 +1,7 @@
 //! A task's share of a commit.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::Serialize;
 
@@ -8,6 +9,7 @@ use super::progress::Progress;
 use super::setup::TaskId;
 use crate::log::{Committed, Output, TopicPartition};
 use crate::operators::{Remarks, Tally};
+use crate::record::time::Millis;
 use crate::sandbox::Metric;
 use crate::state::Shard;
 
@@ -33,6 +35,17 @@ pub struct Standing {
     /// Of the application.
     pub version: u32,
     pub is_migrating: bool,
+    pub waits: Vec<Wait>,
+}
+
+/// A node has a timer that event time has yet to reach.
+#[derive(Clone)]
+pub struct Wait {
+    pub node: usize,
+    pub until: Millis,
+    pub clock: Millis,
+    /// The repartition that holds its clock back, by the number of that input, and the sender that does.
+    pub behind: Option<(usize, u32)>,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -49,6 +62,9 @@ pub struct Counts {
     pub metrics: BTreeMap<String, Metric>,
     #[serde(skip)]
     pub remarks: Remarks,
+    /// The records that have left each vertex of the plan's outline, or reached a sink.
+    #[serde(skip)]
+    pub flowed: BTreeMap<Arc<str>, u64>,
 }
 
 impl Counts {
@@ -58,6 +74,10 @@ impl Counts {
         self.late += later.late;
         self.failed += later.failed;
         self.remarks.add(later.remarks);
+        later
+            .flowed
+            .into_iter()
+            .for_each(|(id, count)| *self.flowed.entry(id).or_default() += count);
         later.metrics.into_iter().for_each(|(name, metric)| self.measure(name, metric));
     }
 

@@ -8,13 +8,14 @@ use super::attempts::{Attempts, Outcome};
 use super::chunk::UnitKind;
 use super::failure::{Culprit, Owner, Stuck};
 use super::feed::Feed;
-use super::frozen::{Frozen, Standing};
+use super::frozen::{Frozen, Standing, Wait};
 use super::idleness;
 use super::inbox::Inbox;
 use super::pipeline::{Pipeline, Ticks};
 use super::progress::{Position, Progress};
 use super::select::select;
 use super::setup::{Setup, TaskId};
+use super::shadow::Tape;
 use crate::log::TopicPartition;
 use crate::operators::repartition::{Marker, Status};
 use crate::operators::{Tag, Wake};
@@ -53,7 +54,14 @@ pub enum Step {
 }
 
 impl Task {
-    pub(super) fn new(setup: Arc<Setup>, id: TaskId, feeds: Vec<Feed>, pipeline: Pipeline) -> Self {
+    pub(super) fn new(
+        setup: Arc<Setup>,
+        id: TaskId,
+        feeds: Vec<Feed>,
+        mut pipeline: Pipeline,
+    ) -> Self {
+        // For its first standing. An error comes again at its first step.
+        let _ = pipeline.timers(Wake::EventTime);
         let (attempts, open_limit) = (Attempts::new(setup.clone(), id), setup.open_bytes());
         let stirring = idleness::stirring(&setup.plan);
         Self {
@@ -83,7 +91,28 @@ impl Task {
             inputs: self.feeds.iter().map(|feed| feed.progress).collect(),
             version: self.setup.plan.edition.version,
             is_migrating: self.pipeline.is_migrating(),
+            waits: self.waits(),
         }
+    }
+
+    fn waits(&self) -> Vec<Wait> {
+        let nodes = self
+            .subtopology()
+            .nodes
+            .iter()
+            .zip(&self.pipeline.stages)
+            .zip(self.pipeline.clocks(&self.clocks()));
+        let waits = nodes.enumerate().filter_map(|(index, ((node, stage), clock))| {
+            let slowest = node
+                .clock
+                .repartitions
+                .iter()
+                .min_by_key(|&&input| self.feeds[input].progress.clock);
+            let behind =
+                slowest.and_then(|&input| Some((input, self.feeds[input].senders()?.slowest()?)));
+            Some(Wait { node: index, until: stage.first_timer?, clock, behind })
+        });
+        waits.collect()
     }
 
     /// Its committed state, by changelog.
@@ -130,10 +159,24 @@ impl Task {
         let step = if self.pipeline.is_migrating() {
             self.pipeline.migrate(&mut self.attempts.counts, now).map(|()| Step::Worked)
         } else {
-            self.work(now)
+            self.heed_shadow(open_bytes).and_then(|()| self.work(now))
         };
         self.pay(open_bytes, now);
         step
+    }
+
+    /// Stops feeding a shadow that has ended, and forks for one that has begun.
+    fn heed_shadow(&mut self, open_bytes: usize) -> Result<()> {
+        self.attempts.tape.take_if(|tape| !tape.is_wanted());
+        if open_bytes == 0
+            && self.attempts.tape.is_none()
+            && let Some(shadow) = self.setup.lookout.shadow_of(self.setup.plan.edition.version)
+            && !self.has_unsent()
+        {
+            let settled = self.feeds.iter().map(|feed| feed.progress.settled).collect();
+            self.attempts.tape = Some(Tape::fork(&shadow, &mut self.pipeline, settled)?);
+        }
+        Ok(())
     }
 
     /// Charges its tenant for what it has done since its open commit was of this size.
@@ -158,6 +201,7 @@ impl Task {
 
         let next_timer = self.next_processing_timer(now)?;
         let due = next_timer.filter(|&(_, time)| time <= now);
+        self.attempts.tape.iter().for_each(|tape| tape.rest(self.clocks(), now, due.is_none()));
         // What has just failed goes again at once, so that its two failures are in a row.
         let timers_turn =
             due.is_some() && self.timers_went_last == self.attempts.pace.is_retrying();
@@ -347,15 +391,13 @@ impl Task {
         let mut counts = std::mem::take(&mut self.attempts.counts);
         let offsets =
             self.feeds.iter_mut().filter_map(|feed| feed.freeze(&mut counts, now)).collect();
-        Frozen {
-            offsets,
-            standing: self.standing(),
-            ..self.pipeline.freeze(&self.markers(now), counts, now)
-        }
+        let frozen = self.pipeline.freeze(&self.markers(now), counts, now);
+        self.attempts.tape.iter().for_each(|tape| tape.commit(&frozen.changes, now));
+        Frozen { offsets, standing: self.standing(), ..frozen }
     }
 }
 
 /// The first node whose earliest timer its clock has reached.
-fn first_due(timers: &[(usize, Millis)], clocks: &[Millis]) -> Option<usize> {
+pub fn first_due(timers: &[(usize, Millis)], clocks: &[Millis]) -> Option<usize> {
     timers.iter().find(|&&(node, time)| time <= clocks[node]).map(|&(node, _)| node)
 }

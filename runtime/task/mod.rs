@@ -5,6 +5,7 @@
 //! is lost, the owner drops the task and has a [`Restorer`] open another.
 
 mod attempts;
+mod capsule;
 mod chunk;
 mod clocks;
 mod codecs;
@@ -16,6 +17,7 @@ mod global;
 mod idleness;
 mod inbox;
 mod lineage;
+mod lookout;
 mod machine;
 mod pace;
 mod pipeline;
@@ -26,21 +28,25 @@ mod restore;
 mod resume;
 mod select;
 mod setup;
+mod shadow;
 mod stage;
 mod succession;
 
 pub use crate::operators::{Selection, StoredRow};
+pub use capsule::{Capsule, Capsules, Label};
 pub use clocks::task_clock;
 pub use codecs::Codecs;
 pub use failure::Stuck;
-pub use frozen::{Counts, Frozen, Standing};
+pub use frozen::{Counts, Frozen, Standing, Wait};
 pub use global::GlobalTable;
 pub use inbox::Inbox;
+pub use lookout::Lookout;
 pub use machine::{Step, Task};
 pub use progress::{Inherited, Progress, Recorded, Superseded};
 pub use query::{Queryable, StorePlace};
 pub use restore::{Claim, Orders, Replayed, Restorer};
 pub use setup::{DEFAULT_BATCH_SIZE, Ending, Locate, Setup, TaskId};
+pub use shadow::{Differences, Example, Lane, SHADOW_PREFIX, Shadow, ShadowReport, Subject};
 pub use succession::Succession;
 
 #[cfg(test)]

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use anyhow::{Error, Result, ensure};
 use indexmap::IndexMap;
+use sha2::{Digest, Sha256};
 
 use super::clocks::node_clocks;
 use super::failure::Owner;
@@ -20,13 +21,14 @@ use crate::operators::{self, Fatal, Firing, Flow, Pass, SharedState, Sink, Wake,
 use crate::quota::{OverQuota, Reservation};
 use crate::record::Batch;
 use crate::record::time::{Millis, NOT_BEGUN};
+use crate::sandbox::Seed;
 use crate::state::Shard;
 use crate::topology::{Node, NodeKind, Subtopology};
 
 pub struct Pipeline {
-    setup: Arc<Setup>,
-    id: TaskId,
-    stages: Vec<Stage>,
+    pub setup: Arc<Setup>,
+    pub id: TaskId,
+    pub stages: Vec<Stage>,
     /// By stream. The first are the inputs', which the task fills.
     pub flows: Vec<Flow>,
     /// By topic, for sinks and dead letters alike.
@@ -35,9 +37,12 @@ pub struct Pipeline {
     pub lines: u64,
     /// For what is in the flows.
     memory: Reservation,
+    /// As [`Plan::meters`](crate::topology::Plan::meters), each with its count since the last freeze.
+    meters: Vec<(Arc<str>, Vec<usize>, u64)>,
 }
 
 /// How the inputs' clocks move in a batch.
+#[derive(Clone)]
 pub struct Ticks {
     /// Each input's clock before the first unit.
     pub before: Vec<Millis>,
@@ -58,7 +63,44 @@ impl Pipeline {
         }
         let flows = (0..subtopology.streams).map(|_| Flow::new(subtopology.merges())).collect();
         let memory = Reservation::new(setup.tab.account.clone());
-        Ok(Self { setup, id, stages, flows, sinks, lines: 0, memory })
+        let meters = setup
+            .plan
+            .meters(subtopology)
+            .into_iter()
+            .map(|(id, streams)| (id.into(), streams, 0))
+            .collect();
+        Ok(Self { setup, id, stages, flows, sinks, lines: 0, memory, meters })
+    }
+
+    /// Starts every operator afresh, as a restore would. Nothing may be uncommitted.
+    pub fn renew(&mut self) -> Result<()> {
+        let mut stages = Vec::new();
+        for old in &self.stages {
+            stages.push(Stage::around(&self.setup, self.id, &stages, old.state.clone())?);
+        }
+        for (old, new) in
+            std::mem::replace(&mut self.stages, stages).into_iter().zip(&mut self.stages)
+        {
+            if let Work::Repartition(_) = old.work {
+                new.work = old.work;
+            }
+        }
+        Ok(())
+    }
+
+    /// A node's guests get the same seeds in any version that has it under the same name.
+    pub fn restart_guests(&self, seed: Seed) {
+        let (nodes, mut namesakes) =
+            (&self.setup.subtopology(self.id).nodes, HashMap::<_, u32>::new());
+        for (node, world) in
+            nodes.iter().zip(&self.stages).filter_map(|(node, it)| Some((node, it.world.as_ref()?)))
+        {
+            let count = namesakes.entry(&node.name).and_modify(|count| *count += 1).or_default();
+            world.restart(
+                Sha256::digest([&seed[..], &count.to_be_bytes(), node.name.as_bytes()].concat())
+                    .into(),
+            );
+        }
     }
 
     pub fn state(&self, node: usize) -> Option<SharedState> {
@@ -93,17 +135,20 @@ impl Pipeline {
         Ok(())
     }
 
-    /// Passes the inputs' flows through every node. `firing` says what each node's timers do.
+    /// Passes the inputs' flows through every node. `firing` says what each node's timers do. If it
+    /// `is_witnessed`, a guest that starts and fails in it leaves a transcript.
     pub fn run(
         &mut self,
         ticks: &Ticks,
         firing: impl Fn(usize) -> Firing,
         now: Millis,
+        is_witnessed: bool,
     ) -> Result<(), (Owner, Error)> {
         let (setup, mut bytes) = (self.setup.clone(), 0);
         let subtopology = setup.subtopology(self.id);
         for (index, node) in subtopology.nodes.iter().enumerate() {
             let (upstream, [stage, ..]) = self.stages.split_at_mut(index) else { break };
+            stage.world.iter().for_each(|world| world.begin_batch(now, is_witnessed));
             let after_each =
                 ticks.rows.chunks_exact(ticks.before.len()).map(|row| stage.rule.clock(row));
             stage.timeline.reset(stage.rule.clock(&ticks.before), after_each);
@@ -227,6 +272,9 @@ impl Pipeline {
             }
             counts.remark(&node.name, std::mem::take(&mut stage.tally));
         }
+        for (_, streams, count) in &mut self.meters {
+            *count += streams.iter().map(|&stream| self.flows[stream].len() as u64).sum::<u64>();
+        }
         let bytes = self.flows.iter().map(|flow| flow.records.size()).sum();
         self.end_batch(true);
         bytes
@@ -234,14 +282,17 @@ impl Pipeline {
 
     /// Takes back the batch. What guests logged is shown only if it will not be run again.
     pub fn undo(&mut self, show_logs: bool) {
-        for (node, stage) in self.setup.subtopology(self.id).nodes.iter().zip(&self.stages) {
-            let mut journal = stage.journal.lock();
-            if show_logs {
-                self.lines += journal.publish_lines(&node.name, self.id.partition);
-            }
-            journal.discard();
+        let nodes = self.setup.subtopology(self.id).nodes.iter().zip(&self.stages);
+        for (node, stage) in nodes.filter(|_| show_logs) {
+            self.lines += stage.journal.lock().publish_lines(&node.name, self.id.partition);
         }
-        self.end_batch(false);
+        self.discard(false);
+    }
+
+    /// Ends the batch with nothing sent and nothing logged.
+    pub fn discard(&mut self, keeps_state: bool) {
+        self.stages.iter().for_each(|stage| stage.journal.lock().discard());
+        self.end_batch(keeps_state);
     }
 
     pub fn end_batch(&mut self, kept: bool) {
@@ -262,7 +313,7 @@ impl Pipeline {
             let time = stage.operator().map_or(Ok(None), |operator| operator.next_timer(wake))?;
             earliest.extend(time.map(|time| (index, time)));
             if wake == Wake::EventTime {
-                stage.has_timer = time.is_some();
+                stage.first_timer = time;
             }
         }
         Ok(earliest)
@@ -306,7 +357,7 @@ impl Pipeline {
             let advances =
                 node.clock.inputs.iter().all(|&input| subtopology.inputs[input].idle_lag.is_some());
             let holds = |&other: &usize| {
-                subtopology.nodes[other].hold.is_some() && self.stages[other].has_timer
+                subtopology.nodes[other].hold.is_some() && self.stages[other].first_timer.is_some()
             };
             let status = match status.unwrap_or(Status::End) {
                 Status::Idle if advances && node.upstream.iter().any(holds) => Status::CaughtUp,
@@ -326,6 +377,11 @@ impl Pipeline {
 
     pub fn freeze(&mut self, inputs: &[Marker], counts: Counts, now: Millis) -> Frozen {
         let (mut frozen, markers) = (Frozen { counts, ..Frozen::default() }, self.markers(inputs));
+        let flowed = self.meters.iter_mut().filter(|it| it.2 > 0);
+        frozen
+            .counts
+            .flowed
+            .extend(flowed.map(|(id, _, count)| (id.clone(), std::mem::take(count))));
         frozen.outputs.extend(self.sinks.values_mut().flat_map(Sink::freeze));
         for ((node, stage), marker) in
             self.setup.subtopology(self.id).nodes.iter().zip(&mut self.stages).zip(markers)

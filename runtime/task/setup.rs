@@ -9,6 +9,7 @@ use indexmap::IndexMap;
 
 use super::codecs::Codecs;
 use super::global::GlobalTable;
+use super::lookout::Lookout;
 use crate::log::{MAX_MESSAGE_BYTES, Member, TopicInfo, TopicPartition};
 use crate::quota::Tab;
 use crate::record::time::Clock;
@@ -44,6 +45,7 @@ pub struct Setup {
     /// By the name of each step that has a guest.
     pub usage: IndexMap<String, Arc<Usage>>,
     pub tab: Arc<Tab>,
+    pub lookout: Arc<Lookout>,
 }
 
 /// Where a bounded run stops.

@@ -11,7 +11,8 @@ use crate::operators::repartition::Sender;
 use crate::operators::{
     Fittings, Flow, NodeState, Operator, Rows, SharedState, Tally, Timeline, build,
 };
-use crate::sandbox::{Binding, Component, Journal};
+use crate::record::time::Millis;
+use crate::sandbox::{Binding, Component, Journal, World};
 use crate::state::{Shard, Store};
 use crate::topology::{Guest, Node, NodeKind, TableRef};
 
@@ -20,8 +21,8 @@ pub struct Stage {
     pub timeline: Timeline,
     /// The units of the last batch in which it had timers due.
     pub held: Vec<u32>,
-    /// Whether it had an event-time timer when last asked.
-    pub has_timer: bool,
+    /// Its earliest event-time timer, when it was last asked.
+    pub first_timer: Option<Millis>,
     /// What it reads, if that is more than one stream.
     pub merged: Flow,
     pub state: Option<(SharedState, Shard)>,
@@ -30,6 +31,8 @@ pub struct Stage {
     /// What its guests have logged and measured, and what it has remarked, in this batch.
     pub journal: Arc<Mutex<Journal>>,
     pub tally: Tally,
+    /// If it has guests.
+    pub world: Option<Arc<World>>,
     pub work: Work,
 }
 
@@ -44,12 +47,23 @@ pub enum Work {
 impl Stage {
     /// For the node after those of `earlier`.
     pub fn new(setup: &Setup, id: TaskId, earlier: &[Self], shard: Option<Shard>) -> Result<Self> {
-        let subtopology = setup.subtopology(id);
-        let (index, node) = (earlier.len(), &subtopology.nodes[earlier.len()]);
+        let node = &setup.subtopology(id).nodes[earlier.len()];
         let state = shard.zip(node.changelog.as_ref()).map(|(shard, topic)| {
             let store = Store::new(shard.clone(), setup.cache_bytes());
             (NodeState::shared(store, (topic.clone(), setup.topics[topic].clone())), shard)
         });
+        Self::around(setup, id, earlier, state)
+    }
+
+    /// The same, with state that is open already.
+    pub fn around(
+        setup: &Setup,
+        id: TaskId,
+        earlier: &[Self],
+        state: Option<(SharedState, Shard)>,
+    ) -> Result<Self> {
+        let subtopology = setup.subtopology(id);
+        let (index, node) = (earlier.len(), &subtopology.nodes[earlier.len()]);
         let shared = state.as_ref().map(|(state, _)| state.clone());
         let rows = match (&node.kind, shared.clone()) {
             (NodeKind::Table(table), Some(state)) => {
@@ -67,6 +81,7 @@ impl Stage {
         });
         let journal = Arc::<Mutex<Journal>>::default();
         let guest = guest(setup, node, id.partition, &journal);
+        let world = guest.as_ref().map(|(_, binding)| binding.world.clone());
         let fittings = Fittings {
             state: shared,
             tables: rows.iter().cloned().chain(read).collect(),
@@ -85,12 +100,13 @@ impl Stage {
             rule: ClockRule::new(subtopology, node),
             timeline: Timeline::default(),
             held: Vec::new(),
-            has_timer: false,
+            first_timer: None,
             merged: Flow::new(subtopology.merges()),
             state,
             rows,
             journal,
             tally: Tally::default(),
+            world,
             work,
         })
     }
@@ -144,6 +160,7 @@ pub fn bind(
         host: None,
         throttle: setup.throttle.clone(),
         usage: setup.usage[name].clone(),
+        world: Arc::default(),
     };
     (setup.components[&guest.component].clone(), binding)
 }

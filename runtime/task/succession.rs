@@ -38,7 +38,8 @@ impl Succession {
     pub fn task(&self, old: Task, state: &StateDb) -> Result<Option<Task>> {
         let (setup, edition) = (&self.setup, &self.setup.plan.edition);
         let mut subtopologies = setup.plan.subtopologies.iter();
-        let subtopology = subtopologies.position(|new| reads_alike(old.subtopology(), new));
+        let subtopology =
+            subtopologies.position(|new| reads_alike(old.subtopology(), new, Input::decodes_as));
         let Some(subtopology) = subtopology.filter(|_| edition.continues(old.standing().version))
         else {
             return Ok(None);
@@ -64,10 +65,14 @@ impl Succession {
     }
 }
 
-fn reads_alike(old: &Subtopology, new: &Subtopology) -> bool {
+pub(super) fn reads_alike(
+    old: &Subtopology,
+    new: &Subtopology,
+    is_same: impl Fn(&Input, &Input) -> bool,
+) -> bool {
     // Where a repartition's senders are noted.
     let keeper =
         |own: &Subtopology, input: &Input| own.nodes[input.receiver()?.reader].changelog.clone();
-    let is_alike = |(a, b): (&Input, &Input)| a.decodes_as(b) && keeper(old, a) == keeper(new, b);
+    let is_alike = |(a, b): (&Input, &Input)| is_same(a, b) && keeper(old, a) == keeper(new, b);
     old.inputs.len() == new.inputs.len() && old.inputs.iter().zip(&new.inputs).all(is_alike)
 }

@@ -84,7 +84,7 @@ impl Plan {
         }
     }
 
-    fn details(&self, subtopology: &Subtopology, node: &Node) -> Vec<String> {
+    pub(super) fn details(&self, subtopology: &Subtopology, node: &Node) -> Vec<String> {
         let mut lines = Vec::new();
         let mut setting = |name: &str, millis: Option<Millis>| {
             lines.extend(millis.map(|millis| format!("{name} {}", period(millis))));

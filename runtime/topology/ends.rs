@@ -160,6 +160,21 @@ impl End<'_> {
             .map(|subject| Wanted::Subject { subject, version: *version })
             .or(id.map(Wanted::Id));
         let mut schema = name.as_ref().and_then(|name| schemas.get(&name.span().start)).cloned();
+        let fields = schema
+            .as_ref()
+            .filter(|_| self.is_sink && part == Part::Value)
+            .and_then(|it| it.fields(message.as_deref()));
+        if let (Some(fields), Some(columns), Some(place)) = (fields, &columns, name)
+            && let Some((stray, _)) = columns
+                .iter()
+                .find(|it| !fields.iter().any(|field| field.eq_ignore_ascii_case(&it.0)))
+        {
+            return Err(Problem::at(
+                place,
+                format!("this schema has no field for the column `{stray}`"),
+            )
+            .cure(format!("it has `{}`", fields.join("`, `"))));
+        }
         if let (None, None, Some(columns), Some(place)) = (&schema, &wanted, &columns, types)
             && (self.is_sink || !self.is_framed())
         {

@@ -280,13 +280,17 @@ impl Input {
 
     /// Whether what was decoded for `other` is what this would have made of the same records.
     pub fn decodes_as(&self, other: &Self) -> bool {
+        self.is_read_as(other)
+            && [self, other].iter().all(|it| it.source().is_none_or(|it| it.guest.is_none()))
+    }
+
+    /// The same, but for what any guest does in decoding.
+    pub fn is_read_as(&self, other: &Self) -> bool {
         (&self.topic, self.partitions) == (&other.topic, other.partitions)
             && match (&self.kind, &other.kind) {
                 (InputKind::Source(a), InputKind::Source(b)) => {
-                    a.guest.is_none()
-                        && b.guest.is_none()
-                        && (a.format, &a.spelling, a.watermark_delay, a.max_future, a.is_table)
-                            == (b.format, &b.spelling, b.watermark_delay, b.max_future, b.is_table)
+                    (a.format, &a.spelling, a.watermark_delay, a.max_future, a.is_table)
+                        == (b.format, &b.spelling, b.watermark_delay, b.max_future, b.is_table)
                 }
                 (InputKind::Repartition(a), InputKind::Repartition(b)) => {
                     (a.senders, &a.sources) == (b.senders, &b.sources)

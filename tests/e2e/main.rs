@@ -4,6 +4,7 @@ mod conformance;
 mod crash;
 mod formats;
 mod hosting;
+mod inside;
 mod kafka;
 mod library;
 mod local;

@@ -85,6 +85,32 @@ pub struct PlanReport {
     pub graph: serde_json::Value,
 }
 
+impl Deployment {
+    pub(super) fn upload(&self) -> Result<Upload, Refusal> {
+        let Deployment { manifest, path, components, files, paused, reset } = self;
+        if files.values().chain([manifest]).map(String::len).sum::<usize>() > MAX_MANIFEST_BYTES {
+            return Err(Refusal::invalid(
+                "the manifest, with its schemas, is over the limit of 256 KiB",
+            ));
+        }
+        let components = components.iter().map(|(file, text)| match BASE64_STANDARD.decode(text) {
+            Ok(wasm) => Ok((file.clone(), wasm)),
+            Err(error) => {
+                Err(Refusal::invalid(format!("component {file:?} is not base64: {error}")))
+            }
+        });
+        let path =
+            path.clone().filter(|path| path.len() <= 4096).unwrap_or("app.toml".into()).into();
+        Ok(Upload {
+            definition: Definition { path, text: manifest.clone() },
+            files: files.clone(),
+            components: components.collect::<Result<_, _>>()?,
+            is_paused: *paused,
+            reset: reset.clone(),
+        })
+    }
+}
+
 impl PlanReport {
     pub fn of(plan: &Plan) -> Self {
         Self { text: plan.to_string(), graph: plan.to_json() }
@@ -163,27 +189,7 @@ pub(super) async fn status(Extension(call): Admitted) -> Answer<Status> {
 ))]
 pub(super) async fn deploy(Extension(call): Admitted) -> Answer<Accepted> {
     call.work(|call, host| {
-        let Deployment { manifest, path, components, files, paused, reset } = call.body()?;
-        if files.values().chain([&manifest]).map(String::len).sum::<usize>() > MAX_MANIFEST_BYTES {
-            return Err(Refusal::invalid(
-                "the manifest, with its schemas, is over the limit of 256 KiB",
-            ));
-        }
-        let components =
-            components.into_iter().map(|(file, text)| match BASE64_STANDARD.decode(text) {
-                Ok(wasm) => Ok((file, wasm)),
-                Err(error) => {
-                    Err(Refusal::invalid(format!("component {file:?} is not base64: {error}")))
-                }
-            });
-        let path = path.filter(|path| path.len() <= 4096).unwrap_or("app.toml".into()).into();
-        let upload = Upload {
-            definition: Definition { path, text: manifest },
-            files,
-            components: components.collect::<Result<_, _>>()?,
-            is_paused: paused,
-            reset,
-        };
+        let upload = call.body::<Deployment>()?.upload()?;
         Ok(Accepted { version: host.deploy(&call.app(), &call.grant.id, &upload)? })
     })
     .await

@@ -8,8 +8,8 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::Answer;
 use super::gate::Admitted;
+use crate::api::Refusal;
 use crate::api::routes::Problem;
-use crate::api::{Client, Refusal, Served};
 use crate::hosting::Line;
 
 /// A cursor remembers so many nodes, those that answer among them.
@@ -56,9 +56,10 @@ pub(super) async fn logs(Extension(call): Admitted) -> Answer<Logs> {
         let (mut lines, mut missed, next) = ring.since(cursor.get(&ring.id).copied().unwrap_or(0));
         cursor.insert(ring.id.clone(), next);
         if query.local != Some(true) {
-            for other in
-                call.gate.served(&id)?.logs_of_peers(&LogQuery { local: Some(true), ..query })
-            {
+            let query = LogQuery { local: Some(true), ..query };
+            let others =
+                call.ask_peers(|node| node.get::<Logs>(&["apps", &id.name, "logs"], &query));
+            for other in others.into_iter().flatten().flatten() {
                 // A node that has moved may now have this one's address.
                 let positions = parse(&other.next)?;
                 if positions
@@ -84,16 +85,4 @@ pub(super) async fn logs(Extension(call): Admitted) -> Answer<Logs> {
         })
     })
     .await
-}
-
-impl Served {
-    /// Of those that answer.
-    fn logs_of_peers(&self, query: &LogQuery) -> Vec<Logs> {
-        let Some(setup) = self.control.board.lock().setup.clone() else { return Vec::new() };
-        let own = Vec::from_iter(self.control.board.lock().tasks.keys().copied());
-        let others = Vec::from_iter(setup.tasks().filter(|id| !own.contains(id)));
-        let seen = self.last_seen(&setup, &others).unwrap_or_default();
-        let ask = |node: &Client, _: &()| node.get(&["apps", &self.name, "logs"], query);
-        self.ask_each(&Self::peers(&setup, &seen), ask).into_iter().flatten().collect()
-    }
 }

@@ -1,15 +1,22 @@
 //! The API of `weir serve`.
 //!
-//! Every route but the two probes goes through the [`gate`], which finds out whose token it is. A
+//! Every route but the two probes and the console's files goes through the [`gate`], which finds out whose token it is. A
 //! handler can then only name what is that tenant's.
 
+pub mod activity;
 pub mod apps;
 pub mod audit;
+mod capsules;
 mod catalog;
+mod console;
 mod gate;
 pub mod logs;
 mod metrics;
+mod peers;
+mod reasons;
 mod remote;
+mod shadow;
+mod tail;
 pub mod tenants;
 mod topics;
 
@@ -48,6 +55,11 @@ pub fn router(host: Arc<Host>, operator: Credentials) -> Result<Router> {
         .routes(routes!(apps::roll_back))
         .routes(routes!(apps::reset))
         .routes(routes!(apps::redrive))
+        .routes(routes!(shadow::begin, shadow::show, shadow::end))
+        .routes(routes!(capsules::list))
+        .routes(routes!(capsules::download))
+        .routes(routes!(activity::activity))
+        .routes(routes!(tail::tail))
         .routes(routes!(logs::logs))
         .routes(routes!(catalog::declarations))
         .routes(routes!(catalog::schema))
@@ -67,6 +79,8 @@ pub fn router(host: Arc<Host>, operator: Credentials) -> Result<Router> {
     let document = get(Json(document)).route_layer(guard);
     Ok(router
         .route("/openapi.json", document)
+        .route("/", get(console::page))
+        .route("/console/{*file}", get(console::file))
         .fallback(no_route)
         .method_not_allowed_fallback(no_method)
         .with_state(gate))

@@ -19,7 +19,7 @@ use crate::api::Refusal;
 use crate::api::routes::Problem;
 use crate::hosting::Access;
 use crate::log::{
-    Commit, Event, Output, Producer, Purpose, Signal, TopicInfo, TopicPartition, Topics,
+    Commit, Event, Fetched, Output, Producer, Purpose, Signal, TopicInfo, TopicPartition, Topics,
     Unavailable, check_topic_name,
 };
 use crate::record::time::{self, Millis};
@@ -255,31 +255,49 @@ fn read_page(log: &dyn Topics, at: TopicPartition, offset: i64) -> Result<Record
     let range = log.watermarks(&at)?;
     let next = offset.clamp(range.start, range.end);
     let mut page = RecordPage { records: Vec::new(), next, caught_up: next == range.end };
-    if page.caught_up {
-        return Ok(page);
+    let (starts, mut bytes) = (Vec::from_iter((!page.caught_up).then_some((at, next))), 0);
+    read_from(log, &starts, |at, fetched| {
+        page.records.extend(fetched.records.iter().zip(&fetched.offsets).map(
+            |(record, &offset)| RecordText {
+                partition: Some(at.partition),
+                offset: Some(offset),
+                ..RecordText::new(record)
+            },
+        ));
+        bytes += fetched.records.size() + fetched.offsets.len() * size_of::<RecordText>();
+        page.next = fetched.next_offset().unwrap_or(page.next);
+        page.caught_up = fetched.caught_up_at.is_some();
+        Ok(bytes < PAGE_BYTES)
+    })?;
+    Ok(page)
+}
+
+/// Hands over what partitions have from these offsets on, until each is at its end or `take` returns false.
+pub(super) fn read_from(
+    log: &dyn Topics,
+    starts: &[(TopicPartition, i64)],
+    mut take: impl FnMut(&TopicPartition, Fetched) -> Result<bool>,
+) -> Result<()> {
+    if starts.is_empty() {
+        return Ok(());
     }
-    let (signal, began, mut bytes) = (Arc::<Signal>::default(), Instant::now(), 0);
-    let mut reader = log.reader(signal.clone())?;
-    reader.assign(&[(at.clone(), next)])?;
-    while !page.caught_up && bytes < PAGE_BYTES {
+    let (signal, began) = (Arc::<Signal>::default(), Instant::now());
+    let (mut reader, mut left) =
+        (log.reader(signal.clone())?, Vec::from_iter(starts.iter().map(|(at, _)| at)));
+    reader.assign(starts)?;
+    while !left.is_empty() {
         anyhow::ensure!(began.elapsed() < READ_TIMEOUT, Unavailable);
         let events = reader.poll()?;
         signal.wait(if events.is_empty() { Duration::from_secs(1) } else { Duration::ZERO });
         for event in events {
-            let Event::Fetched(_, fetched) = event else { continue };
-            page.records.extend(fetched.records.iter().zip(&fetched.offsets).map(
-                |(record, &offset)| RecordText {
-                    partition: Some(at.partition),
-                    offset: Some(offset),
-                    ..RecordText::new(record)
-                },
-            ));
-            bytes += fetched.records.size() + fetched.offsets.len() * size_of::<RecordText>();
-            page.next = fetched.next_offset().unwrap_or(page.next);
-            page.caught_up = fetched.caught_up_at.is_some();
+            let Event::Fetched(at, fetched) = event else { continue };
+            left.retain(|&other| *other != at || fetched.caught_up_at.is_none());
+            if !take(&at, fetched)? {
+                return Ok(());
+            }
         }
     }
-    Ok(page)
+    Ok(())
 }
 
 /// Writes records, and answers once the log has them. If any is refused, none is written.

@@ -29,6 +29,9 @@ use crate::node::{Application, read_text};
 use crate::sql::{Reply, Session, Surroundings, is_complete};
 use crate::topology::Manifest;
 
+const HELP: &str =
+    "A statement ends in `;`. Try SHOW STREAMS; Ctrl-C stops a query, and Ctrl-D the shell.";
+
 /// Enough to be told that it is too much.
 const MAX_INPUT_BYTES: u64 = 1 << 20;
 
@@ -92,9 +95,7 @@ impl Shell {
         let history = super::remote::state_folder().map(|folder| folder.join("sql-history"));
         // There may be none yet, or nowhere to keep one.
         history.iter().for_each(|path| _ = editor.load_history(path));
-        terminal::say(
-            "A statement ends in `;`. Try SHOW STREAMS; Ctrl-C stops a query, and Ctrl-D the shell.",
-        );
+        terminal::say(HELP);
         loop {
             match editor.readline(if text.is_empty() { "weir> " } else { "   -> " }) {
                 Ok(line)
@@ -102,6 +103,9 @@ impl Shell {
                         && ["exit", "quit"].contains(&&*line.trim().to_lowercase()) =>
                 {
                     return Ok(());
+                }
+                Ok(line) if text.is_empty() && line.trim().eq_ignore_ascii_case("help") => {
+                    terminal::say(HELP)
                 }
                 Ok(line) => text += &format!("{line}\n"),
                 Err(ReadlineError::Interrupted) => text.clear(),

@@ -14,7 +14,7 @@ use crate::record::time::Millis;
 /// This also bounds the text that a pattern makes.
 const MAX_BYTES: usize = 256;
 
-const JAVA: [(&str, &str); 22] = [
+const JAVA: [(&str, &str); 23] = [
     ("yyyy", "%Y"),
     ("yy", "%y"),
     ("MMMM", "%B"),
@@ -35,6 +35,7 @@ const JAVA: [(&str, &str); 22] = [
     ("SSSSSS", "%6f"),
     ("a", "%p"),
     ("Z", "%z"),
+    ("X", "%:::z"),
     ("XX", "%z"),
     ("XXX", "%:z"),
 ];
@@ -50,13 +51,15 @@ pub fn zone(name: &str) -> Result<TimeZone> {
 }
 
 pub fn format(time: Millis, pattern: &str, zone: TimeZone) -> Result<String> {
-    strtime::format(&*strftime(pattern)?, &timestamp(time)?.to_zoned_datetime(zone))
+    let time = timestamp(time)?.to_zoned_datetime(zone);
+    strtime::format(&*layout(pattern, time.offset().is_zero())?, &time)
         .map_err(|error| anyhow!("the pattern {} is not valid: {error}", excerpt(pattern)))
 }
 
 /// `zone` is for text that gives no offset.
 pub fn parse(text: &str, pattern: &str, zone: TimeZone) -> Result<Millis> {
-    let layout = strftime(pattern)?;
+    let layout = layout(pattern, text.ends_with('Z'))?;
+    let zone = if layout.ends_with('Z') && pattern.ends_with('X') { TimeZone::UTC } else { zone };
     let read = || {
         let fields = BrokenDownTime::parse(&*layout, text)?;
         let zone = fields.offset().map_or(zone, TimeZone::fixed);
@@ -65,6 +68,14 @@ pub fn parse(text: &str, pattern: &str, zone: TimeZone) -> Result<Millis> {
     read().map(|time| time.as_millisecond()).map_err(|error| {
         anyhow!("{} does not fit the pattern {}: {error}", excerpt(text), excerpt(pattern))
     })
+}
+
+/// To Java, an `X` that ends a pattern is `Z` in UTC.
+fn layout(pattern: &str, is_utc: bool) -> Result<Cow<'_, str>> {
+    match is_utc && pattern.ends_with('X') && !pattern.contains('%') {
+        true => Ok(strftime(pattern.trim_end_matches('X'))? + "Z"),
+        false => strftime(pattern),
+    }
 }
 
 fn strftime(pattern: &str) -> Result<Cow<'_, str>> {

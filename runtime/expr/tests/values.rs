@@ -198,6 +198,10 @@ fn times() {
         parse_timestamp('2024-07-01 12', 'yyyy-MM-dd HH', 'Europe/Lisbon')::text => "2024-07-01T11:00:00Z"
         convert_tz('2024-03-20 12:00:00', 'America/New_York', 'Europe/Paris')::text => "2024-03-20T17:00:00Z"
         convert_tz(at, 'UTC', s) => !not a time zone
+        parse_timestamp('1970-01-01T00:00:05Z', 'yyyy-MM-dd''T''HH:mm:ssX', 'Asia/Tokyo') => 5000
+        parse_timestamp('1970-01-01T01:00:05+01', 'yyyy-MM-dd''T''HH:mm:ssX') => 5000
+        format_timestamp(at, 'HH:mmXXX') => "09:30Z"
+        regexp_replace('12-34', '([0-9]+)-([0-9]+)', '$2_$1x$$1') => "34_12x$1"
         hour(nil) => null
         hour(s) => !not a valid date
         hour(big) => !outside the years

@@ -1,6 +1,6 @@
 //! Brings any JSON that can stand for a value of a type to that type's own spelling.
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use bigdecimal::RoundingMode;
 
 use super::Type;
@@ -21,8 +21,13 @@ impl Type {
             Self::Int => json::write(&whole::<i32>(value).ok_or_else(is_not)?, out),
             Self::BigInt => json::write(&whole::<i64>(value).ok_or_else(is_not)?, out),
             Self::Double => {
-                let number = json::text(value)?.trim().parse().ok().filter(|n: &f64| n.is_finite());
-                json::write(&(number.ok_or_else(is_not)? + 0.0), out);
+                let number: f64 = json::text(value)?.trim().parse().map_err(|_| is_not())?;
+                ensure!(
+                    number.is_finite(),
+                    "a DOUBLE is finite, and {} is not; declare it VARCHAR, and TRY_CAST that",
+                    excerpt(value)
+                );
+                json::write(&(number + 0.0), out);
             }
             &Self::Decimal(precision, scale) => {
                 let number = decimal::parse(value)?;

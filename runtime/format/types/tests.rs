@@ -66,6 +66,11 @@ fn other_spellings_come_to_the_types_own() {
         ("INT", "7.0", "7"),
         ("INT", "7.5", "`7.5` is not of the type INTEGER"),
         ("INT", "2147483648", "`2147483648` is not of the type INTEGER"),
+        (
+            "DOUBLE",
+            "\"NaN\"",
+            "a DOUBLE is finite, and `\"NaN\"` is not; declare it VARCHAR, and TRY_CAST that",
+        ),
         ("BOOLEAN", "\"TRUE\"", "true"),
         ("VARCHAR", "12.50", "\"12.50\""),
         ("DECIMAL(5, 2)", "1.005", "1.01"),

@@ -272,8 +272,7 @@ impl Host for StepHost {
             }
             seen += 1;
             if let Some(value) = value {
-                page.bytes.extend([key, value].into_iter().flatten());
-                page.lengths.extend([key.len() as u32, value.len() as u32]);
+                page.push(key, value);
             }
             ControlFlow::Continue(())
         };

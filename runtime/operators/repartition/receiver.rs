@@ -127,6 +127,12 @@ impl Senders {
             .unwrap_or(NOT_BEGUN)
     }
 
+    /// The one that holds the clock where it is, if any does.
+    pub fn slowest(&self) -> Option<u32> {
+        let active = self.assumed().zip(0..).filter(|(marker, _)| !marker.is_passive());
+        active.min_by_key(|(marker, _)| marker.clock).map(|(_, sender)| sender)
+    }
+
     pub fn are_passive(&self) -> bool {
         self.assumed().all(Marker::is_passive)
     }

@@ -16,7 +16,8 @@ use crate::expr::terms::tokenize;
 const NO_CATALOG: &str = "the file is the whole application, so edit it and deploy it again";
 const NO_CONNECT: &str = "run Kafka Connect beside Weir";
 
-const STATEMENTS: [(&str, &str); 16] = [
+const STATEMENTS: [(&str, &str); 17] = [
+    ("DESCRIBE FUNCTION", "docs/expressions.md lists the functions"),
     ("DROP", NO_CATALOG),
     ("ALTER", NO_CATALOG),
     ("TERMINATE", "use `weir pause` or `weir delete`"),
@@ -90,7 +91,9 @@ fn statement(cursor: &mut Cursor, may_explain: bool) -> Outcome<At<Statement>> {
         cursor.expect_sign(&Token::Eq)?;
         Statement::Set { name, value: value(cursor)? }
     } else if cursor.take("SHOW") || cursor.take("LIST") {
-        Statement::Show(cursor.name()?)
+        let what = cursor.name()?;
+        cursor.refuse(&[("EXTENDED", "use DESCRIBE")])?;
+        Statement::Show(what)
     } else if cursor.take("DESCRIBE") {
         cursor.take("EXTENDED");
         let name = cursor.name()?;

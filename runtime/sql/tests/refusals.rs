@@ -49,6 +49,10 @@ CREATE STREAM r (a INT) WITH (KAFKA_TOPIC='r', TIMESTAMP='^b') => there is no co
 CREATE STREAM r (a INT) WITH (KAFKA_TOPIC=^'r => unterminated
 INSERT INTO s ^VALUES ('a', 1) => VALUES is not supported
 INSERT INTO ^u SELECT k, t, a FROM s => INSERT INTO a table is not supported
+CREATE STREAM r (^rowtime BIGINT) WITH (KAFKA_TOPIC='r') => every record's timestamp
+CREATE STREAM r AS SELECT ^LENGTH(CAST(t AS BYTES)) FROM s => of BYTES is not supported
+CREATE STREAM r AS SELECT ^CONCAT(t, CAST(t AS BYTES)) FROM s => of BYTES is not supported
+^DESCRIBE FUNCTION ucase => DESCRIBE FUNCTION is not supported
 ^DROP STREAM s => DROP is not supported
 ^SELECT * FROM s EMIT CHANGES => rows go nowhere
 SET ^'cache.max.bytes.buffering' = '0' => is not supported

@@ -3,7 +3,7 @@
 use super::scope::quoted;
 use super::types::{Binding, Typed, common, decimal, digits};
 use super::{OWN_FUNCTIONS, Typer};
-use crate::expr::terms::{Arithmetic, Matching, Op, Target, Term};
+use crate::expr::terms::{ANY, Arithmetic, Matching, Op, TEXT, Target, Term};
 use crate::expr::{Mistake, Value};
 use crate::format::Type;
 use crate::sql::Outcome;
@@ -41,6 +41,24 @@ impl Typer<'_> {
             _ => {}
         }
         op.check(&Vec::from_iter(args.iter().map(Typed::kinds)))?;
+        // Bytes are held as base64, which is all that such a function would see.
+        let takes_text = |place| match op {
+            Op::Function(builtin) => {
+                builtin.gives != ANY
+                    && (builtin.takes(place) == TEXT
+                        || builtin.names[0].starts_with("concat")
+                        || builtin.names[0] == "||")
+            }
+            other => matches!(other, Op::Match(..)),
+        };
+        if args
+            .iter()
+            .enumerate()
+            .any(|(place, arg)| arg.kind == Some(Type::Bytes) && takes_text(place))
+        {
+            return Err(Mistake::unsupported(format_args!("`{op}` of BYTES"))
+                .cure("CAST it AS VARCHAR for its base64"));
+        }
         self.builtins.insert(op.to_string());
         match op {
             Op::Arithmetic(arithmetic) => {

@@ -14,12 +14,12 @@ use crate::kafka::rig::{
 use crate::local::folder::{column, reports, script};
 use crate::support::{Server, User, repo, wait_for};
 
-fn node() -> Server {
+pub fn node() -> Server {
     Server::start(&[&["--brokers", &broker().plaintext], SHORT_TIMEOUTS].concat())
 }
 
 /// Waits until two nodes share the tasks.
-fn wait_to_share(user: &User, name: &str) -> Value {
+pub fn wait_to_share(user: &User, name: &str) -> Value {
     wait_for("the tasks to be shared", || {
         let status = user.status(name);
         let nodes = column(status["tasks"].as_array().unwrap(), "/node");

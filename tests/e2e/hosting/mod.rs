@@ -13,11 +13,12 @@ mod tls;
 
 use serde_json::{Value, json};
 
+pub use self::cluster::{node, wait_to_share};
 use crate::local::folder::{reports, script};
 use crate::support::{Server, User};
 
 /// A server with the tenant `red`, which has the topic `red-in`.
-fn red(quotas: &str) -> (Server, User) {
+pub fn red(quotas: &str) -> (Server, User) {
     let server = Server::start(&[]);
     let user = server.tenant("red", quotas);
     user.weir("topic create red-in").ok();
@@ -25,7 +26,7 @@ fn red(quotas: &str) -> (Server, User) {
 }
 
 /// From `red-in` through step `a`, with the store `s`, to `red-out`. Dotted keys may follow.
-fn counter(function: &str) -> String {
+pub fn counter(function: &str) -> String {
     format!(
         "source.in.topic = 'red-in'
          step.a.from = 'in'
@@ -36,13 +37,13 @@ fn counter(function: &str) -> String {
 }
 
 /// Has step `a` add 1 to the total of a key.
-fn add(key: &str) -> Value {
+pub fn add(key: &str) -> Value {
     script(key, 0, json!([{"add": ["s", key]}]))
 }
 
 /// The totals in `red-out`, once the application `app` has caught up.
 #[track_caller]
-fn totals(user: &User) -> Value {
+pub fn totals(user: &User) -> Value {
     user.settle("app");
     reports(&user.consume("red-out"), "add")
 }

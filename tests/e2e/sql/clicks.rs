@@ -85,6 +85,18 @@ fn a_file_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
+fn a_column_that_the_sinks_schema_lacks_is_refused_before_any_record() {
+    let folder = Folder::new();
+    let sql = format!(
+        "CREATE STREAM a (city VARCHAR, zip INT) WITH (KAFKA_TOPIC = 'a');
+         CREATE STREAM b WITH (VALUE_FORMAT = 'AVRO_NOSR', VALUE_SCHEMA_FILE = '{}') AS SELECT * FROM a;",
+        repo("tests/schemas/address.avsc")
+    );
+    folder.write("app.sql", sql);
+    folder.weir("check app.sql").says(2, &["app.sql:2:", "no field for the column `ZIP`"]);
+}
+
+#[test]
 fn its_manifest_has_the_same_plan() {
     let folder = Folder::new();
     folder.write("app.toml", folder.weir("check plugins/clicks --manifest").ok().stdout);

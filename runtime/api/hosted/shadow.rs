@@ -1,0 +1,76 @@
+//! The routes of an application's shadow. The node that is asked passes each request on to the others.
+
+use axum::Extension;
+use axum::http::Method;
+
+use super::Answer;
+use super::apps::Deployment;
+use super::gate::{Admitted, Call};
+use crate::api::routes::Problem;
+use crate::api::{Client, Refusal};
+use crate::task::ShadowReport;
+
+/// Starts a candidate beside the live version. It is dropped unless it is asked about every 30 seconds.
+#[utoipa::path(put, path = "/v1/apps/{app}/shadow", operation_id = "begin_shadow", params(("app" = String, Path)), request_body = Deployment, responses(
+    (status = OK),
+    (status = BAD_REQUEST, body = Problem, description = "The candidate is invalid"),
+    (status = NOT_FOUND, body = Problem),
+    (status = CONFLICT, body = Problem, description = "It could not take the live input or state, or there is a shadow already"),
+))]
+pub(super) async fn begin(Extension(call): Admitted) -> Answer<()> {
+    call.work(|call, host| {
+        let (id, deployment) = (call.app(), call.body::<Deployment>()?);
+        host.begin_shadow(&id, &deployment.upload()?)?;
+        let begun =
+            call.ask_peers(|node| node.patient().send::<()>(Method::PUT, &path(call), &deployment));
+        begun.and_then(|all| all.into_iter().collect::<Result<(), _>>()).inspect_err(|_| {
+            let _ = (host.end_shadow(&id), call.ask_peers(|node| end_on(node, call)));
+        })
+    })
+    .await
+}
+
+/// What the shadow has found so far.
+#[utoipa::path(get, path = "/v1/apps/{app}/shadow", operation_id = "show_shadow", params(("app" = String, Path)), responses(
+    (status = OK, body = ShadowReport),
+    (status = NOT_FOUND, body = Problem),
+))]
+pub(super) async fn show(Extension(call): Admitted) -> Answer<ShadowReport> {
+    call.work(|call, host| {
+        gather(call, host.shadow_report(&call.app())?, |node| node.get(&path(call), ()))
+    })
+    .await
+}
+
+/// Ends the shadow, and gives all that it has found.
+#[utoipa::path(delete, path = "/v1/apps/{app}/shadow", operation_id = "end_shadow", params(("app" = String, Path)), responses(
+    (status = OK, body = ShadowReport),
+    (status = NOT_FOUND, body = Problem),
+))]
+pub(super) async fn end(Extension(call): Admitted) -> Answer<ShadowReport> {
+    call.work(|call, host| gather(call, host.end_shadow(&call.app())?, |node| end_on(node, call)))
+        .await
+}
+
+fn path(call: &Call) -> [&str; 3] {
+    ["apps", call.name("app"), "shadow"]
+}
+
+fn end_on(node: &Client, call: &Call) -> Result<ShadowReport, Refusal> {
+    node.send(Method::DELETE, &path(call), &())
+}
+
+fn gather(
+    call: &Call,
+    mut report: ShadowReport,
+    ask: impl Fn(&Client) -> Result<ShadowReport, Refusal> + Sync,
+) -> Result<ShadowReport, Refusal> {
+    for answer in call.ask_peers(ask)? {
+        let lost = |refusal| ShadowReport {
+            stopped: Some(format!("another node's tasks are not covered: {refusal}")),
+            ..Default::default()
+        };
+        report.merge(answer.unwrap_or_else(lost));
+    }
+    Ok(report)
+}

@@ -1,0 +1,104 @@
+//! Starts an application's shadow on this node, and ends it when nobody is watching.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+
+use super::deploy::{check_conflicts, layout};
+use super::{AppId, Denial, Host, Hosted, Upload};
+use crate::node::State;
+use crate::quota::OverQuota;
+use crate::task::{Shadow, ShadowReport};
+use crate::topology::Layout;
+
+/// A shadow that has not been asked about for so long is dropped.
+const LEASE: Duration = Duration::from_secs(30);
+
+/// How long one that is ended may take over what it has yet to compare.
+const LONGEST_DRAIN: Duration = Duration::from_secs(5);
+
+impl Host {
+    pub fn begin_shadow(&self, id: &AppId, upload: &Upload) -> Result<()> {
+        let (live, hosted) = (self.app(id)?.current, self.hosted(id)?);
+        let message = "a shadow runs on the live state, and can neither reset any nor be paused";
+        ensure!(upload.reset.is_empty() && !upload.is_paused, Denial::Invalid(message.into()));
+        // Its edition gives its steps the live ones' changelogs.
+        let (candidate, ..) =
+            self.prepare(&*self.tenant(&id.tenant)?, id, upload, live.edition.clone())?;
+        check_conflicts(
+            &layout(&live, &id.name)?,
+            &Layout::of(&candidate.manifest, &candidate.plan),
+            &upload.reset,
+        )?;
+        let setup = hosted.control.board.lock().setup.clone();
+        let setup = setup.filter(|it| it.plan.edition.version == live.number());
+        let setup = setup.with_context(|| {
+            Denial::Conflict(format!("{} is not running; see `weir status`", id.name))
+        })?;
+        let shadow = self
+            .node
+            .shadow(&setup, &candidate)
+            .map_err(|error| Denial::Conflict(format!("{error:#}")))?;
+        *hosted.shadow_heard_at.lock() = Instant::now();
+        let mut place = hosted.lookout.shadow.lock();
+        let message =
+            format!("{} has a shadow already; it ends when its `weir shadow` does", id.name);
+        ensure!(place.as_ref().is_none_or(|old| !old.is_open()), Denial::Conflict(message));
+        *place = Some(shadow);
+        Ok(())
+    }
+
+    pub fn shadow_report(&self, id: &AppId) -> Result<ShadowReport> {
+        let hosted = self.hosted(id)?;
+        *hosted.shadow_heard_at.lock() = Instant::now();
+        let shadow = hosted.shadow().with_context(|| absent(id))?;
+        if let (State::Failed, Some(reason)) = hosted.standing(&self.app(id)?) {
+            shadow.stop(format_args!(
+                "the live version failed: {}",
+                reason.lines().next().unwrap_or_default()
+            ));
+        }
+        Ok(shadow.report())
+    }
+
+    pub fn end_shadow(&self, id: &AppId) -> Result<ShadowReport> {
+        let (hosted, began) = (self.hosted(id)?, Instant::now());
+        let shadow = hosted.lookout.shadow.lock().take().with_context(|| absent(id))?;
+        shadow.close();
+        while shadow.has_backlog() {
+            if began.elapsed() > LONGEST_DRAIN {
+                shadow.stop("it fell behind the live version, and had not caught up at the end");
+            }
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        let report = shadow.report();
+        shadow.stop("it has ended");
+        Ok(report)
+    }
+}
+
+fn absent(id: &AppId) -> Denial {
+    Denial::Missing(format!("{} has no shadow on this node", id.name))
+}
+
+impl Hosted {
+    fn shadow(&self) -> Option<Arc<Shadow>> {
+        self.lookout.shadow.lock().clone()
+    }
+
+    /// `version` is the application's, if it still has one.
+    pub(super) fn tend_shadow(&self, version: Option<u32>) {
+        let Some(shadow) = self.shadow() else { return };
+        let (most, used) =
+            (self.tab.account.quotas().state_bytes, self.tab.account.metered().state_bytes);
+        if version.is_none() || self.shadow_heard_at.lock().elapsed() > LEASE {
+            shadow.stop("nobody is watching it");
+            self.lookout.shadow.lock().take_if(|it| Arc::ptr_eq(it, &shadow));
+        } else if version != Some(shadow.live_version) {
+            shadow.stop("another version was deployed");
+        } else if shadow.state_bytes().is_ok_and(|bytes| used + bytes > most) {
+            shadow.stop(OverQuota::State(most));
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! What an application has committed on this node in each of the last few minutes' seconds.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::record::time::Millis;
+
+const SECONDS: i64 = 300;
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Beat {
+    /// Since 1970.
+    pub second: i64,
+    pub read: u64,
+    pub written: u64,
+    /// Of a sample of the records for sinks: how many, and the sum and the most of the milliseconds
+    /// from their timestamps to their commit.
+    pub samples: u64,
+    pub latency_sum: u64,
+    pub latency_max: u64,
+}
+
+/// In order. A second in which nothing was committed has none.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[schema(value_type = Vec<Beat>)]
+pub struct Pulse(VecDeque<Beat>);
+
+impl Beat {
+    pub fn at(now: Millis) -> Self {
+        Self { second: now / 1000, ..Self::default() }
+    }
+
+    pub fn sample(&mut self, latency: u64) {
+        self.add(Self {
+            samples: 1,
+            latency_sum: latency,
+            latency_max: latency,
+            ..Self::default()
+        });
+    }
+
+    fn add(&mut self, other: Self) {
+        self.read += other.read;
+        self.written += other.written;
+        self.samples += other.samples;
+        self.latency_sum = self.latency_sum.saturating_add(other.latency_sum);
+        self.latency_max = self.latency_max.max(other.latency_max);
+    }
+}
+
+impl Pulse {
+    pub fn add(&mut self, beat: Beat) {
+        match self.0.binary_search_by_key(&beat.second, |it| it.second) {
+            Ok(place) => self.0[place].add(beat),
+            Err(place) => self.0.insert(place, beat),
+        }
+        let old = self.0.partition_point(|it| it.second <= beat.second - SECONDS);
+        self.0.drain(..old);
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        other.0.into_iter().for_each(|beat| self.add(beat));
+    }
+}

@@ -1,0 +1,51 @@
+//! Sets a candidate up to run beside a live version, without making a topic or registering a schema.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::pool::Job;
+use super::{Application, Node, topics};
+use crate::quota::Tab;
+use crate::task::{Lane, Setup, Shadow};
+
+impl Node {
+    /// Tasks feed it once it is in their lookout. Its turns are its tenant's.
+    pub fn shadow(&self, live: &Setup, candidate: &Application) -> Result<Arc<Shadow>> {
+        let (plan, mut known) = topics::plan(&*self.log, candidate)?;
+        for own in &plan.subtopologies {
+            let changelogs = own.nodes.iter().filter_map(|node| node.changelog.as_deref());
+            let inputs = own.inputs.iter().map(|input| &*input.topic);
+            for topic in own.written_topics().into_iter().chain(changelogs).chain(inputs) {
+                let found = live
+                    .topics
+                    .get(topic)
+                    .cloned()
+                    .map_or_else(|| self.log.describe(topic), |it| Ok(Some(it)))?;
+                // One that would be created has the usual limits, as its neighbours do.
+                let neighbour = known.values().max_by_key(|it| it.max_message_bytes).cloned();
+                known.extend(found.or(neighbour).map(|info| (topic.to_owned(), info)));
+            }
+        }
+        let (account, workers) = (live.tab.account.clone(), self.pool.queue());
+        let tab = Arc::new(Tab::new(account.spare()));
+        let setup = Setup {
+            globals: live.globals.clone(),
+            throttle: Some(self.pool.throttle()),
+            ..topics::set_up(
+                (plan, known),
+                candidate,
+                &candidate.registry.scratch(),
+                &live.tuning,
+                &tab,
+            )?
+        };
+        Shadow::new(live, setup, self.state()?, Box::new(move |lane| workers.push(&account, lane)))
+    }
+}
+
+impl Job for Lane {
+    fn take_turn(self: Arc<Self>) {
+        Lane::take_turn(self);
+    }
+}

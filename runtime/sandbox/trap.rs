@@ -1,0 +1,40 @@
+//! Says why a guest trapped.
+
+use anyhow::Error;
+use wasmtime::{Trap, WasmBacktrace};
+
+use super::journal::printable;
+use crate::quota::OverQuota;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Trapped {
+    message: String,
+    /// The guest's functions, innermost first.
+    pub frames: Vec<String>,
+}
+
+/// Puts a trap in one line. One that the host raised already says why; for the others, the
+/// guest's innermost functions are the only clue.
+pub fn explain(error: wasmtime::Error) -> Error {
+    if let Some(&over) = error.downcast_ref::<OverQuota>() {
+        return over.into();
+    }
+    let frames = error.downcast_ref::<WasmBacktrace>().map_or(&[][..], WasmBacktrace::frames);
+    let mut names = Vec::from_iter(frames.iter().filter_map(|frame| frame.func_name()));
+    names.dedup();
+    let frames = Vec::from_iter(
+        names.iter().map(|it| printable(&format!("{:#}", rustc_demangle::demangle(it)))),
+    );
+    let message = match (error.downcast_ref(), error.downcast_ref::<Trap>()) {
+        (Some(wasmtime_wasi::I32Exit(status)), _) => {
+            format!("the guest exited with status {status}; a processor must return instead")
+        }
+        (_, Some(trap)) if frames.is_empty() => trap.to_string(),
+        (_, Some(trap)) => {
+            format!("{trap} in {}", frames[..frames.len().min(3)].join(", called by "))
+        }
+        _ => error.root_cause().to_string(),
+    };
+    Trapped { message: printable(&message), frames }.into()
+}

@@ -1,0 +1,331 @@
+//! The candidate's copy of one task. It does just as the live task did, for as long as that leaves it
+//! with no timer due and no failure; a version that is no different therefore never strays.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use anyhow::{Error, Result, ensure};
+use parking_lot::Mutex;
+
+use super::Shadow;
+use super::findings::{Findings, Passage};
+use super::tape::{Attempt, Event, Outcome, Work};
+use crate::operators::{Fatal, Firing, Tag, Wake};
+use crate::quota::{OverQuota, Reservation};
+use crate::record::Batch;
+use crate::record::time::Millis;
+use crate::sandbox::thread_cpu;
+use crate::state::{Checkpoint, Shard, StateDb};
+use crate::task::frozen::Counts;
+use crate::task::machine::first_due;
+use crate::task::pipeline::{Pipeline, Ticks};
+use crate::task::setup::TaskId;
+
+/// How many of its own timers it fires in a batch.
+const TIMERS: usize = 64;
+
+/// The most that it may send and store between two commits.
+const MAX_PASSAGE_BYTES: usize = 64 << 20;
+
+pub struct Replica {
+    pipeline: Pipeline,
+    /// Tells its state from that of other forks.
+    fork: usize,
+    /// What is left to do of the present event, last first.
+    agenda: Vec<Event>,
+    /// The changelogs that both versions have, in the same state version.
+    compared: HashSet<String>,
+    /// The inputs' clocks at the last rest, and at the last event.
+    settled: Vec<Millis>,
+    clocks: Vec<Millis>,
+    /// No guest has been called since they all started again, or since a failure.
+    is_fresh: bool,
+    passage: Passage,
+    memory: Reservation,
+    /// Last, since its shards go with it.
+    _shards: Shards,
+}
+
+/// Deletes those with a prefix when it is dropped.
+struct Shards(StateDb, String);
+
+impl Replica {
+    pub fn new(
+        shadow: &Shadow,
+        live: TaskId,
+        mut state: Vec<(String, Shard, Batch)>,
+        clocks: Vec<Millis>,
+    ) -> Result<Self> {
+        let id = TaskId { subtopology: shadow.counterparts[live.subtopology], ..live };
+        let (setup, fork) = (&shadow.candidate, shadow.forks.fetch_add(1, SeqCst));
+        let owned = Shards(shadow.state.clone(), format!("{}{fork}.", shadow.prefix));
+        let (mut shards, mut compared) = (HashMap::new(), HashSet::new());
+        for (node, at) in setup.changelogs(id) {
+            let (mut shard, _) = shadow.state.shard(&format!("{}{node}", owned.1), 0, |_| false)?;
+            let mut changes = Batch::default();
+            if let Some((topic, snapshot, unapplied)) =
+                state.extract_if(.., |it| it.0 == *at.topic).next()
+            {
+                (shard, changes) = (shard.over(snapshot), unapplied);
+                compared.insert(topic);
+            }
+            // Even if there are none, since that lists it among the shards to delete.
+            shard.apply(&changes, Checkpoint::default())?;
+            shards.insert(node, shard);
+        }
+        let pipeline = Pipeline::new(setup.clone(), id, shards)?;
+        for (node, _) in setup
+            .subtopology(id)
+            .nodes
+            .iter()
+            .zip(&pipeline.stages)
+            .filter(|it| it.1.is_migrating())
+        {
+            compared.retain(|topic| Some(topic) != node.changelog.as_ref());
+        }
+        Ok(Self {
+            pipeline,
+            fork,
+            agenda: Vec::new(),
+            compared,
+            settled: clocks.clone(),
+            clocks,
+            is_fresh: true,
+            passage: Passage::default(),
+            memory: Reservation::new(setup.tab.account.clone()),
+            _shards: owned,
+        })
+    }
+
+    pub fn begin(&mut self, mut event: Event) {
+        if let Event::Batch(attempt) = &mut event
+            && let Some(live) = &mut attempt.live
+        {
+            self.passage.add(0, live);
+            let inputs = self
+                .pipeline
+                .setup
+                .subtopology(self.pipeline.id)
+                .inputs
+                .iter()
+                .zip(attempt.work.inputs());
+            self.passage.records += inputs
+                .filter(|it| it.0.source().is_some())
+                .map(|(_, it)| it.0.len() as u64)
+                .sum::<u64>();
+        }
+        self.agenda.push(event);
+    }
+
+    /// Runs at most one batch. Returns false if it is done with its event.
+    pub fn advance(&mut self, findings: &Mutex<Findings>) -> Result<bool> {
+        if self.pipeline.is_migrating() {
+            self.pipeline.migrate(&mut Counts::default(), 0)?;
+            return self
+                .freeze()
+                .into_iter()
+                .try_for_each(|(_, shard, changes)| apply(&shard, &changes))
+                .map(|()| true);
+        }
+        let Some(event) = self.agenda.pop() else { return Ok(false) };
+        match event {
+            Event::Fork { .. } => {}
+            Event::Restart(seed) => {
+                self.pipeline.restart_guests(seed);
+                self.is_fresh = true;
+            }
+            Event::Rest { ref clocks, now, is_calm } => {
+                self.clocks.clone_from(clocks);
+                let wakes = [Wake::EventTime, Wake::ProcessingTime];
+                if self
+                    .unless_timers_come_first(&wakes[..=usize::from(is_calm)], event, now)?
+                    .is_some()
+                {
+                    self.settled.clone_from(&self.clocks);
+                    self.pipeline.sweep(&self.pipeline.clocks(&self.clocks))?;
+                }
+            }
+            Event::Batch(attempt) => self.attempt(*attempt, findings)?,
+            Event::Commit { now, .. } => {
+                if let Some(Event::Commit { changes, .. }) =
+                    self.unless_timers_come_first(&[Wake::Commit], event, now)?
+                {
+                    self.commit(changes, findings)?;
+                }
+            }
+        }
+        let bytes = self.passage.bytes + self.pipeline.open_bytes();
+        ensure!(
+            bytes <= MAX_PASSAGE_BYTES,
+            "the candidate wrote over {} MiB in one commit",
+            MAX_PASSAGE_BYTES >> 20
+        );
+        self.memory.cover(bytes)?;
+        Ok(true)
+    }
+
+    /// The node whose timers of a kind go next, if any is due.
+    fn due(&mut self, wake: Wake, now: Millis) -> Result<Option<usize>> {
+        let timers = self.pipeline.timers(wake)?;
+        Ok(match wake {
+            Wake::EventTime => first_due(&timers, &self.pipeline.clocks(&self.clocks)),
+            Wake::ProcessingTime => {
+                timers.into_iter().filter(|it| it.1 <= now).min_by_key(|it| it.1).map(|it| it.0)
+            }
+            Wake::Commit => timers.first().map(|it| it.0),
+        })
+    }
+
+    /// Gives an event back, unless timers of these kinds must fire before it.
+    fn unless_timers_come_first(
+        &mut self,
+        wakes: &[Wake],
+        event: Event,
+        now: Millis,
+    ) -> Result<Option<Event>> {
+        for &wake in wakes {
+            if self.due(wake, now)?.is_some() {
+                let ticks = Ticks { before: self.settled.clone(), rows: self.clocks.clone() };
+                self.agenda.extend([event, own(Work::Timers(wake, TIMERS), ticks, now)]);
+                return Ok(None);
+            }
+        }
+        Ok(Some(event))
+    }
+
+    fn attempt(&mut self, attempt: Attempt, findings: &Mutex<Findings>) -> Result<()> {
+        let (inputs, now) = (attempt.ticks.before.len(), attempt.now);
+        self.clocks = attempt.ticks.rows[attempt.ticks.rows.len() - inputs..].into();
+        let (units, timers) = match attempt.work {
+            Work::Records(ref all) => {
+                for (flow, (records, tags)) in self.pipeline.flows.iter_mut().zip(all) {
+                    records
+                        .iter()
+                        .zip(tags)
+                        .for_each(|(record, &tag)| flow.push_input(record, tag));
+                }
+                (attempt.ticks.rows.len() / inputs, None)
+            }
+            Work::Timers(wake, most) => (most, Some((wake, self.due(wake, now)?))),
+        };
+        let firing = |node| match timers {
+            None => Firing::of_records(units),
+            Some((wake, due)) => Firing::of_timers(node, due, wake, units),
+        };
+        let began = thread_cpu();
+        let ran = self.pipeline.run(&attempt.ticks, firing, now, false);
+        let mut outcome = Outcome::of(&self.pipeline, &ran, thread_cpu().saturating_sub(began));
+        self.passage.add(1, &mut outcome);
+        self.pipeline.discard(ran.is_ok());
+        let was_fresh = std::mem::replace(&mut self.is_fresh, ran.is_err());
+        let is_hindrance =
+            |error: &Error| error.is::<Fatal>() || (units == 1 && error.is::<OverQuota>());
+        let mut culprit = None;
+        match ran {
+            Err((_, error)) if is_hindrance(&error) => return Err(error),
+            Err(_) if units > 1 || !was_fresh => {
+                self.split(attempt, units);
+                return Ok(());
+            }
+            Err(_) if let Some((wake, Some(node))) = timers => {
+                culprit = Some(self.pipeline.abandon(node, wake, now)?);
+                self.pipeline.discard(true);
+            }
+            _ => {}
+        }
+        let failures = [attempt.live.and_then(|it| it.failure), outcome.failure];
+        if failures.iter().any(Option::is_some) {
+            let records = attempt
+                .work
+                .inputs()
+                .iter()
+                .map(|it| &it.0)
+                .find(|it| !it.is_empty())
+                .or(culprit.as_ref());
+            findings.lock().add_failures(records.and_then(|it| it.iter().next()?.key), failures);
+        }
+        Ok(())
+    }
+
+    /// Has each unit of a batch that failed run alone.
+    fn split(&mut self, attempt: Attempt, units: usize) {
+        let Attempt { work, ticks, now, .. } = &attempt;
+        let (inputs, mut before, mut events) =
+            (ticks.before.len(), ticks.before.clone(), Vec::new());
+        match work {
+            _ if units == 1 => events.push(Event::Batch(attempt.into())),
+            &Work::Timers(wake, _) => {
+                events.extend((0..units).map(|_| own(Work::Timers(wake, 1), ticks.clone(), *now)))
+            }
+            Work::Records(all) => {
+                for (unit, row) in (0..).zip(ticks.rows.chunks_exact(inputs)) {
+                    let alone = all.iter().map(|(records, tags)| {
+                        let own = records.iter().zip(tags).filter(|(_, tag)| tag.unit == unit);
+                        let (records, tags): (Vec<_>, _) =
+                            own.map(|(record, &tag)| (record, Tag { unit: 0, ..tag })).unzip();
+                        (Batch::from_iter(records), tags)
+                    });
+                    let ticks = Ticks {
+                        before: std::mem::replace(&mut before, row.into()),
+                        rows: row.into(),
+                    };
+                    events.push(own(Work::Records(alone.collect()), ticks, *now));
+                    events.push(Event::Rest { clocks: row.into(), now: *now, is_calm: false });
+                }
+            }
+        }
+        self.agenda.extend(events.into_iter().rev());
+    }
+
+    /// Each changelog's changes since the last time, which must then be applied.
+    fn freeze(&mut self) -> Vec<(String, Shard, Batch)> {
+        let nodes = self
+            .pipeline
+            .setup
+            .subtopology(self.pipeline.id)
+            .nodes
+            .iter()
+            .zip(&self.pipeline.stages);
+        let frozen = nodes.filter_map(|(node, stage)| {
+            let (state, shard) = stage.state.as_ref()?;
+            Some((node.changelog.clone()?, shard.clone(), state.lock().store.freeze()))
+        });
+        frozen.collect()
+    }
+
+    fn commit(&mut self, live: Vec<(Arc<str>, Batch)>, findings: &Mutex<Findings>) -> Result<()> {
+        let (setup, none) = (self.pipeline.setup.clone(), Batch::default());
+        for (changelog, shard, changes) in self.freeze() {
+            let node = setup.plan.nodes().find(|node| node.changelog.as_ref() == Some(&changelog));
+            if let Some(node) = node.filter(|_| self.compared.contains(&changelog)) {
+                let theirs = live.iter().find(|it| *it.0 == changelog).map_or(&none, |it| &it.1);
+                findings.lock().add_changes(
+                    (self.fork, &changelog, &node.name),
+                    [theirs, &changes],
+                    &shard,
+                )?;
+            }
+            apply(&shard, &changes)?;
+        }
+        self.memory.clear();
+        std::mem::take(&mut self.passage).compare(findings);
+        Ok(())
+    }
+}
+
+/// A batch that the live task did not run so.
+fn own(work: Work, ticks: Ticks, now: Millis) -> Event {
+    Event::Batch(Attempt { work, ticks, now, live: None }.into())
+}
+
+fn apply(shard: &Shard, changes: &Batch) -> Result<()> {
+    if changes.is_empty() { Ok(()) } else { shard.apply(changes, Checkpoint::default()) }
+}
+
+impl Drop for Shards {
+    fn drop(&mut self) {
+        // What is left goes when the server next starts.
+        let _ = self.0.forget(&self.1, |_| true);
+    }
+}

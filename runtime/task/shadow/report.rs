@@ -1,0 +1,122 @@
+//! What a shadow has found, as users are told.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+/// For each place.
+const MAX_EXAMPLES: usize = 100;
+const MAX_EXAMPLE_BYTES: usize = 500;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct ShadowReport {
+    /// Those that have had work since it began.
+    pub tasks: u64,
+    /// Of sources, that both versions have been through.
+    pub records: u64,
+    /// What the live version made of those, for topics and repartitions.
+    pub outputs: u64,
+    pub live_failures: u64,
+    pub candidate_failures: u64,
+    /// In steps, on those records.
+    pub live_cpu_seconds: f64,
+    pub candidate_cpu_seconds: f64,
+    pub differences: Vec<Differences>,
+    /// Why it gave up, if it has.
+    pub stopped: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Subject {
+    /// Only one version failed.
+    Failure,
+    Output,
+    State,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Differences {
+    pub subject: Subject,
+    /// A topic, a store or a step, in words.
+    pub place: String,
+    pub count: u64,
+    /// The first of each key, for up to 100 keys.
+    pub examples: Vec<Example>,
+}
+
+/// A value, or an error. It is null on the side that has none.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Example {
+    pub key: Option<String>,
+    pub live: Option<String>,
+    pub candidate: Option<String>,
+}
+
+/// The start of some bytes: as text, or else with escapes.
+pub fn clip(bytes: &[u8]) -> String {
+    let text = str::from_utf8(bytes).map_or_else(
+        |_| bytes.escape_ascii().take(2 * MAX_EXAMPLE_BYTES).map(char::from).collect(),
+        String::from,
+    );
+    let kept = &text[..text.floor_char_boundary(MAX_EXAMPLE_BYTES)];
+    if kept.len() < text.len() { format!("{kept}…") } else { text }
+}
+
+impl Example {
+    pub(super) fn new(key: Option<&[u8]>, [live, candidate]: [Option<String>; 2]) -> Self {
+        Self { key: key.map(clip), live, candidate }
+    }
+}
+
+impl Differences {
+    fn add(&mut self, example: impl FnOnce() -> Example) {
+        if self.examples.len() < MAX_EXAMPLES
+            && let example = example()
+            && self.examples.iter().all(|it| it.key != example.key)
+        {
+            self.examples.push(example);
+        }
+    }
+}
+
+impl ShadowReport {
+    fn at(&mut self, subject: Subject, place: &str) -> &mut Differences {
+        let found =
+            self.differences.binary_search_by(|it| (it.subject, &*it.place).cmp(&(subject, place)));
+        let index = found.unwrap_or_else(|index| {
+            self.differences.insert(
+                index,
+                Differences { subject, place: place.into(), count: 0, examples: Vec::new() },
+            );
+            index
+        });
+        &mut self.differences[index]
+    }
+
+    pub(super) fn note(
+        &mut self,
+        subject: Subject,
+        place: &str,
+        example: impl FnOnce() -> Example,
+    ) {
+        let differences = self.at(subject, place);
+        differences.count += 1;
+        differences.add(example);
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.tasks += other.tasks;
+        self.records += other.records;
+        self.outputs += other.outputs;
+        self.live_failures += other.live_failures;
+        self.candidate_failures += other.candidate_failures;
+        self.live_cpu_seconds += other.live_cpu_seconds;
+        self.candidate_cpu_seconds += other.candidate_cpu_seconds;
+        self.stopped = self.stopped.take().or(other.stopped);
+        for Differences { subject, place, count, examples } in other.differences {
+            let own = self.at(subject, &place);
+            own.count += count;
+            examples.into_iter().for_each(|example| own.add(|| example));
+        }
+    }
+}

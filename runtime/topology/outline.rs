@@ -1,0 +1,119 @@
+//! A plan as its user wrote it: topics and steps, without the nodes that those are made of.
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::operations::NodeKind;
+use super::plan::{Input, Node, Plan, Subtopology, TableRef};
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Vertex {
+    /// Its kind, a colon and its name.
+    pub id: String,
+    /// `source`, `step` or `sink`.
+    pub kind: String,
+    /// A source or a sink has that of its topic.
+    pub name: String,
+    /// What it does, as `weir check` says.
+    pub details: Vec<String>,
+    pub from: Vec<Edge>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Edge {
+    pub id: String,
+    pub is_repartition: bool,
+}
+
+fn source_id(input: &Input) -> String {
+    format!("source:{}", input.topic)
+}
+
+/// None for one that only carries records on.
+fn node_id(node: &Node) -> Option<String> {
+    match &node.kind {
+        NodeKind::Repartition { .. } | NodeKind::Encode { .. } => None,
+        NodeKind::Sink(sink) => Some(format!("sink:{}", sink.topic)),
+        _ => Some(format!("step:{}", node.name)),
+    }
+}
+
+impl Vertex {
+    fn new(id: String) -> Self {
+        let (kind, name) = id.split_once(':').unwrap_or_default();
+        Self { kind: kind.into(), name: name.into(), id, details: Vec::new(), from: Vec::new() }
+    }
+}
+
+impl Plan {
+    pub fn outline(&self) -> Vec<Vertex> {
+        let mut all = IndexMap::new();
+        for (input, source) in self.read_topics() {
+            let vertex =
+                all.entry(source_id(input)).or_insert_with_key(|id| Vertex::new(id.clone()));
+            vertex.details.push(format!(
+                "{} {} ({})",
+                input.noun(),
+                input.name,
+                source.coding.value.encoding
+            ));
+        }
+        for own in &self.subtopologies {
+            for (id, node) in own.nodes.iter().filter_map(|node| Some((node_id(node)?, node))) {
+                let vertex = all.entry(id.clone()).or_insert_with(|| Vertex::new(id));
+                vertex.details.extend(
+                    self.details(own, node).into_iter().filter(|it| !it.starts_with("changelog ")),
+                );
+                let tables = node.tables.iter().filter_map(|table| match *table {
+                    TableRef::Node(table) => node_id(&own.nodes[table]),
+                    TableRef::Global(table) => Some(source_id(&self.globals[table])),
+                });
+                let streams = node
+                    .from
+                    .iter()
+                    .chain(&node.seeds)
+                    .flat_map(|&stream| self.origins(own, stream));
+                for edge in streams.chain(tables.map(|id| Edge { id, is_repartition: false })) {
+                    if edge.id != vertex.id && vertex.from.iter().all(|it| it.id != edge.id) {
+                        vertex.from.push(edge);
+                    }
+                }
+            }
+        }
+        all.into_values().collect()
+    }
+
+    /// The vertices that a stream's records come from.
+    fn origins(&self, own: &Subtopology, stream: usize) -> Vec<Edge> {
+        let direct = |id| vec![Edge { id, is_repartition: false }];
+        let before = |own, node: &Node| {
+            Vec::from_iter(node.from.iter().flat_map(|&it| self.origins(own, it)))
+        };
+        match own.writer(stream).map(|node| &own.nodes[node]) {
+            Some(node) => node_id(node).map_or_else(|| before(own, node), direct),
+            None => match self.sender(&own.inputs[stream].topic) {
+                None => direct(source_id(&own.inputs[stream])),
+                Some((other, sender)) => before(other, sender)
+                    .into_iter()
+                    .map(|it| Edge { is_repartition: true, ..it })
+                    .collect(),
+            },
+        }
+    }
+
+    /// The vertices that a subtopology's tasks count records for, each with the streams to count.
+    pub fn meters(&self, own: &Subtopology) -> Vec<(String, Vec<usize>)> {
+        let sources = own.inputs.iter().enumerate().filter(|(_, input)| input.source().is_some());
+        let last = IndexMap::<_, _>::from_iter(
+            self.nodes().filter_map(|node| Some((node_id(node)?, node))),
+        );
+        let nodes = own.nodes.iter().filter_map(|node| match (node_id(node)?, node.sink()) {
+            (id, Some(_)) => Some((id, node.from.clone())),
+            (id, None) => {
+                std::ptr::eq(last[&id], node).then(|| (id, node.outputs.clone().collect()))
+            }
+        });
+        sources.map(|(stream, input)| (source_id(input), vec![stream])).chain(nodes).collect()
+    }
+}

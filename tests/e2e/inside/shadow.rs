@@ -1,0 +1,255 @@
+//! `weir shadow`.
+
+use std::collections::BTreeMap;
+
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom as _;
+use rand::{RngExt as _, SeedableRng as _};
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use super::{deploy_wallet, produce_text, shadow};
+use crate::hosting::{add, counter, node, red, totals, wait_to_share};
+use crate::kafka::rig::OwnBroker;
+use crate::local::folder::{column, script};
+use crate::support::{Running, Server, User, repo};
+
+/// Word count, with so much added for each word.
+fn declare_word_count(user: &User, step: u32) {
+    std::fs::copy(repo("plugins/word-count/word-count.wasm"), user.scratch.path("word-count.wasm"))
+        .unwrap();
+    let manifest = std::fs::read_to_string(repo("plugins/word-count/app.toml")).unwrap();
+    user.scratch.write("app.toml", manifest.replace("step = 1", &format!("step = {step}")));
+}
+
+/// Sends a line under each of six keys, which leaves no partition out.
+fn say(user: &User, line: &str) {
+    produce_text(user, "lines", &["a", "b", "c", "d", "e", "f"].map(|key| (key, line)));
+    user.settle("word-count");
+}
+
+/// Ends a shadow as Ctrl-C does, and gives its report.
+#[track_caller]
+fn end(shadow: Running, status: i32) -> Value {
+    shadow.signal(Signal::INT);
+    shadow.finish().says(status, &[]).records().remove(0)
+}
+
+/// By place, the examples as `[key, live, candidate]`.
+fn examples(report: &Value) -> Value {
+    let all = report["differences"].as_array().unwrap().iter().map(|found| {
+        let examples = found["examples"].as_array().unwrap().iter();
+        let mut examples =
+            Vec::from_iter(examples.map(|it| json!([it["key"], it["live"], it["candidate"]])));
+        examples.sort_by_key(Value::to_string);
+        (found["place"].as_str().unwrap(), examples)
+    });
+    json!(BTreeMap::from_iter(all))
+}
+
+fn assert_finds_the_bug_and_leaves_the_output(user: &User) {
+    say(user, "old older");
+    let same = shadow(user, "--json");
+    say(user, "old new");
+    let report = end(same, 0);
+    assert_eq!(
+        json!([report["records"], report["outputs"], report["differences"]]),
+        json!([6, 24, []])
+    );
+    assert!(report["candidate_cpu_seconds"].as_f64().unwrap() > 0.0);
+
+    declare_word_count(user, 2);
+    let wrong = shadow(user, "--json");
+    say(user, "old newer");
+    let found = examples(&end(wrong, 1));
+    assert_eq!(found["store `count.counts`"], json!([["newer", "6", "12"], ["old", "18", "24"]]));
+    assert_eq!(
+        column(found["topic `word-counts`"].as_array().unwrap(), "/0"),
+        json!(["newer", "old"])
+    );
+    assert_eq!(found.as_object().unwrap().len(), 2, "{found}");
+
+    let mut counts = BTreeMap::<_, Vec<u64>>::new();
+    for record in user.consume("word-counts") {
+        counts
+            .entry(record["key"].to_string())
+            .or_default()
+            .push(record["value"].as_u64().unwrap());
+    }
+    assert_eq!(
+        Vec::from_iter(counts.into_values()),
+        [6, 6, 18, 6].map(|last| Vec::from_iter(1..=last))
+    );
+    assert_eq!(user.status("word-count")["version"], 1);
+}
+
+fn deploy_word_count(user: &User) {
+    user.weir("topic create lines --partitions 2").ok();
+    declare_word_count(user, 1);
+    user.weir("deploy").ok();
+}
+
+#[test]
+fn the_running_version_shows_no_difference_and_a_bug_shows_its_keys() {
+    let server = Server::start(&[]);
+    deploy_word_count(&server.operator);
+    assert_finds_the_bug_and_leaves_the_output(&server.operator);
+
+    let wrong = shadow(&server.operator, "--records 6");
+    say(&server.operator, "old");
+    let said = wrong.finish().says(1, &["the candidate differs"]).stdout;
+    assert!(
+        said.contains("CPU ratio") && said.contains("output(s) differ, for topic `word-counts`"),
+        "{said}"
+    );
+}
+
+#[test]
+fn it_covers_the_tasks_of_every_node() {
+    let _broker = OwnBroker::new();
+    let (first, _second) = (node(), node());
+    deploy_word_count(&first.operator);
+    wait_to_share(&first.operator, "word-count");
+    assert_finds_the_bug_and_leaves_the_output(&first.operator);
+}
+
+#[test]
+fn timers_failures_windows_joins_and_expiry_do_not_set_a_version_apart_from_itself() {
+    let (_server, user) = red("");
+    let manifest = counter("probe").replace("['s']", "{ s = { ttl = '3s' }, timers = {} }")
+        + "on-error.dead-letter = 'red-dead'
+           step.w = { from = 'a', group-by = 'ROWTIME % 3', window.hopping = '2s', window.advance = '1s', aggregate.n = 'count(*)', emit = 'per-commit' }
+           step.g = { from = 'a', window.session = '300ms', aggregate.all = 'tally(ROWKEY)', emit = 'final' }
+           step.j = { from = 'a', join = { with = 'in', type = 'left', within = '200ms' } }
+           sink.all = { from = ['w', 'g', 'j'], topic = 'red-all' }";
+    user.deploy("app", &manifest).ok();
+    let (mut random, mut time) = (StdRng::seed_from_u64(1), 0);
+    let mut send = || {
+        let records = Vec::from_iter((0..300).map(|_| {
+            let key = *["a", "b", "c", "d", "e"].choose(&mut random).unwrap();
+            time += random.random_range(0..60);
+            let all = [
+                json!({"add": ["s", format!("k{}", time % 40)]}),
+                json!({"timer": time + 500}),
+                json!({"wall-timer": 5}),
+                json!({"prefix": ["s", "k1"]}),
+                json!({"delete": ["s", "k12"]}),
+                json!("where"),
+            ];
+            let mut operations = Vec::from_iter(all.sample(&mut random, 2).cloned());
+            operations.extend(random.random_bool(0.02).then(|| json!("fail")));
+            script(key, time, operations.into())
+        }));
+        user.produce("red-in", &records);
+    };
+    send();
+    user.settle("app");
+    let same = shadow(&user, "--json --records 1500");
+    (0..5).for_each(|_| send());
+    let report = same.finish().records().remove(0);
+    assert_eq!(
+        json!([report["differences"], report["stopped"], report["records"]]),
+        json!([[], null, 1500])
+    );
+    assert!(
+        report["live_failures"].as_u64().unwrap() > 10
+            && report["live_failures"] == report["candidate_failures"],
+        "{report}"
+    );
+}
+
+#[test]
+fn a_guest_gets_the_live_ones_clock_and_random_numbers() {
+    let (_server, user) = red("");
+    deploy_wallet(&user);
+    produce_text(&user, "red-in", &[("a", "5")]);
+    user.settle("wallet");
+    let same = shadow(&user, "--records 3");
+    for amount in ["1", "-6", "2"] {
+        produce_text(&user, "red-in", &[("a", amount)]);
+        user.settle("wallet");
+    }
+    let said = same.finish().ok().stdout;
+    assert!(
+        said.contains("no difference") && said.contains("1 live, 1 of the candidate"),
+        "{said}"
+    );
+    let luck = column(&user.consume("red-out"), "/value/luck");
+    assert!(luck[0] != luck[1] && luck[1] != luck[2] && luck[2].is_f64(), "{luck}");
+}
+
+#[test]
+fn a_candidates_failure_is_reported_and_stops_nothing() {
+    let (server, user) = red("");
+    user.deploy("app", &counter("plain")).ok();
+    user.declare(
+        "app",
+        &format!("{}sink.new = {{ from = 'a', topic = 'red-new' }}", counter("picky")),
+    );
+    let picky = shadow(&user, "--json");
+    user.produce("red-in", &[add("easy"), add("hard"), add("easy")]);
+    assert_eq!(totals(&user), json!([1, 1, 2]));
+    let found = examples(&end(picky, 1));
+    assert_eq!(found["step `a`"], json!([["hard", null, "that is too hard"]]));
+    assert_eq!(found["store `a.s`"], json!([["hard", "1", null]]));
+    assert_eq!(column(found["topic `red-out`"].as_array().unwrap(), "/0"), json!(["hard"]));
+    assert_eq!(column(found["topic `red-new`"].as_array().unwrap(), "/0"), json!(["easy"]));
+    assert!(!server.operator.weir("topic list").ok().stdout.contains("red-new"));
+}
+
+/// A candidate with one more step, `b`, which the live version passes over the scripts of.
+fn shadow_with_b(user: &User) -> Running {
+    user.deploy("app", &counter("plain")).ok();
+    user.declare(
+        "app",
+        &format!(
+            "{}step.b = {{ from = 'in', process = 'plain', limits.time = '10s' }}",
+            counter("plain")
+        ),
+    );
+    shadow(user, "")
+}
+
+#[test]
+fn one_that_falls_behind_stops_and_holds_nothing_up() {
+    let (_server, user) = red("");
+    let slow = shadow_with_b(&user);
+    let record = json!({"key": "k", "value": {"a": [{"add": ["s", "k"]}], "b": [{"spin": 1_000_000}], "pad": "x".repeat(900_000)}});
+    (0..3).for_each(|_| user.produce("red-in", &vec![record.clone(); 15]));
+    slow.finish().says(1, &["the shadow stopped early: it fell behind"]);
+    assert_eq!(totals(&user), json!(Vec::from_iter(1..=45)));
+}
+
+#[test]
+fn it_has_only_the_memory_that_its_tenant_leaves() {
+    let (_server, user) = red("--memory 24MiB");
+    let greedy = shadow_with_b(&user);
+    user.produce(
+        "red-in",
+        &[json!({"key": "k", "value": {"a": [{"add": ["s", "k"]}], "b": [{"leak": 30 << 20}]}})],
+    );
+    greedy.finish().says(1, &["the shadow stopped early", "24.0 MiB"]);
+    assert_eq!(totals(&user), json!([1]));
+}
+
+#[test]
+fn what_cannot_be_compared_is_no_pass() {
+    let (server, user) = red("");
+    user.declare("app", &counter("plain"));
+    user.weir("shadow").says(1, &["app"]);
+    user.weir("deploy").ok();
+    user.weir("shadow --for 0s").says(1, &["nothing was compared"]);
+    let reader = server.user("red", "read-only");
+    reader.declare("app", &counter("plain"));
+    reader.weir("shadow").says(1, &["read-only"]);
+
+    let first = shadow(&user, "");
+    user.weir("shadow").says(1, &["has a shadow already"]);
+    user.weir("deploy").ok();
+    first.finish().says(1, &["another version was deployed"]);
+
+    user.declare("app", &format!("{}source.in.time = 'at'", counter("plain")));
+    user.weir("shadow").says(1, &["cannot be given the live tasks' input"]);
+    user.declare("app", &counter("plain").replace("red-out", "blue-out"));
+    user.weir("shadow").says(1, &["blue-out"]);
+}
