@@ -5,11 +5,15 @@ CARGO := scripts/env cargo
 HOST := --release --locked --package weir
 GUESTS := --release --locked --workspace --exclude weir
 
-.PHONY: build demo test chaos debezium lint peers kafka bench recovery hosting languages
+.PHONY: build archive demo test chaos debezium lint peers kafka bench recovery hosting languages
 .NOTPARALLEL:
 
 build:
 	@scripts/env scripts/build
+
+archive:
+	@scripts/env scripts/build host guests
+	@scripts/env scripts/archive
 
 demo:
 	@scripts/env scripts/build host guests
@@ -19,6 +23,7 @@ test: peers lint
 	scripts/env go -C guest-sdk/go test ./...
 	$(CARGO) test $(GUESTS)
 	$(CARGO) test $(HOST)
+	scripts/env scripts/archive-test
 
 chaos: peers build
 	$(CARGO) test $(HOST) --test e2e crash::chaos -- --ignored --nocapture --test-threads=1
