@@ -325,7 +325,7 @@ fn earlier(app: &App, to: Option<u32>, by: &str, failure: Option<String>) -> Res
     Ok(Version { cause, by, at, is_on_trial: false, ..Version::clone(old) })
 }
 
-pub(super) fn check_conflicts(old: &Layout, new: &Layout, reset: &BTreeSet<String>) -> Result<()> {
+fn check_conflicts(old: &Layout, new: &Layout, reset: &BTreeSet<String>) -> Result<()> {
     let conflicts = old.conflicts(new, |step| reset.contains(step));
     let reasons = Vec::from_iter(conflicts.iter().map(ToString::to_string)).join("\n");
     let flags =

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Error, Result, bail, ensure};
 
-use super::deploy::{check_conflicts, layout};
+use super::deploy::layout;
 use super::{AppId, Denial, Host, Hosted, Upload};
-use crate::node::State;
+use crate::node::{self, State};
 use crate::quota::OverQuota;
 use crate::task::{Shadow, ShadowReport};
 use crate::topology::Layout;
@@ -26,20 +26,18 @@ impl Host {
         // Its edition gives its steps the live ones' changelogs.
         let (candidate, ..) =
             self.prepare(&*self.tenant(&id.tenant)?, id, upload, live.edition.clone())?;
-        check_conflicts(
-            &layout(&live, &id.name)?,
-            &Layout::of(&candidate.manifest, &candidate.plan),
-            &upload.reset,
-        )?;
+        let (plan, _) = node::plan(&*self.node.log, &candidate).map_err(conflict)?;
+        let conflicts =
+            layout(&live, &id.name)?.conflicts(&Layout::of(&candidate.manifest, &plan), |_| false);
+        if let Some(first) = conflicts.first() {
+            bail!(Denial::Conflict(format!("the candidate cannot run on the live state: {first}")));
+        }
         let setup = hosted.control.board.lock().setup.clone();
         let setup = setup.filter(|it| it.plan.edition.version == live.number());
         let setup = setup.with_context(|| {
             Denial::Conflict(format!("{} is not running; see `weir status`", id.name))
         })?;
-        let shadow = self
-            .node
-            .shadow(&setup, &candidate)
-            .map_err(|error| Denial::Conflict(format!("{error:#}")))?;
+        let shadow = self.node.shadow(&setup, &candidate).map_err(conflict)?;
         *hosted.shadow_heard_at.lock() = Instant::now();
         let mut place = hosted.lookout.shadow.lock();
         let message =
@@ -76,6 +74,10 @@ impl Host {
         shadow.stop("it has ended");
         Ok(report)
     }
+}
+
+fn conflict(error: Error) -> Denial {
+    Denial::Conflict(format!("{error:#}"))
 }
 
 fn absent(id: &AppId) -> Denial {

@@ -75,7 +75,13 @@ impl Plan {
                     .chain(&node.seeds)
                     .flat_map(|&stream| self.origins(own, stream));
                 for edge in streams.chain(tables.map(|id| Edge { id, is_repartition: false })) {
-                    if edge.id != vertex.id && vertex.from.iter().all(|it| it.id != edge.id) {
+                    if edge.id == vertex.id {
+                        // A step that sets a key does so before its repartition.
+                        vertex
+                            .from
+                            .iter_mut()
+                            .for_each(|it| it.is_repartition |= edge.is_repartition);
+                    } else if vertex.from.iter().all(|it| it.id != edge.id) {
                         vertex.from.push(edge);
                     }
                 }

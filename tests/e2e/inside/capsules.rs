@@ -87,6 +87,7 @@ fn a_python_guests_failure_comes_again_and_its_fix_becomes_a_scenario() {
 fn fail_alone(manifest: &str, records: &[Value]) -> (Folder, String) {
     let folder = Folder::probe(manifest);
     folder.produce("in", records);
+    folder.weir("topic create t").ok();
     let log = folder.weir("run . --until-end").says(1, &[]).stderr;
     let (_, rest) = log.split_once("weir reproduce ").unwrap_or_else(|| panic!("{log}"));
     std::fs::copy(folder.path(rest.lines().next().unwrap()), folder.path("it.json")).unwrap();
@@ -115,7 +116,10 @@ fn every_kind_of_call_and_of_read_comes_again_with_no_server() {
                 script("k", 9, json!([])),
             ],
         ),
-        (stateful.clone(), vec![script("k", 0, json!([{"put-bytes": ["s", "k", 3_000_000]}]))]),
+        (
+            one_step("", "tables = ['t']\n[table.t]\ntopic = 't'"),
+            vec![script("k", 0, json!([{"put": ["t", "k", "v"]}]))],
+        ),
         (
             stateful,
             vec![

@@ -119,7 +119,7 @@ fn timers_failures_windows_joins_and_expiry_do_not_set_a_version_apart_from_itse
     let manifest = counter("probe").replace("['s']", "{ s = { ttl = '3s' }, timers = {} }")
         + "on-error.dead-letter = 'red-dead'
            step.w = { from = 'a', group-by = 'ROWTIME % 3', window.hopping = '2s', window.advance = '1s', aggregate.n = 'count(*)', emit = 'per-commit' }
-           step.g = { from = 'a', window.session = '300ms', aggregate.all = 'tally(ROWKEY)', emit = 'final' }
+           step.g = { from = 'a', window.session = '300ms', aggregate.all = 'concat(ROWKEY)', emit = 'final' }
            step.j = { from = 'a', join = { with = 'in', type = 'left', within = '200ms' } }
            sink.all = { from = ['w', 'g', 'j'], topic = 'red-all' }";
     user.deploy("app", &manifest).ok();
@@ -222,7 +222,7 @@ fn one_that_falls_behind_stops_and_holds_nothing_up() {
 
 #[test]
 fn it_has_only_the_memory_that_its_tenant_leaves() {
-    let (_server, user) = red("--memory 24MiB");
+    let (_server, user) = red("--max-memory 24MiB");
     let greedy = shadow_with_b(&user);
     user.produce(
         "red-in",
