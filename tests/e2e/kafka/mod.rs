@@ -1,6 +1,7 @@
 //! On a real Kafka broker.
 
 mod codecs;
+mod cut_over;
 mod disks;
 mod expiry;
 mod failures;
