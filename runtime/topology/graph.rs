@@ -2,7 +2,7 @@
 
 use toml::Spanned;
 
-use super::manifest::Document;
+use super::document::Document;
 use super::problem::Problem;
 use super::values::Strings;
 

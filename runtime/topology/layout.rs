@@ -6,7 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Debug};
 
-use super::manifest::{Document, Manifest};
+use super::document::Document;
+use super::manifest::Manifest;
 use super::operations::{Aggregate, Emit, NodeKind, Table};
 use super::origins::{Feeders, Tracer, compact};
 use super::plan::{Node, Plan, Subtopology};

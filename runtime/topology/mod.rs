@@ -6,6 +6,7 @@
 
 mod clauses;
 mod cut;
+mod document;
 mod draw;
 mod edition;
 mod ends;

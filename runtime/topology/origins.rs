@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use toml::Spanned;
 
+use super::document::Document;
 use super::ends::KeyFormatName;
-use super::manifest::Document;
 use super::operations::NodeKind;
 use super::plan::{Node, Plan, Subtopology};
 use super::values::Strings;

@@ -3,7 +3,7 @@
 use toml::Spanned;
 
 use super::clauses::{EmitClause, WindowClause, forbid};
-use super::manifest::{Becomes, Document, Source, Step};
+use super::document::{Becomes, Document, Source, Step};
 use super::operations::{Emit, Trigger};
 use super::plan::OnError;
 use super::problem::Problem;

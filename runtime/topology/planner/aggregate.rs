@@ -9,7 +9,7 @@ use super::step::{named_texts, texts};
 use super::{Owner, Planner, text};
 use crate::expr::{self, Aggregation, GroupParts};
 use crate::topology::clauses::{EmitClause, WindowClause, forbid};
-use crate::topology::manifest::{Columns, Step};
+use crate::topology::document::{Columns, Step};
 use crate::topology::operations::{Aggregate, Changes, Emit, Mode, NodeKind};
 use crate::topology::plan::OnError;
 use crate::topology::problem::Problem;

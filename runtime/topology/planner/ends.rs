@@ -14,9 +14,9 @@ use crate::format::{Extractor, Field, Format};
 use crate::record::time::Millis;
 use crate::sandbox::Function;
 use crate::topology::clauses::{length, positive};
+use crate::topology::document;
 use crate::topology::ends::KeyFormatName;
 use crate::topology::graph::Stream;
-use crate::topology::manifest;
 use crate::topology::operations::{KeyFormat, NodeKind, Retention, Sink, SinkFeed};
 use crate::topology::plan::{Input, InputKind, Reading, Role, Source, Start};
 use crate::topology::problem::Problem;
@@ -29,7 +29,7 @@ impl Planner<'_> {
     pub(super) fn input<'f>(
         &mut self,
         name: &Spanned<Name>,
-        settings: &manifest::Source,
+        settings: &document::Source,
         functions: impl Fn(&str) -> &'f [Function],
     ) -> Result<Named, Problem> {
         let owner = self.owner(name, &name.get_ref().0, settings.on_error.as_ref(), None);
@@ -220,7 +220,7 @@ fn plain_source(coding: TopicCoding) -> Source {
     }
 }
 
-fn feed(sink: &manifest::Sink, pipe: &Pipe, name: &Spanned<String>) -> Result<SinkFeed, Problem> {
+fn feed(sink: &document::Sink, pipe: &Pipe, name: &Spanned<String>) -> Result<SinkFeed, Problem> {
     let (place, key_format) = match (&sink.key_format, &sink.windowed_keys) {
         (_, Some(place)) if *place.get_ref() => (place.span(), KeyFormat::KafkaStreams),
         (Some(place), _) if let KeyFormatName::Windowed(format) = *place.get_ref() => {

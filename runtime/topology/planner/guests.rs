@@ -7,8 +7,8 @@ use toml::Spanned;
 use super::Owner;
 use crate::expr::{self, Aggregation, Signature};
 use crate::sandbox::{Function, FunctionKind, StepConfig};
+use crate::topology::document::{Document, Step};
 use crate::topology::ends::End;
-use crate::topology::manifest::{Document, Step};
 use crate::topology::operations::Guest;
 use crate::topology::problem::Problem;
 

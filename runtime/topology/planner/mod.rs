@@ -19,10 +19,11 @@ use toml::Spanned;
 
 use self::pipe::Pipe;
 pub use self::pipe::Port;
+use super::document::Document;
 use super::edition::Edition;
 use super::ends::Schemas;
 use super::graph::Stream;
-use super::manifest::{Document, Manifest};
+use super::manifest::Manifest;
 use super::operations::{Emit, Guest, NodeKind};
 use super::plan::{Input, OnError, TableRef};
 use super::problem::Problem;
