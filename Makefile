@@ -21,6 +21,7 @@ demo:
 
 test: peers lint
 	scripts/env go -C guest-sdk/go test ./...
+	scripts/console-test
 	$(CARGO) test $(GUESTS)
 	$(CARGO) test $(HOST)
 	scripts/env scripts/archive-test

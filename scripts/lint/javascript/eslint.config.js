@@ -11,7 +11,7 @@ export default defineConfig(
   {
     languageOptions: {
       parserOptions: {
-        project: ["tsconfig.guests.json", "tsconfig.build.json"],
+        project: ["guests", "build", "console", "browser"].map((name) => `tsconfig.${name}.json`),
         tsconfigRootDir: import.meta.dirname,
       },
     },
@@ -29,6 +29,16 @@ export default defineConfig(
       "@typescript-eslint/restrict-template-expressions": ["error", { allowNumber: true }],
       // Nothing else brings ambient declarations into a user's project.
       "@typescript-eslint/triple-slash-reference": "off",
+    },
+  },
+  {
+    files: ["tests/console/*.js"],
+    rules: {
+      // The runner waits for these.
+      "@typescript-eslint/no-floating-promises": [
+        "error",
+        { allowForKnownSafeCalls: [{ from: "package", package: "node:test", name: ["suite", "test"] }] },
+      ],
     },
   },
   {

@@ -1,0 +1,108 @@
+// A real `weir serve` on the embedded log, and the commands that set it up.
+
+import { execFile, spawn } from "node:child_process";
+import { randomBytes } from "node:crypto";
+import { once } from "node:events";
+import { copyFile, mkdtemp, rm, writeFile } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { promisify } from "node:util";
+
+const ROOT = fileURLToPath(new URL("../..", import.meta.url));
+const WEIR = join(ROOT, "dist/weir");
+
+/** The user's own settings would send commands to another server. */
+const ENVIRONMENT = Object.fromEntries(Object.entries(process.env).filter(([name]) => !name.startsWith("WEIR_")));
+
+export async function startServer() {
+  const folder = await mkdtemp(join(tmpdir(), "weir-console-"));
+  await copyFile(join(ROOT, "tests/guests/probe/probe.wasm"), join(folder, "probe.wasm"));
+  const operator = randomBytes(32).toString("hex");
+  const child = spawn(WEIR, ["serve", "--listen", "127.0.0.1:0", "--data-dir", join(folder, "data")], {
+    env: { ...ENVIRONMENT, WEIR_ADMIN_TOKEN: operator },
+    stdio: ["ignore", "ignore", "pipe"],
+  });
+  const exited = once(child, "exit");
+  process.once("exit", () => child.kill("SIGKILL"));
+  /** @type {string} */
+  const url = await new Promise((resolve, reject) => {
+    let log = "";
+    child.stderr.on("data", (chunk) => {
+      log += String(chunk);
+      const [, address] = /listening on (\S+)\s/.exec(log) ?? [];
+      if (address) resolve(address);
+    });
+    exited.then(() => reject(new Error(`the server ended:\n${log}`)), reject);
+  });
+
+  /**
+   * @param {string} token
+   * @param {string[]} args
+   */
+  async function run(token, ...args) {
+    const env = { ...ENVIRONMENT, WEIR_URL: url, WEIR_TOKEN: token };
+    return (await promisify(execFile)(WEIR, args, { env, cwd: folder })).stdout.trim();
+  }
+
+  /**
+   * A new tenant, whose topics are `NAME.in`, `NAME.out` and `NAME.dead`.
+   * @param {string} name
+   * @param {string[]} quotas
+   */
+  async function tenant(name, ...quotas) {
+    await run(operator, "tenant", "create", name, "--read", `${name}.*`, "--write", `${name}.*`, ...quotas);
+    const newToken = (role = "deploy") => run(operator, "token", "create", "--tenant", name, "--role", role);
+    const token = await newToken();
+    await run(token, "topic", "create", `${name}.in`);
+    return {
+      token,
+      newToken,
+      /**
+       * @param {string} app
+       * @param {string} step The body of its one step, `work`.
+       */
+      async deploy(app, step) {
+        await writeFile(join(folder, `${name}.toml`), manifest(name, app, step));
+        await run(token, "deploy", `${name}.toml`);
+      },
+      /** @param {{ key: string, value: string | object, timestamp?: number }[]} records */
+      async produce(...records) {
+        const encode = (/** @type {string | object} */ it) =>
+          Buffer.from(typeof it === "string" ? it : JSON.stringify(it)).toString("base64");
+        const response = await fetch(`${url}/v1/topics/${name}.in/records`, {
+          method: "POST",
+          headers: { authorization: `Bearer ${token}` },
+          body: JSON.stringify(records.map((it) => ({ ...it, key: encode(it.key), value: encode(it.value) }))),
+        });
+        if (!response.ok) throw new Error(await response.text());
+      },
+    };
+  }
+
+  async function stop() {
+    child.kill("SIGKILL");
+    await exited;
+    await rm(folder, { recursive: true });
+  }
+
+  return { url, folder, operator, run, tenant, stop };
+}
+
+/**
+ * @param {string} tenant
+ * @param {string} app
+ * @param {string} step
+ */
+function manifest(tenant, app, step) {
+  return `
+name = "${app}"
+${step.includes("process") ? 'component = "probe.wasm"' : ""}
+on-error = { dead-letter = "${tenant}.dead" }
+source.input = { topic = "${tenant}.in" }
+sink.output = { from = "work", topic = "${tenant}.out" }
+
+[step.work]
+from = "input"
+${step}`;
+}
