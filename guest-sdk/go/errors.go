@@ -9,6 +9,8 @@ import (
 	"runtime/debug"
 	"strings"
 	"sync"
+
+	"weir/internal/abi"
 )
 
 const (
@@ -52,8 +54,9 @@ func catch(err *error) {
 	}
 }
 
-// explain makes of err the one line that the user sees, and returns nil for nil. function, which may
-// be nil, is the user's function that is at fault if err does not say where it was made.
+// explain makes of err the one line that the user sees, and logs its backtrace. It returns nil for
+// nil. function, which may be nil, is the user's function that is at fault if err does not say where
+// it was made.
 func explain(err error, function any) error {
 	if err == nil {
 		return nil
@@ -64,26 +67,30 @@ func explain(err error, function any) error {
 	}
 	message = strings.ReplaceAll(strings.TrimSpace(message), "\n", "; ")
 
-	place := placeOfFunction(function)
+	place, frames := placeOfFunction(function), []runtime.Frame(nil)
 	// The innermost error has the last word.
 	for traced := (*tracedError)(nil); errors.As(err, &traced); err = traced.error {
-		if inner := placeInStack(traced.stack); inner != "" {
-			place = inner
+		if inner := usersFrames(traced.stack); inner != nil {
+			place, frames = placeOfLine(inner[0].File, inner[0].Line), inner
 		}
+	}
+	for _, frame := range frames {
+		line := "backtrace: " + path.Base(frame.Function) + placeOfLine(frame.File, frame.Line)
+		abi.Log(uint32(Debug), validText(line))
 	}
 	return errors.New(validText(message + place))
 }
 
-// placeInStack names the innermost frame that is the user's code, if one is.
-func placeInStack(stack []uintptr) string {
+// usersFrames are those that are the user's code, innermost first.
+func usersFrames(stack []uintptr) (own []runtime.Frame) {
 	for frames, more := runtime.CallersFrames(stack), true; more; {
 		var frame runtime.Frame
 		frame, more = frames.Next()
-		if place := placeOfLine(frame.File, frame.Line); place != "" {
-			return place
+		if placeOfLine(frame.File, frame.Line) != "" {
+			own = append(own, frame)
 		}
 	}
-	return ""
+	return own
 }
 
 func placeOfFunction(function any) string {

@@ -9,6 +9,9 @@ pub use super::bindings::weir::guest::log::Level;
 /// The `tracing` target of what guests log.
 pub const GUEST_TARGET: &str = "weir::guest";
 
+/// Begins each line of a backtrace that an SDK logs, since an exception leaves the host none.
+const FRAME: &str = "backtrace: ";
+
 const MAX_LINE_BYTES: usize = 4096;
 const MAX_LINES: usize = 1000;
 const MAX_METRICS: usize = 100;
@@ -86,12 +89,19 @@ impl Journal {
         Ok(())
     }
 
-    /// The held lines, in place of publishing them.
-    pub(super) fn take_lines(&mut self) -> Vec<String> {
+    /// The held lines, in place of publishing them, and apart from those a failure's frames.
+    pub(super) fn take_lines_and_frames(&mut self) -> (Vec<String>, Vec<String>) {
         if !self.unfinished.is_empty() {
             self.finish_line();
         }
-        self.lines.drain(..).map(|(_, line)| line).collect()
+        let (mut lines, mut frames) = (Vec::new(), Vec::new());
+        for (level, line) in self.lines.drain(..) {
+            match line.strip_prefix(FRAME) {
+                Some(frame) if level == Level::Debug => frames.push(frame.to_owned()),
+                _ => lines.push(line),
+            }
+        }
+        (lines, frames)
     }
 
     /// Writes the held lines to the log, and returns how many there were.

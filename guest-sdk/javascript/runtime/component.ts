@@ -1,10 +1,12 @@
 // The entry points that the host calls. It calls `open` once, before any other.
 
+import { log } from "weir:guest/log@1.0.0";
+
 import type { Timer } from "../api/record.js";
 import { fold, type Work } from "./aggregator.js";
 import { find, list } from "./catalog.js";
 import type { Defined, Handlers, Kind } from "./definitions.js";
-import { describe } from "./errors.js";
+import { backtrace, describe } from "./errors.js";
 import { type Entries, migrate } from "./migration.js";
 import { type Inputs, OpenProcessor } from "./processor.js";
 import { callEach } from "./scalar.js";
@@ -24,6 +26,7 @@ function reporting<T>(call: () => T): T {
   try {
     return call();
   } catch (cause) {
+    for (const place of backtrace(cause)) log("debug", `backtrace: at ${place}`);
     throw new Error(describe(cause, bound.origin), { cause });
   }
 }

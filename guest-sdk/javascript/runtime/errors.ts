@@ -12,7 +12,7 @@ const FRAME = /user\.js:(\d+):(\d+)/g;
 
 /** `fallback` gives the place if `thrown` has none, as when it is no `Error`. */
 export function describe(thrown: unknown, fallback?: Error): string {
-  const place = placeOf(thrown) ?? placeOf(fallback);
+  const place = backtrace(thrown)[0] ?? backtrace(fallback)[0];
   const line = summary(thrown)
     .trim()
     .replace(/\s*[\r\n]\s*/g, " ")
@@ -25,12 +25,11 @@ function summary(thrown: unknown): string {
   return `Error: ${typeof thrown === "string" ? thrown : inspect(thrown)}`;
 }
 
-/** The innermost frame that is the user's. */
-function placeOf(thrown: unknown): string | undefined {
-  if (!(thrown instanceof Error)) return undefined;
-  for (const [, line, column] of String(thrown.stack).matchAll(FRAME)) {
+/** The place of each frame that is the user's, innermost first. */
+export function backtrace(thrown: unknown): string[] {
+  if (!(thrown instanceof Error)) return [];
+  return [...String(thrown.stack).matchAll(FRAME)].flatMap(([, line, column]) => {
     const spans = WEIR_PLACES[line!];
-    if (spans) return (spans.findLast(([start]) => start < Number(column)) ?? spans[0]!)[1];
-  }
-  return undefined;
+    return spans ? (spans.findLast(([start]) => start < Number(column)) ?? spans[0]!)[1] : [];
+  });
 }

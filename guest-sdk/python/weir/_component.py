@@ -24,6 +24,8 @@ def _run(method: Callable[..., T], *arguments: object) -> T:
         return method(_bound.runner, *arguments)
     except BaseException as error:
         message = _errors.describe(error, _bound.place)
+        for frame in _errors.backtrace(error):
+            _host.log.log(_host.Level.DEBUG, f"backtrace: {frame}")
     raise _host.Err(message)
 
 

@@ -7,6 +7,8 @@ from types import FrameType
 
 from ._checks import printable
 
+MAX_FRAMES = 64
+
 # The folder of the user's source, as the interpreter sees it and as the project has it.
 mount = ""
 folder = ""
@@ -27,6 +29,13 @@ def describe(error: BaseException, fallback_place: str | None) -> str:
     summary = f"{type(error).__name__}: {message}" if message else type(error).__name__
     place = _first_place(reversed([*traceback.walk_tb(error.__traceback__)])) or fallback_place
     return printable(f"{summary}, at {place}" if place else summary)
+
+
+def backtrace(error: BaseException) -> list[str]:
+    """Its frames in the user's source, innermost first, such as `spend, at app.py:12`."""
+    frames = reversed([*traceback.walk_tb(error.__traceback__)])
+    named = ((frame[0].f_code.co_qualname, _first_place([frame])) for frame in frames)
+    return [printable(f"{name}, at {place}") for name, place in named if place][:MAX_FRAMES]
 
 
 def caller() -> str | None:

@@ -25,7 +25,7 @@ pub struct Replay {
     pub unknown: BTreeSet<(String, Vec<u8>)>,
     pub lines: Vec<String>,
     pub error: Option<Error>,
-    /// The guest's functions, innermost first, if it trapped.
+    /// The guest's frames, innermost first, if it trapped or its SDK named them.
     pub backtrace: Vec<String>,
 }
 
@@ -66,7 +66,10 @@ impl Transcript {
             .iter()
             .try_for_each(|call| self.make(call, &mut instance, &mut replay))
             .err();
-        if let Some(trapped) = replay.error.as_ref().and_then(Error::downcast_ref::<Trapped>) {
+        (replay.lines, replay.backtrace) = journal.lock().take_lines_and_frames();
+        if let Some(trapped) = replay.error.as_ref().and_then(Error::downcast_ref::<Trapped>)
+            && replay.backtrace.is_empty()
+        {
             replay.backtrace.clone_from(&trapped.frames);
         }
         let Remembered { written, unknown, .. } = &mut *host.lock();
@@ -74,7 +77,7 @@ impl Transcript {
         replay.writes = writes
             .map(|((store, key), it)| Entry { store, key: Bytes(key), value: it.map(Bytes) })
             .collect();
-        (replay.unknown, replay.lines) = (std::mem::take(unknown), journal.lock().take_lines());
+        replay.unknown = std::mem::take(unknown);
         Ok(replay)
     }
 

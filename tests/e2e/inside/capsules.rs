@@ -68,6 +68,7 @@ fn a_python_guests_failure_comes_again_and_its_fix_becomes_a_scenario() {
     let again = reproduce(&folder, "", 1);
     assert!(cause(&letter).contains("ZeroDivisionError"), "{letter}");
     assert_eq!(json!([again["error"], again["same"]]), json!([cause(&letter), true]));
+    assert_eq!(again["backtrace"], json!(["divide, at wallet.py:10", "share, at wallet.py:19"]));
     let said = folder.weir("reproduce it.json").stderr;
     assert!(said.contains("the balance is 0") && said.contains("wallet.py"), "{said}");
 

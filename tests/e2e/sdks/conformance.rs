@@ -148,14 +148,19 @@ fn migrates_its_state(language: &str) {
     );
 }
 
-fn logs_and_measures(language: &str) {
-    let (_server, user) = serve(language);
+/// A server on which the guest has obeyed these lines.
+fn obeying(language: &str, commands: &str) -> (Server, User) {
+    let (server, user) = serve(language);
     user.weir("topic create left right shapes commands words clicks calls rows members").ok();
     user.weir("deploy").ok();
-    user.scratch.write("commands.txt", "log это\nmeasure\nmeasure\nprint то\n");
+    user.scratch.write("commands.txt", commands);
     user.weir("produce commands commands.txt").ok();
     user.settle("conformance");
+    (server, user)
+}
 
+fn logs_and_measures(language: &str) {
+    let (_server, user) = obeying(language, "log это\nmeasure\nmeasure\nprint то\n");
     let lines = user.weir("logs conformance --json").ok().records();
     let own = lines.iter().filter(|line| line["step"] == "obey");
     let logged = ["debug", "info", "warn", "error"].map(|level| json!([level, "logged это"]));
@@ -168,6 +173,16 @@ fn logs_and_measures(language: &str) {
         let has = |name, value| metrics.lines().any(|it| it.contains(name) && it.ends_with(value));
         (has("\"apples\"", " 6.0") && has("\"depth\"", " 1.5")).then_some(())
     });
+}
+
+#[test]
+fn an_exception_or_a_panic_is_reproduced_with_its_frames() {
+    for language in ["typescript", "go"] {
+        let (_server, user) = obeying(language, "crash\n");
+        user.weir("capsules conformance latest --output it.json").ok();
+        let again = user.weir("reproduce it.json --json").says(1, &["the same error"]).records();
+        assert_points_at(again[0]["backtrace"][0].as_str().unwrap(), language, "[");
+    }
 }
 
 #[test]
