@@ -8,7 +8,10 @@ use anyhow::{Result, bail};
 use super::excerpt;
 
 /// Words that SQL reads as a value or an operator, unless they are quoted.
-const RESERVED: [&str; 11] = [
+const RESERVED: [&str; 14] = [
+    "rowkey",
+    "rowtime",
+    "rowvalue",
     "null",
     "true",
     "false",

@@ -22,6 +22,24 @@ fn key_and_time_come_from_fields() {
 }
 
 #[test]
+fn key_and_time_can_be_the_whole_value_or_the_records_own() {
+    for (settings, key, time) in [
+        ("format = 'text'\nkey = 'ROWVALUE'", "ann", 1),
+        ("key = 'rowvalue'\ntime = 'ROWTIME'", "ann", 1),
+        ("key = 'ROWTIME'\ntime = 'CAST(ROWKEY AS BIGINT)'", "1", 5),
+    ] {
+        let folder = Folder::new();
+        let sink = "[sink.out]\nfrom = 'in'\ntopic = 'out'";
+        folder.write(
+            "app.toml",
+            format!("name = 'a'\n[source.in]\ntopic = 'in'\n{settings}\n{sink}"),
+        );
+        let out = folder.run_on(&[record("5", 1, json!("ann"))], "").ok().records();
+        assert_eq!(json!([out[0]["key"], out[0]["timestamp"]]), json!([key, time]), "{settings}");
+    }
+}
+
+#[test]
 fn taxi_trips_are_counted_by_the_zone_in_their_row() {
     let file = "green_tripdata_2020-10_first40k.csv";
     let Some(folder) = Folder::with_sample(file) else { return };
