@@ -64,6 +64,7 @@ export interface Vertex {
   kind: "source" | "step" | "sink";
   name: string;
   details: string[];
+  is_counted: boolean;
   from: { id: string; is_repartition: boolean }[];
 }
 

@@ -26,8 +26,9 @@ export function graph({ graph, records }, rateOf) {
     return svg("path", { class: classes.filter(Boolean).join(" "), d: route(from, [...through, to]) });
   });
   const boxes = vertices.map((place) => {
-    const { id, kind, name, details } = place.vertex;
+    const { id, kind, name, details, is_counted } = place.vertex;
     const [{ x, y }, right] = [corner(place), { x: BOX.width - 11, "text-anchor": "end" }];
+    const [now, total] = is_counted ? [rate(rateOf(id)), `${about(records[id] ?? 0)} in all`] : ["global table", ""];
     return svg(
       "g",
       { class: `vertex ${kind}`, transform: `translate(${x} ${y})`, "data-key": id },
@@ -39,8 +40,8 @@ export function graph({ graph, records }, rateOf) {
         { class: "name", x: 11, y: 35 },
         name.length > NAME_LENGTH ? `${name.slice(0, NAME_LENGTH - 1)}…` : name,
       ),
-      svg("text", { class: rateOf(id) ? "rate flowing" : "rate", x: 11, y: 52 }, rate(rateOf(id))),
-      svg("text", { class: "total", ...right, y: 52 }, `${about(records[id] ?? 0)} in all`),
+      svg("text", { class: rateOf(id) ? "rate flowing" : "rate", x: 11, y: 52 }, now),
+      svg("text", { class: "total", ...right, y: 52 }, total),
     );
   });
   const style = `max-width: ${width}px; min-width: ${Math.round(width * LEAST_SCALE)}px`;

@@ -63,7 +63,7 @@ pub fn router(served: Arc<Served>) -> Router {
         .split_for_parts();
     router
         .route("/openapi.json", get(Json(document)).route_layer(guard))
-        .fallback(no_route)
+        .fallback(not_served)
         .method_not_allowed_fallback(no_method)
         .with_state(served)
 }
@@ -74,6 +74,12 @@ pub(super) fn documented<S: Clone + Send + Sync + 'static>() -> OpenApiRouter<S>
         (Document::openapi(), SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
     document.components.get_or_insert_default().add_security_scheme("token", bearer);
     OpenApiRouter::with_openapi(document)
+}
+
+async fn not_served() -> Refusal {
+    let message = "there is no such route: this is `weir run`, which answers for status, queries \
+                   and metrics, and all else needs `weir serve`; see /openapi.json";
+    Refusal::new(StatusCode::NOT_FOUND, message)
 }
 
 pub(super) async fn no_route() -> Refusal {

@@ -169,6 +169,10 @@ pub fn main() -> ExitCode {
     }
     let status = error.downcast_ref::<Refusal>().map(|refusal| refusal.status);
     let advice = match status {
+        // OpenSSL's words. Its error has no type that says so.
+        Some(StatusCode::BAD_GATEWAY) if format!("{error:#}").contains("certificate verify") => {
+            "; if a private authority signed its certificate, name that authority's file by WEIR_CA"
+        }
         Some(StatusCode::BAD_GATEWAY) => {
             "; start `weir serve` or `weir run --listen`, and name it by --url or WEIR_URL"
         }

@@ -92,7 +92,8 @@ fn describe(found: &ShadowReport) -> String {
             candidate / live
         ));
     }
-    lines.extend(found.differences.is_empty().then(|| "no difference".into()));
+    let agrees = found.records > 0 && found.differences.is_empty();
+    lines.extend(agrees.then(|| "no difference".into()));
     lines.extend(found.differences.iter().map(table));
     lines.join("\n")
 }

@@ -116,7 +116,7 @@ pub(super) fn provide_for_tasks(
     for (topic, _) in plan.sources() {
         if state.note_topic(&format!("{}.{topic}.source", plan.group), &topics[topic].id)? {
             tracing::warn!(
-                "topic {topic} was made anew since this node last read it; what was unread in the old one is gone"
+                "topic {topic} was made anew since this node last read it, or the node has moved to another log; what was unread in the old one is left out"
             );
             renewed.insert(topic.to_owned());
         }

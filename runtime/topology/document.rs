@@ -41,7 +41,8 @@ pub(super) struct Document {
     pub sink: IndexMap<Spanned<Name>, Sink>,
 }
 
-/// A source or a table.
+/// A source or a table. It repeats some fields of [`Sink`], since serde cannot flatten a struct and
+/// still give places or refuse unknown keys.
 #[derive(Debug, Deserialize)]
 #[serde(
     deny_unknown_fields,

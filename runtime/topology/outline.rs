@@ -18,6 +18,8 @@ pub struct Vertex {
     /// What it does, as `weir check` says.
     pub details: Vec<String>,
     pub from: Vec<Edge>,
+    /// A global table is not, since no task reads it.
+    pub is_counted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -42,7 +44,8 @@ fn node_id(node: &Node) -> Option<String> {
 impl Vertex {
     fn new(id: String) -> Self {
         let (kind, name) = id.split_once(':').unwrap_or_default();
-        Self { kind: kind.into(), name: name.into(), id, details: Vec::new(), from: Vec::new() }
+        let (kind, name) = (kind.into(), name.into());
+        Self { kind, name, id, details: Vec::new(), from: Vec::new(), is_counted: false }
     }
 }
 
@@ -86,6 +89,9 @@ impl Plan {
                     }
                 }
             }
+        }
+        for (id, _) in self.subtopologies.iter().flat_map(|own| self.meters(own)) {
+            all.entry(id).and_modify(|vertex| vertex.is_counted = true);
         }
         all.into_values().collect()
     }

@@ -70,8 +70,8 @@ function steps({ graph, records }, rateOf) {
       ["Kind", ({ kind }) => kind],
       ["From", ({ from }) => from.map(({ id }) => id.replace(/^\w+:/, "")).join(", ")],
       ["Does", ({ details }) => details.join("; "), "wide"],
-      ["Rate", ({ id }) => rate(rateOf(id)), "number"],
-      ["Records", ({ id }) => count(records[id] ?? 0), "number"],
+      ["Rate", ({ id, is_counted }) => (is_counted ? rate(rateOf(id)) : ""), "number"],
+      ["Records", ({ id, is_counted }) => (is_counted ? count(records[id] ?? 0) : ""), "number"],
     ],
   });
   return h("details", { class: "more" }, h("summary", {}, "As a table"), all);

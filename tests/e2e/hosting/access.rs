@@ -17,7 +17,10 @@ fn with_a_victim() -> (Server, User) {
     let victim = server.user(SECRET, "admin");
     victim.produce(
         "hush-in",
-        &[script("hush", 0, json!([{"add": ["s", "hush"]}, {"log": "hush"}, {"metric": "hush"}]))],
+        &[
+            script("hush", 0, json!([{"add": ["s", "hush"]}, {"log": "hush"}, {"metric": "hush"}])),
+            script("hush", 0, json!(["fail"])),
+        ],
     );
     let manifest = counter("plain").replace("red-", "hush-") + "on-error.dead-letter = 'hush-dead'";
     (0..2).for_each(|_| drop(victim.deploy("hush-app", &manifest).ok()));
@@ -28,7 +31,10 @@ fn with_a_victim() -> (Server, User) {
 /// Each operation of the document, aimed at the victim's things, with a body that would do.
 fn operations(victim: &User) -> Vec<(String, String, String)> {
     let token = victim.get("/v1/tenants/hush/tokens")[0]["id"].as_str().unwrap().to_owned();
+    let capsule =
+        format!("capsules/{}", victim.json("capsules hush-app")[0]["id"].as_str().unwrap());
     let names = [
+        ("capsules/{id}", &*capsule),
         ("{app}", "hush-app"),
         ("{store}", "s"),
         ("{topic}", "hush-in"),
@@ -42,7 +48,7 @@ fn operations(victim: &User) -> Vec<(String, String, String)> {
                 names.iter().fold(route.clone(), |path, (key, name)| path.replace(key, name));
             assert!(!path.contains('{'), "nothing is known for {path}");
             let body = match (&*method, route.rsplit('/').next().unwrap()) {
-                ("PUT", "{app}") => {
+                ("PUT", "{app}" | "shadow") => {
                     json!({"manifest": "name = 'x'\nsource.in.topic = 'hush-in'\nsink.out = { from = 'in', topic = 'red-out' }"})
                 }
                 ("POST", "records") => json!([{"value": ""}]),
@@ -50,6 +56,10 @@ fn operations(victim: &User) -> Vec<(String, String, String)> {
                 ("POST", "tenants") => json!({"name": SECRET}),
                 ("GET", "records") => {
                     path += "?partition=0&offset=0";
+                    Value::Null
+                }
+                ("GET", "tail") => {
+                    path += "?topic=hush-dead";
                     Value::Null
                 }
                 ("GET", "schemas") => {
@@ -88,7 +98,7 @@ fn every_route_turns_away_no_token_a_revoked_one_and_another_tenants() {
         ];
         (paths.map(|path| victim.get(path)), victim.get("/v1/tenants/hush")["settings"].clone())
     };
-    let before = standing();
+    let (before, _shadow) = (standing(), victim.shadow("hush-app.toml"));
 
     for (method, path, body) in operations(&victim) {
         let (what, is_probe) =

@@ -49,7 +49,7 @@ fn a_client_talks_only_to_a_server_that_its_authority_vouches_for() {
             .finish()
     };
     apps(url, "other.pem").says(1, &["certificate verify failed"]);
-    apps(url, "").says(1, &["certificate verify failed"]);
+    apps(url, "").says(1, &["certificate verify failed", "WEIR_CA"]);
     apps(url, "own.key").says(1, &["holds no certificate"]);
     apps(&url.replace("https", "http"), "").says(1, &["no answer"]);
     apps(url, "own.pem").ok();

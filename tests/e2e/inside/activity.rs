@@ -56,6 +56,7 @@ fn it_says_why_there_is_no_output() {
         json!(["source:red-trips", "step:paid", "step:hourly", "sink:red-out"])
     );
     assert_eq!(graph[2]["from"], json!([{"id": "step:paid", "is_repartition": true}]));
+    assert_eq!(column(graph, "/is_counted"), json!([true, true, true, true]));
     assert_eq!(activity["records"], json!({"source:red-trips": 4, "step:paid": 3}));
     let read = column(activity["pulse"].as_array().unwrap(), "/read");
     assert_eq!(read.as_array().unwrap().iter().filter_map(Value::as_u64).sum::<u64>(), 4);

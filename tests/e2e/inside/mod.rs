@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use serde_json::json;
 
 use crate::local::folder::Folder;
-use crate::support::{Running, User, repo};
+use crate::support::{User, repo};
 
 /// `wallet.py`, from `red-in` to `red-out`.
 const WALLET: &str = "name = 'wallet'
@@ -41,11 +41,4 @@ fn produce_text(user: &User, topic: &str, records: &[(&str, &str)]) {
         records.iter().map(|(key, value)| format!("{}\n", json!({"key": key, "value": value})));
     user.scratch.write("text.jsonl", String::from_iter(lines));
     user.weir(&format!("produce {topic} text.jsonl --records --format text")).ok();
-}
-
-/// Returns once the shadow has begun.
-fn shadow(user: &User, flags: &str) -> Running {
-    let mut shadow = user.spawn(&format!("shadow --for 10m {flags}"));
-    shadow.wait_to_say("shadowing");
-    shadow
 }

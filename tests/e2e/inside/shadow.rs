@@ -8,7 +8,7 @@ use rand::{RngExt as _, SeedableRng as _};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::{deploy_wallet, produce_text, shadow};
+use super::{deploy_wallet, produce_text};
 use crate::hosting::{add, counter, node, red, totals, wait_to_share};
 use crate::kafka::rig::OwnBroker;
 use crate::local::folder::{column, script};
@@ -49,7 +49,7 @@ fn examples(report: &Value) -> Value {
 
 fn assert_finds_the_bug_and_leaves_the_output(user: &User) {
     say(user, "old older");
-    let same = shadow(user, "--json");
+    let same = user.shadow("--json");
     say(user, "old new");
     let report = end(same, 0);
     assert_eq!(
@@ -59,7 +59,7 @@ fn assert_finds_the_bug_and_leaves_the_output(user: &User) {
     assert!(report["candidate_cpu_seconds"].as_f64().unwrap() > 0.0);
 
     declare_word_count(user, 2);
-    let wrong = shadow(user, "--json");
+    let wrong = user.shadow("--json");
     say(user, "old newer");
     let found = examples(&end(wrong, 1));
     assert_eq!(found["store `count.counts`"], json!([["newer", "6", "12"], ["old", "18", "24"]]));
@@ -95,7 +95,7 @@ fn the_running_version_shows_no_difference_and_a_bug_shows_its_keys() {
     deploy_word_count(&server.operator);
     assert_finds_the_bug_and_leaves_the_output(&server.operator);
 
-    let wrong = shadow(&server.operator, "--records 6");
+    let wrong = server.operator.shadow("--records 6");
     say(&server.operator, "old");
     let said = wrong.finish().says(1, &["the candidate differs"]).stdout;
     assert!(
@@ -144,7 +144,7 @@ fn timers_failures_windows_joins_and_expiry_do_not_set_a_version_apart_from_itse
     };
     send();
     user.settle("app");
-    let same = shadow(&user, "--json --records 1500");
+    let same = user.shadow("--json --records 1500");
     (0..5).for_each(|_| send());
     let report = same.finish().records().remove(0);
     assert_eq!(
@@ -164,7 +164,7 @@ fn a_guest_gets_the_live_ones_clock_and_random_numbers() {
     deploy_wallet(&user);
     produce_text(&user, "red-in", &[("a", "5")]);
     user.settle("wallet");
-    let same = shadow(&user, "--records 3");
+    let same = user.shadow("--records 3");
     for amount in ["1", "-6", "2"] {
         produce_text(&user, "red-in", &[("a", amount)]);
         user.settle("wallet");
@@ -186,7 +186,7 @@ fn a_candidates_failure_is_reported_and_stops_nothing() {
         "app",
         &format!("{}sink.new = {{ from = 'a', topic = 'red-new' }}", counter("picky")),
     );
-    let picky = shadow(&user, "--json");
+    let picky = user.shadow("--json");
     user.produce("red-in", &[add("easy"), add("hard"), add("easy")]);
     assert_eq!(totals(&user), json!([1, 1, 2]));
     let found = examples(&end(picky, 1));
@@ -207,7 +207,7 @@ fn shadow_with_b(user: &User) -> Running {
             counter("plain")
         ),
     );
-    shadow(user, "")
+    user.shadow("")
 }
 
 #[test]
@@ -243,7 +243,7 @@ fn what_cannot_be_compared_is_no_pass() {
     reader.declare("app", &counter("plain"));
     reader.weir("shadow").says(1, &["read-only"]);
 
-    let first = shadow(&user, "");
+    let first = user.shadow("");
     user.weir("shadow").says(1, &["has a shadow already"]);
     user.weir("deploy").ok();
     first.finish().says(1, &["another version was deployed"]);

@@ -77,7 +77,7 @@ fn rows_are_read_by_key_range_and_window() {
 fn a_bad_request_is_refused_with_its_cause() {
     let (_folder, _node, api) = serving();
     for (path, status, cause) in [
-        ("/v2", 404, "no such route"),
+        ("/v1/apps/app/activity", 404, "needs `weir serve`"),
         ("/v1/apps/other", 404, "it runs `app`"),
         ("/v1/apps/app?local=maybe", 400, "local"),
         ("/v1/apps/app/stores/shop", 404, "did you mean `shops`?"),

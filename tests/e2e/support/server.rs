@@ -117,6 +117,13 @@ impl User {
         self.weir(&format!("deploy {name}.toml"))
     }
 
+    /// Returns once the shadow has begun.
+    pub fn shadow(&self, flags: &str) -> Running {
+        let mut shadow = self.spawn(&format!("shadow --for 10m {flags}"));
+        shadow.wait_to_say("shadowing");
+        shadow
+    }
+
     #[track_caller]
     pub fn produce(&self, topic: &str, records: &[Value]) {
         let mut producer = self.spawn(&format!("produce {topic} --records --kind jsonl"));

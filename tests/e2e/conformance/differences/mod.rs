@@ -1,4 +1,4 @@
-//! Where Weir parts from Kafka Streams on purpose, as docs/streams.md lists: a function for each.
+//! Where Weir parts from Kafka Streams on purpose, as docs/kafka-streams.md lists: a function for each.
 //!
 //! Where it can be done, Kafka Streams is asked another question and its answer is left alone.
 
