@@ -1,10 +1,9 @@
 //! Records that fail in a guest, or that the broker would refuse.
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
 use serde_json::{Value, json};
 
 use super::rig::{App, Message};
+use crate::support::now;
 
 const LOSSLESS: [&str; 2] = ["exactly-once", "at-least-once"];
 
@@ -125,8 +124,7 @@ fn a_keyless_record_for_a_compacted_topic() {
 
 #[test]
 fn a_timestamp_a_year_ahead() {
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() as i64;
-    let emit = json!({"retime": now + 365 * 86_400_000});
+    let emit = json!({"retime": now() + 365 * 86_400_000});
     meets_on_error(
         "exactly-once",
         ("message.timestamp.after.max.ms", "3600000"),

@@ -1,10 +1,11 @@
 //! With `advance-when-idle`, a silent application's clock follows the wall clock.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use serde_json::json;
 
 use super::rig::{App, Events, Message, Windows, assert_windows, stop, wait_for_quiet};
+use crate::support::now;
 
 const MANIFEST: &str = r#"
     idle = "200ms"
@@ -27,10 +28,6 @@ const MANIFEST: &str = r#"
     aggregate = { n = "sum(n)" }
     emit = "final"
 "#;
-
-fn now() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64
-}
 
 #[test]
 fn windows_close_in_turn_and_then_nothing_is_committed() {

@@ -1,14 +1,13 @@
 //! `check`, `topic`, `produce` and `consume`, and wrong usage.
 
 use std::io::Write;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use serde_json::{Value, json};
 
 use super::folder::{Folder, column, having, record};
-use crate::support::Finished;
+use crate::support::{Finished, now};
 
 const TRIPS: &str = "\u{feff}id,at,note\r\n7,1970-01-01 00:00:01,\"a, b\"\r\n\r\n007,2000,.79\r\n";
 
@@ -92,7 +91,6 @@ fn produce_reads_files_zipped_files_and_stdin_alike() {
 
 #[test]
 fn produce_deals_keyless_lines_in_turn_and_stamps_them_now() {
-    let now = || SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() as u64;
     let (folder, before) = (Folder::new(), now());
     with_stdin(&folder, "produce lines --partitions 2", "a\nb\nc\nd\ne").ok();
     for (flags, values) in [
@@ -103,7 +101,7 @@ fn produce_deals_keyless_lines_in_turn_and_stamps_them_now() {
         let records = folder.consume(&format!("lines {flags}"));
         assert_eq!(column(&records, "/value"), values);
         assert_eq!(records[0]["key"], Value::Null);
-        assert!((before..=now()).contains(&records[0]["timestamp"].as_u64().unwrap()));
+        assert!((before..=now()).contains(&records[0]["timestamp"].as_i64().unwrap()));
     }
     folder.weir("consume lines --partition 2").says(1, &["partitions 0 to 1"]);
 }

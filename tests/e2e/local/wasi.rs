@@ -1,12 +1,10 @@
 //! What a guest's standard library finds through WASI preview 1.
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
 use serde_json::json;
 
 use super::folder::{cause, column, having};
 use super::handmade::{Guest, call, run};
-use crate::support::Finished;
+use crate::support::{Finished, now};
 
 pub const IMPORTS: &str = r#"
     (import "wasi_snapshot_preview1" "fd_write" (func $write (param i32 i32 i32 i32) (result i32)))
@@ -61,9 +59,8 @@ fn stdout_and_stderr_go_to_the_log() {
 
 #[test]
 fn the_wall_clock_is_the_hosts() {
-    let now = || SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_nanos() as u64;
     let (before, read, after) = (now(), evaluate(&call("read-clock", &[0])), now());
-    assert!((before..=after).contains(&read));
+    assert!((before..=after).contains(&(read as i64 / 1_000_000)));
 }
 
 #[test]

@@ -7,7 +7,8 @@ use serde_json::json;
 use super::{edit, in_each, read};
 use crate::support::{Api, Scratch, Server, repo, wait_for};
 
-const LONG_WORDS: usize = 4000;
+/// Of 8 KiB each, and more in all than the guest may come to hold.
+const LONG_WORDS: usize = 6000;
 
 in_each!(
     [python, javascript, go, c],
@@ -40,7 +41,7 @@ fn takes_batches_of_megabytes_without_growing(language: &str) {
         (api.get("")["counts"]["written"] == LONG_WORDS).then_some(())
     });
     let mebibytes = api.metric("weir_guest_memory_bytes", "\"count\"") / f64::from(1 << 20);
-    assert!((0.01..40.0).contains(&mebibytes), "{mebibytes} MiB, after 32 of input");
+    assert!((0.01..40.0).contains(&mebibytes), "{mebibytes} MiB, after 47 of input");
 }
 
 #[test]
