@@ -144,7 +144,19 @@ impl Client {
         path: &[&str],
         body: &impl Serialize,
     ) -> Result<T, Refusal> {
-        self.call(method, path, "", &serde_json::to_vec(body).map_err(Refusal::invalid)?)
+        self.ask(method, path, (), body)
+    }
+
+    /// With both a query and a body.
+    pub fn ask<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &[&str],
+        query: impl Serialize,
+        body: &impl Serialize,
+    ) -> Result<T, Refusal> {
+        let query = serde_urlencoded::to_string(query).map_err(Refusal::invalid)?;
+        self.call(method, path, &query, &serde_json::to_vec(body).map_err(Refusal::invalid)?)
     }
 
     /// What a server has no room for yet has not been done, and is sent again.

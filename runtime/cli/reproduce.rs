@@ -94,6 +94,8 @@ impl Reproduce {
             (outputs(&replay)?, replay.error.as_ref().map(|error| format!("{error:#}")));
         let is_same = error.as_ref() == Some(&capsule.transcript.error);
         if let Some(path) = &self.save {
+            let is_other = std::fs::read(path).is_ok_and(|old| !old.starts_with(b"{\"replay\":"));
+            ensure!(!is_other, Usage(format!("{} exists, and is not from --save", path.display())));
             write(path, scenario(&capsule, if error.is_none() { &outputs } else { "" })?)?;
         }
         warn_of_unknown(&replay);
@@ -185,7 +187,7 @@ fn tell(Capsule { label, .. }: &Capsule, replay: &Replay) -> Result<()> {
     )));
     replay.lines.iter().for_each(|line| terminal::say(format_args!("log: {line}")));
     for entry in &replay.writes {
-        terminal::say(format_args!("wrote: {}", serde_json::to_string(entry)?));
+        terminal::say(format_args!("wrote: {}", printable(&serde_json::to_string(entry)?)));
     }
     if !replay.backtrace.is_empty() {
         terminal::say("backtrace:");

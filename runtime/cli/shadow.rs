@@ -41,8 +41,8 @@ impl Shadow {
         super::project::warn_if_stale(&self.app.app);
         let (client, interrupts) = (self.remote.client()?, Interrupts::watch()?);
         let (name, deployment) = deploy::bundle(&client, &self.app)?;
-        let path = ["apps", &name, "shadow"];
-        client.patient().send::<()>(Method::PUT, &path, &deployment)?;
+        let (path, own) = (["apps", &name, "shadow"], [("id", uuid::Uuid::new_v4().to_string())]);
+        client.patient().ask::<()>(Method::PUT, &path, &own, &deployment)?;
         let (began, interrupt) = (Instant::now(), interrupts.begin());
         terminal::say(format_args!(
             "shadowing {name} for up to {}",
@@ -50,7 +50,7 @@ impl Shadow {
         ));
         let bar = terminal::counter("compared", false);
         while began.elapsed() < self.duration && !interrupt.has_come() {
-            let ShadowReport { records, stopped, .. } = client.get(&path, ())?;
+            let ShadowReport { records, stopped, .. } = client.get(&path, &own)?;
             bar.set_position(records);
             if stopped.is_some() || self.records.is_some_and(|enough| records >= enough) {
                 break;
@@ -58,7 +58,7 @@ impl Shadow {
             std::thread::sleep(ASK_EVERY);
         }
         bar.finish_and_clear();
-        let found: ShadowReport = client.send(Method::DELETE, &path, &())?;
+        let found: ShadowReport = client.ask(Method::DELETE, &path, &own, &())?;
         report::print(&found, self.json, describe)?;
         if let Some(why) = found.stopped {
             bail!("the shadow stopped early: {}", printable(&why));
@@ -92,7 +92,7 @@ fn describe(found: &ShadowReport) -> String {
             candidate / live
         ));
     }
-    let agrees = found.records > 0 && found.differences.is_empty();
+    let agrees = found.records > 0 && found.differences.is_empty() && found.stopped.is_none();
     lines.extend(agrees.then(|| "no difference".into()));
     lines.extend(found.differences.iter().map(table));
     lines.join("\n")
@@ -100,7 +100,7 @@ fn describe(found: &ShadowReport) -> String {
 
 fn table(Differences { subject, place, count, examples }: &Differences) -> String {
     let (what, none) = match subject {
-        Subject::Failure => ("failure(s) of one version only, in", "(no failure)"),
+        Subject::Failure => ("failure(s) differ, in", "(no failure)"),
         Subject::Output => ("output(s) differ, for", "(none)"),
         Subject::State => ("entry(s) differ, in", "(none)"),
     };

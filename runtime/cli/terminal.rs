@@ -80,8 +80,13 @@ pub fn say(line: impl Display) {
     let _ = AboveBars.write_all(format!("{line}\n").as_bytes());
 }
 
-/// Says why the command is ending.
+/// Says why the command is ending. That may quote any file, which must not drive the terminal.
 pub fn fail(error: impl Display) {
+    let error = String::from_iter(error.to_string().chars().map(|it| match it {
+        '\n' | '\t' => it.to_string(),
+        _ if it.is_control() => it.escape_default().to_string(),
+        _ => it.to_string(),
+    }));
     if IS_JSON.load(Relaxed) {
         tracing::error!("{error}")
     } else {

@@ -20,8 +20,8 @@ pub struct Hosted {
     pub ring: Arc<Ring>,
     pub(super) tab: Arc<Tab>,
     pub(super) lookout: Arc<Lookout>,
-    /// When its shadow was last asked about.
-    pub(super) shadow_heard_at: Mutex<Instant>,
+    /// The id of its latest shadow, and when that was last asked about.
+    pub(super) shadow_lease: Mutex<(Option<String>, Instant)>,
     pub(super) span: Span,
     /// The steward's.
     pub(super) signal: Arc<Signal>,
@@ -49,7 +49,7 @@ impl Hosted {
             ring,
             tab: Tab::new(account).into(),
             lookout: Lookout::keeping(capsules),
-            shadow_heard_at: Instant::now().into(),
+            shadow_lease: (None, Instant::now()).into(),
             span,
             signal,
             hindrance,

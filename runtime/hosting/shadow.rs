@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Error, Result, bail, ensure};
 
 use super::deploy::layout;
-use super::{AppId, Denial, Host, Hosted, Upload};
+use super::{App, AppId, Denial, Host, Hosted, Upload};
 use crate::node::{self, State};
 use crate::quota::OverQuota;
 use crate::task::{Shadow, ShadowReport};
@@ -19,8 +19,9 @@ const LEASE: Duration = Duration::from_secs(30);
 const LONGEST_DRAIN: Duration = Duration::from_secs(5);
 
 impl Host {
-    pub fn begin_shadow(&self, id: &AppId, upload: &Upload) -> Result<()> {
-        let (live, hosted) = (self.app(id)?.current, self.hosted(id)?);
+    pub fn begin_shadow(&self, id: &AppId, own: Option<&str>, upload: &Upload) -> Result<()> {
+        let (App { current: live, is_paused, .. }, hosted) = (self.app(id)?, self.hosted(id)?);
+        ensure!(!is_paused, Denial::Conflict(format!("{} is paused, and reads nothing", id.name)));
         let message = "a shadow runs on the live state, and can neither reset any nor be paused";
         ensure!(upload.reset.is_empty() && !upload.is_paused, Denial::Invalid(message.into()));
         // Its edition gives its steps the live ones' changelogs.
@@ -38,19 +39,18 @@ impl Host {
             Denial::Conflict(format!("{} is not running; see `weir status`", id.name))
         })?;
         let shadow = self.node.shadow(&setup, &candidate).map_err(conflict)?;
-        *hosted.shadow_heard_at.lock() = Instant::now();
+        let mut lease = hosted.shadow_lease.lock();
         let mut place = hosted.lookout.shadow.lock();
         let message =
             format!("{} has a shadow already; it ends when its `weir shadow` does", id.name);
         ensure!(place.as_ref().is_none_or(|old| !old.is_open()), Denial::Conflict(message));
-        *place = Some(shadow);
+        (*place, *lease) = (Some(shadow), (own.map(String::from), Instant::now()));
         Ok(())
     }
 
-    pub fn shadow_report(&self, id: &AppId) -> Result<ShadowReport> {
+    pub fn shadow_report(&self, id: &AppId, own: Option<&str>) -> Result<ShadowReport> {
         let hosted = self.hosted(id)?;
-        *hosted.shadow_heard_at.lock() = Instant::now();
-        let shadow = hosted.shadow().with_context(|| absent(id))?;
+        let shadow = hosted.renew_shadow(id, own)?;
         if let (State::Failed, Some(reason)) = hosted.standing(&self.app(id)?) {
             shadow.stop(format_args!(
                 "the live version failed: {}",
@@ -60,9 +60,10 @@ impl Host {
         Ok(shadow.report())
     }
 
-    pub fn end_shadow(&self, id: &AppId) -> Result<ShadowReport> {
+    pub fn end_shadow(&self, id: &AppId, own: Option<&str>) -> Result<ShadowReport> {
         let (hosted, began) = (self.hosted(id)?, Instant::now());
-        let shadow = hosted.lookout.shadow.lock().take().with_context(|| absent(id))?;
+        let shadow = hosted.renew_shadow(id, own)?;
+        hosted.drop_shadow(&shadow);
         shadow.close();
         while shadow.has_backlog() {
             if began.elapsed() > LONGEST_DRAIN {
@@ -80,13 +81,24 @@ fn conflict(error: Error) -> Denial {
     Denial::Conflict(format!("{error:#}"))
 }
 
-fn absent(id: &AppId) -> Denial {
-    Denial::Missing(format!("{} has no shadow on this node", id.name))
-}
-
 impl Hosted {
     fn shadow(&self) -> Option<Arc<Shadow>> {
         self.lookout.shadow.lock().clone()
+    }
+
+    /// The present shadow, unless the caller's `own` is another. Without one, any will do.
+    fn renew_shadow(&self, id: &AppId, own: Option<&str>) -> Result<Arc<Shadow>> {
+        let (present, heard_at) = &mut *self.shadow_lease.lock();
+        let absent = || Denial::Missing(format!("{} has no shadow on this node", id.name));
+        let shadow = self.shadow().with_context(absent)?;
+        let message = "this shadow has been dropped, and another has begun since";
+        ensure!(own.is_none() || own == present.as_deref(), Denial::Conflict(message.into()));
+        *heard_at = Instant::now();
+        Ok(shadow)
+    }
+
+    fn drop_shadow(&self, shadow: &Arc<Shadow>) {
+        self.lookout.shadow.lock().take_if(|it| Arc::ptr_eq(it, shadow));
     }
 
     /// `version` is the application's, if it still has one.
@@ -94,9 +106,9 @@ impl Hosted {
         let Some(shadow) = self.shadow() else { return };
         let (most, used) =
             (self.tab.account.quotas().state_bytes, self.tab.account.metered().state_bytes);
-        if version.is_none() || self.shadow_heard_at.lock().elapsed() > LEASE {
+        if version.is_none() || self.shadow_lease.lock().1.elapsed() > LEASE {
             shadow.stop("nobody is watching it");
-            self.lookout.shadow.lock().take_if(|it| Arc::ptr_eq(it, &shadow));
+            self.drop_shadow(&shadow);
         } else if version != Some(shadow.live_version) {
             shadow.stop("another version was deployed");
         } else if shadow.state_bytes().is_ok_and(|bytes| used + bytes > most) {

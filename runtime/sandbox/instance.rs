@@ -164,7 +164,9 @@ impl Instance {
             notes.call(inputs.records.bytes.len(), Call::process(timers, inputs)?);
         }
         let handled = self.call_processor(timers, inputs);
-        Ok((self.witness(handled)?, &self.store.data().emitted))
+        let handled = self.witness(handled)?;
+        self.store.data_mut().notes.iter_mut().for_each(|notes| notes.handled(handled));
+        Ok((handled, &self.store.data().emitted))
     }
 
     fn call_processor(&mut self, timers: Option<TimerKind>, inputs: &Inputs<'_>) -> Result<usize> {

@@ -72,16 +72,18 @@ impl Owner {
             Self::Node(node) => &subtopology.nodes[node].name,
         }
     }
+
+    pub fn policy(self, subtopology: &Subtopology) -> &OnError {
+        match self {
+            Self::Input(input) => &subtopology.inputs[input].on_error,
+            Self::Node(node) => &subtopology.nodes[node].on_error,
+        }
+    }
 }
 
 impl Failure<'_> {
     fn name_and_policy(&self) -> (&str, &OnError) {
-        let Subtopology { inputs, nodes, .. } = self.subtopology;
-        let policy = match self.owner {
-            Owner::Input(input) => &inputs[input].on_error,
-            Owner::Node(node) => &nodes[node].on_error,
-        };
-        (self.owner.name(self.subtopology), policy)
+        (self.owner.name(self.subtopology), self.owner.policy(self.subtopology))
     }
 
     /// Returns an error if the task must stop. `earlier` counts its failures so far.

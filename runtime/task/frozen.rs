@@ -38,12 +38,13 @@ pub struct Standing {
     pub waits: Vec<Wait>,
 }
 
-/// A node has a timer that event time has yet to reach.
+/// A node has a timer that time has yet to reach.
 #[derive(Clone)]
 pub struct Wait {
     pub node: usize,
     pub until: Millis,
-    pub clock: Millis,
+    /// Its event time. None for a timer of processing time.
+    pub clock: Option<Millis>,
     /// The repartition that holds its clock back, by the number of that input, and the sender that does.
     pub behind: Option<(usize, u32)>,
 }

@@ -110,9 +110,12 @@ impl Task {
                 .min_by_key(|&&input| self.feeds[input].progress.clock);
             let behind =
                 slowest.and_then(|&input| Some((input, self.feeds[input].senders()?.slowest()?)));
-            Some(Wait { node: index, until: stage.first_timer?, clock, behind })
+            Some(Wait { node: index, until: stage.first_timer?, clock: Some(clock), behind })
         });
-        waits.collect()
+        let alarms = self.pipeline.stages.iter().enumerate().filter_map(|(node, stage)| {
+            Some(Wait { node, until: stage.first_alarm?, clock: None, behind: None })
+        });
+        waits.chain(alarms).collect()
     }
 
     /// Its committed state, by changelog.
@@ -283,7 +286,11 @@ impl Task {
     fn read(&mut self, now: Millis) -> Result<bool> {
         let chosen = select(&self.feeds, self.attempts.pace.size());
         let Some(&(first_input, first)) = chosen.first() else { return Ok(false) };
-        if let UnitKind::Undecodable { cause, .. } = &first.kind {
+        if let UnitKind::Undecodable { cause, index, .. } = &first.kind {
+            if let Some(tape) = &self.attempts.tape {
+                let key = self.feeds[first_input].chunk.original(*index).key;
+                tape.refuse(&self.pipeline, first_input, key, cause);
+            }
             self.pass_over(first_input, (Owner::Input(first_input), anyhow!("{cause:#}")), now)?;
             return Ok(true);
         }

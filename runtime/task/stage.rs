@@ -23,6 +23,8 @@ pub struct Stage {
     pub held: Vec<u32>,
     /// Its earliest event-time timer, when it was last asked.
     pub first_timer: Option<Millis>,
+    /// The same, of processing time.
+    pub first_alarm: Option<Millis>,
     /// What it reads, if that is more than one stream.
     pub merged: Flow,
     pub state: Option<(SharedState, Shard)>,
@@ -101,6 +103,7 @@ impl Stage {
             timeline: Timeline::default(),
             held: Vec::new(),
             first_timer: None,
+            first_alarm: None,
             merged: Flow::new(subtopology.merges()),
             state,
             rows,

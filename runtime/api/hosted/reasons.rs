@@ -9,7 +9,7 @@ use crate::api::Status;
 use crate::node::{Board, State};
 use crate::record::time::Millis;
 use crate::task::{TaskId, Wait};
-use crate::topology::{NodeKind, Plan};
+use crate::topology::{Emit, NodeKind, Plan};
 
 /// Of those of one node's tasks.
 const MAX_REASONS: usize = 50;
@@ -19,7 +19,9 @@ pub fn of_tasks(board: &Board) -> Vec<String> {
     let mut earliest = BTreeMap::<_, (TaskId, &Wait)>::new();
     for (&id, open) in &board.tasks {
         for wait in open.iter().flat_map(|it| &it.standing.waits) {
-            let known = earliest.entry((id.subtopology, wait.node)).or_insert((id, wait));
+            let known = earliest
+                .entry((id.subtopology, wait.node, wait.clock.is_none()))
+                .or_insert((id, wait));
             if (wait.until, wait.clock) < (known.1.until, known.1.clock) {
                 *known = (id, wait);
             }
@@ -40,11 +42,21 @@ pub fn of_tasks(board: &Board) -> Vec<String> {
 fn waiting(plan: &Plan, id: TaskId, wait: &Wait) -> Option<String> {
     let own = plan.subtopologies.get(id.subtopology)?;
     let node = own.nodes.get(wait.node)?;
-    let what = match node.kind {
+    let what = match &node.kind {
         NodeKind::Process(_) => "has a timer that fires",
-        _ if node.hold.is_none() => return None,
+        NodeKind::Aggregate(it) if matches!(it.emit, Emit::Changes | Emit::PerCommit) => {
+            return None;
+        }
+        NodeKind::Aggregate(it) if wait.clock.is_none() && it.emit != Emit::Final => {
+            "has a pane that is due"
+        }
+        _ if node.hold.is_none() && wait.clock.is_some() => return None,
         NodeKind::Aggregate(_) => "has a window that closes",
         _ => "holds records that it lets go",
+    };
+    let (name, until) = (&node.name, moment(wait.until)?);
+    let Some(clock) = wait.clock else {
+        return Some(format!("Step `{name}` {what} at {until}, by the wall clock."));
     };
     let places = match wait.behind {
         Some((input, sender)) => {
@@ -66,11 +78,9 @@ fn waiting(plan: &Plan, id: TaskId, wait: &Wait) -> Option<String> {
             .collect(),
     };
     let places = Vec::from_iter(places.into_iter().flatten()).join(" or ");
-    let clock = moment(wait.clock).map_or("has not begun".into(), |clock| format!("is {clock}"));
+    let clock = moment(clock).map_or("has not begun".into(), |clock| format!("is {clock}"));
     Some(format!(
-        "Step `{}` {what} when its event time reaches {}. Its event time {clock}, and is waiting for a later record on {places}.",
-        node.name,
-        moment(wait.until)?
+        "Step `{name}` {what} when its event time reaches {until}. Its event time {clock}, and is waiting for a later record on {places}."
     ))
 }
 

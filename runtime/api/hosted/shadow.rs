@@ -2,6 +2,8 @@
 
 use axum::Extension;
 use axum::http::Method;
+use serde::{Deserialize, Serialize};
+use utoipa::IntoParams;
 
 use super::Answer;
 use super::apps::Deployment;
@@ -10,8 +12,16 @@ use crate::api::routes::Problem;
 use crate::api::{Client, Refusal};
 use crate::task::ShadowReport;
 
+#[derive(Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct Which {
+    /// Any text. Give the same each time, so as never to be answered for somebody's later shadow.
+    id: Option<String>,
+}
+
 /// Starts a candidate beside the live version. It is dropped unless it is asked about every 30 seconds.
-#[utoipa::path(put, path = "/v1/apps/{app}/shadow", operation_id = "begin_shadow", params(("app" = String, Path)), request_body = Deployment, responses(
+#[utoipa::path(put, path = "/v1/apps/{app}/shadow", operation_id = "begin_shadow", params(("app" = String, Path), Which), request_body = Deployment, responses(
     (status = OK),
     (status = BAD_REQUEST, body = Problem, description = "The candidate is invalid"),
     (status = NOT_FOUND, body = Problem),
@@ -19,45 +29,56 @@ use crate::task::ShadowReport;
 ))]
 pub(super) async fn begin(Extension(call): Admitted) -> Answer<()> {
     call.work(|call, host| {
-        let (id, deployment) = (call.app(), call.body::<Deployment>()?);
-        host.begin_shadow(&id, &deployment.upload()?)?;
-        let begun =
-            call.ask_peers(|node| node.patient().send::<()>(Method::PUT, &path(call), &deployment));
+        let (id, which, deployment) =
+            (call.app(), call.query::<Which>()?, call.body::<Deployment>()?);
+        host.begin_shadow(&id, which.id.as_deref(), &deployment.upload()?)?;
+        let begun = call.ask_peers(|node| {
+            node.patient().ask::<()>(Method::PUT, &path(call), &which, &deployment)
+        });
         begun.and_then(|all| all.into_iter().collect::<Result<(), _>>()).inspect_err(|_| {
-            let _ = (host.end_shadow(&id), call.ask_peers(|node| end_on(node, call)));
+            let _ = host.end_shadow(&id, which.id.as_deref());
+            let _ = call.ask_peers(|node| end_on(node, call, &which));
         })
     })
     .await
 }
 
 /// What the shadow has found so far.
-#[utoipa::path(get, path = "/v1/apps/{app}/shadow", operation_id = "show_shadow", params(("app" = String, Path)), responses(
+#[utoipa::path(get, path = "/v1/apps/{app}/shadow", operation_id = "show_shadow", params(("app" = String, Path), Which), responses(
     (status = OK, body = ShadowReport),
     (status = NOT_FOUND, body = Problem),
+    (status = CONFLICT, body = Problem, description = "The shadow has another id"),
 ))]
 pub(super) async fn show(Extension(call): Admitted) -> Answer<ShadowReport> {
     call.work(|call, host| {
-        gather(call, host.shadow_report(&call.app())?, |node| node.get(&path(call), ()))
+        let which: Which = call.query()?;
+        let own = host.shadow_report(&call.app(), which.id.as_deref())?;
+        gather(call, own, |node| node.get(&path(call), &which))
     })
     .await
 }
 
 /// Ends the shadow, and gives all that it has found.
-#[utoipa::path(delete, path = "/v1/apps/{app}/shadow", operation_id = "end_shadow", params(("app" = String, Path)), responses(
+#[utoipa::path(delete, path = "/v1/apps/{app}/shadow", operation_id = "end_shadow", params(("app" = String, Path), Which), responses(
     (status = OK, body = ShadowReport),
     (status = NOT_FOUND, body = Problem),
+    (status = CONFLICT, body = Problem, description = "The shadow has another id"),
 ))]
 pub(super) async fn end(Extension(call): Admitted) -> Answer<ShadowReport> {
-    call.work(|call, host| gather(call, host.end_shadow(&call.app())?, |node| end_on(node, call)))
-        .await
+    call.work(|call, host| {
+        let which: Which = call.query()?;
+        let own = host.end_shadow(&call.app(), which.id.as_deref())?;
+        gather(call, own, |node| end_on(node, call, &which))
+    })
+    .await
 }
 
 fn path(call: &Call) -> [&str; 3] {
     ["apps", call.name("app"), "shadow"]
 }
 
-fn end_on(node: &Client, call: &Call) -> Result<ShadowReport, Refusal> {
-    node.send(Method::DELETE, &path(call), &())
+fn end_on(node: &Client, call: &Call, which: &Which) -> Result<ShadowReport, Refusal> {
+    node.ask(Method::DELETE, &path(call), which, &())
 }
 
 fn gather(

@@ -64,6 +64,15 @@ impl Notes {
         }
     }
 
+    /// What the guest left of its last call comes again in a later one.
+    pub fn handled(&mut self, count: usize) {
+        if let Some(Call::Records(all) | Call::EventTimers(all) | Call::ProcessingTimers(all)) =
+            self.transcript.calls.last_mut()
+        {
+            all.truncate(count);
+        }
+    }
+
     pub fn read(&mut self, store: usize, key: &[u8], value: Option<&[u8]>) {
         if self.meet(store, key) && self.has_room(value.map_or(0, <[u8]>::len)) {
             self.transcript.state.push(self.entry(store, key, value));

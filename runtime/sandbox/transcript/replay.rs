@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use anyhow::{Context, Error, Result, bail};
+use anyhow::{Context, Error, Result, bail, ensure};
 use parking_lot::Mutex;
 
 use super::{Bytes, Call, Entry, Input, Scan, Transcript};
@@ -45,6 +45,7 @@ struct Remembered {
 impl Transcript {
     /// An error is one that keeps the guest from starting. The guest's own is in the replay.
     pub fn replay(&self, component: &Component) -> Result<Replay> {
+        ensure!(!self.calls.is_empty(), "it has no `calls`, so there is nothing to run");
         let function = component.functions().iter().find(|it| it.name == self.function);
         let function = function
             .with_context(|| format!("the component has no function {:?}", self.function))?;
@@ -107,19 +108,23 @@ impl Transcript {
         };
         let (records, (clocks, sources)): (_, (Vec<_>, Vec<_>)) =
             (batch(inputs), inputs.iter().map(|it| (it.clock, it.source)).unzip());
-        let inputs = Inputs {
-            records: records.packed(0..records.len()),
-            clocks: &clocks,
-            sources: &sources,
-            now: self.now,
-        };
-        let (_, emitted) = instance.process(timers, &inputs)?;
-        for (record, &output) in emitted.records.iter().zip(&emitted.outputs) {
-            let StepConfig { step, outputs, .. } = &self.config;
-            let name = output
-                .checked_sub(1)
-                .map_or(step.clone(), |it| format!("{step}.{}", outputs[it as usize]));
-            replay.outputs.push((name, Batch::from_iter([record])));
+        let mut done = 0;
+        while done < records.len() {
+            let inputs = Inputs {
+                records: records.packed(done..records.len()),
+                clocks: &clocks[done..],
+                sources: &sources[done..],
+                now: self.now,
+            };
+            let (handled, emitted) = instance.process(timers, &inputs)?;
+            done += handled;
+            for (record, &output) in emitted.records.iter().zip(&emitted.outputs) {
+                let StepConfig { step, outputs, .. } = &self.config;
+                let name = output
+                    .checked_sub(1)
+                    .map_or(step.clone(), |it| format!("{step}.{}", outputs[it as usize]));
+                replay.outputs.push((name, Batch::from_iter([record])));
+            }
         }
         Ok(())
     }

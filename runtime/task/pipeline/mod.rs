@@ -313,8 +313,10 @@ impl Pipeline {
         for (index, stage) in self.stages.iter_mut().enumerate() {
             let time = stage.operator().map_or(Ok(None), |operator| operator.next_timer(wake))?;
             earliest.extend(time.map(|time| (index, time)));
-            if wake == Wake::EventTime {
-                stage.first_timer = time;
+            match wake {
+                Wake::EventTime => stage.first_timer = time,
+                Wake::ProcessingTime => stage.first_alarm = time,
+                Wake::Commit => {}
             }
         }
         Ok(earliest)

@@ -8,9 +8,10 @@ use indexmap::IndexMap;
 use parking_lot::Mutex;
 
 use super::report::{Example, ShadowReport, Subject, clip};
-use super::tape::{Outcome, Sent};
+use super::tape::{Fault, Outcome, Sent};
 use crate::record::{Batch, Record};
 use crate::state::{Meaning, Shard, keys};
+use crate::topology::OnError;
 
 /// Of the keys and values of the entries that differ.
 const MAX_DIFFERING_BYTES: usize = 16 << 20;
@@ -114,17 +115,28 @@ fn describe(pair: [Option<Record<'_>>; 2]) -> [Option<String>; 2] {
     })
 }
 
+fn fate(Fault { error, policy, .. }: &Fault) -> String {
+    let fate = match policy.topic() {
+        Some(topic) => format!("sent to topic {topic}"),
+        None if *policy == OnError::Skip => "skipped".into(),
+        None => "stops the application".into(),
+    };
+    clip(format!("{fate}: {error}").as_bytes())
+}
+
 impl Findings {
-    /// Each side's step and error, on one record or timer.
-    pub fn add_failures(&mut self, key: Option<&[u8]>, failures: [Option<(String, String)>; 2]) {
+    /// On one record or timer. Two failures agree if the same becomes of it.
+    pub fn add_failures(&mut self, key: Option<&[u8]>, failures: [Option<Fault>; 2]) {
         self.report.live_failures += u64::from(failures[0].is_some());
         self.report.candidate_failures += u64::from(failures[1].is_some());
-        if let [Some((step, _)), None] | [None, Some((step, _))] = &failures {
-            let errors =
-                failures.each_ref().map(|it| it.as_ref().map(|(_, error)| clip(error.as_bytes())));
-            self.report
-                .note(Subject::Failure, &format!("step `{step}`"), || Example::new(key, errors));
-        }
+        let (step, shown) = match &failures {
+            [Some(a), Some(b)] if a.policy != b.policy => (&a.step, [a, b].map(fate).map(Some)),
+            [Some(one), None] | [None, Some(one)] => {
+                (&one.step, failures.each_ref().map(|it| Some(clip(it.as_ref()?.error.as_bytes()))))
+            }
+            _ => return,
+        };
+        self.report.note(Subject::Failure, &format!("step `{step}`"), || Example::new(key, shown));
     }
 
     /// `shard` is the candidate's, which has yet to get its changes.

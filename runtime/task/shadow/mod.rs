@@ -124,8 +124,22 @@ fn counterparts(live: &Setup, candidate: &Setup) -> Result<Vec<usize>> {
         let guest = input.source()?.guest.as_ref()?;
         Some((setup.components[&guest.component].digest.clone(), guest.config.json.clone()))
     };
-    let is_alike =
-        |a: &Input, b: &Input| a.is_read_as(b) && decoder(live, a) == decoder(candidate, b);
+    // The candidate is given the live version's clocks.
+    let idleness = |input: &Input| input.source().map(|source| (source.idle, input.idle_lag));
+    let is_alike = |a: &Input, b: &Input| {
+        a.is_read_as(b) && idleness(a) == idleness(b) && decoder(live, a) == decoder(candidate, b)
+    };
+    for (a, _) in old.read_topics() {
+        let mut namesakes =
+            new.read_topics().filter(|(b, _)| (&b.name, &b.topic) == (&a.name, &a.topic));
+        ensure!(
+            namesakes.next().is_none_or(|(b, _)| is_alike(a, b)),
+            "the candidate cannot be given the live tasks' input, since {} `{}` decodes, keys or times it \
+             otherwise, or differs in `idle` or `advance-when-idle`",
+            a.noun(),
+            a.name
+        );
+    }
     let find = |own| new.subtopologies.iter().position(|other| reads_alike(own, other, is_alike));
     let found = Vec::from_iter(old.subtopologies.iter().filter_map(find));
     let globals = [old, new].map(|plan| Vec::from_iter(plan.globals.iter().map(|it| &it.name)));

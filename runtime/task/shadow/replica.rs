@@ -10,13 +10,14 @@ use parking_lot::Mutex;
 
 use super::Shadow;
 use super::findings::{Findings, Passage};
-use super::tape::{Attempt, Event, Outcome, Work};
+use super::tape::{Attempt, Event, Fault, Outcome, Work};
 use crate::operators::{Fatal, Firing, Tag, Wake};
 use crate::quota::{OverQuota, Reservation};
 use crate::record::Batch;
 use crate::record::time::Millis;
 use crate::sandbox::thread_cpu;
 use crate::state::{Checkpoint, Shard, StateDb};
+use crate::task::failure::Owner;
 use crate::task::frozen::Counts;
 use crate::task::machine::first_due;
 use crate::task::pipeline::{Pipeline, Ticks};
@@ -147,6 +148,10 @@ impl Replica {
                 }
             }
             Event::Batch(attempt) => self.attempt(*attempt, findings)?,
+            Event::Refusal { input, key, live } => {
+                let own = Fault::new(&self.pipeline, Owner::Input(input), &live.error);
+                findings.lock().add_failures(key.as_deref(), [Some(live), Some(own)]);
+            }
             Event::Commit { now, .. } => {
                 if let Some(Event::Commit { changes, .. }) =
                     self.unless_timers_come_first(&[Wake::Commit], event, now)?

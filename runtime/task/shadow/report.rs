@@ -28,7 +28,7 @@ pub struct ShadowReport {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Subject {
-    /// Only one version failed.
+    /// Only one version failed, or their `on-error` policies differ.
     Failure,
     Output,
     State,

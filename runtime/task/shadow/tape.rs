@@ -1,5 +1,6 @@
 //! The live task's side of a shadow: notes what it does, and never waits.
 
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ use crate::state::Shard;
 use crate::task::failure::Owner;
 use crate::task::pipeline::{Pipeline, Ticks};
 use crate::task::stage::input;
-use crate::topology::{Node, NodeKind, Plan};
+use crate::topology::{Node, NodeKind, OnError, Plan};
 
 pub struct Tape(Arc<Lane>);
 
@@ -34,6 +35,12 @@ pub enum Event {
         is_calm: bool,
     },
     Batch(Box<Attempt>),
+    /// A record that an input could not decode.
+    Refusal {
+        input: usize,
+        key: Option<Vec<u8>>,
+        live: Fault,
+    },
     /// By changelog.
     Commit {
         changes: Vec<(Arc<str>, Batch)>,
@@ -59,8 +66,13 @@ pub enum Work {
 pub struct Outcome {
     pub cpu: Duration,
     pub sent: Vec<Sent>,
-    /// The step and its error.
-    pub failure: Option<(String, String)>,
+    pub failure: Option<Fault>,
+}
+
+pub struct Fault {
+    pub step: String,
+    pub error: String,
+    pub policy: OnError,
 }
 
 /// What a batch has for a topic, before any encoding, or for the step behind a repartition.
@@ -122,6 +134,11 @@ impl Tape {
         self.0.push(Event::Batch(attempt.into()));
     }
 
+    pub fn refuse(&self, pipeline: &Pipeline, input: usize, key: Option<&[u8]>, cause: &Error) {
+        let live = Fault::new(pipeline, Owner::Input(input), cause);
+        self.0.push(Event::Refusal { input, key: key.map(Vec::from), live });
+    }
+
     pub fn commit(&self, changes: &[(Output, Shard)], now: Millis) {
         let changes = changes.iter().map(|(it, _)| (it.to.topic.clone(), it.records.clone()));
         self.0.push(Event::Commit { changes: changes.collect(), now });
@@ -136,6 +153,9 @@ impl Event {
                 Self::Fork { state, .. } => state.iter().map(|it| it.2.size()).sum(),
                 Self::Commit { changes, .. } => changes.iter().map(|it| it.1.size()).sum(),
                 Self::Batch(attempt) => attempt.size(),
+                Self::Refusal { key, live, .. } => {
+                    key.as_ref().map_or(0, Vec::len) + live.error.len()
+                }
                 Self::Restart(_) | Self::Rest { .. } => 0,
             }
     }
@@ -159,13 +179,18 @@ impl Attempt {
     }
 }
 
+impl Fault {
+    pub fn new(pipeline: &Pipeline, owner: Owner, error: impl Display) -> Self {
+        let own = pipeline.setup.subtopology(pipeline.id);
+        let (step, policy) = (owner.name(own).into(), owner.policy(own).clone());
+        Self { step, error: format!("{error:#}"), policy }
+    }
+}
+
 impl Outcome {
     pub fn of(pipeline: &Pipeline, ran: &Result<(), (Owner, Error)>, cpu: Duration) -> Self {
         let subtopology = pipeline.setup.subtopology(pipeline.id);
-        let failure = ran
-            .as_ref()
-            .err()
-            .map(|(owner, error)| (owner.name(subtopology).to_owned(), format!("{error:#}")));
+        let failure = ran.as_ref().err().map(|(owner, error)| Fault::new(pipeline, *owner, error));
         let nodes = subtopology.nodes.iter().zip(&pipeline.stages).filter(|_| ran.is_ok());
         let sent = nodes.filter_map(|(node, stage)| {
             sent(pipeline, node, input(node, &stage.merged, &pipeline.flows))

@@ -25,6 +25,22 @@ fn assert_why(user: &User, phrases: &[&str]) {
 }
 
 #[test]
+fn only_a_window_that_holds_its_results_is_waited_for() {
+    let by_wall_clock = HOURLY
+        .replace("window.tumbling = '1h'", "window = { tumbling = '1000d', time = 'processing' }");
+    for (manifest, why) in [
+        (HOURLY.replace("'final'", "'changes'"), "Nothing is held up"),
+        (by_wall_clock, "by the wall clock"),
+    ] {
+        let (_server, user) = red("");
+        user.weir("topic create red-trips").ok();
+        user.deploy("app", &manifest).ok();
+        trip(&user, 0, 1, 5);
+        assert_why(&user, &[why]);
+    }
+}
+
+#[test]
 fn it_says_why_there_is_no_output() {
     let (_server, user) = red("");
     user.weir("topic create red-trips --partitions 2").ok();

@@ -50,6 +50,17 @@ fn a_rust_guests_failure_on_its_state_comes_again_in_an_empty_folder() {
         json!([{"store": "s", "key": "k", "value": "42"}])
     );
 
+    // No call is left out, nothing in the file drives the terminal, and no other file is overwritten.
+    let mut edited: Value = serde_json::from_str(&capsule).unwrap();
+    for (calls, status, why) in
+        [(json!([]), 1, "no `calls`"), (json!([{"\u{1b}[2J": []}]), 2, "\\u{1b}[2J")]
+    {
+        edited["transcript"]["calls"] = calls;
+        folder.write("edited.json", edited.to_string());
+        folder.weir("reproduce edited.json").says(status, &[why]);
+    }
+    folder.weir("reproduce it.json --save edited.json").says(2, &["edited.json exists"]);
+
     let path = format!("/v1/apps/app/capsules/{}", listed[0]["id"].as_str().unwrap());
     assert_eq!(server.user("red", "read-only").call("GET", &path, "").0, 403);
     assert_eq!(server.tenant("blue", "").call("GET", &path, "").0, 404);

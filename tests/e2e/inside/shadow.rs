@@ -197,6 +197,42 @@ fn a_candidates_failure_is_reported_and_stops_nothing() {
     assert!(!server.operator.weir("topic list").ok().stdout.contains("red-new"));
 }
 
+#[test]
+fn a_failure_of_both_differs_if_their_policies_do() {
+    let (_server, user) = red("");
+    let manifest = "source.in = { topic = 'red-in', key = 'k' }
+                    step.a = { from = 'in', select.y = '10 / x' }
+                    sink.out = { from = 'a', topic = 'red-out' }";
+    user.deploy("app", &format!("on-error = 'skip'\n{manifest}")).ok();
+    user.declare("app", manifest);
+    let strict = user.shadow("--json");
+    let values = [json!({}), json!({"k": "zero", "x": 0}), json!({"k": "one", "x": 1})];
+    user.produce("red-in", &values.map(|value| json!({"key": "old", "value": value})));
+    user.settle("app");
+    let found = examples(&end(strict, 1));
+    for (place, key) in [("step `in`", "old"), ("step `a`", "zero")] {
+        let texts = found[place][0].as_array().unwrap().iter().map(|it| it.as_str().unwrap());
+        let heads = Vec::from_iter(texts.map(|it| it.split(':').next().unwrap()));
+        assert_eq!(heads, [key, "skipped", "stops the application"], "{found}");
+    }
+}
+
+#[test]
+fn a_command_is_never_answered_for_a_later_shadow() {
+    let (_server, user) = red("");
+    user.deploy("app", &counter("plain")).ok();
+    let asleep = user.shadow("");
+    asleep.signal(Signal::STOP);
+    assert_eq!(user.call("DELETE", "/v1/apps/app/shadow", "").0, 200);
+    let later = user.shadow("--records 1");
+    asleep.signal(Signal::CONT);
+    // Or it has none, if a request was under way.
+    assert!(!asleep.finish().says(1, &["shadow"]).stdout.contains("compared"));
+    assert_eq!(user.call("DELETE", "/v1/apps/app/shadow?id=other", "").0, 409);
+    user.produce("red-in", &[add("k")]);
+    later.finish().ok();
+}
+
 /// A candidate with one more step, `b`, which the live version passes over the scripts of.
 fn shadow_with_b(user: &User) -> Running {
     user.deploy("app", &counter("plain")).ok();
@@ -248,8 +284,12 @@ fn what_cannot_be_compared_is_no_pass() {
     user.weir("deploy").ok();
     first.finish().says(1, &["another version was deployed"]);
 
-    user.declare("app", &format!("{}source.in.time = 'at'", counter("plain")));
-    user.weir("shadow").says(1, &["cannot be given the live tasks' input"]);
+    for setting in ["time = 'at'", "advance-when-idle = true", "idle = '1s'"] {
+        user.declare("app", &format!("{}source.in.{setting}", counter("plain")));
+        user.weir("shadow").says(1, &["cannot be given the live tasks' input", "source `in`"]);
+    }
     user.declare("app", &counter("plain").replace("red-out", "blue-out"));
     user.weir("shadow").says(1, &["blue-out"]);
+    user.weir("pause app").ok();
+    user.weir("shadow").says(1, &["app is paused"]);
 }
