@@ -38,6 +38,8 @@ await acme.produce(
   { key: "exact", value: EXACT },
   { key: `failed ${MARKUP}`, value: { work: ["fail"] } },
 );
+// A page of state is read once.
+await Promise.all([acme.committed("scripted", "kept"), zenith.committed("hourly", "work")]);
 
 /**
  * @param {string} token
@@ -202,7 +204,11 @@ suite("the console", { concurrency: 3 }, () => {
       await page.getByRole("dialog").getByRole("alert").getByText("work").first().waitFor();
       await button(page, "Cancel").click();
       await button(page, "Roll back to version 2").click();
-      await button(page, "Cancel").click();
+      const lingers = await button(page, "Cancel").evaluate((/** @type {HTMLElement} */ cancel) => {
+        cancel.click();
+        return cancel.checkVisibility();
+      });
+      assert.ok(!lingers, "a closed dialog is still shown");
       await button(page, "Roll back to version 2").click();
       await button(page, "Roll back").click();
       await row(page, "4", "Rollback to version 2", "current");
@@ -241,7 +247,9 @@ suite("the console", { concurrency: 3 }, () => {
       await press("button", "Freeze");
       assert.ok(await hasFocus(button(page, "Follow")));
 
+      await tenant.committed("typed", "work", "second");
       await press("link", "State", "Shift+Tab");
+      await row(page, "second");
       await tabTo(page.getByLabel("Key"));
       await keyboard.type("fir");
       await page.waitForResponse(`${server.url}/v1/apps/typed`);
@@ -254,6 +262,7 @@ suite("the console", { concurrency: 3 }, () => {
       await keyboard.press("Escape");
       await keyboard.press("Enter");
       await press("button", "Roll back");
+      await page.getByRole("dialog").waitFor({ state: "hidden" });
       await row(page, "Rollback to version 1");
       assert.ok(await hasFocus(button(page, "Roll back to version 1")));
       await press("button", "Sign out", "Shift+Tab");

@@ -6,6 +6,7 @@ import { once } from "node:events";
 import { copyFile, mkdtemp, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { setTimeout } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 
@@ -54,6 +55,7 @@ export async function startServer() {
     await run(operator, "tenant", "create", name, "--read", `${name}.*`, "--write", `${name}.*`, ...quotas);
     const newToken = (role = "deploy") => run(operator, "token", "create", "--tenant", name, "--role", role);
     const token = await newToken();
+    const headers = { authorization: `Bearer ${token}` };
     await run(token, "topic", "create", `${name}.in`);
     return {
       token,
@@ -72,10 +74,26 @@ export async function startServer() {
           Buffer.from(typeof it === "string" ? it : JSON.stringify(it)).toString("base64");
         const response = await fetch(`${url}/v1/topics/${name}.in/records`, {
           method: "POST",
-          headers: { authorization: `Bearer ${token}` },
+          headers,
           body: JSON.stringify(records.map((it) => ({ ...it, key: encode(it.key), value: encode(it.value) }))),
         });
         if (!response.ok) throw new Error(await response.text());
+      },
+      /**
+       * Waits until a store has a committed row, of `key` if one is given.
+       * @param {string} app
+       * @param {string} store
+       * @param {string} [key]
+       */
+      async committed(app, store, key) {
+        const query = new URLSearchParams(key ? { key } : {}).toString();
+        const deadline = Date.now() + 60_000;
+        for (;;) {
+          const answer = await (await fetch(`${url}/v1/apps/${app}/stores/${store}?${query}`, { headers })).text();
+          if (answer.includes('"rows":[{')) return;
+          if (Date.now() > deadline) throw new Error(`${store} has no such row: ${answer}`);
+          await setTimeout(50);
+        }
       },
     };
   }
