@@ -9,7 +9,7 @@ use rdkafka::admin::{
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::broker::{TIMEOUT, admin, block_on, broker, client};
+use super::broker::{TIMEOUT, admin, block_on, broker, client, unique};
 use super::{Message, Reader, Writer};
 use crate::support::wait_for;
 
@@ -47,7 +47,9 @@ impl Topic {
         config.entries.extend(settings.iter().copied());
         block_on(admin().alter_configs([&config], &options())).unwrap().remove(0).unwrap();
         let is_set = || settings.iter().all(|(name, value)| self.setting(name) == *value);
-        wait_for("the settings to hold", || is_set().then_some(()));
+        wait_for("the settings to show", || is_set().then_some(()));
+        // A broker shows a change before its logs obey it, but ends one before it shows the next.
+        Self { name: unique("after-settings") }.create(1, &[]);
     }
 
     pub fn delete(&self) {
@@ -56,7 +58,8 @@ impl Topic {
     }
 
     pub fn delete_before(&self, offsets: &[i64]) {
-        block_on(admin().delete_records(&self.list(offsets), &options())).unwrap();
+        let deleted = block_on(admin().delete_records(&self.list(offsets), &options())).unwrap();
+        deleted.elements().iter().try_for_each(|partition| partition.error()).unwrap();
     }
 
     /// [`Self::delete_before`] for a changelog, which must first allow that.
