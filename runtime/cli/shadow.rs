@@ -26,7 +26,8 @@ pub struct Shadow {
     /// How long to compare for. Ctrl-C ends it sooner
     #[arg(long = "for", value_name = "DURATION", default_value = "1m", value_parser = humantime::parse_duration)]
     duration: Duration,
-    /// End once this many input records are compared, and fail if fewer are in that time
+    /// End once this many input records are compared, with all that follows from them, and fail if
+    /// fewer are in that time
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     records: Option<u64>,
     /// Report as JSON on stdout
@@ -50,32 +51,48 @@ impl Shadow {
         ));
         let bar = terminal::counter("compared", false);
         while began.elapsed() < self.duration && !interrupt.has_come() {
-            let ShadowReport { records, stopped, .. } = client.get(&path, &own)?;
-            bar.set_position(records);
-            if stopped.is_some() || self.records.is_some_and(|enough| records >= enough) {
+            let found: ShadowReport = client.get(&path, &own)?;
+            bar.set_position(found.records);
+            let has_verdict = found.waiting_steps.is_empty() || !found.differences.is_empty();
+            let has_enough = self.records.is_some_and(|enough| found.records >= enough);
+            if found.stopped.is_some() || (has_enough && has_verdict) {
                 break;
             }
             std::thread::sleep(ASK_EVERY);
         }
         bar.finish_and_clear();
-        let found: ShadowReport = client.ask(Method::DELETE, &path, &own, &())?;
-        report::print(&found, self.json, describe)?;
-        if let Some(why) = found.stopped {
-            bail!("the shadow stopped early: {}", printable(&why));
+        let found: ShadowReport = client.patient().ask(Method::DELETE, &path, &own, &())?;
+        let verdict = self.judge(&name, &found);
+        report::print(&found, self.json, |found| describe(found, verdict.is_ok()))?;
+        verdict
+    }
+
+    fn judge(&self, name: &str, found: &ShadowReport) -> Result<()> {
+        let &ShadowReport { records, pending_records, .. } = found;
+        if let Some(why) = &found.stopped {
+            bail!("the shadow stopped early: {}", printable(why));
         }
         ensure!(found.differences.is_empty(), "the candidate differs from the live version");
-        ensure!(found.records > 0, "{name} had no input in that time, so nothing was compared");
-        let enough = self.records.unwrap_or(0);
         ensure!(
-            found.records >= enough,
-            "only {} of {enough} records came in that time",
-            found.records
+            pending_records == 0 || self.records.is_some_and(|enough| records >= enough),
+            "what follows from {pending_records} record(s) was not compared, since {name} has yet to \
+             process it; try again once `weir status {name}` shows less lag"
         );
+        ensure!(records > 0, "{name} had no input in that time, so nothing was compared");
+        let enough = self.records.unwrap_or(0);
+        ensure!(records >= enough, "only {records} of {enough} records came in that time");
+        if let Some(step) = found.waiting_steps.first() {
+            bail!(
+                "step `{}` still holds all its results for a window or a timer, so what the candidate \
+                 makes of them was not compared; give a longer --for, or try them with `weir test`",
+                printable(step)
+            );
+        }
         Ok(())
     }
 }
 
-fn describe(found: &ShadowReport) -> String {
+fn describe(found: &ShadowReport, has_passed: bool) -> String {
     let [records, outputs] = [found.records, found.outputs].map(HumanCount);
     let mut lines = vec![format!(
         "compared {records} input record(s) and {outputs} output(s) on {} task(s)",
@@ -92,8 +109,7 @@ fn describe(found: &ShadowReport) -> String {
             candidate / live
         ));
     }
-    let agrees = found.records > 0 && found.differences.is_empty() && found.stopped.is_none();
-    lines.extend(agrees.then(|| "no difference".into()));
+    lines.extend(has_passed.then(|| "no difference".into()));
     lines.extend(found.differences.iter().map(table));
     lines.join("\n")
 }

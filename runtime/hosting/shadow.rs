@@ -38,7 +38,7 @@ impl Host {
         let setup = setup.with_context(|| {
             Denial::Conflict(format!("{} is not running; see `weir status`", id.name))
         })?;
-        let shadow = self.node.shadow(&setup, &candidate).map_err(conflict)?;
+        let shadow = self.node.shadow((&setup, &live.manifest), &candidate).map_err(conflict)?;
         let mut lease = hosted.shadow_lease.lock();
         let mut place = hosted.lookout.shadow.lock();
         let message =
@@ -48,7 +48,8 @@ impl Host {
         Ok(())
     }
 
-    pub fn shadow_report(&self, id: &AppId, own: Option<&str>) -> Result<ShadowReport> {
+    /// The shadow on this node, once it has heard how the live tasks stand. This renews its lease.
+    pub fn shadow(&self, id: &AppId, own: Option<&str>) -> Result<Arc<Shadow>> {
         let hosted = self.hosted(id)?;
         let shadow = hosted.renew_shadow(id, own)?;
         if let (State::Failed, Some(reason)) = hosted.standing(&self.app(id)?) {
@@ -57,12 +58,20 @@ impl Host {
                 reason.lines().next().unwrap_or_default()
             ));
         }
-        Ok(shadow.report())
+        let board = hosted.control.board.lock();
+        if let Some(live) =
+            board.setup.as_ref().filter(|it| it.plan.edition.version == shadow.live_version)
+        {
+            for task in board.tasks.values().flatten() {
+                shadow.note_committed(live, &task.standing);
+            }
+        }
+        Ok(shadow)
     }
 
     pub fn end_shadow(&self, id: &AppId, own: Option<&str>) -> Result<ShadowReport> {
         let (hosted, began) = (self.hosted(id)?, Instant::now());
-        let shadow = hosted.renew_shadow(id, own)?;
+        let shadow = self.shadow(id, own)?;
         hosted.drop_shadow(&shadow);
         shadow.close();
         while shadow.has_backlog() {

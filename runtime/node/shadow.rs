@@ -11,7 +11,11 @@ use crate::task::{Lane, Setup, Shadow};
 
 impl Node {
     /// Tasks feed it once it is in their lookout. Its turns are its tenant's.
-    pub fn shadow(&self, live: &Setup, candidate: &Application) -> Result<Arc<Shadow>> {
+    pub fn shadow(
+        &self,
+        (live, live_toml): (&Setup, &str),
+        candidate: &Application,
+    ) -> Result<Arc<Shadow>> {
         let (plan, mut known) = topics::plan(&*self.log, candidate)?;
         for own in &plan.subtopologies {
             let changelogs = own.nodes.iter().filter_map(|node| node.changelog.as_deref());
@@ -40,7 +44,8 @@ impl Node {
                 &tab,
             )?
         };
-        Shadow::new(live, setup, self.state()?, Box::new(move |lane| workers.push(&account, lane)))
+        let schedule = Box::new(move |lane: Arc<Lane>| workers.push(&account, lane));
+        Shadow::new((live, live_toml), (setup, &candidate.manifest.toml), self.state()?, schedule)
     }
 }
 

@@ -162,24 +162,27 @@ impl Task {
         let step = if self.pipeline.is_migrating() {
             self.pipeline.migrate(&mut self.attempts.counts, now).map(|()| Step::Worked)
         } else {
-            self.heed_shadow(open_bytes).and_then(|()| self.work(now))
+            let may_work = self.heed_shadow(open_bytes);
+            may_work.and_then(|may_work| if may_work { self.work(now) } else { Ok(Step::Full) })
         };
         self.pay(open_bytes, now);
         step
     }
 
-    /// Stops feeding a shadow that has ended, and forks for one that has begun.
-    fn heed_shadow(&mut self, open_bytes: usize) -> Result<()> {
+    /// Stops feeding a shadow that has ended, and forks for one that has begun. Returns false if the
+    /// task must commit before it can fork: the shadow would miss whatever it read until then.
+    fn heed_shadow(&mut self, open_bytes: usize) -> Result<bool> {
         self.attempts.tape.take_if(|tape| !tape.is_wanted());
-        if open_bytes == 0
-            && self.attempts.tape.is_none()
+        if self.attempts.tape.is_none()
             && let Some(shadow) = self.setup.lookout.shadow_of(self.setup.plan.edition.version)
-            && !self.has_unsent()
         {
-            let settled = self.feeds.iter().map(|feed| feed.progress.settled).collect();
-            self.attempts.tape = Some(Tape::fork(&shadow, &mut self.pipeline, settled)?);
+            if open_bytes > 0 || self.has_unsent() {
+                return Ok(false);
+            }
+            let progress = Vec::from_iter(self.feeds.iter().map(|feed| feed.progress));
+            self.attempts.tape = Some(Tape::fork(&shadow, &mut self.pipeline, &progress)?);
         }
-        Ok(())
+        Ok(true)
     }
 
     /// Charges its tenant for what it has done since its open commit was of this size.
@@ -399,7 +402,11 @@ impl Task {
         let offsets =
             self.feeds.iter_mut().filter_map(|feed| feed.freeze(&mut counts, now)).collect();
         let frozen = self.pipeline.freeze(&self.markers(now), counts, now);
-        self.attempts.tape.iter().for_each(|tape| tape.commit(&frozen.changes, now));
+        if let Some(tape) = &self.attempts.tape {
+            // This brings the standing's timers up to date. An error comes again at the next step.
+            let _ = self.pipeline.timers(Wake::EventTime);
+            tape.commit(&frozen.changes, &self.standing(), now);
+        }
         Frozen { offsets, standing: self.standing(), ..frozen }
     }
 }

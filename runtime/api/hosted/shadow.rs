@@ -1,5 +1,7 @@
 //! The routes of an application's shadow. The node that is asked passes each request on to the others.
 
+use std::time::{Duration, Instant};
+
 use axum::Extension;
 use axum::http::Method;
 use serde::{Deserialize, Serialize};
@@ -10,7 +12,12 @@ use super::apps::Deployment;
 use super::gate::{Admitted, Call};
 use crate::api::routes::Problem;
 use crate::api::{Client, Refusal};
+use crate::hosting::Host;
 use crate::task::ShadowReport;
+
+/// How long the end of a shadow waits for the records that have been read to be wholly compared.
+const LONGEST_WAIT: Duration = Duration::from_secs(20);
+const ASK_EVERY: Duration = Duration::from_millis(50);
 
 #[derive(Serialize, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -35,7 +42,8 @@ pub(super) async fn begin(Extension(call): Admitted) -> Answer<()> {
         let begun = call.ask_peers(|node| {
             node.patient().ask::<()>(Method::PUT, &path(call), &which, &deployment)
         });
-        begun.and_then(|all| all.into_iter().collect::<Result<(), _>>()).inspect_err(|_| {
+        let begun = begun.and_then(|all| all.into_iter().collect::<Result<(), _>>());
+        begun.and_then(|()| set_baseline(call, host, &which)).inspect_err(|_| {
             let _ = host.end_shadow(&id, which.id.as_deref());
             let _ = call.ask_peers(|node| end_on(node, call, &which));
         })
@@ -50,15 +58,11 @@ pub(super) async fn begin(Extension(call): Admitted) -> Answer<()> {
     (status = CONFLICT, body = Problem, description = "The shadow has another id"),
 ))]
 pub(super) async fn show(Extension(call): Admitted) -> Answer<ShadowReport> {
-    call.work(|call, host| {
-        let which: Which = call.query()?;
-        let own = host.shadow_report(&call.app(), which.id.as_deref())?;
-        gather(call, own, |node| node.get(&path(call), &which))
-    })
-    .await
+    call.work(|call, host| report(call, host, &call.query()?)).await
 }
 
-/// Ends the shadow, and gives all that it has found.
+/// Ends the shadow, and gives all that it has found. It first waits, for up to 20 seconds, until the
+/// records that have been read so far are wholly compared.
 #[utoipa::path(delete, path = "/v1/apps/{app}/shadow", operation_id = "end_shadow", params(("app" = String, Path), Which), responses(
     (status = OK, body = ShadowReport),
     (status = NOT_FOUND, body = Problem),
@@ -67,10 +71,50 @@ pub(super) async fn show(Extension(call): Admitted) -> Answer<ShadowReport> {
 pub(super) async fn end(Extension(call): Admitted) -> Answer<ShadowReport> {
     call.work(|call, host| {
         let which: Which = call.query()?;
+        let shadow = host.shadow(&call.app(), which.id.as_deref())?;
+        if call.is_of_peer() {
+            return Ok(host.end_shadow(&call.app(), which.id.as_deref())?);
+        }
+        let waited = wait_for_pending(call, host, &which);
         let own = host.end_shadow(&call.app(), which.id.as_deref())?;
-        gather(call, own, |node| end_on(node, call, &which))
+        let all = gather(call, own, |node| end_on(node, call, &which))?;
+        let (read, mut report) = (waited?, shadow.conclude(&*host.node.log, all));
+        // Records that were read during the wait came after the end.
+        report.pending_records = read.saturating_sub(report.records);
+        Ok(report)
     })
     .await
+}
+
+fn set_baseline(call: &Call, host: &Host, which: &Which) -> Result<(), Refusal> {
+    if call.is_of_peer() {
+        return Ok(());
+    }
+    let shadow = host.shadow(&call.app(), which.id.as_deref())?;
+    shadow.set_baseline(&*host.node.log, || {
+        gather(call, shadow.report(), |node| node.get(&path(call), which))
+    })
+}
+
+/// Another node gets this one's part, and a user gets what all the parts come to.
+fn report(call: &Call, host: &Host, which: &Which) -> Result<ShadowReport, Refusal> {
+    let shadow = host.shadow(&call.app(), which.id.as_deref())?;
+    if call.is_of_peer() {
+        return Ok(shadow.report());
+    }
+    let all = gather(call, shadow.report(), |node| node.get(&path(call), which))?;
+    Ok(shadow.conclude(&*host.node.log, all))
+}
+
+/// Waits for the records that have been read so far to be wholly compared, and returns their number.
+fn wait_for_pending(call: &Call, host: &Host, which: &Which) -> Result<u64, Refusal> {
+    let (began, mut found) = (Instant::now(), report(call, host, which)?);
+    let read = found.records + found.pending_records;
+    while found.records < read && found.stopped.is_none() && began.elapsed() < LONGEST_WAIT {
+        std::thread::sleep(ASK_EVERY);
+        found = report(call, host, which)?;
+    }
+    Ok(read)
 }
 
 fn path(call: &Call) -> [&str; 3] {

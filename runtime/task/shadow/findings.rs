@@ -31,7 +31,6 @@ pub struct Findings {
 /// What one task has done since its last commit.
 #[derive(Default)]
 pub struct Passage {
-    pub records: u64,
     pub bytes: usize,
     sent: [Vec<Sent>; 2],
     cpu: [Duration; 2],
@@ -55,7 +54,6 @@ impl Passage {
             }
         }
         let mut report = ShadowReport {
-            records: self.records,
             outputs: keyed.values().map(|[live, _]| live.len() as u64).sum(),
             live_cpu_seconds: self.cpu[0].as_secs_f64(),
             candidate_cpu_seconds: self.cpu[1].as_secs_f64(),

@@ -48,12 +48,13 @@ impl Lane {
         lane
     }
 
-    pub(super) fn is_open(&self) -> bool {
-        self.shadow.upgrade().is_some_and(|shadow| shadow.is_open())
+    /// Its shadow, for as long as that takes input.
+    pub(super) fn open_shadow(&self) -> Option<Arc<Shadow>> {
+        self.shadow.upgrade().filter(|shadow| shadow.is_open())
     }
 
     pub(super) fn push(self: &Arc<Self>, event: Event) {
-        let Some(shadow) = self.shadow.upgrade().filter(|shadow| shadow.is_open()) else { return };
+        let Some(shadow) = self.open_shadow() else { return };
         let (bytes, mut memory) =
             (event.size(), Reservation::new(shadow.candidate.tab.account.clone()));
         if let Err(over) = memory.add(bytes as u64) {
@@ -104,7 +105,7 @@ impl Lane {
         let (began, (replica, charge)) = (Instant::now(), &mut *self.replica.lock());
         while began.elapsed() < TURN && shadow.stopped.get().is_none() {
             if let Some(replica) = replica
-                && replica.advance(&shadow.findings)?
+                && replica.advance(shadow)?
             {
                 continue;
             }

@@ -4,26 +4,36 @@
 //! hands over a snapshot of its state. From then on its [`Tape`] queues all that it does on a
 //! [`Lane`], whose replica does the same with the candidate. At each commit the two are compared.
 //! The live task never waits: whatever goes wrong, it is the shadow that stops.
+//!
+//! A source record counts as compared only once all that it sent through repartitions is too, on
+//! whichever nodes. `coverage` has the evidence for that, and `rounds` weighs it.
 
+mod coverage;
 mod findings;
 mod lane;
+mod paths;
 mod replica;
 mod report;
+mod rounds;
 mod tape;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, ensure};
 use parking_lot::Mutex;
 
+use self::coverage::{Baseline, Coverage, EndOffsets};
 use self::findings::Findings;
 pub use self::lane::Lane;
 pub use self::report::{Differences, Example, ShadowReport, Subject};
+use self::rounds::Rounds;
 pub(super) use self::tape::Tape;
+use super::frozen::Standing;
 use super::setup::{Setup, TaskId};
 use super::succession::reads_alike;
+use crate::log::{Log, TopicPartition};
 use crate::state::StateDb;
 use crate::topology::{Input, Plan};
 
@@ -49,6 +59,10 @@ pub struct Shadow {
     forks: AtomicUsize,
     backlog_bytes: AtomicUsize,
     findings: Mutex<Findings>,
+    coverage: Mutex<Coverage>,
+    rounds: Mutex<Rounds>,
+    /// The changelogs of the operators that must send something before an edit counts as compared.
+    delays: BTreeSet<String>,
     /// It takes no more, and is working off what it has.
     is_closed: AtomicBool,
     /// Why it gave up.
@@ -56,39 +70,90 @@ pub struct Shadow {
 }
 
 impl Shadow {
-    /// The candidate must have the live version's global tables.
+    /// Each version comes with the TOML of its manifest. The candidate must have the live version's
+    /// global tables.
     pub fn new(
-        live: &Setup,
-        candidate: Setup,
+        (live, live_toml): (&Setup, &str),
+        (candidate, candidate_toml): (Setup, &str),
         state: StateDb,
         schedule: Schedule,
     ) -> Result<Arc<Self>> {
         let counterparts = counterparts(live, &candidate)?;
+        let delays = paths::delays_before_edits([(live, live_toml), (&candidate, candidate_toml)])?;
+        let id = uuid::Uuid::new_v4().simple().to_string();
         let (lanes, forks, backlog_bytes, findings, is_closed, stopped) = Default::default();
         Ok(Arc::new(Self {
             candidate: candidate.into(),
             live_version: live.plan.edition.version,
             counterparts,
             state,
-            prefix: format!("{SHADOW_PREFIX}{}.", uuid::Uuid::new_v4().simple()),
+            prefix: format!("{SHADOW_PREFIX}{id}."),
             schedule,
             lanes,
             forks,
             backlog_bytes,
             findings,
+            coverage: Mutex::new(Coverage { nodes: [id].into(), ..Coverage::default() }),
+            rounds: Mutex::new(Rounds::new(paths::repartition_depth(&live.plan))),
+            delays,
             is_closed,
             stopped,
         }))
     }
 
-    /// Of what has been compared so far.
+    /// Notes where a live task stood at its last commit.
+    pub fn note_committed(&self, live: &Setup, standing: &Standing) {
+        self.coverage.lock().note_committed(live, standing);
+    }
+
+    /// What this node has found so far. Its records are counted by [`Self::conclude`].
     pub fn report(&self) -> ShadowReport {
-        let tasks = self.lanes.lock().len() as u64;
-        ShadowReport {
-            tasks,
-            stopped: self.stopped.get().cloned(),
-            ..self.findings.lock().report()
+        // The coverage is read first, so that the findings include all that it covers.
+        let coverage = Some(self.coverage.lock().clone());
+        let (tasks, stopped) = (self.lanes.lock().len() as u64, self.stopped.get().cloned());
+        ShadowReport { tasks, stopped, coverage, ..self.findings.lock().report() }
+    }
+
+    /// Starts counting records. Every node must have begun, and `gather` merges their reports.
+    pub fn set_baseline<E: From<anyhow::Error>>(
+        &self,
+        log: &dyn Log,
+        gather: impl FnOnce() -> Result<ShadowReport, E>,
+    ) -> Result<(), E> {
+        // The offsets are read first, so that all that a counted record sends lies past them.
+        let end_offsets = self.end_offsets(log)?;
+        let report = gather()?;
+        report.stopped.into_iter().for_each(|why| self.stop(why));
+        let Coverage { nodes, records, .. } = report.coverage.unwrap_or_default();
+        self.coverage.lock().baseline = Some(Baseline { nodes, records, end_offsets });
+        Ok(())
+    }
+
+    /// Turns the merged reports of all nodes into the one that users get.
+    pub fn conclude(&self, log: &dyn Log, mut report: ShadowReport) -> ShadowReport {
+        let coverage = report.coverage.take().unwrap_or_default();
+        report.records = self.rounds.lock().advance(&coverage, || self.end_offsets(log).ok());
+        report.waiting_steps = coverage.silent_steps();
+        if let Some(baseline) = &coverage.baseline {
+            report.pending_records =
+                coverage.records.saturating_sub(baseline.records + report.records);
+            if !baseline.nodes.is_subset(&coverage.nodes) {
+                let why = "a node has given up its tasks, and what it found is lost";
+                report.stopped.get_or_insert_with(|| why.into());
+            }
         }
+        report
+    }
+
+    fn end_offsets(&self, log: &dyn Log) -> Result<EndOffsets> {
+        let repartitions = self.candidate.plan.inputs().filter(|it| it.receiver().is_some());
+        let partitions = BTreeSet::from_iter(repartitions.flat_map(|input| {
+            (0..input.partitions).map(|partition| TopicPartition::new(&input.topic, partition))
+        }));
+        if partitions.is_empty() {
+            return Ok(EndOffsets::new());
+        }
+        Ok(log.ends(partitions)?.into_iter().map(|(at, end)| (at.to_string(), end)).collect())
     }
 
     /// Takes no more input.

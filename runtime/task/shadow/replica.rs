@@ -2,7 +2,6 @@
 //! with no timer due and no failure; a version that is no different therefore never strays.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Error, Result, ensure};
@@ -10,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::Shadow;
 use super::findings::{Findings, Passage};
-use super::tape::{Attempt, Event, Fault, Outcome, Work};
+use super::tape::{Attempt, Event, Fault, LiveCommit, Outcome, Work};
 use crate::operators::{Fatal, Firing, Tag, Wake};
 use crate::quota::{OverQuota, Reservation};
 use crate::record::Batch;
@@ -22,6 +21,8 @@ use crate::task::frozen::Counts;
 use crate::task::machine::first_due;
 use crate::task::pipeline::{Pipeline, Ticks};
 use crate::task::setup::TaskId;
+use crate::task::stage::input;
+use crate::topology::NodeKind;
 
 /// How many of its own timers it fires in a batch.
 const TIMERS: usize = 64;
@@ -43,9 +44,17 @@ pub struct Replica {
     /// No guest has been called since they all started again, or since a failure.
     is_fresh: bool,
     passage: Passage,
+    delayers: Vec<Delayer>,
     memory: Reservation,
     /// Last, since its shards go with it.
     _shards: Shards,
+}
+
+/// An operator that may hold results back from what the candidate changes.
+struct Delayer {
+    node: usize,
+    has_read: bool,
+    has_sent: bool,
 }
 
 /// Deletes those with a prefix when it is dropped.
@@ -85,7 +94,10 @@ impl Replica {
         {
             compared.retain(|topic| Some(topic) != node.changelog.as_ref());
         }
+        let delayers = setup.changelogs(id).filter(|(_, at)| shadow.delays.contains(&*at.topic));
+        let delayers = delayers.map(|(node, _)| Delayer { node, has_read: false, has_sent: false });
         Ok(Self {
+            delayers: delayers.collect(),
             pipeline,
             fork,
             agenda: Vec::new(),
@@ -104,23 +116,13 @@ impl Replica {
             && let Some(live) = &mut attempt.live
         {
             self.passage.add(0, live);
-            let inputs = self
-                .pipeline
-                .setup
-                .subtopology(self.pipeline.id)
-                .inputs
-                .iter()
-                .zip(attempt.work.inputs());
-            self.passage.records += inputs
-                .filter(|it| it.0.source().is_some())
-                .map(|(_, it)| it.0.len() as u64)
-                .sum::<u64>();
         }
         self.agenda.push(event);
     }
 
     /// Runs at most one batch. Returns false if it is done with its event.
-    pub fn advance(&mut self, findings: &Mutex<Findings>) -> Result<bool> {
+    pub fn advance(&mut self, shadow: &Shadow) -> Result<bool> {
+        let findings = &shadow.findings;
         if self.pipeline.is_migrating() {
             self.pipeline.migrate(&mut Counts::default(), 0)?;
             return self
@@ -152,11 +154,19 @@ impl Replica {
                 let own = Fault::new(&self.pipeline, Owner::Input(input), &live.error);
                 findings.lock().add_failures(key.as_deref(), [Some(live), Some(own)]);
             }
-            Event::Commit { now, .. } => {
-                if let Some(Event::Commit { changes, .. }) =
-                    self.unless_timers_come_first(&[Wake::Commit], event, now)?
+            Event::Commit(ref live) => {
+                // Where the live task has fired all its due timers, the candidate's own fire too.
+                let mut wakes = &[Wake::Commit][..];
+                if let Some(clocks) = &live.settled_clocks {
+                    self.clocks.clone_from(clocks);
+                    wakes = &[Wake::EventTime, Wake::Commit];
+                }
+                let now = live.now;
+                if let Some(Event::Commit(live)) =
+                    self.unless_timers_come_first(wakes, event, now)?
                 {
-                    self.commit(changes, findings)?;
+                    self.commit(&live, findings)?;
+                    self.extend_coverage(*live, shadow)?;
                 }
             }
         }
@@ -222,6 +232,9 @@ impl Replica {
         let ran = self.pipeline.run(&attempt.ticks, firing, now, false);
         let mut outcome = Outcome::of(&self.pipeline, &ran, thread_cpu().saturating_sub(began));
         self.passage.add(1, &mut outcome);
+        if ran.is_ok() {
+            self.watch_delayers();
+        }
         self.pipeline.discard(ran.is_ok());
         let was_fresh = std::mem::replace(&mut self.is_fresh, ran.is_err());
         let is_hindrance =
@@ -251,6 +264,20 @@ impl Replica {
             findings.lock().add_failures(records.and_then(|it| it.iter().next()?.key), failures);
         }
         Ok(())
+    }
+
+    /// Notes what the delayers read and sent in the batch that has just run.
+    fn watch_delayers(&mut self) {
+        let Pipeline { setup, id, stages, flows, .. } = &self.pipeline;
+        for delayer in &mut self.delayers {
+            let node = &setup.subtopology(*id).nodes[delayer.node];
+            delayer.has_read |=
+                !input(node, &stages[delayer.node].merged, flows).records.is_empty();
+            // The second output of a built-in operator has late records, which are no results.
+            let results = if matches!(node.kind, NodeKind::Process(_)) { usize::MAX } else { 1 };
+            delayer.has_sent |=
+                node.outputs.clone().take(results).any(|it| !flows[it].records.is_empty());
+        }
     }
 
     /// Has each unit of a batch that failed run alone.
@@ -299,12 +326,13 @@ impl Replica {
         frozen.collect()
     }
 
-    fn commit(&mut self, live: Vec<(Arc<str>, Batch)>, findings: &Mutex<Findings>) -> Result<()> {
+    fn commit(&mut self, live: &LiveCommit, findings: &Mutex<Findings>) -> Result<()> {
         let (setup, none) = (self.pipeline.setup.clone(), Batch::default());
         for (changelog, shard, changes) in self.freeze() {
             let node = setup.plan.nodes().find(|node| node.changelog.as_ref() == Some(&changelog));
             if let Some(node) = node.filter(|_| self.compared.contains(&changelog)) {
-                let theirs = live.iter().find(|it| *it.0 == changelog).map_or(&none, |it| &it.1);
+                let theirs =
+                    live.changes.iter().find(|it| *it.0 == changelog).map_or(&none, |it| &it.1);
                 findings.lock().add_changes(
                     (self.fork, &changelog, &node.name),
                     [theirs, &changes],
@@ -315,6 +343,32 @@ impl Replica {
         }
         self.memory.clear();
         std::mem::take(&mut self.passage).compare(findings);
+        Ok(())
+    }
+
+    /// Tells the shadow that a commit has been compared.
+    fn extend_coverage(&mut self, live: LiveCommit, shadow: &Shadow) -> Result<()> {
+        let mut timers = self.pipeline.timers(Wake::EventTime)?;
+        timers.extend(self.pipeline.timers(Wake::ProcessingTime)?);
+        let (id, mut coverage) = (self.pipeline.id, shadow.coverage.lock());
+        for (at, range) in live.read {
+            let partition = coverage.partition(&at);
+            let settled = live.settled_clocks.is_some().then_some(range.end);
+            partition.compared_with_timers = partition.compared_with_timers.max(settled);
+            partition.add_compared(range);
+        }
+        for delayer in &self.delayers {
+            let node = &self.pipeline.setup.subtopology(id).nodes[delayer.node];
+            let changelog = node.changelog.clone().unwrap_or_default();
+            let delay = coverage.delays.entry(changelog).or_default();
+            delay.step.clone_from(&node.name);
+            delay.has_sent |= delayer.has_sent;
+            if timers.iter().all(|&(node, _)| node != delayer.node) {
+                delay.pending.remove(&id.partition);
+            } else if delayer.has_read {
+                delay.pending.insert(id.partition);
+            }
+        }
         Ok(())
     }
 }

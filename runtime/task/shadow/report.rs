@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::coverage::Coverage;
+
 /// For each place.
 const MAX_EXAMPLES: usize = 100;
 const MAX_EXAMPLE_BYTES: usize = 500;
@@ -11,9 +13,15 @@ const MAX_EXAMPLE_BYTES: usize = 500;
 pub struct ShadowReport {
     /// Those that have had work since it began.
     pub tasks: u64,
-    /// Of sources, that both versions have been through.
+    /// The source records that have been compared, with all that they sent through repartitions.
     pub records: u64,
-    /// What the live version made of those, for topics and repartitions.
+    /// The source records that the live version has read, and that are not yet wholly compared.
+    #[serde(default)]
+    pub pending_records: u64,
+    /// The steps that hold results back from what the candidate changes, and have sent none yet.
+    #[serde(default)]
+    pub waiting_steps: Vec<String>,
+    /// The live version's records for topics and repartitions that have been compared.
     pub outputs: u64,
     pub live_failures: u64,
     pub candidate_failures: u64,
@@ -23,6 +31,10 @@ pub struct ShadowReport {
     pub differences: Vec<Differences>,
     /// Why it gave up, if it has.
     pub stopped: Option<String>,
+    /// The offsets that have been compared. Only nodes give this to each other.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
+    pub coverage: Option<Coverage>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
@@ -104,9 +116,12 @@ impl ShadowReport {
         differences.add(example);
     }
 
+    /// Adds what another task or node has found. Records are counted later, from the coverage.
     pub fn merge(&mut self, other: Self) {
+        if let Some(coverage) = other.coverage {
+            self.coverage.get_or_insert_default().merge(coverage);
+        }
         self.tasks += other.tasks;
-        self.records += other.records;
         self.outputs += other.outputs;
         self.live_failures += other.live_failures;
         self.candidate_failures += other.candidate_failures;

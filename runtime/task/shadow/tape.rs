@@ -1,24 +1,42 @@
 //! The live task's side of a shadow: notes what it does, and never waits.
 
+use std::cell::Cell;
 use std::fmt::Display;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Error, Result};
 
+use super::coverage::{Position, has_fired_timers, position};
 use super::{Lane, Shadow};
-use crate::log::Output;
+use crate::log::{Output, TopicPartition};
 use crate::operators::{Flow, Tag, Wake, shape_for_sink};
 use crate::record::Batch;
 use crate::record::time::Millis;
 use crate::sandbox::Seed;
 use crate::state::Shard;
 use crate::task::failure::Owner;
+use crate::task::frozen::Standing;
 use crate::task::pipeline::{Pipeline, Ticks};
+use crate::task::progress::Progress;
 use crate::task::stage::input;
 use crate::topology::{Node, NodeKind, OnError, Plan};
 
-pub struct Tape(Arc<Lane>);
+pub struct Tape {
+    lane: Arc<Lane>,
+    inputs: Vec<TapedInput>,
+    /// The source records since the last commit.
+    records: Cell<u64>,
+}
+
+/// A partition that the live task reads.
+struct TapedInput {
+    index: usize,
+    at: TopicPartition,
+    is_source: bool,
+    forked_at: Position,
+}
 
 pub enum Event {
     /// For each changelog, a snapshot and the changes that it may lack.
@@ -41,11 +59,17 @@ pub enum Event {
         key: Option<Vec<u8>>,
         live: Fault,
     },
+    Commit(Box<LiveCommit>),
+}
+
+pub struct LiveCommit {
     /// By changelog.
-    Commit {
-        changes: Vec<(Arc<str>, Batch)>,
-        now: Millis,
-    },
+    pub changes: Vec<(Arc<str>, Batch)>,
+    /// What the task has read since it forked.
+    pub read: Vec<(TopicPartition, Range<Position>)>,
+    /// The inputs' clocks, unless they have made an event-time timer due that has yet to fire.
+    pub settled_clocks: Option<Vec<Millis>>,
+    pub now: Millis,
 }
 
 /// A batch, and what the live version made of it.
@@ -86,7 +110,7 @@ impl Tape {
     pub fn fork(
         shadow: &Arc<Shadow>,
         pipeline: &mut Pipeline,
-        clocks: Vec<Millis>,
+        progress: &[Progress],
     ) -> Result<Self> {
         pipeline.renew()?;
         let nodes = pipeline.setup.subtopology(pipeline.id).nodes.iter().zip(&pipeline.stages);
@@ -94,25 +118,37 @@ impl Tape {
             let (state, shard) = stage.state.as_ref()?;
             Some((node.changelog.clone()?, shard.snapshot(), state.lock().store.unapplied()))
         });
-        let tape = Self(Lane::open(shadow, pipeline.id));
-        tape.0.push(Event::Fork { state: state.collect(), clocks });
+        let (setup, id) = (&pipeline.setup, pipeline.id);
+        let inputs = Vec::from_iter(setup.inputs(id).map(|(index, at)| TapedInput {
+            index,
+            at,
+            is_source: setup.subtopology(id).inputs[index].source().is_some(),
+            forked_at: position(&progress[index]),
+        }));
+        for input in &inputs {
+            let nothing = input.forked_at..input.forked_at;
+            shadow.coverage.lock().partition(&input.at).add_compared(nothing);
+        }
+        let tape = Self { lane: Lane::open(shadow, id), inputs, records: Cell::new(0) };
+        let clocks = progress.iter().map(|it| it.settled).collect();
+        tape.lane.push(Event::Fork { state: state.collect(), clocks });
         tape.restart(pipeline);
         Ok(tape)
     }
 
     pub fn is_wanted(&self) -> bool {
-        self.0.is_open()
+        self.lane.open_shadow().is_some()
     }
 
     /// After a failure, so that the replica's guests have seen just what the live ones have.
     pub fn restart(&self, pipeline: &Pipeline) {
         let seed = rand::random();
         pipeline.restart_guests(seed);
-        self.0.push(Event::Restart(seed));
+        self.lane.push(Event::Restart(seed));
     }
 
     pub fn rest(&self, clocks: Vec<Millis>, now: Millis, is_calm: bool) {
-        self.0.push(Event::Rest { clocks, now, is_calm });
+        self.lane.push(Event::Rest { clocks, now, is_calm });
     }
 
     /// Copies a batch that has been run, and has been neither kept nor undone.
@@ -131,17 +167,39 @@ impl Tape {
     }
 
     pub fn batch(&self, attempt: Attempt) {
-        self.0.push(Event::Batch(attempt.into()));
+        let sources = self.inputs.iter().filter(|it| it.is_source);
+        let batches = sources.filter_map(|it| attempt.work.inputs().get(it.index));
+        let records = batches.map(|(records, _)| records.len() as u64).sum::<u64>();
+        self.records.set(self.records.get() + records);
+        self.lane.push(Event::Batch(attempt.into()));
     }
 
     pub fn refuse(&self, pipeline: &Pipeline, input: usize, key: Option<&[u8]>, cause: &Error) {
         let live = Fault::new(pipeline, Owner::Input(input), cause);
-        self.0.push(Event::Refusal { input, key: key.map(Vec::from), live });
+        self.lane.push(Event::Refusal { input, key: key.map(Vec::from), live });
     }
 
-    pub fn commit(&self, changes: &[(Output, Shard)], now: Millis) {
+    /// The standing must have the task's present timers.
+    pub fn commit(&self, changes: &[(Output, Shard)], standing: &Standing, now: Millis) {
+        let Some(shadow) = self.lane.open_shadow() else { return };
+        let reached = |input: &TapedInput| position(&standing.inputs[input.index]);
+        let mut coverage = shadow.coverage.lock();
+        coverage.records += self.records.take();
+        for input in self.inputs.iter().filter(|it| it.is_source) {
+            let counted = &mut coverage.partition(&input.at).counted;
+            *counted = (*counted).max(Some(reached(input)));
+        }
+        drop(coverage);
+
         let changes = changes.iter().map(|(it, _)| (it.to.topic.clone(), it.records.clone()));
-        self.0.push(Event::Commit { changes: changes.collect(), now });
+        let read = self.inputs.iter().map(|it| (it.at.clone(), it.forked_at..reached(it)));
+        let clocks = standing.inputs.iter().map(|it| it.clock);
+        self.lane.push(Event::Commit(Box::new(LiveCommit {
+            changes: changes.collect(),
+            read: read.collect(),
+            settled_clocks: has_fired_timers(standing).then(|| clocks.collect()),
+            now,
+        })));
     }
 }
 
@@ -151,7 +209,7 @@ impl Event {
         OVERHEAD
             + match self {
                 Self::Fork { state, .. } => state.iter().map(|it| it.2.size()).sum(),
-                Self::Commit { changes, .. } => changes.iter().map(|it| it.1.size()).sum(),
+                Self::Commit(commit) => commit.changes.iter().map(|it| it.1.size()).sum(),
                 Self::Batch(attempt) => attempt.size(),
                 Self::Refusal { key, live, .. } => {
                     key.as_ref().map_or(0, Vec::len) + live.error.len()

@@ -12,7 +12,7 @@ use super::{deploy_wallet, produce_text};
 use crate::hosting::{add, counter, node, red, totals, wait_to_share};
 use crate::kafka::rig::OwnBroker;
 use crate::local::folder::{column, script};
-use crate::support::{Running, Server, User, repo};
+use crate::support::{Running, Server, User, repo, wait_for};
 
 /// Word count, with so much added for each word.
 fn declare_word_count(user: &User, step: u32) {
@@ -111,6 +111,130 @@ fn it_covers_the_tasks_of_every_node() {
     deploy_word_count(&first.operator);
     wait_to_share(&first.operator, "word-count");
     assert_finds_the_bug_and_leaves_the_output(&first.operator);
+}
+
+/// Two repartitions with a guest between them, and then a count that is multiplied by `factor`.
+fn declare_chain(user: &User, factor: u32) {
+    let manifest = format!(
+        "source.in.topic = 'chain-in'
+         step.slow = {{ from = 'in', repartition = true, process = 'plain', limits.time = '10s' }}
+         step.count = {{ from = 'slow', group-by = 'n', aggregate.n = 'count(*)' }}
+         step.last = {{ from = 'count', select.n = 'n * {factor}' }}
+         sink.out = {{ from = 'last', topic = 'chain-out' }}"
+    );
+    user.declare("app", &manifest);
+}
+
+fn deploy_chain(user: &User) {
+    user.weir("topic create chain-in --partitions 2").ok();
+    declare_chain(user, 1);
+    user.weir("deploy").ok();
+}
+
+/// Sends a record that takes the guest far longer than the command takes to ask for a report.
+fn send_slow_record(user: &User, key: &str) {
+    let value = json!({"n": key, "slow": [{"spin": 1500}, "forward"]});
+    user.produce("chain-in", &[json!({"key": key, "value": value})]);
+}
+
+fn assert_waits_for_repartitions(user: &User) {
+    let same = user.shadow("--json --records 1");
+    send_slow_record(user, "a");
+    let report = same.finish().ok().records().remove(0);
+    assert_eq!(json!([report["records"], report["outputs"]]), json!([1, 3]));
+
+    declare_chain(user, 2);
+    for key in ["b", "d"] {
+        let wrong = user.shadow("--json --records 1");
+        send_slow_record(user, key);
+        let report = wrong.finish().says(1, &["the candidate differs"]).records().remove(0);
+        assert_eq!(
+            examples(&report),
+            json!({"topic `chain-out`": [[key, "{\"n\":1}", "{\"n\":2}"]]})
+        );
+    }
+}
+
+#[test]
+fn a_record_counts_once_what_it_sent_through_repartitions_is_compared() {
+    let server = Server::start(&[]);
+    deploy_chain(&server.operator);
+    assert_waits_for_repartitions(&server.operator);
+}
+
+#[test]
+fn a_record_is_followed_through_the_repartitions_of_other_nodes() {
+    let _broker = OwnBroker::new();
+    let (first, _second) = (node(), node());
+    deploy_chain(&first.operator);
+    wait_to_share(&first.operator, "app");
+    assert_waits_for_repartitions(&first.operator);
+}
+
+#[test]
+fn the_end_waits_for_records_that_are_on_their_way() {
+    let server = Server::start(&[]);
+    let user = &server.operator;
+    deploy_chain(user);
+    declare_chain(user, 2);
+    let wrong = user.shadow("--json");
+    send_slow_record(user, "a");
+    wait_for("the record to be read", || (user.status("app")["counts"]["read"] == 1).then_some(()));
+    let found = examples(&end(wrong, 1));
+    assert_eq!(column(found["topic `chain-out`"].as_array().unwrap(), "/0"), json!(["a"]));
+}
+
+#[test]
+fn it_comes_to_a_verdict_under_input_that_never_pauses() {
+    let server = Server::start(&[]);
+    let user = &server.operator;
+    deploy_chain(user);
+    let records = Vec::from_iter((0..200).map(|n| json!({"key": n, "value": {"n": n % 7}})));
+    for (factor, status) in [(1, 0), (2, 1)] {
+        declare_chain(user, factor);
+        user.produce("chain-in", &records);
+        let mut shadow = user.shadow("--json --records 500");
+        wait_for("the shadow to end", || {
+            user.produce("chain-in", &records);
+            shadow.child.try_wait().unwrap()
+        });
+        let report = shadow.finish().says(status, &[]).records().remove(0);
+        let [records, outputs] = ["records", "outputs"].map(|it| report[it].as_u64().unwrap());
+        assert!(records >= 500 && outputs >= 3 * records, "{report}");
+    }
+}
+
+#[test]
+fn an_edit_behind_a_window_that_has_not_closed_is_no_pass() {
+    let (_server, user) = red("");
+    let manifest = |factor: u32| {
+        format!(
+            "source.in.topic = 'red-in'
+             step.w = {{ from = 'in', window.tumbling = '1m', aggregate.n = 'count(*)', emit = 'final' }}
+             step.last = {{ from = 'w', select.n = 'n * {factor}' }}
+             sink.out = {{ from = 'last', topic = 'red-out' }}"
+        )
+    };
+    let send = |time: i64| {
+        user.produce("red-in", &[script("k", 1_700_000_000_000 + time, json!([]))]);
+        user.settle("app");
+    };
+    user.deploy("app", &manifest(1)).ok();
+    let same = user.shadow("--records 1");
+    send(1);
+    same.finish().ok();
+
+    user.declare("app", &manifest(2));
+    let cut_short = user.shadow("");
+    send(2);
+    cut_short.signal(Signal::INT);
+    let said = cut_short.finish().says(1, &["step `w` still holds", "was not compared"]).stdout;
+    assert!(!said.contains("no difference"), "{said}");
+
+    let patient = user.shadow("--records 1");
+    send(3);
+    send(120_000);
+    patient.finish().says(1, &["the candidate differs"]);
 }
 
 #[test]
