@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Instant;
 
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use serde::{Deserialize, Serialize};
 
-use super::{Application, Pulse};
-use crate::record::time::Millis;
+use super::{Application, Pulse, VersionCounts};
+use crate::record::time::{self, Millis};
 use crate::state::Shard;
 use crate::task::{Counts, Replayed, Setup, Standing, Succession, TaskId};
 
@@ -65,6 +66,11 @@ pub struct Board {
     /// From the timestamps of a sample of the records that sinks get, to their commit.
     pub latency_seconds: Histogram,
     pub pulse: Pulse,
+    /// When `counts` began.
+    pub counted_since: Millis,
+    pub version_counts: VersionCounts,
+    /// The other nodes, by address, each with when it last had a task or answered.
+    pub peers: BTreeMap<String, Instant>,
 }
 
 /// What has been committed of a task that is running.
@@ -93,6 +99,9 @@ impl Default for Board {
             commit_seconds: Histogram::new(exponential_buckets(0.002, 2.0, 14)),
             latency_seconds: Histogram::new(exponential_buckets(0.005, 2.0, 20)),
             pulse: Pulse::default(),
+            counted_since: time::now(),
+            version_counts: VersionCounts::default(),
+            peers: BTreeMap::new(),
         }
     }
 }

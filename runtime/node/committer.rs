@@ -63,6 +63,7 @@ impl Committer {
             }
         }
         board.pulse.add(beat);
+        board.version_counts.add(setup.plan.edition.version, &entry.counts);
         for standing in entry.standings.drain(..) {
             if let Some(Some(task)) = board.tasks.get_mut(&standing.task) {
                 task.standing = standing;

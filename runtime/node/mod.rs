@@ -43,7 +43,7 @@ pub use self::data_dir::DataDir;
 pub use self::definition::{Definition, read_text};
 pub use self::lockstep::{Lockstep, Workbench};
 use self::pool::Pool;
-pub use self::pulse::Pulse;
+pub use self::pulse::{Pulse, VersionCounts};
 pub use self::run::{RunOptions, Until};
 pub use self::shift::Observer;
 pub use self::topics::{check_declared, describe_or_create, existing, plan, provide_declared};

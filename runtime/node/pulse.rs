@@ -1,4 +1,5 @@
-//! What an application has committed on this node in each of the last few minutes' seconds.
+//! What an application has committed on this node lately: in each second of the last few minutes, and
+//! as its latest version.
 
 use std::collections::VecDeque;
 
@@ -6,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::record::time::Millis;
+use crate::task::Counts;
 
 const SECONDS: i64 = 300;
 
@@ -26,6 +28,27 @@ pub struct Beat {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[schema(value_type = Vec<Beat>)]
 pub struct Pulse(VecDeque<Beat>);
+
+/// The counts of one version alone, since what its predecessors did says nothing about its steps.
+#[derive(Default)]
+pub struct VersionCounts {
+    version: u32,
+    counts: Counts,
+}
+
+impl VersionCounts {
+    pub fn add(&mut self, version: u32, counts: &Counts) {
+        if version != self.version {
+            *self = Self { version, counts: Counts::default() };
+        }
+        self.counts.add(counts.clone());
+    }
+
+    /// Returns zeros for a version that has committed nothing on this node.
+    pub fn of(&self, version: u32) -> Counts {
+        if version == self.version { self.counts.clone() } else { Counts::default() }
+    }
+}
 
 impl Beat {
     pub fn at(now: Millis) -> Self {

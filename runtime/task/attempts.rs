@@ -165,6 +165,7 @@ impl Attempts {
         failure.handle(pipeline, self.failures, now)?;
         self.failures += 1;
         self.counts.failed += 1;
+        self.counts.last_failure = Some(failure.to_string().into());
         Ok(())
     }
 

@@ -59,6 +59,9 @@ pub struct Counts {
     pub late: u64,
     /// Records and timers that were skipped or dead-lettered.
     pub failed: u64,
+    /// The log's message about the latest record or timer that failed.
+    #[serde(skip)]
+    pub last_failure: Option<Arc<str>>,
     /// Guests' own, as `STEP.NAME`.
     pub metrics: BTreeMap<String, Metric>,
     #[serde(skip)]
@@ -74,6 +77,7 @@ impl Counts {
         self.written += later.written;
         self.late += later.late;
         self.failed += later.failed;
+        self.last_failure = later.last_failure.or(self.last_failure.take());
         self.remarks.add(later.remarks);
         later
             .flowed

@@ -60,8 +60,7 @@ impl Task {
         feeds: Vec<Feed>,
         mut pipeline: Pipeline,
     ) -> Self {
-        // For its first standing. An error comes again at its first step.
-        let _ = pipeline.timers(Wake::EventTime);
+        pipeline.note_first_timers();
         let (attempts, open_limit) = (Attempts::new(setup.clone(), id), setup.open_bytes());
         let stirring = idleness::stirring(&setup.plan);
         Self {
@@ -347,6 +346,7 @@ impl Task {
                 Stuck::by(error, feed.partition.as_ref(), Some(feed.progress.position))
             })?;
         self.attempts.counts.read += u64::from(feed.is_source());
+        self.pipeline.count_failed(input);
         feed.finish(1)
     }
 
@@ -402,9 +402,8 @@ impl Task {
         let offsets =
             self.feeds.iter_mut().filter_map(|feed| feed.freeze(&mut counts, now)).collect();
         let frozen = self.pipeline.freeze(&self.markers(now), counts, now);
+        self.pipeline.note_first_timers();
         if let Some(tape) = &self.attempts.tape {
-            // This brings the standing's timers up to date. An error comes again at the next step.
-            let _ = self.pipeline.timers(Wake::EventTime);
             tape.commit(&frozen.changes, &self.standing(), now);
         }
         Frozen { offsets, standing: self.standing(), ..frozen }

@@ -30,7 +30,7 @@ pub use edition::{DEFAULT_TENANT, Edition, Rewind};
 pub use layout::{Clash, Layout};
 pub use manifest::{Declared, Manifest};
 pub use operations::*;
-pub use outline::Vertex;
+pub use outline::{INTAKE, Vertex};
 pub use plan::*;
 pub use problem::Invalid;
 pub use recipe::{Language, Recipe};

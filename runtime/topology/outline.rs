@@ -7,6 +7,9 @@ use utoipa::ToSchema;
 use super::operations::NodeKind;
 use super::plan::{Input, Node, Plan, Subtopology, TableRef};
 
+/// This and a step's id make the id of the meter that counts the records which the step is given.
+pub const INTAKE: &str = "into:";
+
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Vertex {
     /// Its kind, a colon and its name.
@@ -39,6 +42,12 @@ fn node_id(node: &Node) -> Option<String> {
         NodeKind::Sink(sink) => Some(format!("sink:{}", sink.topic)),
         _ => Some(format!("step:{}", node.name)),
     }
+}
+
+/// The streams that a node writes, but for that of its late records.
+fn results(node: &Node) -> impl Iterator<Item = usize> {
+    let has_late = matches!(node.kind, NodeKind::Aggregate(_) | NodeKind::StreamJoin(_));
+    node.outputs.clone().take(if has_late { 1 } else { usize::MAX })
 }
 
 impl Vertex {
@@ -115,6 +124,7 @@ impl Plan {
     }
 
     /// The vertices that a subtopology's tasks count records for, each with the streams to count.
+    /// Sources come first, and the steps' [`INTAKE`] meters last.
     pub fn meters(&self, own: &Subtopology) -> Vec<(String, Vec<usize>)> {
         let sources = own.inputs.iter().enumerate().filter(|(_, input)| input.source().is_some());
         let last = IndexMap::<_, _>::from_iter(
@@ -122,10 +132,31 @@ impl Plan {
         );
         let nodes = own.nodes.iter().filter_map(|node| match (node_id(node)?, node.sink()) {
             (id, Some(_)) => Some((id, node.from.clone())),
-            (id, None) => {
-                std::ptr::eq(last[&id], node).then(|| (id, node.outputs.clone().collect()))
-            }
+            (id, None) => std::ptr::eq(last[&id], node).then(|| (id, results(node).collect())),
         });
-        sources.map(|(stream, input)| (source_id(input), vec![stream])).chain(nodes).collect()
+        let sources = sources.map(|(stream, input)| (source_id(input), vec![stream]));
+        sources.chain(nodes).chain(self.intakes(own)).collect()
+    }
+
+    /// For each step, the streams that bring it records from other vertices.
+    fn intakes(&self, own: &Subtopology) -> IndexMap<String, Vec<usize>> {
+        let mut intakes = IndexMap::<_, Vec<usize>>::new();
+        for node in own.nodes.iter().filter(|node| node.sink().is_none()) {
+            let Some(id) = node_id(node) else { continue };
+            let is_from_outside =
+                |stream: &&usize| self.origins(own, **stream).iter().any(|edge| edge.id != id);
+            let streams = intakes.entry(format!("{INTAKE}{id}")).or_default();
+            streams.extend(node.from.iter().filter(is_from_outside));
+        }
+        intakes
+    }
+
+    /// Whether any node reads what a step passes on. A table may be there only to be looked in.
+    pub fn has_readers(&self, step: &str) -> bool {
+        self.subtopologies.iter().any(|own| {
+            let others = own.nodes.iter().filter(|node| node_id(node).is_some_and(|id| id != step));
+            let mut origins = others.flat_map(|it| &it.from).flat_map(|&it| self.origins(own, it));
+            origins.any(|edge| edge.id == step)
+        })
     }
 }

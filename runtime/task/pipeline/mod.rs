@@ -322,6 +322,21 @@ impl Pipeline {
         Ok(earliest)
     }
 
+    /// Brings each stage's earliest timers up to date, for the task's standing. An error comes again
+    /// at the task's next step.
+    pub fn note_first_timers(&mut self) {
+        let _ = self.timers(Wake::EventTime).and_then(|_| self.timers(Wake::ProcessingTime));
+    }
+
+    /// Counts a source's record that failed. It has been read, although no batch that was kept has it.
+    pub fn count_failed(&mut self, input: usize) {
+        if self.setup.subtopology(self.id).inputs[input].source().is_some()
+            && let Some((.., count)) = self.meters.iter_mut().find(|meter| meter.1 == [input])
+        {
+            *count += 1;
+        }
+    }
+
     /// Removes some expired state, given each node's clock. Returns whether there was any.
     pub fn sweep(&mut self, clocks: &[Millis]) -> Result<bool> {
         let mut worked = false;
