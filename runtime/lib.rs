@@ -41,7 +41,8 @@ mod quota;
 mod record;
 
 pub use api::{
-    InputStatus, Page, Query, RecordCounts, Restored, Row, StandbyStatus, Status, TaskStatus,
+    InputStatus, NodeStatus, Page, Query, RecordCounts, Restored, Row, StandbyStatus, Status,
+    TaskStatus,
 };
 pub use cli::main;
 pub use library::{App, Builder, Error};

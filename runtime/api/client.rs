@@ -87,6 +87,15 @@ impl Client {
         Self { patience: Duration::from_secs(3600), ..self.clone() }
     }
 
+    /// Whether the node lets so long pass with neither an answer to `/healthz` nor a refusal.
+    pub(super) fn is_silent_for(&self, patience: Duration) -> bool {
+        let request = self.agent.get(format!("{}/healthz", self.url));
+        let answer = request.config().timeout_global(Some(patience)).build().call();
+        // The body is read so that the connection can be used again.
+        let body = answer.and_then(|mut answer| answer.body_mut().read_to_vec());
+        matches!(body, Err(ureq::Error::Timeout(_)))
+    }
+
     pub fn status(&self, application: &str) -> Result<Status, Refusal> {
         self.get(&["apps", application], ())
     }

@@ -11,6 +11,7 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::{self, Registry};
 
+use super::lag::Lags;
 use super::{Refusal, Status};
 use crate::node::{Board, State};
 use crate::sandbox::Metric;
@@ -82,7 +83,7 @@ impl Scrape {
     }
 
     pub fn of_status(&mut self, status: &Status) {
-        let Status { counts, tasks, standbys, .. } = status;
+        let Status { counts, tasks, .. } = status;
         for (name, help, count) in [
             ("records_read", "Records of sources", counts.read),
             ("records_written", "Records to sinks", counts.written),
@@ -96,13 +97,6 @@ impl Scrape {
             State::ALL.map(|state| (label("state", state), f64::from(state == status.state)));
         self.gauges("state", "1 for the state that the application is in", states);
 
-        let lags = tasks.iter().flat_map(|task| &task.inputs).filter_map(|input| {
-            Some((
-                [label("topic", &input.topic), label("partition", input.partition)].concat(),
-                input.lag()? as f64,
-            ))
-        });
-        self.gauges("lag_records", "Offsets of an input that are not committed", lags);
         let clocks = tasks
             .iter()
             .filter_map(|task| Some((label("task", &task.id), task.clock? as f64 / 1000.0)));
@@ -115,10 +109,18 @@ impl Scrape {
         let left =
             restores().map(|(task, restored)| (task, (restored.total - restored.done) as f64));
         self.gauges("restore_remaining_records", "Offsets that a restore has yet to replay", left);
-        let lags = standbys
-            .iter()
-            .filter_map(|standby| Some((label("task", &standby.id), standby.lag? as f64)));
-        self.gauges("standby_lag_records", "Offsets that a standby has yet to replay", lags);
+    }
+
+    pub fn of_lags(&mut self, lags: Option<Lags>) {
+        let Some(Lags { inputs, standbys, measured_at }) = lags else { return };
+        let inputs = inputs.into_iter().map(|(at, lag)| {
+            ([label("topic", at.topic), label("partition", at.partition)].concat(), lag as f64)
+        });
+        self.gauges("lag_records", "Offsets of an input that are not committed", inputs);
+        let standbys = standbys.into_iter().map(|(task, lag)| (label("task", task), lag as f64));
+        self.gauges("standby_lag_records", "Offsets that a standby has yet to replay", standbys);
+        let age = [(Vec::new(), measured_at.elapsed().as_secs_f64())];
+        self.gauges("lag_age_seconds", "Time since the lags were measured", age);
     }
 
     pub fn of_board(&mut self, board: &Board) {

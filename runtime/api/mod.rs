@@ -7,10 +7,12 @@
 mod client;
 mod guard;
 pub mod hosted;
+mod lag;
 mod metrics;
 mod query;
 mod routes;
 mod server;
+mod silence;
 mod status;
 mod text;
 
@@ -25,7 +27,9 @@ pub use self::guard::is_loopback;
 pub use self::query::{Page, Query, Row};
 pub use self::routes::router;
 pub use self::server::{Listen, Listener, Server, Tls};
-pub use self::status::{InputStatus, RecordCounts, Restored, StandbyStatus, Status, TaskStatus};
+pub use self::status::{
+    InputStatus, NodeStatus, RecordCounts, Restored, StandbyStatus, Status, TaskStatus,
+};
 pub use self::text::{PageText, QueryText};
 use crate::log::{Log, TopicPartition};
 use crate::node::Control;
@@ -111,13 +115,7 @@ impl Served {
         Ok(seen)
     }
 
-    /// The other nodes that last ran some tasks.
-    fn peers<'a>(setup: &Setup, seen: &'a BTreeMap<TaskId, LastSeen>) -> BTreeMap<&'a str, ()> {
-        let others = seen.values().filter(|task| task.node != setup.address);
-        others.filter_map(|task| Some((task.node.as_deref()?, ()))).collect()
-    }
-
-    /// Puts a question to each of some nodes at once.
+    /// Puts a question to each of some nodes at once. A node that hangs is not waited for.
     fn ask_each<A: Sync, T: Send>(
         &self,
         nodes: &BTreeMap<&str, A>,
@@ -125,7 +123,10 @@ impl Served {
     ) -> Vec<Result<T, Refusal>> {
         std::thread::scope(|scope| {
             let asking = nodes.iter().map(|(node, about)| {
-                scope.spawn(|| ask(&Client::of_peer(node, self.credentials.clone()), about))
+                scope.spawn(|| {
+                    let client = Client::of_peer(node, self.credentials.clone());
+                    silence::check(node, &client).and_then(|()| ask(&client, about))
+                })
             });
             let joined = Vec::from_iter(asking).into_iter().map(|thread| thread.join());
             joined

@@ -7,7 +7,7 @@ use axum::extract::{Path, Query, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use axum::{Json, Router, middleware};
+use axum::{Extension, Json, Router, middleware};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
@@ -15,6 +15,7 @@ use utoipa::{IntoParams, OpenApi, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use super::lag::LagMonitor;
 use super::metrics::{Scrape, label};
 use super::{PageText, QueryText, Refusal, Served, Status, guard};
 use crate::node;
@@ -51,6 +52,8 @@ type App = State<Arc<Served>>;
 
 pub fn router(served: Arc<Served>) -> Router {
     let guard = middleware::from_fn_with_state(served.clone(), guard::guard);
+    let watched = served.clone();
+    let lags = LagMonitor::start(|| vec![()], move |()| watched.measure_lags(|| None));
     let guarded = documented()
         .routes(routes!(applications))
         .routes(routes!(status))
@@ -65,6 +68,7 @@ pub fn router(served: Arc<Served>) -> Router {
         .route("/openapi.json", get(Json(document)).route_layer(guard))
         .fallback(not_served)
         .method_not_allowed_fallback(no_method)
+        .layer(Extension(Arc::new(lags)))
         .with_state(served)
 }
 
@@ -154,11 +158,16 @@ async fn query(
 #[utoipa::path(get, path = "/metrics", responses(
     (status = OK, body = str, content_type = "application/openmetrics-text"),
 ))]
-async fn metrics(State(served): App) -> Result<Response, Refusal> {
+async fn metrics(
+    State(served): App,
+    Extension(lags): Extension<Arc<LagMonitor<()>>>,
+) -> Result<Response, Refusal> {
     work(move || {
         let mut scrape = Scrape::default();
         scrape.owner = label("app", &served.name);
-        scrape.of_status(&served.status(true));
+        lags.refresh(&[()]);
+        scrape.of_status(&served.status_from_memory());
+        scrape.of_lags(lags.latest(&()));
         scrape.of_board(&served.control.board.lock());
         scrape.finish()
     })

@@ -1,15 +1,19 @@
 //! How an application and each of its tasks stand.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{LastSeen, Refusal, Served};
+use super::{LastSeen, Refusal, Served, silence};
 use crate::log::TopicPartition;
-use crate::node::State;
+use crate::node::{Board, State};
 use crate::record::time::NOT_BEGUN;
 use crate::task::{Counts, Progress, Queryable, Replayed, Setup, TaskId, task_clock};
+
+/// A node that has lost its tasks and does not answer is listed for so long, since its counts are missing.
+const PEER_MEMORY: Duration = Duration::from_secs(300);
 
 /// How an application stands. Offsets, lags and clocks are as committed.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -23,6 +27,10 @@ pub struct Status {
     pub state: State,
     /// Why it failed, or what it is riding out.
     pub reason: Option<String>,
+    /// Whether it has been told to pause. One that has failed may have been, and one that a quota
+    /// pauses may not. Only `weir serve` says.
+    #[serde(default)]
+    pub is_paused: bool,
     /// Of all the tasks together, if each one's is known.
     pub lag: Option<u64>,
     /// What the node that was asked has committed since it started.
@@ -35,6 +43,25 @@ pub struct Status {
     pub tasks: Vec<TaskStatus>,
     /// The copies that nodes keep of each other's tasks.
     pub standbys: Vec<StandbyStatus>,
+    /// The node that was asked, and then the others that have tasks or lately had some.
+    #[serde(default)]
+    pub nodes: Vec<NodeStatus>,
+}
+
+/// One node's part in an application.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct NodeStatus {
+    /// The address of its API.
+    pub address: Option<String>,
+    /// What it has committed, if it answered.
+    pub counts: Option<RecordCounts>,
+    /// When it began to count, in milliseconds since 1970.
+    pub counted_since: Option<i64>,
+    /// Why it gave no answer.
+    pub error: Option<String>,
+    /// If it gave no answer, the tasks that it ran last and that no other node has taken over.
+    pub stranded_tasks: Vec<String>,
 }
 
 /// Numbers of records.
@@ -112,22 +139,40 @@ pub struct StandbyStatus {
     pub lag: Option<u64>,
 }
 
+/// Whom a status may wait for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reach {
+    Memory,
+    Log,
+    LogAndPeers,
+}
+
 impl Served {
     /// With `is_local`, only this node's tasks and standbys.
     pub fn status(&self, is_local: bool) -> Status {
-        let board = self.control.board.lock();
-        let Counts { read, written, late, failed, .. } = board.counts;
+        self.status_within(if is_local { Reach::Log } else { Reach::LogAndPeers })
+    }
+
+    /// The status of this node's tasks without their lags, which only the log could give.
+    pub(super) fn status_from_memory(&self) -> Status {
+        self.status_within(Reach::Memory)
+    }
+
+    fn status_within(&self, reach: Reach) -> Status {
+        let (board, is_local) = (self.control.board.lock(), reach != Reach::LogAndPeers);
         let mut status = Status {
             name: self.name.clone(),
             version: None,
             state: board.state,
             reason: board.reason.clone(),
+            is_paused: false,
             lag: None,
-            counts: RecordCounts { read, written, late, failed },
+            counts: RecordCounts::of(&board.counts),
             rebalances: board.rebalances,
             stores: Vec::new(),
             tasks: Vec::new(),
             standbys: Vec::new(),
+            nodes: vec![NodeStatus::of(&board)],
         };
         let Some(setup) = board.setup.clone() else { return status };
         let own = board
@@ -139,7 +184,9 @@ impl Served {
 
         let ids = Vec::from_iter(setup.tasks().filter(|id| !is_local || own.contains_key(id)));
         let closed = ids.iter().copied().filter(|id| own.get(id).is_none_or(Option::is_none));
-        let seen = self.last_seen(&setup, &Vec::from_iter(closed)).unwrap_or_default();
+        let closed = Vec::from_iter(closed.filter(|_| reach != Reach::Memory));
+        let seen = self.last_seen(&setup, &closed);
+        let (is_log_up, seen) = (seen.is_ok(), seen.unwrap_or_default());
         for id in ids {
             let open = own.get(&id).and_then(Option::as_ref);
             let progress = |input| {
@@ -166,8 +213,11 @@ impl Served {
             }
             status.tasks.push(task);
         }
-        if !is_local {
-            self.hear_others(&setup, &seen, &mut status);
+        status.stores.extend(Queryable::all(&setup.plan).into_iter().map(|store| store.name));
+        match reach {
+            Reach::Memory => return status,
+            Reach::LogAndPeers if is_log_up => self.hear_others(&setup, &seen, &mut status),
+            Reach::Log | Reach::LogAndPeers => {}
         }
 
         // Ends are read after every offset, so that a lag of 0 leaves nothing on its way.
@@ -185,16 +235,41 @@ impl Served {
                 copies.iter().map(|(at, [_, left])| lag(Some(left.start), ends.get(at).copied()));
             StandbyStatus { id: id.to_string(), node: setup.address.clone(), lag: lags.sum() }
         }));
-        status.stores.extend(Queryable::all(&setup.plan).into_iter().map(|store| store.name));
         status.lag = status.tasks.iter().map(|task| task.lag).sum();
         status
     }
 
     /// Adds what other nodes say of their own tasks. One that does not answer leaves them unclaimed.
     fn hear_others(&self, setup: &Setup, seen: &BTreeMap<TaskId, LastSeen>, status: &mut Status) {
-        for answer in self.ask_each(&Self::peers(setup, seen), |node, ()| node.share(&self.name)) {
-            let explain = |refusal: Refusal| _ = status.reason.get_or_insert(refusal.to_string());
-            let Ok(other) = answer.map_err(explain) else { continue };
+        let owners = Vec::from_iter(seen.values().filter_map(|task| task.node.as_deref()));
+        let mut addresses = self.note_peers(&[]);
+        addresses.extend(owners.iter().map(|&owner| owner.to_owned()));
+        addresses.retain(|address| Some(address) != setup.address.as_ref());
+        let nodes = BTreeMap::from_iter(addresses.iter().map(|address| (&**address, ())));
+        let answers = self.ask_each(&nodes, |node, ()| node.share(&self.name));
+        for (&address, answer) in nodes.keys().zip(answers) {
+            let other = match answer {
+                Ok(other) => other,
+                Err(refusal) => {
+                    if owners.contains(&address) {
+                        status.reason.get_or_insert(refusal.to_string());
+                        // One that refuses connections may be this node, before it changed its address.
+                        if silence::is_known(address) {
+                            self.note_peers(&[address]);
+                        }
+                    }
+                    status.nodes.push(NodeStatus::absent(address, &refusal));
+                    continue;
+                }
+            };
+            self.note_peers(&[address]);
+            status.nodes.push(NodeStatus {
+                address: Some(address.to_owned()),
+                counts: Some(other.counts),
+                counted_since: other.nodes.first().and_then(|node| node.counted_since),
+                error: None,
+                stranded_tasks: Vec::new(),
+            });
             for claimed in other.tasks {
                 let mut tasks = status.tasks.iter_mut();
                 if let Some(task) = tasks.find(|task| task.id == claimed.id && task.state.is_none())
@@ -203,6 +278,48 @@ impl Served {
                 }
             }
             status.standbys.extend(other.standbys);
+        }
+        for node in status.nodes.iter_mut().filter(|node| node.error.is_some()) {
+            let ran = seen.iter().filter(|(_, task)| task.node == node.address);
+            let is_unclaimed =
+                |id: &String| status.tasks.iter().any(|it| it.id == *id && it.state.is_none());
+            node.stranded_tasks = ran.map(|(id, _)| id.to_string()).filter(is_unclaimed).collect();
+        }
+    }
+
+    /// Notes that some nodes take part now, and returns the addresses of all that lately did.
+    fn note_peers(&self, addresses: &[&str]) -> Vec<String> {
+        let peers = &mut self.control.board.lock().peers;
+        peers.extend(addresses.iter().map(|&address| (address.to_owned(), Instant::now())));
+        peers.retain(|_, noted_at| noted_at.elapsed() < PEER_MEMORY);
+        peers.keys().cloned().collect()
+    }
+}
+
+impl RecordCounts {
+    fn of(&Counts { read, written, late, failed, .. }: &Counts) -> Self {
+        Self { read, written, late, failed }
+    }
+}
+
+impl NodeStatus {
+    pub(super) fn of(board: &Board) -> Self {
+        Self {
+            address: board.setup.as_ref().and_then(|setup| setup.address.clone()),
+            counts: Some(RecordCounts::of(&board.counts)),
+            counted_since: Some(board.counted_since),
+            error: None,
+            stranded_tasks: Vec::new(),
+        }
+    }
+
+    pub(super) fn absent(address: &str, refusal: &Refusal) -> Self {
+        Self {
+            address: Some(address.to_owned()),
+            counts: None,
+            counted_since: None,
+            error: Some(refusal.to_string()),
+            stranded_tasks: Vec::new(),
         }
     }
 }
@@ -233,7 +350,7 @@ impl TaskStatus {
 }
 
 impl InputStatus {
-    fn place(&self) -> TopicPartition {
+    pub(super) fn place(&self) -> TopicPartition {
         TopicPartition::new(&self.topic, self.partition)
     }
 
@@ -251,6 +368,6 @@ impl Restored {
     }
 }
 
-fn lag(offset: Option<i64>, end: Option<i64>) -> Option<u64> {
+pub(super) fn lag(offset: Option<i64>, end: Option<i64>) -> Option<u64> {
     Some((end? - offset?).try_into().unwrap_or(0))
 }

@@ -41,8 +41,11 @@ fn describe(status: &api::Status) -> String {
     let mut lines = vec![format!("{} is {}{lag}", status.name, status.state)];
     lines.extend(status.reason.clone());
     lines.extend(status.version.map(|version| format!("version {version}")));
+    let since = status.nodes.first().and_then(|node| node.counted_since);
+    let since = since.and_then(|since| jiff::Timestamp::from_second(since / 1000).ok());
+    let since = since.map(|since| format!(", since {since}")).unwrap_or_default();
     lines.push(format!(
-        "this node has read {read}, written {written}, late {late}, failed {failed}"
+        "this node has read {read}, written {written}, late {late}, failed {failed}{since}"
     ));
     lines.extend(
         (!status.stores.is_empty()).then(|| format!("stores: {}", status.stores.join(", "))),

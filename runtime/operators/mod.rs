@@ -34,6 +34,7 @@ mod timeline;
 mod timers;
 mod transform;
 
+pub use aggregate::{Due, Occasion, next_due};
 pub use build::{Fittings, build};
 pub use flow::{Change, Flow, Tag};
 pub use functions::{Functions, Launcher};

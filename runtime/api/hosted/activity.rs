@@ -1,18 +1,19 @@
 //! What an application is doing: its graph with counts, its last minutes, and what its output waits for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use axum::Extension;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::apps::status_of;
-use super::gate::Admitted;
-use super::{Answer, reasons};
+use super::gate::{Admitted, Call};
+use super::{Answer, reasons, waits};
 use crate::api::routes::Problem;
-use crate::node::Pulse;
+use crate::api::{NodeStatus, Refusal, Status};
+use crate::node::{Control, Pulse};
 use crate::record::time::{self, Millis};
-use crate::topology::{OnError, Vertex};
+use crate::topology::{INTAKE, OnError, Plan, Vertex};
 
 /// Counts are sums over the nodes that answer, each since it started.
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -23,6 +24,12 @@ pub struct Activity {
     pub graph: Vec<Vertex>,
     /// By a vertex's id, the records that have left it or, for a sink, reached it.
     pub records: BTreeMap<String, u64>,
+    /// The same for the current version alone. A step also has `into:ID`, for what it was given.
+    #[serde(default)]
+    pub version_records: BTreeMap<String, u64>,
+    /// The node that was asked, and then the others, whether they answered or not.
+    #[serde(default)]
+    pub nodes: Vec<NodeStatus>,
     /// The topics that failed records go to.
     pub dead_letters: Vec<String>,
     /// The last five minutes.
@@ -40,40 +47,87 @@ pub(super) async fn activity(Extension(call): Admitted) -> Answer<Activity> {
     call.work(|call, host| {
         let id = call.app();
         let (hosted, (_, plan)) = (host.hosted(&id)?, host.app(&id)?.current.plan(&id.name)?);
-        let policies =
-            plan.inputs().map(|it| &it.on_error).chain(plan.nodes().map(|it| &it.on_error));
-        let dead_letters =
-            std::collections::BTreeSet::from_iter(policies.filter_map(OnError::topic));
-        let board = hosted.control.board.lock();
-        let mut activity = Activity {
-            now: time::now(),
-            graph: plan.outline(),
-            records: board
-                .counts
-                .flowed
-                .iter()
-                .map(|(id, &count)| (id.to_string(), count))
-                .collect(),
-            dead_letters: dead_letters.into_iter().map(String::from).collect(),
-            pulse: board.pulse.clone(),
-            reasons: reasons::of_tasks(&board),
-        };
-        drop(board);
-        if call.is_of_peer() {
-            return Ok(activity);
+        let mut activity = Activity::of_node(&hosted.control, &plan);
+        activity.nodes[0].address = host.address().cloned();
+        if !call.is_of_peer() {
+            let status = status_of(&call.gate, &id, false)?;
+            activity.add_peers(call, &status)?;
+            let setup = hosted.control.board.lock().setup.clone();
+            let log = &*host.node.log;
+            let facts = reasons::Facts { status: &status, activity: &activity, plan: &plan, log };
+            activity.reasons = facts.reasons(setup.as_deref());
         }
-        let others =
-            call.ask_peers(|node| node.get::<Activity>(&["apps", &id.name, "activity"], ()));
-        for other in others.into_iter().flatten().flatten() {
-            other
-                .records
-                .into_iter()
-                .for_each(|(id, count)| *activity.records.entry(id).or_default() += count);
-            activity.pulse.merge(other.pulse);
-            activity.reasons.extend(other.reasons);
-        }
-        activity.reasons = reasons::of_whole(&status_of(&call.gate, &id, false)?, &activity);
         Ok(activity)
     })
     .await
+}
+
+impl Activity {
+    /// This node's part, with the reasons that only it knows.
+    fn of_node(control: &Control, plan: &Plan) -> Self {
+        let policies =
+            plan.inputs().map(|it| &it.on_error).chain(plan.nodes().map(|it| &it.on_error));
+        let dead_letters = BTreeSet::from_iter(policies.filter_map(OnError::topic));
+        let (graph, mut reasons) = (plan.outline(), waits::of_node(control));
+        let board = control.board.lock();
+        let of_version = board.version_counts.of(plan.edition.version);
+        reasons.extend(reasons::of_counts(&of_version, plan));
+        let records = board.counts.flowed.iter().filter(|(id, _)| !id.starts_with(INTAKE));
+        Self {
+            now: time::now(),
+            graph,
+            records: records.map(|(id, &count)| (id.to_string(), count)).collect(),
+            version_records: of_version
+                .flowed
+                .iter()
+                .map(|(id, &it)| (id.to_string(), it))
+                .collect(),
+            nodes: vec![NodeStatus::of(&board)],
+            dead_letters: dead_letters.into_iter().map(String::from).collect(),
+            pulse: board.pulse.clone(),
+            reasons,
+        }
+    }
+
+    fn add_peers(&mut self, call: &Call, status: &Status) -> Result<(), Refusal> {
+        let (absent, present): (Vec<_>, Vec<_>) =
+            status.nodes[1..].iter().partition(|node| node.error.is_some());
+        // A node that does not run the application has no peers in its status.
+        let addresses = match status.tasks.is_empty() {
+            true => call.peers().unwrap_or_default(),
+            false => present.iter().filter_map(|node| node.address.clone()).collect(),
+        };
+        let path = ["apps", &status.name, "activity"];
+        let answers = call.ask_nodes(&addresses, |node| node.get::<Self>(&path, ()))?;
+        if !(addresses.is_empty() && absent.is_empty()) {
+            self.name_node_in_reasons();
+        }
+        for (address, answer) in addresses.iter().zip(answers) {
+            match answer {
+                Ok(other) => self.add(other),
+                Err(refusal) => self.nodes.push(NodeStatus::absent(address, &refusal)),
+            }
+        }
+        self.nodes.extend(absent.into_iter().cloned());
+        Ok(())
+    }
+
+    fn add(&mut self, mut other: Self) {
+        other.name_node_in_reasons();
+        for (own, added) in
+            [(&mut self.records, other.records), (&mut self.version_records, other.version_records)]
+        {
+            added.into_iter().for_each(|(id, count)| *own.entry(id).or_default() += count);
+        }
+        self.nodes.extend(other.nodes);
+        self.pulse.merge(other.pulse);
+        self.reasons.extend(other.reasons);
+    }
+
+    /// One node's counts and windows must not be taken for those of the whole application.
+    fn name_node_in_reasons(&mut self) {
+        if let Some(address) = self.nodes.first().and_then(|node| node.address.as_ref()) {
+            self.reasons.iter_mut().for_each(|it| *it = format!("On node {address}: {it}"));
+        }
+    }
 }

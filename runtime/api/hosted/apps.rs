@@ -9,12 +9,14 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::Answer;
+use super::changes::{self, SettingChange};
 use super::gate::{Admitted, Call, Gate};
 use crate::api::routes::{Problem, Scope};
-use crate::api::{PageText, QueryText, Refusal, Status};
-use crate::hosting::{AppId, Cause, Host, Redriven, Reset, ResetPlan, Upload};
+use crate::api::{PageText, QueryText, Refusal, Status, lag};
+use crate::hosting::{AppId, Cause, Host, Redriven, Reset, ResetPlan, Role, Upload};
 use crate::node::{Definition, State};
 use crate::record::time::Millis;
+use crate::task::Queryable;
 use crate::topology::Plan;
 
 const MAX_MANIFEST_BYTES: usize = 256 << 10;
@@ -75,6 +77,9 @@ pub struct PastVersion {
     pub cause: Cause,
     /// The SHA-256 of each, by the path in the manifest.
     pub components: BTreeMap<String, String>,
+    /// How its manifest and schemas differ from those of the version before, if that is still kept.
+    #[serde(default)]
+    pub changes: Option<Vec<SettingChange>>,
 }
 
 /// An application's plan, as `weir check` prints it with and without `--json`.
@@ -149,10 +154,26 @@ pub(super) fn visible(call: &Call, all: bool) -> Vec<AppId> {
 }
 
 pub(super) fn status_of(gate: &Gate, id: &AppId, is_local: bool) -> Result<Status, Refusal> {
-    let status = gate.served(id)?.status(is_local);
-    let AppSummary { version, state, reason, .. } = summary(&gate.host, id.clone())?;
+    let host = &gate.host;
+    let mut status = as_hosted(host, id, gate.served(id)?.status(is_local))?;
+    // With no run on this node, the deployed version says what it reads and what it stores.
+    if !is_local && status.tasks.is_empty() {
+        let Ok((_, plan)) = host.app(id)?.current.plan(&id.name) else { return Ok(status) };
+        status.stores = Queryable::all(&plan).into_iter().map(|store| store.name).collect();
+        if matches!(status.state, State::Failed | State::Paused) {
+            status.lag = lag::of_plan(&*host.node.log, &plan).ok().map(|it| it.values().sum());
+        }
+    }
+    Ok(status)
+}
+
+/// Adds to the status of a run what only the server knows.
+pub(super) fn as_hosted(host: &Host, id: &AppId, mut status: Status) -> Result<Status, Refusal> {
+    let AppSummary { version, state, reason, .. } = summary(host, id.clone())?;
     let reason = reason.or(status.reason.clone().filter(|_| state == status.state));
-    Ok(Status { version: Some(version), state, reason, ..status })
+    status.nodes[0].address = host.address().cloned();
+    let is_paused = host.app(id)?.is_paused;
+    Ok(Status { version: Some(version), state, reason, is_paused, ..status })
 }
 
 /// The tenant's applications.
@@ -240,7 +261,10 @@ pub(super) async fn query(Extension(call): Admitted) -> Answer<PageText> {
 pub(super) async fn history(Extension(call): Admitted) -> Answer<Vec<PastVersion>> {
     call.work(|call, host| {
         let app = host.app(&call.app())?;
-        let versions = app.history().map(|it| PastVersion {
+        let shows_values = call.grant.role >= Role::Deploy;
+        let earlier = app.earlier.iter().map(Some).chain([None]);
+        let versions = app.history().zip(earlier).map(|(it, before)| PastVersion {
+            changes: before.map(|before| changes::between(before, it, shows_values)),
             version: it.number(),
             at: it.at,
             by: it.by.clone(),

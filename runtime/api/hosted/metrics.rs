@@ -1,25 +1,53 @@
 //! The metrics of the applications and tenants that a caller may see.
 
+use std::sync::Arc;
+
 use axum::Extension;
 use axum::response::Response;
 
-use super::apps::{status_of, visible};
+use super::apps::{as_hosted, visible};
 use super::gate::Admitted;
-use crate::api::Refusal;
+use crate::api::lag::LagMonitor;
 use crate::api::metrics::{Scrape, label};
+use crate::api::{Credentials, Refusal, Served};
+use crate::hosting::{AppId, Host};
 use crate::quota::Metered;
+
+pub(super) fn monitor_lags(host: &Arc<Host>) -> LagMonitor<AppId> {
+    let (listed, host) = (host.clone(), host.clone());
+    let list = move || {
+        let mut ids = Vec::new();
+        for tenant in listed.tenants() {
+            let id = |name: &String| AppId { tenant: tenant.name.clone(), name: name.clone() };
+            ids.extend(tenant.apps.keys().map(id));
+        }
+        ids
+    };
+    LagMonitor::start(list, move |id| {
+        let (control, log) = (host.hosted(id).ok()?.control.clone(), host.node.log.clone());
+        let deployed = || Some(host.app(id).ok()?.current.plan(&id.name).ok()?.1);
+        Served::new(&id.name, control, log, Credentials::default()).measure_lags(deployed)
+    })
+}
 
 /// This node's metrics, for Prometheus: every tenant's for the operator, and else the token's own.
 #[utoipa::path(get, path = "/metrics", responses(
     (status = OK, body = str, content_type = "application/openmetrics-text"),
 ))]
-pub(super) async fn metrics(Extension(call): Admitted) -> Result<Response, Refusal> {
-    let scraped = call.work(|call, host| {
-        let mut scrape = Scrape::default();
-        for id in visible(call, true) {
-            if let (Ok(status), Ok(hosted)) = (status_of(&call.gate, &id, true), host.hosted(&id)) {
+pub(super) async fn metrics(
+    Extension(call): Admitted,
+    Extension(lags): Extension<Arc<LagMonitor<AppId>>>,
+) -> Result<Response, Refusal> {
+    let scraped = call.work(move |call, host| {
+        let (mut scrape, ids) = (Scrape::default(), visible(call, true));
+        lags.refresh(&ids);
+        for id in ids {
+            let status =
+                call.gate.served(&id).and_then(|it| as_hosted(host, &id, it.status_from_memory()));
+            if let (Ok(status), Ok(hosted)) = (status, host.hosted(&id)) {
                 scrape.owner = [label("tenant", &id.tenant), label("app", &id.name)].concat();
                 scrape.of_status(&status);
+                scrape.of_lags(lags.latest(&id));
                 scrape.of_board(&hosted.control.board.lock());
                 let version = status.version.map(|version| (Vec::new(), version.into()));
                 scrape.gauges("version", "The latest version that is deployed", version);

@@ -8,6 +8,7 @@ pub mod apps;
 pub mod audit;
 mod capsules;
 mod catalog;
+mod changes;
 mod console;
 mod gate;
 pub mod logs;
@@ -19,6 +20,7 @@ mod shadow;
 mod tail;
 pub mod tenants;
 mod topics;
+mod waits;
 
 use std::sync::Arc;
 
@@ -26,7 +28,7 @@ use anyhow::Result;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::get;
-use axum::{Json, Router, middleware};
+use axum::{Extension, Json, Router, middleware};
 use utoipa_axum::routes;
 
 use self::audit::Audit;
@@ -42,6 +44,7 @@ type Answer<T> = Result<Json<T>, Refusal>;
 /// `operator` has the operator's token, and the authorities that vouch for other nodes.
 pub fn router(host: Arc<Host>, operator: Credentials) -> Result<Router> {
     let audit = Audit::open(host.node.data.path())?;
+    let lags = Arc::new(metrics::monitor_lags(&host));
     let gate = Arc::new(Gate::new(host, operator, audit));
     let guard = middleware::from_fn_with_state(gate.clone(), gate::admit);
     let (router, document) = documented()
@@ -70,6 +73,7 @@ pub fn router(host: Arc<Host>, operator: Credentials) -> Result<Router> {
         .routes(routes!(tenants::show, tenants::update, tenants::delete))
         .routes(routes!(tenants::tokens, tenants::create_token))
         .routes(routes!(tenants::revoke_token))
+        .routes(routes!(tenants::caller))
         .routes(routes!(audit::entries))
         .routes(routes!(metrics::metrics))
         .route_layer(guard.clone())
@@ -83,6 +87,7 @@ pub fn router(host: Arc<Host>, operator: Credentials) -> Result<Router> {
         .route("/console/{*file}", get(console::file))
         .fallback(no_route)
         .method_not_allowed_fallback(no_method)
+        .layer(Extension(lags))
         .with_state(gate))
 }
 

@@ -1,6 +1,6 @@
 //! Puts a question to the other nodes that run part of an application.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::gate::Call;
 use crate::api::{Client, Refusal};
@@ -18,10 +18,25 @@ impl Call {
         &self,
         ask: impl Fn(&Client) -> Result<T, Refusal> + Sync,
     ) -> Result<Vec<Result<T, Refusal>>, Refusal> {
-        let (id, host) = (self.app(), &self.gate.host);
         if self.is_of_peer() {
             return Ok(Vec::new());
         }
+        self.ask_nodes(&self.peers()?, ask)
+    }
+
+    /// The answers are in the order of the addresses.
+    pub fn ask_nodes<T: Send>(
+        &self,
+        addresses: &BTreeSet<String>,
+        ask: impl Fn(&Client) -> Result<T, Refusal> + Sync,
+    ) -> Result<Vec<Result<T, Refusal>>, Refusal> {
+        let nodes = BTreeMap::from_iter(addresses.iter().map(|address| (&**address, ())));
+        Ok(self.gate.served(&self.app())?.ask_each(&nodes, |node, ()| ask(node)))
+    }
+
+    /// The addresses of the other nodes that last committed for the application's tasks.
+    pub fn peers(&self) -> Result<BTreeSet<String>, Refusal> {
+        let (id, host) = (self.app(), &self.gate.host);
         let running = host.hosted(&id)?.control.board.lock().setup.clone();
         let plan = match &running {
             Some(setup) => &setup.plan,
@@ -38,8 +53,6 @@ impl Call {
                 Inherited::new(&plan.edition, at, committed.as_ref())?.stamp.and_then(|it| it.node),
             );
         }
-        let others =
-            nodes.iter().filter(|&node| Some(node) != host.address()).map(|node| (&**node, ()));
-        Ok(self.gate.served(&id)?.ask_each(&BTreeMap::from_iter(others), |node, ()| ask(node)))
+        Ok(nodes.into_iter().filter(|node| Some(node) != host.address()).collect())
     }
 }

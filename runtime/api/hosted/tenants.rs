@@ -1,7 +1,7 @@
 //! The routes of tenants and their tokens. The gate has seen to it that a tenant's token names only
 //! that tenant.
 
-use axum::Extension;
+use axum::{Extension, Json};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -41,6 +41,19 @@ pub struct NewToken {
     pub token: String,
     #[serde(flatten)]
     pub kept: Token,
+}
+
+/// What a token is good for.
+#[derive(Serialize, ToSchema)]
+pub struct Caller {
+    pub tenant: String,
+    pub role: Role,
+}
+
+/// The tenant that the request acts for, and the role of its token.
+#[utoipa::path(get, path = "/v1/token", responses((status = OK, body = Caller)))]
+pub(super) async fn caller(Extension(call): Admitted) -> Json<Caller> {
+    Json(Caller { tenant: call.grant.tenant, role: call.grant.role })
 }
 
 fn report(host: &Host, tenant: &Tenant) -> TenantReport {

@@ -4,6 +4,7 @@
 //! `sessions` and `sliding` for the others. `trigger` decides when a pane is sent and
 //! closed, `fold` keeps its accumulators, and `send` and `results` write the rows.
 
+mod due;
 mod fold;
 mod list;
 mod panes;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+pub use self::due::{Due, Occasion, next_due};
 use self::fold::{Addend, Folder};
 use self::panes::{Held, Pane, Panes};
 use self::results::Results;

@@ -19,8 +19,8 @@ use crate::topology::{Cadence, Emit, Window};
 
 /// A timer's key begins with one of these, and goes on with the pane's start and key. Any other is a
 /// bundle's, which sorts before those that it sets, or a [`Bag`]'s.
-const CLOCK: u8 = 2;
-const DEADLINE: u8 = 3;
+pub(super) const CLOCK: u8 = 2;
+pub(super) const DEADLINE: u8 = 3;
 
 /// How many unsent panes the store is told of at a time.
 const FORESEEN: usize = 64;
@@ -69,7 +69,7 @@ pub(super) fn cancel_deadline(held: &Held<'_>, state: &mut NodeState) {
 }
 
 /// The key and start of a timer's pane.
-fn pane_of(timer: &[u8]) -> Result<(&[u8], Millis)> {
+pub(super) fn pane_of(timer: &[u8]) -> Result<(&[u8], Millis)> {
     let (head, key) = timer.split_at(timer.len().min(1 + size_of::<Millis>()));
     Ok((key, keys::split_last_number(head)?.1))
 }
@@ -79,7 +79,7 @@ impl Aggregator {
         self.settings.windows.is_some_and(|windows| windows.by_wall_clock())
     }
 
-    fn complete_at(&self, end: Millis) -> Millis {
+    pub(super) fn complete_at(&self, end: Millis) -> Millis {
         match (self.settings.windows, self.settings.ttl) {
             (Some(windows), _) => windows.complete_at(end),
             (None, ttl) => ttl.map_or(INFINITY, |ttl| end.saturating_add(ttl)),

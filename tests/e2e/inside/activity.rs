@@ -19,7 +19,7 @@ fn trip(user: &User, partition: u32, minute: i64, fare: i64) {
 }
 
 #[track_caller]
-fn assert_why(user: &User, phrases: &[&str]) {
+pub fn assert_why(user: &User, phrases: &[&str]) {
     let why = user.weir("status app --why").ok().stdout;
     assert!(phrases.iter().all(|phrase| why.contains(phrase)), "no {phrases:?} in:\n{why}");
 }
@@ -52,13 +52,13 @@ fn it_says_why_there_is_no_output() {
     assert_why(
         &user,
         &[
-            "window that closes when its event time reaches 1970-01-01T02:00:00Z",
+            "window that closes when its watermark reaches 1970-01-01T02:00:00Z",
             "has not begun",
             "partition 1 of topic `red-trips`",
         ],
     );
     trip(&user, 1, 90, 5);
-    assert_why(&user, &["event time is 1970-01-01T01:10:00Z", "partition 0 of topic `red-trips`"]);
+    assert_why(&user, &["watermark is 1970-01-01T01:10:00Z", "partition 0 of topic `red-trips`"]);
     trip(&user, 0, 2, 5);
     assert_why(&user, &["Step `hourly` dropped 1 late record(s)"]);
     user.weir("pause app").ok();

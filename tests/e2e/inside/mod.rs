@@ -2,6 +2,9 @@
 
 mod activity;
 mod capsules;
+mod closing_times;
+mod lag;
+mod reasons;
 mod shadow;
 
 use std::sync::LazyLock;

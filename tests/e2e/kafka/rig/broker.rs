@@ -68,6 +68,10 @@ impl OwnBroker {
         wait_for("the broker to end", || self.process.try_wait().unwrap());
     }
 
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.process), signal).unwrap();
+    }
+
     /// On the same ports, with the same data.
     pub fn start_again(&mut self) {
         self.process = Self::launch(&self.folder).1;

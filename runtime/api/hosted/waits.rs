@@ -1,0 +1,114 @@
+//! Says which windows and timers a node's tasks are waiting for, and what their watermarks wait for.
+
+use std::collections::BTreeMap;
+
+use super::reasons::moment;
+use crate::node::Control;
+use crate::operators::{Due, Occasion, next_due};
+use crate::sandbox::TimerKind;
+use crate::state::Shard;
+use crate::task::{TaskId, Wait};
+use crate::topology::{Emit, Node, NodeKind, Plan};
+
+/// One sentence for each step and kind of time, about what it will let go first.
+pub fn of_node(control: &Control) -> Vec<String> {
+    let board = control.board.lock();
+    let Some(setup) = board.setup.clone() else { return Vec::new() };
+    let tasks = Vec::from_iter(board.tasks.iter().filter_map(|(&id, it)| Some((id, it.clone()?))));
+    drop(board);
+
+    let mut earliest = BTreeMap::<_, (Due, TaskId, &Wait)>::new();
+    for (id, task) in &tasks {
+        for wait in &task.standing.waits {
+            let Some(node) = setup.subtopology(*id).nodes.get(wait.node) else { continue };
+            let key = (id.subtopology, wait.node, wait.clock.is_none());
+            let known = earliest.get(&key).map(|(due, _, wait)| (due.at, wait.clock));
+            let is_first = |at| known.is_none_or(|known| (at, wait.clock) < known);
+            // Nothing is due before a task's first timer, so most tasks' state need not be read.
+            if is_first(wait.until)
+                && let Some(due) = due(node, wait, &task.shards).filter(|due| is_first(due.at))
+            {
+                earliest.insert(key, (due, *id, wait));
+            }
+        }
+    }
+    earliest.into_values().filter_map(|(due, id, wait)| say(&setup.plan, id, wait, due)).collect()
+}
+
+/// None if the node holds no result back.
+fn due(node: &Node, wait: &Wait, shards: &[(String, Shard)]) -> Option<Due> {
+    let first_timer = |occasion| Some(Due { at: wait.until, occasion });
+    match &node.kind {
+        NodeKind::Process(_) => first_timer(Occasion::Closing),
+        NodeKind::Aggregate(it) if matches!(it.emit, Emit::Changes | Emit::PerCommit) => None,
+        _ if node.hold.is_none() && wait.clock.is_some() => None,
+        NodeKind::Aggregate(aggregate) => {
+            let (_, shard) = shards.iter().find(|it| Some(&it.0) == node.changelog.as_ref())?;
+            let kind = wait.clock.map_or(TimerKind::ProcessingTime, |_| TimerKind::EventTime);
+            let found = next_due(aggregate, &shard.snapshot(), kind);
+            found.unwrap_or_else(|_| first_timer(Occasion::Unknown))
+        }
+        _ => first_timer(Occasion::Closing),
+    }
+}
+
+fn say(plan: &Plan, id: TaskId, wait: &Wait, Due { at, occasion }: Due) -> Option<String> {
+    let node = &plan.subtopologies[id.subtopology].nodes[wait.node];
+    let at = moment(at)?;
+    let (when, before) = match wait.clock {
+        Some(_) => {
+            (format!("when its watermark reaches {at}"), format!("its watermark reaches {at}"))
+        }
+        None => (format!("at {at}, by the wall clock"), format!("{at}, by the wall clock")),
+    };
+    let what = match (&node.kind, occasion) {
+        (NodeKind::Process(_), _) => format!("has a timer that fires {when}"),
+        (_, Occasion::Unknown) => format!("has no window that closes before {before}"),
+        (_, Occasion::Pane) => format!("has a pane that is due {when}"),
+        (_, Occasion::OnTimePane { closes_at }) => format!(
+            "has a window whose on-time pane is due {when}, and which closes at {}",
+            moment(closes_at)?
+        ),
+        (NodeKind::Aggregate(_), _) => format!("has a window that closes {when}"),
+        _ => format!("holds records that it lets go {when}"),
+    };
+    let watermark = wait.clock.map(|clock| {
+        let value = moment(clock).map_or("has not begun".into(), |clock| format!("is {clock}"));
+        format!(" Its watermark {value}, and is waiting for {}.", awaited(plan, id, wait))
+    });
+    Some(format!("Step `{}` {what}.{}", node.name, watermark.unwrap_or_default()))
+}
+
+/// Names the records that would move a step's watermark.
+fn awaited(plan: &Plan, id: TaskId, wait: &Wait) -> String {
+    let own = &plan.subtopologies[id.subtopology];
+    let inputs = match wait.behind {
+        Some((input, _)) => vec![input],
+        None => own.nodes[wait.node].clock.inputs.clone(),
+    };
+    let mut topics = Vec::new();
+    for input in inputs.into_iter().map(|input| &own.inputs[input]) {
+        match input.receiver() {
+            Some(receiver) => topics.extend(receiver.fed_by.iter().map(|(topic, is_direct)| {
+                (&**topic, wait.behind.filter(|_| *is_direct).map(|(_, sender)| sender))
+            })),
+            None => topics.push((&*input.topic, Some(id.partition))),
+        }
+    }
+    topics.retain(|(topic, _)| !topic.starts_with(crate::log::INTERNAL_PREFIX));
+    let places = topics.iter().map(|(topic, partition)| match partition {
+        Some(partition) => format!("partition {partition} of topic `{topic}`"),
+        None => format!("topic `{topic}`"),
+    });
+    let sources = plan.sources().filter(|(topic, _)| topics.iter().any(|it| it.0 == *topic));
+    let delay = sources.map(|(_, source)| source.watermark_delay).max().filter(|&it| it > 0);
+    let delay = delay.map(|delay| {
+        let delay = std::time::Duration::from_millis(delay.unsigned_abs());
+        format!(", which it trails by a `watermark-delay` of {}", humantime::format_duration(delay))
+    });
+    format!(
+        "a later record on {}{}",
+        Vec::from_iter(places).join(" or "),
+        delay.unwrap_or_default()
+    )
+}
