@@ -1,7 +1,8 @@
 // Chooses the page, by the session and the address.
 
+import { checkHealth } from "./lib/api.js";
 import { h, patch } from "./lib/dom.js";
-import { troubleBanner } from "./lib/poll.js";
+import { poll, troubleBanner } from "./lib/poll.js";
 import { session, sessions } from "./lib/session.js";
 import { applicationPage } from "./pages/application.js";
 import { applicationsPage } from "./pages/applications.js";
@@ -19,13 +20,24 @@ const nav = h("nav", { "aria-label": "Sections" });
  */
 let shown;
 
+/** Ends with the session, or when it turns to another tenant. */
+let sessionLife = new AbortController();
+
 function start(why = "") {
+  sessionLife.abort();
+  sessionLife = new AbortController();
   shown?.life.abort();
   shown = undefined;
   const user = session();
   if (user) {
-    document.body.replaceChildren(topBar(user, nav), troubleBanner, main);
-    route();
+    const { signal } = sessionLife;
+    poll(signal, () => checkHealth(signal));
+    // The bar stays when only the tenant changes, so that its list keeps the focus.
+    if (main.isConnected) route({ takesFocus: false });
+    else {
+      document.body.replaceChildren(topBar(user, nav), troubleBanner, main);
+      route();
+    }
   } else {
     document.title = "Sign in · Weir";
     main.replaceChildren();
@@ -34,7 +46,7 @@ function start(why = "") {
   }
 }
 
-function route() {
+function route({ takesFocus = true } = {}) {
   const user = session();
   if (!user) return;
   const [, app, tab = ""] = /^#\/apps\/([\w-]+)(?:\/(\w+))?$/.exec(location.hash) ?? [];
@@ -47,7 +59,7 @@ function route() {
       application?.content ?? (id === "usage" ? usagePage(user.tenant, life.signal) : applicationsPage(life.signal));
     shown = { id, life, open: application?.open };
     main.replaceChildren(...page);
-    main.focus({ preventScroll: true });
+    if (takesFocus) main.focus({ preventScroll: true });
     scrollTo(0, 0);
     document.title = `${main.querySelector("h1")?.textContent ?? ""} · Weir`;
     patch(nav, navLink("#/apps", "Applications", id !== "usage"), navLink("#/usage", "Usage", id === "usage"));
@@ -55,6 +67,6 @@ function route() {
   shown.open?.(tab);
 }
 
-addEventListener("hashchange", route);
+addEventListener("hashchange", () => route());
 sessions.addEventListener("change", (event) => start(/** @type {CustomEvent<string>} */ (event).detail));
 start();

@@ -3,6 +3,8 @@
 /** Its digits, if a number cannot hold it. */
 export type Int = number | string;
 
+export type Role = "read-only" | "deploy" | "admin";
+
 export interface Tenant {
   name: string;
   settings: { read: string[]; write: string[]; quotas: Record<Quota, Int> };
@@ -29,10 +31,21 @@ export interface Summary {
 
 export interface Status extends Summary {
   lag: Int | null;
-  counts: Record<"read" | "written" | "late" | "failed", number>;
+  is_paused: boolean;
+  nodes: NodeStatus[];
   stores: string[];
   tasks: Task[];
   standbys: Standby[];
+}
+
+export type Counts = Record<"read" | "written" | "late" | "failed", number>;
+
+export interface NodeStatus {
+  address: string | null;
+  counts: Counts | null;
+  counted_since: number | null;
+  error: string | null;
+  stranded_tasks: string[];
 }
 
 export interface Standby {
@@ -54,6 +67,7 @@ export interface Activity {
   now: number;
   graph: Vertex[];
   records: Record<string, number>;
+  nodes: NodeStatus[];
   dead_letters: string[];
   pulse: Beat[];
   reasons: string[];
@@ -108,6 +122,14 @@ export interface Version {
   by: string;
   cause: "deploy" | "reset" | { rollback: { to: number; failure: string | null } };
   components: Record<string, string>;
+  changes: SettingChange[] | null;
+}
+
+export interface SettingChange {
+  key: string;
+  kind: "added" | "changed" | "removed";
+  old: string | null;
+  new: string | null;
 }
 
 /** What an application's page gives to each of its tabs. */

@@ -3,7 +3,51 @@
 import { parse } from "./json.js";
 import { session, signOut } from "./session.js";
 
-/** @import { Tenant } from "../types.js" */
+/** @import { Role, Tenant } from "../types.js" */
+
+/** How many milliseconds an answer may take to begin. Most may wait for Kafka, but `/healthz` never does. */
+const PATIENCE = { request: 20_000, health: 3000 };
+
+/** The server cannot be reached, or hangs. */
+export class Silence extends Error {}
+
+/** @type {number | undefined} */
+let heardAt;
+
+/** When the server last answered anything. */
+export function lastHeard() {
+  return heardAt;
+}
+
+/**
+ * As `fetch`, but it gives up on a server that hangs.
+ * @param {URL} url
+ * @param {RequestInit} init
+ * @param {number} patience
+ */
+async function reach(url, init, patience) {
+  const deadline = new AbortController();
+  const timer = setTimeout(() => deadline.abort(), patience);
+  const signal = AbortSignal.any(init.signal ? [init.signal, deadline.signal] : [deadline.signal]);
+  try {
+    const response = await fetch(url, { ...init, cache: "no-store", signal });
+    heardAt = Date.now();
+    return response;
+  } catch (cause) {
+    const doubt = init.body ? " It may still make the change." : "";
+    throw new Silence(`The server does not answer.${doubt}`, { cause });
+  } finally {
+    clearTimeout(timer);
+  }
+}
+
+/**
+ * Fails soon if the server hangs.
+ * @param {AbortSignal} signal
+ */
+export async function checkHealth(signal) {
+  await (await reach(new URL("healthz", location.href), { signal }, PATIENCE.health)).text();
+}
 
 /**
  * @typedef {object} Options
@@ -20,15 +64,13 @@ import { session, signOut } from "./session.js";
 export async function request(path, { query = {}, body, signal, as = session() } = {}) {
   const url = new URL(`v1/${path}`, location.href);
   for (const [name, value] of Object.entries(query)) if (value) url.searchParams.set(name, value);
-  const response = await fetch(url, {
+  const init = {
     method: body ? "POST" : "GET",
     headers: { authorization: `Bearer ${as?.token ?? ""}`, ...(as?.tenant && { "weir-tenant": as.tenant }) },
     body: body && JSON.stringify(body),
-    cache: "no-store",
     signal,
-  }).catch((/** @type {unknown} */ cause) => {
-    throw new Error("The server does not answer.", { cause });
-  });
+  };
+  const response = await reach(url, init, PATIENCE.request);
   if (response.ok) return response;
   if (response.status === 401) {
     if (as?.token === session()?.token) signOut("Your token is no longer accepted. Sign in again.");
@@ -58,6 +100,11 @@ export async function ask(path, options) {
  */
 export async function tenantsOf(token) {
   return /** @type {Tenant[]} */ (await ask("tenants", { as: { token } }));
+}
+
+/** @param {string} token */
+export async function roleOf(token) {
+  return /** @type {{ role: Role }} */ (await ask("token", { as: { token } })).role;
 }
 
 /** @param {unknown} error */

@@ -51,6 +51,14 @@ export function moment(millis) {
 }
 
 /**
+ * To the second, with its zone, for use in a sentence.
+ * @param {number} millis
+ */
+export function time(millis) {
+  return `${moment(millis).slice(0, -".000".length)} UTC`;
+}
+
+/**
  * @param {number} value
  * @param {Record<string, number>} units The smallest first.
  */

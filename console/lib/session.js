@@ -1,6 +1,6 @@
 // Who is signed in. It lasts as long as the browser's tab.
 
-/** @typedef {{ token: string, tenant: string }} Session */
+/** @typedef {{ token: string, tenant: string, role: string }} Session */
 
 const KEY = "weir";
 
@@ -9,8 +9,13 @@ export const sessions = new EventTarget();
 
 /** @returns {Session | undefined} */
 export function session() {
-  const [token, tenant] = ["token", "tenant"].map((name) => sessionStorage.getItem(`${KEY}-${name}`));
-  return token && tenant ? { token, tenant } : undefined;
+  const [token, tenant, role] = ["token", "tenant", "role"].map((name) => sessionStorage.getItem(`${KEY}-${name}`));
+  return token && tenant && role ? { token, tenant, role } : undefined;
+}
+
+/** Whether the token may change applications and download capsules. The server checks that too. */
+export function mayDeploy() {
+  return session()?.role !== "read-only";
 }
 
 /** @param {Session} wanted */

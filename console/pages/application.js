@@ -1,11 +1,13 @@
-// What stands around an application's tabs: its name, its state, and pausing.
+// What stands around an application's tabs: its name, its state, pausing, and the nodes that do not answer.
 
 import { ask } from "../lib/api.js";
 import { h, patch } from "../lib/dom.js";
 import { poll } from "../lib/poll.js";
+import { mayDeploy } from "../lib/session.js";
 import { badge, button, navLink } from "../parts/blocks.js";
 import { confirm } from "../parts/confirm.js";
 import { note } from "../parts/data.js";
+import { absences } from "../parts/nodes.js";
 import { failures } from "./app/failures.js";
 import { logs } from "./app/logs.js";
 import { output } from "./app/output.js";
@@ -21,18 +23,31 @@ const TABS = Object.entries({ overview, tasks, state, output, logs, failures, ve
 const CHANGES = {
   pause: {
     verb: "Pause",
+    route: "pause",
     detail: "It commits, and then reads nothing until it is resumed. Its state can still be browsed.",
   },
-  resume: { verb: "Resume", detail: "It reads on from its last commit." },
+  resume: { verb: "Resume", route: "resume", detail: "It reads on from its last commit." },
+  retry: { verb: "Retry", route: "resume", detail: "It is started again now, from its last commit." },
 };
+
+/**
+ * An application that has failed is started again and again until it is paused.
+ * @param {Status} status
+ */
+function offered({ state, is_paused }) {
+  if (!mayDeploy()) return [];
+  if (is_paused) return [CHANGES.resume];
+  return state === "failed" ? [CHANGES.retry, CHANGES.pause] : [CHANGES.pause];
+}
 
 /**
  * @param {string} name
  * @param {AbortSignal} signal
  */
 export function applicationPage(name, signal) {
-  const [standing, nav, body] = [
+  const [standing, absent, nav, body] = [
     h("div", { class: "standing" }),
+    h("div", { class: "absences", role: "alert" }),
     h("nav", { class: "tabs", "aria-label": name }),
     h("div"),
   ];
@@ -43,17 +58,24 @@ export function applicationPage(name, signal) {
   /** @type {App} */
   const app = { name, path: `apps/${name}`, status: async () => latest ?? first.promise };
 
-  const offered = () => (latest?.state === "paused" || latest?.state === "failed" ? "resume" : "pause");
   const refresh = poll(signal, async () => {
     latest = /** @type {Status} */ (await ask(app.path, { signal }));
     first.resolve(latest);
-    patch(standing, badge(latest.state), note(`Version ${latest.version}`), button(CHANGES[offered()].verb, change));
+    // Pause and Resume are one button, which keeps the focus when it turns into the other.
+    const buttons = offered(latest).map(({ verb }) =>
+      button(verb, change, { "data-key": verb === CHANGES.retry.verb && verb }),
+    );
+    patch(standing, badge(latest.state), note(`Version ${latest.version}`), buttons);
+    patch(absent, absences(latest.nodes));
   });
 
-  function change() {
-    const route = offered();
-    const act = () => ask(`${app.path}/${route}`, { body: {} }).then(refresh);
-    confirm({ ...CHANGES[route], title: `${CHANGES[route].verb} ${name}?`, act }, signal);
+  /** @param {Event} event */
+  function change({ currentTarget }) {
+    const label = /** @type {Element} */ (currentTarget).textContent;
+    const chosen = Object.values(CHANGES).find(({ verb }) => verb === label);
+    if (!chosen) return;
+    const act = () => ask(`${app.path}/${chosen.route}`, { body: {} }).then(refresh);
+    confirm({ ...chosen, title: `${chosen.verb} ${name}?`, act }, signal);
   }
 
   let life = new AbortController();
@@ -71,5 +93,5 @@ export function applicationPage(name, signal) {
     body.replaceChildren(render(app, life.signal));
   }
 
-  return { content: [h("header", { class: "title" }, h("h1", {}, name), standing), nav, body], open };
+  return { content: [h("header", { class: "title" }, h("h1", {}, name), standing), absent, nav, body], open };
 }

@@ -6,6 +6,7 @@ import { UNKNOWN, count } from "../lib/format.js";
 import { live } from "../lib/poll.js";
 import { badge, field, pager, table } from "../parts/blocks.js";
 import { sentence } from "../parts/data.js";
+import { countedSince, total } from "../parts/nodes.js";
 
 /** @import { Status, Summary } from "../types.js" */
 
@@ -52,9 +53,10 @@ export function applicationsPage(signal) {
           "number",
         ],
         ["Lag", ({ lag }) => count(lag), "number"],
-        ["Read", ({ counts }) => count(counts?.read), "number"],
-        ["Written", ({ counts }) => count(counts?.written), "number"],
-        ["Failed", ({ counts }) => count(counts?.failed), "number"],
+        ["Read", ({ nodes }) => (nodes ? total(nodes, "read") : UNKNOWN), "number"],
+        ["Written", ({ nodes }) => (nodes ? total(nodes, "written") : UNKNOWN), "number"],
+        ["Failed", ({ nodes }) => (nodes ? total(nodes, "failed") : UNKNOWN), "number"],
+        ["Counted", ({ nodes }) => nodes?.map((it) => h("p", { class: "note" }, countedSince(it, nodes))) ?? UNKNOWN],
       ],
     });
   }

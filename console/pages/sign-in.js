@@ -1,6 +1,6 @@
 // Takes a token, and finds out whose it is.
 
-import { messageOf, tenantsOf } from "../lib/api.js";
+import { messageOf, roleOf, tenantsOf } from "../lib/api.js";
 import { h, patch } from "../lib/dom.js";
 import { signIn } from "../lib/session.js";
 import { field } from "../parts/blocks.js";
@@ -38,5 +38,6 @@ export function signInPage(why) {
 async function enter(token) {
   if (!/^[ -~]+$/.test(token)) throw new Error("That is not a token.");
   const names = (await tenantsOf(token)).map(({ name }) => name);
-  signIn({ token, tenant: names.includes("default") ? "default" : (names[0] ?? "default") });
+  const tenant = names.includes("default") ? "default" : (names[0] ?? "default");
+  signIn({ token, tenant, role: await roleOf(token) });
 }

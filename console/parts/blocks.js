@@ -51,7 +51,7 @@ export function badge(word) {
 
 /**
  * @param {string} label
- * @param {() => unknown} onclick
+ * @param {(event: Event) => unknown} onclick
  * @param {import("../lib/dom.js").Attributes} [attributes]
  */
 export function button(label, onclick, attributes) {

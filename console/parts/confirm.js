@@ -2,8 +2,9 @@
 
 import { messageOf } from "../lib/api.js";
 import { h, patch } from "../lib/dom.js";
+import { session } from "../lib/session.js";
 import { button } from "./blocks.js";
-import { sentence } from "./data.js";
+import { note, sentence } from "./data.js";
 
 /**
  * Opens a dialog. If `act` fails, it stays open and says why.
@@ -20,6 +21,7 @@ export function confirm({ title, detail, verb, act }, signal) {
     { class: "card stack", "aria-label": title, onclose: () => dialog.remove() },
     h("h2", {}, title),
     h("p", {}, detail),
+    note(`Tenant ${session()?.tenant ?? ""}`),
     refusal,
     h("div", { class: "actions" }, button("Cancel", close, { autofocus: true }), agree),
   );

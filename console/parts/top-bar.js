@@ -2,8 +2,9 @@
 
 import { tenantsOf } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { signIn, signOut } from "../lib/session.js";
+import { mayDeploy, signIn, signOut } from "../lib/session.js";
 import { button, field } from "./blocks.js";
+import { note } from "./data.js";
 
 /** @import { Session } from "../lib/session.js" */
 
@@ -23,26 +24,26 @@ export function topBar(user, nav) {
     history.replaceState(null, "", location.pathname);
     signOut();
   });
-  return h("header", { class: "top" }, brand(), nav, h("div", { class: "aside" }, tenant, leave));
+  const aside = h("div", { class: "aside" }, tenant, !mayDeploy() && note("Read-only"), leave);
+  return h("header", { class: "top" }, brand(), nav, aside);
 }
 
 /**
- * Lets the operator choose whom to act for.
+ * Lets the operator choose whom to act for. A choice takes effect at once, so the tenant shown is always that one.
  * @param {Session} user
  * @param {HTMLElement} place
  */
-async function offerTenants({ token, tenant }, place) {
-  const names = new Set([...(await tenantsOf(token)).map(({ name }) => name), tenant]);
+async function offerTenants(user, place) {
+  const names = new Set([...(await tenantsOf(user.token)).map(({ name }) => name), user.tenant]);
   if (names.size < 2) return;
   const choice = h(
     "select",
-    {},
-    [...names].map((name) => h("option", { selected: name === tenant }, name)),
+    { onchange: turn },
+    [...names].map((name) => h("option", { selected: name === user.tenant }, name)),
   );
-  const onsubmit = (/** @type {Event} */ event) => {
-    event.preventDefault();
+  function turn() {
     if (location.hash !== "#/usage") history.replaceState(null, "", "#/apps");
-    signIn({ token, tenant: choice.value });
-  };
-  place.replaceWith(h("form", { class: "aside", onsubmit }, field("Tenant", choice), h("button", {}, "Switch")));
+    signIn({ ...user, tenant: choice.value });
+  }
+  place.replaceWith(field("Tenant", choice));
 }

@@ -29,9 +29,9 @@ export async function visit(browser, url, use) {
   page.setDefaultTimeout(30_000);
   page.on("pageerror", (error) => faults.push(String(error)));
   page.on("dialog", (dialog) => faults.push(`a script said: ${dialog.message()}`));
-  // Breaches of the content security policy are logged. So are the API's refusals, which tests ask for.
+  // Breaches of the content security policy are logged. So are the refusals and outages that tests ask for.
   page.on("console", (message) => {
-    const isRefusal = message.location().url.startsWith(`${url}/v1/`);
+    const isRefusal = ["v1/", "healthz"].some((path) => message.location().url.startsWith(`${url}/${path}`));
     if (message.type() === "error" && !isRefusal) faults.push(`${message.text()} ${message.location().url}`);
   });
   page.on("request", (request) => {
@@ -80,6 +80,36 @@ export async function row(page, ...texts) {
   );
   await found.first().waitFor();
   return found.first();
+}
+
+/**
+ * @param {Page} page
+ * @param {string | RegExp} text
+ */
+export function sees(page, text) {
+  return page.getByText(text).first().waitFor();
+}
+
+/**
+ * @param {Page} page
+ * @param {string} name
+ */
+export function button(page, name) {
+  return page.getByRole("button", { name, exact: true });
+}
+
+/**
+ * Waits for one of the overview's tiles to show a figure.
+ * @param {Page} page
+ * @param {string} label
+ * @param {string} figure
+ */
+export function tile(page, label, figure) {
+  const all = page.locator(".tiles .card");
+  return all
+    .filter({ has: page.getByText(label, { exact: true }) })
+    .getByText(figure, { exact: true })
+    .waitFor();
 }
 
 /** @param {Locator} target */

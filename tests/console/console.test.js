@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { join } from "node:path";
 import { after, suite, test } from "node:test";
 
-import { follow, hasFocus, row, signIn, startBrowser, tabTo, visit } from "./browser.js";
+import { button, follow, hasFocus, row, sees, signIn, startBrowser, tabTo, tile, visit } from "./browser.js";
 import { startServer } from "./server.js";
 
 /** @import { Page } from "playwright-core" */
@@ -18,7 +18,10 @@ const HOURLY = `${COUNT}\nwindow = { tumbling = "1h" }\nemit = "final"`;
 const [server, browser] = await Promise.all([startServer(), startBrowser()]);
 after(() => Promise.all([browser.close(), server.stop()]));
 
-const [acme, zenith] = await Promise.all([server.tenant("acme", "--max-apps", "4"), server.tenant("zenith")]);
+const [acme, zenith] = await Promise.all([
+  server.tenant("acme", { quotas: ["--max-apps", "4"] }),
+  server.tenant("zenith"),
+]);
 await Promise.all([acme.deploy("scripted", PROBE), zenith.deploy("hourly", HOURLY)]);
 await zenith.produce({ key: "k", value: {}, timestamp: Date.UTC(2026, 0, 1, 9, 30) });
 const fillers = Array.from({ length: 30 }, (_, index) => ({ put: ["kept", `key-${index + 10}`, "filler"] }));
@@ -38,7 +41,6 @@ await acme.produce(
   { key: "exact", value: EXACT },
   { key: `failed ${MARKUP}`, value: { work: ["fail"] } },
 );
-// A page of state is read once.
 await Promise.all([acme.committed("scripted", "kept"), zenith.committed("hourly", "work")]);
 
 /**
@@ -54,19 +56,14 @@ function as(token, use) {
 }
 
 /**
- * @param {Page} page
- * @param {string | RegExp} text
- */
-function sees(page, text) {
-  return page.getByText(text).first().waitFor();
-}
-
-/**
+ * Presses a button, and then its namesake in the dialog that asks for confirmation.
  * @param {Page} page
  * @param {string} name
  */
-function button(page, name) {
-  return page.getByRole("button", { name, exact: true });
+async function agreeTo(page, name) {
+  await button(page, name).click();
+  await page.getByRole("dialog").getByRole("button", { name }).click();
+  await page.getByRole("dialog").waitFor({ state: "detached" });
 }
 
 // At once, since most of their time goes in waiting for the next poll.
@@ -105,7 +102,6 @@ suite("the console", { concurrency: 3 }, () => {
       await signIn(page, server.operator);
       await sees(page, "There is no application yet.");
       await page.getByLabel("Tenant").selectOption("acme");
-      await button(page, "Switch").click();
       await row(page, "scripted", "running");
       assert.equal(await page.getByText("hourly").count(), 0);
       await page.getByLabel("Filter").fill("paused");
@@ -119,7 +115,7 @@ suite("the console", { concurrency: 3 }, () => {
       await follow(page, "windows");
       await sees(page, "Topic flow.in has had no record.");
       await tenant.produce({ key: "k", value: {}, timestamp: Date.UTC(2026, 0, 1, 9, 30) });
-      await sees(page, /window that closes when its event time reaches 2026-01-01T10:00:00Z/);
+      await sees(page, /window that closes when its watermark reaches 2026-01-01T10:00:00Z/);
       assert.deepEqual(await page.locator(".vertex .name").allTextContents(), ["flow.in", "work", "flow.out"]);
 
       await tenant.produce({ key: "k", value: {}, timestamp: Date.UTC(2026, 0, 1, 11) });
@@ -127,11 +123,9 @@ suite("the console", { concurrency: 3 }, () => {
       await page.getByRole("img", { name: /^Throughput: at most (?!0\/s)/ }).waitFor();
       await page.getByRole("img", { name: /^Latency: at most [\d.]+ d/ }).waitFor();
 
-      await button(page, "Pause").click();
-      await page.getByRole("dialog").getByRole("button", { name: "Pause" }).click();
+      await agreeTo(page, "Pause");
       await sees(page, "It is paused, and reads nothing.");
-      await button(page, "Resume").click();
-      await page.getByRole("dialog").getByRole("button", { name: "Resume" }).click();
+      await agreeTo(page, "Resume");
       await page.locator(".standing").getByText("running").waitFor();
     });
   });
@@ -176,7 +170,7 @@ suite("the console", { concurrency: 3 }, () => {
       assert.equal(await page.locator("tbody tr").count(), 1);
     }));
 
-  test("a failure's capsule is downloaded and reproduced, but not by a reader", async () => {
+  test("a failure's capsule is downloaded and reproduced", async () => {
     await as(acme.token, async (page) => {
       await follow(page, "scripted", "Failures");
       const failure = await row(page, /told to fail/);
@@ -184,11 +178,6 @@ suite("the console", { concurrency: 3 }, () => {
       const file = join(server.folder, download.suggestedFilename());
       await download.saveAs(file);
       await assert.rejects(server.run("", "reproduce", file), /it fails with the same error: told to fail/);
-    });
-    await as(await acme.newToken("read-only"), async (page) => {
-      await follow(page, "scripted", "Failures");
-      await page.getByRole("button", { name: "Download" }).click();
-      await sees(page, "this needs a token that may deploy");
     });
   });
 
@@ -215,6 +204,132 @@ suite("the console", { concurrency: 3 }, () => {
       await sees(page, /^Version 4$/);
     });
   });
+
+  test("the tenant that is chosen is the one that is shown and acted on", async () => {
+    const [north, south] = await Promise.all([server.tenant("north"), server.tenant("south")]);
+    await Promise.all([north.deploy("twin", COUNT), south.deploy("twin", COUNT)]);
+    await as(server.operator, async (page) => {
+      const choice = page.getByLabel("Tenant");
+      await choice.selectOption("north");
+      await follow(page, "twin");
+      await sees(page, "Topic north.in has had no record.");
+      await choice.focus();
+      await choice.selectOption("south");
+      await follow(page, "twin");
+      await sees(page, "Topic south.in has had no record.");
+      await button(page, "Pause").click();
+      await page.getByRole("dialog").getByText("Tenant south").waitFor();
+      await page.getByRole("dialog").getByRole("button", { name: "Pause" }).click();
+      await sees(page, "It is paused");
+      assert.match(await server.run(north.token, "status", "twin"), /^twin is running/);
+
+      await choice.focus();
+      await page.keyboard.press("Home");
+      await row(page, "scripted");
+      assert.ok(await hasFocus(choice), "the arrow keys could not go on through the tenants");
+    });
+  });
+
+  test("a server that hangs is reported within seconds, and nothing looks healthy meanwhile", async (t) => {
+    const own = await startServer();
+    t.after(own.stop);
+    const tenant = await own.tenant("hung");
+    await tenant.deploy("frozen", COUNT);
+    await visit(browser, own.url, async (page) => {
+      await signIn(page, tenant.token);
+      const badge = (await row(page, "frozen", "running")).getByText("running");
+      const prefix = () => badge.evaluate((element) => getComputedStyle(element, "::before").content);
+      const alert = page.getByRole("alert").getByText(/The server does not answer.*is from 20[-\d :]+ UTC/);
+      await own.hang(async () => {
+        await alert.waitFor({ timeout: 10_000 });
+        assert.match(await prefix(), /last seen/);
+      });
+      await page.locator("body:not(.stale)").waitFor();
+      assert.deepEqual([await alert.count(), await prefix()], [0, "none"]);
+    });
+  });
+
+  test("state follows the store, and says when it was read", async () => {
+    const tenant = await server.tenant("fresh");
+    await tenant.deploy("counting", COUNT);
+    await tenant.produce({ key: "k", value: {} });
+    await tenant.committed("counting", "work");
+    await as(tenant.token, async (page) => {
+      await follow(page, "counting", "State");
+      await row(page, "k", '{"n":1}');
+      await tenant.produce({ key: "k", value: {} });
+      await row(page, "k", '{"n":2}');
+      const [, readAt = ""] = /Read at (.+) UTC/.exec(await page.getByText("Read at").innerText()) ?? [];
+      assert.ok(Math.abs(Date.now() - Date.parse(`${readAt}Z`)) < 15_000, readAt);
+
+      await page.route("**/stores/**", (route) => route.fulfill({ status: 503, json: { error: "a task is moving" } }));
+      await sees(page, /a task is moving\sWhat is below is not up to date/);
+      await row(page, "k", '{"n":2}');
+    });
+  });
+
+  test("an application that has failed can be retried and paused, and keeps its stores", async () => {
+    const tenant = await server.tenant("broken");
+    await tenant.deploy("failing", `${PROBE}\non-error = "stop"`);
+    await tenant.produce({ key: "k", value: { work: ["fail"] } });
+    await as(tenant.token, async (page) => {
+      const standing = page.locator(".standing");
+      await follow(page, "failing");
+      await standing.getByText("failed").waitFor();
+      assert.deepEqual(await standing.getByRole("button").allTextContents(), ["Retry", "Pause"]);
+      await follow(page, "State");
+      await sees(page, "failing cannot be queried while it is failed");
+      await agreeTo(page, "Retry");
+      await agreeTo(page, "Pause");
+      await standing.getByText("paused").waitFor();
+      assert.deepEqual(await standing.getByRole("button").allTextContents(), ["Resume"]);
+    });
+  });
+
+  test("versions say how they differ, and keep the values from a reader", async () => {
+    const tenant = await server.tenant("tuned");
+    await tenant.deploy("tuning", `${PROBE}\nconfig.limit = 10`);
+    await tenant.deploy("tuning", `${PROBE}\nconfig = { limit = 25, note = '${MARKUP}' }`);
+    await tenant.deploy("tuning", `${PROBE}\nconfig = { note = '${MARKUP}', limit = 25 } # Reordered.`);
+    await as(tenant.token, async (page) => {
+      await follow(page, "tuning", "Versions");
+      const second = await (await row(page, "2", "step.work.config.limit")).innerText();
+      assert.match(second, /step.work.config.limit changed from 10 to 25/);
+      assert.match(second, /step.work.config.note added with .<img/);
+      await row(page, "3", "The same code and settings as version 2");
+    });
+    await as(await tenant.newToken("read-only"), async (page) => {
+      const answer = page.waitForResponse("**/history");
+      await follow(page, "tuning", "Versions");
+      await row(page, "2", "step.work.config.limit", "changed");
+      assert.doesNotMatch(await (await answer).text(), /planted|"25"/);
+    });
+  });
+
+  test("a reader is offered nothing that would be refused", async () => {
+    const tenant = await server.tenant("watched");
+    await tenant.deploy("observed", PROBE);
+    await tenant.deploy("observed", PROBE);
+    await tenant.produce({ key: "k", value: { work: ["fail"] } });
+    await as(await tenant.newToken("read-only"), async (page) => {
+      await follow(page, "observed", "Failures");
+      await row(page, /told to fail/);
+      await sees(page, /^Version 2$/);
+      assert.deepEqual(await page.getByRole("button").allTextContents(), ["Sign out"]);
+      await follow(page, "Versions");
+      await row(page, "2", "current");
+      assert.deepEqual(await page.getByRole("button").allTextContents(), ["Sign out"]);
+      await sees(page, "Read-only");
+    });
+  });
+
+  test("the overview counts failed records as read, and says since when it counts", () =>
+    as(acme.token, async (page) => {
+      await follow(page, "scripted");
+      await tile(page, "Failed", "1");
+      await tile(page, "Read", "4");
+      await sees(page, /Records are counted since 20[-\d :]+ UTC/);
+    }));
 
   test("usage is shown against quota", () =>
     as(acme.token, async (page) => {

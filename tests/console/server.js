@@ -1,4 +1,4 @@
-// A real `weir serve` on the embedded log, and the commands that set it up.
+// A real `weir serve` on the embedded log or on Kafka, and the commands that set it up.
 
 import { execFile, spawn } from "node:child_process";
 import { randomBytes } from "node:crypto";
@@ -6,6 +6,7 @@ import { once } from "node:events";
 import { copyFile, mkdtemp, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { createInterface } from "node:readline";
 import { setTimeout } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
@@ -16,11 +17,30 @@ const WEIR = join(ROOT, "dist/weir");
 /** The user's own settings would send commands to another server. */
 const ENVIRONMENT = Object.fromEntries(Object.entries(process.env).filter(([name]) => !name.startsWith("WEIR_")));
 
-export async function startServer() {
+/** A throwaway Kafka broker. It ends when its stdin closes, and so at the latest with this process. */
+export async function startBroker() {
+  const child = spawn(join(ROOT, "scripts/peer"), ["Broker", "--until-stdin-closes"], {
+    stdio: ["pipe", "pipe", "inherit"],
+  });
+  const exited = once(child, "exit");
+  /** @type {string} */
+  const line = await new Promise((resolve, reject) => {
+    createInterface(child.stdout).once("line", resolve);
+    exited.then(() => reject(new Error("the broker ended")), reject);
+  });
+  const [, address = ""] = /"plaintext":"([^"]+)"/.exec(line) ?? [];
+  async function stop() {
+    child.stdin.end();
+    await exited;
+  }
+  return { address, stop };
+}
+
+/** @param {{ flags?: string[], operator?: string }} options The nodes of a cluster share the operator's token. */
+export async function startServer({ flags = [], operator = randomBytes(32).toString("hex") } = {}) {
   const folder = await mkdtemp(join(tmpdir(), "weir-console-"));
   await copyFile(join(ROOT, "tests/guests/probe/probe.wasm"), join(folder, "probe.wasm"));
-  const operator = randomBytes(32).toString("hex");
-  const child = spawn(WEIR, ["serve", "--listen", "127.0.0.1:0", "--data-dir", join(folder, "data")], {
+  const child = spawn(WEIR, ["serve", "--listen", "127.0.0.1:0", "--data-dir", join(folder, "data"), ...flags], {
     env: { ...ENVIRONMENT, WEIR_ADMIN_TOKEN: operator },
     stdio: ["ignore", "ignore", "pipe"],
   });
@@ -49,14 +69,14 @@ export async function startServer() {
   /**
    * A new tenant, whose topics are `NAME.in`, `NAME.out` and `NAME.dead`.
    * @param {string} name
-   * @param {string[]} quotas
+   * @param {{ quotas?: string[], partitions?: number }} options
    */
-  async function tenant(name, ...quotas) {
+  async function tenant(name, { quotas = [], partitions = 1 } = {}) {
     await run(operator, "tenant", "create", name, "--read", `${name}.*`, "--write", `${name}.*`, ...quotas);
     const newToken = (role = "deploy") => run(operator, "token", "create", "--tenant", name, "--role", role);
     const token = await newToken();
     const headers = { authorization: `Bearer ${token}` };
-    await run(token, "topic", "create", `${name}.in`);
+    await run(token, "topic", "create", `${name}.in`, "--partitions", String(partitions));
     return {
       token,
       newToken,
@@ -68,7 +88,7 @@ export async function startServer() {
         await writeFile(join(folder, `${name}.toml`), manifest(name, app, step));
         await run(token, "deploy", `${name}.toml`);
       },
-      /** @param {{ key: string, value: string | object, timestamp?: number }[]} records */
+      /** @param {{ key: string, value: string | object, timestamp?: number, partition?: number }[]} records */
       async produce(...records) {
         const encode = (/** @type {string | object} */ it) =>
           Buffer.from(typeof it === "string" ? it : JSON.stringify(it)).toString("base64");
@@ -104,7 +124,16 @@ export async function startServer() {
     await rm(folder, { recursive: true });
   }
 
-  return { url, folder, operator, run, tenant, stop };
+  /**
+   * Keeps the process stopped while `observe` runs. Its sockets stay open, as those of a node that hangs do.
+   * @param {() => Promise<void>} observe
+   */
+  async function hang(observe) {
+    child.kill("SIGSTOP");
+    await observe().finally(() => child.kill("SIGCONT"));
+  }
+
+  return { url, folder, operator, run, tenant, hang, stop };
 }
 
 /**

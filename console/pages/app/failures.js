@@ -4,6 +4,7 @@ import { ask, messageOf, request } from "../../lib/api.js";
 import { h, patch } from "../../lib/dom.js";
 import { moment } from "../../lib/format.js";
 import { live } from "../../lib/poll.js";
+import { mayDeploy } from "../../lib/session.js";
 import { button, card, table } from "../../parts/blocks.js";
 import { sentence, text } from "../../parts/data.js";
 
@@ -29,22 +30,29 @@ export function failures(app, signal) {
     }
   }
 
+  /** @type {import("../../parts/blocks.js").Column<Capsule>} */
+  const downloads = [
+    "Capsule",
+    ({ id }) => button("Download", () => download(id), { "aria-label": `Download capsule ${id}` }),
+  ];
   const list = live(signal, async () =>
     table(/** @type {Capsule[]} */ (await ask(`${app.path}/capsules`, { signal })), {
       key: ({ id }) => id,
-      none: "No guest has failed.",
+      none: "No guest's failure has left a capsule.",
       columns: [
         ["Time (UTC)", ({ at }) => moment(at), "brief"],
         ["Version", ({ version }) => version, "number"],
         ["Failure", ({ failure }) => text(failure), "wide"],
-        ["Capsule", ({ id }) => button("Download", () => download(id), { "aria-label": `Download capsule ${id}` })],
+        ...(mayDeploy() ? [downloads] : []),
       ],
     }),
   );
   const hint = h(
     "span",
     { class: "note" },
-    sentence("`weir reproduce FILE` runs a capsule's failure again, with no broker."),
+    mayDeploy()
+      ? sentence("`weir reproduce FILE` runs a capsule's failure again, with no broker.")
+      : "Only a token that may deploy can download a capsule.",
   );
   return card("Failures", hint, refusal, list);
 }

@@ -9,6 +9,7 @@ import { card, table, tiles } from "../../parts/blocks.js";
 import { chart } from "../../parts/chart.js";
 import { note, sentence } from "../../parts/data.js";
 import { graph } from "../../parts/graph.js";
+import { atLeast, countedSince, total } from "../../parts/nodes.js";
 
 /** @import { Activity, App, Beat } from "../../types.js" */
 
@@ -25,11 +26,10 @@ export function overview(app, signal) {
   const measure = rateMeter();
   return live(signal, async () => {
     const activity = /** @type {Activity} */ (await ask(`${app.path}/activity`, { signal }));
-    const { lag, counts } = await app.status();
-    const rateOf = measure(activity.now, activity.records);
-    const total = (/** @type {string} */ kind) =>
-      count(activity.graph.reduce((sum, it) => sum + (it.kind === kind ? (activity.records[it.id] ?? 0) : 0), 0));
-    const reasons = activity.reasons.length > 0 ? activity.reasons : ["Nothing is known to hold it up."];
+    const [{ lag }, { nodes, records, reasons }] = [await app.status(), activity];
+    const rateOf = measure(activity.now, records, nodes.map((it) => it.counted_since).join());
+    const read = activity.graph.reduce((sum, it) => sum + (it.kind === "source" ? (records[it.id] ?? 0) : 0), 0);
+    const coverage = nodes.map((it) => countedSince(it, nodes)).join("; ");
     return [
       card(
         "Why is there no output?",
@@ -42,11 +42,12 @@ export function overview(app, signal) {
       ),
       tiles([
         ["Lag", count(lag), "offsets still to read"],
-        ["Read", total("source"), "from sources"],
-        ["Written", total("sink"), "to sinks"],
-        ["Late", count(counts.late), "dropped on this node"],
-        ["Failed", count(counts.failed), "on this node"],
+        ["Read", atLeast(nodes, read), "from sources"],
+        ["Written", total(nodes, "written"), "to sinks"],
+        ["Late", total(nodes, "late"), "for a window or a join"],
+        ["Failed", total(nodes, "failed"), "skipped or dead-lettered"],
       ]),
+      h("p", { class: "note coverage" }, `Records are counted ${coverage}. That holds for the graph and charts too.`),
       card(
         "Topology",
         note("Records a second. A dashed edge is a repartition."),

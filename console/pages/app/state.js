@@ -1,8 +1,8 @@
-// Browses a store's committed state. A page stands still until it is asked for again.
+// Browses a store's committed state. The page that is shown is read again and again, and says when it last was.
 
 import { ask, messageOf } from "../../lib/api.js";
 import { h, patch } from "../../lib/dom.js";
-import { moment } from "../../lib/format.js";
+import { moment, time } from "../../lib/format.js";
 import { poll } from "../../lib/poll.js";
 import { card, field, pager, table } from "../../parts/blocks.js";
 import { keyOf, sentence, valueOf } from "../../parts/data.js";
@@ -18,14 +18,20 @@ const PAGE = 25;
  */
 export function state(app, signal) {
   const element = h("div");
-  const fill = async () => {
-    const { stores, state } = await app.status();
-    const why = ["running", "paused"].includes(state) ? "It has no store." : `It cannot be read while it is ${state}.`;
-    if (stores.length > 0) element.replaceChildren(browser(app, stores, signal));
-    else patch(element, card("State", null, h("p", { class: "empty" }, why)));
-  };
-  // Until it has stores to choose from.
-  poll(signal, async () => element.querySelector("form") ?? fill());
+  /** @type {{ stores: string, life: AbortController } | undefined} */
+  let shown;
+  // A new version may have other stores.
+  poll(signal, async () => {
+    const { stores } = await app.status();
+    if (shown?.stores === stores.join()) return;
+    shown?.life.abort();
+    shown = { stores: stores.join(), life: new AbortController() };
+    element.replaceChildren(
+      stores.length > 0
+        ? browser(app, stores, AbortSignal.any([signal, shown.life.signal]))
+        : card("State", null, h("p", { class: "empty" }, "It has no store.")),
+    );
+  });
   return element;
 }
 
@@ -35,9 +41,10 @@ export function state(app, signal) {
  * @param {AbortSignal} signal
  */
 function browser(app, stores, signal) {
-  /** The store and key that were asked for, and the cursor of each page that is known. */
-  let search = { store: "", key: "", cursors: [""] };
-  let [page, turns] = [0, 0];
+  /** The store, key and page that are asked for, and the cursor of each page that is known. */
+  let search = { store: stores[0] ?? "", key: "", page: 0, cursors: [""] };
+  /** @type {typeof search | undefined} */
+  let shown;
 
   const store = h(
     "select",
@@ -45,39 +52,53 @@ function browser(app, stores, signal) {
     stores.map((name) => h("option", {}, name)),
   );
   const key = h("input", { type: "search", placeholder: "All keys", spellcheck: "false" });
-  const [rows, pages] = [h("div"), pager((step) => void show(page + step))];
+  const [age, refusal, rows] = [h("span", { class: "note" }), h("p", { class: "refusal", role: "alert" }), h("div")];
+  const pages = pager((step) => {
+    search = { ...search, page: (shown?.page ?? 0) + step };
+    refresh();
+  });
 
-  /** @param {Event} [event] */
+  /** @param {Event} event */
   function lookUp(event) {
-    event?.preventDefault();
-    search = { store: store.value, key: key.value, cursors: [""] };
+    event.preventDefault();
+    search = { store: store.value, key: key.value, page: 0, cursors: [""] };
     pages.show(0, false);
-    void show(0);
+    refresh();
   }
 
-  /** @param {number} wanted */
-  async function show(wanted) {
-    const turn = ++turns;
-    const query = { key: search.key, limit: String(PAGE), page: search.cursors[wanted] };
+  async function read() {
+    const asked = search;
+    const query = { key: asked.key, limit: String(PAGE), page: asked.cursors[asked.page] };
     try {
-      const answer = await ask(`${app.path}/stores/${encodeURIComponent(search.store)}`, { query, signal });
-      if (turn !== turns) return;
-      const { rows: found, next } = /** @type {{ rows: Row[], next: string | null }} */ (answer);
-      page = wanted;
-      search.cursors[page + 1] = next ?? "";
-      pages.show(page, next !== null);
-      rows.replaceChildren(
-        list(
-          found,
-          search.key ? "The store has no such key." : page > 0 ? "There are no more." : "The store is empty.",
-        ),
-      );
+      const answer = await ask(`${app.path}/stores/${encodeURIComponent(asked.store)}`, { query, signal });
+      if (asked === search) show(/** @type {{ rows: Row[], next: string | null }} */ (answer));
     } catch (error) {
-      if (turn === turns) rows.replaceChildren(h("p", { class: "refusal", role: "alert" }, sentence(messageOf(error))));
+      if (asked === search) refuse(error);
     }
   }
 
-  lookUp();
+  /** @param {{ rows: Row[], next: string | null }} answer */
+  function show({ rows: found, next }) {
+    const { key, page, cursors } = (shown = search);
+    cursors[page + 1] = next ?? "";
+    pages.show(page, next !== null);
+    const none = key ? "The store has no such key." : page > 0 ? "There are no more." : "The store is empty.";
+    patch(rows, list(found, none));
+    patch(age, `Read at ${time(Date.now())}`);
+    patch(refusal);
+  }
+
+  /**
+   * Rows that were read before stay, with their age, unless they answer another question.
+   * @param {unknown} error
+   */
+  function refuse(error) {
+    const isKept = shown === search;
+    if (!isKept) [rows, age].forEach((element) => patch(element));
+    patch(refusal, sentence(messageOf(error)), isKept && "\nWhat is below is not up to date.");
+  }
+
+  const refresh = poll(signal, read);
   const form = h(
     "form",
     { class: "aside", onsubmit: lookUp },
@@ -85,7 +106,7 @@ function browser(app, stores, signal) {
     field("Key", key),
     h("button", {}, "Look up"),
   );
-  return card("State", form, rows, pages);
+  return card("State", [age, form], refusal, rows, pages);
 }
 
 /**
@@ -100,7 +121,7 @@ function list(rows, none) {
     "brief",
   ];
   return table(rows, {
-    key: (row) => rows.indexOf(row),
+    key: (row) => JSON.stringify([row.key, row.key_base64, row.window_start, row.partition]),
     none,
     columns: [
       ["Key", keyOf],

@@ -14,11 +14,16 @@ import { note } from "../../parts/data.js";
  */
 export function tasks(app, signal) {
   const render = async () => {
-    const { tasks, standbys } = await app.status();
+    const { tasks, standbys, nodes: all } = await app.status();
     const idle = { state: "standby", clock: null, version: null, migrating: false, restored: null, inputs: [] };
-    const nodes = Map.groupBy([...tasks, ...standbys.map((it) => ({ ...idle, ...it }))], (task) => task.node);
+    const headingOf = (/** @type {Task} */ { id, node }) => {
+      const absent = all.find((it) => it.stranded_tasks.includes(id))?.address;
+      if (node) return `Node ${node}`;
+      return absent ? `Last on node ${absent}, which gives no answer` : "On no node that answers";
+    };
+    const nodes = Map.groupBy([...tasks, ...standbys.map((it) => ({ ...idle, ...it }))], headingOf);
     if (nodes.size === 0) return card("Tasks", null, h("p", { class: "empty" }, "It has no task now."));
-    return [...nodes].map(([node, own]) => card(node ? `Node ${node}` : "On no node that answers", null, list(own)));
+    return [...nodes].map(([heading, own]) => card(heading, null, list(own)));
   };
   return live(signal, render, 500);
 }
@@ -31,7 +36,7 @@ function list(tasks) {
       ["Task", ({ id }) => h("code", {}, id)],
       ["State", stateOf],
       ["Reads", ({ inputs }) => inputs.map(position), "wide"],
-      ["Event time (UTC)", ({ clock }) => moment(clock), "brief"],
+      ["Watermark (UTC)", ({ clock }) => moment(clock), "brief"],
       ["Version", ({ version }) => version ?? UNKNOWN, "number"],
       ["Lag", ({ lag }) => count(lag), "number"],
     ],
@@ -41,7 +46,7 @@ function list(tasks) {
 /** @param {Task} task */
 function stateOf({ state, migrating, restored }) {
   const progress = restored && h("p", { class: "note" }, `${count(restored.done)} of ${count(restored.total)}`);
-  return [badge(migrating ? "migrating" : (state ?? "unassigned")), progress];
+  return [badge(migrating ? "migrating" : (state ?? "unknown")), progress];
 }
 
 /** @param {Task["inputs"][number]} input */
