@@ -41,7 +41,7 @@
         <activeByDefault>true</activeByDefault>
       </activation>
       <properties>
-        <peers.left-out>%regex[weir/peers/(flink|debezium)/.*]</peers.left-out>
+        <peers.left-out>%regex[weir/peers/(flink|debezium|old)/.*]</peers.left-out>
       </properties>
       <dependencies>
         <dependency>
@@ -63,6 +63,26 @@
           <groupId>org.apache.kafka</groupId>
           <artifactId>kafka-streams-test-utils</artifactId>
           <version>${kafka.version}</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>old</id>
+      <properties>
+        <peers.left-out>%regex[(?!weir/peers/(old/|Flags)).*]</peers.left-out>
+      </properties>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>kafka_2.13</artifactId>
+          <version>2.4.1</version>
+          <exclusions>
+            <!-- Only the command-line tools use it, and it refuses a newer Jackson. -->
+            <exclusion>
+              <groupId>com.fasterxml.jackson.module</groupId>
+              <artifactId>*</artifactId>
+            </exclusion>
+          </exclusions>
         </dependency>
       </dependencies>
     </profile>

@@ -1,7 +1,6 @@
-//! The broker that tests share, and those that a test has to itself.
+//! The brokers that tests share, and those that a test has to itself.
 
 use std::cell::Cell;
-use std::process::Child;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -9,63 +8,169 @@ use rdkafka::ClientConfig;
 use rdkafka::admin::AdminClient;
 use rdkafka::client::DefaultClientContext;
 use rdkafka::config::FromClientConfig;
-use rustix::process::{Pid, Signal, kill_process};
-use serde::Deserialize;
+use rustix::process::Signal;
+use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::support::{serve, wait_for};
+use super::link::{Link, address, listen};
+use super::process::Process;
 
 /// For one request.
 pub const TIMEOUT: Duration = Duration::from_secs(60);
 
+/// The value that gives a broker's setting Kafka's default, in place of the rig's.
+pub const KAFKAS_DEFAULT: &str = "";
+
+const NO_START: &str = "`scripts/peer` did not start a broker";
+
 type Admin = AdminClient<DefaultClientContext>;
 
 thread_local! {
-    static OWN: Cell<Option<&'static Broker>> = const { Cell::new(None) };
+    static IN_USE: Cell<Option<&'static Broker>> = const { Cell::new(None) };
 }
 
-#[derive(Deserialize)]
+/// How to reach a broker, or a cluster.
 pub struct Broker {
+    /// The address for Weir, which leads through the [`Link`] if there is one.
     pub plaintext: String,
+    /// The address for the test's own clients.
+    pub direct: String,
     pub secure: String,
     pub ca: String,
     pub user: String,
     pub password: String,
-    #[serde(skip)]
+    /// The process that serves admin requests: the broker, or a cluster's controller.
+    pub(super) process: Mutex<Process>,
     admin: Mutex<Option<Arc<Admin>>>,
 }
 
-/// This thread's [`OwnBroker`] if it has one, and otherwise the shared one.
-pub fn broker() -> &'static Broker {
-    static SHARED: OnceLock<Option<(Broker, Child)>> = OnceLock::new();
-    OWN.get().unwrap_or_else(|| &SHARED.get_or_init(|| launch(&[])).as_ref().expect(NO_START).0)
+impl Broker {
+    /// `description` is the line that `Broker.java` prints.
+    pub(super) fn new(description: &Value, for_weir: Option<String>, process: Process) -> Self {
+        let field = |name: &str| description[name].as_str().unwrap_or_default().to_owned();
+        Self {
+            plaintext: for_weir.unwrap_or_else(|| field("plaintext")),
+            direct: field("plaintext"),
+            secure: field("secure"),
+            ca: field("ca"),
+            user: field("user"),
+            password: field("password"),
+            process: process.into(),
+            admin: Mutex::default(),
+        }
+    }
+
+    fn launch(arguments: &[impl AsRef<str>]) -> Option<Self> {
+        let mut process = Process::start(arguments);
+        Some(Self::new(&process.read()?, None, process))
+    }
 }
 
-const NO_START: &str = "`scripts/peer Broker` did not start";
+/// The broker that this thread has put in use, and otherwise the shared one.
+pub fn broker() -> &'static Broker {
+    static SHARED: OnceLock<Option<Broker>> = OnceLock::new();
+    let launch = || Broker::launch(&["Broker", "--until-stdin-closes"]);
+    IN_USE.get().unwrap_or_else(|| SHARED.get_or_init(launch).as_ref().expect(NO_START))
+}
 
-fn launch(flags: &[&str]) -> Option<(Broker, Child)> {
-    let (line, child) = serve("Broker", flags)?;
-    Some((serde_json::from_str(&line).ok()?, child))
+/// While it lives, the clients and nodes that this thread makes use another broker than the shared.
+pub struct InUse {
+    broker: &'static Broker,
+    /// Whether its process ends with this use.
+    is_own: bool,
+}
+
+impl InUse {
+    pub(super) fn own(broker: Broker) -> Self {
+        let broker = Box::leak(broker.into());
+        IN_USE.set(Some(broker));
+        Self { broker, is_own: true }
+    }
+}
+
+impl Drop for InUse {
+    fn drop(&mut self) {
+        IN_USE.take();
+        if self.is_own {
+            drop(self.broker.admin.lock().map(|mut admin| admin.take()));
+            drop(self.broker.process.lock().map(|mut process| process.kill()));
+        }
+    }
+}
+
+/// Puts a second shared broker in use, which is as strict as a hosted service. It allows the SASL
+/// user only what [`super::allow`] has, and refuses to create a topic with `retention.ms=-1`.
+pub fn managed_broker() -> InUse {
+    static MANAGED: OnceLock<Option<Broker>> = OnceLock::new();
+    let settings = [
+        ("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer"),
+        ("super.users", "User:ANONYMOUS"),
+        ("create.topic.policy.class.name", "weir.peers.BoundedRetentionPolicy"),
+    ];
+    let broker = MANAGED.get_or_init(|| Broker::launch(&small_broker(&settings)));
+    let broker = broker.as_ref().expect(NO_START);
+    IN_USE.set(Some(broker));
+    InUse { broker, is_own: false }
+}
+
+/// The arguments of `scripts/peer` for a broker that is quick to start.
+fn small_broker(settings: &[(&str, &str)]) -> Vec<String> {
+    let settings = settings.iter().flat_map(|(name, to)| ["--set".into(), format!("{name}={to}")]);
+    let arguments = ["--small", "Broker", "--until-stdin-closes"].map(String::from);
+    arguments.into_iter().chain(settings).collect()
 }
 
 /// One that a test may stop. While it lives, the clients and nodes that this thread makes use it.
 pub struct OwnBroker {
-    process: Child,
-    folder: TempDir,
+    in_use: InUse,
+    link: Option<Link>,
+    arguments: Vec<String>,
+    _folder: TempDir,
 }
 
 impl OwnBroker {
     pub fn new() -> Self {
-        let folder = TempDir::new().unwrap();
-        let (broker, process) = Self::launch(&folder);
-        OWN.set(Some(Box::leak(broker.into())));
-        Self { process, folder }
+        Self::start(["Broker", "--until-stdin-closes"].map(String::from).into(), false)
+    }
+
+    /// With these settings changed. A value may be [`KAFKAS_DEFAULT`].
+    pub fn with(settings: &[(&str, &str)]) -> Self {
+        Self::start(small_broker(settings), false)
+    }
+
+    /// Weir reaches it through a [`Self::link`]. The test's own clients do not.
+    pub fn linked(settings: &[(&str, &str)]) -> Self {
+        Self::start(small_broker(settings), true)
+    }
+
+    /// Kafka 2.4, which has only a plaintext listener and serves no admin requests of the rig.
+    pub fn old() -> Self {
+        Self::start(["--small", "old.Broker"].map(String::from).into(), false)
+    }
+
+    fn start(mut arguments: Vec<String>, is_linked: bool) -> Self {
+        let (folder, listener) = (TempDir::new().unwrap(), is_linked.then(listen));
+        let proxy = listener.as_ref().map(address);
+        arguments.extend(["--folder".into(), folder.path().to_str().unwrap().into()]);
+        arguments.extend(proxy.iter().flat_map(|proxy| ["--link".into(), proxy.clone()]));
+        let mut process = Process::start(&arguments);
+        let description = process.read().expect(NO_START);
+        let link = listener.map(|listener| {
+            let mut link = Link::default();
+            link.forward(listener, description["linked"].as_str().unwrap().to_owned());
+            link
+        });
+        let in_use = InUse::own(Broker::new(&description, proxy, process));
+        Self { in_use, link, arguments, _folder: folder }
+    }
+
+    pub fn link(&self) -> &Link {
+        self.link.as_ref().expect("the broker was started with no link")
     }
 
     pub fn stop(&mut self, signal: Signal) {
-        broker().admin.lock().unwrap().take();
-        kill_process(Pid::from_child(&self.process), signal).unwrap();
-        wait_for("the broker to end", || self.process.try_wait().unwrap());
+        self.in_use.broker.admin.lock().unwrap().take();
+        self.in_use.broker.process.lock().unwrap().stop(signal);
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -74,19 +179,9 @@ impl OwnBroker {
 
     /// On the same ports, with the same data.
     pub fn start_again(&mut self) {
-        self.process = Self::launch(&self.folder).1;
-    }
-
-    fn launch(folder: &TempDir) -> (Broker, Child) {
-        launch(&["--folder", folder.path().to_str().unwrap()]).expect(NO_START)
-    }
-}
-
-impl Drop for OwnBroker {
-    fn drop(&mut self) {
-        OWN.take().map(|broker| broker.admin.lock().unwrap().take());
-        let _ = self.process.kill();
-        let _ = self.process.wait();
+        let mut process = Process::start(&self.arguments);
+        process.read().expect(NO_START);
+        *self.in_use.broker.process.lock().unwrap() = process;
     }
 }
 
@@ -97,7 +192,8 @@ pub fn unique(prefix: &str) -> String {
 
 pub fn config(properties: &[(&str, &str)]) -> ClientConfig {
     let mut config = ClientConfig::new();
-    config.set("bootstrap.servers", &broker().plaintext);
+    config.set("bootstrap.servers", &broker().direct);
+    config.set("allow.auto.create.topics", "false");
     for (name, value) in properties {
         config.set(*name, *value);
     }

@@ -28,8 +28,9 @@ pub struct Batch {
 }
 
 impl Topic {
+    /// With the brokers' default replication.
     pub fn create(&self, partitions: i32, settings: &[(&str, &str)]) {
-        let topic = NewTopic::new(&self.name, partitions, TopicReplication::Fixed(1));
+        let topic = NewTopic::new(&self.name, partitions, TopicReplication::Fixed(-1));
         let topic = NewTopic { config: settings.to_vec(), ..topic };
         block_on(admin().create_topics([&topic], &options())).unwrap().remove(0).unwrap();
         self.ranges();
@@ -72,6 +73,15 @@ impl Topic {
     pub fn replicas(&self) -> Vec<usize> {
         let metadata = admin().inner().fetch_metadata(Some(&self.name), TIMEOUT).unwrap();
         metadata.topics()[0].partitions().iter().map(|each| each.replicas().len()).collect()
+    }
+
+    /// The id of the broker that leads each partition. Waits until each has a leader.
+    pub fn leaders(&self) -> Vec<usize> {
+        wait_for(&format!("the leaders of {}", self.name), || {
+            let metadata = admin().inner().fetch_metadata(Some(&self.name), TIMEOUT).ok()?;
+            let partitions = metadata.topics()[0].partitions().iter();
+            partitions.map(|each| each.leader().try_into().ok()).collect()
+        })
     }
 
     pub fn setting(&self, name: &str) -> String {

@@ -13,17 +13,16 @@ import java.net.InetAddress;
 import java.net.ServerSocket;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.HashMap;
 import java.util.Map;
 import java.util.Properties;
 import java.util.UUID;
+import java.util.stream.Stream;
 import javax.management.ObjectName;
 import kafka.server.KafkaConfig;
 import kafka.server.KafkaRaftServer;
 import kafka.tools.StorageTool;
-import org.apache.kafka.clients.admin.Admin;
-import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.common.Uuid;
-import org.apache.kafka.common.serialization.ByteArraySerializer;
 import org.apache.kafka.common.utils.Time;
 
 /**
@@ -34,42 +33,55 @@ import org.apache.kafka.common.utils.Time;
  * {@code user} and {@code password}. Everything else goes to stderr.
  *
  * <p>With {@code --folder} its files are kept, and a later broker given the same folder goes on
- * with the same data, addresses and password.
+ * with the same data, addresses, settings and password.
+ *
+ * <p>{@code --set} changes a setting, and an empty value gives it Kafka's default. {@code --link}
+ * adds a listener, printed as {@code linked}, which is advertised at the address of a proxy. With
+ * {@code --until-stdin-closes} the broker serves {@link AdminRequests}.
  */
 public final class Broker {
     private static final String USAGE =
-            "usage: scripts/peer Broker [--port PORT] [--folder FOLDER] [--until-stdin-closes]";
+            "usage: scripts/peer Broker [--port PORT] [--folder FOLDER] [--set NAME=VALUE]... [--link ADDRESS]"
+                    + " [--until-stdin-closes]";
     private static final String HOST = "127.0.0.1";
     private static final String USER = "weir";
     private static final long SHUTDOWN_LIMIT_MS = 5_000;
 
+    /** A setting that differs from Kafka's default can hide a fault, so each says why it hides none. */
     private static final String SETTINGS = """
             process.roles=broker,controller
             node.id=1
             controller.listener.names=CONTROLLER
             inter.broker.listener.name=PLAINTEXT
-            listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SECURE:SASL_SSL
+            listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,LINKED:PLAINTEXT,SECURE:SASL_SSL
             sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256
             ssl.keystore.type=PKCS12
 
+            # One broker can hold only one replica. A test of its own covers a broker that lacks these.
             offsets.topic.replication.factor=1
-            offsets.topic.num.partitions=1
             transaction.state.log.replication.factor=1
             transaction.state.log.min.isr=1
+
+            # The only broker is every coordinator, however many partitions these topics have.
+            offsets.topic.num.partitions=1
             transaction.state.log.num.partitions=1
-            log.cleaner.dedupe.buffer.size=33554432
+
+            # The only broker has no other to hand its partitions to.
             controlled.shutdown.enable=false
 
-            # Quick to notice a dead client, and strict about topics.
-            group.initial.rebalance.delay.ms=0
-            group.min.session.timeout.ms=1000
-            transaction.abort.timed.out.transaction.cleanup.interval.ms=1000
-            auto.create.topics.enable=false
+            # This saves memory, and still holds a million keys, which is more than a test compacts.
+            log.cleaner.dedupe.buffer.size=33554432
 
-            # Under the newer group protocol these are the broker's to set.
+            # These bounds only let a test ask for short timeouts. Weir's own are within Kafka's bounds.
+            group.min.session.timeout.ms=1000
             group.consumer.min.session.timeout.ms=1000
-            group.consumer.session.timeout.ms=4000
             group.consumer.min.heartbeat.interval.ms=100
+
+            # These shorten waits, so a slow client is dropped, and its transaction aborted, sooner than
+            # by default. The tests on three brokers run with Kafka's own timeouts.
+            group.initial.rebalance.delay.ms=0
+            transaction.abort.timed.out.transaction.cleanup.interval.ms=1000
+            group.consumer.session.timeout.ms=4000
             group.consumer.heartbeat.interval.ms=300
 
             # Retention goes by record timestamps, and tests write ones near 1970.
@@ -78,11 +90,15 @@ public final class Broker {
 
     private final Path folder;
     private final boolean keepsFolder;
+    private final Map<String, String> changes;
+    private final String link;
     private final String password = UUID.randomUUID().toString();
     private volatile KafkaRaftServer server;
     private volatile boolean stopping;
 
-    private Broker(Path kept) throws IOException {
+    private Broker(Path kept, Map<String, String> changes, String link) throws IOException {
+        this.changes = changes;
+        this.link = link;
         keepsFolder = kept != null;
         folder = keepsFolder ? Files.createDirectories(kept) : Files.createTempDirectory("weir-kafka-");
     }
@@ -90,6 +106,8 @@ public final class Broker {
     public static void main(String[] args) throws IOException {
         int port = 0;
         Path kept = null;
+        Map<String, String> changes = new HashMap<>();
+        String link = null;
         boolean untilStdinCloses = false;
         for (int i = 0; i < args.length; i++) {
             if (args[i].equals("--until-stdin-closes")) {
@@ -98,6 +116,11 @@ public final class Broker {
                 port = Integer.parseInt(args[++i]);
             } else if (args[i].equals("--folder") && i + 1 < args.length) {
                 kept = Path.of(args[++i]).toAbsolutePath();
+            } else if (args[i].equals("--set") && i + 1 < args.length && args[i + 1].contains("=")) {
+                String[] setting = args[++i].split("=", 2);
+                changes.put(setting[0], setting[1]);
+            } else if (args[i].equals("--link") && i + 1 < args.length) {
+                link = args[++i];
             } else {
                 System.err.println(USAGE);
                 System.exit(2);
@@ -106,10 +129,10 @@ public final class Broker {
 
         PrintStream stdout = System.out;
         System.setOut(System.err);
-        Broker broker = new Broker(kept);
+        Broker broker = new Broker(kept, changes, link);
         Runtime.getRuntime().addShutdownHook(new Thread(broker::stop));
         if (untilStdinCloses) {
-            Stdin.exitWhenClosed();
+            AdminRequests.serve(stdout, () -> System.exit(0));
         }
         try {
             stdout.println(broker.start(port));
@@ -148,7 +171,11 @@ public final class Broker {
         server = new KafkaRaftServer(KafkaConfig.fromProps(settings, false), Time.SYSTEM);
         server.startup();
         String line = Files.readString(description);
-        awaitCoordinators(new ObjectMapper().readTree(line).get("plaintext").asText());
+        // With more replicas than brokers, a coordinator never comes up.
+        if (Stream.of("offsets.topic", "transaction.state.log")
+                .allMatch(topic -> "1".equals(settings.get(topic + ".replication.factor")))) {
+            AdminRequests.awaitCoordinators(new ObjectMapper().readTree(line).get("plaintext").asText());
+        }
         return line;
     }
 
@@ -156,11 +183,22 @@ public final class Broker {
     private String prepare(int port) throws Exception {
         Certificate certificate = Certificate.create(folder, password);
         // The ports are held for as long as possible, so that nothing else is given them.
-        try (ServerSocket first = reserve(port); ServerSocket second = reserve(0); ServerSocket third = reserve(0)) {
-            format(settings(address(first), address(second), address(third), certificate));
+        try (ServerSocket first = reserve(port);
+                ServerSocket second = reserve(0);
+                ServerSocket third = reserve(0);
+                ServerSocket fourth = reserve(0)) {
+            Properties settings = settings(address(first), address(second), address(third), certificate);
+            if (link != null) {
+                settings.put("listeners", settings.get("listeners") + ",LINKED://" + address(fourth));
+                settings.put("advertised.listeners", settings.get("advertised.listeners") + ",LINKED://" + link);
+            }
+            settings.putAll(changes);
+            settings.values().removeIf(""::equals);
+            format(settings);
             return JsonNodeFactory.instance.objectNode()
                     .put("plaintext", address(first))
                     .put("secure", address(second))
+                    .put("linked", link == null ? null : address(fourth))
                     .put("ca", certificate.pem().toString())
                     .put("user", USER)
                     .put("password", password)
@@ -235,19 +273,6 @@ public final class Broker {
         };
         if (StorageTool.execute(command, new PrintStream(OutputStream.nullOutputStream())) != 0) {
             throw new IOException("could not format " + folder);
-        }
-    }
-
-    /** Both coordinators create and load their topics on first use, which no test should wait for. */
-    private static void awaitCoordinators(String address) throws Exception {
-        String id = "broker-readiness";
-        Map<String, Object> client = Map.of("bootstrap.servers", address);
-        Map<String, Object> transactional = Map.of("bootstrap.servers", address, "transactional.id", id);
-        try (Admin admin = Admin.create(client);
-                var producer = new KafkaProducer<>(transactional, new ByteArraySerializer(), new ByteArraySerializer())) {
-            var offsets = admin.listConsumerGroupOffsets(id).all();
-            producer.initTransactions();
-            offsets.get();
         }
     }
 
