@@ -174,7 +174,7 @@ impl OwnBroker {
     }
 
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.process), signal).unwrap();
+        self.in_use.broker.process.lock().unwrap().signal(signal);
     }
 
     /// On the same ports, with the same data.

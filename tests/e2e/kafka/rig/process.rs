@@ -37,8 +37,12 @@ impl Process {
         self.read()
     }
 
-    pub fn stop(&mut self, signal: Signal) {
+    pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub fn stop(&mut self, signal: Signal) {
+        self.signal(signal);
         wait_for("the broker to end", || self.child.try_wait().unwrap());
     }
 
