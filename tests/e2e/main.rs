@@ -12,3 +12,4 @@ mod sdks;
 mod sql;
 mod streams;
 mod support;
+mod upgrade;
