@@ -5,6 +5,7 @@
 //! the cure where there are two. `docs/formats.md` is the reference for users.
 
 pub mod decimal;
+mod expectation;
 mod extract;
 mod field;
 mod file;
@@ -17,6 +18,7 @@ mod whole;
 
 use std::fmt;
 
+pub use expectation::Expectation;
 pub use extract::{Extractor, key_text, whole_in_disguise};
 pub use field::{Field, Name};
 pub use file::{Cells, FileKind, FileOptions, FileReader, Row};

@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use serde_json::{Map, Value};
 
 use super::whole::Parts;
-use super::{FileKind, FileOptions, FileReader, Format, Row, excerpt, json, nearest, time};
+use super::{
+    Expectation, FileKind, FileOptions, FileReader, Format, Row, excerpt, json, nearest, time,
+};
 use crate::record::Batch;
 use crate::record::time::Millis;
 
@@ -17,6 +18,8 @@ pub enum Line {
     Input {
         topic: String,
         record: Batch,
+        /// The partition that the line names.
+        partition: Option<u32>,
         /// As in a file's row.
         is_exact: [bool; 2],
     },
@@ -25,7 +28,7 @@ pub enum Line {
     /// The JSON of a capsule's transcript.
     Replay(String),
     /// Fields of the next output, or none if there must be no output waiting.
-    Expect(Option<Map<String, Value>>),
+    Expect(Option<Expectation>),
 }
 
 /// Reads a whole scenario, each line with its number. `topics` are those that it may write to.
@@ -57,10 +60,8 @@ fn line(text: &str, topics: &[(&str, Format)], parts: &mut Parts) -> Result<Line
             "watermark" => Line::Watermark(time()?),
             "replay" => Line::Replay((*value).into()),
             "wall-clock" => Line::WallClock(time()?),
-            _ => Line::Expect(
-                serde_json::from_str(value)
-                    .map_err(|_| anyhow!("`expect` takes an object, or null for no output"))?,
-            ),
+            _ if *value == "null" => Line::Expect(None),
+            _ => Line::Expect(Some(Expectation::parse(value)?)),
         });
     }
     if let [(only, _)] = &members[..]
@@ -86,41 +87,11 @@ fn line(text: &str, topics: &[(&str, Format)], parts: &mut Parts) -> Result<Line
         );
     };
     parts.read_record(text, format)?;
-    let Row { record, is_exact, .. } = parts.row(0);
-    Ok(Line::Input { topic: topic.to_owned(), record: Batch::from_iter([record]), is_exact })
-}
-
-/// The first field of `expected` that an output does not have, as a path with both values.
-pub fn difference(expected: &Map<String, Value>, output: &Value) -> Option<String> {
-    expected.iter().find_map(|(name, wanted)| {
-        // Keys and headers are text, which a scenario may spell as a number.
-        differ(name, wanted, output.get(name), matches!(&**name, "key" | "headers"))
+    let Row { record, partition, is_exact, .. } = parts.row(0);
+    Ok(Line::Input {
+        topic: topic.to_owned(),
+        record: Batch::from_iter([record]),
+        partition,
+        is_exact,
     })
-}
-
-fn differ(path: &str, wanted: &Value, found: Option<&Value>, is_text: bool) -> Option<String> {
-    let Some(found) = found else {
-        return Some(format!("`{path}` is missing, and should be {wanted}"));
-    };
-    let is_equal = match (wanted, found) {
-        (Value::Object(wanted), Value::Object(found)) => {
-            return wanted.iter().find_map(|(name, wanted)| {
-                differ(&format!("{path}.{name}"), wanted, found.get(name), is_text)
-            });
-        }
-        (Value::Array(wanted), Value::Array(found)) if wanted.len() == found.len() => {
-            let mut pairs = wanted.iter().zip(found).enumerate();
-            return pairs.find_map(|(n, (wanted, found))| {
-                differ(&format!("{path}[{n}]"), wanted, Some(found), is_text)
-            });
-        }
-        (Value::Number(wanted), Value::Number(found)) if wanted.is_f64() || found.is_f64() => {
-            wanted.as_f64() == found.as_f64()
-        }
-        (Value::Number(_) | Value::Bool(_), Value::String(found)) if is_text => {
-            wanted.to_string().as_str() == found
-        }
-        _ => wanted == found,
-    };
-    (!is_equal).then(|| format!("`{path}` is {found}, and should be {wanted}"))
 }

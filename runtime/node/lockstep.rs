@@ -5,15 +5,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use rand::rngs::StdRng;
+use rand::seq::SliceRandom as _;
 
 use super::globals::Globals;
 use super::ledger::{Entry, Ledger};
 use super::{Application, DataDir, topics};
-use crate::log::{
-    Commit, Consumer, EmbeddedLog, Event, Log, Output, Purpose, TopicPartition, Topics,
-};
+use crate::log::{Commit, Consumer, EmbeddedLog, Event, Log, Output, Purpose, Topics};
 use crate::record::time::Millis;
-use crate::record::{Batch, Record};
 use crate::state::{Durability, StateDb, Tuning};
 use crate::task::{Counts, Locate, Orders, Restorer, Setup, Step, Task};
 
@@ -44,6 +43,8 @@ impl Workbench {
 pub struct Lockstep {
     /// The wall clock.
     pub now: Millis,
+    /// Decides the order of the tasks in each turn. With none, they go in the order of their ids.
+    pub shuffler: Option<StdRng>,
     pub(super) setup: Arc<Setup>,
     tasks: Vec<Task>,
     globals: Globals,
@@ -75,8 +76,9 @@ impl Lockstep {
         let (consumer, producer) = log.join(&setup.member(""), Arc::default())?;
         let setup = Arc::new(setup);
         let (globals, ledger) = (Globals::open(&*log, &setup)?, Ledger::new(producer));
-        let (tasks, totals) = Default::default();
-        let mut started = Self { now, setup, tasks, globals, ledger, totals, consumer, log, state };
+        let (shuffler, tasks, totals) = Default::default();
+        let mut started =
+            Self { now, shuffler, setup, tasks, globals, ledger, totals, consumer, log, state };
         started.restart()?;
         Ok(started)
     }
@@ -84,8 +86,8 @@ impl Lockstep {
     /// Drops the tasks and their local state, and rebuilds them from the changelogs.
     pub fn restart(&mut self) -> Result<()> {
         self.tasks.clear();
-        for changelog in self.setup.plan.nodes().filter_map(|node| node.changelog.as_ref()) {
-            self.state.shard(changelog, 0, |_| false)?;
+        for (_, changelog) in self.setup.tasks().flat_map(|id| self.setup.changelogs(id)) {
+            self.state.shard(&changelog.topic, changelog.partition, |_| false)?;
         }
         let (setup, log, state) = (self.setup.clone(), self.log.clone(), self.state.clone());
         let mut restorer = Restorer::new(setup, log, state, Arc::default(), Arc::default());
@@ -103,9 +105,10 @@ impl Lockstep {
         self.consumer.assign(&Vec::from_iter(starts))
     }
 
-    pub fn write(&mut self, topic: &str, record: Record<'_>) -> Result<()> {
-        let records = Batch::from_iter([record]);
-        self.write_all(vec![Output { to: TopicPartition::new(topic, 0), records }])
+    #[cfg(test)]
+    pub fn write(&mut self, topic: &str, record: crate::record::Record<'_>) -> Result<()> {
+        let records = crate::record::Batch::from_iter([record]);
+        self.write_all(vec![Output { to: crate::log::TopicPartition::new(topic, 0), records }])
     }
 
     pub fn write_all(&mut self, outputs: Vec<Output>) -> Result<()> {
@@ -140,8 +143,11 @@ impl Lockstep {
     /// Lets each task run at most so many batches, and commits. Returns 0 if there was nothing to do.
     pub fn turn(&mut self, batches: usize, written: &mut Vec<Output>) -> Result<usize> {
         while self.globals.poll(self.now)? {}
-        let mut work = 0;
-        for index in 0..self.tasks.len() {
+        let (mut work, mut order) = (0, Vec::from_iter(0..self.tasks.len()));
+        if let Some(shuffler) = &mut self.shuffler {
+            order.shuffle(shuffler);
+        }
+        for index in order {
             self.deliver()?;
             let (task, now) = (&mut self.tasks[index], self.now);
             let steps = std::iter::repeat_with(|| task.step(now)).take(batches);

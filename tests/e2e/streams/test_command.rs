@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{app_of, rows};
+use super::{app, app_of, rows};
 use crate::local::folder::Folder;
 use crate::support::Finished;
 
@@ -94,4 +94,70 @@ fn the_tests_folder_is_the_default_and_each_scenario_starts_afresh() {
     assert!(reports[0]["scenario"].as_str().unwrap().ends_with("tests/a.jsonl"));
     assert!(reports[0]["error"].as_str().unwrap().contains("should be 3"));
     assert!(!folder.path("weir-data").exists());
+}
+
+#[test]
+fn numbers_are_compared_with_every_digit() {
+    let folder = app("source.in.topic = 'in'\nstep.a.from = 'in'");
+    for (given, expected, status) in [
+        ("123456789012345.680000000000000000", "123456789012345.68", 0),
+        ("100", "1.0e2", 0),
+        ("[0.10]", "[0.1]", 0),
+        ("700100020003000400050006000701", "700100020003000400050006000702", 1),
+        ("123456789012345.69", "123456789012345.68", 1),
+        ("9007199254740993", "9007199254740992.0", 1),
+        ("[0.1]", "[0.10000000000000000001]", 1),
+        ("\"1\"", "1", 1),
+    ] {
+        let lines = format!(
+            "{{\"value\":{{\"v\":{given}}}}}\n{{\"expect\":{{\"value\":{{\"v\":{expected}}}}}}}"
+        );
+        folder.write("s.jsonl", lines);
+        let run = folder.weir("test . s.jsonl");
+        assert_eq!(run.status.code(), Some(status), "{given} and {expected}: {}", run.stderr);
+    }
+}
+
+/// Eight records whose keys all differ, and whose `v` counts up. `rest` are the lines after them.
+fn with_eight_keys(step: &str, rest: impl IntoIterator<Item = serde_json::Value>) -> Folder {
+    let folder = app_of(step);
+    let inputs = (1..=8).map(|v| json!({"key": format!("k{v}"), "value": {"v": v}}));
+    folder.write_records("s", &Vec::from_iter(inputs.chain(rest).chain([json!({"expect": null})])));
+    folder
+}
+
+#[test]
+fn several_partitions_show_what_a_repartition_reorders_and_the_seed_repeats_it() {
+    let in_order = (1..=8).map(|v| json!({"expect": {"value": {"last": v}}}));
+    let folder =
+        with_eight_keys("group-by = '1', aggregate.last = 'latest_by_offset(v)'", in_order);
+    folder.weir("test . s.jsonl").ok();
+
+    let failed = folder.weir("test . s.jsonl --partitions 4 --seed 1").says(1, &["`value.last`"]);
+    assert_eq!(failed.stdout, "FAILED s.jsonl with --partitions 4 --seed 1\n");
+    let order = |flags: &str| {
+        let printed = folder.weir(&format!("test . s.jsonl --print --partitions 4 {flags}")).ok();
+        (rows(&printed.records(), &["/value/last"]), printed.stderr)
+    };
+    assert_ne!(order("--seed 1").0, order("--seed 2").0);
+    let (first, said) = order("");
+    assert_eq!(first, order(&said[said.find("--seed").unwrap()..]).0);
+}
+
+#[test]
+fn what_does_not_rest_on_the_order_among_keys_passes_with_any_seed() {
+    let counts =
+        (1..=4).flat_map(|n| [0, 1].map(|key| json!({"expect": {"key": key, "value": {"n": n}}})));
+    let folder = with_eight_keys("group-by = 'v % 2', aggregate.n = 'count(*)'", counts);
+    for flags in ["--seed 1", "--seed 2", "--seed 3 --restarts"] {
+        folder.weir(&format!("test . s.jsonl --partitions 3 {flags}")).ok();
+    }
+}
+
+#[test]
+fn with_several_partitions_a_failure_names_its_line_and_a_new_seed() {
+    let folder = with_eight_keys("group-by = 'v % 2', aggregate.n = 'sum(1 / (v - 6))'", []);
+    let report = folder.weir("test . s.jsonl --partitions 4 --json").says(1, &["--seed"]).records();
+    assert!(report[0]["seed"].is_u64());
+    assert!(report[0]["error"].as_str().unwrap().contains("failed on s.jsonl:6"), "{}", report[0]);
 }
