@@ -5,11 +5,12 @@ use std::ops::Range;
 use super::eval::{Expression, Node, Row};
 use super::fields::{Fields, ROOT};
 use super::kinds::{self, Kinds};
+use super::number::Arithmetic;
 use super::op::Op;
 use super::pattern::{self, Matching};
 use super::shape::UNKNOWN;
 use super::syntax::Term;
-use super::{Mistake, Shape, Text, Value};
+use super::{Mistake, Shape, Text, Value, json};
 use crate::format::{Format, Name, excerpt};
 
 /// A node, and what is known of its values.
@@ -22,6 +23,10 @@ pub struct Bound {
 impl Bound {
     pub fn new(node: Node, kinds: Kinds) -> Self {
         Self { node, kinds, shape: UNKNOWN.clone() }
+    }
+
+    fn constant(&self) -> Option<&Value<'static>> {
+        if let Node::Constant(value) = &self.node { Some(value) } else { None }
     }
 
     /// Refuses what can never be of the kinds that `role` needs.
@@ -180,13 +185,15 @@ impl Input {
 
     fn apply(&mut self, mut op: Op, args: Vec<Bound>, is_lazy: bool) -> Result<Bound, Mistake> {
         let kinds = op.check(&args.iter().map(|arg| arg.kinds).collect::<Vec<_>>())?;
+        check_constants(&op, &args, is_lazy)?;
         let (nodes, shapes): (Vec<_>, Vec<_>) = args.into_iter().map(|a| (a.node, a.shape)).unzip();
         let mut shape = UNKNOWN.clone();
         match (&mut op, &nodes[..]) {
             (Op::Match(matching, compiled), [_, Node::Constant(Value::Text(text)), rest @ ..]) => {
                 let regex = compiled.insert(matching.compile_constant(text)?);
-                if let (Matching::Extract, [Node::Constant(group @ Value::Int(_))]) =
+                if let (Matching::Extract | Matching::ExtractAll, [Node::Constant(group)]) =
                     (matching, rest)
+                    && !group.is_null()
                 {
                     pattern::group(regex, group)?;
                 }
@@ -213,4 +220,36 @@ impl Input {
         }
         Ok(Bound { node, kinds, shape })
     }
+}
+
+/// Refuses an operation that some constant arguments would fail, whatever the record. An operation
+/// whose arguments are all constant is computed instead, which finds its failures.
+fn check_constants(op: &Op, args: &[Bound], is_lazy: bool) -> Result<(), Mistake> {
+    let constants = Vec::from_iter(args.iter().map(Bound::constant));
+    match (op, &constants[..]) {
+        _ if constants.iter().all(Option::is_some) => {}
+        (Op::Function(builtin), _) => builtin.check_constants(&constants)?,
+        // Inside a CASE, this is a way to fail a record on purpose.
+        (Op::Arithmetic(Arithmetic::Divide | Arithmetic::Remainder), [_, Some(divisor)])
+            if !is_lazy && divisor.to_f64().is_ok_and(|it| it == 0.0) =>
+        {
+            return Err(Mistake::new("this is a division by zero, whatever the record"));
+        }
+        (Op::Index, [_, Some(index)]) if index.kinds() == kinds::NUMBER => {
+            json::index(Value::Json("[]".into()), index)?;
+        }
+        (Op::Compare(_) | Op::IsDistinct | Op::Between | Op::In, _) => {
+            for other in &args[1..] {
+                for (time, constant) in [(&args[0], other), (other, &args[0])] {
+                    if let (kinds::TIME, Some(text @ Value::Text(_))) =
+                        (time.kinds, constant.constant())
+                    {
+                        text.to_time()?;
+                    }
+                }
+            }
+        }
+        _ => {}
+    }
+    Ok(())
 }

@@ -47,10 +47,9 @@ pub static FUNCTIONS: &[Builtin] = &[
     })
     .sees_nulls(),
     Builtin::new(&["array_sort"], &[JSON, TEXT], JSON, |args| {
-        let direction = args.get(1).map_or(Ok("ASC"), Value::as_str)?.to_ascii_uppercase();
-        ensure!(matches!(&*direction, "ASC" | "DESC"), "`array_sort` takes 'ASC' or 'DESC'");
+        let is_descending = is_descending(args.get(1).map_or(Ok("ASC"), Value::as_str)?)?;
         let (mut all, count) = (sorted(&args[0])?, items(&args[0])?.len());
-        if direction == "DESC" {
+        if is_descending {
             all.reverse();
         }
         all.resize(count, "null");
@@ -78,15 +77,14 @@ pub static FUNCTIONS: &[Builtin] = &[
     }),
     Builtin::new(&["generate_series"], &[NUMBER, NUMBER, NUMBER], JSON, |args| {
         let (from, to) = (args[0].to_i64()?, args[1].to_i64()?);
-        let step = args.get(2).map_or(Ok(if to < from { -1 } else { 1 }), Value::to_i64)?;
-        ensure!(step != 0, "`generate_series` cannot step by 0");
+        let step = args.get(2).map_or(Ok(if to < from { -1 } else { 1 }), step)?;
         let all = std::iter::successors(Some(from), |number| number.checked_add(step));
         let all = all.take_while(|&number| if step > 0 { number <= to } else { number >= to });
         array(all.map(|number| number.to_string()))
     })
     .last_is_optional(),
     Builtin::new(&["map"], &[ANY, ANY], JSON, |args| {
-        ensure!(args.len() % 2 == 0, "`map` takes pairs, as in MAP('a' := 1)");
+        check_pairs(args.len())?;
         let pairs =
             args.as_chunks().0.iter().map(|[key, value]| Ok((key.as_str()?, value.to_json())));
         object(pairs.collect::<Result<Vec<_>>>()?)
@@ -115,6 +113,23 @@ pub static FUNCTIONS: &[Builtin] = &[
         object(pairs.map(|(key, value)| (key, Value::Text(value.into()).to_json())))
     }),
 ];
+
+pub(super) fn is_descending(direction: &str) -> Result<bool> {
+    let direction = direction.to_ascii_uppercase();
+    ensure!(matches!(&*direction, "ASC" | "DESC"), "`array_sort` takes 'ASC' or 'DESC'");
+    Ok(direction == "DESC")
+}
+
+pub(super) fn step(number: &Value) -> Result<i64> {
+    let step = number.to_i64()?;
+    ensure!(step != 0, "`generate_series` cannot step by 0");
+    Ok(step)
+}
+
+pub(super) fn check_pairs(arguments: usize) -> Result<()> {
+    ensure!(arguments.is_multiple_of(2), "`map` takes pairs, as in MAP('a' := 1)");
+    Ok(())
+}
 
 fn spelling<'a>(value: &'a Value) -> &'a str {
     if let Value::Json(text) = value { text } else { "null" }

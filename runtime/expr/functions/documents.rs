@@ -65,7 +65,7 @@ pub static FUNCTIONS: &[Builtin] = &[
 ];
 
 /// Follows a path such as `$.log.tags[0]`.
-fn follow<'a>(mut found: Option<&'a str>, path: &str) -> Result<Option<&'a str>> {
+pub fn follow<'a>(mut found: Option<&'a str>, path: &str) -> Result<Option<&'a str>> {
     let wrong = || format!("{} is not a path; write one like '$.a.b[0]'", excerpt(path));
     let steps = path
         .strip_prefix('$')

@@ -44,6 +44,21 @@ pub fn check(pattern: &str) -> Result<()> {
     format(0, pattern, TimeZone::UTC).map(drop)
 }
 
+/// A pattern that cannot read back a time that it has written can read none.
+pub fn check_for_parsing(pattern: &str) -> Result<()> {
+    /// 2001-11-22 22:44:55, whose fields all have two digits.
+    const SAMPLE: Millis = 1_006_469_095_000;
+
+    let sample = format(SAMPLE, pattern, TimeZone::UTC)?;
+    parse(&sample, pattern, TimeZone::UTC).map(drop).map_err(|_| {
+        anyhow!(
+            "no time can be read with the pattern {}; write one with a whole date, such as \
+             'yyyy-MM-dd HH:mm:ss'",
+            excerpt(pattern)
+        )
+    })
+}
+
 pub fn zone(name: &str) -> Result<TimeZone> {
     TimeZone::get(name).map_err(|_| {
         anyhow!("{} is not a time zone; write one such as 'Europe/Lisbon' or 'UTC'", excerpt(name))

@@ -9,6 +9,7 @@ use rust_decimal::{Decimal, RoundingStrategy};
 use super::Builtin;
 use crate::expr::Value;
 use crate::expr::kinds::{NUMBER, TEXT};
+use crate::format::excerpt;
 
 pub static FUNCTIONS: &[Builtin] = &[
     Builtin::new(&["abs"], &[NUMBER], NUMBER, |args| {
@@ -59,13 +60,25 @@ fn real(name: &str, args: &[Value], function: impl Fn(f64) -> f64) -> Result<Val
     Ok(Value::Float(result))
 }
 
+/// In a unit that `geo_distance` takes.
+pub fn earth_radius(unit: &str) -> Result<f64> {
+    Ok(match &*unit.to_ascii_uppercase() {
+        "KM" | "KILOMETER" | "KILOMETERS" | "KILOMETRE" | "KILOMETRES" => 6371.0,
+        "MI" | "MILE" | "MILES" => 3959.0,
+        _ => bail!("{} is not a unit of `geo_distance`; write 'KM' or 'MI'", excerpt(unit)),
+    })
+}
+
+/// The decimal places that `round` or `trunc` is to keep.
+pub fn places(number: &Value) -> Result<i64> {
+    let (places, most) = (number.to_i64()?, i64::from(Decimal::MAX_SCALE));
+    ensure!((-most..=most).contains(&places), "`round` takes from -{most} to {most} places");
+    Ok(places)
+}
+
 /// Along a great circle, from one latitude and longitude to another.
 fn distance<'a>(args: &mut [Value<'a>]) -> Result<Value<'a>> {
-    let radius = match &*args.get(4).map_or(Ok("KM"), Value::as_str)?.to_ascii_uppercase() {
-        "KM" | "KILOMETERS" | "KILOMETRES" => 6371.0,
-        "MILE" | "MILES" => 3959.0,
-        _ => bail!("`geo_distance` takes 'KM' or 'MILES'"),
-    };
+    let radius = earth_radius(args.get(4).map_or(Ok("KM"), Value::as_str)?)?;
     let angle = |at: usize| args[at].to_f64().map(f64::to_radians);
     let (from, to, across) = (angle(0)?, angle(2)?, angle(3)? - angle(1)?);
     let haversine = |angle: f64| (angle / 2.0).sin().powi(2);
@@ -75,9 +88,7 @@ fn distance<'a>(args: &mut [Value<'a>]) -> Result<Value<'a>> {
 
 /// Rounds in decimal, so that 2.675 goes up although the nearest float is just under it.
 fn round<'a>(args: &mut [Value<'a>], strategy: RoundingStrategy) -> Result<Value<'a>> {
-    let most = i64::from(Decimal::MAX_SCALE);
-    let places = args.get(1).map_or(Ok(0), Value::to_i64)?;
-    ensure!((-most..=most).contains(&places), "`round` takes from -{most} to {most} places");
+    let places = args.get(1).map_or(Ok(0), places)?;
     let digits = places.unsigned_abs() as u32;
     let number = args[0].take();
     let exact = match number.to_decimal() {

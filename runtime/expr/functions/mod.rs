@@ -1,6 +1,7 @@
 //! The built-in scalar functions that evaluate all their arguments.
 
 pub mod collections;
+mod constants;
 mod documents;
 pub mod layout;
 mod math;
@@ -60,16 +61,22 @@ impl Builtin {
             return Ok(Value::Null);
         }
         for (position, arg) in args.iter().enumerate() {
-            let wanted = self.takes(position);
-            if !arg.kinds().meets(wanted) {
-                bail!(
-                    "`{}` takes {wanted}, not {}; convert it with CAST(… AS type)",
-                    self.names[0],
-                    arg.describe()
-                );
-            }
+            self.check_kind(position, arg)?;
         }
         (self.run)(args)
+    }
+
+    #[inline]
+    fn check_kind(&self, position: usize, arg: &Value) -> Result<()> {
+        let wanted = self.takes(position);
+        if !arg.kinds().meets(wanted) {
+            bail!(
+                "`{}` takes {wanted}, not {}; convert it with CAST(… AS type)",
+                self.names[0],
+                arg.describe()
+            );
+        }
+        Ok(())
     }
 }
 

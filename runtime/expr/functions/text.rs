@@ -182,9 +182,15 @@ fn split<'a>(args: &mut [Value<'a>]) -> Result<Value<'a>> {
     Ok(Value::Json(json::into_string(out).into()))
 }
 
-fn split_part<'a>(args: &mut [Value<'a>]) -> Result<Value<'a>> {
-    let (text, separator, number) = (args[0].take(), args[1].as_str()?, args[2].to_i64()?);
+/// The part that `split_part` is to give.
+pub(super) fn part_number(number: &Value) -> Result<i64> {
+    let number = number.to_i64()?;
     ensure!(number != 0, "`split_part` has no part 0; the first is 1, and the last is -1");
+    Ok(number)
+}
+
+fn split_part<'a>(args: &mut [Value<'a>]) -> Result<Value<'a>> {
+    let (text, separator, number) = (args[0].take(), args[1].as_str()?, part_number(&args[2])?);
     let distance = number.unsigned_abs() as usize;
     slice(text, |text| {
         let index = match number {
@@ -201,9 +207,14 @@ fn position(text: &Value, wanted: &Value) -> Result<Value<'static>> {
     Ok(Value::Int(found.map_or(0, |at| text[..at].chars().count() as i64 + 1)))
 }
 
+/// The width that `lpad` or `rpad` is to fill.
+pub(super) fn width(number: &Value) -> Result<usize> {
+    let width = count(number)?;
+    check_length(width).map(|()| width)
+}
+
 fn pad<'a>(args: &mut [Value<'a>], at_start: bool) -> Result<Value<'a>> {
-    let width = count(&args[1])?;
-    check_length(width)?;
+    let width = width(&args[1])?;
     let text = first(args[0].as_str()?, width);
     let filler = args.get(2).map_or(Ok(" "), Value::as_str)?;
     let padding: String = filler.chars().cycle().take(width - text.chars().count()).collect();

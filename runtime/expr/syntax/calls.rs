@@ -8,8 +8,8 @@ use sqlparser::ast::{
 
 use super::lower::{Lowered, Lowering};
 use super::{Term, aggregates};
+use crate::expr::functions;
 use crate::expr::functions::time::Unit;
-use crate::expr::functions::{self, layout};
 use crate::expr::number::Arithmetic;
 use crate::expr::op::Op;
 use crate::expr::pattern::Matching;
@@ -172,27 +172,15 @@ pub fn guest<'a>(name: &str, functions: &'a [Signature]) -> Option<(usize, &'a S
 pub fn builtin(name: &str, mut args: Vec<Term>) -> Lowered {
     let function = functions::named(name).ok_or_else(|| Mistake::unsupported(excerpt(name)))?;
     check_count(name, args.len(), function.counts.clone())?;
-    match (function.names[0], args.as_mut_slice()) {
-        ("timestampdiff" | "timestampadd" | "timestampsub" | "date_trunc", [unit, ..]) => {
-            let named = match &*unit {
-                Term::Column(word) => Unit::named(word)?,
-                Term::Literal(Value::Text(word)) => Unit::named(word)?,
-                _ => {
-                    return Err(Mistake::new(format!("`{name}` takes a unit, such as DAY, first")));
-                }
-            };
-            *unit = Term::Literal(Value::Text(named.name().into()));
-        }
-        (
-            "format_timestamp" | "parse_timestamp" | "parse_date" | "stringtotimestamp",
-            [_, Term::Literal(Value::Text(pattern)), rest @ ..],
-        ) => {
-            layout::check(pattern)?;
-            if let [Term::Literal(Value::Text(zone))] = rest {
-                layout::zone(zone)?;
-            }
-        }
-        _ => {}
+    if let ("timestampdiff" | "timestampadd" | "timestampsub" | "date_trunc", [unit, ..]) =
+        (function.names[0], args.as_mut_slice())
+    {
+        let named = match &*unit {
+            Term::Column(word) => Unit::named(word)?,
+            Term::Literal(Value::Text(word)) => Unit::named(word)?,
+            _ => return Err(Mistake::new(format!("`{name}` takes a unit, such as DAY, first"))),
+        };
+        *unit = Term::Literal(Value::Text(named.name().into()));
     }
     Ok(Term::Apply(Op::Function(function), args))
 }

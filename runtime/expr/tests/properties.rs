@@ -86,7 +86,8 @@ fn no_extreme_value_panics_or_makes_bad_json() {
         .filter(|builtin| builtin.names != ["||"] && builtin.names != ["generate_series"])
     {
         let name = builtin.names[0];
-        for count in builtin.counts.clone().take(2) {
+        // `map` takes its arguments in pairs.
+        for count in builtin.counts.clone().step_by(if name == "map" { 2 } else { 1 }).take(2) {
             let args = |count| ["a", "b", "c", "a", "b"][..count].join(", ");
             if name.starts_with("timestamp") || name == "date_trunc" {
                 let call = |unit| format!("{name}({unit}, {})", args(count - 1));

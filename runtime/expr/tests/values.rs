@@ -206,7 +206,7 @@ fn times() {
         hour(s) => !not a valid date
         hour(big) => !outside the years
         timestampadd(YEAR, big, ms) => !outside the years
-        parse_timestamp(s, '%Y') => !does not fit
+        parse_timestamp(s, '%Y-%m-%d') => !does not fit
         "#,
     );
 }

@@ -4,6 +4,7 @@ mod check;
 mod cleanup;
 mod clocks;
 mod combinations;
+mod constants;
 mod expiry;
 mod fan_out;
 mod plugins;
