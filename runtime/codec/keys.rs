@@ -63,6 +63,11 @@ pub fn named<'a>(value: &'a str, names: &[&'a str]) -> Result<Members<'a>> {
 
 /// Appends the object of these columns that a key or a value is. One column may come bare.
 pub fn fit(value: &str, columns: &Columns, may_be_bare: bool, out: &mut Vec<u8>) -> Result<()> {
+    fit_columns(columns, &fields(value, columns, may_be_bare)?, out)
+}
+
+/// The fields that a key or a value has for these columns. One column may come bare.
+pub fn fields<'a>(value: &'a str, columns: &'a Columns, may_be_bare: bool) -> Result<Members<'a>> {
     let names = Vec::from_iter(columns.iter().map(|(name, _)| &**name));
     let mut given = match value.starts_with('{') || may_be_bare {
         true => named(value, &names)?,
@@ -76,5 +81,5 @@ pub fn fit(value: &str, columns: &Columns, may_be_bare: bool, out: &mut Vec<u8>)
         let only = given.values().next().filter(|_| !kind.is_composite());
         given = Members(vec![(name.into(), only.unwrap_or(value))]);
     }
-    fit_columns(columns, &given, out)
+    Ok(given)
 }

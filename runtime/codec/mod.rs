@@ -11,6 +11,7 @@ mod csv;
 mod debezium;
 mod keys;
 mod part;
+mod presence;
 mod protobuf;
 mod registry;
 mod schema;
@@ -20,6 +21,7 @@ mod topic;
 mod windows;
 
 pub use coding::{Coding, Encoding, Naming, Part, TopicCoding};
+pub use presence::Search;
 pub use registry::{Confluent, Outage, Pending, Published, Registry, Shelf, Wanted};
 pub use schema::{MAX_SCHEMA_BYTES, Schema, SchemaKind, SchemaText};
 pub use topic::{Buffers, TopicCodec};

@@ -11,6 +11,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::json;
 use super::mistake::suggest;
+use crate::codec::Search;
 use crate::format::Name;
 use crate::format::json::{check_depth, for_each_member};
 
@@ -26,6 +27,13 @@ pub struct Sighting {
     pub found: bool,
     /// If it was not found: the name that was probably meant, or the fields that are there.
     pub hint: Option<String>,
+}
+
+impl From<Search> for Sighting {
+    fn from(Search { name, path, rows, found, others }: Search) -> Self {
+        let others = Vec::from_iter(others.iter().map(String::as_str));
+        Self { field: path, rows, found, hint: (!found).then(|| suggest(&name, &others)) }
+    }
 }
 
 #[derive(Debug, Default)]

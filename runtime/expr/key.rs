@@ -10,9 +10,11 @@ use crate::format::json::compact;
 use crate::format::whole_in_disguise;
 use crate::record::check_size;
 
-/// One expression's text, or a compact JSON array of several.
+/// One expression's text, or a compact JSON array of several. With `needs_all`, a null among several
+/// makes no key.
 pub fn make<'a>(
     parts: &'a [Expression],
+    needs_all: bool,
     row: &mut Row<'a, '_>,
     out: &'a mut Vec<u8>,
     spare: &mut Vec<u8>,
@@ -29,9 +31,12 @@ pub fn make<'a>(
     }
     for part in parts {
         out.push(if out.is_empty() { b'[' } else { b',' });
+        let start = out.len();
         // Written anew, since one string has many spellings.
         if let Some(text) = part.with(|node| write_unless_text(node, row, out, spare))? {
             json::write(&text, out);
+        } else if needs_all && &out[start..] == b"null" {
+            return Ok(None);
         }
         check_size("the key", out.len())?;
     }

@@ -21,6 +21,8 @@ pub struct Parts<'a> {
     pub select: Option<Vec<(String, Text<'a>)>>,
     /// With none a record keeps its key, and several make a JSON array.
     pub key: Vec<Text<'a>>,
+    /// Whether a null in any of several parts leaves the record with no key.
+    pub key_needs_all: bool,
     pub time: Option<Text<'a>>,
 }
 
@@ -30,6 +32,7 @@ pub struct Projection {
     filter: Option<Expression>,
     select: Option<Columns>,
     key: Vec<Expression>,
+    key_needs_all: bool,
     key_reads_value: bool,
     time: Option<Expression>,
     time_reads_value: bool,
@@ -98,6 +101,7 @@ impl Projection {
             filter,
             select,
             key,
+            key_needs_all: parts.key_needs_all,
             key_reads_value,
             time,
             time_reads_value,
@@ -139,7 +143,7 @@ impl Projection {
             record.value = Some(value);
         }
         if !self.key.is_empty() && (has_value || !self.key_reads_value) {
-            record.key = key::make(&self.key, &mut row, key, spare)?;
+            record.key = key::make(&self.key, self.key_needs_all, &mut row, key, spare)?;
         }
         if let Some(time) = self.time.as_ref().filter(|_| has_value || !self.time_reads_value) {
             record.timestamp = time.with(|node| timestamp(node, &mut row, spare))?;

@@ -9,7 +9,7 @@ use super::frozen::Counts;
 use super::setup::Setup;
 use super::stage::bind;
 use crate::codec::{Buffers, Encoding, Outage, Pending, TopicCodec};
-use crate::expr::{Guests, Scratch};
+use crate::expr::{Guests, Scratch, Sighting};
 use crate::operators::{Fatal, Functions, Launcher, Remark, Tally};
 use crate::quota::OverQuota;
 use crate::record::time::Millis;
@@ -150,6 +150,10 @@ impl Decoder {
         counts.remark(&self.name, std::mem::take(&mut self.tally));
         if let Some(Reading::Expressions(projection)) = &self.source.reading {
             counts.remarks.sight(&self.name, projection.sightings(&mut self.scratch[0]));
+        }
+        if let Some((_, buffers)) = &mut self.codec {
+            let columns = buffers.presence.take().into_iter().map(Sighting::from);
+            counts.remarks.sight(&self.name, columns.collect());
         }
         for (name, update) in self.journal.lock().take_metrics() {
             counts.measure(format!("{}.{name}", self.name), update);

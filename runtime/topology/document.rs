@@ -90,6 +90,8 @@ pub(super) struct Step {
     pub join: Option<Spanned<JoinClause>>,
     pub filter: Option<Spanned<String>>,
     pub group_by: Option<Strings>,
+    /// If false, a null in any part of `group-by` leaves the record with no key.
+    pub group_nulls: Option<Spanned<bool>>,
     pub window: Option<Spanned<WindowClause>>,
     pub aggregate: Option<Columns>,
     pub having: Option<Spanned<String>>,

@@ -6,11 +6,12 @@ use anyhow::{Context, Result};
 
 use super::coding::{Encoding, Part, TopicCoding};
 use super::part::{Codec, Recent, is_framed};
+use super::presence::Presence;
 use super::registry::Registry;
 use super::windows::Window;
 use super::{debezium, keys};
-use crate::format::Format;
 use crate::format::json::{self, Members};
+use crate::format::{Format, fit_columns};
 use crate::record::{HeadersBuf, Record, check_size};
 
 pub struct TopicCodec {
@@ -31,6 +32,8 @@ pub struct Buffers {
     headers: HeadersBuf,
     stages: [Vec<u8>; 3],
     recent: [Recent; 2],
+    /// Which of the value's columns the records have had.
+    pub presence: Presence,
 }
 
 impl TopicCodec {
@@ -66,7 +69,8 @@ impl TopicCodec {
         buffers: &'a mut Buffers,
         custom: Custom,
     ) -> Result<(Record<'a>, bool)> {
-        let Buffers { key, value, headers, stages: [first, second, key_row], recent } = buffers;
+        let Buffers { key, value, headers, stages: [first, second, key_row], recent, presence } =
+            buffers;
         let mut record = self.without_window(record, headers)?;
         let (key_columns, value_columns) = (&self.coding.key.columns, &self.coding.value.columns);
         let is_key_plain =
@@ -94,7 +98,12 @@ impl TopicCodec {
             match value_columns {
                 Some(columns) if row != "null" => {
                     let is_bare = columns.len() == 1 && !row.starts_with('{');
-                    keys::fit(row, columns, is_bare, value).context("the value")?;
+                    let given = keys::fields(row, columns, is_bare).context("the value")?;
+                    fit_columns(columns, &given, value).context("the value")?;
+                    // A deletion may have nothing but the key.
+                    if !is_deletion {
+                        presence.note(columns, &given);
+                    }
                     self.add_key_columns(key_row, value)?;
                 }
                 _ => value.extend_from_slice(row.as_bytes()),

@@ -16,7 +16,7 @@ impl TopicCodec {
         record: Record<'a>,
         buffers: &'a mut Buffers,
     ) -> Result<(Record<'a>, Format, Option<Error>)> {
-        let Buffers { key, value, headers, stages: [first, second, _], recent } = buffers;
+        let Buffers { key, value, headers, stages: [first, second, _], recent, .. } = buffers;
         let (mut format, mut trouble) = (self.coding.value.encoding.format(), None);
         let mut record =
             self.without_window(record, headers).map_err(|it| trouble = Some(it)).unwrap_or(record);

@@ -34,6 +34,12 @@ impl<'a> Members<'a> {
         self.0.iter().rfind(|(own, _)| own == name).map(|(_, value)| *value)
     }
 
+    /// The member that is spelled so, or else one that is in another case.
+    pub fn get_in_any_case(&self, name: &str) -> Option<&'a str> {
+        let alike = || self.0.iter().rfind(|(own, _)| is_in_any_case(own, name));
+        self.get(name).or_else(|| alike().map(|(_, value)| *value))
+    }
+
     pub fn values(&self) -> impl Iterator<Item = &'a str> {
         self.0.iter().map(|(_, value)| *value)
     }

@@ -25,27 +25,11 @@ pub fn period(millis: i64) -> String {
 
 impl Writer<'_, '_> {
     /// A step that reads the scope, through the query's `WHERE`.
-    fn first_step(
-        &self,
-        name: &str,
-        typer: &mut Typer,
-        mut conditions: Vec<String>,
-    ) -> Outcome<Section> {
+    fn first_step(&self, name: &str, typer: &mut Typer) -> Outcome<Section> {
         let mut step = Section::new("step", name, &self.name.span);
         step.put("from", &*self.scope.step);
         if let Some(filter) = &self.query.filter {
-            let condition = typer.condition(filter)?;
-            conditions.insert(
-                0,
-                if conditions.is_empty() { condition } else { format!("({condition})") },
-            );
-        }
-        if !conditions.is_empty() {
-            step.set(
-                "filter",
-                conditions.join(" AND "),
-                self.query.filter.as_ref().map_or(&self.name.span, |it| &it.span),
-            );
+            step.set("filter", typer.condition(filter)?, &filter.span);
         }
         Ok(step)
     }
@@ -78,7 +62,7 @@ impl Writer<'_, '_> {
 
     pub fn project(&mut self, is_stored: bool) -> Outcome<()> {
         let typer = &mut Typer::new(self.scope, self.compiler.functions);
-        let mut step = self.first_step(self.name, typer, Vec::new())?;
+        let mut step = self.first_step(self.name, typer)?;
         if is_stored {
             step.put("as", "table");
         }
@@ -91,10 +75,8 @@ impl Writer<'_, '_> {
             &mut Typer::new(self.scope, self.compiler.functions),
             format!("{}-explode", self.name.it),
         );
-        let (mut first, mut last) = (
-            self.first_step(&name, typer, Vec::new())?,
-            Section::new("step", self.name, &self.name.span),
-        );
+        let (mut first, mut last) =
+            (self.first_step(&name, typer)?, Section::new("step", self.name, &self.name.span));
         last.put("from", name);
         typer.row = Row::Exploded(Default::default());
         self.select(typer, last)?;
@@ -116,12 +98,11 @@ impl Writer<'_, '_> {
         let groups = groups(query);
         let typed =
             groups.iter().map(|group| typer.expression(group)).collect::<Outcome<Vec<_>>>()?;
+        let mut step = self.first_step(self.name, typer)?;
         // As in ksqlDB, a row is in no group if any of these is null.
-        let present = typed
-            .iter()
-            .filter(|_| typed.len() > 1)
-            .map(|it| format!("{} IS NOT NULL", it.within(Binding::Sum)));
-        let mut step = self.first_step(self.name, typer, present.collect())?;
+        if typed.len() > 1 {
+            step.put("group-nulls", false);
+        }
         let mut by = Vec::from_iter(typed.into_iter().map(|it| (it.text.clone(), it.stored())));
         match (&mut by[..], &self.scope.keys[..]) {
             // Records are where their key is already, and need no repartition.

@@ -149,6 +149,7 @@ impl Planner<'_> {
         let parts = Parts {
             filter: step.filter.as_ref().map(text),
             key: texts(&step.group_by),
+            key_needs_all: step.group_nulls.as_ref().is_some_and(|it| !it.get_ref()),
             ..Parts::default()
         };
         let added = self.vertices.len();

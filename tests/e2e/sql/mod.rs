@@ -5,6 +5,7 @@ mod deploying;
 mod differential;
 mod random;
 mod shell;
+mod warnings;
 
 use serde_json::{Value, json};
 
