@@ -6,7 +6,7 @@ use std::ops::Range;
 use anyhow::{Context, Result, bail};
 use smallvec::SmallVec;
 
-use super::fields::{Fields, Reader, Tally};
+use super::fields::{Fields, ROOT, Reader, Tally};
 use super::functions::text::check_length;
 use super::op::Op;
 use super::{Guests, Value, json};
@@ -32,6 +32,16 @@ pub enum Node {
     WindowStart,
     WindowEnd,
     Apply(Op, Vec<Node>),
+}
+
+impl Node {
+    pub fn reads_whole_value(&self) -> bool {
+        match self {
+            Self::Field(ROOT) | Self::Whole(_) => true,
+            Self::Apply(_, args) => args.iter().any(Self::reads_whole_value),
+            _ => false,
+        }
+    }
 }
 
 /// A whole expression, which names itself in its errors.
@@ -63,6 +73,10 @@ impl Columns {
         json::write(name, &mut label);
         label.push(b':');
         self.0.push((label, expression));
+    }
+
+    pub fn expressions(&self) -> impl Iterator<Item = &Expression> {
+        self.0.iter().map(|(_, expression)| expression)
     }
 
     /// Replaces `out` with the object, and `places` with where each column is in it.

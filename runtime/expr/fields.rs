@@ -82,6 +82,11 @@ impl Fields {
         }
     }
 
+    /// The names of the fields that are directly in the value.
+    pub fn columns(&self) -> Vec<String> {
+        self.all[ROOT].children.iter().map(|&child| self.all[child].name.clone()).collect()
+    }
+
     fn path(&self, field: usize) -> String {
         match &self.all[field] {
             Field { name, parent: ROOT, .. } => Name(name).to_string(),

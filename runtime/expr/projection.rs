@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use super::compile::{Bound, Input, Scope};
 use super::eval::{Columns, Expression, Node, Row};
 use super::fields::Fields;
-use super::kinds::{ANY, BOOL, MOMENT};
+use super::kinds::{ANY, BOOL, JSON, MOMENT};
 use super::syntax::{Term, parse};
 use super::{Guests, Mistake, Scratch, Shape, Sighting, Signature, Text, Value, key};
 use crate::format::{Name, time_from_json};
@@ -62,6 +62,25 @@ impl Projection {
                 .at(&on.span));
         }
         Self::compile_in(scope(), Parts { key: vec![on], ..Parts::default() }, functions)
+    }
+
+    /// Selects the arrays that an `explode` takes apart.
+    pub fn of_arrays(
+        arrays: Vec<(String, Text)>,
+        input: &Shape,
+        functions: &[Signature],
+    ) -> Result<Self, Mistake> {
+        for (_, text) in &arrays {
+            Input::new(input).compile(&parse(text, functions)?, text, "what is exploded", JSON)?;
+        }
+        Self::compile(Parts { select: Some(arrays), ..Parts::default() }, input, functions)
+    }
+
+    /// The columns of the input that it reads, unless it reads the value as a whole.
+    pub fn columns_read(&self) -> Option<Vec<String>> {
+        let selected = self.select.as_ref()?.expressions();
+        let mut all = selected.chain(&self.filter).chain(&self.key).chain(&self.time);
+        all.all(|it| !it.node.reads_whole_value()).then(|| self.fields.columns())
     }
 
     /// Whether a record needs a value to get a new key.

@@ -43,7 +43,9 @@ pub fn build(node: &Node, fittings: Fittings) -> Result<Option<Box<dyn Operator>
             Box::new(ProcessOperator::new(process, launcher, state, tables)?)
         }
         NodeKind::Transform(transform) => stateless(Transformer::new(transform), guests),
-        NodeKind::Explode(columns) => stateless(Exploder { columns }, guests),
+        NodeKind::Explode(settings) => {
+            stateless(Exploder { settings, scratch: Default::default() }, guests)
+        }
         NodeKind::Encode { format, .. } => {
             let codec = codec.context("a sink's codec has not been opened")?;
             stateless(Encoder { codec, format, buffers: Default::default() }, guests)

@@ -3,39 +3,66 @@
 use anyhow::{Context, Result};
 
 use super::builtin::{Cx, Stateless};
-use crate::format::Name;
+use crate::expr::{Scratch, Sighting};
 use crate::format::json::{self, Members};
-use crate::record::Record;
+use crate::format::{Format, Name};
+use crate::record::{Record, check_size};
+use crate::topology::Explode;
 
 /// Several arrays go side by side, for as long as the longest lasts.
 pub struct Exploder {
-    pub columns: Vec<String>,
+    pub settings: Explode,
+    pub scratch: Scratch,
 }
 
 impl Stateless for Exploder {
     fn record(&mut self, record: Record<'_>, cx: &mut Cx<'_, '_>) -> Result<()> {
         let Some(value) = record.value else { return Ok(()) };
-        let Members(mut row) = json::members(json::check(str::from_utf8(value)?)?)?;
-        let mut arrays = Vec::new();
-        for (place, (name, value)) in row.iter().enumerate() {
-            if *value != "null" && self.columns.iter().any(|column| column == name) {
-                let items = json::elements(value)
-                    .with_context(|| format!("cannot explode `{}`", Name(name)))?;
-                arrays.push((place, items));
+        let Explode { arrays, format, needed, .. } = &self.settings;
+        let computed = arrays.apply(record, &mut self.scratch, cx.guests)?.and_then(|it| it.value);
+        let computed = json::members(str::from_utf8(computed.unwrap_or(b"{}"))?)?;
+
+        let mut row = match format {
+            Format::Json if value.trim_ascii_start().starts_with(b"{") => {
+                json::members(json::check(str::from_utf8(value)?)?)?.0
+            }
+            _ => Vec::new(),
+        };
+        // Copying an array into the row of each of its elements would cost the square of its size.
+        for (name, value) in &mut row {
+            if needed.as_ref().is_some_and(|needed| needed.iter().all(|it| it != name)) {
+                *value = "null";
             }
         }
-        let mut out = Vec::new();
-        for index in 0..arrays.iter().map(|(_, items)| items.len()).max().unwrap_or(0) {
-            for (place, items) in &arrays {
-                row[*place].1 = items.get(index).unwrap_or(&"null");
+        let mut columns = Vec::new();
+        for (name, array) in computed.0 {
+            let items = match array {
+                "null" => Vec::new(),
+                _ => json::elements(array)
+                    .with_context(|| format!("cannot explode `{}`", Name(&name)))?,
+            };
+            let place = row.iter().rposition(|(own, _)| *own == name).unwrap_or(row.len());
+            if place == row.len() {
+                row.push((name, "null"));
             }
-            let members = Members(row);
+            columns.push((place, items));
+        }
+
+        let (mut row, mut out) = (Members(row), Vec::new());
+        for index in 0..columns.iter().map(|(_, items)| items.len()).max().unwrap_or(0) {
+            for (place, items) in &columns {
+                row.0[*place].1 = items.get(index).unwrap_or(&"null");
+            }
             out.clear();
-            members.write(&mut out);
-            row = members.0;
+            row.write(&mut out);
+            check_size("the row", out.len())?;
             cx.emit(Record { value: Some(&out), ..record });
             cx.check_size(0)?;
         }
         Ok(())
+    }
+
+    fn sightings(&mut self) -> Vec<Sighting> {
+        self.settings.arrays.sightings(&mut self.scratch)
     }
 }

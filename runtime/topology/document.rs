@@ -8,7 +8,7 @@ use super::clauses::{EmitClause, JoinClause, WindowClause};
 use super::ends::{Delimiter, End, KeyFormatName, Partitions, SchemaName, Types};
 use super::plan::{OnError, Start};
 use super::recipe::Recipe;
-use super::values::{Name, Period, Size, Stores, Strings, Topic};
+use super::values::{Arrays, Name, Period, Size, Stores, Strings, Topic};
 use crate::codec::{Encoding, KeyWindow, Naming};
 use crate::format::Format;
 use crate::log::Guarantee;
@@ -96,7 +96,7 @@ pub(super) struct Step {
     pub aggregate: Option<Columns>,
     pub having: Option<Spanned<String>>,
     pub select: Option<Columns>,
-    pub explode: Option<Strings>,
+    pub explode: Option<Spanned<Arrays>>,
     pub key: Option<Strings>,
     pub emit: Option<Spanned<EmitClause>>,
     pub late: Option<Spanned<Topic>>,
@@ -176,6 +176,11 @@ impl Source {
 }
 
 impl Step {
+    /// Whether its `select` reads the rows of its `explode`, and not those that come before.
+    pub fn selects_exploded(&self) -> bool {
+        self.explode.as_ref().is_some_and(|it| matches!(it.get_ref(), Arrays::Named(_)))
+    }
+
     pub fn sources(&self) -> Vec<String> {
         self.from.iter().map(|name| name.get_ref().clone()).collect()
     }

@@ -95,8 +95,8 @@ impl Plan {
             NodeKind::Transform(transform) => {
                 transform.summary.iter().map(|line| line.replace(char::is_control, " ")).collect()
             }
-            NodeKind::Explode(columns) => {
-                vec![format!("explode {}", columns.join(", ").replace(char::is_control, " "))]
+            NodeKind::Explode(explode) => {
+                vec![format!("explode {}", explode.names.join(", ").replace(char::is_control, " "))]
             }
             NodeKind::Encode { coding, .. } => {
                 vec![format!(

@@ -18,8 +18,7 @@ pub enum NodeKind {
     /// Passes on all that it reads.
     Merge,
     Transform(Transform),
-    /// Of these columns.
-    Explode(Vec<String>),
+    Explode(Explode),
     /// Its input has this format.
     Encode {
         coding: Arc<TopicCoding>,
@@ -53,6 +52,19 @@ pub enum NodeKind {
         /// The names of the inputs that a guest behind it can tell apart.
         sources: Vec<String>,
     },
+}
+
+/// Makes a row for each element of some arrays.
+#[derive(Clone, Debug)]
+pub struct Explode {
+    /// The columns that the elements go in.
+    pub names: Vec<String>,
+    /// Selects the arrays, under those names.
+    pub arrays: Arc<Projection>,
+    /// The format of the input. Only a JSON object has other columns to keep.
+    pub format: Format,
+    /// The only columns that the step goes on to read, if they are known.
+    pub needed: Option<Vec<String>>,
 }
 
 /// The component whose functions a step calls.

@@ -323,6 +323,7 @@ impl Node {
     fn calls(&self) -> Vec<usize> {
         match &self.kind {
             NodeKind::Transform(transform) => transform.projection.guests(),
+            NodeKind::Explode(explode) => explode.arrays.guests(),
             NodeKind::Encode { coding, .. } => Vec::from_iter(coding.is_custom.then_some(0)),
             NodeKind::Subscribe(foreign) | NodeKind::Resolve(foreign) => foreign.on.guests(),
             NodeKind::Aggregate(aggregate) => {

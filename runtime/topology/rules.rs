@@ -136,14 +136,16 @@ fn check_parts(step: &Step) -> Result<(), Problem> {
             );
         }
     }
-    if let Some(empty) = step
-        .group_by
-        .iter()
-        .chain(&step.key)
-        .chain(&step.explode)
-        .find(|key| key.0.get_ref().is_empty())
+    if let Some(empty) =
+        step.group_by.iter().chain(&step.key).find(|key| key.0.get_ref().is_empty())
     {
         return Err(Problem::at(&empty.0, "this list is empty").cure("add an expression"));
+    }
+    if let Some(empty) = step.explode.as_ref().filter(|it| it.get_ref().is_empty()) {
+        return Err(Problem::at(empty, "this names no array").cure("add NAME = \"EXPRESSION\""));
+    }
+    if step.group_by.is_none() {
+        forbid(&step.group_nulls, "this goes with `group-by`", "remove it")?;
     }
     if step.join.is_some() && step.from.iter().count() > 1 {
         return Err(Problem::at(&step.from.0, "a join has one input in `from`")

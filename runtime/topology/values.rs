@@ -153,6 +153,53 @@ impl<'de> Deserialize<'de> for OneOrMany {
     }
 }
 
+/// `explode`: the arrays whose elements become rows.
+#[derive(Debug)]
+pub enum Arrays {
+    /// Expressions, each with the name that its elements get.
+    Named(indexmap::IndexMap<String, Spanned<String>>),
+    /// Columns of the step's result, which their elements replace.
+    Columns(Vec<String>),
+}
+
+impl Arrays {
+    pub fn is_empty(&self) -> bool {
+        match self {
+            Self::Named(all) => all.is_empty(),
+            Self::Columns(all) => all.is_empty(),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Arrays {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct TableOrNames;
+
+        impl<'de> Visitor<'de> for TableOrNames {
+            type Value = Arrays;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("a table such as { item = \"items\" }, or names of columns")
+            }
+
+            fn visit_str<E>(self, name: &str) -> Result<Arrays, E> {
+                Ok(Arrays::Columns(vec![name.to_owned()]))
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, names: A) -> Result<Arrays, A::Error> {
+                Vec::deserialize(de::value::SeqAccessDeserializer::new(names)).map(Arrays::Columns)
+            }
+
+            fn visit_map<A: de::MapAccess<'de>>(self, table: A) -> Result<Arrays, A::Error> {
+                Deserialize::deserialize(de::value::MapAccessDeserializer::new(table))
+                    .map(Arrays::Named)
+            }
+        }
+
+        deserializer.deserialize_any(TableOrNames)
+    }
+}
+
 /// `stores`: a list of names, or a table of names with their options.
 #[derive(Debug, Default)]
 pub struct Stores(pub indexmap::IndexMap<Name, StoreOptions>);

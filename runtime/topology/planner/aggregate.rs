@@ -31,7 +31,7 @@ impl Planner<'_> {
             windowed: windows.is_some(),
             columns: named_texts(columns),
             having: step.having.as_ref().map(text),
-            select: step.select.as_ref().map(named_texts),
+            select: step.select.as_ref().filter(|_| !step.selects_exploded()).map(named_texts),
         };
         let aggregation = Arc::new(Aggregation::compile(parts, &pipe.shape, &signatures(owner))?);
         let (retracts, of_table) = (pipe.kind != Kind::Stream, pipe.kind == Kind::Table);

@@ -5,6 +5,7 @@
 
 mod aggregate;
 mod ends;
+mod explode;
 mod guests;
 mod join;
 mod keys;

@@ -6,7 +6,7 @@ use super::ends::retention;
 use super::guests::{guest, signatures};
 use super::pipe::{Kind, Pipe};
 use super::{Named, Owner, Planner, Vertex, text};
-use crate::expr::{Parts, Projection, Shape, Text};
+use crate::expr::{Parts, Projection, Text};
 use crate::sandbox::Function;
 use crate::topology::clauses::EmitClause;
 use crate::topology::document::{Becomes, Columns, Step};
@@ -44,6 +44,8 @@ impl Planner<'_> {
         let (mut outputs, mut aggregator) = (Vec::new(), None);
         if let Some(columns) = &step.aggregate {
             pipe = self.aggregate(owner, step, columns, pipe)?;
+            after.select =
+                step.select.as_ref().filter(|_| step.selects_exploded()).map(named_texts);
             (prunes, aggregator) = (false, Some(pipe.ports[0].vertex));
             self.results.insert(owner.name.clone(), pipe.ports[0].vertex);
         } else {
@@ -62,12 +64,11 @@ impl Planner<'_> {
                 pipe = self.add(owner, pipe, NodeKind::Merge);
             }
         }
-        if let Some(columns) = &step.explode {
-            let key = Parts { key: std::mem::take(&mut after.key), ..Parts::default() };
-            pipe = self.transform(owner, pipe, std::mem::replace(&mut after, key), false)?;
-            pipe = self.explode(owner, pipe, columns)?;
-        }
-        pipe = self.transform(owner, pipe, after, step.becomes() == Some(Becomes::Table))?;
+        let becomes_table = step.becomes() == Some(Becomes::Table);
+        pipe = match &step.explode {
+            Some(arrays) => self.explode(owner, pipe, arrays, after, becomes_table)?,
+            None => self.transform(owner, pipe, after, becomes_table)?,
+        };
         if self.vertices.len() == first_vertex {
             pipe = self.add(owner, pipe, NodeKind::Merge);
         }
@@ -86,7 +87,7 @@ impl Planner<'_> {
     }
 
     /// Adds a node for `parts`, unless there are none.
-    fn transform(
+    pub(super) fn transform(
         &mut self,
         owner: &Owner,
         pipe: Pipe,
@@ -124,19 +125,6 @@ impl Planner<'_> {
             Transform { projection, summary, nulls, saves_key: false, keeps_source: false };
         let out = Pipe { shape, ..self.add(owner, pipe, NodeKind::Transform(transform)) };
         Ok(if rekeys { out.rekeyed() } else { out })
-    }
-
-    fn explode(&mut self, owner: &Owner, pipe: Pipe, columns: &Strings) -> Result<Pipe, Problem> {
-        for name in columns.iter() {
-            if let Shape::Object(known) = &pipe.shape
-                && known.iter().all(|(own, _)| own != name.get_ref())
-            {
-                let problem = Problem::at(name, format!("there is no column `{name}`"));
-                return Err(problem.suggest(name.get_ref(), known.iter().map(|(own, _)| &**own)));
-            }
-        }
-        let columns = columns.iter().map(|name| name.get_ref().clone()).collect();
-        Ok(self.add(owner, pipe, NodeKind::Explode(columns)).into_stream())
     }
 
     pub(super) fn filter_and_group(

@@ -6,6 +6,7 @@ mod clocks;
 mod combinations;
 mod constants;
 mod expiry;
+mod explode;
 mod fan_out;
 mod plugins;
 mod scenarios;
