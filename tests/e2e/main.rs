@@ -8,6 +8,7 @@ mod inside;
 mod kafka;
 mod library;
 mod local;
+mod manual;
 mod sdks;
 mod sql;
 mod streams;
