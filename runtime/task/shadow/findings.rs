@@ -19,7 +19,6 @@ const MAX_DIFFERING_BYTES: usize = 16 << 20;
 type Values = [Option<Vec<u8>>; 2];
 type Differing = BTreeMap<Vec<u8>, Values>;
 
-#[derive(Default)]
 pub struct Findings {
     /// But for state, in which a difference may yet be undone.
     report: ShadowReport,
@@ -123,6 +122,11 @@ fn fate(Fault { error, policy, .. }: &Fault) -> String {
 }
 
 impl Findings {
+    /// `report` has the differences that are known before any record.
+    pub fn new(report: ShadowReport) -> Self {
+        Self { report, state: BTreeMap::new(), state_bytes: 0 }
+    }
+
     /// On one record or timer. Two failures agree if the same becomes of it.
     pub fn add_failures(&mut self, key: Option<&[u8]>, failures: [Option<Fault>; 2]) {
         self.report.live_failures += u64::from(failures[0].is_some());

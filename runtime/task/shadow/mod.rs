@@ -15,6 +15,7 @@ mod paths;
 mod replica;
 mod report;
 mod rounds;
+mod sinks;
 mod tape;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -80,8 +81,9 @@ impl Shadow {
     ) -> Result<Arc<Self>> {
         let counterparts = counterparts(live, &candidate)?;
         let delays = paths::delays_before_edits([(live, live_toml), (&candidate, candidate_toml)])?;
+        let findings = Mutex::new(Findings::new(sinks::differences(&live.plan, &candidate.plan)));
         let id = uuid::Uuid::new_v4().simple().to_string();
-        let (lanes, forks, backlog_bytes, findings, is_closed, stopped) = Default::default();
+        let (lanes, forks, backlog_bytes, is_closed, stopped) = Default::default();
         Ok(Arc::new(Self {
             candidate: candidate.into(),
             live_version: live.plan.edition.version,

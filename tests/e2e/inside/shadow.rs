@@ -238,6 +238,27 @@ fn an_edit_behind_a_window_that_has_not_closed_is_no_pass() {
 }
 
 #[test]
+fn a_sink_that_would_write_other_bytes_differs() {
+    let (_server, user) = red("");
+    let manifest = |format: &str| {
+        format!(
+            "source.in.topic = 'red-in'
+             sink.out = {{ from = 'in', topic = 'red-out', format = '{format}' }}"
+        )
+    };
+    user.deploy("app", &manifest("long")).ok();
+    for (format, status, differences) in [
+        ("long", 0, json!({})),
+        ("int", 1, json!({"the encoding of topic `red-out`": [["format", "long", "int"]]})),
+    ] {
+        user.declare("app", &manifest(format));
+        let shadow = user.shadow("--json --records 1");
+        user.produce("red-in", &[json!({"key": "k", "value": 7})]);
+        assert_eq!(examples(&shadow.finish().says(status, &[]).records()[0]), differences);
+    }
+}
+
+#[test]
 fn timers_failures_windows_joins_and_expiry_do_not_set_a_version_apart_from_itself() {
     let (_server, user) = red("");
     let manifest = counter("probe").replace("['s']", "{ s = { ttl = '3s' }, timers = {} }")
