@@ -16,6 +16,15 @@ import { BuildError, isInSdk, SDK } from "./tools.js";
 const BANNER = "// places";
 
 /**
+ * The way from the project to a package outside it, which spells out the builder's folders. esbuild
+ * writes each file's path in a comment, and as the name of the method that wraps a CommonJS module.
+ */
+const WAYS_TO_PACKAGES = [
+  /(?<=^\/\/ (?:\(disabled\):)?)\.\.\/.*?(?=node_modules\/)/gm,
+  /(?<=^ {2}(?:async )?"(?:\(disabled\):)?)\.\.\/.*?(?=node_modules\/.*"\(.*\) \{$)/gm,
+];
+
+/**
  * @param {string} source
  * @param {Tools} tools
  * @returns {Promise<Bundle>}
@@ -59,10 +68,9 @@ export async function bundle(source, tools) {
   const output = (/** @type {string} */ ending) =>
     built.outputFiles.find(({ path }) => path.endsWith(ending))?.text ?? "";
   const places = findPlaces(output(".js.map"), tools);
-  const code = output(".js").replace(
-    BANNER,
-    () => `const WEIR_PLACES = ${JSON.stringify(places)};`,
-  );
+  // No line of the user's code changes, so the places stay true.
+  const portable = WAYS_TO_PACKAGES.reduce((code, way) => code.replace(way, ""), output(".js"));
+  const code = portable.replace(BANNER, () => `const WEIR_PLACES = ${JSON.stringify(places)};`);
   return { code, places };
 }
 

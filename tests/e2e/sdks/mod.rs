@@ -5,6 +5,7 @@ mod build;
 mod conformance;
 mod dev;
 mod manual;
+mod paths;
 mod projects;
 mod word_count;
 

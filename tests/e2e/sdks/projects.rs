@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use super::paths::assert_no_local_folder;
 use super::{code, in_each, new_project};
 use crate::support::Scratch;
 
@@ -16,6 +17,7 @@ fn a_new_project_builds_and_passes(language: &str) {
     // As in a fresh clone.
     fs::remove_dir_all(scratch.path(&format!("{name}/.weir"))).unwrap();
     assert!(weir("build").ok().stdout.starts_with(&format!("built {name}.wasm (")));
+    assert_no_local_folder(&scratch, &format!("{name}/{name}.wasm"), language);
     let tested = weir("test").ok();
     assert_eq!((&*tested.stdout, &*tested.stderr), ("ok ./tests/totals.jsonl (4 checked)\n", ""));
     assert_eq!(weir("test ./tests/totals.jsonl").ok().stdout, tested.stdout);

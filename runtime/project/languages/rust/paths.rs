@@ -1,0 +1,112 @@
+//! Keeps the builder's folders out of a Rust module, where every possible panic names its file.
+//!
+//! Cargo gives rustc the workspace's own files by relative paths, and all others by absolute ones.
+//! Those are shortened to begin at their crate's folder, as in `serde_json-1.0.157/src/de.rs`. The
+//! workspace's folder is in none of the flags, so projects that share a target folder still share
+//! their compiled dependencies.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+
+use super::{TARGET, Toolchain};
+use crate::project::tools::capture;
+
+/// What `cargo metadata` prints.
+#[derive(Deserialize)]
+struct Metadata {
+    workspace_root: PathBuf,
+    target_directory: PathBuf,
+    packages: Vec<Package>,
+}
+
+#[derive(Deserialize)]
+struct Package {
+    manifest_path: PathBuf,
+    /// None for a dependency that is given by its path.
+    source: Option<String>,
+}
+
+/// Has a `cargo build` shorten the paths, and keeps the flags that the user gives rustc.
+pub fn keep_out(toolchain: &Toolchain, build: &mut Command) -> Result<()> {
+    let flags = remappings(toolchain)?;
+    // Cargo takes flags from the first of these that has any: two variables, `target`, and `build`.
+    if let Some(own) = flags_in_environment() {
+        build.env("CARGO_ENCODED_RUSTFLAGS", [own, flags].concat().join("\x1f"));
+    } else {
+        let flags = [displaced_build_flags(&toolchain.folder), flags].concat();
+        // Cargo adds the flags of a matching `cfg` to those of the target's own table.
+        let key = r#"target.'cfg(all(target_family = "wasm"))'.rustflags"#;
+        build.arg("--config").arg(format!("{key} = {}", toml::Value::from(flags)));
+    }
+    Ok(())
+}
+
+fn remappings(toolchain: &Toolchain) -> Result<Vec<String>> {
+    let mut cargo = toolchain.command("cargo")?;
+    cargo.args(["metadata", "--format-version=1", "--filter-platform", TARGET]);
+    let metadata: Metadata =
+        serde_json::from_str(&capture(&mut cargo)?).context("cannot read cargo's metadata")?;
+    let sysroot = capture(toolchain.command("rustc")?.args(["--print", "sysroot"]))?;
+
+    // Of two prefixes that match, rustc takes the later, and a map puts the longer one later.
+    let mut prefixes = BTreeMap::from([
+        (Path::new(sysroot.trim()), "rust"),
+        (&metadata.target_directory, "target"),
+    ]);
+    for Package { manifest_path, source } in &metadata.packages {
+        if source.is_some() || !manifest_path.starts_with(&metadata.workspace_root) {
+            prefixes.extend(manifest_path.ancestors().nth(2).map(|above_crate| (above_crate, "")));
+        }
+    }
+    let flag = |(from, to): (&Path, _)| format!("--remap-path-prefix={}={to}", from.display());
+    Ok(prefixes.into_iter().map(flag).collect())
+}
+
+fn flags_in_environment() -> Option<Vec<String>> {
+    match env::var("CARGO_ENCODED_RUSTFLAGS") {
+        Ok(flags) => Some(flags.split_terminator('\x1f').map(String::from).collect()),
+        Err(_) => env::var("RUSTFLAGS").ok().map(|flags| words(&flags)),
+    }
+}
+
+/// The user's `build.rustflags`, if they are in force and would give way to flags under `target`.
+fn displaced_build_flags(folder: &Path) -> Vec<String> {
+    let configs = configs(folder);
+    let mut targets = configs.iter().filter_map(|it| it.get("target")?.as_table()).flatten();
+    if targets.any(|(name, table)| name.contains("wasm") && table.get("rustflags").is_some())
+        || env::var_os("CARGO_TARGET_WASM32_UNKNOWN_UNKNOWN_RUSTFLAGS").is_some()
+    {
+        return Vec::new();
+    }
+    let mut flags = Vec::new();
+    for value in configs.iter().rev().filter_map(|it| it.get("build")?.get("rustflags")) {
+        match value.as_str() {
+            Some(text) => flags = words(text),
+            None => flags.extend(value.clone().try_into::<Vec<String>>().unwrap_or_default()),
+        }
+    }
+    flags.extend(words(&env::var("CARGO_BUILD_RUSTFLAGS").unwrap_or_default()));
+    flags
+}
+
+/// Cargo's configuration files, the nearest first. One that cannot be read is for cargo to explain.
+fn configs(folder: &Path) -> Vec<toml::Table> {
+    let mut folders = Vec::from_iter(folder.ancestors().map(|folder| folder.join(".cargo")));
+    let home = env::var_os("CARGO_HOME").map(PathBuf::from);
+    let home = home.or_else(|| Some(dirs::home_dir()?.join(".cargo")));
+    folders.extend(home.filter(|home| !folders.contains(home)));
+    let read = |folder: PathBuf| {
+        let mut names = ["config", "config.toml"].into_iter();
+        names.find_map(|name| fs::read_to_string(folder.join(name)).ok())?.parse().ok()
+    };
+    folders.into_iter().filter_map(read).collect()
+}
+
+fn words(text: &str) -> Vec<String> {
+    text.split_whitespace().map(String::from).collect()
+}
