@@ -40,11 +40,7 @@ export function applicationsPage(signal) {
           : "There is no application yet. Deploy one with weir deploy.",
       columns: [
         ["Application", ({ name }) => h("a", { href: `#/apps/${name}` }, name)],
-        [
-          "Health",
-          ({ state, reason }) => [badge(state), reason && h("p", { class: "note" }, sentence(reason))],
-          "wide",
-        ],
+        ["Health", healthOf, "wide"],
         ["Version", ({ version }) => version, "number"],
         [
           "Tasks running",
@@ -56,7 +52,6 @@ export function applicationsPage(signal) {
         ["Read", ({ nodes }) => (nodes ? total(nodes, "read") : UNKNOWN), "number"],
         ["Written", ({ nodes }) => (nodes ? total(nodes, "written") : UNKNOWN), "number"],
         ["Failed", ({ nodes }) => (nodes ? total(nodes, "failed") : UNKNOWN), "number"],
-        ["Counted", ({ nodes }) => nodes?.map((it) => h("p", { class: "note" }, countedSince(it, nodes))) ?? UNKNOWN],
       ],
     });
   }
@@ -65,6 +60,15 @@ export function applicationsPage(signal) {
   return [
     h("header", { class: "title" }, h("h1", {}, "Applications"), field("Filter", filter)),
     h("div", { class: "card" }, list, pages),
+  ];
+}
+
+/** @param {Summary & Partial<Status>} app */
+function healthOf({ state, reason, nodes = [] }) {
+  return [
+    badge(state),
+    reason && h("p", { class: "note" }, sentence(reason)),
+    ...nodes.map((node) => h("p", { class: "note" }, `Counted ${countedSince(node, nodes)}`)),
   ];
 }
 

@@ -85,7 +85,7 @@ test("when another node hangs, it is named, with the figures that are missing fo
       await follow(page, "State");
       await page.getByRole("region", { name: "State" }).getByText(`node ${far.url} does not answer`).waitFor(PROMPTLY);
       await follow(page, "Applications");
-      await row(page, "shared", "1 of 2", "≥ 2", `without node ${far.url}`);
+      await row(page, "shared", "1 of 2", "≥ 2", `Counted without node ${far.url}`);
 
       // Its task moves, but what it had counted is still missing.
       await follow(page, "shared", "State");

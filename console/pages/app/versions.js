@@ -38,8 +38,7 @@ export function versions(app, signal) {
       columns: [
         ["Version", ({ version }) => h("b", {}, version)],
         ["Time (UTC)", ({ at }) => moment(at), "brief"],
-        ["Cause", causeOf],
-        ["Changes", (it) => changesOf(it, history[history.indexOf(it) + 1]), "wide"],
+        ["Change", (it) => [causeOf(it), changesOf(it, history[history.indexOf(it) + 1])].flat(), "wide"],
         ["By", ({ by }) => h("code", {}, by), "brief"],
         ["Components", componentsOf, "brief"],
         ["Action", action],
@@ -51,7 +50,7 @@ export function versions(app, signal) {
 
 /** @param {Version} version */
 function causeOf({ cause }) {
-  if (typeof cause === "string") return cause === "reset" ? "Reset" : "Deploy";
+  if (typeof cause === "string") return h("p", {}, cause === "reset" ? "Reset" : "Deploy");
   const { to, failure } = cause.rollback;
   return [h("p", {}, `Rollback to version ${to}`), failure && text(failure)];
 }
@@ -61,7 +60,7 @@ function causeOf({ cause }) {
  * @param {Version | undefined} before
  */
 function changesOf({ changes, components }, before) {
-  if (!changes || !before) return UNKNOWN;
+  if (!changes || !before) return [];
   const rebuilt = Object.keys(components).filter((path) => before.components[path] !== components[path]);
   const all = [...rebuilt.map((path) => h("p", {}, text(path), " ", note("has new code"))), ...changes.map(change)];
   const rest = all.slice(CHANGES_SHOWN);

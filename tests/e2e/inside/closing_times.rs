@@ -4,7 +4,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::hosting::red;
-use crate::support::User;
+use crate::support::{User, now, wait_for};
 
 const MINUTE: i64 = 60_000;
 
@@ -110,6 +110,23 @@ fn a_session_that_has_closed_is_not_waited_for() {
     let step = counting("session = '10m', max-count = 2", "'final'");
     start(&user, "app", &step, &[("a", 70), ("a", 71)]);
     assert_eq!((user.consume("red-app-out").len(), stated(&user, "app", "reaches ")), (1, None));
+}
+
+#[test]
+fn a_window_of_the_wall_clock_is_open_until_the_stated_time() {
+    let (_server, user) = red("");
+    start(&user, "app", &counting("tumbling = '3s', time = 'processing'", "'final'"), &[("a", 0)]);
+    // A window may close before it has been asked about.
+    let time = wait_for("an open window", || {
+        user.produce("red-app", &[record("a", 0, "left")]);
+        user.settle("app");
+        stated(&user, "app", "closes at ")
+    });
+    wait_for("the window to close", || {
+        (user.get("/v1/apps/app/stores/held")["rows"][0]["window_end"] != time).then_some(())
+    });
+    let delay = now() - time;
+    assert!((0..10_000).contains(&delay), "it closed {delay} ms after the stated time");
 }
 
 #[test]

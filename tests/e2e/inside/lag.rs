@@ -30,11 +30,13 @@ fn the_lag_of_an_application_that_has_failed_is_there_and_grows() {
     user.wait_until("app", "failed", "told to fail");
     wait_for_lags(&user, &[2.0]);
     user.produce("red-in", &[add("k")]);
+    // Each new try has the task for a moment, so the lag must be there all the way through a pause.
     wait_for_lags(&user, &[3.0]);
-    // The application is tried again now and then, so one scrape could be lucky.
-    for _ in 0..10 {
+    let began = Instant::now();
+    wait_for("a pause between tries", || {
         assert_eq!(samples(&user, "weir_lag_records"), [3.0]);
-    }
+        (began.elapsed() > Duration::from_secs(2)).then_some(())
+    });
     wait_for("the status", || (user.status("app")["lag"] == 3).then_some(()));
 }
 
