@@ -15,6 +15,7 @@ mod library;
 mod api;
 
 mod hosting;
+mod private;
 mod project;
 
 mod node;

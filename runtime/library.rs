@@ -11,11 +11,13 @@ use anyhow::{Context, anyhow};
 use axum::http::StatusCode;
 use parking_lot::Mutex;
 
-use crate::api::{Credentials, Listen, Page, Query, Refusal, Served, Server, Status, router};
+use crate::api::{
+    Credentials, Listen, Page, Protection, Query, Refusal, Served, Server, Status, Tls, router,
+};
 use crate::codec::{Confluent, Registry};
 use crate::log::{KafkaLog, KafkaSettings, Log, Purpose, check_users_topic_name};
 use crate::node::{
-    Application, Control, DataDir, Definition, Node, RunOptions, State, Writer, existing,
+    Application, Control, DataDir, Definition, Node, Resets, RunOptions, State, Writer, existing,
 };
 use crate::record::{Record, time};
 use crate::sandbox::{Compiler, Sandbox};
@@ -34,6 +36,8 @@ pub struct Builder {
     brokers: Option<String>,
     properties: Vec<(String, String)>,
     replication_factor: Option<u16>,
+    topic_config: Vec<(String, String)>,
+    resets: Resets,
     schema_registry: Option<String>,
     topics: Vec<(String, u32)>,
     workers: Option<usize>,
@@ -43,6 +47,10 @@ pub struct Builder {
     listen: Option<String>,
     advertise: Option<String>,
     token: Option<String>,
+    /// The PEM files of a certificate and its key.
+    tls: Option<(PathBuf, PathBuf)>,
+    has_tls_proxy: bool,
+    authorities: Option<PathBuf>,
 }
 
 /// An application that runs on threads of its own. Dropping it stops it, as [`App::stop`] does.
@@ -70,6 +78,8 @@ impl Builder {
             brokers: None,
             properties: Vec::new(),
             replication_factor: None,
+            topic_config: Vec::new(),
+            resets: Resets::default(),
             schema_registry: None,
             topics: Vec::new(),
             workers: None,
@@ -79,6 +89,9 @@ impl Builder {
             listen: None,
             advertise: None,
             token: None,
+            tls: None,
+            has_tls_proxy: false,
+            authorities: None,
         }
     }
 
@@ -111,6 +124,25 @@ impl Builder {
     /// For the Kafka topics that Weir creates, in place of the brokers' default.
     pub fn replication_factor(self, replicas: u16) -> Self {
         Self { replication_factor: Some(replicas), ..self }
+    }
+
+    /// Sets one of the settings of the internal topics that Weir creates. An empty value leaves it to
+    /// the brokers.
+    pub fn topic_config(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.topic_config.push((name.into(), value.into()));
+        self
+    }
+
+    /// Gives up a step's state, which the manifest could not otherwise change or remove.
+    pub fn reset(mut self, step: impl Into<String>) -> Self {
+        self.resets.steps.insert(step.into());
+        self
+    }
+
+    /// Sets the watermarks back to these epoch milliseconds, and keeps the state.
+    pub fn watermark(mut self, millis: i64) -> Self {
+        self.resets.watermark = Some(millis);
+        self
     }
 
     /// The registry of Avro and Protobuf schemas. Its URL may hold a user and a password.
@@ -160,6 +192,22 @@ impl Builder {
         Self { token: Some(token.into()), ..self }
     }
 
+    /// Serves the API over https, with these PEM files. Off loopback it needs this or
+    /// [`Builder::tls_proxy`].
+    pub fn tls(self, certificate: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
+        Self { tls: Some((certificate.into(), key.into())), ..self }
+    }
+
+    /// Allows plain http off loopback, since a proxy or a service mesh provides TLS.
+    pub fn tls_proxy(self) -> Self {
+        Self { has_tls_proxy: true, ..self }
+    }
+
+    /// A PEM file of the authorities that sign other nodes' certificates.
+    pub fn authorities(self, file: impl Into<PathBuf>) -> Self {
+        Self { authorities: Some(file.into()), ..self }
+    }
+
     /// Returns once the application has found its topics. It may still be restoring.
     pub fn start(self) -> Result<App, Error> {
         self.try_start().map_err(Error)
@@ -173,17 +221,32 @@ impl Builder {
         };
         let registry = self.schema_registry.as_ref().map(|urls| Confluent::new(urls, None, None));
         let registry = registry.transpose()?.map(Registry::new).unwrap_or_default();
-        let application = Application::load(&definition, name, &sandbox, &registry)?;
+        let mut application = Application::load(&definition, name, &sandbox, &registry)?;
         let listen = |address: &String| {
-            Listen::new(address, self.advertise.as_deref(), self.token.as_deref(), None)?.bind()
+            let tls = self
+                .tls
+                .as_ref()
+                .map(|(certificate, key)| Tls::new(certificate, key))
+                .transpose()?;
+            let protection = Protection { tls, has_proxy: self.has_tls_proxy };
+            Listen::new(address, self.advertise.as_deref(), self.token.as_deref(), protection)?
+                .bind()
         };
         let listener = self.listen.as_ref().map(listen).transpose()?;
         let (node, control) = (Arc::new(self.node()?), Arc::<Control>::default());
+        let tab = Arc::default();
+        node.admit(&mut application, &self.resets, &tab)?;
+        let mut credentials = Credentials::of(self.token);
+        if let Some(file) = &self.authorities {
+            let pem =
+                std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+            credentials = credentials.trusting(&pem)?;
+        }
         let served = Arc::new(Served::new(
             &application.plan.name,
             control.clone(),
             node.log.clone(),
-            Credentials::of(self.token),
+            credentials,
         ));
         let url = listener.as_ref().map(|listener| listener.url.clone());
         let server = listener.map(|listener| listener.serve(router(served.clone()))).transpose()?;
@@ -191,6 +254,7 @@ impl Builder {
         let lookout = Lookout::keeping(node.data.capsules(DEFAULT_TENANT, &application.plan.name));
         let options = RunOptions {
             lookout,
+            tab,
             standby: self.standby,
             address: url.clone(),
             ..RunOptions::default()
@@ -220,6 +284,7 @@ impl Builder {
                     brokers,
                     properties,
                     replication_factor: self.replication_factor,
+                    topic_config: self.topic_config.clone(),
                 };
                 settings.check()?;
                 Arc::new(KafkaLog::connect(settings)?)

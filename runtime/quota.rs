@@ -81,8 +81,23 @@ pub struct Tab {
     pub account: Arc<Account>,
     /// The latest version of the application that this node has heard of.
     pub deployed: AtomicU32,
+    /// Set while a server has the application finish what it has read.
+    pub drain: Mutex<Option<Drain>>,
+    /// The user's topics that Weir has created for the application, or for its tenant.
+    pub created_topics: Mutex<std::collections::BTreeSet<String>>,
     /// The last rate that made a task wait, and until when.
     slowed: Mutex<Option<(OverQuota, Millis)>>,
+}
+
+/// A request that tasks read no more from their sources, and go on with their repartitions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Drain {
+    /// Tells it from earlier ones. A task that has stopped reading puts it in its offsets.
+    pub id: u64,
+    /// Tasks of later versions read on.
+    pub version: u32,
+    /// The application is paused, so no source may read on until it has caught up.
+    pub is_paused: bool,
 }
 
 /// Memory that counts against an account until this is cleared or dropped.

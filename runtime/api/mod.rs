@@ -26,7 +26,7 @@ pub use self::client::{Client, Credentials};
 pub use self::guard::is_loopback;
 pub use self::query::{Page, Query, Row};
 pub use self::routes::router;
-pub use self::server::{Listen, Listener, Server, Tls};
+pub use self::server::{Listen, Listener, Protection, Server, Tls, is_exposed};
 pub use self::status::{
     InputStatus, NodeStatus, RecordCounts, Restored, StandbyStatus, Status, TaskStatus,
 };

@@ -106,9 +106,12 @@ pub(super) async fn health() -> &'static str {
     (status = SERVICE_UNAVAILABLE, body = str, description = "In any other state"),
 ))]
 async fn readiness(State(served): App) -> (StatusCode, String) {
-    let state = served.control.board.lock().state;
-    let is_ready = matches!(state, node::State::Running | node::State::Paused);
-    (if is_ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, format!("{state}\n"))
+    let node::Board { state, is_stalled, .. } = *served.control.board.lock();
+    match state {
+        _ if is_stalled => (StatusCode::SERVICE_UNAVAILABLE, "its commits are failing\n".into()),
+        node::State::Running | node::State::Paused => (StatusCode::OK, format!("{state}\n")),
+        _ => (StatusCode::SERVICE_UNAVAILABLE, format!("{state}\n")),
+    }
 }
 
 /// The applications on this node.

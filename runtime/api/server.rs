@@ -34,6 +34,14 @@ pub struct Listen {
     tls: Option<Tls>,
 }
 
+/// What keeps tokens from being read on their way.
+#[derive(Default)]
+pub struct Protection {
+    pub tls: Option<Tls>,
+    /// The operator says that a proxy or a service mesh provides TLS.
+    pub has_proxy: bool,
+}
+
 /// A certificate and its key.
 pub struct Tls(SslAcceptor);
 
@@ -59,7 +67,7 @@ impl Listen {
         address: &str,
         advertise: Option<&str>,
         token: Option<&str>,
-        tls: Option<Tls>,
+        Protection { tls, has_proxy }: Protection,
     ) -> Result<Self> {
         let address = match address.trim_start_matches(':').parse::<u16>() {
             Ok(port) => Some((Ipv4Addr::LOCALHOST, port).into()),
@@ -79,6 +87,11 @@ impl Listen {
             "other machines could reach {}, so it needs a token; set WEIR_TOKEN, to the same on every node",
             advertise.map_or(address.to_string(), str::to_owned)
         );
+        ensure!(
+            address.ip().is_loopback() || tls.is_some() || has_proxy,
+            "tokens would travel to {address} in plain http; give --tls-cert and --tls-key, or --tls-proxy \
+             if a proxy provides TLS"
+        );
         let scheme = scheme(&tls);
         let advertise = advertise.map(|text| {
             let url =
@@ -89,6 +102,11 @@ impl Listen {
             ensure!(
                 url.len() <= 255 && url.parse().is_ok_and(is_plain),
                 "cannot advertise {text:?}: write it as {scheme}://HOST:PORT"
+            );
+            ensure!(
+                has_proxy || !is_exposed(&url),
+                "other nodes would send tokens to {url} in plain http; advertise https, or give --tls-proxy \
+                 if a proxy provides TLS"
             );
             Ok(url)
         });
@@ -133,6 +151,13 @@ impl Tls {
         tokio::time::timeout(HEAD_TIMEOUT, Pin::new(&mut stream).accept()).await.ok()?.ok()?;
         Some(stream)
     }
+}
+
+/// Whether a request to a URL would leave this machine unencrypted.
+pub fn is_exposed(url: &str) -> bool {
+    url.parse::<Uri>().is_ok_and(|uri| {
+        uri.scheme_str() == Some("http") && !uri.host().is_some_and(super::is_loopback)
+    })
 }
 
 fn scheme(tls: &Option<Tls>) -> &'static str {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
+use rustix::fs::Mode;
 
 use super::Usage;
 use super::remote::Remote;
@@ -31,6 +32,9 @@ pub struct Connection {
     /// Replicas of each Kafka topic that Weir creates [default: the brokers' own]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=i64::from(i16::MAX)))]
     replication_factor: Option<u16>,
+    /// A setting for the internal topics that Weir creates. An empty value leaves it to the brokers
+    #[arg(long, value_name = "NAME=VALUE", value_parser = property)]
+    topic_config: Vec<(String, String)>,
     /// The folder for state and for the embedded log [default: weir-data]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
@@ -53,6 +57,10 @@ pub struct Connected {
 }
 
 impl Reach {
+    pub fn tenant(&self) -> Option<&str> {
+        self.remote.tenant.as_deref()
+    }
+
     /// --brokers and --data-dir go before a URL. A folder that a server is using leads to that.
     fn server(&self) -> Result<Option<String>> {
         let Connection { data_dir, .. } = &self.connection;
@@ -94,12 +102,18 @@ impl Connection {
         self.data_dir.as_deref().unwrap_or(Path::new(DataDir::DEFAULT))
     }
 
+    /// RocksDB creates its files with whatever mode the process allows, so that is narrowed first.
+    fn data_dir(&self) -> Result<DataDir> {
+        rustix::process::umask(Mode::RWXG | Mode::RWXO);
+        DataDir::open(self.folder())
+    }
+
     /// With the data folder, if the log is in it.
     fn open(&self) -> Result<(Arc<dyn Log>, Option<DataDir>)> {
         Ok(match self.kafka()? {
             Some(settings) => (Arc::new(KafkaLog::connect(settings)?), None),
             None => {
-                let data = DataDir::open(self.folder())?;
+                let data = self.data_dir()?;
                 (Arc::new(data.log(Durability::Synced)?), Some(data))
             }
         })
@@ -107,7 +121,7 @@ impl Connection {
 
     pub fn node(&self, workers: Option<usize>, tuning: Tuning) -> Result<Node> {
         let (log, data) = self.open()?;
-        Node::new(data.map_or_else(|| DataDir::open(self.folder()), Ok)?, log, workers, tuning)
+        Node::new(data.map_or_else(|| self.data_dir(), Ok)?, log, workers, tuning)
     }
 
     fn kafka(&self) -> Result<Option<KafkaSettings>> {
@@ -126,13 +140,18 @@ impl Connection {
             if self.properties.is_some()
                 || !properties.is_empty()
                 || self.replication_factor.is_some()
+                || !self.topic_config.is_empty()
             {
-                bail!(Usage("-X, --properties and --replication-factor are for Kafka; add --brokers HOST:PORT".into()));
+                bail!(Usage("-X, --properties, --replication-factor and --topic-config are for Kafka; add --brokers HOST:PORT".into()));
             }
             return Ok(None);
         };
-        let settings =
-            KafkaSettings { brokers, properties, replication_factor: self.replication_factor };
+        let settings = KafkaSettings {
+            brokers,
+            properties,
+            replication_factor: self.replication_factor,
+            topic_config: self.topic_config.clone(),
+        };
         settings.check().map_err(|error| Usage(error.to_string()))?;
         Ok(Some(settings))
     }

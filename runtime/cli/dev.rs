@@ -14,7 +14,8 @@ use super::tail::Tail;
 use super::{project, terminal};
 use crate::codec::Registry;
 use crate::log::Purpose;
-use crate::node::{Application, Definition, Node, describe_or_create, provide_declared};
+use crate::log::describe_or_create;
+use crate::node::{Application, Definition, Node, provide_declared};
 use crate::project::{Project, Snapshot};
 use crate::sandbox::{Compiler, Sandbox};
 use crate::topology::Recipe;
@@ -132,7 +133,7 @@ impl Watch {
             &Sandbox::new(compiler)?,
             &self.registry,
         )?;
-        provide_declared(&*node.log, &manifest)?;
+        provide_declared(&*node.log, &manifest, &Default::default())?;
         let sources = Vec::from_iter(manifest.read_topics().map(|(topic, _)| topic));
         for topic in &sources {
             describe_or_create(&*node.log, topic, partitions, Purpose::Records)?;

@@ -9,8 +9,9 @@ use anyhow::{Context, Result, bail};
 use super::produce::{Reading, file_name};
 use super::{Usage, terminal};
 use crate::codec::TopicCodec;
+use crate::log::describe_or_create;
 use crate::log::{Log, Purpose, TopicPartition};
-use crate::node::{Application, Writer, describe_or_create};
+use crate::node::{Application, Writer};
 use crate::task::Locate;
 
 /// One `--input`.

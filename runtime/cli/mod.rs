@@ -7,6 +7,7 @@ mod deploy;
 mod dev;
 mod files;
 mod formats;
+mod late;
 mod logs;
 mod manage;
 mod produce;
@@ -27,6 +28,7 @@ mod tail;
 mod tenant;
 mod terminal;
 mod test;
+mod tls;
 mod token;
 mod topic;
 
@@ -121,6 +123,8 @@ enum Command {
     Reset(reset::Reset),
     /// Send a deployed application's dead letters back to where they failed
     Redrive(manage::Named),
+    /// Print the late records that an application has kept, one JSON object a line
+    Late(late::Late),
     /// Stop a deployed application and delete its state
     Delete(manage::Delete),
     /// Create, change and list a server's tenants
@@ -206,6 +210,7 @@ fn dispatch(command: Command) -> Result<()> {
         Command::Rollback(command) => command.run(),
         Command::Reset(command) => command.run(),
         Command::Redrive(app) => app.redrive(),
+        Command::Late(command) => command.run(),
         Command::Delete(command) => command.run(),
         Command::Tenant(command) => command.run(),
         Command::Token(command) => command.run(),

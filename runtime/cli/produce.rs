@@ -13,9 +13,9 @@ use super::connection::Reach;
 use super::formats::{Formats, Schemas};
 use super::terminal;
 use crate::codec::{Encoding, TopicCodec};
-use crate::format::{Extractor, Field, FileKind, FileOptions, FileReader, Format, Row};
-use crate::log::Purpose;
-use crate::node::{Writer, describe_or_create};
+use crate::format::{Extractor, Field, FileKind, FileOptions, FileReader, Format, Row, TimeUnit};
+use crate::log::{Purpose, describe_or_create};
+use crate::node::{Writer, existing};
 use crate::record::{Record, time};
 
 const SEND_EVERY: Duration = Duration::from_millis(100);
@@ -34,6 +34,9 @@ pub struct Produce {
     /// The field that holds each record's time [default: now]
     #[arg(long, value_name = "FIELD")]
     time: Option<String>,
+    /// What a number in that field counts [default: ms]
+    #[arg(long, value_name = "UNIT", requires = "time")]
+    time_unit: Option<TimeUnit>,
     /// The format of the topic's values [default: as the file has them]
     #[arg(long)]
     format: Option<Encoding>,
@@ -82,11 +85,17 @@ impl Produce {
         let codec = TopicCodec::open(&coding, true, &registry)?;
         // A file is read once for faults, so that a corrected one can be produced with no repeats.
         let bar = terminal::counter("wrote", self.file == Path::new("-"));
+        let mut oldest = time::now();
         if self.file.is_file() {
             let (known, mut rows) = (log.describe(&self.topic)?, 0);
             self.each_record(&codec, |record, _| {
                 rows += 1;
-                known.as_ref().map_or(Ok(()), |info| info.check(&self.topic, &record, time::now()))
+                oldest =
+                    oldest.min(Some(record.timestamp).filter(|&time| time != 0).unwrap_or(oldest));
+                known.iter().try_for_each(|info| {
+                    info.check(&self.topic, &record, time::now())?;
+                    Ok(info.check_age(&self.topic, record.timestamp, (time::now(), false))?)
+                })
             })
             .context("nothing was written")?;
             terminal::set_total(&bar, rows);
@@ -94,13 +103,20 @@ impl Produce {
             std::fs::metadata(&self.file)
                 .with_context(|| format!("cannot read {}", self.file.display()))?;
         }
-        let (info, created) =
+        let (mut info, created) =
             describe_or_create(log, &self.topic, self.partitions.unwrap_or(1), Purpose::Records)?;
         if created {
             terminal::say(format_args!(
                 "topic {} created with {} partition(s)",
                 self.topic, info.partitions
             ));
+            if let Err(too_old) = info.check_age(&self.topic, oldest, (time::now(), false)) {
+                log.keep_forever(&self.topic).context(too_old)?;
+                terminal::say(
+                    "its retention.ms is -1, since Kafka would soon delete records this old",
+                );
+                info = existing(log, &self.topic)?;
+            }
         } else if self.partitions.is_some_and(|wanted| wanted != info.partitions) {
             tracing::warn!(
                 "topic {} already exists, and keeps its {} partition(s)",
@@ -151,8 +167,11 @@ impl Produce {
         let format = self.format.map(|_| codec.file_format());
         let mut reader =
             self.reading.open(&self.file, format.or(has_fields.then_some(Format::Json)))?;
-        let (extractor, mut key, mut buffers) =
-            (Extractor::new(key, time), Vec::new(), Default::default());
+        let (extractor, mut key, mut buffers) = (
+            Extractor::new(key, time).with_time_unit(self.time_unit),
+            Vec::new(),
+            Default::default(),
+        );
         while let Some(row @ Row { record, line, partition, timed, .. }) = reader.next()? {
             let record = if timed { record } else { Record { timestamp: time::now(), ..record } };
             let record = extractor.apply(record, &mut key);

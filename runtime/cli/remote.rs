@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use axum::http::Uri;
 use clap::Args;
 
+use super::Usage;
 use crate::api::{self, Client, Credentials};
 use crate::hosting::new_secret;
 
@@ -24,6 +25,9 @@ pub struct Remote {
     /// The tenant to act for, with the operator's token [default: the token's own, or `default`]
     #[arg(long, env = "WEIR_TENANT", value_name = "NAME")]
     pub tenant: Option<String>,
+    /// Send the token in plain http to another machine, since a service mesh provides TLS
+    #[arg(long, env = "WEIR_TLS_PROXY", value_parser = clap::builder::FalseyValueParser::new())]
+    pub tls_proxy: bool,
 }
 
 impl Remote {
@@ -38,6 +42,12 @@ impl Remote {
             Some(_) => token("WEIR_TOKEN"),
             None => token("WEIR_ADMIN_TOKEN").or_else(|| trimmed(&kept()?)),
         };
+        ensure!(
+            token.is_none() || self.tls_proxy || !api::is_exposed(url),
+            Usage(format!(
+                "the token would travel to {url} in plain http; use https, or give --tls-proxy if a service mesh provides TLS"
+            ))
+        );
         let is_sound = token.iter().flat_map(|token| token.bytes()).all(|c| c.is_ascii_graphic());
         ensure!(is_sound, "WEIR_TOKEN is not a token: those are printable ASCII, with no spaces");
         Ok(Client::new(url, Credentials { tenant: self.tenant.clone(), ..credentials(token)? }))

@@ -36,6 +36,10 @@ pub struct Reset {
     /// Keep its state and clocks, so that what is read again counts again, or comes late
     #[arg(long)]
     keep_state: bool,
+    /// Set its watermarks back to this time: epoch ms or a date-time. No offset moves unless that is
+    /// asked for too
+    #[arg(long, value_name = "TIME", requires = "keep_state", value_parser = parse_time)]
+    watermark: Option<i64>,
     /// Show what would happen, and do nothing
     #[arg(long)]
     dry_run: bool,
@@ -51,14 +55,24 @@ pub struct Reset {
 impl Reset {
     pub fn run(self) -> Result<()> {
         let to = self.to_offset.map(Target::Offset).or(self.to_time.map(Target::Time));
-        let to = to.unwrap_or(if self.to_latest { Target::Latest } else { Target::Earliest });
-        let (client, name) = (self.remote.client()?, &self.name);
+        let to = to
+            .or(self.to_latest.then_some(Target::Latest))
+            .or(self.to_earliest.then_some(Target::Earliest));
+        let (client, name) = (self.remote.client()?.patient(), &self.name);
         let ask = |confirm| {
             let topics = self.topic.iter().cloned().collect();
-            let reset = hosting::Reset { to, topics, keep_state: self.keep_state, confirm };
+            let reset = hosting::Reset {
+                to,
+                topics,
+                keep_state: self.keep_state,
+                watermark: self.watermark,
+                confirm,
+            };
             client.send::<ResetPlan>(Method::POST, &["apps", name, "reset"], &reset)
         };
-        if !self.dry_run && !self.yes {
+        // Setting a watermark back gives up no state, and has nothing read again.
+        let is_harmless = self.watermark.is_some() && to.is_none();
+        if !self.dry_run && !self.yes && !is_harmless {
             terminal::say(describe(&ask(false)?));
             ensure!(
                 io::stdin().is_terminal(),
@@ -74,16 +88,20 @@ impl Reset {
     }
 }
 
-fn describe(ResetPlan { version, moves, unmoved, cleared }: &ResetPlan) -> String {
+fn describe(ResetPlan { version, moves, unmoved, cleared, watermark }: &ResetPlan) -> String {
     let rows = moves.iter().map(|it| {
         [it.topic.clone(), it.partition.to_string(), or_dash(it.from), it.to.to_string()]
     });
-    let mut lines = vec![report::table(["TOPIC", "PARTITION", "FROM", "TO"], rows)];
+    let table = report::table(["TOPIC", "PARTITION", "FROM", "TO"], rows);
+    let mut lines = Vec::from_iter((!moves.is_empty()).then_some(table));
     let is = if version.is_some() { "is" } else { "would be" };
     lines.push(match cleared.is_empty() {
         true => format!("all state {is} kept"),
         false => format!("the state of `{}` {is} cleared", cleared.join("`, `")),
     });
+    lines.extend(watermark.map(|time| {
+        format!("its watermarks {} set back to {time}", if version.is_some() { "are" } else { is })
+    }));
     if !cleared.is_empty() && !unmoved.is_empty() {
         lines.push(format!(
             "what it had from `{}` {is} lost, since that is not read again",

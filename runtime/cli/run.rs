@@ -15,11 +15,12 @@ use super::connection::Connection;
 use super::formats::{Schemas, Screen};
 use super::produce::Reading;
 use super::sizing::Sizing;
+use super::tls::TlsFlags;
 use super::{files, remote, signals, terminal, usage};
 use crate::api::{Listen, Served, router};
-use crate::format::Place;
+use crate::format::{Place, parse_time};
 use crate::log::Output;
-use crate::node::{Control, DataDir, Node, Observer, RunOptions, Until};
+use crate::node::{Control, DataDir, Node, Observer, Resets, RunOptions, Until};
 use crate::state::{Durability, Tuning};
 use crate::task::{Counts, Lookout};
 use crate::topology::DEFAULT_TENANT;
@@ -32,7 +33,7 @@ pub struct Run {
     /// Run on files with throwaway state, and print what the sinks get. FILE is .csv, .tsv, .jsonl,
     /// .json or lines of text; also .gz, or - for stdin
     #[arg(long, value_name = "TOPIC=FILE", num_args = 1.., value_parser = files::Input::parse,
-          conflicts_with_all = ["brokers", "property", "properties", "replication_factor", "data_dir", "listen", "standby"])]
+          conflicts_with_all = ["brokers", "property", "properties", "replication_factor", "topic_config", "data_dir", "listen", "standby", "reset", "watermark"])]
     input: Vec<files::Input>,
     /// How many partitions to deal the files' rows to
     #[arg(long, value_name = "N", default_value_t = 1, requires = "input", value_parser = clap::value_parser!(u32).range(1..=256))]
@@ -42,15 +43,24 @@ pub struct Run {
     /// Stop once all that is in the sources now, and all that follows from it, is committed
     #[arg(long)]
     until_end: bool,
+    /// Give up this step's state, so that it starts empty. It is not given up again while the flag
+    /// and the manifest stay the same
+    #[arg(long, value_name = "STEP")]
+    reset: Vec<String>,
+    /// Set the watermarks back to this time, and keep the state: epoch ms or a date-time
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    watermark: Option<i64>,
     #[command(flatten)]
     sizing: Sizing,
     /// Serve status, queries and metrics, at HOST:PORT or a port on loopback [default: 7700]. Off
-    /// loopback it needs a token in WEIR_TOKEN
+    /// loopback it needs TLS, and a token in WEIR_TOKEN
     #[arg(long, value_name = "ADDR", num_args = 0..=1, default_missing_value = "7700")]
     listen: Option<String>,
     /// Where other nodes reach this one, if not at the address that it listens on
     #[arg(long, value_name = "URL", requires = "listen")]
     advertise: Option<String>,
+    #[command(flatten)]
+    tls: TlsFlags,
     /// Report the counts as JSON: on stdout, or with --input on stderr
     #[arg(long)]
     json: bool,
@@ -89,20 +99,27 @@ impl Run {
     fn on_log(&self, tuning: Tuning, control: &Arc<Control>) -> Result<Counts> {
         let token = remote::token("WEIR_ADMIN_TOKEN").or_else(|| remote::token("WEIR_TOKEN"));
         let listen = |address| {
-            Listen::new(address, self.advertise.as_deref(), token.as_deref(), None).map_err(usage)
+            let (advertise, protection) = (self.advertise.as_deref(), self.tls.protection()?);
+            anyhow::Ok(
+                Listen::new(address, advertise, token.as_deref(), protection).map_err(usage)?,
+            )
         };
         let listen = self.listen.as_deref().map(listen).transpose()?;
         let stopped = control.clone();
         signals::watch(move || stopped.stop(), None)?;
-        let application = self.app.load(&self.schemas.registry()?)?;
+        let mut application = self.app.load(&self.schemas.registry()?)?;
         let node = self.connection.node(self.sizing.workers, tuning)?;
         let listener = listen.map(Listen::bind).transpose()?;
+        let resets =
+            Resets { steps: self.reset.iter().cloned().collect(), watermark: self.watermark };
+
         let options = RunOptions {
             until: if self.until_end { Until::End } else { Until::Stopped },
             address: listener.as_ref().map(|listener| listener.url.clone()),
             lookout: Lookout::keeping(node.data.capsules(DEFAULT_TENANT, &application.plan.name)),
             ..self.options(Screen::default())
         };
+        node.admit(&mut application, &resets, &options.tab)?;
         let served = Served::new(
             &application.plan.name,
             control.clone(),

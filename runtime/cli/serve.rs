@@ -14,8 +14,9 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use super::connection::Connection;
 use super::formats::Schemas;
 use super::sizing::Sizing;
+use super::tls::TlsFlags;
 use super::{Usage, remote, signals, usage};
-use crate::api::{Client, Credentials, Listen, Listener, Server, Tls, hosted};
+use crate::api::{Client, Credentials, Listen, Listener, Server, hosted};
 use crate::codec::Registry;
 use crate::hosting::Hosting;
 use crate::node::{Node, RunOptions};
@@ -29,12 +30,8 @@ pub struct Serve {
     /// Where other nodes reach this one, if not at the address that it listens on
     #[arg(long, value_name = "URL")]
     advertise: Option<String>,
-    /// Serve https, with this PEM certificate or chain. WEIR_CA names the authorities of other nodes
-    #[arg(long, value_name = "FILE", requires = "tls_key")]
-    tls_cert: Option<PathBuf>,
-    /// The certificate's PEM key
-    #[arg(long, value_name = "FILE", requires = "tls_cert")]
-    tls_key: Option<PathBuf>,
+    #[command(flatten)]
+    tls: TlsFlags,
     /// The budget for one application's caches and commits
     #[arg(long, value_name = "SIZE", default_value = "16MiB")]
     app_memory: ByteSize,
@@ -81,10 +78,14 @@ impl Serve {
         if token.len() < 16 {
             tracing::warn!("WEIR_ADMIN_TOKEN is short enough to guess");
         }
-        let files = self.tls_cert.as_ref().zip(self.tls_key.as_ref());
-        let tls = files.map(|(certificate, key)| Tls::new(certificate, key)).transpose()?;
-        let listen = Listen::new(&self.listen, self.advertise.as_deref(), Some(&token), tls)
-            .map_err(usage)?;
+
+        let listen = Listen::new(
+            &self.listen,
+            self.advertise.as_deref(),
+            Some(&token),
+            self.tls.protection()?,
+        )
+        .map_err(usage)?;
         let (operator, registry) = (remote::credentials(Some(token))?, self.schemas.registry()?);
 
         let ((stop, stopped), has_begun) = (sync_channel(1), Arc::new(AtomicBool::new(false)));

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::connection::Reach;
 use super::terminal;
 use crate::log::Purpose;
-use crate::node::describe_or_create;
+use crate::log::describe_or_create;
 
 #[derive(Subcommand)]
 pub enum Topic {

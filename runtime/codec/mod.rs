@@ -22,7 +22,7 @@ mod windows;
 
 pub use coding::{Coding, Encoding, Naming, Part, TopicCoding};
 pub use presence::Search;
-pub use registry::{Confluent, Outage, Pending, Published, Registry, Shelf, Wanted};
+pub use registry::{Confluent, Outage, Pending, Published, Registry, Shelf, Unusable, Wanted};
 pub use schema::{MAX_SCHEMA_BYTES, Schema, SchemaKind, SchemaText};
 pub use topic::{Buffers, TopicCodec};
 pub use windows::{KeyWindow, Window};

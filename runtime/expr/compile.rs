@@ -185,7 +185,9 @@ impl Input {
 
     fn apply(&mut self, mut op: Op, args: Vec<Bound>, is_lazy: bool) -> Result<Bound, Mistake> {
         let kinds = op.check(&args.iter().map(|arg| arg.kinds).collect::<Vec<_>>())?;
-        check_constants(&op, &args, is_lazy)?;
+        if super::functions::are_constants_checked() {
+            check_constants(&op, &args, is_lazy)?;
+        }
         let (nodes, shapes): (Vec<_>, Vec<_>) = args.into_iter().map(|a| (a.node, a.shape)).unzip();
         let mut shape = UNKNOWN.clone();
         match (&mut op, &nodes[..]) {

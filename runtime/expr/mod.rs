@@ -12,6 +12,7 @@ mod eval;
 mod fields;
 mod functions;
 mod grouped;
+mod identity;
 mod json;
 mod key;
 mod kinds;
@@ -31,6 +32,7 @@ use std::ops::Range;
 
 pub use aggregation::{Aggregate, Aggregation, Argument, Call, Group, GroupParts};
 pub use fields::Sighting;
+pub use functions::without_constant_checks;
 pub use json::{read as read_value, write_as_json};
 pub use mistake::Mistake;
 pub use pattern::with_pattern_budget;

@@ -10,7 +10,7 @@ use super::fields::Fields;
 use super::kinds::{ANY, BOOL, JSON, MOMENT};
 use super::syntax::{Term, parse};
 use super::{Guests, Mistake, Scratch, Shape, Sighting, Signature, Text, Value, key};
-use crate::format::{Name, time_from_json};
+use crate::format::{Name, TimeUnit, event_time};
 use crate::record::time::Millis;
 use crate::record::{Record, check_size};
 
@@ -24,6 +24,7 @@ pub struct Parts<'a> {
     /// Whether a null in any of several parts leaves the record with no key.
     pub key_needs_all: bool,
     pub time: Option<Text<'a>>,
+    pub time_unit: Option<TimeUnit>,
 }
 
 /// Drops or reshapes records one by one.
@@ -36,6 +37,7 @@ pub struct Projection {
     key_reads_value: bool,
     time: Option<Expression>,
     time_reads_value: bool,
+    time_unit: Option<TimeUnit>,
     fields: Fields,
     guests: Vec<usize>,
     shape: Shape,
@@ -124,6 +126,7 @@ impl Projection {
             key_reads_value,
             time,
             time_reads_value,
+            time_unit: parts.time_unit,
             fields,
             guests,
             shape,
@@ -165,7 +168,8 @@ impl Projection {
             record.key = key::make(&self.key, self.key_needs_all, &mut row, key, spare)?;
         }
         if let Some(time) = self.time.as_ref().filter(|_| has_value || !self.time_reads_value) {
-            record.timestamp = time.with(|node| timestamp(node, &mut row, spare))?;
+            record.timestamp =
+                time.with(|node| timestamp(node, self.time_unit, &mut row, spare))?;
         }
         check_size("the record", record.size())?;
         Ok(Some(record))
@@ -197,7 +201,12 @@ pub(super) fn compile_columns(
     Ok(columns)
 }
 
-fn timestamp<'a>(node: &'a Node, row: &mut Row<'a, '_>, spare: &mut Vec<u8>) -> Result<Millis> {
+fn timestamp<'a>(
+    node: &'a Node,
+    unit: Option<TimeUnit>,
+    row: &mut Row<'a, '_>,
+    spare: &mut Vec<u8>,
+) -> Result<Millis> {
     let json = match row.spelling(node)? {
         Some(json) => json,
         None => match row.eval(node)? {
@@ -216,7 +225,7 @@ fn timestamp<'a>(node: &'a Node, row: &mut Row<'a, '_>, spare: &mut Vec<u8>) -> 
         let hint = row.hint(node).map(|hint| format!(" ({hint})")).unwrap_or_default();
         bail!("the time is null or missing{hint}; correct it, or give a default with coalesce");
     }
-    time_from_json(json)
+    event_time(json, unit)
 }
 
 /// The scope of `key`, in which a column of `select` hides one of the input.

@@ -10,7 +10,7 @@ use std::io::Write as _;
 use anyhow::{Error, Result, anyhow};
 
 use super::field::{Field, Name};
-use super::{excerpt, json, nearest, time};
+use super::{TimeUnit, event_time, excerpt, json, nearest};
 use crate::record::{Record, check_size};
 
 /// How many of an object's fields a message lists.
@@ -21,12 +21,17 @@ const MAX_LISTED: usize = 30;
 pub struct Extractor {
     key: Option<Field>,
     time: Option<Field>,
+    time_unit: Option<TimeUnit>,
 }
 
 impl Extractor {
     /// With no field for the key or the time, a record keeps its own.
     pub fn new(key: Option<Field>, time: Option<Field>) -> Self {
-        Self { key, time }
+        Self { key, time, time_unit: None }
+    }
+
+    pub fn with_time_unit(self, time_unit: Option<TimeUnit>) -> Self {
+        Self { time_unit, ..self }
     }
 
     /// The record with its key and timestamp replaced. A tombstone passes unchanged.
@@ -62,7 +67,7 @@ impl Extractor {
             check_size("the record with its new key", record.size())?;
         }
         if let Some(field) = &self.time {
-            record.timestamp = time::from_json(descend("time", field, object, time)?)
+            record.timestamp = event_time(descend("time", field, object, time)?, self.time_unit)
                 .map_err(|error| anyhow!("the time field `{field}`: {error}"))?;
         }
         Ok(record)

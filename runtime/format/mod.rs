@@ -22,7 +22,7 @@ pub use expectation::Expectation;
 pub use extract::{Extractor, key_text, whole_in_disguise};
 pub use field::{Field, Name};
 pub use file::{Cells, FileKind, FileOptions, FileReader, Row};
-pub use time::{from_json as time_from_json, parse_time};
+pub use time::{LIKELY_SECONDS, TimeUnit, event_time, parse_time};
 #[cfg(test)]
 pub use types::samples;
 pub use types::{Columns, MAX_PRECISION, SqlName, Type, check_room, fit_columns, whole};

@@ -1,9 +1,12 @@
 //! Times as people write them, read as milliseconds since 1970 UTC.
 //!
-//! A number is epoch milliseconds. ISO 8601 goes straight to jiff's parser. Any other spelling is
+//! A number is epoch milliseconds, unless a [`TimeUnit`] is given. ISO 8601 goes straight to jiff's parser. Any other spelling is
 //! a date, then perhaps a time of day, then perhaps a zone, each tried against a table of layouts.
 //! A date that fits two layouts with different results is refused: each record stands alone, so no
 //! neighbour can settle it.
+
+use std::ops::Range;
+use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
@@ -12,6 +15,9 @@ use jiff::fmt::rfc2822;
 use jiff::fmt::strtime::BrokenDownTime;
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::Offset;
+use rust_decimal::Decimal;
+use rust_decimal::prelude::ToPrimitive;
+use serde::Deserialize;
 
 use super::{excerpt, json};
 use crate::record::time::Millis;
@@ -50,6 +56,67 @@ const TIME_LAYOUTS: [&str; 5] = ["%I:%M:%S%.f %p", "%I:%M %p", "%I %p", "%H:%M:%
 /// The zone names that RFC 2822 defines. jiff takes any other for UTC, as that standard asks.
 const RFC_2822_ZONES: [&str; 8] = ["EST", "EDT", "CST", "CDT", "MST", "MDT", "PST", "PDT"];
 
+/// As epoch seconds these are the years 1990 to 2286, and as milliseconds the first months of 1970.
+pub const LIKELY_SECONDS: Range<Millis> = 631_152_000..10_000_000_000;
+
+/// What a number that holds a time counts, from 1970.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+pub enum TimeUnit {
+    #[serde(rename = "s")]
+    #[value(name = "s")]
+    Seconds,
+    #[serde(rename = "ms")]
+    #[value(name = "ms")]
+    Millis,
+    #[serde(rename = "us")]
+    #[value(name = "us")]
+    Micros,
+    #[serde(rename = "ns")]
+    #[value(name = "ns")]
+    Nanos,
+}
+
+impl TimeUnit {
+    /// The power of ten that turns a count of these into milliseconds.
+    fn exponent(self) -> i64 {
+        match self {
+            Self::Seconds => 3,
+            Self::Millis => 0,
+            Self::Micros => -3,
+            Self::Nanos => -6,
+        }
+    }
+
+    /// Reads a number exactly, and drops what is finer than a millisecond.
+    fn read(self, number: &str) -> Result<Millis> {
+        let exponent = self.exponent();
+        let millis = match number.parse::<i64>() {
+            Ok(whole) if exponent < 0 => Some(whole.div_euclid(10_i64.pow(-exponent as u32))),
+            Ok(whole) => whole.checked_mul(10_i64.pow(exponent as u32)),
+            Err(_) => Decimal::from_str(number).ok().and_then(|it| {
+                let scale = Decimal::from(10_i64.pow(exponent.unsigned_abs() as u32));
+                if exponent < 0 { it.checked_div(scale) } else { it.checked_mul(scale) }?
+                    .floor()
+                    .to_i64()
+            }),
+        };
+        let millis = millis.filter(|&millis| millis <= LATEST);
+        let millis =
+            millis.context("is past the year 9999 in the given `time-unit`; correct that")?;
+        ensure!(millis >= 0, "is before 1970; correct it, or drop the record");
+        // A count of a longer unit comes to a time in 1970.
+        let is_longer_unit =
+            |thousands| LIKELY_SECONDS.contains(&millis.saturating_mul(1000_i64.pow(thousands)));
+        ensure!(
+            !(0..=(-exponent / 3) as i32)
+                .filter(|_| exponent < 0)
+                .any(|thousands| is_longer_unit(thousands as u32)),
+            "is in 1970 in the given `time-unit`, and looks like a count of a longer unit; correct that"
+        );
+        Ok(millis)
+    }
+}
+
 /// Reads epoch milliseconds, or a date-time that is in UTC unless it says otherwise.
 pub fn parse_time(text: &str) -> Result<Millis> {
     let text = text.trim();
@@ -70,8 +137,31 @@ pub fn parse_time(text: &str) -> Result<Millis> {
     read().map_err(|error| anyhow!("{} {error}", excerpt(text)))
 }
 
-/// Reads the time that a valid JSON value holds.
-pub fn from_json(value: &str) -> Result<Millis> {
+/// Reads an event time from a valid JSON value. With no unit, a number that looks like seconds is
+/// refused.
+pub fn event_time(value: &str, unit: Option<TimeUnit>) -> Result<Millis> {
+    let number = || Some(value.trim_matches('"').trim()).filter(|text| is_number(text));
+    if let Some((unit, number)) = unit.and_then(|unit| Some((unit, number()?))) {
+        return unit.read(number).map_err(|error| anyhow!("{} {error}", excerpt(number)));
+    }
+    let millis = from_json(value)?;
+    ensure!(
+        !LIKELY_SECONDS.contains(&millis) || number().is_none(),
+        "{} looks like epoch seconds, and as milliseconds is in 1970; {}",
+        excerpt(value),
+        unit_cure("s")
+    );
+    Ok(millis)
+}
+
+fn unit_cure(unit: &str) -> String {
+    format!(
+        "say which unit it is in, with `time-unit = \"{unit}\"`, in SQL TIME_UNIT='{unit}', or --time-unit {unit}"
+    )
+}
+
+/// Reads the time that a valid JSON value holds. A number is milliseconds.
+pub(super) fn from_json(value: &str) -> Result<Millis> {
     match value.as_bytes() {
         [b'"', ..] => parse_time(&json::text(value)?),
         // Counting milliseconds from 0 passes through every 8-digit date, so a JSON number of that
@@ -123,12 +213,13 @@ fn epoch_millis(number: &str) -> Result<Millis> {
     ensure!(millis >= 0.0, "is before 1970; correct it, or drop the record");
     ensure!(
         millis <= LATEST as f64,
-        "is past the year 9999 as epoch milliseconds; divide microseconds by 1000, and \
-         nanoseconds by 1000000"
+        "is past the year 9999 as epoch milliseconds, and looks like microseconds or nanoseconds; {}",
+        unit_cure(if millis < 1e17 { "us" } else { "ns" })
     );
     ensure!(
         millis.fract() == 0.0 || millis >= EARLIEST_WITH_FRACTION,
-        "has a fraction, so it may be epoch seconds or a spreadsheet's serial date; {CURE}"
+        "has a fraction, so it may be epoch seconds or a spreadsheet's serial date; {CURE}; or {}",
+        unit_cure("s")
     );
     Ok(millis as Millis)
 }
@@ -279,6 +370,38 @@ mod tests {
             ("", "not a valid date"),
         ] {
             assert_refused(parse_time(text), &[text, cause]);
+        }
+    }
+
+    #[test]
+    fn a_number_is_read_in_its_unit_and_refused_in_another() {
+        use TimeUnit::{Micros, Nanos, Seconds};
+
+        for (value, unit, extra) in [
+            ("1595343840", Seconds, 0),
+            ("1595343840.123", Seconds, 123),
+            ("1.59534384e9", Seconds, 0),
+            ("\"1595343840\"", Seconds, 0),
+            ("1595343840123999", Micros, 123),
+            ("1595343840123999999", Nanos, 123),
+            ("\"2020-07-21T15:04:00Z\"", Nanos, 0),
+        ] {
+            assert_eq!(event_time(value, Some(unit)).unwrap(), MINUTE + extra, "{value}");
+        }
+        assert_eq!(event_time("1595343840", Some(TimeUnit::Millis)).unwrap(), 1_595_343_840);
+        for (value, unit) in [
+            ("1595343840", None),
+            ("\"1595343840\"", None),
+            ("1595343840.5", None),
+            ("1595343840000000", None),
+            ("1595343840000000000", None),
+            ("1595343840000", Some(Seconds)),
+            ("1e999", Some(Seconds)),
+            ("1595343840", Some(Micros)),
+            ("1595343840000", Some(Micros)),
+            ("1595343840000000", Some(Nanos)),
+        ] {
+            assert_refused(event_time(value, unit), &["time-unit"]);
         }
     }
 

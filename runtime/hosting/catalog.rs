@@ -6,7 +6,7 @@
 //! made for, and is passed over if another record has followed that revision first. So all nodes
 //! agree on which of two changes won, with no lock among them.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
@@ -14,10 +14,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Denial;
 use super::rights::{Settings, Token};
-use super::version::Version;
+use super::version::{Stored, Version};
 use crate::format::nearest;
 use crate::record::time::Millis;
-use crate::topology::DEFAULT_TENANT;
+use crate::topology::{DEFAULT_TENANT, Edition, late_topic};
 
 pub const FORMAT: u32 = 1;
 
@@ -34,6 +34,10 @@ pub struct Catalog {
     pub secret: Option<String>,
     /// By digest: an offset at or before each component that has been stored.
     pub uploads: HashMap<String, i64>,
+    /// By digest: the size of each component that has been stored, and the offsets of its copies.
+    copies: BTreeMap<String, (usize, BTreeSet<i64>)>,
+    /// The copies that are being removed or have been, by digest and offset. No version may name one.
+    pub discarded: BTreeSet<(String, i64)>,
 }
 
 #[derive(Clone)]
@@ -47,6 +51,8 @@ pub struct Tenant {
     pub apps: BTreeMap<String, App>,
     /// For each application that is deleted, the version that its name goes on from.
     pub(super) deleted: BTreeMap<String, u32>,
+    /// The deleted applications whose groups and topics have yet to be removed.
+    pub(super) uncleared: BTreeSet<String>,
     /// The partitions of each topic that it has made.
     pub(super) topics: BTreeMap<String, u32>,
 }
@@ -59,6 +65,8 @@ pub struct App {
     pub is_paused: bool,
     /// When the current version was first allowed to run.
     pub(super) began_at: Option<Millis>,
+    /// The id of the latest drain, and the last version that heeds it.
+    pub(super) drain: Option<(u64, u32)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -104,6 +112,19 @@ pub enum Change {
     Delete {
         app: String,
     },
+    /// Begins a drain, whose id is the revision that this makes, or ends one.
+    Drain {
+        app: String,
+        begins: bool,
+    },
+    /// Nothing is left in the log of a deleted application.
+    Cleared {
+        app: String,
+    },
+    /// Gives up all copies of a component, unless some version has it.
+    Discard {
+        digest: String,
+    },
 }
 
 impl Catalog {
@@ -121,9 +142,39 @@ impl Catalog {
         Self { tenants, ..Self::default() }
     }
 
+    pub fn has_discarded(&self, version: &Version) -> bool {
+        version
+            .components
+            .values()
+            .any(|it| self.discarded.contains(&(it.digest.clone(), it.offset)))
+    }
+
+    pub fn is_used(&self, digest: &str) -> bool {
+        let versions = self.tenants().flat_map(|it| it.apps.values()).flat_map(App::history);
+        versions.flat_map(|version| version.components.values()).any(|it| it.digest == digest)
+    }
+
+    /// The components that no version has, each with its size and the offsets of its copies.
+    pub fn unused(&self) -> Vec<(String, (usize, BTreeSet<i64>))> {
+        let versions = self.tenants().flat_map(|it| it.apps.values()).flat_map(App::history);
+        let used = BTreeSet::from_iter(
+            versions.flat_map(|it| it.components.values()).map(|it| &it.digest),
+        );
+        self.copies
+            .iter()
+            .filter(|(digest, _)| !used.contains(digest))
+            .map(|(digest, it)| (digest.clone(), it.clone()))
+            .collect()
+    }
+
     /// Returns whether the record has won.
     pub fn apply(&mut self, Record { tenant, parent, at, change, .. }: Record) -> bool {
-        if self.tenant(&tenant).revision != parent {
+        let is_void = match &change {
+            Change::Version { version, .. } => self.has_discarded(version),
+            Change::Discard { digest } => self.is_used(digest),
+            _ => false,
+        };
+        if is_void || self.tenant(&tenant).revision != parent {
             return false;
         }
         let tenant = self.tenants.entry(tenant).or_insert_with_key(|name| Tenant::new(name).into());
@@ -139,8 +190,15 @@ impl Catalog {
             Change::Revoke { digest } => drop(tenant.tokens.remove(&digest)),
             Change::Topic { name, partitions } => drop(tenant.topics.insert(name, partitions)),
             Change::Version { app, version, paused, topics } => {
-                let stored = version.components.values();
-                self.uploads.extend(stored.map(|stored| (stored.digest.clone(), stored.offset)));
+                for Stored { digest, bytes, offset, .. } in version.components.values() {
+                    self.uploads.insert(digest.clone(), *offset);
+                    self.copies
+                        .entry(digest.clone())
+                        .or_insert((*bytes, BTreeSet::new()))
+                        .1
+                        .insert(*offset);
+                }
+                let drain = tenant.apps.get(&app).and_then(|old| old.drain);
                 let mut earlier = tenant.apps.remove(&app).map_or_else(VecDeque::new, |mut old| {
                     old.earlier.push_front(old.current);
                     old.earlier
@@ -153,9 +211,12 @@ impl Catalog {
                 };
                 earlier.truncate(earlier.iter().take(HISTORY - 1).take_while(fits).count());
                 tenant.deleted.remove(&app);
+                tenant.uncleared.remove(&app);
                 tenant.topics.extend(topics);
                 let (current, began_at) = (version.into(), (!paused).then_some(at));
-                tenant.apps.insert(app, App { current, earlier, is_paused: paused, began_at });
+                tenant
+                    .apps
+                    .insert(app, App { current, earlier, is_paused: paused, began_at, drain });
             }
             Change::Pause { app, paused } => {
                 if let Some(app) = tenant.apps.get_mut(&app) {
@@ -165,7 +226,20 @@ impl Catalog {
             }
             Change::Delete { app } => {
                 let next = tenant.apps.remove(&app).map(|old| old.current.number() + 1);
+                tenant.uncleared.extend(next.map(|_| app.clone()));
                 tenant.deleted.extend(next.map(|next| (app, next)));
+            }
+            Change::Drain { app, begins } => {
+                if let Some(app) = tenant.apps.get_mut(&app) {
+                    app.drain = begins.then_some((tenant.revision, app.current.number()));
+                }
+            }
+            Change::Cleared { app } => drop(tenant.uncleared.remove(&app)),
+            Change::Discard { digest } => {
+                self.uploads.remove(&digest);
+                let offsets =
+                    self.copies.remove(&digest).into_iter().flat_map(|(_, offsets)| offsets);
+                self.discarded.extend(offsets.map(|offset| (digest.clone(), offset)));
             }
         }
         true
@@ -190,8 +264,18 @@ impl Tenant {
     fn new(name: &str) -> Self {
         let exists = name == DEFAULT_TENANT;
         let settings = if exists { Settings::unlimited() } else { Settings::default() };
-        let (tokens, apps, deleted, topics) = Default::default();
-        Self { name: name.to_owned(), exists, revision: 0, settings, tokens, apps, deleted, topics }
+        let (tokens, apps, deleted, uncleared, topics) = Default::default();
+        Self {
+            name: name.to_owned(),
+            exists,
+            revision: 0,
+            settings,
+            tokens,
+            apps,
+            deleted,
+            uncleared,
+            topics,
+        }
     }
 
     pub(super) fn check_exists(&self) -> Result<()> {
@@ -201,6 +285,14 @@ impl Tenant {
             Denial::Missing(format!("there is no tenant {name:?}; `weir tenant list` shows them"))
         );
         Ok(())
+    }
+
+    pub fn late_topic(&self, app: &str) -> String {
+        late_topic(&Edition::new(&self.name, 0, 0).group(app))
+    }
+
+    pub fn keeps_late_records_in(&self, topic: &str) -> bool {
+        self.apps.keys().any(|app| self.late_topic(app) == topic)
     }
 
     pub fn app(&self, name: &str) -> Result<&App> {
@@ -215,6 +307,11 @@ impl Tenant {
 }
 
 impl App {
+    /// Whether its current version is to read no more from its sources.
+    pub(super) fn is_draining(&self) -> bool {
+        self.drain.is_some_and(|(_, version)| version == self.current.number())
+    }
+
     /// The latest first.
     pub fn history(&self) -> impl Iterator<Item = &Arc<Version>> {
         [&self.current].into_iter().chain(&self.earlier)

@@ -1,26 +1,24 @@
 //! Keeps components in the log, so that any node can get them, and shares those that are loaded.
 //!
-//! A component is cut into pieces of 512 KiB, each under the key `DIGEST/NUMBER`.
+//! A component is cut into pieces of 512 KiB, each under the key `DIGEST/NUMBER/OFFSET`, where OFFSET
+//! is that which the catalog has for this copy. Format 1 has no OFFSET.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::ops::ControlFlow;
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use parking_lot::Mutex;
 
 use super::version::Stored;
-use crate::log::{
-    Commit, Event, Log, MAX_MESSAGE_BYTES, Output, Purpose, Signal, TopicPartition, Unavailable,
-};
-use crate::node::describe_or_create;
+use crate::log::describe_or_create;
+use crate::log::{Commit, Log, MAX_MESSAGE_BYTES, Output, Purpose, ScanTo, TopicPartition, scan};
 use crate::quota::Account;
 use crate::record::{Batch, Record, time};
 use crate::sandbox::{Component, Limits, Sandbox, digest};
 
 const TOPIC: &str = "weir.components";
 const PIECE_BYTES: usize = 512 << 10;
-const PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Components {
     log: Arc<dyn Log>,
@@ -58,7 +56,7 @@ impl Components {
         let offset = self.log.watermarks(&self.at)?.end;
         let mut writer = self.log.writer(MAX_MESSAGE_BYTES)?;
         for (number, piece) in wasm.chunks(PIECE_BYTES).enumerate() {
-            let key = format!("{digest}/{number}");
+            let key = format!("{digest}/{number}/{offset}");
             let (key, value) = (Some(key.as_bytes()), Some(piece));
             let records = Batch::from_iter([Record {
                 key,
@@ -66,7 +64,7 @@ impl Components {
                 timestamp: time::now(),
                 ..Record::default()
             }]);
-            writer.commit(&Commit {
+            writer.commit(&mut Commit {
                 outputs: vec![Output { to: self.at.clone(), records }],
                 ..Commit::default()
             })?;
@@ -74,33 +72,41 @@ impl Components {
         Ok(offset)
     }
 
-    pub fn fetch(&self, stored: &Stored) -> Result<Vec<u8>> {
-        let (signal, end) = (Arc::<Signal>::default(), self.log.watermarks(&self.at)?.end);
-        let mut reader = self.log.reader(signal.clone())?;
-        reader.assign(&[(self.at.clone(), stored.offset)])?;
-        // Two uploads at once, and compaction after them, can leave the pieces in any order.
-        let mut pieces = vec![None; stored.bytes.div_ceil(PIECE_BYTES)];
-        let (mut next, mut heard_at) = (stored.offset, Instant::now());
-        while next < end && pieces.contains(&None) {
-            let events = reader.poll()?;
-            if events.is_empty() {
-                ensure!(heard_at.elapsed() < PATIENCE, Unavailable);
-                signal.wait(Duration::from_secs(1));
-            }
-            for event in events {
-                let Event::Fetched(_, fetched) = event else { continue };
-                for Record { key, value, .. } in fetched.records.iter() {
-                    let number = || {
-                        let (digest, number) = str::from_utf8(key?).ok()?.split_once('/')?;
-                        number.parse::<usize>().ok().filter(|_| digest == stored.digest)
-                    };
-                    if let Some(piece) = number().and_then(|number| pieces.get_mut(number)) {
-                        *piece = value.map(<[u8]>::to_vec);
-                    }
-                }
-                (next, heard_at) = (fetched.next_offset().unwrap_or(next), Instant::now());
+    /// Writes tombstones for the copies of a component that the catalog has discarded.
+    pub fn remove(&self, digest: &str, bytes: usize, offsets: &BTreeSet<i64>) -> Result<()> {
+        let (mut records, timestamp) = (Batch::default(), time::now());
+        for number in 0..bytes.div_ceil(PIECE_BYTES) {
+            let keys = offsets.iter().map(|offset| format!("{digest}/{number}/{offset}"));
+            for key in keys.chain([format!("{digest}/{number}")]) {
+                records.push(Record { key: Some(key.as_bytes()), timestamp, ..Record::default() });
             }
         }
+        let outputs = vec![Output { to: self.at.clone(), records }];
+        self.log.writer(MAX_MESSAGE_BYTES)?.commit(&mut Commit { outputs, ..Commit::default() })?;
+        self.log.compact(&[(self.at.clone(), self.log.watermarks(&self.at)?.end)], &|| false)
+    }
+
+    pub fn fetch(&self, stored: &Stored) -> Result<Vec<u8>> {
+        // Two uploads at once, and compaction after them, can leave the pieces in any order.
+        let mut pieces = vec![None; stored.bytes.div_ceil(PIECE_BYTES)];
+        let offsets = stored.offset..self.log.watermarks(&self.at)?.end;
+        scan(&*self.log, (&self.at, offsets), ScanTo::End, |_, Record { key, value, .. }| {
+            let number = || {
+                let mut parts = str::from_utf8(key?).ok()?.split('/');
+                parts.next().filter(|digest| *digest == stored.digest)?;
+                parts.next()?.parse::<usize>().ok()
+            };
+            if let Some((piece, value)) =
+                number().and_then(|number| pieces.get_mut(number)).zip(value)
+            {
+                *piece = Some(value.to_vec());
+            }
+            Ok(if pieces.contains(&None) {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            })
+        })?;
         let wasm = Vec::from_iter(pieces.into_iter().flatten()).concat();
         ensure!(
             digest(&wasm) == stored.digest,

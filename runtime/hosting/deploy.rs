@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::catalog::{App, Change, Tenant};
+use super::takeover::Predecessor;
 use super::version::{Cause, Stored, Version, uploaded};
 use super::{Access, AppId, Denial, Host};
 use crate::log::Unavailable;
@@ -13,7 +14,8 @@ use crate::record::time;
 use crate::sandbox::digest;
 use crate::sql::{Relation, Surroundings};
 use crate::topology::{
-    Clash, Edition, Invalid, Layout, Manifest, Plan, Rewind, Role, Source, Start,
+    Edition, Invalid, Layout, Manifest, Plan, check_compatibility, refill_tables,
+    retired_repartitions,
 };
 
 /// Each may take a compiler minutes.
@@ -38,6 +40,7 @@ pub struct Upload {
 impl Host {
     /// Returns the number of the new version, which every node then takes up.
     pub fn deploy(&self, id: &AppId, by: &str, upload: &Upload) -> Result<u32> {
+        self.wait_until_cleared(id);
         let (tenant, seat) = (self.tenant(&id.tenant)?, self.seat(&id.tenant));
         check_room(&tenant, &id.name)?;
         let (application, relations, components) =
@@ -61,7 +64,7 @@ impl Host {
             "with its schemas and its columns, the application is over the limit of 512 KiB";
         ensure!(draft.size() <= MAX_VERSION_BYTES, Denial::Invalid(message.into()));
         // Before any bytes are stored for a version that would be refused.
-        self.succeed(&tenant, &id.name, draft.clone(), &upload.reset, false)?;
+        self.next_version(&tenant, &id.name, draft.clone(), &upload.reset)?;
         for (file, stored) in &mut draft.components {
             let known = self.registry.catalog().uploads.get(&stored.digest).copied();
             let store = || {
@@ -71,9 +74,7 @@ impl Host {
             stored.offset = known.map_or_else(store, Ok)?;
         }
 
-        self.registry.change((&id.tenant, by), |tenant| {
-            self.succeed(tenant, &id.name, draft.clone(), &upload.reset, upload.is_paused)
-        })
+        self.succeed((id, by), &upload.reset, upload.is_paused, |_| Ok(draft.clone()))
     }
 
     /// Compiles and tries an upload, and holds it to its tenant's rights. Nothing is stored.
@@ -138,10 +139,7 @@ impl Host {
         to: Option<u32>,
         reset: &BTreeSet<String>,
     ) -> Result<u32> {
-        self.registry.change((&id.tenant, by), |tenant| {
-            let draft = earlier(tenant.app(&id.name)?, to, by, None)?;
-            self.succeed(tenant, &id.name, draft, reset, false)
-        })
+        self.succeed((id, by), reset, false, |tenant| earlier(tenant.app(&id.name)?, to, by, None))
     }
 
     /// Rolls back a version that has failed on trial, unless it has been replaced meanwhile. What it
@@ -156,7 +154,7 @@ impl Host {
                 earlier(app, None, "weir", Some(format!("version {failed} failed: {failure}")))?;
             let (old, new) = (layout(&app.current, &id.name)?, layout(&version, &id.name)?);
             let added = old.steps().difference(&new.steps()).map(|&step| step.to_owned()).collect();
-            version.edition = next_edition(tenant, &id.name, &added);
+            version.edition = app.current.edition.next(&added);
             let (paused, topics) = (app.is_paused, BTreeMap::new());
             Ok((
                 Some(Change::Version {
@@ -175,6 +173,11 @@ impl Host {
             let is_news = tenant.app(&id.name)?.is_paused != paused;
             Ok((is_news.then(|| Change::Pause { app: id.name.clone(), paused }), ()))
         })?;
+        // A node that dies while it waits for a drain leaves that on.
+        self.registry.change((&id.tenant, by), |tenant| {
+            let ends_drain = !paused && tenant.app(&id.name)?.is_draining();
+            Ok((ends_drain.then(|| Change::Drain { app: id.name.clone(), begins: false }), ()))
+        })?;
         self.hosted(id).map(|hosted| hosted.hurry())
     }
 
@@ -182,7 +185,9 @@ impl Host {
     pub fn delete(&self, id: &AppId, by: &str) -> Result<()> {
         self.registry.change((&id.tenant, by), |tenant| {
             tenant.app(&id.name).map(|_| (Some(Change::Delete { app: id.name.clone() }), ()))
-        })
+        })?;
+        self.wait_until_cleared(id);
+        Ok(())
     }
 
     /// Loads a version that is in the catalog.
@@ -230,38 +235,88 @@ impl Host {
         }
     }
 
-    /// The change that makes `version` the next one, and its number.
+    /// Makes the version that `draft` gives the next one, and returns its number.
     fn succeed(
+        &self,
+        (id, by): (&AppId, &str),
+        reset: &BTreeSet<String>,
+        pause: bool,
+        draft: impl Fn(&Tenant) -> Result<Version>,
+    ) -> Result<u32> {
+        let next = |tenant: &Tenant| self.next_version(tenant, &id.name, draft(tenant)?, reset);
+        let change = |tenant: &Tenant, Next { version, topics, .. }: Next| {
+            let message = "one of its components was removed as unused meanwhile; try again";
+            ensure!(!self.registry.catalog().has_discarded(&version), Denial::Busy(message.into()));
+            let (app, number) = (id.name.clone(), version.number());
+            let paused = pause || tenant.apps.get(&app).is_some_and(|app| app.is_paused);
+            Ok((
+                Some(Change::Version { app, version: version.into(), paused, topics }),
+                Some(number),
+            ))
+        };
+        let mut to_drain = None;
+        let mut number = self.registry.change((&id.tenant, by), |tenant| {
+            let next = next(tenant)?;
+            match next.old {
+                Some(ref old) if old.edition.is_standalone => {
+                    node::check_stopped(
+                        &*self.node.log,
+                        old,
+                        &retired_repartitions(old, &next.plan),
+                    )?;
+                }
+                Some(old) if !retired_repartitions(&old, &next.plan).is_empty() => {
+                    to_drain = Some((old, next.plan));
+                    return Ok((None, None));
+                }
+                _ => {}
+            }
+            change(tenant, next)
+        })?;
+        if let Some((old, new)) = to_drain {
+            let retired = retired_repartitions(&old, &new);
+            number = self.change_when_drained((id, by), (&old, &retired), |tenant| {
+                change(tenant, next(tenant)?)
+            })?;
+        }
+        number.context("no version was made")
+    }
+
+    /// Checks that `version` may follow what there is, and completes it.
+    fn next_version(
         &self,
         tenant: &Tenant,
         name: &str,
         mut version: Version,
         reset: &BTreeSet<String>,
-        pause: bool,
-    ) -> Result<(Option<Change>, u32)> {
+    ) -> Result<Next> {
         tenant.check_exists()?;
         check_room(tenant, name)?;
-        (version.edition, version.at) = (next_edition(tenant, name, reset), time::now());
+        let app = tenant.apps.get(name);
+        let (edition, old) = match app {
+            Some(App { current, .. }) => {
+                let ((manifest, plan), partitions) =
+                    (current.plan(name)?, current.partitions.clone());
+                (current.edition.clone(), Some(Predecessor { manifest, plan, partitions }))
+            }
+            None => self.predecessor(tenant, name, (&version, reset))?,
+        };
+        (version.edition, version.at) = (edition.next(reset), time::now());
+        old.iter()
+            .for_each(|old| version.edition.note_growth(&old.partitions, &version.partitions));
         let (manifest, plan) = version.plan(name)?;
         tenant.admit(&manifest, &plan)?;
-        let (app, new) = (tenant.apps.get(name), Layout::of(&manifest, &plan));
-        let old = app.map(|app| layout(&app.current, name)).transpose()?;
-        let known: BTreeSet<_> = old.iter().chain([&new]).flat_map(Layout::steps).collect();
-        if let Some(step) = reset.iter().find(|step| !known.contains(step.as_str())) {
-            bail!(Denial::Invalid(format!(
-                "there is no step {step:?} with state to reset; those with state are `{}`",
-                Vec::from_iter(known).join("`, `")
-            )));
-        }
-        if let Some((app, old)) = app.zip(old) {
-            check_conflicts(&old, &new, reset)?;
-            refill_tables(&mut version.edition, &plan, |step| {
-                reset.contains(step) || !old.steps().contains(step)
-            });
-            if let Cause::Deploy = version.cause {
-                version.previous = Some(app.current.number());
-                version.is_on_trial = reset.is_empty() && !old.migrates_to(&new);
-            }
+        let (before, after) = (
+            old.as_ref().map(|old| Layout::of(&old.manifest, &old.plan)),
+            Layout::of(&manifest, &plan),
+        );
+        check_compatibility(before.as_ref(), &after, reset)?;
+        refill_tables(&mut version.edition, &plan, |step| {
+            reset.contains(step) || before.as_ref().is_some_and(|old| !old.steps().contains(step))
+        });
+        if let (Some((app, before)), Cause::Deploy) = (app.zip(before), &version.cause) {
+            version.previous = Some(app.current.number());
+            version.is_on_trial = reset.is_empty() && !before.migrates_to(&after);
         }
         version.footprint = footprint(&plan);
         let mut topics = BTreeMap::new();
@@ -276,12 +331,18 @@ impl Host {
         if !reset.is_empty() {
             self.check_leftovers(tenant, version.footprint)?;
         }
-        let (number, paused) = (version.number(), pause || app.is_some_and(|app| app.is_paused));
-        Ok((
-            Some(Change::Version { app: name.to_owned(), version: version.into(), paused, topics }),
-            number,
-        ))
+        Ok(Next { version, plan, old: old.map(|old| old.plan), topics })
     }
+}
+
+/// A version that may follow what there is.
+struct Next {
+    version: Version,
+    plan: Plan,
+    /// The plan that it follows, if any.
+    old: Option<Plan>,
+    /// The topics that it will make.
+    topics: BTreeMap<String, u32>,
 }
 
 fn check_room(tenant: &Tenant, name: &str) -> Result<()> {
@@ -299,16 +360,6 @@ pub(super) fn layout(version: &Version, name: &str) -> Result<Layout> {
     version.plan(name).map(|(manifest, plan)| Layout::of(&manifest, &plan))
 }
 
-pub(super) fn next_edition(tenant: &Tenant, name: &str, reset: &BTreeSet<String>) -> Edition {
-    let Some(App { current, .. }) = tenant.apps.get(name) else {
-        let first = tenant.deleted.get(name).copied().unwrap_or(0);
-        return Edition::new(&tenant.name, first.max(1), first);
-    };
-    let mut edition = Edition { version: current.number() + 1, ..current.edition.clone() };
-    edition.generations.extend(reset.iter().map(|step| (step.clone(), edition.version)));
-    edition
-}
-
 /// An earlier version, to be deployed again.
 fn earlier(app: &App, to: Option<u32>, by: &str, failure: Option<String>) -> Result<Version> {
     let none = || {
@@ -323,35 +374,6 @@ fn earlier(app: &App, to: Option<u32>, by: &str, failure: Option<String>) -> Res
     let old = app.earlier.iter().find(|version| version.number() == to).ok_or_else(gone)?;
     let (cause, by, at) = (Cause::Rollback { to, failure }, by.to_owned(), time::now());
     Ok(Version { cause, by, at, is_on_trial: false, ..Version::clone(old) })
-}
-
-fn check_conflicts(old: &Layout, new: &Layout, reset: &BTreeSet<String>) -> Result<()> {
-    let conflicts = old.conflicts(new, |step| reset.contains(step));
-    let reasons = Vec::from_iter(conflicts.iter().map(ToString::to_string)).join("\n");
-    let flags =
-        String::from_iter(conflicts.iter().map(|conflict| format!(" --reset {}", conflict.step)));
-    let is_migrated =
-        conflicts.iter().any(|conflict| matches!(conflict.clash, Clash::Migrated { .. }));
-    let other =
-        if is_migrated { "Deploy code of that state version, or" } else { "Undo that change, or" };
-    ensure!(
-        conflicts.is_empty(),
-        Denial::Conflict(format!("{reasons}\n{other} give up that state with{flags}"))
-    );
-    Ok(())
-}
-
-/// Has the tables and seeds of steps that start afresh read from their start.
-pub(super) fn refill_tables(edition: &mut Edition, plan: &Plan, is_fresh: impl Fn(&str) -> bool) {
-    for input in plan.inputs().filter(|input| is_fresh(&input.name)) {
-        let fills = |source: &Source| source.is_table || input.role == Role::Preloaded;
-        if input.source().is_some_and(|source| fills(source) && source.start == Start::Earliest) {
-            edition.rewinds.insert(
-                input.topic.clone(),
-                Rewind { version: edition.version, offsets: Vec::new(), is_skip: false },
-            );
-        }
-    }
 }
 
 /// The partitions of its changelogs, its repartitions and its group's anchor.

@@ -72,6 +72,10 @@ impl Hosted {
         }
     }
 
+    pub(super) fn is_hindered(&self) -> bool {
+        self.hindrance.lock().is_some()
+    }
+
     pub(super) fn recover(&self) {
         *self.hindrance.lock() = None;
     }
@@ -85,12 +89,13 @@ impl Hosted {
             (board.state, board.reason.clone())
         };
         let over = self.tab.account.check_state().err().map(|over| over.to_string());
+        let draining = app.is_draining().then(|| "it finishes what it has read, for a change that waits on that; `weir resume` calls that off".to_owned());
         let slowed = self.tab.slowed_by(time::now()).map(|over| format!("it is slowed: {over}"));
         match (hindrance, state) {
             (Some(Hindrance { state, reason, .. }), _) => (state, Some(reason)),
             // The steward has yet to say what comes of that.
             (None, State::Failed | State::Stopped) => (State::Created, None),
-            (None, _) => (state, reason.or(over).or(slowed)),
+            (None, _) => (state, reason.or(draining).or(over).or(slowed)),
         }
     }
 }

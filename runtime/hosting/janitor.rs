@@ -1,24 +1,32 @@
 //! Removes what deleted applications and reset steps have left behind.
 //!
-//! Such topics never come into use again, so any node may delete them, and at any time. The one
-//! exception is a group's anchor, which holds nothing, and is made again by a run that lacks it.
+//! A reset step's topics never come into use again, so any node may delete them, and at any time. A
+//! deleted application's name may, so the catalog says when it has been cleared, and no node touches
+//! it after that.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::{AppId, Host, Tenant, Version};
-use crate::log::{Signal, TopicPartition};
+use super::catalog::Change;
+use super::redrive::redrive_group;
+use super::{AppId, Host, Version};
+use crate::log::{Signal, TopicPartition, offsets_topic};
 use crate::node::Chore;
 use crate::task::Recorded;
-use crate::topology::Edition;
 
 const LOOK_EVERY: Duration = Duration::from_secs(60);
 
 /// While some task has yet to leave its old topics, the pause grows from this.
-const LOOK_AGAIN: Duration = Duration::from_secs(1);
+const LOOK_AGAIN: Duration = Duration::from_millis(200);
+
+/// How long a request waits for a deleted application to be cleared.
+const CLEARING: Duration = Duration::from_secs(15);
+
+/// Machine code that is newer than this may be for a version that is about to be deployed.
+const LONGEST_DEPLOY: Duration = Duration::from_secs(600);
 
 pub struct Janitor {
     host: Arc<Host>,
@@ -33,48 +41,104 @@ impl Janitor {
 
     /// Returns whether anything is left to do.
     fn sweep(&self, is_ending: &dyn Fn() -> bool) -> Result<bool> {
-        let (host, log) = (&self.host, &*self.host.node.log);
-        let has_leftovers = |tenant: &Arc<Tenant>| {
-            let mut editions = tenant.apps.values().map(|app| &app.current.edition);
-            !tenant.deleted.is_empty()
-                || editions.any(|it| it.generation > 0 || !it.generations.is_empty())
-        };
-        if !host.registry.catalog().tenants().any(has_leftovers) {
-            return Ok(false);
+        let tenants = Vec::from_iter(self.host.registry.catalog().tenants().cloned());
+        self.discard_components()?;
+        let mut is_unfinished = false;
+        for tenant in &tenants {
+            for name in tenant.uncleared.iter().take_while(|_| !is_ending()) {
+                is_unfinished |=
+                    !self.clear(&AppId { tenant: tenant.name.clone(), name: name.clone() })?;
+            }
         }
-        let (mut is_unfinished, mut taken_over) = (false, BTreeMap::new());
-        for (topic, _) in log.topics()?.into_iter().take_while(|_| !is_ending()) {
-            let Some(id) = owner(&topic) else { continue };
-            let is_anchor = topic.ends_with(".tasks");
-            if is_anchor
-                && host.registry.catalog().tenant(&id.tenant).deleted.contains_key(&id.name)
-            {
-                host.registry.sync()?;
-            }
-            let tenant = host.registry.catalog().tenant(&id.tenant);
-            let is_free = match (tenant.apps.get(&id.name), tenant.deleted.get(&id.name)) {
-                (Some(app), _) if app.current.edition.has_outlived(&id.name, &topic) => {
-                    let known = taken_over.get(&id).copied();
-                    let is_free =
-                        known.map_or_else(|| self.has_taken_over(&id, &app.current), Ok)?;
-                    *taken_over.entry(id.clone()).or_insert(is_free)
-                }
-                (None, Some(&first))
-                    if is_anchor
-                        || Edition::new(&id.tenant, first, first)
-                            .has_outlived(&id.name, &topic) =>
-                {
-                    !host.apps.lock().contains_key(&id)
-                }
-                _ => continue,
-            };
-            if is_free {
-                log.delete(&topic)?;
-                tracing::info!("deleted topic {topic}, which {id} has left behind");
-            }
-            is_unfinished |= !is_free;
+        let mut editions =
+            tenants.iter().flat_map(|it| it.apps.values()).map(|app| &app.current.edition);
+        if editions.any(|it| it.generation > 0 || !it.generations.is_empty()) {
+            is_unfinished |= self.delete_outlived(is_ending)?;
         }
         Ok(is_unfinished)
+    }
+
+    /// Deletes the topics of steps that have been reset. Returns whether some must wait.
+    fn delete_outlived(&self, is_ending: &dyn Fn() -> bool) -> Result<bool> {
+        let (mut is_unfinished, mut taken_over) = (false, BTreeMap::new());
+        for (topic, _) in self.host.node.log.topics()?.into_iter().take_while(|_| !is_ending()) {
+            let Some((id, app)) =
+                owner(&topic).and_then(|id| Some((id.clone(), self.host.app(&id).ok()?)))
+            else {
+                continue;
+            };
+            if !app.current.edition.has_outlived(&id.name, &topic) {
+                continue;
+            }
+            let known = taken_over.get(&id).copied();
+            let is_free = known.map_or_else(|| self.has_taken_over(&id, &app.current), Ok)?;
+            if is_free {
+                self.delete(&topic, &id)?;
+            }
+            is_unfinished |= !is_free;
+            taken_over.insert(id, is_free);
+        }
+        Ok(is_unfinished)
+    }
+
+    fn delete(&self, topic: &str, id: &AppId) -> Result<()> {
+        self.host.node.log.delete(topic)?;
+        tracing::info!("deleted topic {topic}, which {id} has left behind");
+        Ok(())
+    }
+
+    /// Deletes a deleted application's topics and groups. Returns false if some node still runs it.
+    fn clear(&self, id: &AppId) -> Result<bool> {
+        let (host, log, group) = (&self.host, &*self.host.node.log, id.group());
+        if host.apps.lock().contains_key(id) || log.members(&group)? > 0 {
+            return Ok(false);
+        }
+        // It is asked before each deletion, since the name may have been taken again.
+        let is_uncleared = || {
+            host.registry
+                .sync()
+                .map(|()| host.registry.catalog().tenant(&id.tenant).uncleared.contains(&id.name))
+        };
+        let groups = [redrive_group(&group), group];
+        let is_offsets_topic =
+            |topic: &str| groups.iter().any(|group| offsets_topic(group) == topic);
+        // An offsets topic goes last, with its group, or the rest would look as if it had lost its offsets.
+        for (topic, _) in log.topics()? {
+            if topic.starts_with(&id.prefix()) && !is_offsets_topic(&topic) && is_uncleared()? {
+                self.delete(&topic, id)?;
+            }
+        }
+        for group in &groups {
+            if is_uncleared()? {
+                log.delete_group(group)?;
+            }
+        }
+        host.registry.change((&id.tenant, "weir"), |tenant| {
+            Ok((
+                tenant
+                    .uncleared
+                    .contains(&id.name)
+                    .then(|| Change::Cleared { app: id.name.clone() }),
+                true,
+            ))
+        })
+    }
+
+    /// Removes the components that no version in any history has.
+    fn discard_components(&self) -> Result<()> {
+        let (registry, unused) = (&self.host.registry, self.host.registry.catalog().unused());
+        for (digest, (bytes, offsets)) in unused {
+            let is_discarded = registry.change(("", "weir"), |_| {
+                let catalog = registry.catalog();
+                let is_unused = catalog.uploads.contains_key(&digest) && !catalog.is_used(&digest);
+                Ok((is_unused.then(|| Change::Discard { digest: digest.clone() }), is_unused))
+            })?;
+            if is_discarded {
+                self.host.components.remove(&digest, bytes, &offsets)?;
+            }
+        }
+        self.host.prune_machine_code();
+        Ok(())
     }
 
     /// Whether every task has committed as a version.
@@ -103,7 +167,6 @@ impl Chore for Janitor {
     }
 
     fn turn(&mut self, is_ending: &dyn Fn() -> bool) -> Duration {
-        self.host.prune_machine_code();
         match self.sweep(is_ending) {
             Ok(true) => {
                 self.pause = LOOK_EVERY.min(self.pause * 3 / 2);
@@ -117,6 +180,16 @@ impl Chore for Janitor {
 }
 
 impl Host {
+    /// Gives the janitors time to clear a name, so that whatever takes it next finds nothing there.
+    pub(super) fn wait_until_cleared(&self, id: &AppId) {
+        let began = Instant::now();
+        while self.registry.catalog().tenant(&id.tenant).uncleared.contains(&id.name)
+            && began.elapsed() < CLEARING
+        {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+
     /// Removes the state of applications that were deleted while this node was away.
     pub(super) fn tidy_disk(&self) -> Result<()> {
         for tenant in self.registry.catalog().tenants() {
@@ -137,6 +210,13 @@ impl Host {
         let wanted = HashSet::<&str>::from_iter(
             versions.flat_map(|it| it.components.values()).map(|it| &*it.digest),
         );
-        self.components.sandbox.prune(|digest| wanted.contains(digest));
+        let catalog = self.registry.catalog();
+        let is_discarded = |digest: &str| {
+            !catalog.uploads.contains_key(digest)
+                && catalog.discarded.iter().any(|it| it.0 == digest)
+        };
+        self.components.sandbox.prune(|digest, age| {
+            !wanted.contains(digest) && (age > LONGEST_DEPLOY || is_discarded(digest))
+        });
     }
 }

@@ -6,6 +6,7 @@
 mod catalog;
 mod components;
 mod deploy;
+mod drain;
 mod errand;
 mod hosted;
 mod janitor;
@@ -16,6 +17,7 @@ mod reset;
 mod rights;
 mod shadow;
 mod steward;
+mod takeover;
 mod tenants;
 mod version;
 mod warden;
@@ -214,9 +216,13 @@ impl Seat {
 }
 
 impl AppId {
+    fn group(&self) -> String {
+        Edition::new(&self.tenant, 0, 0).group(&self.name)
+    }
+
     /// What the names of its internal topics begin with.
     fn prefix(&self) -> String {
-        format!("{}.", Edition::new(&self.tenant, 0, 0).group(&self.name))
+        format!("{}.", self.group())
     }
 }
 

@@ -1,8 +1,10 @@
 //! Sends dead letters back to where they failed, each once.
 //!
-//! A group of its own keeps track of which have been sent, in the transaction that sends them.
+//! A group of its own keeps track of which have been sent, in the transaction that sends them. Its
+//! offsets topic keeps that for good.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,8 +14,8 @@ use utoipa::ToSchema;
 
 use super::{Access, AppId, Denial, Host};
 use crate::log::{
-    Commit, Committed, Consumer, Event, Fetched, Guarantee, Member, Output, Signal, TopicInfo,
-    TopicPartition,
+    Commit, Committed, Consumer, Event, Fetched, Guarantee, Log, Member, Output, ScanTo, Signal,
+    TopicInfo, TopicPartition, scan,
 };
 use crate::operators::repartition::lone_message;
 use crate::record::{Batch, HeadersBuf, Record, time};
@@ -33,10 +35,15 @@ pub struct Redriven {
 
 /// Sorts letters by where they go.
 struct Sorter<'a> {
+    log: &'a dyn Log,
     plan: &'a Plan,
     inputs: BTreeMap<&'a str, TopicInfo>,
     outputs: BTreeMap<TopicPartition, Batch>,
     outcome: Redriven,
+}
+
+pub(super) fn redrive_group(group: &str) -> String {
+    format!("{group}.redrive")
 }
 
 impl Host {
@@ -61,6 +68,7 @@ impl Host {
             tenant.check_topics(Access::Read, topics.iter().copied())?;
         }
         let mut sorter = Sorter {
+            log,
             plan: &plan,
             inputs: BTreeMap::new(),
             outputs: BTreeMap::new(),
@@ -70,7 +78,7 @@ impl Host {
             sorter.inputs.extend(log.describe(&input.topic)?.map(|info| (&*input.topic, info)));
         }
         let member = Member {
-            group: format!("{}.redrive", plan.group),
+            group: redrive_group(&plan.group),
             node: self.node.data.node_id().to_owned(),
             partitions: 1,
             guarantee: Guarantee::ExactlyOnce,
@@ -104,7 +112,7 @@ impl Host {
             for event in poll(&mut *consumer)? {
                 let Event::Fetched(at, fetched) = event else { bail!(busy()) };
                 let Some((&end, next)) = ends.get(&at).zip(fetched.next_offset()) else { continue };
-                sorter.sort(&fetched, end);
+                sorter.sort(&fetched, end)?;
                 let outputs = std::mem::take(&mut sorter.outputs).into_iter();
                 let outputs = Vec::from_iter(outputs.map(|(to, records)| Output { to, records }));
                 let sources =
@@ -119,7 +127,7 @@ impl Host {
                     Committed { offset: next.min(end), metadata: String::new() },
                 )];
                 let fence = Some(consumer.fence().ok_or_else(busy)?);
-                producer.commit(&Commit { outputs, changes: Vec::new(), offsets, fence })?;
+                producer.commit(&mut Commit { outputs, offsets, fence, ..Commit::default() })?;
                 if next >= end || fetched.caught_up_at.is_some() {
                     ends.remove(&at);
                 }
@@ -156,7 +164,7 @@ impl Host {
 }
 
 impl Sorter<'_> {
-    fn sort(&mut self, fetched: &Fetched, end: i64) {
+    fn sort(&mut self, fetched: &Fetched, end: i64) -> Result<()> {
         for (letter, _) in fetched.records.iter().zip(&fetched.offsets).filter(|(_, at)| **at < end)
         {
             let headers = Vec::from_iter(letter.headers.iter());
@@ -174,25 +182,53 @@ impl Sorter<'_> {
             headers[..first].iter().for_each(|&(name, value)| own.push(name, value));
             let timestamp = added.get("weir-timestamp").and_then(|time| time.parse().ok());
             let timestamp = timestamp.unwrap_or(letter.timestamp).max(0);
-            match self.send(Record { headers: own.headers(), timestamp, ..letter }, &added) {
-                Some(()) => self.outcome.sent += 1,
-                None => self.outcome.passed_over += 1,
-            }
+            let record = Record { headers: own.headers(), timestamp, ..letter };
+            let routed = match added.contains_key("weir-omitted-bytes") {
+                true => self
+                    .pointed_at(&added)?
+                    .and_then(|original| self.route(original.get(0), &added)),
+                false => self.route(record, &added),
+            };
+            let Some((to, routed)) = routed else {
+                self.outcome.passed_over += 1;
+                continue;
+            };
+            let record = routed.get(0);
+            let is_lasting =
+                self.inputs[&*to.topic].check_age(&to.topic, record.timestamp, (time::now(), true));
+            is_lasting.map_err(|too_old| Denial::Conflict(too_old.to_string()))?;
+            self.outputs.entry(to).or_default().push(record);
+            self.outcome.sent += 1;
         }
+        Ok(())
+    }
+
+    /// The source record of a letter that only points at it, if that is what failed and is still there.
+    fn pointed_at(&self, added: &BTreeMap<&str, &str>) -> Result<Option<Batch>> {
+        let is_own = |(at, _): &(TopicPartition, i64)| {
+            !added.contains_key("weir-repartition")
+                && self.inputs.get(&*at.topic).is_some_and(|info| at.partition < info.partitions)
+        };
+        let Some((at, offset)) = origin(added).filter(is_own) else { return Ok(None) };
+        let mut found = None;
+        if self.log.watermarks(&at)?.contains(&offset) {
+            scan(self.log, (&at, offset..offset + 1), ScanTo::LastStable, |_, record| {
+                found = Some(Batch::from_iter([record]));
+                Ok(ControlFlow::Break(()))
+            })?;
+        }
+        Ok(found)
     }
 
     /// Anyone who can write the letters' topic can forge `added`, so it only chooses among the
     /// application's own inputs.
-    fn send(&mut self, record: Record<'_>, added: &BTreeMap<&str, &str>) -> Option<()> {
-        let number = |name: &str| added.get(name)?.parse::<u32>().ok();
-        let origin = || {
-            Some((
-                TopicPartition::new(added.get("weir-topic")?, number("weir-partition")?),
-                added.get("weir-offset")?.parse().ok()?,
-            ))
-        };
-        let (origin, message) = (origin(), &mut Vec::new());
-        let version = number("weir-version").unwrap_or(0);
+    fn route(
+        &self,
+        record: Record<'_>,
+        added: &BTreeMap<&str, &str>,
+    ) -> Option<(TopicPartition, Batch)> {
+        let (origin, message) = (origin(added), &mut Vec::new());
+        let version = added.get("weir-version").and_then(|it| it.parse().ok()).unwrap_or(0);
         if added.contains_key("weir-retraction")
             || origin
                 .as_ref()
@@ -219,7 +255,13 @@ impl Sorter<'_> {
             }
         };
         info.check(topic, &record, time::now()).ok()?;
-        self.outputs.entry(TopicPartition::new(&input.topic, partition)).or_default().push(record);
-        Some(())
+        Some((TopicPartition::new(&input.topic, partition), Batch::from_iter([record])))
     }
+}
+
+/// The partition and offset of a letter's source record.
+fn origin(added: &BTreeMap<&str, &str>) -> Option<(TopicPartition, i64)> {
+    let at =
+        TopicPartition::new(added.get("weir-topic")?, added.get("weir-partition")?.parse().ok()?);
+    Some((at, added.get("weir-offset")?.parse().ok()?))
 }

@@ -8,11 +8,11 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 use super::Denial;
 use super::catalog::{Catalog, Change, FORMAT, Record, Tenant};
+use crate::log::describe_or_create;
 use crate::log::{
     Commit, Consumer, Event, Log, MAX_MESSAGE_BYTES, Output, Producer, Purpose, Signal,
     TopicPartition, Unavailable,
 };
-use crate::node::describe_or_create;
 use crate::record::{self, Batch, time};
 
 const TOPIC: &str = "weir.control";
@@ -125,7 +125,7 @@ impl Registry {
         let written = record::Record { key, value, timestamp: record.at, ..Default::default() };
         let outputs = vec![Output { to: self.at.clone(), records: Batch::from_iter([written]) }];
         line.awaited = Some(record.id.clone());
-        let sent = line.writer.commit(&Commit { outputs, ..Commit::default() });
+        let sent = line.writer.commit(&mut Commit { outputs, ..Commit::default() });
         sent.map_err(anyhow::Error::from).and_then(|_| self.catch_up(&mut line)).map_err(
             |error| anyhow::anyhow!("the change may or may not have been made: {error:#}"),
         )?;

@@ -2,28 +2,32 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::catalog::{Change, Tenant};
-use super::deploy::{next_edition, refill_tables};
+
 use super::version::{Cause, Version};
 use super::{AppId, Denial, Host};
 use crate::log::TopicPartition;
 
+use crate::node;
 use crate::record::time::{self, Millis};
 use crate::task::Inherited;
-use crate::topology::{Layout, Plan, Rewind, Role};
+use crate::topology::{Layout, Plan, Rewind, Role, refill_tables};
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Reset {
-    pub to: Target,
+    /// The earliest, unless `watermark` is set: then nothing moves.
+    pub to: Option<Target>,
     /// The sources' topics that move. With none, those of all streams do.
     pub topics: BTreeSet<String>,
     /// Unless this is set, all state starts afresh, and tables are read again from their start.
     pub keep_state: bool,
+    /// A time to set watermarks back to. It needs `keep_state`.
+    pub watermark: Option<Millis>,
     /// Nothing is done unless this is set.
     pub confirm: bool,
 }
@@ -50,6 +54,8 @@ pub struct ResetPlan {
     pub unmoved: Vec<String>,
     /// The steps whose state is lost.
     pub cleared: Vec<String>,
+    /// The time that watermarks are set back to.
+    pub watermark: Option<Millis>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -62,14 +68,23 @@ pub struct Move {
 
 impl Host {
     pub fn reset(&self, id: &AppId, by: &str, reset: &Reset) -> Result<ResetPlan> {
-        self.registry.change((&id.tenant, by), |tenant| {
+        let decide = |tenant: &Tenant| {
             let (version, mut outcome) = self.plan_reset(tenant, &id.name, by, reset)?;
             outcome.version = reset.confirm.then_some(version.number());
             let (app, paused) = (id.name.clone(), tenant.app(&id.name)?.is_paused);
             let change =
                 Change::Version { app, version: version.into(), paused, topics: [].into() };
             Ok((reset.confirm.then_some(change), outcome))
-        })
+        };
+        if reset.watermark.is_none() || !reset.confirm {
+            return self.registry.change((&id.tenant, by), decide);
+        }
+        // Senders must stop first, so that it is known which of their messages have the wrong watermark.
+        self.registry.sync()?;
+        let tenant = self.tenant(&id.tenant)?;
+        decide(&tenant)?;
+        let (_, plan) = tenant.app(&id.name)?.current.plan(&id.name)?;
+        self.change_when_drained((id, by), (&plan, &[]), decide)
     }
 
     fn plan_reset(
@@ -90,10 +105,18 @@ impl Host {
             )));
         }
         let (cause, by, at) = (Cause::Reset, by.to_owned(), time::now());
-        let edition = next_edition(tenant, name, &BTreeSet::new());
+        let edition = current.edition.next(&BTreeSet::new());
         let mut version =
             Version { edition, cause, by, at, is_on_trial: false, ..Version::clone(current) };
         let (edition, mut outcome) = (&mut version.edition, ResetPlan::default());
+        if let Some(time) = reset.watermark {
+            let message = "a watermark is set back only with the state kept; any other reset starts it afresh";
+            ensure!(reset.keep_state, Denial::Invalid(message.into()));
+            edition.watermark_reset =
+                Some(node::watermark_reset(log, &plan, edition.version, time)?);
+            outcome.watermark = Some(time);
+        }
+        let to = reset.to.or(reset.watermark.is_none().then_some(Target::Earliest));
         if !reset.keep_state {
             (edition.generation, edition.generations) = (edition.version, [].into());
             refill_tables(edition, &plan, |_| true);
@@ -108,7 +131,7 @@ impl Host {
                 edition.rewinds.get(topic).is_some_and(|it| it.version == edition.version);
             let target =
                 match reset.topics.contains(topic) || (reset.topics.is_empty() && is_stream) {
-                    true => Some(reset.to),
+                    true => to,
                     false => is_refilled.then_some(Target::Earliest),
                 };
             let gone = || Denial::Conflict(format!("there is no topic `{topic}`"));
@@ -132,6 +155,11 @@ impl Host {
             } else {
                 outcome.unmoved.push(topic.clone());
             }
+        }
+        if !reset.keep_state {
+            version.edition.note_growth(&current.partitions, &version.partitions);
+            let (_, plan) = version.plan(name)?;
+            version.edition.scattered.extend(node::find_scattered(log, &plan)?);
         }
         Ok((version, outcome))
     }

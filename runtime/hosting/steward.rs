@@ -14,7 +14,7 @@ use super::{AppId, Host, Hosted, Version};
 use crate::codec::Outage;
 use crate::log::{Signal, Unavailable};
 use crate::node::{Application, Chore, RunOptions, State};
-use crate::quota::OverQuota;
+use crate::quota::{Drain, OverQuota};
 use crate::record::time::{self, Millis};
 use crate::task::{GlobalTable, Stuck};
 
@@ -66,6 +66,11 @@ impl Steward {
     fn tend(&mut self, tenant: &Tenant, app: &App) -> Result<()> {
         let (version, number) = (&app.current, app.current.number());
         self.hosted.tab.deployed.store(number, SeqCst);
+        let drain = app.drain.map(|(id, version)| Drain { id, version, is_paused: app.is_paused });
+        if std::mem::replace(&mut *self.hosted.tab.drain.lock(), drain) != drain {
+            self.hosted.control.wake();
+        }
+        self.hosted.tab.created_topics.lock().extend(tenant.topics.keys().cloned());
         self.measure()?;
         self.hosted
             .control

@@ -80,11 +80,7 @@ impl Version {
     }
 
     pub(super) fn manifest(&self, name: &str) -> Result<Manifest> {
-        let mut manifest = Manifest::parse("app.toml", &self.manifest)?;
-        manifest.load_schemas(|file| uploaded(&self.files, file))?;
-        manifest.rename(name)?;
-        manifest.edition = self.edition.clone();
-        Ok(manifest)
+        Manifest::stored((&self.manifest, &self.files), name, &self.edition)
     }
 
     /// As it was planned when it was deployed. None of its code is run.

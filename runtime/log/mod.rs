@@ -2,7 +2,10 @@
 
 mod embedded;
 mod kafka;
+mod offsets_topic;
+mod scan;
 mod signal;
+mod topic;
 mod transaction;
 
 use std::any::Any;
@@ -12,16 +15,21 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 pub use embedded::EmbeddedLog;
 pub use kafka::{KafkaLog, KafkaSettings};
+pub use offsets_topic::{WithOffsetsTopic, offsets_topic};
+pub use scan::{ScanTo, scan};
 pub use signal::Signal;
+pub use topic::{
+    Purpose, TooOld, TopicInfo, check_topic_name, check_users_topic_name, describe_or_create,
+};
 pub use transaction::{Class, ExactlyOnce, Fault, Transactions};
 
 use crate::record::time::Millis;
-use crate::record::{Batch, MAX_RECORD_BYTES, Record};
+use crate::record::{Batch, MAX_RECORD_BYTES};
 
 /// What the names of Weir's own topics, groups and transactional ids begin with.
 pub const INTERNAL_PREFIX: &str = "weir.";
@@ -38,6 +46,11 @@ pub trait Topics: Send + Sync {
 
     /// Returns false, and changes nothing, if the topic exists.
     fn create(&self, topic: &str, partitions: u32, purpose: Purpose) -> Result<bool>;
+
+    /// Turns off deletion by age in a topic. It refuses one that has been given settings of its own.
+    fn keep_forever(&self, topic: &str) -> Result<()> {
+        bail!("the retention of topic `{topic}` cannot be changed from here")
+    }
 
     /// From the first offset to the high watermark, open transactions included.
     fn watermarks(&self, partition: &TopicPartition) -> Result<Range<i64>>;
@@ -62,7 +75,20 @@ pub trait Log: Topics {
     /// A topic that is not there is no error.
     fn delete(&self, topic: &str) -> Result<()>;
 
-    /// Their high watermarks, or soon [`Unavailable`].
+    /// Deletes a group's offsets. A group that is not there is no error, and one with members is.
+    fn delete_group(&self, group: &str) -> Result<()>;
+
+    /// Whether a group's own offsets can go while the application is stopped.
+    fn lets_offsets_expire(&self) -> bool {
+        false
+    }
+
+    /// How many members a group has. One that was killed counts until its session times out.
+    fn members(&self, _group: &str) -> Result<usize> {
+        Ok(0)
+    }
+
+    /// The partitions' high watermarks, or soon [`Unavailable`].
     fn ends(&self, partitions: BTreeSet<TopicPartition>) -> Result<HashMap<TopicPartition, i64>> {
         partitions.into_iter().map(|at| self.watermarks(&at).map(|range| (at, range.end))).collect()
     }
@@ -125,7 +151,15 @@ pub trait Consumer: Send {
 
 pub trait Producer: Send {
     /// Returns the offset after each of the commit's `changes`, where the log reports it.
-    fn commit(&mut self, commit: &Commit) -> Result<Vec<Option<i64>>, CommitError>;
+    fn commit(&mut self, commit: &mut Commit) -> Result<Vec<Option<i64>>, CommitError>;
+
+    /// How long a commit may take before the log gives up on it, if there is such a limit.
+    fn timeout(&self) -> Option<Duration> {
+        None
+    }
+
+    /// Applies to the commits that follow. A limit that the operator has set stays as it is.
+    fn set_timeout(&mut self, _timeout: Duration) {}
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -134,31 +168,8 @@ pub struct TopicPartition {
     pub partition: u32,
 }
 
-/// Decides a new topic's cleanup policy and size limit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Purpose {
-    /// The log's defaults.
-    Records,
-    /// A user's topic that keeps the latest value of each key.
-    Table,
-    DeadLetters,
-    Repartition,
-    Changelog,
-}
-
-#[derive(Clone, Debug)]
-pub struct TopicInfo {
-    /// Differs between topics that had the same name.
-    pub id: String,
-    pub partitions: u32,
-    pub compacted: bool,
-    pub max_message_bytes: usize,
-    /// How far ahead of the wall clock a timestamp may be.
-    pub max_future: Millis,
-    pub tombstone_retention: Millis,
-}
-
 /// One node's place in an application's consumer group.
+#[derive(Clone)]
 pub struct Member {
     pub group: String,
     /// Stays the same across restarts of the node.
@@ -225,6 +236,8 @@ pub struct Commit {
     /// Changelog records. Their timestamps are not kept.
     pub changes: Vec<Output>,
     pub offsets: Vec<(TopicPartition, Committed)>,
+    /// Records that stand for the offsets, and so are written no sooner and no later than they are.
+    pub offset_copies: Option<Output>,
     pub fence: Option<Fence>,
 }
 
@@ -236,6 +249,9 @@ pub enum CommitError {
     /// It may or may not have happened. Forget all that is in memory, and ask the log.
     #[error("{0:#}")]
     Unknown(anyhow::Error),
+    /// It outlasted the log's timeout. Forget it as if it were [`Self::Unknown`], and make smaller ones.
+    #[error("{0:#}")]
+    TooSlow(anyhow::Error),
     /// Trying again would fail again.
     #[error("{0:#}")]
     Refused(anyhow::Error),
@@ -270,51 +286,9 @@ impl Fetched {
     }
 }
 
-impl TopicInfo {
-    /// Refuses a record that the topic would. A refusal at commit time could name no record.
-    pub fn check(&self, topic: &str, record: &Record<'_>, now: Millis) -> Result<()> {
-        /// Kafka's framing of a batch and of one record, and a codec's, at their largest.
-        const FRAMING: usize = 128;
-
-        // A header's two lengths are no larger on the wire than packed, and a codec that fails to
-        // shrink its input adds less than one part in 256.
-        let size = record.size();
-        ensure!(
-            size + size / 256 + FRAMING <= self.max_message_bytes,
-            "a record of {size} bytes is too large for topic `{topic}`, whose max.message.bytes is {}; \
-             write less, or raise that",
-            self.max_message_bytes
-        );
-        ensure!(
-            record.key.is_some() || !self.compacted,
-            "topic `{topic}` is compacted, so its records need keys"
-        );
-        ensure!(
-            record.timestamp <= now.saturating_add(self.max_future),
-            "the timestamp {} is too far in the future for topic `{topic}`, whose \
-             message.timestamp.after.max.ms is {}",
-            record.timestamp,
-            self.max_future
-        );
-        Ok(())
-    }
-}
-
-pub fn check_topic_name(name: &str) -> Result<()> {
-    let allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
-    ensure!(
-        (1..=249).contains(&name.len()) && name.chars().all(allowed) && name != "." && name != "..",
-        "{name:?} cannot name a topic: use 1 to 249 ASCII letters, digits, `.`, `-` or `_`"
-    );
-    Ok(())
-}
-
-pub fn check_users_topic_name(name: &str) -> Result<()> {
-    ensure!(
-        !name.starts_with(INTERNAL_PREFIX),
-        "topics that begin with `{INTERNAL_PREFIX}` are Weir's own; choose another name"
-    );
-    check_topic_name(name)
+/// The empty topic whose partitions a group deals out. It exists once the group has had a member.
+pub fn anchor_topic(group: &str) -> String {
+    format!("{group}.tasks")
 }
 
 impl fmt::Display for TopicPartition {

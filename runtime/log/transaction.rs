@@ -1,8 +1,10 @@
 //! One commit as one transaction, and what to do about each way that it can fail.
 
+use std::time::Duration;
+
 use anyhow::{Error, anyhow};
 
-use super::{Commit, CommitError, Fence, Producer};
+use super::{Commit, CommitError, Fence, Producer, Unavailable};
 
 /// How often a call that timed out is made, at most. The client resumes it where it was.
 const TRIES: usize = 3;
@@ -21,6 +23,12 @@ pub trait Transactions: Send {
     fn commit(&mut self) -> Result<(), Fault>;
 
     fn abort(&mut self) -> Result<(), Fault>;
+
+    /// How long the log lets a transaction stay open.
+    fn timeout(&self) -> Duration;
+
+    /// Applies from the next [`Self::init`]. Returns whether the timeout has changed.
+    fn set_timeout(&mut self, timeout: Duration) -> bool;
 }
 
 pub struct Fault {
@@ -77,13 +85,14 @@ impl<C: Transactions> ExactlyOnce<C> {
 }
 
 impl<C: Transactions> Producer for ExactlyOnce<C> {
-    fn commit(&mut self, commit: &Commit) -> Result<Vec<Option<i64>>, CommitError> {
+    fn commit(&mut self, commit: &mut Commit) -> Result<Vec<Option<i64>>, CommitError> {
         // With no offsets the broker would not check the fence.
         let Some(fence) = commit.fence.as_ref().filter(|_| !commit.offsets.is_empty()) else {
             return Err(CommitError::Refused(anyhow!("a transaction needs a fence and offsets")));
         };
         if !self.is_ready {
-            self.client.init().map_err(|fault| fault.into_error(CommitError::Aborted))?;
+            let unreachable = |cause: Error| CommitError::Aborted(cause.context(Unavailable));
+            self.client.init().map_err(|fault| fault.into_error(unreachable))?;
             self.is_ready = true;
         }
         let (fault, outcome): (_, fn(_) -> _) = match self.prepare(commit, fence) {
@@ -96,6 +105,16 @@ impl<C: Transactions> Producer for ExactlyOnce<C> {
         };
         self.recover(fault.class);
         Err(fault.into_error(outcome))
+    }
+
+    fn timeout(&self) -> Option<Duration> {
+        Some(self.client.timeout())
+    }
+
+    fn set_timeout(&mut self, timeout: Duration) {
+        if self.client.set_timeout(timeout) {
+            self.is_ready = false;
+        }
     }
 }
 

@@ -46,6 +46,8 @@ pub struct Board {
     pub state: State,
     /// Why it failed, or what it is riding out.
     pub reason: Option<String>,
+    /// Its commits keep failing, as `reason` says.
+    pub is_stalled: bool,
     /// The version that the last attempt ended as.
     pub ended_as: u32,
     /// None between attempts, when nothing may hold on to local state.
@@ -87,6 +89,7 @@ impl Default for Board {
         Self {
             state: State::Created,
             reason: None,
+            is_stalled: false,
             ended_as: 0,
             setup: None,
             successor: None,
@@ -117,6 +120,7 @@ impl OpenTask {
 impl Board {
     /// Forgets all that belongs to one attempt, and returns what it had set up.
     pub(super) fn clear(&mut self) -> Option<Arc<Setup>> {
+        self.is_stalled = false;
         self.tasks.clear();
         self.replayed.clear();
         self.succession = None;

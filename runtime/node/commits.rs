@@ -10,7 +10,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Error, Result};
+use anyhow::Result;
 
 use super::chore::Backoff;
 use super::committer::CommitterLine;
@@ -27,6 +27,9 @@ const SPACING: Duration = Duration::from_millis(20);
 /// How long a commit waits for tasks to end their turns.
 const FREEZE_WAIT: Duration = Duration::from_millis(20);
 
+/// An application whose commits have failed for this long is not ready. A rebalance takes less.
+const STALL_AFTER: Duration = Duration::from_secs(2);
+
 pub struct Commits {
     shift: Arc<Shift>,
     committer: CommitterLine,
@@ -34,6 +37,10 @@ pub struct Commits {
     backoff: Backoff,
     began: Instant,
     ended: Instant,
+    submitted: Instant,
+    took: Duration,
+    /// When the first of the commits that have failed in a row was submitted.
+    failing_since: Option<Instant>,
 }
 
 enum Phase {
@@ -59,6 +66,9 @@ impl Commits {
             backoff: Backoff::default(),
             began: now,
             ended: now,
+            submitted: now,
+            took: Duration::ZERO,
+            failing_since: None,
         }
     }
 
@@ -78,9 +88,14 @@ impl Commits {
         self.phase = if is_flying { Phase::Abandoned } else { Phase::Open };
     }
 
-    /// Takes the outcome of the commit in flight. Returns the cause if that is not known, so that
-    /// all that the tasks did next rests on nothing. After an error it does too.
-    pub fn settle(&mut self, now: Instant) -> Result<Option<Error>> {
+    /// How long the last commit that went through took.
+    pub fn duration(&self) -> Duration {
+        self.took
+    }
+
+    /// Takes the outcome of the commit in flight. Returns the trouble if it cannot be sent again, so
+    /// that all that the tasks did next rests on nothing. After an error it does too.
+    pub fn settle(&mut self, now: Instant) -> Result<Option<String>> {
         let is_flying = matches!(self.phase, Phase::Flying | Phase::Abandoned);
         let Some(outcome) = is_flying.then(|| self.committer.outcome()).flatten() else {
             return Ok(None);
@@ -89,15 +104,27 @@ impl Commits {
             (std::mem::replace(&mut self.phase, Phase::Open), &self.shift.control);
         self.ended = now;
         let Err((error, entry)) = outcome else {
-            self.backoff = Backoff::default();
-            control.recover();
+            (self.backoff, self.took) = (Backoff::default(), now - self.submitted);
+            self.end_stall();
             return Ok(None);
         };
-        control.board.lock().failed_commits += 1;
+        let mut board = control.board.lock();
+        board.failed_commits += 1;
+        board.is_stalled = now - *self.failing_since.get_or_insert(self.submitted) >= STALL_AFTER;
+        drop(board);
         match (error, phase) {
             (CommitError::Refused(error), _) => return Err(error),
             (_, Phase::Abandoned) => {}
-            (CommitError::Unknown(cause), _) => return Ok(Some(cause)),
+            (CommitError::Unknown(cause), _) => {
+                return Ok(Some(format!(
+                    "a commit may not have gone through, so tasks go back to what the log has: {cause:#}"
+                )));
+            }
+            (CommitError::TooSlow(cause), _) => {
+                return Ok(Some(format!(
+                    "a commit took longer than its timeout, so its work is done again in smaller commits: {cause:#}"
+                )));
+            }
             (CommitError::Aborted(cause), _) => {
                 control
                     .complain(format!("a commit was aborted, and will be sent again: {cause:#}"));
@@ -105,6 +132,17 @@ impl Commits {
             }
         }
         Ok(None)
+    }
+
+    /// For when a commit has gone through, or there is nothing left to commit.
+    pub fn end_stall(&mut self) {
+        self.failing_since = None;
+        self.shift.control.board.lock().is_stalled = false;
+        self.shift.control.recover();
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failing_since.is_some()
     }
 
     /// Takes the next step that is due. Returns how long until it should be asked again.
@@ -139,7 +177,7 @@ impl Commits {
         }
         entry.commit.fence = Some(fence);
         self.committer.submit(entry);
-        self.phase = Phase::Flying;
+        (self.phase, self.submitted) = (Phase::Flying, now);
         Duration::MAX
     }
 

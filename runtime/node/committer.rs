@@ -2,16 +2,18 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, SyncSender, TryRecvError, sync_channel};
 use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
 
 use super::chore::Chore;
+use super::commit_sizer::CommitSizer;
 use super::ledger::{Entry, Ledger};
 use super::pulse::Beat;
 use super::shift::Shift;
-use crate::log::{CommitError, Producer, Signal};
+use crate::log::{CommitError, Producer, Signal, Unavailable};
 
 /// How many records of each run of output have their latency measured, at most.
 const SAMPLES: usize = 8;
@@ -27,6 +29,8 @@ pub struct Committer {
     signal: Arc<Signal>,
     /// The warnings that have been given.
     warned: HashSet<String>,
+    /// None if the log sets commits no time limit.
+    sizer: Option<CommitSizer>,
 }
 
 /// The driver's end of a [`Committer`].
@@ -39,16 +43,46 @@ pub struct CommitterLine {
 impl Committer {
     pub fn new(shift: Arc<Shift>, producer: Box<dyn Producer>) -> (Self, CommitterLine) {
         let ((submit, entries), (outcomes, answers)) = (sync_channel(1), sync_channel(1));
+        let setup = shift.setup();
+        let sizer = producer
+            .timeout()
+            .map(|timeout| CommitSizer::new(timeout, setup.tasks().count(), shift.commit_floor));
+        setup.commit_limit.store(sizer.as_ref().map_or(usize::MAX, |sizer| sizer.limit), Relaxed);
         let (signal, ledger) = (Arc::<Signal>::default(), Ledger::new(producer));
         let line = CommitterLine { entries: submit, outcomes: answers, signal: signal.clone() };
-        (Self { shift, ledger, entries, outcomes, signal, warned: HashSet::new() }, line)
+        (Self { shift, ledger, entries, outcomes, signal, warned: HashSet::new(), sizer }, line)
+    }
+
+    /// Makes the commit, and sizes the next ones by how long it took.
+    fn send(&mut self, entry: &mut Entry) -> Result<Vec<i64>, CommitError> {
+        let setup = self.shift.setup();
+        let began = setup.clock.instant();
+        let mut outcome = self.ledger.commit(entry);
+        let (took, producer) = (setup.clock.instant() - began, &mut self.ledger.producer);
+        let Some(sizer) = &mut self.sizer else { return outcome };
+        match outcome {
+            Ok(_) => sizer.committed(entry.size, took, setup.open_bytes()),
+            // With no broker to talk to, the size of a commit is of no account.
+            Err(CommitError::Aborted(ref cause)) if cause.is::<Unavailable>() => {}
+            Err(CommitError::Aborted(cause) | CommitError::Unknown(cause))
+                if sizer.failed(entry.size, took) =>
+            {
+                outcome = Err(CommitError::TooSlow(cause));
+            }
+            Err(_) => {}
+        }
+        setup.commit_limit.store(sizer.limit, Relaxed);
+        producer.set_timeout(sizer.timeout);
+        sizer.timeout = producer.timeout().unwrap_or(sizer.timeout);
+        outcome
     }
 
     fn commit(&mut self, entry: &mut Entry) -> Result<(), CommitError> {
         let began = Instant::now();
-        let ends = self.ledger.commit(entry)?;
+        let ends = self.send(entry)?;
         let (Shift { control, observer, untidy, .. }, setup) = (&*self.shift, self.shift.setup());
         untidy.lock().note(&entry.commit, &ends);
+        self.shift.sent.note(&entry.commit);
 
         let (now, mut board) = (setup.clock.now(), control.board.lock());
         board.commit_seconds.observe(began.elapsed().as_secs_f64());

@@ -42,6 +42,11 @@ impl Control {
         self.signal.raise();
     }
 
+    /// Has the driver look again at what it shares with the caller.
+    pub fn wake(&self) {
+        self.signal.raise();
+    }
+
     pub(super) fn is_paused(&self) -> bool {
         self.is_paused.load(SeqCst)
     }
@@ -63,7 +68,11 @@ impl Control {
         }
     }
 
+    /// Why commits fail is shown until one goes through.
     pub(super) fn recover(&self) {
-        self.board.lock().reason = None;
+        let mut board = self.board.lock();
+        if !board.is_stalled {
+            board.reason = None;
+        }
     }
 }

@@ -144,6 +144,10 @@ impl Crew {
         self.runners.values().filter_map(Runner::freeze).collect()
     }
 
+    pub fn wake_all(&self) {
+        self.runners.values().for_each(Runner::wake);
+    }
+
     /// Wakes the tasks whose time has come. Returns how long until the next one's does.
     pub fn wake(&self) -> Duration {
         let now = self.shift.setup().clock.now();

@@ -42,7 +42,7 @@ impl DataDir {
     pub fn open(path: &Path) -> Result<Self> {
         let open = || {
             ensure!(!path.is_file(), "it is a file");
-            fs::create_dir_all(path)?;
+            crate::private::provide(path)?;
             let lock = lock(&path.join("lock"))?;
             let _ = fs::remove_file(path.join("url"));
             anyhow::Ok(Self { path: path.to_owned(), identity: identity(path)?, _lock: lock })

@@ -3,7 +3,7 @@
 //! When it cannot be sure that its tasks' work follows from what the log holds, there is one way to
 //! recover: drop every task, and restore from what the log says was committed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,8 +15,10 @@ use super::commits::Commits;
 use super::committer::CommitterLine;
 use super::crew::Crew;
 use super::keeper::{KeeperLine, News};
+use super::runner::Report;
 use super::shift::Shift;
 use crate::log::{Consumer, Event, OutOfRange};
+use crate::quota::Drain;
 use crate::task::{Claim, Orders, Task, TaskId};
 
 /// How long tasks that are to go may take over their last commit.
@@ -42,6 +44,13 @@ pub struct Driver {
     /// Once the run is ending, by when it does regardless.
     stop_by: Option<Instant>,
     failure: Option<Error>,
+    /// The subtopologies that wait until a repartition which they write has been worked off.
+    held_back: BTreeSet<usize>,
+    /// The drain that the tasks were last woken for.
+    drain: Option<Drain>,
+    /// A bug that the simulator plants, to show that it would find it.
+    #[cfg(test)]
+    pub restores_too_soon: bool,
 }
 
 impl Driver {
@@ -63,6 +72,10 @@ impl Driver {
             leaving: None,
             stop_by: None,
             failure: None,
+            held_back: BTreeSet::new(),
+            drain: None,
+            #[cfg(test)]
+            restores_too_soon: false,
         }
     }
 
@@ -81,9 +94,19 @@ impl Driver {
             self.stop(Some(error), now);
             false
         });
-        let is_halted = self.stop_by.is_some() || is_swapping || self.shift.control.is_paused();
+        let drain = self.shift.setup().drain();
+        if std::mem::replace(&mut self.drain, drain) != drain {
+            self.crew.wake_all();
+        }
+        // A paused application still finishes what it has read, if a drain asks for that.
+        let is_paused = self.shift.control.is_paused() && drain.is_none();
+        let is_halted = self.stop_by.is_some() || is_swapping || is_paused;
         let leaving = self.leaving.as_ref().map_or(&[][..], |(ids, _)| ids);
-        self.crew.park(|id| is_halted || leaving.contains(&id));
+        let is_held_back = |id: TaskId| drain.is_none() && self.held_back.contains(&id.subtopology);
+        self.crew.park(|id| is_halted || leaving.contains(&id) || is_held_back(id));
+        if self.commits.has_failed() && self.has_nothing_to_commit() {
+            self.commits.end_stall();
+        }
         if let Err(error) = self.hand_over(now) {
             self.stop(Some(error), now);
         }
@@ -105,8 +128,22 @@ impl Driver {
         )
     }
 
+    fn has_nothing_to_commit(&self) -> bool {
+        let is_idle =
+            |report: &Report| report.is_waiting && report.is_drained && !report.has_changed;
+        self.is_member
+            && self.commits.is_settled()
+            && self.owned.keys().all(|&id| self.crew.has(id))
+            && self.crew.reports().iter().all(is_idle)
+    }
+
+    /// When tasks that are to go from now on do so regardless. Two commits may lie before them.
+    fn parting_deadline(&self, now: Instant) -> Instant {
+        now + PARTING + 2 * self.commits.duration()
+    }
+
     fn stop(&mut self, failure: Option<Error>, now: Instant) {
-        self.stop_by.get_or_insert(now + PARTING);
+        self.stop_by = self.stop_by.or(Some(self.parting_deadline(now)));
         self.failure = self.failure.take().or(failure);
     }
 
@@ -114,10 +151,8 @@ impl Driver {
     fn listen(&mut self, now: Instant) -> Result<Duration> {
         match self.commits.settle(now) {
             Ok(None) => {}
-            Ok(Some(cause)) => {
-                self.shift.control.complain(format!(
-                    "a commit may not have gone through, so tasks go back to what the log has: {cause:#}"
-                ));
+            Ok(Some(trouble)) => {
+                self.shift.control.complain(trouble);
                 self.drop_tasks()?;
                 ensure!(self.stop_by.is_none(), uncommitted());
             }
@@ -126,6 +161,11 @@ impl Driver {
         while let Some(news) = self.keeper.news() {
             match news? {
                 News::Opened(tasks) => self.start(tasks)?,
+                News::HeldBack(version, subtopologies) => {
+                    if version == self.shift.setup().plan.edition.version {
+                        self.held_back = subtopologies;
+                    }
+                }
                 News::Ended => self.stop(None, now),
             }
         }
@@ -187,7 +227,8 @@ impl Driver {
                 if self.is_member {
                     tracing::info!("handing over tasks {}", names(&ids));
                 }
-                self.leaving.get_or_insert((Vec::new(), now + PARTING)).0.extend(ids);
+                let deadline = self.parting_deadline(now);
+                self.leaving.get_or_insert((Vec::new(), deadline)).0.extend(ids);
             }
             Event::Lost => {
                 let ids = names(self.owned.keys());
@@ -211,6 +252,7 @@ impl Driver {
             return Ok(true);
         }
         self.crew.take_error().map_or(Ok(()), Err)?;
+        self.held_back.clear();
         let swapped = self.crew.succeed(&mut *self.consumer);
         self.last_claim += 1;
         self.owned =
@@ -269,8 +311,11 @@ impl Driver {
 
     fn give_orders(&mut self) {
         let mut orders = Orders::default();
-        // Until then the committer may write those shards.
-        if !self.commits.is_abandoned() {
+        // Until an abandoned commit has ended, the committer may write those shards.
+        let may_restore = !self.commits.is_abandoned();
+        #[cfg(test)]
+        let may_restore = may_restore || self.restores_too_soon;
+        if may_restore {
             orders.open = self.wanted();
             if self.shift.keeps_standbys && self.stop_by.is_none() {
                 orders

@@ -72,9 +72,8 @@ impl Globals {
             for table in self.tables.iter().filter(|table| *table.input.topic == *at.topic) {
                 table.apply(at, fetched, self.locate.as_ref(), &mut self.counts, now)?;
             }
-            if fetched.caught_up_at.is_some()
-                || fetched.next_offset() >= self.loading.get(at).copied()
-            {
+            // Being caught up is not enough: committed rows can lie behind an open transaction.
+            if fetched.next_offset() >= self.loading.get(at).copied() {
                 self.loading.remove(at);
             }
         }

@@ -1,6 +1,7 @@
 //! Does all that waits on the log for an application, but for commits: restores, standbys, tidying,
 //! and watching its topics. So the driver goes on polling and committing meanwhile.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
 use std::time::{Duration, Instant};
@@ -8,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, ensure};
 use parking_lot::Mutex;
 
+use super::backlog::Backlogs;
 use super::chore::{Backoff, Chore};
 use super::shift::Shift;
 use super::topics;
@@ -26,6 +28,8 @@ const END_CHECK_EVERY: Duration = Duration::from_millis(25);
 
 pub enum News {
     Opened(Vec<(Claim, Task)>),
+    /// The subtopologies of this version that are to wait for their repartitions to be worked off.
+    HeldBack(u32, BTreeSet<usize>),
     /// The whole group has committed all the input of a bounded run.
     Ended,
 }
@@ -33,10 +37,14 @@ pub enum News {
 pub struct Keeper {
     shift: Arc<Shift>,
     desk: Arc<Desk>,
-    /// Holds each claim's task at most once, and after them an end or an error.
+    /// Holds each claim's task at most once, each change in what is held back, and after them an end or
+    /// an error.
     news: Sender<Result<News>>,
     restorer: Restorer,
     watch: Watch,
+    backlogs: Backlogs,
+    /// What the driver was last told to hold back, with the version that it was for.
+    held_back: (u32, BTreeSet<usize>),
     backoff: Backoff,
     /// When a failure has been sat out. None once it has nothing more to say.
     resume_at: Option<Instant>,
@@ -56,7 +64,6 @@ pub struct KeeperLine {
 /// Orders, with the version whose tasks they name.
 type Brief = (Arc<Setup>, Orders);
 
-#[derive(Default)]
 struct Desk {
     /// Orders that have not been taken, and whether this node has finished its part of a bounded run.
     orders: Mutex<(Option<Brief>, bool)>,
@@ -66,7 +73,8 @@ struct Desk {
 impl Keeper {
     pub fn new(shift: Arc<Shift>) -> (Self, KeeperLine) {
         let (Shift { log, state, control, .. }, setup) = (&*shift, shift.setup());
-        let (desk, (news, heard), now) = (Arc::<Desk>::default(), channel(), setup.clock.instant());
+        let desk = Arc::new(Desk { orders: Mutex::default(), signal: shift.sent.signal.clone() });
+        let ((news, heard), now) = (channel(), setup.clock.instant());
         let (signal, poller) = (desk.signal.clone(), control.signal.clone());
         let keeper = Self {
             restorer: Restorer::new(setup.clone(), log.clone(), state.clone(), signal, poller),
@@ -74,6 +82,8 @@ impl Keeper {
             desk: desk.clone(),
             news,
             watch: Watch::default(),
+            backlogs: Backlogs::default(),
+            held_back: Default::default(),
             backoff: Backoff::default(),
             resume_at: Some(now),
             tidy_at: now + TIDY_EVERY,
@@ -98,6 +108,14 @@ impl Keeper {
             self.restorer.adopt(&setup);
             self.restorer.obey(orders);
         }
+        // First, so that a restore which keeps failing does not keep the other tasks held back.
+        if self.backlogs.wait(&shift.sent, now).is_zero() {
+            let held = (setup.plan.edition.version, self.backlogs.ask(&**log, setup, &shift.sent));
+            if held != self.held_back {
+                self.tell(Ok(News::HeldBack(held.0, held.1.clone())));
+                self.held_back = held;
+            }
+        }
         let mut opened = Vec::new();
         let restored = self.restorer.turn(&mut opened);
         let mut board = control.board.lock();
@@ -108,7 +126,7 @@ impl Keeper {
         if !opened.is_empty() {
             self.tell(Ok(News::Opened(opened)));
         }
-        let mut wait = restored?;
+        let mut wait = restored?.min(self.backlogs.wait(&shift.sent, now));
 
         if let Some(ending) = setup.ending.as_ref().filter(|_| is_finished) {
             if topics::is_all_committed(&**log, setup, ending)? {
@@ -153,7 +171,7 @@ impl Chore for Keeper {
         if !rest.is_zero() && !has_new_version {
             return rest;
         }
-        let is_hosted = setup.plan.edition.version > 0;
+        let is_hosted = !setup.plan.edition.is_standalone;
         match self.work(now, is_ending) {
             Ok(wait) => {
                 self.resume_at = self.resume_at.map(|at| at.min(now));

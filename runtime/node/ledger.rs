@@ -3,13 +3,14 @@
 //! State reaches the disk only after the log has committed it, so the disk is never ahead of the
 //! changelog, and a failed commit leaves nothing to clean up.
 
+use super::commit_sizer::CommitSize;
 use crate::log::{Commit, CommitError, Output, Producer};
 use crate::record::time;
 use crate::state::{Checkpoint, Shard};
 use crate::task::{Counts, Frozen, Setup, Standing};
 
 pub struct Ledger {
-    producer: Box<dyn Producer>,
+    pub producer: Box<dyn Producer>,
 }
 
 /// A commit with all that follows from it. One that was aborted can be made again as it is.
@@ -20,6 +21,7 @@ pub struct Entry {
     pub diverted: Vec<Output>,
     pub counts: Counts,
     pub standings: Vec<Standing>,
+    pub size: CommitSize,
     /// A run on files is never restored, so its changes need no changelog.
     unlogged: Vec<Output>,
     /// One for each run of changes, with its changelog's id.
@@ -30,6 +32,9 @@ impl Entry {
     pub fn new(setup: &Setup, frozen: Vec<Frozen>) -> Self {
         let mut entry = Self::default();
         for task in frozen {
+            entry.size.bytes += task.bytes;
+            entry.size.largest_task_bytes = entry.size.largest_task_bytes.max(task.bytes);
+            entry.size.was_limited |= task.was_full;
             for output in task.outputs {
                 let is_diverted = setup.is_throwaway && !output.to.is_internal();
                 if is_diverted { &mut entry.diverted } else { &mut entry.commit.outputs }
@@ -54,9 +59,9 @@ impl Ledger {
     }
 
     /// Returns the offset that each run of the commit's changes has brought its shard to.
-    pub fn commit(&mut self, entry: &Entry) -> Result<Vec<i64>, CommitError> {
+    pub fn commit(&mut self, entry: &mut Entry) -> Result<Vec<i64>, CommitError> {
         // With no offset to go by, the next restore replays more than it needs to.
-        let ends = self.producer.commit(&entry.commit)?;
+        let ends = self.producer.commit(&mut entry.commit)?;
         let ends = Vec::from_iter(ends.into_iter().map(Option::unwrap_or_default));
         let changes = entry.commit.changes.iter().chain(&entry.unlogged).zip(&entry.shards);
         for (index, (changes, (shard, topic_id))) in changes.enumerate() {

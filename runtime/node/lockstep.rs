@@ -112,7 +112,7 @@ impl Lockstep {
     }
 
     pub fn write_all(&mut self, outputs: Vec<Output>) -> Result<()> {
-        self.log.writer(0)?.commit(&Commit { outputs, ..Commit::default() })?;
+        self.log.writer(0)?.commit(&mut Commit { outputs, ..Commit::default() })?;
         Ok(())
     }
 
@@ -157,8 +157,8 @@ impl Lockstep {
             // What was done before a failure is kept, as in any run.
             task.flush(now)?;
             if task.has_changed(now) {
-                let entry = Entry::new(&self.setup, vec![task.freeze(now)]);
-                self.ledger.commit(&entry)?;
+                let mut entry = Entry::new(&self.setup, vec![task.freeze(now)]);
+                self.ledger.commit(&mut entry)?;
                 self.totals.add(entry.counts);
                 written.extend(entry.diverted);
                 work += 1;

@@ -140,6 +140,7 @@ fn succession(log: &dyn Log, old: &Setup, mut new: Setup) -> Result<Option<Succe
         clock: old.clock.clone(),
         address: old.address.clone(),
         lookout: old.lookout.clone(),
+        commit_limit: old.commit_limit.clone(),
         ..new
     };
     Succession::new(log, old, Arc::new(setup)).map(Some)

@@ -4,20 +4,21 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Error, Result};
+use anyhow::{Error, Result, ensure};
 
 use super::board::State;
 use super::chore::{Background, Backoff};
+use super::commit_sizer::CommitSizer;
 use super::control::Control;
 use super::globals::Globals;
 use super::shift::{Observer, Shift};
-use super::watch::{Grown, Watch};
-use super::{Application, Node, topics};
+use super::watch::{self, Grown, Reconfigured, Watch};
+use super::{Application, Node, lost_offsets, topics};
 use crate::codec::Outage;
-use crate::log::Unavailable;
+use crate::log::{TooOld, TopicPartition, Unavailable};
 use crate::quota::Tab;
 use crate::state::{StateDb, Tuning};
-use crate::task::{Counts, DEFAULT_BATCH_SIZE, Locate, Lookout, Setup};
+use crate::task::{Counts, DEFAULT_BATCH_SIZE, Locate, Lookout, Setup, StaleTable};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Until {
@@ -105,8 +106,17 @@ impl Node {
                 outcome => return outcome,
             };
             let is_curable = |error: &Error| {
-                error.is::<Grown>() || error.is::<Unavailable>() || error.is::<Outage>()
+                error.is::<Grown>()
+                    || error.is::<Reconfigured>()
+                    || error.is::<StaleTable>()
+                    || error.is::<Unavailable>()
+                    || error.is::<Outage>()
             };
+            if let Some(TooOld { topic, .. }) = error.downcast_ref()
+                && self.keep_forever(topic, &options.tab)
+            {
+                continue;
+            }
             if let Some(setup) = &setup
                 && !is_curable(&error)
             {
@@ -136,10 +146,34 @@ impl Node {
         options.memory.map_or_else(|| self.tuning.clone(), |memory| self.tuning.with_memory(memory))
     }
 
+    /// Lifts the retention of a topic that Weir created with the brokers' default, and
+    /// that has had nothing written to it. Returns whether it has.
+    fn keep_forever(&self, topic: &str, tab: &Tab) -> bool {
+        let lift = || {
+            let partitions = self.log.identify(topic)?.map_or(0, |(_, partitions)| partitions);
+            let ends = self
+                .log
+                .ends((0..partitions).map(|at| TopicPartition::new(topic, at)).collect())?;
+            ensure!(ends.values().all(|&end| end == 0), "it is in use");
+            self.log.keep_forever(topic)
+        };
+        let is_ours = tab.created_topics.lock().contains(topic);
+        let is_lifted = is_ours && lift().is_ok();
+        if is_lifted {
+            tracing::warn!(
+                "set retention.ms to -1 on the new topic {topic}, since Kafka would soon delete results this old"
+            );
+        }
+        is_lifted
+    }
+
     /// What has been done to a topic, if anything has. It says more than the failure that it causes.
     fn explain(&self, setup: &Setup) -> Option<Error> {
         let mut watch = Watch::default();
-        let checked = watch.check(&*self.log, setup).and_then(|()| watch.check(&*self.log, setup));
+        let checked = watch
+            .check(&*self.log, setup)
+            .and_then(|()| watch.check(&*self.log, setup))
+            .and_then(|()| watch::check_settings(&*self.log, setup));
         checked.err().filter(|error| !error.is::<Unavailable>() && !error.is::<Grown>())
     }
 
@@ -151,10 +185,7 @@ impl Node {
         state: &StateDb,
     ) -> Result<()> {
         let for_good = options.until == Until::EndForGood;
-        // A server has done this, by its tenant's rights.
-        if !for_good && application.plan.edition.version == 0 {
-            topics::provide_declared(&*self.log, &application.manifest)?;
-        }
+
         let mut setup = Setup {
             is_throwaway: for_good,
             batch_size: options.batch_size,
@@ -170,6 +201,7 @@ impl Node {
                 &options.tab,
             )?
         };
+        lost_offsets::check(&*self.log, &setup)?;
         if options.until != Until::Stopped {
             let (ending, records) = topics::ending(&*self.log, &setup, for_good)?;
             setup.ending = Some(ending);
@@ -195,6 +227,8 @@ impl Node {
             keeps_standbys: options.standby,
             observer: options.observer.clone(),
             untidy: Default::default(),
+            sent: Default::default(),
+            commit_floor: CommitSizer::FLOOR,
         };
         let (mut driver, committer, keeper) = shift.begin(self.data.node_id())?;
         let keeper = Background::start("weir-keeper", keeper)?;

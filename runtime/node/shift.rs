@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use parking_lot::Mutex;
 
+use super::backlog::Sent;
 use super::committer::Committer;
 use super::control::Control;
 use super::driver::Driver;
@@ -28,6 +29,9 @@ pub struct Shift {
     pub keeps_standbys: bool,
     pub observer: Option<Arc<dyn Observer>>,
     pub untidy: Mutex<Untidy>,
+    pub sent: Sent,
+    /// The size below which a slow commit is given longer, and not made smaller.
+    pub commit_floor: usize,
 }
 
 /// Follows a run.

@@ -7,7 +7,7 @@ use anyhow::{Context, Error, Result, anyhow, ensure};
 
 use super::Application;
 use crate::codec::Registry;
-use crate::log::{Log, Purpose, TopicInfo, Topics};
+use crate::log::{Log, Purpose, TopicInfo, Topics, describe_or_create};
 use crate::quota::Tab;
 use crate::record::time::SystemClock;
 use crate::sandbox::Usage;
@@ -34,25 +34,14 @@ fn no_topic<'a>(topic: &str, known: impl IntoIterator<Item = &'a str>) -> Error 
     }
 }
 
-/// Describes a topic, and says whether it had to be created.
-pub fn describe_or_create(
-    log: &dyn Topics,
-    topic: &str,
-    partitions: u32,
-    purpose: Purpose,
-) -> Result<(TopicInfo, bool)> {
-    if let Some(info) = log.describe(topic)? {
-        return Ok((info, false));
-    }
-    let created = log.create(topic, partitions, purpose)?;
-    Ok((log.describe(topic)?.ok_or_else(|| no_topic(topic, []))?, created))
-}
-
 /// Makes the topics whose partitions a manifest states, if they are missing.
-pub fn provide_declared(log: &dyn Topics, manifest: &Manifest) -> Result<()> {
+pub fn provide_declared(log: &dyn Topics, manifest: &Manifest, tab: &Tab) -> Result<()> {
     manifest.declared_topics().try_for_each(|declared| {
-        let (info, _) =
+        let (info, created) =
             describe_or_create(log, declared.topic, declared.partitions, declared.purpose)?;
+        if created {
+            tab.created_topics.lock().insert(declared.topic.to_owned());
+        }
         check_declared(&declared, info.partitions)
     })
 }
@@ -74,9 +63,9 @@ pub fn plan(
     let mut topics = HashMap::new();
     for (topic, reader) in manifest.read_topics() {
         // Another tenant's topic is not to be suggested.
-        let info = match manifest.edition.version {
-            0 => existing(log, topic),
-            _ => log.describe(topic)?.ok_or_else(|| no_topic(topic, [])),
+        let info = match manifest.edition.is_standalone {
+            true => existing(log, topic),
+            false => log.describe(topic)?.ok_or_else(|| no_topic(topic, [])),
         };
         topics.insert(topic.to_owned(), info.with_context(|| format!("{reader} cannot start"))?);
     }
@@ -109,8 +98,16 @@ pub(super) fn provide_for_tasks(
     tab: &Arc<Tab>,
 ) -> Result<Setup> {
     let (plan, mut topics) = plan(log, application)?;
+    for (input, _) in plan.read_topics().filter(|(_, source)| source.is_table) {
+        topics[&input.topic].check_settings_known(&input.topic)?;
+    }
     for subtopology in &plan.subtopologies {
         provide_written(log, subtopology, &mut topics)?;
+    }
+    if let Some(topic) = plan.late_topic() {
+        let (info, _) = describe_or_create(log, &topic, 1, Purpose::LateRecords)?;
+        info.check_internal(&topic, Purpose::LateRecords)?;
+        topics.insert(topic, info);
     }
     let mut renewed = HashSet::new();
     for (topic, _) in plan.sources() {
@@ -155,6 +152,7 @@ pub(super) fn set_up(
         address: None,
         tab: tab.clone(),
         lookout: Arc::default(),
+        commit_limit: Arc::new(usize::MAX.into()),
     })
 }
 
@@ -177,17 +175,16 @@ fn provide_written(
     }
     for topic in subtopology.written_topics() {
         let sink = nodes.iter().filter_map(Node::sink).find(|sink| sink.topic == topic);
-        let (info, created) = describe_or_create(
-            log,
-            topic,
-            *tasks,
-            sink.map_or(Purpose::DeadLetters, |it| {
-                if it.is_compacted { Purpose::Table } else { Purpose::Records }
-            }),
-        )?;
+        let purpose = match sink {
+            Some(sink) if sink.is_compacted => Purpose::Table,
+            Some(_) => Purpose::Records,
+            None => Purpose::DeadLetters,
+        };
+        let (info, created) = describe_or_create(log, topic, *tasks, purpose)?;
         if created {
             tracing::info!("created topic {topic} with {tasks} partition(s)");
         }
+        info.check_settings_known(topic)?;
         let loses_windows = |sink: &Sink| {
             sink.feeds
                 .iter()
@@ -207,16 +204,21 @@ fn check_internal(topic: &str, info: &TopicInfo, tasks: u32, purpose: Purpose) -
     ensure!(
         info.partitions == tasks,
         "topic `{topic}` has {} partitions, but the application's sources now call for {tasks}, \
-         which would part keys from their state; run under another --name to start afresh",
+         which would part keys from their state; start its step afresh with --reset STEP, or on a server \
+         with `weir reset`",
         info.partitions
     );
-    if info.compacted != (purpose == Purpose::Changelog) {
-        let policy = if info.compacted { "delete" } else { "compact" };
-        tracing::warn!(
-            "topic {topic} should have cleanup.policy={policy}, or it may lose or pile up records"
-        );
+    info.check_internal(topic, purpose)
+}
+
+/// Whether any of a plan's changelogs exists, as after the application has first been started.
+pub fn has_state(log: &dyn Log, plan: &Plan) -> Result<bool> {
+    for changelog in plan.nodes().filter_map(|node| node.changelog.as_ref()) {
+        if log.identify(changelog)?.is_some() {
+            return Ok(true);
+        }
     }
-    Ok(())
+    Ok(false)
 }
 
 /// Fixes where a bounded run ends, and estimates how many records lie before that.

@@ -12,6 +12,11 @@ use crate::task::Setup;
 #[error("topic `{0}` has gained partitions")]
 pub struct Grown(pub String);
 
+/// Records must be checked against a topic's new limits.
+#[derive(Debug, thiserror::Error)]
+#[error("the settings of topic `{0}` have changed")]
+pub struct Reconfigured(String);
+
 #[derive(Default)]
 pub struct Watch {
     /// A broker that is starting may not know of a topic for a moment.
@@ -37,4 +42,12 @@ impl Watch {
         }
         Ok(())
     }
+}
+
+/// Fails if a topic's settings are not those that the run began with.
+pub fn check_settings(log: &dyn Log, setup: &Setup) -> Result<()> {
+    setup.topics.iter().try_for_each(|(topic, known)| {
+        ensure!(log.describe(topic)?.is_none_or(|now| now == *known), Reconfigured(topic.clone()));
+        Ok(())
+    })
 }

@@ -39,9 +39,9 @@ impl Writer {
 
     /// Returns once the log has every row so far. After one failure, it always fails.
     pub fn send(&mut self) -> Result<()> {
-        let commit = Commit { outputs: self.sink.freeze().collect(), ..Commit::default() };
+        let mut commit = Commit { outputs: self.sink.freeze().collect(), ..Commit::default() };
         if self.failure.is_none() && !commit.outputs.is_empty() {
-            self.failure = self.producer.commit(&commit).err().map(|error| error.to_string());
+            self.failure = self.producer.commit(&mut commit).err().map(|error| error.to_string());
         }
         self.failure.as_ref().map_or(Ok(()), |failure| Err(anyhow::anyhow!("{failure}")))
     }

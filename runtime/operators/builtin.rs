@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow};
 
+use super::blame::BlameRecord;
 use super::flow::{Change, Flow, Tag};
 use super::functions::Functions;
 use super::operator::{MAX_BATCH_BYTES, Operator, Pass, Wake};
@@ -163,25 +164,31 @@ impl<'a, 'b> Cx<'a, 'b> {
 
     /// Fails a cause that has given rise to too much, counting `pending` bytes that are not emitted.
     pub fn check_size(&self, pending: usize) -> Result<()> {
-        ensure!(
-            self.pass.bytes().saturating_add(pending) <= MAX_UNIT_BYTES,
-            "one record gives rise to more than the limit of {} MiB in this step; `select` less before it, or use fewer windows",
-            MAX_UNIT_BYTES >> 20
-        );
-        Ok(())
+        if self.pass.bytes().saturating_add(pending) <= MAX_UNIT_BYTES {
+            return Ok(());
+        }
+        let limit = MAX_UNIT_BYTES >> 20;
+        Err(anyhow!(
+            "one record gives rise to more than the limit of {limit} MiB in this step; `select` less before it, or use fewer windows"
+        ))
+        .blame_record()
     }
 
     pub fn remark(&mut self, remark: Remark) {
         self.pass.tally.add(remark);
     }
 
-    /// Counts a late record, and sends it to the step's topic for those, if it has one.
-    pub fn late(&mut self, record: Record<'_>, remark: Remark) {
-        if self.pass.outputs.len() == 1 {
-            return self.remark(remark);
+    /// Counts a late record and keeps it. `needed` is the least grace, or history, that would have
+    /// taken it in.
+    pub fn late(&mut self, record: Record<'_>, remark: Remark, needed: Millis) {
+        let has_own_topic = remark != Remark::LateForHistory && self.pass.outputs.len() > 1;
+        if has_own_topic {
+            self.pass.tally.add_late(Remark::Diverted, needed);
+            self.push(1, record, self.cause.tag.derived());
+        } else {
+            self.pass.tally.add_late(remark, needed);
+            self.pass.late.push((self.cause.tag.unit, Batch::from_iter([record])));
         }
-        self.remark(Remark::Diverted);
-        self.push(1, record, self.cause.tag.derived());
     }
 
     pub fn is_abandoning(&self) -> bool {

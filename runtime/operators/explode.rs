@@ -6,6 +6,7 @@ use super::builtin::{Cx, Stateless};
 use crate::expr::{Scratch, Sighting};
 use crate::format::json::{self, Members};
 use crate::format::{Format, Name};
+use crate::operators::BlameRecord;
 use crate::record::{Record, check_size};
 use crate::topology::Explode;
 
@@ -17,6 +18,16 @@ pub struct Exploder {
 
 impl Stateless for Exploder {
     fn record(&mut self, record: Record<'_>, cx: &mut Cx<'_, '_>) -> Result<()> {
+        self.explode(record, cx).blame_record()
+    }
+
+    fn sightings(&mut self) -> Vec<Sighting> {
+        self.settings.arrays.sightings(&mut self.scratch)
+    }
+}
+
+impl Exploder {
+    fn explode(&mut self, record: Record<'_>, cx: &mut Cx<'_, '_>) -> Result<()> {
         let Some(value) = record.value else { return Ok(()) };
         let Explode { arrays, format, needed, .. } = &self.settings;
         let computed = arrays.apply(record, &mut self.scratch, cx.guests)?.and_then(|it| it.value);
@@ -60,9 +71,5 @@ impl Stateless for Exploder {
             cx.check_size(0)?;
         }
         Ok(())
-    }
-
-    fn sightings(&mut self) -> Vec<Sighting> {
-        self.settings.arrays.sightings(&mut self.scratch)
     }
 }

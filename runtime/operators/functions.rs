@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::operator::Fatal;
+use super::blame::Fatal;
 use crate::expr::Guests;
 use crate::sandbox::{Binding, Component, Function, Instance};
 use crate::topology::Node;

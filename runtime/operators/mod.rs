@@ -12,6 +12,7 @@
 
 mod aggregate;
 mod archive;
+mod blame;
 mod build;
 mod builtin;
 mod bundles;
@@ -21,6 +22,7 @@ mod explode;
 mod flow;
 mod functions;
 mod join;
+mod lateness;
 mod operator;
 mod process;
 mod query;
@@ -35,10 +37,11 @@ mod timers;
 mod transform;
 
 pub use aggregate::{Due, Occasion, next_due};
+pub use blame::{BlameRecord, Fatal, RecordFault, is_units_fault};
 pub use build::{Fittings, build};
 pub use flow::{Change, Flow, Tag};
 pub use functions::{Functions, Launcher};
-pub use operator::{Fatal, Firing, Operator, Pass, Wake, run};
+pub use operator::{Firing, Operator, Pass, Wake, run};
 pub use query::{Listing, Query, Selection, StoredRow};
 pub use remarks::{Remark, Remarks, Tally};
 pub use sink::{Sink, shape_for_sink};

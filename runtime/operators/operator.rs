@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow};
 
+use super::blame::BlameRecord;
 use super::flow::{Flow, Tag};
 use super::remarks::Tally;
 use super::timeline::Timeline;
@@ -16,12 +17,6 @@ use crate::topology::Hold;
 /// of their own, and so can go on across commits.
 const MAX_FIRINGS: usize = 4096;
 pub(super) const MAX_BATCH_BYTES: usize = 16 << 20;
-
-/// The context of an error that no record or timer is at fault for, and that the task cannot go on
-/// from. Any other error fails the batch.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Fatal(pub String);
 
 /// What can set an operator to work, other than a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +61,8 @@ pub struct Pass<'a> {
     pub now: Millis,
     pub outputs: &'a mut [Flow],
     pub tally: &'a mut Tally,
+    /// The late records of a node that has no topic of its own for them, each with its unit.
+    pub late: &'a mut Vec<(u32, Batch)>,
     /// Number what the node emits, and the timers that it fires.
     pub emits: u32,
     pub firings: u32,
@@ -166,7 +163,9 @@ fn interleave(
             return Ok(held);
         }
         let is_small = firings <= MAX_FIRINGS && pass.bytes() <= MAX_BATCH_BYTES;
-        ensure!(is_small || matches!(firing, Firing::Later), "too much work for one batch");
+        if !is_small && !matches!(firing, Firing::Later) {
+            return Err(anyhow!("too much work for one batch")).blame_record();
+        }
     }
 }
 

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use super::lateness::Lateness;
 use crate::expr::Sighting;
+use crate::record::time::Millis;
 
 /// While an application runs, a field is reported missing only after this many records.
 const PATIENCE_ROWS: u64 = 100;
@@ -21,12 +23,26 @@ pub enum Remark {
 
 /// One node's remarks on one batch.
 #[derive(Default)]
-pub struct Tally(BTreeMap<Remark, u64>);
+pub struct Tally(BTreeMap<Remark, Occurrences>);
+
+#[derive(Clone, Debug, Default)]
+struct Occurrences {
+    count: u64,
+    /// Empty unless the remark is of late records.
+    lateness: Lateness,
+}
+
+impl Occurrences {
+    fn merge(&mut self, other: Self) {
+        self.count += other.count;
+        self.lateness.merge(other.lateness);
+    }
+}
 
 /// By step or source.
 #[derive(Clone, Debug, Default)]
 pub struct Remarks {
-    counts: BTreeMap<(String, Remark), u64>,
+    counts: BTreeMap<(String, Remark), Occurrences>,
     fields: BTreeMap<(String, String), Field>,
 }
 
@@ -39,19 +55,26 @@ struct Field {
 
 impl Tally {
     pub fn add(&mut self, remark: Remark) {
-        *self.0.entry(remark).or_default() += 1;
+        self.0.entry(remark).or_default().count += 1;
+    }
+
+    /// `needed` is the least grace that would have taken the record in.
+    pub fn add_late(&mut self, remark: Remark, needed: Millis) {
+        let late = self.0.entry(remark).or_default();
+        late.count += 1;
+        late.lateness.add(needed);
     }
 
     pub fn late(&self) -> u64 {
         let late = self.0.range(..=Remark::LateForHistory);
-        late.map(|(_, count)| count).sum()
+        late.map(|(_, late)| late.count).sum()
     }
 }
 
 impl Remarks {
     pub fn count(&mut self, name: &str, tally: Tally) {
-        for (remark, count) in tally.0 {
-            *self.counts.entry((name.to_owned(), remark)).or_default() += count;
+        for (remark, occurrences) in tally.0 {
+            self.counts.entry((name.to_owned(), remark)).or_default().merge(occurrences);
         }
     }
 
@@ -72,14 +95,15 @@ impl Remarks {
         later
             .counts
             .into_iter()
-            .for_each(|(key, count)| *self.counts.entry(key).or_default() += count);
+            .for_each(|(key, occurrences)| self.counts.entry(key).or_default().merge(occurrences));
         later.fields.into_iter().for_each(|(key, field)| self.merge_field(key, field));
     }
 
-    /// Each with a name for it that stays the same as its count grows.
+    /// The warnings, each with a name that stays the same until its count has grown tenfold.
     pub fn warnings(&self, has_ended: bool) -> impl Iterator<Item = (String, String)> {
-        let counted = self.counts.iter().map(|((name, remark), &count)| {
-            (format!("{name} {remark:?}"), remark.explain(name, count))
+        let counted = self.counts.iter().map(|((name, remark), occurrences)| {
+            let digits = occurrences.count.checked_ilog10();
+            (format!("{name} {remark:?} {digits:?}"), remark.explain(name, occurrences))
         });
         let missing = self
             .fields
@@ -95,21 +119,25 @@ impl Remarks {
 }
 
 impl Remark {
-    fn explain(self, name: &str, count: u64) -> String {
+    fn explain(self, name: &str, Occurrences { count, lateness }: &Occurrences) -> String {
+        const KEPT: &str = "Except in a run on files, they are kept, and `weir late` prints them";
+        let grace = lateness.grace_for_most();
         match self {
             Self::Diverted => format!(
-                "step `{name}` sent {count} late record(s) to its `late` topic; a longer `grace` would keep them"
+                "step `{name}` sent {count} late record(s) to its `late` topic; a `grace` of {grace} would \
+                 have taken in 99% of them"
             ),
             Self::LateForWindow => format!(
-                "step `{name}` dropped {count} late record(s), whose windows had closed; to keep them, \
-                 raise the window's `grace` or the source's `watermark-delay`, or set `late = \"TOPIC\"`"
+                "step `{name}` left out {count} late record(s), whose windows had closed; a `grace` of \
+                 {grace} would have taken in 99% of them. {KEPT}"
             ),
             Self::LateForJoin => format!(
-                "step `{name}` got {count} late record(s), whose matches may have been gone; raise the \
-                 join's `grace` or the source's `watermark-delay`"
+                "step `{name}` got {count} late record(s), whose matches may have been gone; a `grace` of \
+                 {grace} would have taken in 99% of them. {KEPT}"
             ),
             Self::LateForHistory => format!(
-                "`{name}` got {count} late record(s), older than a table's history; raise its `history`"
+                "`{name}` got {count} late record(s), older than a table's history; a `history` of {grace} \
+                 would have taken in 99% of them. {KEPT}"
             ),
             Self::NullKey => format!(
                 "`{name}` found no key in {count} record(s), which it could not group, store or match; \

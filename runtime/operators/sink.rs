@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use super::blame::BlameRecord;
 use super::flow::Tag;
 
 use crate::log::{Output, TopicInfo, TopicPartition};
@@ -18,6 +19,7 @@ pub struct Sink {
     info: TopicInfo,
     /// Records with no key go to one partition, and so keep their order.
     keyless: u32,
+    is_transactional: bool,
     partitions: Vec<Batch>,
     pieces: Vec<(u32, Batch)>,
     bytes: usize,
@@ -56,14 +58,22 @@ impl Sink {
             topic: topic.to_owned(),
             info: info.clone(),
             keyless: task,
+            is_transactional: false,
             partitions,
             pieces: Vec::new(),
             bytes: 0,
         }
     }
 
+    /// For one whose records are written in transactions, or not.
+    pub fn transactional(self, is_transactional: bool) -> Self {
+        Self { is_transactional, ..self }
+    }
+
+    /// A record that the topic would refuse is at fault. One that it would soon delete is not.
     pub fn check(&self, record: &Record<'_>, now: Millis) -> Result<()> {
-        self.info.check(&self.topic, record, now)
+        self.info.check(&self.topic, record, now).blame_record()?;
+        Ok(self.info.check_age(&self.topic, record.timestamp, (now, self.is_transactional))?)
     }
 
     /// As [`Self::check`], for a record that has yet to be shaped.

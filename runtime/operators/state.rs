@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use integer_encoding::VarInt;
 use parking_lot::Mutex;
 
-use super::operator::Fatal;
+use super::blame::{BlameRecord, Fatal};
 use super::timers::Timers;
 use crate::log::TopicInfo;
 use crate::record::time::Millis;
@@ -153,5 +153,6 @@ impl NodeState {
     pub fn check_size(&self, key: &[u8], value: &[u8]) -> Result<()> {
         let (topic, info) = &self.changelog;
         info.check(topic, &Record { key: Some(key), value: Some(value), ..Record::default() }, 0)
+            .blame_record()
     }
 }

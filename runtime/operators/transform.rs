@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::builtin::{Cx, Stateless};
 use super::flow::{Change, Tag};
 use crate::expr::{Scratch, Sighting};
+use crate::operators::BlameRecord;
 use crate::record::{HeadersBuf, Record};
 use crate::topology::{Nulls, Transform};
 
@@ -36,7 +37,7 @@ impl Stateless for Transformer {
         let mut result = match (record.value, nulls) {
             (None, Nulls::Drop) => None,
             (None, Nulls::Delete | Nulls::Pass) => Some(record),
-            _ => projection.apply(record, &mut self.scratch, cx.guests)?,
+            _ => projection.apply(record, &mut self.scratch, cx.guests).blame_record()?,
         };
         if *nulls == Nulls::Delete {
             result = result.or(Some(Record { value: None, ..record }));

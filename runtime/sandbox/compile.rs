@@ -9,6 +9,8 @@ use std::io::{Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sha2::{Digest, Sha256};
@@ -16,12 +18,17 @@ use wasi_preview1_component_adapter_provider as adapter;
 use wasmtime::Engine;
 use wasmtime::component::Component;
 
+use crate::private;
+
 /// The argument that makes the `weir` binary a compiler, from stdin to stdout.
 pub const COMPILE_COMMAND: &str = "compile-component";
 
 pub const MAX_COMPONENT_BYTES: u64 = 128 << 20;
 const MAX_CPU_SECONDS: u64 = 300;
 const MAX_MEMORY_BYTES: u64 = 6 << 30;
+
+/// Machine code that is older than this is removed when more is added, and compiled again if need be.
+const LONGEST_KEPT: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 const MAGIC: &[u8] = b"\0asm";
 const CORE_MODULE: &[u8] = b"\0asm\x01\0\0\0";
@@ -53,16 +60,22 @@ impl Compiler {
 
     pub(super) fn load(&self, engine: &Engine, shown: &str, wasm: &[u8]) -> Result<Component> {
         check_wasm(shown, wasm)?;
+        private::provide(&self.cache)
+            .and_then(|()| self.cache.parent().map_or(Ok(()), private::check_parent))
+            .context(
+                "cannot keep compiled components; WEIR_CACHE_DIR names another folder for them",
+            )?;
         let mut settings = DefaultHasher::new();
         (env!("CARGO_PKG_VERSION"), engine.precompile_compatibility_hash()).hash(&mut settings);
         let name = format!("{}-{:016x}.cwasm", digest(wasm), settings.finish());
         let cached = self.cache.join(name);
-        // SAFETY: only `store` writes here, by renaming a whole file of our compiler's output.
+        // SAFETY: the folder is private, and only `store` writes there, by renaming a whole file of our compiler's output.
         let open = || unsafe { Component::deserialize_file(engine, &cached) };
         if let Ok(component) = open() {
             return Ok(component);
         }
         let code = self.compile(engine, wasm).with_context(|| format!("{shown} cannot be used"))?;
+        self.prune(|_, age| age > LONGEST_KEPT);
         self.store(&cached, &code).with_context(|| {
             format!(
                 "cannot write to {}; set WEIR_CACHE_DIR to a folder of your own",
@@ -72,17 +85,15 @@ impl Compiler {
         Ok(open()?)
     }
 
-    pub(super) fn prune(&self, is_wanted: impl Fn(&str) -> bool) {
+    /// Removes the machine code that `is_stale` picks by its component's digest and its own age.
+    pub(super) fn prune(&self, is_stale: impl Fn(&str, Duration) -> bool) {
         for file in std::fs::read_dir(&self.cache).into_iter().flatten().flatten() {
             let (name, written) = (file.file_name(), file.metadata().and_then(|it| it.modified()));
-            // One that is new may be for a version that is about to be deployed.
-            let is_old = written
-                .is_ok_and(|at| at.elapsed().is_ok_and(|age| age.as_secs() > 2 * MAX_CPU_SECONDS));
-            if is_old
-                && name
-                    .to_string_lossy()
-                    .split_once('-')
-                    .is_some_and(|(digest, _)| !is_wanted(digest))
+            let age = written.ok().and_then(|at| at.elapsed().ok()).unwrap_or_default();
+            if name
+                .to_string_lossy()
+                .split_once('-')
+                .is_some_and(|(digest, _)| is_stale(digest, age))
             {
                 let _ = std::fs::remove_file(file.path());
             }
@@ -113,9 +124,6 @@ impl Compiler {
     }
 
     fn store(&self, path: &Path, code: &[u8]) -> Result<()> {
-        use std::os::unix::fs::DirBuilderExt;
-
-        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.cache)?;
         let mut file = tempfile::NamedTempFile::new_in(&self.cache)?;
         file.write_all(code)?;
         file.as_file().sync_all()?;

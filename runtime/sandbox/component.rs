@@ -116,8 +116,8 @@ anyhow!("{name} needs more than Weir offers, which is weir:guest 1.0 and WASI 0.
     }
 
     /// Deletes the machine code of components whose digests, in hex, are not wanted.
-    pub fn prune(&self, is_wanted: impl Fn(&str) -> bool) {
-        self.compiler.prune(is_wanted);
+    pub fn prune(&self, is_stale: impl Fn(&str, std::time::Duration) -> bool) {
+        self.compiler.prune(is_stale);
     }
 }
 

@@ -20,6 +20,8 @@ pub struct Compiler<'a> {
     pub draft: Draft,
     /// What a step reads a relation by, if the manifest has it yet.
     pub steps: HashMap<String, String>,
+    /// The queries whose topics have other timestamps than their rows do within the application.
+    pub stamped: Vec<String>,
     /// Where the properties of each are, if this text declares it.
     pub places: HashMap<String, Span>,
     /// Streams are read from their present end.
@@ -30,7 +32,15 @@ impl<'a> Compiler<'a> {
     pub fn new(name: &str, relations: Vec<Relation>, functions: &'a [Function]) -> Self {
         let (mut draft, steps, places) = <(Draft, _, _)>::default();
         draft.top.put("name", name);
-        Self { relations, functions, draft, steps, places, starts_at_end: false }
+        Self {
+            relations,
+            functions,
+            draft,
+            steps,
+            places,
+            starts_at_end: false,
+            stamped: Vec::new(),
+        }
     }
 
     /// A relation, and the name of the source or step that has its rows.
@@ -60,6 +70,11 @@ impl<'a> Compiler<'a> {
             self.add(source, name)?;
             self.steps.insert(relation.name.clone(), relation.name.clone());
         }
+        if self.stamped.contains(&relation.name) {
+            return Err(name
+                .unsupported("reading, in the same application, a query that sets TIMESTAMP")
+                .cure("give its source that TIMESTAMP, with a TIME_UNIT if need be, or make this another application"));
+        }
         let step = self.steps[&relation.name].clone();
         Ok((relation, step))
     }
@@ -80,7 +95,17 @@ pub fn end(kind: &str, relation: &Relation, span: &Span) -> Section {
     let mut section = Section::new(kind, &relation.name, span);
     section.put("topic", &*relation.topic);
     let others: &[&str] = if kind == "sink" {
-        &["time", "repartition", "preload", "decode"]
+        &[
+            "time",
+            "time-unit",
+            "watermark-delay",
+            "max-future",
+            "idle",
+            "advance-when-idle",
+            "repartition",
+            "preload",
+            "decode",
+        ]
     } else {
         &["subject-naming", "encode"]
     };

@@ -66,6 +66,15 @@ pub fn declare(
             .settings
             .extend(properties.flag(flag)?.then(|| (flag.to_lowercase(), true.into())));
     }
+    for name in ["TIME_UNIT", "WATERMARK_DELAY", "MAX_FUTURE", "IDLE"] {
+        let setting = name.to_lowercase().replace('_', "-");
+        relation
+            .settings
+            .extend(properties.take(name).map(|value| (setting, value.to_lowercase().into())));
+    }
+    if let Some(advances) = properties.switch("ADVANCE_WHEN_IDLE")? {
+        relation.settings.insert("advance-when-idle".into(), advances.into());
+    }
     let place = properties.place.clone();
     properties.finish()?;
     relation.topic = topic
@@ -165,7 +174,7 @@ fn infer(relation: &mut Relation, part: Part, around: &mut Surroundings) -> Resu
     })
 }
 
-fn set_time(
+pub(super) fn set_time(
     relation: &mut Relation,
     time: Option<At<String>>,
     layout: Option<At<String>>,

@@ -50,9 +50,15 @@ impl Properties {
     }
 
     pub fn flag(&mut self, name: &str) -> Outcome<bool> {
-        self.take(name).map_or(Ok(false), |it| {
+        Ok(self.switch(name)?.unwrap_or(false))
+    }
+
+    /// TRUE or FALSE, if it is given.
+    pub fn switch(&mut self, name: &str) -> Outcome<Option<bool>> {
+        let parse = |it: At<String>| {
             it.to_lowercase().parse().map_err(|_| it.mistake(format!("{name} is TRUE or FALSE")))
-        })
+        };
+        self.take(name).map(parse).transpose()
     }
 
     /// Refuses any that is left.

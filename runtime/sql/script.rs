@@ -9,6 +9,7 @@ use super::Outcome;
 use super::ast::{At, Create, Function, Query, Statement};
 use super::catalog::{Relation, noun};
 use super::compiler::{Compiler, add_function, end, find, replaces, show};
+use super::declare::set_time;
 use super::declare::{Surroundings, check_name, declare};
 use super::draft::Section;
 use super::parse::Statements;
@@ -79,12 +80,14 @@ pub fn setting(name: &At<String>, value: &At<String>) -> Outcome<(&'static str, 
         }
         ("name", _) => ("name", text()),
         ("idle", _) => ("idle", text()),
+        ("watermark-delay", _) => ("watermark-delay", text()),
+        ("max-future", _) => ("max-future", text()),
         ("limits.memory", _) => ("limits.memory", text()),
         ("limits.time", _) => ("limits.time", text()),
         _ => {
             return Err(name.unsupported(format_args!("the setting '{}'", name.it)).cure(
                 "there are 'name', 'auto.offset.reset', 'processing.guarantee', 'on-error', 'dead-letter', 'idle', \
-                 'advance-when-idle', 'limits.memory' and 'limits.time'",
+                 'advance-when-idle', 'watermark-delay', 'max-future', 'limits.memory' and 'limits.time'",
             ));
         }
     })
@@ -185,6 +188,13 @@ impl Script {
         };
         let mut sink = end("sink", &relation, &create.properties.span);
         sink.put("from", &*step);
+        for (name, value) in relation
+            .settings
+            .iter()
+            .filter(|(name, _)| ["time", "time-unit"].contains(&name.as_str()))
+        {
+            sink.put(name, value.clone());
+        }
         // A compacted topic would keep only one window of each key.
         if relation.is_table
             && (relation.window.is_none() || relation.settings.contains_key("windowed-keys"))
@@ -192,6 +202,7 @@ impl Script {
             sink.put("compact", true);
         }
         compiler.steps.insert(name.it.clone(), step);
+        compiler.stamped.extend(relation.settings.contains_key("time").then(|| name.it.clone()));
         compiler.add(sink, name).map(|()| relation)
     }
 
@@ -274,6 +285,11 @@ pub fn derive(create: &Create, query: &Query, compiler: &mut Compiler) -> Outcom
             .and_then(|it| ["tumbling", "hopping", "keys"].iter().find_map(|kind| it.get(*kind)));
         relation.settings.insert("windowed-keys".into(), size.cloned().unwrap_or("session".into()));
     }
+    let [time, layout] = ["TIMESTAMP", "TIMESTAMP_FORMAT"].map(|name| properties.take(name));
+    set_time(&mut relation, time, layout)?;
+    relation.settings.extend(
+        properties.take("TIME_UNIT").map(|unit| ("time-unit".into(), unit.to_lowercase().into())),
+    );
     let place = properties.place.clone();
     properties.finish()?;
     settle_formats(&mut relation, &place).map(|()| relation)

@@ -135,6 +135,17 @@ impl Disk {
     }
 }
 
+impl Drop for Shared {
+    /// Damage to the length of a write-ahead record looks like a torn last write. So a clean stop
+    /// leaves nothing in that file.
+    fn drop(&mut self) {
+        if self.durability == Durability::Synced {
+            // After a failure the write-ahead file still has it all.
+            let _ = self.db.flush();
+        }
+    }
+}
+
 fn failure(error: rocksdb::Error, verb: &str, path: &Path) -> Error {
     let is_damage = error.kind() == ErrorKind::Corruption
         || error.as_ref().starts_with("IO error: No such file");

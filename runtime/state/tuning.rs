@@ -2,7 +2,8 @@
 
 use anyhow::{Result, anyhow, ensure};
 use rocksdb::{
-    BlockBasedIndexType, BlockBasedOptions, Cache, DBCompressionType, DataBlockIndexType, Options,
+    BlockBasedIndexType, BlockBasedOptions, Cache, DBCompressionType, DBRecoveryMode,
+    DataBlockIndexType, Options,
 };
 
 /// Those that change speed and size alone. Others could drop or reorder writes.
@@ -110,6 +111,8 @@ impl Tuning {
         options.set_level_zero_stop_writes_trigger(96);
         // Closed windows and fired timers leave files that are mostly deletions.
         options.add_compact_on_deletion_collector_factory(0, 0, 0.3);
+        // By default RocksDB drops a damaged write and all that follow it, without a word.
+        options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
         options.set_max_open_files(256);
         options.set_keep_log_file_num(2);
         // Or the blocks of files that are gone would fill the cache, however little state there is.

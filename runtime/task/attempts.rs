@@ -13,8 +13,7 @@ use super::pipeline::{Pipeline, Ticks};
 use super::setup::{Setup, TaskId};
 use super::shadow::Tape;
 use crate::operators::repartition::Origin;
-use crate::operators::{Fatal, Firing, Wake};
-use crate::quota::OverQuota;
+use crate::operators::{Firing, Wake, is_units_fault};
 use crate::record::Record;
 use crate::record::time::Millis;
 use crate::sandbox::thread_cpu;
@@ -132,10 +131,11 @@ impl Attempts {
     ) -> Result<Outcome> {
         match ran {
             Ok(bytes) => {
-                self.pace.succeeded(units, self.setup.clock.instant() - began, bytes);
+                let took = self.setup.clock.instant() - began;
+                self.pace.succeeded(units, took, bytes > self.setup.batch_bytes());
                 Ok(Outcome::Kept)
             }
-            Err((_, error)) if error.is::<Fatal>() || (units == 1 && error.is::<OverQuota>()) => {
+            Err((_, error)) if !is_units_fault(&error, units) => {
                 pipeline.undo(true);
                 Err(error)
             }
@@ -188,9 +188,9 @@ impl Attempts {
                 transcript,
             )?;
             let file = capsules.keep(&capsule)?;
-            match version {
-                0 => tracing::info!("to see a failure again: weir reproduce {}", file.display()),
-                _ => tracing::info!(
+            match plan.edition.is_standalone {
+                true => tracing::info!("to see a failure again: weir reproduce {}", file.display()),
+                false => tracing::info!(
                     "to get a failure's capsule: weir capsules {} {}",
                     plan.name,
                     capsule.label.id

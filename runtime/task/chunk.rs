@@ -10,7 +10,7 @@ use crate::codec::Pending;
 use crate::log::{Fetched, TopicPartition};
 use crate::operators::Tag;
 use crate::operators::repartition::{Entry, Marker, Message, Origin, Senders};
-use crate::record::time::Millis;
+use crate::record::time::{Millis, NOT_BEGUN};
 use crate::record::{Batch, Record};
 use crate::topology::{Input, Role};
 
@@ -32,6 +32,15 @@ pub struct Chunk {
     pub caught_up_at: Option<i64>,
     /// Some record came through a name that is not in the step's `from`.
     pub has_strange_source: bool,
+    /// Its records are tombstones that a table missed, and were not read from any topic.
+    pub is_made_up: bool,
+}
+
+/// The watermarks in a repartition's messages before an offset count as no later than `time`.
+#[derive(Clone, Copy)]
+pub struct SetBack {
+    pub time: Millis,
+    pub before: i64,
 }
 
 pub struct Unit {
@@ -113,24 +122,35 @@ impl Chunk {
             extracted,
             origins: vec![at.clone()],
             caught_up_at: caught_up_at.filter(|_| rest.is_none()),
-            has_strange_source: false,
+            ..Self::default()
         };
         Ok((chunk, rest))
+    }
+
+    /// Tombstones that go ahead of every input's records, and move neither position nor watermark.
+    pub fn of_deletions(tombstones: Batch, next: Position) -> Self {
+        let kind = |index| UnitKind::Record { index, tag: Tag::new(0), origin: None };
+        let units =
+            (0..tombstones.len()).map(|index| Unit { next, time: NOT_BEGUN, kind: kind(index) });
+        Self { units: units.collect(), originals: tombstones, is_made_up: true, ..Self::default() }
     }
 
     /// Reads on from `start`, and shows the markers to `senders`.
     pub fn from_repartition(
         fetched: &Fetched,
         start: Position,
-        senders: &mut Senders,
+        (senders, set_back): (&mut Senders, Option<SetBack>),
         input: &Input,
     ) -> Result<Self> {
         let mut chunk = Self { caught_up_at: fetched.caught_up_at, ..Self::default() };
         for (message, &offset) in fetched.records.iter().zip(&fetched.offsets) {
             let skip = if offset == start.offset { start.within } else { 0 };
+            let latest = set_back.filter(|it| offset < it.before).map_or(Millis::MAX, |it| it.time);
             let read = Message::open(message.value.unwrap_or_default());
-            read.and_then(|message| chunk.unpack(message, offset, skip, senders, input))
-                .with_context(|| format!("offset {offset}"))?;
+            read.and_then(|message| {
+                chunk.unpack(message, (offset, skip), (senders, latest), input)
+            })
+            .with_context(|| format!("offset {offset}"))?;
         }
         Ok(chunk)
     }
@@ -138,9 +158,8 @@ impl Chunk {
     fn unpack(
         &mut self,
         mut message: Message<'_>,
-        offset: i64,
-        skip: usize,
-        senders: &mut Senders,
+        (offset, skip): (i64, usize),
+        (senders, latest): (&mut Senders, Millis),
         input: &Input,
     ) -> Result<()> {
         let sources = input.receiver().map_or(&[][..], |receiver| &receiver.sources);
@@ -166,9 +185,11 @@ impl Chunk {
                         (self.originals.len(), self.origins.len().checked_sub(1).zip(offset));
                     self.originals.push(record);
                     let kind = match source {
-                        Ok(source) => {
-                            UnitKind::Record { index, tag: Tag { source, ..tag }, origin }
-                        }
+                        Ok(source) => UnitKind::Record {
+                            index,
+                            tag: Tag { source, stamp: tag.stamp.min(latest), ..tag },
+                            origin,
+                        },
                         Err(name) => {
                             let cause = anyhow!(
                                 "it came through `{name}`, which is no longer in the step's `from`"
@@ -183,6 +204,7 @@ impl Chunk {
                     (record.timestamp.min(floor.unwrap_or(Millis::MAX)), kind)
                 }
                 Entry::Marker(marker) => {
+                    let marker = Marker { clock: marker.clock.min(latest), ..marker };
                     senders.hear(message.sender, marker)?;
                     (senders.clock(), UnitKind::Marker { sender: message.sender, marker })
                 }

@@ -1,6 +1,7 @@
 //! Gives the records of a source or a table their value, key and time, and refuses those it cannot use.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Error, Result, bail, ensure};
 use parking_lot::Mutex;
@@ -8,14 +9,15 @@ use parking_lot::Mutex;
 use super::frozen::Counts;
 use super::setup::Setup;
 use super::stage::bind;
-use crate::codec::{Buffers, Encoding, Outage, Pending, TopicCodec};
+use crate::codec::{Buffers, Encoding, Outage, Pending, TopicCodec, Unusable};
 use crate::expr::{Guests, Scratch, Sighting};
+use crate::format::LIKELY_SECONDS;
 use crate::operators::{Fatal, Functions, Launcher, Remark, Tally};
 use crate::quota::OverQuota;
-use crate::record::time::Millis;
+use crate::record::time::{self, Millis};
 use crate::record::{Record, check_size};
 use crate::sandbox::Journal;
-use crate::topology::{Input, Joined, Reading, Source};
+use crate::topology::{DEFAULT_MAX_FUTURE, Input, Joined, Reading, Source};
 
 /// Leaves room for windows and grace to be added, and no record can end time.
 const LATEST: Millis = Millis::MAX / 2;
@@ -24,6 +26,8 @@ pub struct Decoder {
     pub source: Source,
     name: String,
     partitions: u32,
+    /// Records' own timestamps are as any Kafka producer wrote them: perhaps none, or in seconds.
+    checks_timestamps: bool,
     codec: Option<(Arc<TopicCodec>, Box<Buffers>)>,
     /// The guest that decodes values, if one does.
     guest: Functions,
@@ -44,9 +48,19 @@ impl Guests for NoGuests {
     }
 }
 
+/// A time as a message gives it.
+pub fn show_time(time: Millis) -> String {
+    jiff::Timestamp::from_millisecond(time)
+        .map_or_else(|_| time.to_string(), |it| format!("{time} ({it})"))
+}
+
 /// Whether an error of decoding says nothing of the record.
 pub fn is_hindrance(error: &Error) -> bool {
-    error.is::<Pending>() || error.is::<Outage>() || error.is::<Fatal>() || error.is::<OverQuota>()
+    error.is::<Pending>()
+        || error.is::<Outage>()
+        || error.is::<Unusable>()
+        || error.is::<Fatal>()
+        || error.is::<OverQuota>()
 }
 
 impl Decoder {
@@ -57,7 +71,8 @@ impl Decoder {
             Launcher { component, binding, functions: guest.functions.clone() }
         });
         let codec = setup.codecs.decoders.get(&input.name).map(|it| (it.clone(), Box::default()));
-        Self { codec, guest: Functions::new(guest), ..plain }
+        let checks_timestamps = setup.topics[&input.topic].may_lack_timestamps;
+        Self { codec, guest: Functions::new(guest), checks_timestamps, ..plain }
     }
 
     /// One that takes values as they come.
@@ -67,6 +82,7 @@ impl Decoder {
             source: source.clone(),
             name: input.name.clone(),
             partitions: input.partitions,
+            checks_timestamps: false,
             codec: None,
             guest: Functions::new(None),
             journal,
@@ -125,12 +141,33 @@ impl Decoder {
         let time = record.timestamp;
         ensure!(
             time <= LATEST,
-            "its time, {time}, is millions of years ahead; times are in milliseconds"
+            "its time, {time}, is millions of years ahead; times are in milliseconds, unless `time-unit` says otherwise"
         );
+        let limit = self.source.max_future.unwrap_or(DEFAULT_MAX_FUTURE);
+        // A scenario's wall clock starts in 1970, which the default limit does not hold against it.
+        let is_near = time <= now.saturating_add(limit)
+            || (self.source.max_future.is_none() && time <= time::now() + limit);
         ensure!(
-            self.source.max_future.is_none_or(|future| time <= now.saturating_add(future)),
-            "its time, {time}, is further ahead than the source's `max-future` allows"
+            is_near,
+            "its time, {}, is further ahead than the source's `max-future` allows, which is {}; correct the \
+             clock that wrote it or the source's `time-unit`, or raise `max-future` (in SQL, MAX_FUTURE)",
+            show_time(time),
+            humantime::format_duration(Duration::from_millis(limit.unsigned_abs()))
         );
+        if let Some(step) =
+            self.source.timestamps_needed_by.as_ref().filter(|_| self.checks_timestamps)
+        {
+            ensure!(
+                time != 0,
+                "it has no timestamp, and step `{step}` needs one; take it from the value with `time`, and \
+                 `time-unit` if need be"
+            );
+            ensure!(
+                !LIKELY_SECONDS.contains(&time),
+                "its timestamp, {time}, looks like epoch seconds; set `time = \"ROWTIME\"`, and say which \
+                 unit it is in with `time-unit`"
+            );
+        }
         if let Some(Joined { step, strict }) = &self.source.joined
             && record.partition(self.partitions, partition) != partition
         {

@@ -2,18 +2,20 @@
 
 use std::fmt;
 
-use anyhow::{Context, Error, Result, bail};
+use anyhow::{Context, Error, Result, anyhow};
 
 use super::pipeline::Pipeline;
 use super::progress::Position;
 use super::setup::Locate;
 use crate::log::TopicPartition;
 use crate::operators::repartition::Origin;
-use crate::operators::{Change, Fatal, Tag};
-use crate::quota::OverQuota;
+use crate::operators::{BlameRecord, Change, RecordFault, Sink, Tag};
 use crate::record::time::Millis;
 use crate::record::{HeadersBuf, Record};
 use crate::topology::{Node, NodeKind, OnError, Plan, Subtopology};
+
+/// A letter that only points at its record has the key too, unless that is longer than this.
+const MAX_POINTER_KEY_BYTES: usize = 1024;
 
 /// A record or a timer has stopped its task.
 #[derive(Debug, thiserror::Error)]
@@ -32,7 +34,7 @@ impl Stuck {
         at: Option<&TopicPartition>,
         position: Option<Position>,
     ) -> Error {
-        match at.filter(|_| !error.is::<Fatal>() && !error.is::<OverQuota>()) {
+        match at.filter(|_| error.is::<RecordFault>()) {
             Some(at) => Self { report: format!("{error:#}"), at: at.clone(), position }.into(),
             None => error,
         }
@@ -91,21 +93,16 @@ impl Failure<'_> {
         let (_, policy) = self.name_and_policy();
         let fate = match policy.topic() {
             Some(topic) => {
-                let headers = self.headers();
-                // The present time, so that the topic's retention leaves people time to look.
-                let letter = Record { headers: headers.headers(), timestamp: now, ..self.record };
-                let sink = pipeline.sink(topic);
-                sink.check(&letter, now)
-                    .with_context(|| format!("{self}\nand it cannot be dead-lettered"))?;
-                sink.write(letter);
+                self.write_letter(pipeline.sink(topic), now)
+                    .with_context(|| format!("{self}\nand it cannot be dead-lettered")).blame_record()?;
                 format!("sent to topic {topic}")
             }
             None if *policy == OnError::Skip => "skipped".to_owned(),
-            None => bail!(
+            None => return Err(anyhow!(
                 "{self}\nAll before it is kept. Correct the cause and run again, or pass over such \
                  failures with `on-error = \"skip\"` or `on-error = {{ dead-letter = \"TOPIC\" }}`; in SQL, \
                  with SET 'on-error' = 'skip' or SET 'dead-letter' = 'TOPIC'"
-            ),
+            )).blame_record(),
         };
         match earlier + 1 {
             ..=10 => tracing::warn!("{fate}: {self}"),
@@ -117,15 +114,33 @@ impl Failure<'_> {
         Ok(())
     }
 
-    /// The record's own headers, then where it came from and why it failed.
-    fn headers(&self) -> HeadersBuf {
-        let mut headers = HeadersBuf::from(self.record.headers);
+    /// A letter has the present time, so that the topic's retention leaves people time to look. If the
+    /// topic would refuse it, one is written that only points at the source record.
+    fn write_letter(&self, sink: &mut Sink, now: Millis) -> Result<()> {
+        let headers = self.headers(HeadersBuf::from(self.record.headers));
+        let letter = Record { headers: headers.headers(), timestamp: now, ..self.record };
+        let Err(refusal) = sink.check(&letter, now) else {
+            sink.write(letter);
+            return Ok(());
+        };
+        let Culprit::Record { origin: Some(_), .. } = self.culprit else { return Err(refusal) };
+        let mut headers = self.headers(HeadersBuf::default());
+        headers.push(b"weir-omitted-bytes", Some(self.record.size().to_string().as_bytes()));
+        let key = self.record.key.filter(|key| key.len() <= MAX_POINTER_KEY_BYTES);
+        let pointer = Record { key, value: None, headers: headers.headers(), timestamp: now };
+        sink.check(&pointer, now)?;
+        sink.write(pointer);
+        Ok(())
+    }
+
+    /// Adds where the record came from and why it failed.
+    fn headers(&self, mut headers: HeadersBuf) -> HeadersBuf {
         let mut add = |name: &str, value: &dyn fmt::Display| {
             headers.push(name.as_bytes(), Some(value.to_string().as_bytes()))
         };
         add("weir-error", &format_args!("{:#}", self.cause));
         add("weir-app", &self.plan.name);
-        if self.plan.edition.version > 0 {
+        if !self.plan.edition.is_standalone {
             add("weir-version", &self.plan.edition.version);
         }
         add("weir-step", &self.name_and_policy().0);

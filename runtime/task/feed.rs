@@ -4,20 +4,25 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::chunk::{Chunk, Unit, UnitKind};
+use super::chunk::{Chunk, SetBack, Unit, UnitKind};
 use super::decoder::Decoder;
 use super::frozen::Counts;
 use super::inbox::Inbox;
 use super::progress::{Position, Progress, Recorded, Stamp};
 use super::setup::Setup;
+use super::table_sync::TableSync;
 use crate::log::{Committed, Fetched, TopicPartition};
 use crate::operators::repartition::{Senders, Status};
+use crate::quota::Drain;
 use crate::record::time::{Millis, NOT_BEGUN};
 use crate::state::Store;
 use crate::topology::{Input, Role};
 
 /// A backlog may turn out to hold no record, and its sender then has nothing to say.
 const LONGEST_DOUBT: Millis = 60 * 60 * 1000;
+
+/// How long a source that has been caught up before may read on into a drain, to catch up again.
+const DRAIN_GRACE: Millis = 2000;
 
 /// How often to look for a schema that is being fetched.
 const SCHEMA_POLL: Millis = 20;
@@ -48,6 +53,9 @@ pub struct Feed {
     pub shared_silence: bool,
     /// Until when its idle senders are waited for, since such a silence has ended.
     stirred_until: Option<Millis>,
+    table: Option<TableSync>,
+    /// In a drain, a source reads nothing once it has caught up, or from this time at the latest.
+    held_from: Option<Millis>,
     pub inbox: Arc<Inbox>,
     pub kind: FeedKind,
 }
@@ -64,15 +72,30 @@ pub enum FeedKind {
         decoded: Senders,
         finished: Senders,
         stored: Senders,
+        set_back: Option<SetBack>,
     },
+}
+
+/// Where an input begins when its task is opened.
+#[derive(Default)]
+pub struct Place {
+    pub progress: Progress,
+    /// What the log has, unless the offset is to be committed at once.
+    pub recorded: Option<Recorded>,
+    pub stamp: Stamp,
+    /// As [`super::Inherited::set_back_to`].
+    pub set_back_to: Option<Millis>,
+    /// As [`Recorded::current_at`].
+    pub current_at: Option<Millis>,
+    pub has_unread: bool,
 }
 
 impl Feed {
     pub fn new(
         input: Input,
         partition: Option<TopicPartition>,
-        progress: Progress,
-        (recorded, stamp): (Option<Recorded>, Stamp),
+        Place { progress, recorded, stamp, .. }: Place,
+        table: Option<TableSync>,
         inbox: Arc<Inbox>,
         kind: FeedKind,
     ) -> Self {
@@ -83,6 +106,8 @@ impl Feed {
             heard_at: None,
             shared_silence: false,
             stirred_until: None,
+            table,
+            held_from: None,
             partition,
             progress,
             recorded,
@@ -107,6 +132,7 @@ impl Feed {
             );
         }
         (self.input, self.recorded) = (input.clone(), None);
+        (self.held_from, self.stamp.drain) = (None, None);
         (self.stamp.version, self.stamp.lineage) = (setup.plan.edition.version, lineage);
     }
 
@@ -120,7 +146,21 @@ impl Feed {
     pub fn refill(&mut self, now: Millis, stirring: Millis) -> Result<()> {
         self.heard_at.get_or_insert(now);
         self.retry_at = None;
-        while self.units().is_empty() && !self.has_ended() && self.retry_at.is_none() {
+        if self.units().is_empty()
+            && let Some(tombstones) = self.table.as_mut().and_then(TableSync::next_deletions)
+        {
+            self.chunk = Chunk::of_deletions(tombstones, self.progress.position);
+        }
+        // Before what came during a pause is read, as well as after a backlog has been.
+        self.note_if_current(now)?;
+        if self.is_held(now) {
+            self.heard_at = Some(now);
+        }
+        while self.units().is_empty()
+            && !self.has_ended()
+            && self.retry_at.is_none()
+            && !self.is_held(now)
+        {
             if let FeedKind::Repartition { decoded, finished, .. } = &mut self.kind
                 && [decoded, finished]
                     .map(|it| it.reach(self.progress.position.offset))
@@ -141,14 +181,18 @@ impl Feed {
                     self.retry_at = is_waiting.then_some(now + SCHEMA_POLL);
                     chunk
                 }
-                FeedKind::Repartition { decoded, .. } => {
-                    Chunk::from_repartition(&fetched, self.progress.position, decoded, &self.input)
-                        .with_context(|| format!("cannot read {at}"))?
-                }
+                FeedKind::Repartition { decoded, set_back, .. } => Chunk::from_repartition(
+                    &fetched,
+                    self.progress.position,
+                    (decoded, *set_back),
+                    &self.input,
+                )
+                .with_context(|| format!("cannot read {at}"))?,
             };
             (self.done, self.caught_up) = (0, false);
             self.finish(0)?;
         }
+        self.note_if_current(now)?;
         self.is_loaded |= self.status(now) != Status::Backlog;
         self.time_stirring(now, stirring);
         if self.idle_at().is_some_and(|idle_at| now >= idle_at)
@@ -158,6 +202,40 @@ impl Feed {
             self.raise_clock(self.senders().map_or(NOT_BEGUN, Senders::clock));
         }
         Ok(())
+    }
+
+    fn note_if_current(&mut self, now: Millis) -> Result<()> {
+        let is_current = self.caught_up && self.status(now) != Status::Backlog;
+        Ok(self
+            .table
+            .iter_mut()
+            .filter(|_| is_current)
+            .try_for_each(|table| table.note_current(now))?)
+    }
+
+    /// Has a source stop reading for a drain, or go on once there is none.
+    pub fn heed_drain(&mut self, drain: Option<Drain>, now: Millis) {
+        let grace = |drain: Drain| if self.is_loaded && !drain.is_paused { DRAIN_GRACE } else { 0 };
+        let from = drain
+            .filter(|_| self.is_source())
+            .map(|drain| self.held_from.unwrap_or(now + grace(drain)));
+        self.held_from = from;
+    }
+
+    fn is_held(&self, now: Millis) -> bool {
+        self.held_from.is_some_and(|from| self.caught_up || now >= from)
+    }
+
+    /// Whether it is a source that may yet give its task something in spite of a drain.
+    pub fn is_reading(&self, now: Millis) -> bool {
+        self.is_source() && !self.has_ended() && !(self.is_held(now) && self.units().is_empty())
+    }
+
+    /// Has its offset say which drain its task has stopped reading for.
+    pub fn acknowledge(&mut self, drain: Option<u64>) {
+        if std::mem::replace(&mut self.stamp.drain, drain) != drain {
+            self.recorded = None;
+        }
     }
 
     /// As [`Senders::stir`], for a passive input whose peer has woken.
@@ -299,6 +377,8 @@ impl Feed {
         self.idle_at()
             .into_iter()
             .chain(self.retry_at)
+            .chain(self.held_from)
+            .chain(self.table.as_ref().map(TableSync::due_at))
             .chain(self.recorded.map(|recorded| recorded.renew_at()))
     }
 
@@ -310,9 +390,12 @@ impl Feed {
         if let FeedKind::Source { decoder, .. } = &mut self.kind {
             decoder.report(counts);
         }
+        let current_at = self.table.as_ref().map(|table| table.current_at);
         Some((
             self.partition.clone()?,
-            self.recorded.insert(Recorded { progress: self.progress, at: now }).encode(&self.stamp),
+            self.recorded
+                .insert(Recorded { progress: self.progress, at: now, current_at })
+                .encode(&self.stamp),
         ))
     }
 

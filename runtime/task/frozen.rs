@@ -25,6 +25,10 @@ pub struct Frozen {
     pub offsets: Vec<(TopicPartition, Committed)>,
     pub counts: Counts,
     pub standing: Standing,
+    /// The size of its records and changes, which a lower limit would have made smaller.
+    pub bytes: usize,
+    /// The task had stopped at that limit.
+    pub was_full: bool,
 }
 
 /// Where a task stands in each input of its subtopology.

@@ -21,7 +21,9 @@ pub struct Lineage<'a>(BTreeMap<&'a str, String>);
 impl<'a> Lineage<'a> {
     pub fn of(topics: &'a HashMap<String, TopicInfo>) -> Self {
         let digest = |text: &str| BASE64_STANDARD.encode(&Sha256::digest(text)[..3]);
-        let internal = topics.iter().filter(|(name, _)| name.starts_with(INTERNAL_PREFIX));
+        let internal = topics
+            .iter()
+            .filter(|(name, _)| name.starts_with(INTERNAL_PREFIX) && !name.ends_with(".late"));
         Self(internal.map(|(name, info)| (&**name, digest(name) + &digest(&info.id))).collect())
     }
 

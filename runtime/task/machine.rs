@@ -1,6 +1,7 @@
 //! Decides what a task does next: fire timers, read a batch, or wait.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Error, Result, anyhow};
 
@@ -19,6 +20,7 @@ use super::shadow::Tape;
 use crate::log::TopicPartition;
 use crate::operators::repartition::{Marker, Status};
 use crate::operators::{Tag, Wake};
+use crate::quota::Drain;
 use crate::record::time::{INFINITY, Millis};
 use crate::state::Shard;
 use crate::topology::{Node, NodeKind, Subtopology};
@@ -39,6 +41,8 @@ pub struct Task {
     timers_went_last: bool,
     /// Until when its tenant's quotas have it wait.
     rests_until: Option<Millis>,
+    /// While this is set, time moves only with records, so that the task comes to rest.
+    drain: Option<Drain>,
 }
 
 /// What came of a call to [`Task::step`].
@@ -74,6 +78,7 @@ impl Task {
             ended_at: None,
             timers_went_last: false,
             rests_until: None,
+            drain: None,
         }
     }
 
@@ -146,9 +151,11 @@ impl Task {
     /// Runs at most one batch. After an error, what was done before it can still be frozen.
     pub fn step(&mut self, now: Millis) -> Result<Step> {
         let open_bytes = self.pipeline.open_bytes();
-        if open_bytes >= self.open_limit {
+        if self.is_full(open_bytes) {
             return Ok(Step::Full);
         }
+        self.drain = self.setup.drain();
+        self.feeds.iter_mut().for_each(|feed| feed.heed_drain(self.drain, now));
         // Before any clock is judged, since an input that has records waiting is not idle.
         self.feeds.iter_mut().try_for_each(|feed| feed.refill(now, self.stirring))?;
         if let Some(until) = self.rests_until.filter(|&until| now < until) {
@@ -166,6 +173,10 @@ impl Task {
         };
         self.pay(open_bytes, now);
         step
+    }
+
+    fn is_full(&self, open_bytes: usize) -> bool {
+        open_bytes >= self.open_limit.min(self.setup.commit_limit.load(Relaxed))
     }
 
     /// Stops feeding a shadow that has ended, and forks for one that has begun. Returns false if the
@@ -202,9 +213,12 @@ impl Task {
             return Ok(Step::Worked);
         }
         self.feeds.iter_mut().for_each(|feed| feed.progress.settled = feed.progress.clock);
+        let is_reading = self.feeds.iter().any(|feed| feed.is_reading(now));
+        let drained = self.drain.filter(|_| !is_reading).map(|drain| drain.id);
+        self.feeds.iter_mut().for_each(|feed| feed.acknowledge(drained));
         let swept = self.pipeline.sweep(&clocks)?;
 
-        let next_timer = self.next_processing_timer(now)?;
+        let next_timer = self.next_processing_timer(now)?.filter(|_| self.drain.is_none());
         let due = next_timer.filter(|&(_, time)| time <= now);
         self.attempts.tape.iter().for_each(|tape| tape.rest(self.clocks(), now, due.is_none()));
         // What has just failed goes again at once, so that its two failures are in a row.
@@ -220,7 +234,10 @@ impl Task {
         }
         let is_due =
             |inputs: &[Millis]| first_due(&timers, &self.pipeline.clocks(inputs)).is_some();
-        let advance_at = idleness::follow_wall_clock(&mut self.feeds, now, is_due);
+        let advance_at = match self.drain {
+            None => idleness::follow_wall_clock(&mut self.feeds, now, is_due),
+            Some(_) => None,
+        };
         if self.end_time() || swept || due.is_some() || advance_at == Some(now) {
             return Ok(Step::Worked);
         }
@@ -315,13 +332,14 @@ impl Task {
         match self.attempts.read(&mut self.pipeline, &ticks, &origins, now)? {
             Outcome::Kept => {
                 for ((feed, taken), clock) in self.feeds.iter_mut().zip(taken).zip(clocks) {
+                    let is_read = feed.is_source() && !feed.chunk.is_made_up;
                     feed.finish(taken)?;
                     feed.progress.clock = clock;
                     // Only a lone unit leaves timers due.
                     if units > 1 {
                         feed.progress.settled = clock;
                     }
-                    self.attempts.counts.read += if feed.is_source() { taken as u64 } else { 0 };
+                    self.attempts.counts.read += if is_read { taken as u64 } else { 0 };
                 }
             }
             Outcome::Undone => {}
@@ -398,6 +416,7 @@ impl Task {
                 feed.save_senders(&mut state.lock().store);
             }
         }
+        let bytes = self.pipeline.open_bytes();
         let mut counts = std::mem::take(&mut self.attempts.counts);
         let offsets =
             self.feeds.iter_mut().filter_map(|feed| feed.freeze(&mut counts, now)).collect();
@@ -406,7 +425,13 @@ impl Task {
         if let Some(tape) = &self.attempts.tape {
             tape.commit(&frozen.changes, &self.standing(), now);
         }
-        Frozen { offsets, standing: self.standing(), ..frozen }
+        Frozen {
+            offsets,
+            standing: self.standing(),
+            bytes,
+            was_full: self.is_full(bytes),
+            ..frozen
+        }
     }
 }
 

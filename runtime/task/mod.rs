@@ -16,6 +16,7 @@ mod frozen;
 mod global;
 mod idleness;
 mod inbox;
+mod late;
 mod lineage;
 mod lookout;
 mod machine;
@@ -31,6 +32,7 @@ mod setup;
 mod shadow;
 mod stage;
 mod succession;
+mod table_sync;
 
 pub use crate::operators::{Selection, StoredRow};
 pub use capsule::{Capsule, Capsules, Label};
@@ -40,14 +42,16 @@ pub use failure::Stuck;
 pub use frozen::{Counts, Frozen, Standing, Wait};
 pub use global::GlobalTable;
 pub use inbox::Inbox;
+pub use late::as_it_was;
 pub use lookout::Lookout;
 pub use machine::{Step, Task};
-pub use progress::{Inherited, Progress, Recorded, Superseded};
+pub use progress::{Inherited, Position, Progress, Recorded, Superseded};
 pub use query::{Queryable, StorePlace};
 pub use restore::{Claim, Orders, Replayed, Restorer};
 pub use setup::{DEFAULT_BATCH_SIZE, Ending, Locate, Setup, TaskId};
 pub use shadow::{Differences, Example, Lane, SHADOW_PREFIX, Shadow, ShadowReport, Subject};
 pub use succession::Succession;
+pub use table_sync::StaleTable;
 
 #[cfg(test)]
 mod tests;

@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-/// Batches aim to stay under these, so that an honest guest is never throttled or split.
+/// Batches aim to stay under this, so that an honest guest is never throttled or split.
 const TARGET_TIME: Duration = Duration::from_millis(4);
-const TARGET_BYTES: usize = 2 << 20;
 
 const FIRST_SIZE: usize = 32;
 
@@ -29,11 +28,11 @@ impl Pace {
         self.just_failed
     }
 
-    pub fn succeeded(&mut self, units: usize, took: Duration, bytes: usize) {
+    pub fn succeeded(&mut self, units: usize, took: Duration, was_too_large: bool) {
         self.just_failed = false;
         if self.suspects > 0 {
             self.suspects -= 1;
-        } else if took > TARGET_TIME || bytes > TARGET_BYTES {
+        } else if took > TARGET_TIME || was_too_large {
             self.size = (units / 2).max(1);
         } else if units == self.size {
             self.size = (units * 2).min(self.largest);

@@ -7,10 +7,11 @@ use crate::log::{Committed, TopicPartition};
 use crate::record::time::{Millis, NOT_BEGUN};
 use crate::topology::Edition;
 
-const VERSION: u32 = 1;
+/// Version 2 has the fields of version 1. It says that the offsets topic has a copy of the offset.
+const VERSION: u32 = 2;
 
 /// Kafka drops a live group's offsets in topics that it does not subscribe to, by default after a
-/// week with no commit. So an offset this old is committed again.
+/// week with no commit. An offset this old is committed again, so that Kafka's tools still show it.
 const RENEW_AFTER: Millis = 6 * 60 * 60 * 1000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,6 +36,8 @@ pub struct Recorded {
     pub progress: Progress,
     /// The wall clock at the commit.
     pub at: Millis,
+    /// For a table: the wall clock when it last had all that its topic did.
+    pub current_at: Option<Millis>,
 }
 
 /// What an offset says of the topic that it is in, and of who committed it.
@@ -48,13 +51,19 @@ pub struct Stamp {
     pub lineage: String,
     /// The address of the node's API.
     pub node: Option<String>,
-    /// Of the application, if it is hosted.
-    #[serde(default, skip_serializing_if = "is_zero")]
+    /// The application's version.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub version: u32,
+    /// Whether `weir run` or a program committed it. Version 0 always says so.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_standalone: bool,
+    /// The [`crate::quota::Drain`] for which the task has stopped reading its sources.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drain: Option<u64>,
 }
 
-fn is_zero(version: &u32) -> bool {
-    *version == 0
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 /// A committed offset as one edition of its application sees it.
@@ -65,12 +74,18 @@ pub struct Inherited {
     pub stamp: Option<Stamp>,
     /// A reset has put it here. The log may begin later by now.
     pub is_rewound: bool,
+    /// The time that a reset has taken its watermark back to, if that is yet to be committed.
+    pub set_back_to: Option<Millis>,
 }
 
 /// What a task has committed was done by a version that this node has yet to take up.
 #[derive(Debug, thiserror::Error)]
-#[error("version {0} of the application, deployed to `weir serve`, has run this task")]
-pub struct Superseded(pub u32);
+pub enum Superseded {
+    #[error("version {0} of the application, deployed to `weir serve`, has run this task")]
+    Hosted(u32),
+    #[error("another node has reset the application since this one started; start this one again")]
+    Standalone,
+}
 
 /// An offset's metadata, as JSON.
 #[derive(Serialize, Deserialize)]
@@ -80,8 +95,16 @@ struct Metadata {
     clock: Millis,
     settled: Millis,
     at: Millis,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    current_at: Option<Millis>,
     #[serde(flatten)]
     stamp: Stamp,
+}
+
+impl Default for Progress {
+    fn default() -> Self {
+        Self::at(0)
+    }
 }
 
 impl Progress {
@@ -90,23 +113,53 @@ impl Progress {
     }
 }
 
+impl Stamp {
+    /// Refuses a task that a later version has run, or that a server has if this is not one.
+    pub fn check_not_superseded(&self, edition: &Edition) -> Result<(), Superseded> {
+        let is_hosted = self.version > 0 && !self.is_standalone;
+        match self.version > edition.version || (is_hosted && edition.is_standalone) {
+            true if is_hosted => Err(Superseded::Hosted(self.version)),
+            true => Err(Superseded::Standalone),
+            false => Ok(()),
+        }
+    }
+}
+
 impl Recorded {
     /// An offset that another tool has set has no metadata of Weir's, and starts the clock anew.
     pub fn decode(committed: &Committed) -> Result<(Self, Option<Stamp>)> {
         let json: serde_json::Value = serde_json::from_str(&committed.metadata).unwrap_or_default();
         let Some(version) = json.get("weir") else {
-            return Ok((Self { progress: Progress::at(committed.offset), at: 0 }, None));
+            return Ok((
+                Self { progress: Progress::at(committed.offset), at: 0, current_at: None },
+                None,
+            ));
         };
-        ensure!(*version == VERSION, "a later release of Weir committed it, in format {version}");
-        let Metadata { within, clock, settled, at, stamp, .. } = serde_json::from_value(json)?;
-        let position = Position { offset: committed.offset, within };
-        Ok((Self { progress: Progress { position, clock, settled }, at }, Some(stamp)))
+        let is_known = version.as_u64().is_some_and(|version| version <= VERSION.into());
+        ensure!(is_known, "a later release of Weir committed it, in format {version}");
+        let Metadata { weir, within, clock, settled, at, current_at, stamp } =
+            serde_json::from_value(json)?;
+        let progress =
+            Progress { position: Position { offset: committed.offset, within }, clock, settled };
+        // An offset with no copy is due to be committed again at once.
+        let recorded = match weir {
+            VERSION => Self { progress, at, current_at },
+            _ => Self { progress, at: 0, current_at: Some(at) },
+        };
+        Ok((recorded, Some(stamp)))
     }
 
     pub fn encode(&self, stamp: &Stamp) -> Committed {
         let Progress { position: Position { offset, within }, clock, settled } = self.progress;
-        let metadata =
-            Metadata { weir: VERSION, within, clock, settled, at: self.at, stamp: stamp.clone() };
+        let metadata = Metadata {
+            weir: VERSION,
+            within,
+            clock,
+            settled,
+            at: self.at,
+            current_at: self.current_at,
+            stamp: stamp.clone(),
+        };
         Committed { offset, metadata: serde_json::json!(metadata).to_string() }
     }
 
@@ -122,14 +175,21 @@ impl Inherited {
         committed: Option<&Committed>,
     ) -> Result<Self> {
         let (recorded, stamp) = committed.map(Recorded::decode).transpose()?.unzip();
-        let mut found = Self { recorded, stamp: stamp.flatten(), is_rewound: false };
+        let mut found = Self { recorded, stamp: stamp.flatten(), ..Self::default() };
         let version = match &found.stamp {
             Some(stamp) => stamp.version,
             None if recorded.is_some() => return Ok(found),
             None => 0,
         };
-        if version < edition.first {
+        if edition.has_disowned_offsets_of(version) {
             found = Self::default();
+        }
+        if let Some(reset) = edition.watermark_reset.as_ref().filter(|it| version < it.version)
+            && let Some(Recorded { progress, .. }) = &mut found.recorded
+        {
+            (progress.clock, progress.settled) =
+                (progress.clock.min(reset.time), progress.settled.min(reset.time));
+            found.set_back_to = Some(reset.time);
         }
         if let Some(rewind) = edition.rewinds.get(&*at.topic).filter(|it| version < it.version) {
             let reached = found
@@ -142,9 +202,10 @@ impl Inherited {
                 (progress.clock, progress.settled) = (old.progress.clock, old.progress.settled);
             }
             found = Self {
-                recorded: Some(Recorded { progress, at: 0 }),
+                recorded: Some(Recorded { progress, at: 0, current_at: None }),
                 stamp: None,
                 is_rewound: true,
+                ..found
             };
         }
         Ok(found)

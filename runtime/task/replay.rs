@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use crate::log::{Consumer, Event, Log, Signal, TopicInfo, TopicPartition};
 use crate::record::time::{self, Millis};
@@ -121,10 +121,23 @@ fn open(
     range: &Range<i64>,
 ) -> Result<Replica> {
     let now = time::now();
+    // Only a whole changelog can replace a copy, so with any other the copy is left as it is.
+    let mut found = Some("there is no local copy");
     let (shard, checkpoint) = state.shard(&at.topic, at.partition, |checkpoint| {
-        let flaw = flaw(checkpoint, info, range, now);
-        flaw.inspect(|flaw| tracing::warn!("rebuilding the local copy of {at}: {flaw}")).is_none()
+        found = flaw(checkpoint, info, range, now);
+        if let Some(flaw) = found.filter(|_| range.start == 0) {
+            tracing::warn!("rebuilding the local copy of {at}: {flaw}");
+            return false;
+        }
+        true
     })?;
+    if let Some(flaw) = found.filter(|_| range.start > 0) {
+        bail!(
+            "{at} has lost its records before offset {}, so its step's state cannot be restored whole \
+             ({flaw}). Run the task on a node that has the state, or give that state up with --reset STEP",
+            range.start
+        );
+    }
     let fresh = Checkpoint { topic_id: info.id.clone(), offset: range.start, current_at: now };
     let checkpoint = checkpoint.unwrap_or(fresh);
     Ok(Replica {

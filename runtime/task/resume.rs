@@ -6,18 +6,22 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::chunk::SetBack;
 use super::decoder::Decoder;
-use super::feed::{Feed, FeedKind};
+use super::decoder::show_time;
+use super::feed::{Feed, FeedKind, Place};
 use super::inbox::Inbox;
 use super::lineage::Lineage;
 use super::machine::Task;
 use super::pipeline::Pipeline;
-use super::progress::{Inherited, Progress, Recorded, Stamp, Superseded};
+use super::progress::{Inherited, Progress, Stamp};
 use super::setup::{Setup, TaskId};
+use super::table_sync::TableSync;
 use crate::log::{Committed, Log, OutOfRange, Signal, TopicPartition, Unavailable};
 use crate::operators::repartition::Senders;
+use crate::record::time::{self, Millis};
 use crate::state::Shard;
-use crate::topology::{Input, InputKind, Plan, Receiver, Start};
+use crate::topology::{DEFAULT_MAX_FUTURE, Input, InputKind, Plan, Receiver, Start};
 
 pub struct Resumption<'a> {
     pub setup: &'a Arc<Setup>,
@@ -36,9 +40,6 @@ impl Resumption<'_> {
         committed: &[Option<Committed>],
         shards: HashMap<usize, Shard>,
     ) -> Result<Task> {
-        if committed.iter().any(Option::is_none) {
-            self.warn_of_old_state(id)?;
-        }
         let pipeline = Pipeline::new(self.setup.clone(), id, shards)?;
         let present = self.setup.inputs(id).zip(committed);
         let mut present: HashMap<_, _> =
@@ -46,37 +47,18 @@ impl Resumption<'_> {
         let mut feeds = Vec::new();
         for (index, input) in self.setup.subtopology(id).inputs.iter().enumerate() {
             let (partition, committed) = present.remove(&index).unzip();
-            let (progress, recorded, stamp) = match partition.as_ref().zip(committed) {
+            let place = match partition.as_ref().zip(committed) {
                 Some((at, committed)) => self
                     .place(input, at, committed.as_ref())
                     .with_context(|| format!("cannot resume {at}"))?,
-                None => (Progress::at(0), None, Stamp::default()),
+                None => Place::default(),
             };
-            let kind = self.kind(input, partition.as_ref(), &pipeline)?;
+            let kind = self.kind(input, partition.as_ref(), &pipeline, place.set_back_to)?;
+            let table = TableSync::open(self, (id, index), &pipeline, &place)?;
             let inbox = Arc::new(Inbox::new(self.poller.clone()));
-            feeds.push(Feed::new(
-                input.clone(),
-                partition,
-                progress,
-                (recorded, stamp),
-                inbox,
-                kind,
-            ));
+            feeds.push(Feed::new(input.clone(), partition, place, table, inbox, kind));
         }
         Ok(Task::new(self.setup.clone(), id, feeds, pipeline))
-    }
-
-    /// For a task that lacks an offset. Kafka drops those of a group that has been stopped for long.
-    fn warn_of_old_state(&self, id: TaskId) -> Result<()> {
-        for (_, at) in self.setup.changelogs(id) {
-            if self.log.watermarks(&at)?.end > 0 {
-                tracing::warn!(
-                    "{at} has been written, but its task lacks an offset; unless a source is new, that \
-                     expired or was deleted, and input will be read again on top of that state"
-                );
-            }
-        }
-        Ok(())
     }
 
     fn kind(
@@ -84,6 +66,7 @@ impl Resumption<'_> {
         input: &Input,
         at: Option<&TopicPartition>,
         pipeline: &Pipeline,
+        set_back_to: Option<Millis>,
     ) -> Result<FeedKind> {
         Ok(match &input.kind {
             InputKind::Source(source) => {
@@ -101,7 +84,14 @@ impl Resumption<'_> {
                 if let Some(at) = at {
                     stored.doubt_before(self.log.watermarks(at)?.end);
                 }
-                FeedKind::Repartition { decoded: stored.clone(), finished: stored.clone(), stored }
+                let mut finished = stored.clone();
+                set_back_to.into_iter().for_each(|time| finished.set_back(time));
+                let reset = self.setup.plan.edition.watermark_reset.as_ref().zip(at);
+                let set_back = reset.and_then(|(reset, at)| {
+                    let before = *reset.sent_before.get(&*at.topic)?.get(at.partition as usize)?;
+                    Some(SetBack { time: reset.time, before })
+                });
+                FeedKind::Repartition { decoded: finished.clone(), finished, stored, set_back }
             }
         })
     }
@@ -133,19 +123,17 @@ impl Resumption<'_> {
         Inherited::new(edition, at, committed.as_ref())
     }
 
-    /// Where to begin in one partition, what the log has for it, and what to stamp its offsets with.
     fn place(
         &self,
         input: &Input,
         at: &TopicPartition,
         committed: Option<&Committed>,
-    ) -> Result<(Progress, Option<Recorded>, Stamp)> {
+    ) -> Result<Place> {
         let (topic, range) = (&self.setup.topics[&*at.topic], self.log.watermarks(at)?);
         let edition = &self.setup.plan.edition;
-        let Inherited { recorded, stamp: found, is_rewound } =
+        let Inherited { recorded, stamp: found, is_rewound, set_back_to } =
             Inherited::new(edition, at, committed)?;
-        let version = found.as_ref().map_or(0, |found| found.version);
-        ensure!(version <= edition.version, Superseded(version));
+        found.iter().try_for_each(|found| found.check_not_superseded(edition))?;
         let lineage = Lineage::of(&self.setup.topics);
         let stamp = Stamp {
             topic: topic.id.clone(),
@@ -153,6 +141,8 @@ impl Resumption<'_> {
             lineage: lineage.text(),
             node: self.setup.address.clone(),
             version: edition.version,
+            is_standalone: edition.is_standalone && edition.version > 0,
+            drain: None,
         };
         let mut progress = match recorded {
             Some(recorded) => recorded.progress,
@@ -161,12 +151,12 @@ impl Resumption<'_> {
         if is_rewound {
             progress.position.offset = progress.position.offset.clamp(range.start, range.end);
         }
-        let cure = match edition.version {
-            0 => format!(
+        let cure = match edition.is_standalone {
+            true => format!(
                 "To go on regardless, reset the offsets of group {}, or run under another --name",
                 self.setup.plan.group
             ),
-            _ => format!("To start afresh, use `weir reset {}`", self.setup.plan.name),
+            false => format!("To start afresh, use `weir reset {}`", self.setup.plan.name),
         };
         ensure!(
             found.as_ref().is_none_or(|found| found.topic == topic.id),
@@ -193,8 +183,39 @@ impl Resumption<'_> {
             range.start,
             range.end
         );
+        self.check_watermark(input, progress.clock)?;
+        let current_at = recorded.and_then(|recorded| recorded.current_at);
         // A new stamp is committed at once, since it tells other nodes where the task is.
-        Ok((progress, recorded.filter(|_| found.as_ref() == Some(&stamp)), stamp))
+        let recorded = recorded.filter(|_| found.as_ref() == Some(&stamp));
+        Ok(Place {
+            progress,
+            recorded,
+            stamp,
+            set_back_to,
+            current_at,
+            has_unread: offset < range.end,
+        })
+    }
+
+    /// Refuses a watermark that no record may reach, since every record would be late.
+    fn check_watermark(&self, input: &Input, watermark: Millis) -> Result<()> {
+        let Setup { plan, is_throwaway, .. } = &**self.setup;
+        let Some(source) = input.source().filter(|_| !is_throwaway && plan.uses_watermarks())
+        else {
+            return Ok(());
+        };
+        let allowed = source.max_future.unwrap_or(0).max(DEFAULT_MAX_FUTURE);
+        let cure = match plan.edition.is_standalone {
+            true => "run with --watermark TIME".to_owned(),
+            false => format!("use `weir reset {} --keep-state --watermark TIME`", plan.name),
+        };
+        ensure!(
+            watermark <= time::now().saturating_add(allowed),
+            "its watermark, {}, is further ahead than `max-future` allows, so every record would be late. \
+             To set it back and keep the state, {cure}",
+            show_time(watermark)
+        );
+        Ok(())
     }
 
     /// For a partition with no offset. None is its start.

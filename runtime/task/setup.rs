@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use indexmap::IndexMap;
 
@@ -11,7 +11,7 @@ use super::codecs::Codecs;
 use super::global::GlobalTable;
 use super::lookout::Lookout;
 use crate::log::{MAX_MESSAGE_BYTES, Member, TopicInfo, TopicPartition};
-use crate::quota::Tab;
+use crate::quota::{Drain, Tab};
 use crate::record::time::Clock;
 use crate::sandbox::{Component, Throttle, Usage};
 use crate::state::Tuning;
@@ -46,6 +46,8 @@ pub struct Setup {
     pub usage: IndexMap<String, Arc<Usage>>,
     pub tab: Arc<Tab>,
     pub lookout: Arc<Lookout>,
+    /// A further bound on each task's open commit, which the committer lowers while commits are slow.
+    pub commit_limit: Arc<AtomicUsize>,
 }
 
 /// Where a bounded run stops.
@@ -102,7 +104,7 @@ impl Setup {
             partitions: self.plan.subtopologies.iter().map(|own| own.tasks).max().unwrap_or(1),
             guarantee: self.plan.guarantee,
             max_message_bytes: self.max_message_bytes(),
-            is_one_of_many: self.plan.edition.version > 0,
+            is_one_of_many: !self.plan.edition.is_standalone,
         }
     }
 
@@ -124,8 +126,18 @@ impl Setup {
         written.map(|(_, info)| info.max_message_bytes).min().unwrap_or(MAX_MESSAGE_BYTES)
     }
 
-    /// The size at which a task's open commit is full.
-    pub(super) fn open_bytes(&self) -> usize {
+    /// A batch that passes more bytes than this between its nodes is followed by a smaller one.
+    pub(super) fn batch_bytes(&self) -> usize {
+        self.commit_limit.load(Relaxed).saturating_mul(2).min(2 << 20)
+    }
+
+    /// The drain that this version's tasks must heed, if there is one.
+    pub fn drain(&self) -> Option<Drain> {
+        self.tab.drain.lock().filter(|drain| self.plan.edition.version <= drain.version)
+    }
+
+    /// The size at which a task's open commit is full, by the memory budget.
+    pub fn open_bytes(&self) -> usize {
         (self.tuning.open_bytes() / self.tasks().count()).clamp(64 << 10, 4 << 20)
     }
 

@@ -11,6 +11,7 @@ use crate::operators::repartition::Sender;
 use crate::operators::{
     Fittings, Flow, NodeState, Operator, Rows, SharedState, Tally, Timeline, build,
 };
+use crate::record::Batch;
 use crate::record::time::Millis;
 use crate::sandbox::{Binding, Component, Journal, World};
 use crate::state::{Shard, Store};
@@ -33,6 +34,8 @@ pub struct Stage {
     /// What its guests have logged and measured, and what it has remarked, in this batch.
     pub journal: Arc<Mutex<Journal>>,
     pub tally: Tally,
+    /// The late records of this batch, each with its unit, unless it has a topic of its own for them.
+    pub late: Vec<(u32, Batch)>,
     /// If it has guests.
     pub world: Option<Arc<World>>,
     pub work: Work,
@@ -109,6 +112,7 @@ impl Stage {
             rows,
             journal,
             tally: Tally::default(),
+            late: Vec::new(),
             world,
             work,
         })
@@ -134,6 +138,7 @@ impl Stage {
             operator.end_batch(kept);
         }
         self.tally = Tally::default();
+        self.late.clear();
         self.merged.clear();
     }
 }

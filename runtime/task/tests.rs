@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use super::decoder::Decoder;
-use super::feed::{Feed, FeedKind};
+use super::feed::{Feed, FeedKind, Place};
 use super::progress::{Position, Progress, Recorded, Stamp};
 use super::replay::flaw;
 use super::{Counts, Inbox};
@@ -10,19 +10,18 @@ use crate::state::Checkpoint;
 use crate::topology::{Manifest, Plan};
 
 #[test]
-fn offset_metadata_keeps_its_released_form() {
+fn offset_metadata_is_read_in_both_formats() {
     let progress =
         Progress { position: Position { offset: 7, within: 12 }, clock: 50, settled: 40 };
-    let recorded = Recorded { progress, at: 99 };
-    let stamp = Stamp {
-        topic: "id".into(),
-        partitions: 3,
-        lineage: "nameSOid".into(),
-        node: None,
-        version: 0,
-    };
+    let recorded = Recorded { progress, at: 99, current_at: None };
+    let stamp =
+        Stamp { topic: "id".into(), partitions: 3, lineage: "nameSOid".into(), ..Stamp::default() };
     let metadata = r#"{"weir":1,"within":12,"clock":50,"settled":40,"at":99,"topic":"id","partitions":3,"lineage":"nameSOid","node":null}"#;
     let committed = Committed { offset: 7, metadata: metadata.into() };
+    let due = Recorded { at: 0, current_at: Some(99), ..recorded };
+    assert_eq!(Recorded::decode(&committed).unwrap(), (due, Some(stamp.clone())));
+    let committed =
+        Committed { offset: 7, metadata: metadata.replace(r#""weir":1"#, r#""weir":2"#) };
     assert_eq!(recorded.encode(&stamp), committed);
     assert_eq!(Recorded::decode(&committed).unwrap(), (recorded, Some(stamp)));
 
@@ -30,19 +29,12 @@ fn offset_metadata_keeps_its_released_form() {
         |metadata: &str| Recorded::decode(&Committed { offset: 7, metadata: metadata.into() });
     assert_eq!(decode("").unwrap().0.progress, Progress::at(7));
     assert_eq!(decode("AgAAAXN").unwrap().0.progress, Progress::at(7));
-    assert!(decode(r#"{"weir":2}"#).unwrap_err().to_string().contains("later release"));
+    assert!(decode(r#"{"weir":3}"#).unwrap_err().to_string().contains("later release"));
 }
 
 #[test]
 fn a_local_copy_is_kept_only_if_replay_can_complete_it() {
-    let topic = TopicInfo {
-        id: "id".into(),
-        partitions: 1,
-        compacted: true,
-        max_message_bytes: 0,
-        max_future: 0,
-        tombstone_retention: 1000,
-    };
+    let topic = TopicInfo { tombstone_retention: 1000, ..TopicInfo::unlimited("id".into(), 1) };
     let is_kept = |id: &str, offset, range, now| {
         flaw(&Checkpoint { topic_id: id.into(), offset, current_at: 0 }, &topic, &range, now)
             .is_none()
@@ -65,8 +57,8 @@ fn an_unmoved_offset_is_committed_again_before_kafka_would_drop_it() {
     let (input, source) = plan.read_topics().next().unwrap();
     let kind = FeedKind::Source { decoder: Decoder::plain(input, source).into(), end: None };
     let (at, inbox) = (TopicPartition::new("in", 0), Arc::new(Inbox::new(Arc::default())));
-    let mut feed =
-        Feed::new(input.clone(), Some(at), Progress::at(3), Default::default(), inbox, kind);
+    let place = Place { progress: Progress::at(3), ..Place::default() };
+    let mut feed = Feed::new(input.clone(), Some(at), place, None, inbox, kind);
     assert!(feed.has_changed(0), "the start is committed too");
     assert_eq!(feed.freeze(&mut Counts::default(), 0).unwrap().1.offset, 3);
     let deadline = feed.deadlines().min().unwrap();

@@ -8,7 +8,7 @@ use super::plan::{ClockSources, InputKind, Node, Plan, Role, Subtopology, TableR
 use super::planner::{Draft, Planner, Port, Vertex};
 use super::problem::Invalid;
 use super::waits;
-use crate::expr::with_pattern_budget;
+use crate::expr::{with_pattern_budget, without_constant_checks};
 use crate::sandbox::Function;
 
 impl Plan {
@@ -19,7 +19,8 @@ impl Plan {
         functions: impl Fn(&str) -> &'a [Function],
         partitions: impl Fn(&str) -> u32,
     ) -> Result<Self, Invalid> {
-        let planner = with_pattern_budget(|| Planner::run(manifest, functions, &partitions))
+        let run = || with_pattern_budget(|| Planner::run(manifest, functions, &partitions));
+        let planner = if manifest.is_stored { without_constant_checks(run) } else { run() }
             .map_err(|problem| manifest.show(problem))?;
         Ok(Self {
             name: manifest.name().to_owned(),

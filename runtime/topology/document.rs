@@ -10,7 +10,7 @@ use super::plan::{OnError, Start};
 use super::recipe::Recipe;
 use super::values::{Arrays, Name, Period, Size, Stores, Strings, Topic};
 use crate::codec::{Encoding, KeyWindow, Naming};
-use crate::format::Format;
+use crate::format::{Format, TimeUnit};
 use crate::log::Guarantee;
 use crate::sandbox::{self, FunctionKind};
 
@@ -26,6 +26,8 @@ pub(super) struct Document {
     #[serde(default)]
     pub build: IndexMap<Spanned<String>, Recipe>,
     pub on_error: Option<Spanned<OnError>>,
+    pub watermark_delay: Option<Period>,
+    pub max_future: Option<Period>,
     pub idle: Option<Period>,
     #[serde(default)]
     pub advance_when_idle: bool,
@@ -65,6 +67,8 @@ pub(super) struct Source {
     pub windowed_keys: Option<Spanned<KeyWindow>>,
     pub key: Option<Strings>,
     pub time: Option<Spanned<String>>,
+    pub time_unit: Option<Spanned<TimeUnit>>,
+    pub time_format: Option<Spanned<String>>,
     pub watermark_delay: Option<Period>,
     pub max_future: Option<Period>,
     pub idle: Option<Period>,
@@ -154,6 +158,9 @@ pub(super) struct Sink {
     #[serde(default)]
     subject_naming: Naming,
     pub windowed_keys: Option<Spanned<bool>>,
+    /// The timestamp of the records that it writes, if not their event time.
+    pub time: Option<Spanned<String>>,
+    pub time_unit: Option<TimeUnit>,
     #[serde(default)]
     pub compact: bool,
     pub on_error: Option<Spanned<OnError>>,
@@ -170,6 +177,21 @@ pub(super) struct Limits {
 }
 
 impl Source {
+    /// The expression that gives a record's event time, with the unit of its numbers.
+    pub fn event_time(&self) -> Option<(Spanned<String>, Option<TimeUnit>)> {
+        let time = self.time.as_ref()?;
+        let expression = match &self.time_format {
+            Some(pattern) => {
+                let quoted = pattern.get_ref().replace('\'', "''");
+                Spanned::new(
+                    pattern.span(),
+                    format!("parse_timestamp({}, '{quoted}')", time.get_ref()),
+                )
+            }
+            None => time.clone(),
+        };
+        Some((expression, self.time_unit.as_ref().map(|unit| *unit.get_ref())))
+    }
     pub fn is_global(&self) -> bool {
         self.global.as_ref().is_some_and(|global| *global.get_ref())
     }

@@ -4,15 +4,17 @@
 //! afresh by moving to topics with new names, and an offset by being passed over once a later
 //! version reads it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use crate::log::{INTERNAL_PREFIX, TopicPartition};
+use crate::record::time::Millis;
 
 pub const DEFAULT_TENANT: &str = "default";
 
-/// Every number here is a version. An application that runs on its own has only version 0.
+/// Every number here is a version. An application that runs on its own begins at version 0, and
+/// takes the next only when something starts afresh.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Edition {
     pub tenant: String,
@@ -25,6 +27,23 @@ pub struct Edition {
     pub generations: BTreeMap<String, u32>,
     /// By topic.
     pub rewinds: BTreeMap<String, Rewind>,
+    /// It runs by `weir run` or in a program, and not on a server.
+    #[serde(default)]
+    pub is_standalone: bool,
+    /// The topics in which one key may be in several partitions, as after the topic has grown.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub scattered: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub watermark_reset: Option<WatermarkReset>,
+}
+
+/// The watermarks that were reached before `version` count as no later than `time`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WatermarkReset {
+    pub version: u32,
+    pub time: Millis,
+    /// By repartition and partition: the end of what earlier versions sent, with their watermarks.
+    pub sent_before: BTreeMap<String, Vec<i64>>,
 }
 
 /// Offsets that replace those which were committed before `version`.
@@ -46,14 +65,44 @@ impl Rewind {
 
 impl Default for Edition {
     fn default() -> Self {
-        Self::new(DEFAULT_TENANT, 0, 0)
+        Self { is_standalone: true, ..Self::new(DEFAULT_TENANT, 0, 0) }
     }
 }
 
 impl Edition {
     pub fn new(tenant: &str, version: u32, first: u32) -> Self {
-        let (generations, rewinds) = Default::default();
-        Self { tenant: tenant.to_owned(), version, first, generation: first, generations, rewinds }
+        Self {
+            tenant: tenant.to_owned(),
+            version,
+            first,
+            generation: first,
+            generations: BTreeMap::new(),
+            rewinds: BTreeMap::new(),
+            is_standalone: false,
+            scattered: BTreeSet::new(),
+            watermark_reset: None,
+        }
+    }
+
+    /// The next version, in which these steps start afresh.
+    pub fn next(&self, reset: &BTreeSet<String>) -> Self {
+        let mut next = Self { version: self.version + 1, ..self.clone() };
+        next.generations.extend(reset.iter().map(|step| (step.clone(), next.version)));
+        next
+    }
+
+    /// Notes the topics that have more partitions than they had. A key's earlier records stay where
+    /// they were written.
+    pub fn note_growth(&mut self, before: &BTreeMap<String, u32>, now: &BTreeMap<String, u32>) {
+        let grown =
+            now.iter().filter(|(topic, now)| before.get(*topic).is_some_and(|before| before < now));
+        self.scattered.extend(grown.map(|(topic, _)| topic.clone()));
+    }
+
+    /// Whether an offset that this version committed is that of a deleted application. State that
+    /// was taken over from `weir run` is older than `first`, and so are its offsets.
+    pub fn has_disowned_offsets_of(&self, version: u32) -> bool {
+        version < self.first.min(self.generation)
     }
 
     /// The consumer group, and the start of the name of every internal topic.
@@ -98,6 +147,7 @@ impl Edition {
     /// Whether tasks can go on from where those of an earlier version stand.
     pub fn continues(&self, version: u32) -> bool {
         let rewinds = self.rewinds.values().map(|rewind| rewind.version);
-        rewinds.chain([self.first, self.generation]).all(|since| since <= version)
+        let watermarks = self.watermark_reset.iter().map(|reset| reset.version);
+        rewinds.chain(watermarks).chain([self.first, self.generation]).all(|since| since <= version)
     }
 }

@@ -8,8 +8,8 @@ use std::fmt::{self, Debug};
 
 use super::document::Document;
 use super::manifest::Manifest;
-use super::operations::{Aggregate, Emit, NodeKind, Table};
-use super::origins::{Feeders, Tracer, compact};
+use super::operations::{Aggregate, Emit, Lookup, NodeKind, Process, StreamJoin, Table};
+use super::origins::{Feeders, Tracer, tokens};
 use super::plan::{Node, Plan, Subtopology};
 
 const JOIN: &str = "its join has changed";
@@ -148,43 +148,64 @@ impl Kept {
     /// Returns whether the node keeps anything by key.
     fn note_kind(&mut self, document: &Document, node: &Node) -> bool {
         let join = document.step_named(&node.name).and_then(|step| step.join.as_ref());
-        let on = join.and_then(|join| join.get_ref().on.as_ref()).map(|on| compact(on.get_ref()));
+        let on = join.and_then(|join| join.get_ref().on.as_ref()).map(|on| tokens(on.get_ref()));
+        // No pattern here has a wildcard, so whoever adds a setting must decide whether state rests on it.
         match &node.kind {
-            NodeKind::Process(process) => {
+            NodeKind::Process(Process { ttls, function: _, seeded: _, keyed_by: _ }) => {
                 let Some(guest) = &node.guest else { return false };
-                for store in &guest.config.stores[..process.ttls.len()] {
+                for store in &guest.config.stores[..ttls.len()] {
                     self.note(format!("its store `{store}` is gone"), ());
                 }
                 if guest.config.has_timers {
                     self.note("it has timers, but no longer a handler for them", ());
                 }
                 self.state_version = guest.config.state_version;
-                if process.ttls.is_empty() && !guest.config.has_timers {
+                if ttls.is_empty() && !guest.config.has_timers {
                     return false;
                 }
             }
-            NodeKind::Table(table) => {
-                self.note("the format of its rows has changed", (table.format, table.windowed));
-                self.note("its `ttl` or `history` has changed", table.retention);
-                if let Some(source) = document.table.iter().find(|it| it.0.get_ref().0 == node.name)
+            NodeKind::Table(Table {
+                format,
+                windowed,
+                retention,
+                repeats_tombstones: _,
+                changes: _,
+            }) => {
+                self.note("the format of its rows has changed", (format, windowed));
+                self.note("its `ttl` or `history` has changed", retention);
+                if let Some((_, source)) =
+                    document.table.iter().find(|it| it.0.get_ref().0 == node.name)
                 {
-                    self.note("its topic has changed", &source.1.topic.get_ref().0);
-                    self.note(
-                        "its `time` has changed",
-                        source.1.time.as_ref().map(|it| it.get_ref()),
-                    );
+                    self.note("its topic has changed", &source.topic.get_ref().0);
+                    let time =
+                        source.event_time().map(|(time, unit)| (tokens(time.get_ref()), unit));
+                    self.note("its `time` has changed", time);
                 }
             }
             NodeKind::Aggregate(aggregate) => self.note_aggregate(aggregate),
+            // What it holds back is released by timers that are already set.
             NodeKind::RateLimit(_) => {}
-            NodeKind::Lookup(lookup) if lookup.has_state() => {
-                self.note(JOIN, (on, lookup.join.formats, lookup.grace, lookup.retracts));
+            NodeKind::Lookup(
+                lookup @ Lookup { join, grace, retracts, windowed, restores_key: _, of_table: _ },
+            ) => {
+                if !lookup.has_state() {
+                    return false;
+                }
+                self.note(JOIN, (on, join.formats, grace, retracts, windowed));
             }
-            NodeKind::StreamJoin(join) => {
-                self.note(JOIN, (on, join.join.kind, join.join.formats, join.reach, join.grace));
+            NodeKind::StreamJoin(StreamJoin { join, reach, grace, retracts }) => {
+                self.note(JOIN, (on, join.kind, join.formats, reach, grace, retracts));
             }
             NodeKind::Respond => self.note(JOIN, on),
-            _ => return false,
+            NodeKind::Merge
+            | NodeKind::Transform(_)
+            | NodeKind::Explode(_)
+            | NodeKind::Encode { coding: _, format: _ }
+            | NodeKind::TableJoin { join: _, windowed: _ }
+            | NodeKind::Subscribe(_)
+            | NodeKind::Resolve(_)
+            | NodeKind::Sink(_)
+            | NodeKind::Repartition { topic: _, sources: _ } => return false,
         }
         self.note("it is another kind of step", std::mem::discriminant(&node.kind));
         self.facts.rotate_right(1);
@@ -192,7 +213,17 @@ impl Kept {
     }
 
     fn note_aggregate(&mut self, aggregate: &Aggregate) {
-        let Aggregate { aggregation, windows, grace, ttl, emit, retracts, .. } = aggregate;
+        let Aggregate {
+            aggregation,
+            windows,
+            grace,
+            ttl,
+            emit,
+            retracts,
+            restores_key: _,
+            of_table: _,
+            may_skip: _,
+        } = aggregate;
         self.note("its window has changed", (windows, grace));
         self.note("its `ttl` has changed", ttl);
         self.note(

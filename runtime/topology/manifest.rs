@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::Context;
 use indexmap::{IndexMap, IndexSet};
 use serde::Deserialize;
 use toml::Spanned;
@@ -32,6 +33,8 @@ pub struct Manifest {
     pub(super) document: Document,
     pub(super) graph: Graph,
     pub edition: Edition,
+    /// It was accepted when it was stored, perhaps by a release that checked less.
+    pub(super) is_stored: bool,
 }
 
 /// A topic that is to be created if it is missing.
@@ -57,7 +60,40 @@ impl Manifest {
         };
         let (graph, document) = read().map_err(|problem| written.show(problem))?;
         let (edition, files, schemas) = Default::default();
-        Ok(Self { written, toml: toml.to_owned(), files, schemas, document, graph, edition })
+        Ok(Self {
+            written,
+            toml: toml.to_owned(),
+            files,
+            schemas,
+            document,
+            graph,
+            edition,
+            is_stored: false,
+        })
+    }
+
+    /// Reads a manifest that was stored, with the texts of its schemas' files.
+    pub fn stored(
+        (toml, files): (&str, &BTreeMap<String, String>),
+        name: &str,
+        edition: &Edition,
+    ) -> anyhow::Result<Self> {
+        let mut manifest = Self::parse("app.toml", toml)?;
+        manifest.load_schemas(|file| {
+            files.get(file).cloned().with_context(|| format!("{file} was not stored"))
+        })?;
+        manifest.rename(name)?;
+        Ok(Self { edition: edition.clone(), is_stored: true, ..manifest })
+    }
+
+    /// Its text without the steps' `config`, which may hold secrets and decides nothing of the plan.
+    pub fn toml_without_config(&self) -> anyhow::Result<String> {
+        let mut document: toml::Table = self.toml.parse()?;
+        let steps = document.get_mut("step").and_then(toml::Value::as_table_mut);
+        for step in steps.into_iter().flatten().filter_map(|(_, step)| step.as_table_mut()) {
+            step.remove("config");
+        }
+        Ok(document.to_string())
     }
 
     /// Compiles the schemas that it has in files, which it cannot be planned without.

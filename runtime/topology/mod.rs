@@ -5,6 +5,7 @@
 //! nodes, with the repartitions that they need, and the graph is then cut at those.
 
 mod clauses;
+mod compatibility;
 mod cut;
 mod document;
 mod draw;
@@ -26,8 +27,9 @@ mod values;
 mod waits;
 mod windows;
 
-pub use edition::{DEFAULT_TENANT, Edition, Rewind};
-pub use layout::{Clash, Layout};
+pub use compatibility::{Incompatible, check_compatibility, refill_tables, retired_repartitions};
+pub use edition::{DEFAULT_TENANT, Edition, Rewind, WatermarkReset};
+pub use layout::Layout;
 pub use manifest::{Declared, Manifest};
 pub use operations::*;
 pub use outline::{INTAKE, Vertex};

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::windows::Windows;
 use crate::codec::TopicCoding;
-use crate::expr::{Aggregation, Projection};
+use crate::expr::{Aggregation, Call, Projection};
 use crate::format::Format;
 use crate::record::time::Millis;
 use crate::sandbox::{Function, Limits, StepConfig};
@@ -82,6 +82,8 @@ pub struct Transform {
     pub projection: Arc<Projection>,
     /// What it does, a line for each part.
     pub summary: Vec<String>,
+    /// As [`crate::expr::Parts::identity`].
+    pub identity: String,
     pub nulls: Nulls,
     /// The old key is to follow as the last header, for a later node to put back.
     pub saves_key: bool,
@@ -284,6 +286,17 @@ impl NodeKind {
             Self::RateLimit(_) | Self::StreamJoin(_) => true,
             _ => false,
         }
+    }
+}
+
+impl Aggregate {
+    /// What a call's accumulator is stored under. It must be the same in every release.
+    pub fn accumulator_id(&self, call: &Call) -> u32 {
+        use crate::expr::Aggregate::{Avg, Count, Guest, Sum};
+
+        // Under retractions the other kinds keep every value, in another layout.
+        let keeps_values = self.retracts && !matches!(call.aggregate, Count | Sum | Avg | Guest(_));
+        murmur2::murmur2(call.id.as_bytes(), keeps_values.into())
     }
 }
 

@@ -9,6 +9,7 @@ use super::ends::KeyFormatName;
 use super::operations::NodeKind;
 use super::plan::{Node, Plan, Subtopology};
 use super::values::Strings;
+use crate::expr::terms::tokenize;
 use crate::format::Format;
 
 /// The nearest nodes before one that keep the rows which they send, and later update.
@@ -52,7 +53,7 @@ impl Feeders {
                         continue;
                     }
                     (NodeKind::Transform(transform), _) => {
-                        found.transforms.extend(transform.summary.iter().map(|line| compact(line)));
+                        found.transforms.insert(transform.identity.clone());
                     }
                     _ => {}
                 }
@@ -134,9 +135,13 @@ impl<'a> Tracer<'a> {
 }
 
 fn spelling(key: &Strings) -> BTreeSet<String> {
-    [Vec::from_iter(key.iter().map(|part| compact(part.get_ref()))).join(",")].into()
+    [Vec::from_iter(key.iter().map(|part| tokens(part.get_ref()))).join(",")].into()
 }
 
-pub fn compact(expression: &str) -> String {
-    expression.split_whitespace().collect()
+/// An expression with nothing that only spaces it out. White space inside quotes is kept.
+pub fn tokens(expression: &str) -> String {
+    match tokenize(expression) {
+        Ok(tokens) => format!("{:?}", Vec::from_iter(tokens.iter().map(|it| &it.token))),
+        Err(_) => expression.to_owned(),
+    }
 }

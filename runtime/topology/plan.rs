@@ -16,6 +16,8 @@ use crate::format::{Extractor, Format};
 use crate::log::Guarantee;
 use crate::record::time::Millis;
 
+pub const DEFAULT_MAX_FUTURE: Millis = 60 * 60 * 1000;
+
 #[derive(Debug)]
 pub struct Plan {
     pub name: String,
@@ -88,6 +90,7 @@ pub struct Source {
     /// Changes with whatever decides its keys, values and times.
     pub spelling: String,
     pub watermark_delay: Millis,
+    /// How far ahead of the wall clock a time may be, if not [`DEFAULT_MAX_FUTURE`].
     pub max_future: Option<Millis>,
     /// How long a partition must be silent to be idle.
     pub idle: Millis,
@@ -203,6 +206,22 @@ impl Plan {
         self.subtopologies.iter().flat_map(|subtopology| &subtopology.nodes)
     }
 
+    /// The inputs that are repartitions.
+    pub fn repartitions(&self) -> impl Iterator<Item = &Input> {
+        self.inputs().filter(|input| input.receiver().is_some())
+    }
+
+    /// Whether any result depends on where a watermark stands.
+    pub fn uses_watermarks(&self) -> bool {
+        self.nodes()
+            .any(|node| node.kind.heeds_clock(node.guest.as_deref()) || node.may_keep_late())
+    }
+
+    /// The topic for late records, if any step may have some and no topic of its own for them.
+    pub fn late_topic(&self) -> Option<String> {
+        self.nodes().any(Node::may_keep_late).then(|| late_topic(&self.group))
+    }
+
     /// The node that writes a repartition's topic.
     pub fn sender(&self, topic: &str) -> Option<(&Subtopology, &Node)> {
         let mut nodes =
@@ -247,6 +266,10 @@ impl Plan {
             Some((&*input.name, guest, guest.functions.iter().map(|it| &*it.name).collect()))
         }))
     }
+}
+
+pub fn late_topic(group: &str) -> String {
+    format!("{group}.late")
 }
 
 impl Subtopology {
@@ -312,6 +335,16 @@ impl Input {
 impl Node {
     pub fn sink(&self) -> Option<&Sink> {
         if let NodeKind::Sink(sink) = &self.kind { Some(sink) } else { None }
+    }
+
+    fn may_keep_late(&self) -> bool {
+        let has_own_topic = self.outputs.len() > 1;
+        match &self.kind {
+            NodeKind::Aggregate(aggregate) => aggregate.windows.is_some() && !has_own_topic,
+            NodeKind::StreamJoin(_) => !has_own_topic,
+            NodeKind::Table(table) => table.retention.history.is_some(),
+            _ => false,
+        }
     }
 
     /// What it encodes for, if it is a sink's encoder.

@@ -370,3 +370,65 @@ fn only_earlier_generations_of_its_own_topics_are_outlived() {
         assert_eq!(edition.has_outlived("app", topic), is_outlived, "{topic}");
     }
 }
+
+fn layout(tables: &str) -> Layout {
+    let manifest =
+        Manifest::parse("app.toml", &format!("name = 'app'\ntable.t.topic = 't'\n{tables}"))
+            .unwrap();
+    Layout::of(&manifest, &Plan::new(&manifest, |_| &[], |_| 2).unwrap())
+}
+
+#[test]
+fn expressions_are_compared_by_their_structure() {
+    let counting = |parts: &str| {
+        layout(&format!("step.a = {{ from = 't', aggregate.n = 'count(*)', {parts} }}"))
+    };
+    for (old, new, is_same) in [
+        ("group-by = 'x+1'", "group-by = ' x + 1 '", true),
+        ("group-by = '\"a b\"'", "group-by = '\"ab\"'", false),
+        ("group-by = 'x', filter = 'y>1'", "group-by = 'x', filter = '(y > 1)'", true),
+        ("group-by = 'x', filter = \"y = 'a b'\"", "group-by = 'x', filter = \"y = 'ab'\"", false),
+        (
+            "group-by = ['x', 'y + 1'], filter = '(z OR w) AND x IS NOT NULL AND y + 1 IS NOT NULL'",
+            "group-by = ['x', 'y + 1'], filter = 'z OR w', group-nulls = false",
+            true,
+        ),
+        ("group-by = ['x', 'y']", "group-by = ['x', 'y'], group-nulls = false", false),
+    ] {
+        let checked = check_compatibility(Some(&counting(old)), &counting(new), &[].into());
+        assert_eq!(checked.is_ok(), is_same, "{old} and {new}: {checked:?}");
+    }
+}
+
+/// State is stored under these numbers, so none may change.
+#[test]
+fn accumulators_keep_their_ids() {
+    let ids = |from: &str| {
+        let steps = format!(
+            "table.t.topic = 't'\nstep.b.from = ['in', 't']\nstep.a = {{ from = '{from}', aggregate = {{ a = 'COUNT( * )', b = 'max(x+1)' }} }}"
+        );
+        let plan = plan(&steps).unwrap();
+        let Some(NodeKind::Aggregate(step)) =
+            plan.nodes().map(|node| &node.kind).find(|kind| matches!(kind, NodeKind::Aggregate(_)))
+        else {
+            panic!()
+        };
+        Vec::from_iter(step.aggregation.calls().iter().map(|call| step.accumulator_id(call)))
+    };
+    assert_eq!([ids("in"), ids("t")], [[0x93e232da, 0xa936dd71], [0x93e232da, 0xda6fe82f]]);
+}
+
+#[test]
+fn two_calls_whose_ids_collide_are_refused() {
+    let refusal =
+        plan("step.a = { from = 'in', aggregate = { a = 'sum(cusrcpg)', b = 'sum(cgbezjd)' } }");
+    assert!(refusal.unwrap_err().to_string().contains("the same hash as `sum(cusrcpg)`"));
+}
+
+#[test]
+fn a_stored_manifest_opens_although_its_constants_would_be_refused_now() {
+    let text = "name = 'app'\nsource.in.topic = 'in'\nstep.a = { from = 'in', select.x = \"split_part(x, ',', 0)\" }";
+    let plan = |manifest: Manifest| Plan::new(&manifest, |_| &[], |_| 1).map(drop);
+    assert!(plan(Manifest::parse("app.toml", text).unwrap()).is_err());
+    plan(Manifest::stored((text, &[].into()), "app", &Edition::default()).unwrap()).unwrap();
+}

@@ -125,3 +125,22 @@ fn mistakes_are_errors_that_name_their_cause() {
     assert_says(app.produce("absent", [(Some("k"), Some("v"))]).err(), "`absent`");
     assert_says(app.produce("in", [(Some("k"), Some(vec![0; 5 << 20]))]).err(), "cannot produce");
 }
+
+#[test]
+fn an_edit_that_would_misread_state_is_refused_until_its_step_is_reset() {
+    let scratch = Scratch::new();
+    let app = totals(&scratch).start().unwrap();
+    add(&app, "k", json!(2));
+    wait_for_lag(&app, State::Running, 0);
+    app.stop().unwrap();
+
+    let edited = || {
+        Builder::from_toml(TOTALS.replace("sum(n)", "sum(n * 10)")).data_dir(scratch.path("data"))
+    };
+    let refusal = edited().start().err().unwrap().to_string();
+    assert!(refusal.contains("step `sums` has state that this version would misread"), "{refusal}");
+    let app = edited().reset("sums").start().unwrap();
+    add(&app, "k", json!(3));
+    wait_for_lag(&app, State::Running, 0);
+    assert_eq!(value(&app, "sums", "k"), json!({"sum": 30}));
+}

@@ -30,7 +30,7 @@ use crate::log::{OutOfRange, Unavailable};
 use crate::quota::OverQuota;
 use crate::record::time;
 use crate::sandbox::MAX_COMPONENT_BYTES;
-use crate::topology::{DEFAULT_TENANT, Invalid};
+use crate::topology::{DEFAULT_TENANT, Incompatible, Invalid};
 
 const APP_ROUTE: &str = "/v1/apps/{app}";
 const SHADOW_ROUTE: &str = "/v1/apps/{app}/shadow";
@@ -305,7 +305,7 @@ impl From<anyhow::Error> for Refusal {
             Some(Denial::Busy(_)) => StatusCode::TOO_MANY_REQUESTS,
             None if error.is::<Invalid>() => StatusCode::BAD_REQUEST,
             None if error.is::<OverQuota>() => StatusCode::FORBIDDEN,
-            None if error.is::<OutOfRange>() => StatusCode::CONFLICT,
+            None if error.is::<OutOfRange>() || error.is::<Incompatible>() => StatusCode::CONFLICT,
             None if error.is::<Unavailable>() || error.is::<Outage>() => {
                 StatusCode::SERVICE_UNAVAILABLE
             }

@@ -35,6 +35,7 @@ use self::audit::Audit;
 pub use self::catalog::Declarations;
 use self::gate::Gate;
 pub use self::remote::RemoteTopics;
+pub use self::topics::LateTopic;
 use super::routes::{self, documented, no_method, no_route};
 use super::{Credentials, Refusal};
 use crate::hosting::Host;
@@ -58,6 +59,7 @@ pub fn router(host: Arc<Host>, operator: Credentials) -> Result<Router> {
         .routes(routes!(apps::roll_back))
         .routes(routes!(apps::reset))
         .routes(routes!(apps::redrive))
+        .routes(routes!(topics::late))
         .routes(routes!(shadow::begin, shadow::show, shadow::end))
         .routes(routes!(capsules::list))
         .routes(routes!(capsules::download))

@@ -78,17 +78,17 @@ impl Topics for RemoteTopics {
             compacted,
             max_message_bytes,
             max_future_millis: max_future,
+            retention_millis: retention,
             offsets,
         } = report;
         let partitions = offsets.len().try_into()?;
         self.offsets.lock().insert(topic.to_owned(), offsets);
         Ok(Some(TopicInfo {
-            id,
-            partitions,
             compacted,
             max_message_bytes,
             max_future,
-            tombstone_retention: 0,
+            retention,
+            ..TopicInfo::unlimited(id, partitions)
         }))
     }
 
@@ -155,7 +155,7 @@ impl Consumer for Reader {
 }
 
 impl Producer for Writer {
-    fn commit(&mut self, commit: &Commit) -> Result<Vec<Option<i64>>, CommitError> {
+    fn commit(&mut self, commit: &mut Commit) -> Result<Vec<Option<i64>>, CommitError> {
         for runs in commit.outputs.chunk_by(|a, b| a.to.topic == b.to.topic) {
             let texts = runs.iter().flat_map(|Output { to, records }| {
                 records.iter().map(|record| RecordText {

@@ -47,6 +47,8 @@ pub struct TopicReport {
     pub max_message_bytes: usize,
     /// How far ahead of the wall clock a timestamp may be.
     pub max_future_millis: Millis,
+    /// The age of a timestamp at which its record is deleted, if it ever is.
+    pub retention_millis: Option<Millis>,
     /// For each partition, its first offset and the next to be written.
     pub offsets: Vec<[i64; 2]>,
 }
@@ -141,7 +143,7 @@ impl RecordText {
 }
 
 impl Writers {
-    fn commit(&self, log: &dyn Topics, info: &TopicInfo, commit: &Commit) -> Result<()> {
+    fn commit(&self, log: &dyn Topics, info: &TopicInfo, commit: &mut Commit) -> Result<()> {
         let limit = info.max_message_bytes;
         let kept = self.0.lock().extract_if(.., |(own, _)| *own == limit).next();
         let mut writer = kept.map_or_else(|| log.writer(limit), |(_, writer)| Ok(writer))?;
@@ -155,13 +157,17 @@ impl Writers {
 }
 
 impl Call {
-    /// The topic in the path, if the caller may use it so. The operator may read any.
+    /// The topic in the path, if the caller may use it so. The operator may read any, and a tenant
+    /// its applications' late records.
     fn topic(&self, access: Access) -> Result<&str, Refusal> {
         let topic = self.name("topic");
         if self.is_unbounded && access == Access::Read {
             check_topic_name(topic).map_err(Refusal::invalid)?;
         } else {
-            self.gate.host.tenant(&self.grant.tenant)?.check_topics(access, [topic])?;
+            let tenant = self.gate.host.tenant(&self.grant.tenant)?;
+            if !(access == Access::Read && tenant.keeps_late_records_in(topic)) {
+                tenant.check_topics(access, [topic])?;
+            }
         }
         Ok(topic)
     }
@@ -202,14 +208,29 @@ pub(super) async fn describe(Extension(call): Admitted) -> Answer<TopicReport> {
                 }
             })
         })?;
-        let TopicInfo { id, partitions, compacted, max_message_bytes, max_future, .. } =
-            call.describe(topic)?;
+        let TopicInfo {
+            id,
+            partitions,
+            compacted,
+            max_message_bytes,
+            max_future,
+            retention,
+            appends_time,
+            ..
+        } = call.describe(topic)?;
         let ranges = (0..partitions)
             .map(|number| host.node.log.watermarks(&TopicPartition::new(topic, number)));
         let offsets = ranges
             .map(|range| range.map(|range| [range.start, range.end]))
             .collect::<Result<_>>()?;
-        Ok(TopicReport { id, compacted, max_message_bytes, max_future_millis: max_future, offsets })
+        Ok(TopicReport {
+            id,
+            compacted,
+            max_message_bytes,
+            max_future_millis: max_future,
+            retention_millis: retention.filter(|_| !appends_time),
+            offsets,
+        })
     })
     .await
 }
@@ -327,6 +348,7 @@ pub(super) async fn write(Extension(call): Admitted) -> Answer<()> {
                 anyhow::ensure!(record.timestamp >= 0, "its timestamp is before 1970");
                 check_size("it", record.size())?;
                 info.check(topic, &record, time::now())?;
+                info.check_age(topic, record.timestamp, (time::now(), false))?;
                 batches.entry(record.partition(info.partitions, wanted)).or_default().push(record);
                 Ok(())
             });
@@ -336,8 +358,27 @@ pub(super) async fn write(Extension(call): Admitted) -> Answer<()> {
         let outputs = batches
             .into_iter()
             .map(|(number, records)| Output { to: TopicPartition::new(topic, number), records });
-        let commit = Commit { outputs: outputs.collect(), ..Commit::default() };
-        Ok(call.gate.writers.commit(&*host.node.log, &info, &commit)?)
+        let mut commit = Commit { outputs: outputs.collect(), ..Commit::default() };
+        Ok(call.gate.writers.commit(&*host.node.log, &info, &mut commit)?)
+    })
+    .await
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct LateTopic {
+    /// Its records are read as any topic's are.
+    pub topic: String,
+}
+
+/// The topic in which an application keeps its late records.
+#[utoipa::path(get, path = "/v1/apps/{app}/late", params(("app" = String, Path)), responses(
+    (status = OK, body = LateTopic),
+    (status = NOT_FOUND, body = Problem),
+))]
+pub(super) async fn late(Extension(call): Admitted) -> Answer<LateTopic> {
+    call.work(|call, host| {
+        let (tenant, name) = (host.tenant(&call.grant.tenant)?, call.name("app"));
+        Ok(LateTopic { topic: tenant.app(name).map(|_| tenant.late_topic(name))? })
     })
     .await
 }

@@ -1,7 +1,8 @@
 //! The schema registry, as the operator has named it, with what has been fetched from it.
 //!
-//! Only a registry's own word that there is no such schema makes a record a bad one. Anything else
-//! is an [`Outage`], after which it is asked again.
+//! Only a registry's own word that there is no such schema makes a record a bad one. A schema that
+//! Weir cannot compile is [`Unusable`], and stops the task. Anything else is an [`Outage`], after
+//! which the registry is asked again.
 
 mod confluent;
 mod scratch;
@@ -38,6 +39,13 @@ const PATIENCE: Duration = Duration::from_secs(30);
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("the schema registry {0}")]
 pub struct Outage(pub String);
+
+/// The registry has a schema that Weir cannot compile. The records that name it are not at fault.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error(
+    "{0}; Weir cannot use that schema, so it stops before the first record that names it, and nothing is lost"
+)]
+pub struct Unusable(String);
 
 /// A schema is on its way. The record is to be decoded again in a moment.
 #[derive(Debug, thiserror::Error)]
@@ -90,9 +98,12 @@ struct Cache {
 enum Entry {
     Ready(Arc<Schema>),
     Fetching,
-    /// It is not there or is wrong, as far as is known until then.
+    /// The registry has no such schema, as far as is known until then.
+    Absent {
+        until: Instant,
+    },
     Unusable {
-        why: String,
+        why: Unusable,
         until: Instant,
     },
     Hindered {
@@ -147,7 +158,10 @@ impl Registry {
         let (shelf, now, mut cache) = (self.shelf()?.clone(), Instant::now(), self.cache.lock());
         let since = match cache.entries.get(&id) {
             Some(Entry::Ready(schema)) => return Ok(schema.clone()),
-            Some(Entry::Unusable { why, until }) if now < *until => bail!("{why}"),
+            Some(Entry::Absent { until }) if now < *until => {
+                bail!("the schema registry has no schema {id}")
+            }
+            Some(Entry::Unusable { why, until }) if now < *until => bail!(why.clone()),
             Some(Entry::Hindered { outage, since, retry_at }) if now < *retry_at => {
                 let is_too_long = self.waits && now - *since > PATIENCE;
                 return Err(if is_too_long { outage.clone().into() } else { Pending.into() });
@@ -176,29 +190,29 @@ impl Registry {
     }
 }
 
-fn load(shelf: &dyn Shelf, id: u32) -> Result<Arc<Schema>> {
+fn load(shelf: &dyn Shelf, id: u32) -> Result<Option<Arc<Schema>>> {
     let published = shelf.fetch(&Wanted::Id(id))?;
-    let published = published.with_context(|| format!("the schema registry has no schema {id}"))?;
-    published.schema.compile().with_context(|| format!("schema {id}"))
+    published.map(|it| it.schema.compile().with_context(|| format!("schema {id}"))).transpose()
 }
 
 impl Cache {
-    fn settle(&mut self, id: u32, fetched: Result<Arc<Schema>>, since: Instant) {
+    fn settle(&mut self, id: u32, fetched: Result<Option<Arc<Schema>>>, since: Instant) {
         if self.entries.len() > MAX_ENTRIES || self.bytes > MAX_BYTES {
             self.entries.retain(|_, entry| matches!(entry, Entry::Fetching));
             self.bytes = 0;
         }
         let now = Instant::now();
         self.fetches -= 1;
-        self.bytes += fetched.as_ref().map_or(0, |schema| schema.source.size());
+        self.bytes += fetched.iter().flatten().map(|schema| schema.source.size()).sum::<usize>();
         let entry = match fetched.map_err(Error::downcast) {
-            Ok(schema) => Entry::Ready(schema),
+            Ok(Some(schema)) => Entry::Ready(schema),
+            Ok(None) => Entry::Absent { until: now + ABSENT_FOR },
             Err(Ok(outage)) => {
                 let retry_at = now + (now - since).clamp(FIRST_PAUSE, LONGEST_PAUSE);
                 Entry::Hindered { outage, since, retry_at }
             }
             Err(Err(error)) => {
-                Entry::Unusable { why: format!("{error:#}"), until: now + ABSENT_FOR }
+                Entry::Unusable { why: Unusable(format!("{error:#}")), until: now + ABSENT_FOR }
             }
         };
         self.entries.insert(id, entry);

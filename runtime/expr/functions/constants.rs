@@ -1,10 +1,28 @@
 //! Refuses a call whose constant arguments would fail it whatever the other arguments are.
 
+use std::cell::Cell;
+
 use anyhow::Result;
 
 use super::{Builtin, collections, documents, layout, math, text};
 use crate::expr::Value;
 use crate::expr::kinds::MOMENT;
+
+thread_local! {
+    static ARE_CHECKED: Cell<bool> = const { Cell::new(true) };
+}
+
+/// Compiles expressions that were accepted once. They must still open, if only to be replaced.
+pub fn without_constant_checks<T>(compile: impl FnOnce() -> T) -> T {
+    let before = ARE_CHECKED.replace(false);
+    let compiled = compile();
+    ARE_CHECKED.set(before);
+    compiled
+}
+
+pub fn are_constants_checked() -> bool {
+    ARE_CHECKED.get()
+}
 
 impl Builtin {
     /// `args` has the value of each argument that is constant.

@@ -13,6 +13,7 @@ use std::ops::RangeInclusive;
 
 use anyhow::{Result, bail};
 
+pub use self::constants::{are_constants_checked, without_constant_checks};
 use super::Value;
 use super::kinds::{ANY, Kinds};
 

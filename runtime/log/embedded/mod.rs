@@ -31,12 +31,8 @@ impl Topics for EmbeddedLog {
 
     fn describe(&self, topic: &str) -> Result<Option<TopicInfo>> {
         Ok(self.0.topic(topic).map(|topic| TopicInfo {
-            id: topic.id,
-            partitions: topic.partitions,
             compacted: topic.compacted,
-            max_message_bytes: MAX_MESSAGE_BYTES,
-            max_future: Millis::MAX,
-            tombstone_retention: Millis::MAX,
+            ..TopicInfo::unlimited(topic.id, topic.partitions)
         }))
     }
 
@@ -73,6 +69,10 @@ impl Log for EmbeddedLog {
 
     fn delete(&self, topic: &str) -> Result<()> {
         self.0.delete(topic)
+    }
+
+    fn delete_group(&self, group: &str) -> Result<()> {
+        self.0.delete_group(group)
     }
 
     fn committed(
@@ -130,7 +130,7 @@ struct EmbeddedProducer {
 }
 
 impl Producer for EmbeddedProducer {
-    fn commit(&mut self, commit: &Commit) -> Result<Vec<Option<i64>>, CommitError> {
+    fn commit(&mut self, commit: &mut Commit) -> Result<Vec<Option<i64>>, CommitError> {
         self.storage.commit(&self.group, commit).map_err(CommitError::Refused)?;
         Ok(commit
             .changes

@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::log::{Commit, Committed, Fetched, OutOfRange, Output, Signal, TopicPartition};
 use crate::record::{Batch, Record, wire};
-use crate::state::{Cursor, Disk, Durability, Tuning, Writes};
+use crate::state::{Cursor, Damaged, Disk, Durability, Tuning, Writes};
 
 const TOPIC: u8 = b't';
 const EXTENT: u8 = b'w';
@@ -94,7 +94,12 @@ fn set_json(writes: &mut Writes, key: &[u8], value: &impl Serialize) -> Result<(
 
 impl Storage {
     pub fn open(path: &Path, durability: Durability) -> Result<Self> {
-        let disk = Disk::open(path, durability, &Tuning::for_log())?;
+        let disk = Disk::open(path, durability, &Tuning::for_log()).map_err(|error| {
+            match error.is::<Damaged>() {
+                true => error.context("the embedded log is damaged, and is left as it is; restore the data folder from a backup"),
+                false => error,
+            }
+        })?;
         let (mut topics, mut extents) = (BTreeMap::new(), HashMap::new());
         let mut cursor = disk.range(&[TOPIC], &[TOPIC + 1]);
         while let Some((name, json)) = cursor.entry()? {
@@ -159,6 +164,18 @@ impl Storage {
         self.extents.write().retain(|at, _| *at.topic != *name);
         self.watchers.lock().remove(name);
         Ok(())
+    }
+
+    pub fn delete_group(&self, group: &str) -> Result<()> {
+        let (_writing, mut writes) = (self.writing.lock(), Writes::default());
+        for (name, topic) in self.topics() {
+            for at in (0..topic.partitions).map(|number| TopicPartition::new(&name, number)) {
+                if self.committed(group, &at)?.is_some() {
+                    writes.set(&key(OFFSET, &at, group.as_bytes()), None);
+                }
+            }
+        }
+        self.disk.write(writes)
     }
 
     pub fn create(&self, name: &str, partitions: u32, compacted: bool) -> Result<bool> {

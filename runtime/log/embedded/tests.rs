@@ -15,7 +15,7 @@ fn write(log: &EmbeddedLog, to: &TopicPartition, entries: &[(&str, Option<&str>)
         ..Record::default()
     });
     let outputs = vec![Output { to: to.clone(), records: records.collect() }];
-    log.writer(0).unwrap().commit(&Commit { outputs, ..Commit::default() }).unwrap();
+    log.writer(0).unwrap().commit(&mut Commit { outputs, ..Commit::default() }).unwrap();
 }
 
 fn offsets(log: &EmbeddedLog, partition: &TopicPartition, from: i64) -> (Vec<i64>, Option<i64>) {

@@ -1,4 +1,4 @@
-//! Reads groups' offsets, with a client that does nothing else.
+//! Reads groups' offsets and members, with a client that does nothing else.
 //!
 //! librdkafka's request needs care. It crashes on a client that is not a consumer if the coordinator
 //! has moved, it never forgets a coordinator, and it aborts the process if it times out and is then
@@ -33,6 +33,22 @@ struct Asker {
 }
 
 impl Offsets {
+    fn asker(&self, settings: &KafkaSettings, group: &str) -> Result<Arc<Asker>> {
+        let mut known = self.0.lock();
+        let open = || Asker::new(&settings.onlooker(group)).map(Arc::new);
+        let asker = known.take().map_or_else(open, Ok)?;
+        Ok(known.insert(asker).clone())
+    }
+
+    pub fn members(&self, settings: &KafkaSettings, group: &str) -> Result<usize> {
+        let asker = self.asker(settings, group)?;
+        let members = asker.members(group).inspect_err(|_| self.replace(&asker));
+        members.with_context(|| format!("cannot describe group `{group}`"))
+    }
+
+    fn replace(&self, failed: &Arc<Asker>) {
+        self.0.lock().take_if(|known| Arc::ptr_eq(known, failed));
+    }
     /// None while they cannot be known, but soon will be.
     pub fn read(
         &self,
@@ -41,16 +57,11 @@ impl Offsets {
         partitions: &[TopicPartition],
         stable: bool,
     ) -> Result<Option<Vec<Option<Committed>>>> {
-        let asker = {
-            let mut known = self.0.lock();
-            let open = || Asker::new(&settings.onlooker(group)).map(Arc::new);
-            let asker = known.take().map_or_else(open, Ok)?;
-            known.insert(asker).clone()
-        };
+        let asker = self.asker(settings, group)?;
         let entries = match asker.ask(group, partitions, stable) {
             Ok(entries) => entries,
             Err(error) if error.is::<Unavailable>() => {
-                self.0.lock().take_if(|known| Arc::ptr_eq(known, &asker));
+                self.replace(&asker);
                 return Err(error);
             }
             Err(error) if error.downcast_ref().is_some_and(|&code| is_unsettled(code)) => {
@@ -73,6 +84,28 @@ impl Asker {
         let (native, kind) = (config.create_native_config()?, RDKafkaType::RD_KAFKA_CONSUMER);
         let client = Client::new(config, native, kind, DefaultClientContext)?;
         Ok(Self { notices: Queue::of(&client, c::rd_kafka_queue_get_main)?, client })
+    }
+
+    fn members(&self, group: &str) -> Result<usize> {
+        let group = CString::new(group)?;
+        // SAFETY: the request copies its arguments, and the answer owns all that is read from it.
+        unsafe {
+            let answer = ask(&self.client, GLANCE, |client, options, queue| {
+                set_timeout(options, LONGEST_TIMEOUT);
+                c::rd_kafka_DescribeConsumerGroups(client, &mut group.as_ptr(), 1, options, queue);
+            })?;
+            let (result, mut count) =
+                (c::rd_kafka_event_DescribeConsumerGroups_result(answer.pointer()), 0);
+            let groups = c::rd_kafka_DescribeConsumerGroups_result_groups(result, &mut count);
+            let &group = raw::slice(groups, count).and_then(<[_]>::first).ok_or(Unavailable)?;
+            match error_code(c::rd_kafka_ConsumerGroupDescription_error(group)) {
+                RDKafkaErrorCode::NoError => {
+                    Ok(c::rd_kafka_ConsumerGroupDescription_member_count(group))
+                }
+                RDKafkaErrorCode::GroupIdNotFound => Ok(0),
+                code => Err(failure(code)),
+            }
+        }
     }
 
     fn ask(

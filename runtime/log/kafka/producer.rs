@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer as _, ConsumerGroupMetadata};
-use rdkafka::error::KafkaResult;
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::producer::Producer as _;
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
-use super::sender::{PARTS, Sender};
+use super::sender::{EFFECTS, Part, Sender};
+use super::settings::KafkaSettings;
 use crate::log::{
     Class, Commit, CommitError, ExactlyOnce, Fault, Fence, Guarantee, Producer, Transactions,
     Unavailable,
@@ -20,26 +21,57 @@ const INIT_TIMEOUT: Duration = Duration::from_secs(10);
 /// `group` commits offsets when there is no transaction to do it.
 pub fn open(
     config: ClientConfig,
+    settings: &KafkaSettings,
     guarantee: Guarantee,
     group: Option<Arc<BaseConsumer>>,
 ) -> Result<Box<dyn Producer>> {
     if guarantee != Guarantee::ExactlyOnce {
-        let sender = Some(Sender::open(&config)?);
+        let (sender, config) =
+            (Some(Sender::open(&config)?), Config::new(config, settings, "message.timeout.ms"));
         return Ok(Box::new(Plain { config, guarantee, group, sender }));
     }
-    let lifetime = config.get("transaction.timeout.ms").and_then(|millis| millis.parse().ok());
-    let patience = lifetime.map_or(INIT_TIMEOUT, Duration::from_millis);
-    match ExactlyOnce::open(Transactional { config, patience, sender: None }) {
+    let config = Config::new(config, settings, "transaction.timeout.ms");
+    match ExactlyOnce::open(Transactional { config, sender: None }) {
         Ok(producer) => Ok(Box::new(producer)),
-        Err(Fault { class: Class::Retriable, cause }) => Err(cause.context(Unavailable)),
+        Err(Fault { class: Class::Retriable, cause }) => Err(cause.context(Unavailable).context(
+            "there is no transaction coordinator; on a cluster of under three brokers, check \
+             transaction.state.log.replication.factor",
+        )),
         Err(Fault { cause, .. }) => Err(cause.context("cannot begin Kafka transactions")),
     }
 }
 
+/// A client's properties, with the one that bounds how long a commit may take.
+struct Config {
+    client: ClientConfig,
+    timeout_property: &'static str,
+    is_timeout_fixed: bool,
+}
+
+impl Config {
+    fn new(client: ClientConfig, settings: &KafkaSettings, timeout_property: &'static str) -> Self {
+        Self { client, timeout_property, is_timeout_fixed: settings.has(timeout_property) }
+    }
+
+    /// It bounds each call too. With no limit, one that waits for a broker that is gone for good
+    /// never returns.
+    fn timeout(&self) -> Duration {
+        let millis = self.client.get(self.timeout_property).and_then(|millis| millis.parse().ok());
+        millis.filter(|&millis| millis > 0).map_or(INIT_TIMEOUT, Duration::from_millis)
+    }
+
+    /// Returns whether it has changed.
+    fn set_timeout(&mut self, timeout: Duration) -> bool {
+        let changes = !self.is_timeout_fixed && timeout != self.timeout();
+        if changes {
+            self.client.set(self.timeout_property, timeout.as_millis().to_string());
+        }
+        changes
+    }
+}
+
 struct Transactional {
-    config: ClientConfig,
-    /// For each call. With no limit, one that waits for a broker that is gone for good never returns.
-    patience: Duration,
+    config: Config,
     sender: Option<Sender>,
 }
 
@@ -53,37 +85,47 @@ impl Transactional {
 impl Transactions for Transactional {
     fn init(&mut self) -> Result<(), Fault> {
         self.sender = None;
-        let sender = self.sender.insert(Sender::open(&self.config).map_err(fatal)?);
+        let sender = self.sender.insert(Sender::open(&self.config.client).map_err(fatal)?);
         Ok(sender.client.init_transactions(INIT_TIMEOUT)?)
     }
 
     fn write(&mut self, commit: &Commit) -> Result<Vec<Option<i64>>, Fault> {
         let sender = self.sender()?;
         sender.client.begin_transaction()?;
-        sender.send(commit, &[&PARTS])
+        sender.send(commit, &[&[&EFFECTS[..], &[Part::OffsetCopies]].concat()])
     }
 
     fn send_offsets(&mut self, commit: &Commit, fence: &Fence) -> Result<(), Fault> {
         let group = fence.0.downcast_ref::<ConsumerGroupMetadata>();
         let group = group.ok_or_else(|| fatal(anyhow!("the fence is another log's")))?;
-        let patience = self.patience;
-        Ok(self.sender()?.client.send_offsets_to_transaction(&offsets(commit)?, group, patience)?)
+        let patience = self.timeout();
+        let sent =
+            self.sender()?.client.send_offsets_to_transaction(&offsets(commit)?, group, patience);
+        sent.map_err(|error| offsets_failure(commit, error))
     }
 
     fn commit(&mut self) -> Result<(), Fault> {
-        let patience = self.patience;
+        let patience = self.timeout();
         Ok(self.sender()?.client.commit_transaction(patience)?)
     }
 
     fn abort(&mut self) -> Result<(), Fault> {
-        let patience = self.patience;
+        let patience = self.timeout();
         Ok(self.sender()?.client.abort_transaction(patience)?)
+    }
+
+    fn timeout(&self) -> Duration {
+        self.config.timeout()
+    }
+
+    fn set_timeout(&mut self, timeout: Duration) -> bool {
+        self.config.set_timeout(timeout)
     }
 }
 
 /// At least once, or at most once.
 struct Plain {
-    config: ClientConfig,
+    config: Config,
     guarantee: Guarantee,
     group: Option<Arc<BaseConsumer>>,
     /// None after a failure.
@@ -92,31 +134,70 @@ struct Plain {
 
 impl Plain {
     fn try_commit(&mut self, commit: &Commit) -> Result<Vec<Option<i64>>, Fault> {
-        let mut sender =
-            self.sender.take().map_or_else(|| Sender::open(&self.config), Ok).map_err(fatal)?;
-        let commit_offsets = || {
-            self.group
-                .iter()
-                .try_for_each(|group| group.commit(&offsets(commit)?, CommitMode::Sync))
+        let mut sender = self
+            .sender
+            .take()
+            .map_or_else(|| Sender::open(&self.config.client), Ok)
+            .map_err(fatal)?;
+        let commit_offsets = |sender: &mut Sender| {
+            let Some(group) = &self.group else { return Ok(()) };
+            group
+                .commit(&offsets(commit)?, CommitMode::Sync)
+                .map_err(|error| offsets_failure(commit, error))?;
+            // The group has checked that these are still this member's partitions.
+            sender.send(commit, &[&[Part::OffsetCopies]]).map(drop)
         };
-        let mut rounds = PARTS.each_ref().map(std::slice::from_ref);
+        let mut rounds = EFFECTS.each_ref().map(std::slice::from_ref);
         if self.guarantee == Guarantee::AtMostOnce {
-            commit_offsets()?;
+            commit_offsets(&mut sender)?;
             rounds.reverse();
         }
         let ends = sender.send(commit, &rounds)?;
-        self.sender = Some(sender);
         if self.guarantee == Guarantee::AtLeastOnce {
-            commit_offsets()?;
+            commit_offsets(&mut sender)?;
         }
+        self.sender = Some(sender);
         Ok(ends)
     }
 }
 
 impl Producer for Plain {
-    fn commit(&mut self, commit: &Commit) -> Result<Vec<Option<i64>>, CommitError> {
+    fn commit(&mut self, commit: &mut Commit) -> Result<Vec<Option<i64>>, CommitError> {
         self.try_commit(commit).map_err(|fault| fault.into_error(CommitError::Unknown))
     }
+
+    fn timeout(&self) -> Option<Duration> {
+        Some(self.config.timeout())
+    }
+
+    fn set_timeout(&mut self, timeout: Duration) {
+        if self.config.set_timeout(timeout) {
+            self.sender = None;
+        }
+    }
+}
+
+/// The coordinator writes a commit's offsets as one batch, and may refuse one that is too large with
+/// no more than "unknown error".
+fn offsets_failure(commit: &Commit, error: KafkaError) -> Fault {
+    use RDKafkaErrorCode::{
+        InvalidCommitOffsetSize, MessageBatchTooLarge, MessageSizeTooLarge, Unknown,
+    };
+
+    let sizes =
+        commit.offsets.iter().map(|(at, committed)| at.topic.len() + committed.metadata.len() + 80);
+    let bytes: usize = sizes.sum();
+    match error.rdkafka_error_code() {
+        Some(InvalidCommitOffsetSize | MessageSizeTooLarge | MessageBatchTooLarge) => {}
+        Some(Unknown) if bytes > 1 << 20 => {}
+        _ => return error.into(),
+    }
+    let cause = anyhow!(
+        "the offsets of {} partitions, about {bytes} bytes, are too large for one batch of topic \
+         __consumer_offsets; raise that topic's max.message.bytes, or spread the tasks over more nodes",
+        commit.offsets.len()
+    );
+    Fault { class: Class::Refused, cause }
 }
 
 fn fatal(cause: anyhow::Error) -> Fault {

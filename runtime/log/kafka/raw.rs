@@ -125,13 +125,18 @@ impl Event {
         unsafe { c::rd_kafka_event_message_next(self.pointer()).as_ref().map(Message) }
     }
 
+    /// What it says, if it is a line of a client's log.
+    pub fn log_line(&self) -> Option<Cow<'_, str>> {
+        let (mut facility, mut line, mut level) = (ptr::null(), ptr::null(), 0);
+        let code =
+            unsafe { c::rd_kafka_event_log(self.pointer(), &mut facility, &mut line, &mut level) };
+        (code == 0).then(|| unsafe { text(line) })
+    }
+
     /// Logs what a client says in passing. Its lost connections come as errors as well.
     pub fn log(&self) {
-        let (mut facility, mut line, mut level) = (ptr::null(), ptr::null(), 0);
-        if unsafe { c::rd_kafka_event_log(self.pointer(), &mut facility, &mut line, &mut level) }
-            == 0
-        {
-            tracing::debug!("kafka: {}", unsafe { text(line) });
+        if let Some(line) = self.log_line() {
+            tracing::debug!("kafka: {line}");
         } else if self.kind() == c::RD_KAFKA_EVENT_ERROR {
             // In an outage each client reports each attempt to connect.
             static WARNED_AT: Mutex<Option<Instant>> = Mutex::new(None);

@@ -19,7 +19,7 @@ use crate::state::keys;
 
 /// What a commit writes before its offsets, effects first. A timer's removal stands to its firing
 /// as an offset does to a record: once it is in the log, that work is not done again.
-pub const PARTS: [Part; 3] = [Part::Outputs, Part::State, Part::TimerRemovals];
+pub const EFFECTS: [Part; 3] = [Part::Outputs, Part::State, Part::TimerRemovals];
 
 const CHANGES_AT_ONCE: usize = 256;
 
@@ -28,6 +28,7 @@ pub enum Part {
     Outputs,
     State,
     TimerRemovals,
+    OffsetCopies,
 }
 
 pub struct Sender {
@@ -75,6 +76,11 @@ impl Sender {
             for Output { to, records } in interleaved(&commit.outputs) {
                 self.enqueue_output(to, records)?;
             }
+        }
+        if let Some(Output { to, records }) =
+            commit.offset_copies.as_ref().filter(|_| parts.contains(&Part::OffsetCopies))
+        {
+            self.enqueue_output(to, records)?;
         }
         let part = |change: &Record<'_>| {
             if keys::removes_timer(change) { Part::TimerRemovals } else { Part::State }

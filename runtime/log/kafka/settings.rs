@@ -1,12 +1,14 @@
 //! librdkafka's configuration: Weir's defaults, then the operator's properties, then the settings
 //! that the guarantees rest on.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, anyhow, ensure};
 use rdkafka::ClientConfig;
 use rdkafka::config::{FromClientConfig, RDKafkaLogLevel};
 use rdkafka::error::KafkaError;
 
-use crate::log::{Guarantee, MAX_MESSAGE_BYTES, Member};
+use crate::log::{Guarantee, INTERNAL_PREFIX, MAX_MESSAGE_BYTES, Member, Purpose};
 
 /// Properties that an operator may not set.
 const RESERVED: &[&str] = &[
@@ -33,6 +35,8 @@ pub struct KafkaSettings {
     pub properties: Vec<(String, String)>,
     /// For the topics that Weir creates; the brokers' default if none.
     pub replication_factor: Option<u16>,
+    /// Settings for the internal topics that Weir creates. An empty value leaves one to the brokers.
+    pub topic_config: Vec<(String, String)>,
 }
 
 impl KafkaSettings {
@@ -44,6 +48,10 @@ impl KafkaSettings {
                 "the Kafka property `{name}` is Weir's to set; remove it"
             );
         }
+        ensure!(
+            self.topic_config.iter().all(|(name, _)| name != "cleanup.policy"),
+            "the cleanup.policy of internal topics is Weir's to set; remove it"
+        );
         self.admin().create_native_config().map(drop).map_err(explain)
     }
 
@@ -51,9 +59,45 @@ impl KafkaSettings {
         self.properties.iter().rfind(|(other, _)| other == name).map(|(_, value)| value.as_str())
     }
 
+    /// What a new topic is given in place of the brokers' defaults.
+    pub(super) fn topic_settings(&self, topic: &str, purpose: Purpose) -> BTreeMap<String, String> {
+        let largest = MAX_MESSAGE_BYTES.to_string();
+        let large = ("max.message.bytes", largest.as_str());
+        let own = match purpose {
+            Purpose::Records | Purpose::Anchor => vec![],
+            Purpose::Table => vec![("cleanup.policy", "compact")],
+            Purpose::DeadLetters | Purpose::LateRecords => {
+                vec![("cleanup.policy", "delete"), large]
+            }
+            Purpose::Changelog => {
+                vec![("cleanup.policy", "compact"), ("segment.bytes", "134217728"), large]
+            }
+            // Only purging may delete records here, and it frees whole segments.
+            Purpose::Repartition => vec![
+                ("cleanup.policy", "delete"),
+                ("retention.ms", "-1"),
+                ("retention.bytes", "-1"),
+                ("segment.bytes", "52428800"),
+                large,
+            ],
+        };
+        let own = own.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned()));
+        let mut settings = BTreeMap::from_iter(own);
+        if topic.starts_with(INTERNAL_PREFIX) {
+            settings.extend(self.topic_config.iter().cloned());
+        }
+        settings.retain(|_, value| !value.is_empty());
+        settings
+    }
+
     /// Reads the true high watermark, not the last stable offset.
     pub(super) fn admin(&self) -> ClientConfig {
-        self.config(&[], &[("isolation.level", "read_uncommitted")])
+        // librdkafka tells which requests a broker supports only in these debug lines.
+        let debug = self.property("debug").map_or("feature".into(), |own| format!("{own},feature"));
+        let mut config =
+            self.config(&[], &[("isolation.level", "read_uncommitted"), ("debug", &debug)]);
+        config.set_log_level(RDKafkaLogLevel::Debug);
+        config
     }
 
     /// librdkafka wants a group even to `assign`. A reader never joins it or commits to it.
@@ -82,14 +126,20 @@ impl KafkaSettings {
         self.consumer(&member.group, &defaults)
     }
 
+    /// Whether the operator has set a property, under any of its names.
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.properties.iter().any(|(other, _)| canonical(other) == name)
+    }
+
     fn is_classic(&self) -> bool {
         self.property("group.protocol").is_none_or(|name| name.eq_ignore_ascii_case("classic"))
     }
 
     fn consumer(&self, group: &str, own: &[(&str, &str)]) -> ClientConfig {
-        // librdkafka wants room in a fetch for the largest message.
+        // A broker fills a fetch in the order of its partitions, which librdkafka keeps the same for as
+        // long as its queue is full. So a fetch has room for many partitions, and for the largest message.
         let largest = self.property("message.max.bytes").and_then(|bytes| bytes.parse().ok());
-        let fetch_bytes = largest.unwrap_or(0_u32).max(1 << 20).to_string();
+        let fetch_bytes = largest.unwrap_or(0_u32).max(8 << 20).to_string();
         let defaults = [
             // Prefetched messages cost several hundred bytes each, however small they are.
             ("queued.min.messages", "10000"),
@@ -98,6 +148,7 @@ impl KafkaSettings {
             ("max.partition.fetch.bytes", "262144"),
             ("fetch.queue.backoff.ms", "5"),
             ("group.protocol", "classic"),
+            ("check.crcs", "true"),
         ];
         let mut fixed = vec![
             ("group.id", group),

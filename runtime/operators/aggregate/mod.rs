@@ -32,6 +32,7 @@ use super::state::NodeState;
 use super::table::update_time;
 use super::transform::with_saved_key;
 use crate::expr::{Scratch, Sighting};
+use crate::operators::BlameRecord;
 use crate::record::Record;
 use crate::record::time::Millis;
 use crate::state::Store;
@@ -103,6 +104,18 @@ impl Aggregator {
         let end =
             held.pane.as_ref().map_or(0, |pane| pane.end).max(arrival.time).max(arrival.clock);
         self.add(held, end, arrival, state, cx)
+    }
+
+    /// The end of the latest window that a record would begin or fall in.
+    fn last_window_end(&self, &Arrival { key, time, .. }: &Arrival<'_>) -> Millis {
+        match self.settings.windows {
+            Some(Windows::Fixed { grid, unaligned, .. }) => {
+                let grid = if unaligned { grid.shifted_for(key) } else { grid };
+                grid.around(time).map(|window| window.end).max().unwrap_or(time)
+            }
+            Some(Windows::Sliding { difference }) => time.saturating_add(difference),
+            Some(Windows::Session { .. }) | None => time,
+        }
     }
 
     /// Returns whether any window was open.
@@ -196,7 +209,8 @@ impl Stateful for Aggregator {
         }
         let record = if self.settings.restores_key { with_saved_key(record) } else { record };
         let aggregation = Arc::clone(&self.settings.aggregation);
-        let arguments = aggregation.arguments(record, &mut self.scratch, cx.guests)?;
+        let arguments =
+            aggregation.arguments(record, &mut self.scratch, cx.guests).blame_record()?;
         let addend = Addend {
             arguments: &arguments,
             timestamp: record.timestamp,
@@ -227,7 +241,12 @@ impl Stateful for Aggregator {
         };
         // A window that has closed keeps the row as it was, as it should.
         if !(is_on_time || (self.settings.of_table && cx.is_retraction())) {
-            cx.late(record, Remark::LateForWindow);
+            let closed_at = self.closes_at(self.last_window_end(arrival));
+            cx.late(
+                record,
+                Remark::LateForWindow,
+                clock.saturating_sub(closed_at).saturating_add(self.settings.grace + 1),
+            );
         }
         Ok(())
     }

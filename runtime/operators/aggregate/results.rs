@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 
 use super::fold::Folder;
 use crate::expr::{Aggregation, Group, Scratch, Value};
+use crate::operators::BlameRecord;
 use crate::operators::builtin::{Cause, Cx};
 use crate::operators::flow::Change;
 use crate::operators::state::NodeState;
@@ -139,7 +140,8 @@ impl Results {
                     window: window.map(|_| (start, end)),
                     results: &results,
                 };
-                let row = self.aggregation.row(group, &mut self.scratch, cx.guests)?;
+                let row =
+                    self.aggregation.row(group, &mut self.scratch, cx.guests).blame_record()?;
                 if row.is_none() && !stands {
                     return Ok(());
                 }

@@ -13,6 +13,7 @@ use anyhow::Result;
 
 use super::{Joiner, LEFT};
 use crate::expr::{Scratch, Sighting};
+use crate::operators::BlameRecord;
 use crate::operators::builtin::{AT_ONCE, Cx, STRIDE, Stateful, Stateless};
 use crate::operators::flow::Change;
 use crate::operators::remarks::Remark;
@@ -40,7 +41,7 @@ struct Pointer {
 
 impl Pointer {
     fn of(&mut self, row: Record<'_>, cx: &mut Cx<'_, '_>) -> Result<Option<Vec<u8>>> {
-        let keyed = self.settings.on.apply(row, &mut self.scratch, cx.guests)?;
+        let keyed = self.settings.on.apply(row, &mut self.scratch, cx.guests).blame_record()?;
         Ok(keyed.and_then(|keyed| keyed.key).map(<[u8]>::to_vec))
     }
 }

@@ -42,7 +42,7 @@ impl Looker {
         }
         let (value, is_too_old) = table.value_for(record, cx.moment(), buffer)?;
         if is_too_old {
-            cx.remark(Remark::LateForHistory);
+            cx.late(record, Remark::LateForHistory, cx.latest_clock() - record.timestamp);
         }
         Ok(value)
     }

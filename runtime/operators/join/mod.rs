@@ -13,6 +13,7 @@ pub use self::streams::StreamJoiner;
 pub use self::tables::TableJoiner;
 use crate::expr::write_as_json;
 use crate::format::Format;
+use crate::operators::BlameRecord;
 use crate::record::check_size;
 use crate::topology::{Join, JoinKind};
 
@@ -42,6 +43,7 @@ impl Joiner {
         self.buffer.clear();
         write_as_json(Some(value), self.join.formats[side], &mut self.buffer)
             .with_context(|| format!("a record of `{}` cannot be joined", self.join.names[side]))
+            .blame_record()
     }
 
     /// The row for a value of `side` and one of the other, or none if this kind of join has none.
@@ -63,11 +65,11 @@ impl Joiner {
             self.buffer.extend_from_slice(label.as_bytes());
             match value {
                 Some(json) if format == Format::Json => self.buffer.extend_from_slice(json),
-                _ => write_as_json(value, format, &mut self.buffer)?,
+                _ => write_as_json(value, format, &mut self.buffer).blame_record()?,
             }
         }
         self.buffer.push(b'}');
-        check_size("a joined row", self.buffer.len())?;
+        check_size("a joined row", self.buffer.len()).blame_record()?;
         Ok(Some(&self.buffer))
     }
 }

@@ -288,7 +288,11 @@ impl Stateful for StreamJoiner {
             return self.emit_alone(side, record, change, cx);
         };
         if self.closes_at(side, time) <= cx.clock {
-            cx.late(record, Remark::LateForJoin);
+            cx.late(
+                record,
+                Remark::LateForJoin,
+                cx.clock.saturating_sub(time + self.settings.reach[side]),
+            );
         }
         let earliest = time.saturating_sub(self.settings.reach[1 - side]);
         let from = Place::at(earliest.max(self.horizon(1 - side, state, cx.clock)?));

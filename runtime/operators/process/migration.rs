@@ -5,7 +5,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use crate::operators::operator::Fatal;
+use crate::operators::Fatal;
 use crate::operators::state::{NodeState, SharedState};
 use crate::record::{Batch, after_prefix, wire};
 use crate::sandbox::{Instance, Strings};

@@ -19,6 +19,7 @@ use super::operator::{Operator, Pass, Wake};
 use super::state::SharedState;
 use super::table::Rows;
 use super::timeline::Timeline;
+use crate::operators::BlameRecord;
 use crate::record::Batch;
 use crate::record::time::{INFINITY, Millis};
 use crate::sandbox::{Inputs, StepConfig, TimerKind};
@@ -157,7 +158,7 @@ impl Operator for ProcessOperator {
 
     fn records(&mut self, range: Range<usize>, pass: &mut Pass<'_>) -> Result<usize> {
         let offered = range.start..range.start + range.len().min(self.stride);
-        self.call(Cause::Records(pass.input, offered), pass)
+        self.call(Cause::Records(pass.input, offered), pass).blame_record()
     }
 
     fn next_timer(&mut self, wake: Wake) -> Result<Option<Millis>> {
@@ -175,7 +176,7 @@ impl Operator for ProcessOperator {
         let clock = if wake == Wake::EventTime { pass.timeline.after(unit) } else { pass.now };
         let timers = self.host.lock().begin_firing(kind, clock, at_most.min(self.stride))?;
         let first = Tag::fired(unit, pass.node, pass.firings + 1);
-        let handled = self.call(Cause::Timers(&timers, kind, first), pass)?;
+        let handled = self.call(Cause::Timers(&timers, kind, first), pass).blame_record()?;
         pass.firings += handled as u32;
         self.host.lock().end_firing(handled)?;
         Ok(handled)

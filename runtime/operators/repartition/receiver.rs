@@ -62,6 +62,11 @@ impl Senders {
         self.unread_until.take_if(|end| offset >= *end).is_some()
     }
 
+    /// Takes every sender's watermark back to `time`, if it is past that.
+    pub fn set_back(&mut self, time: Millis) {
+        self.markers.iter_mut().for_each(|marker| marker.clock = marker.clock.min(time));
+    }
+
     /// Writes the markers that differ from those in `stored`, and brings that up to date.
     pub fn save(&self, store: &mut Store, stored: &mut Self) {
         for ((sender, marker), stored) in (0..).zip(&self.markers).zip(&mut stored.markers) {

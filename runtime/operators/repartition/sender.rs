@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::{Entry, Marker, Origin, Status};
 use crate::log::{Output, TopicInfo, TopicPartition};
-use crate::operators::{Flow, Tag, Timeline};
+use crate::operators::{BlameRecord, Flow, Tag, Timeline};
 use crate::record::time::Millis;
 use crate::record::{Batch, Record};
 
@@ -46,9 +46,7 @@ impl Sender {
             topic: topic.to_owned(),
             info: TopicInfo {
                 max_message_bytes,
-                compacted: false,
-                max_future: Millis::MAX,
-                ..info.clone()
+                ..TopicInfo::unlimited(info.id.clone(), info.partitions)
             },
             message_bytes,
             sources: sources.to_vec(),
@@ -59,7 +57,7 @@ impl Sender {
     }
 
     pub fn check(&self, record: &Record<'_>) -> Result<()> {
-        self.info.check(&self.topic, record, 0)
+        self.info.check(&self.topic, record, 0).blame_record()
     }
 
     /// `origins` has one for each unit, or none at all for a batch of timers.

@@ -11,14 +11,8 @@ fn marker(status: Status, clock: Millis) -> Marker {
 }
 
 fn sender(partitions: u32, task: u32) -> Sender {
-    let info = TopicInfo {
-        id: String::new(),
-        partitions,
-        compacted: false,
-        max_message_bytes: 8000,
-        max_future: 0,
-        tombstone_retention: 0,
-    };
+    let info =
+        TopicInfo { max_message_bytes: 8000, ..TopicInfo::unlimited(String::new(), partitions) };
     Sender::new("topic", &info, &["a".into(), "b".into()], task)
 }
 

@@ -164,7 +164,7 @@ impl Stateful for TableWriter {
 
         match (history, old) {
             (Some(history), _) if timestamp < cx.clock.saturating_sub(history) => {
-                cx.remark(Remark::LateForHistory);
+                cx.late(record, Remark::LateForHistory, cx.clock - timestamp);
                 return Ok(());
             }
             (Some(history), Some(old)) if timestamp < old.timestamp => {

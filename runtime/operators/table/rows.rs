@@ -13,6 +13,7 @@ use smallvec::SmallVec;
 
 use crate::expr::write_as_json;
 use crate::format::Format;
+use crate::operators::BlameRecord;
 use crate::operators::flow::{Order, Tag};
 use crate::operators::state::{NodeState, SharedState};
 use crate::operators::timeline::Timeline;
@@ -99,6 +100,7 @@ impl Rows {
         buffer.clear();
         write_as_json(value.filter(|_| format != Format::Bytes), format, buffer)
             .context("the row is unusable")
+            .blame_record()
     }
 
     /// Sets or deletes a row of a global table.

@@ -15,13 +15,15 @@ use sha2::{Digest, Sha256};
 use super::clocks::node_clocks;
 use super::failure::Owner;
 use super::frozen::Counts;
+use super::late;
 use super::setup::{Setup, TaskId};
 use super::stage::{Stage, Work, input};
+use crate::log::Guarantee;
 use crate::operators::repartition::Origin;
 use crate::operators::{self, Fatal, Firing, Flow, Pass, SharedState, Sink, Wake, shape_for_sink};
 use crate::quota::{OverQuota, Reservation};
-use crate::record::Batch;
 use crate::record::time::Millis;
+use crate::record::{Batch, HeadersBuf, Record};
 use crate::sandbox::Seed;
 use crate::state::Shard;
 use crate::topology::{NodeKind, Subtopology};
@@ -32,8 +34,9 @@ pub struct Pipeline {
     pub stages: Vec<Stage>,
     /// By stream. The first are the inputs', which the task fills.
     pub flows: Vec<Flow>,
-    /// By topic, for sinks and dead letters alike.
+    /// By topic, for sinks, dead letters and late records alike.
     sinks: IndexMap<String, Sink>,
+    late_topic: Option<String>,
     /// How many lines its guests have logged since this was last taken.
     pub lines: u64,
     /// For what is in the flows.
@@ -55,9 +58,19 @@ impl Pipeline {
     /// `shards` has one for each node with a changelog, by the node's number.
     pub fn new(setup: Arc<Setup>, id: TaskId, mut shards: HashMap<usize, Shard>) -> Result<Self> {
         let subtopology = setup.subtopology(id);
-        let sink =
-            |topic: &str| (topic.to_owned(), Sink::new(topic, &setup.topics[topic], id.partition));
-        let sinks = subtopology.written_topics().into_iter().map(sink).collect();
+        let is_transactional = setup.plan.guarantee == Guarantee::ExactlyOnce;
+        let sink = |topic: &str| {
+            let sink = Sink::new(topic, &setup.topics[topic], id.partition);
+            (topic.to_owned(), sink.transactional(is_transactional))
+        };
+        // A shadow writes nothing, and has no such topic.
+        let late_topic = setup.plan.late_topic().filter(|topic| setup.topics.contains_key(topic));
+        let sinks = subtopology
+            .written_topics()
+            .into_iter()
+            .chain(late_topic.as_deref())
+            .map(sink)
+            .collect();
         let mut stages = Vec::new();
         for index in 0..subtopology.nodes.len() {
             stages.push(Stage::new(&setup, id, &stages, shards.remove(&index))?);
@@ -70,7 +83,7 @@ impl Pipeline {
             .into_iter()
             .map(|(id, streams)| (id.into(), streams, 0))
             .collect();
-        Ok(Self { setup, id, stages, flows, sinks, lines: 0, memory, meters })
+        Ok(Self { setup, id, stages, flows, sinks, late_topic, lines: 0, memory, meters })
     }
 
     /// Starts every operator afresh, as a restore would. Nothing may be uncommitted.
@@ -173,12 +186,24 @@ impl Pipeline {
                 }
                 None => self.pass_on(subtopology, index, now)?,
             }
+            self.check_late(index, now).map_err(|cause| (Owner::Node(index), cause))?;
             let written =
                 self.flows[node.outputs.clone()].iter().chain([&self.stages[index].merged]);
             bytes += written.map(|flow| flow.records.size()).sum::<usize>();
             self.memory.cover(bytes).map_err(|over| (Owner::Node(index), over.into()))?;
         }
         Ok(())
+    }
+
+    /// Refuses a late record that is too large to be kept.
+    fn check_late(&self, index: usize, now: Millis) -> Result<()> {
+        let Some(topic) = &self.late_topic else { return Ok(()) };
+        self.stages[index].late.iter().try_for_each(|(_, record)| {
+            let mut headers = HeadersBuf::from(record.get(0).headers);
+            headers.push(b"", Some(&[0; late::HEADER_BYTES]));
+            self.sinks[topic]
+                .check(&Record { headers: headers.headers(), timestamp: now, ..record.get(0) }, now)
+        })
     }
 
     /// Lets a node's operator work, if it has one.
@@ -189,7 +214,7 @@ impl Pipeline {
         work: impl FnOnce(&mut dyn operators::Operator, &mut Pass<'_>) -> T,
     ) -> Option<T> {
         let node = &self.setup.subtopology(self.id).nodes[index];
-        let Stage { work: Work::Operator(operator), merged, timeline, tally, .. } =
+        let Stage { work: Work::Operator(operator), merged, timeline, tally, late, .. } =
             &mut self.stages[index]
         else {
             return None;
@@ -204,6 +229,7 @@ impl Pipeline {
             now,
             outputs: &mut later[..node.outputs.len()],
             tally,
+            late,
             emits: 0,
             firings: 0,
         };
@@ -270,6 +296,18 @@ impl Pipeline {
                 journal.take_metrics().for_each(|(name, update)| {
                     counts.measure(format!("{}.{name}", node.name), update)
                 });
+            }
+            if let Some(topic) = self.late_topic.as_ref().filter(|_| !stage.late.is_empty()) {
+                let (sink, mut headers) = (&mut self.sinks[topic], HeadersBuf::default());
+                for (unit, record) in &stage.late {
+                    let origin = origins.get(*unit as usize).copied().flatten();
+                    sink.write(late::to_keep(
+                        record.get(0),
+                        (&node.name, origin),
+                        now,
+                        &mut headers,
+                    ));
+                }
             }
             counts.remark(&node.name, std::mem::take(&mut stage.tally));
         }

@@ -10,8 +10,8 @@ use parking_lot::Mutex;
 use super::Shadow;
 use super::findings::{Findings, Passage};
 use super::tape::{Attempt, Event, Fault, LiveCommit, Outcome, Work};
-use crate::operators::{Fatal, Firing, Tag, Wake};
-use crate::quota::{OverQuota, Reservation};
+use crate::operators::{Firing, Tag, Wake, is_units_fault};
+use crate::quota::Reservation;
 use crate::record::Batch;
 use crate::record::time::Millis;
 use crate::sandbox::thread_cpu;
@@ -237,8 +237,7 @@ impl Replica {
         }
         self.pipeline.discard(ran.is_ok());
         let was_fresh = std::mem::replace(&mut self.is_fresh, ran.is_err());
-        let is_hindrance =
-            |error: &Error| error.is::<Fatal>() || (units == 1 && error.is::<OverQuota>());
+        let is_hindrance = |error: &Error| !is_units_fault(error, units);
         let mut culprit = None;
         match ran {
             Err((_, error)) if is_hindrance(&error) => return Err(error),

@@ -1,6 +1,9 @@
 //! A step's aggregate, with all that comes between its input and that.
 
+use std::collections::HashMap;
 use std::sync::Arc;
+
+use toml::Spanned;
 
 use super::ends::retention;
 use super::guests::{check_calls, signatures};
@@ -94,6 +97,7 @@ impl Planner<'_> {
             of_table,
             may_skip: owner.on_error != OnError::Stop,
         };
+        check_accumulator_ids(&aggregate)?;
         let out = self.add_stateful(owner, "", input.clone(), NodeKind::Aggregate(aggregate));
         let mut out = Pipe {
             kind,
@@ -108,4 +112,17 @@ impl Planner<'_> {
         self.divert_late(owner, &out, input, late.map(|topic| &*topic.get_ref().0));
         Ok(out)
     }
+}
+
+/// Two calls with one id would read each other's accumulators.
+fn check_accumulator_ids(aggregate: &Aggregate) -> Result<(), Problem> {
+    let mut seen = HashMap::new();
+    for call in aggregate.aggregation.calls() {
+        if let Some(other) = seen.insert(aggregate.accumulator_id(call), &call.id) {
+            let message = format!("this would be stored under the same hash as `{other}`");
+            return Err(Problem::at(&Spanned::new(call.span.clone(), ()), message)
+                .cure("write one of them in another way, or move it to a step of its own"));
+        }
+    }
+    Ok(())
 }

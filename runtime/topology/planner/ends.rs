@@ -10,10 +10,10 @@ use super::pipe::{Kind, Pipe, Placement};
 use super::{Named, Owner, Planner, text};
 use crate::codec::{Encoding, TopicCoding};
 use crate::expr::{Parts, Projection, Shape};
-use crate::format::{Extractor, Field, Format};
+use crate::format::{Extractor, Field, Format, TimeUnit};
 use crate::record::time::Millis;
 use crate::sandbox::Function;
-use crate::topology::clauses::{length, positive};
+use crate::topology::clauses::{forbid, length, positive};
 use crate::topology::document;
 use crate::topology::ends::KeyFormatName;
 use crate::topology::graph::Stream;
@@ -45,22 +45,30 @@ impl Planner<'_> {
         let coding = end.coding(Encoding::Json, windows, self.schemas)?;
         let (keys, shape) =
             (Vec::from_iter(settings.key.iter().flat_map(|key| key.iter())), shape(&coding));
-        let keeps_keys = coding.keeps_keys() && keys.is_empty() && !settings.repartition;
+        let is_scattered = settings.repartition || self.edition.scattered.contains(&coding.topic);
+        let keeps_keys = coding.keeps_keys() && keys.is_empty() && !is_scattered;
+        check_time(settings)?;
+        let (time, time_unit) = settings.event_time().unzip();
+        let time = time.as_ref().map(|time| (time, time_unit.flatten()));
         let mut spelling = format!(
             "{:?} {:?}",
             Vec::from_iter(keys.iter().map(|key| key.get_ref())),
-            settings.time.as_ref().map(Spanned::get_ref)
+            time.map(|(time, _)| time.get_ref())
         );
+        spelling.extend(time_unit.flatten().map(|unit| format!(" {unit:?}")));
         if !coding.is_plain() {
             spelling += &hex::encode(Sha256::digest(format!("{coding:?}")));
         }
         let source = Source {
             guest: codec_guest(self.document, &end, functions)?,
-            reading: reading(&keys, settings.time.as_ref(), &shape)?,
+            reading: reading(&keys, time, &shape)?,
             keying: reading(&keys, None, &shape)?,
             spelling,
-            watermark_delay: settings.watermark_delay.map_or(0, Period::millis),
-            max_future: settings.max_future.map(Period::millis),
+            watermark_delay: settings
+                .watermark_delay
+                .or(self.document.watermark_delay)
+                .map_or(0, Period::millis),
+            max_future: settings.max_future.or(self.document.max_future).map(Period::millis),
             idle: settings.idle.or(self.document.idle).map_or(DEFAULT_IDLE, Period::millis),
             start: settings.start.as_ref().map(|start| start.get_ref().clone()).unwrap_or_default(),
             is_table,
@@ -167,6 +175,13 @@ impl Planner<'_> {
                 sink.on_error.as_ref(),
                 codec_guest(document, &end, &functions)?,
             );
+            let stamp = || Parts {
+                time: sink.time.as_ref().map(text),
+                time_unit: sink.time_unit,
+                ..Parts::default()
+            };
+            let pipes = pipes.into_iter().map(|pipe| self.transform(&owner, pipe, stamp(), false));
+            let pipes = pipes.collect::<Result<Vec<_>, _>>()?;
             let encoded = pipes.into_iter().map(|pipe| {
                 let encode = NodeKind::Encode { coding: coding.clone(), format: pipe.format() };
                 if coding.is_plain() { pipe } else { self.add(&owner, pipe, encode) }
@@ -200,6 +215,23 @@ pub(super) fn retention(
 ) -> Result<Retention, Problem> {
     let ttl = ttl.as_ref().map(|ttl| positive(ttl, "a time to live")).transpose()?;
     Ok(Retention { ttl, history: length(history) })
+}
+
+fn check_time(source: &document::Source) -> Result<(), Problem> {
+    if source.time.is_none() {
+        let (why, cure) =
+            ("this says how to read `time`, which is not set", "add `time`, or remove this");
+        forbid(&source.time_unit, why, cure)?;
+        forbid(&source.time_format, why, cure)?;
+    }
+    if source.time_unit.is_some() {
+        forbid(
+            &source.time_format,
+            "a time is a number with a unit, or text with a format",
+            "remove one of them",
+        )?;
+    }
+    Ok(())
 }
 
 fn plain_source(coding: TopicCoding) -> Source {
@@ -253,22 +285,26 @@ pub(super) fn shape(coding: &TopicCoding) -> Shape {
 
 fn reading(
     keys: &[&Spanned<String>],
-    time: Option<&Spanned<String>>,
+    time: Option<(&Spanned<String>, Option<TimeUnit>)>,
     shape: &Shape,
 ) -> Result<Option<Reading>, Problem> {
+    let (time, time_unit) = time.map_or((None, None), |(time, unit)| (Some(time), unit));
     if keys.is_empty() && time.is_none() {
         return Ok(None);
     }
     let parts = Parts {
         key: keys.iter().map(|key| text(key)).collect(),
         time: time.map(text),
+        time_unit,
         ..Parts::default()
     };
     let projection = Projection::compile(parts, shape, &[])?;
     let field =
         |text: Option<&Spanned<String>>| text.map(|text| Field::parse(text.get_ref())).transpose();
     Ok(Some(match (field(keys.first().copied()), field(time)) {
-        (Ok(key), Ok(time)) if keys.len() < 2 => Reading::Fields(Extractor::new(key, time)),
+        (Ok(key), Ok(time)) if keys.len() < 2 => {
+            Reading::Fields(Extractor::new(key, time).with_time_unit(time_unit))
+        }
         _ => Reading::Expressions(Arc::new(projection)),
     }))
 }

@@ -8,7 +8,7 @@ use super::ends::shape;
 use super::guests::signatures;
 use super::pipe::{Kind, Pipe, Placement};
 use super::{Named, Owner, Planner, text};
-use crate::expr::{Projection, Shape};
+use crate::expr::{Parts, Projection, Shape};
 use crate::topology::clauses::{JoinClause, forbid, length};
 use crate::topology::document::Step;
 use crate::topology::graph::Stream;
@@ -134,7 +134,10 @@ impl Planner<'_> {
         let nulls = if left.kind == Kind::Table { Nulls::Delete } else { Nulls::Drop };
         let projection = joining.key(on, &left)?;
         let summary = vec![format!("look for {on}")];
-        let transform = Transform { projection, summary, nulls, saves_key, keeps_source: false };
+        let key = Parts { key: vec![text(on)], ..Parts::default() };
+        let identity = key.identity(&signatures(joining.owner))?;
+        let transform =
+            Transform { projection, summary, identity, nulls, saves_key, keeps_source: false };
         Ok(self.add(joining.owner, left, NodeKind::Transform(transform)).rekeyed())
     }
 

@@ -95,7 +95,7 @@ impl Planner<'_> {
         becomes_table: bool,
     ) -> Result<Pipe, Problem> {
         let rekeys = !parts.key.is_empty();
-        if !rekeys && parts.filter.is_none() && parts.select.is_none() {
+        if !rekeys && parts.filter.is_none() && parts.select.is_none() && parts.time.is_none() {
             return Ok(pipe);
         }
         let (names, keys) = (
@@ -106,12 +106,14 @@ impl Planner<'_> {
             ("filter", Vec::from_iter(parts.filter.as_ref().map(|filter| filter.text))),
             ("select", names.collect()),
             ("key by", keys.collect()),
+            ("time", Vec::from_iter(parts.time.as_ref().map(|time| time.text))),
         ];
         let summary = summary
             .iter()
             .filter(|(_, items)| !items.is_empty())
             .map(|(part, items)| format!("{part} {}", items.join(", ")))
             .collect();
+        let identity = parts.identity(&signatures(owner))?;
         let projection = Arc::new(Projection::compile(parts, &pipe.shape, &signatures(owner))?);
         let shape = projection.shape().clone();
         let nulls = match pipe.kind {
@@ -121,8 +123,14 @@ impl Planner<'_> {
             _ if becomes_table => Nulls::Pass,
             _ => Nulls::Evaluate,
         };
-        let transform =
-            Transform { projection, summary, nulls, saves_key: false, keeps_source: false };
+        let transform = Transform {
+            projection,
+            summary,
+            identity,
+            nulls,
+            saves_key: false,
+            keeps_source: false,
+        };
         let out = Pipe { shape, ..self.add(owner, pipe, NodeKind::Transform(transform)) };
         Ok(if rekeys { out.rekeyed() } else { out })
     }

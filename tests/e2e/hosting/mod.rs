@@ -3,6 +3,7 @@
 mod access;
 mod cluster;
 mod commands;
+mod edits;
 mod hostile;
 mod migration;
 mod quotas;
@@ -14,6 +15,7 @@ mod tls;
 use serde_json::{Value, json};
 
 pub use self::cluster::{node, wait_to_share};
+pub use self::tls::certify;
 use crate::local::folder::{reports, script};
 use crate::support::{Server, User};
 

@@ -10,7 +10,7 @@ use openssl::x509::{X509, X509Name};
 use crate::support::{OPERATOR, Scratch, Server};
 
 /// Writes `NAME.pem` and `NAME.key`, for loopback.
-fn certify(folder: &Scratch, name: &str) -> Result<(), openssl::error::ErrorStack> {
+pub fn certify(folder: &Scratch, name: &str) -> Result<(), openssl::error::ErrorStack> {
     let (key, mut subject, mut certificate) =
         (PKey::from_rsa(Rsa::generate(2048)?)?, X509Name::builder()?, X509::builder()?);
     subject.append_entry_by_text("CN", name)?;

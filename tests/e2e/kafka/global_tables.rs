@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde_json::{Value, json};
 
-use super::rig::{App, Message, Reader, assert_same, logged, stop};
+use super::rig::{App, Message, Reader, Writer, assert_same, logged, stop};
 use crate::support::wait_for;
 
 const MANIFEST: &str = r#"
@@ -97,4 +97,22 @@ fn each_of_two_nodes_has_all_of_it() {
     for node in nodes {
         assert!(logged(&stop(node).stderr, "written") >= ROWS as usize / 2);
     }
+}
+
+#[test]
+fn loading_waits_for_rows_that_lie_behind_an_open_transaction() {
+    let app = App::declared(4, &[("rows", 1), ("out", 4)], MANIFEST);
+    let open = Writer::begin(&app.topic("rows"), [Message::new("{}").keyed("other")]);
+    write(&app, 0..1, Some(1));
+    ask(&app, 0..1);
+    let (node, api) = app.serve("node", &[]);
+    // It has had many times as long as it needs to load the table and answer.
+    let began = std::time::Instant::now();
+    wait_for("the node to be kept waiting", || {
+        assert_ne!(api.get("")["state"], "running");
+        (began.elapsed().as_secs() >= 3).then_some(())
+    });
+    open.commit();
+    assert_eq!(app.output.wait_for(1)[0].json(), json!({"id": 0, "version": 1}));
+    stop(node);
 }

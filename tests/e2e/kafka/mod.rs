@@ -1,5 +1,6 @@
 //! On a real Kafka broker.
 
+mod blame;
 mod codecs;
 mod cut_over;
 mod disks;
@@ -11,16 +12,19 @@ mod inputs;
 mod internal_topics;
 mod mistakes;
 mod nodes;
+mod offsets;
 mod outages;
 mod partitioners;
 mod queries;
 mod rebalances;
 mod records;
 mod restore;
+mod retention;
 pub mod rig;
 mod security;
 mod start;
 mod stream_joins;
 mod table_joins;
+mod tombstones;
 mod wall_clock;
 mod word_count;

@@ -3,6 +3,9 @@
 mod api;
 mod bad_input;
 mod commands;
+mod damage;
+mod edits;
+mod event_time;
 pub mod folder;
 pub mod handmade;
 mod hostile;
@@ -12,6 +15,7 @@ mod on_error;
 mod operating;
 mod pipes;
 mod plugins;
+mod privacy;
 mod signals;
 mod sources;
 mod state;

@@ -21,7 +21,7 @@ fn a_window_or_a_timed_join_over_untimed_rows_is_refused() {
 #[test]
 fn late_records_name_the_grace() {
     let input = [5000, 1, 2].map(|time| record("k", time, json!(1)));
-    let phrases = ["step `a` dropped 2 late", "`grace`", "`watermark-delay`", "late 2,"];
+    let phrases = ["step `a` left out 2 late", "a `grace` of 5s", "`weir late`", "late 2,"];
     app_of(WINDOW).run_on(&input, "").says(0, &phrases);
 
     let join = app("source = { in.topic = 'in', other.topic = 'other' }

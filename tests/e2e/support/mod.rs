@@ -111,6 +111,7 @@ impl Scratch {
             .env_remove("WEIR_ADMIN_TOKEN")
             .env_remove("WEIR_TENANT")
             .env_remove("WEIR_CA")
+            .env_remove("WEIR_TLS_PROXY")
             .env_remove("WEIR_SCHEMA_REGISTRY")
             .env_remove("WEIR_SCHEMA_REGISTRY_AUTH")
             .env("XDG_STATE_HOME", self.path("home"))

@@ -41,7 +41,8 @@ impl Server {
         Self::start_in(scratch.into(), &[])
     }
 
-    fn start_in(scratch: Arc<Scratch>, flags: &[&str]) -> Self {
+    /// With the data folder of a scratch folder that is in use already.
+    pub fn start_in(scratch: Arc<Scratch>, flags: &[&str]) -> Self {
         let arguments = [&["serve", "--listen=127.0.0.1:0"], flags].concat();
         let mut process = scratch.start_with(&[("WEIR_ADMIN_TOKEN", OPERATOR)], &arguments);
         let operator = User { url: Api::of(&mut process, "").url, token: OPERATOR.into(), scratch };

@@ -1,6 +1,6 @@
 //! What Kafka promises of topics and transactions, and no more.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
@@ -11,7 +11,8 @@ use crate::log::{Class, Committed, Fault, Fetched, OutOfRange, Signal, TopicPart
 use crate::record::time::Millis;
 use crate::record::{Batch, Record};
 
-const TRANSACTION_TIMEOUT: Millis = 1500;
+/// What a producer asks for at first.
+pub const TRANSACTION_TIMEOUT: Millis = 1500;
 
 #[derive(Default)]
 pub struct Broker {
@@ -19,6 +20,8 @@ pub struct Broker {
     pub group: Group,
     partitions: BTreeMap<TopicPartition, Partition>,
     offsets: BTreeMap<TopicPartition, Committed>,
+    /// The offsets that the group no longer gives out.
+    expired: BTreeSet<TopicPartition>,
     transactions: Vec<Transaction>,
     /// By transactional id: its epoch, and its latest transaction in that epoch.
     producers: BTreeMap<String, (u32, Option<usize>)>,
@@ -41,7 +44,7 @@ struct Entry {
 struct Transaction {
     /// None while it is open.
     is_committed: Option<bool>,
-    began: Millis,
+    expires_at: Millis,
     partitions: Vec<TopicPartition>,
     offsets: Vec<(TopicPartition, Committed)>,
 }
@@ -118,7 +121,17 @@ impl Broker {
     }
 
     pub fn committed(&self, partitions: &[TopicPartition]) -> Vec<Option<Committed>> {
-        partitions.iter().map(|at| self.offsets.get(at).cloned()).collect()
+        let live = |at| self.offsets.get(at).filter(|_| !self.expired.contains(at)).cloned();
+        partitions.iter().map(live).collect()
+    }
+
+    /// What was last committed in a partition, whether or not it has expired.
+    pub fn reached(&self, at: &TopicPartition) -> i64 {
+        self.offsets.get(at).map_or(0, |committed| committed.offset)
+    }
+
+    pub fn expire_offsets(&mut self, is_meant: impl Fn() -> bool) {
+        self.expired.extend(self.offsets.keys().filter(|_| is_meant()).cloned());
     }
 
     /// Whether an open transaction has offsets for any of these.
@@ -140,11 +153,11 @@ impl Broker {
         (id.to_owned(), epoch + 1)
     }
 
-    pub fn begin(&mut self, session: &Session, now: Millis) -> Result<usize, Fault> {
+    pub fn begin(&mut self, session: &Session, expires_at: Millis) -> Result<usize, Fault> {
         let is_open = |it: usize| self.transactions[it].is_committed.is_none();
         assert!(!self.latest(session)?.is_some_and(is_open), "a transaction began within another");
         let (number, (partitions, offsets)) = (self.transactions.len(), Default::default());
-        self.transactions.push(Transaction { is_committed: None, began: now, partitions, offsets });
+        self.transactions.push(Transaction { is_committed: None, expires_at, partitions, offsets });
         self.producers.insert(session.0.clone(), (session.1, Some(number)));
         Ok(number)
     }
@@ -179,7 +192,10 @@ impl Broker {
             return;
         }
         transaction.is_committed = Some(commits);
-        self.offsets.extend(transaction.offsets.drain(..).filter(|_| commits));
+        for (at, committed) in transaction.offsets.drain(..).filter(|_| commits) {
+            self.expired.remove(&at);
+            self.offsets.insert(at, committed);
+        }
         for at in std::mem::take(&mut transaction.partitions) {
             self.append(&at, None, None);
         }
@@ -188,8 +204,7 @@ impl Broker {
     /// Ends the sessions and transactions that have timed out.
     pub fn expire(&mut self, now: Millis) {
         self.group.expire(now);
-        let late =
-            self.open().filter(|it| now - self.transactions[it.1].began > TRANSACTION_TIMEOUT);
+        let late = self.open().filter(|it| now > self.transactions[it.1].expires_at);
         for id in Vec::from_iter(late.map(|(id, _)| id.clone())) {
             self.init(&id);
         }

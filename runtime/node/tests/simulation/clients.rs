@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::broker::{Session, fault};
+use super::broker::{Session, TRANSACTION_TIMEOUT, fault};
 use super::group::Ticket;
 use super::machine::Life;
-use super::world::World;
+use super::world::{Mood, World};
 use crate::log::*;
-use crate::record::time::{Clock, Millis};
+use crate::record::time::{Clock, Millis, millis};
 
 #[derive(Clone)]
 pub struct Connection {
@@ -46,12 +46,8 @@ impl Topics for Connection {
 
     fn describe(&self, topic: &str) -> Result<Option<TopicInfo>> {
         Ok(self.world.broker.lock().topics.get(topic).map(|&partitions| TopicInfo {
-            id: topic.to_owned(),
-            partitions,
-            compacted: topic.ends_with(".changelog"),
-            max_message_bytes: MAX_MESSAGE_BYTES,
-            max_future: Millis::MAX,
-            tombstone_retention: Millis::MAX,
+            compacted: topic.ends_with(".changelog") || topic.ends_with(".offsets"),
+            ..TopicInfo::unlimited(topic.to_owned(), partitions)
         }))
     }
 
@@ -81,6 +77,10 @@ impl Log for Connection {
         unreachable!("a run deletes no topic")
     }
 
+    fn delete_group(&self, _: &str) -> Result<()> {
+        unreachable!("a run deletes no group")
+    }
+
     fn committed(&self, _: &str, at: &[TopicPartition]) -> Result<Option<Vec<Option<Committed>>>> {
         self.ask("committed", || {
             let broker = self.world.broker.lock();
@@ -102,7 +102,11 @@ impl Log for Connection {
         member: &Member,
         signal: Arc<Signal>,
     ) -> Result<(Box<dyn Consumer>, Box<dyn Producer>)> {
-        let writer = Writer { connection: self.clone(), session: (member.node.clone(), 0) };
+        let writer = Writer {
+            connection: self.clone(),
+            session: (member.node.clone(), 0),
+            timeout: TRANSACTION_TIMEOUT,
+        };
         let producer = ExactlyOnce::open(writer).map_err(|_| Unavailable)?;
         Ok((self.consumer(signal, true), Box::new(producer)))
     }
@@ -127,6 +131,11 @@ impl Consumer for Reader {
         let Connection { world, life } = &self.connection;
         ensure!(!life.is_dead(), Unavailable);
         let mut events = if self.is_member { life.membership.lock().poll() } else { Vec::new() };
+        if events.iter().any(|event| matches!(event, Event::Lost)) {
+            life.forfeit.lock().extend(self.positions.keys().cloned());
+            events
+                .retain(|event| world.mood != Mood::IgnoringLoss || !matches!(event, Event::Lost));
+        }
         if !events.is_empty() {
             return Ok(events);
         }
@@ -144,6 +153,11 @@ impl Consumer for Reader {
             at.said_caught_up = fetched.caught_up_at.is_some();
             events.push(Event::Fetched(partition.clone(), fetched));
         }
+        // Whoever reads the offsets topic waits for it, and the rest of the world goes on meanwhile.
+        if events.is_empty() && self.positions.keys().any(|at| at.topic.ends_with(".offsets")) {
+            world.step();
+            self.signal.raise();
+        }
         Ok(events)
     }
 
@@ -160,6 +174,7 @@ impl Consumer for Reader {
         self.positions.retain(|at, _| !partitions.contains(at));
         let Connection { world, life } = &self.connection;
         if self.is_member {
+            life.forfeit.lock().retain(|at| !partitions.contains(at));
             life.membership.lock().give_back(&mut world.broker.lock().group);
         }
         Ok(())
@@ -192,6 +207,7 @@ impl Drop for Reader {
 struct Writer {
     connection: Connection,
     session: Session,
+    timeout: Millis,
 }
 
 impl Writer {
@@ -209,7 +225,7 @@ impl Transactions for Writer {
     }
 
     fn write(&mut self, commit: &Commit) -> Result<Vec<Option<i64>>, Fault> {
-        let Self { connection, session } = &*self;
+        let Self { connection, session, timeout } = &*self;
         let (broker, now) = (&connection.world.broker, connection.world.clock.now());
         let write = |runs: &[Output], number| {
             let last = |Output { to, records }: &Output| {
@@ -219,10 +235,14 @@ impl Transactions for Writer {
             Vec::from_iter(runs.iter().map(last))
         };
         let number = connection.call("outputs", || {
-            let number = broker.lock().begin(session, now)?;
+            let number = broker.lock().begin(session, now + timeout)?;
             write(&commit.outputs, number);
+            write(commit.offset_copies.as_slice(), number);
             Ok(number)
         })?;
+        let bytes =
+            commit.outputs.iter().chain(&commit.changes).map(|run| run.records.size()).sum();
+        connection.world.transfer(&connection.life, bytes);
         connection.call("changes", || {
             broker.lock().latest(session)?;
             Ok(write(&commit.changes, number))
@@ -236,6 +256,14 @@ impl Transactions for Writer {
             if world.mood.heeds_fences() && !broker.group.admits(*ticket) {
                 return Err(fault(Class::Abortable, "the group has moved on"));
             }
+            let forfeit = self.connection.life.forfeit.lock();
+            if let Some((at, _)) = commit.offsets.iter().find(|(at, _)| forfeit.contains(at))
+                && broker.group.admits(*ticket)
+            {
+                let name = &self.connection.life.name;
+                *world.violation.lock() =
+                    Some(format!("{name} committed work on {at} from before it lost its place"));
+            }
             broker.add_offsets(&self.session, &commit.offsets)
         })
     }
@@ -246,5 +274,14 @@ impl Transactions for Writer {
 
     fn abort(&mut self) -> Result<(), Fault> {
         self.end("abort", false)
+    }
+
+    fn timeout(&self) -> Duration {
+        Duration::from_millis(self.timeout.unsigned_abs())
+    }
+
+    fn set_timeout(&mut self, timeout: Duration) -> bool {
+        let is_heeded = self.connection.world.mood != Mood::FixedTimeout;
+        is_heeded && std::mem::replace(&mut self.timeout, millis(timeout)) != self.timeout
     }
 }

@@ -85,6 +85,8 @@ pub struct Membership {
     unpolled: Vec<Event>,
     /// What the application has been told to give back.
     revoking: Option<Vec<u32>>,
+    /// It has joined again under a new id while it held partitions, and has yet to say so.
+    has_rejoined: bool,
 }
 
 impl Membership {
@@ -92,8 +94,9 @@ impl Membership {
         Self { instance, ..Self::default() }
     }
 
-    /// Returns whether there is something to poll.
-    pub fn heartbeat(&mut self, group: &mut Group, now: Millis) -> bool {
+    /// Returns whether there is something to poll. A static member that is thrown out while it
+    /// `is_rejoining` gives nothing back first, as in librdkafka.
+    pub fn heartbeat(&mut self, group: &mut Group, now: Millis, is_rejoining: bool) -> bool {
         let answer = self.member.and_then(|member| group.heartbeat(member, now));
         self.ticket = answer.as_ref().map(|&(ticket, _)| ticket);
         if self.revoking.is_some() || !self.unpolled.is_empty() {
@@ -103,7 +106,14 @@ impl Membership {
         if let Some((Ticket { member, .. }, kept)) = &answer {
             group.retain(*member, |at| kept.contains(at) || self.held.contains(at));
         }
+        if answer.is_some() && std::mem::take(&mut self.has_rejoined) {
+            self.unpolled.push(Event::Lost);
+        }
         match answer {
+            None if self.is_announced && is_rejoining && self.instance.is_some() => {
+                self.member = Some(group.join(self.instance.clone(), now));
+                (self.is_announced, self.has_rejoined) = (false, true);
+            }
             None if self.is_announced => {
                 self.unpolled =
                     vec![Event::Lost, Event::Revoked(self.held.iter().copied().collect())];

@@ -1,6 +1,6 @@
 //! One node: a disk, and at times a process with the real driver, committer, keeper and tasks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 use super::broker::Broker;
 use super::clients::Connection;
 use super::group::Membership;
-use super::world::World;
-use crate::log::{Signal, TopicPartition};
+use super::world::{Mood, World};
+use crate::log::{Signal, TopicPartition, WithOffsetsTopic};
 use crate::node::chore::Chore;
 use crate::node::committer::Committer;
 use crate::node::driver::Driver;
@@ -40,6 +40,10 @@ pub struct Life {
     pub control: Arc<Control>,
     /// When SIGCONT comes.
     pub thaws_at: AtomicI64,
+    /// Until when its heartbeats do not reach the coordinator.
+    pub cut_off_until: AtomicI64,
+    /// The partitions that it was reading when it was told of losing its place, and still is.
+    pub forfeit: Mutex<BTreeSet<TopicPartition>>,
     is_dead: AtomicBool,
     state: StateDb,
 }
@@ -112,10 +116,15 @@ impl Process {
             membership: Mutex::new(Membership::new(instance)),
             control: Arc::default(),
             thaws_at: AtomicI64::new(0),
+            cut_off_until: AtomicI64::new(0),
+            forfeit: Mutex::default(),
             is_dead: AtomicBool::new(false),
             state: state.clone(),
         });
-        let log = Arc::new(Connection { world: world.clone(), life: life.clone() });
+        let log = Arc::new(WithOffsetsTopic::new(Connection {
+            world: world.clone(),
+            life: life.clone(),
+        }));
         let setup = Arc::new(Setup {
             clock: world.clock.clone(),
             batch_size: [1, 3, 512][world.pick(3)],
@@ -132,8 +141,11 @@ impl Process {
             keeps_standbys: world.pick(2) == 0,
             observer: None,
             untidy: Default::default(),
+            sent: Default::default(),
+            commit_floor: 1500,
         };
-        let (driver, committer, keeper) = shift.begin(&folder.id)?;
+        let (mut driver, committer, keeper) = shift.begin(&folder.id)?;
+        driver.restores_too_soon = world.mood == Mood::RestoringTooSoon;
         Ok(Self {
             heart: Thread::new(Arc::default(), ()),
             committer: Thread::new(committer.signal(), committer),
@@ -178,7 +190,14 @@ impl Process {
         let (clock, Life { control, membership, .. }) = (&*world.clock, &*self.life);
         match part {
             Part::Heart => self.heart.turn(clock, |()| {
-                if membership.lock().heartbeat(&mut world.broker.lock().group, clock.now()) {
+                let (now, is_rejoining) = (clock.now(), world.pick(2) == 0);
+                if now >= self.life.cut_off_until.load(Relaxed)
+                    && membership.lock().heartbeat(
+                        &mut world.broker.lock().group,
+                        now,
+                        is_rejoining,
+                    )
+                {
                     control.signal.raise();
                 }
                 HEARTBEAT

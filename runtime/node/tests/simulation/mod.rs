@@ -27,6 +27,7 @@ use super::rig::{Rig, show};
 use crate::log::TopicPartition;
 
 use crate::record::{Batch, Record};
+use crate::topology::{DEFAULT_TENANT, Edition};
 
 const MANIFEST: &str = r#"
     idle = "1h"
@@ -70,8 +71,8 @@ impl Simulator {
             let mut application =
                 rig.application(&format!("{MANIFEST}{}", CHANGES[..number].join("\n")));
             application.manifest.rename("app").unwrap();
-            application.manifest.edition.version = number as u32;
-            application.plan.edition.version = number as u32;
+            application.manifest.edition = Edition::new(DEFAULT_TENANT, number as u32, 0);
+            application.plan.edition = application.manifest.edition.clone();
             Arc::new(application)
         };
         let versions = Versions::from_iter((1..=CHANGES.len()).map(version));
@@ -161,7 +162,14 @@ fn no_fault_changes_what_is_committed() {
         simulator.run(seed, Mood::Stormy).unwrap_or_else(|error| panic!("{error}"));
     }
     if chosen_seeds().is_none() {
-        assert!(simulator.faults.contains("reloads"));
+        for fault in [
+            "reloads",
+            "its offsets expire",
+            "slow to send a large commit",
+            "cut off, with a commit unanswered",
+        ] {
+            assert!(simulator.faults.contains(fault), "{fault} never happened");
+        }
         let mishaps = ["killed", "frozen", "Retriable error", "Abortable error", "Fatal error"];
         for (mishap, side) in mishaps.iter().flat_map(|it| [(it, "before"), (it, "after")]) {
             for call in ["outputs", "changes", "offsets", "commit"] {
@@ -181,10 +189,32 @@ fn a_seed_tells_one_story() {
     }
 }
 
+/// Runs seeds with a planted bug until one fails, which must be in one of these ways.
+#[track_caller]
+fn assert_found(bug: Mood, symptoms: &[&str]) {
+    let mut simulator = Simulator::new();
+    let error =
+        (0..300).find_map(|seed| simulator.run(seed, bug).err()).expect("no seed found the bug");
+    let failure = error.to_string();
+    assert!(symptoms.iter().any(|symptom| failure.contains(symptom)), "{failure}");
+}
+
 #[test]
 fn a_missing_fence_is_found() {
-    let mut simulator = Simulator::new();
-    let error = (0..100).find_map(|seed| simulator.run(seed, Mood::Lawless).err()).unwrap();
-    let is_told = ["was committed", "a disk differs"].map(|it| error.to_string().contains(it));
-    assert!(is_told.contains(&true), "{error}");
+    assert_found(Mood::Lawless, &["was committed", "a disk differs"]);
+}
+
+#[test]
+fn ignoring_the_loss_of_membership_is_found() {
+    assert_found(Mood::IgnoringLoss, &["from before it lost its place", "was committed"]);
+}
+
+#[test]
+fn restoring_under_an_abandoned_commit_is_found() {
+    assert_found(Mood::RestoringTooSoon, &["was committed", "a disk differs"]);
+}
+
+#[test]
+fn a_commit_that_can_never_fit_its_timeout_is_found() {
+    assert_found(Mood::FixedTimeout, &["has stalled"]);
 }

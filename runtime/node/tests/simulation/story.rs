@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::machine::Folder;
 use super::world::{MACHINES, Mood, World};
@@ -17,7 +17,7 @@ use crate::record::time::{Clock, Millis};
 pub type Input = VecDeque<(TopicPartition, Batch)>;
 
 /// How long the group may take to finish once faults have ceased.
-const PATIENCE: Millis = 20_000;
+const PATIENCE: Millis = 120_000;
 
 /// All input must stay committed for this long before the run is taken to be done.
 const QUIET: Millis = 300;
@@ -27,19 +27,15 @@ struct Machine {
     boots_at: Millis,
 }
 
-pub fn play(world: &Arc<World>, mut input: Input) -> Result<()> {
+pub fn play(world: &Arc<World>, input: Input) -> Result<()> {
     let machine = |_| world.folder().map(|folder| Machine { folder, boots_at: 0 });
     let mut machines = (0..MACHINES).map(machine).collect::<Result<Vec<_>>>()?;
-    let (mut feeds_at, mut strikes_at) = (0, 500);
+    let mut strikes_at = 500;
+    *world.input.lock() = (input, 0);
     world.is_stormy.store(world.mood != Mood::Calm, Relaxed);
-    while !input.is_empty() {
+    while !world.input.lock().0.is_empty() {
         let now = world.clock.now();
-        if now >= feeds_at {
-            for (to, records) in input.drain(..world.pick(12).min(input.len())) {
-                world.broker.lock().append(&to, Some(records.get(0)), None);
-            }
-            feeds_at = now + world.pick(500) as Millis;
-        }
+
         if now >= strikes_at && world.mood != Mood::Calm {
             strike(world);
             strikes_at = now + world.pick(2000) as Millis;
@@ -60,13 +56,24 @@ pub fn play(world: &Arc<World>, mut input: Input) -> Result<()> {
         world.process(number).inspect(|process| world.kill(&process.life, "at the end"));
         world.bury(number, &machine.folder)?;
     }
-    Ok(())
+    world.violation.lock().take().map_or(Ok(()), |violation| bail!(violation))
 }
 
 /// Does to one process, wherever it is, what an operator or a machine might.
 fn strike(world: &World) {
     let Some(process) = world.process(world.pick(MACHINES)) else { return };
-    match world.pick(4) {
+    match world.pick(11) / 2 {
+        4 => {
+            world.note("the group", "its offsets expire".into());
+            let spared = world.pick(2) * 3;
+            world.broker.lock().expire_offsets(|| world.pick(6) >= spared);
+        }
+        // It stays slow to the end, so only commits that come to fit it can finish the work.
+        5 => {
+            let bytes = [1000, 2500, 6000][world.pick(3)];
+            world.note("the link", format!("slow for commits over {bytes} bytes"));
+            world.link_bytes.store(bytes, Relaxed);
+        }
         3 => drop(world.deploys.fetch_add(1, Relaxed)),
         0 => world.kill(&process.life, "between calls"),
         1 => world.freeze(&process.life, "between calls"),
@@ -124,8 +131,8 @@ fn backlog(world: &World) -> Option<String> {
     };
     let (setup, broker) = (&process.setup, world.broker.lock());
     let inputs = Vec::from_iter(setup.tasks().flat_map(|id| setup.inputs(id)).map(|(_, at)| at));
-    inputs.iter().zip(broker.committed(&inputs)).find_map(|(at, committed)| {
-        let (offset, end) = (committed.map_or(0, |it| it.offset), broker.watermarks(at).end);
+    inputs.iter().find_map(|at| {
+        let (offset, end) = (broker.reached(at), broker.watermarks(at).end);
         (offset != end).then(|| format!("{at} is at {offset} of {end}"))
     })
 }

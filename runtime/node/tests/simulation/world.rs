@@ -9,8 +9,9 @@ use parking_lot::Mutex;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use super::broker::{Broker, fault};
+use super::broker::{Broker, TRANSACTION_TIMEOUT, fault};
 use super::machine::{Folder, Life, Process, check_disk};
+use super::story::Input;
 use crate::log::{Class, Fault};
 use crate::node::Application;
 use crate::record::time::{Clock, Millis};
@@ -35,6 +36,12 @@ pub struct World {
     pub is_stormy: AtomicBool,
     /// What has gone wrong, and when.
     pub story: Mutex<Vec<(Millis, String, String)>>,
+    /// A rule that a node has broken, whether or not that has changed the output.
+    pub violation: Mutex<Option<String>>,
+    /// The input that is yet to be written, and when the next of it is.
+    pub input: Mutex<(Input, Millis)>,
+    /// A commit of more bytes than this outlasts the usual timeout.
+    pub link_bytes: AtomicUsize,
     random: Mutex<StdRng>,
     processes: Mutex<[Option<Arc<Process>>; MACHINES]>,
 }
@@ -45,6 +52,12 @@ pub enum Mood {
     Stormy,
     /// As if commits carried no fence.
     Lawless,
+    /// As if the driver took no notice of [`crate::log::Event::Lost`].
+    IgnoringLoss,
+    /// As if the driver restored tasks while a commit that it has abandoned is still in flight.
+    RestoringTooSoon,
+    /// As if a slow commit were never given longer.
+    FixedTimeout,
 }
 
 impl Mood {
@@ -85,6 +98,9 @@ impl World {
             mood,
             is_stormy: AtomicBool::new(false),
             story: Mutex::default(),
+            violation: Mutex::default(),
+            input: Mutex::default(),
+            link_bytes: AtomicUsize::new(usize::MAX),
             random: Mutex::new(StdRng::seed_from_u64(seed)),
             processes: Mutex::default(),
         })
@@ -107,6 +123,7 @@ impl World {
     pub fn step(&self) {
         let (now, processes) = (self.clock.now(), self.processes.lock().clone());
         self.broker.lock().expire(now);
+        self.feed(now);
         let ready =
             processes.iter().flatten().flat_map(|it| it.ready(now).map(move |part| (it, part)));
         match &Vec::from_iter(ready)[..] {
@@ -115,6 +132,32 @@ impl World {
                 let (process, part) = ready[self.pick(ready.len())];
                 process.run(part, self);
             }
+        }
+    }
+
+    fn feed(&self, now: Millis) {
+        let (input, due_at) = &mut *self.input.lock();
+        if now >= *due_at && !input.is_empty() {
+            for (to, records) in input.drain(..self.pick(12).min(input.len())) {
+                self.broker.lock().append(&to, Some(records.get(0)), None);
+            }
+            *due_at = now + self.pick(1000) as Millis;
+        }
+    }
+
+    /// Keeps one thread in its call for a time, while all others go on.
+    fn delay(&self, life: &Life, millis: Millis) {
+        let until = self.clock.now() + millis;
+        while !life.is_dead() && self.clock.now() < until {
+            self.step();
+        }
+    }
+
+    /// Takes the time that a commit's records need.
+    pub fn transfer(&self, life: &Life, bytes: usize) {
+        if bytes > self.link_bytes.load(Relaxed) {
+            self.note(&life.name, "slow to send a large commit".into());
+            self.delay(life, TRANSACTION_TIMEOUT + 100);
         }
     }
 
@@ -133,6 +176,12 @@ impl World {
                 let class = [Class::Retriable, Class::Abortable, Class::Fatal][roll - 2];
                 self.note(&life.name, format!("{class:?} error {side} {call}"));
                 return Err(fault(class, "injected"));
+            }
+            5..=10 if (side, call) == ("after", "commit") => {
+                self.note(&life.name, "cut off, with a commit unanswered".into());
+                life.cut_off_until
+                    .store(self.clock.now() + 1000 + self.pick(600) as Millis, Relaxed);
+                self.delay(life, 2500);
             }
             5..=150 => (0..self.pick(12)).for_each(|_| self.step()),
             _ => {}

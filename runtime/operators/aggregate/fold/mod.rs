@@ -21,6 +21,7 @@ use self::ranked::Ranked;
 use self::sketch::Sketch;
 use self::total::Total;
 use crate::expr::{Aggregate, Aggregation, Argument, Value};
+use crate::operators::BlameRecord;
 use crate::operators::functions::Functions;
 use crate::operators::state::NodeState;
 use crate::record::time::Millis;
@@ -85,20 +86,11 @@ impl Addend<'_> {
 impl Folder {
     pub fn new(settings: &topology::Aggregate) -> Self {
         let (calls, retracts) = (settings.aggregation.calls(), settings.retracts);
-        let keeps_more = |aggregate| {
-            retracts
-                && !matches!(
-                    aggregate,
-                    Aggregate::Count | Aggregate::Sum | Aggregate::Avg | Aggregate::Guest(_)
-                )
-        };
+
         Self {
             aggregation: settings.aggregation.clone(),
             retracts,
-            hashes: calls
-                .iter()
-                .map(|call| murmur2::murmur2(call.id.as_bytes(), keeps_more(call.aggregate).into()))
-                .collect(),
+            hashes: calls.iter().map(|call| settings.accumulator_id(call)).collect(),
             programs: calls.iter().map(|_| Program::default()).collect(),
             has_guests: calls.iter().any(|call| matches!(call.aggregate, Aggregate::Guest(_))),
             rank: Vec::new(),
@@ -205,7 +197,9 @@ impl Folder {
         for (call, (fold, argument)) in folds.iter_mut().zip(addend.arguments).enumerate() {
             if let Some(argument) = argument {
                 let added = self.add_one(call, fold, argument, addend, state);
-                added.with_context(|| format!("in `{}`", self.aggregation.calls()[call].id))?;
+                added
+                    .with_context(|| format!("in `{}`", self.aggregation.calls()[call].id))
+                    .blame_record()?;
             }
         }
         Ok(())
@@ -324,7 +318,7 @@ impl Folder {
         };
         let mut results = SmallVec::new();
         for call in folds.iter().enumerate() {
-            results.push(result(call)?);
+            results.push(result(call).blame_record()?);
         }
         Ok(results)
     }
@@ -332,7 +326,10 @@ impl Folder {
     pub fn call_guests(&mut self, guests: &mut Functions) -> Result<()> {
         for (call, program) in self.aggregation.calls().iter().zip(&mut self.programs) {
             if let Aggregate::Guest(function) = call.aggregate {
-                program.run(function, guests).with_context(|| format!("in `{}`", call.id))?;
+                program
+                    .run(function, guests)
+                    .with_context(|| format!("in `{}`", call.id))
+                    .blame_record()?;
             }
         }
         Ok(())
@@ -343,8 +340,10 @@ impl Folder {
             self.aggregation.calls().iter().zip(&self.programs).zip(results)
         {
             if let (Aggregate::Guest(_), &Value::Int(place)) = (call.aggregate, &*result) {
-                *result =
-                    program.result(place as u32).with_context(|| format!("in `{}`", call.id))?;
+                *result = program
+                    .result(place as u32)
+                    .with_context(|| format!("in `{}`", call.id))
+                    .blame_record()?;
             }
         }
         Ok(())

@@ -29,7 +29,15 @@ pub struct Batch {
 
 impl Topic {
     /// With the brokers' default replication.
+    /// Unless `settings` say otherwise it keeps records for 200 years, since tests stamp theirs near 1970.
     pub fn create(&self, partitions: i32, settings: &[(&str, &str)]) {
+        let lasting = [("retention.ms", "6311520000000")];
+        let has_own = settings.iter().any(|(name, _)| *name == "retention.ms");
+        self.create_as_is(partitions, &[settings, if has_own { &[] } else { &lasting }].concat());
+    }
+
+    /// With the broker's defaults for all but `settings`.
+    pub fn create_as_is(&self, partitions: i32, settings: &[(&str, &str)]) {
         let topic = NewTopic::new(&self.name, partitions, TopicReplication::Fixed(-1));
         let topic = NewTopic { config: settings.to_vec(), ..topic };
         block_on(admin().create_topics([&topic], &options())).unwrap().remove(0).unwrap();

@@ -83,9 +83,6 @@ public final class Broker {
             transaction.abort.timed.out.transaction.cleanup.interval.ms=1000
             group.consumer.session.timeout.ms=4000
             group.consumer.heartbeat.interval.ms=300
-
-            # Retention goes by record timestamps, and tests write ones near 1970.
-            log.retention.ms=-1
             """;
 
     private final Path folder;

@@ -1,0 +1,30 @@
+//! The flags that protect a node's API off loopback.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use clap::builder::FalseyValueParser;
+
+use crate::api::{Protection, Tls};
+
+#[derive(Args)]
+pub struct TlsFlags {
+    /// Serve https, with this PEM certificate or chain. WEIR_CA names the authorities of other nodes
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's PEM key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Allow plain http off loopback, since a proxy or a service mesh provides TLS
+    #[arg(long, env = "WEIR_TLS_PROXY", value_parser = FalseyValueParser::new())]
+    tls_proxy: bool,
+}
+
+impl TlsFlags {
+    pub fn protection(&self) -> Result<Protection> {
+        let files = self.tls_cert.as_ref().zip(self.tls_key.as_ref());
+        let tls = files.map(|(certificate, key)| Tls::new(certificate, key)).transpose()?;
+        Ok(Protection { tls, has_proxy: self.tls_proxy })
+    }
+}

@@ -1,0 +1,57 @@
+//! Decides what a first deploy goes on from: nothing, or the state that `weir run` has left.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, ensure};
+
+use super::catalog::Tenant;
+use super::{Host, Version};
+use crate::node::{self, StoredPlan};
+use crate::topology::{DEFAULT_TENANT, Edition, Incompatible, Layout, Manifest, Plan};
+
+/// What ran before a version.
+pub struct Predecessor {
+    pub manifest: Manifest,
+    pub plan: Plan,
+    /// Of each topic that it read.
+    pub partitions: BTreeMap<String, u32>,
+}
+
+impl Host {
+    /// Returns the edition that a first version follows, and what ran as that, if anything did.
+    pub(super) fn predecessor(
+        &self,
+        tenant: &Tenant,
+        name: &str,
+        (version, reset): (&Version, &BTreeSet<String>),
+    ) -> Result<(Edition, Option<Predecessor>)> {
+        let (log, first) = (&*self.node.log, tenant.deleted.get(name).copied().unwrap_or(0));
+        let mut edition = Edition::new(&tenant.name, first.saturating_sub(1), first);
+        let may_have_run = tenant.name == DEFAULT_TENANT && !tenant.uncleared.contains(name);
+        if may_have_run && let Some(stored) = StoredPlan::read(log, &edition.group(name))? {
+            let (manifest, plan) = stored.plan(name)?;
+            let version = edition.version.max(stored.edition.version);
+            let edition = Edition { version, first, is_standalone: false, ..stored.edition };
+            return Ok((
+                edition,
+                Some(Predecessor { manifest, plan, partitions: stored.partitions }),
+            ));
+        }
+        let (manifest, plan) =
+            Version { edition: edition.clone(), ..version.clone() }.plan(name)?;
+        if may_have_run && node::has_state(log, &plan)? {
+            let layout = Layout::of(&manifest, &plan);
+            let kept = layout.steps().into_iter().filter(|step| !reset.contains(*step));
+            let flags = String::from_iter(kept.map(|step| format!(" --reset {step}")));
+            ensure!(
+                flags.is_empty(),
+                Incompatible(format!(
+                    "`weir run` has left state under this name, and no plan to check this version against. \
+                     Start `weir run` once more with the manifest that it ran, or give up that state with{flags}"
+                ))
+            );
+        }
+        edition.scattered = node::find_scattered(log, &plan)?;
+        Ok((edition, None))
+    }
+}

@@ -1,0 +1,222 @@
+//! Keeps a copy of each group's offsets in a compacted topic, since Kafka lets the offsets expire.
+//!
+//! Every commit writes its offsets to both places. The group's own come first when they are read, so
+//! an offset that an operator sets with Kafka's tools is obeyed. The copy answers only for a
+//! partition in which the group has none.
+//!
+//! # Format version 1
+//!
+//! The topic has one partition. A key is `TOPIC/PARTITION`, and its value is JSON with the `offset`
+//! and the `metadata` that were committed there.
+
+use std::collections::{BTreeSet, HashMap};
+use std::ops::{ControlFlow, Range};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
+
+use super::*;
+use crate::record::{Record, time};
+
+/// A log whose groups' offsets last for as long as their offsets topics do.
+pub struct WithOffsetsTopic<L> {
+    log: L,
+    /// What has been read of each group's offsets topic.
+    copies: Mutex<HashMap<String, Arc<Mutex<Copies>>>>,
+}
+
+#[derive(Default)]
+struct Copies {
+    topic_id: String,
+    /// The offset to read next in the offsets topic.
+    next: i64,
+    by_key: HashMap<Vec<u8>, Committed>,
+}
+
+struct CopyingProducer {
+    producer: Box<dyn Producer>,
+    to: TopicPartition,
+}
+
+pub fn offsets_topic(group: &str) -> String {
+    format!("{group}.offsets")
+}
+
+fn key(at: &TopicPartition) -> Vec<u8> {
+    format!("{}/{}", at.topic, at.partition).into_bytes()
+}
+
+impl<L: Log> WithOffsetsTopic<L> {
+    pub fn new(log: L) -> Self {
+        Self { log, copies: Mutex::default() }
+    }
+
+    /// Fills in the offsets that the group lacks. The group must have been asked first: it withholds
+    /// its answer until an earlier owner's last commit is decided.
+    fn complete(
+        &self,
+        (group, partitions): (&str, &[TopicPartition]),
+        mut offsets: Vec<Option<Committed>>,
+        reach: ScanTo,
+    ) -> Result<Vec<Option<Committed>>> {
+        if offsets.iter().all(Option::is_some) || !group.starts_with(INTERNAL_PREFIX) {
+            return Ok(offsets);
+        }
+        let at = TopicPartition::new(&offsets_topic(group), 0);
+        let Some((topic_id, _)) = self.log.identify(&at.topic)? else { return Ok(offsets) };
+        let range = self.log.watermarks(&at)?;
+        ensure!(
+            range.start == 0,
+            "group `{group}` lacks some offsets, and topic `{}`, which has a copy of them, has lost its \
+             first records; set the group's offsets with Kafka's tools",
+            at.topic
+        );
+        // It is read outside the lock, so that a long read holds up nobody else.
+        let shared = self.copies.lock().entry(group.to_owned()).or_default().clone();
+        let mut copies = std::mem::take(&mut *shared.lock());
+        if copies.topic_id != topic_id {
+            copies = Copies { topic_id, ..Copies::default() };
+        }
+        copies.next = scan(&self.log, (&at, copies.next..range.end), reach, |offset, record| {
+            let committed = serde_json::from_slice(record.value.unwrap_or_default())
+                .with_context(|| format!("offset {offset} of {at} is not a copy of an offset"))?;
+            copies.by_key.insert(record.key.unwrap_or_default().to_vec(), committed);
+            Ok(ControlFlow::Continue(()))
+        })?;
+        for (at, offset) in partitions.iter().zip(&mut offsets).filter(|(_, it)| it.is_none()) {
+            *offset = copies.by_key.get(&key(at)).cloned();
+        }
+        *shared.lock() = copies;
+        Ok(offsets)
+    }
+}
+
+impl Producer for CopyingProducer {
+    fn commit(&mut self, commit: &mut Commit) -> Result<Vec<Option<i64>>, CommitError> {
+        let (mut records, timestamp) = (Batch::default(), time::now());
+        for (at, committed) in &commit.offsets {
+            let (key, value) = (key(at), serde_json::json!(committed).to_string());
+            let (key, value) = (Some(&key[..]), Some(value.as_bytes()));
+            records.push(Record { key, value, timestamp, ..Record::default() });
+        }
+        commit.offset_copies = Some(Output { to: self.to.clone(), records });
+        self.producer.commit(commit)
+    }
+
+    fn timeout(&self) -> Option<Duration> {
+        self.producer.timeout()
+    }
+
+    fn set_timeout(&mut self, timeout: Duration) {
+        self.producer.set_timeout(timeout);
+    }
+}
+
+impl<L: Log> Log for WithOffsetsTopic<L> {
+    fn committed(
+        &self,
+        group: &str,
+        partitions: &[TopicPartition],
+    ) -> Result<Option<Vec<Option<Committed>>>> {
+        let offsets = self.log.committed(group, partitions)?;
+        offsets.map(|offsets| self.complete((group, partitions), offsets, ScanTo::End)).transpose()
+    }
+
+    fn last_committed(
+        &self,
+        group: &str,
+        partitions: &[TopicPartition],
+    ) -> Result<Vec<Option<Committed>>> {
+        let offsets = self.log.last_committed(group, partitions)?;
+        self.complete((group, partitions), offsets, ScanTo::LastStable)
+    }
+
+    /// The offsets topic is made before the anchor, so an anchor without one tells of lost offsets.
+    fn join(
+        &self,
+        member: &Member,
+        signal: Arc<Signal>,
+    ) -> Result<(Box<dyn Consumer>, Box<dyn Producer>)> {
+        let topic = offsets_topic(&member.group);
+        let (info, _) = describe_or_create(&self.log, &topic, 1, Purpose::Changelog)?;
+        info.check_internal(&topic, Purpose::Changelog)?;
+        let max_message_bytes = member.max_message_bytes.min(info.max_message_bytes);
+        let (consumer, producer) =
+            self.log.join(&Member { max_message_bytes, ..member.clone() }, signal)?;
+        Ok((consumer, Box::new(CopyingProducer { producer, to: TopicPartition::new(&topic, 0) })))
+    }
+
+    fn lets_offsets_expire(&self) -> bool {
+        true
+    }
+
+    fn delete_group(&self, group: &str) -> Result<()> {
+        self.log.delete_group(group)?;
+        self.copies.lock().remove(group);
+        self.log.delete(&offsets_topic(group))
+    }
+
+    fn offset_at(&self, partition: &TopicPartition, time: Millis) -> Result<Option<i64>> {
+        self.log.offset_at(partition, time)
+    }
+
+    fn identify(&self, topic: &str) -> Result<Option<(String, u32)>> {
+        self.log.identify(topic)
+    }
+
+    fn delete(&self, topic: &str) -> Result<()> {
+        self.log.delete(topic)
+    }
+
+    fn members(&self, group: &str) -> Result<usize> {
+        self.log.members(group)
+    }
+
+    fn ends(&self, partitions: BTreeSet<TopicPartition>) -> Result<HashMap<TopicPartition, i64>> {
+        self.log.ends(partitions)
+    }
+
+    fn purge(&self, before: &[(TopicPartition, i64)]) -> Result<()> {
+        self.log.purge(before)
+    }
+
+    fn compact(
+        &self,
+        flushed: &[(TopicPartition, i64)],
+        should_stop: &dyn Fn() -> bool,
+    ) -> Result<()> {
+        self.log.compact(flushed, should_stop)
+    }
+}
+
+impl<L: Log> Topics for WithOffsetsTopic<L> {
+    fn topics(&self) -> Result<Vec<(String, u32)>> {
+        self.log.topics()
+    }
+
+    fn describe(&self, topic: &str) -> Result<Option<TopicInfo>> {
+        self.log.describe(topic)
+    }
+
+    fn create(&self, topic: &str, partitions: u32, purpose: Purpose) -> Result<bool> {
+        self.log.create(topic, partitions, purpose)
+    }
+
+    fn keep_forever(&self, topic: &str) -> Result<()> {
+        self.log.keep_forever(topic)
+    }
+
+    fn watermarks(&self, partition: &TopicPartition) -> Result<Range<i64>> {
+        self.log.watermarks(partition)
+    }
+
+    fn reader(&self, signal: Arc<Signal>) -> Result<Box<dyn Consumer>> {
+        self.log.reader(signal)
+    }
+
+    fn writer(&self, max_message_bytes: usize) -> Result<Box<dyn Producer>> {
+        self.log.writer(max_message_bytes)
+    }
+}

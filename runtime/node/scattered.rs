@@ -1,0 +1,89 @@
+//! Finds the sources in which one key is in several partitions, as after a topic has grown.
+//!
+//! A step with state trusts a source's keys to be each in one partition. Where the oldest records show
+//! otherwise, it gets a repartition instead, or a key would have a row in each of its partitions.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+
+use crate::log::{Event, Log, Signal, TopicPartition, Unavailable};
+use crate::record::{Batch, Record};
+use crate::topology::Plan;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Looks at the start of each source of a plan whose state is about to start afresh.
+pub fn find_scattered(log: &dyn Log, plan: &Plan) -> Result<BTreeSet<String>> {
+    let mut scattered = BTreeSet::new();
+    for own in plan.subtopologies.iter().filter(|own| own.tasks > 1) {
+        for (index, input) in own.inputs.iter().enumerate().filter(|(_, it)| it.source().is_some())
+        {
+            let mut stateful = own.nodes.iter().filter(|node| node.changelog.is_some());
+            if input.partitions > 1
+                && stateful.any(|node| node.clock.inputs.contains(&index))
+                && is_scattered(
+                    &oldest_records(log, &input.topic, input.partitions)?,
+                    input.partitions,
+                )
+            {
+                scattered.insert(input.topic.clone());
+            }
+        }
+    }
+    Ok(scattered)
+}
+
+/// The first fetch of each partition that has any records.
+fn oldest_records(log: &dyn Log, topic: &str, partitions: u32) -> Result<BTreeMap<u32, Batch>> {
+    let mut starts = Vec::new();
+    for at in (0..partitions).map(|partition| TopicPartition::new(topic, partition)) {
+        let range = log.watermarks(&at)?;
+        starts.extend((!range.is_empty()).then_some((at, range.start)));
+    }
+    let (signal, began, mut found) = (Arc::<Signal>::default(), Instant::now(), BTreeMap::new());
+    if starts.is_empty() {
+        return Ok(found);
+    }
+    let mut reader = log.reader(signal.clone())?;
+    reader.assign(&starts)?;
+    while found.len() < starts.len() {
+        ensure!(began.elapsed() < PATIENCE, Unavailable);
+        let events = reader.poll()?;
+        signal.wait(Duration::from_millis(if events.is_empty() { 50 } else { 0 }));
+        for event in events {
+            let Event::Fetched(at, fetched) = event else { continue };
+            let keys = fetched
+                .records
+                .iter()
+                .filter(|it| it.key.is_some())
+                .map(|it| Record { key: it.key, ..Record::default() });
+            found.entry(at.partition).or_insert_with(|| keys.collect());
+            reader.unassign(&[at])?;
+        }
+    }
+    Ok(found)
+}
+
+/// Whether a key is seen in two partitions, or the oldest keys are where Java's partitioner would put
+/// them in a smaller topic and not in this one.
+fn is_scattered(oldest: &BTreeMap<u32, Batch>, partitions: u32) -> bool {
+    let all = || {
+        oldest
+            .iter()
+            .flat_map(|(&partition, keys)| keys.iter().map(move |record| (partition, record)))
+    };
+    let mut homes = HashMap::new();
+    if all().any(|(partition, record)| *homes.entry(record.key).or_insert(partition) != partition) {
+        return true;
+    }
+    let misplaced = Vec::from_iter(
+        all().filter(|(partition, record)| record.partition(partitions, 0) != *partition),
+    );
+    let fits = |fewer| {
+        misplaced.iter().all(|(partition, record)| record.partition(fewer, 0) == *partition)
+    };
+    !misplaced.is_empty() && (1..partitions).any(fits)
+}
