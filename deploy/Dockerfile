@@ -28,4 +28,5 @@ VOLUME /var/lib/weir
 EXPOSE 7700
 
 ENTRYPOINT ["weir"]
-CMD ["serve", "--listen", "0.0.0.0:7700"]
+# Mount the certificate and its key there.
+CMD ["serve", "--listen", "0.0.0.0:7700", "--tls-cert", "/etc/weir/tls/tls.crt", "--tls-key", "/etc/weir/tls/tls.key"]

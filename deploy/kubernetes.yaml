@@ -3,9 +3,10 @@
 # Three nodes of `weir serve` on Kafka. Set the image and the brokers below, and then:
 #
 #   kubectl create secret generic weir --from-literal=admin-token="$(openssl rand -hex 32)"
+#   kubectl create secret generic weir-tls --from-file=tls.crt --from-file=tls.key --from-file=ca.crt
 #   kubectl apply --filename deploy/kubernetes.yaml
 #
-# The API is plain http, tokens and all. For https, see docs/installing.md.
+# The certificate must cover the Service and *.weir-nodes.NAMESPACE.svc.
 
 # For clients: any node answers for all.
 apiVersion: v1
@@ -70,7 +71,9 @@ spec:
             - serve
             - --brokers=kafka:9092
             - --listen=0.0.0.0:7700
-            - --advertise=http://$(POD_NAME).weir-nodes.$(POD_NAMESPACE).svc:7700
+            - --advertise=https://$(POD_NAME).weir-nodes.$(POD_NAMESPACE).svc:7700
+            - --tls-cert=/etc/weir/tls/tls.crt
+            - --tls-key=/etc/weir/tls/tls.key
             - --data-dir=/var/lib/weir/weir-data
             - --workers=2
             - --memory=512MiB
@@ -84,6 +87,8 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.namespace
+            - name: WEIR_CA
+              value: /etc/weir/tls/ca.crt
             - name: WEIR_ADMIN_TOKEN
               valueFrom:
                 secretKeyRef:
@@ -97,25 +102,28 @@ spec:
             httpGet:
               path: /healthz
               port: api
+              scheme: HTTPS
             periodSeconds: 2
             failureThreshold: 150
           livenessProbe:
             httpGet:
               path: /healthz
               port: api
+              scheme: HTTPS
             timeoutSeconds: 5
           readinessProbe:
             httpGet:
               path: /readyz
               port: api
+              scheme: HTTPS
             timeoutSeconds: 5
-          # See "Sizing" in docs/hosting.md.
+          # Compiling one component may take 6 GiB beside the node's own. See "Sizing" in docs/hosting.md.
           resources:
             requests:
               cpu: "2"
               memory: 4Gi
             limits:
-              memory: 4Gi
+              memory: 10Gi
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -126,9 +134,16 @@ spec:
               mountPath: /var/lib/weir
             - name: tmp
               mountPath: /tmp
+            - name: tls
+              mountPath: /etc/weir/tls
+              readOnly: true
       volumes:
         - name: tmp
           emptyDir: {}
+        - name: tls
+          secret:
+            secretName: weir-tls
+            defaultMode: 288 # 0440
   volumeClaimTemplates:
     - metadata:
         name: data
