@@ -228,7 +228,7 @@ pub struct Output {
 }
 
 /// Group membership as of one moment. Only the log that made it can read it.
-pub struct Fence(pub Box<dyn Any + Send>);
+pub struct Fence(pub Arc<dyn Any + Send + Sync>);
 
 #[derive(Default)]
 pub struct Commit {

@@ -82,6 +82,6 @@ impl Consumer for EmbeddedConsumer {
 
     /// The data folder's lock is the fence.
     fn fence(&self) -> Option<Fence> {
-        Some(Fence(Box::new(())))
+        Some(Fence(Arc::new(())))
     }
 }

@@ -259,7 +259,7 @@ impl Consumer for KafkaConsumer {
         let was_member = self.is_same_member();
         let metadata = self.client.group_metadata()?;
         let is_member = was_member && self.is_same_member() && !self.client.assignment_lost();
-        is_member.then(|| Fence(Box::new(metadata)))
+        is_member.then(|| Fence(Arc::new(metadata)))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Writes commits to Kafka. The guarantee decides the order of their parts.
 
 use std::sync::Arc;
+use std::sync::mpsc::sync_channel;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -77,7 +78,7 @@ struct Transactional {
 
 impl Transactional {
     fn sender(&mut self) -> Result<&mut Sender, Fault> {
-        self.sender.as_mut().ok_or_else(|| fatal(anyhow!("there is no Kafka client")))
+        self.sender.as_mut().ok_or_else(no_client)
     }
 }
 
@@ -95,13 +96,23 @@ impl Transactions for Transactional {
         sender.send(commit, &[&[&EFFECTS[..], &[Part::OffsetCopies]].concat()])
     }
 
-    fn send_offsets(&mut self, commit: &Commit, fence: &Fence) -> Result<(), Fault> {
-        let group = fence.0.downcast_ref::<ConsumerGroupMetadata>();
-        let group = group.ok_or_else(|| fatal(anyhow!("the fence is another log's")))?;
-        let patience = self.timeout();
-        let sent =
-            self.sender()?.client.send_offsets_to_transaction(&offsets(commit)?, group, patience);
-        sent.map_err(|error| offsets_failure(commit, error))
+    /// librdkafka ignores this call's timeout while it waits for a group coordinator that has left the
+/// cluster. So the call has a thread of its own, which keeps the client if it does not return.
+fn send_offsets(&mut self, commit: &Commit, fence: &Fence) -> Result<(), Fault> {
+    let group = fence.0.clone().downcast::<ConsumerGroupMetadata>();
+    let group = group.map_err(|_| fatal(anyhow!("the fence is another log's")))?;
+    let (offsets, timeout, (answer, answered)) = (offsets(commit)?, self.timeout(), sync_channel(1));
+    let sender = self.sender.take().ok_or_else(no_client)?;
+    let send = move || {
+        let sent = sender.client.send_offsets_to_transaction(&offsets, &group, timeout);
+        let _ = answer.send((sender, sent));
+    };
+    std::thread::Builder::new().spawn(send).map_err(|error| fatal(error.into()))?;
+    let (sender, sent) = answered.recv_timeout(timeout + Duration::from_secs(1)).map_err(|_| {
+        fatal(anyhow!(Unavailable).context("the group's coordinator cannot be reached"))
+    })?;
+    self.sender = Some(sender);
+    sent.map_err(|error| offsets_failure(commit, error))
     }
 
     fn commit(&mut self) -> Result<(), Fault> {
@@ -203,6 +214,8 @@ fn offsets_failure(commit: &Commit, error: KafkaError) -> Fault {
 fn fatal(cause: anyhow::Error) -> Fault {
     Fault { class: Class::Fatal, cause }
 }
+
+fn no_client() -> Fault { fatal(anyhow!("there is no Kafka client")) }
 
 fn offsets(commit: &Commit) -> KafkaResult<TopicPartitionList> {
     let mut list = TopicPartitionList::new();

@@ -191,7 +191,7 @@ impl Consumer for Reader {
     }
 
     fn fence(&self) -> Option<Fence> {
-        self.connection.life.membership.lock().ticket().map(|ticket| Fence(Box::new(ticket)))
+        self.connection.life.membership.lock().ticket().map(|ticket| Fence(Arc::new(ticket)))
     }
 }
 
