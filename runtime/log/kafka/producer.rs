@@ -26,13 +26,14 @@ pub fn open(
     guarantee: Guarantee,
     group: Option<Arc<BaseConsumer>>,
 ) -> Result<Box<dyn Producer>> {
+    let unknown_errors = UnknownErrors::default();
     if guarantee != Guarantee::ExactlyOnce {
         let (sender, config) =
             (Some(Sender::open(&config)?), Config::new(config, settings, "message.timeout.ms"));
-        return Ok(Box::new(Plain { config, guarantee, group, sender }));
+        return Ok(Box::new(Plain { config, guarantee, group, sender, unknown_errors }));
     }
     let config = Config::new(config, settings, "transaction.timeout.ms");
-    match ExactlyOnce::open(Transactional { config, sender: None }) {
+    match ExactlyOnce::open(Transactional { config, sender: None, unknown_errors }) {
         Ok(producer) => Ok(Box::new(producer)),
         Err(Fault { class: Class::Retriable, cause }) => Err(cause.context(Unavailable).context(
             "there is no transaction coordinator; on a cluster of under three brokers, check \
@@ -74,6 +75,7 @@ impl Config {
 struct Transactional {
     config: Config,
     sender: Option<Sender>,
+    unknown_errors: UnknownErrors,
 }
 
 impl Transactional {
@@ -97,22 +99,24 @@ impl Transactions for Transactional {
     }
 
     /// librdkafka ignores this call's timeout while it waits for a group coordinator that has left the
-/// cluster. So the call has a thread of its own, which keeps the client if it does not return.
-fn send_offsets(&mut self, commit: &Commit, fence: &Fence) -> Result<(), Fault> {
-    let group = fence.0.clone().downcast::<ConsumerGroupMetadata>();
-    let group = group.map_err(|_| fatal(anyhow!("the fence is another log's")))?;
-    let (offsets, timeout, (answer, answered)) = (offsets(commit)?, self.timeout(), sync_channel(1));
-    let sender = self.sender.take().ok_or_else(no_client)?;
-    let send = move || {
-        let sent = sender.client.send_offsets_to_transaction(&offsets, &group, timeout);
-        let _ = answer.send((sender, sent));
-    };
-    std::thread::Builder::new().spawn(send).map_err(|error| fatal(error.into()))?;
-    let (sender, sent) = answered.recv_timeout(timeout + Duration::from_secs(1)).map_err(|_| {
-        fatal(anyhow!(Unavailable).context("the group's coordinator cannot be reached"))
-    })?;
-    self.sender = Some(sender);
-    sent.map_err(|error| offsets_failure(commit, error))
+    /// cluster. So the call has a thread of its own, which keeps the client if it does not return.
+    fn send_offsets(&mut self, commit: &Commit, fence: &Fence) -> Result<(), Fault> {
+        let group = fence.0.clone().downcast::<ConsumerGroupMetadata>();
+        let group = group.map_err(|_| fatal(anyhow!("the fence is another log's")))?;
+        let (offsets, timeout, (answer, answered)) =
+            (offsets(commit)?, self.timeout(), sync_channel(1));
+        let sender = self.sender.take().ok_or_else(no_client)?;
+        let send = move || {
+            let sent = sender.client.send_offsets_to_transaction(&offsets, &group, timeout);
+            let _ = answer.send((sender, sent));
+        };
+        std::thread::Builder::new().spawn(send).map_err(|error| fatal(error.into()))?;
+        let (sender, sent) =
+            answered.recv_timeout(timeout + Duration::from_secs(1)).map_err(|_| {
+                fatal(anyhow!(Unavailable).context("the group's coordinator cannot be reached"))
+            })?;
+        self.sender = Some(sender);
+        self.unknown_errors.classify(commit, sent)
     }
 
     fn commit(&mut self) -> Result<(), Fault> {
@@ -141,6 +145,7 @@ struct Plain {
     group: Option<Arc<BaseConsumer>>,
     /// None after a failure.
     sender: Option<Sender>,
+    unknown_errors: UnknownErrors,
 }
 
 impl Plain {
@@ -150,11 +155,10 @@ impl Plain {
             .take()
             .map_or_else(|| Sender::open(&self.config.client), Ok)
             .map_err(fatal)?;
-        let commit_offsets = |sender: &mut Sender| {
+        let mut commit_offsets = |sender: &mut Sender| {
             let Some(group) = &self.group else { return Ok(()) };
-            group
-                .commit(&offsets(commit)?, CommitMode::Sync)
-                .map_err(|error| offsets_failure(commit, error))?;
+            self.unknown_errors
+                .classify(commit, group.commit(&offsets(commit)?, CommitMode::Sync))?;
             // The group has checked that these are still this member's partitions.
             sender.send(commit, &[&[Part::OffsetCopies]]).map(drop)
         };
@@ -188,34 +192,50 @@ impl Producer for Plain {
     }
 }
 
-/// The coordinator writes a commit's offsets as one batch, and may refuse one that is too large with
-/// no more than "unknown error".
-fn offsets_failure(commit: &Commit, error: KafkaError) -> Fault {
-    use RDKafkaErrorCode::{
-        InvalidCommitOffsetSize, MessageBatchTooLarge, MessageSizeTooLarge, Unknown,
-    };
+/// The coordinator writes a commit's offsets as one batch, and refuses one that is too large with no
+/// more than "unknown error". This counts those in a row, since other causes of that error pass.
+#[derive(Default)]
+struct UnknownErrors(u32);
 
-    let sizes =
-        commit.offsets.iter().map(|(at, committed)| at.topic.len() + committed.metadata.len() + 80);
-    let bytes: usize = sizes.sum();
-    match error.rdkafka_error_code() {
-        Some(InvalidCommitOffsetSize | MessageSizeTooLarge | MessageBatchTooLarge) => {}
-        Some(Unknown) if bytes > 1 << 20 => {}
-        _ => return error.into(),
+impl UnknownErrors {
+    const MOST: u32 = 5;
+
+    fn classify(&mut self, commit: &Commit, sent: KafkaResult<()>) -> Result<(), Fault> {
+        use RDKafkaErrorCode::{
+            InvalidCommitOffsetSize, MessageBatchTooLarge, MessageSizeTooLarge, Unknown,
+        };
+
+        let code = sent.as_ref().err().and_then(KafkaError::rdkafka_error_code);
+        self.0 = if code == Some(Unknown) { self.0 + 1 } else { 0 };
+        let is_too_large = matches!(
+            code,
+            Some(InvalidCommitOffsetSize | MessageSizeTooLarge | MessageBatchTooLarge)
+        );
+        let error = match sent {
+            Err(error) if is_too_large || self.0 >= Self::MOST => error,
+            _ => return Ok(sent?),
+        };
+        let sizes = commit
+            .offsets
+            .iter()
+            .map(|(at, committed)| at.topic.len() + committed.metadata.len() + 80);
+        let cause = anyhow!(error).context(format!(
+            "the offsets of {} partitions, about {} bytes, seem too large for one batch of topic \
+             __consumer_offsets; raise that topic's max.message.bytes, or spread the tasks over more nodes",
+            commit.offsets.len(),
+            sizes.sum::<usize>()
+        ));
+        Err(Fault { class: Class::Refused, cause })
     }
-    let cause = anyhow!(
-        "the offsets of {} partitions, about {bytes} bytes, are too large for one batch of topic \
-         __consumer_offsets; raise that topic's max.message.bytes, or spread the tasks over more nodes",
-        commit.offsets.len()
-    );
-    Fault { class: Class::Refused, cause }
 }
 
 fn fatal(cause: anyhow::Error) -> Fault {
     Fault { class: Class::Fatal, cause }
 }
 
-fn no_client() -> Fault { fatal(anyhow!("there is no Kafka client")) }
+fn no_client() -> Fault {
+    fatal(anyhow!("there is no Kafka client"))
+}
 
 fn offsets(commit: &Commit) -> KafkaResult<TopicPartitionList> {
     let mut list = TopicPartitionList::new();
