@@ -1,9 +1,9 @@
-//! Local state that is damaged, or has no room.
+//! Local state or a broker's log that is damaged, and a disk that has no room.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
-use super::rig::{App, Counters, opened, stop};
+use super::rig::{App, Counters, Message, OwnBroker, opened, stop};
 
 /// With every key counted once in the folder `node`.
 fn counted() -> Counters {
@@ -64,4 +64,18 @@ fn a_full_disk_stops_the_node_and_loses_nothing() {
         app.run_to_end(folder, &[]).ok();
     }
     counters.assert_exact(3);
+}
+
+#[test]
+fn a_record_that_a_brokers_disk_has_changed_is_not_believed() {
+    let broker = OwnBroker::with(&[]);
+    let copy =
+        "on-error = 'skip'\nsource.in.topic = '@in'\nsink.out = { from = 'in', topic = '@out' }";
+    let app = App::declared(1, &[], copy);
+    app.input.send([Message::new(r#"{"amount":100}"#)]);
+    let segment = broker.first_segment(&app.input.name);
+    let at = fs::read(&segment).unwrap().windows(4).position(|bytes| bytes == b":100").unwrap();
+    File::options().write(true).open(segment).unwrap().write_at(b":9", at as u64).unwrap();
+    app.run_to_end("node", &[]).says(1, &["CRC"]);
+    assert_eq!(app.output.read().len(), 0);
 }

@@ -125,7 +125,7 @@ pub struct OwnBroker {
     in_use: InUse,
     link: Option<Link>,
     arguments: Vec<String>,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 impl OwnBroker {
@@ -161,7 +161,12 @@ impl OwnBroker {
             link
         });
         let in_use = InUse::own(Broker::new(&description, proxy, process));
-        Self { in_use, link, arguments, _folder: folder }
+        Self { in_use, link, arguments, folder }
+    }
+
+    /// The file that holds the start of a topic's first partition.
+    pub fn first_segment(&self, topic: &str) -> std::path::PathBuf {
+        self.folder.path().join(format!("data/{topic}-0/{:020}.log", 0))
     }
 
     pub fn link(&self) -> &Link {
