@@ -1,7 +1,7 @@
-//! Finds the sources in which one key is in several partitions, as after a topic has grown.
+//! Finds the sources whose keys are not where a step needs them, so that they get a repartition.
 //!
-//! A step with state trusts a source's keys to be each in one partition. Where the oldest records show
-//! otherwise, it gets a repartition instead, or a key would have a row in each of its partitions.
+//! A step with state trusts a source's keys to be each in one partition, which they are not after the
+//! topic has grown. A join trusts its inputs to have the same partitioner. The oldest records tell.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -19,17 +19,15 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub fn find_scattered(log: &dyn Log, plan: &Plan) -> Result<BTreeSet<String>> {
     let mut scattered = BTreeSet::new();
     for own in plan.subtopologies.iter().filter(|own| own.tasks > 1) {
-        for (index, input) in own.inputs.iter().enumerate().filter(|(_, it)| it.source().is_some())
-        {
+        for (index, input) in own.inputs.iter().enumerate().filter(|(_, it)| it.partitions > 1) {
+            let Some(source) = input.source() else { continue };
             let mut stateful = own.nodes.iter().filter(|node| node.changelog.is_some());
-            if input.partitions > 1
-                && stateful.any(|node| node.clock.inputs.contains(&index))
-                && is_scattered(
-                    &oldest_records(log, &input.topic, input.partitions)?,
-                    input.partitions,
-                )
-            {
-                scattered.insert(input.topic.clone());
+            let needs_murmur2 = source.murmur2_needed_by.is_some();
+            if needs_murmur2 || stateful.any(|node| node.clock.inputs.contains(&index)) {
+                let oldest = oldest_records(log, &input.topic, input.partitions)?;
+                if is_scattered(&oldest, input.partitions, needs_murmur2) {
+                    scattered.insert(input.topic.clone());
+                }
             }
         }
     }
@@ -68,8 +66,8 @@ fn oldest_records(log: &dyn Log, topic: &str, partitions: u32) -> Result<BTreeMa
 }
 
 /// Whether a key is seen in two partitions, or the oldest keys are where Java's partitioner would put
-/// them in a smaller topic and not in this one.
-fn is_scattered(oldest: &BTreeMap<u32, Batch>, partitions: u32) -> bool {
+/// them in a smaller topic and not in this one. With `needs_murmur2`, any key that is elsewhere counts.
+fn is_scattered(oldest: &BTreeMap<u32, Batch>, partitions: u32, needs_murmur2: bool) -> bool {
     let all = || {
         oldest
             .iter()
@@ -85,5 +83,5 @@ fn is_scattered(oldest: &BTreeMap<u32, Batch>, partitions: u32) -> bool {
     let fits = |fewer| {
         misplaced.iter().all(|(partition, record)| record.partition(fewer, 0) == *partition)
     };
-    !misplaced.is_empty() && (1..partitions).any(fits)
+    !misplaced.is_empty() && (needs_murmur2 || (1..partitions).any(fits))
 }

@@ -17,8 +17,6 @@ pub enum Remark {
     LateForJoin,
     LateForHistory,
     NullKey,
-    /// A source's key is not on the partition that murmur2 gives.
-    Misplaced,
 }
 
 /// One node's remarks on one batch.
@@ -142,11 +140,6 @@ impl Remark {
             Self::NullKey => format!(
                 "`{name}` found no key in {count} record(s), which it could not group, store or match; \
                  check the source's `key`, or the step's `group-by` or `on`"
-            ),
-            Self::Misplaced => format!(
-                "`{name}` has {count} record(s) that are not on the partition where Java's murmur2 puts \
-                 their key; unless all that it is joined with is partitioned the same way, add \
-                 `repartition = true` to it"
             ),
         }
     }

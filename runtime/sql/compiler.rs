@@ -103,6 +103,7 @@ pub fn end(kind: &str, relation: &Relation, span: &Span) -> Section {
             "idle",
             "advance-when-idle",
             "repartition",
+            "copartitioned",
             "preload",
             "decode",
         ]

@@ -61,7 +61,7 @@ pub fn declare(
     relation
         .settings
         .extend(properties.number("PARTITIONS")?.map(|count| ("partitions".into(), count)));
-    for flag in ["REPARTITION", "PRELOAD"] {
+    for flag in ["REPARTITION", "COPARTITIONED", "PRELOAD"] {
         relation
             .settings
             .extend(properties.flag(flag)?.then(|| (flag.to_lowercase(), true.into())));

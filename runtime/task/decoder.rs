@@ -12,12 +12,12 @@ use super::stage::bind;
 use crate::codec::{Buffers, Encoding, Outage, Pending, TopicCodec, Unusable};
 use crate::expr::{Guests, Scratch, Sighting};
 use crate::format::LIKELY_SECONDS;
-use crate::operators::{Fatal, Functions, Launcher, Remark, Tally};
+use crate::operators::{Fatal, Functions, Launcher};
 use crate::quota::OverQuota;
 use crate::record::time::{self, Millis};
 use crate::record::{Record, check_size};
 use crate::sandbox::Journal;
-use crate::topology::{DEFAULT_MAX_FUTURE, Input, Joined, Reading, Source};
+use crate::topology::{DEFAULT_MAX_FUTURE, Input, Reading, Source};
 
 /// Leaves room for windows and grace to be added, and no record can end time.
 const LATEST: Millis = Millis::MAX / 2;
@@ -36,7 +36,6 @@ pub struct Decoder {
     pub lines: u64,
     key: Vec<u8>,
     scratch: [Scratch; 2],
-    tally: Tally,
 }
 
 /// A source's expressions are compiled with no guest functions.
@@ -77,7 +76,7 @@ impl Decoder {
 
     /// One that takes values as they come.
     pub fn plain(input: &Input, source: &Source) -> Self {
-        let (key, scratch, tally, journal) = Default::default();
+        let (key, scratch, journal) = Default::default();
         Self {
             source: source.clone(),
             name: input.name.clone(),
@@ -89,7 +88,6 @@ impl Decoder {
             lines: 0,
             key,
             scratch,
-            tally,
         }
     }
 
@@ -168,23 +166,23 @@ impl Decoder {
                  unit it is in with `time-unit`"
             );
         }
-        if let Some(Joined { step, strict }) = &self.source.joined
-            && record.partition(self.partitions, partition) != partition
-        {
+        if let Some(step) = &self.source.murmur2_needed_by {
+            // The topic's producers are at fault, so `on-error` must not drop most of its records.
             ensure!(
-                !strict,
-                "its key is not on the partition where Java's murmur2 puts it, so step `{step}` would miss \
-                 its matches; add `repartition = true` to `{}`",
-                self.name
+                record.partition(self.partitions, partition) == partition,
+                Fatal(format!(
+                    "its key is not on the partition where Java's murmur2 puts it, so step `{step}` could miss its \
+         matches; add `repartition = true` to `{}`, or `copartitioned = true` if that step's inputs \
+         are all topics with the same partitioner",
+                    self.name
+                ))
             );
-            self.tally.add(Remark::Misplaced);
         }
         Ok(Some(Record { value: record.value.filter(|_| !is_deletion), ..record }))
     }
 
     /// Hands over what it has noticed since it last did.
     pub fn report(&mut self, counts: &mut Counts) {
-        counts.remark(&self.name, std::mem::take(&mut self.tally));
         if let Some(Reading::Expressions(projection)) = &self.source.reading {
             counts.remarks.sight(&self.name, projection.sightings(&mut self.scratch[0]));
         }

@@ -75,6 +75,8 @@ pub(super) struct Source {
     pub advance_when_idle: Option<bool>,
     #[serde(default)]
     pub repartition: bool,
+    #[serde(default)]
+    pub copartitioned: bool,
     pub on_error: Option<Spanned<OnError>>,
     pub start: Option<Spanned<Start>>,
     pub global: Option<Spanned<bool>>,

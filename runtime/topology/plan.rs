@@ -98,7 +98,10 @@ pub struct Source {
     pub is_table: bool,
     /// A step that has no other time to go by than its records' own timestamps.
     pub timestamps_needed_by: Option<String>,
-    pub joined: Option<Joined>,
+    /// The user says that the topics it is joined with have its partitioner, whichever that is.
+    pub is_copartitioned: bool,
+    /// A step that counts on its keys being where murmur2 puts them, to meet another input's.
+    pub murmur2_needed_by: Option<String>,
 }
 
 /// How a source takes its key and time from a value.
@@ -107,14 +110,6 @@ pub enum Reading {
     /// Plain fields, which must be there.
     Fields(Extractor),
     Expressions(Arc<Projection>),
-}
-
-/// A step that counts on a source's keys being on the same partitions as another input's.
-#[derive(Clone, Debug)]
-pub struct Joined {
-    pub step: String,
-    /// Weir partitions the other input, so nothing but murmur2 can be right.
-    pub strict: bool,
 }
 
 /// The reading end of a repartition.

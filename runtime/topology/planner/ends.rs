@@ -72,6 +72,7 @@ impl Planner<'_> {
             idle: settings.idle.or(self.document.idle).map_or(DEFAULT_IDLE, Period::millis),
             start: settings.start.as_ref().map(|start| start.get_ref().clone()).unwrap_or_default(),
             is_table,
+            is_copartitioned: settings.copartitioned,
             ..plain_source(coding)
         };
         let role = match &settings.preload {
@@ -248,7 +249,8 @@ fn plain_source(coding: TopicCoding) -> Source {
         start: Start::Earliest,
         is_table: false,
         timestamps_needed_by: None,
-        joined: None,
+        is_copartitioned: false,
+        murmur2_needed_by: None,
     }
 }
 

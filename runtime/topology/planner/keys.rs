@@ -3,7 +3,7 @@
 use super::pipe::{Kind, Pipe, Placement, Port};
 use super::{Owner, Planner, Vertex};
 use crate::topology::operations::{Changes, NodeKind, Table};
-use crate::topology::plan::{Input, InputKind, Joined, Receiver, Role, Source};
+use crate::topology::plan::{Input, InputKind, Receiver, Role, Source};
 use crate::topology::problem::Problem;
 
 /// Every sender marks its clock on every partition, so a commit costs the square of this.
@@ -101,14 +101,14 @@ impl Planner<'_> {
         Ok(pipes)
     }
 
-    /// Has sources watch where their keys are, if a step needs more than one hand to have agreed.
+    /// Has sources check where their keys are, if a step needs several producers to have agreed on that.
     fn check_placement(&mut self, owner: &Owner, placement: &Placement) {
         if let &Placement::Keyed { ref sources, by_weir } = placement
             && (by_weir || sources.len() > 1)
         {
             self.each_source(sources, |source| {
-                if by_weir || source.joined.is_none() {
-                    source.joined = Some(Joined { step: owner.name.clone(), strict: by_weir });
+                if by_weir || !source.is_copartitioned {
+                    source.murmur2_needed_by = Some(owner.name.clone());
                 }
             });
         }

@@ -4,12 +4,15 @@ use serde_json::json;
 
 use super::rig::{App, Message, Writer, assert_same};
 
-const CURE: &str = "repartition = true";
+/// librdkafka's default, which is CRC32.
+const OTHER: &str = "consistent_random";
+const JAVAS: &str = "murmur2_random";
 
 /// `stream` and `table` are further settings of the two inputs.
 fn manifest(stream: &str, table: &str) -> String {
     format!(
-        r#"source.events = {{ topic = "@in", {stream} }}
+        r#"on-error = "skip"
+        source.events = {{ topic = "@in", {stream} }}
         table.rows = {{ topic = "@rows", {table} }}
         sink.out = {{ from = "found", topic = "@out" }}
         [step.found]
@@ -19,35 +22,55 @@ fn manifest(stream: &str, table: &str) -> String {
     )
 }
 
-/// The table is placed by CRC32, as librdkafka does by default.
 fn app(stream: &str, table: &str) -> App {
-    let app = App::declared(4, &[("rows", 4)], &manifest(stream, table));
-    let rows = |time| {
-        (0..200).map(move |id| Message::new(json!({"id": id})).keyed(&id.to_string()).at(time))
-    };
-    Writer::new(&[("partitioner", "consistent_random")]).send(&app.topic("rows"), rows(1000));
-    app.input.send(rows(2000));
-    app
+    App::declared(4, &[("rows", 4)], &manifest(stream, table))
+}
+
+fn send(app: &App, (streams, tables): (&str, &str)) {
+    for (topic, partitioner, time) in
+        [(&app.topic("rows"), tables, 1000), (&app.input, streams, 2000)]
+    {
+        let rows =
+            (0..200).map(|id| Message::new(json!({"id": id})).keyed(&id.to_string()).at(time));
+        Writer::new(&[("partitioner", partitioner)]).send(topic, rows);
+    }
 }
 
 #[track_caller]
-fn assert_all_match(app: &App) {
-    app.run_to_end("node", &[]).ok();
+fn assert_all_match(app: &App, flags: &[&str]) {
+    app.run_to_end("node", flags).ok();
     let expected = (0..200).map(|id| json!({"event": id, "row": id}));
     assert_same(app.output.read().iter().map(Message::json), expected);
 }
 
 #[test]
-fn against_a_repartition_it_stops_and_goes_on_once_cured() {
-    let rekeyed = r#"key = "id""#;
-    let app = app(rekeyed, "");
-    app.run_to_end("node", &[]).says(1, &["murmur2", "`repartition = true` to `rows`"]);
-    app.declare(&manifest(rekeyed, CURE));
-    assert_all_match(&app);
+fn a_new_application_repartitions_what_another_partitioner_has_placed() {
+    for (stream, partitioners) in
+        [("", (JAVAS, OTHER)), ("", (OTHER, JAVAS)), ("key = 'id'", (JAVAS, OTHER))]
+    {
+        let app = app(stream, "");
+        send(&app, partitioners);
+        assert_all_match(&app, &[]);
+    }
 }
 
 #[test]
-fn against_another_topic_it_warns() {
-    app("", "").run_to_end("node", &[]).says(0, &["`rows` has", "murmur2", CURE]);
-    assert_all_match(&app("", CURE));
+fn one_that_meets_such_a_key_later_stops_whatever_its_policy() {
+    let app = app("", "");
+    app.run_to_end("node", &[]).ok();
+    send(&app, (OTHER, OTHER));
+    app.run_to_end("node", &[])
+        .says(1, &["murmur2", "`repartition = true`", "`copartitioned = true`"]);
+    app.declare(&manifest("copartitioned = true", "copartitioned = true"));
+    assert_all_match(&app, &[]);
+}
+
+#[test]
+fn against_a_repartition_only_murmur2_will_do() {
+    let app = app("key = 'id'", "copartitioned = true");
+    app.run_to_end("node", &[]).ok();
+    send(&app, (JAVAS, OTHER));
+    app.run_to_end("node", &[]).says(1, &["murmur2", "`repartition = true` to `rows`"]);
+    app.declare(&manifest("key = 'id'", "repartition = true"));
+    assert_all_match(&app, &["--reset=rows"]);
 }
