@@ -1,6 +1,7 @@
 //! On a real Kafka broker.
 
 mod blame;
+mod clusters;
 mod codecs;
 mod cut_over;
 mod disks;

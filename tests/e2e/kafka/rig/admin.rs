@@ -71,8 +71,10 @@ pub fn allow(operations: &[&str], resource: Resource, prefix: &str) {
 
 #[test]
 fn offsets_and_groups_are_deleted() {
-    let group = super::unique("group");
-    let [kept, expired] = ["kept", "expired"].map(|name| Topic { name: super::unique(name) });
+    use super::{delete_group, delete_offsets, groups, unique};
+
+    let group = unique("group");
+    let [kept, expired] = ["kept", "expired"].map(|name| Topic { name: unique(name) });
     for topic in [&kept, &expired] {
         topic.create(1, &[]);
         topic.commit(&group, &[7]);

@@ -1,7 +1,5 @@
 //! A broker, applications to run on it, and clients that share no code with Weir's.
 
-#![allow(dead_code, unused_imports, reason = "some parts have no test that uses them yet")]
-
 mod admin;
 mod app;
 mod broker;
