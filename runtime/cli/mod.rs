@@ -178,7 +178,7 @@ pub fn main() -> ExitCode {
             "; if a private authority signed its certificate, name that authority's file by WEIR_CA"
         }
         Some(StatusCode::BAD_GATEWAY) => {
-            "; start `weir serve` or `weir run --listen`, and name it by --url or WEIR_URL"
+            "; start `weir serve` or `weir run --listen`, and name it by --url or WEIR_URL, with https if it has TLS"
         }
         _ => "",
     };

@@ -43,8 +43,8 @@ pub struct Run {
     /// Stop once all that is in the sources now, and all that follows from it, is committed
     #[arg(long)]
     until_end: bool,
-    /// Give up this step's state, so that it starts empty. It is not given up again while the flag
-    /// and the manifest stay the same
+    /// Give up this step's state, so that it starts empty. If the last run had this flag too, it counts
+    /// only when an edit needs it
     #[arg(long, value_name = "STEP")]
     reset: Vec<String>,
     /// Set the watermarks back to this time, and keep the state: epoch ms or a date-time

@@ -30,6 +30,30 @@ pub struct Resets {
     pub watermark: Option<Millis>,
 }
 
+impl Resets {
+    fn without(&self, other: &Self) -> Self {
+        Self {
+            steps: &self.steps - &other.steps,
+            watermark: self.watermark.filter(|_| self.watermark != other.watermark),
+        }
+    }
+
+    /// Says which of these are made, and which are not.
+    fn report(&self, made: &Self) {
+        for step in &made.steps {
+            tracing::info!("step `{step}` is reset, and starts empty");
+        }
+        if let Some(time) = made.watermark {
+            tracing::info!("watermarks are set back to {time}");
+        }
+        if self != made {
+            tracing::info!(
+                "a reset that the last run was given too is not made again; to repeat it, first run without it"
+            );
+        }
+    }
+}
+
 impl Node {
     /// Refuses an application that would orphan or misread what an earlier run has left. Otherwise it
     /// notes in the log what is about to run, and has the application go on from the earlier run.
@@ -64,16 +88,17 @@ impl Node {
         let last = match &stored {
             // So a node that restarts with the same flags, or a second node, resets nothing again.
             Some(last) if last.has_manifest_of(&next) && last.resets == *resets => {
-                if *resets != Resets::default() {
-                    tracing::info!(
-                        "the last run has made this reset, so it is not made again; to repeat it, first run without it"
-                    );
-                }
+                resets.report(&Resets::default());
                 return Ok(last.edition.clone());
             }
             Some(last) => last.clone(),
             // Format 1 kept no plan, so its state is taken to be this manifest's.
-            None if topics::has_state(log, &plan)? => next.clone(),
+            None if topics::has_state(log, &plan)? => {
+                tracing::warn!(
+                    "an earlier release has left state but no plan, so this manifest is taken to be the one that ran"
+                );
+                next.clone()
+            }
             None => {
                 next.edition.scattered = find_scattered(log, &plan)?;
                 next.clone()
@@ -81,17 +106,27 @@ impl Node {
         };
         let (old_manifest, old) =
             last.plan(name).context("cannot plan the manifest that last ran")?;
-        next.edition = last.edition.next(&resets.steps);
-        next.edition.note_growth(&last.partitions, &next.partitions);
-        let (new_manifest, new) = next.plan(name)?;
-        let (before, after) = (Layout::of(&old_manifest, &old), Layout::of(&new_manifest, &new));
+        let (before, asked) = (Layout::of(&old_manifest, &old), resets);
+        let mut plan_with = |resets: &Resets| {
+            next.edition = last.edition.next(&resets.steps);
+            next.edition.note_growth(&last.partitions, &next.partitions);
+            next.plan(name).map(|(manifest, plan)| (Layout::of(&manifest, &plan), plan))
+        };
+        // A flag that the last run had too may just have been left in place. It counts only if this edit needs it.
+        let mut resets = stored.map_or_else(|| asked.clone(), |last| asked.without(&last.resets));
+        let conflicts =
+            before.conflicts(&plan_with(&resets)?.0, |step| resets.steps.contains(step));
+        resets
+            .steps
+            .extend(conflicts.into_iter().map(|it| it.step).filter(|it| asked.steps.contains(it)));
+        let (after, new) = plan_with(&resets)?;
         check_compatibility(Some(&before), &after, &resets.steps)?;
         refill_tables(&mut next.edition, &new, |step| {
             resets.steps.contains(step) || !before.steps().contains(step)
         });
 
         let retired = retired_repartitions(&old, &new);
-        if *resets != Resets::default() || !retired.is_empty() {
+        if resets != Resets::default() || !retired.is_empty() {
             check_not_deployed(log, &old)?;
             check_stopped(log, &old, &retired)?;
         } else if next.edition.rewinds == last.edition.rewinds {
@@ -103,6 +138,7 @@ impl Node {
                 Some(drain::watermark_reset(log, &old, next.edition.version, time)?);
         }
         next.write(log, group)?;
+        asked.report(&resets);
         if !resets.steps.is_empty() {
             self.remove_outlived(&next.edition, name)?;
         }
@@ -136,6 +172,9 @@ fn check_not_deployed(log: &dyn Log, plan: &Plan) -> Result<()> {
 /// Refuses to go on while any node runs a plan on its own, or records wait in `retired`.
 pub fn check_stopped(log: &dyn Log, plan: &Plan, retired: &[&Input]) -> Result<()> {
     let began = Instant::now();
+    if log.members(&plan.group)? > 0 {
+        tracing::info!("waiting for the nodes that still run {} to leave its group", plan.name);
+    }
     while let members @ 1.. = log.members(&plan.group)? {
         ensure!(
             began.elapsed() < LEAVING,
@@ -149,7 +188,8 @@ pub fn check_stopped(log: &dyn Log, plan: &Plan, retired: &[&Input]) -> Result<(
     if let Some(Input { name, topic, .. }) = drain::unfinished_repartition(log, plan, retired)? {
         bail!(Incompatible(format!(
             "records that have been read still wait for step `{name}` in topic `{topic}`, and this change \
-             would lose them. Run the manifest as it was with --until-end, and then make the change"
+             would lose them. Run the manifest as it was with --until-end, and then make the change. \
+             If that stops on a record, first mend the step or set `on-error`, with the repartition kept"
         )));
     }
     Ok(())

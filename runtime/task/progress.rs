@@ -81,7 +81,9 @@ pub struct Inherited {
 /// What a task has committed was done by a version that this node has yet to take up.
 #[derive(Debug, thiserror::Error)]
 pub enum Superseded {
-    #[error("version {0} of the application, deployed to `weir serve`, has run this task")]
+    #[error(
+        "version {0} of the application, deployed to `weir serve`, has run this task; to run it on its own again, use `weir delete` or another --name"
+    )]
     Hosted(u32),
     #[error("another node has reset the application since this one started; start this one again")]
     Standalone,

@@ -10,7 +10,7 @@ use super::document::Document;
 use super::manifest::Manifest;
 use super::operations::{Aggregate, Emit, Lookup, NodeKind, Process, StreamJoin, Table};
 use super::origins::{Feeders, Tracer, tokens};
-use super::plan::{Node, Plan, Subtopology};
+use super::plan::{Node, Plan, Subtopology, TableRef};
 
 const JOIN: &str = "its join has changed";
 
@@ -27,6 +27,13 @@ struct Kept {
     state_version: u32,
     /// The changelogs of the rows that it copies or sums up, with their steps.
     mirrors: BTreeMap<String, String>,
+    /// What is done to those rows on the way.
+    transforms: BTreeSet<String>,
+    /// Results rest on it having all of those rows. A copy that only spares a sink needless
+    /// tombstones may start empty, or be out of date.
+    needs_all_rows: bool,
+    /// It keeps only the watermarks of those who send through its repartition.
+    is_stateless: bool,
 }
 
 /// Why a step's state cannot be kept.
@@ -39,6 +46,7 @@ pub struct Conflict {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Clash {
     Orphaned,
+    OrphanedRepartition,
     Misread(String),
     Migrated {
         to: u32,
@@ -59,25 +67,37 @@ impl Layout {
                 let mut kept =
                     Kept { step: node.name.clone(), state_version: 1, ..Kept::default() };
                 kept.note_placement(subtopology, index);
-                if kept.note_kind(&manifest.document, node) {
+                kept.is_stateless = !kept.note_kind(&manifest.document, node);
+                if !kept.is_stateless {
                     kept.keys = tracer.keys_of_state(node);
                 }
                 if let NodeKind::StreamJoin(_) = node.kind {
                     tracer.right_side(&node.name).for_each(|side| kept.note(JOIN, side));
                 }
-                if let NodeKind::Aggregate(Aggregate { retracts: true, .. })
-                | NodeKind::Table(Table { repeats_tombstones: true, .. }) = node.kind
+                if let NodeKind::Aggregate(Aggregate { retracts: true, .. }) | NodeKind::Table(_) =
+                    node.kind
                 {
                     let Feeders { keepers, transforms } = Feeders::of(plan, subtopology, node);
-                    if !keepers.is_empty() {
-                        kept.note(
-                            "what is done to the rows that it is sent has changed",
-                            transforms,
-                        );
-                    }
-                    kept.mirrors = keepers;
+                    (kept.mirrors, kept.transforms) = (keepers, transforms);
+                    let is_looked_in =
+                        |reader: &Node| reader.tables.contains(&TableRef::Node(index));
+                    kept.needs_all_rows = match &node.kind {
+                        NodeKind::Table(Table { repeats_tombstones: false, changes, .. }) => {
+                            !changes.is_empty() || subtopology.nodes.iter().any(is_looked_in)
+                        }
+                        _ => true,
+                    };
                 }
                 all.insert(changelog.clone(), kept);
+            }
+        }
+        let mut needed = Vec::from_iter(
+            all.values().filter(|it| it.needs_all_rows).flat_map(|it| it.mirrors.keys().cloned()),
+        );
+        while let Some(topic) = needed.pop() {
+            if let Some(kept) = all.get_mut(&topic).filter(|kept| !kept.needs_all_rows) {
+                kept.needs_all_rows = true;
+                needed.extend(kept.mirrors.keys().cloned());
             }
         }
         Self(all)
@@ -99,14 +119,19 @@ impl Layout {
         let mut found = BTreeMap::new();
         for (topic, old) in self.0.iter().filter(|(_, old)| !is_reset(&old.step)) {
             // A step's copy of its own rows is only there for readers.
-            let orphaned =
-                old.mirrors.values().all(|step| *step != old.step).then_some(Clash::Orphaned);
+            let is_copy = old.needs_all_rows && old.mirrors.values().any(|step| *step == old.step);
+            let orphaned = (!is_copy).then_some(if old.is_stateless {
+                Clash::OrphanedRepartition
+            } else {
+                Clash::Orphaned
+            });
             if let Some(clash) = next.0.get(topic).map_or(orphaned, |new| old.clash(new)) {
                 found.entry(&old.step).or_insert(clash);
             }
         }
-        for (topic, new) in &next.0 {
-            let old = self.0.get(topic);
+        let mirroring = || next.0.iter().filter(|(_, new)| new.needs_all_rows);
+        for (topic, new) in mirroring() {
+            let old = self.0.get(topic).filter(|old| old.needs_all_rows);
             let lost = old
                 .iter()
                 .flat_map(|old| &old.mirrors)
@@ -120,6 +145,19 @@ impl Layout {
                 .filter(|(rows, _)| old.is_none_or(|old| !old.mirrors.contains_key(*rows)));
             for (_, step) in gained.filter(|(rows, _)| self.0.contains_key(*rows)) {
                 found.entry(step).or_insert(Clash::Unheard(new.step.clone()));
+            }
+        }
+        // Steps that share rows start afresh together, so one refusal names all of them.
+        let mut count = 0;
+        while std::mem::replace(&mut count, found.len()) != count {
+            for (topic, new) in mirroring() {
+                for (rows, step) in &new.mirrors {
+                    if found.contains_key(&new.step) && self.0.contains_key(rows) {
+                        found.entry(step).or_insert(Clash::Unheard(new.step.clone()));
+                    } else if found.contains_key(step) && self.0.contains_key(topic) {
+                        found.entry(&new.step).or_insert(Clash::OutOfStep(step.clone()));
+                    }
+                }
             }
         }
         found.into_iter().map(|(step, clash)| Conflict { step: step.clone(), clash }).collect()
@@ -247,8 +285,11 @@ impl Kept {
         if !(self.keys.is_subset(&next.keys) || next.keys.is_subset(&self.keys)) {
             return Some(Clash::Misread("its key has changed".into()));
         }
-        let (loss, _) = self.facts.iter().find(|fact| !next.facts.contains(fact))?;
-        Some(Clash::Misread(loss.clone()))
+        if let Some((loss, _)) = self.facts.iter().find(|fact| !next.facts.contains(fact)) {
+            return Some(Clash::Misread(loss.clone()));
+        }
+        (next.needs_all_rows && !self.mirrors.is_empty() && self.transforms != next.transforms)
+            .then(|| Clash::Misread("what is done to the rows that it is sent has changed".into()))
     }
 }
 
@@ -259,6 +300,10 @@ impl fmt::Display for Conflict {
             Clash::Orphaned => {
                 write!(f, "step `{step}` has state that this version would leave behind")
             }
+            Clash::OrphanedRepartition => write!(
+                f,
+                "step `{step}` reads through a repartition that this version would leave behind"
+            ),
             Clash::Misread(why) => {
                 write!(f, "step `{step}` has state that this version would misread: {why}")
             }

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
+use sha2::{Digest, Sha256};
 use toml::Spanned;
 
-use super::document::Document;
+use super::document::{Document, Step};
 use super::ends::KeyFormatName;
 use super::operations::NodeKind;
 use super::plan::{Node, Plan, Subtopology};
@@ -33,6 +34,46 @@ struct Origins {
     keys: BTreeSet<String>,
     /// The sources and tables that the records stem from.
     inputs: BTreeSet<String>,
+    /// What the `select`s on the way have made each column from.
+    columns: BTreeMap<String, BTreeSet<String>>,
+}
+
+impl Origins {
+    fn add(&mut self, other: Self) {
+        self.keys.extend(other.keys);
+        self.inputs.extend(other.inputs);
+        for (name, definitions) in other.columns {
+            self.columns.entry(name).or_default().extend(definitions);
+        }
+    }
+
+    /// Each word of an expression, with each thing that it may stand for.
+    fn meanings(&self, expression: &str) -> Vec<(String, String)> {
+        let tokens = tokenize(expression).unwrap_or_default();
+        let words =
+            tokens.iter().map(|it| it.token.to_string().trim_matches(['"', '`']).to_owned());
+        let meanings = |word: String| {
+            let known = self.columns.get(&word).cloned().unwrap_or_else(|| [word.clone()].into());
+            known.into_iter().map(move |meaning| (word.clone(), meaning))
+        };
+        words.flat_map(meanings).collect()
+    }
+
+    /// A column that is only passed on, or renamed, keeps its definitions.
+    fn definitions(&self, expression: &str) -> BTreeSet<String> {
+        let meanings = self.meanings(expression);
+        match meanings.iter().all(|(word, _)| *word == meanings[0].0) {
+            true => meanings.into_iter().map(|(_, meaning)| meaning).collect(),
+            false => [hex::encode(Sha256::digest(format!("{meanings:?}")))].into(),
+        }
+    }
+
+    /// What a key that is computed from these records is known by.
+    fn key(&self, key: &Strings) -> BTreeSet<String> {
+        let spelling = Vec::from_iter(key.iter().map(|part| tokens(part.get_ref()))).join(",");
+        let meanings = key.iter().flat_map(|part| self.meanings(part.get_ref()));
+        meanings.map(|meaning| format!("{meaning:?}")).chain([spelling]).collect()
+    }
 }
 
 impl Feeders {
@@ -76,7 +117,8 @@ impl<'a> Tracer<'a> {
                 self.all(&step.from).keys
             }
             (Some(step), NodeKind::Aggregate(_) | NodeKind::Process(_)) => {
-                step.group_by.as_ref().map_or_else(|| self.all(&step.from).keys, spelling)
+                let rows = self.rows(step);
+                step.group_by.as_ref().map_or_else(|| rows.keys.clone(), |key| rows.key(key))
             }
             _ => self.output(&node.name).keys,
         }
@@ -92,11 +134,19 @@ impl<'a> Tracer<'a> {
     fn all(&mut self, names: &Strings) -> Origins {
         let mut all = Origins::default();
         for name in names.iter() {
-            let Origins { keys, inputs } = self.output(name.get_ref());
-            all.keys.extend(keys);
-            all.inputs.extend(inputs);
+            all.add(self.output(name.get_ref()));
         }
         all
+    }
+
+    /// What a step's expressions read: its input, and the columns of what it joins.
+    fn rows(&mut self, step: &Step) -> Origins {
+        let mut rows = self.all(&step.from);
+        if let Some(join) = &step.join {
+            let columns = self.output(join.get_ref().with.get_ref()).columns;
+            rows.add(Origins { columns, ..Origins::default() });
+        }
+        rows
     }
 
     fn output(&mut self, name: &str) -> Origins {
@@ -106,13 +156,24 @@ impl<'a> Tracer<'a> {
         }
         let origins = match self.document.step_named(name) {
             Some(step) => {
-                let before = self.all(&step.from);
-                let keys = match (&step.key, &step.group_by) {
-                    (None, _) if step.rekeys => ["a processor".to_owned()].into(),
-                    (Some(key), _) | (_, Some(key)) => spelling(key),
-                    (None, None) => before.keys,
-                };
-                Origins { keys, inputs: before.inputs }
+                let mut rows = self.rows(step);
+                if let Some(key) = &step.group_by {
+                    rows.keys = rows.key(key);
+                }
+                if let Some(select) = &step.select {
+                    let selected = select
+                        .get_ref()
+                        .iter()
+                        .map(|(name, it)| (name.clone(), rows.definitions(it.get_ref())));
+                    let selected = Vec::from_iter(selected);
+                    rows.columns.extend(selected);
+                }
+                match &step.key {
+                    Some(key) => rows.keys = rows.key(key),
+                    None if step.rekeys => rows.keys = ["a processor".to_owned()].into(),
+                    None => {}
+                }
+                rows
             }
             None => {
                 let input = self.document.inputs().find(|(own, _)| own.get_ref().0 == name);
@@ -125,17 +186,14 @@ impl<'a> Tracer<'a> {
                     }
                     _ => "the record",
                 };
-                let keys = key.map_or_else(|| [own.to_owned()].into(), spelling);
-                Origins { keys, inputs: [name.to_owned()].into() }
+                let keys =
+                    key.map_or_else(|| [own.to_owned()].into(), |key| Origins::default().key(key));
+                Origins { keys, inputs: [name.to_owned()].into(), columns: BTreeMap::new() }
             }
         };
         self.known.insert(name.to_owned(), origins.clone());
         origins
     }
-}
-
-fn spelling(key: &Strings) -> BTreeSet<String> {
-    [Vec::from_iter(key.iter().map(|part| tokens(part.get_ref()))).join(",")].into()
 }
 
 /// An expression with nothing that only spaces it out. White space inside quotes is kept.

@@ -331,6 +331,50 @@ fn an_aggregate_of_a_table_starts_afresh_only_with_it() {
 }
 
 #[test]
+fn a_filtered_table_that_is_joined_follows_its_table() {
+    let manifest = |least: u32, reader: &str| {
+        format!(
+            "source.in.topic = 'in'
+            table.t.topic = 't'
+            step.some = {{ from = 't', filter = 'v > {least}' }}
+            step.few = {{ from = 'some', filter = 'w > 0' }}
+            step.j = {{ from = 'in', {reader} }}"
+        )
+    };
+    let (joins, passes) = ("join.with = 'few'", "filter = 'true'");
+    let steps = |found: Vec<String>| {
+        Vec::from_iter(found.iter().map(|it| it.split('`').nth(1).unwrap().to_owned()))
+    };
+    assert_eq!(
+        steps(conflicts(&manifest(0, joins), &manifest(5, joins), &[])),
+        ["few", "some", "t"]
+    );
+    assert_eq!(steps(conflicts(&manifest(0, joins), &manifest(0, joins), &["few"])), ["some", "t"]);
+    assert_eq!(conflicts(&manifest(0, joins), &manifest(5, joins), &["few", "some", "t"]), [""; 0]);
+    for old in [joins, passes] {
+        assert_eq!(conflicts(&manifest(0, old), &manifest(5, passes), &[]), [""; 0]);
+    }
+}
+
+#[test]
+fn a_key_is_followed_through_the_selects_that_make_its_column() {
+    let manifest = |columns: &str| {
+        format!(
+            "source.in.topic = 'in'
+            step.first = {{ from = 'in', select = {{ {columns} }} }}
+            step.second = {{ from = 'first', select = {{ key = 'upper(k)' }} }}
+            step.n = {{ from = 'second', group-by = 'key', aggregate.n = 'count(*)' }}"
+        )
+    };
+    for (new, is_same) in
+        [("k = 'g', v = 'v * 2'", true), ("k = 'h'", false), ("k = 'g || h'", false)]
+    {
+        let found = conflicts(&manifest("k = 'g', v = 'v'"), &manifest(new), &[]);
+        assert_eq!(found.is_empty(), is_same, "{new}: {found:?}");
+    }
+}
+
+#[test]
 fn a_lookup_in_an_aggregate_needs_all_its_rows_but_can_go() {
     let alone = "source.in.topic = 'in'\nstep.n = { from = 'in', aggregate.n = 'count(*)' }";
     let read = format!(

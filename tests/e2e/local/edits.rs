@@ -91,6 +91,16 @@ fn a_reset_starts_one_step_afresh_and_is_not_repeated_by_a_restart() {
 }
 
 #[test]
+fn a_reset_flag_that_is_left_in_place_counts_only_when_an_edit_needs_it() {
+    let scratch = Scratch::new();
+    for (key, policy) in [("x", "stop"), ("x", "skip"), ("y", "skip")] {
+        produce(&scratch, "in", [json!({"k": "k", "x": 1, "y": 1})]);
+        run(&scratch, &format!("on-error = '{policy}'\n{}", count_by(key)), &["--reset=a"]).ok();
+    }
+    assert_eq!(output(&scratch), [1, 2, 1].map(|n| json!({ "n": n })));
+}
+
+#[test]
 fn a_table_that_is_reset_is_read_again() {
     let scratch = Scratch::new();
     let lookup = |key| {
