@@ -40,6 +40,7 @@ lint: build
 
 peers:
 	@scripts/peer --build registry
+	@scripts/peer --build old
 	@scripts/python-peer --build
 
 kafka:
