@@ -102,6 +102,8 @@ impl Node {
             };
             let mut error = match outcome {
                 _ if is_outdated => continue,
+                // Whoever runs the task next meets the same record, and may be able to keep it.
+                Err(error) if control.is_stopping() && error.is::<TooOld>() => return Ok(()),
                 Err(error) if !control.is_stopping() && options.until != Until::EndForGood => error,
                 outcome => return outcome,
             };
