@@ -55,6 +55,7 @@ pub struct ResetPlan {
     /// The steps whose state is lost.
     pub cleared: Vec<String>,
     /// The time that watermarks are set back to.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub watermark: Option<Millis>,
 }
 

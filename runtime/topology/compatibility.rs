@@ -36,7 +36,7 @@ pub fn check_compatibility(
     let is_migrated =
         conflicts.iter().any(|conflict| matches!(conflict.clash, Clash::Migrated { .. }));
     let other =
-        if is_migrated { "Deploy code of that state version, or" } else { "Undo that change, or" };
+        if is_migrated { "Use code of that state version, or" } else { "Undo that change, or" };
     ensure!(
         conflicts.is_empty(),
         Incompatible(format!("{reasons}\n{other} give up that state with{flags}"))

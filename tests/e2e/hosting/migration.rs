@@ -85,5 +85,5 @@ fn a_run_on_its_own_migrates_too_and_refuses_older_code() {
     folder.probe_app("app", &manifest("third"));
     assert_eq!(reports(&folder.advance(&[add("k")]), "add"), json!([101]));
     folder.probe_app("app", &manifest("second"));
-    folder.weir("run . --until-end").says(1, &["step `a` has state of version 3"]);
+    folder.weir("run . --until-end").says(1, &["step `a` is migrated to state version 3"]);
 }

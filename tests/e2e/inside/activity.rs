@@ -60,7 +60,7 @@ fn it_says_why_there_is_no_output() {
     trip(&user, 1, 90, 5);
     assert_why(&user, &["watermark is 1970-01-01T01:10:00Z", "partition 0 of topic `red-trips`"]);
     trip(&user, 0, 2, 5);
-    assert_why(&user, &["Step `hourly` dropped 1 late record(s)"]);
+    assert_why(&user, &["Step `hourly` left out 1 late record(s)"]);
     user.weir("pause app").ok();
     user.wait_until("app", "paused", "");
     assert_why(&user, &["It is paused"]);

@@ -30,7 +30,7 @@ fn a_changelog_with_another_partition_count_is_explained() {
     let app = App::probe(2);
     let changelog = app.changelog("a");
     changelog.create(3, &[("cleanup.policy", "compact")]);
-    app.run_to_end("node", &[]).says(1, &[&changelog.name, "has 3 partitions", "another --name"]);
+    app.run_to_end("node", &[]).says(1, &[&changelog.name, "has 3 partitions", "--reset STEP"]);
 }
 
 #[test]

@@ -7,6 +7,7 @@ use super::rig::{App, Counters, Message, SHORT_TIMEOUTS, Writer, opened, restore
 use crate::support::wait_for;
 
 const WAITING: &str = "waiting for an open transaction";
+const CUT_SHORT: &str = "has lost its records before";
 const REBUILDING: &str = "rebuilding the local copy";
 
 fn add(key: &str) -> Message {
@@ -73,6 +74,8 @@ fn a_folder_that_outlived_its_topics_serves_no_stale_state() {
     }
     app.input.create(1, &[]);
     wait_for("the offsets to go", || (app.input.committed(&app.group()) == [0]).then_some(()));
+    app.run_to_end("a", &[]).says(1, &["made anew", "reset the offsets"]);
+    app.input.commit(&app.group(), &[0]);
 
     // The new changelog is first shorter than the old one, then longer.
     add_and_run(&app, "new", "a");
@@ -140,10 +143,10 @@ fn a_rebuild_that_was_stopped_halfway_goes_on_from_there() {
 
 #[test]
 fn a_restore_ends_wherever_its_changelog_does() {
-    let [committed, aborted, single, unwritten, emptied] = [0, 1, 2, 3, 4];
-    let app = App::probe(5);
+    let [committed, aborted, single, unwritten] = [0, 1, 2, 3];
+    let app = App::probe(4);
     let changelog = app.changelog("a");
-    app.input.send([committed, aborted, emptied].map(|partition| add("n").on(partition)));
+    app.input.send([committed, aborted].map(|partition| add("n").on(partition)));
     app.run_to_end("first", &[]).ok();
     let one = changelog.read().into_iter().find(|it| it.key_text().ends_with("sn")).unwrap();
     app.input.send([committed, aborted].map(|partition| add("n").on(partition)));
@@ -151,20 +154,17 @@ fn a_restore_ends_wherever_its_changelog_does() {
 
     Writer::begin(&changelog, [one.clone().on(aborted)]).abort();
     changelog.send([one.on(single)]);
-    changelog.cut_before(&[0, 0, 0, 0, changelog.ends()[emptied as usize]]);
-    let ranges = changelog.ranges();
-    assert_eq!(ranges[single as usize..=unwritten as usize], [0..1, 0..0]);
-    assert!(ranges[emptied as usize].is_empty() && ranges[emptied as usize].start > 0);
+    assert_eq!(changelog.ranges()[single as usize..], [0..1, 0..0]);
 
     let (node, api) = app.serve("empty", &[]);
-    assert_eq!(api.settled("", 5)["lag"], 0);
-    app.input.send((0..5).map(|partition| add("n").keyed(&partition.to_string()).on(partition)));
+    assert_eq!(api.settled("", 4)["lag"], 0);
+    app.input.send((0..4).map(|partition| add("n").keyed(&partition.to_string()).on(partition)));
     app.wait_for_input();
     stop(node);
     let output = app.output.read();
     let last =
         |to: i32| output.iter().rfind(|it| it.key_text() == to.to_string()).unwrap().finding("add");
-    assert_eq!([committed, aborted, single, unwritten, emptied].map(last), [3, 3, 2, 1, 1]);
+    assert_eq!([committed, aborted, single, unwritten].map(last), [3, 3, 2, 1]);
 }
 
 /// Its source starts at the latest record, which must not be where a restore does.
@@ -176,21 +176,23 @@ fn starting_late() -> App {
 }
 
 #[test]
-fn a_changelog_cut_short_under_a_local_copy_is_read_from_its_start() {
+fn a_changelog_cut_short_under_a_local_copy_stops_the_node() {
     let app = starting_late();
     let changelog = app.changelog("a");
     add_and_run(&app, "cut", "a");
     add_and_run(&app, "cut", "b");
     changelog.cut_before(&changelog.ends());
-    add_and_run(&app, "kept", "c");
+    changelog.configure(&[("cleanup.policy", "compact")]);
 
-    app.input.send([add("cut"), add("kept")]);
-    app.run_to_end("a", &[]).says(0, &[REBUILDING, &changelog.name]);
-    assert_eq!(app.findings("add"), json!([1, 2, 1, 1, 2]));
+    app.input.send([add("cut")]);
+    app.run_to_end("a", &[]).says(1, &[CUT_SHORT, &changelog.name]);
+    // This copy lacks nothing that is gone.
+    app.run_to_end("b", &[]).ok();
+    assert_eq!(app.findings("add"), json!([1, 2, 3]));
 }
 
 #[test]
-fn a_changelog_cut_short_under_a_restore_is_read_from_its_start() {
+fn a_changelog_cut_short_under_a_restore_stops_the_node() {
     let app = starting_late();
     let (changelog, owner) = (app.changelog("a"), app.start("a", &[]));
     let count = |key| {
@@ -209,8 +211,8 @@ fn a_changelog_cut_short_under_a_restore_is_read_from_its_start() {
     heir.wait_to_say(WAITING);
     changelog.cut_before(&cut);
     open.abort();
-    heir.finish().says(0, &[REBUILDING, &changelog.name]);
-    assert_eq!(app.findings("add"), json!([1, 2, 1, 1, 2]));
+    heir.finish().says(1, &[&changelog.name]);
+    assert_eq!(app.findings("add"), json!([1, 2, 1]));
 }
 
 #[test]
