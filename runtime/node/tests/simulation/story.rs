@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::broker::TRANSACTION_TIMEOUT;
 use super::machine::Folder;
 use super::world::{MACHINES, Mood, World};
 use crate::log::TopicPartition;
@@ -47,7 +48,13 @@ pub fn play(world: &Arc<World>, input: Input) -> Result<()> {
     let (deadline, mut busy_at) = (world.clock.now() + PATIENCE, world.clock.now());
     while world.clock.now() < busy_at + QUIET {
         step(world, &mut machines)?;
-        if let Some(backlog) = backlog(world) {
+        // Timers that are due show in no offset, and are fired again after a commit that timed out.
+        let is_slow = world.story.lock().last().is_some_and(|(at, _, what)| {
+            what.starts_with("slow") && world.clock.now() < at + 3 * TRANSACTION_TIMEOUT
+        });
+        if let Some(backlog) =
+            backlog(world).or_else(|| is_slow.then(|| "commits are still slow".into()))
+        {
             busy_at = world.clock.now();
             ensure!(busy_at < deadline, "the group has stalled: {backlog}{}", states(world));
         }
