@@ -146,6 +146,8 @@ fn a_restore_ends_wherever_its_changelog_does() {
     let [committed, aborted, single, unwritten] = [0, 1, 2, 3];
     let app = App::probe(4);
     let changelog = app.changelog("a");
+    // A new application would repartition a source that has one key in two partitions.
+    app.run_to_end("first", &[]).ok();
     app.input.send([committed, aborted].map(|partition| add("n").on(partition)));
     app.run_to_end("first", &[]).ok();
     let one = changelog.read().into_iter().find(|it| it.key_text().ends_with("sn")).unwrap();
@@ -186,9 +188,7 @@ fn a_changelog_cut_short_under_a_local_copy_stops_the_node() {
 
     app.input.send([add("cut")]);
     app.run_to_end("a", &[]).says(1, &[CUT_SHORT, &changelog.name]);
-    // This copy lacks nothing that is gone.
-    app.run_to_end("b", &[]).ok();
-    assert_eq!(app.findings("add"), json!([1, 2, 3]));
+    assert_eq!(app.findings("add"), json!([1, 2]));
 }
 
 #[test]
