@@ -90,14 +90,7 @@ impl Chaos<'_> {
             Fault::JoinOrLeave => self.time(fault, |chaos| chaos.join_or_leave(victim)),
             Fault::RollingRestart => self.restart_each_broker(),
             Fault::KillLeader => self.kill_a_leader(),
-            Fault::Quota => {
-                self.time(fault, |chaos| {
-                    set_produce_quota("weir", Some(64 << 10));
-                    chaos.feeder.burst();
-                    chaos.wait_for_output(fault, Instant::now());
-                });
-                set_produce_quota("weir", None);
-            }
+            Fault::Quota => self.burst_under_a_quota(),
             Fault::Delay => {
                 self.time(fault, |Self { cluster, .. }| {
                     cluster.link().set_delay(Duration::from_millis(50));
@@ -149,6 +142,30 @@ impl Chaos<'_> {
         self.time(Fault::KillLeader, |chaos| chaos.cluster.stop(leader, Signal::KILL));
         self.inject(Fault::JoinOrLeave);
         self.cluster.start_again(leader);
+    }
+
+    /// The quota alone decides how long the burst takes to get through. So what is timed is the longest
+    /// silence until it has.
+    fn burst_under_a_quota(&mut self) {
+        let (began, mut silence) = (Instant::now(), Duration::ZERO);
+        set_produce_quota("weir", Some(64 << 10));
+        self.feeder.burst();
+        // The first wait may end before the burst has been sent.
+        for _ in 0..2 {
+            let time = now();
+            self.group.wait_until("the output to catch up", |_| {
+                let behind = self.output.behind(time);
+                silence = silence.max(self.output.heard_at.elapsed());
+                assert!(silence < MOST_TO_RESUME, "no output for {silence:.0?} under a quota");
+                behind.is_empty()
+            });
+        }
+        set_produce_quota("weir", None);
+        let (at, took) = (began - self.began, began.elapsed());
+        println!(
+            "{at:.0?}: Quota, and output caught up in {took:.1?}, with a longest silence of {silence:.1?}"
+        );
+        self.times.entry(Fault::Quota).or_default().push(silence);
     }
 
     /// Causes a fault, and notes how long the output takes to resume.

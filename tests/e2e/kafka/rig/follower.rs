@@ -2,7 +2,7 @@
 //! come and go.
 
 use std::collections::HashMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{Message as _, Offset, TopicPartitionList};
@@ -14,6 +14,8 @@ pub struct Follower {
     consumer: BaseConsumer,
     /// The largest timestamp so far of each topic and partition.
     latest: HashMap<(String, i32), i64>,
+    /// When the last record came.
+    pub heard_at: Instant,
 }
 
 impl Follower {
@@ -35,7 +37,7 @@ impl Follower {
             }
         }
         consumer.assign(&partitions).unwrap();
-        Self { consumer, latest }
+        Self { consumer, latest, heard_at: Instant::now() }
     }
 
     /// The partitions that have no committed record yet with a timestamp after `time`.
@@ -43,6 +45,7 @@ impl Follower {
         // The errors say that a broker is away, and the consumer gets over that by itself.
         for message in std::iter::from_fn(|| self.consumer.poll(Duration::ZERO)).flatten() {
             let latest = self.latest.entry((message.topic().into(), message.partition()));
+            self.heard_at = Instant::now();
             let timestamp = message.timestamp().to_millis().unwrap_or(0);
             latest.and_modify(|latest| *latest = timestamp.max(*latest));
         }
