@@ -55,6 +55,9 @@ export async function startServer({ flags = [], operator = randomBytes(32).toStr
       if (address) resolve(address);
     });
     exited.then(() => reject(new Error(`the server ended:\n${log}`)), reject);
+    child.once("exit", (status, signal) => {
+      if (signal !== "SIGKILL") console.error(`the server ended unasked, with ${signal ?? status}:\n${log}`);
+    });
   });
 
   /**
