@@ -13,7 +13,7 @@ use crate::topology::{DEFAULT_TENANT, Edition, Incompatible, Layout, Manifest, P
 pub struct Predecessor {
     pub manifest: Manifest,
     pub plan: Plan,
-    /// Of each topic that it read.
+    /// The partition count of each topic that it read.
     pub partitions: BTreeMap<String, u32>,
 }
 

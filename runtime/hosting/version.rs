@@ -25,7 +25,7 @@ pub struct Version {
     pub files: BTreeMap<String, String>,
     /// By the path in the manifest.
     pub components: BTreeMap<String, Stored>,
-    /// Of each topic that it reads, when it was deployed.
+    /// The partition count of each topic that it reads, when it was deployed.
     pub(super) partitions: BTreeMap<String, u32>,
     /// The partitions of its internal topics.
     pub(super) footprint: u64,

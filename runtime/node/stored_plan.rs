@@ -29,7 +29,7 @@ pub struct StoredPlan {
     /// The texts of schemas, and the functions of components, by their paths in the manifest.
     files: BTreeMap<String, String>,
     functions: BTreeMap<String, Vec<Function>>,
-    /// Of each topic that it reads.
+    /// The partition count of each topic that the application reads.
     pub partitions: BTreeMap<String, u32>,
     /// What the run that wrote it was asked to reset.
     pub resets: Resets,

@@ -24,7 +24,7 @@ pub struct Activity {
     pub graph: Vec<Vertex>,
     /// By a vertex's id, the records that have left it or, for a sink, reached it.
     pub records: BTreeMap<String, u64>,
-    /// The same for the current version alone. A step also has `into:ID`, for what it was given.
+    /// The counts of the current version alone. `into:ID` counts the records that a step was given.
     #[serde(default)]
     pub version_records: BTreeMap<String, u64>,
     /// The node that was asked, and then the others, whether they answered or not.

@@ -15,7 +15,7 @@ use crate::record::time::Millis;
 use crate::task::{Counts, Queryable, Selection, Setup, StorePlace};
 use crate::topology::{INTAKE, Node, Plan, Start};
 
-/// Of those that one node's counts give.
+/// The most reasons for a lack of output that are drawn from one node's counts.
 const MAX_REASONS: usize = 50;
 
 /// How much of a failure's message is repeated.
@@ -66,7 +66,7 @@ pub struct Facts<'a> {
     pub status: &'a Status,
     /// Its reasons are those of each node's own tasks.
     pub activity: &'a Activity,
-    /// Of the current version.
+    /// The plan of the application's current version.
     pub plan: &'a Plan,
     pub log: &'a dyn Log,
 }

@@ -15,7 +15,7 @@ use crate::sandbox::Transcript;
 
 pub struct Outputs {
     screen: Screen,
-    /// Those that no `expect` has taken yet.
+    /// The output records that no `expect` has matched yet.
     waiting: VecDeque<Waiting>,
     /// With several partitions, only the outputs of one key in one topic have an order.
     is_ordered_by_key: bool,

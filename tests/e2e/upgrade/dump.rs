@@ -47,7 +47,7 @@ enum Line {
 pub struct Topic {
     pub name: String,
     id: String,
-    /// Those that are the topic's own, and not the broker's defaults.
+    /// The settings that are the topic's own, and not the broker's defaults.
     settings: BTreeMap<String, String>,
     pub partitions: Vec<Partition>,
 }

@@ -29,7 +29,7 @@ pub struct Tokens {
     pub deploy: String,
     pub read_only: String,
     pub revoked: String,
-    /// Of the tenant `globex`, which may make two partitions.
+    /// The token of the tenant `globex`, which may make two partitions.
     pub stranger: String,
 }
 
