@@ -14,6 +14,9 @@ const PROMPTLY = { timeout: 10_000 };
 /** Long enough to look at every page before the group gives a hung node's tasks to the other. */
 const SESSION_MILLIS = 40_000;
 
+/** A key that hashes to each of two partitions. Either node may be given either partition. */
+const KEY_OF_PARTITION = ["zero", "one"];
+
 const [broker, browser] = await Promise.all([startBroker(), startBrowser()]);
 const flags = ["--brokers", broker.address, `-Xsession.timeout.ms=${SESSION_MILLIS}`];
 const near = await startServer({ flags });
@@ -61,9 +64,8 @@ test("when another node hangs, it is named, with the figures that are missing fo
       .getByText(/^0_\d$/)
       .innerText();
     const partition = Number(task.at(-1));
-    const records = (/** @type {string} */ key, /** @type {number} */ partition, /** @type {number} */ length) =>
-      Array.from({ length }, () => ({ key, value: {}, partition }));
-    await tenant.produce(...records("far", partition, 3), ...records("near", 1 - partition, 2));
+    const [farKey, nearKey] = [KEY_OF_PARTITION[partition] ?? "", KEY_OF_PARTITION[1 - partition] ?? ""];
+    await tenant.produce(...[farKey, farKey, farKey, nearKey, nearKey].map((key) => ({ key, value: {} })));
     await follow(page, "Overview");
     await tile(page, "Read", "5");
 
@@ -90,7 +92,7 @@ test("when another node hangs, it is named, with the figures that are missing fo
       // Its task moves, but what it had counted is still missing.
       await follow(page, "shared", "State");
       await alert.filter({ hasText: "It has no task now." }).waitFor({ timeout: 2 * SESSION_MILLIS });
-      await row(page, "far", '{"n":3}');
+      await row(page, farKey, '{"n":3}');
       await follow(page, "Overview");
       await tile(page, "Read", "≥ 2");
     });

@@ -91,7 +91,7 @@ export async function startServer({ flags = [], operator = randomBytes(32).toStr
         await writeFile(join(folder, `${name}.toml`), manifest(name, app, step));
         await run(token, "deploy", `${name}.toml`);
       },
-      /** @param {{ key: string, value: string | object, timestamp?: number, partition?: number }[]} records */
+      /** @param {{ key: string, value: string | object, timestamp?: number }[]} records */
       async produce(...records) {
         const encode = (/** @type {string | object} */ it) =>
           Buffer.from(typeof it === "string" ? it : JSON.stringify(it)).toString("base64");
