@@ -88,6 +88,12 @@ pub trait Log: Topics {
         Ok(0)
     }
 
+    /// Ends the open transaction of a node that is no longer in its group, so that nobody waits for its
+    /// timeout. If the node is alive after all, it only has to send one commit again.
+    fn fence_if_gone(&self, _member: &Member) -> Result<()> {
+        Ok(())
+    }
+
     /// The partitions' high watermarks, or soon [`Unavailable`].
     fn ends(&self, partitions: BTreeSet<TopicPartition>) -> Result<HashMap<TopicPartition, i64>> {
         partitions.into_iter().map(|at| self.watermarks(&at).map(|range| (at, range.end))).collect()

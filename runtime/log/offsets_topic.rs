@@ -174,6 +174,10 @@ impl<L: Log> Log for WithOffsetsTopic<L> {
         self.log.members(group)
     }
 
+    fn fence_if_gone(&self, member: &Member) -> Result<()> {
+        self.log.fence_if_gone(member)
+    }
+
     fn ends(&self, partitions: BTreeSet<TopicPartition>) -> Result<HashMap<TopicPartition, i64>> {
         self.log.ends(partitions)
     }

@@ -6,7 +6,8 @@
 
 use std::time::Duration;
 
-/// A node that dies keeps readers waiting for its timeout. Brokers allow 15 minutes by default.
+/// A node that dies, and that no other node fences, keeps readers waiting for its timeout.
+/// Brokers allow 15 minutes by default.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(320);
 
 /// After a slow commit, so many quick ones in a row show that the link is fast again. One does not:

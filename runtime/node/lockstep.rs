@@ -73,7 +73,7 @@ impl Lockstep {
             locate,
             ..topics::provide(&*log, &state, application, &Tuning::default(), &Arc::default())?
         };
-        let (consumer, producer) = log.join(&setup.member(""), Arc::default())?;
+        let (consumer, producer) = log.join(&setup.member(), Arc::default())?;
         let setup = Arc::new(setup);
         let (globals, ledger) = (Globals::open(&*log, &setup)?, Ledger::new(producer));
         let (shuffler, tasks, totals) = Default::default();

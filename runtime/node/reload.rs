@@ -114,7 +114,7 @@ fn is_sound(task: &mut Task) -> bool {
 
 /// None if `new` cannot take the place of `old` within one attempt.
 fn succession(log: &dyn Log, old: &Setup, mut new: Setup) -> Result<Option<Succession>> {
-    let (before, after) = (old.member(""), new.member(""));
+    let (before, after) = (old.member(), new.member());
     let globals = old.plan.globals.iter().zip(&new.plan.globals);
     let is_same_topic = |(topic, info)| {
         let id = |info: &TopicInfo| (info.id.clone(), info.partitions);
@@ -138,6 +138,7 @@ fn succession(log: &dyn Log, old: &Setup, mut new: Setup) -> Result<Option<Succe
         batch_size: old.batch_size,
         throttle: old.throttle.clone(),
         clock: old.clock.clone(),
+        node_id: old.node_id.clone(),
         address: old.address.clone(),
         lookout: old.lookout.clone(),
         commit_limit: old.commit_limit.clone(),

@@ -193,6 +193,7 @@ impl Node {
             batch_size: options.batch_size,
             throttle: Some(self.pool.throttle()),
             locate: options.locate.clone(),
+            node_id: self.data.node_id().to_owned(),
             address: options.address.clone(),
             lookout: options.lookout.clone(),
             ..topics::provide(
@@ -232,7 +233,7 @@ impl Node {
             sent: Default::default(),
             commit_floor: CommitSizer::FLOOR,
         };
-        let (mut driver, committer, keeper) = shift.begin(self.data.node_id())?;
+        let (mut driver, committer, keeper) = shift.begin()?;
         let keeper = Background::start("weir-keeper", keeper)?;
         let committer = Background::start("weir-commit", committer)?;
         control.begin();

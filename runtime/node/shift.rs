@@ -64,10 +64,10 @@ impl Shift {
     pub fn setup(&self) -> Arc<Setup> {
         self.setup.lock().clone()
     }
-    /// Joins the group as `node`. Each of the three must then be given its turns.
-    pub fn begin(self, node: &str) -> Result<(Driver, Committer, Keeper)> {
+    /// Joins the group. Each of the three must then be given its turns.
+    pub fn begin(self) -> Result<(Driver, Committer, Keeper)> {
         let (consumer, producer) =
-            self.log.join(&self.setup().member(node), self.control.signal.clone())?;
+            self.log.join(&self.setup().member(), self.control.signal.clone())?;
         let shift = Arc::new(self);
         let (committer, to_committer) = Committer::new(shift.clone(), producer);
         let (keeper, to_keeper) = Keeper::new(shift.clone());

@@ -149,6 +149,7 @@ pub(super) fn set_up(
         locate: None,
         clock: Arc::new(SystemClock),
         tuning: tuning.clone(),
+        node_id: String::new(),
         address: None,
         tab: tab.clone(),
         lookout: Arc::default(),

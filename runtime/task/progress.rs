@@ -7,7 +7,7 @@ use crate::log::{Committed, TopicPartition};
 use crate::record::time::{Millis, NOT_BEGUN};
 use crate::topology::Edition;
 
-/// Version 2 has the fields of version 1. It says that the offsets topic has a copy of the offset.
+/// Version 2 only adds fields to version 1. It also says that the offsets topic has a copy of the offset.
 const VERSION: u32 = 2;
 
 /// Kafka drops a live group's offsets in topics that it does not subscribe to, by default after a
@@ -51,6 +51,9 @@ pub struct Stamp {
     pub lineage: String,
     /// The address of the node's API.
     pub node: Option<String>,
+    /// The node's id, by which the task's next owner fences it. Format 1 has none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub node_id: String,
     /// The application's version.
     #[serde(default, skip_serializing_if = "is_default")]
     pub version: u32,

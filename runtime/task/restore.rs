@@ -1,7 +1,8 @@
 //! Opens tasks where the log says that they stand, and keeps standby copies of others.
 //!
-//! The order matters. A task's committed offsets come first, because they are withheld while an
-//! earlier owner's transaction is open. Only then is each changelog's true end read, and replayed to.
+//! The order matters. A task's last owner is fenced if it has left the group. The task's committed
+//! offsets come next, because they are withheld while an earlier owner's transaction is open. Only
+//! then is each changelog's true end read, and replayed to.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::Range;
@@ -11,10 +12,11 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::machine::Task;
+use super::progress::Recorded;
 use super::replay::Replay;
 use super::resume::Resumption;
 use super::setup::{Setup, TaskId};
-use crate::log::{Committed, Log, Signal, TopicPartition};
+use crate::log::{Committed, Log, Member, Signal, TopicPartition};
 use crate::record::time::Millis;
 use crate::state::StateDb;
 
@@ -56,6 +58,7 @@ struct Opening {
 }
 
 enum OpeningStep {
+    Fencing,
     Asking { at: Millis },
     Replaying(Vec<Option<Committed>>),
     Done,
@@ -92,7 +95,7 @@ impl Restorer {
         let now = self.setup.clock.now();
         self.openings.retain(|id, opening| orders.open.get(id) == Some(&opening.claim));
         for (&id, &claim) in &orders.open {
-            let step = OpeningStep::Asking { at: now };
+            let step = OpeningStep::Fencing;
             self.openings.entry(id).or_insert(Opening { claim, step, waiting_since: Some(now) });
         }
         (self.orders, self.is_aligned) = (orders, false);
@@ -114,6 +117,7 @@ impl Restorer {
 
     fn try_turn(&mut self, opened: &mut Vec<(Claim, Task)>) -> Result<Duration> {
         self.align()?;
+        self.fence_last_owners()?;
         let (has_read, now) = (self.replay.poll()?, self.setup.clock.now());
         self.ask(now)?;
         self.open_complete(opened)?;
@@ -147,6 +151,32 @@ impl Restorer {
             self.replay.follow(at, &self.setup.topics[&*at.topic], true)?;
         }
         self.is_aligned = true;
+        Ok(())
+    }
+
+    /// A node that has died or hangs may have a transaction open, which holds up the restore and every
+    /// reader of the output. Fencing it only saves waiting for its timeout, so a failure is passed over.
+    fn fence_last_owners(&mut self) -> Result<()> {
+        let is_new = |opening: &Opening| matches!(opening.step, OpeningStep::Fencing);
+        let ids = self.openings.iter().filter(|(_, it)| is_new(it)).map(|(&id, _)| id);
+        let inputs = Vec::from_iter(ids.flat_map(|id| self.setup.inputs(id)).map(|(_, at)| at));
+        let mut owners = BTreeSet::new();
+        if !inputs.is_empty() {
+            for committed in
+                self.log.last_committed(&self.setup.plan.group, &inputs)?.iter().flatten()
+            {
+                owners.extend(Recorded::decode(committed)?.1.map(|stamp| stamp.node_id));
+            }
+        }
+        owners.retain(|node| !node.is_empty() && *node != self.setup.node_id);
+        for node in owners {
+            if let Err(error) = self.log.fence_if_gone(&Member { node, ..self.setup.member() }) {
+                tracing::debug!("cannot fence a task's last owner: {error:#}");
+            }
+        }
+        for opening in self.openings.values_mut().filter(|it| is_new(it)) {
+            opening.step = OpeningStep::Asking { at: 0 };
+        }
         Ok(())
     }
 
@@ -207,7 +237,7 @@ impl Restorer {
                 OpeningStep::Replaying(_) => {
                     self.setup.changelogs(id).find(is_blocked).map(|(_, at)| at.to_string())
                 }
-                OpeningStep::Done => None,
+                OpeningStep::Fencing | OpeningStep::Done => None,
             };
             if let Some(place) = place
                 && opening.waiting_since.take_if(|since| now - *since >= PATIENCE).is_some()

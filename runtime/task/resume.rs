@@ -140,6 +140,7 @@ impl Resumption<'_> {
             partitions: found.as_ref().map_or(topic.partitions, |found| found.partitions),
             lineage: lineage.text(),
             node: self.setup.address.clone(),
+            node_id: self.setup.node_id.clone(),
             version: edition.version,
             is_standalone: edition.is_standalone && edition.version > 0,
             drain: None,

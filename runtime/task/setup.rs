@@ -40,6 +40,8 @@ pub struct Setup {
     pub locate: Option<Locate>,
     pub clock: Arc<dyn Clock>,
     pub tuning: Tuning,
+    /// Stays the same across restarts of the node.
+    pub node_id: String,
     /// Where other nodes find this one's API.
     pub address: Option<String>,
     /// By the name of each step that has a guest.
@@ -97,10 +99,10 @@ impl Setup {
         })
     }
 
-    pub fn member(&self, node: &str) -> Member {
+    pub fn member(&self) -> Member {
         Member {
             group: self.plan.group.clone(),
-            node: node.to_owned(),
+            node: self.node_id.clone(),
             partitions: self.plan.subtopologies.iter().map(|own| own.tasks).max().unwrap_or(1),
             guarantee: self.plan.guarantee,
             max_message_bytes: self.max_message_bytes(),

@@ -235,7 +235,20 @@ impl Log for KafkaLog {
     }
 
     fn members(&self, group: &str) -> Result<usize> {
-        self.offsets.members(&self.settings, group)
+        Ok(self.offsets.members(&self.settings, group)?.len())
+    }
+
+    /// Only a static member shows its node's id to the group, so any other might be that node.
+    fn fence_if_gone(&self, member: &Member) -> Result<()> {
+        if member.guarantee != Guarantee::ExactlyOnce || self.settings.has("group.instance.id") {
+            return Ok(());
+        }
+        let members = self.offsets.members(&self.settings, &member.group)?;
+        if members.iter().all(|id| id.as_ref().is_some_and(|id| *id != member.node)) {
+            producer::fence(&self.settings.producer(Some(member), member.max_message_bytes))?;
+            tracing::info!("fenced node {}, which has left group {}", member.node, member.group);
+        }
+        Ok(())
     }
 
     fn identify(&self, topic: &str) -> Result<Option<(String, u32)>> {

@@ -40,7 +40,8 @@ impl Offsets {
         Ok(known.insert(asker).clone())
     }
 
-    pub fn members(&self, settings: &KafkaSettings, group: &str) -> Result<usize> {
+    /// Each member's instance id, if it is a static member.
+    pub fn members(&self, settings: &KafkaSettings, group: &str) -> Result<Vec<Option<String>>> {
         let asker = self.asker(settings, group)?;
         let members = asker.members(group).inspect_err(|_| self.replace(&asker));
         members.with_context(|| format!("cannot describe group `{group}`"))
@@ -86,7 +87,7 @@ impl Asker {
         Ok(Self { notices: Queue::of(&client, c::rd_kafka_queue_get_main)?, client })
     }
 
-    fn members(&self, group: &str) -> Result<usize> {
+    fn members(&self, group: &str) -> Result<Vec<Option<String>>> {
         let group = CString::new(group)?;
         // SAFETY: the request copies its arguments, and the answer owns all that is read from it.
         unsafe {
@@ -100,9 +101,15 @@ impl Asker {
             let &group = raw::slice(groups, count).and_then(<[_]>::first).ok_or(Unavailable)?;
             match error_code(c::rd_kafka_ConsumerGroupDescription_error(group)) {
                 RDKafkaErrorCode::NoError => {
-                    Ok(c::rd_kafka_ConsumerGroupDescription_member_count(group))
+                    let instance_id = |index| {
+                        let member = c::rd_kafka_ConsumerGroupDescription_member(group, index);
+                        let id = c::rd_kafka_MemberDescription_group_instance_id(member);
+                        (!id.is_null()).then(|| raw::text(id).into_owned())
+                    };
+                    let count = c::rd_kafka_ConsumerGroupDescription_member_count(group);
+                    Ok((0..count).map(instance_id).collect())
                 }
-                RDKafkaErrorCode::GroupIdNotFound => Ok(0),
+                RDKafkaErrorCode::GroupIdNotFound => Ok(Vec::new()),
                 code => Err(failure(code)),
             }
         }

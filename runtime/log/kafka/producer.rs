@@ -43,6 +43,11 @@ pub fn open(
     }
 }
 
+/// Aborts what the holder of a transactional id has open, by taking the id over for a moment.
+pub fn fence(config: &ClientConfig) -> Result<()> {
+    Ok(Sender::open(config)?.client.init_transactions(INIT_TIMEOUT)?)
+}
+
 /// A client's properties, with the one that bounds how long a commit may take.
 struct Config {
     client: ClientConfig,

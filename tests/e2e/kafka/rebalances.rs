@@ -1,13 +1,14 @@
 //! What moves when the group changes, and what must not.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::rig::{
-    App, BUSY, Corpus, Counters, Message, NEWER_PROTOCOL, Tally, freeze_in_transaction, logged,
-    opened, restored, stop,
+    App, BUSY, Corpus, Counters, Message, NEWER_PROTOCOL, Reader, Tally, freeze_in_transaction,
+    logged, opened, restored, stop,
 };
 use crate::support::{Api, Running, wait_for};
 
@@ -50,6 +51,42 @@ fn under_the_newer_protocol_nodes_share_hand_over_and_outlive_a_kill() {
     load_until_running(&app, &mut corpus, &third, 8);
     app.output.wait_for(corpus.words);
     stop(third);
+    Tally::of(&app.output.read()).assert_exact(&corpus);
+}
+
+#[test]
+fn a_hung_nodes_transaction_is_ended_by_the_next_owner_long_before_its_timeout() {
+    let (app, mut corpus) = (App::word_count(""), Corpus::default());
+    let timeouts = [
+        "-Xtransaction.timeout.ms=900000",
+        "-Xsession.timeout.ms=6000",
+        "-Xheartbeat.interval.ms=200",
+    ];
+    let flags = [BUSY, &timeouts].concat();
+    let hung = app.start("hung", &flags);
+    load_until_running(&app, &mut corpus, &hung, 8);
+    let other = app.start("other", &flags);
+    load_until_running(&app, &mut corpus, &other, 4);
+    assert!(!other.stderr().contains("fenced node"), "a node that hands tasks over is left alone");
+
+    let reader = Reader::new(&app.output);
+    wait_for("the node to hang in a transaction", || {
+        hung.signal(Signal::CONT);
+        let before = app.output.ends();
+        load_until(&app, &mut corpus, "more output", || app.output.ends() != before);
+        hung.signal(Signal::STOP);
+        // A commit that was already on its way takes far less.
+        let ends = app.output.ends();
+        std::thread::sleep(Duration::from_secs(2));
+        (!reader.is_stable_to(&ends)).then_some(())
+    });
+    app.output.wait_for(corpus.words);
+    assert!(other.stderr().contains("fenced node"));
+
+    hung.signal(Signal::CONT);
+    let opened_before = opened(&hung.stderr()).len();
+    load_until_running(&app, &mut corpus, &hung, opened_before + 1);
+    app.output.wait_for(corpus.words);
     Tally::of(&app.output.read()).assert_exact(&corpus);
 }
 

@@ -92,6 +92,13 @@ impl Log for Connection {
         Ok(self.world.broker.lock().committed(at))
     }
 
+    /// Now and then it fences a node that is alive, as happens when that node has just come back.
+    fn fence_if_gone(&self, member: &Member) -> Result<()> {
+        let is_fenced = self.world.pick(3) == 0;
+        self.ask("fence", || is_fenced.then(|| self.world.broker.lock().init(&member.node)))
+            .map(drop)
+    }
+
     fn purge(&self, before: &[(TopicPartition, i64)]) -> Result<()> {
         before.iter().for_each(|(at, offset)| self.world.broker.lock().purge(at, *offset));
         Ok(())

@@ -126,6 +126,7 @@ impl Process {
             life: life.clone(),
         }));
         let setup = Arc::new(Setup {
+            node_id: folder.id.clone(),
             clock: world.clock.clone(),
             batch_size: [1, 3, 512][world.pick(3)],
             ..topics::provide(&*log, &state, &world.application(), &tuning, &Arc::default())?
@@ -144,7 +145,7 @@ impl Process {
             sent: Default::default(),
             commit_floor: 1500,
         };
-        let (mut driver, committer, keeper) = shift.begin(&folder.id)?;
+        let (mut driver, committer, keeper) = shift.begin()?;
         driver.restores_too_soon = world.mood == Mood::RestoringTooSoon;
         Ok(Self {
             heart: Thread::new(Arc::default(), ()),
