@@ -201,7 +201,8 @@ fn assert_found(bug: Mood, symptoms: &[&str]) {
 
 #[test]
 fn a_missing_fence_is_found() {
-    assert_found(Mood::Lawless, &["was committed", "a disk differs"]);
+    // A stale commit may also put an offset back, to before what has been purged.
+    assert_found(Mood::Lawless, &["was committed", "a disk differs", "but the log runs from"]);
 }
 
 #[test]
