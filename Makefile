@@ -1,11 +1,13 @@
 # Every target does its own set-up; see docs/building.md.
 CARGO := scripts/env cargo
 
-# Apart, or cargo would merge the guests' features into wasmtime's and build it a second time.
-HOST := --release --locked --package weir
-GUESTS := --release --locked --workspace --exclude weir
+# The host's crates are the workspace's default members. The guests are built apart, or cargo would
+# merge their features into wasmtime's and build it a second time.
+HOST := --release --locked
+CHECKED := $(HOST) --config .cargo/checked.toml
+GUESTS := --release --locked --workspace --exclude weir $(patsubst runtime/%/Cargo.toml,--exclude weir-%,$(wildcard runtime/*/Cargo.toml))
 
-.PHONY: build archive demo test chaos debezium lint peers kafka bench recovery hosting languages
+.PHONY: build archive demo test unit chaos debezium lint peers kafka bench recovery hosting languages
 .NOTPARALLEL:
 
 build:
@@ -16,21 +18,25 @@ archive:
 	@scripts/env scripts/archive
 
 demo:
-	@scripts/env scripts/build host guests
+	@scripts/env scripts/build host word-count
 	@scripts/demo
 
 test: peers lint
 	scripts/env go -C guest-sdk/go test ./...
 	scripts/console-test
 	$(CARGO) test $(GUESTS)
-	$(CARGO) test $(HOST)
+	$(CARGO) test $(CHECKED)
 	scripts/env scripts/archive-test
 
+# One crate's unit tests, as in `make unit CRATE=model FILTER=expr`.
+unit:
+	$(CARGO) test $(CHECKED) --package weir$(addprefix -,$(CRATE)) --lib $(FILTER)
+
 chaos: peers build
-	$(CARGO) test $(HOST) --test e2e crash::chaos -- --ignored --nocapture --test-threads=1
+	$(CARGO) test $(CHECKED) --test e2e crash::chaos -- --ignored --nocapture --test-threads=1
 
 debezium: peers build
-	$(CARGO) test $(HOST) --test e2e formats::debezium -- --ignored
+	$(CARGO) test $(CHECKED) --test e2e formats::debezium -- --ignored
 
 lint: build
 	scripts/env scripts/lint/sdks

@@ -17,8 +17,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 
-use super::*;
-use crate::record::{Record, time};
+use weir_model::record::{Record, time};
+
+use crate::*;
 
 /// A log whose groups' offsets last for as long as their offsets topics do.
 pub struct WithOffsetsTopic<L> {
@@ -66,7 +67,7 @@ impl<L: Log> WithOffsetsTopic<L> {
         }
         let at = TopicPartition::new(&offsets_topic(group), 0);
         let Some((topic_id, _)) = self.log.identify(&at.topic)? else { return Ok(offsets) };
-        let range = self.log.watermarks(&at)?;
+        let range = self.log.offset_range(&at)?;
         ensure!(
             range.start == 0,
             "group `{group}` lacks some offsets, and topic `{}`, which has a copy of them, has lost its \
@@ -212,8 +213,8 @@ impl<L: Log> Topics for WithOffsetsTopic<L> {
         self.log.keep_forever(topic)
     }
 
-    fn watermarks(&self, partition: &TopicPartition) -> Result<Range<i64>> {
-        self.log.watermarks(partition)
+    fn offset_range(&self, partition: &TopicPartition) -> Result<Range<i64>> {
+        self.log.offset_range(partition)
     }
 
     fn reader(&self, signal: Arc<Signal>) -> Result<Box<dyn Consumer>> {

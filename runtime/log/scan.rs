@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::{Event, Signal, TopicPartition, Topics, Unavailable};
-use crate::record::Record;
+use weir_model::record::Record;
+
+use crate::{Event, Signal, TopicPartition, Topics, Unavailable};
 
 /// The log may give nothing for this many waits in a row: 30 seconds, which outlasts the transaction
 /// of a node that was killed.

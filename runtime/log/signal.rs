@@ -17,7 +17,6 @@ impl Signal {
         self.waiter.notify_one();
     }
 
-    #[cfg(test)]
     pub fn is_raised(&self) -> bool {
         *self.raised.lock()
     }

@@ -4,27 +4,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{INTERNAL_PREFIX, MAX_MESSAGE_BYTES, Topics};
-use crate::record::Record;
-use crate::record::time::Millis;
+use weir_model::record::Record;
+use weir_model::record::time::Millis;
+
+use crate::{MAX_MESSAGE_BYTES, Purpose, Topics};
 
 /// A record waits for its commit, so its timestamp must be within a limit by this much.
 const COMMIT_ALLOWANCE: Millis = 60_000;
-
-/// Decides a new topic's settings.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Purpose {
-    /// A user's topic, with the log's defaults.
-    Records,
-    /// A user's topic that keeps the latest value of each key.
-    Table,
-    DeadLetters,
-    Repartition,
-    Changelog,
-    LateRecords,
-    /// See [`super::anchor_topic`].
-    Anchor,
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TopicInfo {
@@ -202,21 +188,4 @@ pub fn describe_or_create(
         .describe(topic)?
         .with_context(|| format!("topic `{topic}` was deleted as it was made"))?;
     Ok((info, created))
-}
-
-pub fn check_topic_name(name: &str) -> Result<()> {
-    let allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
-    ensure!(
-        (1..=249).contains(&name.len()) && name.chars().all(allowed) && name != "." && name != "..",
-        "{name:?} cannot name a topic: use 1 to 249 ASCII letters, digits, `.`, `-` or `_`"
-    );
-    Ok(())
-}
-
-pub fn check_users_topic_name(name: &str) -> Result<()> {
-    ensure!(
-        !name.starts_with(INTERNAL_PREFIX),
-        "topics that begin with `{INTERNAL_PREFIX}` are Weir's own; choose another name"
-    );
-    check_topic_name(name)
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Error, anyhow};
 
-use super::{Commit, CommitError, Fence, Producer, Unavailable};
+use crate::{Commit, CommitError, Fence, Producer, Unavailable};
 
 /// How often a call that timed out is made, at most. The client resumes it where it was.
 const TRIES: usize = 3;

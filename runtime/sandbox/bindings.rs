@@ -1,7 +1,7 @@
 //! Code generated from `wit/`.
 
 wasmtime::component::bindgen!({
-    path: "wit",
+    path: "../../wit",
     world: "functions",
     imports: { default: trappable },
 });

@@ -18,7 +18,7 @@ use wasi_preview1_component_adapter_provider as adapter;
 use wasmtime::Engine;
 use wasmtime::component::Component;
 
-use crate::private;
+use weir_model::private_dir;
 
 /// The argument that makes the `weir` binary a compiler, from stdin to stdout.
 pub const COMPILE_COMMAND: &str = "compile-component";
@@ -60,8 +60,8 @@ impl Compiler {
 
     pub(super) fn load(&self, engine: &Engine, shown: &str, wasm: &[u8]) -> Result<Component> {
         check_wasm(shown, wasm)?;
-        private::provide(&self.cache)
-            .and_then(|()| self.cache.parent().map_or(Ok(()), private::check_parent))
+        private_dir::provide(&self.cache)
+            .and_then(|()| self.cache.parent().map_or(Ok(()), private_dir::check_parent))
             .context(
                 "cannot keep compiled components; WEIR_CACHE_DIR names another folder for them",
             )?;

@@ -4,21 +4,23 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use serde::{Deserialize, Serialize};
+
 use wasmtime::component::{HasSelf, Instance, InstancePre, Linker};
 use wasmtime::{Engine, Store, UpdateDeadline};
 
-use super::bindings::Functions;
-use super::bindings::exports::weir::guest::catalog;
-use super::compile::{self, Compiler};
-use super::imports::Guest;
-use super::instance::Binding;
-use super::limits::{Limits, Usage};
-use super::ticker::Ticker;
-use super::trap::explain;
-use super::wasi;
-use super::world::Seed;
-use crate::quota::Account;
+use weir_model::guest::{Function, FunctionKind, Limits};
+use weir_model::quota::Account;
+
+use crate::bindings::Functions;
+use crate::bindings::exports::weir::guest::catalog;
+use crate::compile::{self, Compiler};
+use crate::guest_env::Seed;
+use crate::imports::Guest;
+use crate::instance::Binding;
+use crate::limits::Usage;
+use crate::ticker::Ticker;
+use crate::trap::explain;
+use crate::wasi;
 
 /// The most that one import call, or one result, may copy out of a guest.
 const MAX_COPY_BYTES: usize = 64 << 20;
@@ -33,34 +35,6 @@ pub struct Sandbox {
     linker: Linker<Guest>,
     compiler: Compiler,
     ticker: Arc<Ticker>,
-}
-
-/// One entry of a component's catalog.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Function {
-    pub name: String,
-    pub kind: FunctionKind,
-    pub features: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum FunctionKind {
-    Processor,
-    Aggregator,
-    Scalar,
-}
-
-impl Function {
-    pub fn has(&self, feature: &str) -> bool {
-        self.features.iter().any(|own| own == feature)
-    }
-
-    /// Of the values that a processor keeps in its stores.
-    pub fn state_version(&self) -> u32 {
-        let declared = |feature: &String| feature.strip_prefix("state-version=")?.parse().ok();
-        self.features.iter().find_map(declared).unwrap_or(1)
-    }
 }
 
 /// Compiled and linked code, ready to be instantiated.

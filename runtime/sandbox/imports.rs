@@ -4,17 +4,18 @@ use anyhow::{Context, Result, anyhow, ensure};
 use parking_lot::MutexGuard;
 use wasmtime::component::ResourceTable;
 
-pub use super::bindings::weir::guest::state::Page;
-pub use super::bindings::weir::guest::timers::TimerKind;
-use super::bindings::weir::guest::{config, emit, log, metrics, state, timers, types};
-use super::instance::Binding;
-use super::journal::Metric;
-use super::limits::Meter;
-use super::transcript::Notes;
-use super::wasi::Wasi;
-use super::world::Seed;
-use crate::record::time::Millis;
-use crate::record::{Batch, Packed, check_size};
+pub use crate::bindings::weir::guest::state::Page;
+pub use crate::bindings::weir::guest::timers::TimerKind;
+use weir_model::record::time::Millis;
+use weir_model::record::{Batch, Packed, check_size};
+
+use crate::bindings::weir::guest::{config, emit, log, metrics, state, timers, types};
+use crate::guest_env::Seed;
+use crate::instance::Binding;
+use crate::journal::Metric;
+use crate::limits::Meter;
+use crate::transcript::Notes;
+use crate::wasi::Wasi;
 
 /// What the host keeps beside the key and value of a store entry or a timer.
 const ENTRY_OVERHEAD: usize = 100;
@@ -57,19 +58,6 @@ impl Page {
     }
 }
 
-/// What a guest may learn of its step.
-#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
-pub struct StepConfig {
-    pub step: String,
-    pub json: String,
-    pub sources: Vec<String>,
-    pub stores: Vec<String>,
-    /// Beside the main one.
-    pub outputs: Vec<String>,
-    pub has_timers: bool,
-    pub state_version: u32,
-}
-
 /// What one call emitted. Outputs are in range, and causes are in order and were handled.
 #[derive(Default)]
 pub struct Emitted {
@@ -95,12 +83,12 @@ pub(super) struct Guest {
 impl Guest {
     pub fn new(binding: Binding, seed: Seed) -> Self {
         Self {
-            notes: binding.world.is_witnessed().then(|| Notes::new(&binding, seed).into()),
+            notes: binding.env.is_witnessed().then(|| Notes::new(&binding, seed).into()),
             meter: Meter::new(binding.limits, binding.usage.clone(), binding.throttle.clone()),
             wasi: Wasi::new(&binding, seed),
             table: ResourceTable::new(),
             allowed: 0,
-            now: binding.world.now(),
+            now: binding.env.now(),
             emitted: Emitted::default(),
             binding,
         }
@@ -273,7 +261,7 @@ impl state::Host for Guest {
         start: Option<Vec<u8>>,
         limit: u32,
     ) -> wasmtime::Result<Page> {
-        let end = crate::record::after_prefix(&prefix);
+        let end = weir_model::record::after_prefix(&prefix);
         trap(self.scan(store, input, &start.unwrap_or_default().max(prefix), end.as_deref(), limit))
     }
 }

@@ -6,19 +6,21 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use parking_lot::Mutex;
 use wasmtime::Store;
 
-use super::bindings::exports::weir::guest::{aggregator, migration, processor, scalar};
-use super::bindings::weir::guest::types;
-use super::component::{Component, FunctionKind};
-use super::imports::{Emitted, Guest, Host, StepConfig, TimerKind};
-use super::journal::{Journal, printable};
-use super::limits::{Limits, Throttle, Usage};
-use super::strings::{Operation, Strings, Work};
-use super::ticker::Ticker;
-use super::transcript::Call;
-use super::trap::explain;
-use super::world::{Seed, World};
-use crate::record::Packed;
-use crate::record::time::Millis;
+use weir_model::guest::{FunctionKind, Limits, StepConfig};
+use weir_model::record::Packed;
+use weir_model::record::time::Millis;
+
+use crate::bindings::exports::weir::guest::{aggregator, migration, processor, scalar};
+use crate::bindings::weir::guest::types;
+use crate::component::Component;
+use crate::guest_env::{GuestEnv, Seed};
+use crate::imports::{Emitted, Guest, Host, TimerKind};
+use crate::journal::{Journal, printable};
+use crate::limits::{Throttle, Usage};
+use crate::strings::{Operation, Strings, Work};
+use crate::ticker::Ticker;
+use crate::transcript::Call;
+use crate::trap::explain;
 
 /// What an instance is given. All of it outlives the instance.
 #[derive(Clone, Default)]
@@ -30,13 +32,13 @@ pub struct Binding {
     pub host: Option<Arc<Mutex<dyn Host>>>,
     pub throttle: Option<Throttle>,
     pub usage: Arc<Usage>,
-    pub world: Arc<World>,
+    pub env: Arc<GuestEnv>,
 }
 
 /// Records or timers for one call, with a clock and a source for each.
 pub struct Inputs<'a> {
     pub records: Packed<'a>,
-    pub clocks: &'a [Millis],
+    pub watermarks: &'a [Millis],
     pub sources: &'a [u32],
     /// The wall clock.
     pub now: Millis,
@@ -70,7 +72,7 @@ fn returned<T>(outcome: wasmtime::Result<Result<T, String>>) -> Result<T> {
 
 impl Instance {
     pub fn new(component: &Component, function: &str, binding: Binding) -> Result<Self> {
-        let seed = binding.world.next_seed();
+        let seed = binding.env.next_seed();
         Self::seeded(component, function, binding, seed)
     }
 
@@ -83,7 +85,7 @@ impl Instance {
         let listed = component.functions().iter().find(|listed| listed.name == function);
         let listed = listed.with_context(|| format!("there is no function `{function}`"))?;
         let (_running, linked) = (component.ticker.run(), &component.linked);
-        let (usage, era) = (binding.usage.clone(), binding.world.era());
+        let (usage, era) = (binding.usage.clone(), binding.env.era());
         let (mut store, instance) = component.instantiate(binding, seed)?;
         let migration = (listed.state_version() > 1)
             .then(|| migration::GuestIndices::new(linked)?.load(&mut store, &instance))
@@ -138,7 +140,7 @@ impl Instance {
 
     /// Whether its world has been restarted.
     pub fn is_outlived(&self) -> bool {
-        self.era != self.store.data().binding.world.era()
+        self.era != self.store.data().binding.env.era()
     }
 
     /// Leaves its transcript with its world, if it has failed and has kept one.
@@ -148,7 +150,7 @@ impl Instance {
             if let Some(transcript) =
                 guest.notes.take().and_then(|it| it.finish(&self.function, error))
             {
-                guest.binding.world.note_failure(transcript);
+                guest.binding.env.note_failure(transcript);
             }
         })
     }
@@ -172,7 +174,7 @@ impl Instance {
     fn call_processor(&mut self, timers: Option<TimerKind>, inputs: &Inputs<'_>) -> Result<usize> {
         let Exports::Processor(exports) = &self.exports else { bail!("it is not a processor") };
         let guest = self.store.data_mut();
-        guest.allowed = inputs.clocks.len();
+        guest.allowed = inputs.watermarks.len();
         guest.now = inputs.now;
         guest.emitted = Emitted::default();
         let Packed { bytes, lengths, timestamps } = inputs.records;
@@ -182,7 +184,7 @@ impl Instance {
                 lengths: lengths.into(),
                 timestamps: timestamps.into(),
             },
-            clocks: inputs.clocks.into(),
+            clocks: inputs.watermarks.into(),
             sources: inputs.sources.into(),
         };
         let _running = self.ticker.run();

@@ -4,7 +4,7 @@
 use anyhow::{Result, ensure};
 use indexmap::IndexMap;
 
-pub use super::bindings::weir::guest::log::Level;
+pub use crate::bindings::weir::guest::log::Level;
 
 /// The `tracing` target of what guests log.
 pub const GUEST_TARGET: &str = "weir::guest";

@@ -9,29 +9,13 @@ use bytesize::ByteSize;
 use rustix::time::{ClockId, clock_gettime};
 use wasmtime::ResourceLimiter;
 
-use super::ticker::TICK;
-use crate::quota::{Account, Reservation};
+use weir_model::guest::Limits;
+use weir_model::quota::{Account, Reservation};
+
+use crate::ticker::TICK;
 
 /// What each of a guest's memories costs its tenant, however small it is: address space is finite.
 const MEMORY_OVERHEAD: u64 = 512 << 10;
-
-/// A step's limits. `time` and `output` are budgets for one record: the meter applies them to a
-/// whole batch, and the task splits a batch that runs over.
-#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
-pub struct Limits {
-    /// Bytes of all the instance's memories and tables together.
-    pub memory: usize,
-    /// CPU time, plus the time that the guest asks to sleep.
-    pub time: Duration,
-    /// Bytes emitted, written to stores or set as timers.
-    pub output: usize,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self { memory: 128 << 20, time: Duration::from_secs(1), output: 16 << 20 }
-    }
-}
 
 /// Called on the guest's thread at each tick of a long call. It may block to slow the guest down.
 pub type Throttle = Arc<dyn Fn() + Send + Sync>;

@@ -2,9 +2,10 @@
 
 use anyhow::{Result, ensure};
 
-pub use super::bindings::exports::weir::guest::aggregator::Operation;
-use super::bindings::weir::guest::types;
-use crate::record::check_size;
+pub use crate::bindings::exports::weir::guest::aggregator::Operation;
+use weir_model::record::check_size;
+
+use crate::bindings::weir::guest::types;
 
 #[derive(Default)]
 pub struct Strings {

@@ -3,8 +3,9 @@
 use anyhow::Error;
 use wasmtime::{Trap, WasmBacktrace};
 
-use super::journal::printable;
-use crate::quota::OverQuota;
+use weir_model::quota::OverQuota;
+
+use crate::journal::printable;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]

@@ -13,10 +13,10 @@ use wasmtime_wasi::p2::bindings::clocks::monotonic_clock;
 use wasmtime_wasi::p2::{DynPollable, OutputStream, Pollable, StreamResult, subscribe};
 use wasmtime_wasi::{HostWallClock, WasiCtx, WasiCtxView, WasiView, async_trait};
 
-use super::imports::Guest;
-use super::instance::Binding;
-use super::journal::Journal;
-use super::world::{Seed, World};
+use crate::guest_env::{GuestEnv, Seed};
+use crate::imports::Guest;
+use crate::instance::Binding;
+use crate::journal::Journal;
 
 /// The most that one call may print, or ask for in random bytes.
 const MAX_CALL_BYTES: usize = 1 << 20;
@@ -28,10 +28,10 @@ pub(super) struct Wasi {
 }
 
 impl Wasi {
-    pub fn new(Binding { journal, world, .. }: &Binding, seed: Seed) -> Self {
+    pub fn new(Binding { journal, env, .. }: &Binding, seed: Seed) -> Self {
         let mut seeds = StdRng::from_seed(seed);
         let context = WasiCtx::builder()
-            .wall_clock(WallClock(world.clone()))
+            .wall_clock(WallClock(env.clone()))
             .secure_random(StdRng::from_rng(&mut seeds))
             .insecure_random(StdRng::from_rng(&mut seeds))
             .insecure_random_seed(seeds.random())
@@ -85,7 +85,7 @@ impl monotonic_clock::Host for Guest {
     }
 }
 
-struct WallClock(Arc<World>);
+struct WallClock(Arc<GuestEnv>);
 
 impl HostWallClock for WallClock {
     fn resolution(&self) -> Duration {

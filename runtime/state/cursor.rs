@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 
-use super::disk::Cursor;
-use super::shard::PREFIX;
+use crate::disk::Cursor;
+use crate::shard::PREFIX;
 
 type Entry<'a> = (&'a [u8], &'a [u8]);
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use anyhow::{Error, Result};
 use rocksdb::{DB, DBRawIterator, ErrorKind, Options, ReadOptions, WriteBatch, WriteOptions};
 
-use super::Tuning;
+use crate::Tuning;
 
 /// What a crash may take back. It never takes part of a write, nor an earlier write without the
 /// later ones.

@@ -7,8 +7,8 @@
 use anyhow::Result;
 use hashbrown::HashTable;
 
-use super::entries::Entries;
-use super::shard::Shard;
+use crate::entries::Entries;
+use crate::shard::Shard;
 
 /// How many keys can be surveyed for the price of one read.
 const KEYS_PER_READ: isize = 16;

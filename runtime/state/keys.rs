@@ -2,7 +2,7 @@
 //!
 //! Every key begins with the format version and a kind. In keys, numbers are big-endian, so that
 //! they sort; those of kinds 5 and up have 8 bytes with the sign bit flipped. Their values are as in
-//! [`crate::record::wire`]. A *sized* key has its length before it as a varint. An *ended* key has
+//! [`weir_model::record::wire`]. A *sized* key has its length before it as a varint. An *ended* key has
 //! `1 1` for each byte 0 and `1 2` for each byte 1, and then a 0, so it sorts as the bare key does.
 //!
 //! | Kind | Rest of the key | Value |
@@ -29,10 +29,10 @@ use std::ops::Deref;
 
 use anyhow::{Context, Result, ensure};
 use integer_encoding::VarInt;
-use tinyvec::TinyVec;
+use smallvec::SmallVec;
 
-use crate::record::Record;
-use crate::record::time::Millis;
+use weir_model::record::Record;
+use weir_model::record::time::Millis;
 
 const VERSION: u8 = 1;
 
@@ -73,7 +73,7 @@ pub enum Number {
 
 /// A key being put together. Each step that was a call would copy it whole, so they are all inlined.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key(TinyVec<[u8; 64]>);
+pub struct Key(SmallVec<[u8; 64]>);
 
 impl Number {
     pub fn key(self) -> Key {
@@ -133,7 +133,7 @@ impl Key {
 impl From<&[u8]> for Key {
     #[inline(always)]
     fn from(bytes: &[u8]) -> Self {
-        Self(TinyVec::new()).bytes(bytes)
+        Self(SmallVec::new()).bytes(bytes)
     }
 }
 

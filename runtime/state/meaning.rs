@@ -1,6 +1,6 @@
 //! What a changelog's entry means to a user, as far as its key shows.
 
-use super::keys::{self, Kind};
+use crate::keys::{self, Kind};
 
 const TIME_BYTES: usize = 8;
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use rocksdb::{Env, Options};
 
-use super::{Disk, Durability, StateDb, Tuning};
+use crate::{Disk, Durability, StateDb, Tuning};
 
 pub struct MemoryDisk(Options);
 

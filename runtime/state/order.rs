@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::ops::{Bound, Range};
 
-use super::entries::{Entries, Flags};
-use super::keys::Key;
+use crate::entries::{Entries, Flags};
+use crate::keys::Key;
 
 /// So many scans only pick out the keys that they need. That costs about what sorting all does.
 const CHOOSY_SCANS: usize = 24;

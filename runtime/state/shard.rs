@@ -13,12 +13,13 @@ use anyhow::{Context, Result};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::Tuning;
-use super::cursor::ShardCursor;
-use super::disk::{Cursor, Disk, Durability, Writes};
-use super::keys::Key;
-use crate::record::time::Millis;
-use crate::record::{Batch, after_prefix};
+use weir_model::record::time::Millis;
+use weir_model::record::{Batch, after_prefix};
+
+use crate::Tuning;
+use crate::cursor::ShardCursor;
+use crate::disk::{Cursor, Disk, Durability, Writes};
+use crate::keys::Key;
 
 pub(super) const PREFIX: usize = size_of::<u32>();
 const CATALOG: [u8; PREFIX] = [0; PREFIX];
@@ -180,7 +181,7 @@ impl Shard {
     pub fn apply(&self, changes: &Batch, checkpoint: Checkpoint) -> Result<()> {
         let mut writes = Writes::with_capacity(changes.size());
         for change in changes.iter() {
-            let key = super::keys::check(change.key)?;
+            let key = crate::keys::check(change.key)?;
             match (&self.beneath, change.value) {
                 (None, value) => writes.set(&self.key(key), value),
                 (Some(_), Some(value)) => writes.set(&self.key(key), Some(&[&[1], value].concat())),

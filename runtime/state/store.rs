@@ -12,11 +12,12 @@ use std::ops::{ControlFlow, Deref};
 
 use anyhow::Result;
 
-use super::entries::{Entries, Entry, Flags};
-use super::filter::Filter;
-use super::order::Order;
-use super::shard::Shard;
-use crate::record::{Batch, Record};
+use weir_model::record::{Batch, Record};
+
+use crate::entries::{Entries, Entry, Flags};
+use crate::filter::Filter;
+use crate::order::Order;
+use crate::shard::Shard;
 
 const OPEN: Flags = 1;
 const FLYING: Flags = 1 << 1;

@@ -8,8 +8,9 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use tempfile::TempDir;
 
-use super::*;
-use crate::record::{Batch, Record};
+use weir_model::record::{Batch, Record};
+
+use crate::*;
 
 #[derive(Clone, Debug)]
 enum Action {

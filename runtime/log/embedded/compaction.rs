@@ -8,10 +8,11 @@ use std::hash::{BuildHasher, RandomState};
 
 use anyhow::Result;
 
+use weir_model::record::Record;
+use weir_state::Writes;
+
 use super::storage::{CHUNK_BYTES, Extent, Storage, chunk_key, records};
-use crate::log::TopicPartition;
-use crate::record::Record;
-use crate::state::Writes;
+use crate::TopicPartition;
 
 /// A partition that is smaller than this is always worth a pass.
 const SMALL_BYTES: u64 = 1 << 20;

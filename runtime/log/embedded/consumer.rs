@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::storage::Storage;
-use crate::log::{Consumer, Event, Fence, Signal, TopicPartition};
+use crate::{Consumer, Event, Fence, Signal, TopicPartition};
 
 /// Partitions read in one poll, at most.
 const READS_PER_POLL: usize = 8;
@@ -39,7 +39,7 @@ impl Consumer for EmbeddedConsumer {
     fn poll(&mut self) -> Result<Vec<Event>> {
         let mut events = Vec::from_iter(self.unannounced.take().map(Event::Assigned));
         let mut ready = Vec::from_iter(self.positions.iter_mut().filter(|(partition, at)| {
-            !at.paused && (!at.said_caught_up || at.next < self.storage.watermarks(partition).end)
+            !at.paused && (!at.said_caught_up || at.next < self.storage.offset_range(partition).end)
         }));
         ready.sort_by_key(|(_, at)| at.last_read);
         for (partition, at) in ready.into_iter().take(READS_PER_POLL) {

@@ -10,11 +10,12 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use weir_state::Durability;
+
 use self::compaction::Compaction;
 use self::consumer::EmbeddedConsumer;
 use self::storage::Storage;
-use super::*;
-use crate::state::Durability;
+use crate::*;
 
 pub struct EmbeddedLog(Arc<Storage>);
 
@@ -41,8 +42,8 @@ impl Topics for EmbeddedLog {
         self.0.create(topic, partitions, matches!(purpose, Purpose::Table | Purpose::Changelog))
     }
 
-    fn watermarks(&self, partition: &TopicPartition) -> Result<Range<i64>> {
-        Ok(self.0.watermarks(partition))
+    fn offset_range(&self, partition: &TopicPartition) -> Result<Range<i64>> {
+        Ok(self.0.offset_range(partition))
     }
 
     fn reader(&self, signal: Arc<Signal>) -> Result<Box<dyn Consumer>> {
@@ -56,7 +57,7 @@ impl Topics for EmbeddedLog {
 
 impl Log for EmbeddedLog {
     fn offset_at(&self, partition: &TopicPartition, time: Millis) -> Result<Option<i64>> {
-        let mut next = self.0.watermarks(partition).start;
+        let mut next = self.0.offset_range(partition).start;
         loop {
             let fetched = self.0.read(partition, next)?;
             let found = fetched.records.iter().position(|record| record.timestamp >= time);
@@ -104,7 +105,7 @@ impl Log for EmbeddedLog {
             if topic.compacted && !name.starts_with(INTERNAL_PREFIX) {
                 let partitions =
                     (0..topic.partitions).map(|number| TopicPartition::new(&name, number));
-                due.extend(partitions.map(|at| (at.clone(), self.0.watermarks(&at).end, true)));
+                due.extend(partitions.map(|at| (at.clone(), self.0.offset_range(&at).end, true)));
             }
         }
         due.iter().try_for_each(|&(ref partition, before, keeps_tombstones)| {
@@ -135,7 +136,7 @@ impl Producer for EmbeddedProducer {
         Ok(commit
             .changes
             .iter()
-            .map(|changes| Some(self.storage.watermarks(&changes.to).end))
+            .map(|changes| Some(self.storage.offset_range(&changes.to).end))
             .collect())
     }
 }

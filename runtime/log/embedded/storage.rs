@@ -20,9 +20,10 @@ use parking_lot::{Mutex, RwLock};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::log::{Commit, Committed, Fetched, OutOfRange, Output, Signal, TopicPartition};
-use crate::record::{Batch, Record, wire};
-use crate::state::{Cursor, Damaged, Disk, Durability, Tuning, Writes};
+use weir_model::record::{Batch, Record, wire};
+use weir_state::{Cursor, Damaged, Disk, Durability, Tuning, Writes};
+
+use crate::{Commit, Committed, Fetched, OutOfRange, Output, Signal, TopicPartition};
 
 const TOPIC: u8 = b't';
 const EXTENT: u8 = b'w';
@@ -126,7 +127,7 @@ impl Storage {
         self.topics.read().get(name).cloned()
     }
 
-    pub fn watermarks(&self, partition: &TopicPartition) -> Range<i64> {
+    pub fn offset_range(&self, partition: &TopicPartition) -> Range<i64> {
         let Extent { start, end, .. } = self.extent(partition);
         start..end
     }
@@ -192,7 +193,7 @@ impl Storage {
     }
 
     pub fn read(&self, partition: &TopicPartition, from: i64) -> Result<Fetched> {
-        let Range { start, end } = self.watermarks(partition);
+        let Range { start, end } = self.offset_range(partition);
         ensure!((start..=end).contains(&from), OutOfRange(partition.clone()));
         let mut fetched = Fetched::default();
         let mut cursor = self.chunks(partition, from..end);
@@ -241,7 +242,7 @@ impl Storage {
     }
 
     pub fn purge(&self, partition: &TopicPartition, before: i64) -> Result<()> {
-        let Range { start, end } = self.watermarks(partition);
+        let Range { start, end } = self.offset_range(partition);
         if before <= start || before > end {
             return Ok(());
         }

@@ -5,8 +5,9 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tempfile::TempDir;
 
+use weir_model::record::Record;
+
 use super::*;
-use crate::record::Record;
 
 fn write(log: &EmbeddedLog, to: &TopicPartition, entries: &[(&str, Option<&str>)]) {
     let records = entries.iter().map(|(key, value)| Record {
@@ -87,7 +88,7 @@ fn a_purge_moves_the_start_for_good() {
     drop(log);
 
     let log = EmbeddedLog::open(folder.path(), Durability::Synced).unwrap();
-    assert_eq!(log.watermarks(&at).unwrap(), 3..5);
+    assert_eq!(log.offset_range(&at).unwrap(), 3..5);
     assert_eq!(offsets(&log, &at, 3), (vec![3, 4], Some(5)));
     assert!(log.0.read(&at, 2).unwrap_err().is::<OutOfRange>());
 }

@@ -14,10 +14,11 @@ use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::types::{RDKafkaErrorCode, RDKafkaRespErr};
 use rdkafka::{Offset, TopicPartitionList};
 
+use weir_model::record::time::Millis;
+
 use super::raw::{self, Event, ListEntry, Owned, Queue};
 use super::settings::{self, KafkaSettings};
-use crate::log::{INTERNAL_PREFIX, MAX_MESSAGE_BYTES, TopicInfo, TopicPartition, Unavailable};
-use crate::record::time::Millis;
+use crate::{INTERNAL_PREFIX, MAX_MESSAGE_BYTES, TopicInfo, TopicPartition, Unavailable};
 
 pub type ResourceKind = c::rd_kafka_ResourceType_t;
 

@@ -14,11 +14,12 @@ use rdkafka::consumer::{BaseConsumer, Consumer as _};
 use rdkafka::types::{RDKafkaErrorCode, RDKafkaRespErr};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
+use weir_model::record::HeadersBuf;
+
 use super::admin::list;
 use super::raw::{self, Queue};
 use super::settings;
-use crate::log::{Consumer, Event, Fence, Fetched, OutOfRange, Signal, TopicPartition};
-use crate::record::HeadersBuf;
+use crate::{Consumer, Event, Fence, Fetched, OutOfRange, Signal, TopicPartition};
 
 /// The most that one poll returns.
 const POLL_BYTES: usize = 256 << 10;
@@ -285,7 +286,7 @@ impl Drop for KafkaConsumer {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::record::Record;
+    use weir_model::record::Record;
 
     #[test]
     fn a_record_that_is_fetched_again_is_not_delivered_again() {

@@ -22,9 +22,9 @@ use rdkafka::consumer::Consumer as _;
 use self::admin::{Admin, GLANCE, ResourceKind, TIMEOUT};
 use self::consumer::KafkaConsumer;
 use self::offsets::Offsets;
+use crate::*;
 
-pub use self::settings::KafkaSettings;
-use super::*;
+pub use settings::KafkaSettings;
 
 /// For the first try at a question to a leader. A slow link gets longer on each later try.
 const FIRST_TIMEOUT: Duration = Duration::from_millis(1500);
@@ -197,7 +197,7 @@ impl Topics for KafkaLog {
         self.wait_to_show(topic, |info| info.retention.is_none())
     }
 
-    fn watermarks(&self, at: &TopicPartition) -> Result<Range<i64>> {
+    fn offset_range(&self, at: &TopicPartition) -> Result<Range<i64>> {
         let marks = self.ask_leaders(&[&*at.topic].into(), TIMEOUT, |timeout| {
             self.admin
                 .client()

@@ -18,7 +18,7 @@ use rdkafka::{ClientConfig, Offset};
 use super::admin::{GLANCE, ask, error_code, failure, list, set_timeout};
 use super::raw::{self, ListEntry, Owned, Queue};
 use super::settings::KafkaSettings;
-use crate::log::{Committed, TopicPartition, Unavailable};
+use crate::{Committed, TopicPartition, Unavailable};
 
 /// The most that librdkafka allows a request.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(3600);

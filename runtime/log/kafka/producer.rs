@@ -12,7 +12,7 @@ use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use super::sender::{EFFECTS, Part, Sender};
 use super::settings::KafkaSettings;
-use crate::log::{
+use crate::{
     Class, Commit, CommitError, ExactlyOnce, Fault, Fence, Guarantee, Producer, Transactions,
     Unavailable,
 };

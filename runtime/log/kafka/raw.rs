@@ -13,8 +13,9 @@ use rdkafka::bindings as c;
 use rdkafka::client::Client;
 use rdkafka::types::{RDKafkaErrorCode, RDKafkaRespErr};
 
-use crate::log::{Committed, TopicPartition};
-use crate::record::{HeadersBuf, Record};
+use weir_model::record::{HeadersBuf, Record};
+
+use crate::{Committed, TopicPartition};
 
 /// Owns one of librdkafka's objects. It must be dropped before its client is.
 pub struct Owned<T>(NonNull<T>, unsafe extern "C" fn(*mut T));

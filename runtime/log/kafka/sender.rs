@@ -11,11 +11,12 @@ use rdkafka::error::KafkaError;
 use rdkafka::producer::{BaseProducer, Producer as _, PurgeConfig};
 use rdkafka::types::RDKafkaErrorCode;
 
+use weir_model::record::{Batch, Record};
+use weir_state::keys;
+
 use super::raw::{self, Queue, Topic};
 use super::settings;
-use crate::log::{Class, Commit, Fault, Output, TopicPartition};
-use crate::record::{Batch, Record};
-use crate::state::keys;
+use crate::{Class, Commit, Fault, Output, TopicPartition};
 
 /// What a commit writes before its offsets, effects first. A timer's removal stands to its firing
 /// as an offset does to a record: once it is in the log, that work is not done again.

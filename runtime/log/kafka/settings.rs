@@ -8,7 +8,7 @@ use rdkafka::ClientConfig;
 use rdkafka::config::{FromClientConfig, RDKafkaLogLevel};
 use rdkafka::error::KafkaError;
 
-use crate::log::{Guarantee, INTERNAL_PREFIX, MAX_MESSAGE_BYTES, Member, Purpose};
+use crate::{Guarantee, INTERNAL_PREFIX, MAX_MESSAGE_BYTES, Member, Purpose};
 
 /// Properties that an operator may not set.
 const RESERVED: &[&str] = &[

@@ -6,15 +6,16 @@ mod replay;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
-pub(super) use self::notes::Notes;
-pub use self::replay::Replay;
-use super::imports::{StepConfig, TimerKind};
-use super::instance::Inputs;
-use super::limits::Limits;
-use super::strings::{Operation, Strings, Work};
-use super::world::Seed;
-use crate::record::Batch;
-use crate::record::time::Millis;
+pub(super) use notes::Notes;
+pub use replay::Replay;
+use weir_model::guest::{Limits, StepConfig};
+use weir_model::record::Batch;
+use weir_model::record::time::Millis;
+
+use crate::guest_env::Seed;
+use crate::imports::TimerKind;
+use crate::instance::Inputs;
+use crate::strings::{Operation, Strings, Work};
 
 /// It is a stored format, in capsules and in scenarios.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -49,7 +50,7 @@ pub(super) enum Call {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Step(#[serde(with = "super::bindings::Spelled")] Operation, u32, u32);
+pub(super) struct Step(#[serde(with = "crate::bindings::Spelled")] Operation, u32, u32);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Input {
@@ -58,7 +59,8 @@ pub(super) struct Input {
     headers: Vec<(Bytes, Option<Bytes>)>,
     timestamp: Millis,
     /// The step's event time.
-    clock: Millis,
+    #[serde(rename = "clock")]
+    watermark: Millis,
     source: u32,
 }
 
@@ -94,9 +96,9 @@ impl Call {
     pub fn process(timers: Option<TimerKind>, inputs: &Inputs<'_>) -> anyhow::Result<Self> {
         let mut records = Batch::default();
         records.extend_checked(inputs.records)?;
-        let all = records.iter().zip(inputs.clocks).zip(inputs.sources);
+        let all = records.iter().zip(inputs.watermarks).zip(inputs.sources);
         let all =
-            Vec::from_iter(all.map(|((record, &clock), &source)| {
+            Vec::from_iter(all.map(|((record, &watermark), &source)| {
                 Input {
                     key: record.key.map(Bytes::from),
                     value: record.value.map(Bytes::from),
@@ -106,7 +108,7 @@ impl Call {
                         .map(|(name, it)| (name.into(), it.map(Bytes::from)))
                         .collect(),
                     timestamp: record.timestamp,
-                    clock,
+                    watermark,
                     source,
                 }
             }));
@@ -154,7 +156,7 @@ impl TryFrom<Spelling> for Bytes {
 }
 
 /// The keys and values of a page, in order.
-fn entries(page: &super::Page) -> impl Iterator<Item = [&[u8]; 2]> {
+fn entries(page: &crate::Page) -> impl Iterator<Item = [&[u8]; 2]> {
     let mut rest = &page.bytes[..];
     let (pairs, _) = page.lengths.as_chunks::<2>();
     pairs

@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use anyhow::Error;
 
 use super::{Bytes, Call, Entry, Scan, Transcript, entries};
-use crate::sandbox::world::Seed;
-use crate::sandbox::{Binding, Page};
+use crate::guest_env::Seed;
+use crate::{Binding, Page};
 
 /// Room for the largest record, and half as much state. Past it, there is no transcript.
 const MAX_BYTES: usize = 6 << 20;
@@ -29,7 +29,7 @@ impl Notes {
             config: (*binding.config).clone(),
             limits: binding.limits,
             partition: binding.partition,
-            now: binding.world.now(),
+            now: binding.env.now(),
             seed,
             calls,
             state,

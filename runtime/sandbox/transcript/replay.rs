@@ -6,13 +6,13 @@ use std::sync::Arc;
 use anyhow::{Context, Error, Result, bail, ensure};
 use parking_lot::Mutex;
 
+use weir_model::guest::StepConfig;
+use weir_model::record::time::Millis;
+use weir_model::record::{Batch, HeadersBuf, Record};
+
 use super::{Bytes, Call, Entry, Input, Scan, Transcript};
-use crate::record::time::Millis;
-use crate::record::{Batch, HeadersBuf, Record};
-use crate::sandbox::trap::Trapped;
-use crate::sandbox::{
-    Binding, Component, Host, Inputs, Instance, Page, StepConfig, TimerKind, Work,
-};
+use crate::trap::Trapped;
+use crate::{Binding, Component, Host, Inputs, Instance, Page, TimerKind, Work};
 
 /// What came of running one.
 #[derive(Default)]
@@ -58,7 +58,7 @@ impl Transcript {
             host: Some(host.clone()),
             ..Binding::default()
         };
-        binding.world.begin_batch(self.now, false);
+        binding.env.begin_batch(self.now, false);
         let (journal, mut replay) = (binding.journal.clone(), Replay::default());
         let mut instance = Instance::seeded(component, &self.function, binding, self.seed)?;
         instance.begin_batch();
@@ -106,13 +106,13 @@ impl Transcript {
                 return Ok(());
             }
         };
-        let (records, (clocks, sources)): (_, (Vec<_>, Vec<_>)) =
-            (batch(inputs), inputs.iter().map(|it| (it.clock, it.source)).unzip());
+        let (records, (watermarks, sources)): (_, (Vec<_>, Vec<_>)) =
+            (batch(inputs), inputs.iter().map(|it| (it.watermark, it.source)).unzip());
         let mut done = 0;
         while done < records.len() {
             let inputs = Inputs {
                 records: records.packed(done..records.len()),
-                clocks: &clocks[done..],
+                watermarks: &watermarks[done..],
                 sources: &sources[done..],
                 now: self.now,
             };

@@ -1,0 +1,146 @@
+//! The folder that holds a node's identity, its state and, without Kafka, its log.
+//!
+//! | | |
+//! |---|---|
+//! | `node.json` | the folder's format version, and the node's id |
+//! | `lock` | locked by the one process that uses the folder, whose id it holds |
+//! | `state/` | a copy of changelogs, which can be rebuilt |
+//! | `log/` | the embedded log |
+//! | `url` | where `weir serve` listens, while it has the lock |
+//! | `components/` | the machine code of what `weir serve` hosts, which can be rebuilt |
+//! | `audit.jsonl`, `audit.jsonl.1` | its audit log |
+
+use std::fs::{self, File, TryLockError};
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+
+use weir_log::EmbeddedLog;
+use weir_state::{Damaged, Durability, StateDb, Tuning};
+
+use crate::capsule::Capsules;
+
+const FORMAT: u32 = 1;
+
+pub struct DataDir {
+    path: PathBuf,
+    identity: Identity,
+    _lock: File,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Identity {
+    format: u32,
+    /// Part of the node's transactional ids, so that a restart ends its predecessor's transactions.
+    id: String,
+}
+
+impl DataDir {
+    pub const DEFAULT: &str = "weir-data";
+
+    pub fn open(path: &Path) -> Result<Self> {
+        let open = || {
+            ensure!(!path.is_file(), "it is a file");
+            weir_model::private_dir::provide(path)?;
+            let lock = lock(&path.join("lock"))?;
+            let _ = fs::remove_file(path.join("url"));
+            anyhow::Ok(Self { path: path.to_owned(), identity: identity(path)?, _lock: lock })
+        };
+        open().with_context(|| format!("cannot use the data folder {}", path.display()))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Where a server keeps the machine code of components.
+    pub fn components(&self) -> PathBuf {
+        self.path.join("components")
+    }
+
+    /// Tells commands that find the folder locked where to turn instead.
+    pub fn announce(&self, url: &str) -> Result<()> {
+        Ok(fs::write(self.path.join("url"), url)?)
+    }
+
+    /// Where the server that is using a folder listens, if one is.
+    pub fn server(path: &Path) -> Option<String> {
+        let url = fs::read_to_string(path.join("url")).ok()?;
+        matches!(
+            File::open(path.join("lock")).ok()?.try_lock_shared(),
+            Err(TryLockError::WouldBlock)
+        )
+        .then_some(url)
+    }
+
+    pub fn capsules(&self, tenant: &str, app: &str) -> Capsules {
+        Capsules(self.path().join("capsules").join(format!("{tenant}.{app}")))
+    }
+
+    pub fn node_id(&self) -> &str {
+        &self.identity.id
+    }
+
+    pub fn log(&self, durability: Durability) -> Result<EmbeddedLog> {
+        EmbeddedLog::open(&self.path.join("log"), durability)
+    }
+
+    /// Damaged state is replaced by none.
+    pub(super) fn state(&self, tuning: &Tuning) -> Result<StateDb> {
+        let open = || StateDb::open(&self.path.join("state"), tuning);
+        open().or_else(|error| {
+            ensure!(error.is::<Damaged>(), error);
+            tracing::warn!("{error:#}; state will be rebuilt from the changelogs");
+            self.wipe_state().and_then(|()| open())
+        })
+    }
+
+    pub(super) fn wipe_state(&self) -> Result<()> {
+        // Moved first, so that a crash cannot leave a part of it to be taken for the whole.
+        let (path, trash) = (self.path.join("state"), self.path.join("damaged"));
+        let _ = fs::remove_dir_all(&trash);
+        let wiped = fs::rename(&path, &trash).and_then(|()| fs::remove_dir_all(&trash));
+        wiped.with_context(|| format!("cannot delete {}", path.display()))
+    }
+}
+
+fn lock(path: &Path) -> Result<File> {
+    let mut file = File::options().create(true).truncate(false).write(true).open(path)?;
+    match file.try_lock() {
+        Ok(()) => {}
+        Err(TryLockError::Error(error)) => return Err(error.into()),
+        Err(TryLockError::WouldBlock) => bail!(
+            "it is locked by another weir (process {}); stop that one, or use another --data-dir",
+            fs::read_to_string(path).unwrap_or_default().trim()
+        ),
+    }
+    file.set_len(0)?;
+    writeln!(file, "{}", std::process::id())?;
+    Ok(file)
+}
+
+fn identity(folder: &Path) -> Result<Identity> {
+    let path = folder.join("node.json");
+    let identity: Identity = match fs::read(&path) {
+        Ok(json) => serde_json::from_slice(&json).context("its node.json is damaged")?,
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            let identity =
+                Identity { format: FORMAT, id: uuid::Uuid::new_v4().simple().to_string() };
+            let mut file = tempfile::NamedTempFile::new_in(folder)?;
+            serde_json::to_writer(&mut file, &identity)?;
+            file.as_file().sync_all()?;
+            file.persist(&path)?;
+            File::open(folder)?.sync_all()?;
+            identity
+        }
+        Err(error) => return Err(error.into()),
+    };
+    ensure!(
+        identity.format == FORMAT,
+        "a later release of Weir wrote it, in format {}; upgrade",
+        identity.format
+    );
+    Ok(identity)
+}

@@ -1,0 +1,90 @@
+//! Finds when an aggregate will next have a result to send, from its committed state.
+//!
+//! The earliest timer does not say. A timer is never moved, so its session may have grown, merged or
+//! closed since. A pane is never due before its timer, though, so the search ends at the first timer
+//! that is no earlier than the best answer so far.
+
+use std::ops::ControlFlow;
+
+use anyhow::Result;
+
+use weir_model::record::after_prefix;
+use weir_model::record::time::Millis;
+use weir_plan::Aggregate;
+use weir_sandbox::TimerKind;
+use weir_state::{Shard, Store, keys};
+
+use super::Aggregator;
+use super::panes::{self, Pane};
+use super::trigger::{DEADLINE, WATERMARK, pane_of};
+use crate::operators::base::shared_timers::Bundle;
+
+/// Bounds the work of one search.
+const MAX_TIMERS: usize = 10_000;
+
+#[derive(Clone, Copy)]
+pub struct Due {
+    pub at: Millis,
+    pub occasion: Occasion,
+}
+
+/// What happens when a result is due.
+#[derive(Clone, Copy)]
+pub enum Occasion {
+    Closing,
+    OnTimePane {
+        closes_at: Millis,
+    },
+    /// An early or a late pane goes out.
+    Pane,
+    /// The search was cut short. Nothing is due earlier, but it may be later.
+    Unknown,
+}
+
+pub fn next_due(settings: &Aggregate, shard: &Shard, kind: TimerKind) -> Result<Option<Due>> {
+    let prefix = match kind {
+        TimerKind::EventTime => keys::EVENT_TIMERS,
+        TimerKind::ProcessingTime => keys::PROCESSING_TIMERS,
+    };
+    let (mut aggregator, end) = (Aggregator::new(settings.clone()), after_prefix(&prefix));
+    let (mut best, mut timers) = (None::<Due>, 0);
+    Store::new(shard.clone(), 0).scan(&prefix, &end.unwrap_or_default(), |id, _| {
+        let (time, timer) = keys::split_time(&id[prefix.len()..])?;
+        timers += 1;
+        if best.is_some_and(|best| best.at <= time) {
+            return Ok(ControlFlow::Break(()));
+        } else if timers > MAX_TIMERS {
+            best = Some(Due { at: time, occasion: Occasion::Unknown });
+            return Ok(ControlFlow::Break(()));
+        }
+        let due = aggregator.due_by(time, timer, shard)?;
+        // The timer is the later of the two if the manifest's grace has been shortened since.
+        let due = due.map(|due| Due { at: due.at.max(time), ..due });
+        best = best.into_iter().chain(due).min_by_key(|due| due.at);
+        Ok(ControlFlow::Continue(()))
+    })?;
+    Ok(best)
+}
+
+impl Aggregator {
+    /// What one timer will lead to, if no more records come.
+    fn due_by(&mut self, time: Millis, timer: &[u8], shard: &Shard) -> Result<Option<Due>> {
+        if let Some(Bundle { window, .. }) = Bundle::read(timer)? {
+            return Ok(Some(Due { at: self.closes_at(window.end), occasion: Occasion::Closing }));
+        }
+        let Some(&purpose @ (WATERMARK | DEADLINE)) = timer.first() else { return Ok(None) };
+        let (key, start) = pane_of(timer)?;
+        let pane =
+            shard.get(&panes::id(key, start), |bytes| Pane::read(bytes, &mut self.folder))?;
+        self.folder.clear();
+        let Some(Pane { end, deadline, is_late, .. }) = pane.transpose()? else { return Ok(None) };
+        let (complete_at, closes_at) = (self.complete_at(end), self.closes_at(end));
+        Ok(if purpose == DEADLINE {
+            (deadline == Some(time)).then_some(Due { at: time, occasion: Occasion::Pane })
+        } else if self.has_panes() && !is_late && complete_at < closes_at {
+            Some(Due { at: complete_at, occasion: Occasion::OnTimePane { closes_at } })
+        } else {
+            Some(Due { at: closes_at, occasion: Occasion::Closing })
+        })
+    }
+}

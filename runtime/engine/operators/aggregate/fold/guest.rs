@@ -1,0 +1,56 @@
+//! What one guest aggregator is to do in one batch: many keys, in one call.
+
+use anyhow::{Context, Result};
+
+use weir_model::expr::{Value, read_value};
+use weir_model::types::Format;
+use weir_sandbox::{Operation, Strings, Work};
+
+use crate::operators::base::guest_functions::Functions;
+
+#[derive(Default)]
+pub struct Program {
+    work: Work,
+    finishes: u32,
+    results: Strings,
+}
+
+impl Program {
+    /// Returns the number by which the accumulator is known for the rest of the batch.
+    pub fn load(&mut self, accumulator: &[u8]) -> u32 {
+        self.work.accumulators.push(accumulator)
+    }
+
+    pub fn apply(&mut self, operation: Operation, accumulator: u32, value: &[u8]) {
+        let value = self.work.values.push(value);
+        self.work.steps.push((operation, accumulator, value));
+    }
+
+    pub fn merge(&mut self, accumulator: u32, later: u32) {
+        self.work.steps.push((Operation::Merge, accumulator, later));
+    }
+
+    /// Returns the number of the result.
+    pub fn finish(&mut self, accumulator: u32) -> u32 {
+        self.work.steps.push((Operation::Finish, accumulator, 0));
+        self.finishes += 1;
+        self.finishes - 1
+    }
+
+    pub fn run(&mut self, function: usize, guests: &mut Functions) -> Result<()> {
+        if !self.work.steps.is_empty() {
+            (self.work.accumulators, self.results) =
+                guests.numbered(function)?.fold(std::mem::take(&mut self.work))?;
+        }
+        Ok(())
+    }
+
+    pub fn accumulator(&self, number: u32) -> &[u8] {
+        self.work.accumulators.get(number)
+    }
+
+    pub fn result(&self, number: u32) -> Result<Value<'static>> {
+        let result = read_value(Some(self.results.get(number)), Format::Json);
+        Ok(result.context("the guest's result is unusable")?.into_owned())
+    }
+}

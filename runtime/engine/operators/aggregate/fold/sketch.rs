@@ -1,0 +1,103 @@
+//! Approximate percentiles, by counting values in buckets that grow geometrically, as DDSketch
+//! does. Unlike the crates for that, it can take a value back.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+use weir_model::expr::Value;
+use weir_model::record::wire;
+
+/// A value's bucket is its first three significant digits, so it is off by at most half a percent,
+/// and round numbers stay exact.
+const STEPS_PER_DECADE: i32 = 900;
+
+/// Puts the least double's bucket above 0, which is that of zero itself.
+const FIRST_DECADE: i32 = -330;
+
+#[derive(Default)]
+pub struct Sketch(BTreeMap<i32, i64>);
+
+fn bucket(value: f64) -> i32 {
+    if !value.is_normal() {
+        return 0;
+    }
+    let decade = value.abs().log10().floor();
+    // Rounding up to 1000 gives the first bucket of the next decade.
+    let digits = (value.abs() / 10_f64.powf(decade) * 100.0).round() as i32;
+    ((decade as i32 - FIRST_DECADE) * STEPS_PER_DECADE + digits - 100) * value.signum() as i32
+}
+
+fn value(bucket: i32) -> f64 {
+    let (decade, digits) =
+        (bucket.abs() / STEPS_PER_DECADE + FIRST_DECADE, bucket.abs() % STEPS_PER_DECADE + 100);
+    let magnitude: f64 = format!("{digits}e{}", decade - 2).parse().unwrap_or_default();
+    magnitude.min(f64::MAX) * f64::from(bucket.signum())
+}
+
+impl Sketch {
+    pub fn add(&mut self, value: f64, step: i64) {
+        self.count(bucket(value), step);
+    }
+
+    fn count(&mut self, bucket: i32, more: i64) {
+        let count = self.0.entry(bucket).or_default();
+        *count += more;
+        if *count <= 0 {
+            self.0.remove(&bucket);
+        }
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        other.0.into_iter().for_each(|(bucket, count)| self.count(bucket, count));
+    }
+
+    /// The least value that at least this share of them do not exceed.
+    pub fn percentile(&self, share: f64) -> Value<'static> {
+        // A share is a decimal fraction, and so may be a hair more as a double.
+        let wanted = (share * self.0.values().sum::<i64>() as f64 * (1.0 - 1e-12)).ceil() as i64;
+        let mut seen = 0;
+        let found = self.0.iter().find(|&(_, count)| {
+            seen += count;
+            seen >= wanted
+        });
+        found.map_or(Value::Null, |(&bucket, _)| Value::Float(value(bucket)))
+    }
+
+    pub fn write(&self, out: &mut Vec<u8>) {
+        let mut last = 0;
+        for (&bucket, &count) in &self.0 {
+            wire::put_number(out, bucket - std::mem::replace(&mut last, bucket));
+            wire::put_number(out, count);
+        }
+    }
+
+    pub fn read(bytes: &mut wire::Reader<'_>) -> Result<Self> {
+        let (mut buckets, mut last) = (Vec::new(), 0);
+        while !bytes.is_empty() {
+            last += bytes.number::<i32>()?;
+            buckets.push((last, bytes.number()?));
+        }
+        Ok(Self(BTreeMap::from_iter(buckets)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bucket_is_within_half_a_percent_and_keeps_order() {
+        let magnitudes = (-3000..3080).map(|tenth| 10_f64.powf(f64::from(tenth) / 10.0));
+        let mut values =
+            Vec::from_iter(magnitudes.chain([0.0, 999.6, 1004.9, f64::MAX]).flat_map(|v| [v, -v]));
+        values.sort_by(f64::total_cmp);
+        assert!(values.iter().map(|&number| bucket(number)).is_sorted());
+        for number in values {
+            assert!((value(bucket(number)) - number).abs() <= number.abs() * 0.00501, "{number}");
+        }
+        for round in [0.0, 1.0, 0.25, 120.0, -35_000.0] {
+            assert_eq!(value(bucket(round)), round);
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Makes the operator that a node of the plan calls for.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use weir_model::codec::TopicCodec;
+use weir_plan::{OperatorKind, OperatorSpec};
+use weir_sandbox::{Binding, Component};
+
+use super::aggregate::Aggregator;
+use super::base::guest_functions::{Functions, Launcher};
+use super::base::operator::Operator;
+use super::base::per_record::{Stateful, Stateless, WithState, WithoutState};
+use super::join::{LookupJoin, Resolver, Responder, StreamJoiner, Subscriber, TableJoiner};
+use super::process::ProcessOperator;
+use super::rate_limit::RateLimiter;
+use super::state::SharedState;
+use super::stateless::encode::Encoder;
+use super::stateless::explode::Exploder;
+use super::stateless::transform::Transformer;
+use super::table::{Rows, TableWriter};
+
+/// What a task has for one of its nodes.
+pub struct OperatorDeps {
+    pub state: Option<SharedState>,
+    /// The tables that it reads or, for a table, itself.
+    pub tables: Vec<Rows>,
+    pub guest: Option<(Arc<Component>, Binding)>,
+    /// That of the sink whose name it has.
+    pub codec: Option<Arc<TopicCodec>>,
+}
+
+/// None for a node that only passes records on, or writes them to a topic.
+pub fn build(operator: &OperatorSpec, deps: OperatorDeps) -> Result<Option<Box<dyn Operator>>> {
+    let OperatorDeps { state, tables, guest, codec } = deps;
+    let launcher = Launcher::new(operator, guest);
+    let table = tables.first().cloned().context("the plan gives a node no table");
+    let guests = Functions::new(launcher.clone());
+    Ok(Some(match operator.kind.clone() {
+        OperatorKind::Merge | OperatorKind::Sink(_) | OperatorKind::Repartition { .. } => {
+            return Ok(None);
+        }
+        OperatorKind::Process(process) => {
+            let launcher = launcher.context("the plan gives a processor no component")?;
+            Box::new(ProcessOperator::new(process, launcher, state, tables)?)
+        }
+        OperatorKind::Transform(transform) => stateless(Transformer::new(transform), guests),
+        OperatorKind::Explode(settings) => {
+            stateless(Exploder { settings, scratch: Default::default() }, guests)
+        }
+        OperatorKind::Encode { format, .. } => {
+            let codec = codec.context("a sink's codec has not been opened")?;
+            stateless(Encoder { codec, format, buffers: Default::default() }, guests)
+        }
+        OperatorKind::Table(settings) => {
+            stateful(TableWriter::new(settings, table?), guests, state)?
+        }
+        OperatorKind::Aggregate(aggregate) => stateful(Aggregator::new(aggregate), guests, state)?,
+        OperatorKind::RateLimit(limit) => {
+            stateful(RateLimiter { limit, buffer: Vec::new() }, guests, state)?
+        }
+        OperatorKind::Lookup(lookup) if lookup.has_state() => {
+            stateful(LookupJoin::new(lookup, table?), guests, state)?
+        }
+        OperatorKind::Lookup(lookup) => stateless(LookupJoin::new(lookup, table?), guests),
+        OperatorKind::StreamJoin(join) => stateful(StreamJoiner::new(join), guests, state)?,
+        OperatorKind::TableJoin { join, windowed } => {
+            stateless(TableJoiner::new(join, tables, windowed), guests)
+        }
+        OperatorKind::Subscribe(foreign) => stateless(Subscriber::new(foreign), guests),
+        OperatorKind::Respond => stateful(Responder { right: table? }, guests, state)?,
+        OperatorKind::Resolve(foreign) => stateless(Resolver::new(foreign, table?), guests),
+    }))
+}
+
+fn stateless(logic: impl Stateless + 'static, guests: Functions) -> Box<dyn Operator> {
+    Box::new(WithoutState { logic, guests })
+}
+
+fn stateful(
+    logic: impl Stateful + 'static,
+    guests: Functions,
+    state: Option<SharedState>,
+) -> Result<Box<dyn Operator>> {
+    let state = state.context("the plan gives a node with state no changelog")?;
+    Ok(Box::new(WithState { logic, guests, state }))
+}

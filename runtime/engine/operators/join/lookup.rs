@@ -1,0 +1,172 @@
+//! Joins each record with what a table has for it.
+
+use anyhow::Result;
+
+use weir_model::record::time::Millis;
+use weir_model::record::{Record, wire};
+use weir_plan::Lookup;
+use weir_sandbox::TimerKind;
+use weir_state::keys::{self, Key};
+
+use super::{Joiner, LEFT};
+use crate::operators::base::flow::{Change, Flow};
+use crate::operators::base::per_record::{Cx, Stateful, Stateless};
+use crate::operators::state::OperatorState;
+use crate::operators::stateless::transform::with_saved_key;
+use crate::operators::table::Rows;
+use crate::operators::warnings::Warning;
+
+/// It has state only to wait out a grace, or to honour retractions. Each of its timers has the key
+/// of the entry that is due.
+pub struct LookupJoin {
+    settings: Lookup,
+    joiner: Joiner,
+    table: Rows,
+    buffer: Vec<u8>,
+}
+
+impl LookupJoin {
+    pub fn new(settings: Lookup, table: Rows) -> Self {
+        Self { joiner: Joiner::new(settings.join.clone()), settings, table, buffer: Vec::new() }
+    }
+
+    /// The table's value for a record that has been checked.
+    fn find<'a>(
+        table: &Rows,
+        record: Record<'_>,
+        buffer: &'a mut Vec<u8>,
+        cx: &mut Cx<'_, '_>,
+    ) -> Result<Option<&'a [u8]>> {
+        if record.key.is_none() {
+            cx.warn(Warning::NullKey);
+            return Ok(None);
+        }
+        let (value, is_too_old) = table.value_for(record, cx.moment(), buffer)?;
+        if is_too_old {
+            cx.late(record, Warning::LateForHistory, cx.latest_watermark() - record.timestamp);
+        }
+        Ok(value)
+    }
+
+    fn emit(
+        &mut self,
+        record: Record<'_>,
+        found: Option<&[u8]>,
+        change: Change,
+        cx: &mut Cx<'_, '_>,
+    ) -> Result<()> {
+        let record = if self.settings.restores_key { with_saved_key(record) } else { record };
+        let value = self.joiner.row(LEFT, record.value, found)?;
+        if value.is_some() || self.settings.of_table {
+            cx.emit_as(Record { value, ..record }, change);
+        }
+        Ok(())
+    }
+
+    /// A retraction must take back the row that its record gave, whatever the table has now. So
+    /// what each record found is kept, under all that the retraction will repeat.
+    fn join(
+        &mut self,
+        record: Record<'_>,
+        change: Change,
+        state: &mut OperatorState,
+        cx: &mut Cx<'_, '_>,
+    ) -> Result<()> {
+        let mut buffer = std::mem::take(&mut self.buffer);
+        let id =
+            Key::new(keys::FOUND).number(record.timestamp).sized(record.key.unwrap_or_default());
+        let (id, mut kept) = (id.bytes(record.value.unwrap_or_default()), Vec::new());
+        let is_kept = self.settings.retracts && state.copy(&id, &mut kept)?;
+        if change.retracts() && is_kept {
+            let mut rest = wire::Reader(&kept);
+            self.emit(record, rest.bytes()?, change, cx)?;
+            if rest.is_empty() { state.delete(&id) } else { state.put(&id, rest.0)? }
+        } else {
+            let found = Self::find(&self.table, record, &mut buffer, cx)?;
+            self.emit(record, found, change, cx)?;
+            if self.settings.retracts && !change.retracts() {
+                wire::put_bytes(&mut kept, found);
+                state.put(&id, &kept)?;
+                if self.settings.windowed {
+                    state.set_timer(
+                        TimerKind::EventTime,
+                        &id,
+                        record.timestamp.saturating_add(1),
+                    )?;
+                }
+            }
+        }
+        self.buffer = buffer;
+        Ok(())
+    }
+}
+
+impl Stateless for LookupJoin {
+    fn prefetch_for(&self, input: &Flow) {
+        self.table.expect(&input.records);
+    }
+
+    fn record(&mut self, record: Record<'_>, cx: &mut Cx<'_, '_>) -> Result<()> {
+        if self.settings.of_table && cx.cause.tag.change == Change::Stale {
+            return Ok(());
+        }
+        let mut buffer = std::mem::take(&mut self.buffer);
+        let found = match record.value {
+            Some(value) => self
+                .joiner
+                .check(LEFT, value)
+                .and_then(|()| Self::find(&self.table, record, &mut buffer, cx))?,
+            None => None,
+        };
+        self.emit(record, found, Change::Add, cx)?;
+        self.buffer = buffer;
+        Ok(())
+    }
+}
+
+impl Stateful for LookupJoin {
+    fn record(
+        &mut self,
+        record: Record<'_>,
+        state: &mut OperatorState,
+        cx: &mut Cx<'_, '_>,
+    ) -> Result<()> {
+        let Some(value) = record.value else { return Ok(()) };
+        self.joiner.check(LEFT, value)?;
+        let due = self.settings.grace.map(|grace| record.timestamp.saturating_add(grace));
+        let Some(due) = due.filter(|&due| due > cx.watermark) else {
+            return self.join(record, cx.cause.tag.derived().change, state, cx);
+        };
+        let id = Key::new(keys::HELD)
+            .ended(record.key.unwrap_or_default())
+            .number(state.next_sequence()?);
+        let mut entry = vec![cx.is_retraction().into()];
+        wire::put_record(&mut entry, record);
+        state.put(&id, &entry)?;
+        state.set_timer(TimerKind::EventTime, &id, due)
+    }
+
+    fn timer(
+        &mut self,
+        _: Millis,
+        id: &[u8],
+        state: &mut OperatorState,
+        cx: &mut Cx<'_, '_>,
+    ) -> Result<()> {
+        let mut entry = Vec::new();
+        if !state.copy(id, &mut entry)? {
+            return Ok(());
+        }
+        state.delete(id);
+        if id.starts_with(&keys::HELD) {
+            let mut entry = wire::Reader(&entry);
+            let (change, record) = (Change::retracting(entry.byte()? != 0), entry.record()?);
+            // It has waited for the table, not for its rows to expire.
+            cx.watermark = record.timestamp;
+            if !cx.concerns(record) {
+                self.join(record, change, state, cx)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,337 @@
+//! A step's stores, tables and timers on one task, as its guest sees them.
+
+use std::ops::ControlFlow;
+
+use anyhow::{Context, Error, Result, anyhow, bail};
+use parking_lot::MutexGuard;
+
+use weir_model::record::time::{Millis, NOT_BEGUN};
+use weir_model::record::{Batch, Record, after_prefix};
+use weir_plan::Process;
+use weir_sandbox::{Host, Page, StepConfig, TimerKind};
+use weir_state::keys::{self, Key, Number};
+
+use super::expiry::Expiry;
+use crate::operators::base::flow::Order;
+use crate::operators::state::{OperatorState, SharedState};
+use crate::operators::table::{self, Rows};
+use crate::operators::warnings::{Tally, Warning};
+
+/// What one scan call may look at, and return, before it hands the guest a short page.
+const PAGE_KEYS: usize = 4096;
+const PAGE_BYTES: usize = 1 << 20;
+
+/// The keys that a sweep looks at in one go, beyond those that writes have paid for.
+const SWEEP_KEYS: usize = 1024;
+
+/// The guest numbers its stores first, and then its tables.
+pub struct StepHost {
+    state: Option<SharedState>,
+    stores: Vec<NamedStore>,
+    tables: Vec<(String, Rows)>,
+    /// The inputs of the call being made.
+    pub moments: Vec<Moment>,
+    /// The input and key of each timer that the call has set, if they must be checked.
+    pub new_timers: Option<Vec<(usize, Vec<u8>)>>,
+    firing: Option<Fired>,
+    /// The host's own failure during a call, which is not to be blamed on a record.
+    pub fault: Option<Error>,
+    value: Vec<u8>,
+}
+
+struct NamedStore {
+    prefix: Key,
+    end: Vec<u8>,
+    expiry: Option<Expiry>,
+    unswept_writes: usize,
+}
+
+/// What time it is for one input of a call.
+pub struct Moment {
+    pub order: Order,
+    /// Timers up to this time must fire before the unit's inputs are handled.
+    pub watermark_before: Millis,
+    /// Decides what has expired.
+    pub read_at: Millis,
+    pub written_at: Millis,
+    /// In the flush that ends a run on files, new timers would fire without end.
+    pub last_flush: bool,
+}
+
+/// The timers of the call being made. The first `removed` are no longer set.
+struct Fired {
+    kind: TimerKind,
+    timers: Batch,
+    removed: usize,
+}
+
+fn lock(state: &Option<SharedState>) -> Result<MutexGuard<'_, OperatorState>> {
+    Ok(state.as_ref().context("the step has no state")?.lock())
+}
+
+impl StepHost {
+    pub fn new(
+        process: &Process,
+        config: &StepConfig,
+        state: Option<SharedState>,
+        tables: Vec<Rows>,
+    ) -> Self {
+        let mut names = config.stores.iter();
+        let stores = process.ttls.iter().zip(&mut names).map(|(ttl, name)| {
+            let prefix = keys::store_prefix(name);
+            let end = after_prefix(&prefix).unwrap_or_default();
+            NamedStore {
+                prefix: prefix[..].into(),
+                end,
+                expiry: ttl.map(Expiry::new),
+                unswept_writes: 0,
+            }
+        });
+        Self {
+            state,
+            stores: stores.collect(),
+            tables: names.cloned().zip(tables).collect(),
+            moments: Vec::new(),
+            new_timers: process.keyed_by.iter().any(Option::is_some).then(Vec::new),
+            firing: None,
+            fault: None,
+            value: Vec::new(),
+        }
+    }
+
+    /// Writes records to stores, unless the guest has handled a record. With `seal`, it is about to.
+    pub fn seed<'a>(
+        &mut self,
+        seeds: impl Iterator<Item = (usize, Record<'a>)>,
+        seal: bool,
+        tally: &mut Tally,
+    ) -> Result<()> {
+        if lock(&self.state)?.number(Number::Seeded)?.is_some() {
+            return Ok(());
+        }
+        for (store, record) in seeds {
+            // A timestamp of 0 is none, and would have the entry expire at once.
+            let written_at = if record.timestamp > 0 { record.timestamp } else { NOT_BEGUN };
+            match record.key {
+                Some(key) => self.put(store, key, record.value, written_at)?,
+                None => tally.add(Warning::NullKey),
+            }
+        }
+        if seal {
+            lock(&self.state)?.set_number(Number::Seeded, 1);
+        }
+        Ok(())
+    }
+
+    /// Most processors look a record's own key up in their first store.
+    pub fn prefetch_for(&self, records: &Batch) {
+        if let (Some(state), Some(store)) = (&self.state, self.stores.first()) {
+            let keys = records.iter().filter_map(|record| record.key);
+            state.lock().store.expect(keys.map(|key| store.prefix.clone().bytes(key)));
+        }
+    }
+
+    pub fn earliest_timer(&mut self, kind: TimerKind) -> Result<Option<Millis>> {
+        Ok(lock(&self.state)?.first_timer(kind)?.map(|(time, _)| time))
+    }
+
+    /// Picks the next timers to fire. Each is removed as the guest reaches it, so that its handler
+    /// can cancel the ones after it.
+    pub fn begin_firing(
+        &mut self,
+        kind: TimerKind,
+        watermark: Millis,
+        at_most: usize,
+    ) -> Result<Batch> {
+        let timers = lock(&self.state)?.due_timers(kind, watermark, at_most)?;
+        self.firing = Some(Fired { kind, timers: timers.clone(), removed: 0 });
+        Ok(timers)
+    }
+
+    pub fn end_firing(&mut self, handled: usize) -> Result<()> {
+        self.remove_fired(handled)?;
+        self.firing = None;
+        Ok(())
+    }
+
+    fn remove_fired(&mut self, count: usize) -> Result<()> {
+        let Some(Fired { kind, timers, removed }) = &mut self.firing else { return Ok(()) };
+        let mut state = lock(&self.state)?;
+        for timer in timers.iter().take(count).skip(*removed) {
+            state.cancel_timer(*kind, timer.key.unwrap_or_default(), timer.timestamp);
+        }
+        *removed = count.max(*removed);
+        Ok(())
+    }
+
+    /// Removes some of what has expired by `clock`. Returns whether there was anything to do.
+    pub fn sweep(&mut self, watermark: Millis) -> Result<bool> {
+        let mut worked = false;
+        for NamedStore { prefix, end, expiry, unswept_writes } in &mut self.stores {
+            if let Some(expiry) = expiry {
+                let budget = SWEEP_KEYS + 8 * std::mem::take(unswept_writes);
+                worked |= expiry.sweep(
+                    &mut lock(&self.state)?.store,
+                    (prefix, end),
+                    watermark,
+                    budget,
+                )?;
+            }
+        }
+        Ok(worked)
+    }
+
+    pub fn end_batch(&mut self) {
+        self.new_timers.iter_mut().for_each(Vec::clear);
+        self.firing = None;
+    }
+
+    fn put(
+        &mut self,
+        store: usize,
+        key: &[u8],
+        value: Option<&[u8]>,
+        written_at: Millis,
+    ) -> Result<()> {
+        let (store, mut state) = (&mut self.stores[store], lock(&self.state)?);
+        let key = store.prefix.clone().bytes(key);
+        self.value.clear();
+        self.value.extend(written_at.to_be_bytes());
+        self.value.extend_from_slice(value.unwrap_or_default());
+        // Even to delete it, since the changelog must take the key.
+        state.check_size(&key, &self.value)?;
+        state.store.set(&key, value.map(|_| &self.value[..]));
+        store.unswept_writes += 1;
+        Ok(())
+    }
+
+    fn table(&self, store: usize) -> Option<&(String, Rows)> {
+        self.tables.get(store.checked_sub(self.stores.len())?)
+    }
+
+    fn note_fault<T>(&mut self, result: Result<T>) -> Result<T> {
+        result.map_err(|error| anyhow!("{}", self.fault.insert(error)))
+    }
+}
+
+impl Moment {
+    fn for_table(&self) -> table::Moment {
+        table::Moment { order: self.order, watermark: self.read_at }
+    }
+}
+
+impl NamedStore {
+    /// The guest's part of a stored value, unless it has expired.
+    fn live<'a>(&self, stored: &'a [u8], watermark: Millis) -> Result<Option<&'a [u8]>> {
+        let (written, value) = keys::split_time(stored)?;
+        Ok(Some(value).filter(|_| {
+            !self.expiry.as_ref().is_some_and(|expiry| expiry.has_expired(written, watermark))
+        }))
+    }
+}
+
+impl Host for StepHost {
+    fn get(&mut self, store: usize, input: usize, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        let moment = &self.moments[input];
+        let found = if let Some((_, table)) = self.table(store) {
+            let (record, mut buffer) = (Record { key: Some(key), ..Record::default() }, Vec::new());
+            let row = table.latest(record, false, moment.for_table(), &mut buffer);
+            row.map(|row| Some(row?.value?.to_vec()))
+        } else {
+            let store = &self.stores[store];
+            let read = |stored: &[u8]| Ok(store.live(stored, moment.read_at)?.map(<[u8]>::to_vec));
+            lock(&self.state)?.get(&store.prefix.clone().bytes(key), read).map(Option::flatten)
+        };
+        self.note_fault(found)
+    }
+
+    fn write(
+        &mut self,
+        store: usize,
+        input: usize,
+        key: &[u8],
+        value: Option<&[u8]>,
+    ) -> Result<()> {
+        if let Some((name, _)) = self.table(store) {
+            bail!("the guest wrote to `{name}`, but a table is read-only; use a store of its own");
+        }
+        self.put(store, key, value, self.moments[input].written_at)
+    }
+
+    fn range(
+        &mut self,
+        store: usize,
+        input: usize,
+        start: &[u8],
+        end: Option<&[u8]>,
+        limit: usize,
+    ) -> Result<Page> {
+        let (mut page, mut seen) = (Page { bytes: Vec::new(), lengths: Vec::new(), next: None }, 0);
+        let mut add = |key: &[u8], value: Option<&[u8]>| {
+            if page.lengths.len() / 2 == limit
+                || seen == PAGE_KEYS
+                || page.bytes.len() >= PAGE_BYTES
+            {
+                page.next = Some(key.to_vec());
+                return ControlFlow::Break(());
+            }
+            seen += 1;
+            if let Some(value) = value {
+                page.push(key, value);
+            }
+            ControlFlow::Continue(())
+        };
+        let moment = &self.moments[input];
+        let scanned = if let Some((_, table)) = self.table(store) {
+            table.range(start, end, moment.for_table(), add)
+        } else {
+            let store = &self.stores[store];
+            let end =
+                end.map_or_else(|| store.end[..].into(), |end| store.prefix.clone().bytes(end));
+            lock(&self.state)?.scan_all(&store.prefix.clone().bytes(start), &end, |key, stored| {
+                let value = stored.map_or(Ok(None), |stored| store.live(stored, moment.read_at))?;
+                Ok(add(&key[store.prefix.len()..], value))
+            })
+        };
+        self.note_fault(scanned.map(|()| page))
+    }
+
+    fn timer(
+        &mut self,
+        input: usize,
+        kind: TimerKind,
+        key: &[u8],
+        time: Millis,
+        set: bool,
+    ) -> Result<usize> {
+        if set && let Some(new_timers) = &mut self.new_timers {
+            new_timers.push((input, key.to_vec()));
+        }
+        let (everything, moment) = (self.moments.len(), &self.moments[input]);
+        if set && moment.last_flush {
+            return Ok(everything);
+        }
+        let allowed = match &self.firing {
+            // The change may reorder the timers that the guest is holding.
+            Some(fired)
+                if fired.kind == kind && time <= fired.timers.get(everything - 1).timestamp =>
+            {
+                input + 1
+            }
+            None if set && kind == TimerKind::EventTime => self.moments.partition_point(|other| {
+                other.order.unit <= moment.order.unit || other.watermark_before < time
+            }),
+            _ => everything,
+        };
+        self.remove_fired(input + 1)?;
+        let mut state = lock(&self.state)?;
+        if set {
+            state.set_timer(kind, key, time)?;
+        } else {
+            // The changelog must take the key of its tombstone.
+            state.check_size(key, &time.to_be_bytes())?;
+            state.cancel_timer(kind, key, time);
+        }
+        Ok(allowed)
+    }
+}

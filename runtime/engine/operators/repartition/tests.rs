@@ -1,0 +1,137 @@
+use tempfile::TempDir;
+
+use weir_log::TopicInfo;
+use weir_model::record::HeadersBuf;
+use weir_state::{StateDb, Store};
+
+use super::*;
+use crate::operators::base::flow::Flow;
+use crate::operators::base::timeline::Timeline;
+
+fn marker(status: Status, watermark: Millis) -> SenderWatermark {
+    SenderWatermark { status, watermark }
+}
+
+fn sender(partitions: u32, task: u32) -> Sender {
+    let info =
+        TopicInfo { max_message_bytes: 8000, ..TopicInfo::unlimited(String::new(), partitions) };
+    Sender::new("topic", &info, &["a".into(), "b".into()], task)
+}
+
+#[test]
+fn no_message_outgrows_its_topic() {
+    let (mut sender, mut flow, mut timeline) =
+        (sender(1, 0), Flow::new(false), Timeline::default());
+    let bytes = [0; 8000];
+    let record = |size| Record { value: Some(&bytes[..size]), ..Record::default() };
+    let largest = (0..8000).rfind(|&size| sender.check(&record(size)).is_ok()).unwrap();
+    assert!(largest > 4000);
+    (0..3000)
+        .step_by(50)
+        .flat_map(|size| [size, largest])
+        .for_each(|size| flow.push_input(record(size), Tag::new(0)));
+    timeline.reset(0, [0].into_iter());
+    sender.write(&flow, &timeline, &[], 1);
+    let sent = sender.freeze(marker(Status::End, 0), 1).next().unwrap();
+    assert!(sent.records.iter().all(|message| message.size() < 8000 - 128));
+}
+
+#[test]
+fn messages_keep_their_released_form() {
+    let mut headers = HeadersBuf::default();
+    headers.push(b"h", None);
+    let record = Record { key: Some(b"k"), value: None, headers: headers.headers(), timestamp: 9 };
+    let (mut flow, mut timeline) = (Flow::new(false), Timeline::default());
+    flow.push_input(record, Tag { source: 1, ..Tag::new(0) });
+    flow.push_input(
+        Record::default(),
+        Tag { stamp: 20, change: Change::Retract, fired_by: 1, ..Tag::new(0) },
+    );
+    timeline.reset(5, [9].into_iter());
+    let mut sender = sender(1, 3);
+    let origin = TopicPartition::new("in", 4);
+    sender.write(&flow, &timeline, &[Some((&origin, 7))], 1);
+    let sent = Vec::from_iter(sender.freeze(marker(Status::CaughtUp, 9), 1));
+    let bytes = sent[0].records.get(0).value.unwrap();
+
+    let expected: [&[u8]; 8] = [
+        b"\x01\x03",
+        b"\x00\x0a",
+        b"\x20\x03in\x04",
+        b"\x21\x02b",
+        b"\x10\x12\x0e\x12\x02k\x00\x0a\x01\0\0\0h\xff\xff\xff\xff",
+        b"\x21\x02a",
+        b"\x11\x28\x01\x00\x00\x00\x01",
+        b"\x01\x12",
+    ];
+    assert_eq!(bytes, expected.concat());
+
+    let mut message = Message::open(bytes).unwrap();
+    assert_eq!(message.sender, 3);
+    let expected = [
+        Entry::SenderWatermark(marker(Status::Backlog, 5)),
+        Entry::Origin(origin.clone()),
+        Entry::Source("b"),
+        Entry::Record { record, tag: Tag { stamp: 9, ..Tag::new(0) }, offset: Some(7) },
+        Entry::Source("a"),
+        Entry::Record {
+            record: Record::default(),
+            tag: Tag { stamp: 20, change: Change::Retract, ..Tag::new(0) },
+            offset: None,
+        },
+        Entry::SenderWatermark(marker(Status::CaughtUp, 9)),
+    ];
+    for entry in expected {
+        assert_eq!(message.entry().unwrap(), entry);
+    }
+    assert!(message.is_finished());
+    assert!(Message::open(b"\x02\x03").is_err());
+    assert!(Message::open(b"\x01\x03\x10\x02").unwrap().entry().is_err());
+}
+
+#[test]
+fn every_partition_hears_of_a_change_and_only_of_a_change() {
+    let (mut sender, caught_up) = (sender(3, 0), marker(Status::CaughtUp, 9));
+    assert!(sender.has_news(caught_up));
+    assert_eq!(sender.freeze(caught_up, 1).count(), 3);
+    assert!(!sender.has_news(caught_up));
+    assert_eq!(sender.freeze(caught_up, 1).count(), 0);
+    assert_eq!(sender.freeze(marker(Status::Idle, 9), 1).count(), 3);
+}
+
+#[test]
+fn the_clock_is_the_slowest_active_senders() {
+    use Status::*;
+
+    let folder = TempDir::new().unwrap();
+    let (shard, _) = StateDb::open(folder.path(), &Default::default())
+        .unwrap()
+        .shard("changelog", 0, |_| true)
+        .unwrap();
+    let mut store = Store::new(shard, 0);
+    let mut stored = Senders::load(&mut store, 2, "").unwrap();
+    let mut senders = stored.clone();
+    let story = [
+        (0, marker(CaughtUp, 50), NOT_BEGUN, "one has not been heard from"),
+        (1, marker(Backlog, 10), 10, "the slowest"),
+        (1, marker(Idle, 10), 50, "an idle one holds nothing"),
+        (0, marker(Idle, 50), 50, "the largest when all are idle"),
+        (1, marker(Backlog, 90), 50, "the first of all to wake waits for the others"),
+        (1, marker(Backlog, 95), 95, "but only for a while"),
+        (1, marker(End, 20), 20, "one that ended still holds"),
+        (0, marker(End, NOT_BEGUN), 20, "unless it never had a record"),
+    ];
+    for (sender, marker, watermark, why) in story {
+        senders.hear(sender, marker).unwrap();
+        assert_eq!(senders.watermark(), watermark, "{why}");
+        assert_eq!(senders.backlog_watermark(None).is_some(), senders.status() == Backlog);
+        senders.save(&mut store, &mut stored);
+        senders.end_doubts();
+        let mut restored = Senders::load(&mut store, 2, "").unwrap();
+        restored.doubt(|_| Ok(true)).unwrap();
+        assert!(restored.watermark() <= watermark && !restored.are_passive(), "{why}");
+        restored.end_doubts();
+        assert_eq!(restored, senders);
+    }
+    assert!(senders.hear(2, marker(End, 0)).is_err());
+}

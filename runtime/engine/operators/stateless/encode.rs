@@ -1,0 +1,30 @@
+//! Gives records their topic's format, just before a sink.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use weir_model::codec::{Buffers, TopicCodec};
+use weir_model::expr::Guests;
+use weir_model::record::Record;
+use weir_model::types::Format;
+
+use crate::operators::base::blame::BlameRecord;
+use crate::operators::base::per_record::{Cx, Stateless};
+
+pub struct Encoder {
+    pub codec: Arc<TopicCodec>,
+    /// Of the values that come.
+    pub format: Format,
+    pub buffers: Buffers,
+}
+
+impl Stateless for Encoder {
+    fn record(&mut self, record: Record<'_>, cx: &mut Cx<'_, '_>) -> Result<()> {
+        let custom = &mut |json: &str| cx.guests.call(0, json.as_bytes());
+        let encoded =
+            self.codec.write(record, self.format, &mut self.buffers, custom).blame_record()?;
+        cx.emit(encoded);
+        Ok(())
+    }
+}

@@ -1,0 +1,5 @@
+//! The operators that keep no state.
+
+pub(crate) mod encode;
+pub(crate) mod explode;
+pub(crate) mod transform;

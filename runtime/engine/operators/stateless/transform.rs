@@ -1,0 +1,78 @@
+//! Filters, selects and re-keys.
+
+use anyhow::Result;
+
+use weir_model::expr::{FieldStats, Scratch};
+use weir_model::record::{HeadersBuf, Record};
+use weir_plan::{Nulls, Transform};
+
+use crate::operators::base::blame::BlameRecord;
+use crate::operators::base::flow::{Change, Tag};
+use crate::operators::base::per_record::{Cx, Stateless};
+
+/// Seen only in the dead letters of a step.
+const SAVED_KEY: &[u8] = b"weir-key";
+
+pub struct Transformer {
+    settings: Transform,
+    scratch: Scratch,
+    headers: HeadersBuf,
+    /// The last record in was a retraction with a replacement, and went out.
+    awaits_replacement: bool,
+}
+
+impl Transformer {
+    pub fn new(settings: Transform) -> Self {
+        Self {
+            settings,
+            scratch: Scratch::default(),
+            headers: HeadersBuf::default(),
+            awaits_replacement: false,
+        }
+    }
+}
+
+impl Stateless for Transformer {
+    fn record(&mut self, record: Record<'_>, cx: &mut Cx<'_, '_>) -> Result<()> {
+        let Transform { projection, nulls, saves_key, keeps_source, .. } = &self.settings;
+        let mut result = match (record.value, nulls) {
+            (None, Nulls::Drop) => None,
+            (None, Nulls::Delete | Nulls::Pass) => Some(record),
+            _ => projection.apply(record, &mut self.scratch, cx.guests).blame_record()?,
+        };
+        if *nulls == Nulls::Delete {
+            result = result.or(Some(Record { value: None, ..record }));
+        }
+
+        // A retraction whose replacement goes elsewhere, or nowhere, stands alone.
+        let out = &mut cx.pass.outputs[0];
+        if let Some(last) = out.len().checked_sub(1).filter(|_| self.awaits_replacement)
+            && result.is_none_or(|result| result.key != out.records.get(last).key)
+        {
+            out.tags[last].change = Change::Retract;
+        }
+        let tag = cx.cause.tag;
+        self.awaits_replacement = tag.change == Change::Replace && result.is_some();
+
+        let Some(mut result) = result else { return Ok(()) };
+        if *saves_key {
+            self.headers.set(record.headers);
+            self.headers.push(SAVED_KEY, record.key);
+            result.headers = self.headers.headers();
+        }
+        cx.push(0, result, Tag { source: if *keeps_source { tag.source } else { 0 }, ..tag });
+        Ok(())
+    }
+
+    fn field_stats(&mut self) -> Vec<FieldStats> {
+        self.settings.projection.field_stats(&mut self.scratch)
+    }
+}
+
+/// The record as it was before a [`Transformer`] that saves keys gave it another.
+pub fn with_saved_key(record: Record<'_>) -> Record<'_> {
+    match record.headers.split_last() {
+        Some((headers, (SAVED_KEY, key))) => Record { key, headers, ..record },
+        _ => record,
+    }
+}

@@ -1,0 +1,144 @@
+//! A global table: all of a topic, kept by every node for all its tasks to read.
+//!
+//! The topic is its own changelog. The offsets that a node has reached are entries of its copy, and
+//! so are written with the rows.
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+
+use weir_log::{Fetched, Log, TopicPartition};
+use weir_model::record::time::{self, Millis};
+use weir_plan::{Input, OnError, Plan, Retention, Source};
+use weir_state::keys::Number;
+use weir_state::{Checkpoint, Shard, StateDb, Store};
+
+use super::{Locate, Setup};
+use crate::operators::{OperatorState, Rows, SharedState, Tally, Warning};
+use crate::task::frozen::Counts;
+use crate::task::input::decoder::{Decoder, is_hindrance};
+
+pub struct GlobalTable {
+    pub input: Input,
+    state: SharedState,
+    pub shard: Shard,
+    /// Changes with the topic, and with how its rows are read.
+    identity: String,
+    decoder: Mutex<Decoder>,
+}
+
+impl GlobalTable {
+    /// Keeps the node's copy only if reading on from where it stopped can complete it.
+    pub fn open(
+        state: &StateDb,
+        log: &dyn Log,
+        setup: &Setup,
+        (input, source): (&Input, &Source),
+    ) -> Result<Self> {
+        let (info, cache_bytes) = (&setup.topics[&input.topic], setup.cache_bytes());
+        let (name, identity) = (
+            shard_name(&setup.plan.group, input),
+            format!("{} {} {}", info.id, source.format, source.spelling),
+        );
+        let open = |may_keep: bool| {
+            let (shard, _) = state.shard(&name, 0, |checkpoint| {
+                may_keep
+                    && checkpoint.topic_id == identity
+                    && time::now().saturating_sub(checkpoint.current_at) < info.tombstone_retention
+            })?;
+            anyhow::Ok(Self {
+                input: input.clone(),
+                state: OperatorState::shared(
+                    Store::new(shard.clone(), cache_bytes),
+                    (input.topic.clone(), info.clone()),
+                ),
+                shard,
+                identity: identity.clone(),
+                decoder: Mutex::new(Decoder::new(setup, (input, source), 0)),
+            })
+        };
+        let kept = open(true)?;
+        for (at, offset) in kept.offsets()? {
+            let range = log.offset_range(&at)?;
+            if offset.is_some_and(|offset| !(range.start..=range.end).contains(&offset)) {
+                return open(false);
+            }
+        }
+        Ok(kept)
+    }
+
+    /// Whether a shard is that of a global table which a plan does not have.
+    pub fn is_unused(plan: &Plan, shard: &str) -> bool {
+        shard.ends_with(".global")
+            && plan.globals.iter().all(|input| shard_name(&plan.group, input) != shard)
+    }
+
+    /// Each partition, with the offset to read next if it has been read from.
+    pub fn offsets(&self) -> Result<Vec<(TopicPartition, Option<i64>)>> {
+        let offset = |partition| {
+            Ok((
+                TopicPartition::new(&self.input.topic, partition),
+                self.state.lock().number(Number::Offset(partition))?,
+            ))
+        };
+        (0..self.input.partitions).map(offset).collect()
+    }
+
+    pub fn rows(&self) -> Rows {
+        Rows::new(self.state.clone(), Retention::default(), false)
+    }
+
+    /// Every node reads the topic, so a record that fails is never dead-lettered.
+    pub fn apply(
+        &self,
+        at: &TopicPartition,
+        fetched: &Fetched,
+        locate: Option<&Locate>,
+        counts: &mut Counts,
+        now: Millis,
+    ) -> Result<()> {
+        let (mut decoder, mut state) = (self.decoder.lock(), self.state.lock());
+        let (name, format, mut json, mut tally) =
+            (&self.input.name, decoder.source.format, Vec::new(), Tally::default());
+        for (record, &offset) in fetched.records.iter().zip(&fetched.offsets) {
+            let row = decoder.decode(record, at.partition, now).and_then(|row| {
+                Rows::check(row.and_then(|row| row.value), format, &mut json).map(|()| row)
+            });
+            let row = row.with_context(|| {
+                let place = locate.and_then(|locate| locate(at, offset));
+                format!(
+                    "table `{name}` failed on {}",
+                    place.unwrap_or_else(|| format!("{at} offset {offset}"))
+                )
+            });
+            match row {
+                Ok(None) => {}
+                Ok(Some(row)) if row.key.is_none() => tally.add(Warning::NullKey),
+                Ok(Some(row)) => Rows::load(&mut state, row),
+                Err(error) if self.input.on_error == OnError::Stop || is_hindrance(&error) => {
+                    state.end_batch(false);
+                    return Err(error);
+                }
+                Err(error) => {
+                    counts.failed += 1;
+                    if counts.failed <= 10 || counts.failed.is_power_of_two() {
+                        tracing::warn!("skipped: {error:#}");
+                    }
+                }
+            }
+        }
+        counts.read += fetched.records.len() as u64;
+        counts.warn(name, tally);
+        decoder.report(counts);
+        if let Some(offset) = fetched.next_offset() {
+            state.set_number(Number::Offset(at.partition), offset);
+        }
+        state.end_batch(true);
+        let checkpoint =
+            Checkpoint { topic_id: self.identity.clone(), offset: 0, current_at: time::now() };
+        self.shard.apply(&state.store.freeze(), checkpoint)
+    }
+}
+
+fn shard_name(group: &str, input: &Input) -> String {
+    format!("{group}.{}.global", input.name)
+}

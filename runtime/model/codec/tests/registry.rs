@@ -1,0 +1,64 @@
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use super::*;
+
+/// It has one schema, with the id 1, and is out of order for its first few calls.
+struct Flaky {
+    calls: Arc<AtomicUsize>,
+    failures: usize,
+}
+
+impl SchemaBackend for Flaky {
+    fn fetch(&self, wanted: &Wanted) -> Result<Option<Published>> {
+        anyhow::ensure!(self.calls.fetch_add(1, SeqCst) >= self.failures, Outage("is down".into()));
+        let schema = SchemaText { text: "\"int\"".into(), ..SchemaText::default() };
+        Ok((*wanted == Wanted::Id(1)).then_some(Published { id: 1, schema }))
+    }
+
+    fn register(&self, _: &str, _: &SchemaText) -> Result<u32> {
+        unreachable!()
+    }
+}
+
+fn flaky(failures: usize) -> (Registry, Arc<AtomicUsize>) {
+    let calls = Arc::<AtomicUsize>::default();
+    (Registry::new(Flaky { calls: calls.clone(), failures }), calls)
+}
+
+/// Reads the number 21, as of a schema, for as long as that is pending.
+fn read(registry: &Registry, id: u8) -> Result<String> {
+    loop {
+        match Wire(registry.clone())
+            .read(&TopicCoding::new("t", Encoding::Avro), &[0, 0, 0, 0, id, 42])
+        {
+            Err(error) if error.is::<Pending>() => std::thread::yield_now(),
+            done => return done,
+        }
+    }
+}
+
+#[test]
+fn an_outage_is_waited_out_and_a_schema_is_fetched_once() {
+    let (registry, calls) = flaky(2);
+    (0..10).for_each(|_| assert_eq!(read(&registry, 1).unwrap(), "21"));
+    assert_eq!(calls.load(SeqCst), 3);
+}
+
+#[test]
+fn only_the_registrys_word_makes_a_record_bad() {
+    let (registry, calls) = flaky(1);
+    for _ in 0..10 {
+        assert_has(format!("{:#}", read(&registry, 9).unwrap_err()), "has no schema 9");
+    }
+    assert_eq!(calls.load(SeqCst), 2);
+}
+
+#[test]
+fn an_address_is_http() {
+    for wrong in ["localhost:8081", "file:///etc/passwd", "http://a:1,"] {
+        assert_has(
+            Confluent::new(wrong, None, None).err().unwrap().to_string(),
+            "http://HOST:PORT",
+        );
+    }
+}

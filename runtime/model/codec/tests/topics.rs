@@ -1,0 +1,128 @@
+//! The formats that have no schema.
+
+use serde_json::json;
+
+use super::*;
+use crate::record::HeadersBuf;
+
+fn typed(encoding: Encoding, columns: &str) -> Coding {
+    let Ok(Type::Struct(columns)) = format!("STRUCT<{columns}>").parse() else { panic!() };
+    Coding { columns: Some(columns), ..encoding.into() }
+}
+
+fn open(coding: &TopicCoding) -> TopicCodec {
+    TopicCodec::open(coding, true, &Registry::default().scratch()).unwrap()
+}
+
+#[test]
+fn any_row_of_cells_comes_back_as_it_was_written() {
+    let (mut random, wire) = (StdRng::seed_from_u64(1), Wire::new());
+    let value = typed(Encoding::Csv, "A VARCHAR, B DECIMAL(30, 5), C DOUBLE, D BYTES, E VARCHAR");
+    let row = Type::Struct(value.columns.clone().unwrap());
+    for delimiter in b",;\t|".iter().copied().cycle().take(2000) {
+        let coding =
+            TopicCoding { value: value.clone(), delimiter, ..TopicCoding::new("t", Encoding::Csv) };
+        let row = samples::value(&mut random, &row);
+        let read = wire.read(&coding, &wire.write(&coding, &row).unwrap()).unwrap();
+        assert_eq!(read, row.replace(":\"\"", ":null"));
+    }
+}
+
+#[test]
+fn a_key_is_the_same_text_whatever_format_it_has_been_through() {
+    use Encoding::{Avro, Csv, Json, Protobuf, Text};
+    let keys = [
+        ("ID BIGINT", "-7"),
+        ("ID VARCHAR", "007"),
+        ("ID VARCHAR", "7"),
+        ("A INT, B VARCHAR", r#"[1,"x, y"]"#),
+    ];
+    for (columns, text) in keys {
+        for encoding in [Text, Json, Csv, Avro, Protobuf] {
+            let mut key = typed(encoding, columns);
+            let made = encoding
+                .schema_kind()
+                .map(|kind| SchemaText::of(kind, key.columns.as_ref().unwrap(), None, true));
+            key.schema = made.map(|it| it.unwrap().compile().unwrap());
+            let codec = open(&TopicCoding { key, ..TopicCoding::new("t", Json) });
+            let [there, back] = &mut <[Buffers; 2]>::default();
+            let record = Record { key: Some(text.as_bytes()), ..Record::default() };
+            let record = codec.write(record, Format::Json, there, &mut |_| unreachable!()).unwrap();
+            let (record, _) = codec.read(record, back, &mut |_| unreachable!()).unwrap();
+            assert_eq!(
+                str::from_utf8(record.key.unwrap()).unwrap(),
+                text,
+                "{columns} in {encoding}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_windowed_key_is_parted_from_its_window() {
+    let window = Window { start: 60_000, end: 120_000 };
+    for windows in [KeyWindow::Time(60_000), KeyWindow::Session] {
+        let codec =
+            open(&TopicCoding { windows: Some(windows), ..TopicCoding::new("t", Encoding::Json) });
+        let (mut key, mut headers, buffers) =
+            (b"ada".to_vec(), HeadersBuf::default(), &mut Buffers::default());
+        window.add_to_key(windows == KeyWindow::Session, &mut key);
+        window.add_to(&mut headers);
+        let record = Record { key: Some(&key), ..Record::default() };
+        let (read, _) = codec.read(record, buffers, &mut |_| unreachable!()).unwrap();
+        assert_eq!((read.key, Window::of(read.headers)), (Some(&b"ada"[..]), Some(window)));
+        let plain = Record { key: Some(b"no window in this key"), ..record };
+        assert_has(
+            codec.read(plain, buffers, &mut |_| unreachable!()).unwrap_err().to_string(),
+            "does not end in a window",
+        );
+    }
+}
+
+#[test]
+fn what_is_no_change_event_is_refused() {
+    let read = |event: serde_json::Value| {
+        let read = Wire::new()
+            .read(&TopicCoding::new("t", Encoding::Debezium), event.to_string().as_bytes());
+        read.unwrap_or_else(|error| format!("{error:#}"))
+    };
+    assert_eq!(read(json!({"op": "c", "after": {"id": 1}})), r#"{"id":1}"#);
+    assert_eq!(
+        read(json!({"schema": null, "payload": {"op": "r", "after": {"id": 1}}})),
+        r#"{"id":1}"#
+    );
+    assert_has(read(json!({"id": 1})), "is not a Debezium change event");
+    assert_has(read(json!({"op": "t"})), "truncated");
+    assert_has(read(json!({"op": "u", "after": null})), "no `after`");
+}
+
+#[test]
+fn a_damaged_change_event_is_refused_or_gives_valid_json() {
+    let recording = include_str!("../../../../tests/recordings/debezium/with-schema.jsonl");
+    let (mut random, words) =
+        (StdRng::seed_from_u64(2), regex::Regex::new(r#""(?:\\.|[^"\\])*"|[-\w.]+|."#).unwrap());
+    let spares = [
+        "null",
+        "{}",
+        "[]",
+        "-1",
+        "9223372036854775807",
+        "\"\"",
+        "\"99999\"",
+        "\"org.apache.kafka.connect.data.Decimal\"",
+    ];
+    let (coding, wire, mut accepted) = (TopicCoding::new("t", Encoding::Debezium), Wire::new(), 0);
+    for line in recording.lines() {
+        let event = crate::json::members(line).unwrap().get("value").unwrap();
+        let parts = Vec::from_iter(words.find_iter(event).map(|it| it.as_str()));
+        for _ in 0..200 {
+            if let Ok(row) = wire
+                .read(&coding, samples::damage(&mut random, &parts, &spares).concat().as_bytes())
+            {
+                crate::json::check(&row).unwrap();
+                accepted += 1;
+            }
+        }
+    }
+    assert!(accepted > 100, "{accepted}");
+}

@@ -1,0 +1,159 @@
+//! Field names, spelled as SQL spells a column, so that each is also an expression with the same
+//! meaning: `fare`, `"total fare"`, `card."issued by"`. Case always matters.
+
+use std::fmt;
+
+use anyhow::{Result, bail};
+
+use crate::diagnostic::excerpt;
+
+/// Words that SQL reads as a value or an operator, unless they are quoted.
+const RESERVED: [&str; 14] = [
+    "rowkey",
+    "rowtime",
+    "rowvalue",
+    "null",
+    "true",
+    "false",
+    "not",
+    "case",
+    "select",
+    "current_date",
+    "current_time",
+    "current_timestamp",
+    "localtime",
+    "localtimestamp",
+];
+
+/// A path of one or more names into a JSON object.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Field {
+    pub(crate) first: String,
+    pub(crate) rest: Vec<String>,
+}
+
+impl Field {
+    /// Reads an identifier, a name in double quotes, or a dotted path of them.
+    pub fn parse(text: &str) -> Result<Self> {
+        let text = text.trim();
+        if let Some(field) = Self::parse_path(text) {
+            return Ok(field);
+        }
+        let shown = excerpt(text);
+        let name = text.trim_matches(['"', '\'', '`']);
+        if name.is_empty() {
+            bail!("the field name is empty; name a field of the value, such as `user_id`");
+        }
+        if is_reserved(text) {
+            bail!("{shown} is a word of SQL; for a field of that name, write `\"{text}\"`");
+        }
+        bail!(
+            "{shown} is not a field name; write a name such as `user_id` or a path such as \
+             `user.id`, and put any other name in double quotes: `{}`",
+            Name(name)
+        )
+    }
+
+    /// Like [`Field::parse`], but any other text is one name, since a shell drops the quotes.
+    pub fn named(text: &str) -> Self {
+        Self::parse_path(text).unwrap_or_else(|| Self { first: text.into(), rest: Vec::new() })
+    }
+
+    fn parse_path(mut text: &str) -> Option<Self> {
+        let mut field = Self { first: take_name(&mut text)?, rest: Vec::new() };
+        while !text.is_empty() {
+            text = text.strip_prefix('.')?;
+            field.rest.push(take_name(&mut text)?);
+        }
+        Some(field)
+    }
+}
+
+impl fmt::Display for Field {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", Name(&self.first))?;
+        self.rest.iter().try_for_each(|name| write!(f, ".{}", Name(name)))
+    }
+}
+
+/// Shows one name as a user must type it.
+pub struct Name<'a>(pub &'a str);
+
+impl fmt::Display for Name<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if is_identifier(self.0) {
+            f.write_str(self.0)
+        } else {
+            write!(f, "\"{}\"", self.0.replace('"', "\"\""))
+        }
+    }
+}
+
+fn take_name(text: &mut &str) -> Option<String> {
+    let Some(mut rest) = text.strip_prefix('"') else {
+        let (name, rest) = text.split_at(text.find('.').unwrap_or(text.len()));
+        *text = rest;
+        return is_identifier(name).then(|| name.into());
+    };
+    let mut name = String::new();
+    loop {
+        let (part, after) = rest.split_once('"')?;
+        name.push_str(part);
+        let Some(more) = after.strip_prefix('"') else {
+            *text = after;
+            return (!name.is_empty()).then_some(name);
+        };
+        name.push('"');
+        rest = more;
+    }
+}
+
+fn is_identifier(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_alphabetic() || c == '_')
+        && name.chars().all(|c| c.is_alphabetic() || c.is_ascii_digit() || c == '_')
+        && !is_reserved(name)
+}
+
+fn is_reserved(name: &str) -> bool {
+    RESERVED.iter().any(|word| word.eq_ignore_ascii_case(name))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::diagnostic::assert_refused;
+
+    #[test]
+    fn names_and_paths_read_and_print_as_in_sql() {
+        let cases: [(&str, &[&str]); 6] = [
+            ("PULocationID", &["PULocationID"]),
+            ("größe_2", &["größe_2"]),
+            ("\"a.b\"", &["a.b"]),
+            ("\"null\"", &["null"]),
+            ("\"say \"\"hi\"\"\"", &["say \"hi\""]),
+            ("card.\"issued by\".id", &["card", "issued by", "id"]),
+        ];
+        for (text, names) in cases {
+            let field = Field::parse(text).unwrap();
+            assert_eq!(field.first, names[0]);
+            assert_eq!(field.rest, names[1..]);
+            assert_eq!(field.to_string(), text);
+        }
+    }
+
+    #[test]
+    fn text_that_sql_reads_otherwise_is_refused() {
+        for text in ["user-id", "a + b", "7", "a.", ".a", "a..b", "\"a", "\"a\"b", "f(x)", "a[0]"] {
+            assert_refused(Field::parse(text), &["not a field name", "double quotes"]);
+        }
+        assert_refused(Field::parse("'user id'"), &["`\"user id\"`"]);
+        assert_refused(Field::parse("NULL"), &["`\"NULL\"`"]);
+        assert_refused(Field::parse(" "), &["empty"]);
+    }
+
+    #[test]
+    fn the_command_line_needs_no_quotes() {
+        assert_eq!(Field::named("user id"), Field::parse("\"user id\"").unwrap());
+        assert_eq!(Field::named("user.id"), Field::parse("user.id").unwrap());
+    }
+}

@@ -1,0 +1,187 @@
+//! CSV and TSV files, whose rows become JSON objects.
+//!
+//! The first lines settle the `layout`: the separator and the header. After that each row is split
+//! into `cells` and must fit the header, so that no cell can land under the wrong name.
+
+mod layout;
+mod number;
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+
+use anyhow::{Result, anyhow, bail, ensure};
+
+use self::layout::Layout;
+use super::Row;
+use super::lines::Lines;
+use crate::csv::Cells;
+use crate::diagnostic::excerpt;
+use crate::record::check_size;
+
+/// How much of the file is read to settle its layout: whichever comes first.
+const SAMPLE_LINES: usize = 32;
+const SAMPLE_BYTES: usize = 1 << 20;
+
+const TOTALS_LABELS: [&str; 4] = ["total", "totals", "grand total", "sum"];
+
+pub struct Table {
+    rows: Rows,
+    /// Absent until the first row is asked for.
+    objects: Option<Objects>,
+    cells: Cells,
+    /// A row that was read to see whether the one before it was the last.
+    ahead: Option<Cells>,
+}
+
+impl Table {
+    /// `separator` is the one that the file's kind suggests.
+    pub fn new(lines: Lines, separator: u8) -> Self {
+        let rows = Rows { sample: VecDeque::new(), lines, separator };
+        Self { rows, objects: None, cells: Cells::default(), ahead: None }
+    }
+
+    pub fn next(&mut self) -> Result<Option<Row<'_>>> {
+        if self.objects.is_none() {
+            self.objects = self.rows.read_header()?.map(Objects::new).transpose()?;
+        }
+        let Some(objects) = &mut self.objects else { return Ok(None) };
+        if let Some(ahead) = self.ahead.take() {
+            self.cells = ahead;
+        } else if !self.rows.next_data(&mut self.cells, &objects.layout)? {
+            return Ok(None);
+        }
+        let (line, label) = (self.cells.line, self.cells.get(0).trim_end_matches(':'));
+        if self.cells.filled() > 1 && TOTALS_LABELS.iter().any(|it| it.eq_ignore_ascii_case(label))
+        {
+            ensure!(
+                self.rows.next_data(self.ahead.insert(Cells::default()), &objects.layout)?,
+                "line {line}: the last row begins with {}, so it may be a totals row; delete it, \
+                 or move it up if it is data",
+                excerpt(label)
+            );
+        }
+        Ok(Some(Row::of_value(objects.write(&self.cells)?, line)))
+    }
+}
+
+/// The rows of the file: first those of the sample, then the rest.
+struct Rows {
+    sample: VecDeque<(u64, String)>,
+    lines: Lines,
+    separator: u8,
+}
+
+impl Rows {
+    /// Settles the layout and moves past the header. An empty file has none.
+    fn read_header(&mut self) -> Result<Option<Layout>> {
+        let mut size = 0;
+        while self.sample.len() < SAMPLE_LINES && size < SAMPLE_BYTES {
+            let Some(line) = self.lines.next()? else { break };
+            let text = line.text()?;
+            size += text.len();
+            if !(self.sample.is_empty() && text.trim().is_empty()) {
+                self.sample.push_back((line.number, text.into()));
+            }
+        }
+        let declared = self.sample.front().and_then(|(_, line)| layout::declared_separator(line));
+        self.separator = match declared {
+            Some(separator) => {
+                self.sample.pop_front();
+                separator
+            }
+            None => layout::find_separator(self.sample.make_contiguous(), self.separator)?,
+        };
+        let sampled = layout::split_sample(self.sample.make_contiguous(), self.separator);
+        let header_line = layout::find_header(&sampled);
+        let mut header = Cells::default();
+        while self.next(&mut header)? {
+            if header.line >= header_line && header.filled() > 0 {
+                return Layout::new(header, &sampled).map(Some);
+            }
+        }
+        Ok(None)
+    }
+
+    /// Skips blank rows, and the header where files that were joined end to end repeat it.
+    fn next_data(&mut self, cells: &mut Cells, layout: &Layout) -> Result<bool> {
+        while self.next(cells)? {
+            if cells.filled() > 0 && !layout.is_repeated_header(cells) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn next(&mut self, cells: &mut Cells) -> Result<bool> {
+        loop {
+            let complete = if let Some((number, text)) = self.sample.pop_front() {
+                cells.feed(&text, number, self.separator)?
+            } else if let Some(line) = self.lines.next()? {
+                cells.feed(line.text()?, line.number, self.separator)?
+            } else {
+                return cells.check_closed().map(|()| false);
+            };
+            if complete {
+                return Ok(true);
+            }
+        }
+    }
+}
+
+/// Writes rows as JSON objects.
+struct Objects {
+    layout: Layout,
+    columns: Vec<Column>,
+    json: Vec<u8>,
+}
+
+struct Column {
+    /// The name as JSON, with the colon. A column with no name must stay empty.
+    label: Option<String>,
+    /// Once a column has held text, a cell such as `1,2` in it is text too.
+    has_text: bool,
+}
+
+impl Objects {
+    fn new(layout: Layout) -> Result<Self> {
+        let column = |name: Option<&str>| {
+            let label = name.map(serde_json::to_string).transpose()?.map(|name| name + ":");
+            Ok(Column { label, has_text: false })
+        };
+        let columns = layout.names().map(column).collect::<Result<_>>()?;
+        Ok(Self { layout, columns, json: Vec::new() })
+    }
+
+    fn write(&mut self, cells: &Cells) -> Result<&[u8]> {
+        self.layout.check_fit(cells)?;
+        let (json, line) = (&mut self.json, cells.line);
+        json.clear();
+        for (index, (column, cell)) in self.columns.iter_mut().zip(cells.iter()).enumerate() {
+            let Some(label) = &column.label else { continue };
+            json.push(if json.is_empty() { b'{' } else { b',' });
+            json.extend_from_slice(label.as_bytes());
+            if cell.is_empty() {
+                json.extend_from_slice(b"null");
+            } else if !number::write(cell, json) {
+                if !column.has_text
+                    && let Some(doubt) = number::doubt(cell)
+                {
+                    bail!(
+                        "line {line}, column {} ({}): {} {doubt}; write numbers like -1234.5, or \
+                         give the rows as JSON lines if this is text",
+                        index + 1,
+                        excerpt(self.layout.name(index)),
+                        excerpt(cell)
+                    );
+                }
+                column.has_text = column.has_text || !number::is_placeholder(cell);
+                serde_json::to_writer(&mut *json, cell)?;
+            }
+        }
+        json.push(b'}');
+        check_size("the row as JSON", json.len())
+            .map_err(|error| anyhow!("line {line}: {error}"))?;
+        Ok(json)
+    }
+}

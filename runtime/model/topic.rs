@@ -1,0 +1,84 @@
+//! Topics as a plan names them: their names, partitions and purposes, and how they are committed to.
+
+use std::fmt;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+
+/// What the names of Weir's own topics, groups and transactional ids begin with.
+pub const INTERNAL_PREFIX: &str = "weir.";
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct TopicPartition {
+    pub topic: Arc<str>,
+    pub partition: u32,
+}
+
+/// Decides a new topic's settings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// A user's topic, with the log's defaults.
+    Records,
+    /// A user's topic that keeps the latest value of each key.
+    Table,
+    DeadLetters,
+    Repartition,
+    Changelog,
+    LateRecords,
+    /// The empty topic whose partitions the consumer group assigns, to place tasks.
+    Anchor,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "kebab-case")]
+#[expect(clippy::enum_variant_names, reason = "these are the names that users know")]
+pub enum Guarantee {
+    #[default]
+    ExactlyOnce,
+    AtLeastOnce,
+    AtMostOnce,
+}
+
+impl TopicPartition {
+    pub fn new(topic: &str, partition: u32) -> Self {
+        Self { topic: topic.into(), partition }
+    }
+
+    pub fn is_internal(&self) -> bool {
+        self.topic.starts_with(INTERNAL_PREFIX)
+    }
+}
+
+impl fmt::Display for TopicPartition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "topic {} partition {}", self.topic, self.partition)
+    }
+}
+
+impl fmt::Display for Guarantee {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::ExactlyOnce => "exactly-once",
+            Self::AtLeastOnce => "at-least-once",
+            Self::AtMostOnce => "at-most-once",
+        })
+    }
+}
+
+pub fn check_topic_name(name: &str) -> Result<()> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    ensure!(
+        (1..=249).contains(&name.len()) && name.chars().all(allowed) && name != "." && name != "..",
+        "{name:?} cannot name a topic: use 1 to 249 ASCII letters, digits, `.`, `-` or `_`"
+    );
+    Ok(())
+}
+
+pub fn check_users_topic_name(name: &str) -> Result<()> {
+    ensure!(
+        !name.starts_with(INTERNAL_PREFIX),
+        "topics that begin with `{INTERNAL_PREFIX}` are Weir's own; choose another name"
+    );
+    check_topic_name(name)
+}

@@ -1,0 +1,26 @@
+//! What the values of a stream are inside an application, once a codec has decoded them.
+
+use std::fmt;
+
+/// How the values of a topic are encoded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    /// One JSON value
+    #[default]
+    Json,
+    /// UTF-8 text
+    Text,
+    /// Any bytes
+    Bytes,
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Json => "json",
+            Self::Text => "text",
+            Self::Bytes => "bytes",
+        })
+    }
+}

@@ -1,0 +1,99 @@
+//! Random types, values and damage, for property tests.
+
+use rand::RngExt as _;
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom as _;
+
+use super::{Columns, Type, decimal};
+use crate::json;
+
+const TEXTS: [&str; 7] = ["", "a", "Zoë", "山田", "two\nlines", "\"quoted\", \\", "null"];
+
+/// An array or a map never holds another directly, since Protobuf has no such type.
+pub fn columns(random: &mut StdRng, depth: usize) -> Columns {
+    let column = |place| {
+        let item = plain_or_struct(random, depth);
+        let kind = match random.random_range(0..6) {
+            0 => Type::Array(item.into()),
+            1 => Type::Map(item.into()),
+            _ => item,
+        };
+        (format!("C{place}"), kind)
+    };
+    (0..1 + depth * 2).map(column).collect()
+}
+
+fn plain_or_struct(random: &mut StdRng, depth: usize) -> Type {
+    use Type::{BigInt, Boolean, Bytes, Date, Decimal, Double, Int, Struct, Text, Timestamp};
+    if depth > 0 && random.random_bool(0.2) {
+        return Struct(columns(random, depth - 1));
+    }
+    let precision = random.random_range(1..=38);
+    let decimal = Decimal(precision, random.random_range(0..=precision));
+    let all = [Boolean, Int, BigInt, Double, decimal, Text, Bytes, Timestamp, Date];
+    all.choose(random).unwrap().clone()
+}
+
+/// In the type's own spelling. Only a struct's fields are ever null, and those not if they are
+/// arrays or maps.
+pub fn value(random: &mut StdRng, kind: &Type) -> String {
+    let mut out = Vec::new();
+    let wide = random.random::<i64>() >> random.random_range(0..64);
+    match kind {
+        Type::Boolean => json::write(&random.random::<bool>(), &mut out),
+        Type::Int => json::write(&(wide as i32), &mut out),
+        Type::BigInt => json::write(&wide, &mut out),
+        Type::Double => {
+            json::write(&(wide as f64 * 10_f64.powi(random.random_range(-280..280))), &mut out);
+        }
+        &Type::Decimal(precision, scale) => {
+            let digits = random.random::<i128>() % 10_i128.pow(precision);
+            decimal::write(digits.into(), scale.into(), &mut out).unwrap();
+        }
+        Type::Text => json::write(TEXTS.choose(random).unwrap(), &mut out),
+        Type::Bytes => {
+            json::write_bytes(&wide.to_le_bytes()[random.random_range(0..9)..], &mut out)
+        }
+        Type::Timestamp => json::write(&(wide % 50_000_000_000_000), &mut out),
+        Type::Date => json::write(&(wide % 500_000), &mut out),
+        Type::Array(item) => {
+            let items = (0..wide.rem_euclid(4)).map(|_| value(random, item));
+            return format!("[{}]", Vec::from_iter(items).join(","));
+        }
+        Type::Map(item) => {
+            let members =
+                (0..wide.rem_euclid(4)).map(|key| format!("\"k{key}\":{}", value(random, item)));
+            return format!("{{{}}}", Vec::from_iter(members).join(","));
+        }
+        Type::Struct(fields) => {
+            let members = fields.iter().map(|(name, kind)| {
+                let is_null =
+                    !matches!(kind, Type::Array(_) | Type::Map(_)) && random.random_bool(0.2);
+                format!("\"{name}\":{}", if is_null { "null".into() } else { value(random, kind) })
+            });
+            return format!("{{{}}}", Vec::from_iter(members).join(","));
+        }
+    }
+    String::from_utf8(out).unwrap()
+}
+
+/// Drops, repeats, moves or replaces a few parts. Replacements are drawn from `spares`.
+pub fn damage<T: Clone>(random: &mut StdRng, parts: &[T], spares: &[T]) -> Vec<T> {
+    let mut parts = parts.to_vec();
+    for _ in 0..random.random_range(1..4) {
+        let spare = spares.choose(random).unwrap().clone();
+        if parts.is_empty() {
+            return vec![spare];
+        }
+        let [at, other] = [(); 2].map(|()| random.random_range(0..parts.len()));
+        match random.random_range(0..9) {
+            0 | 1 => drop(parts.remove(at)),
+            2 => parts.insert(at, parts[other].clone()),
+            3 => parts.swap(at, other),
+            4 => parts.truncate(at),
+            5 => parts.insert(at, spare),
+            _ => parts[at] = spare,
+        }
+    }
+    parts
+}

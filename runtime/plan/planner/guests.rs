@@ -1,0 +1,172 @@
+//! Binds a step to the functions of its component.
+
+use std::sync::Arc;
+
+use toml::Spanned;
+
+use weir_model::diagnostic::Diagnostic;
+use weir_model::expr::{self, Aggregation, Signature};
+use weir_model::guest::{Function, FunctionKind, StepConfig};
+
+use super::Owner;
+use crate::manifest::document::{Document, Step};
+use crate::manifest::topic_formats::End;
+use crate::topology::operators::Guest;
+
+pub(super) fn signatures(owner: &Owner) -> Vec<Signature> {
+    let functions = owner.guest.iter().flat_map(|guest| &guest.functions);
+    let signature = |function: &Function| Signature {
+        name: function.name.clone(),
+        is_aggregator: function.kind == FunctionKind::Aggregator,
+    };
+    functions.map(signature).collect()
+}
+
+/// Refuses an aggregate function that lacks an operation which the step needs.
+pub(super) fn check_calls(
+    owner: &Owner,
+    aggregation: &Aggregation,
+    retracts: bool,
+    merges: bool,
+) -> Result<(), Diagnostic> {
+    use expr::Aggregate::{Earliest, Guest, Latest};
+
+    for call in aggregation.calls() {
+        let refuse = |message: String, help| {
+            Err(Diagnostic::at(&Spanned::new(call.span.clone(), ()), message).with_help(help))
+        };
+        match (call.aggregate, &owner.guest) {
+            (Earliest { by_arrival: true } | Latest { by_arrival: true }, _) if retracts => {
+                let message = "the input has updates or retractions, and so no order of arrival";
+                return refuse(
+                    message.into(),
+                    "use `earliest` or `latest`, which go by event time",
+                );
+            }
+            (Guest(function), Some(guest)) => {
+                let function = &guest.functions[function];
+                let name = &function.name;
+                if retracts && !function.has("retract") {
+                    let message = format!(
+                        "the input has updates or retractions, but `{name}` cannot retract"
+                    );
+                    return refuse(
+                        message,
+                        "give the aggregator a `retract`, or read the input `as = \"stream\"`",
+                    );
+                }
+                if merges && !function.has("merge") {
+                    let message = format!("sessions can join up, but `{name}` cannot merge");
+                    return refuse(message, "give the aggregator a `merge`");
+                }
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn guest<'f>(
+    document: &Document,
+    name: &str,
+    step: &Step,
+    functions: impl Fn(&str) -> &'f [Function],
+) -> Result<Option<Arc<Guest>>, Diagnostic> {
+    let Some(component) = document.component_of(step) else { return Ok(None) };
+    let of_kind = |kinds: &'static [FunctionKind]| {
+        functions(component.get_ref()).iter().filter(|function| kinds.contains(&function.kind))
+    };
+    let processors = || of_kind(&[FunctionKind::Processor]);
+    let processor = step.process.as_ref().map(|wanted| {
+        processors().find(|function| &function.name == wanted.get_ref()).ok_or_else(|| {
+            Diagnostic::at(wanted, format!("{component} has no processor named `{wanted}`"))
+                .suggest(wanted.get_ref(), processors().map(|function| function.name.as_str()))
+        })
+    });
+    let processor = processor.transpose()?;
+    let stores = step.stores.0.keys().map(|name| name.0.clone());
+    Ok(Some(Arc::new(Guest {
+        component: component.get_ref().clone(),
+        config: Arc::new(StepConfig {
+            step: name.to_owned(),
+            json: to_json(&toml::Value::Table(step.config.clone())).to_string(),
+            sources: step.sources(),
+            stores: stores.chain(step.tables.iter().map(|name| name.get_ref().clone())).collect(),
+            outputs: step.outputs.iter().map(|name| name.0.clone()).collect(),
+            has_timers: processor.is_some_and(|function| function.has("timers")),
+            state_version: processor.map_or(1, Function::state_version),
+        }),
+        limits: document.limits_of(&step.limits),
+        functions: match &step.calls {
+            None => of_kind(&[FunctionKind::Aggregator, FunctionKind::Scalar]).cloned().collect(),
+            Some(calls) => {
+                let find =
+                    |(name, &kind)| named(name, kind, component, functions(component.get_ref()));
+                calls.iter().map(find).collect::<Result<_, _>>()?
+            }
+        },
+    })))
+}
+
+/// The guest of a source or a sink, if one decodes or encodes its values.
+pub(super) fn codec_guest<'f>(
+    document: &Document,
+    end: &End,
+    functions: impl Fn(&str) -> &'f [Function],
+) -> Result<Option<Arc<Guest>>, Diagnostic> {
+    let Some((name, component)) = end.function.as_ref().zip(end.component) else { return Ok(None) };
+    let (step, json) = (end.name.get_ref().0.clone(), "{}".into());
+    Ok(Some(Arc::new(Guest {
+        component: component.get_ref().clone(),
+        config: Arc::new(StepConfig { step, json, state_version: 1, ..StepConfig::default() }),
+        limits: document.limits_of(&document.limits),
+        functions: vec![named(
+            name,
+            FunctionKind::Scalar,
+            component,
+            functions(component.get_ref()),
+        )?],
+    })))
+}
+
+/// As in an expression, case does not matter, and `_` stands for `-`.
+fn named(
+    wanted: &Spanned<String>,
+    kind: FunctionKind,
+    component: &Spanned<String>,
+    functions: &[Function],
+) -> Result<Function, Diagnostic> {
+    let plain = |name: &str| name.to_lowercase().replace('-', "_");
+    let noun = |kind| match kind {
+        FunctionKind::Processor => "a processor",
+        FunctionKind::Aggregator => "an aggregate function",
+        FunctionKind::Scalar => "a scalar function",
+    };
+    let alike = functions.iter().filter(|it| plain(&it.name) == plain(wanted.get_ref()));
+    match alike.max_by_key(|it| it.name == *wanted.get_ref()) {
+        Some(function) if function.kind == kind => Ok(function.clone()),
+        Some(other) => Err(Diagnostic::at(
+            wanted,
+            format!("`{wanted}` is {}, and not {}", noun(other.kind), noun(kind)),
+        )),
+        None => {
+            Err(Diagnostic::at(wanted, format!("{component} has no function named `{wanted}`"))
+                .suggest(
+                    wanted.get_ref(),
+                    functions.iter().filter(|it| it.kind == kind).map(|it| &*it.name),
+                ))
+        }
+    }
+}
+
+/// Date-times become strings, which serde would not make them.
+fn to_json(value: &toml::Value) -> serde_json::Value {
+    match value {
+        toml::Value::Datetime(moment) => moment.to_string().into(),
+        toml::Value::Array(items) => items.iter().map(to_json).collect(),
+        toml::Value::Table(table) => {
+            table.iter().map(|(key, value)| (key, to_json(value))).collect()
+        }
+        scalar => serde_json::json!(scalar),
+    }
+}

@@ -1,0 +1,139 @@
+//! The columns that a query's expressions can name.
+
+use toml::Table;
+
+use weir_model::diagnostic::{Diagnostic, suggest};
+use weir_model::expr::terms::Term;
+use weir_model::fields::Name;
+use weir_model::types::Type;
+
+use super::types::Typed;
+use crate::sql::Outcome;
+use crate::sql::catalog::Relation;
+
+/// Words that a manifest's expressions would not take for a column.
+const KEYWORDS: [&str; 7] =
+    ["DISTINCT", "ALL", "ROWKEY", "ROWTIME", "ROWVALUE", "ARRAY", "INTERVAL"];
+
+/// The rows of one source or step.
+#[derive(Clone)]
+pub struct Scope {
+    pub step: String,
+    pub is_table: bool,
+    pub window: Option<Table>,
+    pub is_final: bool,
+    pub columns: Vec<InScope>,
+    /// For each column of the key, the terms that are equal to it. The first is never null.
+    pub keys: Vec<Vec<Term>>,
+}
+
+#[derive(Clone)]
+pub struct InScope {
+    /// None for the key of a join that is no column of either side.
+    pub source: Option<String>,
+    pub name: String,
+    pub kind: Type,
+    pub text: String,
+}
+
+pub fn column_text(name: &str) -> String {
+    let is_keyword = KEYWORDS.iter().any(|word| word.eq_ignore_ascii_case(name));
+    if is_keyword { format!("\"{name}\"") } else { Name(name).to_string() }
+}
+
+pub fn quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
+
+/// A record's key, which is text, as a value of the type that made it.
+pub fn key_text(kind: &Type) -> Option<String> {
+    Some(match kind {
+        Type::Text | Type::Bytes => "ROWKEY".into(),
+        Type::Int | Type::BigInt | Type::Timestamp | Type::Date => "CAST(ROWKEY AS BIGINT)".into(),
+        Type::Boolean | Type::Double | Type::Decimal(..) => format!("CAST(ROWKEY AS {kind})"),
+        Type::Array(_) | Type::Map(_) | Type::Struct(_) => return None,
+    })
+}
+
+impl InScope {
+    pub fn term(&self) -> Term {
+        match &self.source {
+            Some(source) => Term::Field(Term::Column(source.clone()).into(), self.name.clone()),
+            None => Term::Column(self.name.clone()),
+        }
+    }
+
+    pub fn typed(&self) -> Typed {
+        Typed::in_row(self.text.clone(), self.kind.clone())
+    }
+}
+
+impl Scope {
+    pub fn of(relation: &Relation, step: String, alias: &str) -> Self {
+        let columns = Vec::from_iter(relation.columns.iter().map(|column| InScope {
+            source: Some(alias.to_owned()),
+            name: column.name.clone(),
+            kind: column.kind.clone(),
+            text: column_text(&column.name),
+        }));
+        let keys = columns.iter().zip(&relation.columns).filter(|(_, it)| it.is_key);
+        let keys = keys.map(|(column, _)| vec![column.term()]).collect();
+        Self {
+            step,
+            is_table: relation.is_table,
+            window: relation.window.clone(),
+            is_final: relation.is_final,
+            columns,
+            keys,
+        }
+    }
+
+    pub fn has_source(&self, alias: &str) -> bool {
+        self.columns.iter().any(|column| column.source.as_deref() == Some(alias))
+    }
+
+    pub fn is_joined(&self) -> bool {
+        self.columns.iter().any(|column| column.source != self.columns[0].source)
+    }
+
+    pub fn named<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a InScope> {
+        self.columns.iter().filter(move |column| column.name == name)
+    }
+
+    /// The source that a term names, if any, and the column; or none if it is no such name.
+    pub fn split<'t>(&self, term: &'t Term) -> Option<(Option<&'t str>, &'t str)> {
+        match term {
+            Term::Column(name) => Some((None, name)),
+            Term::RowKey => Some((None, "ROWKEY")),
+            Term::Field(object, name)
+                if let Term::Column(source) = &**object
+                    && self.has_source(source) =>
+            {
+                let has_it = self.named(name).any(|column| column.source.as_ref() == Some(source));
+                (has_it || self.named(source).next().is_none()).then_some((Some(source), name))
+            }
+            _ => None,
+        }
+    }
+
+    pub fn find(&self, source: Option<&str>, name: &str) -> Outcome<Option<&InScope>> {
+        let found = self
+            .columns
+            .iter()
+            .filter(|it| it.name == name && (source.is_none() || it.source.as_deref() == source));
+        match Vec::from_iter(found)[..] {
+            [one, other, ..] => Err(Diagnostic::new(format!("`{name}` is ambiguous"))
+                .with_help(format!("write {} or {}", one.term(), other.term()))),
+            [only] => Ok(Some(only)),
+            [] => Ok(None),
+        }
+    }
+
+    pub fn absent(&self, source: Option<&str>, name: &str) -> Diagnostic {
+        let known =
+            self.columns.iter().filter(|it| source.is_none() || it.source.as_deref() == source);
+        let help = suggest(name, &Vec::from_iter(known.map(|it| &*it.name)))
+            .replace("the fields there are", "there are");
+        Diagnostic::new(format!("there is no column `{name}`")).with_help(help)
+    }
+}

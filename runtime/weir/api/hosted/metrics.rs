@@ -1,0 +1,79 @@
+//! The metrics of the applications and tenants that a caller may see.
+
+use std::sync::Arc;
+
+use axum::Extension;
+use axum::response::Response;
+
+use weir_model::quota::Metered;
+
+use super::apps::{as_hosted, visible};
+use super::gate::Admitted;
+use crate::api::lag::LagMonitor;
+use crate::api::metrics::{Scrape, label};
+use crate::api::{Credentials, Refusal, Served};
+use crate::hosting::{AppId, Host};
+
+pub(super) fn monitor_lags(host: &Arc<Host>) -> LagMonitor<AppId> {
+    let (listed, host) = (host.clone(), host.clone());
+    let list = move || {
+        let mut ids = Vec::new();
+        for tenant in listed.tenants() {
+            let id = |name: &String| AppId { tenant: tenant.name.clone(), name: name.clone() };
+            ids.extend(tenant.apps.keys().map(id));
+        }
+        ids
+    };
+    LagMonitor::start(list, move |id| {
+        let (control, log) = (host.hosted(id).ok()?.control.clone(), host.node.log.clone());
+        let deployed = || Some(host.app(id).ok()?.current.plan(&id.name).ok()?.1);
+        Served::new(&id.name, control, log, Credentials::default()).measure_lags(deployed)
+    })
+}
+
+/// This node's metrics, for Prometheus: every tenant's for the operator, and else the token's own.
+#[utoipa::path(get, path = "/metrics", responses(
+    (status = OK, body = str, content_type = "application/openmetrics-text"),
+))]
+pub(super) async fn metrics(
+    Extension(call): Admitted,
+    Extension(lags): Extension<Arc<LagMonitor<AppId>>>,
+) -> Result<Response, Refusal> {
+    let scraped = call.work(move |call, host| {
+        let (mut scrape, ids) = (Scrape::default(), visible(call, true));
+        lags.refresh(&ids);
+        for id in ids {
+            let status =
+                call.gate.served(&id).and_then(|it| as_hosted(host, &id, it.status_from_memory()));
+            if let (Ok(status), Ok(hosted)) = (status, host.hosted(&id)) {
+                scrape.owner = [label("tenant", &id.tenant), label("app", &id.name)].concat();
+                scrape.of_status(&status);
+                scrape.of_lags(lags.latest(&id));
+                scrape.of_app_status(&hosted.control.app_status.lock());
+                let version = status.version.map(|version| (Vec::new(), version.into()));
+                scrape.gauges("version", "The latest version that is deployed", version);
+            }
+        }
+        for tenant in
+            host.tenants().iter().filter(|it| call.is_operator || it.name == call.grant.tenant)
+        {
+            scrape.owner = label("tenant", &tenant.name);
+            add_usage(&mut scrape, host.seat(&tenant.name).account.metered());
+        }
+        scrape.finish()
+    });
+    Ok(scraped.await?.0)
+}
+
+fn add_usage(scrape: &mut Scrape, used: Metered) {
+    let one = |value: f64| [(Vec::new(), value)];
+    scrape.counters("tenant_cpu_seconds", "CPU time of its tasks", one(used.cpu_seconds));
+    scrape.counters(
+        "tenant_output_bytes",
+        "What it has written to the log",
+        one(used.output_bytes as f64),
+    );
+    scrape.counters("tenant_log_lines", "What its guests have logged", one(used.log_lines as f64));
+    scrape.gauges("tenant_memory_bytes", "Memory of its guests", one(used.memory_bytes as f64));
+    scrape.gauges("tenant_state_bytes", "Its state on disk", one(used.state_bytes as f64));
+}

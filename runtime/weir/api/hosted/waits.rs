@@ -1,0 +1,119 @@
+//! Says which windows and timers a node's tasks are waiting for, and what their watermarks wait for.
+
+use std::collections::BTreeMap;
+
+use weir_engine::node::Control;
+use weir_engine::operators::{Due, Occasion, next_due};
+use weir_engine::task::{TaskId, Wait};
+use weir_plan::{Emit, OperatorKind, OperatorSpec, Plan};
+use weir_sandbox::TimerKind;
+use weir_state::Shard;
+
+use super::reasons::moment;
+
+/// One sentence for each step and kind of time, about what it will let go first.
+pub fn of_node(control: &Control) -> Vec<String> {
+    let app_status = control.app_status.lock();
+    let Some(setup) = app_status.setup.clone() else { return Vec::new() };
+    let tasks =
+        Vec::from_iter(app_status.tasks.iter().filter_map(|(&id, it)| Some((id, it.clone()?))));
+    drop(app_status);
+
+    let mut earliest = BTreeMap::<_, (Due, TaskId, &Wait)>::new();
+    for (id, task) in &tasks {
+        for wait in &task.task_progress.waits {
+            let Some(operator) = setup.subtopology(*id).operators.get(wait.operator) else {
+                continue;
+            };
+            let key = (id.subtopology, wait.operator, wait.watermark.is_none());
+            let known = earliest.get(&key).map(|(due, _, wait)| (due.at, wait.watermark));
+            let is_first = |at| known.is_none_or(|known| (at, wait.watermark) < known);
+            // Nothing is due before a task's first timer, so most tasks' state need not be read.
+            if is_first(wait.until)
+                && let Some(due) = due(operator, wait, &task.shards).filter(|due| is_first(due.at))
+            {
+                earliest.insert(key, (due, *id, wait));
+            }
+        }
+    }
+    earliest.into_values().filter_map(|(due, id, wait)| say(&setup.plan, id, wait, due)).collect()
+}
+
+/// None if the node holds no result back.
+fn due(operator: &OperatorSpec, wait: &Wait, shards: &[(String, Shard)]) -> Option<Due> {
+    let first_timer = |occasion| Some(Due { at: wait.until, occasion });
+    match &operator.kind {
+        OperatorKind::Process(_) => first_timer(Occasion::Closing),
+        OperatorKind::Aggregate(it) if matches!(it.emit, Emit::Changes | Emit::PerCommit) => None,
+        _ if operator.hold.is_none() && wait.watermark.is_some() => None,
+        OperatorKind::Aggregate(aggregate) => {
+            let (_, shard) = shards.iter().find(|it| Some(&it.0) == operator.changelog.as_ref())?;
+            let kind = wait.watermark.map_or(TimerKind::ProcessingTime, |_| TimerKind::EventTime);
+            let found = next_due(aggregate, &shard.snapshot(), kind);
+            found.unwrap_or_else(|_| first_timer(Occasion::Unknown))
+        }
+        _ => first_timer(Occasion::Closing),
+    }
+}
+
+fn say(plan: &Plan, id: TaskId, wait: &Wait, Due { at, occasion }: Due) -> Option<String> {
+    let operator = &plan.subtopologies[id.subtopology].operators[wait.operator];
+    let at = moment(at)?;
+    let (when, before) = match wait.watermark {
+        Some(_) => {
+            (format!("when its watermark reaches {at}"), format!("its watermark reaches {at}"))
+        }
+        None => (format!("at {at}, by the wall clock"), format!("{at}, by the wall clock")),
+    };
+    let what = match (&operator.kind, occasion) {
+        (OperatorKind::Process(_), _) => format!("has a timer that fires {when}"),
+        (_, Occasion::Unknown) => format!("has no window that closes before {before}"),
+        (_, Occasion::Pane) => format!("has a pane that is due {when}"),
+        (_, Occasion::OnTimePane { closes_at }) => format!(
+            "has a window whose on-time pane is due {when}, and which closes at {}",
+            moment(closes_at)?
+        ),
+        (OperatorKind::Aggregate(_), _) => format!("has a window that closes {when}"),
+        _ => format!("holds records that it lets go {when}"),
+    };
+    let watermark = wait.watermark.map(|watermark| {
+        let value =
+            moment(watermark).map_or("has not begun".into(), |watermark| format!("is {watermark}"));
+        format!(" Its watermark {value}, and is waiting for {}.", awaited(plan, id, wait))
+    });
+    Some(format!("Step `{}` {what}.{}", operator.name, watermark.unwrap_or_default()))
+}
+
+/// Names the records that would move a step's watermark.
+fn awaited(plan: &Plan, id: TaskId, wait: &Wait) -> String {
+    let own = &plan.subtopologies[id.subtopology];
+    let inputs = match wait.behind {
+        Some((input, _)) => vec![input],
+        None => own.operators[wait.operator].watermark.inputs.clone(),
+    };
+    let mut topics = Vec::new();
+    for input in inputs.into_iter().map(|input| &own.inputs[input]) {
+        match input.receiver() {
+            Some(receiver) => topics.extend(receiver.fed_by.iter().map(|(topic, is_direct)| {
+                (&**topic, wait.behind.filter(|_| *is_direct).map(|(_, sender)| sender))
+            })),
+            None => topics.push((&*input.topic, Some(id.partition))),
+        }
+    }
+    topics.retain(|(topic, _)| !topic.starts_with(weir_log::INTERNAL_PREFIX));
+    let places = topics.iter().map(|(topic, partition)| match partition {
+        Some(partition) => format!("partition {partition} of topic `{topic}`"),
+        None => format!("topic `{topic}`"),
+    });
+    let sources = plan.sources().filter(|(topic, _)| topics.iter().any(|it| it.0 == *topic));
+    let delay = sources.map(|(_, source)| source.watermark_delay).max().filter(|&it| it > 0);
+    let delay = delay.map(|delay| {
+        let delay = std::time::Duration::from_millis(delay.unsigned_abs());
+        format!(", which it trails by a `watermark-delay` of {}", humantime::format_duration(delay))
+    });
+    format!(
+        "a later record on {}{}",
+        Vec::from_iter(places).join(" or "),
+        delay.unwrap_or_default()
+    )
+}

@@ -1,0 +1,64 @@
+//! `weir late`.
+
+use std::io::{BufWriter, Write};
+use std::ops::ControlFlow;
+
+use anyhow::{Context, Result};
+use clap::Args;
+
+use weir_engine::task::as_it_was;
+use weir_log::{ScanTo, TopicPartition, scan};
+use weir_model::codec::{Encoding, Registry, TopicCoding};
+use weir_model::format::Place;
+use weir_plan::{AppVersion, DEFAULT_TENANT, late_topic};
+
+use super::connection::Reach;
+use super::formats::Screen;
+use crate::api::hosted::LateTopic;
+
+#[derive(Args)]
+pub struct Late {
+    /// The application's name
+    name: String,
+    /// Stop after this many records
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
+    #[command(flatten)]
+    connection: Reach,
+}
+
+impl Late {
+    pub fn run(self) -> Result<()> {
+        let none = || {
+            format!(
+                "{} keeps no late records here: it has not run, has no window or stream join, or sends \
+                 them to a `late` topic; check --data-dir, --brokers or --url",
+                self.name
+            )
+        };
+        let connected = self.connection.open_existing()?.with_context(none)?;
+        let topic = match &connected.server {
+            Some(server) => server.get::<LateTopic>(&["apps", &self.name, "late"], ())?.topic,
+            None => {
+                let tenant = self.connection.tenant().unwrap_or(DEFAULT_TENANT);
+                late_topic(&AppVersion::new(tenant, 0, 0).group(&self.name))
+            }
+        };
+        let log = &*connected.log;
+        let partitions = log.describe(&topic)?.with_context(none)?.partitions;
+        let mut screen =
+            Screen::new([TopicCoding::new(&topic, Encoding::Json)], &Registry::default())?;
+        let mut out = BufWriter::new(std::io::stdout().lock());
+        let mut left = self.limit.unwrap_or(usize::MAX);
+        for at in (0..partitions).map(|partition| TopicPartition::new(&topic, partition)) {
+            scan(log, (&at, log.offset_range(&at)?), ScanTo::End, |offset, record| {
+                let Some(after) = left.checked_sub(1) else { return Ok(ControlFlow::Break(())) };
+                left = after;
+                let place = Place { topic: &topic, partition: at.partition, offset: Some(offset) };
+                screen.print(&mut out, place, as_it_was(record))?;
+                Ok(ControlFlow::Continue(()))
+            })?;
+        }
+        Ok(out.flush()?)
+    }
+}
