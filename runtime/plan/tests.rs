@@ -1,3 +1,5 @@
+//! Plans small manifests, and checks their subtopologies, their diagnostics and their compatibility.
+
 use std::sync::LazyLock;
 
 use weir_model::guest::{Function, FunctionKind};
@@ -15,18 +17,19 @@ static FUNCTIONS: LazyLock<[Function; 3]> = LazyLock::new(|| {
         })
 });
 
-/// A topic whose name ends in a number has that many partitions, and any other has 2.
-fn plan(tables: &str) -> Result<Plan, Invalid> {
+/// Plans a manifest that has the source `in` and these sections. A topic whose name ends in a number has that
+/// many partitions, and any other topic has 2.
+fn plan(sections: &str) -> Result<Plan, Invalid> {
     let text =
-        format!("name = 'app'\ncomponent = 'app.wasm'\nsource.in = {{ topic = 'in' }}\n{tables}");
+        format!("name = 'app'\ncomponent = 'app.wasm'\nsource.in = {{ topic = 'in' }}\n{sections}");
     let partitions =
         |topic: &str| topic.trim_start_matches(char::is_alphabetic).parse().unwrap_or(2);
     Plan::new(&Manifest::parse("app.toml", &text)?, |_| &FUNCTIONS[..], partitions)
 }
 
-/// Each repartition's step and lane, with its partitions.
-fn repartitions(tables: &str) -> Vec<String> {
-    let plan = plan(tables).unwrap();
+/// Each repartition's step and suffix, with its number of partitions.
+fn repartitions(sections: &str) -> Vec<String> {
+    let plan = plan(sections).unwrap();
     let show = |input: &Input| {
         let name = input.topic.strip_prefix("weir.default.app.")?.strip_suffix(".repartition")?;
         Some(format!("{name} {}", input.partitions))
@@ -36,8 +39,8 @@ fn repartitions(tables: &str) -> Vec<String> {
     all
 }
 
-/// Each subtopology's nodes; the sending end of a repartition is `>STEP`.
-fn shape(plan: &Plan) -> Vec<String> {
+/// The names of each subtopology's operators. The sending end of a repartition is `>STEP`.
+fn operator_names(plan: &Plan) -> Vec<String> {
     let name = |operator: &OperatorSpec| match operator.kind {
         OperatorKind::Repartition { .. } => format!(">{}", operator.name),
         _ => operator.name.clone(),
@@ -59,7 +62,7 @@ const REKEY_THEN_STATE: &str = "
 fn a_new_key_repartitions_once_just_before_state() {
     let plan =
         plan(&format!("{REKEY_THEN_STATE} sink.out = {{ from = 'late', topic = 'out' }}")).unwrap();
-    assert_eq!(shape(&plan), ["rekey plain >kept", "kept late out"]);
+    assert_eq!(operator_names(&plan), ["rekey plain >kept", "kept late out"]);
     assert_eq!(plan.subtopologies[1].inputs[0].topic, "weir.default.app.kept.repartition");
     let operators = || plan.subtopologies.iter().flat_map(|subtopology| &subtopology.operators);
     let changelogs =
@@ -77,7 +80,7 @@ fn a_task_that_reads_its_own_repartition_does_not_wait_for_it() {
     let plan =
         plan(&format!("{REKEY_THEN_STATE} sink.out = {{ from = ['late', 'in'], topic = 'out' }}"))
             .unwrap();
-    assert_eq!(shape(&plan), ["rekey plain >kept kept late out"]);
+    assert_eq!(operator_names(&plan), ["rekey plain >kept kept late out"]);
     let receiver = plan.subtopologies[0].inputs[1].receiver().unwrap();
     assert_eq!((receiver.senders, receiver.reader, &receiver.awaited_by[..]), (2, 3, &[][..]));
     assert_eq!(plan.subtopologies[0].operators[3].watermark.inputs, [1]);
@@ -88,7 +91,7 @@ fn keys_that_must_meet_are_moved_and_no_others() {
     let join = |with: &str, how: &str| {
         format!("{with}\nstep.j = {{ from = 'in', join = {{ with = 'w', {how} }} }}")
     };
-    let tables = |with: &str, how: &str| {
+    let table_join = |with: &str, how: &str| {
         format!(
             "{with}\nstep.t = {{ from = 'in', as = 'table' }}\nstep.j = {{ from = 't', join = {{ with = 'w', {how} }} }}"
         )
@@ -102,8 +105,8 @@ fn keys_that_must_meet_are_moved_and_no_others() {
         (join("table.w.topic = 'w2'", "on = 'k'"), &["j.left 2"]),
         (join("table.w = { topic = 'w2', key = 'k' }", ""), &["w 2"]),
         (join("table.w = { topic = 'w5', key = 'k', global = true }", "on = 'k'"), &[]),
-        (tables("table.w.topic = 'w3'", ""), &["j.left 3"]),
-        (tables("table.w.topic = 'w3'", "on = 'k'"), &["j.answers 2", "j.requests 3"]),
+        (table_join("table.w.topic = 'w3'", ""), &["j.left 3"]),
+        (table_join("table.w.topic = 'w3'", "on = 'k'"), &["j.answers 2", "j.requests 3"]),
         (
             "source.w.topic = 'w6'\nstep.s = { from = ['in', 'w'], process = 'timed' }".into(),
             &["s 6"],
@@ -118,8 +121,8 @@ fn keys_that_must_meet_are_moved_and_no_others() {
             &["s.seed-s 2"],
         ),
     ];
-    for (tables, expected) in cases {
-        assert_eq!(repartitions(&tables), expected, "{tables}");
+    for (sections, expected) in cases {
+        assert_eq!(repartitions(&sections), expected, "{sections}");
     }
 }
 
@@ -148,10 +151,10 @@ fn wrong_steps_are_refused_at_their_line() {
         (format!("{COUNT}\nemit = {{ erly = 1 }}"), "did you mean `early`?"),
         (format!("{COUNT}\nhaving = 'm > 1'"), "`m`"),
         ("window.tumbling = '1s'".into(), "needs an aggregate"),
-(format!("{COUNT}\n[step.next]\nfrom = 's'\n{COUNT}\nttl = '1s'"), "give the table before it"),
-(format!("{COUNT}\nwindow = {{ hopping = '9m', advance = '1s' }}\n[step.next]\nfrom = 's'\n{COUNT}\nwindow = {{ hopping = '9m', advance = '1s' }}"), "291600 windows"),
-("join = { with = 't', on = 'in.a = t.b' }".into(), "not a condition"),
-("[step.my-s]\nfrom = 's'\n[step.next]\nfrom = 'my-s'\njoin.with = 't'\nfilter = 'my-s.a > 1'".into(), "subtraction"),
+        (format!("{COUNT}\n[step.next]\nfrom = 's'\n{COUNT}\nttl = '1s'"), "give the table before it"),
+        (format!("{COUNT}\nwindow = {{ hopping = '9m', advance = '1s' }}\n[step.next]\nfrom = 's'\n{COUNT}\nwindow = {{ hopping = '9m', advance = '1s' }}"), "291600 windows"),
+        ("join = { with = 't', on = 'in.a = t.b' }".into(), "not a condition"),
+        ("[step.my-s]\nfrom = 's'\n[step.next]\nfrom = 'my-s'\njoin.with = 't'\nfilter = 'my-s.a > 1'".into(), "subtraction"),
         ("filter = 'lenght(a) > 1'".into(), "did you mean `length`?"),
         ("filter = 'count(*) > 1'".into(), "aggregate"),
         ("select.a = 'b'\n[step.next]\nfrom = 's'\nfilter = 'b > 1'".into(), "`b`"),
@@ -171,9 +174,10 @@ fn wrong_steps_are_refused_at_their_line() {
     ];
     let inputs = "source.other.topic = 'other'\ntable.t.topic = 't'\ntable.g = { topic = 'g', global = true }\nstep.reader.from = 'other'";
     for (step, phrase) in cases {
-        let tables = format!("{inputs}\n[step.s]\nfrom = 'in'\n{step}");
-        let (message, line) =
-            (plan(&tables).expect_err(&step).to_string(), 3 + tables.lines().count());
+        let sections = format!("{inputs}\n[step.s]\nfrom = 'in'\n{step}");
+        let message = plan(&sections).expect_err(&step).to_string();
+        // The fault is on the last line, and `plan` puts three lines before the sections.
+        let line = 3 + sections.lines().count();
         assert!(
             message.contains(phrase) && message.contains(&format!("app.toml:{line}:")),
             "no {phrase:?} at line {line} in:\n{message}"
@@ -182,7 +186,7 @@ fn wrong_steps_are_refused_at_their_line() {
 }
 
 #[test]
-fn mistakes_are_shown_on_their_line_with_the_cure() {
+fn diagnostics_are_shown_on_their_line_with_help() {
     let cases: [(&str, &[&str]); 18] = [
         (
             "step.a = { form = 'in' }",
@@ -209,8 +213,8 @@ fn mistakes_are_shown_on_their_line_with_the_cure() {
         ("version = 2\nnovelty = true", &["version 1"]),
         ("", &["nothing reads the source `in`"]),
     ];
-    for (tables, phrases) in cases {
-        let message = plan(tables).expect_err(tables).to_string();
+    for (sections, phrases) in cases {
+        let message = plan(sections).expect_err(sections).to_string();
         assert!(
             phrases.iter().all(|phrase| message.contains(phrase)),
             "not all of {phrases:?} in:\n{message}"
@@ -239,8 +243,8 @@ fn plans_whose_cost_explodes_are_refused() {
 
 /// The conflicts between two manifests, as their messages.
 fn conflicts(old: &str, new: &str, reset: &[&str]) -> Vec<String> {
-    let layout = |tables: &str, reset: &[&str]| {
-        let text = format!("name = 'app'\ncomponent = 'app.wasm'\n{tables}");
+    let layout = |sections: &str, reset: &[&str]| {
+        let text = format!("name = 'app'\ncomponent = 'app.wasm'\n{sections}");
         let mut manifest = Manifest::parse("app.toml", &text).unwrap();
         manifest.app_version.generations.extend(reset.iter().map(|&step| (step.to_owned(), 2)));
         let partitions = |topic: &str| if topic == "wide" { 4 } else { 2 };
@@ -303,7 +307,10 @@ fn a_change_that_would_orphan_or_misread_state_names_its_step() {
     }
     let grouped = STATEFUL.replace("config =", "group-by = 'a', config =");
     let found = conflicts(&grouped, &grouped.replace("group-by = 'a'", "group-by = 'b'"), &[]);
-    assert!(found.iter().any(|it| it.contains("`p`") && it.contains("key")), "{found:?}");
+    assert!(
+        found.iter().any(|conflict| conflict.contains("`p`") && conflict.contains("key")),
+        "{found:?}"
+    );
     for new in ["topic = 'wide'", "topic = 'in', key = 'user'", "topic = 'in', repartition = true"]
     {
         let found = conflicts(STATEFUL, &STATEFUL.replace("topic = 'in'", new), &[]);
@@ -312,7 +319,7 @@ fn a_change_that_would_orphan_or_misread_state_names_its_step() {
 }
 
 #[test]
-fn an_aggregate_of_a_table_starts_afresh_only_with_it() {
+fn an_aggregate_of_a_table_is_reset_only_with_it() {
     let table = "table.t = { topic = 't' }\nsink.rows = { from = 't', topic = 'rows' }";
     let both = format!(
         "{table}\nstep.n = {{ from = 't', group-by = 'g', aggregate = {{ n = 'count(*)' }} }}"
@@ -343,9 +350,10 @@ fn a_filtered_table_that_is_joined_follows_its_table() {
             step.j = {{ from = 'in', {reader} }}"
         )
     };
-    let (joins, passes) = ("join.with = 'few'", "filter = 'true'");
+    let joins = "join.with = 'few'";
+    let passes = "filter = 'true'";
     let steps = |found: Vec<String>| {
-        Vec::from_iter(found.iter().map(|it| it.split('`').nth(1).unwrap().to_owned()))
+        Vec::from_iter(found.iter().map(|conflict| conflict.split('`').nth(1).unwrap().to_owned()))
     };
     assert_eq!(
         steps(conflicts(&manifest(0, joins), &manifest(5, joins), &[])),
@@ -400,10 +408,10 @@ fn a_manifests_patterns_have_one_budget() {
 }
 
 #[test]
-fn only_earlier_generations_of_its_own_topics_are_outlived() {
+fn only_earlier_generations_of_its_own_topics_are_obsolete() {
     let app_version =
         AppVersion { generations: [("a".to_owned(), 5)].into(), ..AppVersion::new("red", 6, 3) };
-    for (topic, is_outlived) in [
+    for (topic, is_obsolete) in [
         ("weir.red.app.a.changelog", true),
         ("weir.red.app.a.left.4.repartition", true),
         ("weir.red.app.a.5.changelog", false),
@@ -413,13 +421,13 @@ fn only_earlier_generations_of_its_own_topics_are_outlived() {
         ("weir.red.app.tasks", false),
         ("weir.red.app2.a.changelog", false),
     ] {
-        assert_eq!(app_version.has_outlived("app", topic), is_outlived, "{topic}");
+        assert_eq!(app_version.has_outlived("app", topic), is_obsolete, "{topic}");
     }
 }
 
-fn layout(tables: &str) -> Layout {
+fn layout(sections: &str) -> Layout {
     let manifest =
-        Manifest::parse("app.toml", &format!("name = 'app'\ntable.t.topic = 't'\n{tables}"))
+        Manifest::parse("app.toml", &format!("name = 'app'\ntable.t.topic = 't'\n{sections}"))
             .unwrap();
     Layout::of(&manifest, &Plan::new(&manifest, |_| &[], |_| 2).unwrap())
 }

@@ -1,19 +1,22 @@
-//! How a manifest spells single values. Each is checked as it is read, so errors point at it.
+//! The single values of a manifest, such as names, durations and sizes. Each value is checked as it is
+//! deserialized, so that an error points at it.
 
 use std::fmt;
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, ensure};
+use indexmap::IndexMap;
 use serde::Deserialize;
 use serde::de::{self, Deserializer, SeqAccess, Visitor};
 use toml::Spanned;
 
+use weir_model::diagnostic::Diagnostic;
 use weir_model::fields::parse_time;
 use weir_model::record::time::{Millis, millis};
 use weir_model::topic::check_users_topic_name;
 
-/// The name of an application, source, step, sink, store or output. Names end up in topic names,
-/// where dots part them.
+/// The name of an application, source, step, sink, store or output. A name has no dot, because dots
+/// separate the names that make up an internal topic's name.
 #[derive(Clone, Debug, Deserialize, PartialEq, Eq, Hash)]
 #[serde(try_from = "String")]
 pub struct Name(pub String);
@@ -31,7 +34,7 @@ impl TryFrom<String> for Name {
     }
 }
 
-/// A topic of the user's.
+/// The name of one of the user's topics, and never of an internal topic.
 #[derive(Clone, Debug, Deserialize, PartialEq, Eq)]
 #[serde(try_from = "String")]
 pub struct Topic(pub String);
@@ -45,15 +48,30 @@ impl TryFrom<String> for Topic {
     }
 }
 
+/// A duration, such as `"90m"`.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(try_from = "toml::Value")]
 pub struct Period(pub Duration);
 
 impl Period {
-    /// Capped at about 70 million years, so that a few of them add up without overflow.
+    /// The duration, capped at about 36 million years so that a few periods add up without overflow.
     pub fn millis(self) -> Millis {
         millis(self.0).min(Millis::MAX / 8)
     }
+}
+
+/// The milliseconds of an optional setting.
+pub(crate) fn optional_millis(period: &Option<Spanned<Period>>) -> Option<Millis> {
+    period.as_ref().map(|period| period.get_ref().millis())
+}
+
+/// The milliseconds of a setting that must not be zero. `what` names the setting in the diagnostic.
+pub(crate) fn positive_millis(period: &Spanned<Period>, what: &str) -> Result<Millis, Diagnostic> {
+    let millis = period.get_ref().millis();
+    if millis <= 0 {
+        return Err(Diagnostic::at(period, format!("{what} must be at least 1ms")));
+    }
+    Ok(millis)
 }
 
 impl TryFrom<toml::Value> for Period {
@@ -68,6 +86,7 @@ impl TryFrom<toml::Value> for Period {
     }
 }
 
+/// A number of bytes, such as `"64MiB"`.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(try_from = "toml::Value")]
 pub struct Size(pub usize);
@@ -83,44 +102,44 @@ impl TryFrom<toml::Value> for Size {
     }
 }
 
-/// Epoch milliseconds, a TOML date-time, or a date-time in a string.
+/// A point in time, written as epoch milliseconds, a TOML date-time, or a date-time in a string.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
 #[serde(try_from = "toml::Value")]
-pub struct Moment(pub Millis);
+pub struct Timestamp(pub Millis);
 
-impl TryFrom<toml::Value> for Moment {
+impl TryFrom<toml::Value> for Timestamp {
     type Error = Error;
 
     fn try_from(value: toml::Value) -> Result<Self> {
         match value {
             toml::Value::Integer(millis) if millis >= 0 => Ok(millis),
             toml::Value::String(text) => parse_time(&text),
-            toml::Value::Datetime(moment) => parse_time(&moment.to_string()),
+            toml::Value::Datetime(time) => parse_time(&time.to_string()),
             other => parse_time(&other.to_string()),
         }
         .map(Self)
     }
 }
 
-/// One string or a list of them.
+/// A list of strings. A single string may be written without the brackets.
 #[derive(Debug)]
-pub struct Strings(pub Spanned<Vec<Spanned<String>>>);
+pub struct StringList(pub Spanned<Vec<Spanned<String>>>);
 
-impl Strings {
+impl StringList {
     pub fn iter(&self) -> impl Iterator<Item = &Spanned<String>> {
         self.0.get_ref().iter()
     }
 }
 
-impl<'de> Deserialize<'de> for Strings {
+impl<'de> Deserialize<'de> for StringList {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let read = Spanned::<OneOrMany>::deserialize(deserializer)?;
-        let whole = read.span();
+        let span = read.span();
         let strings = match read.into_inner() {
-            OneOrMany::One(only) => vec![Spanned::new(whole.clone(), only)],
+            OneOrMany::One(only) => vec![Spanned::new(span.clone(), only)],
             OneOrMany::Many(strings) => strings,
         };
-        Ok(Self(Spanned::new(whole, strings)))
+        Ok(Self(Spanned::new(span, strings)))
     }
 }
 
@@ -131,9 +150,9 @@ enum OneOrMany {
 
 impl<'de> Deserialize<'de> for OneOrMany {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Either;
+        struct StringOrList;
 
-        impl<'de> Visitor<'de> for Either {
+        impl<'de> Visitor<'de> for StringOrList {
             type Value = OneOrMany;
 
             fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -149,50 +168,51 @@ impl<'de> Deserialize<'de> for OneOrMany {
             }
         }
 
-        deserializer.deserialize_any(Either)
+        deserializer.deserialize_any(StringOrList)
     }
 }
 
-/// `explode`: the arrays whose elements become rows.
+/// A step's `explode`: the arrays whose elements become rows.
 #[derive(Debug)]
-pub enum Arrays {
-    /// Expressions, each with the name that its elements get.
-    Named(indexmap::IndexMap<String, Spanned<String>>),
-    /// Columns of the step's result, which their elements replace.
+pub enum ExplodeClause {
+    /// Expressions that give arrays, by the name of the column that their elements go in.
+    Named(IndexMap<String, Spanned<String>>),
+    /// Array columns of the step's result. In each new row, an element takes the place of its array.
     Columns(Vec<String>),
 }
 
-impl Arrays {
+impl ExplodeClause {
     pub fn is_empty(&self) -> bool {
         match self {
-            Self::Named(all) => all.is_empty(),
-            Self::Columns(all) => all.is_empty(),
+            Self::Named(arrays) => arrays.is_empty(),
+            Self::Columns(names) => names.is_empty(),
         }
     }
 }
 
-impl<'de> Deserialize<'de> for Arrays {
+impl<'de> Deserialize<'de> for ExplodeClause {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct TableOrNames;
 
         impl<'de> Visitor<'de> for TableOrNames {
-            type Value = Arrays;
+            type Value = ExplodeClause;
 
             fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
                 f.write_str("a table such as { item = \"items\" }, or names of columns")
             }
 
-            fn visit_str<E>(self, name: &str) -> Result<Arrays, E> {
-                Ok(Arrays::Columns(vec![name.to_owned()]))
+            fn visit_str<E>(self, name: &str) -> Result<ExplodeClause, E> {
+                Ok(ExplodeClause::Columns(vec![name.to_owned()]))
             }
 
-            fn visit_seq<A: SeqAccess<'de>>(self, names: A) -> Result<Arrays, A::Error> {
-                Vec::deserialize(de::value::SeqAccessDeserializer::new(names)).map(Arrays::Columns)
+            fn visit_seq<A: SeqAccess<'de>>(self, names: A) -> Result<ExplodeClause, A::Error> {
+                Vec::deserialize(de::value::SeqAccessDeserializer::new(names))
+                    .map(ExplodeClause::Columns)
             }
 
-            fn visit_map<A: de::MapAccess<'de>>(self, table: A) -> Result<Arrays, A::Error> {
+            fn visit_map<A: de::MapAccess<'de>>(self, table: A) -> Result<ExplodeClause, A::Error> {
                 Deserialize::deserialize(de::value::MapAccessDeserializer::new(table))
-                    .map(Arrays::Named)
+                    .map(ExplodeClause::Named)
             }
         }
 
@@ -200,35 +220,39 @@ impl<'de> Deserialize<'de> for Arrays {
     }
 }
 
-/// `stores`: a list of names, or a table of names with their options.
+/// A step's `stores`: a list of names, or a table of names with their options.
 #[derive(Debug, Default)]
-pub struct Stores(pub indexmap::IndexMap<Name, StoreOptions>);
+pub struct StoresClause(pub IndexMap<Name, StoreOptions>);
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table such as { ttl = \"1d\" }")]
 pub struct StoreOptions {
     pub ttl: Option<Period>,
+    /// The topic that gives the store its first contents.
     pub seed: Option<Spanned<Topic>>,
 }
 
-impl<'de> Deserialize<'de> for Stores {
+impl<'de> Deserialize<'de> for StoresClause {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct ListOrTable;
 
         impl<'de> Visitor<'de> for ListOrTable {
-            type Value = Stores;
+            type Value = StoresClause;
 
             fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
                 f.write_str("a list of names, or a table such as { recent = { ttl = \"1d\" } }")
             }
 
-            fn visit_seq<A: SeqAccess<'de>>(self, names: A) -> Result<Stores, A::Error> {
+            fn visit_seq<A: SeqAccess<'de>>(self, names: A) -> Result<StoresClause, A::Error> {
                 let names = Vec::<Name>::deserialize(de::value::SeqAccessDeserializer::new(names))?;
-                Ok(Stores(names.into_iter().map(|name| (name, StoreOptions::default())).collect()))
+                Ok(StoresClause(
+                    names.into_iter().map(|name| (name, StoreOptions::default())).collect(),
+                ))
             }
 
-            fn visit_map<A: de::MapAccess<'de>>(self, table: A) -> Result<Stores, A::Error> {
-                Deserialize::deserialize(de::value::MapAccessDeserializer::new(table)).map(Stores)
+            fn visit_map<A: de::MapAccess<'de>>(self, table: A) -> Result<StoresClause, A::Error> {
+                Deserialize::deserialize(de::value::MapAccessDeserializer::new(table))
+                    .map(StoresClause)
             }
         }
 

@@ -1,203 +1,251 @@
-//! Whether one version of an application can read the state that another has left.
+//! Finds whether one version of an application can read the state that another version has left.
 //!
-//! Each changelog has facts that decide what its entries mean. A later version may add to them, but
-//! must keep every one.
+//! Each changelog has *facts*: the settings that decide what its entries mean. A later version may add facts,
+//! but must keep every one. Layouts are never stored. One release computes both from their manifests, so a
+//! fact can be a value's `Debug` text.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Debug};
 
+use super::lineage::{LineageTracer, UpstreamStores, normalize_spacing};
 use crate::manifest::Manifest;
 use crate::manifest::document::Document;
-use crate::planner::origins::{Feeders, Tracer, tokens};
 use crate::topology::operators::{
     Aggregate, Emit, Lookup, OperatorKind, Process, StreamJoin, Table,
 };
 use crate::topology::{OperatorSpec, Plan, Subtopology, TableRef};
 
-const JOIN: &str = "its join has changed";
+const JOIN_CHANGED: &str = "its join has changed";
 
-/// By changelog.
-pub struct Layout(BTreeMap<String, Kept>);
+/// What the state of one version of an application means.
+#[deprecated(note = "rename: StateLayout")]
+pub struct Layout {
+    /// The layout of each changelog, by topic.
+    changelogs: BTreeMap<String, ChangelogLayout>,
+}
 
 #[derive(Default)]
-struct Kept {
+struct ChangelogLayout {
     step: String,
-    /// Each comes after what is said if it does not last.
-    facts: Vec<(String, String)>,
-    /// Where its keys come from.
+    facts: Vec<Fact>,
+    /// The lineage of the state's keys.
     keys: BTreeSet<String>,
+    /// The version of a processor's state, which its guest declares.
     state_version: u32,
-    /// The changelogs of the rows that it copies or sums up, with their steps.
-    mirrors: BTreeMap<String, String>,
-    /// What is done to those rows on the way.
+    /// The changelogs of the tables and aggregates whose rows this state copies or aggregates, each with
+    /// its step.
+    upstream_stores: BTreeMap<String, String>,
+    /// The identities of the transforms that those rows pass through on the way.
     transforms: BTreeSet<String>,
-    /// Results rest on it having all of those rows. A copy that only spares a sink needless
-    /// tombstones may start empty, or be out of date.
+    /// Whether results depend on this state having seen all of those rows. A copy that only spares a sink
+    /// needless tombstones may start empty, or be out of date.
     needs_all_rows: bool,
-    /// It keeps only the watermarks of those who send through its repartition.
+    /// Whether the changelog holds nothing but the watermarks of a repartition's senders.
     is_stateless: bool,
 }
 
-/// Why a step's state cannot be kept.
+/// A setting that decides what a changelog's entries mean.
+#[derive(PartialEq, Eq)]
+struct Fact {
+    /// What the user is told if the next version lacks this fact.
+    message: String,
+    value: String,
+}
+
+/// A step whose state the next version cannot keep.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Conflict {
     pub step: String,
-    pub clash: Clash,
+    pub reason: ConflictReason,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Clash {
+pub enum ConflictReason {
+    /// The next version does not have the changelog.
     Orphaned,
+    /// The next version does not have the changelog, which held only a repartition's watermarks.
     OrphanedRepartition,
+    /// The next version would read the state wrongly, for this reason.
     Misread(String),
-    Migrated {
-        to: u32,
-        wanted: u32,
-    },
-    /// It rests on the rows of this step, which starts afresh or no longer feeds it.
-    OutOfStep(String),
-    /// This step would need its rows, and has not heard of those that there are.
-    Unheard(String),
+    /// The state has been migrated `to` a later state version than the one that the code has.
+    Migrated { to: u32, wanted: u32 },
+    /// The state rests on the rows of this other step, which is reset or no longer feeds it.
+    StaleRows(String),
+    /// This other step needs all of the state's rows, and would never be sent those that exist already.
+    MissedRows(String),
 }
 
 impl Layout {
     pub fn of(manifest: &Manifest, plan: &Plan) -> Self {
-        let (mut all, mut tracer) = (BTreeMap::new(), Tracer::new(&manifest.document));
+        let mut changelogs = BTreeMap::new();
+        let mut tracer = LineageTracer::new(&manifest.document);
         for subtopology in &plan.subtopologies {
             for (index, operator) in subtopology.operators.iter().enumerate() {
                 let Some(changelog) = &operator.changelog else { continue };
-                let mut kept =
-                    Kept { step: operator.name.clone(), state_version: 1, ..Kept::default() };
-                kept.note_placement(subtopology, index);
-                kept.is_stateless = !kept.note_kind(&manifest.document, operator);
-                if !kept.is_stateless {
-                    kept.keys = tracer.keys_of_state(operator);
+                let mut layout = ChangelogLayout {
+                    step: operator.name.clone(),
+                    state_version: 1,
+                    ..ChangelogLayout::default()
+                };
+                layout.add_partitioning_facts(subtopology, index);
+                let has_state = layout.add_operator_facts(&manifest.document, operator);
+                layout.is_stateless = !has_state;
+                if has_state {
+                    layout.keys = tracer.keys_of_state(operator);
                 }
                 if let OperatorKind::StreamJoin(_) = operator.kind {
-                    tracer.right_side(&operator.name).for_each(|side| kept.note(JOIN, side));
+                    for origin in tracer.right_side(&operator.name) {
+                        layout.add_fact(JOIN_CHANGED, origin);
+                    }
                 }
                 if let OperatorKind::Aggregate(Aggregate { retracts: true, .. })
                 | OperatorKind::Table(_) = operator.kind
                 {
-                    let Feeders { keepers, transforms } = Feeders::of(plan, subtopology, operator);
-                    (kept.mirrors, kept.transforms) = (keepers, transforms);
-                    let is_looked_in =
-                        |reader: &OperatorSpec| reader.tables.contains(&TableRef::Operator(index));
-                    kept.needs_all_rows = match &operator.kind {
-                        OperatorKind::Table(Table {
-                            repeats_tombstones: false, changes, ..
-                        }) => !changes.is_empty() || subtopology.operators.iter().any(is_looked_in),
-                        _ => true,
-                    };
+                    let upstream = UpstreamStores::of(plan, subtopology, operator);
+                    layout.upstream_stores = upstream.changelogs;
+                    layout.transforms = upstream.transforms;
+                    layout.needs_all_rows = !only_filters_tombstones(subtopology, index);
                 }
-                all.insert(changelog.clone(), kept);
+                changelogs.insert(changelog.clone(), layout);
             }
         }
-        let mut needed = Vec::from_iter(
-            all.values().filter(|it| it.needs_all_rows).flat_map(|it| it.mirrors.keys().cloned()),
-        );
+        // State that needs all its rows needs the stores before it to have all of theirs.
+        let complete = changelogs.values().filter(|layout| layout.needs_all_rows);
+        let mut needed =
+            Vec::from_iter(complete.flat_map(|layout| layout.upstream_stores.keys().cloned()));
         while let Some(topic) = needed.pop() {
-            if let Some(kept) = all.get_mut(&topic).filter(|kept| !kept.needs_all_rows) {
-                kept.needs_all_rows = true;
-                needed.extend(kept.mirrors.keys().cloned());
+            if let Some(layout) = changelogs.get_mut(&topic).filter(|layout| !layout.needs_all_rows)
+            {
+                layout.needs_all_rows = true;
+                needed.extend(layout.upstream_stores.keys().cloned());
             }
         }
-        Self(all)
+        Self { changelogs }
     }
 
     /// The steps that have state.
     pub fn steps(&self) -> BTreeSet<&str> {
-        self.0.values().map(|kept| &*kept.step).collect()
+        self.changelogs.values().map(|layout| &*layout.step).collect()
     }
 
     /// Whether some step's state is to be migrated on the way to `next`.
     pub fn migrates_to(&self, next: &Self) -> bool {
-        let mut both = self.0.iter().filter_map(|(topic, old)| Some((old, next.0.get(topic)?)));
+        let mut both = self
+            .changelogs
+            .iter()
+            .filter_map(|(topic, old)| Some((old, next.changelogs.get(topic)?)));
         both.any(|(old, new)| old.state_version != new.state_version)
     }
 
-    /// What stands in the way of `next`, once for each step, given those that it resets.
+    /// The steps whose state `next` cannot keep, each once. `is_reset` tells which steps `next` resets.
     pub fn conflicts(&self, next: &Self, is_reset: impl Fn(&str) -> bool) -> Vec<Conflict> {
         let mut found = BTreeMap::new();
-        for (topic, old) in self.0.iter().filter(|(_, old)| !is_reset(&old.step)) {
-            // A step's copy of its own rows is only there for readers.
-            let is_copy = old.needs_all_rows && old.mirrors.values().any(|step| *step == old.step);
-            let orphaned = (!is_copy).then_some(if old.is_stateless {
-                Clash::OrphanedRepartition
-            } else {
-                Clash::Orphaned
-            });
-            if let Some(clash) = next.0.get(topic).map_or(orphaned, |new| old.clash(new)) {
-                found.entry(&old.step).or_insert(clash);
+        for (topic, old) in self.changelogs.iter().filter(|(_, old)| !is_reset(&old.step)) {
+            // A step's copy of its own rows is only there for readers, and can go when they do.
+            let is_copy =
+                old.needs_all_rows && old.upstream_stores.values().any(|step| *step == old.step);
+            let reason = match next.changelogs.get(topic) {
+                Some(new) => old.conflict_with(new),
+                None if is_copy => None,
+                None if old.is_stateless => Some(ConflictReason::OrphanedRepartition),
+                None => Some(ConflictReason::Orphaned),
+            };
+            if let Some(reason) = reason {
+                found.entry(&old.step).or_insert(reason);
             }
         }
-        let mirroring = || next.0.iter().filter(|(_, new)| new.needs_all_rows);
-        for (topic, new) in mirroring() {
-            let old = self.0.get(topic).filter(|old| old.needs_all_rows);
-            let lost = old
-                .iter()
-                .flat_map(|old| &old.mirrors)
-                .filter(|(rows, _)| !new.mirrors.contains_key(*rows));
-            for (_, step) in lost {
-                found.insert(&new.step, Clash::OutOfStep(step.clone()));
+
+        // State that needs all its rows must neither lose an upstream store, nor gain one that has rows
+        // already.
+        let dependents = || next.changelogs.iter().filter(|(_, new)| new.needs_all_rows);
+        let has_existed = |topic: &String| self.changelogs.contains_key(topic);
+        for (topic, new) in dependents() {
+            let old = self.changelogs.get(topic).filter(|old| old.needs_all_rows);
+            for (upstream_topic, upstream_step) in old.iter().flat_map(|old| &old.upstream_stores) {
+                if !new.upstream_stores.contains_key(upstream_topic) {
+                    found.insert(&new.step, ConflictReason::StaleRows(upstream_step.clone()));
+                }
             }
-            let gained = new
-                .mirrors
-                .iter()
-                .filter(|(rows, _)| old.is_none_or(|old| !old.mirrors.contains_key(*rows)));
-            for (_, step) in gained.filter(|(rows, _)| self.0.contains_key(*rows)) {
-                found.entry(step).or_insert(Clash::Unheard(new.step.clone()));
+            for (upstream_topic, upstream_step) in &new.upstream_stores {
+                let is_gained =
+                    old.is_none_or(|old| !old.upstream_stores.contains_key(upstream_topic));
+                if is_gained && has_existed(upstream_topic) {
+                    found
+                        .entry(upstream_step)
+                        .or_insert(ConflictReason::MissedRows(new.step.clone()));
+                }
             }
         }
-        // Steps that share rows start afresh together, so one refusal names all of them.
-        let mut count = 0;
-        while std::mem::replace(&mut count, found.len()) != count {
-            for (topic, new) in mirroring() {
-                for (rows, step) in &new.mirrors {
-                    if found.contains_key(&new.step) && self.0.contains_key(rows) {
-                        found.entry(step).or_insert(Clash::Unheard(new.step.clone()));
-                    } else if found.contains_key(step) && self.0.contains_key(topic) {
-                        found.entry(&new.step).or_insert(Clash::OutOfStep(step.clone()));
+
+        // Steps that share rows must be reset together, so one refusal names all of them.
+        let mut count_before = 0;
+        while found.len() != count_before {
+            count_before = found.len();
+            for (topic, new) in dependents() {
+                for (upstream_topic, upstream_step) in &new.upstream_stores {
+                    if found.contains_key(&new.step) && has_existed(upstream_topic) {
+                        let reason = ConflictReason::MissedRows(new.step.clone());
+                        found.entry(upstream_step).or_insert(reason);
+                    } else if found.contains_key(upstream_step) && has_existed(topic) {
+                        let reason = ConflictReason::StaleRows(upstream_step.clone());
+                        found.entry(&new.step).or_insert(reason);
                     }
                 }
             }
         }
-        found.into_iter().map(|(step, clash)| Conflict { step: step.clone(), clash }).collect()
+        found.into_iter().map(|(step, reason)| Conflict { step: step.clone(), reason }).collect()
     }
 }
 
-impl Kept {
-    fn note(&mut self, loss: impl Into<String>, value: impl Debug) {
-        self.facts.push((loss.into(), format!("{value:?}")));
+/// Whether the operator with this index is a table that is stored only to drop needless tombstones.
+fn only_filters_tombstones(subtopology: &Subtopology, index: usize) -> bool {
+    let OperatorKind::Table(table) = &subtopology.operators[index].kind else { return false };
+    let looks_up_rows = |reader: &OperatorSpec| reader.tables.contains(&TableRef::Operator(index));
+    !table.repeats_tombstones
+        && table.changes.is_empty()
+        && !subtopology.operators.iter().any(looks_up_rows)
+}
+
+impl ChangelogLayout {
+    fn add_fact(&mut self, message: impl Into<String>, value: impl Debug) {
+        self.facts.push(Fact { message: message.into(), value: format!("{value:?}") });
     }
 
-    fn note_placement(&mut self, subtopology: &Subtopology, index: usize) {
-        self.note("its number of partitions has changed", subtopology.tasks);
+    /// Adds the facts that decide which task has a key, for the operator with this index.
+    fn add_partitioning_facts(&mut self, subtopology: &Subtopology, index: usize) {
+        self.add_fact("its number of partitions has changed", subtopology.tasks);
         let is_repartitioned = !subtopology.operators[index].watermark.repartitions.is_empty();
         if !matches!(subtopology.operators[index].kind, OperatorKind::Table(_)) {
-            self.note("a repartition before it has come or gone", is_repartitioned);
+            self.add_fact("a repartition before it has come or gone", is_repartitioned);
         }
         for input in &subtopology.inputs {
             if let Some(receiver) = input.receiver().filter(|receiver| receiver.reader == index) {
-                let loss = format!("its repartition {} has changed or gone", input.topic);
-                self.note(loss, (input.partitions, receiver.senders));
+                let message = format!("its repartition {} has changed or gone", input.topic);
+                self.add_fact(message, (input.partitions, receiver.senders));
             }
         }
     }
 
-    /// Returns whether the node keeps anything by key.
-    fn note_kind(&mut self, document: &Document, operator: &OperatorSpec) -> bool {
+    /// Adds the facts of the operator's own settings. Returns whether the operator keeps any state by key.
+    fn add_operator_facts(&mut self, document: &Document, operator: &OperatorSpec) -> bool {
         let join = document.step_named(&operator.name).and_then(|step| step.join.as_ref());
-        let on = join.and_then(|join| join.get_ref().on.as_ref()).map(|on| tokens(on.get_ref()));
+        let on = join
+            .and_then(|join| join.get_ref().on.as_ref())
+            .map(|on| normalize_spacing(on.get_ref()));
         // No pattern here has a wildcard, so whoever adds a setting must decide whether state rests on it.
         match &operator.kind {
             OperatorKind::Process(Process { ttls, function: _, seeded: _, keyed_by: _ }) => {
+                debug_assert!(
+                    operator.guest.is_some(),
+                    "the processor {} has no guest",
+                    operator.name
+                );
                 let Some(guest) = &operator.guest else { return false };
                 for store in &guest.config.stores[..ttls.len()] {
-                    self.note(format!("its store `{store}` is gone"), ());
+                    self.add_fact(format!("its store `{store}` is gone"), ());
                 }
                 if guest.config.has_timers {
-                    self.note("it has timers, but no longer a handler for them", ());
+                    self.add_fact("it has timers, but no longer a handler for them", ());
                 }
                 self.state_version = guest.config.state_version;
                 if ttls.is_empty() && !guest.config.has_timers {
@@ -211,19 +259,20 @@ impl Kept {
                 repeats_tombstones: _,
                 changes: _,
             }) => {
-                self.note("the format of its rows has changed", (format, windowed));
-                self.note("its `ttl` or `history` has changed", retention);
+                self.add_fact("the format of its rows has changed", (format, windowed));
+                self.add_fact("its `ttl` or `history` has changed", retention);
                 if let Some((_, source)) =
-                    document.table.iter().find(|it| it.0.get_ref().0 == operator.name)
+                    document.table.iter().find(|(name, _)| name.get_ref().0 == operator.name)
                 {
-                    self.note("its topic has changed", &source.topic.get_ref().0);
-                    let time =
-                        source.event_time().map(|(time, unit)| (tokens(time.get_ref()), unit));
-                    self.note("its `time` has changed", time);
+                    self.add_fact("its topic has changed", &source.topic.get_ref().0);
+                    let time = source
+                        .event_time()
+                        .map(|(time, unit)| (normalize_spacing(time.get_ref()), unit));
+                    self.add_fact("its `time` has changed", time);
                 }
             }
-            OperatorKind::Aggregate(aggregate) => self.note_aggregate(aggregate),
-            // What it holds back is released by timers that are already set.
+            OperatorKind::Aggregate(aggregate) => self.add_aggregate_facts(aggregate),
+            // The interval may change, since the records that are held back have their timers already.
             OperatorKind::RateLimit(_) => {}
             OperatorKind::Lookup(
                 lookup @ Lookup { join, grace, retracts, windowed, restores_key: _, of_table: _ },
@@ -231,12 +280,12 @@ impl Kept {
                 if !lookup.has_state() {
                     return false;
                 }
-                self.note(JOIN, (on, join.formats, grace, retracts, windowed));
+                self.add_fact(JOIN_CHANGED, (on, join.formats, grace, retracts, windowed));
             }
             OperatorKind::StreamJoin(StreamJoin { join, reach, grace, retracts }) => {
-                self.note(JOIN, (on, join.kind, join.formats, reach, grace, retracts));
+                self.add_fact(JOIN_CHANGED, (on, join.kind, join.formats, reach, grace, retracts));
             }
-            OperatorKind::Respond => self.note(JOIN, on),
+            OperatorKind::Respond => self.add_fact(JOIN_CHANGED, on),
             OperatorKind::Merge
             | OperatorKind::Transform(_)
             | OperatorKind::Explode(_)
@@ -247,12 +296,13 @@ impl Kept {
             | OperatorKind::Sink(_)
             | OperatorKind::Repartition { topic: _, sources: _ } => return false,
         }
-        self.note("it is another kind of step", std::mem::discriminant(&operator.kind));
+        self.add_fact("it is another kind of step", std::mem::discriminant(&operator.kind));
+        // The kind goes first, since a change of kind explains the loss of any other fact.
         self.facts.rotate_right(1);
         true
     }
 
-    fn note_aggregate(&mut self, aggregate: &Aggregate) {
+    fn add_aggregate_facts(&mut self, aggregate: &Aggregate) {
         let Aggregate {
             aggregation,
             windows,
@@ -264,65 +314,76 @@ impl Kept {
             of_table: _,
             may_skip: _,
         } = aggregate;
-        self.note("its window has changed", (windows, grace));
-        self.note("its `ttl` has changed", ttl);
-        self.note(
+        self.add_fact("its window has changed", (windows, grace));
+        self.add_fact("its `ttl` has changed", ttl);
+        self.add_fact(
             "its `emit` has changed",
             if *emit == Emit::PerCommit { Emit::Changes } else { *emit },
         );
         for call in aggregation.calls() {
-            self.note("one of its aggregates has changed or gone", &call.id);
+            self.add_fact("one of its aggregates has changed or gone", &call.id);
         }
-        // One that is added later would have values retracted that it never had.
-        self.note(
+        // Under retractions no aggregate may be added, since it would have values retracted that it never
+        // had.
+        self.add_fact(
             "its aggregates, or its input's retractions, have changed",
             retracts.then_some(aggregation.calls().len()),
         );
     }
 
-    fn clash(&self, next: &Self) -> Option<Clash> {
+    /// Why `next` cannot read this changelog, if it cannot.
+    fn conflict_with(&self, next: &Self) -> Option<ConflictReason> {
         if next.state_version < self.state_version {
-            return Some(Clash::Migrated { to: self.state_version, wanted: next.state_version });
+            return Some(ConflictReason::Migrated {
+                to: self.state_version,
+                wanted: next.state_version,
+            });
         }
         if !(self.keys.is_subset(&next.keys) || next.keys.is_subset(&self.keys)) {
-            return Some(Clash::Misread("its key has changed".into()));
+            return Some(ConflictReason::Misread("its key has changed".into()));
         }
-        if let Some((loss, _)) = self.facts.iter().find(|fact| !next.facts.contains(fact)) {
-            return Some(Clash::Misread(loss.clone()));
+        if let Some(lost) = self.facts.iter().find(|fact| !next.facts.contains(fact)) {
+            return Some(ConflictReason::Misread(lost.message.clone()));
         }
-        (next.needs_all_rows && !self.mirrors.is_empty() && self.transforms != next.transforms)
-            .then(|| Clash::Misread("what is done to the rows that it is sent has changed".into()))
+        if next.needs_all_rows
+            && !self.upstream_stores.is_empty()
+            && self.transforms != next.transforms
+        {
+            let why = "what is done to the rows that it is sent has changed";
+            return Some(ConflictReason::Misread(why.into()));
+        }
+        None
     }
 }
 
 impl fmt::Display for Conflict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let step = &self.step;
-        match &self.clash {
-            Clash::Orphaned => {
+        match &self.reason {
+            ConflictReason::Orphaned => {
                 write!(f, "step `{step}` has state that this version would leave behind")
             }
-            Clash::OrphanedRepartition => write!(
+            ConflictReason::OrphanedRepartition => write!(
                 f,
                 "step `{step}` reads through a repartition that this version would leave behind"
             ),
-            Clash::Misread(why) => {
+            ConflictReason::Misread(why) => {
                 write!(f, "step `{step}` has state that this version would misread: {why}")
             }
-            Clash::Migrated { to, wanted } => write!(
+            ConflictReason::Migrated { to, wanted } => write!(
                 f,
                 "the state of step `{step}` is migrated to state version {to}, and code of state \
                  version {wanted} cannot read it"
             ),
-            Clash::OutOfStep(other) => write!(
+            ConflictReason::StaleRows(other) => write!(
                 f,
                 "step `{step}` must start afresh, since it would keep rows of `{other}` that are gone"
             ),
-            Clash::Unheard(other) if other == step => write!(
+            ConflictReason::MissedRows(other) if other == step => write!(
                 f,
                 "step `{step}` must start afresh, since a new reader would miss the rows that it has"
             ),
-            Clash::Unheard(other) => write!(
+            ConflictReason::MissedRows(other) => write!(
                 f,
                 "step `{step}` must start afresh, since `{other}` would miss the rows that it has"
             ),

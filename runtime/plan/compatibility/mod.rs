@@ -1,17 +1,23 @@
-//! The one check that a version can follow another, for `weir deploy`, `weir run` and the library.
+//! Checks that one version of an application can follow another. `weir deploy`, `weir run` and the library
+//! all use this check.
+//!
+//! - `layout`: what each changelog's entries mean, and the conflicts between two versions.
+//! - `lineage`: where an operator's keys and rows come from.
 
 pub(crate) mod layout;
+mod lineage;
 
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 
-use self::layout::{Clash, Layout};
-use crate::invalid::Invalid;
+use self::layout::{ConflictReason, Layout};
+use crate::diagnostics::Invalid;
+use crate::topology::Plan;
 use crate::topology::app_version::{AppVersion, Rewind};
-use crate::topology::{Input, Plan, Role, Source, Start};
+use crate::topology::inputs::{Input, Role, Start};
 
-/// A version cannot take the place of the one before it as things stand. Nothing has been changed.
+/// The error for a version that cannot replace the one before it as things stand. Nothing has been changed.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Incompatible(pub String);
@@ -36,26 +42,30 @@ pub fn check_compatibility(
     let flags =
         String::from_iter(conflicts.iter().map(|conflict| format!(" --reset {}", conflict.step)));
     let is_migrated =
-        conflicts.iter().any(|conflict| matches!(conflict.clash, Clash::Migrated { .. }));
-    let other =
+        conflicts.iter().any(|conflict| matches!(conflict.reason, ConflictReason::Migrated { .. }));
+    let alternative =
         if is_migrated { "Use code of that state version, or" } else { "Undo that change, or" };
     ensure!(
         conflicts.is_empty(),
-        Incompatible(format!("{reasons}\n{other} give up that state with{flags}"))
+        Incompatible(format!("{reasons}\n{alternative} give up that state with{flags}"))
     );
     Ok(())
 }
 
-/// The repartitions that `new` would never read. What waits in them must be processed first.
+/// The repartitions of `old` that `new` would never read. The records in them must be processed first.
 pub fn retired_repartitions<'a>(old: &'a Plan, new: &Plan) -> Vec<&'a Input> {
     old.repartitions().filter(|old| new.repartitions().all(|new| new.topic != old.topic)).collect()
 }
 
-/// Has the tables and seeds of steps that start afresh read from their start.
+/// Rewinds the topic of each table and seed to its start, if `is_fresh` says that the table or the seeded
+/// step begins with empty state.
+#[deprecated(note = "rename: rewind_fresh_tables")]
 pub fn refill_tables(app_version: &mut AppVersion, plan: &Plan, is_fresh: impl Fn(&str) -> bool) {
     for input in plan.inputs().filter(|input| is_fresh(&input.name)) {
-        let fills = |source: &Source| source.is_table || input.role == Role::Preloaded;
-        if input.source().is_some_and(|source| fills(source) && source.start == Start::Earliest) {
+        if let Some(source) = input.source()
+            && (source.is_table || input.role == Role::Preloaded)
+            && source.start == Start::Earliest
+        {
             let rewind =
                 Rewind { version: app_version.number, offsets: Vec::new(), is_skip: false };
             app_version.rewinds.insert(input.topic.clone(), rewind);

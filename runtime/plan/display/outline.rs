@@ -1,27 +1,31 @@
-//! A plan as its user wrote it: topics and steps, without the nodes that those are made of.
+//! A plan as its user wrote it: topics and steps, without the operators that steps are made of.
+//!
+//! A *meter* counts the records of one vertex of this outline, and has the vertex's id.
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::topology::inputs::Input;
 use crate::topology::operators::OperatorKind;
-use crate::topology::{Input, OperatorSpec, Plan, Subtopology, TableRef};
+use crate::topology::{OperatorSpec, Plan, Subtopology, TableRef};
 
-/// This and a step's id make the id of the meter that counts the records which the step is given.
+/// Put before a step's id, this gives the id of the meter that counts the records which go into the step.
+#[deprecated(note = "rename: INPUT_METER_PREFIX")]
 pub const INTAKE: &str = "into:";
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Vertex {
-    /// Its kind, a colon and its name.
+    /// The kind, a colon and the name, such as `step:totals`.
     pub id: String,
     /// `source`, `step` or `sink`.
     pub kind: String,
-    /// A source or a sink has that of its topic.
+    /// The step's name, or the topic of a source or a sink.
     pub name: String,
-    /// What it does, as `weir check` says.
+    /// What the vertex does, in the words of `weir check`.
     pub details: Vec<String>,
     pub from: Vec<Edge>,
-    /// A global table is not, since no task reads it.
+    /// Whether records are counted here. Those of a global table are not, since no task reads it.
     pub is_counted: bool,
 }
 
@@ -35,8 +39,8 @@ fn source_id(input: &Input) -> String {
     format!("source:{}", input.topic)
 }
 
-/// None for one that only carries records on.
-fn node_id(operator: &OperatorSpec) -> Option<String> {
+/// The id of the vertex that an operator belongs to. `None` for an operator that only carries records on.
+fn vertex_id(operator: &OperatorSpec) -> Option<String> {
     match &operator.kind {
         OperatorKind::Repartition { .. } | OperatorKind::Encode { .. } => None,
         OperatorKind::Sink(sink) => Some(format!("sink:{}", sink.topic)),
@@ -44,8 +48,8 @@ fn node_id(operator: &OperatorSpec) -> Option<String> {
     }
 }
 
-/// The streams that a node writes, but for that of its late records.
-fn results(operator: &OperatorSpec) -> impl Iterator<Item = usize> {
+/// The streams that an operator writes, except the stream of its late records.
+fn result_streams(operator: &OperatorSpec) -> impl Iterator<Item = usize> {
     let has_late =
         matches!(operator.kind, OperatorKind::Aggregate(_) | OperatorKind::StreamJoin(_));
     operator.outputs.clone().take(if has_late { 1 } else { usize::MAX })
@@ -53,122 +57,140 @@ fn results(operator: &OperatorSpec) -> impl Iterator<Item = usize> {
 
 impl Vertex {
     fn new(id: String) -> Self {
+        debug_assert!(id.contains(':'), "the id {id} has no kind");
         let (kind, name) = id.split_once(':').unwrap_or_default();
-        let (kind, name) = (kind.into(), name.into());
-        Self { kind, name, id, details: Vec::new(), from: Vec::new(), is_counted: false }
+        Self {
+            kind: kind.into(),
+            name: name.into(),
+            id,
+            details: Vec::new(),
+            from: Vec::new(),
+            is_counted: false,
+        }
+    }
+
+    fn add_edge(&mut self, edge: Edge) {
+        if edge.id == self.id {
+            // An edge inside a step is not shown. If it is a repartition, as after the step has set a key,
+            // the edges into the step are shown as repartitions instead.
+            for incoming in &mut self.from {
+                incoming.is_repartition |= edge.is_repartition;
+            }
+        } else if self.from.iter().all(|incoming| incoming.id != edge.id) {
+            self.from.push(edge);
+        }
     }
 }
 
 impl Plan {
+    /// The application's sources, steps and sinks, each with the edges that lead to it.
     pub fn outline(&self) -> Vec<Vertex> {
-        let mut all = IndexMap::new();
+        let mut vertices = IndexMap::new();
         for (input, source) in self.read_topics() {
             let vertex =
-                all.entry(source_id(input)).or_insert_with_key(|id| Vertex::new(id.clone()));
-            vertex.details.push(format!(
-                "{} {} ({})",
-                input.noun(),
-                input.name,
-                source.coding.value.encoding
-            ));
+                vertices.entry(source_id(input)).or_insert_with_key(|id| Vertex::new(id.clone()));
+            let encoding = source.coding.value.encoding;
+            vertex.details.push(format!("{} {} ({})", input.noun(), input.name, encoding));
         }
-        for own in &self.subtopologies {
-            for (id, operator) in
-                own.operators.iter().filter_map(|operator| Some((node_id(operator)?, operator)))
-            {
-                let vertex = all.entry(id.clone()).or_insert_with(|| Vertex::new(id));
-                vertex.details.extend(
-                    self.details(own, operator)
-                        .into_iter()
-                        .filter(|it| !it.starts_with("changelog ")),
-                );
-                let tables = operator.tables.iter().filter_map(|table| match *table {
-                    TableRef::Operator(table) => node_id(&own.operators[table]),
-                    TableRef::Global(table) => Some(source_id(&self.globals[table])),
-                });
-                let streams = operator
-                    .from
-                    .iter()
-                    .chain(&operator.seeds)
-                    .flat_map(|&stream| self.origins(own, stream));
-                for edge in streams.chain(tables.map(|id| Edge { id, is_repartition: false })) {
-                    if edge.id == vertex.id {
-                        // A step that sets a key does so before its repartition.
-                        vertex
-                            .from
-                            .iter_mut()
-                            .for_each(|it| it.is_repartition |= edge.is_repartition);
-                    } else if vertex.from.iter().all(|it| it.id != edge.id) {
-                        vertex.from.push(edge);
+        for subtopology in &self.subtopologies {
+            for operator in &subtopology.operators {
+                let Some(id) = vertex_id(operator) else { continue };
+                let vertex = vertices.entry(id.clone()).or_insert_with(|| Vertex::new(id));
+                let details = self.details(subtopology, operator).into_iter();
+                vertex.details.extend(details.filter(|line| !line.starts_with("changelog ")));
+                for &stream in operator.from.iter().chain(&operator.seeds) {
+                    for edge in self.incoming_edges(subtopology, stream) {
+                        vertex.add_edge(edge);
                     }
                 }
-            }
-        }
-        for (id, _) in self.subtopologies.iter().flat_map(|own| self.meters(own)) {
-            all.entry(id).and_modify(|vertex| vertex.is_counted = true);
-        }
-        all.into_values().collect()
-    }
-
-    /// The vertices that a stream's records come from.
-    fn origins(&self, own: &Subtopology, stream: usize) -> Vec<Edge> {
-        let direct = |id| vec![Edge { id, is_repartition: false }];
-        let before = |own, operator: &OperatorSpec| {
-            Vec::from_iter(operator.from.iter().flat_map(|&it| self.origins(own, it)))
-        };
-        match own.writer(stream).map(|operator| &own.operators[operator]) {
-            Some(operator) => node_id(operator).map_or_else(|| before(own, operator), direct),
-            None => match self.sender(&own.inputs[stream].topic) {
-                None => direct(source_id(&own.inputs[stream])),
-                Some((other, sender)) => before(other, sender)
-                    .into_iter()
-                    .map(|it| Edge { is_repartition: true, ..it })
-                    .collect(),
-            },
-        }
-    }
-
-    /// The vertices that a subtopology's tasks count records for, each with the streams to count.
-    /// Sources come first, and the steps' [`INTAKE`] meters last.
-    pub fn meters(&self, own: &Subtopology) -> Vec<(String, Vec<usize>)> {
-        let sources = own.inputs.iter().enumerate().filter(|(_, input)| input.source().is_some());
-        let last = IndexMap::<_, _>::from_iter(
-            self.operators().filter_map(|operator| Some((node_id(operator)?, operator))),
-        );
-        let operators = own.operators.iter().filter_map(|operator| {
-            match (node_id(operator)?, operator.sink()) {
-                (id, Some(_)) => Some((id, operator.from.clone())),
-                (id, None) => {
-                    std::ptr::eq(last[&id], operator).then(|| (id, results(operator).collect()))
+                let tables = operator.tables.iter().filter_map(|table| match *table {
+                    TableRef::Operator(table) => vertex_id(&subtopology.operators[table]),
+                    TableRef::Global(table) => Some(source_id(&self.globals[table])),
+                });
+                for id in tables {
+                    vertex.add_edge(Edge { id, is_repartition: false });
                 }
             }
-        });
-        let sources = sources.map(|(stream, input)| (source_id(input), vec![stream]));
-        sources.chain(operators).chain(self.intakes(own)).collect()
+        }
+        for (id, _) in self.subtopologies.iter().flat_map(|subtopology| self.meters(subtopology)) {
+            if let Some(vertex) = vertices.get_mut(&id) {
+                vertex.is_counted = true;
+            }
+        }
+        vertices.into_values().collect()
     }
 
-    /// For each step, the streams that bring it records from other vertices.
-    fn intakes(&self, own: &Subtopology) -> IndexMap<String, Vec<usize>> {
-        let mut intakes = IndexMap::<_, Vec<usize>>::new();
-        for operator in own.operators.iter().filter(|operator| operator.sink().is_none()) {
-            let Some(id) = node_id(operator) else { continue };
-            let is_from_outside =
-                |stream: &&usize| self.origins(own, **stream).iter().any(|edge| edge.id != id);
-            let streams = intakes.entry(format!("{INTAKE}{id}")).or_default();
+    /// The edges from the vertices that a stream's records come from.
+    fn incoming_edges(&self, subtopology: &Subtopology, stream: usize) -> Vec<Edge> {
+        let direct = |id| vec![Edge { id, is_repartition: false }];
+        let edges_into = |subtopology, operator: &OperatorSpec| {
+            let streams = operator.from.iter();
+            Vec::from_iter(streams.flat_map(|&stream| self.incoming_edges(subtopology, stream)))
+        };
+        if let Some(writer) = subtopology.writer(stream) {
+            let writer = &subtopology.operators[writer];
+            return vertex_id(writer).map_or_else(|| edges_into(subtopology, writer), direct);
+        }
+        let input = &subtopology.inputs[stream];
+        match self.sender(&input.topic) {
+            None => direct(source_id(input)),
+            Some((sending, sender)) => edges_into(sending, sender)
+                .into_iter()
+                .map(|edge| Edge { is_repartition: true, ..edge })
+                .collect(),
+        }
+    }
+
+    /// The meters of a subtopology's tasks: each id, with the streams whose records it counts. The sources
+    /// come first, and the meters with the [`INPUT_METER_PREFIX`] last.
+    pub fn meters(&self, subtopology: &Subtopology) -> Vec<(String, Vec<usize>)> {
+        let mut meters = Vec::new();
+        for (stream, input) in subtopology.inputs.iter().enumerate() {
+            if input.source().is_some() {
+                meters.push((source_id(input), vec![stream]));
+            }
+        }
+        // A step's output is counted at its last operator in the whole plan.
+        let last_operators = IndexMap::<_, _>::from_iter(
+            self.operators().filter_map(|operator| Some((vertex_id(operator)?, operator))),
+        );
+        for operator in &subtopology.operators {
+            let Some(id) = vertex_id(operator) else { continue };
+            if operator.sink().is_some() {
+                meters.push((id, operator.from.clone()));
+            } else if std::ptr::eq(last_operators[&id], operator) {
+                meters.push((id, result_streams(operator).collect()));
+            }
+        }
+        meters.extend(self.input_meters(subtopology));
+        meters
+    }
+
+    /// The id of each step's input meter, with the streams that bring the step records from other vertices.
+    fn input_meters(&self, subtopology: &Subtopology) -> IndexMap<String, Vec<usize>> {
+        let mut meters = IndexMap::<_, Vec<usize>>::new();
+        for operator in subtopology.operators.iter().filter(|operator| operator.sink().is_none()) {
+            let Some(id) = vertex_id(operator) else { continue };
+            let is_from_outside = |stream: &&usize| {
+                self.incoming_edges(subtopology, **stream).iter().any(|edge| edge.id != id)
+            };
+            let streams = meters.entry(format!("{INTAKE}{id}")).or_default();
             streams.extend(operator.from.iter().filter(is_from_outside));
         }
-        intakes
+        meters
     }
 
-    /// Whether any node reads what a step passes on. A table may be there only to be looked in.
-    pub fn has_readers(&self, step: &str) -> bool {
-        self.subtopologies.iter().any(|own| {
-            let others = own
+    /// Whether any other step or sink reads the output of the step with this id. A table that is only used
+    /// for lookups has no readers.
+    pub fn has_readers(&self, step_id: &str) -> bool {
+        self.subtopologies.iter().any(|subtopology| {
+            subtopology
                 .operators
                 .iter()
-                .filter(|operator| node_id(operator).is_some_and(|id| id != step));
-            let mut origins = others.flat_map(|it| &it.from).flat_map(|&it| self.origins(own, it));
-            origins.any(|edge| edge.id == step)
+                .filter(|operator| vertex_id(operator).is_some_and(|id| id != step_id))
+                .flat_map(|operator| &operator.from)
+                .flat_map(|&stream| self.incoming_edges(subtopology, stream))
+                .any(|edge| edge.id == step_id)
         })
     }
 }

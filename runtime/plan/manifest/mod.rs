@@ -1,10 +1,17 @@
-//! A manifest that has been read and checked, and what it names.
+//! Parses a manifest, and checks all that its text alone can show. This file has [`Manifest`], the result.
+//!
+//! - `document`: the TOML as serde reads it.
+//! - `clauses`: a step's `window`, `emit` and `join`.
+//! - `topic_formats`: the formats and schemas of topics.
+//! - `build`: the `[build]` table.
+//! - `rules`: which settings go together.
+//! - `graph`: resolves names, and orders the steps.
 
 pub(crate) mod build;
 pub(crate) mod clauses;
 pub(crate) mod document;
 pub(crate) mod graph;
-pub(crate) mod rules;
+mod rules;
 pub(crate) mod topic_formats;
 
 use std::collections::BTreeMap;
@@ -22,30 +29,30 @@ use self::build::Recipe;
 use self::document::Document;
 use self::graph::Graph;
 use self::topic_formats::Schemas;
-use crate::invalid::Invalid;
-use crate::source_text::Written;
+use crate::diagnostics::{Invalid, Written};
 use crate::topology::app_version::AppVersion;
 
 /// The manifest format that this release reads. A manifest that names none is version 1.
-const VERSION: i64 = 1;
+const FORMAT_VERSION: i64 = 1;
 
 /// A manifest whose names all resolve and whose steps form no cycle.
 #[derive(Debug)]
 pub struct Manifest {
-    written: Written,
-    /// The manifest itself, even if the user wrote something else.
+    source_text: Written,
+    /// The manifest's text. If the user wrote SQL, this is the manifest that was generated from it.
     pub toml: String,
-    /// The schemas' files that have been read, by their paths from the manifest's folder.
+    /// The texts of the schema files that have been read, by their paths from the manifest's folder.
     pub files: BTreeMap<String, String>,
-    pub(super) schemas: Schemas,
-    pub(super) document: Document,
-    pub(super) graph: Graph,
+    pub(crate) schemas: Schemas,
+    pub(crate) document: Document,
+    pub(crate) graph: Graph,
     pub app_version: AppVersion,
-    /// It was accepted when it was stored, perhaps by a release that checked less.
-    pub(super) is_stored: bool,
+    /// Whether the manifest was accepted and stored earlier, perhaps by a release that checked less.
+    pub(crate) is_stored: bool,
 }
 
-/// A topic that is to be created if it is missing.
+/// A topic whose partitions the manifest states, so that Weir creates it if it is missing.
+#[deprecated(note = "rename: DeclaredTopic")]
 pub struct Declared<'a> {
     pub topic: &'a str,
     pub partitions: u32,
@@ -58,29 +65,29 @@ impl Manifest {
         Self::made_from(Written { path: path.into(), text: text.into(), places: Vec::new() }, text)
     }
 
-    /// Reads a manifest whose mistakes are to be shown in what it was made from.
-    pub fn made_from(written: Written, toml: &str) -> Result<Self, Invalid> {
+    /// Reads the manifest `toml`, which was generated from `source_text`. Diagnostics quote `source_text`.
+    #[deprecated(note = "rename: parse_generated")]
+    pub fn made_from(source_text: Written, toml: &str) -> Result<Self, Invalid> {
         let read = || {
             check_version(toml)?;
             let document = toml::from_str(toml)?;
             rules::check(&document)?;
             Ok((Graph::new(&document)?, document))
         };
-        let (graph, document) = read().map_err(|diagnostic| written.show(diagnostic))?;
-        let (app_version, files, schemas) = Default::default();
+        let (graph, document) = read().map_err(|diagnostic| source_text.render(diagnostic))?;
         Ok(Self {
-            written,
+            source_text,
             toml: toml.to_owned(),
-            files,
-            schemas,
+            files: BTreeMap::new(),
+            schemas: Schemas::new(),
             document,
             graph,
-            app_version,
+            app_version: AppVersion::default(),
             is_stored: false,
         })
     }
 
-    /// Reads a manifest that was stored, with the texts of its schemas' files.
+    /// Reads a manifest that was stored, given its text and the texts of its schema files.
     pub fn stored(
         (toml, files): (&str, &BTreeMap<String, String>),
         name: &str,
@@ -94,7 +101,7 @@ impl Manifest {
         Ok(Self { app_version: app_version.clone(), is_stored: true, ..manifest })
     }
 
-    /// Its text without the steps' `config`, which may hold secrets and decides nothing of the plan.
+    /// The manifest's text without the steps' `config`, which may hold secrets and does not affect the plan.
     pub fn toml_without_config(&self) -> anyhow::Result<String> {
         let mut document: toml::Table = self.toml.parse()?;
         let steps = document.get_mut("step").and_then(toml::Value::as_table_mut);
@@ -104,26 +111,30 @@ impl Manifest {
         Ok(document.to_string())
     }
 
-    /// Compiles the schemas that it has in files, which it cannot be planned without.
+    /// Compiles the schema files that the manifest names. This must be done before the manifest is planned.
+    /// `read` gives the text of a file.
     pub fn load_schemas(
         &mut self,
         mut read: impl FnMut(&str) -> anyhow::Result<String>,
     ) -> Result<(), Invalid> {
-        let mut keep = |file: &str| {
+        let mut read_and_keep = |file: &str| {
             let text = read(file)?;
             self.files.insert(file.to_owned(), text.clone());
             Ok(text)
         };
-        let mut ends = self.document.ends();
-        let loaded = ends.try_for_each(|end| end.load_schemas(&mut self.schemas, &mut keep));
-        loaded.map_err(|diagnostic| self.written.show(diagnostic))
+        for endpoint in self.document.endpoints() {
+            endpoint
+                .load_schemas(&mut self.schemas, &mut read_and_keep)
+                .map_err(|diagnostic| self.source_text.render(diagnostic))?;
+        }
+        Ok(())
     }
 
-    /// The topics whose partitions it states.
     pub fn declared_topics(&self) -> impl Iterator<Item = Declared<'_>> {
-        self.document.ends().filter_map(|end| {
-            let purpose = if end.is_compacted { Purpose::Table } else { Purpose::Records };
-            Some(Declared { topic: &end.topic.get_ref().0, partitions: end.partitions?, purpose })
+        self.document.endpoints().filter_map(|endpoint| {
+            let purpose = if endpoint.is_compacted { Purpose::Table } else { Purpose::Records };
+            let topic = &endpoint.topic.get_ref().0;
+            Some(Declared { topic, partitions: endpoint.partitions?, purpose })
         })
     }
 
@@ -131,13 +142,14 @@ impl Manifest {
         &self.document.name.get_ref().0
     }
 
-    /// Runs the application under another name, with its own state and offsets.
+    /// Gives the application another name, under which it has its own state and offsets.
     pub fn rename(&mut self, name: &str) -> anyhow::Result<()> {
         *self.document.name.get_mut() = name.to_owned().try_into()?;
         Ok(())
     }
 
-    /// The topic of each source, table and seed, with what reads it.
+    /// The topic of each source, table and seed, with a phrase that names its reader, such as "table
+    /// `zones`".
     pub fn read_topics(&self) -> impl Iterator<Item = (&str, String)> {
         self.document.read_topics().map(|(topic, reader)| (topic.get_ref().0.as_str(), reader))
     }
@@ -147,12 +159,12 @@ impl Manifest {
         self.document.guests().map(|(name, _, limits)| (&*name.get_ref().0, limits))
     }
 
-    /// The path of each component that it names, which may repeat.
+    /// The path of each component that the manifest names. A path may repeat.
     pub fn components(&self) -> impl Iterator<Item = &str> {
         self.document.components().map(|file| file.get_ref().as_str())
     }
 
-    /// What each component that `weir build` makes is made from.
+    /// How `weir build` makes each component, by the component's path.
     pub fn recipes(&self) -> IndexMap<String, Recipe> {
         self.document
             .build
@@ -161,26 +173,28 @@ impl Manifest {
             .collect()
     }
 
-    /// Checks that building would do what is meant. Running needs no recipe, and minds no stray one.
+    /// Checks the `[build]` table before a build. Running needs no recipe, and ignores a stray recipe.
     pub fn check_recipes(&self) -> Result<(), Invalid> {
-        let (Document { build, .. }, named) =
-            (&self.document, IndexSet::<_>::from_iter(self.components()));
+        let build = &self.document.build;
+        let named = IndexSet::<_>::from_iter(self.components());
         if let Some(file) = build.keys().find(|file| !named.contains(&**file.get_ref())) {
             let diagnostic = Diagnostic::at(file, "no `component` names this file");
-            return Err(self.show(diagnostic.suggest(file.get_ref(), named)));
+            return Err(self.render(diagnostic.suggest(file.get_ref(), named)));
         }
-        let is_unsaid = build.is_empty() && self.written.places.is_empty();
-        let Some(file) = self.document.components().next().filter(|_| is_unsaid) else {
+        let is_generated = !self.source_text.places.is_empty();
+        if is_generated || !build.is_empty() {
             return Ok(());
-        };
+        }
+        let Some(file) = self.document.components().next() else { return Ok(()) };
         let help = format!(
             "add a table `[build]` with a line such as `{:?} = \"app.py\"`",
             file.get_ref()
         );
-        Err(self.show(Diagnostic::at(file, "nothing says what this is built from").with_help(help)))
+        Err(self
+            .render(Diagnostic::at(file, "nothing says what this is built from").with_help(help)))
     }
 
-    /// Loads each component that a step may use, once. A failure is shown where the file is named.
+    /// Loads each component that may be called, once. An error points at the setting that names the file.
     pub fn load_components<C>(
         &self,
         mut load: impl FnMut(&str, guest::Limits) -> anyhow::Result<C>,
@@ -189,29 +203,30 @@ impl Manifest {
         for (_, file, limits) in self.document.guests() {
             if !components.contains_key(file.get_ref()) {
                 let component = load(file.get_ref(), limits)
-                    .map_err(|error| self.show(Diagnostic::caused(file, &error)))?;
+                    .map_err(|error| self.render(Diagnostic::caused(file, &error)))?;
                 components.insert(file.get_ref().clone(), component);
             }
         }
         Ok(components)
     }
 
-    /// Shows that a step's guest would not start.
+    /// The error for a step whose guest would not start. It points at the step in the manifest.
+    #[deprecated(note = "rename: step_start_error")]
     pub fn refuse_step(&self, step: &str, cause: &anyhow::Error) -> Invalid {
         let place =
             self.document.guests().map(|(name, ..)| name).find(|name| name.get_ref().0 == step);
-        self.show(Diagnostic::at(
+        self.render(Diagnostic::at(
             place.unwrap_or(&self.document.name),
             format!("step `{step}` cannot start: {cause:#}"),
         ))
     }
 
-    pub(super) fn show(&self, diagnostic: Diagnostic) -> Invalid {
-        self.written.show(diagnostic)
+    pub(crate) fn render(&self, diagnostic: Diagnostic) -> Invalid {
+        self.source_text.render(diagnostic)
     }
 }
 
-/// Looks at the version alone, since a later one may have keys that this release does not know.
+/// Checks `version` before the rest is read, since a later format may have keys that this release lacks.
 fn check_version(text: &str) -> Result<(), Diagnostic> {
     #[derive(Deserialize)]
     struct Versioned {
@@ -219,9 +234,9 @@ fn check_version(text: &str) -> Result<(), Diagnostic> {
     }
 
     match toml::from_str::<Versioned>(text)?.version {
-        Some(version) if *version.get_ref() != VERSION => Err(Diagnostic::at(
+        Some(version) if *version.get_ref() != FORMAT_VERSION => Err(Diagnostic::at(
             &version,
-            format!("this release reads manifests of version {VERSION}"),
+            format!("this release reads manifests of version {FORMAT_VERSION}"),
         )
         .with_help(
             "`version` is the manifest's format, not the application's; remove it or upgrade Weir",

@@ -1,40 +1,50 @@
-//! Which settings of a manifest go together.
+//! Refuses a manifest whose settings do not go together.
 
 use toml::Spanned;
 
-use super::clauses::{EmitClause, WindowClause, forbid};
-use super::document::{Becomes, Document, Source, Step};
-use crate::topology::OnError;
-use crate::topology::operators::{Emit, Trigger};
-use crate::values::Name;
 use weir_model::diagnostic::Diagnostic;
 
-/// Bounds the planner's recursion and its quadratic parts.
-const MAX_PARTS: usize = 500;
+use super::clauses::{EmitClause, WindowClause};
+use super::document::{Document, OutputKind, SourceSection, Step};
+use crate::diagnostics::forbid;
+use crate::topology::on_error::OnError;
+use crate::topology::operators::{Emit, Trigger};
+use crate::values::Name;
+
+/// The most sources, tables, seeds, steps and sinks in all. This bounds the planner's recursion, and its work
+/// that is quadratic.
+const MAX_SECTIONS: usize = 500;
 
 pub fn check(document: &Document) -> Result<(), Diagnostic> {
     if document.inputs().all(|(_, input)| input.is_global()) {
         return Err(Diagnostic::at(&document.name, "the application has no source")
             .with_help("add a table such as `[source.lines]` with `topic = \"lines\"`"));
     }
-    if document.read_topics().count() + document.step.len() + document.sink.len() > MAX_PARTS {
-        let message = format!("the application has more than {MAX_PARTS} sources, steps and sinks");
+    if document.read_topics().count() + document.step.len() + document.sink.len() > MAX_SECTIONS {
+        let message =
+            format!("the application has more than {MAX_SECTIONS} sources, steps and sinks");
         return Err(Diagnostic::at(&document.name, message).with_help("split it in two"));
     }
     let names = Vec::from_iter(document.inputs().map(|(name, _)| name).chain(document.step.keys()));
-    if let Some(again) = (1..names.len()).find(|&n| names[..n].contains(&names[n])) {
-        let message = format!("`{}` names two sources, tables or steps", names[again].get_ref().0);
-        return Err(Diagnostic::at(names[again], message).with_help("rename one of them"));
+    if let Some(repeat) = first_repeat(&names) {
+        let message = format!("`{}` names two sources, tables or steps", repeat.get_ref().0);
+        return Err(Diagnostic::at(repeat, message).with_help("rename one of them"));
     }
     check_topics(document)?;
-    document.source.values().try_for_each(check_source)?;
-    document.table.values().try_for_each(check_table)?;
-    document.step.iter().try_for_each(|(name, step)| {
+    for source in document.source.values() {
+        check_source(source)?;
+    }
+    for table in document.table.values() {
+        check_table(table)?;
+    }
+    for (name, step) in &document.step {
         check_guest(document, name, step)?;
-        check_parts(step)
-    })
+        check_clauses(step)?;
+    }
+    Ok(())
 }
 
+/// Refuses a topic that is read twice, or both read and written.
 fn check_topics(document: &Document) -> Result<(), Diagnostic> {
     let read = Vec::from_iter(document.read_topics());
     for (index, (topic, reader)) in read.iter().enumerate() {
@@ -65,22 +75,25 @@ fn check_topics(document: &Document) -> Result<(), Diagnostic> {
     Ok(())
 }
 
-fn check_source(source: &Source) -> Result<(), Diagnostic> {
-    let (why, help) = ("only a table has this setting", "remove it, or make this a [table.NAME]");
+fn check_source(source: &SourceSection) -> Result<(), Diagnostic> {
+    let why = "only a table has this setting";
+    let help = "remove it, or make this a [table.NAME]";
     forbid(&source.global, why, help)?;
     forbid(&source.preload, why, help)?;
     forbid(&source.history, why, help)?;
     forbid(&source.ttl, why, help)
 }
 
-fn check_table(table: &Source) -> Result<(), Diagnostic> {
+fn check_table(table: &SourceSection) -> Result<(), Diagnostic> {
     forbid(&table.start, "a table is always read from its earliest record", "remove this")?;
     forbid(&table.windowed_keys, "a table has one row for each key", "make this a [source.NAME]")?;
     if table.is_global() {
-        let (why, help) = ("a global table has no clock", "remove this, or `global`");
+        let why = "a global table has no watermark";
+        let help = "remove this, or `global`";
         forbid(&table.history, why, help)?;
         forbid(&table.ttl, why, help)?;
-        if let Some(policy) = table.on_error.as_ref().filter(|own| own.get_ref().topic().is_some())
+        if let Some(policy) =
+            table.on_error.as_ref().filter(|policy| policy.get_ref().topic().is_some())
         {
             return Err(Diagnostic::at(
                 policy,
@@ -92,6 +105,7 @@ fn check_table(table: &Source) -> Result<(), Diagnostic> {
     Ok(())
 }
 
+/// Checks a step's settings for its processor and its component.
 fn check_guest(document: &Document, name: &Spanned<Name>, step: &Step) -> Result<(), Diagnostic> {
     let has_component = document.component_of(step).is_some();
     let needs_processor = step.rekeys
@@ -110,11 +124,11 @@ fn check_guest(document: &Document, name: &Spanned<Name>, step: &Step) -> Result
                 "add `component = \"FILE.wasm\"` at the top of the manifest, or to this step",
             ))
         }
-        _ if has_repeat(&step.outputs) => {
+        _ if first_repeat(&step.outputs).is_some() => {
             Err(Diagnostic::at(name, "this step lists an output twice")
                 .with_help("remove one from `outputs`"))
         }
-        _ if has_repeat(&stores) => {
+        _ if first_repeat(&stores).is_some() => {
             Err(Diagnostic::at(name, "this step lists a store or table twice")
                 .with_help("give each in `stores` and `tables` a name of its own"))
         }
@@ -122,11 +136,14 @@ fn check_guest(document: &Document, name: &Spanned<Name>, step: &Step) -> Result
     }
 }
 
-fn has_repeat<T: PartialEq>(items: &[T]) -> bool {
-    (1..items.len()).any(|n| items[..n].contains(&items[n]))
+/// The first item that equals an earlier item.
+fn first_repeat<T: PartialEq>(items: &[T]) -> Option<&T> {
+    let index = (1..items.len()).find(|&index| items[..index].contains(&items[index]))?;
+    Some(&items[index])
 }
 
-fn check_parts(step: &Step) -> Result<(), Diagnostic> {
+/// Checks that a step's clauses, such as `window`, `aggregate` and `emit`, go together.
+fn check_clauses(step: &Step) -> Result<(), Diagnostic> {
     let add_aggregate = "add one, such as `aggregate = { n = \"count(*)\" }`";
     if step.aggregate.is_some() {
         forbid(&step.process, "a step cannot both process and aggregate", "make it two steps")?;
@@ -145,7 +162,7 @@ fn check_parts(step: &Step) -> Result<(), Diagnostic> {
     {
         return Err(Diagnostic::at(&empty.0, "this list is empty").with_help("add an expression"));
     }
-    if let Some(empty) = step.explode.as_ref().filter(|it| it.get_ref().is_empty()) {
+    if let Some(empty) = step.explode.as_ref().filter(|explode| explode.get_ref().is_empty()) {
         return Err(
             Diagnostic::at(empty, "this names no array").with_help("add NAME = \"EXPRESSION\"")
         );
@@ -160,11 +177,11 @@ fn check_parts(step: &Step) -> Result<(), Diagnostic> {
     if let Some(window) = &step.window {
         WindowClause::check(window)?;
         forbid(&step.ttl, "windows expire by themselves", "remove this")?;
-    } else if step.join.as_ref().is_none_or(|join| join.get_ref().bound().is_none()) {
+    } else if step.join.as_ref().is_none_or(|join| join.get_ref().time_bound().is_none()) {
         let why = "only windows and joins of two streams have late records";
         forbid(&step.late, why, "remove this")?;
     }
-    if step.becomes() != Some(Becomes::Table) {
+    if step.output_kind() != Some(OutputKind::Table) {
         let help = "add `as = \"table\"`, or remove this";
         forbid(&step.history, "only a table has a history", help)?;
         if step.aggregate.is_none() {

@@ -1,4 +1,4 @@
-//! What a source, a table or a sink says of its topic's format.
+//! Checks what a source, a table or a sink says about its topic's format, and builds the [`TopicCoding`].
 
 use std::sync::Arc;
 
@@ -14,18 +14,18 @@ use weir_model::codec::{
 use weir_model::diagnostic::Diagnostic;
 use weir_model::types::{Columns, Type};
 
-use super::clauses::forbid;
+use crate::diagnostics::forbid;
 use crate::topology::operators::KeyFormat;
 use crate::values::{Name, Topic};
 
-/// Names, each with a type.
-pub(crate) type Types = Spanned<IndexMap<String, Type>>;
+/// Column names, each with its type.
+pub(crate) type ColumnTypes = Spanned<IndexMap<String, Type>>;
 
-/// Those of files, by where the manifest names each.
+/// The schemas that were compiled from files, by the offset in the manifest of the setting that names each.
 pub(crate) type Schemas = IndexMap<usize, Arc<Schema>>;
 
-/// The settings that sources and sinks share.
-pub(crate) struct End<'a> {
+/// A source, a table or a sink, seen through the settings that all three have.
+pub(crate) struct Endpoint<'a> {
     pub name: &'a Spanned<Name>,
     pub topic: &'a Spanned<Topic>,
     pub is_sink: bool,
@@ -33,21 +33,23 @@ pub(crate) struct End<'a> {
     pub is_compacted: bool,
     pub format: &'a Option<Spanned<Encoding>>,
     pub key_format: &'a Option<Spanned<KeyFormatName>>,
-    /// Of keys, then of values.
+    /// The `key-schema`, then the `schema`.
     pub schemas: [&'a Option<Spanned<SchemaName>>; 2],
-    pub columns: [&'a Option<Types>; 2],
+    /// The `key-columns`, then the `columns`.
+    pub columns: [&'a Option<ColumnTypes>; 2],
     pub registry: &'a Option<Spanned<bool>>,
     pub delimiter: &'a Option<Spanned<Delimiter>>,
     pub naming: Naming,
-    /// A guest's function that decodes or encodes values, and its component.
+    /// The guest's function that decodes or encodes values, if any.
     pub function: &'a Option<Spanned<String>>,
     pub component: Option<&'a Spanned<String>>,
 }
 
+/// The value of `key-format`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum KeyFormatName {
     Encoded(Encoding),
-    /// Text, with a window after it.
+    /// A text key, followed by its window.
     Windowed(KeyFormat),
 }
 
@@ -66,6 +68,7 @@ pub(crate) struct SchemaSettings {
     id: Option<u32>,
 }
 
+/// The value of `schema` or `key-schema`, checked. A bare string is the name of a file.
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "toml::Value")]
 pub(crate) struct SchemaName(SchemaSettings);
@@ -78,13 +81,13 @@ pub(crate) struct Delimiter(u8);
 #[serde(try_from = "i64")]
 pub(crate) struct Partitions(pub u32);
 
-impl End<'_> {
-    /// `usual` is the format of the values if nothing says otherwise.
-    fn encoding(&self, part: Part, usual: Encoding) -> Encoding {
+impl Endpoint<'_> {
+    /// The encoding of keys or of values. `default` is that of the values if no setting decides it.
+    fn encoding(&self, part: Part, default: Encoding) -> Encoding {
         match (part, self.format, self.key_format.as_ref().map(Spanned::get_ref)) {
             (Part::Value, Some(format), _) => *format.get_ref(),
             (Part::Value, None, _) if self.function.is_some() => Encoding::Bytes,
-            (Part::Value, None, _) => usual,
+            (Part::Value, None, _) => default,
             (Part::Key, _, Some(&KeyFormatName::Encoded(encoding))) => encoding,
             (Part::Key, Some(format), None) if *format.get_ref() == Encoding::Debezium => {
                 Encoding::Debezium
@@ -93,7 +96,7 @@ impl End<'_> {
         }
     }
 
-    /// Adds the schemas that it has in files.
+    /// Compiles the endpoint's schema files, and adds them to `schemas`. `read` gives the text of a file.
     pub fn load_schemas(
         &self,
         schemas: &mut Schemas,
@@ -105,46 +108,55 @@ impl End<'_> {
                     &name.get_ref().0
                 && let Some(kind) = self.encoding(part, Encoding::Json).schema_kind()
             {
-                let schema =
-                    SchemaText::read(kind, file, references, read).and_then(SchemaText::compile);
-                let schema =
-                    schema.and_then(|it| it.check_message(message.as_deref()).map(|()| it));
-                schemas.insert(
-                    name.span().start,
-                    schema.map_err(|error| Diagnostic::caused(name, &error))?,
-                );
+                let mut compile = || {
+                    let schema = SchemaText::read(kind, file, references, read)?.compile()?;
+                    schema.check_message(message.as_deref())?;
+                    anyhow::Ok(schema)
+                };
+                let schema = compile().map_err(|error| Diagnostic::caused(name, &error))?;
+                schemas.insert(name.span().start, schema);
             }
         }
         Ok(())
     }
 
+    /// The topic's coding, checked. `default` is the encoding of the values if no setting decides it.
     pub fn coding(
         &self,
-        usual: Encoding,
+        default: Encoding,
         windows: Option<KeyWindow>,
         schemas: &Schemas,
     ) -> Result<TopicCoding, Diagnostic> {
         let coding = TopicCoding {
             topic: self.topic.get_ref().0.clone(),
-            key: self.part(Part::Key, usual, schemas)?,
-            value: self.part(Part::Value, usual, schemas)?,
+            key: self.part_coding(Part::Key, default, schemas)?,
+            value: self.part_coding(Part::Value, default, schemas)?,
             is_framed: self.is_framed(),
             naming: self.naming,
-            delimiter: self.delimiter.as_ref().map_or(b',', |it| it.get_ref().0),
+            delimiter: self.delimiter.as_ref().map_or(b',', |delimiter| delimiter.get_ref().0),
             windows,
             is_custom: self.function.is_some(),
         };
-        self.check(&coding).map(|()| coding)
+        self.check(&coding)?;
+        Ok(coding)
     }
 
+    /// Whether Avro and Protobuf records start with a schema registry's header.
     fn is_framed(&self) -> bool {
-        self.registry.as_ref().is_none_or(|it| *it.get_ref())
+        self.registry.as_ref().is_none_or(|registry| *registry.get_ref())
     }
 
-    fn part(&self, part: Part, usual: Encoding, schemas: &Schemas) -> Result<Coding, Diagnostic> {
-        let (encoding, name, types) =
-            (self.encoding(part, usual), self.schemas[part as usize], self.columns[part as usize]);
-        let columns = types.as_ref().map(columns).transpose()?;
+    /// The coding of keys or of values.
+    fn part_coding(
+        &self,
+        part: Part,
+        default: Encoding,
+        schemas: &Schemas,
+    ) -> Result<Coding, Diagnostic> {
+        let encoding = self.encoding(part, default);
+        let name = self.schemas[part as usize];
+        let types = self.columns[part as usize];
+        let columns = types.as_ref().map(checked_columns).transpose()?;
         let Some(kind) = encoding.schema_kind() else {
             forbid(
                 name,
@@ -153,22 +165,23 @@ impl End<'_> {
             )?;
             return Ok(Coding { columns, ..encoding.into() });
         };
-        let none = SchemaSettings::default();
+        let unset = SchemaSettings::default();
         let SchemaSettings { message, subject, version, id, .. } =
-            name.as_ref().map_or(&none, |it| &it.get_ref().0);
+            name.as_ref().map_or(&unset, |name| &name.get_ref().0);
         let wanted = subject
             .clone()
             .map(|subject| Wanted::Subject { subject, version: *version })
             .or(id.map(Wanted::Id));
         let mut schema = name.as_ref().and_then(|name| schemas.get(&name.span().start)).cloned();
+        // A sink's schema must have a field for every column that it writes.
         let fields = schema
             .as_ref()
             .filter(|_| self.is_sink && part == Part::Value)
-            .and_then(|it| it.fields(message.as_deref()));
+            .and_then(|schema| schema.fields(message.as_deref()));
         if let (Some(fields), Some(columns), Some(place)) = (fields, &columns, name)
             && let Some((stray, _)) = columns
                 .iter()
-                .find(|it| !fields.iter().any(|field| field.eq_ignore_ascii_case(&it.0)))
+                .find(|(column, _)| !fields.iter().any(|field| field.eq_ignore_ascii_case(column)))
         {
             return Err(Diagnostic::at(
                 place,
@@ -176,12 +189,13 @@ impl End<'_> {
             )
             .with_help(format!("it has `{}`", fields.join("`, `"))));
         }
+        // With no schema named, one is generated from the columns. A source with a registry needs none.
         if let (None, None, Some(columns), Some(place)) = (&schema, &wanted, &columns, types)
             && (self.is_sink || !self.is_framed())
         {
-            let made = SchemaText::of(kind, columns, message.as_deref(), part == Part::Key)
+            let generated = SchemaText::of(kind, columns, message.as_deref(), part == Part::Key)
                 .and_then(SchemaText::compile);
-            schema = Some(made.map_err(|error| Diagnostic::caused(place, &error))?);
+            schema = Some(generated.map_err(|error| Diagnostic::caused(place, &error))?);
         }
         if let Some(registry) =
             self.registry.as_ref().filter(|_| !self.is_framed() && schema.is_none())
@@ -196,12 +210,14 @@ impl End<'_> {
         Ok(Coding { encoding, schema, wanted, message: message.clone(), columns })
     }
 
+    /// Refuses settings that do not go with the encodings.
     fn check(&self, coding: &TopicCoding) -> Result<(), Diagnostic> {
-        let (remove, encodings) = ("remove this", [coding.key.encoding, coding.value.encoding]);
+        let remove = "remove this";
+        let encodings = [coding.key.encoding, coding.value.encoding];
         if !encodings.contains(&Encoding::Csv) {
             forbid(self.delimiter, "only the format `csv` has a delimiter", remove)?;
         }
-        if encodings.iter().all(|it| it.schema_kind().is_none()) {
+        if encodings.iter().all(|encoding| encoding.schema_kind().is_none()) {
             forbid(self.registry, "only Avro and Protobuf use a registry", remove)?;
         }
         if self.is_sink && encodings.contains(&Encoding::Debezium) {
@@ -225,48 +241,39 @@ impl End<'_> {
                 "add `component = \"FILE.wasm\"`",
             )?;
         }
-        let [keys, values] = [&coding.key, &coding.value].map(|it| it.columns.as_deref());
-        if values.is_none() && !self.is_sink {
-            forbid(
-                self.columns[0],
-                "the key's columns go in a row with the value's",
-                "add `columns`",
-            )?;
+        self.check_columns(coding)
+    }
+
+    fn check_columns(&self, coding: &TopicCoding) -> Result<(), Diagnostic> {
+        let [key_setting, value_setting] = self.columns;
+        let key_columns = coding.key.columns.as_deref();
+        let value_columns = coding.value.columns.as_deref();
+        if value_columns.is_none() && !self.is_sink {
+            forbid(key_setting, "the key's columns go in a row with the value's", "add `columns`")?;
         }
-        if values.is_some_and(|it| it.len() != 1) && coding.holds_one_value() {
-            forbid(
-                self.columns[1],
-                &format!("the format `{}` holds one column", coding.value.encoding),
-                "use another",
-            )?;
+        if value_columns.is_some_and(|columns| columns.len() != 1) && coding.holds_one_value() {
+            let why = format!("the format `{}` holds one column", coding.value.encoding);
+            forbid(value_setting, &why, "use another")?;
         }
-        if keys.is_some_and(|it| {
-            it.is_empty()
-                || (it.len() > 1
-                    && matches!(encodings[0], Encoding::Long | Encoding::Int | Encoding::Double))
-        }) {
-            forbid(
-                self.columns[0],
-                &format!("a key of the format `{}` cannot hold these columns", encodings[0]),
-                "use \"json\"",
-            )?;
+        let Some(key_columns) = key_columns else { return Ok(()) };
+        let key_encoding = coding.key.encoding;
+        let is_number = matches!(key_encoding, Encoding::Long | Encoding::Int | Encoding::Double);
+        if key_columns.is_empty() || (key_columns.len() > 1 && is_number) {
+            let why = format!("a key of the format `{key_encoding}` cannot hold these columns");
+            forbid(key_setting, &why, "use \"json\"")?;
         }
-        let mut shared = keys
-            .into_iter()
-            .flatten()
-            .filter(|key| values.into_iter().flatten().any(|it| it.0 == key.0));
-        match shared.next().filter(|_| !self.is_sink) {
-            Some((name, _)) => forbid(
-                self.columns[0],
-                &format!("the value has a column `{name}` too"),
-                "rename one",
-            ),
-            None => Ok(()),
+        let is_in_value =
+            |name: &String| value_columns.into_iter().flatten().any(|(column, _)| column == name);
+        if !self.is_sink
+            && let Some((name, _)) = key_columns.iter().find(|(name, _)| is_in_value(name))
+        {
+            forbid(key_setting, &format!("the value has a column `{name}` too"), "rename one")?;
         }
+        Ok(())
     }
 }
 
-fn columns(types: &Types) -> Result<Columns, Diagnostic> {
+fn checked_columns(types: &ColumnTypes) -> Result<Columns, Diagnostic> {
     let columns = Columns::from_iter(types.get_ref().clone());
     Type::Struct(columns.clone()).checked().map_err(|error| Diagnostic::caused(types, &error))?;
     Ok(columns)

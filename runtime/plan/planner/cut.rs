@@ -1,166 +1,163 @@
-//! Cuts the planner's graph at its repartitions. What stays connected is a subtopology.
+//! Cuts the planner's graph at its repartitions. Each piece that stays connected is a subtopology.
 
 use std::collections::{BTreeSet, HashMap};
 
-use weir_model::expr::{with_pattern_budget, without_constant_checks};
-use weir_model::guest::Function;
-
-use super::{Draft, Planner, Port, Vertex, waits};
-use crate::invalid::Invalid;
-use crate::manifest::Manifest;
+use super::graph::{GraphVertex, OperatorDraft, Port};
+use super::waits;
+use crate::topology::inputs::{Input, InputKind, Role};
 use crate::topology::operators::OperatorKind;
-use crate::topology::{
-    InputKind, OperatorSpec, Plan, Role, Subtopology, TableRef, WatermarkSources,
-};
+use crate::topology::{OperatorSpec, Subtopology, TableRef, WatermarkSources};
 
-impl Plan {
-    /// Plans a manifest, given the functions that each of its component files has, and the
-    /// partitions of each topic that it reads.
-    pub fn new<'a>(
-        manifest: &Manifest,
-        functions: impl Fn(&str) -> &'a [Function],
-        partitions: impl Fn(&str) -> u32,
-    ) -> Result<Self, Invalid> {
-        let run = || with_pattern_budget(|| Planner::run(manifest, functions, &partitions));
-        let planner = if manifest.is_stored { without_constant_checks(run) } else { run() }
-            .map_err(|diagnostic| manifest.show(diagnostic))?;
-        Ok(Self {
-            name: manifest.name().to_owned(),
-            app_version: manifest.app_version.clone(),
-            guarantee: manifest.document.guarantee,
-            subtopologies: cut(&planner.vertices),
-            group: planner.group,
-            globals: planner.globals,
-        })
-    }
-}
+pub fn into_subtopologies(vertices: &[GraphVertex]) -> Vec<Subtopology> {
+    let subtopology_of = number_subtopologies(vertices);
+    let count = subtopology_of.iter().max().map_or(0, |last| last + 1);
 
-fn cut(vertices: &[Vertex]) -> Vec<Subtopology> {
-    let groups = group(vertices);
-    let count = groups.iter().max().map_or(0, |last| last + 1);
-
-    let mut tasks = vec![0; count];
-    for (index, vertex) in vertices.iter().enumerate() {
-        if let Vertex::Input(input) = vertex {
-            tasks[groups[index]] = input.partitions.max(tasks[groups[index]]);
+    let mut task_counts = vec![0; count];
+    for (vertex, &number) in vertices.iter().zip(&subtopology_of) {
+        if let GraphVertex::Input(input) = vertex {
+            task_counts[number] = input.partitions.max(task_counts[number]);
         }
     }
-    let build = |group: usize| {
-        let members = || vertices.iter().enumerate().filter(|&(index, _)| groups[index] == group);
-        let mut builder = Builder::default();
+    let build = |number: usize| {
+        let members =
+            || vertices.iter().enumerate().filter(|&(index, _)| subtopology_of[index] == number);
+        let mut builder = SubtopologyBuilder::default();
         for (index, vertex) in members() {
-            let Vertex::Input(input) = vertex else { continue };
+            let GraphVertex::Input(input) = vertex else { continue };
             let mut input = input.clone();
             if let InputKind::Repartition(receiver) = &mut input.kind {
-                receiver.senders = tasks[groups[index - 1]];
+                let sender = index - 1;
+                receiver.senders = task_counts[subtopology_of[sender]];
             }
-            builder.streams.insert(index, builder.built.inputs.len());
-            builder.built.inputs.push(input);
+            builder.add_input(index, input);
         }
-        builder.built.streams = builder.built.inputs.len();
         for (index, vertex) in members() {
-            if let Vertex::Operator(draft) = vertex {
-                builder.add(index, draft);
+            if let GraphVertex::Operator(draft) = vertex {
+                builder.add_operator(index, draft);
             }
         }
-        Subtopology { tasks: tasks[group], ..builder.finish() }
+        builder.assign_repartition_readers();
+        builder.link_inputs();
+        Subtopology { tasks: task_counts[number], ..builder.built }
     };
     let mut subtopologies = Vec::from_iter((0..count).map(build));
     waits::decide(&mut subtopologies);
     subtopologies
 }
 
-/// The number of each vertex's subtopology.
-fn group(vertices: &[Vertex]) -> Vec<usize> {
-    let mut groups = Vec::<usize>::new();
-    for vertex in vertices {
-        let mut joined = BTreeSet::new();
-        if let Vertex::Operator(Draft { from, seeds, watermark, tables, .. }) = vertex {
-            joined.extend(
-                [from, seeds, watermark].into_iter().flatten().map(|port| groups[port.vertex]),
-            );
-            joined.extend(tables.iter().filter_map(TableRef::operator).map(|table| groups[table]));
-        }
-        let group = joined.first().copied().unwrap_or(groups.len());
-        if joined.len() > 1 {
-            groups.iter_mut().filter(|old| joined.contains(old)).for_each(|old| *old = group);
-        }
-        groups.push(group);
-    }
-    let numbers = Vec::from_iter(BTreeSet::from_iter(groups.iter().copied()));
-    groups.iter().map(|group| numbers.partition_point(|number| number < group)).collect()
-}
-
-impl TableRef {
-    fn operator(&self) -> Option<usize> {
-        if let Self::Operator(operator) = *self { Some(operator) } else { None }
-    }
-}
-
-/// Builds one subtopology.
-#[derive(Default)]
-struct Builder {
-    built: Subtopology,
-    /// By vertex: its first stream, and its node.
-    streams: HashMap<usize, usize>,
-    operators: HashMap<usize, usize>,
-    /// By node: whether its clock matters.
-    timed: Vec<bool>,
-}
-
-impl Builder {
-    fn add(&mut self, vertex: usize, draft: &Draft) {
-        let (mut from, mut name, mut kind) =
-            (self.numbers(&draft.from), draft.owner.name.clone(), draft.kind.clone());
-        let mut watermark = self.numbers(&draft.watermark);
-        // Sinks come last, so one can be taken out to be joined with another of the same topic.
-        if let OperatorKind::Sink(sink) = &mut kind
-            && let Some(twin) =
-                self.built.operators.iter().position(|operator| {
-                    operator.sink().is_some_and(|twin| twin.topic == sink.topic)
-                })
+/// The number of each vertex's subtopology. Subtopologies are numbered in the order of their first vertices.
+fn number_subtopologies(vertices: &[GraphVertex]) -> Vec<usize> {
+    // Each vertex is labelled with the first vertex that it is known to be connected to.
+    let mut labels = Vec::<usize>::new();
+    for (index, vertex) in vertices.iter().enumerate() {
+        let mut connected = BTreeSet::new();
+        if let GraphVertex::Operator(OperatorDraft {
+            from, seeds, watermark_from, tables, ..
+        }) = vertex
         {
-            self.timed.remove(twin);
-            let twin = self.built.operators.remove(twin);
-            sink.feeds.splice(..0, twin.sink().into_iter().flat_map(|twin| twin.feeds.clone()));
-            (name, from) = (format!("{}, {name}", twin.name), [twin.from, from].concat());
-            watermark.clone_from(&from);
+            let ports = [from, seeds, watermark_from].into_iter().flatten();
+            connected.extend(ports.map(|port| labels[port.vertex]));
+            connected
+                .extend(tables.iter().filter_map(TableRef::operator).map(|table| labels[table]));
         }
-        let tables = draft.tables.iter().map(|&table| {
-            table.operator().map_or(table, |vertex| TableRef::Operator(self.operators[&vertex]))
+        let label = connected.first().copied().unwrap_or(index);
+        if connected.len() > 1 {
+            for old in &mut labels {
+                if connected.contains(old) {
+                    *old = label;
+                }
+            }
+        }
+        labels.push(label);
+    }
+    let distinct = sorted_set(labels.iter().copied());
+    labels.iter().map(|label| distinct.partition_point(|other| other < label)).collect()
+}
+
+/// Builds one subtopology, turning vertices and ports into the numbers of its operators and streams.
+#[derive(Default)]
+struct SubtopologyBuilder {
+    built: Subtopology,
+    /// The number of each vertex's first output stream, by vertex.
+    first_streams: HashMap<usize, usize>,
+    /// The number of each operator, by vertex.
+    operator_numbers: HashMap<usize, usize>,
+    /// For each operator, whether it or any operator after it uses its watermark.
+    watermark_matters: Vec<bool>,
+}
+
+impl SubtopologyBuilder {
+    /// Adds an input. All inputs come before any operator, since input N is stream N.
+    fn add_input(&mut self, vertex: usize, input: Input) {
+        self.first_streams.insert(vertex, self.built.inputs.len());
+        self.built.inputs.push(input);
+        self.built.streams = self.built.inputs.len();
+    }
+
+    fn add_operator(&mut self, vertex: usize, draft: &OperatorDraft) {
+        let mut name = draft.owner.name.clone();
+        let mut kind = draft.kind.clone();
+        let mut from = self.stream_numbers(&draft.from);
+        let mut watermark_from = self.stream_numbers(&draft.watermark_from);
+        // Sinks of one topic become one operator. The earlier sink can be removed, because only sinks follow
+        // it, and nothing refers to a sink by its number.
+        if let OperatorKind::Sink(sink) = &mut kind
+            && let Some(index) = self.find_sink(&sink.topic)
+        {
+            self.watermark_matters.remove(index);
+            let earlier = self.built.operators.remove(index);
+            if let OperatorKind::Sink(earlier_sink) = earlier.kind {
+                sink.feeds.splice(..0, earlier_sink.feeds);
+            }
+            name = format!("{}, {name}", earlier.name);
+            from = [earlier.from, from].concat();
+            watermark_from.clone_from(&from);
+        }
+        let tables = draft.tables.iter().map(|&table| match table {
+            TableRef::Operator(vertex) => TableRef::Operator(self.operator_numbers[&vertex]),
+            TableRef::Global(_) => table,
         });
-        let writers = from.iter().filter_map(|&stream| self.built.writer(stream));
-        let upstream = writers
-            .flat_map(|writer| [&self.built.operators[writer].upstream[..], &[writer]].concat());
-        let outputs = self.built.streams..self.built.streams + draft.outputs;
+        let mut upstream = BTreeSet::new();
+        for writer in from.iter().filter_map(|&stream| self.built.writer(stream)) {
+            upstream.extend(&self.built.operators[writer].upstream);
+            upstream.insert(writer);
+        }
+        let outputs = self.built.streams..self.built.streams + draft.output_count;
         let operator = OperatorSpec {
             name,
-            upstream: sorted(upstream),
+            upstream: Vec::from_iter(upstream),
             from,
-            seeds: self.numbers(&draft.seeds),
+            seeds: self.stream_numbers(&draft.seeds),
             tables: tables.collect(),
             outputs: outputs.clone(),
-            watermark: self.watermark(&watermark),
-            hold: draft.hold,
+            watermark: self.watermark_sources(&watermark_from),
+            hold: draft.watermark_hold,
             changelog: draft.changelog.clone(),
-            is_result: draft.is_result,
+            is_result: draft.is_queryable,
             on_error: draft.owner.on_error.clone(),
             guest: draft.owner.guest.clone(),
             kind,
         };
-        self.streams.insert(vertex, outputs.start);
-        self.operators.insert(vertex, self.built.operators.len());
+        self.first_streams.insert(vertex, outputs.start);
+        self.operator_numbers.insert(vertex, self.built.operators.len());
         self.built.streams = outputs.end;
         self.built.operators.push(operator);
-        self.timed.push(draft.is_timed);
+        self.watermark_matters.push(draft.watermark_matters);
     }
 
-    fn numbers(&self, ports: &[Port]) -> Vec<usize> {
-        ports.iter().map(|port| self.streams[&port.vertex] + port.output).collect()
+    fn find_sink(&self, topic: &str) -> Option<usize> {
+        let mut operators = self.built.operators.iter();
+        operators.position(|operator| operator.sink().is_some_and(|sink| sink.topic == topic))
     }
 
-    fn watermark(&self, streams: &[usize]) -> WatermarkSources {
-        let (mut inputs, mut holders) = (Vec::new(), Vec::new());
+    fn stream_numbers(&self, ports: &[Port]) -> Vec<usize> {
+        ports.iter().map(|port| self.first_streams[&port.vertex] + port.output).collect()
+    }
+
+    /// The watermark sources of an operator whose watermark follows these streams.
+    fn watermark_sources(&self, streams: &[usize]) -> WatermarkSources {
+        let mut inputs = Vec::new();
+        let mut holding_operators = Vec::new();
         for &stream in streams {
             let Some(writer) = self.built.writer(stream) else {
                 inputs.push(stream);
@@ -168,57 +165,83 @@ impl Builder {
             };
             let operator = &self.built.operators[writer];
             inputs.extend(&operator.watermark.inputs);
-            // A holder's own clock is already behind those before it.
-            holders
-                .extend(operator.hold.map_or(operator.watermark.holders.clone(), |_| vec![writer]));
+            // The nearest hold is enough, since that operator's own watermark is behind the earlier holds.
+            if operator.hold.is_some() {
+                holding_operators.push(writer);
+            } else {
+                holding_operators.extend(&operator.watermark.holders);
+            }
         }
-        let inputs = sorted(inputs);
+        let inputs = sorted_set(inputs);
         let is_repartition = |&input: &usize| self.built.inputs[input].receiver().is_some();
         let repartitions = inputs.iter().copied().filter(is_repartition).collect();
-        WatermarkSources { inputs, repartitions, holders: sorted(holders) }
+        WatermarkSources { inputs, repartitions, holders: sorted_set(holding_operators) }
     }
 
-    /// Tells inputs what only the nodes that they feed can show.
-    fn finish(self) -> Subtopology {
-        let Subtopology { mut inputs, mut operators, streams, tasks } = self.built;
-        for (index, input) in inputs.iter_mut().enumerate() {
+    /// Finds the operator that reads each repartition. That operator keeps the senders' watermarks in its
+    /// changelog, so it gets a changelog even if it has no other state.
+    fn assign_repartition_readers(&mut self) {
+        let Subtopology { inputs, operators, .. } = &mut self.built;
+        for (stream, input) in inputs.iter_mut().enumerate() {
             let InputKind::Repartition(receiver) = &mut input.kind else { continue };
-            let reads = |operator: &OperatorSpec| {
-                operator.from.contains(&index) || operator.seeds.contains(&index)
-            };
-            receiver.reader = operators.iter().position(reads).unwrap_or_default();
+            let reader = operators.iter().position(|operator| {
+                operator.from.contains(&stream) || operator.seeds.contains(&stream)
+            });
+            debug_assert!(reader.is_some(), "no operator reads the repartition {}", input.topic);
+            receiver.reader = reader.unwrap_or_default();
             let changelog = format!("{}changelog", input.topic.trim_end_matches("repartition"));
             operators[receiver.reader].changelog.get_or_insert(changelog);
         }
-        for index in 0..operators.len() {
-            let OperatorSpec { watermark, tables, kind, .. } = operators[index].clone();
-            let lone = watermark.repartitions.iter().map(std::slice::from_ref);
-            let held =
-                watermark.holders.iter().map(|&holder| &operators[holder].watermark.inputs[..]);
-            for holding in lone.chain(held).filter(|_| self.timed[index]) {
-                let others = watermark.inputs.iter().filter(|input| !holding.contains(input));
-                for &input in holding {
-                    let held = &mut inputs[input].holds_back;
-                    *held = sorted(others.clone().copied().chain(held.clone()));
-                }
+    }
+
+    /// Notes how inputs affect each other where they meet in an operator.
+    fn link_inputs(&mut self) {
+        for index in 0..self.built.operators.len() {
+            let operator = self.built.operators[index].clone();
+            if self.watermark_matters[index] {
+                self.note_held_back_inputs(&operator.watermark);
             }
-            if !matches!(kind, OperatorKind::Lookup(_) | OperatorKind::Process(_)) {
-                continue;
-            }
-            for table in tables.iter().filter_map(TableRef::operator) {
-                let own = &mut operators[table].watermark;
-                // What a table forgets by its clock, a reader that is behind may still need.
-                own.repartitions =
-                    sorted(own.repartitions.iter().chain(&watermark.repartitions).copied());
-                for &input in own.inputs.iter().filter(|input| !watermark.inputs.contains(input)) {
-                    inputs[input].role = inputs[input].role.min(Role::Table);
+            if matches!(operator.kind, OperatorKind::Lookup(_) | OperatorKind::Process(_)) {
+                for table in operator.tables.iter().filter_map(TableRef::operator) {
+                    self.link_table(table, &operator.watermark);
                 }
             }
         }
-        Subtopology { inputs, operators, streams, tasks }
+    }
+
+    /// A repartition caps an operator's watermark, and so do the inputs of an earlier operator that has a
+    /// hold. Such inputs hold back all of the operator's other inputs.
+    fn note_held_back_inputs(&mut self, sources: &WatermarkSources) {
+        let Subtopology { inputs, operators, .. } = &mut self.built;
+        let repartitions = sources.repartitions.iter().map(std::slice::from_ref);
+        let before_holds =
+            sources.holders.iter().map(|&holding| &operators[holding].watermark.inputs[..]);
+        for capping in repartitions.chain(before_holds) {
+            let others = sources.inputs.iter().filter(|input| !capping.contains(input));
+            for &input in capping {
+                let already = inputs[input].holds_back.iter().copied();
+                inputs[input].holds_back = sorted_set(others.clone().copied().chain(already));
+            }
+        }
+    }
+
+    /// Ties a table to an operator that looks up rows in it, given that operator's watermark sources.
+    fn link_table(&mut self, table: usize, reader_sources: &WatermarkSources) {
+        let Subtopology { inputs, operators, .. } = &mut self.built;
+        let table_sources = &mut operators[table].watermark;
+        // The table expires rows by its watermark, and a reader that is behind may still need those rows.
+        let repartitions = table_sources.repartitions.iter().chain(&reader_sources.repartitions);
+        table_sources.repartitions = sorted_set(repartitions.copied());
+        // An input that feeds the table and not the reader goes first between equal timestamps.
+        for &input in &table_sources.inputs {
+            if !reader_sources.inputs.contains(&input) {
+                inputs[input].role = inputs[input].role.min(Role::Table);
+            }
+        }
     }
 }
 
-fn sorted(numbers: impl IntoIterator<Item = usize>) -> Vec<usize> {
+/// The numbers in ascending order, without repeats.
+fn sorted_set(numbers: impl IntoIterator<Item = usize>) -> Vec<usize> {
     Vec::from_iter(BTreeSet::from_iter(numbers))
 }

@@ -1,4 +1,4 @@
-//! A step's `explode`.
+//! Plans a step's `explode`.
 
 use std::sync::Arc;
 
@@ -8,60 +8,66 @@ use weir_model::diagnostic::Diagnostic;
 use weir_model::expr::{Parts, Projection, Shape, Text};
 use weir_model::types::Format;
 
+use super::builder::Planner;
+use super::graph::Owner;
 use super::guests::signatures;
-use super::pipe::Pipe;
-use super::{Owner, Planner, text};
+use super::stream::PlannedStream;
+use super::transform::text;
 use crate::topology::operators::{Explode, OperatorKind};
-use crate::values::Arrays;
+use crate::values::ExplodeClause;
 
 impl Planner<'_> {
-    /// Adds the explode, and the step's last parts around it.
+    /// Adds the explode, with the step's `remaining` clauses around it. `filter` goes before the explode, and
+    /// `key` after. `select` goes before if the explode names its columns, and after if it names expressions.
     pub(super) fn explode(
         &mut self,
         owner: &Owner,
-        pipe: Pipe,
-        arrays: &Spanned<Arrays>,
-        Parts { filter, select, key, .. }: Parts<'_>,
+        input: PlannedStream,
+        clause: &Spanned<ExplodeClause>,
+        remaining: Parts<'_>,
         becomes_table: bool,
-    ) -> Result<Pipe, Diagnostic> {
-        let (mut before, mut after) =
-            (Parts { filter, ..Parts::default() }, Parts { key, ..Parts::default() });
+    ) -> Result<PlannedStream, Diagnostic> {
+        let Parts { filter, select, key, .. } = remaining;
+        let mut before = Parts { filter, ..Parts::default() };
+        let mut after = Parts { key, ..Parts::default() };
         let quoted: Vec<_>;
-        let columns: Vec<_> = match arrays.get_ref() {
-            Arrays::Named(all) => {
+        let columns: Vec<_> = match clause.get_ref() {
+            ExplodeClause::Named(arrays) => {
                 after.select = select;
-                all.iter().map(|(name, array)| (name.clone(), text(array))).collect()
+                arrays.iter().map(|(name, array)| (name.clone(), text(array))).collect()
             }
-            Arrays::Columns(names) if names.iter().any(|name| name.contains('(')) => {
-                return Err(Diagnostic::at(arrays, "this is not the name of a column").with_help(
+            ExplodeClause::Columns(names) if names.iter().any(|name| name.contains('(')) => {
+                return Err(Diagnostic::at(clause, "this is not the name of a column").with_help(
                     "name an expression's elements, as in `explode = { NAME = \"EXPRESSION\" }`",
                 ));
             }
-            Arrays::Columns(names) => {
+            ExplodeClause::Columns(names) => {
                 before.select = select;
                 quoted =
-                    names.iter().map(|it| format!("\"{}\"", it.replace('"', "\"\""))).collect();
-                let texts = quoted.iter().map(|text| Text { text, span: arrays.span() });
+                    names.iter().map(|name| format!("\"{}\"", name.replace('"', "\"\""))).collect();
+                let texts = quoted.iter().map(|text| Text { text, span: clause.span() });
                 names.iter().cloned().zip(texts).collect()
             }
         };
 
-        let pipe = self.transform(owner, pipe, before, false)?;
+        let input = self.transform(owner, input, before, false)?;
         let names = Vec::from_iter(columns.iter().map(|(name, _)| name.clone()));
-        let arrays = Arc::new(Projection::of_arrays(columns, &pipe.shape, &signatures(owner))?);
-        let (shape, format) = (with_columns(&pipe.shape, &names), pipe.format());
+        let arrays = Arc::new(Projection::of_arrays(columns, &input.shape, &signatures(owner))?);
+        let shape = with_columns(&input.shape, &names);
+        let format = input.format();
         let explode = OperatorKind::Explode(Explode { names, arrays, format, needed: None });
-        let exploded = Pipe { shape, ..self.add(owner, pipe, explode).into_stream() };
+        let exploded = PlannedStream { shape, ..self.add(owner, input, explode).into_stream() };
 
-        let selects = after.select.is_some();
-        let out = self.transform(owner, exploded.clone(), after, becomes_table)?;
-        if selects && let OperatorKind::Transform(transform) = &self.writer(&out).kind {
-            let needed = transform.projection.columns_read();
-            if let OperatorKind::Explode(explode) = &mut self.writer(&exploded).kind {
-                explode.needed = needed;
+        let has_select = after.select.is_some();
+        let output = self.transform(owner, exploded.clone(), after, becomes_table)?;
+        // With a `select` after it, the explode copies only the columns that the transform reads.
+        if has_select && let OperatorKind::Transform(transform) = &self.writer(&output)?.kind {
+            let columns_read = transform.projection.columns_read();
+            if let OperatorKind::Explode(explode) = &mut self.writer(&exploded)?.kind {
+                explode.needed = columns_read;
             }
         }
-        Ok(out)
+        Ok(output)
     }
 }
 
@@ -75,8 +81,8 @@ fn with_columns(shape: &Shape, names: &[String]) -> Shape {
     };
     for name in names {
         let column = (name.clone(), Shape::Opaque(Format::Json));
-        match columns.iter_mut().find(|(own, _)| own == name) {
-            Some(own) => *own = column,
+        match columns.iter_mut().find(|(existing, _)| existing == name) {
+            Some(existing) => *existing = column,
             None => columns.push(column),
         }
     }

@@ -8,11 +8,12 @@ use weir_model::diagnostic::Diagnostic;
 use weir_model::expr::{self, Aggregation, Signature};
 use weir_model::guest::{Function, FunctionKind, StepConfig};
 
-use super::Owner;
+use super::graph::Owner;
 use crate::manifest::document::{Document, Step};
-use crate::manifest::topic_formats::End;
+use crate::manifest::topic_formats::Endpoint;
 use crate::topology::operators::Guest;
 
+/// The guest functions that the owner's expressions can call, as the expression compiler takes them.
 pub(super) fn signatures(owner: &Owner) -> Vec<Signature> {
     let functions = owner.guest.iter().flat_map(|guest| &guest.functions);
     let signature = |function: &Function| Signature {
@@ -22,8 +23,9 @@ pub(super) fn signatures(owner: &Owner) -> Vec<Signature> {
     functions.map(signature).collect()
 }
 
-/// Refuses an aggregate function that lacks an operation which the step needs.
-pub(super) fn check_calls(
+/// Refuses an aggregate function that lacks an operation which the step needs. `retracts` says that the
+/// input has retractions, and `merges` that the windows are sessions, which can merge.
+pub(super) fn check_aggregate_functions(
     owner: &Owner,
     aggregation: &Aggregation,
     retracts: bool,
@@ -33,7 +35,7 @@ pub(super) fn check_calls(
 
     for call in aggregation.calls() {
         let refuse = |message: String, help| {
-            Err(Diagnostic::at(&Spanned::new(call.span.clone(), ()), message).with_help(help))
+            Err(Diagnostic::new(message).with_span(&call.span).with_help(help))
         };
         match (call.aggregate, &owner.guest) {
             (Earliest { by_arrival: true } | Latest { by_arrival: true }, _) if retracts => {
@@ -66,7 +68,8 @@ pub(super) fn check_calls(
     Ok(())
 }
 
-pub(super) fn guest<'f>(
+/// The guest of a step, if the step has a component that it may call.
+pub(super) fn step_guest<'f>(
     document: &Document,
     name: &str,
     step: &Step,
@@ -90,7 +93,7 @@ pub(super) fn guest<'f>(
         config: Arc::new(StepConfig {
             step: name.to_owned(),
             json: to_json(&toml::Value::Table(step.config.clone())).to_string(),
-            sources: step.sources(),
+            sources: step.input_names(),
             stores: stores.chain(step.tables.iter().map(|name| name.get_ref().clone())).collect(),
             outputs: step.outputs.iter().map(|name| name.0.clone()).collect(),
             has_timers: processor.is_some_and(|function| function.has("timers")),
@@ -100,8 +103,9 @@ pub(super) fn guest<'f>(
         functions: match &step.calls {
             None => of_kind(&[FunctionKind::Aggregator, FunctionKind::Scalar]).cloned().collect(),
             Some(calls) => {
-                let find =
-                    |(name, &kind)| named(name, kind, component, functions(component.get_ref()));
+                let find = |(name, &kind)| {
+                    find_function(name, kind, component, functions(component.get_ref()))
+                };
                 calls.iter().map(find).collect::<Result<_, _>>()?
             }
         },
@@ -111,16 +115,23 @@ pub(super) fn guest<'f>(
 /// The guest of a source or a sink, if one decodes or encodes its values.
 pub(super) fn codec_guest<'f>(
     document: &Document,
-    end: &End,
+    endpoint: &Endpoint,
     functions: impl Fn(&str) -> &'f [Function],
 ) -> Result<Option<Arc<Guest>>, Diagnostic> {
-    let Some((name, component)) = end.function.as_ref().zip(end.component) else { return Ok(None) };
-    let (step, json) = (end.name.get_ref().0.clone(), "{}".into());
+    let Some((name, component)) = endpoint.function.as_ref().zip(endpoint.component) else {
+        return Ok(None);
+    };
+    let config = StepConfig {
+        step: endpoint.name.get_ref().0.clone(),
+        json: "{}".into(),
+        state_version: 1,
+        ..StepConfig::default()
+    };
     Ok(Some(Arc::new(Guest {
         component: component.get_ref().clone(),
-        config: Arc::new(StepConfig { step, json, state_version: 1, ..StepConfig::default() }),
+        config: Arc::new(config),
         limits: document.limits_of(&document.limits),
-        functions: vec![named(
+        functions: vec![find_function(
             name,
             FunctionKind::Scalar,
             component,
@@ -129,21 +140,24 @@ pub(super) fn codec_guest<'f>(
     })))
 }
 
-/// As in an expression, case does not matter, and `_` stands for `-`.
-fn named(
+/// Finds a function of a component by name. As in an expression, case does not matter and `_` stands for `-`,
+/// but an exact match wins.
+fn find_function(
     wanted: &Spanned<String>,
     kind: FunctionKind,
     component: &Spanned<String>,
     functions: &[Function],
 ) -> Result<Function, Diagnostic> {
-    let plain = |name: &str| name.to_lowercase().replace('-', "_");
+    let normalize = |name: &str| name.to_lowercase().replace('-', "_");
     let noun = |kind| match kind {
         FunctionKind::Processor => "a processor",
         FunctionKind::Aggregator => "an aggregate function",
         FunctionKind::Scalar => "a scalar function",
     };
-    let alike = functions.iter().filter(|it| plain(&it.name) == plain(wanted.get_ref()));
-    match alike.max_by_key(|it| it.name == *wanted.get_ref()) {
+    let candidates = functions
+        .iter()
+        .filter(|function| normalize(&function.name) == normalize(wanted.get_ref()));
+    match candidates.max_by_key(|function| function.name == *wanted.get_ref()) {
         Some(function) if function.kind == kind => Ok(function.clone()),
         Some(other) => Err(Diagnostic::at(
             wanted,
@@ -153,16 +167,19 @@ fn named(
             Err(Diagnostic::at(wanted, format!("{component} has no function named `{wanted}`"))
                 .suggest(
                     wanted.get_ref(),
-                    functions.iter().filter(|it| it.kind == kind).map(|it| &*it.name),
+                    functions
+                        .iter()
+                        .filter(|function| function.kind == kind)
+                        .map(|function| &*function.name),
                 ))
         }
     }
 }
 
-/// Date-times become strings, which serde would not make them.
+/// Converts a step's `config` to JSON. Date-times become strings, which serde alone would not make them.
 fn to_json(value: &toml::Value) -> serde_json::Value {
     match value {
-        toml::Value::Datetime(moment) => moment.to_string().into(),
+        toml::Value::Datetime(time) => time.to_string().into(),
         toml::Value::Array(items) => items.iter().map(to_json).collect(),
         toml::Value::Table(table) => {
             table.iter().map(|(key, value)| (key, to_json(value))).collect()

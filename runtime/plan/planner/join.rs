@@ -1,4 +1,4 @@
-//! Which join two inputs call for, and the nodes that make it.
+//! Plans a step's join: picks the kind of join that its two sides call for, and adds the operators for it.
 
 use std::sync::Arc;
 
@@ -6,20 +6,27 @@ use toml::Spanned;
 
 use weir_model::diagnostic::Diagnostic;
 use weir_model::expr::{Parts, Projection, Shape};
+use weir_model::record::time::Millis;
 
-use super::ends::shape;
+use super::builder::{Planner, Resolved};
+use super::graph::Owner;
 use super::guests::signatures;
-use super::pipe::{Kind, Pipe, Placement};
-use super::{Named, Owner, Planner, text};
-use crate::manifest::clauses::{JoinClause, forbid, length};
+use super::stream::{Partitioning, PlannedStream, StoreName, StreamKind};
+use super::transform::text;
+use crate::diagnostics::forbid;
+use crate::manifest::clauses::JoinClause;
 use crate::manifest::document::Step;
-use crate::manifest::graph::Stream;
+use crate::manifest::graph::StreamRef;
 use crate::topology::TableRef;
-use crate::topology::operators::*;
+use crate::topology::operators::{
+    Changes, ForeignKey, Join, JoinKind, Lookup, Nulls, OperatorKind, Retention, StreamJoin,
+    Transform,
+};
 use crate::topology::windows::WatermarkHold;
+use crate::values::optional_millis;
 
-/// One step's join, being planned.
-struct Joining<'a> {
+/// The join that is being planned, with the step that has it.
+struct JoinContext<'a> {
     owner: &'a Owner,
     step: &'a Step,
     clause: &'a JoinClause,
@@ -27,16 +34,19 @@ struct Joining<'a> {
 }
 
 impl Planner<'_> {
+    /// Joins `left`, which is the step's `from`, with the stream or table that `with` refers to.
     pub(super) fn join(
         &mut self,
         owner: &Owner,
         step: &Step,
-        whole: &Spanned<JoinClause>,
-        mut left: Pipe,
-        with: Stream,
-    ) -> Result<Pipe, Diagnostic> {
-        let (clause, right) = (whole.get_ref(), self.named[&with].clone());
-        let names = [step.sources().concat(), clause.with.get_ref().clone()];
+        spanned_clause: &Spanned<JoinClause>,
+        mut left: PlannedStream,
+        with: StreamRef,
+    ) -> Result<PlannedStream, Diagnostic> {
+        let clause = spanned_clause.get_ref();
+        let right = self.resolved[&with].clone();
+        // A step that joins has only one name in its `from`.
+        let names = [step.input_names().concat(), clause.with.get_ref().clone()];
         if names[0] == names[1] {
             return Err(Diagnostic::at(&clause.with, "both sides of this join have one name")
                 .with_help(format!(
@@ -46,57 +56,62 @@ impl Planner<'_> {
         }
         check_hyphens(step, &names)?;
         let right_shape = match &right {
-            Named::Pipe(right) => right.shape.clone(),
-            Named::Global(global) => {
-                self.globals[*global].source().map_or(left.shape.clone(), |it| shape(&it.coding))
-            }
+            Resolved::Stream(right) => right.shape.clone(),
+            Resolved::GlobalTable(global) => self.global_table_shape(*global)?,
         };
         let formats = [left.format(), right_shape.format()];
         let sides = [(names[0].clone(), left.shape.clone()), (names[1].clone(), right_shape)];
-        let joining =
-            &Joining { owner, step, clause, join: Join { kind: clause.kind(), names, formats } };
+        let context = &JoinContext {
+            owner,
+            step,
+            clause,
+            join: Join { kind: clause.kind(), names, formats },
+        };
         if step.repartition {
-            left.placement = Placement::Scattered;
+            left.partitioning = Partitioning::Unknown;
         }
 
         let joined = match right {
-            Named::Global(global) => {
-                joining.check_lookup(None)?;
-                let asking = self.ask(joining, left.clone(), true)?;
-                self.look_up(joining, &left, asking, TableRef::Global(global))
+            Resolved::GlobalTable(global) => {
+                context.check_lookup(None)?;
+                let keyed_left = self.key_by_on(context, left.clone(), true)?;
+                self.add_lookup(context, &left, keyed_left, TableRef::Global(global))?
             }
-            Named::Pipe(right) => self.join_pipes(joining, whole, left, *right)?,
+            Resolved::Stream(right) => self.join_local(context, spanned_clause, left, *right)?,
         };
-        Ok(Pipe { shape: Shape::Joined(sides.into()), ..joined })
+        Ok(PlannedStream { shape: Shape::Joined(sides.into()), ..joined })
     }
 
-    fn join_pipes(
+    /// Plans a join whose right side is not a global table.
+    fn join_local(
         &mut self,
-        joining: &Joining<'_>,
-        whole: &Spanned<JoinClause>,
-        left: Pipe,
-        right: Pipe,
-    ) -> Result<Pipe, Diagnostic> {
-        let (clause, [from, with]) = (joining.clause, &joining.join.names);
-        let is_table = |pipe: &Pipe| pipe.kind == Kind::Table && pipe.windows.is_none();
-        let refuse = |message: String, help| Err(Diagnostic::at(whole, message).with_help(help));
-        match (clause.bound(), is_table(&left), is_table(&right)) {
+        context: &JoinContext<'_>,
+        spanned_clause: &Spanned<JoinClause>,
+        left: PlannedStream,
+        right: PlannedStream,
+    ) -> Result<PlannedStream, Diagnostic> {
+        let clause = context.clause;
+        let [from, with] = &context.join.names;
+        let refuse =
+            |message: String, help| Err(Diagnostic::at(spanned_clause, message).with_help(help));
+        match (clause.time_bound(), left.is_unwindowed_table(), right.is_unwindowed_table()) {
             (_, false, true) => {
-                joining.check_lookup(right.retention.history)?;
+                context.check_lookup(right.retention.history)?;
                 if right.retention.history.is_some() {
-                    self.need_times(joining.owner, &left);
+                    self.require_timestamps(context.owner, &left);
                 }
-                let asking = self.ask(joining, left.clone(), true)?;
-                let [asking, table] = self.both_aligned(joining.owner, asking, right)?;
-                let table = self.stored(table).ports[0].vertex;
-                Ok(self.look_up(joining, &left, asking, TableRef::Operator(table)))
+                let keyed_left = self.key_by_on(context, left.clone(), true)?;
+                let [keyed_left, table] =
+                    self.copartition_pair(context.owner, [("left", keyed_left), ("right", right)])?;
+                let table = self.materialize(table)?.vertex();
+                self.add_lookup(context, &left, keyed_left, TableRef::Operator(table))
             }
             (Some(bound), true, _) => Err(Diagnostic::at(bound, format!("`{from}` is a table"))
                 .with_help("only two streams join within a time; remove this, or read the table `as = \"stream\"`")),
-            (Some(_), false, false) => self.join_streams(joining, left, right),
+            (Some(_), false, false) => self.join_streams(context, left, right),
             (None, true, true) => match &clause.on {
-                Some(on) => self.join_by_foreign_key(joining, on, left, right),
-                None => self.join_tables(joining, left, right),
+                Some(on) => self.join_by_foreign_key(context, on, left, right),
+                None => self.join_tables(context, left, right),
             },
             (None, true, false) => refuse(
                 format!("the table `{from}` cannot look up the stream `{with}`"),
@@ -108,7 +123,7 @@ impl Planner<'_> {
                     let message = format!("`{from}` and `{with}` have different windows, which would never match");
                     return refuse(message, "give them the same, or join `within` a time");
                 }
-                self.join_tables(joining, left, right)
+                self.join_tables(context, left, right)
             }
             (None, false, false) if right.windows.is_some() => refuse(
                 format!("`{with}` has a result for each window, so a key alone finds no row in it"),
@@ -121,189 +136,207 @@ impl Planner<'_> {
         }
     }
 
-    fn both_aligned(
+    /// Gives the left records the key that `on` computes, if the join has an `on`. With `saves_key`, they
+    /// carry their old keys along.
+    fn key_by_on(
         &mut self,
-        owner: &Owner,
-        left: Pipe,
-        right: Pipe,
-    ) -> Result<[Pipe; 2], Diagnostic> {
-        let pipes = self.aligned(owner, vec![("left".into(), left), ("right".into(), right)])?;
-        Ok([0, 1].map(|side| pipes[side].clone()))
-    }
-
-    /// Keys the left records by what they look for.
-    fn ask(
-        &mut self,
-        joining: &Joining<'_>,
-        left: Pipe,
+        context: &JoinContext<'_>,
+        left: PlannedStream,
         saves_key: bool,
-    ) -> Result<Pipe, Diagnostic> {
-        let Some(on) = &joining.clause.on else { return Ok(left) };
-        let nulls = if left.kind == Kind::Table { Nulls::Delete } else { Nulls::Drop };
-        let projection = joining.key(on, &left)?;
+    ) -> Result<PlannedStream, Diagnostic> {
+        let Some(on) = &context.clause.on else { return Ok(left) };
+        let nulls = if left.kind == StreamKind::Table { Nulls::Delete } else { Nulls::Drop };
+        let projection = context.compile_on(on, &left)?;
         let summary = vec![format!("look for {on}")];
         let key = Parts { key: vec![text(on)], ..Parts::default() };
-        let identity = key.identity(&signatures(joining.owner))?;
+        let identity = key.identity(&signatures(context.owner))?;
         let transform =
             Transform { projection, summary, identity, nulls, saves_key, keeps_source: false };
-        Ok(self.add(joining.owner, left, OperatorKind::Transform(transform)).rekeyed())
+        Ok(self.add(context.owner, left, OperatorKind::Transform(transform)).rekeyed())
     }
 
-    fn look_up(
+    /// Adds the operator that looks up `keyed_left` in `table`. `left` is the same stream as it was before
+    /// `on` and any repartition.
+    fn add_lookup(
         &mut self,
-        joining: &Joining<'_>,
-        left: &Pipe,
-        asking: Pipe,
+        context: &JoinContext<'_>,
+        left: &PlannedStream,
+        keyed_left: PlannedStream,
         table: TableRef,
-    ) -> Pipe {
-        let (owner, restores_key) = (joining.owner, joining.clause.on.is_some());
+    ) -> Result<PlannedStream, Diagnostic> {
+        let owner = context.owner;
+        let restores_key = context.clause.on.is_some();
         let is_global = matches!(table, TableRef::Global(_));
-        let grace = length(&joining.clause.grace).filter(|&grace| grace > 0);
+        let grace = optional_millis(&context.clause.grace).filter(|&grace| grace > 0);
+        // A row that goes to another task for its lookup could overtake its own tombstone.
+        let outputs_table =
+            left.kind == StreamKind::Table && grace.is_none() && (is_global || !restores_key);
         let lookup = Lookup {
-            join: joining.join.clone(),
+            join: context.join.clone(),
             restores_key,
-            // A row that moves to look elsewhere could overtake its own tombstone.
-            of_table: left.kind == Kind::Table && grace.is_none() && (is_global || !restores_key),
+            of_table: outputs_table,
             grace,
-            retracts: left.kind == Kind::Retracting,
+            retracts: left.kind == StreamKind::Retracting,
             windowed: left.windows.is_some(),
         };
-        let of_table = lookup.of_table;
-        let mut out = match lookup.has_state() {
-            true => self.add_stateful(owner, "join", asking, OperatorKind::Lookup(lookup)),
-            false => self.add(owner, asking, OperatorKind::Lookup(lookup)),
+        let mut output = if lookup.has_state() {
+            self.add_stateful(owner, "join", keyed_left, OperatorKind::Lookup(lookup))
+        } else {
+            self.add(owner, keyed_left, OperatorKind::Lookup(lookup))
         };
-        self.writer(&out).tables = vec![table];
-        self.hold(&mut out, grace.map(WatermarkHold::lagging));
+        self.writer(&output)?.tables = vec![table];
+        self.hold_watermark(&mut output, grace.map(WatermarkHold::lagging))?;
         if is_global {
-            (out.placement, out.trusted) = (left.placement.clone(), left.trusted.clone());
+            // The records have not moved, and they have their old keys back.
+            output.partitioning = left.partitioning.clone();
+            output.key_preserving_outputs = left.key_preserving_outputs.clone();
         } else if restores_key {
-            out = out.rekeyed();
+            output = output.rekeyed();
         }
-        if of_table { table_living(out, left.retention.ttl) } else { out.into_stream() }
+        Ok(if outputs_table { as_table(output, left.retention.ttl) } else { output.into_stream() })
     }
 
     fn join_streams(
         &mut self,
-        joining: &Joining<'_>,
-        mut left: Pipe,
-        mut right: Pipe,
-    ) -> Result<Pipe, Diagnostic> {
-        let Joining { owner, step, clause, join } = joining;
-        left = self.ask(joining, left.into_stream(), false)?;
+        context: &JoinContext<'_>,
+        mut left: PlannedStream,
+        mut right: PlannedStream,
+    ) -> Result<PlannedStream, Diagnostic> {
+        let JoinContext { owner, step, clause, join } = context;
+        left = self.key_by_on(context, left.into_stream(), false)?;
         if step.repartition {
-            right.placement = Placement::Scattered;
+            right.partitioning = Partitioning::Unknown;
         }
-        let [left, right] = self.both_aligned(owner, left.into_stream(), right.into_stream())?;
+        let sides = [("left", left.into_stream()), ("right", right.into_stream())];
+        let [left, right] = self.copartition_pair(owner, sides)?;
         let both = left.merge(right);
-        self.need_times(owner, &both);
-        let (reach, grace) = (clause.reach(), length(&clause.grace).unwrap_or(0));
-        let waits = (0..2).filter(|&side| join.kind.preserves(side)).map(|side| reach[side]).max();
+        self.require_timestamps(owner, &both);
+        let time_bounds = clause.time_bounds();
+        let grace = optional_millis(&clause.grace).unwrap_or(0);
         let settings = StreamJoin {
             join: join.clone(),
-            reach,
+            reach: time_bounds,
             grace,
-            retracts: both.kind == Kind::Retracting,
+            retracts: both.kind == StreamKind::Retracting,
         };
-        let mut out =
+        let mut output =
             self.add_stateful(owner, "join", both.clone(), OperatorKind::StreamJoin(settings));
-        self.hold(
-            &mut out,
-            Some(WatermarkHold::lagging(waits.unwrap_or(0) + grace)).filter(|hold| hold.lag > 0),
-        );
-        self.divert_late(owner, &out, both, step.late.as_ref().map(|topic| &*topic.get_ref().0));
-        Ok(Pipe { windows: None, ..out })
+        // A result can trail the watermark by the grace. A record with no match, which a left or outer join
+        // emits, waits for its side's time bound as well.
+        let preserved_sides = (0..2).filter(|&side| join.kind.preserves(side));
+        let lag = preserved_sides.map(|side| time_bounds[side]).max().unwrap_or(0) + grace;
+        self.hold_watermark(&mut output, (lag > 0).then(|| WatermarkHold::lagging(lag)))?;
+        if let Some(topic) = &step.late {
+            self.add_late_output(owner, &output, both, topic)?;
+        }
+        Ok(PlannedStream { windows: None, ..output })
     }
 
     fn join_tables(
         &mut self,
-        joining: &Joining<'_>,
-        left: Pipe,
-        right: Pipe,
-    ) -> Result<Pipe, Diagnostic> {
-        joining.forbid_grace()?;
-        let owner = joining.owner;
-        let [left, right] = self.both_aligned(owner, left, right)?;
+        context: &JoinContext<'_>,
+        left: PlannedStream,
+        right: PlannedStream,
+    ) -> Result<PlannedStream, Diagnostic> {
+        context.forbid_grace()?;
+        let owner = context.owner;
+        let [left, right] = self.copartition_pair(owner, [("left", left), ("right", right)])?;
         let [left, right] = if left.windows.is_some() {
-            // A row must last until the other side's window has closed too, so these are its own.
-            let watermark = [&left.ports[..], &right.ports].concat();
-            [("left", left), ("right", right)].map(|(lane, pipe)| {
-                let table =
-                    self.store(Pipe { store: (owner.name.clone(), lane.into()), ..pipe }, true);
-                self.writer(&table).watermark.clone_from(&watermark);
-                table
-            })
+            // A row must last until the other side's window has closed too. So the join has stores of its
+            // own, whose watermarks follow both sides.
+            let watermark_from = [&left.ports[..], &right.ports].concat();
+            let mut add_store = |suffix: &str, side: PlannedStream| -> Result<_, Diagnostic> {
+                let store_name = StoreName::new(&owner.name, suffix);
+                let table = self.add_table(PlannedStream { store_name, ..side }, true)?;
+                self.writer(&table)?.watermark_from.clone_from(&watermark_from);
+                Ok(table)
+            };
+            [add_store("left", left)?, add_store("right", right)?]
         } else {
-            [left, right].map(|pipe| self.stored(pipe))
+            [self.materialize(left)?, self.materialize(right)?]
         };
-        let tables = [&left, &right].map(|pipe| TableRef::Operator(pipe.ports[0].vertex));
-        let ttls = [&left, &right].map(|pipe| pipe.retention.ttl);
-        let ttl = match joining.join.kind {
+        let tables = vec![TableRef::Operator(left.vertex()), TableRef::Operator(right.vertex())];
+        let ttls = [left.retention.ttl, right.retention.ttl];
+        let ttl = match context.join.kind {
             JoinKind::Inner => ttls.into_iter().flatten().min(),
             JoinKind::Left => ttls[0],
             JoinKind::Outer => ttls[0].zip(ttls[1]).map(|(left, right)| left.max(right)),
         };
         let kind = OperatorKind::TableJoin {
-            join: joining.join.clone(),
+            join: context.join.clone(),
             windowed: left.windows.is_some(),
         };
-        let out = self.add(owner, left.merge(right), kind);
-        self.writer(&out).tables = tables.into();
-        Ok(table_living(out, ttl))
+        let output = self.add(owner, left.merge(right), kind);
+        self.writer(&output)?.tables = tables;
+        Ok(as_table(output, ttl))
     }
 
+    /// Each change of a left row sends a request to the task that has the right row. That task sends an
+    /// answer back to the left row's task, at once and whenever the right row changes.
     fn join_by_foreign_key(
         &mut self,
-        joining: &Joining<'_>,
+        context: &JoinContext<'_>,
         on: &Spanned<String>,
-        left: Pipe,
-        right: Pipe,
-    ) -> Result<Pipe, Diagnostic> {
-        joining.forbid_grace()?;
-        joining.forbid_outer("a foreign-key join")?;
-        let owner = joining.owner;
-        let foreign = ForeignKey { join: joining.join.clone(), on: joining.key(on, &left)? };
-        let partitions = left.partitions;
-        let left = self.keyed(owner, "left", left, partitions)?;
-        let (left, right) = (self.stored(left), self.stored(right));
+        left: PlannedStream,
+        right: PlannedStream,
+    ) -> Result<PlannedStream, Diagnostic> {
+        context.forbid_grace()?;
+        context.forbid_outer("a foreign-key join")?;
+        let owner = context.owner;
+        let foreign_key =
+            ForeignKey { join: context.join.clone(), on: context.compile_on(on, &left)? };
+        let left = self.ensure_keyed(owner, "left", left)?;
+        let left = self.materialize(left)?;
+        let right = self.materialize(right)?;
 
-        let changes = self.changes(left.clone(), Changes::AtUpdateTime);
-        let requests = self.add(owner, changes, OperatorKind::Subscribe(foreign.clone())).rekeyed();
-        let asked =
-            self.aligned(owner, vec![("requests".into(), requests), ("right".into(), right)])?;
-        let kind = OperatorKind::Respond;
+        let changes = self.table_changes(left.clone(), Changes::AtUpdateTime)?;
+        let subscribe = OperatorKind::Subscribe(foreign_key.clone());
+        let requests = self.add(owner, changes, subscribe).rekeyed();
+
+        let [requests, right] =
+            self.copartition_pair(owner, [("requests", requests), ("right", right)])?;
+        let right_table = TableRef::Operator(right.vertex());
         let answers =
-            self.add_stateful(owner, "requests", asked[0].clone().merge(asked[1].clone()), kind);
-        self.writer(&answers).tables = vec![TableRef::Operator(asked[1].ports[0].vertex)];
+            self.add_stateful(owner, "requests", requests.merge(right), OperatorKind::Respond);
+        self.writer(&answers)?.tables = vec![right_table];
 
-        let answered = self
-            .aligned(owner, vec![("left".into(), left), ("answers".into(), answers.rekeyed())])?;
-        let out = self.add(
-            owner,
-            answered[0].clone().merge(answered[1].clone()),
-            OperatorKind::Resolve(foreign),
-        );
-        self.writer(&out).tables = vec![TableRef::Operator(answered[0].ports[0].vertex)];
-        Ok(table_living(out, answered[0].retention.ttl))
+        let [left, answers] =
+            self.copartition_pair(owner, [("left", left), ("answers", answers.rekeyed())])?;
+        let left_table = TableRef::Operator(left.vertex());
+        let ttl = left.retention.ttl;
+        let output = self.add(owner, left.merge(answers), OperatorKind::Resolve(foreign_key));
+        self.writer(&output)?.tables = vec![left_table];
+        Ok(as_table(output, ttl))
     }
 }
 
-/// A join's results, which need be kept no longer than the rows that they come from.
-fn table_living(results: Pipe, ttl: Option<i64>) -> Pipe {
-    Pipe { kind: Kind::Table, retention: Retention { ttl, history: None }, ..results }
+/// Takes a join's results as a table. Its rows need last no longer than `ttl`, when those that they are made
+/// from expire.
+fn as_table(results: PlannedStream, ttl: Option<Millis>) -> PlannedStream {
+    PlannedStream {
+        kind: StreamKind::Table,
+        retention: Retention { ttl, history: None },
+        ..results
+    }
 }
 
-impl Joining<'_> {
-    /// Compiles `on`.
-    fn key(&self, on: &Spanned<String>, left: &Pipe) -> Result<Arc<Projection>, Diagnostic> {
-        let (side, functions) = (&self.join.names[0], signatures(self.owner));
-        Ok(Arc::new(Projection::foreign_key(text(on), side, &left.shape, &functions)?))
+impl JoinContext<'_> {
+    fn compile_on(
+        &self,
+        on: &Spanned<String>,
+        left: &PlannedStream,
+    ) -> Result<Arc<Projection>, Diagnostic> {
+        let left_name = &self.join.names[0];
+        let functions = signatures(self.owner);
+        Ok(Arc::new(Projection::foreign_key(text(on), left_name, &left.shape, &functions)?))
     }
 
-    fn check_lookup(&self, history: Option<i64>) -> Result<(), Diagnostic> {
-        let (clause, with) = (self.clause, &self.join.names[1]);
+    /// Refuses the settings that do not go with a lookup in a table that has this `history`.
+    fn check_lookup(&self, history: Option<Millis>) -> Result<(), Diagnostic> {
+        let clause = self.clause;
+        let with = &self.join.names[1];
         self.forbid_outer("a lookup in a table")?;
-        if let Some(bound) = clause.bound() {
+        if let Some(bound) = clause.time_bound() {
             return Err(Diagnostic::at(bound, format!("`{with}` is a table")).with_help(
                 "only two streams join within a time; remove this, or read the table `as = \"stream\"`",
             ));
@@ -336,7 +369,7 @@ impl Joining<'_> {
     }
 }
 
-/// SQL reads `my-side.column` as a subtraction, which would give null in silence.
+/// Refuses an unquoted `my-side.column`. SQL reads that as a subtraction, which would silently give null.
 fn check_hyphens(step: &Step, names: &[String]) -> Result<(), Diagnostic> {
     for name in names.iter().filter(|name| name.contains('-')) {
         if let Some(text) =

@@ -1,8 +1,10 @@
-//! Which version of an application a manifest is, and what that version starts afresh.
+//! Which version of an application a manifest is, and what that version has reset.
 //!
-//! Nothing is ever reset in place, since nodes take up a version at different moments. State starts
-//! afresh by moving to topics with new names, and an offset by being passed over once a later
-//! version reads it.
+//! Nothing is ever reset in place, since nodes take up a version at different moments. State is reset by
+//! moving to internal topics with new names. An offset is reset by being ignored when a later version reads
+//! it.
+//!
+//! These types are stored as JSON, so the names of their fields must not change.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,54 +15,59 @@ use weir_model::topic::{INTERNAL_PREFIX, TopicPartition};
 
 pub const DEFAULT_TENANT: &str = "default";
 
-/// Every number here is a version. An application that runs on its own begins at version 0, and
-/// takes the next only when something starts afresh.
+/// A version of an application, with all the resets that led up to it.
+///
+/// Every `u32` here is a version number. A standalone application begins at version 0, and takes the next
+/// number only when something is reset.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AppVersion {
     pub tenant: String,
     #[serde(rename = "version")]
     pub number: u32,
-    /// Offsets from before this are those of a deleted application of the same name.
+    /// The application's first version. Offsets that an earlier version committed belong to a deleted
+    /// application of the same name.
     pub first: u32,
-    /// When all its state last started afresh, and its clocks with it.
+    /// The version that last reset all of the state, and the watermarks with it.
     pub generation: u32,
-    /// The steps whose state has started afresh since, each with when.
+    /// The steps that have been reset since `generation`, each with the version that last reset it.
     pub generations: BTreeMap<String, u32>,
-    /// By topic.
+    /// The offsets to rewind to, by topic.
     pub rewinds: BTreeMap<String, Rewind>,
-    /// It runs by `weir run` or in a program, and not on a server.
+    /// Whether the application runs under `weir run` or inside a program, and not on a server.
     #[serde(default)]
     pub is_standalone: bool,
-    /// The topics in which one key may be in several partitions, as after the topic has grown.
+    /// The topics in which one key may be in several partitions, as after partitions have been added. The
+    /// planner repartitions such a topic before any operator that works by key.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub scattered: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub watermark_reset: Option<WatermarkReset>,
 }
 
-/// The watermarks that were reached before `version` count as no later than `time`.
+/// Sets watermarks back: those that were reached before `version` count as no later than `time`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WatermarkReset {
     pub version: u32,
     pub time: Millis,
-    /// By repartition and partition: the end of what earlier versions sent, with their watermarks.
+    /// The end offsets of each repartition topic at the reset, by partition. The records before them carry
+    /// the watermarks of earlier versions.
     pub sent_before: BTreeMap<String, Vec<i64>>,
 }
 
-/// Offsets that replace those which were committed before `version`.
+/// Offsets of one topic that replace those which were committed before `version`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rewind {
     pub version: u32,
-    /// By partition. One that has none goes to its start.
+    /// The new offsets, by partition. A partition that has no entry goes back to its start.
     pub offsets: Vec<i64>,
-    /// A partition that has been read further meanwhile stays there.
+    /// Whether the offsets only move forward: a partition that has been read further keeps its position.
     #[serde(default)]
     pub is_skip: bool,
 }
 
 impl Rewind {
-    pub fn offset(&self, at: &TopicPartition) -> i64 {
-        self.offsets.get(at.partition as usize).copied().unwrap_or(0)
+    pub fn offset(&self, partition: &TopicPartition) -> i64 {
+        self.offsets.get(partition.partition as usize).copied().unwrap_or(0)
     }
 }
 
@@ -85,51 +92,62 @@ impl AppVersion {
         }
     }
 
-    /// The next version, in which these steps start afresh.
+    /// The next version, which resets the steps in `reset`.
     pub fn next(&self, reset: &BTreeSet<String>) -> Self {
         let mut next = Self { number: self.number + 1, ..self.clone() };
         next.generations.extend(reset.iter().map(|step| (step.clone(), next.number)));
         next
     }
 
-    /// Notes the topics that have more partitions than they had. A key's earlier records stay where
-    /// they were written.
+    /// Marks as `scattered` each topic that has more partitions `now` than `before`. A key's earlier records
+    /// stay in the partition that they were written to.
+    #[deprecated(note = "rename: note_added_partitions")]
     pub fn note_growth(&mut self, before: &BTreeMap<String, u32>, now: &BTreeMap<String, u32>) {
         let grown =
             now.iter().filter(|(topic, now)| before.get(*topic).is_some_and(|before| before < now));
         self.scattered.extend(grown.map(|(topic, _)| topic.clone()));
     }
 
-    /// Whether an offset that this version committed is that of a deleted application. State that
-    /// was taken over from `weir run` is older than `first`, and so are its offsets.
+    /// Whether the offsets that `version` committed belong to a deleted application. State that was taken
+    /// over from `weir run` is older than `first`, and its offsets still count.
+    #[deprecated(note = "rename: ignores_offsets_of")]
     pub fn has_disowned_offsets_of(&self, version: u32) -> bool {
         version < self.first.min(self.generation)
     }
 
-    /// The consumer group, and the start of the name of every internal topic.
+    /// The consumer group. The name of every internal topic starts with it.
     pub fn group(&self, application: &str) -> String {
         format!("{INTERNAL_PREFIX}{}.{application}", self.tenant)
     }
 
+    /// The version that last reset a step's state.
     pub fn generation_of(&self, step: &str) -> u32 {
         self.generations.get(step).copied().unwrap_or(self.generation)
     }
 
-    /// An internal topic's name. A `lane` tells it from the others of its step.
-    pub(crate) fn topic(&self, group: &str, step: &str, lane: &str, kind: &str) -> String {
-        let lane = if lane.is_empty() { String::new() } else { format!(".{lane}") };
+    /// The name of an internal topic: `GROUP.STEP[.SUFFIX][.GENERATION].KIND`. `kind` is `changelog` or
+    /// `repartition`, and `suffix` tells the topic from the step's others of that kind.
+    pub(crate) fn internal_topic(
+        &self,
+        group: &str,
+        step: &str,
+        suffix: &str,
+        kind: &str,
+    ) -> String {
+        let suffix = if suffix.is_empty() { String::new() } else { format!(".{suffix}") };
         match self.generation_of(step) {
-            0 => format!("{group}.{step}{lane}.{kind}"),
-            generation => format!("{group}.{step}{lane}.{generation}.{kind}"),
+            0 => format!("{group}.{step}{suffix}.{kind}"),
+            generation => format!("{group}.{step}{suffix}.{generation}.{kind}"),
         }
     }
 
-    /// Whether a name is that of state which an application has left behind for good.
+    /// Whether `topic` is a changelog or repartition of the application that a reset has replaced for good.
+    #[deprecated(note = "rename: is_obsolete_topic")]
     pub fn has_outlived(&self, application: &str, topic: &str) -> bool {
-        let Some(own) = topic.strip_prefix(&format!("{}.", self.group(application))) else {
+        let Some(rest) = topic.strip_prefix(&format!("{}.", self.group(application))) else {
             return false;
         };
-        match Vec::from_iter(own.split('.'))[..] {
+        match Vec::from_iter(rest.split('.'))[..] {
             [step, ref middle @ .., "changelog" | "repartition"] => {
                 let generation = middle.last().and_then(|last| last.parse().ok());
                 generation.unwrap_or(0) < self.generation_of(step)
@@ -138,14 +156,18 @@ impl AppVersion {
         }
     }
 
-    /// Whether a record that an earlier version read is of no concern any more, since that was a deleted
-    /// application or it is to be read again.
-    pub fn has_disowned(&self, version: u32, (at, offset): (&TopicPartition, i64)) -> bool {
-        let rewind = self.rewinds.get(&*at.topic).filter(|it| version < it.version && !it.is_skip);
-        version < self.first || rewind.is_some_and(|rewind| offset >= rewind.offset(at))
+    /// Whether a record that `version` read at this partition and offset no longer matters. Either that
+    /// version belongs to a deleted application, or a rewind has the record read again.
+    #[deprecated(note = "rename: is_obsolete_record")]
+    pub fn has_disowned(&self, version: u32, (partition, offset): (&TopicPartition, i64)) -> bool {
+        let rewind = self.rewinds.get(&*partition.topic);
+        let rewind = rewind.filter(|rewind| version < rewind.version && !rewind.is_skip);
+        version < self.first || rewind.is_some_and(|rewind| offset >= rewind.offset(partition))
     }
 
-    /// Whether tasks can go on from where those of an earlier version stand.
+    /// Whether tasks can go on from the positions of `version`'s tasks. They cannot if offsets, watermarks
+    /// or all of the state have been reset since.
+    #[deprecated(note = "rename: can_resume_from")]
     pub fn continues(&self, version: u32) -> bool {
         let rewinds = self.rewinds.values().map(|rewind| rewind.version);
         let watermarks = self.watermark_reset.iter().map(|reset| reset.version);

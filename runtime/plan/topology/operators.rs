@@ -1,8 +1,12 @@
-//! What each kind of node is told to do.
+//! The settings of each kind of operator.
+//!
+//! Users see the `Debug` names of the variants of [`Emit`], [`AccumulationMode`] and [`JoinKind`] in the
+//! output of `weir check`, and those of [`KeyFormat`] in a shadow's report.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::{Context, Error, Result};
 use serde::Deserialize;
 
 use weir_model::codec::TopicCoding;
@@ -12,45 +16,51 @@ use weir_model::record::time::Millis;
 use weir_model::types::Format;
 
 use super::windows::Windows;
+use crate::values::Period;
 
-/// Inputs are numbered in the order of a node's `from`, and tables in that of its `tables`.
+/// What an operator does. Where a kind reads several streams or tables, they are in the order given here.
 #[derive(Clone, Debug)]
 pub enum OperatorKind {
-    /// Passes on all that it reads.
+    /// Passes on every record that it reads.
     Merge,
     Transform(Transform),
     Explode(Explode),
-    /// Its input has this format.
+    /// Encodes records for a sink's topic.
     Encode {
         coding: Arc<TopicCoding>,
+        /// The format of the values before they are encoded.
         format: Format,
     },
     Process(Process),
     Table(Table),
-    /// Its second output has the late records.
+    /// The second output, if there is one, has the late records.
     Aggregate(Aggregate),
-    /// Holds each key's latest record back for this long.
+    /// Holds each key's latest record back for this long in event time.
     RateLimit(Millis),
     Lookup(Lookup),
-    /// Its second output has the late records.
+    /// The second output, if there is one, has the late records.
     StreamJoin(StreamJoin),
-    /// Reads both tables and their updates.
+    /// Reads the updates of the left and the right table, and looks up rows in both.
     TableJoin {
         join: Join,
+        /// Whether rows are matched by window as well as by key.
         windowed: bool,
     },
-    /// A foreign-key join is three nodes. This one turns the left table's changes into requests,
-    /// keyed by the foreign key.
+    /// The first of the three operators of a foreign-key join. It turns the left table's changes into
+    /// requests, keyed by the foreign key.
     Subscribe(ForeignKey),
-    /// Reads the requests and the right table, and answers by the left key.
+    /// The second operator of a foreign-key join. It reads the requests and the right table, and sends
+    /// answers, keyed by the left key.
     Respond,
-    /// Reads the left table and the answers.
+    /// The third operator of a foreign-key join. It reads the left table and the answers, and emits the
+    /// results.
     Resolve(ForeignKey),
-    /// All the sinks of a subtopology that share a topic, so that the topic has one order.
+    /// Writes one topic for all the sinks of a subtopology that name it, so that the topic has one order.
     Sink(Sink),
+    /// Writes a repartition topic.
     Repartition {
         topic: String,
-        /// The names of the inputs that a guest behind it can tell apart.
+        /// The names by which a processor after the repartition tells its inputs apart.
         sources: Vec<String>,
     },
 }
@@ -60,89 +70,108 @@ pub enum OperatorKind {
 pub struct Explode {
     /// The columns that the elements go in.
     pub names: Vec<String>,
-    /// Selects the arrays, under those names.
+    /// Computes the arrays, as columns with the same `names`.
     pub arrays: Arc<Projection>,
     /// The format of the input. Only a JSON object has other columns to keep.
     pub format: Format,
-    /// The only columns that the step goes on to read, if they are known.
+    /// The only columns that the rest of the step reads, if they are known.
+    #[deprecated(note = "rename: needed_columns")]
     pub needed: Option<Vec<String>>,
 }
 
-/// The component whose functions a step calls.
+/// The WebAssembly component whose functions a step calls, with the step's settings for it.
 #[derive(Debug)]
+#[deprecated(note = "rename: GuestSpec")]
 pub struct Guest {
+    /// The component's path, as the manifest has it.
     pub component: String,
     pub config: Arc<StepConfig>,
     pub limits: Limits,
-    /// What expressions can call, by their number there.
+    /// The functions that expressions can call. A compiled expression refers to one by its index here.
     pub functions: Vec<Function>,
 }
 
+/// Filters records, and computes their new values, keys or timestamps. It has no state.
 #[derive(Clone, Debug)]
 pub struct Transform {
     pub projection: Arc<Projection>,
-    /// What it does, a line for each part.
+    /// What the transform does, as `weir check` shows it: a line for each clause.
     pub summary: Vec<String>,
-    /// As [`weir_model::expr::Parts::identity`].
+    /// The expressions in a canonical form, which the compatibility check compares between versions.
     pub identity: String,
     pub nulls: Nulls,
-    /// The old key is to follow as the last header, for a later node to put back.
+    /// Whether the old key is added as the last header, for a later operator to restore.
     pub saves_key: bool,
-    /// Records still say which of the step's `from` they came through.
+    /// Whether records still say which name in the step's `from` they came through.
     pub keeps_source: bool,
 }
 
-/// What a null value means to a [`Transform`].
+/// What a [`Transform`] does with a record whose value is null.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[deprecated(note = "rename: NullHandling")]
 pub enum Nulls {
-    /// A row of nulls.
+    /// Evaluates the expressions, on a row of nulls.
     Evaluate,
-    /// A deletion. It passes, and a row that the filter drops becomes one.
+    /// Passes the record on as a table's tombstone. A row that the filter drops becomes a tombstone too.
     Delete,
-    /// A deletion in the table that the stream is about to become. It passes.
+    /// Passes the record on, as a tombstone for the table that the stream is about to become.
     Pass,
-    /// Nothing that a new key could be taken from.
+    /// Drops the record, since there is no value to take the new key from.
     Drop,
 }
 
+/// Runs a guest's processor.
 #[derive(Clone, Debug)]
 pub struct Process {
     pub function: String,
-    /// The time to live of each store. The step's tables follow its stores.
+    /// The time to live of each store. In the guest's list of stores, the step's tables come after these.
     pub ttls: Vec<Option<Duration>>,
-    /// The store that each of the node's `seeds` fills.
+    /// For each of the operator's `seeds`, the index of the store that it fills.
+    #[deprecated(note = "rename: seeded_stores")]
     pub seeded: Vec<usize>,
-    /// For each output, the keyed step that forbids a changed key there.
+    /// For each output, a later step, if any, that works by key with no repartition in between. The processor
+    /// must not change the keys of such an output.
+    #[deprecated(note = "rename: key_needed_by")]
     pub keyed_by: Vec<Option<String>>,
 }
 
-/// Keeps the latest value of each key. Its first output is the updates; see [`Changes`] for the rest.
+/// Keeps the latest value of each key. Output 0 has the updates, and each [`ChangeOutput`] is another output.
 #[derive(Clone, Debug)]
 pub struct Table {
     pub format: Format,
     pub retention: Retention,
-    /// A row is of a key and a window, and is dropped once the clock has passed that.
+    /// Whether there is a row for each key and window. It is dropped once the watermark has passed the
+    /// window.
     pub windowed: bool,
-    /// Whether a tombstone for a row that is not there goes on.
+    /// Whether a tombstone is passed on even if the table has no such row.
+    #[deprecated(note = "rename: forwards_all_tombstones")]
     pub repeats_tombstones: bool,
-    /// The outputs that something reads.
+    /// The change outputs that some operator reads. The others are not written.
+    #[deprecated(note = "rename: change_outputs")]
     pub changes: Vec<Changes>,
 }
 
-/// An output of a [`Table`] in which each update retracts the old row and adds the new.
+/// An output of a [`Table`] in which each update retracts the old row and adds the new one. The discriminant
+/// is the number of the output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[deprecated(note = "rename: ChangeOutput")]
 pub enum Changes {
+    /// A retraction has the timestamp of the update.
     AtUpdateTime = 1,
     /// A retraction has the old row's timestamp, and so finds the window that the row went to.
     AtRowTime = 2,
 }
 
+/// How long a table keeps rows, in event time.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Retention {
+    /// How long a row lasts after its last update.
     pub ttl: Option<Millis>,
+    /// How long a versioned table keeps a row's earlier values.
     pub history: Option<Millis>,
 }
 
+/// Aggregates records by key, and by window if it has windows.
 #[derive(Clone, Debug)]
 pub struct Aggregate {
     pub aggregation: Arc<Aggregation>,
@@ -150,54 +179,67 @@ pub struct Aggregate {
     pub grace: Millis,
     pub ttl: Option<Millis>,
     pub emit: Emit,
-    /// Whether its input has retractions.
+    /// Whether the input has retractions.
     pub retracts: bool,
-    /// Its arguments and its late records are to have the key from before `group-by`.
+    /// Whether the aggregates' arguments, and late records, get back the key from before `group-by`.
     pub restores_key: bool,
-    /// Its input is a table's changes.
+    /// Whether the input is a table's changes.
+    #[deprecated(note = "rename: reads_table")]
     pub of_table: bool,
-    /// A record that fails is passed over, so a retraction's replacement may never come.
+    /// Whether `on-error` can drop a record, so that the replacement of a retracted row may never come.
     pub may_skip: bool,
 }
 
+/// When an aggregate emits its results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Emit {
+    /// After every update.
     Changes,
+    /// At each commit, for the keys that have changed.
     PerCommit,
+    /// Once, when the window closes.
     Final,
     Panes(Trigger),
 }
 
+/// When a window emits *panes*. As in Apache Beam, a pane is one of the several results of a window: early
+/// panes come before the window is complete, then the on-time pane, and late panes during the grace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Trigger {
     pub early: Option<Cadence>,
     pub late: Option<Cadence>,
-    /// Whether the on-time pane goes out even with nothing new.
+    /// Whether the on-time pane is emitted even if no record has come since the last pane.
     pub always_on_time: bool,
     pub mode: Mode,
 }
 
-/// When a pane that has something new goes out.
+/// When an early or a late pane is emitted, once the window has new records.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
 #[serde(try_from = "toml::Value")]
 pub enum Cadence {
+    /// After this many new records.
     Count(u64),
-    /// On the wall clock, from its first record.
+    /// This long after the first new record, by the wall clock.
     Delay(Millis),
-    /// At the wall clock's next multiple of this.
+    /// When the wall clock reaches the next multiple of this period.
     Aligned(Millis),
 }
 
+/// What a pane holds.
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
 #[serde(rename_all = "kebab-case")]
+#[deprecated(note = "rename: AccumulationMode")]
 pub enum Mode {
+    /// The result for the whole window so far.
     #[default]
     Accumulating,
+    /// The result for the records since the last pane.
     Discarding,
+    /// The result for the whole window so far, after a retraction of each pane that it replaces.
     Retracting,
 }
 
-/// What all joins share. Sides are left, then right.
+/// The settings that all joins share. In each array, side 0 is the left and side 1 is the right.
 #[derive(Clone, Debug)]
 pub struct Join {
     pub kind: JoinKind,
@@ -214,23 +256,30 @@ pub enum JoinKind {
     Outer,
 }
 
+/// Joins each left record with the row that a table, local or global, has for its key.
 #[derive(Clone, Debug)]
 pub struct Lookup {
     pub join: Join,
+    /// Whether the results get back the key that the left records had before `on` replaced it.
     pub restores_key: bool,
-    /// The left side is a table, so a row that finds no match is deleted.
+    /// Whether the left side and the result are tables, so that a row that finds no match is deleted.
+    #[deprecated(note = "rename: outputs_table")]
     pub of_table: bool,
+    /// How long a record waits, in event time, before it is looked up in a versioned table.
     pub grace: Option<Millis>,
-    /// The left side has retractions, which must find the row that their record did.
+    /// Whether the left side has retractions. A retraction must find the same row as the record it retracts.
     pub retracts: bool,
-    /// Its records are of windows, and are not retracted once the clock has passed them.
+    /// Whether the left records are windowed results, which are not retracted once the watermark has passed
+    /// them.
     pub windowed: bool,
 }
 
+/// Pairs the records of two streams that have equal keys and are close in time.
 #[derive(Clone, Debug)]
 pub struct StreamJoin {
     pub join: Join,
-    /// For each side, how much later than one of its records a match may be.
+    /// For each side, how much later than one of its records a match may be: `after`, then `before`.
+    #[deprecated(note = "rename: time_bounds")]
     pub reach: [Millis; 2],
     pub grace: Millis,
     pub retracts: bool,
@@ -239,6 +288,7 @@ pub struct StreamJoin {
 #[derive(Clone, Debug)]
 pub struct ForeignKey {
     pub join: Join,
+    /// Computes the foreign key from a row of the left table.
     pub on: Arc<Projection>,
 }
 
@@ -246,25 +296,27 @@ pub struct ForeignKey {
 pub struct Sink {
     pub topic: String,
     pub coding: Arc<TopicCoding>,
-    /// Its topic is to be created so.
+    /// Whether the topic is compacted, if Weir creates it.
     pub is_compacted: bool,
-    /// One for each stream that it reads.
+    /// The settings for each stream in the operator's `from`.
     pub feeds: Vec<SinkFeed>,
 }
 
+/// How a sink writes the records of one of the streams that it reads.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SinkFeed {
+    /// Whether retractions are written too.
     pub retractions: bool,
     pub key_format: KeyFormat,
     pub windows: Option<Windows>,
-    /// It has a step's late records, which do not count as written.
+    /// Whether the stream has a step's late records, which do not count as written.
     pub is_late: bool,
 }
 
 /// How a result's window is put in its key.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum KeyFormat {
-    /// Not at all.
+    /// The key has no window in it.
     #[default]
     Text,
     /// `KEY@START/END`.
@@ -274,8 +326,8 @@ pub enum KeyFormat {
 }
 
 impl OperatorKind {
-    /// Whether what it emits depends on where its clock stands.
-    pub(crate) fn heeds_watermark(&self, guest: Option<&Guest>) -> bool {
+    /// Whether the operator's output depends on its watermark.
+    pub(crate) fn uses_watermark(&self, guest: Option<&Guest>) -> bool {
         match self {
             Self::Process(process) => {
                 guest.is_some_and(|guest| guest.config.has_timers)
@@ -291,13 +343,15 @@ impl OperatorKind {
 }
 
 impl Aggregate {
-    /// What a call's accumulator is stored under. It must be the same in every release.
+    /// The id under which a call's accumulator is stored. It must be the same in every release.
     pub fn accumulator_id(&self, call: &Call) -> u32 {
         use weir_model::expr::Aggregate::{Avg, Count, Guest, Sum};
 
-        // Under retractions the other kinds keep every value, in another layout.
+        // Under retractions, all but these aggregates keep every value. That is another layout, so it gets
+        // another id.
         let keeps_values = self.retracts && !matches!(call.aggregate, Count | Sum | Avg | Guest(_));
-        murmur2::murmur2(call.id.as_bytes(), keeps_values.into())
+        let seed = if keeps_values { 1 } else { 0 };
+        murmur2::murmur2(call.id.as_bytes(), seed)
     }
 }
 
@@ -308,19 +362,50 @@ impl Lookup {
 }
 
 impl JoinKind {
-    /// Whether a row of this side has a result even with no match.
+    /// Whether a row of this side (0 for left, 1 for right) has a result even with no match.
+    #[inline]
     pub fn preserves(self, side: usize) -> bool {
         self == Self::Outer || (self == Self::Left && side == 0)
     }
 }
 
 impl Emit {
+    /// The accumulation mode, if the results are panes.
+    #[inline]
     pub fn mode(self) -> Option<Mode> {
         if let Self::Panes(trigger) = self { Some(trigger.mode) } else { None }
     }
 
     /// Whether each result replaces the last one of its key and window, as in a table.
+    #[deprecated(note = "rename: is_upsert")]
+    #[inline]
     pub fn updates(self) -> bool {
         matches!(self, Self::Changes | Self::PerCommit) || self.mode() == Some(Mode::Accumulating)
+    }
+}
+
+impl TryFrom<toml::Value> for Cadence {
+    type Error = Error;
+
+    fn try_from(value: toml::Value) -> Result<Self> {
+        use toml::Value::{Integer, String};
+
+        let period = |value: &toml::Value| Period::try_from(value.clone()).ok().map(Period::millis);
+        // A cadence is either a table with one key, or a bare value, which gets the empty key here.
+        let only_entry =
+            value.as_table().filter(|table| table.len() == 1).and_then(|table| table.iter().next());
+        let cadence = match only_entry.map_or(("", &value), |(key, value)| (key.as_str(), value)) {
+            ("", String(word)) if word == "record" => Some(Self::Count(1)),
+            ("" | "count", &Integer(count)) if count > 0 => Some(Self::Count(count as u64)),
+            ("" | "delay", delay) => period(delay).map(Self::Delay),
+            ("aligned", every) => period(every).filter(|&every| every > 0).map(Self::Aligned),
+            _ => None,
+        };
+        cadence.with_context(|| {
+            format!(
+                "{value} does not say when a pane goes out; write \"record\", a number of records, \
+                 a delay such as \"1m\", or {{ aligned = \"1m\" }}"
+            )
+        })
     }
 }

@@ -1,18 +1,25 @@
-//! The arithmetic of windows: which hold a time, when they close, and what that holds back.
+//! The arithmetic of windows: which windows contain a time, when a window is complete, and how far open
+//! windows hold the watermark back.
 
 use weir_model::codec::KeyWindow;
-pub use weir_model::codec::Window;
 use weir_model::record::time::{INFINITY, Millis, NOT_BEGUN};
 
+pub use weir_model::codec::Window;
+
+/// How an aggregate divides time into windows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Windows {
-    /// Tumbling or hopping.
+    /// Tumbling or hopping windows.
     Fixed {
         grid: Grid,
+        /// Whether each key's windows are shifted by a hash of the key, so that they do not all close at
+        /// once.
         unaligned: bool,
+        /// Whether the windows go by processing time, and not by event time.
         by_wall_clock: bool,
     },
     Sliding {
+        /// The largest difference in time between two records of one window.
         difference: Millis,
     },
     Session {
@@ -24,27 +31,29 @@ pub enum Windows {
 
 /// Windows of one size that start every `advance`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[deprecated(note = "rename: WindowGrid")]
 pub struct Grid {
     pub size: Millis,
     pub advance: Millis,
-    /// Less than `advance`.
+    /// How far the starts are shifted from the multiples of `advance`. It is less than `advance`.
     pub offset: Millis,
 }
 
-/// How far a node's output clock trails its own: to the earliest timestamp that it may still emit.
+/// How far an operator's output watermark trails its own watermark. The output watermark is the earliest
+/// timestamp that the operator may still emit, so its results are never late for later operators.
 ///
-/// It depends on the clock alone, and not on which windows hold anything. So it needs no state,
-/// and is the same however records are spread over tasks.
+/// The hold depends on the watermark alone, and not on which windows have records. So it needs no state, and
+/// is the same however records are spread over tasks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct WatermarkHold {
     pub lag: Millis,
-    /// If there is one, the clock moves on to the next start of a window.
+    /// If there is a grid, the lagging watermark is rounded up to the next start of a window.
     pub grid: Option<Grid>,
 }
 
 impl Windows {
-    /// Those that a source's keys end in.
-    pub fn of_keys(windows: KeyWindow) -> Self {
+    /// The windows of a source whose keys end in a window, as Kafka Streams' windowed serdes write them.
+    pub(crate) fn from_key_window(windows: KeyWindow) -> Self {
         match windows {
             KeyWindow::Time(size) => {
                 let grid = Grid { size, advance: size, offset: 0 };
@@ -54,7 +63,8 @@ impl Windows {
         }
     }
 
-    pub fn in_keys(self) -> KeyWindow {
+    /// How these windows are written at the end of a sink's keys.
+    pub(crate) fn key_window(self) -> KeyWindow {
         match self {
             Self::Fixed { grid: Grid { size, .. }, .. } | Self::Sliding { difference: size } => {
                 KeyWindow::Time(size)
@@ -63,7 +73,8 @@ impl Windows {
         }
     }
 
-    /// The least clock at which no more records are expected for a window with this end.
+    /// The least watermark at which no more records are expected for a window with this end.
+    #[inline]
     pub fn complete_at(&self, end: Millis) -> Millis {
         match *self {
             Self::Fixed { .. } => end,
@@ -72,48 +83,57 @@ impl Windows {
         }
     }
 
+    #[inline]
     pub fn by_wall_clock(&self) -> bool {
         matches!(self, Self::Fixed { by_wall_clock: true, .. })
     }
 
-    /// How many hold any one time, where that is known beforehand.
-    pub fn per_record(&self) -> i64 {
+    /// The most windows that one record falls in. For sliding windows that depends on the data, and this is
+    /// 1.
+    pub(crate) fn windows_per_record(&self) -> i64 {
         if let Self::Fixed { grid, .. } = self { (grid.size - 1) / grid.advance + 1 } else { 1 }
     }
 
+    #[inline]
     pub fn is_session(&self) -> bool {
         matches!(self, Self::Session { .. })
     }
 
-    /// A result's timestamp is at least its window's start, or for a session its end.
-    pub fn hold(&self, grace: Millis) -> Option<WatermarkHold> {
-        let (reach, grid) = match *self {
+    /// The watermark hold of an aggregate with these windows. It rests on a result's timestamp being at least
+    /// its window's start, or for a session its end.
+    pub(crate) fn watermark_hold(&self, grace: Millis) -> Option<WatermarkHold> {
+        let (open_for, grid) = match *self {
             Self::Fixed { by_wall_clock: true, .. } => return None,
             Self::Fixed { grid, unaligned, .. } => (grid.size - 1, (!unaligned).then_some(grid)),
             Self::Sliding { difference } => (difference, None),
             Self::Session { gap, .. } => (gap, None),
         };
-        Some(WatermarkHold { lag: reach.saturating_add(grace), grid })
+        Some(WatermarkHold { lag: open_for.saturating_add(grace), grid })
     }
 }
 
 impl Grid {
-    /// The same windows, moved by a hash of `key` that never changes.
+    /// The same windows, shifted by a hash of `key`. Stored windows rest on the hash, so it must never
+    /// change.
+    #[inline]
     pub fn shifted_for(self, key: &[u8]) -> Self {
-        // Not Kafka's seed, or all the keys of one task would share a remainder.
+        // With the seed of Kafka's partitioner, all the keys of one task would share a remainder.
         let shift = (murmur2::murmur64a(key, 0) % self.advance.unsigned_abs()) as Millis;
         Self { offset: (self.offset + shift) % self.advance, ..self }
     }
 
-    /// The first start that is not before `time`.
-    fn start_from(self, time: Millis) -> Millis {
+    /// The first start of a window that is not before `time`.
+    #[inline]
+    fn next_start(self, time: Millis) -> Millis {
         time.saturating_add((self.offset - time % self.advance).rem_euclid(self.advance))
     }
 
-    /// The windows that hold `time`, in order. As in Kafka Streams none starts before 0, except
-    /// the one that an offset puts around it.
+    /// The windows that contain `time`, in order. As in Kafka Streams, no window starts before 0, except the
+    /// one that an offset puts around 0.
+    #[deprecated(note = "rename: windows_containing")]
+    #[inline]
     pub fn around(self, time: Millis) -> impl Iterator<Item = Window> {
-        let first = self.start_from((time - self.size).max(-self.advance) + 1);
+        let first = self.next_start(time.saturating_sub(self.size).max(-self.advance) + 1);
         let starts =
             std::iter::successors(Some(first), move |start| start.checked_add(self.advance));
         starts
@@ -123,15 +143,20 @@ impl Grid {
 }
 
 impl WatermarkHold {
-    pub fn lagging(lag: Millis) -> Self {
+    pub(crate) fn lagging(lag: Millis) -> Self {
         Self { lag, grid: None }
     }
 
+    /// The output watermark of an operator whose own watermark is `watermark`.
+    #[inline]
     pub fn apply(self, watermark: Millis) -> Millis {
-        match (watermark.saturating_sub(self.lag), self.grid) {
-            _ if watermark == INFINITY => INFINITY,
-            (NOT_BEGUN, _) => NOT_BEGUN,
-            (earliest, grid) => grid.map_or(earliest, |grid| grid.start_from(earliest)),
+        if watermark == INFINITY {
+            return INFINITY;
+        }
+        let earliest = watermark.saturating_sub(self.lag);
+        match self.grid {
+            Some(grid) if earliest != NOT_BEGUN => grid.next_start(earliest),
+            _ => earliest,
         }
     }
 }
@@ -156,11 +181,11 @@ mod tests {
     }
 
     #[test]
-    fn the_held_clock_is_the_start_of_the_earliest_open_window() {
+    fn the_held_watermark_is_the_start_of_the_earliest_open_window() {
         for (size, advance, offset, grace) in [(10, 10, 0, 0), (10, 4, 3, 5), (1, 1, 0, 2)] {
             let grid = Grid { size, advance, offset };
             let windows = Windows::Fixed { grid, unaligned: false, by_wall_clock: false };
-            let hold = windows.hold(grace).unwrap();
+            let hold = windows.watermark_hold(grace).unwrap();
             for watermark in 30..70 {
                 let mut all = (0..100).flat_map(|time| grid.around(time));
                 let open = all.find(|window| windows.complete_at(window.end) + grace > watermark);

@@ -1,4 +1,4 @@
-//! A plan as `weir check` shows it, to people and to programs.
+//! A plan as `weir check` shows it: as text for people, and as JSON for programs.
 
 use std::fmt::{self, Display, Formatter};
 use std::time::Duration;
@@ -7,38 +7,40 @@ use serde_json::{Value, json};
 
 use weir_model::record::time::Millis;
 
-use crate::topology::operators::*;
+use crate::topology::inputs::Input;
+use crate::topology::on_error::OnError;
+use crate::topology::operators::{Aggregate, Emit, OperatorKind, Process, Sink, StreamJoin, Table};
 use crate::topology::windows::Windows;
-use crate::topology::{Input, OnError, OperatorSpec, Plan, Subtopology, TableRef};
+use crate::topology::{OperatorSpec, Plan, Subtopology, TableRef};
 
 impl Display for Plan {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "{} ({}, group {})", self.name, self.guarantee, self.group)?;
         for global in &self.globals {
-            writeln!(f, "\nglobal {} <- topic {}", label(global), global.topic)?;
+            writeln!(f, "\nglobal {} <- topic {}", input_label(global), global.topic)?;
         }
         for (index, subtopology) in self.subtopologies.iter().enumerate() {
             writeln!(f, "\nsubtopology {index}")?;
             for input in &subtopology.inputs {
-                writeln!(f, "  {} <- topic {}", label(input), input.topic)?;
+                writeln!(f, "  {} <- topic {}", input_label(input), input.topic)?;
             }
-            for step in subtopology.operators.chunk_by(goes_on) {
-                self.draw_step(f, subtopology, step)?;
+            for block in subtopology.operators.chunk_by(is_same_block) {
+                self.write_block(f, subtopology, block)?;
             }
         }
         Ok(())
     }
 }
 
-/// Whether two nodes are drawn as one step.
-fn goes_on(operator: &OperatorSpec, next: &OperatorSpec) -> bool {
+/// Whether `next` goes on with the same step as `operator`, so that both are shown under one heading.
+fn is_same_block(operator: &OperatorSpec, next: &OperatorSpec) -> bool {
     operator.name == next.name
         && !next.outputs.is_empty()
         && !matches!(next.kind, OperatorKind::Encode { .. })
         && next.from.iter().all(|stream| operator.outputs.contains(stream))
 }
 
-fn label(input: &Input) -> String {
+fn input_label(input: &Input) -> String {
     match input.source() {
         Some(source) => {
             format!("{} {} ({})", input.noun(), input.name, source.coding.value.encoding)
@@ -47,23 +49,25 @@ fn label(input: &Input) -> String {
     }
 }
 
-fn period(millis: Millis) -> impl Display {
+fn duration(millis: Millis) -> impl Display {
     humantime::format_duration(Duration::from_millis(millis.unsigned_abs()))
 }
 
-fn lower(word: impl fmt::Debug) -> String {
-    format!("{word:?}").to_lowercase()
+/// The name of an enum's variant, in lower case.
+fn variant_name(variant: impl fmt::Debug) -> String {
+    format!("{variant:?}").to_lowercase()
 }
 
 impl Plan {
-    fn draw_step(
+    /// Writes a heading for the first of these operators, and the details of them all.
+    fn write_block(
         &self,
         f: &mut Formatter<'_>,
         subtopology: &Subtopology,
         operators: &[OperatorSpec],
     ) -> fmt::Result {
         let OperatorSpec { name, from, kind, on_error, .. } = &operators[0];
-        let from = subtopology.names(from).join(" + ");
+        let from = stream_names(subtopology, from).join(" + ");
         match kind {
             OperatorKind::Sink(sink) => {
                 return writeln!(f, "  sink {name} <- {from} -> topic {}", sink.topic);
@@ -85,17 +89,21 @@ impl Plan {
         }
     }
 
+    /// The lines that describe an operator: what it does, its settings, its tables and seeds, and its
+    /// changelog.
     pub(crate) fn details(
         &self,
         subtopology: &Subtopology,
         operator: &OperatorSpec,
     ) -> Vec<String> {
-        let mut lines = Vec::new();
+        let mut settings = Vec::new();
         let mut setting = |name: &str, millis: Option<Millis>| {
-            lines.extend(millis.map(|millis| format!("{name} {}", period(millis))));
+            if let Some(millis) = millis {
+                settings.push(format!("{name} {}", duration(millis)));
+            }
         };
         let store = [format!("store {}", operator.name)];
-        let main = match &operator.kind {
+        let mut lines = match &operator.kind {
             OperatorKind::Merge | OperatorKind::Sink(_) | OperatorKind::Repartition { .. } => {
                 Vec::new()
             }
@@ -122,38 +130,41 @@ impl Plan {
                 setting("ttl", aggregate.ttl);
                 [&describe_aggregate(aggregate)[..], &store].concat()
             }
-            OperatorKind::RateLimit(limit) => vec![format!("emit every {}", period(*limit))],
+            OperatorKind::RateLimit(limit) => vec![format!("emit every {}", duration(*limit))],
             OperatorKind::Lookup(lookup) => {
                 setting("grace", lookup.grace);
-                vec![format!("{} join, by lookup", lower(lookup.join.kind))]
+                vec![format!("{} join, by lookup", variant_name(lookup.join.kind))]
             }
             OperatorKind::StreamJoin(StreamJoin {
                 join, reach: [after, before], grace, ..
             }) => {
                 setting("grace", Some(*grace));
-                let (kind, before, after) = (lower(join.kind), period(*before), period(*after));
+                let kind = variant_name(join.kind);
+                let before = duration(*before);
+                let after = duration(*after);
                 vec![format!("{kind} join of streams, {before} before and {after} after")]
             }
             OperatorKind::TableJoin { join, .. } => {
-                vec![format!("{} join of tables", lower(join.kind))]
+                vec![format!("{} join of tables", variant_name(join.kind))]
             }
             OperatorKind::Subscribe(_) => vec!["ask by foreign key".to_owned()],
             OperatorKind::Respond => vec!["answer by foreign key".to_owned()],
-            OperatorKind::Resolve(foreign) => {
-                vec![format!("{} join by foreign key", lower(foreign.join.kind))]
+            OperatorKind::Resolve(foreign_key) => {
+                vec![format!("{} join by foreign key", variant_name(foreign_key.join.kind))]
             }
         };
-        lines.splice(..0, main);
-        lines
-            .extend(self.tables(subtopology, operator).map(|table| format!("reads table {table}")));
+        lines.extend(settings);
         lines.extend(
-            subtopology.names(&operator.seeds).iter().map(|_| "seeded from a topic".to_owned()),
+            self.table_names(subtopology, operator).map(|table| format!("reads table {table}")),
         );
-        lines.extend(operator.changelog.iter().map(|changelog| format!("changelog {changelog}")));
+        lines.extend(operator.seeds.iter().map(|_| "seeded from a topic".to_owned()));
+        if let Some(changelog) = &operator.changelog {
+            lines.push(format!("changelog {changelog}"));
+        }
         lines
     }
 
-    fn tables<'a>(
+    fn table_names<'a>(
         &'a self,
         subtopology: &'a Subtopology,
         operator: &'a OperatorSpec,
@@ -165,19 +176,23 @@ impl Plan {
     }
 
     pub fn to_json(&self) -> Value {
-        let input = |input: &Input| {
+        let input_json = |input: &Input| {
             let kind = input.source().map_or("repartition", |_| input.noun());
             json!({"name": input.name, "kind": kind, "topic": input.topic})
         };
         let subtopologies = self.subtopologies.iter().map(|subtopology| {
-            let operators = subtopology.operators.iter().map(|operator| self.operator_json(subtopology, operator));
-            json!({"inputs": Value::from_iter(subtopology.inputs.iter().map(input)), "nodes": Value::from_iter(operators)})
+            let inputs = subtopology.inputs.iter().map(input_json);
+            let operators = subtopology
+                .operators
+                .iter()
+                .map(|operator| self.operator_json(subtopology, operator));
+            json!({"inputs": Value::from_iter(inputs), "nodes": Value::from_iter(operators)})
         });
         json!({
             "name": self.name,
             "group": self.group,
             "guarantee": self.guarantee.to_string(),
-            "globals": Value::from_iter(self.globals.iter().map(input)),
+            "globals": Value::from_iter(self.globals.iter().map(input_json)),
             "subtopologies": Value::from_iter(subtopologies),
         })
     }
@@ -201,8 +216,8 @@ impl Plan {
             OperatorKind::Sink(_) => "sink",
             OperatorKind::Repartition { .. } => "repartition",
         };
-        let mut json =
-            json!({"name": operator.name, "kind": kind, "from": subtopology.names(&operator.from)});
+        let from = stream_names(subtopology, &operator.from);
+        let mut json = json!({"name": operator.name, "kind": kind, "from": from});
         match (&operator.kind, &operator.guest) {
             (
                 OperatorKind::Sink(Sink { topic, .. }) | OperatorKind::Repartition { topic, .. },
@@ -220,20 +235,23 @@ impl Plan {
             }
             _ => {}
         }
-        json["tables"] = self.tables(subtopology, operator).collect();
+        json["tables"] = self.table_names(subtopology, operator).collect();
         json["changelog"] = json!(operator.changelog);
         json
     }
 }
 
 fn describe_process(operator: &OperatorSpec, process: &Process) -> Vec<String> {
+    debug_assert!(operator.guest.is_some(), "the processor {} has no guest", operator.name);
     let Some(guest) = &operator.guest else { return Vec::new() };
     let mut lines = vec![format!("process {} of {}", process.function, guest.component)];
     for (store, ttl) in guest.config.stores.iter().zip(&process.ttls) {
         let ttl = ttl.map(|ttl| format!(" (ttl {})", humantime::format_duration(ttl)));
         lines.push(format!("store {store}{}", ttl.unwrap_or_default()));
     }
-    lines.extend(guest.config.has_timers.then(|| "timers".to_owned()));
+    if guest.config.has_timers {
+        lines.push("timers".to_owned());
+    }
     lines
 }
 
@@ -242,39 +260,45 @@ fn describe_aggregate(aggregate: &Aggregate) -> [String; 2] {
     let windows = match aggregate.windows {
         None => String::new(),
         Some(Windows::Fixed { grid, .. }) if grid.size == grid.advance => {
-            format!(" in tumbling windows of {}", period(grid.size))
+            format!(" in tumbling windows of {}", duration(grid.size))
         }
         Some(Windows::Fixed { grid, .. }) => {
-            format!(" in hopping windows of {} every {}", period(grid.size), period(grid.advance))
+            format!(
+                " in hopping windows of {} every {}",
+                duration(grid.size),
+                duration(grid.advance)
+            )
         }
         Some(Windows::Sliding { difference }) => {
-            format!(" in sliding windows of {}", period(difference))
+            format!(" in sliding windows of {}", duration(difference))
         }
-        Some(Windows::Session { gap, .. }) => format!(" in sessions with a gap of {}", period(gap)),
+        Some(Windows::Session { gap, .. }) => {
+            format!(" in sessions with a gap of {}", duration(gap))
+        }
     };
     let emit = match aggregate.emit {
         Emit::PerCommit => "per commit".to_owned(),
-        Emit::Panes(trigger) => format!("{} panes", lower(trigger.mode)),
-        other => lower(other),
+        Emit::Panes(trigger) => format!("{} panes", variant_name(trigger.mode)),
+        other => variant_name(other),
     };
     [format!("aggregate {}{windows}", calls.join(", ")), format!("emit {emit}")]
 }
 
-impl Subtopology {
-    fn names(&self, streams: &[usize]) -> Vec<String> {
-        let name = |&stream: &usize| {
-            let Some(writer) = self.writer(stream).map(|writer| &self.operators[writer]) else {
-                let input = &self.inputs[stream];
-                return input.source().map_or("repartition", |_| &input.name).to_owned();
-            };
-            match (stream - writer.outputs.start, &writer.kind, &writer.guest) {
-                (0, ..) | (_, OperatorKind::Table(_), _) => writer.name.clone(),
-                (output, OperatorKind::Process(_), Some(guest)) => {
-                    format!("{}.{}", writer.name, guest.config.outputs[output - 1])
-                }
-                _ => format!("late records of {}", writer.name),
-            }
+/// The names that users know these streams by.
+fn stream_names(subtopology: &Subtopology, streams: &[usize]) -> Vec<String> {
+    let name = |&stream: &usize| {
+        let Some(writer) = subtopology.writer(stream).map(|writer| &subtopology.operators[writer])
+        else {
+            let input = &subtopology.inputs[stream];
+            return input.source().map_or("repartition", |_| &input.name).to_owned();
         };
-        streams.iter().map(name).collect()
-    }
+        match (stream - writer.outputs.start, &writer.kind, &writer.guest) {
+            (0, ..) | (_, OperatorKind::Table(_), _) => writer.name.clone(),
+            (output, OperatorKind::Process(_), Some(guest)) => {
+                format!("{}.{}", writer.name, guest.config.outputs[output - 1])
+            }
+            _ => format!("late records of {}", writer.name),
+        }
+    };
+    streams.iter().map(name).collect()
 }
