@@ -1,47 +1,65 @@
-//! Asks a node, for the command line or for another node.
+//! The API's HTTP client, which the command line uses, and with which one node asks another.
 
 use std::time::{Duration, Instant};
 
 use axum::http::{Method, Request, StatusCode};
+use backon::{BackoffBuilder, ExponentialBuilder};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use ureq::Agent;
 use ureq::tls::{PemItem, RootCerts, TlsConfig, TlsProvider, parse_pem};
 
-use super::query::{Part, Query};
-use super::routes::Problem;
-use super::{PageText, QueryText, Refusal, Status};
+use super::error::Problem;
+use super::query::PartialPage;
+use super::{PageText, Query, QueryText, Refusal, Status};
 
 pub(super) const TENANT_HEADER: &str = "weir-tenant";
 
-/// A page, with room for its escapes.
-const MAX_ANSWER_BYTES: u64 = 64 << 20;
+/// The largest response that is read. It fits a page of rows, with room for JSON's escapes.
+const MAX_RESPONSE_BYTES: u64 = 64 << 20;
+
+/// A larger body is sent only once the server has agreed to take it. Otherwise the rest of the upload could
+/// cut off the server's error response.
+const EXPECT_CONTINUE_BYTES: usize = 64 << 10;
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+const LONG_TIMEOUT: Duration = Duration::from_secs(3600);
+
+/// A request to a peer times out before the request that this node is answering does.
+const PEER_TIMEOUT: Duration = Duration::from_secs(8);
+
+/// The delays before a request is sent again to a server that is busy. They double each time.
+const BUSY_BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(50))
+    .with_max_delay(Duration::from_secs(1))
+    .without_max_times();
 
 #[derive(Clone)]
 pub struct Client {
     url: String,
     credentials: Credentials,
     agent: Agent,
-    patience: Duration,
+    timeout: Duration,
 }
 
-/// Who a client says that it is, and whom it believes.
+/// The token that a client presents, and the certificate authorities that it trusts.
 #[derive(Clone, Default)]
 pub struct Credentials {
     pub token: Option<String>,
-    /// The tenant that the operator acts for.
+    /// The tenant that the administrator acts for.
     pub tenant: Option<String>,
-    /// With none, the system's.
+    /// With `None`, the system's authorities are trusted.
     pub authorities: Option<RootCerts>,
 }
 
 impl Credentials {
+    #[deprecated(note = "rename: with_token")]
     pub fn of(token: Option<String>) -> Self {
         Self { token, ..Self::default() }
     }
 
-    /// Believes only the certificates in a PEM file, and those that they have signed.
+    /// Trusts only the certificates in a PEM file, and the certificates that they have signed.
     pub fn trusting(self, pem: &[u8]) -> anyhow::Result<Self> {
         let items = parse_pem(pem).collect::<Result<Vec<_>, _>>()?;
         let certificates = items.into_iter().filter_map(|item| match item {
@@ -56,15 +74,14 @@ impl Credentials {
 
 impl Client {
     pub fn new(url: &str, credentials: Credentials) -> Self {
-        Self::with_patience(url, credentials, Duration::from_secs(30))
+        Self::with_timeout(url, credentials, DEFAULT_TIMEOUT)
     }
 
-    /// It gives up before whoever is waiting for this node does.
-    pub(super) fn of_peer(url: &str, credentials: Credentials) -> Self {
-        Self::with_patience(url, credentials, Duration::from_secs(8))
+    pub(super) fn for_peer(url: &str, credentials: Credentials) -> Self {
+        Self::with_timeout(url, credentials, PEER_TIMEOUT)
     }
 
-    fn with_patience(url: &str, credentials: Credentials, patience: Duration) -> Self {
+    fn with_timeout(url: &str, credentials: Credentials, timeout: Duration) -> Self {
         let roots = credentials.authorities.clone().unwrap_or(RootCerts::PlatformVerifier);
         let config = Agent::config_builder()
             .http_status_as_error(false)
@@ -73,24 +90,25 @@ impl Client {
             .tls_config(
                 TlsConfig::builder().provider(TlsProvider::NativeTls).root_certs(roots).build(),
             )
-            .timeout_connect(Some(patience / 4));
+            .timeout_connect(Some(timeout / 4));
         Self {
             url: url.trim_end_matches('/').to_owned(),
             credentials,
             agent: config.build().into(),
-            patience,
+            timeout,
         }
     }
 
-    /// For requests that may take minutes.
+    /// A copy of this client for requests that may take minutes, such as a deploy.
+    #[deprecated(note = "rename: with_long_timeout")]
     pub fn patient(&self) -> Self {
-        Self { patience: Duration::from_secs(3600), ..self.clone() }
+        Self { timeout: LONG_TIMEOUT, ..self.clone() }
     }
 
-    /// Whether the node lets so long pass with neither an answer to `/healthz` nor a refusal.
-    pub(super) fn is_silent_for(&self, patience: Duration) -> bool {
+    /// Whether a request for `/healthz` times out. A refused connection is not a timeout.
+    pub(super) fn is_unresponsive_for(&self, timeout: Duration) -> bool {
         let request = self.agent.get(format!("{}/healthz", self.url));
-        let answer = request.config().timeout_global(Some(patience)).build().call();
+        let answer = request.config().timeout_global(Some(timeout)).build().call();
         // The body is read so that the connection can be used again.
         let body = answer.and_then(|mut answer| answer.body_mut().read_to_vec());
         matches!(body, Err(ureq::Error::Timeout(_)))
@@ -101,8 +119,8 @@ impl Client {
     }
 
     /// The status of a peer's own tasks.
-    pub(super) fn share(&self, application: &str) -> Result<Status, Refusal> {
-        self.get(&["apps", application], [("local", true)]).map_err(|refusal| self.relay(refusal))
+    pub(super) fn peer_status(&self, application: &str) -> Result<Status, Refusal> {
+        self.get(&["apps", application], [("local", true)]).map_err(|error| self.relay_error(error))
     }
 
     pub fn page(
@@ -114,30 +132,32 @@ impl Client {
         self.get(&["apps", application, "stores", store], query)
     }
 
-    pub(super) fn part(
+    /// Runs a query on a peer.
+    pub(super) fn query_peer(
         &self,
         application: &str,
         store: &str,
         query: &Query,
-    ) -> Result<Part, Refusal> {
-        self.page(application, store, &QueryText::new(query))
-            .map_err(|refusal| self.relay(refusal))?
-            .parse()
+    ) -> Result<PartialPage, Refusal> {
+        let page = self.page(application, store, &QueryText::new(query));
+        let (rows, has_more) = page.map_err(|error| self.relay_error(error))?.parse()?;
+        Ok(PartialPage { rows, has_more })
     }
 
-    /// A store that fails on a peer would fail anywhere; anything else is between the nodes.
-    fn relay(&self, refusal: Refusal) -> Refusal {
-        match refusal.status {
-            StatusCode::INTERNAL_SERVER_ERROR => refusal,
-            StatusCode::UNAUTHORIZED => Refusal::for_now(format!(
+    /// Turns a peer's error into this node's. An internal error is passed on, since a store that fails on the
+    /// peer would fail anywhere. Any other error is a matter between the nodes, and the caller may retry.
+    fn relay_error(&self, error: Refusal) -> Refusal {
+        match error.status {
+            StatusCode::INTERNAL_SERVER_ERROR => error,
+            StatusCode::UNAUTHORIZED => Refusal::unavailable(format!(
                 "node {} refuses this node's token; give every node the same",
                 self.url
             )),
-            _ => Refusal::for_now(format!("node {}: {refusal}", self.url)),
+            _ => Refusal::unavailable(format!("node {}: {error}", self.url)),
         }
     }
 
-    /// `path` is what follows `/v1/`.
+    /// Sends a `GET`. `path` has the segments that follow `/v1/`.
     pub fn get<T: DeserializeOwned>(
         &self,
         path: &[&str],
@@ -147,6 +167,7 @@ impl Client {
         self.call(Method::GET, path, &query, &[])
     }
 
+    /// Sends a request with a JSON body.
     pub fn send<T: DeserializeOwned>(
         &self,
         method: Method,
@@ -156,7 +177,8 @@ impl Client {
         self.ask(method, path, (), body)
     }
 
-    /// With both a query and a body.
+    /// Sends a request with both a query string and a JSON body.
+    #[deprecated(note = "rename: send_with_query")]
     pub fn ask<T: DeserializeOwned>(
         &self,
         method: Method,
@@ -168,7 +190,8 @@ impl Client {
         self.call(method, path, &query, &serde_json::to_vec(body).map_err(Refusal::invalid)?)
     }
 
-    /// What a server has no room for yet has not been done, and is sent again.
+    /// Sends a request, and retries for up to half the timeout while the server answers 429. That is safe,
+    /// because a 429 means that the server has done nothing.
     fn call<T: DeserializeOwned>(
         &self,
         method: Method,
@@ -176,17 +199,18 @@ impl Client {
         query: &str,
         body: &[u8],
     ) -> Result<T, Refusal> {
-        let (began, mut pause) = (Instant::now(), Duration::from_millis(50));
+        let started_at = Instant::now();
+        let mut delays = BUSY_BACKOFF.build();
         loop {
-            match self.call_once(method.clone(), path, query, body) {
-                Err(refusal)
-                    if refusal.status == StatusCode::TOO_MANY_REQUESTS
-                        && began.elapsed() < self.patience / 2 =>
-                {
-                    std::thread::sleep(pause);
-                    pause = (pause * 2).min(Duration::from_secs(1));
-                }
-                answer => return answer,
+            let answer = self.call_once(method.clone(), path, query, body);
+            if let Err(error) = &answer
+                && error.status == StatusCode::TOO_MANY_REQUESTS
+                && started_at.elapsed() < self.timeout / 2
+                && let Some(delay) = delays.next()
+            {
+                std::thread::sleep(delay);
+            } else {
+                return answer;
             }
         }
     }
@@ -198,7 +222,7 @@ impl Client {
         query: &str,
         body: &[u8],
     ) -> Result<T, Refusal> {
-        let path = String::from_iter(path.iter().map(|name| format!("/{}", segment(name))));
+        let path = String::from_iter(path.iter().map(|name| format!("/{}", path_segment(name))));
         let mut request =
             Request::builder().method(method).uri(format!("{}/v1{path}?{query}", self.url));
         if let Some(token) = &self.credentials.token {
@@ -207,8 +231,7 @@ impl Client {
         if let Some(tenant) = &self.credentials.tenant {
             request = request.header(TENANT_HEADER, tenant);
         }
-        // So that a refusal is heard, and not cut off by the rest of the upload.
-        if body.len() > 64 << 10 {
+        if body.len() > EXPECT_CONTINUE_BYTES {
             request = request.header("expect", "100-continue");
         }
         let request = request
@@ -216,25 +239,24 @@ impl Client {
             .body(body)
             .map_err(Refusal::invalid)?;
         let request =
-            self.agent.configure_request(request).timeout_global(Some(self.patience)).build();
+            self.agent.configure_request(request).timeout_global(Some(self.timeout)).build();
         let no_answer = |error| {
             Refusal::new(StatusCode::BAD_GATEWAY, format!("no answer from {}: {error}", self.url))
         };
         let (head, mut body) = self.agent.run(request).map_err(no_answer)?.into_parts();
-        let body = body.with_config().limit(MAX_ANSWER_BYTES).read_to_vec().map_err(no_answer)?;
-        let answer = if head.status.is_success() {
-            serde_json::from_slice(&body).map(Ok)
-        } else {
-            serde_json::from_slice(&body)
-                .map(|Problem { error }| Err(Refusal::new(head.status, error)))
-        };
-        answer.unwrap_or_else(|_| {
+        let body = body.with_config().limit(MAX_RESPONSE_BYTES).read_to_vec().map_err(no_answer)?;
+        let not_weir = |_| {
             let message = format!("{} answered {}, and not as Weir does", self.url, head.status);
-            Err(Refusal::new(StatusCode::BAD_GATEWAY, message))
-        })
+            Refusal::new(StatusCode::BAD_GATEWAY, message)
+        };
+        if head.status.is_success() {
+            return serde_json::from_slice(&body).map_err(not_weir);
+        }
+        let Problem { error } = serde_json::from_slice(&body).map_err(not_weir)?;
+        Err(Refusal::new(head.status, error))
     }
 }
 
-fn segment(name: &str) -> impl std::fmt::Display {
+fn path_segment(name: &str) -> impl std::fmt::Display {
     utf8_percent_encode(name, NON_ALPHANUMERIC)
 }

@@ -1,7 +1,7 @@
 //! Measures lags for the metrics on a thread of its own, so that a scrape does not depend on Kafka.
 //!
-//! A scrape asks for a new measurement, and takes the last one if the new one is not there at once.
-//! Lags are also measured now and then unasked, so that there always is a last one.
+//! A scrape asks for a new measurement, and takes the previous one if the new one does not come at once. Lags
+//! are also measured now and then without a scrape, so that there always is a previous measurement.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -16,88 +16,104 @@ use weir_log::{Log, Signal, TopicPartition};
 use weir_plan::{Plan, Start};
 
 use super::Served;
-use super::status::lag;
+use super::status::lag_between;
 
-/// How long a scrape gives a new measurement, unless the one before took longer.
-const GRACE: Duration = Duration::from_millis(200);
+/// How long a scrape waits for a new measurement, unless the previous measurement took longer than this.
+const MAX_WAIT: Duration = Duration::from_millis(200);
 
 /// Lags that are older than this are measured again, even with no scrape.
 const MAX_AGE: Duration = Duration::from_secs(15);
 
 /// How often the thread looks for applications whose lags are old, or not known yet.
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+const ROUND_INTERVAL: Duration = Duration::from_secs(1);
 
+/// One measurement of an application's lags, in offsets.
 #[derive(Clone)]
 pub struct Lags {
     pub inputs: BTreeMap<TopicPartition, u64>,
-    /// By the id of the task.
+    /// The lag of each standby, with its task's id.
     pub standbys: Vec<(String, u64)>,
     pub measured_at: Instant,
 }
 
-/// Has the latest lags of each application, by a key `K`.
+/// Keeps the latest lags of each application. `K` identifies an application.
 pub struct LagMonitor<K> {
-    shared: Arc<Shared<K>>,
+    shared: Arc<SharedMonitorState<K>>,
     _thread: Option<Background>,
 }
 
-struct Shared<K> {
-    book: Mutex<Book<K>>,
+struct SharedMonitorState<K> {
+    state: Mutex<MonitorState<K>>,
     round_ended: Condvar,
     signal: Arc<Signal>,
 }
 
-struct Book<K> {
+struct MonitorState<K> {
     latest: BTreeMap<K, Lags>,
     /// The applications that scrapes have asked about since the last round began.
     wanted: BTreeSet<K>,
-    /// How many scrapes have asked, and for how many of them a round has ended.
+    /// How many scrapes have asked for a measurement.
     asked: u64,
+    /// The value that `asked` had at the start of the last round that has ended.
     answered: u64,
+    /// Set while rounds take longer than [`MAX_WAIT`]. Scrapes then do not wait at all.
     is_slow: bool,
 }
 
-struct Rounds<K, L, M> {
-    shared: Arc<Shared<K>>,
+/// The monitor's thread. Each turn is one round, which measures the lags that are wanted or old.
+struct LagMeasurer<K, L, M> {
+    shared: Arc<SharedMonitorState<K>>,
     list: L,
     measure: M,
 }
 
 impl<K: Clone + Ord + Send + 'static> LagMonitor<K> {
-    /// `list` gives the applications that there are. `measure` gives none if the log does not answer.
+    /// `list` gives the applications that exist. `measure` gives `None` if the log does not answer.
     pub fn start(
         list: impl Fn() -> Vec<K> + Send + 'static,
         measure: impl Fn(&K) -> Option<Lags> + Send + 'static,
     ) -> Self {
-        let (latest, wanted) = Default::default();
-        let book = Mutex::new(Book { latest, wanted, asked: 0, answered: 0, is_slow: false });
-        let shared = Arc::new(Shared { book, round_ended: Condvar::new(), signal: Arc::default() });
+        let state = Mutex::new(MonitorState {
+            latest: BTreeMap::new(),
+            wanted: BTreeSet::new(),
+            asked: 0,
+            answered: 0,
+            is_slow: false,
+        });
+        let shared = Arc::new(SharedMonitorState {
+            state,
+            round_ended: Condvar::new(),
+            signal: Arc::default(),
+        });
         let thread =
-            Background::start("weir-lag", Rounds { shared: shared.clone(), list, measure });
-        let thread = thread.inspect_err(|error| tracing::warn!("cannot measure lags: {error}"));
+            Background::start("weir-lag", LagMeasurer { shared: shared.clone(), list, measure });
+        if let Err(error) = &thread {
+            tracing::warn!("cannot measure lags: {error}");
+        }
         Self { shared, _thread: thread.ok() }
     }
 
-    /// Asks for a new measurement, and returns within [`GRACE`].
+    /// Asks for a new measurement of these applications, and returns within [`MAX_WAIT`].
     pub fn refresh(&self, keys: &[K]) {
-        let (mut book, deadline) = (self.shared.book.lock(), Instant::now() + GRACE);
-        book.wanted.extend(keys.iter().cloned());
-        book.asked += 1;
-        let turn = book.asked;
+        let mut state = self.shared.state.lock();
+        let deadline = Instant::now() + MAX_WAIT;
+        state.wanted.extend(keys.iter().cloned());
+        state.asked += 1;
+        let ticket = state.asked;
         self.shared.signal.raise();
-        while book.answered < turn && !book.is_slow {
-            if self.shared.round_ended.wait_until(&mut book, deadline).timed_out() {
-                book.is_slow = true;
+        while state.answered < ticket && !state.is_slow {
+            if self.shared.round_ended.wait_until(&mut state, deadline).timed_out() {
+                state.is_slow = true;
             }
         }
     }
 
     pub fn latest(&self, key: &K) -> Option<Lags> {
-        self.shared.book.lock().latest.get(key).cloned()
+        self.shared.state.lock().latest.get(key).cloned()
     }
 }
 
-impl<K, L, M> Steppable for Rounds<K, L, M>
+impl<K, L, M> Steppable for LagMeasurer<K, L, M>
 where
     K: Clone + Ord + Send + 'static,
     L: Fn() -> Vec<K> + Send + 'static,
@@ -108,50 +124,53 @@ where
     }
 
     fn turn(&mut self, is_ending: &dyn Fn() -> bool) -> Duration {
-        let (began, mut keys) = (Instant::now(), BTreeSet::from_iter((self.list)()));
-        let mut book = self.shared.book.lock();
-        let (wanted, asked) = (std::mem::take(&mut book.wanted), book.asked);
-        book.latest.retain(|key, _| keys.contains(key));
+        let started_at = Instant::now();
+        let mut keys = BTreeSet::from_iter((self.list)());
+        let mut state = self.shared.state.lock();
+        let wanted = std::mem::take(&mut state.wanted);
+        let asked = state.asked;
+        state.latest.retain(|key, _| keys.contains(key));
         let is_fresh =
             |lags: &Lags| !lags.inputs.is_empty() && lags.measured_at.elapsed() < MAX_AGE;
-        keys.retain(|key| wanted.contains(key) || !book.latest.get(key).is_some_and(is_fresh));
-        drop(book);
+        keys.retain(|key| wanted.contains(key) || !state.latest.get(key).is_some_and(is_fresh));
+        drop(state);
 
         for key in keys.iter().take_while(|_| !is_ending()) {
             if let Some(lags) = (self.measure)(key) {
-                self.shared.book.lock().latest.insert(key.clone(), lags);
+                self.shared.state.lock().latest.insert(key.clone(), lags);
             }
         }
-        let mut book = self.shared.book.lock();
-        book.answered = asked;
+        let mut state = self.shared.state.lock();
+        state.answered = asked;
         if !keys.is_empty() {
-            book.is_slow = began.elapsed() > GRACE;
+            state.is_slow = started_at.elapsed() > MAX_WAIT;
         }
         self.shared.round_ended.notify_all();
-        LOOK_EVERY
+        ROUND_INTERVAL
     }
 }
 
 impl Served {
-    /// The lags of this node's tasks or, if it has none because the application does not run, of all
-    /// the inputs. `deployed` gives the plan of an application that has no run.
+    /// Measures the lags of this node's tasks. If the node has no tasks because the application does not run,
+    /// measures the lags of all the inputs. `deployed` gives the plan of an application that has no run.
     pub(super) fn measure_lags(&self, deployed: impl FnOnce() -> Option<Plan>) -> Option<Lags> {
         let status = self.status(true);
         let own = Vec::from_iter(status.tasks.iter().flat_map(|task| &task.inputs));
         if own.iter().any(|input| input.end.is_none()) {
             return None;
         }
-        let is_at_work = !own.is_empty() || matches!(status.state, State::Running | State::Paused);
-        let known = own.iter().map(|input| Some((input.place(), input.lag()?)));
-        let inputs = match known.collect::<Option<_>>().filter(|_| is_at_work) {
+        let is_running = !own.is_empty() || matches!(status.state, State::Running | State::Paused);
+        let known = own.iter().map(|input| Some((input.topic_partition(), input.lag()?)));
+        let inputs = match known.collect::<Option<_>>().filter(|_| is_running) {
             Some(inputs) => inputs,
             None => {
+                // Some offset is not known from the status, so the committed offsets are read from the log.
                 let setup = self.control.app_status.lock().setup.clone();
                 let mut all = match setup {
                     Some(setup) => of_plan(&*self.log, &setup.plan).ok()?,
                     None => of_plan(&*self.log, &deployed()?).ok()?,
                 };
-                let own = BTreeSet::from_iter(own.iter().map(|input| input.place()));
+                let own = BTreeSet::from_iter(own.iter().map(|input| input.topic_partition()));
                 all.retain(|at, _| own.is_empty() || own.contains(at));
                 all
             }
@@ -161,10 +180,11 @@ impl Served {
     }
 }
 
-/// The lag of every partition that a plan's tasks read, from the log alone. A topic that is not there
-/// is left out, since that may be why the application does not run.
+/// The lag of every partition that a plan's tasks read, from the log alone. A topic that does not exist is
+/// left out, since its absence may be why the application does not run.
 pub fn of_plan(log: &dyn Log, plan: &Plan) -> Result<BTreeMap<TopicPartition, u64>> {
-    let (mut partitions, mut starts) = (Vec::new(), Vec::new());
+    let mut partitions = Vec::new();
+    let mut starts = Vec::new();
     for input in plan.inputs() {
         for partition in 0..log.identify(&input.topic)?.map_or(0, |(_, count)| count) {
             partitions.push(TopicPartition::new(&input.topic, partition));
@@ -184,7 +204,7 @@ pub fn of_plan(log: &dyn Log, plan: &Plan) -> Result<BTreeMap<TopicPartition, u6
             None if end == 0 || start == Some(&Start::Latest) => end,
             None => log.offset_range(&at)?.start,
         };
-        lags.extend(lag(Some(offset), Some(end)).map(|lag| (at, lag)));
+        lags.insert(at, lag_between(offset, end));
     }
     Ok(lags)
 }

@@ -1,11 +1,12 @@
-//! The routes, and the OpenAPI document that is made from them.
+//! The routes of a node that runs one application, and the OpenAPI document that is made from them. `weir serve`
+//! shares the health check and the fallbacks.
 
 use std::sync::Arc;
 
 use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::extract::{Path, Query, State};
-use axum::http::{StatusCode, header};
-use axum::response::{IntoResponse, Response};
+use axum::http::StatusCode;
+use axum::response::Response;
 use axum::routing::get;
 use axum::{Extension, Json, Router, middleware};
 use serde::{Deserialize, Serialize};
@@ -17,23 +18,18 @@ use utoipa_axum::routes;
 
 use weir_engine::node;
 
+use super::error::Problem;
 use super::lag::LagMonitor;
 use super::metrics::{Scrape, label};
-use super::{PageText, QueryText, Refusal, Served, Status, guard};
+use super::{PageText, QueryText, Refusal, Served, Status, auth};
 
-/// Requests that are being worked on at once. One more is refused, and never waits, since nodes wait
-/// for each other's answers.
-static AT_WORK: Semaphore = Semaphore::const_new(32);
+/// Limits the requests that are worked on at once. A request over the limit fails and never waits, since nodes
+/// wait for each other's answers and could deadlock.
+static REQUEST_PERMITS: Semaphore = Semaphore::const_new(32);
 
 #[derive(OpenApi)]
 #[openapi(info(title = "Weir"), security(("token" = [])))]
 struct Document;
-
-/// The body of every refusal.
-#[derive(Serialize, Deserialize, ToSchema)]
-pub struct Problem {
-    pub error: String,
-}
 
 #[derive(Serialize, ToSchema)]
 struct Summary {
@@ -49,11 +45,11 @@ pub(super) struct Scope {
     pub local: Option<bool>,
 }
 
-type App = State<Arc<Served>>;
+type AppState = State<Arc<Served>>;
 
-pub fn router(served: Arc<Served>) -> Router {
-    let guard = middleware::from_fn_with_state(served.clone(), guard::guard);
-    let watched = served.clone();
+pub fn router(api: Arc<Served>) -> Router {
+    let guard = middleware::from_fn_with_state(api.clone(), auth::require_token);
+    let watched = api.clone();
     let lags = LagMonitor::start(|| vec![()], move |()| watched.measure_lags(|| None));
     let guarded = documented()
         .routes(routes!(applications))
@@ -67,21 +63,21 @@ pub fn router(served: Arc<Served>) -> Router {
         .split_for_parts();
     router
         .route("/openapi.json", get(Json(document)).route_layer(guard))
-        .fallback(not_served)
+        .fallback(no_route_in_run)
         .method_not_allowed_fallback(no_method)
         .layer(Extension(Arc::new(lags)))
-        .with_state(served)
+        .with_state(api)
 }
 
 /// A router with no routes yet, whose document says that they need a token.
 pub(super) fn documented<S: Clone + Send + Sync + 'static>() -> OpenApiRouter<S> {
-    let (mut document, bearer) =
-        (Document::openapi(), SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
+    let mut document = Document::openapi();
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document.components.get_or_insert_default().add_security_scheme("token", bearer);
     OpenApiRouter::with_openapi(document)
 }
 
-async fn not_served() -> Refusal {
+async fn no_route_in_run() -> Refusal {
     let message = "there is no such route: this is `weir run`, which answers for status, queries \
                    and metrics, and all else needs `weir serve`; see /openapi.json";
     Refusal::new(StatusCode::NOT_FOUND, message)
@@ -106,8 +102,8 @@ pub(super) async fn health() -> &'static str {
     (status = OK, body = str, description = "Running or paused"),
     (status = SERVICE_UNAVAILABLE, body = str, description = "In any other state"),
 ))]
-async fn readiness(State(served): App) -> (StatusCode, String) {
-    let node::AppStatus { state, is_stalled, .. } = *served.control.app_status.lock();
+async fn readiness(State(api): AppState) -> (StatusCode, String) {
+    let node::AppStatus { state, is_stalled, .. } = *api.control.app_status.lock();
     match state {
         _ if is_stalled => (StatusCode::SERVICE_UNAVAILABLE, "its commits are failing\n".into()),
         node::State::Running | node::State::Paused => (StatusCode::OK, format!("{state}\n")),
@@ -117,23 +113,23 @@ async fn readiness(State(served): App) -> (StatusCode, String) {
 
 /// The applications on this node.
 #[utoipa::path(get, path = "/v1/apps", responses((status = OK, body = [Summary])))]
-async fn applications(State(served): App) -> Json<[Summary; 1]> {
-    Json([Summary { name: served.name.clone(), state: served.control.app_status.lock().state }])
+async fn applications(State(api): AppState) -> Json<[Summary; 1]> {
+    Json([Summary { name: api.name.clone(), state: api.control.app_status.lock().state }])
 }
 
-/// An application's state, and the lag and clock of each of its tasks, on whichever node.
+/// An application's state, and the lag and watermark of each of its tasks, on whichever node.
 #[utoipa::path(get, path = "/v1/apps/{app}", params(("app" = String, Path), Scope), responses(
     (status = OK, body = Status),
     (status = NOT_FOUND, body = Problem),
 ))]
 async fn status(
-    State(served): App,
+    State(api): AppState,
     app: Result<Path<String>, PathRejection>,
     scope: Result<Query<Scope>, QueryRejection>,
 ) -> Result<Json<Status>, Refusal> {
-    served.check_name(&app.map_err(Refusal::invalid)?)?;
+    api.check_name(&app.map_err(Refusal::invalid)?)?;
     let is_local = scope.map_err(Refusal::invalid)?.local == Some(true);
-    work(move || Json(served.status(is_local))).await
+    run_blocking(move || Json(api.status(is_local))).await
 }
 
 /// A page of a store's committed state, from whichever nodes have it.
@@ -148,14 +144,14 @@ async fn status(
     ),
 )]
 async fn query(
-    State(served): App,
+    State(api): AppState,
     names: Result<Path<(String, String)>, PathRejection>,
     text: Result<Query<QueryText>, QueryRejection>,
 ) -> Result<Json<PageText>, Refusal> {
-    let (Path((app, store)), Query(text)) =
-        (names.map_err(Refusal::invalid)?, text.map_err(Refusal::invalid)?);
-    served.check_name(&app)?;
-    work(move || served.page(&store, text).map(Json)).await?
+    let Path((app, store)) = names.map_err(Refusal::invalid)?;
+    let Query(text) = text.map_err(Refusal::invalid)?;
+    api.check_name(&app)?;
+    run_blocking(move || api.page(&store, text).map(Json)).await?
 }
 
 /// This node's metrics, for Prometheus.
@@ -163,54 +159,43 @@ async fn query(
     (status = OK, body = str, content_type = "application/openmetrics-text"),
 ))]
 async fn metrics(
-    State(served): App,
+    State(api): AppState,
     Extension(lags): Extension<Arc<LagMonitor<()>>>,
 ) -> Result<Response, Refusal> {
-    work(move || {
+    run_blocking(move || {
         let mut scrape = Scrape::default();
-        scrape.owner = label("app", &served.name);
+        scrape.owner = label("app", &api.name);
         lags.refresh(&[()]);
-        scrape.of_status(&served.status_from_memory());
-        scrape.of_lags(lags.latest(&()));
-        scrape.of_app_status(&served.control.app_status.lock());
+        scrape.add_status(&api.status_from_memory());
+        scrape.add_lags(lags.latest(&()));
+        scrape.add_app_status(&api.control.app_status.lock());
         scrape.finish()
     })
     .await?
 }
 
-/// Does what may block, off the server's thread.
-async fn work<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Refusal> {
-    let permit = AT_WORK
+/// Runs work that may block on another thread, since one thread serves all connections.
+async fn run_blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Refusal> {
+    let permit = REQUEST_PERMITS
         .try_acquire()
-        .map_err(|_| Refusal::for_now("too many requests are being worked on"))?;
-    let done = tokio::task::spawn_blocking(move || (work(), permit).0).await;
-    done.map_err(|error| Refusal::failure(error.into()))
+        .map_err(|_| Refusal::unavailable("too many requests are being worked on"))?;
+    let done = tokio::task::spawn_blocking(move || {
+        // The permit is held until the work is done, even if the client has gone.
+        let _permit = permit;
+        work()
+    })
+    .await;
+    done.map_err(|error| Refusal::internal(error.into()))
 }
 
 impl Served {
-    pub(super) fn page(&self, store: &str, text: QueryText) -> Result<PageText, Refusal> {
-        let is_base64 = text.base64 == Some(true);
-        self.query(store, &text.parse()?)
-            .map(|(page, format)| PageText::new(page, format, is_base64))
-    }
-
     fn check_name(&self, name: &str) -> Result<(), Refusal> {
-        let message = || format!("this node has no application {name:?}; it runs `{}`", self.name);
-        (name == self.name)
-            .then_some(())
-            .ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, message()))
-    }
-}
-
-impl IntoResponse for Refusal {
-    fn into_response(self) -> Response {
-        let advice = match self.status {
-            StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
-            StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS => {
-                Some([(header::RETRY_AFTER, "1")])
-            }
-            _ => None,
-        };
-        (self.status, advice, Json(Problem { error: self.message })).into_response()
+        if name == self.name {
+            return Ok(());
+        }
+        let message = format!("this node has no application {name:?}; it runs `{}`", self.name);
+        Err(Refusal::new(StatusCode::NOT_FOUND, message))
     }
 }

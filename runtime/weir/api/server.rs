@@ -1,4 +1,4 @@
-//! Listens, on a thread of its own.
+//! The HTTP server: where it may listen, its TLS, and the one thread that serves all its connections.
 
 use std::fs::File;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, ToSocketAddrs};
@@ -19,26 +19,34 @@ use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, oneshot};
 use tokio_openssl::SslStream;
 
-/// More wait in the system's backlog.
+/// Further connections wait in the system's backlog.
 const MAX_CONNECTIONS: usize = 256;
 
-/// How long a connection may be idle, or take over a request's head.
+/// How long a connection may be idle, or may take to send a request's headers.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(15);
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
 
-/// Where to listen, and on what terms.
+/// The advertised URL is stored in the metadata of every committed offset.
+const MAX_URL_BYTES: usize = 255;
+
+/// How long a server that is stopping waits for requests. A deploy may be minutes from its end.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Where to listen and how, once that has been checked to be safe.
+#[deprecated(note = "rename: ListenConfig")]
 pub struct Listen {
     address: SocketAddr,
     advertise: Option<String>,
     tls: Option<Tls>,
 }
 
-/// What keeps tokens from being read on their way.
+/// How tokens are kept from being read on the network.
+#[deprecated(note = "rename: TlsOptions")]
 #[derive(Default)]
 pub struct Protection {
     pub tls: Option<Tls>,
-    /// The operator says that a proxy or a service mesh provides TLS.
+    /// The administrator says that a proxy or a service mesh provides TLS.
     pub has_proxy: bool,
 }
 
@@ -49,20 +57,21 @@ pub struct Tls(SslAcceptor);
 pub struct Listener {
     socket: TcpListener,
     tls: Option<Tls>,
-    /// Where this machine finds it.
+    /// The URL for clients on this machine.
     pub local_url: String,
-    /// Where other nodes find it.
+    /// The URL for other nodes.
     pub url: String,
 }
 
-/// Dropping it stops it.
+/// A running server. Dropping it stops the server.
 pub struct Server {
     stop: Option<oneshot::Sender<()>>,
     thread: Option<JoinHandle<()>>,
 }
 
 impl Listen {
-    /// `address` is `HOST:PORT`, or a port on loopback.
+    /// `address` is `HOST:PORT`, or a port on loopback. Fails if other machines could reach the API without a
+    /// token, or would send their token unencrypted.
     pub fn new(
         address: &str,
         advertise: Option<&str>,
@@ -100,7 +109,7 @@ impl Listen {
                 matches!(uri.scheme_str(), Some("http" | "https")) && uri.query().is_none()
             };
             ensure!(
-                url.len() <= 255 && url.parse().is_ok_and(is_plain),
+                url.len() <= MAX_URL_BYTES && url.parse().is_ok_and(is_plain),
                 "cannot advertise {text:?}: write it as {scheme}://HOST:PORT"
             );
             ensure!(
@@ -116,19 +125,25 @@ impl Listen {
     pub fn bind(self) -> Result<Listener> {
         let socket = TcpListener::bind(self.address)
             .with_context(|| format!("cannot listen on {}", self.address))?;
-        let (address, scheme) = (socket.local_addr()?, scheme(&self.tls));
+        let address = socket.local_addr()?;
+        let scheme = scheme(&self.tls);
         tracing::info!("listening on {scheme}://{address}");
-        let [url, local_url] =
-            [&host_name(), "localhost"].map(|host| match address.ip().is_unspecified() {
-                true => format!("{scheme}://{host}:{}", address.port()),
-                false => format!("{scheme}://{address}"),
-            });
+        // An address such as 0.0.0.0 cannot be connected to, so a host name takes its place.
+        let url_for = |host: &str| {
+            if address.ip().is_unspecified() {
+                format!("{scheme}://{host}:{}", address.port())
+            } else {
+                format!("{scheme}://{address}")
+            }
+        };
+        let url = url_for(&host_name());
+        let local_url = url_for("localhost");
         Ok(Listener { socket, tls: self.tls, url: self.advertise.unwrap_or(url), local_url })
     }
 }
 
 impl Tls {
-    /// Both files are PEM. The first may hold a chain.
+    /// Both files are PEM. The certificate's file may hold a chain.
     pub fn new(certificate: &Path, key: &Path) -> Result<Self> {
         for path in [certificate, key] {
             File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
@@ -154,6 +169,7 @@ impl Tls {
 }
 
 /// Whether a request to a URL would leave this machine unencrypted.
+#[deprecated(note = "rename: is_remote_plain_http")]
 pub fn is_exposed(url: &str) -> bool {
     url.parse::<Uri>().is_ok_and(|uri| {
         uri.scheme_str() == Some("http") && !uri.host().is_some_and(super::is_loopback)
@@ -166,7 +182,7 @@ fn scheme(tls: &Option<Tls>) -> &'static str {
 
 fn host_name() -> String {
     let mut name = [0_u8; 256];
-    // SAFETY: the buffer is as long as is said, and its last byte stays zero.
+    // SAFETY: the length that is passed is within the buffer, whose last byte stays zero.
     unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len() - 1) };
     String::from_utf8_lossy(&name).trim_end_matches('\0').to_owned()
 }
@@ -182,34 +198,38 @@ impl Listener {
             let _inside = runtime.enter();
             tokio::net::TcpListener::from_std(self.socket)?
         };
-        let ((stop, stopped), tls) = (oneshot::channel(), self.tls.map(Arc::new));
+        let (stop, stopped) = oneshot::channel();
+        let tls = self.tls.map(Arc::new);
         let thread = thread::Builder::new().name("weir-api".into()).spawn(move || {
             runtime.block_on(async {
                 tokio::select! { _ = accept(socket, router, tls) => {}, _ = stopped => {} }
             });
-            // A deploy may be minutes from its end.
-            runtime.shutdown_timeout(Duration::from_secs(10));
+            runtime.shutdown_timeout(SHUTDOWN_TIMEOUT);
         })?;
         Ok(Server { stop: Some(stop), thread: Some(thread) })
     }
 }
 
 async fn accept(mut socket: tokio::net::TcpListener, router: Router, tls: Option<Arc<Tls>>) {
-    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
-    while let Ok(permit) = room.clone().acquire_owned().await {
+    while let Ok(permit) = permits.clone().acquire_owned().await {
         let (stream, _) = axum::serve::Listener::accept(&mut socket).await;
         let _ = stream.set_nodelay(true);
-        let (http, tls, service) =
-            (http.clone(), tls.clone(), TowerToHyperService::new(router.clone()));
+        let http = http.clone();
+        let tls = tls.clone();
+        let service = TowerToHyperService::new(router.clone());
         tokio::spawn(async move {
             let _permit = permit;
+            // A connection that fails concerns only its client, so the error is ignored.
             match tls {
-                None => drop(http.serve_connection(TokioIo::new(stream), service).await),
+                None => {
+                    let _ = http.serve_connection(TokioIo::new(stream), service).await;
+                }
                 Some(tls) => {
                     if let Some(stream) = tls.accept(stream).await {
-                        drop(http.serve_connection(TokioIo::new(stream), service).await);
+                        let _ = http.serve_connection(TokioIo::new(stream), service).await;
                     }
                 }
             }
@@ -219,7 +239,10 @@ async fn accept(mut socket: tokio::net::TcpListener, router: Router, tls: Option
 
 impl Drop for Server {
     fn drop(&mut self) {
+        // Dropping the sender wakes the server's thread.
         self.stop = None;
-        let _ = self.thread.take().map(JoinHandle::join);
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Long work on a thread of its own, for one who must not wait for it.
+//! Runs slow work on a thread of its own, so that a reconciler need not wait for it.
 
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, TryRecvError, sync_channel};
@@ -8,24 +8,26 @@ use anyhow::{Result, anyhow};
 
 use weir_log::Signal;
 
-/// Dropping it leaves the work to end by itself.
+/// A handle to work in progress. Dropping the handle leaves the work to end by itself.
 pub struct BackgroundJob<T>(Receiver<Result<T>>);
 
 impl<T: Send + 'static> BackgroundJob<T> {
-    /// `signal` is raised when it is done.
+    /// Starts `work` on a thread called `name`, in the caller's span. `signal` is raised when the work ends.
     pub fn start(
         name: &str,
         signal: Arc<Signal>,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<Self> {
-        let ((done, outcome), span) = (sync_channel(1), tracing::Span::current());
+        let (sender, receiver) = sync_channel(1);
+        let span = tracing::Span::current();
         thread::Builder::new().name(name.into()).spawn(move || {
-            let _ = done.send(span.in_scope(work));
+            let _ = sender.send(span.in_scope(work));
             signal.raise();
         })?;
-        Ok(Self(outcome))
+        Ok(Self(receiver))
     }
 
+    /// Takes the result of the work, if the work has ended. The result can be taken only once.
     pub fn outcome(&self) -> Option<Result<T>> {
         match self.0.try_recv() {
             Err(TryRecvError::Empty) => None,

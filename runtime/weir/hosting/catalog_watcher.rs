@@ -1,4 +1,5 @@
-//! Follows the control topic, and sees that each application has a steward.
+//! The thread that polls the control topic. It starts a reconciler for each application in the catalog,
+//! and wakes the reconciler whenever the application's tenant changes.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,67 +14,91 @@ use weir_log::Signal;
 use super::reconciler::AppReconciler;
 use super::{AppId, Host, Hosted};
 
-/// The reader must be polled now and then.
-const LONGEST_WAIT: Duration = Duration::from_secs(5);
+/// The consumer of the control topic must be polled now and then, even if no record arrives.
+const MAX_POLL_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct CatalogWatcher {
     host: Arc<Host>,
-    janitor: Arc<Signal>,
-    stewards: BTreeMap<AppId, Post>,
+    janitor_signal: Arc<Signal>,
+    reconcilers: BTreeMap<AppId, ReconcilerHandle>,
 }
 
-struct Post {
+/// A running reconciler. Dropping the handle stops the reconciler's thread.
+struct ReconcilerHandle {
     hosted: Arc<Hosted>,
-    /// The revision of its tenant that it was last told of.
+    /// The tenant's revision when the reconciler was last woken.
     revision: u64,
     _thread: Background,
 }
 
 impl CatalogWatcher {
-    pub fn new(host: Arc<Host>, janitor: Arc<Signal>) -> Self {
-        Self { host, janitor, stewards: BTreeMap::new() }
+    pub fn new(host: Arc<Host>, janitor_signal: Arc<Signal>) -> Self {
+        Self { host, janitor_signal, reconcilers: BTreeMap::new() }
     }
 
-    fn appoint(&mut self, id: AppId) -> Result<()> {
+    /// Drops the reconcilers that have cleaned up after a deleted application. Returns whether this node
+    /// has forgotten any application as a result.
+    fn drop_finished_reconcilers(&mut self) -> bool {
+        let mut has_removed = false;
+        let finished =
+            self.reconcilers.extract_if(.., |_, handle| handle.hosted.is_removed.load(SeqCst));
+        for (id, _handle) in finished {
+            has_removed |= self.host.apps.lock().remove(&id).is_some();
+        }
+        has_removed
+    }
+
+    fn start_reconciler(&mut self, id: AppId) -> Result<()> {
         let hosted = self.host.hosted(&id)?;
-        let steward = AppReconciler::new(self.host.clone(), id.clone(), hosted.clone());
-        let thread = hosted.span.in_scope(|| Background::start("weir-steward", steward))?;
-        self.stewards.insert(id, Post { hosted, revision: 0, _thread: thread });
+        let reconciler = AppReconciler::new(self.host.clone(), id.clone(), hosted.clone());
+        let thread = hosted.span.in_scope(|| Background::start("weir-steward", reconciler))?;
+        self.reconcilers.insert(id, ReconcilerHandle { hosted, revision: 0, _thread: thread });
         Ok(())
+    }
+
+    fn wake_reconcilers_of_changed_tenants(&mut self) {
+        for (id, handle) in &mut self.reconcilers {
+            let revision = self.host.control_topic.catalog().tenant(&id.tenant).revision;
+            debug_assert!(
+                revision >= handle.revision,
+                "the revision of {id}'s tenant went back from {} to {revision}",
+                handle.revision
+            );
+            if revision != handle.revision {
+                handle.revision = revision;
+                handle.hosted.reconciler_signal.raise();
+            }
+        }
     }
 }
 
 impl Steppable for CatalogWatcher {
     fn signal(&self) -> Arc<Signal> {
-        self.host.registry.signal.clone()
+        self.host.control_topic.signal.clone()
     }
 
     fn turn(&mut self, _: &dyn Fn() -> bool) -> Duration {
-        let (host, has_news) = (self.host.clone(), self.host.registry.poll());
-        let gone = self.stewards.extract_if(.., |_, post| post.hosted.is_gone.load(SeqCst));
-        let gone = gone.filter_map(|(id, _)| host.apps.lock().remove(&id)).count();
-        if has_news || gone > 0 {
-            self.janitor.raise();
+        let host = self.host.clone();
+        let has_changed = host.control_topic.poll();
+        let has_removed = self.drop_finished_reconcilers();
+        if has_changed || has_removed {
+            self.janitor_signal.raise();
         }
         for tenant in host.tenants() {
-            host.seat(&tenant.name);
+            // This call applies the tenant's latest quotas to its running applications.
+            host.tenant_state(&tenant.name);
             for name in tenant.apps.keys() {
                 let id = AppId { tenant: tenant.name.clone(), name: name.clone() };
-                if !self.stewards.contains_key(&id)
-                    && let Err(error) = self.appoint(id)
+                if !self.reconcilers.contains_key(&id)
+                    && let Err(error) = self.start_reconciler(id)
                 {
                     tracing::warn!("cannot start {}/{name}: {error:#}", tenant.name);
                 }
             }
         }
-        for (id, post) in &mut self.stewards {
-            let revision = host.registry.catalog().tenant(&id.tenant).revision;
-            if std::mem::replace(&mut post.revision, revision) != revision {
-                post.hosted.signal.raise();
-            }
-        }
-        // One that was asked about, and deleted before it had a steward.
-        host.apps.lock().retain(|id, _| self.stewards.contains_key(id) || host.app(id).is_ok());
-        LONGEST_WAIT
+        self.wake_reconcilers_of_changed_tenants();
+        // A request may have added an entry for an application that was deleted before it had a reconciler.
+        host.apps.lock().retain(|id, _| self.reconcilers.contains_key(id) || host.app(id).is_ok());
+        MAX_POLL_INTERVAL
     }
 }

@@ -1,7 +1,8 @@
-//! Has an application finish what it has read, before a change that would otherwise lose it.
+//! Drains an application: has it finish the records that it has read, before a change that would lose them.
 //!
-//! The catalog tells every node to read no more from the sources. Each task says in its offsets that
-//! it has stopped. The old version then stays so until the new one has taken its place.
+//! A record in the control topic tells every node to stop reading the application's sources. Each task
+//! acknowledges the drain in the metadata of its committed offsets, and goes on with its repartition topics.
+//! Once those are empty, the change is made. The old version stays drained until the new one replaces it.
 
 use std::time::{Duration, Instant};
 
@@ -10,40 +11,43 @@ use anyhow::{Result, bail, ensure};
 use weir_engine::node::{self, State};
 use weir_plan::{Input, Plan};
 
-use super::catalog::{Change, Tenant};
-use super::{AppId, Denial, Host};
+use super::catalog::{Change, DrainRequest};
+use super::{AppId, Denial, Host, Tenant};
 
-const PATIENCE: Duration = Duration::from_secs(45);
-const ASK_EVERY: Duration = Duration::from_millis(50);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(45);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 impl Host {
-    /// Makes the change that `decide` gives, once nothing reads the sources of `plan`, which is the
-    /// current version's, and no record waits in `retired`.
+    /// Makes the change that `decide` gives, once no task reads the sources and no record waits in the
+    /// `retired` repartition topics. `plan` is the current version's. On failure, the drain is called off.
     pub(super) fn change_when_drained<T>(
         &self,
-        (id, by): (&AppId, &str),
-        (plan, retired): (&Plan, &[&Input]),
+        id: &AppId,
+        by: &str,
+        plan: &Plan,
+        retired: &[&Input],
         mut decide: impl FnMut(&Tenant) -> Result<(Option<Change>, T)>,
     ) -> Result<T> {
         let busy =
             || Denial::Busy("another change to the application got in first; try again".into());
-        let signal = |begins| Change::Drain { app: id.name.clone(), begins };
-        let drain = self.registry.change((&id.tenant, by), |tenant| {
-            ensure!(tenant.app(&id.name)?.current.number() == plan.app_version.number, busy());
-            Ok((Some(signal(true)), (tenant.revision + 1, plan.app_version.number)))
+        let drain_change = |begins| Change::Drain { app: id.name.clone(), begins };
+        let version = plan.app_version.number;
+        let drain = self.control_topic.change_returning(&id.tenant, by, |tenant| {
+            ensure!(tenant.app(&id.name)?.current.number() == version, busy());
+            Ok((Some(drain_change(true)), DrainRequest { id: tenant.revision + 1, version }))
         })?;
-        let is_ours = |tenant: &Tenant| {
+        let is_still_draining = |tenant: &Tenant| {
             tenant.app(&id.name).is_ok_and(|app| app.is_draining() && app.drain == Some(drain))
         };
-        let changed = self.wait_for_drain(id, (plan, retired), drain.0).and_then(|()| {
-            self.registry.change((&id.tenant, by), |tenant| {
-                ensure!(is_ours(tenant), busy());
+        let changed = self.wait_for_drain(id, plan, retired, drain.id).and_then(|()| {
+            self.control_topic.change_returning(&id.tenant, by, |tenant| {
+                ensure!(is_still_draining(tenant), busy());
                 decide(tenant)
             })
         });
         if changed.is_err() {
-            self.registry.change((&id.tenant, by), |tenant| {
-                Ok((is_ours(tenant).then(|| signal(false)), ()))
+            self.control_topic.change(&id.tenant, by, |tenant| {
+                Ok(is_still_draining(tenant).then(|| drain_change(false)))
             })?;
         }
         changed
@@ -52,40 +56,42 @@ impl Host {
     fn wait_for_drain(
         &self,
         id: &AppId,
-        (plan, retired): (&Plan, &[&Input]),
-        drain: u64,
+        plan: &Plan,
+        retired: &[&Input],
+        drain_id: u64,
     ) -> Result<()> {
-        let (log, hosted, began) = (&*self.node.log, self.hosted(id)?, Instant::now());
+        let log = &*self.node.log;
+        let hosted = self.hosted(id)?;
+        let started_at = Instant::now();
         loop {
-            // An application that cannot run reads nothing, and will not say so.
-            let is_down = hosted.is_hindered()
+            // An application that cannot run reads nothing, but will never acknowledge the drain.
+            let is_down = hosted.is_blocked()
                 && matches!(
                     hosted.control.app_status.lock().state,
                     State::Failed | State::Stopped | State::Created
                 );
-            let has_stopped = node::has_acknowledged(log, plan, drain)?
+            let has_stopped_reading = node::has_acknowledged(log, plan, drain_id)?
                 || (is_down && log.members(&plan.group)? == 0);
-            let trouble = match has_stopped
-                .then(|| node::unfinished_repartition(log, plan, retired))
-                .transpose()?
-            {
-                Some(None) => return Ok(()),
-                Some(Some(Input { name, .. })) => format!(
+            let obstacle = if has_stopped_reading {
+                let Some(Input { name, .. }) = node::unfinished_repartition(log, plan, retired)?
+                else {
+                    return Ok(());
+                };
+                format!(
                     "records that it has read still wait for step `{name}`, and this change would lose them"
-                ),
-                None => {
-                    "some of its tasks have not come to rest, which this change needs".to_owned()
-                }
+                )
+            } else {
+                "some of its tasks have not come to rest, which this change needs".to_owned()
             };
-            if began.elapsed() > PATIENCE {
+            if started_at.elapsed() > DRAIN_TIMEOUT {
                 bail!(Denial::Conflict(format!(
-                    "{} was given {} s to finish what it has read, but {trouble}. Nothing has changed. Let it \
+                    "{} was given {} s to finish what it has read, but {obstacle}. Nothing has changed. Let it \
                      catch up, or mend what stops it, and try again; or use `weir reset`, which reads the sources again",
                     id.name,
-                    PATIENCE.as_secs()
+                    DRAIN_TIMEOUT.as_secs()
                 )));
             }
-            std::thread::sleep(ASK_EVERY);
+            std::thread::sleep(POLL_INTERVAL);
         }
     }
 }

@@ -1,6 +1,7 @@
-//! Keeps each application's latest log lines: its guests', and Weir's own about it.
+//! Keeps each application's latest log lines: those of its guests, and Weir's own lines about it.
 //!
-//! All that is done for an application is done within its span, which carries its [`Ring`].
+//! All work for an application is done within the application's `tracing` span, which carries its
+//! [`LogBuffer`]. A `tracing` layer copies each event into the buffer of the span that the event is in.
 
 use std::collections::VecDeque;
 use std::fmt::Debug;
@@ -19,69 +20,87 @@ use weir_model::record::time::{self, Millis};
 
 use super::AppId;
 
-const RING_BYTES: usize = 256 << 10;
+const BUFFER_BYTES: usize = 256 << 10;
 const MAX_MESSAGE_BYTES: usize = 16 << 10;
 
-/// What a line costs beside its message.
-const LINE_BYTES: usize = 160;
+/// What a line takes in memory beside its message.
+const LINE_OVERHEAD_BYTES: usize = 160;
+
+const BUFFER_ID_CHARS: usize = 12;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Line {
     pub time: Millis,
     pub level: String,
-    /// Whose guest wrote it. None if Weir did.
+    /// The step whose guest wrote the line. Null if Weir wrote it.
     pub step: Option<String>,
     pub partition: Option<u32>,
     pub message: String,
 }
 
-pub struct Ring {
-    /// Tells it from those of other nodes, and of this one before it was restarted.
+/// A ring buffer of one application's log lines. Lines are numbered from 0, in the order of their arrival.
+pub struct LogBuffer {
+    /// Tells this buffer from those of other nodes, and from this node's buffer before a restart.
     pub id: String,
-    held: Mutex<Held>,
+    contents: Mutex<Contents>,
 }
 
 #[derive(Default)]
-struct Held {
+struct Contents {
     lines: VecDeque<Line>,
-    /// The number of the first.
-    first: u64,
+    /// The number of the oldest line that is still kept.
+    first_number: u64,
     bytes: usize,
 }
 
-/// The `tracing` layer that fills rings.
+/// The result of [`LogBuffer::since`].
+pub struct NewLines {
+    pub lines: Vec<Line>,
+    /// How many of the lines that were asked for are no longer kept.
+    pub missed: u64,
+    /// The number that the next line will have.
+    pub next_number: u64,
+}
+
+/// The `tracing` layer that fills the log buffers.
+#[deprecated(note = "rename: LogCaptureLayer")]
 pub struct Tap;
 
-impl Ring {
-    /// With the span whose events it gets.
-    pub(super) fn open(id: &AppId) -> (Arc<Self>, Span) {
-        let own = uuid::Uuid::new_v4().simple().to_string()[..12].to_owned();
-        let ring = Arc::new(Self { id: own, held: Mutex::default() });
-        let span = tracing::error_span!(parent: None, "app", name = %id);
-        span.with_subscriber(|(span, dispatch)| {
-            dispatch.downcast_ref::<Registry>()?.span(span)?.extensions_mut().insert(ring.clone());
-            Some(())
+impl LogBuffer {
+    /// Creates a buffer, and the span whose events go to it.
+    pub(super) fn open(app: &AppId) -> (Arc<Self>, Span) {
+        let id = uuid::Uuid::new_v4().simple().to_string()[..BUFFER_ID_CHARS].to_owned();
+        let buffer = Arc::new(Self { id, contents: Mutex::default() });
+        let span = tracing::error_span!(parent: None, "app", name = %app);
+        span.with_subscriber(|(span_id, dispatch)| {
+            if let Some(span) = dispatch.downcast_ref::<Registry>().and_then(|it| it.span(span_id))
+            {
+                span.extensions_mut().insert(buffer.clone());
+            }
         });
-        (ring, span)
+        (buffer, span)
     }
 
-    /// The lines from a number on, how many of those are gone, and the number after them.
-    pub fn since(&self, number: u64) -> (Vec<Line>, u64, u64) {
-        let Held { lines, first, .. } = &*self.held.lock();
-        let later =
-            lines.iter().skip(number.saturating_sub(*first).try_into().unwrap_or(usize::MAX));
-        (later.cloned().collect(), first.saturating_sub(number), first + lines.len() as u64)
+    /// The lines from line `number` on.
+    pub fn since(&self, number: u64) -> NewLines {
+        let Contents { lines, first_number, .. } = &*self.contents.lock();
+        let skipped = number.saturating_sub(*first_number).try_into().unwrap_or(usize::MAX);
+        NewLines {
+            lines: lines.iter().skip(skipped).cloned().collect(),
+            missed: first_number.saturating_sub(number),
+            next_number: first_number + lines.len() as u64,
+        }
     }
 
     fn push(&self, line: Line) {
-        let held = &mut *self.held.lock();
-        held.bytes += LINE_BYTES + line.message.len();
-        held.lines.push_back(line);
-        while held.bytes > RING_BYTES
-            && let Some(oldest) = held.lines.pop_front()
+        let contents = &mut *self.contents.lock();
+        contents.bytes += LINE_OVERHEAD_BYTES + line.message.len();
+        contents.lines.push_back(line);
+        while contents.bytes > BUFFER_BYTES
+            && let Some(oldest) = contents.lines.pop_front()
         {
-            (held.first, held.bytes) =
-                (held.first + 1, held.bytes - LINE_BYTES - oldest.message.len());
+            contents.first_number += 1;
+            contents.bytes -= LINE_OVERHEAD_BYTES + oldest.message.len();
         }
     }
 }
@@ -89,11 +108,13 @@ impl Ring {
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Tap {
     fn on_event(&self, event: &Event<'_>, context: Context<'_, S>) {
         let mut spans = context.event_scope(event).into_iter().flatten();
-        if let Some(ring) = spans.find_map(|span| span.extensions().get::<Arc<Ring>>().cloned()) {
+        if let Some(buffer) =
+            spans.find_map(|span| span.extensions().get::<Arc<LogBuffer>>().cloned())
+        {
             let level = event.metadata().level().as_str().to_lowercase();
             let mut line = Line { time: time::now(), level, ..Line::default() };
             event.record(&mut line);
-            ring.push(line);
+            buffer.push(line);
         }
     }
 }

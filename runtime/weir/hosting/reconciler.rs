@@ -1,10 +1,25 @@
-//! Keeps one application's run on this node in line with the catalog.
+//! The thread that makes one application's run on this node match the catalog.
+//!
+//! A **run** is one call of the engine's `Node::run`, on a thread of its own. It outlasts reloads, and ends
+//! when it is stopped or fails. Each turn of the reconciler compares the run with the catalog:
+//!
+//! | The reconciler finds that | and it |
+//! |---|---|
+//! | the application is deleted | stops the run, and removes the local state |
+//! | the run has failed | rolls back a version that is on trial, or else retries after a back-off |
+//! | the tenant's settings do not allow the current version | stops the run until they do |
+//! | there is no run | loads the current version in the background, and then starts a run |
+//! | the run has an earlier version | loads the current version in the background, and then reloads the run |
+//! | the run has the current version | removes the local state that earlier versions have left |
+//!
+//! The header of `deploy.rs` shows where these steps come in a deploy and in a rollback.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result};
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use tracing::subscriber::{NoSubscriber, with_default};
 
 use weir_engine::node::{Application, RunOptions, State, Steppable};
@@ -15,38 +30,57 @@ use weir_model::quota::{Drain, OverQuota};
 use weir_model::record::time::{self, Millis};
 
 use super::background_job::BackgroundJob;
-use super::catalog::{App, Tenant};
-use super::rights::Settings;
-use super::{AppId, Host, Hosted, Version};
+use super::{App, AppId, Host, Hosted, Settings, Tenant, Version};
 
-/// How long a new version is on trial.
-const TRIAL: Millis = 30_000;
+/// How long a new version is on trial, which means that a failure may roll it back.
+const TRIAL_PERIOD: Millis = 30_000;
 
-/// The pause after a failure doubles from a second up to this. A run that lasts as long is forgiven.
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-const LOOK_EVERY: Duration = Duration::from_secs(2);
+/// The delays before a failed version is retried. They double each time.
+const RETRY_BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_secs(1))
+    .with_max_delay(MAX_RETRY_DELAY)
+    .without_max_times();
+
+/// The longest delay of the back-off. A run that lasts this long also resets the back-off.
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(60);
+
+/// The longest time between two turns.
+const TURN_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct AppReconciler {
     host: Arc<Host>,
     id: AppId,
     hosted: Arc<Hosted>,
     run: Option<Run>,
-    /// A version that is being compiled and tried.
-    loading: Option<(u32, BackgroundJob<Application>)>,
-    /// The version that last failed, how often in a row, and when to try it again.
-    setback: Option<(u32, u32, Instant)>,
-    /// The version and the settings that were last found to fit each other.
+    loading: Option<Loading>,
+    retry: Option<Retry>,
+    /// The version and the tenant's settings that last passed the admission check together.
     admitted: Option<(u32, Settings)>,
-    /// The last version whose predecessors' state has been removed from the disk.
-    swept: u32,
+    /// The latest version for which the state of earlier versions has been removed from the disk.
+    cleaned_version: u32,
+    /// The size of the application's local state, as last charged to the tenant's account.
     state_bytes: u64,
 }
 
 struct Run {
-    /// The latest that it has been given.
+    /// The latest version that the run has been given. A reload to it may still be under way.
     version: u32,
-    began: Instant,
-    errand: BackgroundJob<()>,
+    started_at: Instant,
+    job: BackgroundJob<()>,
+}
+
+/// A version whose components are being fetched, compiled and tried.
+struct Loading {
+    version: u32,
+    job: BackgroundJob<Application>,
+}
+
+/// The back-off of the version that failed last.
+struct Retry {
+    version: u32,
+    due_at: Instant,
+    /// The delays after any further failures of that version.
+    delays: ExponentialBackoff,
 }
 
 impl AppReconciler {
@@ -57,122 +91,145 @@ impl AppReconciler {
             hosted,
             run: None,
             loading: None,
-            setback: None,
+            retry: None,
             admitted: None,
-            swept: 0,
+            cleaned_version: 0,
             state_bytes: 0,
         }
     }
 
-    fn tend(&mut self, tenant: &Tenant, app: &App) -> Result<()> {
-        let (version, number) = (&app.current, app.current.number());
-        self.hosted.app_context.deployed.store(number, SeqCst);
-        let drain = app.drain.map(|(id, version)| Drain { id, version, is_paused: app.is_paused });
-        if std::mem::replace(&mut *self.hosted.app_context.drain.lock(), drain) != drain {
-            self.hosted.control.wake();
-        }
-        self.hosted.app_context.created_topics.lock().extend(tenant.topics.keys().cloned());
-        self.measure()?;
-        self.hosted
-            .control
-            .set_paused(app.is_paused || self.hosted.app_context.account.check_state().is_err());
-        if let Some(outcome) = self.run.as_ref().and_then(|run| run.errand.outcome()) {
+    /// Takes the next step towards running the application's current version. An error means that the
+    /// version has failed, and is to be retried after a back-off.
+    fn reconcile(&mut self, tenant: &Tenant, app: &App) -> Result<()> {
+        let version = &app.current;
+        let number = version.number();
+        self.update_run_context(tenant, app)?;
+        if let Some(outcome) = self.run.as_ref().and_then(|run| run.job.outcome()) {
             self.run = None;
+            // The failure of an earlier version does not count against the current one.
             let is_current = self.hosted.control.app_status.lock().ended_as == number;
             if let Err(error) = outcome
                 && is_current
-                && !self.rolls_back(app, &error)
+                && !self.try_roll_back(app, &error)
             {
                 return Err(error);
             }
-            self.hosted.signal.raise();
+            self.hosted.reconciler_signal.raise();
             return Ok(());
         }
-        if !self.is_admitted(tenant, version)? {
+        if !self.check_admission(tenant, version)? {
             return Ok(());
         }
-        let is_hurried = self.hosted.is_hurried.swap(false, SeqCst);
-        let is_resting = |(failed, _, until)| failed == number && Instant::now() < until;
+        let skips_backoff = self.hosted.skips_backoff.swap(false, SeqCst);
         if let Some(run) = self.run.as_ref().filter(|run| run.version == number) {
-            self.setback.take_if(|_| run.began.elapsed() > LONGEST_PAUSE);
-            self.review(version)
-        } else if is_hurried || self.loading.is_some() || !self.setback.is_some_and(is_resting) {
-            self.take_up(version)
+            if run.started_at.elapsed() > MAX_RETRY_DELAY {
+                self.retry = None;
+            }
+            self.finish_switch(version)
+        } else if skips_backoff || self.loading.is_some() || !self.is_backing_off(number) {
+            self.switch_to(version)
         } else {
             Ok(())
         }
     }
 
-    /// Stops the run unless the tenant's settings allow the version.
-    fn is_admitted(&mut self, tenant: &Tenant, version: &Version) -> Result<bool> {
-        let number = version.number();
-        if self
-            .admitted
-            .as_ref()
-            .is_none_or(|(own, settings)| (*own, settings) != (number, &tenant.settings))
-        {
-            let (manifest, plan) = version.plan(&self.id.name)?;
-            self.admitted = None;
-            if let Err(denial) = tenant.admit(&manifest, &plan) {
-                self.stop();
-                self.hosted.hinder(number, State::Paused, denial.to_string());
-                return Ok(false);
-            }
-            (self.admitted, self.setback) = (Some((number, tenant.settings.clone())), None);
-            self.hosted.recover();
+    /// Passes on to the run what the catalog says: the latest version, any drain, the topics that Weir has
+    /// created, and whether to pause. A tenant whose state is over its quota is paused too.
+    fn update_run_context(&mut self, tenant: &Tenant, app: &App) -> Result<()> {
+        let context = &self.hosted.app_context;
+        context.deployed.store(app.current.number(), SeqCst);
+        let drain = app.drain.map(|drain| Drain {
+            id: drain.id,
+            version: drain.version,
+            is_paused: app.is_paused,
+        });
+        let old_drain = std::mem::replace(&mut *context.drain.lock(), drain);
+        if old_drain != drain {
+            self.hosted.control.wake();
         }
+        context.created_topics.lock().extend(tenant.topics.keys().cloned());
+        let state_bytes = self.host.node.state()?.size(&self.id.topic_prefix())?;
+        self.charge_state(state_bytes);
+        let is_paused = app.is_paused || self.hosted.app_context.account.check_state().is_err();
+        self.hosted.control.set_paused(is_paused);
+        Ok(())
+    }
+
+    /// Returns whether the tenant's settings allow the version. If they do not, the run is stopped.
+    fn check_admission(&mut self, tenant: &Tenant, version: &Version) -> Result<bool> {
+        let number = version.number();
+        if let Some((admitted, settings)) = &self.admitted
+            && *admitted == number
+            && *settings == tenant.settings
+        {
+            return Ok(true);
+        }
+        let (manifest, plan) = version.plan(&self.id.name)?;
+        self.admitted = None;
+        if let Err(denial) = tenant.admit(&manifest, &plan) {
+            self.stop_run();
+            self.hosted.set_blocked(number, State::Paused, denial.to_string());
+            return Ok(false);
+        }
+        self.admitted = Some((number, tenant.settings.clone()));
+        self.retry = None;
+        self.hosted.clear_blocked();
         Ok(true)
     }
 
-    /// Loads a version, and once that is done starts a run or gives it to the one that there is.
-    fn take_up(&mut self, version: &Arc<Version>) -> Result<()> {
-        if let Some((number, errand)) = &self.loading {
-            let Some(loaded) = errand.outcome() else { return Ok(()) };
-            let is_current = *number == version.number();
+    /// Loads a version in the background, while any earlier version keeps running. In the turn that finds
+    /// the version loaded, this starts a run, or reloads the run that there is.
+    fn switch_to(&mut self, version: &Arc<Version>) -> Result<()> {
+        if let Some(loading) = &self.loading {
+            let Some(loaded) = loading.job.outcome() else { return Ok(()) };
+            let is_current = loading.version == version.number();
             self.loading = None;
-            match &mut self.run {
-                _ if !is_current => {}
-                None => return self.start(loaded?),
-                Some(run) => {
-                    self.host.node.reload(loaded?.into(), &self.hosted.control)?;
-                    run.version = version.number();
-                    self.hosted.signal.raise();
-                    return Ok(());
-                }
+            // A version that was replaced while it was loading is dropped, even if it failed to load.
+            if is_current {
+                let application = loaded?;
+                let Some(run) = &mut self.run else { return self.start_run(application) };
+                self.host.node.reload(application.into(), &self.hosted.control)?;
+                run.version = version.number();
+                self.hosted.reconciler_signal.raise();
+                return Ok(());
             }
         }
-        let (host, id, own) = (self.host.clone(), self.id.clone(), version.clone());
-        let errand =
-            BackgroundJob::start("weir-load", self.signal(), move || host.load(&id, &own))?;
-        self.loading = Some((version.number(), errand));
+        let host = self.host.clone();
+        let id = self.id.clone();
+        let wanted = version.clone();
+        let load = move || host.load_version(&id, &wanted);
+        let job = BackgroundJob::start("weir-load", self.signal(), load)?;
+        self.loading = Some(Loading { version: version.number(), job });
         Ok(())
     }
 
-    /// For a run that has been given the current version.
-    fn review(&mut self, version: &Version) -> Result<()> {
+    /// Once the run has switched to the current version, clears the report of any earlier failure, and
+    /// removes the local state that the version no longer uses.
+    fn finish_switch(&mut self, version: &Version) -> Result<()> {
         let app_status = self.hosted.control.app_status.lock();
         let setup =
             app_status.setup.clone().filter(|it| it.plan.app_version.number == version.number());
-        let (state, Some(setup)) = (app_status.state, setup) else { return Ok(()) };
+        let Some(setup) = setup else { return Ok(()) };
+        let state = app_status.state;
         drop(app_status);
-        // A run that fails again at once is not to look well in between.
+        // A run that fails again at once must not look healthy in between.
         if matches!(state, State::Running | State::Paused)
-            && self.run.as_ref().is_some_and(|run| run.began.elapsed() >= LOOK_EVERY)
+            && self.run.as_ref().is_some_and(|run| run.started_at.elapsed() >= TURN_INTERVAL)
         {
-            self.hosted.recover();
+            self.hosted.clear_blocked();
         }
-        if self.swept < version.number() {
-            let (app_version, name) = (&version.app_version, &self.id.name);
-            let is_left = |shard: &str| {
-                app_version.has_outlived(name, shard) || GlobalTable::is_unused(&setup.plan, shard)
+        if self.cleaned_version < version.number() {
+            let is_obsolete = |shard: &str| {
+                version.app_version.has_outlived(&self.id.name, shard)
+                    || GlobalTable::is_unused(&setup.plan, shard)
             };
-            self.host.node.state()?.forget(&self.id.prefix(), is_left)?;
-            self.swept = version.number();
+            self.host.node.state()?.forget(&self.id.topic_prefix(), is_obsolete)?;
+            self.cleaned_version = version.number();
         }
         Ok(())
     }
 
-    fn options(&self) -> RunOptions {
+    fn run_options(&self) -> RunOptions {
         RunOptions {
             app_context: self.hosted.app_context.clone(),
             debug_hooks: self.hosted.debug_hooks.clone(),
@@ -180,59 +237,90 @@ impl AppReconciler {
         }
     }
 
-    fn start(&mut self, application: Application) -> Result<()> {
-        let (host, hosted, options) = (self.host.clone(), self.hosted.clone(), self.options());
+    fn start_run(&mut self, application: Application) -> Result<()> {
+        let host = self.host.clone();
+        let hosted = self.hosted.clone();
+        let options = self.run_options();
         let version = application.plan.app_version.number;
         hosted.control.rearm();
-        let run = move || host.node.run(&application, &options, &hosted.control).map(drop);
-        let errand = BackgroundJob::start("weir-driver", self.signal(), run)?;
-        self.run = Some(Run { version, began: Instant::now(), errand });
+        let job = BackgroundJob::start("weir-driver", self.signal(), move || {
+            host.node.run(&application, &options, &hosted.control)?;
+            Ok(())
+        })?;
+        self.run = Some(Run { version, started_at: Instant::now(), job });
         Ok(())
     }
 
-    fn stop(&mut self) {
+    /// Tells the run to commit and stop, and waits until it has.
+    fn stop_run(&mut self) {
         self.hosted.control.stop();
-        if let Some(Err(error)) = self.run.take().map(|run| run.errand.wait()) {
+        if let Some(run) = self.run.take()
+            && let Err(error) = run.job.wait()
+        {
             tracing::warn!("{error:#}");
         }
     }
 
-    /// Whether a version that has failed gives way to the one before it.
-    fn rolls_back(&self, app: &App, error: &Error) -> bool {
-        let Version { is_on_trial, previous, app_version, .. } = &*app.current;
-        let is_on_trial = *is_on_trial && app.began_at.is_some_and(|at| time::now() - at <= TRIAL);
-        let before = app.earlier.iter().find(|version| Some(version.number()) == *previous);
-        let Some((stuck, before)) =
-            error.downcast_ref::<Stuck>().zip(before).filter(|_| is_on_trial)
-        else {
+    /// Rolls back the current version if it is on trial, a record or a timer has stopped it, and the
+    /// previous version does better. Returns whether the failed version has been replaced.
+    fn try_roll_back(&self, app: &App, error: &Error) -> bool {
+        let failed = &app.current;
+        let is_on_trial = failed.is_on_trial
+            && app.began_at.is_some_and(|at| time::now().saturating_sub(at) <= TRIAL_PERIOD);
+        if !is_on_trial {
             return false;
-        };
-        let judge = || {
-            let old = self.host.load(
-                &self.id,
-                &Version { app_version: app_version.clone(), ..Version::clone(before) },
-            )?;
-            // What it logs has not happened.
-            let rehearse = || self.host.node.rehearse(&old, &self.options(), stuck);
-            if !with_default(NoSubscriber::new(), rehearse)? {
-                tracing::warn!(
-                    "version {} fails there too, so there is no rollback",
-                    before.number()
-                );
-                return Ok(false);
+        }
+        let Some(stuck) = error.downcast_ref::<Stuck>() else { return false };
+        let previous = app.earlier.iter().find(|it| Some(it.number()) == failed.previous);
+        let Some(previous) = previous else { return false };
+        match self.roll_back_if_previous_passes(failed, previous, stuck) {
+            Ok(is_replaced) => is_replaced,
+            Err(error) => {
+                tracing::warn!("cannot roll back: {error:#}");
+                false
             }
-            let report = stuck.to_string();
-            let failure = report.lines().next().unwrap_or_default();
-            tracing::warn!("{failure}; going back to version {}", before.number());
-            self.host.give_up(&self.id, app_version.number, failure).map(|()| true)
-        };
-        judge().inspect_err(|error| tracing::warn!("cannot roll back: {error:#}")).unwrap_or(false)
+        }
     }
 
+    /// Runs `previous` on the record or timer that stopped `failed`, and commits nothing. If `previous` gets
+    /// past it, appends the rollback to the control topic and returns true.
+    fn roll_back_if_previous_passes(
+        &self,
+        failed: &Version,
+        previous: &Version,
+        stuck: &Stuck,
+    ) -> Result<bool> {
+        // The previous code takes the failed version's `AppVersion`, and so opens the same state and offsets.
+        let candidate = Version { app_version: failed.app_version.clone(), ..previous.clone() };
+        let application = self.host.load_version(&self.id, &candidate)?;
+        // The rehearsal has no effect, so what it logs is discarded.
+        let rehearse = || self.host.node.rehearse(&application, &self.run_options(), stuck);
+        if !with_default(NoSubscriber::new(), rehearse)? {
+            tracing::warn!(
+                "version {} fails there too, so there is no rollback",
+                previous.number()
+            );
+            return Ok(false);
+        }
+        let report = stuck.to_string();
+        let failure = report.lines().next().unwrap_or_default();
+        tracing::warn!("{failure}; going back to version {}", previous.number());
+        self.host.roll_back_failed(&self.id, failed.number(), failure)?;
+        Ok(true)
+    }
+
+    fn is_backing_off(&self, version: u32) -> bool {
+        self.retry.as_ref().is_some_and(|it| it.version == version && Instant::now() < it.due_at)
+    }
+
+    /// Schedules the next try of a version that has failed, and reports the failure to users.
     fn back_off(&mut self, version: u32, error: &Error) {
-        let failures = self.setback.filter(|it| it.0 == version).map_or(0, |it| it.1);
-        let pause = LONGEST_PAUSE.min(Duration::from_secs(1 << failures.min(6)));
-        self.setback = Some((version, failures + 1, Instant::now() + pause));
+        let mut delays = match self.retry.take() {
+            Some(retry) if retry.version == version => retry.delays,
+            _ => RETRY_BACKOFF.build(),
+        };
+        let delay = delays.next().unwrap_or(MAX_RETRY_DELAY);
+        self.retry = Some(Retry { version, due_at: Instant::now() + delay, delays });
         let state = if error.is::<OverQuota>() {
             State::Paused
         } else if error.is::<Unavailable>() || error.is::<Outage>() {
@@ -240,64 +328,58 @@ impl AppReconciler {
         } else {
             State::Failed
         };
-        self.hosted.hinder(
-            version,
-            state,
-            format!("{error:#}\nIt is tried again in {}s", pause.as_secs()),
-        );
+        let reason = format!("{error:#}\nIt is tried again in {}s", delay.as_secs());
+        self.hosted.set_blocked(version, state, reason);
     }
 
-    fn measure(&mut self) -> Result<()> {
-        let bytes = self.host.node.state()?.size(&self.id.prefix())?;
-        self.resize(bytes);
-        Ok(())
+    /// Tells the tenant's account the new size of the application's local state.
+    fn charge_state(&mut self, bytes: u64) {
+        let old_bytes = std::mem::replace(&mut self.state_bytes, bytes);
+        self.hosted.app_context.account.resize_state(old_bytes, bytes);
     }
 
-    fn resize(&mut self, bytes: u64) {
-        self.hosted
-            .app_context
-            .account
-            .resize_state(std::mem::replace(&mut self.state_bytes, bytes), bytes);
-    }
-
-    fn retire(&mut self) {
-        self.stop();
+    /// Stops a deleted application and removes its local files. The catalog watcher then drops this
+    /// reconciler, and the janitor deletes the application's topics.
+    fn remove_app(&mut self) {
+        self.stop_run();
         if let Err(error) =
-            self.host.node.state().and_then(|state| state.forget(&self.id.prefix(), |_| true))
+            self.host.node.state().and_then(|state| state.forget(&self.id.topic_prefix(), |_| true))
         {
             tracing::warn!("cannot remove its state: {error:#}");
         }
         self.host.node.data.capsules(&self.id.tenant, &self.id.name).clear();
-        self.resize(0);
-        self.hosted.is_gone.store(true, SeqCst);
-        self.host.registry.signal.raise();
+        self.charge_state(0);
+        self.hosted.is_removed.store(true, SeqCst);
+        self.host.control_topic.signal.raise();
     }
 }
 
 impl Steppable for AppReconciler {
     fn signal(&self) -> Arc<Signal> {
-        self.hosted.signal.clone()
+        self.hosted.reconciler_signal.clone()
     }
 
     fn turn(&mut self, _: &dyn Fn() -> bool) -> Duration {
-        if self.host.is_stopping.load(SeqCst) || self.hosted.is_gone.load(SeqCst) {
+        if self.host.is_stopping.load(SeqCst) || self.hosted.is_removed.load(SeqCst) {
             return Duration::MAX;
         }
-        let tenant = self.host.registry.catalog().tenant(&self.id.tenant);
+        let tenant = self.host.control_topic.catalog().tenant(&self.id.tenant);
         let app = tenant.apps.get(&self.id.name);
         self.hosted.tend_shadow(app.map(|app| app.current.number()));
         match app {
-            Some(app) => self
-                .tend(&tenant, app)
-                .unwrap_or_else(|error| self.back_off(app.current.number(), &error)),
-            None => self.retire(),
+            Some(app) => {
+                if let Err(error) = self.reconcile(&tenant, app) {
+                    self.back_off(app.current.number(), &error);
+                }
+            }
+            None => self.remove_app(),
         }
-        let pause =
-            self.setback.and_then(|(.., until)| until.checked_duration_since(Instant::now()));
-        pause.map_or(LOOK_EVERY, |pause| pause.min(LOOK_EVERY))
+        let until_retry =
+            self.retry.as_ref().and_then(|it| it.due_at.checked_duration_since(Instant::now()));
+        until_retry.map_or(TURN_INTERVAL, |delay| delay.min(TURN_INTERVAL))
     }
 
     fn finish(&mut self) {
-        self.stop();
+        self.stop_run();
     }
 }

@@ -1,7 +1,7 @@
-//! Sends dead letters back to where they failed, each once.
+//! Sends each dead letter back, once, to the source or repartition topic from which it failed.
 //!
-//! A group of its own keeps track of which have been sent, in the transaction that sends them. Its
-//! offsets topic keeps that for good.
+//! A separate consumer group reads the dead-letter topics, and commits its offsets in the transaction that
+//! sends the letters back. The group's offsets topic keeps those offsets from expiring.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
@@ -22,39 +22,56 @@ use weir_plan::Plan;
 
 use super::{Access, AppId, Denial, Host};
 
-/// For one request. What is left then is for the next.
-const PATIENCE: Duration = Duration::from_secs(25);
+/// How long one request sends letters. The letters that are left then wait for the next request.
+const TIME_LIMIT: Duration = Duration::from_secs(25);
 
+/// How long to wait after a poll that gave nothing.
+const POLL_WAIT: Duration = Duration::from_millis(50);
+
+/// How long to wait while the tenant is over its output rate.
+const THROTTLE_WAIT: Duration = Duration::from_millis(20);
+
+/// The producer's size limit if none of the application's input topics exists.
+const DEFAULT_MAX_MESSAGE_BYTES: usize = 1 << 20;
+
+/// The `weir-*` headers that were added to a record when it became a dead letter, by name.
+type ErrorHeaders<'a> = BTreeMap<&'a str, &'a str>;
+
+/// What a redrive has done.
 #[derive(Default, Serialize, Deserialize, ToSchema)]
 pub struct Redriven {
+    /// The dead letters that were sent back.
     pub sent: u64,
-    /// Letters that cannot go back, and those of records that a reset has had read again.
+    /// The dead letters that cannot be sent back, or whose records are read again after a reset.
     pub passed_over: u64,
-    /// Whether it stopped before the end of the letters that there were.
+    /// Whether the redrive ran out of time. Send the request again for the remaining dead letters.
     pub has_more: bool,
 }
 
-/// Sorts letters by where they go.
-struct Sorter<'a> {
+/// Turns dead letters back into records, and groups those by the partition that they return to.
+struct LetterRouter<'a> {
     log: &'a dyn Log,
     plan: &'a Plan,
+    /// The application's input topics that exist, by name.
     inputs: BTreeMap<&'a str, TopicInfo>,
     outputs: BTreeMap<TopicPartition, Batch>,
     outcome: Redriven,
 }
 
+/// The consumer group that redrives for the application whose own group is `group`.
 pub(super) fn redrive_group(group: &str) -> String {
     format!("{group}.redrive")
 }
 
 impl Host {
-    /// Unless it is for the operator, the tenant must be able to read the letters, and to write
-    /// the topics that they go back to.
-    pub fn redrive(&self, id: &AppId, is_operator: bool) -> Result<Redriven> {
-        let (tenant, seat, log) =
-            (self.tenant(&id.tenant)?, self.seat(&id.tenant), &*self.node.log);
+    /// Sends the application's dead letters back. Unless the administrator asks, the tenant must be allowed
+    /// to read the dead-letter topics, and to write the source topics that the letters return to.
+    pub fn redrive(&self, id: &AppId, is_administrator: bool) -> Result<Redriven> {
+        let tenant = self.tenant(&id.tenant)?;
+        let tenant_state = self.tenant_state(&id.tenant);
+        let log = &*self.node.log;
         let busy = || Denial::Busy("another redrive is under way".into());
-        let _redriving = seat.redriving.try_lock().ok_or_else(busy)?;
+        let _redriving = tenant_state.redrive_lock.try_lock().ok_or_else(busy)?;
         let (_, plan) = tenant.app(&id.name)?.current.plan(&id.name)?;
         let policies = plan
             .inputs()
@@ -65,10 +82,10 @@ impl Host {
             !topics.is_empty(),
             Denial::Conflict(format!("{} has no `on-error` with a dead-letter topic", id.name))
         );
-        if !is_operator {
+        if !is_administrator {
             tenant.check_topics(Access::Read, topics.iter().copied())?;
         }
-        let mut sorter = Sorter {
+        let mut router = LetterRouter {
             log,
             plan: &plan,
             inputs: BTreeMap::new(),
@@ -76,7 +93,9 @@ impl Host {
             outcome: Redriven::default(),
         };
         for input in plan.inputs() {
-            sorter.inputs.extend(log.describe(&input.topic)?.map(|info| (&*input.topic, info)));
+            if let Some(info) = log.describe(&input.topic)? {
+                router.inputs.insert(&input.topic, info);
+            }
         }
         let member = Member {
             group: redrive_group(&plan.group),
@@ -84,42 +103,45 @@ impl Host {
             partitions: 1,
             guarantee: Guarantee::ExactlyOnce,
             is_one_of_many: false,
-            max_message_bytes: sorter
+            max_message_bytes: router
                 .inputs
                 .values()
                 .map(|info| info.max_message_bytes)
                 .min()
-                .unwrap_or(1 << 20),
+                .unwrap_or(DEFAULT_MAX_MESSAGE_BYTES),
         };
-        let (signal, deadline) = (Arc::<Signal>::default(), Instant::now() + PATIENCE);
+        let signal = Arc::<Signal>::default();
+        let deadline = Instant::now() + TIME_LIMIT;
         let (mut consumer, mut producer) = log.join(&member, signal.clone())?;
         let poll = |consumer: &mut dyn Consumer| {
             let events = consumer.poll()?;
-            signal.wait(Duration::from_millis(if events.is_empty() { 50 } else { 0 }));
+            signal.wait(if events.is_empty() { POLL_WAIT } else { Duration::ZERO });
             anyhow::Ok(events)
         };
+        // The group has one partition to assign, so only one node redrives the application at a time.
         while !poll(&mut *consumer)?
             .iter()
             .any(|event| matches!(event, Event::Assigned(own) if own.contains(&0)))
         {
             ensure!(Instant::now() < deadline, busy());
         }
-        let mut ends = self.begin_reading(&member.group, &topics, &mut *consumer)?;
+        let mut ends = self.assign_dead_letters(&member.group, &topics, &mut *consumer)?;
         while !ends.is_empty() && Instant::now() < deadline {
-            if seat.account.output_paid_at() > time::now() {
-                std::thread::sleep(Duration::from_millis(20));
+            if tenant_state.account.output_paid_at() > time::now() {
+                std::thread::sleep(THROTTLE_WAIT);
                 continue;
             }
             for event in poll(&mut *consumer)? {
                 let Event::Fetched(at, fetched) = event else { bail!(busy()) };
-                let Some((&end, next)) = ends.get(&at).zip(fetched.next_offset()) else { continue };
-                sorter.sort(&fetched, end)?;
-                let outputs = std::mem::take(&mut sorter.outputs).into_iter();
+                let Some(&end) = ends.get(&at) else { continue };
+                let Some(next) = fetched.next_offset() else { continue };
+                router.add_letters(&fetched, end)?;
+                let outputs = std::mem::take(&mut router.outputs).into_iter();
                 let outputs = Vec::from_iter(outputs.map(|(to, records)| Output { to, records }));
                 let sources =
-                    outputs.iter().filter(|output| !is_operator && !output.to.is_internal());
+                    outputs.iter().filter(|output| !is_administrator && !output.to.is_internal());
                 tenant.check_topics(Access::Write, sources.map(|output| &*output.to.topic))?;
-                seat.account.take_output(
+                tenant_state.account.take_output(
                     outputs.iter().map(|it| it.records.size() as u64).sum(),
                     time::now(),
                 );
@@ -134,25 +156,31 @@ impl Host {
                 }
             }
         }
-        Ok(Redriven { has_more: !ends.is_empty(), ..sorter.outcome })
+        Ok(Redriven { has_more: !ends.is_empty(), ..router.outcome })
     }
 
-    /// Returns the present end of each partition that has letters to send.
-    fn begin_reading(
+    /// Assigns the consumer each partition that has letters to send, and returns their present end offsets.
+    fn assign_dead_letters(
         &self,
         group: &str,
         topics: &BTreeSet<&str>,
         consumer: &mut dyn Consumer,
     ) -> Result<BTreeMap<TopicPartition, i64>> {
-        let (log, mut all, mut ends) = (&*self.node.log, Vec::new(), BTreeMap::new());
+        let log = &*self.node.log;
+        let mut partitions = Vec::new();
         for topic in topics {
-            let partitions = log.identify(topic)?.map_or(0, |(_, partitions)| partitions);
-            all.extend((0..partitions).map(|partition| TopicPartition::new(topic, partition)));
+            let count = log.identify(topic)?.map_or(0, |(_, count)| count);
+            partitions.extend((0..count).map(|partition| TopicPartition::new(topic, partition)));
         }
-        let committed = if all.is_empty() { Some(Vec::new()) } else { log.committed(group, &all)? };
+        let committed = if partitions.is_empty() {
+            Some(Vec::new())
+        } else {
+            log.committed(group, &partitions)?
+        };
         let committed = committed
             .ok_or_else(|| Denial::Busy("the last redrive is still being committed".into()))?;
-        for (at, committed) in all.into_iter().zip(committed) {
+        let mut ends = BTreeMap::new();
+        for (at, committed) in partitions.into_iter().zip(committed) {
             let range = log.offset_range(&at)?;
             let start = committed.map_or(range.start, |it| it.offset.clamp(range.start, range.end));
             if start < range.end {
@@ -164,53 +192,61 @@ impl Host {
     }
 }
 
-impl Sorter<'_> {
-    fn sort(&mut self, fetched: &Fetched, end: i64) -> Result<()> {
+impl LetterRouter<'_> {
+    /// Adds the fetched letters before the offset `end` to the outputs. Records that are not this
+    /// application's dead letters are ignored.
+    fn add_letters(&mut self, fetched: &Fetched, end: i64) -> Result<()> {
         for (letter, _) in fetched.records.iter().zip(&fetched.offsets).filter(|(_, at)| **at < end)
         {
+            // The record's own headers come first. Weir's begin at the last `weir-error`.
             let headers = Vec::from_iter(letter.headers.iter());
-            let Some(first) = headers.iter().rposition(|(name, _)| *name == b"weir-error") else {
+            let Some(split) = headers.iter().rposition(|(name, _)| *name == b"weir-error") else {
                 continue;
             };
-            let added = headers[first..].iter().filter_map(|&(name, value)| {
+            let added = headers[split..].iter().filter_map(|&(name, value)| {
                 str::from_utf8(name).ok().zip(str::from_utf8(value?).ok())
             });
-            let added = BTreeMap::from_iter(added);
+            let added = ErrorHeaders::from_iter(added);
             if added.get("weir-app") != Some(&&*self.plan.name) {
                 continue;
             }
-            let mut own = HeadersBuf::default();
-            headers[..first].iter().for_each(|&(name, value)| own.push(name, value));
+            let mut original_headers = HeadersBuf::default();
+            for &(name, value) in &headers[..split] {
+                original_headers.push(name, value);
+            }
             let timestamp = added.get("weir-timestamp").and_then(|time| time.parse().ok());
             let timestamp = timestamp.unwrap_or(letter.timestamp).max(0);
-            let record = Record { headers: own.headers(), timestamp, ..letter };
-            let routed = match added.contains_key("weir-omitted-bytes") {
-                true => self
-                    .pointed_at(&added)?
-                    .and_then(|original| self.route(original.get(0), &added)),
-                false => self.route(record, &added),
+            let record = Record { headers: original_headers.headers(), timestamp, ..letter };
+            let routed = if added.contains_key("weir-omitted-bytes") {
+                self.fetch_original(&added)?
+                    .and_then(|original| self.route(original.get(0), &added))
+            } else {
+                self.route(record, &added)
             };
             let Some((to, routed)) = routed else {
                 self.outcome.passed_over += 1;
                 continue;
             };
             let record = routed.get(0);
-            let is_lasting =
+            // A record that is too old for the topic's retention could be deleted before it is read.
+            let age_check =
                 self.inputs[&*to.topic].check_age(&to.topic, record.timestamp, (time::now(), true));
-            is_lasting.map_err(|too_old| Denial::Conflict(too_old.to_string()))?;
+            age_check.map_err(|too_old| Denial::Conflict(too_old.to_string()))?;
             self.outputs.entry(to).or_default().push(record);
             self.outcome.sent += 1;
         }
         Ok(())
     }
 
-    /// The source record of a letter that only points at it, if that is what failed and is still there.
-    fn pointed_at(&self, added: &BTreeMap<&str, &str>) -> Result<Option<Batch>> {
-        let is_own = |(at, _): &(TopicPartition, i64)| {
-            !added.contains_key("weir-repartition")
-                && self.inputs.get(&*at.topic).is_some_and(|info| at.partition < info.partitions)
-        };
-        let Some((at, offset)) = origin(added).filter(is_own) else { return Ok(None) };
+    /// Fetches the source record of a letter that was too large to hold a copy. Returns `None` if the record
+    /// that failed was not the source record itself, or if the source topic no longer has it.
+    fn fetch_original(&self, added: &ErrorHeaders<'_>) -> Result<Option<Batch>> {
+        let Some((at, offset)) = origin(added) else { return Ok(None) };
+        let is_own_input =
+            self.inputs.get(&*at.topic).is_some_and(|info| at.partition < info.partitions);
+        if added.contains_key("weir-repartition") || !is_own_input {
+            return Ok(None);
+        }
         let mut found = None;
         if self.log.offset_range(&at)?.contains(&offset) {
             scan(self.log, (&at, offset..offset + 1), ScanTo::LastStable, |_, record| {
@@ -221,14 +257,15 @@ impl Sorter<'_> {
         Ok(found)
     }
 
-    /// Anyone who can write the letters' topic can forge `added`, so it only chooses among the
-    /// application's own inputs.
+    /// Returns the partition that a letter goes back to, and a batch with the one record to write there. Returns
+    /// `None` if the letter is to be passed over. Anyone who can write the dead-letter topic can forge the
+    /// `added` headers, so they only choose among the application's own inputs.
     fn route(
         &self,
         record: Record<'_>,
-        added: &BTreeMap<&str, &str>,
+        added: &ErrorHeaders<'_>,
     ) -> Option<(TopicPartition, Batch)> {
-        let (origin, message) = (origin(added), &mut Vec::new());
+        let origin = origin(added);
         let version = added.get("weir-version").and_then(|it| it.parse().ok()).unwrap_or(0);
         if added.contains_key("weir-retraction")
             || origin.as_ref().is_some_and(|(at, offset)| {
@@ -238,9 +275,11 @@ impl Sorter<'_> {
             return None;
         }
         let topic = *added.get("weir-repartition").or(added.get("weir-topic"))?;
-        let (input, info) =
-            (self.plan.inputs().find(|input| input.topic == topic)?, self.inputs.get(topic)?);
+        let input = self.plan.inputs().find(|input| input.topic == topic)?;
+        let info = self.inputs.get(topic)?;
         let partition = origin.as_ref().map_or(0, |(at, _)| at.partition % info.partitions);
+        // A record for a repartition topic is wrapped in that topic's message format.
+        let message;
         let (partition, record) = match input.receiver() {
             None => (partition, record),
             Some(receiver) => {
@@ -248,10 +287,10 @@ impl Sorter<'_> {
                     .get("weir-from")
                     .copied()
                     .filter(|from| receiver.sources.iter().any(|own| own == from));
-                *message =
+                message =
                     lone_message(record, origin.as_ref().map(|(at, offset)| (at, *offset)), from);
                 let sent =
-                    Record { value: Some(message), timestamp: time::now(), ..Record::default() };
+                    Record { value: Some(&message), timestamp: time::now(), ..Record::default() };
                 (record.partition(info.partitions, partition), sent)
             }
         };
@@ -261,7 +300,7 @@ impl Sorter<'_> {
 }
 
 /// The partition and offset of a letter's source record.
-fn origin(added: &BTreeMap<&str, &str>) -> Option<(TopicPartition, i64)> {
+fn origin(added: &ErrorHeaders<'_>) -> Option<(TopicPartition, i64)> {
     let at =
         TopicPartition::new(added.get("weir-topic")?, added.get("weir-partition")?.parse().ok()?);
     Some((at, added.get("weir-offset")?.parse().ok()?))

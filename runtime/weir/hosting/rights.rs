@@ -1,38 +1,39 @@
-//! What a tenant, and each of its tokens, may do.
+//! A tenant's settings, and the roles and tokens that say what a request may do.
 
 use std::fmt;
-use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
-use bytesize::ByteSize;
+use anyhow::{Result, ensure};
 use globset::Glob;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use weir_log::{INTERNAL_PREFIX, check_topic_name};
-use weir_model::codec::TopicCoding;
+use weir_log::INTERNAL_PREFIX;
 use weir_model::quota::Quotas;
 use weir_model::record::time::Millis;
-use weir_plan::{Manifest, OperatorSpec, Plan, Start};
 
-use super::{Denial, Tenant};
+use super::Denial;
+
+/// Stands in for a token's id when the administrator makes a request.
+pub const ADMINISTRATOR_ID: &str = "operator";
 
 const MAX_PATTERNS: usize = 100;
 
-/// What one call emits is held in the node's own memory.
-const MAX_OUTPUT_BYTES: usize = 64 << 20;
+/// The longest name that Kafka allows a topic.
+const MAX_PATTERN_BYTES: usize = 249;
+const MAX_CPU_SHARE: u64 = 10_000;
 
-/// What the operator says of a tenant.
+/// A tenant's topics and quotas, which the administrator sets.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
-    /// Globs, each of which matches whole topic names.
+    /// Globs of the topics that the tenant may read. Each glob matches whole names.
     pub read: Vec<String>,
+    /// Globs of the topics that the tenant may write.
     pub write: Vec<String>,
     pub quotas: Quotas,
 }
 
-/// Each can do all that those before it can.
+/// What a token may do. Each role includes the roles before it.
 #[derive(
     Clone,
     Copy,
@@ -56,22 +57,23 @@ pub enum Role {
     Admin,
 }
 
-/// All that is kept of a token, beside its digest.
+/// What the server keeps of a token, beside its digest.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Token {
-    /// Names it in the audit log, and to revoke it. It is no secret.
+    /// Names the token in the audit log, and in a request to revoke it. The id is not secret.
     pub id: String,
     pub role: Role,
     pub created_at: Millis,
 }
 
-/// What a token is good for.
+/// What the token of a request allows.
 #[derive(Clone)]
 pub struct Grant {
     pub tenant: String,
     pub role: Role,
+    /// The token's id, for the audit log and the history.
     pub id: String,
-    /// Another node's token is good for one application alone.
+    /// Set for a peer token, with which another node may ask about this one application.
     pub app: Option<String>,
 }
 
@@ -95,7 +97,7 @@ impl Settings {
             );
             for pattern in patterns {
                 ensure!(
-                    (1..=249).contains(&pattern.len()),
+                    (1..=MAX_PATTERN_BYTES).contains(&pattern.len()),
                     invalid("a pattern has 1 to 249 characters".into())
                 );
                 Glob::new(pattern).map_err(|error| invalid(error.to_string()))?;
@@ -107,7 +109,7 @@ impl Settings {
         }
         let Quotas { cpu_share, output_bytes_per_second, log_lines_per_second, .. } = self.quotas;
         ensure!(
-            (1..=10_000).contains(&cpu_share),
+            (1..=MAX_CPU_SHARE).contains(&cpu_share),
             invalid("a CPU share is from 1 to 10000".into())
         );
         ensure!(
@@ -117,7 +119,7 @@ impl Settings {
         Ok(())
     }
 
-    /// Tells the topics that it may use in one way.
+    /// Returns a predicate that says whether the tenant has this access to a topic.
     pub fn filter(&self, access: Access) -> impl Fn(&str) -> bool + use<> {
         let patterns = if access == Access::Read { &self.read } else { &self.write };
         let globs = patterns.iter().filter_map(|pattern| Glob::new(pattern).ok());
@@ -126,95 +128,10 @@ impl Settings {
     }
 }
 
-/// Kafka takes `_` and `.` for the same when it makes a topic, so `weir_` could block Weir's own.
-fn is_reserved(topic: &str) -> bool {
+/// Whether a name is kept for Kafka's or Weir's internal topics. Kafka treats `_` and `.` as the same when it
+/// creates a topic, so a name that starts with `weir_` could block one of Weir's.
+pub(super) fn is_reserved(topic: &str) -> bool {
     topic.starts_with("__") || topic.replace('_', ".").starts_with(INTERNAL_PREFIX)
-}
-
-impl Tenant {
-    pub fn check_topics<'a>(
-        &self,
-        access: Access,
-        topics: impl IntoIterator<Item = &'a str>,
-    ) -> Result<()> {
-        let is_allowed = self.settings.filter(access);
-        for topic in topics {
-            check_topic_name(topic).map_err(|error| Denial::Invalid(error.to_string()))?;
-            if is_reserved(topic) {
-                bail!(Denial::Forbidden(format!(
-                    "the name `{topic}` is kept for Weir's or Kafka's own topics"
-                )));
-            } else if !is_allowed(topic) {
-                let (verb, patterns) = match access {
-                    Access::Read => ("read", &self.settings.read),
-                    Access::Write => ("write", &self.settings.write),
-                };
-                let name = &self.name;
-                bail!(Denial::Forbidden(format!(
-                    "tenant `{name}` may not {verb} topic `{topic}`; it may {verb} {patterns:?}"
-                )));
-            }
-        }
-        Ok(())
-    }
-
-    /// A tenant has the subjects that are named as its topics are.
-    pub fn check_subject(&self, access: Access, subject: &str) -> Result<()> {
-        let topic =
-            subject.strip_suffix("-value").or(subject.strip_suffix("-key")).unwrap_or(subject);
-        let message = format!(
-            "tenant `{}` may not use the subject {subject:?}, which matches none of its topics' patterns",
-            self.name
-        );
-        ensure!(self.settings.filter(access)(topic), Denial::Forbidden(message));
-        Ok(())
-    }
-
-    /// What can be said before any of its code is run.
-    pub(super) fn admit_manifest(&self, manifest: &Manifest) -> Result<()> {
-        self.check_topics(Access::Read, manifest.read_topics().map(|(topic, _)| topic))?;
-        let longest = Duration::from_millis(self.settings.quotas.call_millis);
-        let is_trusted = self.settings.quotas.memory_bytes >= Quotas::NONE;
-        for (step, limits) in manifest.limits() {
-            let refuse = |limit: &str, most: &dyn fmt::Display| {
-                Denial::Forbidden(format!(
-                    "step `{step}` needs a `limits.{limit}` of at most {most}, the most that tenant `{}` may have",
-                    self.name
-                ))
-            };
-            ensure!(limits.time <= longest, refuse("time", &humantime::format_duration(longest)));
-            ensure!(
-                is_trusted || limits.output <= MAX_OUTPUT_BYTES,
-                refuse("output", &ByteSize(MAX_OUTPUT_BYTES as u64))
-            );
-        }
-        Ok(())
-    }
-
-    pub(super) fn admit(&self, manifest: &Manifest, plan: &Plan) -> Result<()> {
-        self.admit_manifest(manifest)?;
-        self.check_topics(Access::Write, plan.written_topics().keys().map(String::as_str))?;
-        let mut written = plan
-            .operators()
-            .filter_map(OperatorSpec::encodes)
-            .flat_map(TopicCoding::foreign_subjects);
-        written.try_for_each(|subject| self.check_subject(Access::Write, &subject))?;
-        let own = plan.app_version.group("");
-        for (_, source) in plan.read_topics() {
-            source
-                .coding
-                .foreign_subjects()
-                .try_for_each(|it| self.check_subject(Access::Read, &it))?;
-            if let Start::Group(group) = &source.start {
-                let message = format!("group `{group}` is not one of tenant `{}`", self.name);
-                ensure!(
-                    !group.starts_with(INTERNAL_PREFIX) || group.starts_with(&own),
-                    Denial::Forbidden(message)
-                );
-            }
-        }
-        Ok(())
-    }
 }
 
 impl fmt::Display for Role {

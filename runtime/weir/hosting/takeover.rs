@@ -1,4 +1,4 @@
-//! Decides what a first deploy goes on from: nothing, or the state that `weir run` has left.
+//! Decides what a first deploy continues from: nothing, or the state that `weir run` has left under its name.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,33 +7,37 @@ use anyhow::{Result, ensure};
 use weir_engine::node::{self, StoredPlan};
 use weir_plan::{AppVersion, DEFAULT_TENANT, Incompatible, Layout, Manifest, Plan};
 
-use super::catalog::Tenant;
-use super::{Host, Version};
+use super::{Host, Tenant, Version};
 
-/// What ran before a version.
+/// What ran before a new version: the application's current version, or the last `weir run`.
 pub struct Predecessor {
     pub manifest: Manifest,
     pub plan: Plan,
-    /// The partition count of each topic that it read.
+    /// The partition count of each topic that the predecessor read.
     pub partitions: BTreeMap<String, u32>,
 }
 
 impl Host {
-    /// Returns the edition that a first version follows, and what ran as that, if anything did.
-    pub(super) fn predecessor(
+    /// For an application that is not in the catalog, returns the [`AppVersion`] that its first version
+    /// follows. If `weir run` has run under the same name, also returns what it ran.
+    pub(super) fn find_predecessor(
         &self,
         tenant: &Tenant,
         name: &str,
-        (version, reset): (&Version, &BTreeSet<String>),
+        version: &Version,
+        reset: &BTreeSet<String>,
     ) -> Result<(AppVersion, Option<Predecessor>)> {
-        let (log, first) = (&*self.node.log, tenant.deleted.get(name).copied().unwrap_or(0));
+        let log = &*self.node.log;
+        let first = tenant.deleted.get(name).copied().unwrap_or(0);
         let mut app_version = AppVersion::new(&tenant.name, first.saturating_sub(1), first);
+        // `weir run` always runs as the default tenant. State under an uncleared name is a deleted
+        // application's.
         let may_have_run = tenant.name == DEFAULT_TENANT && !tenant.uncleared.contains(name);
         if may_have_run && let Some(stored) = StoredPlan::read(log, &app_version.group(name))? {
             let (manifest, plan) = stored.plan(name)?;
-            let version = app_version.number.max(stored.app_version.number);
+            let number = app_version.number.max(stored.app_version.number);
             let app_version =
-                AppVersion { number: version, first, is_standalone: false, ..stored.app_version };
+                AppVersion { number, first, is_standalone: false, ..stored.app_version };
             return Ok((
                 app_version,
                 Some(Predecessor { manifest, plan, partitions: stored.partitions }),

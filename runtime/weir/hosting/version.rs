@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -12,41 +12,48 @@ use weir_plan::sql::Relation;
 use weir_plan::{AppVersion, Manifest, Plan};
 use weir_sandbox::Function;
 
+/// What a column of a relation takes in memory, beside its name and its type.
+const COLUMN_OVERHEAD_BYTES: usize = 40;
+
+/// One version of an application, as the control topic stores it.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Version {
+    /// The version's number, with the resets that have been made up to it.
     #[serde(rename = "edition")]
     pub(super) app_version: AppVersion,
-    /// If it was deployed as SQL, what that came to then.
+    /// The manifest's text. If the application was deployed as SQL, this is what the SQL compiled to then.
     pub manifest: String,
-    /// The streams and tables of that SQL.
+    /// The streams and tables that the SQL declared.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub relations: Vec<Relation>,
-    /// The texts of its schemas' files, by the path in the manifest.
+    /// The texts of schema files, by their paths in the manifest.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub files: BTreeMap<String, String>,
-    /// By the path in the manifest.
-    pub components: BTreeMap<String, Stored>,
-    /// The partition count of each topic that it reads, when it was deployed.
+    /// The WebAssembly components, by their paths in the manifest.
+    pub components: BTreeMap<String, StoredComponent>,
+    /// The partition count of each topic that the version reads, at the time of the deploy.
     pub(super) partitions: BTreeMap<String, u32>,
-    /// The partitions of its internal topics.
+    /// The total number of partitions in the version's internal topics.
     pub(super) footprint: u64,
     pub cause: Cause,
-    /// The version that a rollback goes to.
+    /// The version that a rollback goes to by default.
     pub(super) previous: Option<u32>,
-    /// Whether it is rolled back if it soon fails.
+    /// Whether the version may be rolled back automatically if it fails soon after it starts.
     pub(super) is_on_trial: bool,
+    /// Who made the version: the id of a token, or `operator`, or `weir`.
     pub by: String,
     pub at: Millis,
 }
 
-/// A component in the log.
+/// Describes a component whose bytes are in the components topic.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Stored {
-    /// Its SHA-256, in hex.
+pub struct StoredComponent {
+    /// The component's SHA-256, in hex.
     pub digest: String,
     pub(super) bytes: usize,
-    /// Where to begin looking for it.
+    /// An offset of the components topic at or before the component's first piece.
     pub(super) offset: i64,
+    /// The functions that the component exports. With them, the version is planned without loading any code.
     pub(super) functions: Vec<Function>,
 }
 
@@ -58,7 +65,7 @@ pub enum Cause {
     Reset,
     Rollback {
         to: u32,
-        /// If nobody asked for it, how the version before failed.
+        /// For an automatic rollback, how the replaced version failed.
         failure: Option<String>,
     },
 }
@@ -68,13 +75,13 @@ impl Version {
         self.app_version.number
     }
 
-    /// About how much memory it takes.
+    /// Estimates the bytes that the version takes in memory.
     pub(super) fn size(&self) -> usize {
         let functions = self.components.values().flat_map(|stored| &stored.functions);
         let texts = functions.flat_map(|function| function.features.iter().chain([&function.name]));
-        let columns = self.relations.iter().flat_map(|it| {
-            it.columns.iter().map(|it| it.name.len() + it.kind.to_string().len() + 40)
-        });
+        let columns = self.relations.iter().flat_map(|relation| &relation.columns);
+        let columns =
+            columns.map(|it| it.name.len() + it.kind.to_string().len() + COLUMN_OVERHEAD_BYTES);
         let statements = self.relations.iter().map(|relation| &relation.statement);
         let texts = texts.chain([&self.manifest]).chain(statements).chain(self.files.values());
         texts.map(|text| text.len() + size_of::<String>()).chain(columns).sum()
@@ -84,7 +91,7 @@ impl Version {
         Manifest::stored((&self.manifest, &self.files), name, &self.app_version)
     }
 
-    /// As it was planned when it was deployed. None of its code is run.
+    /// Plans the version as it was planned at its deploy. This runs none of its code, and does not ask the log.
     pub fn plan(&self, name: &str) -> Result<(Manifest, Plan)> {
         let manifest = self.manifest(name)?;
         let functions = |file: &str| self.components.get(file).map_or(&[][..], |it| &it.functions);
@@ -92,10 +99,6 @@ impl Version {
         let plan = Plan::new(&manifest, functions, partitions)?;
         Ok((manifest, plan))
     }
-}
-
-pub(super) fn uploaded(files: &BTreeMap<String, String>, file: &str) -> Result<String> {
-    files.get(file).cloned().with_context(|| format!("{file} was not uploaded"))
 }
 
 impl fmt::Display for Cause {

@@ -11,19 +11,19 @@ use weir_model::record::time::{self, Millis};
 use weir_plan::{INTAKE, OnError, Plan, Vertex};
 
 use super::apps::status_of;
-use super::gate::{Admitted, Call};
-use super::{Answer, reasons, waits};
-use crate::api::routes::Problem;
+use super::request::{Admitted, Answer, ApiRequest};
+use super::{reasons, waits};
+use crate::api::error::Problem;
 use crate::api::{NodeStatus, Refusal, Status};
 
-/// Counts are sums over the nodes that answer, each since it started.
+/// What an application is doing. Counts are sums over the nodes that answer, each since that node started.
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Activity {
-    /// The clock of the node that was asked.
+    /// The wall clock of the node that was asked.
     pub now: Millis,
-    /// Sources first.
+    /// The application's sources, steps and sinks, with the sources first.
     pub graph: Vec<Vertex>,
-    /// By a vertex's id, the records that have left it or, for a sink, reached it.
+    /// The records that have left each vertex or, for a sink, reached it, by the vertex's id.
     pub records: BTreeMap<String, u64>,
     /// The counts of the current version alone. `into:ID` counts the records that a step was given.
     #[serde(default)]
@@ -33,7 +33,7 @@ pub struct Activity {
     pub nodes: Vec<NodeStatus>,
     /// The topics that failed records go to.
     pub dead_letters: Vec<String>,
-    /// The last five minutes.
+    /// The throughput and latency of the last five minutes.
     pub pulse: RateHistory,
     /// Why there may be less output than is expected, in sentences. Names are in backticks.
     pub reasons: Vec<String>,
@@ -44,32 +44,43 @@ pub struct Activity {
     (status = OK, body = Activity),
     (status = NOT_FOUND, body = Problem),
 ))]
-pub(super) async fn activity(Extension(call): Admitted) -> Answer<Activity> {
-    call.work(|call, host| {
-        let id = call.app();
-        let (hosted, (_, plan)) = (host.hosted(&id)?, host.app(&id)?.current.plan(&id.name)?);
-        let mut activity = Activity::of_node(&hosted.control, &plan);
-        activity.nodes[0].address = host.address().cloned();
-        if !call.is_of_peer() {
-            let status = status_of(&call.gate, &id, false)?;
-            activity.add_peers(call, &status)?;
-            let setup = hosted.control.app_status.lock().setup.clone();
-            let log = &*host.node.log;
-            let facts = reasons::Facts { status: &status, activity: &activity, plan: &plan, log };
-            activity.reasons = facts.reasons(setup.as_deref());
-        }
-        Ok(activity)
-    })
-    .await
+pub(super) async fn activity(Extension(request): Admitted) -> Answer<Activity> {
+    request
+        .run_blocking(|request, host| {
+            let id = request.app();
+            let hosted = host.hosted(&id)?;
+            let (_, plan) = host.app(&id)?.current.plan(&id.name)?;
+            let mut activity = Activity::of_node(&hosted.control, &plan);
+            activity.nodes[0].address = host.address().cloned();
+            if !request.is_from_peer() {
+                let status = status_of(&request.state, &id, false)?;
+                activity.add_peers(request, &status)?;
+                let setup = hosted.control.app_status.lock().setup.clone();
+                let facts = reasons::Facts {
+                    status: &status,
+                    plan: &plan,
+                    log: &*host.node.log,
+                    graph: &activity.graph,
+                    version_records: &activity.version_records,
+                    nodes: &activity.nodes,
+                    dead_letters: &activity.dead_letters,
+                    node_reasons: &activity.reasons,
+                };
+                activity.reasons = facts.reasons(setup.as_deref());
+            }
+            Ok(activity)
+        })
+        .await
 }
 
 impl Activity {
-    /// This node's part, with the reasons that only it knows.
+    /// This node's part of the activity, with the reasons that only this node knows.
     fn of_node(control: &Control, plan: &Plan) -> Self {
         let policies =
             plan.inputs().map(|it| &it.on_error).chain(plan.operators().map(|it| &it.on_error));
         let dead_letters = BTreeSet::from_iter(policies.filter_map(OnError::topic));
-        let (graph, mut reasons) = (plan.outline(), waits::of_node(control));
+        let graph = plan.outline();
+        let mut reasons = waits::of_node(control);
         let app_status = control.app_status.lock();
         let of_version = app_status.version_counts.of(plan.app_version.number);
         reasons.extend(reasons::of_counts(&of_version, plan));
@@ -90,45 +101,51 @@ impl Activity {
         }
     }
 
-    fn add_peers(&mut self, call: &Call, status: &Status) -> Result<(), Refusal> {
+    /// Asks the peers for their parts of the activity, and merges those in.
+    fn add_peers(&mut self, request: &ApiRequest, status: &Status) -> Result<(), Refusal> {
         let (absent, present): (Vec<_>, Vec<_>) =
             status.nodes[1..].iter().partition(|node| node.error.is_some());
         // A node that does not run the application has no peers in its status.
-        let addresses = match status.tasks.is_empty() {
-            true => call.peers().unwrap_or_default(),
-            false => present.iter().filter_map(|node| node.address.clone()).collect(),
+        let addresses = if status.tasks.is_empty() {
+            request.peers().unwrap_or_default()
+        } else {
+            present.iter().filter_map(|node| node.address.clone()).collect()
         };
         let path = ["apps", &status.name, "activity"];
-        let answers = call.ask_nodes(&addresses, |node| node.get::<Self>(&path, ()))?;
+        let answers = request.ask_nodes(&addresses, |node| node.get::<Self>(&path, ()))?;
         if !(addresses.is_empty() && absent.is_empty()) {
             self.name_node_in_reasons();
         }
         for (address, answer) in addresses.iter().zip(answers) {
             match answer {
-                Ok(other) => self.add(other),
-                Err(refusal) => self.nodes.push(NodeStatus::absent(address, &refusal)),
+                Ok(other) => self.merge(other),
+                Err(error) => self.nodes.push(NodeStatus::absent(address, &error)),
             }
         }
         self.nodes.extend(absent.into_iter().cloned());
         Ok(())
     }
 
-    fn add(&mut self, mut other: Self) {
+    fn merge(&mut self, mut other: Self) {
         other.name_node_in_reasons();
         for (own, added) in
             [(&mut self.records, other.records), (&mut self.version_records, other.version_records)]
         {
-            added.into_iter().for_each(|(id, count)| *own.entry(id).or_default() += count);
+            for (id, count) in added {
+                *own.entry(id).or_default() += count;
+            }
         }
         self.nodes.extend(other.nodes);
         self.pulse.merge(other.pulse);
         self.reasons.extend(other.reasons);
     }
 
-    /// One node's counts and windows must not be taken for those of the whole application.
+    /// Says which node each reason is about, so that its counts are not taken for the whole application's.
     fn name_node_in_reasons(&mut self) {
         if let Some(address) = self.nodes.first().and_then(|node| node.address.as_ref()) {
-            self.reasons.iter_mut().for_each(|it| *it = format!("On node {address}: {it}"));
+            for reason in &mut self.reasons {
+                *reason = format!("On node {address}: {reason}");
+            }
         }
     }
 }

@@ -13,21 +13,25 @@ use weir_engine::query::Queryable;
 use weir_model::record::time::Millis;
 use weir_plan::Plan;
 
-use super::Answer;
-use super::changes::{self, SettingChange};
-use super::gate::{Admitted, Call, Gate};
-use crate::api::routes::{Problem, Scope};
+use super::request::{Admitted, Answer, ApiRequest};
+use super::state::ApiState;
+use super::version_diff::{self, SettingChange};
+use crate::api::error::Problem;
+use crate::api::routes::Scope;
 use crate::api::{PageText, QueryText, Refusal, Status, lag};
 use crate::hosting::{AppId, Cause, Host, Redriven, Reset, ResetPlan, Role, Upload};
 
 const MAX_MANIFEST_BYTES: usize = 256 << 10;
+
+/// A manifest's path that is longer than this is ignored.
+const MAX_PATH_BYTES: usize = 4096;
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct AppSummary {
     pub tenant: String,
     pub name: String,
     pub version: u32,
-    /// On the node that was asked.
+    /// The application's state on the node that was asked.
     pub state: State,
     pub reason: Option<String>,
 }
@@ -35,21 +39,21 @@ pub struct AppSummary {
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Deployment {
-    /// The text of `app.toml`, or SQL. The name in the path takes the place of its own.
+    /// The text of `app.toml`, or SQL. The name in the URL replaces any name in this text.
     pub manifest: String,
-    /// What errors are to call it. It is SQL if this ends in `.sql`.
+    /// The manifest's file name, for error messages. If it ends in `.sql`, the manifest is SQL.
     #[serde(default)]
     pub path: Option<String>,
-    /// In base64, by the path in the manifest.
+    /// The WebAssembly components in base64, by their paths in the manifest.
     #[serde(default)]
     pub components: BTreeMap<String, String>,
-    /// The texts of schemas, by the path in the manifest.
+    /// The texts of schema files, by their paths in the manifest.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub files: BTreeMap<String, String>,
-    /// An application that is paused stays so in any case.
+    /// Whether to deploy the application paused. An application that is already paused stays paused.
     #[serde(default)]
     pub paused: bool,
-    /// The steps whose state is to start afresh.
+    /// The steps whose state is to be discarded.
     #[serde(default)]
     pub reset: BTreeSet<String>,
 }
@@ -57,13 +61,13 @@ pub struct Deployment {
 #[derive(Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Rollback {
-    /// By default, the version that was there before the current code was deployed.
+    /// The version to go back to. By default, the one that the current code replaced.
     pub to: Option<u32>,
-    /// The steps whose state is to start afresh.
+    /// The steps whose state is to be discarded.
     pub reset: BTreeSet<String>,
 }
 
-/// The version that a request has made. Nodes take it up in a moment.
+/// The version that a request has made. The nodes switch to it a moment later.
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Accepted {
     pub version: u32,
@@ -73,12 +77,12 @@ pub struct Accepted {
 pub struct PastVersion {
     pub version: u32,
     pub at: Millis,
-    /// The id of a token, or `operator`, or `weir`.
+    /// Who made the version: the id of a token, or `operator`, or `weir`.
     pub by: String,
     pub cause: Cause,
-    /// The SHA-256 of each, by the path in the manifest.
+    /// The SHA-256 of each component, by its path in the manifest.
     pub components: BTreeMap<String, String>,
-    /// How its manifest and schemas differ from those of the version before, if that is still kept.
+    /// How the manifest and schemas differ from those of the previous version, if that is still kept.
     #[serde(default)]
     pub changes: Option<Vec<SettingChange>>,
 }
@@ -105,8 +109,11 @@ impl Deployment {
                 Err(Refusal::invalid(format!("component {file:?} is not base64: {error}")))
             }
         });
-        let path =
-            path.clone().filter(|path| path.len() <= 4096).unwrap_or("app.toml".into()).into();
+        let path = path
+            .clone()
+            .filter(|path| path.len() <= MAX_PATH_BYTES)
+            .unwrap_or("app.toml".into())
+            .into();
         Ok(Upload {
             definition: Definition { path, text: manifest.clone() },
             files: files.clone(),
@@ -126,8 +133,8 @@ impl PlanReport {
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub(super) struct Breadth {
-    /// Those of every tenant, for the operator.
+pub(super) struct ListQuery {
+    /// List the applications of every tenant. Only the administrator may.
     all: Option<bool>,
 }
 
@@ -143,21 +150,22 @@ fn summary(host: &Host, id: AppId) -> Result<AppSummary, Refusal> {
     })
 }
 
-/// The applications that a caller may see: its tenant's or, with `all`, every one.
-pub(super) fn visible(call: &Call, all: bool) -> Vec<AppId> {
-    let tenants = call.gate.host.tenants().into_iter();
-    let tenants =
-        tenants.filter(|tenant| (all && call.is_operator) || tenant.name == call.grant.tenant);
+/// The applications of the caller's tenant or, for the administrator with `all`, of every tenant.
+pub(super) fn visible_apps(request: &ApiRequest, all: bool) -> Vec<AppId> {
+    let tenants = request.state.host.tenants().into_iter();
+    let tenants = tenants
+        .filter(|tenant| (all && request.is_administrator) || tenant.name == request.grant.tenant);
     let id = |tenant: &str, name: &String| AppId { tenant: tenant.to_owned(), name: name.clone() };
     tenants
         .flat_map(|tenant| Vec::from_iter(tenant.apps.keys().map(|name| id(&tenant.name, name))))
         .collect()
 }
 
-pub(super) fn status_of(gate: &Gate, id: &AppId, is_local: bool) -> Result<Status, Refusal> {
-    let host = &gate.host;
-    let mut status = as_hosted(host, id, gate.served(id)?.status(is_local))?;
-    // With no run on this node, the deployed version says what it reads and what it stores.
+/// An application's status, from all its nodes or, with `is_local`, from this node alone.
+pub(super) fn status_of(state: &ApiState, id: &AppId, is_local: bool) -> Result<Status, Refusal> {
+    let host = &state.host;
+    let mut status = with_hosting_status(host, id, state.app_api(id)?.status(is_local))?;
+    // With no run on this node, the stores and the lag are worked out from the deployed version's plan.
     if !is_local && status.tasks.is_empty() {
         let Ok((_, plan)) = host.app(id)?.current.plan(&id.name) else { return Ok(status) };
         status.stores = Queryable::all(&plan).into_iter().map(|store| store.name).collect();
@@ -168,8 +176,12 @@ pub(super) fn status_of(gate: &Gate, id: &AppId, is_local: bool) -> Result<Statu
     Ok(status)
 }
 
-/// Adds to the status of a run what only the server knows.
-pub(super) fn as_hosted(host: &Host, id: &AppId, mut status: Status) -> Result<Status, Refusal> {
+/// Adds to the status of a run what only the catalog and the reconciler know.
+pub(super) fn with_hosting_status(
+    host: &Host,
+    id: &AppId,
+    mut status: Status,
+) -> Result<Status, Refusal> {
     let AppSummary { version, state, reason, .. } = summary(host, id.clone())?;
     let reason = reason.or(status.reason.clone().filter(|_| state == status.state));
     status.nodes[0].address = host.address().cloned();
@@ -178,28 +190,33 @@ pub(super) fn as_hosted(host: &Host, id: &AppId, mut status: Status) -> Result<S
 }
 
 /// The tenant's applications.
-#[utoipa::path(get, path = "/v1/apps", operation_id = "list_apps", params(Breadth), responses((status = OK, body = [AppSummary])))]
-pub(super) async fn list(Extension(call): Admitted) -> Answer<Vec<AppSummary>> {
-    call.work(|call, host| {
-        let all = call.query::<Breadth>()?.all == Some(true);
-        if all {
-            call.check_operator()?;
-        }
-        Ok(visible(call, all).into_iter().filter_map(|id| summary(host, id).ok()).collect())
-    })
-    .await
+#[utoipa::path(get, path = "/v1/apps", operation_id = "list_apps", params(ListQuery), responses((status = OK, body = [AppSummary])))]
+pub(super) async fn list(Extension(request): Admitted) -> Answer<Vec<AppSummary>> {
+    request
+        .run_blocking(|request, host| {
+            let all = request.query::<ListQuery>()?.all == Some(true);
+            if all {
+                request.check_administrator()?;
+            }
+            Ok(visible_apps(request, all)
+                .into_iter()
+                .filter_map(|id| summary(host, id).ok())
+                .collect())
+        })
+        .await
 }
 
-/// An application's state, and the version, lag and clock of each of its tasks, on whichever node.
+/// An application's state, and the version, lag and watermark of each of its tasks, on whichever node.
 #[utoipa::path(get, path = "/v1/apps/{app}", params(("app" = String, Path), Scope), responses(
     (status = OK, body = Status),
     (status = NOT_FOUND, body = Problem),
 ))]
-pub(super) async fn status(Extension(call): Admitted) -> Answer<Status> {
-    call.work(|call, _| {
-        status_of(&call.gate, &call.app(), call.query::<Scope>()?.local == Some(true))
-    })
-    .await
+pub(super) async fn status(Extension(request): Admitted) -> Answer<Status> {
+    request
+        .run_blocking(|request, _| {
+            status_of(&request.state, &request.app(), request.query::<Scope>()?.local == Some(true))
+        })
+        .await
 }
 
 /// Deploys an application, or a new version of it.
@@ -209,12 +226,13 @@ pub(super) async fn status(Extension(call): Admitted) -> Answer<Status> {
     (status = FORBIDDEN, body = Problem, description = "It is beyond the tenant's topics or quotas"),
     (status = CONFLICT, body = Problem, description = "It would orphan or misread state, or a topic is missing"),
 ))]
-pub(super) async fn deploy(Extension(call): Admitted) -> Answer<Accepted> {
-    call.work(|call, host| {
-        let upload = call.body::<Deployment>()?.upload()?;
-        Ok(Accepted { version: host.deploy(&call.app(), &call.grant.id, &upload)? })
-    })
-    .await
+pub(super) async fn deploy(Extension(request): Admitted) -> Answer<Accepted> {
+    request
+        .run_blocking(|request, host| {
+            let upload = request.body::<Deployment>()?.upload()?;
+            Ok(Accepted { version: host.deploy(&request.app(), &request.grant.id, &upload)? })
+        })
+        .await
 }
 
 /// Stops an application, and deletes its state. The topics that it reads and writes stay.
@@ -222,8 +240,8 @@ pub(super) async fn deploy(Extension(call): Admitted) -> Answer<Accepted> {
     (status = OK),
     (status = NOT_FOUND, body = Problem),
 ))]
-pub(super) async fn delete(Extension(call): Admitted) -> Answer<()> {
-    call.work(|call, host| Ok(host.delete(&call.app(), &call.grant.id)?)).await
+pub(super) async fn delete(Extension(request): Admitted) -> Answer<()> {
+    request.run_blocking(|request, host| Ok(host.delete(&request.app(), &request.grant.id)?)).await
 }
 
 /// A page of a store's committed state, from whichever nodes have it.
@@ -236,22 +254,26 @@ pub(super) async fn delete(Extension(call): Admitted) -> Answer<()> {
         (status = SERVICE_UNAVAILABLE, body = Problem, description = "A task is moving or restoring; ask again"),
     ),
 )]
-pub(super) async fn query(Extension(call): Admitted) -> Answer<PageText> {
-    call.work(|call, host| {
-        let page = call.gate.served(&call.app())?.page(call.name("store"), call.query()?);
-        page.or_else(|refusal| match summary(host, call.app())? {
-            AppSummary { name, state, reason: Some(reason), .. }
-                if refusal.status == StatusCode::CONFLICT =>
-            {
-                Err(Refusal::new(
-                    refusal.status,
-                    format!("{name} cannot be queried while it is {state}: {reason}"),
-                ))
-            }
-            _ => Err(refusal),
+pub(super) async fn query(Extension(request): Admitted) -> Answer<PageText> {
+    request
+        .run_blocking(|request, host| {
+            let page = request
+                .state
+                .app_api(&request.app())?
+                .page(request.path_param("store"), request.query()?);
+            page.or_else(|error| match summary(host, request.app())? {
+                AppSummary { name, state, reason: Some(reason), .. }
+                    if error.status == StatusCode::CONFLICT =>
+                {
+                    Err(Refusal::new(
+                        error.status,
+                        format!("{name} cannot be queried while it is {state}: {reason}"),
+                    ))
+                }
+                _ => Err(error),
+            })
         })
-    })
-    .await
+        .await
 }
 
 /// An application's last 20 versions, the latest first.
@@ -259,26 +281,27 @@ pub(super) async fn query(Extension(call): Admitted) -> Answer<PageText> {
     (status = OK, body = [PastVersion]),
     (status = NOT_FOUND, body = Problem),
 ))]
-pub(super) async fn history(Extension(call): Admitted) -> Answer<Vec<PastVersion>> {
-    call.work(|call, host| {
-        let app = host.app(&call.app())?;
-        let shows_values = call.grant.role >= Role::Deploy;
-        let earlier = app.earlier.iter().map(Some).chain([None]);
-        let versions = app.history().zip(earlier).map(|(it, before)| PastVersion {
-            changes: before.map(|before| changes::between(before, it, shows_values)),
-            version: it.number(),
-            at: it.at,
-            by: it.by.clone(),
-            cause: it.cause.clone(),
-            components: it
-                .components
-                .iter()
-                .map(|(file, it)| (file.clone(), it.digest.clone()))
-                .collect(),
-        });
-        Ok(versions.collect())
-    })
-    .await
+pub(super) async fn history(Extension(request): Admitted) -> Answer<Vec<PastVersion>> {
+    request
+        .run_blocking(|request, host| {
+            let app = host.app(&request.app())?;
+            let shows_values = request.grant.role >= Role::Deploy;
+            let earlier = app.earlier.iter().map(Some).chain([None]);
+            let versions = app.history().zip(earlier).map(|(it, before)| PastVersion {
+                changes: before.map(|before| version_diff::between(before, it, shows_values)),
+                version: it.number(),
+                at: it.at,
+                by: it.by.clone(),
+                cause: it.cause.clone(),
+                components: it
+                    .components
+                    .iter()
+                    .map(|(file, it)| (file.clone(), it.digest.clone()))
+                    .collect(),
+            });
+            Ok(versions.collect())
+        })
+        .await
 }
 
 /// The plan of an application's current version.
@@ -286,29 +309,39 @@ pub(super) async fn history(Extension(call): Admitted) -> Answer<Vec<PastVersion
     (status = OK, body = PlanReport),
     (status = NOT_FOUND, body = Problem),
 ))]
-pub(super) async fn plan(Extension(call): Admitted) -> Answer<PlanReport> {
-    call.work(|call, host| {
-        Ok(PlanReport::of(&host.app(&call.app())?.current.plan(call.name("app"))?.1))
-    })
-    .await
+pub(super) async fn plan(Extension(request): Admitted) -> Answer<PlanReport> {
+    request
+        .run_blocking(|request, host| {
+            let (_, plan) = host.app(&request.app())?.current.plan(request.path_param("app"))?;
+            Ok(PlanReport::of(&plan))
+        })
+        .await
 }
 
-/// Has an application commit and then read nothing, on every node.
+/// Pauses an application on every node: it commits, and then reads nothing.
 #[utoipa::path(post, path = "/v1/apps/{app}/pause", params(("app" = String, Path)), responses(
     (status = OK),
     (status = NOT_FOUND, body = Problem),
 ))]
-pub(super) async fn pause(Extension(call): Admitted) -> Answer<()> {
-    call.work(|call, host| Ok(host.set_paused(&call.app(), &call.grant.id, true)?)).await
+pub(super) async fn pause(Extension(request): Admitted) -> Answer<()> {
+    request
+        .run_blocking(|request, host| {
+            Ok(host.set_paused(&request.app(), &request.grant.id, true)?)
+        })
+        .await
 }
 
-/// Undoes a pause. One that has failed is tried again at once on the node that is asked.
+/// Resumes a paused application. If it has failed, the node that is asked retries it at once.
 #[utoipa::path(post, path = "/v1/apps/{app}/resume", params(("app" = String, Path)), responses(
     (status = OK),
     (status = NOT_FOUND, body = Problem),
 ))]
-pub(super) async fn resume(Extension(call): Admitted) -> Answer<()> {
-    call.work(|call, host| Ok(host.set_paused(&call.app(), &call.grant.id, false)?)).await
+pub(super) async fn resume(Extension(request): Admitted) -> Answer<()> {
+    request
+        .run_blocking(|request, host| {
+            Ok(host.set_paused(&request.app(), &request.grant.id, false)?)
+        })
+        .await
 }
 
 /// Deploys an earlier version again, on the state as it is now.
@@ -317,12 +350,13 @@ pub(super) async fn resume(Extension(call): Admitted) -> Answer<()> {
     (status = NOT_FOUND, body = Problem),
     (status = CONFLICT, body = Problem, description = "There is none, or it could not read the state"),
 ))]
-pub(super) async fn roll_back(Extension(call): Admitted) -> Answer<Accepted> {
-    call.work(|call, host| {
-        let Rollback { to, reset } = call.body()?;
-        Ok(Accepted { version: host.roll_back(&call.app(), &call.grant.id, to, &reset)? })
-    })
-    .await
+pub(super) async fn roll_back(Extension(request): Admitted) -> Answer<Accepted> {
+    request
+        .run_blocking(|request, host| {
+            let Rollback { to, reset } = request.body()?;
+            Ok(Accepted { version: host.roll_back(&request.app(), &request.grant.id, to, &reset)? })
+        })
+        .await
 }
 
 /// Has an application read its sources again from an offset or a time, or says what that would do.
@@ -330,8 +364,12 @@ pub(super) async fn roll_back(Extension(call): Admitted) -> Answer<Accepted> {
     (status = OK, body = ResetPlan),
     (status = NOT_FOUND, body = Problem),
 ))]
-pub(super) async fn reset(Extension(call): Admitted) -> Answer<ResetPlan> {
-    call.work(|call, host| Ok(host.reset(&call.app(), &call.grant.id, &call.body()?)?)).await
+pub(super) async fn reset(Extension(request): Admitted) -> Answer<ResetPlan> {
+    request
+        .run_blocking(|request, host| {
+            Ok(host.reset(&request.app(), &request.grant.id, &request.body()?)?)
+        })
+        .await
 }
 
 /// Sends an application's dead letters back to where they failed, each once.
@@ -339,6 +377,8 @@ pub(super) async fn reset(Extension(call): Admitted) -> Answer<ResetPlan> {
     (status = OK, body = Redriven),
     (status = NOT_FOUND, body = Problem),
 ))]
-pub(super) async fn redrive(Extension(call): Admitted) -> Answer<Redriven> {
-    call.work(|call, host| Ok(host.redrive(&call.app(), call.is_operator)?)).await
+pub(super) async fn redrive(Extension(request): Admitted) -> Answer<Redriven> {
+    request
+        .run_blocking(|request, host| Ok(host.redrive(&request.app(), request.is_administrator)?))
+        .await
 }

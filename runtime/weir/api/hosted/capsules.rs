@@ -1,4 +1,5 @@
-//! The routes of the capsules that an application's failures have left, on whichever node.
+//! The routes of an application's capsules, on whichever node they are. A capsule records a guest's failure, so
+//! that `weir reproduce` can run it again.
 
 use axum::Extension;
 use axum::http::StatusCode;
@@ -6,10 +7,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use weir_engine::capsule::{Capsule, Label};
 
-use super::Answer;
-use super::gate::{Admitted, forbidden};
+use super::request::{Admitted, Answer};
 use crate::api::Refusal;
-use crate::api::routes::Problem;
+use crate::api::error::Problem;
 use crate::hosting::Role;
 
 /// A larger component is left out of a download.
@@ -20,16 +20,21 @@ const MAX_WASM_BYTES: usize = 32 << 20;
     (status = OK, body = [Label]),
     (status = NOT_FOUND, body = Problem),
 ))]
-pub(super) async fn list(Extension(call): Admitted) -> Answer<Vec<Label>> {
-    call.work(|call, host| {
-        let mut all = host.capsules(&call.app())?.list();
-        let others = call
-            .ask_peers(|node| node.get::<Vec<Label>>(&["apps", call.name("app"), "capsules"], ()));
-        all.extend(others.into_iter().flatten().flatten().flatten());
-        all.sort_by_key(|label| std::cmp::Reverse(label.at));
-        Ok(all)
-    })
-    .await
+pub(super) async fn list(Extension(request): Admitted) -> Answer<Vec<Label>> {
+    request
+        .run_blocking(|request, host| {
+            let mut all = host.capsules(&request.app())?.list();
+            let others = request.ask_peers(|node| {
+                node.get::<Vec<Label>>(&["apps", request.path_param("app"), "capsules"], ())
+            });
+            // A peer that does not answer is left out.
+            for labels in others.unwrap_or_default().into_iter().flatten() {
+                all.extend(labels);
+            }
+            all.sort_by_key(|label| std::cmp::Reverse(label.at));
+            Ok(all)
+        })
+        .await
 }
 
 /// One capsule with its component, for `weir reproduce`. It needs a token that may deploy.
@@ -38,34 +43,38 @@ pub(super) async fn list(Extension(call): Admitted) -> Answer<Vec<Label>> {
     (status = FORBIDDEN, body = Problem),
     (status = NOT_FOUND, body = Problem),
 ))]
-pub(super) async fn download(Extension(call): Admitted) -> Answer<Capsule> {
-    call.work(|call, host| {
-        let (app, id) = (call.app(), call.name("id"));
-        if call.grant.role < Role::Deploy && !call.is_of_peer() {
-            return Err(forbidden(
-                "a capsule holds the application's code, so this needs a token that may deploy",
-            ));
-        }
-        let elsewhere = || {
-            call.ask_peers(|node| node.get(&["apps", &app.name, "capsules", id], ()))
-                .ok()?
-                .into_iter()
-                .flatten()
-                .next()
-        };
-        let absent = || {
-            Refusal::new(
-                StatusCode::NOT_FOUND,
-                format!("there is no such capsule; see `weir capsules {}`", app.name),
-            )
-        };
-        let mut capsule = host.capsules(&app)?.find(id).or_else(elsewhere).ok_or_else(absent)?;
-        if !call.is_of_peer() {
-            capsule.wasm = host
-                .wasm(&app, &capsule.digest, MAX_WASM_BYTES)?
-                .map(|wasm| BASE64_STANDARD.encode(wasm));
-        }
-        Ok(capsule)
-    })
-    .await
+pub(super) async fn download(Extension(request): Admitted) -> Answer<Capsule> {
+    request
+        .run_blocking(|request, host| {
+            let app = request.app();
+            let id = request.path_param("id");
+            if request.grant.role < Role::Deploy && !request.is_from_peer() {
+                return Err(Refusal::forbidden(
+                    "a capsule holds the application's code, so this needs a token that may deploy",
+                ));
+            }
+            let elsewhere = || {
+                request
+                    .ask_peers(|node| node.get(&["apps", &app.name, "capsules", id], ()))
+                    .ok()?
+                    .into_iter()
+                    .flatten()
+                    .next()
+            };
+            let absent = || {
+                Refusal::new(
+                    StatusCode::NOT_FOUND,
+                    format!("there is no such capsule; see `weir capsules {}`", app.name),
+                )
+            };
+            let mut capsule =
+                host.capsules(&app)?.find(id).or_else(elsewhere).ok_or_else(absent)?;
+            if !request.is_from_peer() {
+                capsule.wasm = host
+                    .fetch_component(&app, &capsule.digest, MAX_WASM_BYTES)?
+                    .map(|wasm| BASE64_STANDARD.encode(wasm));
+            }
+            Ok(capsule)
+        })
+        .await
 }

@@ -9,11 +9,11 @@ use crate::api::routes::no_route;
 
 static FILES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/console");
 
-/// Nothing comes from elsewhere, and no text can become markup or code.
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+/// The page may load nothing from another origin, and no text can become markup or code.
+const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
                       base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
 
-const TYPES: [(&str, &str); 4] = [
+const CONTENT_TYPES: [(&str, &str); 4] = [
     (".html", "text/html; charset=utf-8"),
     (".js", "text/javascript; charset=utf-8"),
     (".css", "text/css; charset=utf-8"),
@@ -25,13 +25,13 @@ pub(super) async fn page() -> Response {
 }
 
 pub(super) async fn file(Path(name): Path<String>) -> Response {
-    let kind = TYPES.iter().find(|(ending, _)| name.ends_with(ending));
+    let kind = CONTENT_TYPES.iter().find(|(ending, _)| name.ends_with(ending));
     let Some((file, (_, kind))) = FILES.get_file(&name).zip(kind) else {
         return no_route().await.into_response();
     };
     let headers = [
         (header::CONTENT_TYPE, *kind),
-        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::CONTENT_SECURITY_POLICY, CONTENT_SECURITY_POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::REFERRER_POLICY, "no-referrer"),
         (header::CACHE_CONTROL, "no-cache"),

@@ -6,13 +6,12 @@ use axum::Extension;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::Answer;
-use super::gate::Admitted;
+use super::request::{Admitted, Answer};
 use crate::api::Refusal;
-use crate::api::routes::Problem;
-use crate::hosting::Line;
+use crate::api::error::Problem;
+use crate::hosting::{Line, NewLines};
 
-/// A cursor remembers so many nodes, those that answer among them.
+/// A cursor that names more log buffers than this is emptied, and so starts again with the nodes that answer.
 const MAX_NODES: usize = 256;
 
 #[derive(Clone, Default, Serialize, Deserialize, IntoParams)]
@@ -27,15 +26,16 @@ pub struct LogQuery {
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Logs {
-    /// By time.
+    /// The lines, ordered by time.
     pub lines: Vec<Line>,
-    /// Lines that gave way to later ones before they were asked for.
+    /// How many lines were overwritten by later ones before they were asked for.
     pub missed: u64,
+    /// Give this as `after` to get only later lines.
     pub next: String,
 }
 
-/// For each node's ring, the number of its next line.
-fn parse(cursor: &str) -> Result<BTreeMap<String, u64>, Refusal> {
+/// A cursor has the number of the next line to read from each node's log buffer, by the buffer's id.
+fn parse_cursor(cursor: &str) -> Result<BTreeMap<String, u64>, Refusal> {
     serde_urlencoded::from_str(cursor)
         .map_err(|_| Refusal::invalid("`after` is not the `next` of an answer"))
 }
@@ -45,44 +45,48 @@ fn parse(cursor: &str) -> Result<BTreeMap<String, u64>, Refusal> {
     (status = OK, body = Logs),
     (status = NOT_FOUND, body = Problem),
 ))]
-pub(super) async fn logs(Extension(call): Admitted) -> Answer<Logs> {
-    call.work(|call, host| {
-        let (id, query) = (call.app(), call.query::<LogQuery>()?);
-        let (ring, mut cursor) =
-            (host.hosted(&id)?.ring.clone(), parse(query.after.as_deref().unwrap_or(""))?);
-        if cursor.len() > MAX_NODES {
-            cursor.clear();
-        }
-        let (mut lines, mut missed, next) = ring.since(cursor.get(&ring.id).copied().unwrap_or(0));
-        cursor.insert(ring.id.clone(), next);
-        if query.local != Some(true) {
-            let query = LogQuery { local: Some(true), ..query };
-            let others =
-                call.ask_peers(|node| node.get::<Logs>(&["apps", &id.name, "logs"], &query));
-            for other in others.into_iter().flatten().flatten() {
-                // A node that has moved may now have this one's address.
-                let positions = parse(&other.next)?;
-                if positions
-                    .iter()
-                    .any(|(ring, next)| cursor.get(ring).is_none_or(|known| known < next))
-                {
-                    lines.extend(other.lines);
-                    missed += other.missed;
-                }
-                for (ring, next) in positions {
-                    cursor
-                        .entry(ring)
-                        .and_modify(|known| *known = next.max(*known))
-                        .or_insert(next);
-                }
+pub(super) async fn logs(Extension(request): Admitted) -> Answer<Logs> {
+    request
+        .run_blocking(|request, host| {
+            let id = request.app();
+            let query = request.query::<LogQuery>()?;
+            let buffer = host.hosted(&id)?.logs.clone();
+            let mut cursor = parse_cursor(query.after.as_deref().unwrap_or(""))?;
+            if cursor.len() > MAX_NODES {
+                cursor.clear();
             }
-            lines.sort_by_key(|line| line.time);
-        }
-        Ok(Logs {
-            lines,
-            missed,
-            next: serde_urlencoded::to_string(cursor).map_err(Refusal::invalid)?,
+            let NewLines { mut lines, mut missed, next_number } =
+                buffer.since(cursor.get(&buffer.id).copied().unwrap_or(0));
+            cursor.insert(buffer.id.clone(), next_number);
+            if query.local != Some(true) {
+                let query = LogQuery { local: Some(true), ..query };
+                let others =
+                    request.ask_peers(|node| node.get::<Logs>(&["apps", &id.name, "logs"], &query));
+                // A peer that does not answer is left out.
+                for other in others.unwrap_or_default().into_iter().flatten() {
+                    // A peer's old address may now lead to a node that has answered already, such as this one.
+                    // So an answer counts only if it moves the cursor.
+                    let positions = parse_cursor(&other.next)?;
+                    if positions.iter().any(|(buffer_id, next)| {
+                        cursor.get(buffer_id).is_none_or(|known| known < next)
+                    }) {
+                        lines.extend(other.lines);
+                        missed = missed.saturating_add(other.missed);
+                    }
+                    for (buffer_id, next) in positions {
+                        cursor
+                            .entry(buffer_id)
+                            .and_modify(|known| *known = next.max(*known))
+                            .or_insert(next);
+                    }
+                }
+                lines.sort_by_key(|line| line.time);
+            }
+            Ok(Logs {
+                lines,
+                missed,
+                next: serde_urlencoded::to_string(cursor).map_err(Refusal::invalid)?,
+            })
         })
-    })
-    .await
+        .await
 }

@@ -7,15 +7,16 @@ use axum::response::Response;
 
 use weir_model::quota::Metered;
 
-use super::apps::{as_hosted, visible};
-use super::gate::Admitted;
+use super::apps::{visible_apps, with_hosting_status};
+use super::request::Admitted;
 use crate::api::lag::LagMonitor;
 use crate::api::metrics::{Scrape, label};
 use crate::api::{Credentials, Refusal, Served};
 use crate::hosting::{AppId, Host};
 
 pub(super) fn monitor_lags(host: &Arc<Host>) -> LagMonitor<AppId> {
-    let (listed, host) = (host.clone(), host.clone());
+    let listed = host.clone();
+    let host = host.clone();
     let list = move || {
         let mut ids = Vec::new();
         for tenant in listed.tenants() {
@@ -25,40 +26,46 @@ pub(super) fn monitor_lags(host: &Arc<Host>) -> LagMonitor<AppId> {
         ids
     };
     LagMonitor::start(list, move |id| {
-        let (control, log) = (host.hosted(id).ok()?.control.clone(), host.node.log.clone());
+        let control = host.hosted(id).ok()?.control.clone();
+        let log = host.node.log.clone();
         let deployed = || Some(host.app(id).ok()?.current.plan(&id.name).ok()?.1);
         Served::new(&id.name, control, log, Credentials::default()).measure_lags(deployed)
     })
 }
 
-/// This node's metrics, for Prometheus: every tenant's for the operator, and else the token's own.
+/// This node's metrics, for Prometheus. The administrator gets every tenant's, and a tenant gets its own.
 #[utoipa::path(get, path = "/metrics", responses(
     (status = OK, body = str, content_type = "application/openmetrics-text"),
 ))]
 pub(super) async fn metrics(
-    Extension(call): Admitted,
+    Extension(request): Admitted,
     Extension(lags): Extension<Arc<LagMonitor<AppId>>>,
 ) -> Result<Response, Refusal> {
-    let scraped = call.work(move |call, host| {
-        let (mut scrape, ids) = (Scrape::default(), visible(call, true));
+    let scraped = request.run_blocking(move |request, host| {
+        let mut scrape = Scrape::default();
+        let ids = visible_apps(request, true);
         lags.refresh(&ids);
         for id in ids {
-            let status =
-                call.gate.served(&id).and_then(|it| as_hosted(host, &id, it.status_from_memory()));
+            let status = request
+                .state
+                .app_api(&id)
+                .and_then(|it| with_hosting_status(host, &id, it.status_from_memory()));
             if let (Ok(status), Ok(hosted)) = (status, host.hosted(&id)) {
                 scrape.owner = [label("tenant", &id.tenant), label("app", &id.name)].concat();
-                scrape.of_status(&status);
-                scrape.of_lags(lags.latest(&id));
-                scrape.of_app_status(&hosted.control.app_status.lock());
+                scrape.add_status(&status);
+                scrape.add_lags(lags.latest(&id));
+                scrape.add_app_status(&hosted.control.app_status.lock());
                 let version = status.version.map(|version| (Vec::new(), version.into()));
                 scrape.gauges("version", "The latest version that is deployed", version);
             }
         }
-        for tenant in
-            host.tenants().iter().filter(|it| call.is_operator || it.name == call.grant.tenant)
+        for tenant in host
+            .tenants()
+            .iter()
+            .filter(|it| request.is_administrator || it.name == request.grant.tenant)
         {
             scrape.owner = label("tenant", &tenant.name);
-            add_usage(&mut scrape, host.seat(&tenant.name).account.metered());
+            add_usage(&mut scrape, host.tenant_state(&tenant.name).account.metered());
         }
         scrape.finish()
     });

@@ -1,25 +1,41 @@
 //! The API of `weir serve`.
 //!
-//! Every route but the two probes and the console's files goes through the [`gate`], which finds out whose token it is. A
-//! handler can then only name what is that tenant's.
+//! Every route but the two probes and the console's files goes through `middleware`, which finds the tenant of
+//! the request's token. The handler gets an `ApiRequest` (`request`), through which it can name only what
+//! belongs to that tenant. `state` is what all handlers share, including `audit_log` and `producer_pool`.
+//!
+//! The routes:
+//! - `apps` deploys, changes and describes applications. `version_diff` compares versions for the history.
+//! - `activity` shows what an application is doing. `reasons` and `waits` explain why it has no output.
+//! - `logs`, `tail`, `capsules` and `shadow` give its log lines, latest output, recorded failures and shadow.
+//! - `topics` creates, reads and writes topics, and `schemas` says what the topics hold.
+//! - `tenants` manages tenants and their tokens, and `audit` reads the audit log.
+//! - `metrics` answers Prometheus, and `console` serves the web console's files.
+//!
+//! `peers` passes a request on to the other nodes that run an application. `remote_topics` is the client of
+//! the routes in `topics`, for the command line.
 
 pub mod activity;
 pub mod apps;
 pub mod audit;
+mod audit_log;
 mod capsules;
-mod catalog;
-mod changes;
 mod console;
-mod gate;
 pub mod logs;
 mod metrics;
+mod middleware;
 mod peers;
+mod producer_pool;
 mod reasons;
-mod remote;
+mod remote_topics;
+mod request;
+mod schemas;
 mod shadow;
+mod state;
 mod tail;
 pub mod tenants;
 mod topics;
+mod version_diff;
 mod waits;
 
 use std::sync::Arc;
@@ -27,27 +43,27 @@ use std::sync::Arc;
 use anyhow::Result;
 use axum::extract::State;
 use axum::http::StatusCode;
+use axum::middleware::from_fn_with_state;
 use axum::routing::get;
-use axum::{Extension, Json, Router, middleware};
+use axum::{Extension, Json, Router};
 use utoipa_axum::routes;
 
-use self::audit::Audit;
-use self::gate::Gate;
+use self::audit_log::AuditLog;
+use self::state::ApiState;
+use super::Credentials;
 use super::routes::{self, documented, no_method, no_route};
-use super::{Credentials, Refusal};
 use crate::hosting::Host;
-pub use catalog::Declarations;
-pub use remote::RemoteTopics;
-pub use topics::LateTopic;
 
-type Answer<T> = Result<Json<T>, Refusal>;
+pub use self::remote_topics::RemoteTopics;
+pub use self::schemas::Declarations;
+pub use self::topics::LateTopic;
 
-/// `operator` has the operator's token, and the authorities that vouch for other nodes.
-pub fn router(host: Arc<Host>, operator: Credentials) -> Result<Router> {
-    let audit = Audit::open(host.node.data.path())?;
+/// `administrator` has the administrator's token, and the authorities that sign other nodes' certificates.
+pub fn router(host: Arc<Host>, administrator: Credentials) -> Result<Router> {
+    let audit_log = AuditLog::open(host.node.data.path())?;
     let lags = Arc::new(metrics::monitor_lags(&host));
-    let gate = Arc::new(Gate::new(host, operator, audit));
-    let guard = middleware::from_fn_with_state(gate.clone(), gate::admit);
+    let state = Arc::new(ApiState::new(host, administrator, audit_log));
+    let guard = from_fn_with_state(state.clone(), middleware::admit);
     let (router, document) = documented()
         .routes(routes!(apps::list))
         .routes(routes!(apps::status, apps::deploy, apps::delete))
@@ -66,8 +82,8 @@ pub fn router(host: Arc<Host>, operator: Credentials) -> Result<Router> {
         .routes(routes!(activity::activity))
         .routes(routes!(tail::tail))
         .routes(routes!(logs::logs))
-        .routes(routes!(catalog::declarations))
-        .routes(routes!(catalog::schema))
+        .routes(routes!(schemas::declarations))
+        .routes(routes!(schemas::schema))
         .routes(routes!(topics::list))
         .routes(routes!(topics::describe, topics::create))
         .routes(routes!(topics::read, topics::write))
@@ -90,16 +106,16 @@ pub fn router(host: Arc<Host>, operator: Credentials) -> Result<Router> {
         .fallback(no_route)
         .method_not_allowed_fallback(no_method)
         .layer(Extension(lags))
-        .with_state(gate))
+        .with_state(state))
 }
 
-/// Whether the node follows the control topic. No one application can make it unready.
+/// Whether the node can read the control topic. An application's failure never makes the node unready.
 #[utoipa::path(get, path = "/readyz", security(()), responses(
     (status = OK, body = str),
     (status = SERVICE_UNAVAILABLE, body = str),
 ))]
-async fn readiness(State(gate): State<Arc<Gate>>) -> (StatusCode, &'static str) {
-    match gate.host.trouble() {
+async fn readiness(State(state): State<Arc<ApiState>>) -> (StatusCode, &'static str) {
+    match state.host.control_topic_error() {
         None => (StatusCode::OK, "ready\n"),
         Some(_) => (StatusCode::SERVICE_UNAVAILABLE, "it cannot read the control topic\n"),
     }

@@ -1,9 +1,9 @@
 //! Answers "why is there no output?" in words.
 //!
-//! Counts are kept in memory, so they begin anew with each node and each version. A sentence that
-//! rests on them says since when, and a count of zero is never taken to mean that all is well.
+//! Counts are kept in memory, so they start from zero with each node and each version. A sentence that rests
+//! on counts says since when they were taken, and a count of zero is never taken to mean that all is well.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use indexmap::IndexSet;
 
@@ -13,9 +13,8 @@ use weir_engine::query::{Queryable, StorePlace};
 use weir_engine::task::{Counts, Setup};
 use weir_log::Log;
 use weir_model::record::time::Millis;
-use weir_plan::{INTAKE, OperatorSpec, Plan, Start};
+use weir_plan::{INTAKE, OperatorSpec, Plan, Start, Vertex};
 
-use super::activity::Activity;
 use crate::api::{NodeStatus, Status};
 
 /// The most reasons for a lack of output that are drawn from one node's counts.
@@ -24,10 +23,10 @@ const MAX_REASONS: usize = 50;
 /// How much of a failure's message is repeated.
 const MAX_FAILURE_CHARS: usize = 400;
 
-/// Every sentence that gives a count has this in it.
+/// Every sentence that gives a count contains this text.
 const COUNT_MARK: &str = "record(s)";
 
-/// What one node has counted of failures, and of records that had no effect.
+/// Describes what one node has counted of failures, and of records that had no effect.
 pub fn of_counts(counts: &Counts, plan: &Plan) -> Vec<String> {
     let failed = (counts.failed > 0).then(|| {
         let has_timers = |operator: &OperatorSpec| {
@@ -37,7 +36,9 @@ pub fn of_counts(counts: &Counts, plan: &Plan) -> Vec<String> {
         let timers = if plan.operators().any(has_timers) { " or timer(s)" } else { "" };
         let latest = counts.last_failure.as_deref().and_then(|it| it.lines().next()).map(|line| {
             let mut start = String::from_iter(line.chars().take(MAX_FAILURE_CHARS));
-            start.extend((start.len() < line.len()).then_some('…'));
+            if start.len() < line.len() {
+                start.push('…');
+            }
             format!(" The latest: {}.", start.trim_end_matches('.'))
         });
         format!(
@@ -50,10 +51,12 @@ pub fn of_counts(counts: &Counts, plan: &Plan) -> Vec<String> {
     failed.into_iter().chain(warnings).take(MAX_REASONS).collect()
 }
 
-pub fn moment(time: Millis) -> Option<String> {
+/// A time as RFC 3339 text. Returns `None` for a time before 1970, or beyond the calendar's range.
+pub fn format_time(time: Millis) -> Option<String> {
     jiff::Timestamp::from_millisecond(time).ok().filter(|_| time >= 0).map(|it| it.to_string())
 }
 
+/// Capitalizes a text, and ends it with one full stop.
 fn sentence(text: &str) -> String {
     let mut characters = text.trim_end_matches('.').chars();
     characters
@@ -68,15 +71,23 @@ fn sentence(text: &str) -> String {
 /// What is known of an application from all its nodes.
 pub struct Facts<'a> {
     pub status: &'a Status,
-    /// Its reasons are those of each node's own tasks.
-    pub activity: &'a Activity,
     /// The plan of the application's current version.
     pub plan: &'a Plan,
     pub log: &'a dyn Log,
+    /// The application's sources, steps and sinks.
+    pub graph: &'a [Vertex],
+    /// The current version's record counts, by the id of a vertex.
+    pub version_records: &'a BTreeMap<String, u64>,
+    /// All the application's nodes, whether they answered or not.
+    pub nodes: &'a [NodeStatus],
+    /// The application's dead-letter topics.
+    pub dead_letters: &'a [String],
+    /// The reasons that each node has given about its own tasks.
+    pub node_reasons: &'a [String],
 }
 
 impl Facts<'_> {
-    /// `setup` is that of the run on this node, if there is one.
+    /// All the reasons, the most pressing first. `setup` is that of the run on this node, if there is a run.
     pub fn reasons(&self, setup: Option<&Setup>) -> Vec<String> {
         let mut reasons = IndexSet::<String>::from_iter(self.of_state());
         // A node whose tasks have all moved holds nothing up.
@@ -85,35 +96,43 @@ impl Facts<'_> {
         });
         reasons.extend(awaited.into_iter().map(of_absent_node));
         reasons.extend(self.of_sources());
-        reasons.extend(setup.into_iter().flat_map(of_global_tables));
+        if let Some(setup) = setup {
+            reasons.extend(of_global_tables(setup));
+        }
         reasons.extend(self.of_steps());
-        reasons.extend(self.activity.reasons.iter().cloned());
+        reasons.extend(self.node_reasons.iter().cloned());
         let has_counts = reasons.iter().any(|reason| reason.contains(COUNT_MARK));
         match self.status.lag {
-            Some(0) if reasons.is_empty() => reasons.extend(self.at_rest(setup)),
+            Some(0) if reasons.is_empty() => reasons.extend(self.of_caught_up(setup)),
             Some(0) => {}
-            Some(lag) => _ = reasons.insert(format!("It has about {lag} record(s) still to read.")),
+            Some(lag) => {
+                reasons.insert(format!("It has about {lag} record(s) still to read."));
+            }
             None if self.status.tasks.is_empty() => {}
-            None => _ = reasons.insert("It is not known how much it has still to read.".into()),
+            None => {
+                reasons.insert("It is not known how much it has still to read.".into());
+            }
         }
         reasons.extend(idle.into_iter().map(of_absent_node));
-        reasons.extend(has_counts.then(|| format!("Records are counted {}.", self.span())));
+        if has_counts {
+            reasons.insert(format!("Records are counted {}.", self.counting_period()));
+        }
         reasons.into_iter().collect()
     }
 
     fn absent_nodes(&self) -> impl Iterator<Item = &NodeStatus> {
-        self.activity.nodes.iter().filter(|node| node.error.is_some())
+        self.nodes.iter().filter(|node| node.error.is_some())
     }
 
     /// The records that have left a vertex, or reached a sink, under the current version.
     fn count(&self, id: &str) -> u64 {
-        self.activity.version_records.get(id).copied().unwrap_or(0)
+        self.version_records.get(id).copied().unwrap_or(0)
     }
 
-    /// Says what the counts cover.
-    fn span(&self) -> String {
-        let nodes = self.activity.nodes.iter().filter_map(|node| {
-            let since = moment(node.counted_since? / 1000 * 1000)?;
+    /// Says which version the counts cover, and since when on each node.
+    fn counting_period(&self) -> String {
+        let nodes = self.nodes.iter().filter_map(|node| {
+            let since = format_time(node.counted_since? / 1000 * 1000)?;
             Some(format!("on node {} since {since}", node.address.as_deref()?))
         });
         format!(
@@ -133,13 +152,14 @@ impl Facts<'_> {
             State::Stopping | State::Stopped => Some("It is stopping."),
             _ => Some("It is not running yet."),
         };
-        // An absent node gets a fuller sentence.
-        let is_news =
+        // A reason that is only a peer's failure to answer is left to `of_absent_node`, which says more.
+        let is_own_reason =
             |reason: &&String| self.absent_nodes().all(|it| it.error.as_ref() != Some(reason));
-        let reason = self.status.reason.as_ref().filter(is_news);
+        let reason = self.status.reason.as_ref().filter(is_own_reason);
         state.map(String::from).into_iter().chain(reason.map(|reason| sentence(reason)))
     }
 
+    /// Names the sources that are empty, or whose `start` has skipped all their records.
     fn of_sources(&self) -> impl Iterator<Item = String> {
         self.plan.inputs().filter_map(|input| {
             let (topic, source) = (&input.topic, input.source()?);
@@ -157,7 +177,7 @@ impl Facts<'_> {
                 ),
                 Start::Time(time) => format!(
                     "a `start` that passes over the records of topic `{topic}` before {}",
-                    moment(time.0)?
+                    format_time(time.0)?
                 ),
                 Start::Group(group) => format!(
                     "a `start` that passes over what group `{group}` had read of topic `{topic}`"
@@ -167,13 +187,14 @@ impl Facts<'_> {
         })
     }
 
+    /// Names the steps that have been given records and have emitted none.
     fn of_steps(&self) -> impl Iterator<Item = String> {
-        // A step may take records in on one node and pass them on from another.
-        let is_whole = self.absent_nodes().next().is_none();
-        self.activity.graph.iter().filter_map(move |step| {
+        // A step may take records in on one node and emit them on another, so every node's counts are needed.
+        let has_all_counts = self.absent_nodes().next().is_none();
+        self.graph.iter().filter_map(move |step| {
             let given = self.count(&format!("{INTAKE}{}", step.id));
             let is_stuck = given > 0 && self.count(&step.id) == 0;
-            (is_whole && is_stuck && self.plan.has_readers(&step.id)).then(|| {
+            (has_all_counts && is_stuck && self.plan.has_readers(&step.id)).then(|| {
                 format!(
                     "Step `{}` has been given {given} record(s), and has passed none on.",
                     step.name
@@ -182,22 +203,22 @@ impl Facts<'_> {
         })
     }
 
-    /// For an application that has no lag, and that nothing is known to hold up.
-    fn at_rest(&self, setup: Option<&Setup>) -> Vec<String> {
-        let of_kind = |kind| self.activity.graph.iter().filter(move |vertex| vertex.kind == kind);
+    /// The reasons for an application that has no lag, and that nothing is known to hold up.
+    fn of_caught_up(&self, setup: Option<&Setup>) -> Vec<String> {
+        let of_kind = |kind| self.graph.iter().filter(move |vertex| vertex.kind == kind);
         let has_any = |kind| of_kind(kind).any(|vertex| self.count(&vertex.id) > 0);
-        let totals = || self.activity.nodes.iter().filter_map(|node| node.counts.as_ref());
-        let was_well = totals().any(|it| it.written > 0) && totals().all(|it| it.failed == 0);
+        let totals = || self.nodes.iter().filter_map(|node| node.counts.as_ref());
+        let was_healthy = totals().any(|it| it.written > 0) && totals().all(|it| it.failed == 0);
         if of_kind("sink").next().is_none() {
             return vec!["It has read all its input. It has no sink to write to.".into()];
-        } else if has_any("sink") || (was_well && !has_any("source")) {
+        } else if has_any("sink") || (was_healthy && !has_any("source")) {
             return vec![
                 "Nothing is held up. It has read all its input, and is waiting for more.".into(),
             ];
         }
         let mut reasons = vec![format!(
             "It has read all its input. No output is counted {}. Records that were read before then may have been written, filtered out, late or failed.",
-            self.span()
+            self.counting_period()
         )];
         let is_empty = |topic: &str| {
             let partitions = setup.filter(|it| it.topics.contains_key(topic))?.partitions(topic);
@@ -209,7 +230,7 @@ impl Facts<'_> {
                 reasons.push(format!("Nothing has ever been written to topic `{}`.", sink.topic));
             }
         }
-        for topic in self.activity.dead_letters.iter().filter(|it| is_empty(it) == Some(false)) {
+        for topic in self.dead_letters.iter().filter(|it| is_empty(it) == Some(false)) {
             reasons.push(format!(
                 "Records that failed have been sent to topic `{topic}`. Each has its cause in the header `weir-error`."
             ));

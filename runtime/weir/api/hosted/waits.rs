@@ -9,9 +9,9 @@ use weir_plan::{Emit, OperatorKind, OperatorSpec, Plan};
 use weir_sandbox::TimerKind;
 use weir_state::Shard;
 
-use super::reasons::moment;
+use super::reasons::format_time;
 
-/// One sentence for each step and kind of time, about what it will let go first.
+/// One sentence for each operator and kind of time, about the window or timer that is due first on this node.
 pub fn of_node(control: &Control) -> Vec<String> {
     let app_status = control.app_status.lock();
     let Some(setup) = app_status.setup.clone() else { return Vec::new() };
@@ -19,6 +19,7 @@ pub fn of_node(control: &Control) -> Vec<String> {
         Vec::from_iter(app_status.tasks.iter().filter_map(|(&id, it)| Some((id, it.clone()?))));
     drop(app_status);
 
+    // The key is the subtopology, the operator, and whether the wait is for the wall clock.
     let mut earliest = BTreeMap::<_, (Due, TaskId, &Wait)>::new();
     for (id, task) in &tasks {
         for wait in &task.task_progress.waits {
@@ -30,17 +31,21 @@ pub fn of_node(control: &Control) -> Vec<String> {
             let is_first = |at| known.is_none_or(|known| (at, wait.watermark) < known);
             // Nothing is due before a task's first timer, so most tasks' state need not be read.
             if is_first(wait.until)
-                && let Some(due) = due(operator, wait, &task.shards).filter(|due| is_first(due.at))
+                && let Some(due) =
+                    first_due(operator, wait, &task.shards).filter(|due| is_first(due.at))
             {
                 earliest.insert(key, (due, *id, wait));
             }
         }
     }
-    earliest.into_values().filter_map(|(due, id, wait)| say(&setup.plan, id, wait, due)).collect()
+    earliest
+        .into_values()
+        .filter_map(|(due, id, wait)| describe_wait(&setup.plan, id, wait, due))
+        .collect()
 }
 
-/// None if the node holds no result back.
-fn due(operator: &OperatorSpec, wait: &Wait, shards: &[(String, Shard)]) -> Option<Due> {
+/// When an operator will next emit a result that it holds back. Returns `None` if it holds none back.
+fn first_due(operator: &OperatorSpec, wait: &Wait, shards: &[(String, Shard)]) -> Option<Due> {
     let first_timer = |occasion| Some(Due { at: wait.until, occasion });
     match &operator.kind {
         OperatorKind::Process(_) => first_timer(Occasion::Closing),
@@ -56,9 +61,14 @@ fn due(operator: &OperatorSpec, wait: &Wait, shards: &[(String, Shard)]) -> Opti
     }
 }
 
-fn say(plan: &Plan, id: TaskId, wait: &Wait, Due { at, occasion }: Due) -> Option<String> {
+fn describe_wait(
+    plan: &Plan,
+    id: TaskId,
+    wait: &Wait,
+    Due { at, occasion }: Due,
+) -> Option<String> {
     let operator = &plan.subtopologies[id.subtopology].operators[wait.operator];
-    let at = moment(at)?;
+    let at = format_time(at)?;
     let (when, before) = match wait.watermark {
         Some(_) => {
             (format!("when its watermark reaches {at}"), format!("its watermark reaches {at}"))
@@ -71,28 +81,32 @@ fn say(plan: &Plan, id: TaskId, wait: &Wait, Due { at, occasion }: Due) -> Optio
         (_, Occasion::Pane) => format!("has a pane that is due {when}"),
         (_, Occasion::OnTimePane { closes_at }) => format!(
             "has a window whose on-time pane is due {when}, and which closes at {}",
-            moment(closes_at)?
+            format_time(closes_at)?
         ),
         (OperatorKind::Aggregate(_), _) => format!("has a window that closes {when}"),
         _ => format!("holds records that it lets go {when}"),
     };
     let watermark = wait.watermark.map(|watermark| {
-        let value =
-            moment(watermark).map_or("has not begun".into(), |watermark| format!("is {watermark}"));
-        format!(" Its watermark {value}, and is waiting for {}.", awaited(plan, id, wait))
+        let value = format_time(watermark)
+            .map_or("has not begun".into(), |watermark| format!("is {watermark}"));
+        format!(
+            " Its watermark {value}, and is waiting for {}.",
+            describe_awaited_records(plan, id, wait)
+        )
     });
     Some(format!("Step `{}` {what}.{}", operator.name, watermark.unwrap_or_default()))
 }
 
 /// Names the records that would move a step's watermark.
-fn awaited(plan: &Plan, id: TaskId, wait: &Wait) -> String {
-    let own = &plan.subtopologies[id.subtopology];
+fn describe_awaited_records(plan: &Plan, id: TaskId, wait: &Wait) -> String {
+    let subtopology = &plan.subtopologies[id.subtopology];
     let inputs = match wait.behind {
         Some((input, _)) => vec![input],
-        None => own.operators[wait.operator].watermark.inputs.clone(),
+        None => subtopology.operators[wait.operator].watermark.inputs.clone(),
     };
+    // The source topics that feed those inputs, each with the partition that is behind, if that is known.
     let mut topics = Vec::new();
-    for input in inputs.into_iter().map(|input| &own.inputs[input]) {
+    for input in inputs.into_iter().map(|input| &subtopology.inputs[input]) {
         match input.receiver() {
             Some(receiver) => topics.extend(receiver.fed_by.iter().map(|(topic, is_direct)| {
                 (&**topic, wait.behind.filter(|_| *is_direct).map(|(_, sender)| sender))

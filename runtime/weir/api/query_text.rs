@@ -10,8 +10,9 @@ use weir_model::record::wire;
 use weir_model::types::Format;
 
 use super::Refusal;
-use super::query::{Page, Part, Position, Query, Row};
+use super::query::{Page, Query, Row, RowPosition};
 
+/// A [`Query`] as the parameters of a URL.
 #[derive(Clone, Default, Serialize, Deserialize, IntoParams)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
@@ -28,13 +29,13 @@ pub struct QueryText {
     pub window_to: Option<i64>,
     /// The most rows in the page: 100 by default, and at most 10,000.
     pub limit: Option<usize>,
-    /// The `next` of the page before.
+    /// The `next` of the previous page.
     pub page: Option<String>,
     /// Read only these partitions, with commas between them.
     pub partitions: Option<String>,
     /// Keys in the query, and keys and values in the answer, are all in base64.
     pub base64: Option<bool>,
-    /// Ask no other node.
+    /// Read only this node's tasks, and ask no other node.
     pub local: Option<bool>,
 }
 
@@ -42,11 +43,11 @@ pub struct QueryText {
 #[schema(as = Page)]
 pub struct PageText {
     pub rows: Vec<RowText>,
-    /// Give this as `page` for more. The last page has none.
+    /// Give this as `page` to get the next page. It is null on the last page.
     pub next: Option<String>,
 }
 
-/// Bytes that are not UTF-8 go in `key_base64` or `value_base64`.
+/// One entry of a store. Bytes that are not UTF-8 go in `key_base64` or `value_base64`.
 #[derive(Serialize, Deserialize, ToSchema)]
 #[schema(as = Row)]
 pub struct RowText {
@@ -54,7 +55,7 @@ pub struct RowText {
     key: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     key_base64: Option<String>,
-    /// JSON where it parses as that, unless the store's format is another; otherwise text.
+    /// The value as JSON, if it parses as JSON and the store has no other format. Otherwise the value as text.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<serde_json::Value>)]
     value: Option<Box<RawValue>>,
@@ -69,7 +70,7 @@ pub struct RowText {
 }
 
 impl QueryText {
-    /// In base64, so that nothing is lost.
+    /// Keys are in base64, in the query and in its answer, so that no byte is lost.
     pub(super) fn new(query: &Query) -> Self {
         let list =
             |numbers: &Vec<u32>| Vec::from_iter(numbers.iter().map(u32::to_string)).join(",");
@@ -80,7 +81,7 @@ impl QueryText {
             window_from: query.window_from,
             window_to: query.window_to,
             limit: query.limit,
-            page: query.after.as_ref().map(token),
+            page: query.after.as_ref().map(encode_page_token),
             partitions: query.partitions.as_ref().map(list),
             base64: Some(true),
             local: Some(query.is_local),
@@ -100,7 +101,8 @@ impl QueryText {
             })
         };
         let position = |page: String| {
-            position(&page).map_err(|_| Refusal::invalid("`page` is not the `next` of a page"))
+            decode_page_token(&page)
+                .map_err(|_| Refusal::invalid("`page` is not the `next` of a page"))
         };
         Ok(Query {
             from: self.from.or(self.key.clone()).map(bytes).transpose()?,
@@ -127,8 +129,10 @@ impl PageText {
             line.map_or_else(|| to_raw_value(&text), RawValue::from_string).ok()
         };
         let row = |Row { key, value, window, timestamp, partition }| {
-            let ((key, key_base64), (value, value_base64)) = (text(key), text(value));
-            let (value, (window_start, window_end)) = (value.and_then(json), window.unzip());
+            let (key, key_base64) = text(key);
+            let (value, value_base64) = text(value);
+            let value = value.and_then(json);
+            let (window_start, window_end) = window.unzip();
             RowText {
                 key,
                 key_base64,
@@ -140,12 +144,12 @@ impl PageText {
                 partition,
             }
         };
-        let next = page.next.and_then(|query| query.after).as_ref().map(token);
+        let next = page.next.and_then(|query| query.after).as_ref().map(encode_page_token);
         Self { rows: page.rows.into_iter().map(row).collect(), next }
     }
 
-    /// Of a page that was asked for in base64.
-    pub fn parse(self) -> Result<Part, Refusal> {
+    /// Decodes a page that was asked for in base64. Returns its rows, and whether there may be more.
+    pub fn parse(self) -> Result<(Vec<Row>, bool), Refusal> {
         let row = |row: RowText| {
             Ok(Row {
                 key: decode(&row.key_base64.unwrap_or_default())?,
@@ -165,21 +169,23 @@ fn decode(text: &str) -> Result<Vec<u8>, Refusal> {
         .map_err(|error| Refusal::invalid(format!("a key is not base64: {error}")))
 }
 
-fn token((key, window, partition): &Position) -> String {
+/// The text that a client gives back as `page`, to go on after the row at this position.
+fn encode_page_token(RowPosition { key, window, partition }: &RowPosition) -> String {
     let mut bytes = Vec::new();
     wire::put_number(&mut bytes, *partition);
     wire::put_bytes(&mut bytes, Some(key));
-    window
-        .iter()
-        .flat_map(|&(start, end)| [start, end])
-        .for_each(|time| wire::put_number(&mut bytes, time));
+    if let Some((start, end)) = *window {
+        wire::put_number(&mut bytes, start);
+        wire::put_number(&mut bytes, end);
+    }
     BASE64_URL_SAFE_NO_PAD.encode(bytes)
 }
 
-fn position(token: &str) -> anyhow::Result<Position> {
+fn decode_page_token(token: &str) -> anyhow::Result<RowPosition> {
     let bytes = BASE64_URL_SAFE_NO_PAD.decode(token)?;
     let mut reader = wire::Reader(&bytes);
-    let (partition, key) = (reader.number()?, reader.bytes()?.unwrap_or_default());
+    let partition = reader.number()?;
+    let key = reader.bytes()?.unwrap_or_default();
     let window = if reader.is_empty() { None } else { Some((reader.number()?, reader.number()?)) };
-    Ok((key.to_vec(), window, partition))
+    Ok(RowPosition { key: key.to_vec(), window, partition })
 }

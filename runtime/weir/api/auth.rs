@@ -1,4 +1,4 @@
-//! Who may ask.
+//! Checks a request's bearer token.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -12,33 +12,34 @@ use subtle::ConstantTimeEq;
 
 use super::{Refusal, Served};
 
-pub async fn guard(
-    State(served): State<Arc<Served>>,
+/// The middleware of `weir run`. It demands the node's token or, if there is none, a loopback `Host` header.
+pub async fn require_token(
+    State(api): State<Arc<Served>>,
     request: Request,
     next: Next,
 ) -> Result<Response, Refusal> {
-    match &served.credentials.token {
+    match &api.credentials.token {
         Some(token) if !has_token(request.headers(), token) => Err(unauthorized()),
-        // A web page can point a name of its own at loopback, and would then be able to read answers.
-        None if !names_loopback(request.headers()) => Err(Refusal::new(
-            StatusCode::FORBIDDEN,
+        // This stops DNS rebinding: a web page could point its own host name at loopback, and read answers.
+        None if !has_loopback_host(request.headers()) => Err(Refusal::forbidden(
             "a node with no token answers only to localhost or a loopback address",
         )),
         _ => Ok(next.run(request).await),
     }
 }
 
-fn text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
+fn header_text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
     headers.get(name)?.to_str().ok()
 }
 
-pub fn bearer(headers: &HeaderMap) -> Option<&str> {
-    let (scheme, token) = text(headers, header::AUTHORIZATION)?.split_once(' ')?;
+pub fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = header_text(headers, header::AUTHORIZATION)?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
 
+/// Compares in constant time, so that the time of the answer reveals nothing about the token.
 pub fn has_token(headers: &HeaderMap, token: &str) -> bool {
-    bearer(headers).is_some_and(|given| given.as_bytes().ct_eq(token.as_bytes()).into())
+    bearer_token(headers).is_some_and(|given| given.as_bytes().ct_eq(token.as_bytes()).into())
 }
 
 pub fn unauthorized() -> Refusal {
@@ -48,8 +49,8 @@ pub fn unauthorized() -> Refusal {
     )
 }
 
-fn names_loopback(headers: &HeaderMap) -> bool {
-    let host = text(headers, header::HOST).and_then(|host| host.parse::<Authority>().ok());
+fn has_loopback_host(headers: &HeaderMap) -> bool {
+    let host = header_text(headers, header::HOST).and_then(|host| host.parse::<Authority>().ok());
     host.is_some_and(|host| is_loopback(host.host()))
 }
 

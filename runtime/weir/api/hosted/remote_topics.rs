@@ -1,4 +1,4 @@
-//! A server's topics, for commands that would otherwise open the log themselves.
+//! Reads and writes topics through a server's API, for commands that would otherwise open the log themselves.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -15,42 +15,47 @@ use weir_log::{
 };
 
 use super::topics::{
-    Created, MAX_RECORDS, NewTopic, Place, RecordPage, RecordText, TopicReport, TopicSummary,
+    Created, MAX_RECORDS, NewTopic, ReadQuery, RecordPage, RecordText, TopicReport, TopicSummary,
 };
 use crate::api::Client;
 
 /// How often a reader that has caught up asks again.
-const ASK_EVERY: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 pub struct RemoteTopics {
     client: Client,
-    /// Each topic's offsets, as they were when it was last described.
+    /// The start and end offsets of each topic's partitions, as they were when the topic was last described.
     offsets: Mutex<HashMap<String, Vec<[i64; 2]>>>,
 }
 
-struct Reader {
+struct RemoteConsumer {
     client: Client,
     signal: Arc<Signal>,
-    /// The next offset of each, and whether it was caught up there.
-    positions: BTreeMap<TopicPartition, (i64, bool)>,
+    positions: BTreeMap<TopicPartition, ReadPosition>,
 }
 
-struct Writer(Client);
+struct ReadPosition {
+    next_offset: i64,
+    /// Whether the partition had no more records when it was last read.
+    is_caught_up: bool,
+}
+
+struct RemoteProducer(Client);
 
 impl RemoteTopics {
     pub fn new(client: Client) -> Self {
         Self { client, offsets: Mutex::default() }
     }
 
-    /// Some records from an offset on, and the offset to ask for next.
+    /// Fetches some records from an offset on. Also returns the offset to ask for next.
     pub fn page(&self, at: &TopicPartition, offset: i64) -> Result<(Fetched, i64)> {
         page(&self.client, at, offset)
     }
 }
 
 fn page(client: &Client, at: &TopicPartition, offset: i64) -> Result<(Fetched, i64)> {
-    let place = Place { partition: at.partition, offset };
-    let page: RecordPage = client.get(&["topics", &at.topic, "records"], place)?;
+    let query = ReadQuery { partition: at.partition, offset };
+    let page: RecordPage = client.get(&["topics", &at.topic, "records"], query)?;
     let mut fetched =
         Fetched { caught_up_at: page.caught_up.then_some(page.next), ..Fetched::default() };
     for text in &page.records {
@@ -71,7 +76,7 @@ impl Topics for RemoteTopics {
 
     fn describe(&self, topic: &str) -> Result<Option<TopicInfo>> {
         let report: TopicReport = match self.client.get(&["topics", topic], ()) {
-            Err(refusal) if refusal.status == StatusCode::NOT_FOUND => return Ok(None),
+            Err(error) if error.status == StatusCode::NOT_FOUND => return Ok(None),
             answer => answer?,
         };
         let TopicReport {
@@ -108,32 +113,42 @@ impl Topics for RemoteTopics {
     }
 
     fn reader(&self, signal: Arc<Signal>) -> Result<Box<dyn Consumer>> {
-        Ok(Box::new(Reader { client: self.client.clone(), signal, positions: BTreeMap::new() }))
+        Ok(Box::new(RemoteConsumer {
+            client: self.client.clone(),
+            signal,
+            positions: BTreeMap::new(),
+        }))
     }
 
     fn writer(&self, _max_message_bytes: usize) -> Result<Box<dyn Producer>> {
-        Ok(Box::new(Writer(self.client.patient())))
+        Ok(Box::new(RemoteProducer(self.client.patient())))
     }
 }
 
-impl Consumer for Reader {
-    /// Unlike others, it waits for the server.
+impl Consumer for RemoteConsumer {
+    /// Unlike the log's own consumers, this one blocks: on the server, and for a while once it has caught up.
     fn poll(&mut self) -> Result<Vec<Event>> {
-        for (at, (next, is_caught_up)) in self.positions.iter_mut().filter(|(_, it)| !it.1) {
-            let (fetched, after) = page(&self.client, at, *next)?;
-            *is_caught_up = fetched.caught_up_at.is_some();
-            if std::mem::replace(next, after) != after {
+        for (at, position) in self.positions.iter_mut().filter(|(_, it)| !it.is_caught_up) {
+            let (fetched, next_offset) = page(&self.client, at, position.next_offset)?;
+            position.is_caught_up = fetched.caught_up_at.is_some();
+            if next_offset != position.next_offset {
+                position.next_offset = next_offset;
                 return Ok(vec![Event::Fetched(at.clone(), fetched)]);
             }
         }
-        std::thread::sleep(ASK_EVERY);
-        self.positions.values_mut().for_each(|(_, is_caught_up)| *is_caught_up = false);
+        std::thread::sleep(POLL_INTERVAL);
+        for position in self.positions.values_mut() {
+            position.is_caught_up = false;
+        }
         self.signal.raise();
         Ok(Vec::new())
     }
 
     fn assign(&mut self, partitions: &[(TopicPartition, i64)]) -> Result<()> {
-        self.positions.extend(partitions.iter().map(|(at, offset)| (at.clone(), (*offset, false))));
+        for (at, offset) in partitions {
+            self.positions
+                .insert(at.clone(), ReadPosition { next_offset: *offset, is_caught_up: false });
+        }
         Ok(())
     }
 
@@ -155,10 +170,10 @@ impl Consumer for Reader {
     }
 }
 
-impl Producer for Writer {
+impl Producer for RemoteProducer {
     fn commit(&mut self, commit: &mut Commit) -> Result<Vec<Option<i64>>, CommitError> {
-        for runs in commit.outputs.chunk_by(|a, b| a.to.topic == b.to.topic) {
-            let texts = runs.iter().flat_map(|Output { to, records }| {
+        for outputs in commit.outputs.chunk_by(|a, b| a.to.topic == b.to.topic) {
+            let texts = outputs.iter().flat_map(|Output { to, records }| {
                 records.iter().map(|record| RecordText {
                     partition: Some(to.partition),
                     ..RecordText::new(record)
@@ -167,10 +182,10 @@ impl Producer for Writer {
             for texts in Vec::from_iter(texts).chunks(MAX_RECORDS) {
                 let sent = self.0.send::<()>(
                     Method::POST,
-                    &["topics", &runs[0].to.topic, "records"],
+                    &["topics", &outputs[0].to.topic, "records"],
                     &texts,
                 );
-                sent.map_err(|refusal| CommitError::Refused(refusal.into()))?;
+                sent.map_err(|error| CommitError::Refused(error.into()))?;
             }
         }
         Ok(Vec::new())

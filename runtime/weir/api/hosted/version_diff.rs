@@ -14,8 +14,9 @@ pub struct SettingChange {
     pub key: String,
     /// `added`, `changed` or `removed`.
     pub kind: String,
-    /// The values, in TOML. A read-only token gets none, since a guest's `config` may hold secrets.
+    /// The old value, in TOML. A read-only token gets no values, since a guest's `config` may hold secrets.
     pub old: Option<String>,
+    /// The new value, in TOML.
     pub new: Option<String>,
 }
 
@@ -44,7 +45,7 @@ fn compare(
     changes.collect()
 }
 
-/// Each value by its dotted key, so that comments and layout make no difference.
+/// Flattens a manifest to its values by dotted key, so that comments and layout make no difference.
 fn settings(manifest: &str) -> BTreeMap<String, String> {
     let mut settings = BTreeMap::new();
     let mut tables = vec![(String::new(), manifest.parse::<toml::Table>().unwrap_or_default())];
@@ -54,7 +55,9 @@ fn settings(manifest: &str) -> BTreeMap<String, String> {
                 toml::Value::Table(inner) if !inner.is_empty() => {
                     tables.push((format!("{prefix}{key}."), inner));
                 }
-                value => drop(settings.insert(format!("{prefix}{key}"), value.to_string())),
+                value => {
+                    settings.insert(format!("{prefix}{key}"), value.to_string());
+                }
             }
         }
     }
