@@ -38,9 +38,9 @@ pub struct ControlTopic {
     partition: TopicPartition,
     catalog: RwLock<Catalog>,
     connection: Mutex<Connection>,
-    /// Wakes the catalog watcher. It is raised when there is more to read, and when a request has read on.
+    /// Wakes the catalog watcher. It is raised when there is more to read, and after a sync or a change.
     pub signal: Arc<Signal>,
-    /// Why the last read failed, until a read succeeds.
+    /// Why the last read failed. It is cleared when something next arrives from the topic.
     pub read_error: Mutex<Option<String>>,
 }
 

@@ -11,7 +11,7 @@ use weir_model::record::time::{self, Millis};
 use weir_plan::{INTAKE, OnError, Plan, Vertex};
 
 use super::apps::status_of;
-use super::request::{Admitted, Answer, ApiRequest};
+use super::request::{Admitted, Answer, ApiRequest, run_blocking};
 use super::{reasons, waits};
 use crate::api::error::Problem;
 use crate::api::{NodeStatus, Refusal, Status};
@@ -45,32 +45,31 @@ pub struct Activity {
     (status = NOT_FOUND, body = Problem),
 ))]
 pub(super) async fn activity(Extension(request): Admitted) -> Answer<Activity> {
-    request
-        .run_blocking(|request, host| {
-            let id = request.app();
-            let hosted = host.hosted(&id)?;
-            let (_, plan) = host.app(&id)?.current.plan(&id.name)?;
-            let mut activity = Activity::of_node(&hosted.control, &plan);
-            activity.nodes[0].address = host.address().cloned();
-            if !request.is_from_peer() {
-                let status = status_of(&request.state, &id, false)?;
-                activity.add_peers(request, &status)?;
-                let setup = hosted.control.app_status.lock().setup.clone();
-                let facts = reasons::Facts {
-                    status: &status,
-                    plan: &plan,
-                    log: &*host.node.log,
-                    graph: &activity.graph,
-                    version_records: &activity.version_records,
-                    nodes: &activity.nodes,
-                    dead_letters: &activity.dead_letters,
-                    node_reasons: &activity.reasons,
-                };
-                activity.reasons = facts.reasons(setup.as_deref());
-            }
-            Ok(activity)
-        })
-        .await
+    run_blocking(request, |request, host| {
+        let id = request.app();
+        let hosted = host.hosted(&id)?;
+        let (_, plan) = host.app(&id)?.current.plan(&id.name)?;
+        let mut activity = Activity::of_node(&hosted.control, &plan);
+        activity.nodes[0].address = host.address().cloned();
+        if !request.is_from_peer() {
+            let status = status_of(&request.state, &id, false)?;
+            activity.add_peers(request, &status)?;
+            let setup = hosted.control.app_status.lock().setup.clone();
+            let facts = reasons::Facts {
+                status: &status,
+                plan: &plan,
+                log: &*host.node.log,
+                graph: &activity.graph,
+                version_records: &activity.version_records,
+                nodes: &activity.nodes,
+                dead_letters: &activity.dead_letters,
+                node_reasons: &activity.reasons,
+            };
+            activity.reasons = facts.reasons(setup.as_deref());
+        }
+        Ok(activity)
+    })
+    .await
 }
 
 impl Activity {

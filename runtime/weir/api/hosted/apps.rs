@@ -13,7 +13,7 @@ use weir_engine::query::Queryable;
 use weir_model::record::time::Millis;
 use weir_plan::Plan;
 
-use super::request::{Admitted, Answer, ApiRequest};
+use super::request::{Admitted, Answer, ApiRequest, run_blocking};
 use super::state::ApiState;
 use super::version_diff::{self, SettingChange};
 use crate::api::error::Problem;
@@ -192,18 +192,14 @@ pub(super) fn with_hosting_status(
 /// The tenant's applications.
 #[utoipa::path(get, path = "/v1/apps", operation_id = "list_apps", params(ListQuery), responses((status = OK, body = [AppSummary])))]
 pub(super) async fn list(Extension(request): Admitted) -> Answer<Vec<AppSummary>> {
-    request
-        .run_blocking(|request, host| {
-            let all = request.query::<ListQuery>()?.all == Some(true);
-            if all {
-                request.check_administrator()?;
-            }
-            Ok(visible_apps(request, all)
-                .into_iter()
-                .filter_map(|id| summary(host, id).ok())
-                .collect())
-        })
-        .await
+    run_blocking(request, |request, host| {
+        let all = request.query::<ListQuery>()?.all == Some(true);
+        if all {
+            request.check_administrator()?;
+        }
+        Ok(visible_apps(request, all).into_iter().filter_map(|id| summary(host, id).ok()).collect())
+    })
+    .await
 }
 
 /// An application's state, and the version, lag and watermark of each of its tasks, on whichever node.
@@ -212,11 +208,10 @@ pub(super) async fn list(Extension(request): Admitted) -> Answer<Vec<AppSummary>
     (status = NOT_FOUND, body = Problem),
 ))]
 pub(super) async fn status(Extension(request): Admitted) -> Answer<Status> {
-    request
-        .run_blocking(|request, _| {
-            status_of(&request.state, &request.app(), request.query::<Scope>()?.local == Some(true))
-        })
-        .await
+    run_blocking(request, |request, _| {
+        status_of(&request.state, &request.app(), request.query::<Scope>()?.local == Some(true))
+    })
+    .await
 }
 
 /// Deploys an application, or a new version of it.
@@ -227,12 +222,11 @@ pub(super) async fn status(Extension(request): Admitted) -> Answer<Status> {
     (status = CONFLICT, body = Problem, description = "It would orphan or misread state, or a topic is missing"),
 ))]
 pub(super) async fn deploy(Extension(request): Admitted) -> Answer<Accepted> {
-    request
-        .run_blocking(|request, host| {
-            let upload = request.body::<Deployment>()?.upload()?;
-            Ok(Accepted { version: host.deploy(&request.app(), &request.grant.id, &upload)? })
-        })
-        .await
+    run_blocking(request, |request, host| {
+        let upload = request.body::<Deployment>()?.upload()?;
+        Ok(Accepted { version: host.deploy(&request.app(), &request.grant.id, &upload)? })
+    })
+    .await
 }
 
 /// Stops an application, and deletes its state. The topics that it reads and writes stay.
@@ -241,7 +235,7 @@ pub(super) async fn deploy(Extension(request): Admitted) -> Answer<Accepted> {
     (status = NOT_FOUND, body = Problem),
 ))]
 pub(super) async fn delete(Extension(request): Admitted) -> Answer<()> {
-    request.run_blocking(|request, host| Ok(host.delete(&request.app(), &request.grant.id)?)).await
+    run_blocking(request, |request, host| Ok(host.delete(&request.app(), &request.grant.id)?)).await
 }
 
 /// A page of a store's committed state, from whichever nodes have it.
@@ -255,25 +249,24 @@ pub(super) async fn delete(Extension(request): Admitted) -> Answer<()> {
     ),
 )]
 pub(super) async fn query(Extension(request): Admitted) -> Answer<PageText> {
-    request
-        .run_blocking(|request, host| {
-            let page = request
-                .state
-                .app_api(&request.app())?
-                .page(request.path_param("store"), request.query()?);
-            page.or_else(|error| match summary(host, request.app())? {
-                AppSummary { name, state, reason: Some(reason), .. }
-                    if error.status == StatusCode::CONFLICT =>
-                {
-                    Err(Refusal::new(
-                        error.status,
-                        format!("{name} cannot be queried while it is {state}: {reason}"),
-                    ))
-                }
-                _ => Err(error),
-            })
+    run_blocking(request, |request, host| {
+        let page = request
+            .state
+            .app_api(&request.app())?
+            .page(request.path_param("store"), request.query()?);
+        page.or_else(|error| match summary(host, request.app())? {
+            AppSummary { name, state, reason: Some(reason), .. }
+                if error.status == StatusCode::CONFLICT =>
+            {
+                Err(Refusal::new(
+                    error.status,
+                    format!("{name} cannot be queried while it is {state}: {reason}"),
+                ))
+            }
+            _ => Err(error),
         })
-        .await
+    })
+    .await
 }
 
 /// An application's last 20 versions, the latest first.
@@ -282,26 +275,25 @@ pub(super) async fn query(Extension(request): Admitted) -> Answer<PageText> {
     (status = NOT_FOUND, body = Problem),
 ))]
 pub(super) async fn history(Extension(request): Admitted) -> Answer<Vec<PastVersion>> {
-    request
-        .run_blocking(|request, host| {
-            let app = host.app(&request.app())?;
-            let shows_values = request.grant.role >= Role::Deploy;
-            let earlier = app.earlier.iter().map(Some).chain([None]);
-            let versions = app.history().zip(earlier).map(|(it, before)| PastVersion {
-                changes: before.map(|before| version_diff::between(before, it, shows_values)),
-                version: it.number(),
-                at: it.at,
-                by: it.by.clone(),
-                cause: it.cause.clone(),
-                components: it
-                    .components
-                    .iter()
-                    .map(|(file, it)| (file.clone(), it.digest.clone()))
-                    .collect(),
-            });
-            Ok(versions.collect())
-        })
-        .await
+    run_blocking(request, |request, host| {
+        let app = host.app(&request.app())?;
+        let shows_values = request.grant.role >= Role::Deploy;
+        let earlier = app.earlier.iter().map(Some).chain([None]);
+        let versions = app.history().zip(earlier).map(|(it, before)| PastVersion {
+            changes: before.map(|before| version_diff::between(before, it, shows_values)),
+            version: it.number(),
+            at: it.at,
+            by: it.by.clone(),
+            cause: it.cause.clone(),
+            components: it
+                .components
+                .iter()
+                .map(|(file, it)| (file.clone(), it.digest.clone()))
+                .collect(),
+        });
+        Ok(versions.collect())
+    })
+    .await
 }
 
 /// The plan of an application's current version.
@@ -310,12 +302,11 @@ pub(super) async fn history(Extension(request): Admitted) -> Answer<Vec<PastVers
     (status = NOT_FOUND, body = Problem),
 ))]
 pub(super) async fn plan(Extension(request): Admitted) -> Answer<PlanReport> {
-    request
-        .run_blocking(|request, host| {
-            let (_, plan) = host.app(&request.app())?.current.plan(request.path_param("app"))?;
-            Ok(PlanReport::of(&plan))
-        })
-        .await
+    run_blocking(request, |request, host| {
+        let (_, plan) = host.app(&request.app())?.current.plan(request.path_param("app"))?;
+        Ok(PlanReport::of(&plan))
+    })
+    .await
 }
 
 /// Pauses an application on every node: it commits, and then reads nothing.
@@ -324,11 +315,10 @@ pub(super) async fn plan(Extension(request): Admitted) -> Answer<PlanReport> {
     (status = NOT_FOUND, body = Problem),
 ))]
 pub(super) async fn pause(Extension(request): Admitted) -> Answer<()> {
-    request
-        .run_blocking(|request, host| {
-            Ok(host.set_paused(&request.app(), &request.grant.id, true)?)
-        })
-        .await
+    run_blocking(request, |request, host| {
+        Ok(host.set_paused(&request.app(), &request.grant.id, true)?)
+    })
+    .await
 }
 
 /// Resumes a paused application. If it has failed, the node that is asked retries it at once.
@@ -337,11 +327,10 @@ pub(super) async fn pause(Extension(request): Admitted) -> Answer<()> {
     (status = NOT_FOUND, body = Problem),
 ))]
 pub(super) async fn resume(Extension(request): Admitted) -> Answer<()> {
-    request
-        .run_blocking(|request, host| {
-            Ok(host.set_paused(&request.app(), &request.grant.id, false)?)
-        })
-        .await
+    run_blocking(request, |request, host| {
+        Ok(host.set_paused(&request.app(), &request.grant.id, false)?)
+    })
+    .await
 }
 
 /// Deploys an earlier version again, on the state as it is now.
@@ -351,12 +340,11 @@ pub(super) async fn resume(Extension(request): Admitted) -> Answer<()> {
     (status = CONFLICT, body = Problem, description = "There is none, or it could not read the state"),
 ))]
 pub(super) async fn roll_back(Extension(request): Admitted) -> Answer<Accepted> {
-    request
-        .run_blocking(|request, host| {
-            let Rollback { to, reset } = request.body()?;
-            Ok(Accepted { version: host.roll_back(&request.app(), &request.grant.id, to, &reset)? })
-        })
-        .await
+    run_blocking(request, |request, host| {
+        let Rollback { to, reset } = request.body()?;
+        Ok(Accepted { version: host.roll_back(&request.app(), &request.grant.id, to, &reset)? })
+    })
+    .await
 }
 
 /// Has an application read its sources again from an offset or a time, or says what that would do.
@@ -365,11 +353,10 @@ pub(super) async fn roll_back(Extension(request): Admitted) -> Answer<Accepted> 
     (status = NOT_FOUND, body = Problem),
 ))]
 pub(super) async fn reset(Extension(request): Admitted) -> Answer<ResetPlan> {
-    request
-        .run_blocking(|request, host| {
-            Ok(host.reset(&request.app(), &request.grant.id, &request.body()?)?)
-        })
-        .await
+    run_blocking(request, |request, host| {
+        Ok(host.reset(&request.app(), &request.grant.id, &request.body()?)?)
+    })
+    .await
 }
 
 /// Sends an application's dead letters back to where they failed, each once.
@@ -378,7 +365,8 @@ pub(super) async fn reset(Extension(request): Admitted) -> Answer<ResetPlan> {
     (status = NOT_FOUND, body = Problem),
 ))]
 pub(super) async fn redrive(Extension(request): Admitted) -> Answer<Redriven> {
-    request
-        .run_blocking(|request, host| Ok(host.redrive(&request.app(), request.is_administrator)?))
-        .await
+    run_blocking(request, |request, host| {
+        Ok(host.redrive(&request.app(), request.is_administrator)?)
+    })
+    .await
 }

@@ -4,7 +4,7 @@ use axum::Extension;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::request::{Admitted, Answer};
+use super::request::{Admitted, Answer, run_blocking};
 use crate::hosting::ADMINISTRATOR_ID;
 
 pub use super::audit_log::AuditEntry;
@@ -24,21 +24,17 @@ pub(super) struct AuditQuery {
 #[utoipa::path(get, path = "/v1/audit", params(AuditQuery), responses((status = OK, body = [AuditEntry])))]
 pub(super) async fn entries(Extension(request): Admitted) -> Answer<Vec<AuditEntry>> {
     request.check_admin_role()?;
-    request
-        .run_blocking(|request, _| {
-            let count =
-                request.query::<AuditQuery>()?.limit.unwrap_or(DEFAULT_ENTRIES).min(MAX_ENTRIES);
-            // The administrator's changes to other tenants are logged under the tenant `default`, whose own
-            // admins must not see them.
-            let is_own = |entry: &AuditEntry| {
-                entry.tenant.as_ref() == Some(&request.grant.tenant)
-                    && !(entry.by.as_deref() == Some(ADMINISTRATOR_ID)
-                        && entry.path.starts_with("/v1/tenants"))
-            };
-            Ok(request
-                .state
-                .audit_log
-                .tail(count, |entry| request.is_administrator || is_own(entry)))
-        })
-        .await
+    run_blocking(request, |request, _| {
+        let count =
+            request.query::<AuditQuery>()?.limit.unwrap_or(DEFAULT_ENTRIES).min(MAX_ENTRIES);
+        // The administrator's changes to other tenants are logged under the tenant `default`, whose own
+        // admins must not see them.
+        let is_own = |entry: &AuditEntry| {
+            entry.tenant.as_ref() == Some(&request.grant.tenant)
+                && !(entry.by.as_deref() == Some(ADMINISTRATOR_ID)
+                    && entry.path.starts_with("/v1/tenants"))
+        };
+        Ok(request.state.audit_log.tail(count, |entry| request.is_administrator || is_own(entry)))
+    })
+    .await
 }

@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use weir_engine::capsule::{Capsule, Label};
 
-use super::request::{Admitted, Answer};
+use super::request::{Admitted, Answer, run_blocking};
 use crate::api::Refusal;
 use crate::api::error::Problem;
 use crate::hosting::Role;
@@ -21,20 +21,19 @@ const MAX_WASM_BYTES: usize = 32 << 20;
     (status = NOT_FOUND, body = Problem),
 ))]
 pub(super) async fn list(Extension(request): Admitted) -> Answer<Vec<Label>> {
-    request
-        .run_blocking(|request, host| {
-            let mut all = host.capsules(&request.app())?.list();
-            let others = request.ask_peers(|node| {
-                node.get::<Vec<Label>>(&["apps", request.path_param("app"), "capsules"], ())
-            });
-            // A peer that does not answer is left out.
-            for labels in others.unwrap_or_default().into_iter().flatten() {
-                all.extend(labels);
-            }
-            all.sort_by_key(|label| std::cmp::Reverse(label.at));
-            Ok(all)
-        })
-        .await
+    run_blocking(request, |request, host| {
+        let mut all = host.capsules(&request.app())?.list();
+        let others = request.ask_peers(|node| {
+            node.get::<Vec<Label>>(&["apps", request.path_param("app"), "capsules"], ())
+        });
+        // A peer that does not answer is left out.
+        for labels in others.unwrap_or_default().into_iter().flatten() {
+            all.extend(labels);
+        }
+        all.sort_by_key(|label| std::cmp::Reverse(label.at));
+        Ok(all)
+    })
+    .await
 }
 
 /// One capsule with its component, for `weir reproduce`. It needs a token that may deploy.
@@ -44,37 +43,35 @@ pub(super) async fn list(Extension(request): Admitted) -> Answer<Vec<Label>> {
     (status = NOT_FOUND, body = Problem),
 ))]
 pub(super) async fn download(Extension(request): Admitted) -> Answer<Capsule> {
-    request
-        .run_blocking(|request, host| {
-            let app = request.app();
-            let id = request.path_param("id");
-            if request.grant.role < Role::Deploy && !request.is_from_peer() {
-                return Err(Refusal::forbidden(
-                    "a capsule holds the application's code, so this needs a token that may deploy",
-                ));
-            }
-            let elsewhere = || {
-                request
-                    .ask_peers(|node| node.get(&["apps", &app.name, "capsules", id], ()))
-                    .ok()?
-                    .into_iter()
-                    .flatten()
-                    .next()
-            };
-            let absent = || {
-                Refusal::new(
-                    StatusCode::NOT_FOUND,
-                    format!("there is no such capsule; see `weir capsules {}`", app.name),
-                )
-            };
-            let mut capsule =
-                host.capsules(&app)?.find(id).or_else(elsewhere).ok_or_else(absent)?;
-            if !request.is_from_peer() {
-                capsule.wasm = host
-                    .fetch_component(&app, &capsule.digest, MAX_WASM_BYTES)?
-                    .map(|wasm| BASE64_STANDARD.encode(wasm));
-            }
-            Ok(capsule)
-        })
-        .await
+    run_blocking(request, |request, host| {
+        let app = request.app();
+        let id = request.path_param("id");
+        if request.grant.role < Role::Deploy && !request.is_from_peer() {
+            return Err(Refusal::forbidden(
+                "a capsule holds the application's code, so this needs a token that may deploy",
+            ));
+        }
+        let elsewhere = || {
+            request
+                .ask_peers(|node| node.get(&["apps", &app.name, "capsules", id], ()))
+                .ok()?
+                .into_iter()
+                .flatten()
+                .next()
+        };
+        let absent = || {
+            Refusal::new(
+                StatusCode::NOT_FOUND,
+                format!("there is no such capsule; see `weir capsules {}`", app.name),
+            )
+        };
+        let mut capsule = host.capsules(&app)?.find(id).or_else(elsewhere).ok_or_else(absent)?;
+        if !request.is_from_peer() {
+            capsule.wasm = host
+                .fetch_component(&app, &capsule.digest, MAX_WASM_BYTES)?
+                .map(|wasm| BASE64_STANDARD.encode(wasm));
+        }
+        Ok(capsule)
+    })
+    .await
 }

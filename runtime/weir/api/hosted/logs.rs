@@ -6,7 +6,7 @@ use axum::Extension;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::request::{Admitted, Answer};
+use super::request::{Admitted, Answer, run_blocking};
 use crate::api::Refusal;
 use crate::api::error::Problem;
 use crate::hosting::{Line, NewLines};
@@ -46,47 +46,47 @@ fn parse_cursor(cursor: &str) -> Result<BTreeMap<String, u64>, Refusal> {
     (status = NOT_FOUND, body = Problem),
 ))]
 pub(super) async fn logs(Extension(request): Admitted) -> Answer<Logs> {
-    request
-        .run_blocking(|request, host| {
-            let id = request.app();
-            let query = request.query::<LogQuery>()?;
-            let buffer = host.hosted(&id)?.logs.clone();
-            let mut cursor = parse_cursor(query.after.as_deref().unwrap_or(""))?;
-            if cursor.len() > MAX_NODES {
-                cursor.clear();
-            }
-            let NewLines { mut lines, mut missed, next_number } =
-                buffer.since(cursor.get(&buffer.id).copied().unwrap_or(0));
-            cursor.insert(buffer.id.clone(), next_number);
-            if query.local != Some(true) {
-                let query = LogQuery { local: Some(true), ..query };
-                let others =
-                    request.ask_peers(|node| node.get::<Logs>(&["apps", &id.name, "logs"], &query));
-                // A peer that does not answer is left out.
-                for other in others.unwrap_or_default().into_iter().flatten() {
-                    // A peer's old address may now lead to a node that has answered already, such as this one.
-                    // So an answer counts only if it moves the cursor.
-                    let positions = parse_cursor(&other.next)?;
-                    if positions.iter().any(|(buffer_id, next)| {
-                        cursor.get(buffer_id).is_none_or(|known| known < next)
-                    }) {
-                        lines.extend(other.lines);
-                        missed = missed.saturating_add(other.missed);
-                    }
-                    for (buffer_id, next) in positions {
-                        cursor
-                            .entry(buffer_id)
-                            .and_modify(|known| *known = next.max(*known))
-                            .or_insert(next);
-                    }
+    run_blocking(request, |request, host| {
+        let id = request.app();
+        let query = request.query::<LogQuery>()?;
+        let buffer = host.hosted(&id)?.logs.clone();
+        let mut cursor = parse_cursor(query.after.as_deref().unwrap_or(""))?;
+        if cursor.len() > MAX_NODES {
+            cursor.clear();
+        }
+        let NewLines { mut lines, mut missed, next_number } =
+            buffer.since(cursor.get(&buffer.id).copied().unwrap_or(0));
+        cursor.insert(buffer.id.clone(), next_number);
+        if query.local != Some(true) {
+            let query = LogQuery { local: Some(true), ..query };
+            let others =
+                request.ask_peers(|node| node.get::<Logs>(&["apps", &id.name, "logs"], &query));
+            // A peer that does not answer is left out.
+            for other in others.unwrap_or_default().into_iter().flatten() {
+                // A peer's old address may now lead to a node that has answered already, such as this one.
+                // So an answer counts only if it moves the cursor.
+                let positions = parse_cursor(&other.next)?;
+                if positions
+                    .iter()
+                    .any(|(buffer_id, next)| cursor.get(buffer_id).is_none_or(|known| known < next))
+                {
+                    lines.extend(other.lines);
+                    missed = missed.saturating_add(other.missed);
                 }
-                lines.sort_by_key(|line| line.time);
+                for (buffer_id, next) in positions {
+                    cursor
+                        .entry(buffer_id)
+                        .and_modify(|known| *known = next.max(*known))
+                        .or_insert(next);
+                }
             }
-            Ok(Logs {
-                lines,
-                missed,
-                next: serde_urlencoded::to_string(cursor).map_err(Refusal::invalid)?,
-            })
+            lines.sort_by_key(|line| line.time);
+        }
+        Ok(Logs {
+            lines,
+            missed,
+            next: serde_urlencoded::to_string(cursor).map_err(Refusal::invalid)?,
         })
-        .await
+    })
+    .await
 }

@@ -8,7 +8,7 @@ use axum::response::Response;
 use weir_model::quota::Metered;
 
 use super::apps::{visible_apps, with_hosting_status};
-use super::request::Admitted;
+use super::request::{Admitted, run_blocking};
 use crate::api::lag::LagMonitor;
 use crate::api::metrics::{Scrape, label};
 use crate::api::{Credentials, Refusal, Served};
@@ -41,7 +41,7 @@ pub(super) async fn metrics(
     Extension(request): Admitted,
     Extension(lags): Extension<Arc<LagMonitor<AppId>>>,
 ) -> Result<Response, Refusal> {
-    let scraped = request.run_blocking(move |request, host| {
+    let scraped = run_blocking(request, move |request, host| {
         let mut scrape = Scrape::default();
         let ids = visible_apps(request, true);
         lags.refresh(&ids);

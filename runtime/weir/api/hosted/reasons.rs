@@ -162,7 +162,8 @@ impl Facts<'_> {
     /// Names the sources that are empty, or whose `start` has skipped all their records.
     fn of_sources(&self) -> impl Iterator<Item = String> {
         self.plan.inputs().filter_map(|input| {
-            let (topic, source) = (&input.topic, input.source()?);
+            let topic = &input.topic;
+            let source = input.source()?;
             let read = self.status.tasks.iter().flat_map(|task| &task.inputs);
             let ends = read.filter(|it| it.topic == *topic).map(|it| it.end);
             if ends.collect::<Option<Vec<_>>>()?.into_iter().max()? == 0 {
@@ -240,7 +241,8 @@ impl Facts<'_> {
 }
 
 fn of_absent_node(node: &NodeStatus) -> String {
-    let (address, error) = (node.address.as_deref(), node.error.as_deref().unwrap_or_default());
+    let address = node.address.as_deref();
+    let error = node.error.as_deref().unwrap_or_default();
     let error = match address.filter(|address| !error.contains(address)) {
         Some(address) => sentence(&format!("node {address}: {error}")),
         None => sentence(error),
@@ -255,7 +257,8 @@ fn of_absent_node(node: &NodeStatus) -> String {
 fn of_global_tables(setup: &Setup) -> impl Iterator<Item = String> {
     Queryable::all(&setup.plan).into_iter().filter_map(|store| {
         let StorePlace::Global(index) = store.place else { return None };
-        let (table, first) = (&setup.globals[index], Selection { limit: 1, ..Selection::default() });
+        let table = &setup.globals[index];
+        let first = Selection { limit: 1, ..Selection::default() };
         let (rows, _) = store.read(setup, 0, &table.shard.snapshot(), &[], &first).ok()?;
         rows.is_empty().then(|| {
             format!(

@@ -31,7 +31,7 @@ pub struct ApiRequest {
     pub path_params: HashMap<String, String>,
     pub query: String,
     pub body: Bytes,
-    /// The permits of the concurrency limits. They are held until the work is done, even if the client has gone.
+    /// The permits of the concurrency limits, held until the work is done even if the client has gone.
     pub _permits: Arc<Vec<OwnedSemaphorePermit>>,
 }
 
@@ -41,16 +41,16 @@ pub type Admitted = Extension<ApiRequest>;
 /// What a handler returns.
 pub type Answer<T> = Result<Json<T>, Refusal>;
 
-impl ApiRequest {
-    /// Runs work that may block on another thread, since one thread serves all connections.
-    pub async fn run_blocking<T: Send + 'static>(
-        self,
-        work: impl FnOnce(&Self, &Host) -> Result<T, Refusal> + Send + 'static,
-    ) -> Answer<T> {
-        let done = tokio::task::spawn_blocking(move || work(&self, &self.state.host)).await;
-        done.map_err(|error| Refusal::internal(error.into()))?.map(Json)
-    }
+/// Runs a handler's work on another thread, since the work may block and one thread serves all connections.
+pub async fn run_blocking<T: Send + 'static>(
+    request: ApiRequest,
+    work: impl FnOnce(&ApiRequest, &Host) -> Result<T, Refusal> + Send + 'static,
+) -> Answer<T> {
+    let done = tokio::task::spawn_blocking(move || work(&request, &request.state.host)).await;
+    done.map_err(|error| Refusal::internal(error.into()))?.map(Json)
+}
 
+impl ApiRequest {
     /// One of the parameters in the route's path.
     pub fn path_param(&self, key: &str) -> &str {
         debug_assert!(self.path_params.contains_key(key), "the route has no parameter `{key}`");

@@ -10,7 +10,7 @@ use utoipa::{IntoParams, ToSchema};
 use weir_model::codec::{Outage, Published, SchemaBackend, SchemaText, Wanted};
 use weir_plan::sql::Relation;
 
-use super::request::{Admitted, Answer};
+use super::request::{Admitted, Answer, run_blocking};
 use crate::api::error::Problem;
 use crate::api::{Client, Refusal};
 use crate::hosting::Access;
@@ -30,7 +30,7 @@ pub struct Declarations {
 pub(super) struct SchemaQuery {
     /// The schema's id in the registry.
     id: Option<u32>,
-    /// A subject, in place of `id`. Without its `-key` or `-value`, it must name a topic that the tenant may read.
+    /// A subject, in place of `id`. Without `-key` or `-value`, it must name a topic that the tenant may read.
     subject: Option<String>,
     /// The subject's version. By default, the latest.
     version: Option<u32>,
@@ -39,18 +39,17 @@ pub(super) struct SchemaQuery {
 /// The streams and tables of the tenant's applications.
 #[utoipa::path(get, path = "/v1/catalog", responses((status = OK, body = [Declarations])))]
 pub(super) async fn declarations(Extension(request): Admitted) -> Answer<Vec<Declarations>> {
-    request
-        .run_blocking(|request, host| {
-            let tenant = host.tenant(&request.grant.tenant)?;
-            let all = tenant.apps.iter().filter(|(_, app)| !app.current.relations.is_empty());
-            let all = all.map(|(name, app)| Declarations {
-                app: name.clone(),
-                relations: app.current.relations.clone(),
-                files: app.current.files.clone(),
-            });
-            Ok(all.collect())
-        })
-        .await
+    run_blocking(request, |request, host| {
+        let tenant = host.tenant(&request.grant.tenant)?;
+        let all = tenant.apps.iter().filter(|(_, app)| !app.current.relations.is_empty());
+        let all = all.map(|(name, app)| Declarations {
+            app: name.clone(),
+            relations: app.current.relations.clone(),
+            files: app.current.files.clone(),
+        });
+        Ok(all.collect())
+    })
+    .await
 }
 
 /// A schema from the server's schema registry, with all that it refers to, or null if there is none.
@@ -60,27 +59,26 @@ pub(super) async fn declarations(Extension(request): Admitted) -> Answer<Vec<Dec
     (status = SERVICE_UNAVAILABLE, body = Problem, description = "The registry did not answer"),
 ))]
 pub(super) async fn schema(Extension(request): Admitted) -> Answer<Option<Published>> {
-    request
-        .run_blocking(|request, host| {
-            let wanted = match request.query()? {
-                SchemaQuery { id: Some(id), subject: None, version: None } => Wanted::Id(id),
-                SchemaQuery { id: None, subject: Some(subject), version } => {
-                    host.tenant(&request.grant.tenant)?.check_subject(Access::Read, &subject)?;
-                    Wanted::Subject { subject, version }
-                }
-                _ => {
-                    return Err(Refusal::invalid("give an `id`, or a `subject` with any `version`"));
-                }
-            };
-            host.schemas.fetch(&wanted).map_err(|error| {
-                if error.is::<Outage>() {
-                    error.into()
-                } else {
-                    Refusal::new(StatusCode::CONFLICT, format!("{error:#}"))
-                }
-            })
+    run_blocking(request, |request, host| {
+        let wanted = match request.query()? {
+            SchemaQuery { id: Some(id), subject: None, version: None } => Wanted::Id(id),
+            SchemaQuery { id: None, subject: Some(subject), version } => {
+                host.tenant(&request.grant.tenant)?.check_subject(Access::Read, &subject)?;
+                Wanted::Subject { subject, version }
+            }
+            _ => {
+                return Err(Refusal::invalid("give an `id`, or a `subject` with any `version`"));
+            }
+        };
+        host.schemas.fetch(&wanted).map_err(|error| {
+            if error.is::<Outage>() {
+                error.into()
+            } else {
+                Refusal::new(StatusCode::CONFLICT, format!("{error:#}"))
+            }
         })
-        .await
+    })
+    .await
 }
 
 /// Reads schemas through the server, for commands that are given no schema registry of their own.

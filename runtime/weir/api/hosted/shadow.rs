@@ -11,7 +11,7 @@ use utoipa::IntoParams;
 use weir_engine::shadow::ShadowReport;
 
 use super::apps::Deployment;
-use super::request::{Admitted, Answer, ApiRequest};
+use super::request::{Admitted, Answer, ApiRequest, run_blocking};
 use crate::api::error::Problem;
 use crate::api::{Client, Refusal};
 use crate::hosting::Host;
@@ -36,25 +36,24 @@ struct ShadowQuery {
     (status = CONFLICT, body = Problem, description = "It could not take the live input or state, or there is a shadow already"),
 ))]
 pub(super) async fn begin(Extension(request): Admitted) -> Answer<()> {
-    request
-        .run_blocking(|request, host| {
-            let id = request.app();
-            let query = request.query::<ShadowQuery>()?;
-            let deployment = request.body::<Deployment>()?;
-            host.begin_shadow(&id, query.id.as_deref(), &deployment.upload()?)?;
-            let begun = request.ask_peers(|node| {
-                node.patient().ask::<()>(Method::PUT, &path(request), &query, &deployment)
-            });
-            let begun = begun.and_then(|all| all.into_iter().collect::<Result<(), _>>());
-            let outcome = begun.and_then(|()| set_baseline(request, host, &query));
-            if outcome.is_err() {
-                // The shadow runs on every node or on none. One that cannot be ended here expires by itself.
-                let _ = host.end_shadow(&id, query.id.as_deref());
-                let _ = request.ask_peers(|node| end_on_peer(node, request, &query));
-            }
-            outcome
-        })
-        .await
+    run_blocking(request, |request, host| {
+        let id = request.app();
+        let query = request.query::<ShadowQuery>()?;
+        let deployment = request.body::<Deployment>()?;
+        host.begin_shadow(&id, query.id.as_deref(), &deployment.upload()?)?;
+        let begun = request.ask_peers(|node| {
+            node.patient().ask::<()>(Method::PUT, &path(request), &query, &deployment)
+        });
+        let begun = begun.and_then(|all| all.into_iter().collect::<Result<(), _>>());
+        let outcome = begun.and_then(|()| set_baseline(request, host, &query));
+        if outcome.is_err() {
+            // The shadow runs on every node or on none. One that cannot be ended here expires by itself.
+            let _ = host.end_shadow(&id, query.id.as_deref());
+            let _ = request.ask_peers(|node| end_on_peer(node, request, &query));
+        }
+        outcome
+    })
+    .await
 }
 
 /// What the shadow has found so far.
@@ -64,7 +63,7 @@ pub(super) async fn begin(Extension(request): Admitted) -> Answer<()> {
     (status = CONFLICT, body = Problem, description = "The shadow has another id"),
 ))]
 pub(super) async fn show(Extension(request): Admitted) -> Answer<ShadowReport> {
-    request.run_blocking(|request, host| report(request, host, &request.query()?)).await
+    run_blocking(request, |request, host| report(request, host, &request.query()?)).await
 }
 
 /// Ends the shadow, and gives all that it has found. It first waits, for up to 20 seconds, until the
@@ -75,23 +74,22 @@ pub(super) async fn show(Extension(request): Admitted) -> Answer<ShadowReport> {
     (status = CONFLICT, body = Problem, description = "The shadow has another id"),
 ))]
 pub(super) async fn end(Extension(request): Admitted) -> Answer<ShadowReport> {
-    request
-        .run_blocking(|request, host| {
-            let query: ShadowQuery = request.query()?;
-            let shadow = host.shadow(&request.app(), query.id.as_deref())?;
-            if request.is_from_peer() {
-                return Ok(host.end_shadow(&request.app(), query.id.as_deref())?);
-            }
-            let waited = wait_for_pending(request, host, &query);
-            let own = host.end_shadow(&request.app(), query.id.as_deref())?;
-            let all = merge_peer_reports(request, own, |node| end_on_peer(node, request, &query))?;
-            let read = waited?;
-            let mut report = shadow.conclude(&*host.node.log, all);
-            // Records that were read during the wait came after the request to end, and so are not pending.
-            report.pending_records = read.saturating_sub(report.records);
-            Ok(report)
-        })
-        .await
+    run_blocking(request, |request, host| {
+        let query: ShadowQuery = request.query()?;
+        let shadow = host.shadow(&request.app(), query.id.as_deref())?;
+        if request.is_from_peer() {
+            return Ok(host.end_shadow(&request.app(), query.id.as_deref())?);
+        }
+        let waited = wait_for_pending(request, host, &query);
+        let own = host.end_shadow(&request.app(), query.id.as_deref())?;
+        let all = merge_peer_reports(request, own, |node| end_on_peer(node, request, &query))?;
+        let read = waited?;
+        let mut report = shadow.conclude(&*host.node.log, all);
+        // Records that were read during the wait came after the request to end, and so are not pending.
+        report.pending_records = read.saturating_sub(report.records);
+        Ok(report)
+    })
+    .await
 }
 
 fn set_baseline(request: &ApiRequest, host: &Host, query: &ShadowQuery) -> Result<(), Refusal> {
@@ -120,7 +118,8 @@ fn wait_for_pending(
     host: &Host,
     query: &ShadowQuery,
 ) -> Result<u64, Refusal> {
-    let (started_at, mut found) = (Instant::now(), report(request, host, query)?);
+    let started_at = Instant::now();
+    let mut found = report(request, host, query)?;
     let read = found.records + found.pending_records;
     while found.records < read && found.stopped.is_none() && started_at.elapsed() < END_TIMEOUT {
         std::thread::sleep(POLL_INTERVAL);

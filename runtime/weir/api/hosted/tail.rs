@@ -12,7 +12,7 @@ use weir_log::{Fetched, TopicPartition};
 use weir_model::codec::{Buffers, TopicCodec};
 use weir_model::format::{Place, write_record};
 
-use super::request::{Admitted, Answer};
+use super::request::{Admitted, Answer, run_blocking};
 use super::topics::read_from;
 use crate::api::Refusal;
 use crate::api::error::Problem;
@@ -50,72 +50,64 @@ pub struct Tail {
     (status = NOT_FOUND, body = Problem),
 ))]
 pub(super) async fn tail(Extension(request): Admitted) -> Answer<Tail> {
-    request
-        .run_blocking(|request, host| {
-            let id = request.app();
-            let TailQuery { topic, after } = request.query()?;
-            let log = &*host.node.log;
-            let (_, plan) = host.app(&id)?.current.plan(&id.name)?;
-            let coding = plan.written_topics().swap_remove(&topic);
-            let coding = coding.ok_or_else(|| {
-                Refusal::new(
-                    StatusCode::NOT_FOUND,
-                    format!("{} writes no topic {topic:?}", id.name),
-                )
-            })?;
-            host.tenant(&id.tenant)?.check_topics(Access::Read, [&*topic])?;
-            let mut next: BTreeMap<u32, i64> =
-                serde_urlencoded::from_str(after.as_deref().unwrap_or(""))
-                    .map_err(|_| Refusal::invalid("`after` is not the `next` of an answer"))?;
-            let mut starts = Vec::new();
-            let mut skipped = 0;
-            for partition in 0..log.identify(&topic)?.map_or(0, |(_, partitions)| partitions) {
-                let at = TopicPartition::new(&topic, partition);
-                let range = log.offset_range(&at)?;
-                let known = next.get(&partition).copied();
-                let start =
-                    known.unwrap_or(0).clamp(range.start.max(range.end - MAX_OFFSETS), range.end);
-                if let Some(known) = known {
-                    skipped += start.saturating_sub(known.max(0)).max(0).unsigned_abs();
-                }
-                next.insert(partition, start);
-                if start < range.end {
-                    starts.push((at, start));
-                }
+    run_blocking(request, |request, host| {
+        let id = request.app();
+        let TailQuery { topic, after } = request.query()?;
+        let log = &*host.node.log;
+        let (_, plan) = host.app(&id)?.current.plan(&id.name)?;
+        let coding = plan.written_topics().swap_remove(&topic);
+        let coding = coding.ok_or_else(|| {
+            Refusal::new(StatusCode::NOT_FOUND, format!("{} writes no topic {topic:?}", id.name))
+        })?;
+        host.tenant(&id.tenant)?.check_topics(Access::Read, [&*topic])?;
+        let mut next: BTreeMap<u32, i64> =
+            serde_urlencoded::from_str(after.as_deref().unwrap_or(""))
+                .map_err(|_| Refusal::invalid("`after` is not the `next` of an answer"))?;
+        let mut starts = Vec::new();
+        let mut skipped = 0;
+        for partition in 0..log.identify(&topic)?.map_or(0, |(_, partitions)| partitions) {
+            let at = TopicPartition::new(&topic, partition);
+            let range = log.offset_range(&at)?;
+            let known = next.get(&partition).copied();
+            let start =
+                known.unwrap_or(0).clamp(range.start.max(range.end - MAX_OFFSETS), range.end);
+            if let Some(known) = known {
+                skipped += start.saturating_sub(known.max(0)).max(0).unsigned_abs();
             }
-            let codec = TopicCodec::open(&coding, false, &host.schemas.waiting())?;
-            let mut buffers = Buffers::default();
-            let mut records = Vec::new();
-            let mut bytes = 0;
-            read_from(log, &starts, |at, fetched: Fetched| {
-                for (record, &offset) in fetched.records.iter().zip(&fetched.offsets) {
-                    if bytes > MAX_BYTES {
-                        return Ok(false);
-                    }
-                    let (shown, format, _) = codec.show(record, &mut buffers)?;
-                    let mut line = Vec::new();
-                    write_record(
-                        &mut line,
-                        Place { topic: &topic, partition: at.partition, offset: Some(offset) },
-                        shown,
-                        format,
-                    )?;
-                    bytes += line.len();
-                    records.push((record.timestamp, serde_json::from_slice(&line)?));
-                    next.insert(at.partition, offset + 1);
+            next.insert(partition, start);
+            if start < range.end {
+                starts.push((at, start));
+            }
+        }
+        let codec = TopicCodec::open(&coding, false, &host.schemas.waiting())?;
+        let mut buffers = Buffers::default();
+        let mut records = Vec::new();
+        let mut bytes = 0;
+        read_from(log, &starts, |at, fetched: Fetched| {
+            for (record, &offset) in fetched.records.iter().zip(&fetched.offsets) {
+                if bytes > MAX_BYTES {
+                    return Ok(false);
                 }
-                if let Some(offset) = fetched.next_offset() {
-                    next.insert(at.partition, offset);
-                }
-                Ok(true)
-            })?;
-            records.sort_by_key(|&(time, _)| time);
-            let next = serde_urlencoded::to_string(next).map_err(Refusal::invalid)?;
-            Ok(Tail {
-                records: records.into_iter().map(|(_, record)| record).collect(),
-                skipped,
-                next,
-            })
-        })
-        .await
+                let (shown, format, _) = codec.show(record, &mut buffers)?;
+                let mut line = Vec::new();
+                write_record(
+                    &mut line,
+                    Place { topic: &topic, partition: at.partition, offset: Some(offset) },
+                    shown,
+                    format,
+                )?;
+                bytes += line.len();
+                records.push((record.timestamp, serde_json::from_slice(&line)?));
+                next.insert(at.partition, offset + 1);
+            }
+            if let Some(offset) = fetched.next_offset() {
+                next.insert(at.partition, offset);
+            }
+            Ok(true)
+        })?;
+        records.sort_by_key(|&(time, _)| time);
+        let next = serde_urlencoded::to_string(next).map_err(Refusal::invalid)?;
+        Ok(Tail { records: records.into_iter().map(|(_, record)| record).collect(), skipped, next })
+    })
+    .await
 }

@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 
 use weir_model::quota::Metered;
 
-use super::request::{Admitted, Answer};
+use super::request::{Admitted, Answer, run_blocking};
 use crate::api::error::Problem;
 use crate::hosting::{Host, Role, Settings, Tenant, Token};
 
@@ -68,15 +68,14 @@ fn report(host: &Host, tenant: &Tenant) -> TenantReport {
 /// The tenants. The administrator gets all of them, and a tenant's token gets its own.
 #[utoipa::path(get, path = "/v1/tenants", operation_id = "list_tenants", responses((status = OK, body = [TenantReport])))]
 pub(super) async fn list(Extension(request): Admitted) -> Answer<Vec<TenantReport>> {
-    request
-        .run_blocking(|request, host| {
-            let tenants = host
-                .tenants()
-                .into_iter()
-                .filter(|it| request.is_administrator || it.name == request.grant.tenant);
-            Ok(tenants.map(|tenant| report(host, &tenant)).collect())
-        })
-        .await
+    run_blocking(request, |request, host| {
+        let tenants = host
+            .tenants()
+            .into_iter()
+            .filter(|it| request.is_administrator || it.name == request.grant.tenant);
+        Ok(tenants.map(|tenant| report(host, &tenant)).collect())
+    })
+    .await
 }
 
 /// Creates a tenant. Only the administrator may.
@@ -87,11 +86,10 @@ pub(super) async fn list(Extension(request): Admitted) -> Answer<Vec<TenantRepor
 pub(super) async fn create(Extension(request): Admitted) -> Answer<()> {
     request.check_administrator()?;
     let NewTenant { name, settings } = request.body()?;
-    request
-        .run_blocking(move |request, host| {
-            Ok(host.set_tenant(&name, &request.grant.id, &settings, true)?)
-        })
-        .await
+    run_blocking(request, move |request, host| {
+        Ok(host.set_tenant(&name, &request.grant.id, &settings, true)?)
+    })
+    .await
 }
 
 /// A tenant's patterns, quotas and usage.
@@ -100,11 +98,10 @@ pub(super) async fn create(Extension(request): Admitted) -> Answer<()> {
     (status = NOT_FOUND, body = Problem),
 ))]
 pub(super) async fn show(Extension(request): Admitted) -> Answer<TenantReport> {
-    request
-        .run_blocking(|request, host| {
-            Ok(report(host, &*host.tenant(request.path_param("tenant"))?))
-        })
-        .await
+    run_blocking(request, |request, host| {
+        Ok(report(host, &*host.tenant(request.path_param("tenant"))?))
+    })
+    .await
 }
 
 /// Replaces a tenant's patterns and quotas, for its running applications too. Only the administrator may.
@@ -114,16 +111,15 @@ pub(super) async fn show(Extension(request): Admitted) -> Answer<TenantReport> {
 ))]
 pub(super) async fn update(Extension(request): Admitted) -> Answer<()> {
     request.check_administrator()?;
-    request
-        .run_blocking(|request, host| {
-            Ok(host.set_tenant(
-                request.path_param("tenant"),
-                &request.grant.id,
-                &request.body()?,
-                false,
-            )?)
-        })
-        .await
+    run_blocking(request, |request, host| {
+        Ok(host.set_tenant(
+            request.path_param("tenant"),
+            &request.grant.id,
+            &request.body()?,
+            false,
+        )?)
+    })
+    .await
 }
 
 /// Deletes a tenant and its tokens. Only the administrator may.
@@ -133,39 +129,36 @@ pub(super) async fn update(Extension(request): Admitted) -> Answer<()> {
 ))]
 pub(super) async fn delete(Extension(request): Admitted) -> Answer<()> {
     request.check_administrator()?;
-    request
-        .run_blocking(|request, host| {
-            Ok(host.delete_tenant(request.path_param("tenant"), &request.grant.id)?)
-        })
-        .await
+    run_blocking(request, |request, host| {
+        Ok(host.delete_tenant(request.path_param("tenant"), &request.grant.id)?)
+    })
+    .await
 }
 
 /// A tenant's tokens, the oldest first. This needs the role `admin`.
 #[utoipa::path(get, path = "/v1/tenants/{tenant}/tokens", params(("tenant" = String, Path)), responses((status = OK, body = [Token])))]
 pub(super) async fn tokens(Extension(request): Admitted) -> Answer<Vec<Token>> {
     request.check_admin_role()?;
-    request
-        .run_blocking(|request, host| {
-            let mut tokens =
-                Vec::from_iter(host.tenant(request.path_param("tenant"))?.tokens.values().cloned());
-            tokens.sort_by_key(|token| token.created_at);
-            Ok(tokens)
-        })
-        .await
+    run_blocking(request, |request, host| {
+        let mut tokens =
+            Vec::from_iter(host.tenant(request.path_param("tenant"))?.tokens.values().cloned());
+        tokens.sort_by_key(|token| token.created_at);
+        Ok(tokens)
+    })
+    .await
 }
 
 /// Creates a token. This needs the role `admin`.
 #[utoipa::path(post, path = "/v1/tenants/{tenant}/tokens", params(("tenant" = String, Path)), request_body = TokenRequest, responses((status = OK, body = NewToken)))]
 pub(super) async fn create_token(Extension(request): Admitted) -> Answer<NewToken> {
     request.check_admin_role()?;
-    request
-        .run_blocking(|request, host| {
-            let role = request.body::<TokenRequest>()?.role.unwrap_or(Role::Deploy);
-            let (token, kept) =
-                host.create_token(request.path_param("tenant"), &request.grant.id, role)?;
-            Ok(NewToken { token, kept })
-        })
-        .await
+    run_blocking(request, |request, host| {
+        let role = request.body::<TokenRequest>()?.role.unwrap_or(Role::Deploy);
+        let (token, kept) =
+            host.create_token(request.path_param("tenant"), &request.grant.id, role)?;
+        Ok(NewToken { token, kept })
+    })
+    .await
 }
 
 /// Revokes a token. This needs the role `admin`.
@@ -175,13 +168,12 @@ pub(super) async fn create_token(Extension(request): Admitted) -> Answer<NewToke
 ))]
 pub(super) async fn revoke_token(Extension(request): Admitted) -> Answer<()> {
     request.check_admin_role()?;
-    request
-        .run_blocking(|request, host| {
-            Ok(host.revoke_token(
-                request.path_param("tenant"),
-                &request.grant.id,
-                request.path_param("id"),
-            )?)
-        })
-        .await
+    run_blocking(request, |request, host| {
+        Ok(host.revoke_token(
+            request.path_param("tenant"),
+            &request.grant.id,
+            request.path_param("id"),
+        )?)
+    })
+    .await
 }

@@ -18,7 +18,7 @@ use weir_log::{
 use weir_model::record::time::{self, Millis};
 use weir_model::record::{Batch, HeadersBuf, Record, check_size};
 
-use super::request::{Admitted, Answer, ApiRequest};
+use super::request::{Admitted, Answer, ApiRequest, run_blocking};
 use crate::api::Refusal;
 use crate::api::error::Problem;
 use crate::hosting::Access;
@@ -163,17 +163,15 @@ impl ApiRequest {
 /// The topics that the tenant may read or write.
 #[utoipa::path(get, path = "/v1/topics", operation_id = "list_topics", responses((status = OK, body = [TopicSummary])))]
 pub(super) async fn list(Extension(request): Admitted) -> Answer<Vec<TopicSummary>> {
-    request
-        .run_blocking(|request, host| {
-            let tenant = host.tenant(&request.grant.tenant)?;
-            let filters =
-                [Access::Read, Access::Write].map(|access| tenant.settings.filter(access));
-            let topics = host.node.log.topics()?.into_iter();
-            let topics = topics
-                .filter(|(name, _)| request.is_unrestricted || filters.iter().any(|may| may(name)));
-            Ok(topics.map(|(name, partitions)| TopicSummary { name, partitions }).collect())
-        })
-        .await
+    run_blocking(request, |request, host| {
+        let tenant = host.tenant(&request.grant.tenant)?;
+        let filters = [Access::Read, Access::Write].map(|access| tenant.settings.filter(access));
+        let topics = host.node.log.topics()?.into_iter();
+        let topics = topics
+            .filter(|(name, _)| request.is_unrestricted || filters.iter().any(|may| may(name)));
+        Ok(topics.map(|(name, partitions)| TopicSummary { name, partitions }).collect())
+    })
+    .await
 }
 
 /// A topic's limits and offsets.
@@ -182,67 +180,65 @@ pub(super) async fn list(Extension(request): Admitted) -> Answer<Vec<TopicSummar
     (status = NOT_FOUND, body = Problem),
 ))]
 pub(super) async fn describe(Extension(request): Admitted) -> Answer<TopicReport> {
-    request
-        .run_blocking(|request, host| {
-            let topic = request.topic(Access::Write).or_else(|unwritable| {
-                request.topic(Access::Read).map_err(|unreadable| {
-                    if unreadable.message == unwritable.message {
-                        unreadable
-                    } else {
-                        Refusal::new(unreadable.status, format!("{unreadable}\n{unwritable}"))
-                    }
-                })
-            })?;
-            let TopicInfo {
-                id,
-                partitions,
-                compacted,
-                max_message_bytes,
-                max_future,
-                retention,
-                appends_time,
-                ..
-            } = request.describe(topic)?;
-            let ranges = (0..partitions)
-                .map(|number| host.node.log.offset_range(&TopicPartition::new(topic, number)));
-            let offsets = ranges
-                .map(|range| range.map(|range| [range.start, range.end]))
-                .collect::<Result<_>>()?;
-            Ok(TopicReport {
-                id,
-                compacted,
-                max_message_bytes,
-                max_future_millis: max_future,
-                retention_millis: retention.filter(|_| !appends_time),
-                offsets,
+    run_blocking(request, |request, host| {
+        let topic = request.topic(Access::Write).or_else(|unwritable| {
+            request.topic(Access::Read).map_err(|unreadable| {
+                if unreadable.message == unwritable.message {
+                    unreadable
+                } else {
+                    Refusal::new(unreadable.status, format!("{unreadable}\n{unwritable}"))
+                }
             })
+        })?;
+        let TopicInfo {
+            id,
+            partitions,
+            compacted,
+            max_message_bytes,
+            max_future,
+            retention,
+            appends_time,
+            ..
+        } = request.describe(topic)?;
+        let ranges = (0..partitions)
+            .map(|number| host.node.log.offset_range(&TopicPartition::new(topic, number)));
+        let offsets = ranges
+            .map(|range| range.map(|range| [range.start, range.end]))
+            .collect::<Result<_>>()?;
+        Ok(TopicReport {
+            id,
+            compacted,
+            max_message_bytes,
+            max_future_millis: max_future,
+            retention_millis: retention.filter(|_| !appends_time),
+            offsets,
         })
-        .await
+    })
+    .await
 }
 
 /// Creates a topic, unless it exists.
 #[utoipa::path(put, path = "/v1/topics/{topic}", operation_id = "create_topic", params(("topic" = String, Path)), request_body = NewTopic, responses((status = OK, body = Created)))]
 pub(super) async fn create(Extension(request): Admitted) -> Answer<Created> {
-    request
-        .run_blocking(|request, host| {
-            let topic = request.topic(Access::Write)?;
-            let NewTopic { partitions, compact } = request.body()?;
-            let partitions = partitions.unwrap_or(1);
-            if !(1..=MAX_PARTITIONS).contains(&partitions) {
-                return Err(Refusal::invalid("a topic has 1 to 10,000 partitions"));
-            }
-            let purpose = if compact { Purpose::Table } else { Purpose::Records };
-            Ok(Created {
-                created: host.create_topic(
-                    &request.grant.tenant,
-                    &request.grant.id,
-                    topic,
-                    partitions,
-                    purpose,
-                )?,
-            })
+    run_blocking(request, |request, host| {
+        let topic = request.topic(Access::Write)?;
+        let NewTopic { partitions, compact } = request.body()?;
+        let partitions = partitions.unwrap_or(1);
+        if !(1..=MAX_PARTITIONS).contains(&partitions) {
+            return Err(Refusal::invalid("a topic has 1 to 10,000 partitions"));
+        }
+        let purpose = if compact { Purpose::Table } else { Purpose::Records };
+        Ok(Created {
+            created: host.create_topic(
+                &request.grant.tenant,
+                &request.grant.id,
+                topic,
+                partitions,
+                purpose,
+            )?,
         })
-        .await
+    })
+    .await
 }
 
 /// Committed records of one partition, up to about 4 MiB. The request does not wait for new records.
@@ -251,18 +247,15 @@ pub(super) async fn create(Extension(request): Admitted) -> Answer<Created> {
     (status = NOT_FOUND, body = Problem),
 ))]
 pub(super) async fn read(Extension(request): Admitted) -> Answer<RecordPage> {
-    request
-        .run_blocking(|request, host| {
-            let topic = request.topic(Access::Read)?;
-            let ReadQuery { partition, offset } = request.query()?;
-            if partition >= request.describe(topic)?.partitions {
-                return Err(Refusal::invalid(format!(
-                    "topic `{topic}` has no partition {partition}"
-                )));
-            }
-            Ok(read_page(&*host.node.log, TopicPartition::new(topic, partition), offset)?)
-        })
-        .await
+    run_blocking(request, |request, host| {
+        let topic = request.topic(Access::Read)?;
+        let ReadQuery { partition, offset } = request.query()?;
+        if partition >= request.describe(topic)?.partitions {
+            return Err(Refusal::invalid(format!("topic `{topic}` has no partition {partition}")));
+        }
+        Ok(read_page(&*host.node.log, TopicPartition::new(topic, partition), offset)?)
+    })
+    .await
 }
 
 fn read_page(log: &dyn Topics, at: TopicPartition, offset: i64) -> Result<RecordPage> {
@@ -329,46 +322,41 @@ pub(super) fn read_from(
     (status = TOO_MANY_REQUESTS, body = Problem, description = "The tenant is over its output rate; send them again"),
 ))]
 pub(super) async fn write(Extension(request): Admitted) -> Answer<()> {
-    request
-        .run_blocking(|request, host| {
-            let topic = request.topic(Access::Write)?;
-            let info = request.describe(topic)?;
-            let mut batches = BTreeMap::<u32, Batch>::new();
-            // Records are parsed one at a time, since a parsed record can be many times the size of its JSON.
-            let records = request.items()?;
-            if records.len() > MAX_RECORDS {
-                return Err(Refusal::invalid(format!(
-                    "a request may have at most {MAX_RECORDS} records"
-                )));
-            }
-            for (index, json) in (0..).zip(records) {
-                let text: RecordText = serde_json::from_str(json.get())
-                    .map_err(|error| Refusal::invalid(format!("record {index}: {error}")))?;
-                let taken = text.decode(|record| {
-                    let wanted = text.partition.unwrap_or(index % info.partitions);
-                    anyhow::ensure!(wanted < info.partitions, "there is no partition {wanted}");
-                    anyhow::ensure!(record.timestamp >= 0, "its timestamp is before 1970");
-                    check_size("it", record.size())?;
-                    info.check(topic, &record, time::now())?;
-                    info.check_age(topic, record.timestamp, (time::now(), false))?;
-                    batches
-                        .entry(record.partition(info.partitions, wanted))
-                        .or_default()
-                        .push(record);
-                    Ok(())
-                });
-                taken.map_err(|error| Refusal::invalid(format!("record {index}: {error:#}")))?;
-            }
-            host.tenant_state(&request.grant.tenant)
-                .charge_upload(batches.values().map(Batch::size).sum())?;
-            let outputs = batches.into_iter().map(|(number, records)| Output {
-                to: TopicPartition::new(topic, number),
-                records,
+    run_blocking(request, |request, host| {
+        let topic = request.topic(Access::Write)?;
+        let info = request.describe(topic)?;
+        let mut batches = BTreeMap::<u32, Batch>::new();
+        // Records are parsed one at a time, since a parsed record can be many times the size of its JSON.
+        let records = request.items()?;
+        if records.len() > MAX_RECORDS {
+            return Err(Refusal::invalid(format!(
+                "a request may have at most {MAX_RECORDS} records"
+            )));
+        }
+        for (index, json) in (0..).zip(records) {
+            let text: RecordText = serde_json::from_str(json.get())
+                .map_err(|error| Refusal::invalid(format!("record {index}: {error}")))?;
+            let taken = text.decode(|record| {
+                let wanted = text.partition.unwrap_or(index % info.partitions);
+                anyhow::ensure!(wanted < info.partitions, "there is no partition {wanted}");
+                anyhow::ensure!(record.timestamp >= 0, "its timestamp is before 1970");
+                check_size("it", record.size())?;
+                info.check(topic, &record, time::now())?;
+                info.check_age(topic, record.timestamp, (time::now(), false))?;
+                batches.entry(record.partition(info.partitions, wanted)).or_default().push(record);
+                Ok(())
             });
-            let mut commit = Commit { outputs: outputs.collect(), ..Commit::default() };
-            Ok(request.state.producers.commit(&*host.node.log, &info, &mut commit)?)
-        })
-        .await
+            taken.map_err(|error| Refusal::invalid(format!("record {index}: {error:#}")))?;
+        }
+        host.tenant_state(&request.grant.tenant)
+            .charge_upload(batches.values().map(Batch::size).sum())?;
+        let outputs = batches
+            .into_iter()
+            .map(|(number, records)| Output { to: TopicPartition::new(topic, number), records });
+        let mut commit = Commit { outputs: outputs.collect(), ..Commit::default() };
+        Ok(request.state.producers.commit(&*host.node.log, &info, &mut commit)?)
+    })
+    .await
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -383,12 +371,11 @@ pub struct LateTopic {
     (status = NOT_FOUND, body = Problem),
 ))]
 pub(super) async fn late(Extension(request): Admitted) -> Answer<LateTopic> {
-    request
-        .run_blocking(|request, host| {
-            let tenant = host.tenant(&request.grant.tenant)?;
-            let name = request.path_param("app");
-            tenant.app(name)?;
-            Ok(LateTopic { topic: tenant.late_topic(name) })
-        })
-        .await
+    run_blocking(request, |request, host| {
+        let tenant = host.tenant(&request.grant.tenant)?;
+        let name = request.path_param("app");
+        tenant.app(name)?;
+        Ok(LateTopic { topic: tenant.late_topic(name) })
+    })
+    .await
 }
