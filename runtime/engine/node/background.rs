@@ -1,4 +1,4 @@
-//! Work that is done a turn at a time, by a thread of its own or by a simulation.
+//! Work that is done a turn at a time, by a thread of its own or by the simulator.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -7,18 +7,21 @@ use std::time::Duration;
 
 use weir_log::Signal;
 
+/// The body of a thread's loop. The thread takes a turn, waits for the signal, and takes another turn.
 pub trait Steppable: Send + 'static {
-    /// Raised when it has something to do.
+    /// Returns the signal that is raised when there is work to do.
     fn signal(&self) -> Arc<Signal>;
 
-    /// Returns how long the next turn can wait for the signal. Long work is cut short once
-    /// `is_ending`.
+    /// Does some work, and returns how long to wait for the signal before the next turn. Long work should
+    /// stop early once `is_ending` returns true.
     fn turn(&mut self, is_ending: &dyn Fn() -> bool) -> Duration;
 
+    /// Runs once, after the last turn.
     fn finish(&mut self) {}
 }
 
-/// Dropping it waits for the chore to finish.
+/// A thread that gives a [`Steppable`] its turns. Dropping this stops the thread, and waits for it to end.
+#[deprecated(note = "rename: BackgroundThread")]
 pub struct Background {
     is_ending: Arc<AtomicBool>,
     signal: Arc<Signal>,
@@ -27,11 +30,14 @@ pub struct Background {
 
 impl Background {
     pub fn start(name: &str, mut work: impl Steppable) -> std::io::Result<Self> {
-        let (is_ending, signal) = (Arc::new(AtomicBool::new(false)), work.signal());
-        let (ending, span) = (is_ending.clone(), tracing::Span::current());
+        let is_ending = Arc::new(AtomicBool::new(false));
+        let signal = work.signal();
+        let ending_flag = is_ending.clone();
+        let span = tracing::Span::current();
         let thread = thread::Builder::new().name(name.into()).spawn(move || {
-            let _within = span.enter();
-            let (is_ending, signal) = (|| ending.load(SeqCst), work.signal());
+            let _entered = span.enter();
+            let is_ending = || ending_flag.load(SeqCst);
+            let signal = work.signal();
             while !is_ending() {
                 signal.wait(work.turn(&is_ending));
             }
@@ -45,23 +51,8 @@ impl Drop for Background {
     fn drop(&mut self) {
         self.is_ending.store(true, SeqCst);
         self.signal.raise();
-        let _ = self.thread.take().map(JoinHandle::join);
-    }
-}
-
-/// Pauses that double while something keeps failing.
-#[derive(Default)]
-pub struct Backoff {
-    failures: u32,
-}
-
-impl Backoff {
-    pub fn has_failed(&self) -> bool {
-        self.failures > 0
-    }
-
-    pub fn next(&mut self) -> Duration {
-        self.failures = (self.failures + 1).min(9);
-        Duration::from_millis(5 << self.failures)
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
     }
 }

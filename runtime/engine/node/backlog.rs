@@ -1,6 +1,6 @@
-//! Bounds what waits in repartitions, by holding back the tasks that write them.
+//! Backpressure: bounds the backlog of each repartition topic, by suspending the tasks that write it.
 //!
-//! Without this a backfill would be read whole before much of it came out at the other end.
+//! Without this, a backfill would read all of its input before much of it came out at the other end.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -14,122 +14,180 @@ use weir_plan::{Input, Plan};
 
 use crate::task::Setup;
 
-/// How many messages may wait in one repartition: 64 MiB if all are full.
-const MOST_MESSAGES: i64 = 1024;
+/// How many messages may wait in one repartition topic. That is 64 MiB if all of the messages are full.
+const MAX_BACKLOG_MESSAGES: i64 = 1024;
 
-/// Each commit may write a watermark from every sender to every receiver. So many commits' worth
-/// come on top of the bound.
-const MARKER_COMMITS: i64 = 8;
+/// Each commit may write a watermark from every sender to every receiver. The watermarks of this many
+/// commits are allowed on top of the bound.
+const WATERMARK_COMMITS: i64 = 8;
 
-/// A node asks about backlogs once it has written this many messages.
-const ASK_AFTER: usize = 256;
+/// A node checks the backlogs once it has written this many messages to repartition topics.
+const CHECK_AFTER_MESSAGES: usize = 256;
 
-const ASK_EVERY: Duration = Duration::from_millis(100);
+/// The least time between two checks.
+const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A receiver that has not moved for this long may be waiting for its senders.
 const STANDSTILL: Duration = Duration::from_secs(1);
 
-/// Counts what a node writes to repartitions, so that an idle one asks the log nothing.
+/// Counts the messages that a node writes to repartition topics, so that an idle node asks the log nothing.
 #[derive(Default)]
-pub struct Sent {
-    messages: AtomicUsize,
-    /// Raised once it is time to ask.
+pub struct RepartitionWrites {
+    messages_since_check: AtomicUsize,
+    /// Raised once enough messages have been written for a check.
     pub signal: Arc<Signal>,
 }
 
 #[derive(Default)]
-pub struct Backlogs {
-    /// By repartition: the sum of its committed offsets, and when that was last seen to rise.
-    read: HashMap<String, (i64, Instant)>,
-    /// The repartitions that are over their bound.
-    full: BTreeSet<String>,
-    next_at: Option<Instant>,
+pub struct BacklogMonitor {
+    /// How far the receivers have read, by repartition topic.
+    progress: HashMap<String, ReceiverProgress>,
+    /// The repartition topics that are over their bound.
+    full_topics: BTreeSet<String>,
+    next_check_at: Option<Instant>,
 }
 
-impl Sent {
-    pub fn note(&self, commit: &Commit) {
+struct ReceiverProgress {
+    /// The sum of the topic's committed offsets.
+    committed: i64,
+    /// When that sum was last seen to change.
+    moved_at: Instant,
+}
+
+/// The sums of the committed offsets and of the end offsets, over the partitions of one topic.
+#[derive(Clone, Copy, Default)]
+struct OffsetSums {
+    committed: i64,
+    end: i64,
+}
+
+impl RepartitionWrites {
+    /// Counts the messages of a commit that has succeeded.
+    pub fn add_commit(&self, commit: &Commit) {
         let sent = commit.outputs.iter().filter(|output| output.to.topic.ends_with(".repartition"));
         let count = sent.map(|output| output.records.len()).sum();
-        if self.messages.fetch_add(count, Relaxed) + count >= ASK_AFTER {
+        if self.messages_since_check.fetch_add(count, Relaxed) + count >= CHECK_AFTER_MESSAGES {
             self.signal.raise();
         }
     }
 }
 
-impl Backlogs {
-    /// How long until it is time to ask.
-    pub fn wait(&self, sent: &Sent, now: Instant) -> Duration {
-        match !self.full.is_empty() || sent.messages.load(Relaxed) >= ASK_AFTER {
-            true => self.next_at.map_or(Duration::ZERO, |at| at.saturating_duration_since(now)),
-            false => Duration::MAX,
+impl BacklogMonitor {
+    /// Returns how long until the next check is due.
+    pub fn until_due(&self, writes: &RepartitionWrites, now: Instant) -> Duration {
+        if self.full_topics.is_empty()
+            && writes.messages_since_check.load(Relaxed) < CHECK_AFTER_MESSAGES
+        {
+            return Duration::MAX;
         }
+        self.next_check_at.map_or(Duration::ZERO, |at| at.saturating_duration_since(now))
     }
 
-    /// Returns the subtopologies to hold back.
-    pub fn ask(&mut self, log: &dyn Log, setup: &Setup, sent: &Sent) -> BTreeSet<usize> {
-        sent.messages.store(0, Relaxed);
-        // With no answer, nothing is held back.
-        let held = self.measure(log, setup).inspect_err(|_| self.full.clear()).unwrap_or_default();
-        self.next_at = Some(setup.wall_clock.instant() + ASK_EVERY);
-        held
+    /// Measures the backlogs, and returns the subtopologies to suspend.
+    pub fn check(
+        &mut self,
+        log: &dyn Log,
+        setup: &Setup,
+        writes: &RepartitionWrites,
+    ) -> BTreeSet<usize> {
+        writes.messages_since_check.store(0, Relaxed);
+        let to_suspend = match read_offset_sums(log, setup) {
+            Ok(sums) => self.choose_senders(&setup.plan, &sums, setup.wall_clock.instant()),
+            // If the log does not answer, nothing is suspended.
+            Err(_) => {
+                self.full_topics.clear();
+                BTreeSet::new()
+            }
+        };
+        self.next_check_at = Some(setup.wall_clock.instant() + CHECK_INTERVAL);
+        to_suspend
     }
 
-    fn measure(&mut self, log: &dyn Log, setup: &Setup) -> Result<BTreeSet<usize>> {
-        let plan = &setup.plan;
-        let all =
-            Vec::from_iter(plan.repartitions().flat_map(|input| setup.partitions(&input.topic)));
-        let committed = log.last_committed(&plan.group, &all)?;
-        let (ends, now) = (log.ends(all.iter().cloned().collect())?, setup.wall_clock.instant());
-        let mut sums = HashMap::<&str, (i64, i64)>::new();
-        for (at, committed) in all.iter().zip(committed) {
-            let (read, written) = sums.entry(&at.topic).or_default();
-            *read += committed.map_or(0, |committed| committed.offset);
-            *written += ends.get(at).copied().unwrap_or(0);
-        }
-        let (was_full, mut held) = (std::mem::take(&mut self.full), BTreeSet::new());
-        for (receiver, own) in plan.subtopologies.iter().enumerate() {
-            let repartitions = Vec::from_iter(
-                own.inputs.iter().filter_map(|input| Some((input, input.receiver()?.senders))),
-            );
-            for &(input, senders) in &repartitions {
-                let (read, written) = sums[&*input.topic];
-                let last = self.read.entry(input.topic.clone()).or_insert((read, now));
-                if read != last.0 {
-                    *last = (read, now);
-                }
-                let markers = MARKER_COMMITS * i64::from(senders) * i64::from(input.partitions);
-                let messages =
-                    if was_full.contains(&input.topic) { MOST_MESSAGES / 2 } else { MOST_MESSAGES };
-                let Some(sender) =
-                    sender_of(plan, input).filter(|_| written - read > messages + markers)
-                else {
-                    continue;
+    /// Finds the topics that are over their bound, and returns those of their senders that can be suspended.
+    fn choose_senders(
+        &mut self,
+        plan: &Plan,
+        sums: &HashMap<Arc<str>, OffsetSums>,
+        now: Instant,
+    ) -> BTreeSet<usize> {
+        let was_full = std::mem::take(&mut self.full_topics);
+        let mut to_suspend = BTreeSet::new();
+        for (receiver, subtopology) in plan.subtopologies.iter().enumerate() {
+            let inputs = subtopology.inputs.iter();
+            let repartitions =
+                Vec::from_iter(inputs.filter_map(|input| Some((input, input.receiver()?.senders))));
+            for &(input, sender_tasks) in &repartitions {
+                let OffsetSums { committed, end } = sums[&*input.topic];
+                let moved_at = self.note_progress(&input.topic, committed, now);
+                // A topic that is full stays so until half of its backlog is gone.
+                let max_messages = if was_full.contains(&input.topic) {
+                    MAX_BACKLOG_MESSAGES / 2
+                } else {
+                    MAX_BACKLOG_MESSAGES
                 };
-                self.full.insert(input.topic.clone());
+                let watermark_messages =
+                    WATERMARK_COMMITS * i64::from(sender_tasks) * i64::from(input.partitions);
+                if end.saturating_sub(committed) <= max_messages + watermark_messages {
+                    continue;
+                }
+                let Some(sender) = sender_of(plan, input) else { continue };
+                self.full_topics.insert(input.topic.clone());
                 // A join may wait for one repartition while another piles up. Its senders must then go on.
-                let may_wait = repartitions.len() > 1 || feeds(plan, receiver, sender);
-                if sender != receiver && (!may_wait || now - last.1 < STANDSTILL) {
-                    held.insert(sender);
+                let may_wait = repartitions.len() > 1 || is_upstream_of(plan, receiver, sender);
+                if sender != receiver && (!may_wait || now - moved_at < STANDSTILL) {
+                    to_suspend.insert(sender);
                 }
             }
         }
-        Ok(held)
+        to_suspend
+    }
+
+    /// Notes the sum of a topic's committed offsets, and returns when that sum last changed.
+    fn note_progress(&mut self, topic: &str, committed: i64, now: Instant) -> Instant {
+        let progress = self.progress.entry(topic.to_owned());
+        let progress = progress.or_insert(ReceiverProgress { committed, moved_at: now });
+        if progress.committed != committed {
+            *progress = ReceiverProgress { committed, moved_at: now };
+        }
+        progress.moved_at
     }
 }
 
-/// The subtopology that writes a repartition.
-fn sender_of(plan: &Plan, input: &Input) -> Option<usize> {
-    let (sender, _) = plan.sender(&input.topic)?;
-    plan.subtopologies.iter().position(|own| std::ptr::eq(own, sender))
+/// Asks the log for the offsets of every repartition topic, and sums them by topic.
+fn read_offset_sums(log: &dyn Log, setup: &Setup) -> Result<HashMap<Arc<str>, OffsetSums>> {
+    let plan = &setup.plan;
+    let partitions =
+        Vec::from_iter(plan.repartitions().flat_map(|input| setup.partitions(&input.topic)));
+    let committed = log.last_committed(&plan.group, &partitions)?;
+    let end_offsets = log.ends(partitions.iter().cloned().collect())?;
+    let mut sums = HashMap::<Arc<str>, OffsetSums>::new();
+    for (partition, committed) in partitions.iter().zip(committed) {
+        let sum = sums.entry(partition.topic.clone()).or_default();
+        // Other tools can set a group's offsets to anything.
+        sum.committed = sum.committed.saturating_add(committed.map_or(0, |found| found.offset));
+        sum.end += end_offsets.get(partition).copied().unwrap_or(0);
+    }
+    Ok(sums)
 }
 
-/// Whether one subtopology's records reach another, through any number of repartitions.
-fn feeds(plan: &Plan, from: usize, to: usize) -> bool {
-    let (mut upstream, mut queue) = (BTreeSet::new(), vec![to]);
-    while let Some(next) = queue.pop() {
-        let senders =
-            plan.subtopologies[next].inputs.iter().filter_map(|input| sender_of(plan, input));
-        queue.extend(senders.filter(|&sender| upstream.insert(sender)));
+/// Returns the number of the subtopology that writes a repartition topic.
+fn sender_of(plan: &Plan, input: &Input) -> Option<usize> {
+    let (sender, _) = plan.sender(&input.topic)?;
+    plan.subtopologies.iter().position(|subtopology| std::ptr::eq(subtopology, sender))
+}
+
+/// Whether the records of subtopology `from` reach subtopology `to`, through any number of repartitions.
+fn is_upstream_of(plan: &Plan, from: usize, to: usize) -> bool {
+    let mut upstream = BTreeSet::new();
+    let mut to_visit = vec![to];
+    while let Some(next) = to_visit.pop() {
+        for input in &plan.subtopologies[next].inputs {
+            if let Some(sender) = sender_of(plan, input)
+                && upstream.insert(sender)
+            {
+                to_visit.push(sender);
+            }
+        }
     }
     upstream.contains(&from)
 }

@@ -1,14 +1,15 @@
 //! The folder that holds a node's identity, its state and, without Kafka, its log.
 //!
-//! | | |
+//! | Path | What it holds |
 //! |---|---|
 //! | `node.json` | the folder's format version, and the node's id |
 //! | `lock` | locked by the one process that uses the folder, whose id it holds |
-//! | `state/` | a copy of changelogs, which can be rebuilt |
+//! | `state/` | RocksDB, with copies of changelogs, which can be rebuilt |
 //! | `log/` | the embedded log |
 //! | `url` | where `weir serve` listens, while it has the lock |
 //! | `components/` | the machine code of what `weir serve` hosts, which can be rebuilt |
-//! | `audit.jsonl`, `audit.jsonl.1` | its audit log |
+//! | `capsules/` | the recordings of guests' failed calls, by tenant and application |
+//! | `audit.jsonl`, `audit.jsonl.1` | the audit log of `weir serve` |
 
 use std::fs::{self, File, TryLockError};
 use std::io::{ErrorKind, Write};
@@ -24,16 +25,18 @@ use crate::capsule::Capsules;
 
 const FORMAT: u32 = 1;
 
+/// An open data folder. No other process can open the folder until this is dropped.
 pub struct DataDir {
     path: PathBuf,
     identity: Identity,
     _lock: File,
 }
 
+/// The contents of `node.json`.
 #[derive(Serialize, Deserialize)]
 struct Identity {
     format: u32,
-    /// Part of the node's transactional ids, so that a restart ends its predecessor's transactions.
+    /// Part of the node's transactional ids, so that a restart ends the transactions of the last process.
     id: String,
 }
 
@@ -44,9 +47,13 @@ impl DataDir {
         let open = || {
             ensure!(!path.is_file(), "it is a file");
             weir_model::private_dir::provide(path)?;
-            let lock = lock(&path.join("lock"))?;
+            let lock = acquire_lock(&path.join("lock"))?;
             let _ = fs::remove_file(path.join("url"));
-            anyhow::Ok(Self { path: path.to_owned(), identity: identity(path)?, _lock: lock })
+            anyhow::Ok(Self {
+                path: path.to_owned(),
+                identity: read_or_create_identity(path)?,
+                _lock: lock,
+            })
         };
         open().with_context(|| format!("cannot use the data folder {}", path.display()))
     }
@@ -55,24 +62,25 @@ impl DataDir {
         &self.path
     }
 
-    /// Where a server keeps the machine code of components.
+    /// Returns the folder in which a server keeps the machine code of components.
+    #[deprecated(note = "rename: component_cache")]
     pub fn components(&self) -> PathBuf {
         self.path.join("components")
     }
 
-    /// Tells commands that find the folder locked where to turn instead.
+    /// Writes the server's URL, so that a command which finds the folder locked can call the server instead.
+    #[deprecated(note = "rename: write_server_url")]
     pub fn announce(&self, url: &str) -> Result<()> {
         Ok(fs::write(self.path.join("url"), url)?)
     }
 
-    /// Where the server that is using a folder listens, if one is.
+    /// Returns the URL of the server that has a data folder locked, if any server has.
+    #[deprecated(note = "rename: read_server_url")]
     pub fn server(path: &Path) -> Option<String> {
         let url = fs::read_to_string(path.join("url")).ok()?;
-        matches!(
-            File::open(path.join("lock")).ok()?.try_lock_shared(),
-            Err(TryLockError::WouldBlock)
-        )
-        .then_some(url)
+        let lock = File::open(path.join("lock")).ok()?;
+        let is_locked = matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock));
+        is_locked.then_some(url)
     }
 
     pub fn capsules(&self, tenant: &str, app: &str) -> Capsules {
@@ -83,30 +91,34 @@ impl DataDir {
         &self.identity.id
     }
 
+    #[deprecated(note = "rename: open_embedded_log")]
     pub fn log(&self, durability: Durability) -> Result<EmbeddedLog> {
         EmbeddedLog::open(&self.path.join("log"), durability)
     }
 
-    /// Damaged state is replaced by none.
-    pub(super) fn state(&self, tuning: &Tuning) -> Result<StateDb> {
+    /// Opens the local state. Damaged state is replaced by empty state.
+    pub(super) fn open_state(&self, tuning: &Tuning) -> Result<StateDb> {
         let open = || StateDb::open(&self.path.join("state"), tuning);
         open().or_else(|error| {
             ensure!(error.is::<Damaged>(), error);
             tracing::warn!("{error:#}; state will be rebuilt from the changelogs");
-            self.wipe_state().and_then(|()| open())
+            self.wipe_state()?;
+            open()
         })
     }
 
     pub(super) fn wipe_state(&self) -> Result<()> {
-        // Moved first, so that a crash cannot leave a part of it to be taken for the whole.
-        let (path, trash) = (self.path.join("state"), self.path.join("damaged"));
+        // The folder is moved first, so that a crash cannot leave a part of the state that looks complete.
+        let path = self.path.join("state");
+        let trash = self.path.join("damaged");
         let _ = fs::remove_dir_all(&trash);
         let wiped = fs::rename(&path, &trash).and_then(|()| fs::remove_dir_all(&trash));
         wiped.with_context(|| format!("cannot delete {}", path.display()))
     }
 }
 
-fn lock(path: &Path) -> Result<File> {
+/// Locks the file, and writes this process's id into it.
+fn acquire_lock(path: &Path) -> Result<File> {
     let mut file = File::options().create(true).truncate(false).write(true).open(path)?;
     match file.try_lock() {
         Ok(()) => {}
@@ -121,7 +133,7 @@ fn lock(path: &Path) -> Result<File> {
     Ok(file)
 }
 
-fn identity(folder: &Path) -> Result<Identity> {
+fn read_or_create_identity(folder: &Path) -> Result<Identity> {
     let path = folder.join("node.json");
     let identity: Identity = match fs::read(&path) {
         Ok(json) => serde_json::from_slice(&json).context("its node.json is damaged")?,

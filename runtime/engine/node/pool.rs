@@ -1,8 +1,9 @@
-//! The workers that all of a node's tasks share, a turn at a time. Of the tenants that have turns
-//! waiting, the one that has had least for its share goes next.
+//! The workers that all of a node's tasks share, a turn at a time. Of the tenants that have turns waiting,
+//! the tenant that has had the least time for its CPU share goes next.
 //!
-//! A guest cannot be suspended, only interrupted. So a worker is a place, not a thread: a call that
-//! runs long gives up its place to another thread, and queues for one again where it stands.
+//! A guest cannot be suspended, only interrupted. So a worker is a slot, and not a thread: at most `workers`
+//! turns run at once, but the pool may have more threads than that. A guest call that runs long gives up its
+//! slot to another thread, and blocks its own thread until it gets a slot again.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -21,229 +22,272 @@ use weir_sandbox::{Throttle, thread_cpu};
 /// Room for a guest's 512 KiB of stack, and the host's frames above and below it.
 const STACK_BYTES: usize = 4 << 20;
 
-/// How far ahead of the busy tenants one that has been quiet starts, at a share of 100.
-const HEAD_START: u64 = 10_000_000;
+/// The CPU share at which a tenant's time counts in full. At twice this share, its time counts half.
+const STANDARD_CPU_SHARE: u64 = 100;
 
-/// What a long call rests at each tick, if it is on no worker.
-const REST: Duration = Duration::from_millis(10);
+/// How far ahead of the busy tenants a tenant starts after it has been idle, at the standard share.
+const HEAD_START_NANOS: u64 = 10_000_000;
 
-/// Leaves a worker a quarter of a core that another thread wants too.
-const DEFERENCE: i32 = 5;
+/// How long a long guest call sleeps at each interruption, if it runs on a thread that is not a worker.
+const OFF_POOL_SLEEP: Duration = Duration::from_millis(10);
 
+/// This much more niceness leaves a worker a quarter of a core that another thread wants too.
+const ADDED_NICENESS: i32 = 5;
+
+/// Something that runs on the workers. It queues itself again if it wants another turn.
 pub trait Job: Send + Sync {
     fn take_turn(self: Arc<Self>);
 }
 
-/// Its threads end when it is dropped.
-pub struct Pool(Arc<Queue>);
+/// Owns the workers. Their threads end when the pool is dropped.
+pub struct WorkerPool {
+    queue: Arc<WorkQueue>,
+}
 
-pub struct Queue {
-    state: Mutex<State>,
-    work: Condvar,
-    workers: usize,
+/// The turns that wait for a slot.
+pub struct WorkQueue {
+    state: Mutex<QueueState>,
+    has_work: Condvar,
+    /// How many turns may run at once.
+    slots: usize,
 }
 
 #[derive(Default)]
-struct State {
-    /// Of the tenants that have turns waiting. They hold each task at most once.
-    lanes: Vec<(Arc<Account>, VecDeque<Turn>)>,
-    /// How much the tenants that are busy have been served.
-    level: u64,
-    /// Places that are taken.
-    busy: usize,
-    /// Threads that have no turn.
-    idle: usize,
-    /// Of its threads, if it is not the process's.
+struct QueueState {
+    /// The tenants that have turns waiting. The queues need no bound, since they hold each task at most once.
+    tenants: Vec<TenantQueue>,
+    /// How much weighted time the busy tenants have been served: the virtual time of fair queuing.
+    virtual_time: u64,
+    busy_slots: usize,
+    idle_threads: usize,
+    /// The niceness for the pool's threads, if it differs from that of the process.
     niceness: Option<i32>,
-    closed: bool,
+    is_closed: bool,
+}
+
+/// The waiting turns of one tenant. There is always at least one.
+struct TenantQueue {
+    account: Arc<Account>,
+    turns: VecDeque<Turn>,
 }
 
 enum Turn {
     New(Arc<dyn Job>),
-    /// Wakes the thread of a long call.
+    /// A long call that has given up its slot. Sending on the channel gives the call's thread a slot again.
     Resumed(SyncSender<()>),
 }
 
 /// The time on a worker that a tenant has yet to be charged for.
-struct Stint {
+struct CpuSlice {
     account: Arc<Account>,
     began: Instant,
-    cpu: Duration,
+    /// The thread's CPU time when the slice began.
+    cpu_at_start: Duration,
 }
 
 thread_local! {
-    static STINT: RefCell<Option<Stint>> = const { RefCell::new(None) };
+    /// Set while this thread is a worker that has a slot.
+    static CPU_SLICE: RefCell<Option<CpuSlice>> = const { RefCell::new(None) };
 }
 
-impl Pool {
+impl WorkerPool {
     pub fn new(workers: usize) -> std::io::Result<Self> {
-        let pool = Self(Arc::new(Queue { state: Mutex::default(), work: Condvar::new(), workers }));
-        (0..workers).try_for_each(|_| pool.0.spawn(&mut pool.0.state.lock()))?;
+        let queue = WorkQueue { state: Mutex::default(), has_work: Condvar::new(), slots: workers };
+        let pool = Self { queue: Arc::new(queue) };
+        for _ in 0..workers {
+            pool.queue.spawn_thread(&mut pool.queue.state.lock())?;
+        }
         Ok(pool)
     }
 
-    /// Lets the threads that fetch, commit and answer go ahead of the workers, so that a tenant that
-    /// keeps every core busy does not delay the others' commits.
-    pub fn defer(&self) {
-        // Only on Linux has each thread a priority of its own.
-        let own = getpriority_process(None).ok().filter(|_| cfg!(target_os = "linux"));
-        self.0.state.lock().niceness = own.map(|own| own + DEFERENCE);
+    /// Lets the threads that fetch, commit and answer requests go ahead of the workers, so that a tenant
+    /// that keeps every core busy does not delay the other tenants' commits.
+    pub fn lower_priority(&self) {
+        // Only on Linux does each thread have a priority of its own.
+        let current = getpriority_process(None).ok().filter(|_| cfg!(target_os = "linux"));
+        self.queue.state.lock().niceness = current.map(|current| current + ADDED_NICENESS);
     }
 
-    pub fn queue(&self) -> Arc<Queue> {
-        self.0.clone()
+    pub fn queue(&self) -> Arc<WorkQueue> {
+        self.queue.clone()
     }
 
-    /// For guests that run on this pool.
+    /// Returns the function that the sandbox calls each time that it interrupts a long guest call.
     pub fn throttle(&self) -> Throttle {
         let queue = self.queue();
-        Arc::new(move || queue.make_way())
+        Arc::new(move || queue.yield_slot())
     }
 }
 
-/// For a simulation, which has one tenant and no workers.
+/// For the simulator, whose pools have one tenant and no threads.
 #[cfg(test)]
-impl Pool {
-    pub fn waiting(&self) -> usize {
-        self.0.state.lock().lanes.first().map_or(0, |(_, turns)| turns.len())
+impl WorkerPool {
+    pub fn waiting_turns(&self) -> usize {
+        self.queue.state.lock().tenants.first().map_or(0, |tenant| tenant.turns.len())
     }
 
+    /// Runs the waiting turn at `index` on the caller's thread.
     pub fn run_here(&self, index: usize) {
-        let turn = self.0.state.lock().lanes.first_mut().and_then(|(_, turns)| turns.remove(index));
-        self.0.state.lock().lanes.retain(|(_, turns)| !turns.is_empty());
+        let mut state = self.queue.state.lock();
+        let turn = state.tenants.first_mut().and_then(|tenant| tenant.turns.remove(index));
+        state.tenants.retain(|tenant| !tenant.turns.is_empty());
+        drop(state);
         if let Some(Turn::New(job)) = turn {
             job.take_turn();
         }
     }
 }
 
-impl Drop for Pool {
+impl Drop for WorkerPool {
     fn drop(&mut self) {
-        let mut state = self.0.state.lock();
-        state.closed = true;
-        state.lanes.clear();
-        self.0.work.notify_all();
+        let mut state = self.queue.state.lock();
+        state.is_closed = true;
+        state.tenants.clear();
+        self.queue.has_work.notify_all();
     }
 }
 
-impl Queue {
+impl WorkQueue {
+    /// Queues a turn of `job`, which is charged to `account`.
     pub fn push(self: &Arc<Self>, account: &Arc<Account>, job: Arc<dyn Job>) {
         let mut state = self.state.lock();
         state.push(account, Turn::New(job));
-        self.staff(&mut state);
+        self.fill_free_slot(&mut state);
     }
 
-    /// Finds a thread for a free place, if a turn is waiting. With none to be had, the turn waits
-    /// for one that is at work.
-    fn staff(self: &Arc<Self>, state: &mut State) {
-        if state.busy < self.workers && !state.lanes.is_empty() {
-            if state.idle > 0 {
-                self.work.notify_one();
+    /// Wakes or starts a thread, if a slot is free and a turn is waiting. If no thread can be started, the
+    /// turn waits for a busy thread to finish.
+    fn fill_free_slot(self: &Arc<Self>, state: &mut QueueState) {
+        if state.busy_slots < self.slots && !state.tenants.is_empty() {
+            if state.idle_threads > 0 {
+                self.has_work.notify_one();
             } else {
-                let _ = self.spawn(state);
+                let _ = self.spawn_thread(state);
             }
         }
     }
 
-    fn spawn(self: &Arc<Self>, state: &mut State) -> std::io::Result<()> {
+    fn spawn_thread(self: &Arc<Self>, state: &mut QueueState) -> std::io::Result<()> {
         let queue = self.clone();
         let builder = thread::Builder::new().name("weir-worker".into()).stack_size(STACK_BYTES);
-        builder.spawn(move || queue.work()).map(|_| state.idle += 1)
+        builder.spawn(move || queue.run_thread())?;
+        state.idle_threads += 1;
+        Ok(())
     }
 
-    fn work(self: &Arc<Self>) {
-        let (mut state, mut niceness) = (self.state.lock(), None);
-        while !state.closed {
-            let Some((account, turn)) = (state.busy < self.workers).then(|| state.pop()).flatten()
-            else {
-                if state.idle > self.workers {
+    /// The loop of each thread. It ends when the pool is closed, or when more threads are idle than there
+    /// are slots.
+    fn run_thread(self: &Arc<Self>) {
+        let mut state = self.state.lock();
+        let mut own_niceness = None;
+        while !state.is_closed {
+            let next = if state.busy_slots < self.slots { state.pop() } else { None };
+            let Some((account, turn)) = next else {
+                if state.idle_threads > self.slots {
                     break;
                 }
-                self.work.wait(&mut state);
+                self.has_work.wait(&mut state);
                 continue;
             };
-            state.busy += 1;
+            state.busy_slots += 1;
             match turn {
-                Turn::Resumed(thread) => drop(thread.send(())),
+                // The slot goes to the long call's thread, and this thread stays idle.
+                Turn::Resumed(resume) => {
+                    let _ = resume.send(());
+                }
                 Turn::New(job) => {
-                    if let (None, Some(wanted)) =
-                        (std::mem::replace(&mut niceness, state.niceness), niceness)
+                    if own_niceness.is_none()
+                        && let Some(niceness) = state.niceness
                     {
-                        let _ = setpriority_process(None, wanted);
+                        let _ = setpriority_process(None, niceness);
                     }
-                    state.idle -= 1;
-                    self.staff(&mut state);
+                    own_niceness = state.niceness;
+                    state.idle_threads -= 1;
+                    self.fill_free_slot(&mut state);
                     MutexGuard::unlocked(&mut state, || {
-                        Stint::begin(account);
+                        CpuSlice::begin(account);
                         job.take_turn();
-                        Stint::end();
+                        CpuSlice::end();
                     });
-                    (state.busy, state.idle) = (state.busy.saturating_sub(1), state.idle + 1);
+                    // If the pool was closed during a long call, the call has finished without a slot.
+                    state.busy_slots = state.busy_slots.saturating_sub(1);
+                    state.idle_threads += 1;
                 }
             }
         }
-        state.idle -= 1;
+        state.idle_threads -= 1;
     }
 
-    fn make_way(self: &Arc<Self>) {
-        let Some(account) = Stint::end() else { return thread::sleep(REST) };
+    /// Charges for a long call so far. If every slot is busy, and a turn is waiting whose tenant has been
+    /// served no more than the caller's, this gives up the slot and blocks until the call gets a slot again.
+    fn yield_slot(self: &Arc<Self>) {
+        let Some(account) = CpuSlice::end() else {
+            thread::sleep(OFF_POOL_SLEEP);
+            return;
+        };
         let mut state = self.state.lock();
-        let own = account.served.load(Relaxed);
-        let is_wanted = state.lanes.iter().any(|(other, _)| other.served.load(Relaxed) <= own);
-        if is_wanted
-            && state.busy >= self.workers
-            && (state.idle > 0 || self.spawn(&mut state).is_ok())
+        let served = account.served.load(Relaxed);
+        let is_slot_wanted =
+            state.tenants.iter().any(|tenant| tenant.account.served.load(Relaxed) <= served);
+        if is_slot_wanted
+            && state.busy_slots >= self.slots
+            && (state.idle_threads > 0 || self.spawn_thread(&mut state).is_ok())
         {
-            let (wake, woken) = sync_channel(1);
-            state.push(&account, Turn::Resumed(wake));
-            state.busy -= 1;
-            self.work.notify_one();
+            let (resume, resumed) = sync_channel(1);
+            state.push(&account, Turn::Resumed(resume));
+            state.busy_slots -= 1;
+            self.has_work.notify_one();
             drop(state);
-            let _ = woken.recv();
-        } else if state.lanes.is_empty() {
-            state.level = state.level.max(own);
+            let _ = resumed.recv();
+        } else if state.tenants.is_empty() {
+            state.virtual_time = state.virtual_time.max(served);
         }
-        Stint::begin(account);
+        CpuSlice::begin(account);
     }
 }
 
-impl State {
+impl QueueState {
     fn push(&mut self, account: &Arc<Account>, turn: Turn) {
-        match self.lanes.iter_mut().find(|(own, _)| Arc::ptr_eq(own, account)) {
-            Some((_, turns)) => turns.push_back(turn),
-            None if self.closed => {}
+        match self.tenants.iter_mut().find(|tenant| Arc::ptr_eq(&tenant.account, account)) {
+            Some(tenant) => tenant.turns.push_back(turn),
+            None if self.is_closed => {}
             None => {
-                // Time that it did not ask for is not saved up.
-                account.served.fetch_max(self.level.saturating_sub(HEAD_START), Relaxed);
-                self.lanes.push((account.clone(), [turn].into()));
+                // A tenant cannot save up the time in which it was idle.
+                let least = self.virtual_time.saturating_sub(HEAD_START_NANOS);
+                account.served.fetch_max(least, Relaxed);
+                self.tenants.push(TenantQueue { account: account.clone(), turns: [turn].into() });
             }
         }
     }
 
+    /// Takes the first turn of the tenant that has been served the least.
     fn pop(&mut self) -> Option<(Arc<Account>, Turn)> {
-        let served = self.lanes.iter().map(|(account, _)| account.served.load(Relaxed));
-        let (served, index) = served.zip(0..).min()?;
-        self.level = self.level.max(served);
-        let (account, turns) = &mut self.lanes[index];
-        let next = (account.clone(), turns.pop_front()?);
-        if turns.is_empty() {
-            self.lanes.swap_remove(index);
+        let served = self.tenants.iter().map(|tenant| tenant.account.served.load(Relaxed));
+        let (least_served, index) = served.zip(0..).min()?;
+        self.virtual_time = self.virtual_time.max(least_served);
+        let tenant = &mut self.tenants[index];
+        debug_assert!(!tenant.turns.is_empty(), "a tenant with no turns is in the queue");
+        let next = (tenant.account.clone(), tenant.turns.pop_front()?);
+        if tenant.turns.is_empty() {
+            self.tenants.swap_remove(index);
         }
         Some(next)
     }
 }
 
-impl Stint {
+impl CpuSlice {
     fn begin(account: Arc<Account>) {
-        STINT.set(Some(Self { account, began: Instant::now(), cpu: thread_cpu() }));
+        CPU_SLICE.set(Some(Self { account, began: Instant::now(), cpu_at_start: thread_cpu() }));
     }
 
-    /// Charges for this thread's stint, if it is a worker, and returns whose that was.
+    /// Ends this thread's slice, charges its tenant, and returns the tenant's account. Returns `None` on a
+    /// thread that is not a worker.
     fn end() -> Option<Arc<Account>> {
-        let Self { account, began, cpu } = STINT.take()?;
+        let Self { account, began, cpu_at_start } = CPU_SLICE.take()?;
         let nanos = began.elapsed().as_nanos() as u64;
-        account.served.fetch_add(nanos * 100 / account.quotas().cpu_share.max(1), Relaxed);
-        account.add_cpu(thread_cpu().saturating_sub(cpu));
+        let weighted_nanos = nanos * STANDARD_CPU_SHARE / account.quotas().cpu_share.max(1);
+        account.served.fetch_add(weighted_nanos, Relaxed);
+        account.add_cpu(thread_cpu().saturating_sub(cpu_at_start));
         Some(account)
     }
 }
@@ -254,9 +298,9 @@ mod tests {
 
     use super::*;
 
-    struct Call<F>(F);
+    struct FnJob<F>(F);
 
-    impl<F: Fn() + Send + Sync> Job for Call<F> {
+    impl<F: Fn() + Send + Sync> Job for FnJob<F> {
         fn take_turn(self: Arc<Self>) {
             (self.0)();
         }
@@ -264,31 +308,39 @@ mod tests {
 
     #[test]
     fn a_long_call_gives_up_the_only_worker() {
-        let (pool, account) = (Pool::new(1).unwrap(), Arc::default());
-        let (released, throttle) = (Arc::new(AtomicBool::new(false)), pool.throttle());
+        let pool = WorkerPool::new(1).unwrap();
+        let account = Arc::default();
+        let released = Arc::new(AtomicBool::new(false));
+        let throttle = pool.throttle();
         let (finished, has_finished) = std::sync::mpsc::channel();
         let is_released = released.clone();
-        let long = Call(move || {
+        let long = FnJob(move || {
             while !is_released.load(Relaxed) {
                 throttle();
             }
             finished.send(()).unwrap();
         });
         pool.queue().push(&account, Arc::new(long));
-        pool.queue().push(&account, Arc::new(Call(move || released.store(true, Relaxed))));
+        pool.queue().push(&account, Arc::new(FnJob(move || released.store(true, Relaxed))));
         has_finished.recv_timeout(Duration::from_secs(60)).expect("the second job never ran");
     }
 
     #[test]
     fn the_least_served_goes_next_and_quiet_time_is_not_saved_up() {
-        let [busy, quiet] = [(); 2].map(|()| Arc::new(Account::default()));
-        let (mut state, turn) = (State::default(), || Turn::New(Arc::new(Call(|| {}))));
-        busy.served.store(100 * HEAD_START, Relaxed);
-        (0..3).for_each(|_| state.push(&busy, turn()));
+        let busy = Arc::new(Account::default());
+        let quiet = Arc::new(Account::default());
+        let mut state = QueueState::default();
+        let turn = || Turn::New(Arc::new(FnJob(|| {})));
+        busy.served.store(100 * HEAD_START_NANOS, Relaxed);
+        for _ in 0..3 {
+            state.push(&busy, turn());
+        }
         state.pop();
-        (0..3).for_each(|_| state.push(&quiet, turn()));
+        for _ in 0..3 {
+            state.push(&quiet, turn());
+        }
         assert!(Arc::ptr_eq(&state.pop().unwrap().0, &quiet));
-        quiet.served.fetch_add(2 * HEAD_START, Relaxed);
+        quiet.served.fetch_add(2 * HEAD_START_NANOS, Relaxed);
         assert!(Arc::ptr_eq(&state.pop().unwrap().0, &busy));
     }
 }

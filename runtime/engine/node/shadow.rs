@@ -1,4 +1,5 @@
-//! Sets a candidate up to run beside a live version, without making a topic or registering a schema.
+//! Sets up a shadow: a candidate version that runs beside the live version, and whose results are only
+//! compared. Setting it up creates no topic and registers no schema.
 
 use std::sync::Arc;
 
@@ -14,42 +15,48 @@ use crate::shadow::{ReplicaQueue, Shadow};
 use crate::task::Setup;
 
 impl Node {
-    /// Tasks feed it once it is in their lookout. Its turns are its tenant's.
+    /// Makes a shadow of `candidate`. The live tasks begin to feed the shadow once it is in their
+    /// `DebugHooks`. Its turns on the workers are charged to the live application's tenant.
+    #[deprecated(note = "rename: set_up_shadow")]
     pub fn shadow(
         &self,
         (live, live_toml): (&Setup, &str),
         candidate: &Application,
     ) -> Result<Arc<Shadow>> {
-        let (plan, mut known) = topics::plan(&*self.log, candidate)?;
-        for own in &plan.subtopologies {
+        let (plan, mut known_topics) = topics::plan(&*self.log, candidate)?;
+        for subtopology in &plan.subtopologies {
             let changelogs =
-                own.operators.iter().filter_map(|operator| operator.changelog.as_deref());
-            let inputs = own.inputs.iter().map(|input| &*input.topic);
-            for topic in own.written_topics().into_iter().chain(changelogs).chain(inputs) {
-                let found = live
-                    .topics
-                    .get(topic)
-                    .cloned()
-                    .map_or_else(|| self.log.describe(topic), |it| Ok(Some(it)))?;
-                // One that would be created has the usual limits, as its neighbours do.
-                let neighbour = known.values().max_by_key(|it| it.max_message_bytes).cloned();
-                known.extend(found.or(neighbour).map(|info| (topic.to_owned(), info)));
+                subtopology.operators.iter().filter_map(|operator| operator.changelog.as_deref());
+            let inputs = subtopology.inputs.iter().map(|input| &*input.topic);
+            for topic in subtopology.written_topics().into_iter().chain(changelogs).chain(inputs) {
+                let found = match live.topics.get(topic) {
+                    Some(info) => Some(info.clone()),
+                    None => self.log.describe(topic)?,
+                };
+                // A topic that does not exist yet would be created with the usual limits, so another topic
+                // of the application stands in for it.
+                let stand_in = known_topics.values().max_by_key(|info| info.max_message_bytes);
+                if let Some(info) = found.or_else(|| stand_in.cloned()) {
+                    known_topics.insert(topic.to_owned(), info);
+                }
             }
         }
-        let (account, workers) = (live.app_context.account.clone(), self.pool.queue());
+        let account = live.app_context.account.clone();
+        let workers = self.pool.queue();
         let app_context = Arc::new(AppContext::new(account.spare()));
         let setup = Setup {
             globals: live.globals.clone(),
             throttle: Some(self.pool.throttle()),
-            ..topics::set_up(
-                (plan, known),
+            ..topics::build_setup(
+                plan,
+                known_topics,
                 candidate,
                 &candidate.registry.scratch(),
                 &live.tuning,
                 &app_context,
             )?
         };
-        let schedule = Box::new(move |lane: Arc<ReplicaQueue>| workers.push(&account, lane));
+        let schedule = Box::new(move |queue: Arc<ReplicaQueue>| workers.push(&account, queue));
         Shadow::new((live, live_toml), (setup, &candidate.manifest.toml), self.state()?, schedule)
     }
 }

@@ -1,5 +1,5 @@
-//! Runs an application on the caller's thread, by a wall clock that the caller
-//! moves. Its tasks, commits and restores are those of any other run.
+//! Runs an application on the caller's thread, by a wall clock that the caller moves, like Kafka's
+//! `TopologyTestDriver`. Tasks, commits and restores use the same code as in any other run.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,23 +8,27 @@ use anyhow::{Result, ensure};
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom as _;
 
-use weir_log::{Commit, Consumer, EmbeddedLog, Event, Log, Output, Purpose, Topics};
+use weir_log::{
+    Commit, Consumer, EmbeddedLog, Event, Log, Output, Purpose, TopicPartition, Topics,
+};
 use weir_model::record::time::Millis;
 use weir_state::{Durability, StateDb, Tuning};
 
 use super::application::Application;
-use super::commit::writer::{CommitWriter, Entry};
+use super::commit::writer::{CommitWriter, PendingCommit};
 use super::data_dir::DataDir;
-use super::run::globals::Globals;
+use super::run::globals::GlobalTableUpdater;
 use super::startup::topics;
 use crate::restore::{Orders, Restorer};
 use crate::task::{Counts, Locate, Setup, Step, Task};
 
-/// The wall clock stands still, so a timer that keeps setting itself would never let go.
+/// Bounds [`TestDriver::run_until_idle`]. The wall clock stands still, so a timer that keeps setting itself
+/// for the present would otherwise fire for ever.
 const MAX_BATCHES: usize = 100_000;
 
-/// A throwaway log and local state.
+/// A throwaway log and local state, on which a [`TestDriver`] runs.
 #[derive(Clone)]
+#[deprecated(note = "rename: TestEnvironment")]
 pub struct Workbench {
     log: Arc<EmbeddedLog>,
     state: StateDb,
@@ -34,24 +38,26 @@ impl Workbench {
     pub fn open(data: &DataDir) -> Result<Self> {
         Ok(Self {
             log: data.log(Durability::Flushed)?.into(),
-            state: data.state(&Tuning::default())?,
+            state: data.open_state(&Tuning::default())?,
         })
     }
 
-    /// Gives a source's topic more partitions than the one that it would have.
+    /// Creates a source's topic. A topic that is not created like this gets one partition.
+    #[deprecated(note = "rename: create_topic")]
     pub fn create(&self, topic: &str, partitions: u32) -> Result<()> {
-        self.log.create(topic, partitions, Purpose::Records).map(drop)
+        self.log.create(topic, partitions, Purpose::Records)?;
+        Ok(())
     }
 }
 
 pub struct TestDriver {
     /// The wall clock.
     pub now: Millis,
-    /// Decides the order of the tasks in each turn. With none, they go in the order of their ids.
+    /// Decides the order of the tasks in each turn. With `None`, tasks run in the order of their ids.
     pub shuffler: Option<StdRng>,
     pub(super) setup: Arc<Setup>,
     tasks: Vec<Task>,
-    globals: Globals,
+    globals: GlobalTableUpdater,
     writer: CommitWriter,
     totals: Counts,
     consumer: Box<dyn Consumer>,
@@ -60,7 +66,7 @@ pub struct TestDriver {
 }
 
 impl TestDriver {
-    /// The workbench must not have run the application yet.
+    /// Opens all of the application's tasks. The environment must not have run the application yet.
     pub fn start(
         application: &Application,
         Workbench { log, state }: Workbench,
@@ -75,103 +81,132 @@ impl TestDriver {
             is_throwaway: true,
             batch_size,
             locate,
-            ..topics::provide(&*log, &state, application, &Tuning::default(), &Arc::default())?
+            ..topics::set_up(&*log, &state, application, &Tuning::default(), &Arc::default())?
         };
         let (consumer, producer) = log.join(&setup.member(), Arc::default())?;
         let setup = Arc::new(setup);
-        let (globals, writer) = (Globals::open(&*log, &setup)?, CommitWriter::new(producer));
-        let (shuffler, tasks, totals) = Default::default();
-        let mut started =
-            Self { now, shuffler, setup, tasks, globals, writer, totals, consumer, log, state };
-        started.restart()?;
-        Ok(started)
+        let globals = GlobalTableUpdater::open(&*log, &setup)?;
+        let mut driver = Self {
+            now,
+            shuffler: None,
+            setup,
+            tasks: Vec::new(),
+            globals,
+            writer: CommitWriter::new(producer),
+            totals: Counts::default(),
+            consumer,
+            log,
+            state,
+        };
+        driver.restart()?;
+        Ok(driver)
     }
 
     /// Drops the tasks and their local state, and rebuilds them from the changelogs.
     pub fn restart(&mut self) -> Result<()> {
         self.tasks.clear();
         for (_, changelog) in self.setup.tasks().flat_map(|id| self.setup.changelogs(id)) {
+            // Opening a shard with no usable checkpoint empties the shard.
             self.state.shard(&changelog.topic, changelog.partition, |_| false)?;
         }
-        let (setup, log, state) = (self.setup.clone(), self.log.clone(), self.state.clone());
-        let mut restorer = Restorer::new(setup, log, state, Arc::default(), Arc::default());
+        let mut restorer = Restorer::new(
+            self.setup.clone(),
+            self.log.clone(),
+            self.state.clone(),
+            Arc::default(),
+            Arc::default(),
+        );
         restorer.obey(Orders {
             open: self.setup.tasks().map(|id| (id, 0)).collect(),
             ..Orders::default()
         });
-        let mut opened = Vec::new();
-        while opened.len() < self.setup.tasks().count() {
-            restorer.turn(&mut opened)?;
+        let mut restored = Vec::new();
+        while restored.len() < self.setup.tasks().count() {
+            restorer.turn(&mut restored)?;
         }
-        self.tasks.extend(opened.into_iter().map(|(_, task)| task));
+        self.tasks.extend(restored.into_iter().map(|(_, task)| task));
         self.tasks.sort_by_key(|task| task.id);
-        let starts = self.tasks.iter().flat_map(Task::inputs).map(|(at, offset, _)| (at, offset));
-        self.consumer.assign(&Vec::from_iter(starts))
+        self.consumer.assign(&self.next_offsets())
+    }
+
+    /// Returns each input partition of each task, with the offset that the task will process next.
+    fn next_offsets(&self) -> Vec<(TopicPartition, i64)> {
+        let inputs = self.tasks.iter().flat_map(Task::inputs);
+        inputs.map(|(partition, offset, _)| (partition, offset)).collect()
     }
 
     #[cfg(test)]
     pub fn write(&mut self, topic: &str, record: weir_model::record::Record<'_>) -> Result<()> {
         let records = weir_model::record::Batch::from_iter([record]);
-        self.write_all(vec![Output { to: weir_log::TopicPartition::new(topic, 0), records }])
+        self.write_all(vec![Output { to: TopicPartition::new(topic, 0), records }])
     }
 
+    /// Appends records to the log, for the next turns to read.
     pub fn write_all(&mut self, outputs: Vec<Output>) -> Result<()> {
         self.log.writer(0)?.commit(&mut Commit { outputs, ..Commit::default() })?;
         Ok(())
     }
 
-    /// Drops what the tasks are done with from the topics that they read.
+    /// Deletes the records that the tasks have processed from the topics that the tasks read.
+    #[deprecated(note = "rename: purge_processed_input")]
     pub fn forget_input(&mut self) -> Result<()> {
-        let done = self.tasks.iter().flat_map(Task::inputs).map(|(at, offset, _)| (at, offset));
-        self.log.purge(&Vec::from_iter(done))
+        self.log.purge(&self.next_offsets())
     }
 
-    /// Takes the clocks of the steps that read sources to `time`, if they are behind it.
+    /// Moves the watermarks of the steps that read sources to `time`, if they are behind it.
+    #[deprecated(note = "rename: advance_watermarks")]
     pub fn advance(&mut self, time: Millis) {
-        self.tasks.iter_mut().for_each(|task| task.advance(time));
+        for task in &mut self.tasks {
+            task.advance(time);
+        }
     }
 
-    /// Runs until nothing is left to do, and adds what the user's topics got to `written`.
+    /// Runs until nothing is left to do, and adds the records for the user's topics to `written`.
+    #[deprecated(note = "rename: run_until_idle")]
     pub fn settle(&mut self, written: &mut Vec<Output>) -> Result<()> {
         let mut batches = 0;
-        while let spent @ 1.. = self.turn(MAX_BATCHES, written)? {
-            batches += spent;
+        loop {
+            let work = self.turn(MAX_BATCHES, written)?;
+            if work == 0 {
+                return Ok(());
+            }
+            batches += work;
             ensure!(
                 batches < MAX_BATCHES,
                 "there is no end to the work; does a timer keep setting itself for a time that has come?"
             );
         }
-        Ok(())
     }
 
-    /// Lets each task run at most so many batches, and commits. Returns 0 if there was nothing to do.
-    pub fn turn(&mut self, batches: usize, written: &mut Vec<Output>) -> Result<usize> {
+    /// Lets each task run at most `max_batches` batches and then commit. Returns the number of batches and
+    /// commits, which is 0 if there was nothing to do.
+    pub fn turn(&mut self, max_batches: usize, written: &mut Vec<Output>) -> Result<usize> {
         while self.globals.poll(self.now)? {}
-        let (mut work, mut order) = (0, Vec::from_iter(0..self.tasks.len()));
+        let mut work = 0;
+        let mut order = Vec::from_iter(0..self.tasks.len());
         if let Some(shuffler) = &mut self.shuffler {
             order.shuffle(shuffler);
         }
         for index in order {
             self.deliver()?;
-            let (task, now) = (&mut self.tasks[index], self.now);
-            let steps = std::iter::repeat_with(|| task.step(now)).take(batches);
-            let worked =
-                steps.take_while(|step| !matches!(step, Ok(Step::Waiting { .. } | Step::Full)));
-            let worked = worked.into_iter().try_fold(0, |count, step| step.map(|_| count + 1));
-            // What was done before a failure is kept, as in any run.
+            let now = self.now;
+            let task = &mut self.tasks[index];
+            let batches = run_batches(task, now, max_batches);
+            // What was done before a failure is committed, as in any run.
             task.flush(now)?;
             if task.has_changed(now) {
-                let mut entry = Entry::new(&self.setup, vec![task.freeze(now)]);
-                self.writer.commit(&mut entry)?;
-                self.totals.add(entry.counts);
-                written.extend(entry.diverted);
+                let mut pending = PendingCommit::new(&self.setup, vec![task.freeze(now)]);
+                self.writer.commit(&mut pending)?;
+                self.totals.add(pending.counts);
+                written.extend(pending.diverted);
                 work += 1;
             }
-            work += worked?;
+            work += batches?;
         }
         Ok(work)
     }
 
+    /// Puts all the records that the log has for the tasks into their inboxes.
     fn deliver(&mut self) -> Result<()> {
         let inputs = self.tasks.iter().flat_map(Task::inputs);
         let inboxes: HashMap<_, _> =
@@ -189,7 +224,7 @@ impl TestDriver {
         }
     }
 
-    /// What a query of a store needs. Between turns, all is committed.
+    /// Returns a store's shard and its task's watermarks, for a query. Between turns, all work is committed.
     #[cfg(test)]
     pub fn stored(&self, place: &crate::query::StorePlace) -> (weir_state::Shard, Vec<Millis>) {
         use crate::query::StorePlace::{Global, Tasks};
@@ -203,10 +238,19 @@ impl TestDriver {
         }
     }
 
-    /// Of all that has been committed.
+    /// Returns the totals of all that has been committed.
     pub fn counts(&self) -> Counts {
         let mut counts = self.totals.clone();
         counts.add(self.globals.counts.clone());
         counts
     }
+}
+
+/// Runs a task until it must wait, for at most `max_batches` batches. Returns how many batches it ran.
+fn run_batches(task: &mut Task, now: Millis, max_batches: usize) -> Result<usize> {
+    let mut batches = 0;
+    while batches < max_batches && matches!(task.step(now)?, Step::Worked) {
+        batches += 1;
+    }
+    Ok(batches)
 }

@@ -1,49 +1,60 @@
 //! Writes a user's records to a topic, outside any application.
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 use weir_log::{Commit, Producer, TopicInfo, Topics};
 use weir_model::record::{Record, time};
 
 use crate::operators::Sink;
 
-/// Rows are sent when they add up to this, or have waited this long on a slow pipe.
-const SEND_BYTES: usize = 4 << 20;
+/// Buffered records are sent once they add up to this size.
+const MAX_BUFFERED_BYTES: usize = 4 << 20;
 
-/// Deals rows to a topic's partitions: by key as Java clients do, and keyless ones in turn.
+/// Buffers records and assigns them to a topic's partitions: by key as Java clients do, and round-robin for
+/// records with no key.
+#[deprecated(note = "rename: TopicWriter")]
 pub struct Writer {
     producer: Box<dyn Producer>,
     sink: Sink,
     partitions: u32,
+    /// How many records have been accepted, whether they have been sent yet or not.
     pub rows: u64,
+    /// Why sending failed, if it has.
     failure: Option<String>,
 }
 
 impl Writer {
     pub fn new(log: &dyn Topics, topic: &str, info: &TopicInfo) -> Result<Self> {
-        let (producer, sink) = (log.writer(info.max_message_bytes)?, Sink::new(topic, info, 0));
+        let producer = log.writer(info.max_message_bytes)?;
+        let sink = Sink::new(topic, info, 0);
         Ok(Self { producer, sink, partitions: info.partitions, rows: 0, failure: None })
     }
 
-    /// Returns the partition. A keyless record goes to `wanted`, if it names one.
+    /// Buffers a record, and returns its partition. A record with no key goes to `wanted`, if that is given.
     pub fn write(&mut self, record: Record<'_>, wanted: Option<u32>) -> Result<u32> {
-        if self.sink.open_bytes() >= SEND_BYTES || self.failure.is_some() {
+        if self.sink.open_bytes() >= MAX_BUFFERED_BYTES || self.failure.is_some() {
             self.send()?;
         }
         self.sink.check(&record, time::now())?;
-        let in_turn = (self.rows % u64::from(self.partitions)) as u32;
-        let partition = record.partition(self.partitions, wanted.unwrap_or(in_turn));
+        let round_robin = (self.rows % u64::from(self.partitions)) as u32;
+        let partition = record.partition(self.partitions, wanted.unwrap_or(round_robin));
         self.sink.write_to(partition, record);
         self.rows += 1;
         Ok(partition)
     }
 
-    /// Returns once the log has every row so far. After one failure, it always fails.
+    /// Returns once the log has every record so far. After one failure, every later call fails too.
     pub fn send(&mut self) -> Result<()> {
         let mut commit = Commit { outputs: self.sink.freeze().collect(), ..Commit::default() };
-        if self.failure.is_none() && !commit.outputs.is_empty() {
-            self.failure = self.producer.commit(&mut commit).err().map(|error| error.to_string());
+        if self.failure.is_none()
+            && !commit.outputs.is_empty()
+            && let Err(error) = self.producer.commit(&mut commit)
+        {
+            self.failure = Some(error.to_string());
         }
-        self.failure.as_ref().map_or(Ok(()), |failure| Err(anyhow::anyhow!("{failure}")))
+        match &self.failure {
+            Some(failure) => Err(anyhow!("{failure}")),
+            None => Ok(()),
+        }
     }
 }

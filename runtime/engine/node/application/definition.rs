@@ -1,4 +1,4 @@
-//! What a user writes: a manifest or SQL, with the schemas that it has in files.
+//! What a user writes: a manifest or SQL, with the files of schemas that it refers to.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -9,10 +9,11 @@ use weir_model::codec::Registry;
 use weir_plan::sql::{self, Relation, Surroundings};
 use weir_plan::{Invalid, Manifest};
 
-const MAX_BYTES: u64 = 1 << 20;
+const MAX_FILE_BYTES: u64 = 1 << 20;
 
+/// The text of an application's manifest or SQL.
 pub struct Definition {
-    /// Its ending says whether the text is SQL, and other files are found from its folder.
+    /// The file's extension says whether the text is SQL. Other paths are relative to the file's folder.
     pub path: PathBuf,
     pub text: String,
 }
@@ -21,10 +22,12 @@ impl Definition {
     /// Reads a file, or a folder's `app.toml` or else its `app.sql`.
     pub fn read(path: &Path) -> Result<Self, Invalid> {
         let [toml, sql] = ["app.toml", "app.sql"].map(|name| path.join(name));
-        let path = match path.is_dir() {
-            true if sql.exists() && !toml.exists() => sql,
-            true => toml,
-            false => path.to_owned(),
+        let path = if !path.is_dir() {
+            path.to_owned()
+        } else if sql.exists() && !toml.exists() {
+            sql
+        } else {
+            toml
         };
         let text = read_text(&path).map_err(|error| {
             Invalid(format!("{error:#}; name a manifest, a .sql file, or a folder that holds app.toml or app.sql"))
@@ -36,7 +39,7 @@ impl Definition {
         self.path.parent().unwrap_or(&self.path)
     }
 
-    /// With its schemas' files read from disk, and with `name` in place of its own.
+    /// Compiles the manifest, and reads its schemas' files from disk. `name` replaces the application's name.
     pub fn manifest(&self, name: Option<&str>, registry: &Registry) -> Result<Manifest> {
         let read = &mut |file: &str| read_text(&self.folder().join(file));
         let (mut manifest, _) =
@@ -47,34 +50,39 @@ impl Definition {
         Ok(manifest)
     }
 
-    /// Also returns the streams and tables, if it is SQL.
-    pub fn compile(&self, mut around: Surroundings) -> Result<(Manifest, Vec<Relation>)> {
-        let (path, mut files) = (self.path.display().to_string(), Vec::new());
+    /// Compiles the manifest. If the text is SQL, this also returns the streams and tables that it declares.
+    pub fn compile(&self, mut environment: Surroundings) -> Result<(Manifest, Vec<Relation>)> {
+        let path = self.path.display().to_string();
+        let mut files = Vec::new();
         let (mut manifest, relations) = if sql::is_sql(&path) {
-            // A stream that no query reads may have a schema's file too.
+            // Every file that is read is kept, since a stream that no query reads may have a schema's file too.
             let read = &mut |file: &str| {
-                (around.read)(file).inspect(|text| files.push((file.to_owned(), text.clone())))
+                let text = (environment.read)(file)?;
+                files.push((file.to_owned(), text.clone()));
+                Ok(text)
             };
-            let mut noting = Surroundings { read, hindrance: None, ..around };
-            let compiled = sql::compile(&path, &self.text, &mut noting);
-            compiled.map_err(|invalid| noting.hindrance.unwrap_or(invalid.into()))?
+            let mut recording = Surroundings { read, hindrance: None, ..environment };
+            let compiled = sql::compile(&path, &self.text, &mut recording);
+            // An outage is reported as it is, and not as a fault in the SQL.
+            compiled.map_err(|invalid| recording.hindrance.unwrap_or(invalid.into()))?
         } else {
             (Manifest::parse(&path, &self.text)?, Vec::new())
         };
         manifest.files.extend(files);
-        manifest.load_schemas(&mut around.read)?;
+        manifest.load_schemas(&mut environment.read)?;
         Ok((manifest, relations))
     }
 }
 
+/// Reads a text file of at most 1 MiB. A byte order mark selects UTF-16 or UTF-8, and is removed.
 pub fn read_text(path: &Path) -> Result<String> {
     let read = || {
         let mut text = String::new();
         let file = encoding_rs_io::DecodeReaderBytesBuilder::new()
             .strip_bom(true)
             .build(std::fs::File::open(path)?);
-        file.take(MAX_BYTES + 1).read_to_string(&mut text)?;
-        ensure!(text.len() as u64 <= MAX_BYTES, "it is over the limit of 1 MiB");
+        file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)?;
+        ensure!(text.len() as u64 <= MAX_FILE_BYTES, "it is over the limit of 1 MiB");
         Ok(text)
     };
     read().with_context(|| format!("cannot read {}", path.display()))

@@ -1,4 +1,6 @@
-//! An application read from disk: its plan and its compiled components.
+//! A loaded application: its manifest, its plan and its compiled components.
+//!
+//! `definition.rs` reads the manifest or SQL from disk.
 
 pub(crate) mod definition;
 
@@ -16,18 +18,20 @@ use weir_sandbox::{Binding, Component, Instance, Limits, Sandbox, Usage, thread_
 
 use self::definition::Definition;
 
-const MAX_START: Duration = Duration::from_secs(60);
+/// How much CPU time all of an application's guests together may take to start.
+const MAX_START_CPU: Duration = Duration::from_secs(60);
 
 pub struct Application {
-    /// For topics that all have as many partitions.
+    /// Planned as if every topic had one partition. A run plans again, for the partitions that it finds.
     pub plan: Plan,
     pub manifest: Manifest,
+    /// The compiled components, by their paths in the manifest.
     pub components: IndexMap<String, Arc<Component>>,
     pub registry: Registry,
 }
 
 impl Application {
-    /// Reads its files from disk, and starts each guest that it calls once.
+    /// Reads the application's files from disk, and then does as [`Self::new`].
     pub fn load(
         definition: &Definition,
         name: Option<&str>,
@@ -42,24 +46,25 @@ impl Application {
         )
     }
 
-    /// `load` gives the component that the manifest calls by a name. An error is `Invalid`, unless it
-    /// is down to how things stand.
+    /// Plans the application, and starts each of its guests once to check that the guest can start. `load`
+    /// returns the component for a path in the manifest. Any error is `Invalid`, unless a quota or an
+    /// outage is to blame.
     pub fn new(
         manifest: Manifest,
         registry: &Registry,
         account: &Arc<Account>,
         mut load: impl FnMut(&str, Limits) -> Result<Arc<Component>>,
     ) -> Result<Self> {
-        let mut circumstance = None;
-        let is_circumstance = |error: &Error| error.is::<OverQuota>() || error.is::<Unavailable>();
+        // `load_components` turns every error into `Invalid`, so a transient error is kept aside.
+        let mut transient_error = None;
         let components = manifest.load_components(|file, limits| {
             load(file, limits).map_err(|error| {
-                let told = anyhow!("{error:#}");
-                circumstance = Some(error).filter(is_circumstance);
-                told
+                let message = anyhow!("{error:#}");
+                transient_error = if is_transient(&error) { Some(error) } else { None };
+                message
             })
         });
-        let components = components.map_err(|invalid| circumstance.unwrap_or(invalid.into()))?;
+        let components = components.map_err(|invalid| transient_error.unwrap_or(invalid.into()))?;
         let plan = Plan::new(&manifest, |file| components[file].functions(), |_| 1)?;
 
         let began = thread_cpu();
@@ -75,18 +80,23 @@ impl Application {
                 let started = Instance::new(&components[&guest.component], function, binding)
                     .and_then(|_| {
                         ensure!(
-                            thread_cpu() - began < MAX_START,
+                            thread_cpu() - began < MAX_START_CPU,
                             "the steps together take over a minute"
                         );
                         Ok(())
                     });
                 if let Err(error) = started {
                     journal.lock().publish_lines(name, 0);
-                    ensure!(!is_circumstance(&error), error);
+                    ensure!(!is_transient(&error), error);
                     bail!(manifest.refuse_step(name, &error));
                 }
             }
         }
         Ok(Self { plan, manifest, components, registry: registry.clone() })
     }
+}
+
+/// Whether an error comes from a quota or an outage, and not from a fault in the application.
+fn is_transient(error: &Error) -> bool {
+    error.is::<OverQuota>() || error.is::<Unavailable>()
 }

@@ -1,101 +1,59 @@
-//! Takes a run over to a later version of its application, and tries an earlier one on a record.
+//! A reload: takes a running application to a later version, without leaving the consumer group.
+//!
+//! Tasks keep their shards and the records that have been fetched for them. So a reload needs no rebalance
+//! and usually no restore, and processing pauses for about one commit.
+//!
+//! # The steps
+//!
+//! On the caller's thread, in `offer_version`, while the old version keeps running:
+//!
+//! 1. **The new version is set up** (`topics::set_up_tasks` in `node/startup/topics.rs`). It is planned,
+//!    and the topics that it lacks are created.
+//! 2. **The versions are compared** (`can_reload_in_place`). The new version must fit the consumer, the
+//!    producer and the global tables that the attempt already has.
+//! 3. **The version is offered.** It is left in the run's `AppStatus`, and the driver is woken.
+//!
+//! On the driver's thread, in `Driver::reload_if_offered` (`driver.rs`):
+//!
+//! 4. **Every task is suspended**, which makes a commit due at once (see `node/commit/mod.rs`). The driver
+//!    goes on taking turns until all work is committed and no revocation is pending.
+//! 5. **The tasks are rebuilt** (`ActiveTasks::apply_reload` in `node/tasks/mod.rs`). The new setup replaces
+//!    the old. `restore/reload.rs` rebuilds each task around its shards and inputs.
+//! 6. **Any other task is restored**, under a new claim, as after a rebalance. A task cannot be carried over
+//!    if its inputs have changed, if the version rewinds or resets them, or if it needs a changelog that
+//!    has records and that the old task did not have.
+//! 7. **The tasks commit**, and their offsets' metadata then names the new version.
+//!
+//! If the new version does not fit in step 2, the attempt commits and leaves the group instead.
+//! `Node::run_attempts` (`mod.rs`) then starts a new attempt with the new version.
+//!
+//! Each node reloads by itself, so two versions may share the group for a while. A node that is behind
+//! cannot restore a task whose offsets name a later version. It retries until it has that version too.
 
-use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use weir_log::{Event, Log, Signal, TopicInfo};
-use weir_model::record::time;
+use weir_log::Log;
 use weir_state::StateDb;
 
-use super::RunOptions;
-use super::globals::Globals;
 use crate::node::Node;
 use crate::node::application::Application;
 use crate::node::startup::topics;
 use crate::node::status::control::Control;
-use crate::restore::{Orders, Reload, Restorer};
-use crate::task::{Setup, Step, Stuck, Task};
-
-/// A rehearsal that has not come to the record by then has failed.
-const LONGEST_REHEARSAL: Duration = Duration::from_secs(20);
-
-/// A rehearsal of timers has passed after so many, if they do not run out first.
-const MOST_TIMERS: usize = 256;
+use crate::restore::Reload;
+use crate::task::Setup;
 
 impl Node {
-    /// Readies a later version on this thread, and has the run take it up after its next commit. A
-    /// run that must join its group anew, or load other global tables, begins again instead.
+    /// Sets up a later version on this thread, and has the run switch to it after its next commit. If the
+    /// version must join the group again or load other global tables, the run starts a new attempt instead.
     pub fn reload(&self, application: Arc<Application>, control: &Control) -> Result<()> {
-        offer(&*self.log, &self.state()?, application, control)
-    }
-
-    /// Whether an application gets past what has stopped a task. Nothing is committed. Its run on
-    /// this node must be over.
-    pub fn rehearse(
-        &self,
-        application: &Application,
-        options: &RunOptions,
-        stuck: &Stuck,
-    ) -> Result<bool> {
-        let (log, state, signal) = (&self.log, self.state()?, Arc::<Signal>::default());
-        let setup = Arc::new(Setup {
-            batch_size: 1,
-            throttle: Some(self.pool.throttle()),
-            ..topics::provide(
-                &**log,
-                &state,
-                application,
-                &self.tuning_for(options),
-                &options.app_context,
-            )?
-        });
-        let Some(id) = setup.tasks().find(|&id| setup.inputs(id).any(|(_, at)| at == stuck.at))
-        else {
-            // It never reads that record.
-            return Ok(true);
-        };
-        let _globals = Globals::open(&**log, &setup)?.follow(&Control::default())?;
-        let deadline = Instant::now() + LONGEST_REHEARSAL;
-        let time_left =
-            || deadline.checked_duration_since(Instant::now()).context("it took too long");
-        let mut restorer = Restorer::new(setup, log.clone(), state, signal.clone(), signal.clone());
-        restorer.obey(Orders { open: [(id, 0)].into(), ..Orders::default() });
-        let mut opened = Vec::new();
-        let mut task = loop {
-            let wait = restorer.turn(&mut opened)?;
-            match opened.pop() {
-                Some((_, task)) => break task,
-                None => signal.wait(wait.min(time_left()?)),
-            }
-        };
-        let mut reader = log.reader(signal.clone())?;
-        reader.assign(&Vec::from_iter(task.inputs().map(|(at, offset, _)| (at, offset))))?;
-        let inboxes = HashMap::<_, _>::from_iter(task.inputs().map(|(at, _, inbox)| (at, inbox)));
-        let mut steps = 0;
-        while !stuck.position.map_or(steps >= MOST_TIMERS, |at| task.is_past(&stuck.at, at)) {
-            match task.step(time::now()) {
-                Err(_) => return Ok(false),
-                Ok(Step::Worked) => steps += 1,
-                Ok(Step::Waiting { .. }) if !task.is_drained() => {
-                    signal.wait(Duration::from_millis(10));
-                    for event in reader.poll()? {
-                        if let Event::Fetched(at, fetched) = event {
-                            inboxes[&at].push(fetched);
-                        }
-                    }
-                }
-                Ok(_) => return Ok(stuck.position.is_none() && is_sound(&mut task)),
-            }
-            time_left()?;
-        }
-        Ok(is_sound(&mut task))
+        offer_version(&*self.log, &self.state()?, application, control)
     }
 }
 
-pub(crate) fn offer(
+/// Does the work of [`Node::reload`]. The simulator, which has no `Node`, calls this directly.
+pub(crate) fn offer_version(
     log: &dyn Log,
     state: &StateDb,
     application: Arc<Application>,
@@ -103,47 +61,35 @@ pub(crate) fn offer(
 ) -> Result<()> {
     loop {
         let running = control.app_status.lock().setup.clone();
-        let prepare = |old: &Arc<Setup>| {
-            reload(
-                log,
-                old,
-                topics::provide_for_tasks(log, state, &application, &old.tuning, &old.app_context)?,
-            )
+        let reload = match &running {
+            Some(old) => {
+                let new =
+                    topics::set_up_tasks(log, state, &application, &old.tuning, &old.app_context)?;
+                prepare_reload(log, old, new)?
+            }
+            // The run is between attempts, and its next attempt starts with the new version.
+            None => None,
         };
-        let reload = running.as_ref().map_or(Ok(None), prepare)?;
         let mut app_status = control.app_status.lock();
+        // If the run has changed its setup meanwhile, the reload is prepared again for that setup.
         if app_status.setup.as_ref().map(Arc::as_ptr) == running.as_ref().map(Arc::as_ptr) {
-            (app_status.successor, app_status.reload) = (Some(application), reload);
-            control.signal.raise();
+            app_status.latest_application = Some(application);
+            app_status.reload = reload;
+            control.driver_signal.raise();
             return Ok(());
         }
     }
 }
 
-fn is_sound(task: &mut Task) -> bool {
-    task.flush(time::now()).is_ok() && !task.has_passed_over()
-}
-
-/// None if `new` cannot take the place of `old` within one attempt.
-fn reload(log: &dyn Log, old: &Setup, mut new: Setup) -> Result<Option<Reload>> {
-    let (before, after) = (old.member(), new.member());
-    let globals = old.plan.globals.iter().zip(&new.plan.globals);
-    let is_same_topic = |(topic, info)| {
-        let id = |info: &TopicInfo| (info.id.clone(), info.partitions);
-        old.topics.get::<String>(topic).is_none_or(|known| id(known) == id(info))
-    };
-    let fits = (before.partitions, before.guarantee) == (after.partitions, after.guarantee)
-        && before.max_message_bytes <= after.max_message_bytes
-        && old.plan.globals.len() == new.plan.globals.len()
-        && globals
-            .into_iter()
-            .all(|(a, b)| a.decodes_as(b) && (&a.name, &a.on_error) == (&b.name, &b.on_error))
-        && new.topics.iter().all(is_same_topic);
-    if !fits {
+/// Completes `new` with what it takes over from `old`. Returns `None` if `new` needs a new attempt.
+fn prepare_reload(log: &dyn Log, old: &Setup, mut new: Setup) -> Result<Option<Reload>> {
+    if !can_reload_in_place(old, &new) {
         return Ok(None);
     }
     for (step, usage) in &mut new.usage {
-        old.usage.get(step).inspect(|kept| usage.clone_from(kept));
+        if let Some(old_usage) = old.usage.get(step) {
+            usage.clone_from(old_usage);
+        }
     }
     let setup = Setup {
         globals: old.globals.clone(),
@@ -157,4 +103,22 @@ fn reload(log: &dyn Log, old: &Setup, mut new: Setup) -> Result<Option<Reload>> 
         ..new
     };
     Reload::new(log, old, Arc::new(setup)).map(Some)
+}
+
+/// Whether `new` can take the place of `old` within one attempt.
+fn can_reload_in_place(old: &Setup, new: &Setup) -> bool {
+    let (old_member, new_member) = (old.member(), new.member());
+    let fits_clients = old_member.partitions == new_member.partitions
+        && old_member.guarantee == new_member.guarantee
+        && old_member.max_message_bytes <= new_member.max_message_bytes;
+    let has_same_globals = old.plan.globals.len() == new.plan.globals.len()
+        && old.plan.globals.iter().zip(&new.plan.globals).all(|(old, new)| {
+            old.decodes_as(new) && old.name == new.name && old.on_error == new.on_error
+        });
+    // No topic that both versions use has been re-created or has gained partitions.
+    let has_same_topics = new.topics.iter().all(|(topic, info)| {
+        let known = old.topics.get(topic);
+        known.is_none_or(|known| known.id == info.id && known.partitions == info.partitions)
+    });
+    fits_clients && has_same_globals && has_same_topics
 }

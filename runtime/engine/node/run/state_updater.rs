@@ -1,5 +1,7 @@
-//! Does all that waits on the log for an application, but for commits: restores, standbys, tidying,
-//! and watching its topics. So the driver goes on polling and committing meanwhile.
+//! The state updater: the thread that does all of an application's waiting on the log, except for commits.
+//!
+//! It restores tasks, keeps standbys, measures the backlogs of repartition topics, watches the application's
+//! topics, and cleans up. So the driver can go on polling and committing meanwhile.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -7,222 +9,296 @@ use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
+use backon::ExponentialBackoff;
 use parking_lot::Mutex;
 
 use weir_log::{OutOfRange, Signal, Unavailable};
 
-use super::topic_watch::Watch;
-use crate::node::background::{Backoff, Steppable};
-use crate::node::backlog::Backlogs;
+use super::topic_watch::TopicWatch;
+use crate::node::background::Steppable;
+use crate::node::backlog::BacklogMonitor;
+use crate::node::backoff;
 use crate::node::context::RunContext;
 use crate::node::startup::topics;
 use crate::restore::{Claim, Orders, Restorer};
 use crate::task::{Setup, Superseded, Task};
 
-const TIDY_EVERY: Duration = Duration::from_secs(15);
-const WATCH_EVERY: Duration = Duration::from_secs(5);
+const CLEANUP_INTERVAL: Duration = Duration::from_secs(15);
+const TOPIC_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
-/// How long the last tidying may go on compacting.
-const LAST_TIDY: Duration = Duration::from_secs(2);
+/// How long the cleanup at the end of an attempt may go on compacting.
+const LAST_CLEANUP_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How often a bounded run with nothing left to do asks whether the whole group is done.
-const END_CHECK_EVERY: Duration = Duration::from_millis(25);
+const END_CHECK_INTERVAL: Duration = Duration::from_millis(25);
 
-pub enum News {
-    Opened(Vec<(Claim, Task)>),
-    /// The subtopologies of this version that are to wait for their repartitions to be worked off.
-    HeldBack(u32, BTreeSet<usize>),
+/// What the state updater tells the driver.
+pub enum StateUpdaterEvent {
+    /// These tasks are ready to run. Each comes with the claim that it was restored for.
+    Restored(Vec<(Claim, Task)>),
+    Backpressure(Backpressure),
     /// The whole group has committed all the input of a bounded run.
-    Ended,
+    GroupFinished,
+}
+
+/// The subtopologies that must wait until the backlogs of the repartition topics that they write shrink.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Backpressure {
+    /// The version of the application whose plan numbers the subtopologies.
+    pub version: u32,
+    pub subtopologies: BTreeSet<usize>,
 }
 
 pub struct StateUpdater {
     context: Arc<RunContext>,
-    desk: Arc<Desk>,
-    /// Holds each claim's task at most once, each change in what is held back, and after them an end or
-    /// an error.
-    news: Sender<Result<News>>,
+    mailbox: Arc<Mailbox>,
+    /// This channel needs no bound. It holds each claim's task at most once, each change in backpressure,
+    /// and after those an end or an error.
+    events: Sender<Result<StateUpdaterEvent>>,
     restorer: Restorer,
-    watch: Watch,
-    backlogs: Backlogs,
-    /// What the driver was last told to hold back, with the version that it was for.
-    held_back: (u32, BTreeSet<usize>),
-    backoff: Backoff,
-    /// When a failure has been sat out. None once it has nothing more to say.
+    topic_watch: TopicWatch,
+    backlogs: BacklogMonitor,
+    /// The backpressure that the driver was last told of.
+    backpressure: Backpressure,
+    /// The delays between retries. `None` unless the last turn failed.
+    backoff: Option<ExponentialBackoff>,
+    /// The earliest time for the next turn, which is in the future after a failure. `None` once the state
+    /// updater has sent its last event.
     resume_at: Option<Instant>,
-    tidy_at: Instant,
-    watch_at: Instant,
+    next_cleanup_at: Instant,
+    next_topic_check_at: Instant,
 }
 
 /// The driver's end of a [`StateUpdater`].
 pub struct StateUpdaterHandle {
-    desk: Arc<Desk>,
-    news: Receiver<Result<News>>,
-    is_gone: bool,
-    /// With the version that they were for.
-    given: (u32, Orders, bool),
+    mailbox: Arc<Mailbox>,
+    events: Receiver<Result<StateUpdaterEvent>>,
+    has_reported_panic: bool,
+    last_submission: Submission,
 }
 
-/// Orders, with the version whose tasks they name.
-type Brief = (Arc<Setup>, Orders);
+/// What the driver has submitted, in a form that can be compared with the next submission.
+#[derive(Default, PartialEq, Eq)]
+struct Submission {
+    version: u32,
+    request: Orders,
+    is_finished: bool,
+}
 
-struct Desk {
-    /// Orders that have not been taken, and whether this node has finished its part of a bounded run.
-    orders: Mutex<(Option<Brief>, bool)>,
+/// Where the driver leaves its latest request. A new request replaces any that has not been taken.
+struct Mailbox {
+    contents: Mutex<MailboxContents>,
     signal: Arc<Signal>,
+}
+
+#[derive(Default)]
+struct MailboxContents {
+    request: Option<VersionedRequest>,
+    /// Whether this node has finished its part of a bounded run.
+    is_finished: bool,
+}
+
+/// The tasks to restore and to keep as standbys, with the setup of the version that they belong to.
+struct VersionedRequest {
+    setup: Arc<Setup>,
+    tasks: Orders,
 }
 
 impl StateUpdater {
     pub fn new(context: Arc<RunContext>) -> (Self, StateUpdaterHandle) {
-        let (RunContext { log, state, control, .. }, setup) = (&*context, context.setup());
-        let desk = Arc::new(Desk { orders: Mutex::default(), signal: context.sent.signal.clone() });
-        let ((news, heard), now) = (channel(), setup.wall_clock.instant());
-        let (signal, poller) = (desk.signal.clone(), control.signal.clone());
+        let RunContext { log, state, control, repartition_writes, .. } = &*context;
+        let setup = context.setup();
+        // One signal wakes this thread for requests, for fetched changelog records and for backlog checks.
+        let signal = repartition_writes.signal.clone();
+        let mailbox = Arc::new(Mailbox { contents: Mutex::default(), signal: signal.clone() });
+        let (event_sender, event_receiver) = channel();
+        let now = setup.wall_clock.instant();
+        let driver_signal = control.driver_signal.clone();
+        let restorer = Restorer::new(setup, log.clone(), state.clone(), signal, driver_signal);
         let state_updater = Self {
-            restorer: Restorer::new(setup.clone(), log.clone(), state.clone(), signal, poller),
             context,
-            desk: desk.clone(),
-            news,
-            watch: Watch::default(),
-            backlogs: Backlogs::default(),
-            held_back: Default::default(),
-            backoff: Backoff::default(),
+            mailbox: mailbox.clone(),
+            events: event_sender,
+            restorer,
+            topic_watch: TopicWatch::default(),
+            backlogs: BacklogMonitor::default(),
+            backpressure: Backpressure::default(),
+            backoff: None,
             resume_at: Some(now),
-            tidy_at: now + TIDY_EVERY,
-            watch_at: now + WATCH_EVERY,
+            next_cleanup_at: now + CLEANUP_INTERVAL,
+            next_topic_check_at: now + TOPIC_CHECK_INTERVAL,
         };
-        (
-            state_updater,
-            StateUpdaterHandle { desk, news: heard, is_gone: false, given: Default::default() },
-        )
+        let handle = StateUpdaterHandle {
+            mailbox,
+            events: event_receiver,
+            has_reported_panic: false,
+            last_submission: Submission::default(),
+        };
+        (state_updater, handle)
     }
 
-    fn tell(&self, news: Result<News>) {
-        let _ = self.news.send(news);
-        self.context.control.signal.raise();
+    fn send(&self, event: Result<StateUpdaterEvent>) {
+        // Sending fails only if the driver is gone.
+        let _ = self.events.send(event);
+        self.context.control.driver_signal.raise();
     }
 
+    /// Does whatever is due. Returns how long to wait for the signal before the next turn.
     fn work(&mut self, now: Instant, is_ending: &dyn Fn() -> bool) -> Result<Duration> {
         let context = self.context.clone();
-        let (RunContext { log, state, control, .. }, setup) = (&*context, &context.setup());
-        let (orders, is_finished) = {
-            let mut desk = self.desk.orders.lock();
-            (desk.0.take(), desk.1)
+        let RunContext { log, state, repartition_writes, .. } = &*context;
+        let setup = context.setup();
+        let (request, is_finished) = {
+            let mut contents = self.mailbox.contents.lock();
+            (contents.request.take(), contents.is_finished)
         };
-        if let Some((setup, orders)) = orders {
-            self.restorer.adopt(&setup);
-            self.restorer.obey(orders);
+        if let Some(request) = request {
+            self.restorer.adopt(&request.setup);
+            self.restorer.obey(request.tasks);
         }
-        // First, so that a restore which keeps failing does not keep the other tasks held back.
-        if self.backlogs.wait(&context.sent, now).is_zero() {
-            let held =
-                (setup.plan.app_version.number, self.backlogs.ask(&**log, setup, &context.sent));
-            if held != self.held_back {
-                self.tell(Ok(News::HeldBack(held.0, held.1.clone())));
-                self.held_back = held;
+        // This comes first, so that a restore which keeps failing does not keep other tasks backpressured.
+        if self.backlogs.until_due(repartition_writes, now).is_zero() {
+            self.update_backpressure(&setup);
+        }
+        let mut wait = self.restore()?.min(self.backlogs.until_due(repartition_writes, now));
+
+        if is_finished && let Some(ending) = &setup.ending {
+            if topics::is_all_committed(&**log, &setup, ending)? {
+                self.send(Ok(StateUpdaterEvent::GroupFinished));
+                self.resume_at = None;
             }
+            wait = wait.min(END_CHECK_INTERVAL);
         }
-        let mut opened = Vec::new();
-        let restored = self.restorer.turn(&mut opened);
-        let mut app_status = control.app_status.lock();
+        if now >= self.next_topic_check_at {
+            ensure!(!state.is_damaged(), "local state is damaged");
+            self.topic_watch.check(&**log, &setup)?;
+            self.next_topic_check_at = now + TOPIC_CHECK_INTERVAL;
+        }
+        if now >= self.next_cleanup_at {
+            self.next_cleanup_at = next_cleanup_time(&setup, now);
+            self.clean_up(is_ending);
+        }
+        Ok(wait.min(self.next_cleanup_at.min(self.next_topic_check_at) - now))
+    }
+
+    /// Measures the backlogs of repartition topics, and tells the driver if the backpressure has changed.
+    fn update_backpressure(&mut self, setup: &Setup) {
+        let RunContext { log, repartition_writes, .. } = &*self.context;
+        let backpressure = Backpressure {
+            version: setup.plan.app_version.number,
+            subtopologies: self.backlogs.check(&**log, setup, repartition_writes),
+        };
+        if backpressure != self.backpressure {
+            self.send(Ok(StateUpdaterEvent::Backpressure(backpressure.clone())));
+            self.backpressure = backpressure;
+        }
+    }
+
+    /// Gives the restorer a turn. Publishes its progress and hands over the tasks that it has completed, even
+    /// if the turn then fails. Returns how long the restorer's next turn can wait.
+    fn restore(&mut self) -> Result<Duration> {
+        let mut restored = Vec::new();
+        let outcome = self.restorer.turn(&mut restored);
+        let mut app_status = self.context.control.app_status.lock();
+        // Just after a reload, the restorer's progress is still that of the old version's tasks.
         if app_status.setup.as_ref().is_none_or(|shown| self.restorer.is_of(shown)) {
             app_status.replayed = self.restorer.progress();
         }
         drop(app_status);
-        if !opened.is_empty() {
-            self.tell(Ok(News::Opened(opened)));
+        if !restored.is_empty() {
+            self.send(Ok(StateUpdaterEvent::Restored(restored)));
         }
-        let mut wait = restored?.min(self.backlogs.wait(&context.sent, now));
-
-        if let Some(ending) = setup.ending.as_ref().filter(|_| is_finished) {
-            if topics::is_all_committed(&**log, setup, ending)? {
-                self.tell(Ok(News::Ended));
-                self.resume_at = None;
-            }
-            wait = wait.min(END_CHECK_EVERY);
-        }
-        if now >= self.watch_at {
-            ensure!(!state.is_damaged(), "local state is damaged");
-            self.watch.check(&**log, setup)?;
-            self.watch_at = now + WATCH_EVERY;
-        }
-        if now >= self.tidy_at {
-            // In step with the node's other applications, so that they share a flush.
-            let period = TIDY_EVERY.as_millis() as u64;
-            let early = setup.wall_clock.now().unsigned_abs().wrapping_add(period / 2) % period;
-            self.tidy_at = now + TIDY_EVERY * 3 / 2 - Duration::from_millis(early);
-            context.tidy(is_ending);
-        }
-        Ok(wait.min(self.tidy_at.min(self.watch_at) - now))
+        outcome
     }
+
+    fn clean_up(&self, should_stop: &dyn Fn() -> bool) {
+        let context = &*self.context;
+        let pending = std::mem::take(&mut *context.pending_cleanup.lock());
+        pending.run(&context.setup(), &context.state, &*context.log, should_stop);
+    }
+
+    /// Whether a request for another version of the application is waiting in the mailbox.
+    fn has_request_for_new_version(&self) -> bool {
+        let contents = self.mailbox.contents.lock();
+        contents.request.as_ref().is_some_and(|request| !self.restorer.is_of(&request.setup))
+    }
+}
+
+/// Returns the first multiple of the interval, by the wall clock, that is over half an interval away. So all
+/// of the node's applications clean up at the same time, and share one flush.
+fn next_cleanup_time(setup: &Setup, now: Instant) -> Instant {
+    let interval = CLEANUP_INTERVAL.as_millis() as u64;
+    let overshoot = setup.wall_clock.now().unsigned_abs().wrapping_add(interval / 2) % interval;
+    now + CLEANUP_INTERVAL * 3 / 2 - Duration::from_millis(overshoot)
 }
 
 impl Steppable for StateUpdater {
     fn signal(&self) -> Arc<Signal> {
-        self.desk.signal.clone()
+        self.mailbox.signal.clone()
     }
 
     fn turn(&mut self, is_ending: &dyn Fn() -> bool) -> Duration {
         let setup = self.context.setup();
         let now = setup.wall_clock.instant();
-        let rest = self.resume_at.map_or(Duration::MAX, |at| at.saturating_duration_since(now));
-        let has_new_version = self.resume_at.is_some()
-            && self
-                .desk
-                .orders
-                .lock()
-                .0
-                .as_ref()
-                .is_some_and(|(setup, _)| !self.restorer.is_of(setup));
-        if !rest.is_zero() && !has_new_version {
-            return rest;
+        let Some(resume_at) = self.resume_at else { return Duration::MAX };
+        // A new version may cure the failure, so it does not wait for the backoff.
+        if now < resume_at && !self.has_request_for_new_version() {
+            return resume_at - now;
         }
+        // On a server, a node whose version is superseded will soon be offered the later version.
         let is_hosted = !setup.plan.app_version.is_standalone;
         match self.work(now, is_ending) {
             Ok(wait) => {
                 self.resume_at = self.resume_at.map(|at| at.min(now));
-                if std::mem::take(&mut self.backoff).has_failed() {
-                    self.context.control.recover();
+                if self.backoff.take().is_some() {
+                    self.context.control.clear_trouble();
                 }
-                return wait;
+                wait
             }
             Err(error)
                 if error.is::<Unavailable>()
                     || error.is::<OutOfRange>()
                     || (is_hosted && error.is::<Superseded>()) =>
             {
-                self.context.control.complain(format!("{error:#}; trying again"));
-                self.resume_at = Some(setup.wall_clock.instant() + self.backoff.next());
+                self.context.control.report_trouble(format!("{error:#}; trying again"));
+                let delay = backoff::next_delay(self.backoff.get_or_insert_with(backoff::new));
+                self.resume_at = Some(setup.wall_clock.instant() + delay);
+                Duration::ZERO
             }
             Err(error) => {
-                self.tell(Err(error));
+                self.send(Err(error));
                 self.resume_at = None;
+                Duration::ZERO
             }
         }
-        Duration::ZERO
     }
 
     fn finish(&mut self) {
         let began = Instant::now();
-        self.context.tidy(&|| began.elapsed() > LAST_TIDY);
+        self.clean_up(&|| began.elapsed() > LAST_CLEANUP_TIMEOUT);
     }
 }
 
 impl StateUpdaterHandle {
-    /// `is_finished` says that this node has done its part of a bounded run.
-    pub fn order(&mut self, setup: Arc<Setup>, orders: Orders, is_finished: bool) {
-        let given = (setup.plan.app_version.number, orders, is_finished);
-        if given != self.given {
-            *self.desk.orders.lock() = (Some((setup, given.1.clone())), is_finished);
-            self.given = given;
-            self.desk.signal.raise();
+    /// Passes a request to the state updater, unless it is the same as the last request. `is_finished` says
+    /// that this node has done its part of a bounded run.
+    pub fn submit(&mut self, setup: Arc<Setup>, request: Orders, is_finished: bool) {
+        let submission =
+            Submission { version: setup.plan.app_version.number, request, is_finished };
+        if submission != self.last_submission {
+            let request = Some(VersionedRequest { setup, tasks: submission.request.clone() });
+            *self.mailbox.contents.lock() = MailboxContents { request, is_finished };
+            self.last_submission = submission;
+            self.mailbox.signal.raise();
         }
     }
 
-    pub fn news(&mut self) -> Option<Result<News>> {
-        match self.news.try_recv() {
-            Ok(news) => Some(news),
-            Err(TryRecvError::Disconnected) if !std::mem::replace(&mut self.is_gone, true) => {
+    /// Returns the next event without waiting. If the state updater has panicked, this says so once.
+    pub fn next_event(&mut self) -> Option<Result<StateUpdaterEvent>> {
+        match self.events.try_recv() {
+            Ok(event) => Some(event),
+            Err(TryRecvError::Disconnected) if !self.has_reported_panic => {
+                self.has_reported_panic = true;
                 Some(Err(anyhow!("a restore panicked, which is a bug in Weir")))
             }
             Err(_) => None,

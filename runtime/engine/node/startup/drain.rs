@@ -1,4 +1,7 @@
-//! Tells from the log whether an application has finished what it has read.
+//! Tells from the log whether an application has finished processing what it has read.
+//!
+//! In a **drain**, tasks stop reading their sources, and go on until their repartition topics are empty. A
+//! version that no longer has one of those topics can then take over without losing records.
 
 use std::ops::ControlFlow;
 
@@ -11,64 +14,70 @@ use weir_plan::{Input, Plan, WatermarkReset};
 use crate::operators::repartition::{Entry, Message};
 use crate::task::{Inherited, Position};
 
-fn partitions(input: &Input) -> impl Iterator<Item = TopicPartition> {
+fn partitions_of(input: &Input) -> impl Iterator<Item = TopicPartition> {
     (0..input.partitions).map(|partition| TopicPartition::new(&input.topic, partition))
 }
 
-/// Each partition of an input, with what has been committed there. None while a commit is open.
-fn committed(
+/// Returns each partition of an input, with what has been committed there. Returns `None` while an open
+/// transaction may still change the offsets.
+fn committed_offsets(
     log: &dyn Log,
     plan: &Plan,
     input: &Input,
 ) -> Result<Option<Vec<(TopicPartition, Inherited)>>> {
-    let all = Vec::from_iter(partitions(input));
-    let Some(offsets) = log.committed(&plan.group, &all)? else { return Ok(None) };
-    let found = all.into_iter().zip(offsets).map(|(at, offset)| {
-        Inherited::new(&plan.app_version, &at, offset.as_ref()).map(|found| (at, found))
-    });
-    found.collect::<Result<_>>().map(Some)
+    let partitions = Vec::from_iter(partitions_of(input));
+    let Some(offsets) = log.committed(&plan.group, &partitions)? else { return Ok(None) };
+    let mut found = Vec::new();
+    for (partition, offset) in partitions.into_iter().zip(offsets) {
+        let committed = Inherited::new(&plan.app_version, &partition, offset.as_ref())?;
+        found.push((partition, committed));
+    }
+    Ok(Some(found))
 }
 
-/// Whether every task has stopped reading its sources for a drain, and has committed since.
+/// Whether every task has stopped reading its sources for the drain with this id, and has committed since.
+#[deprecated(note = "rename: has_acknowledged_drain")]
 pub fn has_acknowledged(log: &dyn Log, plan: &Plan, drain: u64) -> Result<bool> {
     for input in plan.inputs().filter(|input| input.source().is_some()) {
-        let Some(found) = committed(log, plan, input)? else { return Ok(false) };
-        if !found.iter().all(|(_, it)| it.stamp.as_ref().is_some_and(|it| it.drain == Some(drain)))
-        {
-            return Ok(false);
+        let Some(offsets) = committed_offsets(log, plan, input)? else { return Ok(false) };
+        for (_, committed) in offsets {
+            if committed.stamp.and_then(|stamp| stamp.drain) != Some(drain) {
+                return Ok(false);
+            }
         }
     }
     Ok(true)
 }
 
-/// One of `retired`, or of the repartitions that lead to them, that still has records to process.
+/// Returns a repartition that still has records to process, among `retired` and those that lead to them.
 ///
-/// Nothing may be reading the sources. Repartitions are looked at in the order that records pass
-/// them, so a record that moves on meanwhile is found in the next.
+/// No task may be reading the sources. Repartitions are looked at in the order that records pass them, so a
+/// record that moves on meanwhile is found in the next repartition.
 pub fn unfinished_repartition<'a>(
     log: &dyn Log,
     plan: &'a Plan,
     retired: &[&Input],
 ) -> Result<Option<&'a Input>> {
-    let fed_by = |input: &'a Input| {
-        input.receiver().into_iter().flat_map(|it| &it.fed_by).map(|(topic, _)| topic)
+    let upstream_topics = |input: &'a Input| {
+        input.receiver().into_iter().flat_map(|receiver| &receiver.fed_by).map(|(topic, _)| topic)
     };
-    let retired = Vec::from_iter(
-        plan.repartitions().filter(|own| retired.iter().any(|it| it.topic == own.topic)),
-    );
-    let matters = |input: &&Input| {
-        retired
-            .iter()
-            .any(|it| it.topic == input.topic || fed_by(it).any(|topic| *topic == input.topic))
+    let is_retired = |input: &&Input| retired.iter().any(|retired| retired.topic == input.topic);
+    let retired = Vec::from_iter(plan.repartitions().filter(is_retired));
+    let leads_to_retired = |input: &&Input| {
+        retired.iter().any(|retired| {
+            retired.topic == input.topic
+                || upstream_topics(retired).any(|topic| *topic == input.topic)
+        })
     };
-    let mut inputs = Vec::from_iter(plan.repartitions().filter(matters));
-    inputs.sort_by_key(|input| fed_by(input).count());
+    let mut inputs = Vec::from_iter(plan.repartitions().filter(leads_to_retired));
+    inputs.sort_by_key(|input| upstream_topics(input).count());
     for input in inputs {
-        let Some((_, count)) = log.identify(&input.topic)? else { continue };
-        let Some(found) = committed(log, plan, input)? else { return Ok(Some(input)) };
-        for (at, found) in found.iter().take(count as usize) {
-            let progress = found.recorded.map(|recorded| recorded.progress).unwrap_or_default();
-            if progress.watermark != progress.settled || has_records(log, at, progress.position)? {
+        let Some((_, partition_count)) = log.identify(&input.topic)? else { continue };
+        let Some(offsets) = committed_offsets(log, plan, input)? else { return Ok(Some(input)) };
+        for (partition, committed) in offsets.iter().take(partition_count as usize) {
+            let progress = committed.recorded.map(|recorded| recorded.progress).unwrap_or_default();
+            let has_timers_due = progress.watermark != progress.settled;
+            if has_timers_due || has_records(log, partition, progress.position)? {
                 return Ok(Some(input));
             }
         }
@@ -76,22 +85,26 @@ pub fn unfinished_repartition<'a>(
     Ok(None)
 }
 
-/// Whether anything but watermarks lies at or after a position.
-fn has_records(log: &dyn Log, at: &TopicPartition, from: Position) -> Result<bool> {
-    let (range, mut found) = (log.offset_range(at)?, false);
-    scan(log, (at, from.offset.max(range.start)..range.end), ScanTo::End, |offset, message| {
+/// Whether a partition of a repartition topic has any record, and not only watermarks, at or after `from`.
+fn has_records(log: &dyn Log, partition: &TopicPartition, from: Position) -> Result<bool> {
+    let range = log.offset_range(partition)?;
+    let unread = from.offset.max(range.start)..range.end;
+    let mut has_record = false;
+    scan(log, (partition, unread), ScanTo::End, |offset, message| {
         let mut message = Message::open(message.value.unwrap_or_default())?;
-        let mut done = if offset == from.offset { from.within } else { 0 };
-        while !found && !message.is_finished() {
-            found = matches!(message.entry()?, Entry::Record { .. }) && done == 0;
-            done = done.saturating_sub(1);
+        // A commit can fall inside a message, whose first entries are then done.
+        let mut entries_to_skip = if offset == from.offset { from.within } else { 0 };
+        while !has_record && !message.is_finished() {
+            has_record = matches!(message.entry()?, Entry::Record { .. }) && entries_to_skip == 0;
+            entries_to_skip = entries_to_skip.saturating_sub(1);
         }
-        Ok(if found { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        Ok(if has_record { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
     })?;
-    Ok(found)
+    Ok(has_record)
 }
 
-/// Has `version` set watermarks back to `time`. Nothing may be reading the sources.
+/// Returns the reset with which `version` sets watermarks back to `time`. The reset notes the end offsets of
+/// the repartition topics, whose messages so far carry the old watermarks. No task may be reading the sources.
 pub fn watermark_reset(
     log: &dyn Log,
     plan: &Plan,
@@ -101,8 +114,9 @@ pub fn watermark_reset(
     let mut reset = WatermarkReset { version, time, sent_before: Default::default() };
     for input in plan.repartitions() {
         if log.identify(&input.topic)?.is_some() {
-            let ends = partitions(input).map(|at| Ok(log.offset_range(&at)?.end));
-            reset.sent_before.insert(input.topic.clone(), ends.collect::<Result<_>>()?);
+            let end_offsets =
+                partitions_of(input).map(|partition| Ok(log.offset_range(&partition)?.end));
+            reset.sent_before.insert(input.topic.clone(), end_offsets.collect::<Result<_>>()?);
         }
     }
     Ok(reset)

@@ -1,7 +1,9 @@
-//! Finds the sources whose keys are not where a step needs them, so that they get a repartition.
+//! Finds the **scattered** sources, whose keys are not partitioned as a step needs, so that they get a
+//! repartition.
 //!
-//! A step with state trusts a source's keys to be each in one partition, which they are not after the
-//! topic has grown. A join trusts its inputs to have the same partitioner. The oldest records tell.
+//! A step with state relies on each key of a source being in one partition, which is not so after the topic
+//! has gained partitions. A join relies on its inputs having the same partitioner. The oldest records of a
+//! topic show whether these hold.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -13,19 +15,26 @@ use weir_log::{Event, Log, Signal, TopicPartition, Unavailable};
 use weir_model::record::{Batch, Record};
 use weir_plan::Plan;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+/// How long to wait for the oldest records of one topic.
+const FETCH_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Looks at the start of each source of a plan whose state is about to start afresh.
+/// How long to wait for records before polling again.
+const POLL_WAIT: Duration = Duration::from_millis(50);
+
+/// Returns the topics of the scattered sources, for a plan whose state is about to start empty.
+#[deprecated(note = "rename: find_scattered_sources")]
 pub fn find_scattered(log: &dyn Log, plan: &Plan) -> Result<BTreeSet<String>> {
     let mut scattered = BTreeSet::new();
-    for own in plan.subtopologies.iter().filter(|own| own.tasks > 1) {
-        for (index, input) in own.inputs.iter().enumerate().filter(|(_, it)| it.partitions > 1) {
+    for subtopology in plan.subtopologies.iter().filter(|subtopology| subtopology.tasks > 1) {
+        let inputs = subtopology.inputs.iter().enumerate();
+        for (index, input) in inputs.filter(|(_, input)| input.partitions > 1) {
             let Some(source) = input.source() else { continue };
-            let mut stateful = own.operators.iter().filter(|operator| operator.changelog.is_some());
             let needs_murmur2 = source.murmur2_needed_by.is_some();
-            if needs_murmur2 || stateful.any(|operator| operator.watermark.inputs.contains(&index))
-            {
-                let oldest = oldest_records(log, &input.topic, input.partitions)?;
+            let feeds_state = subtopology.operators.iter().any(|operator| {
+                operator.changelog.is_some() && operator.watermark.inputs.contains(&index)
+            });
+            if needs_murmur2 || feeds_state {
+                let oldest = oldest_keys(log, &input.topic, input.partitions)?;
                 if is_scattered(&oldest, input.partitions, needs_murmur2) {
                     scattered.insert(input.topic.clone());
                 }
@@ -35,54 +44,56 @@ pub fn find_scattered(log: &dyn Log, plan: &Plan) -> Result<BTreeSet<String>> {
     Ok(scattered)
 }
 
-/// The first fetch of each partition that has any records.
-fn oldest_records(log: &dyn Log, topic: &str, partitions: u32) -> Result<BTreeMap<u32, Batch>> {
-    let mut starts = Vec::new();
-    for at in (0..partitions).map(|partition| TopicPartition::new(topic, partition)) {
-        let range = log.offset_range(&at)?;
-        starts.extend((!range.is_empty()).then_some((at, range.start)));
-    }
-    let (signal, began, mut found) = (Arc::<Signal>::default(), Instant::now(), BTreeMap::new());
-    if starts.is_empty() {
-        return Ok(found);
-    }
-    let mut reader = log.reader(signal.clone())?;
-    reader.assign(&starts)?;
-    while found.len() < starts.len() {
-        ensure!(began.elapsed() < PATIENCE, Unavailable);
-        let events = reader.poll()?;
-        signal.wait(Duration::from_millis(if events.is_empty() { 50 } else { 0 }));
-        for event in events {
-            let Event::Fetched(at, fetched) = event else { continue };
-            let keys = fetched
-                .records
-                .iter()
-                .filter(|it| it.key.is_some())
-                .map(|it| Record { key: it.key, ..Record::default() });
-            found.entry(at.partition).or_insert_with(|| keys.collect());
-            reader.unassign(&[at])?;
+/// Returns the keys in the first fetch of each partition that has any records, by partition.
+fn oldest_keys(log: &dyn Log, topic: &str, partitions: u32) -> Result<BTreeMap<u32, Batch>> {
+    let mut start_offsets = Vec::new();
+    for partition in (0..partitions).map(|partition| TopicPartition::new(topic, partition)) {
+        let range = log.offset_range(&partition)?;
+        if !range.is_empty() {
+            start_offsets.push((partition, range.start));
         }
     }
-    Ok(found)
+    let mut oldest = BTreeMap::new();
+    if start_offsets.is_empty() {
+        return Ok(oldest);
+    }
+    let signal = Arc::<Signal>::default();
+    let began = Instant::now();
+    let mut reader = log.reader(signal.clone())?;
+    reader.assign(&start_offsets)?;
+    while oldest.len() < start_offsets.len() {
+        ensure!(began.elapsed() < FETCH_TIMEOUT, Unavailable);
+        let events = reader.poll()?;
+        signal.wait(if events.is_empty() { POLL_WAIT } else { Duration::ZERO });
+        for event in events {
+            let Event::Fetched(from, fetched) = event else { continue };
+            let keyed = fetched.records.iter().filter(|record| record.key.is_some());
+            let keys = keyed.map(|record| Record { key: record.key, ..Record::default() });
+            oldest.entry(from.partition).or_insert_with(|| keys.collect());
+            reader.unassign(&[from])?;
+        }
+    }
+    Ok(oldest)
 }
 
-/// Whether a key is seen in two partitions, or the oldest keys are where Java's partitioner would put
-/// them in a smaller topic and not in this one. With `needs_murmur2`, any key that is elsewhere counts.
+/// Whether a key is in two partitions, or the misplaced keys are all where Java's partitioner would put them
+/// in a topic with fewer partitions. A key is misplaced if that partitioner would put it in another partition
+/// of this topic. With `needs_murmur2`, any misplaced key makes the topic scattered.
 fn is_scattered(oldest: &BTreeMap<u32, Batch>, partitions: u32, needs_murmur2: bool) -> bool {
-    let all = || {
-        oldest
-            .iter()
-            .flat_map(|(&partition, keys)| keys.iter().map(move |record| (partition, record)))
-    };
-    let mut homes = HashMap::new();
-    if all().any(|(partition, record)| *homes.entry(record.key).or_insert(partition) != partition) {
-        return true;
+    let mut partition_of_key = HashMap::new();
+    let mut misplaced = Vec::new();
+    for (&partition, keys) in oldest {
+        for record in keys.iter() {
+            if *partition_of_key.entry(record.key).or_insert(partition) != partition {
+                return true;
+            }
+            if record.partition(partitions, 0) != partition {
+                misplaced.push((partition, record));
+            }
+        }
     }
-    let misplaced = Vec::from_iter(
-        all().filter(|(partition, record)| record.partition(partitions, 0) != *partition),
-    );
-    let fits = |fewer| {
+    let fits_topic_of = |fewer| {
         misplaced.iter().all(|(partition, record)| record.partition(fewer, 0) == *partition)
     };
-    !misplaced.is_empty() && (needs_murmur2 || (1..partitions).any(fits))
+    !misplaced.is_empty() && (needs_murmur2 || (1..partitions).any(fits_topic_of))
 }

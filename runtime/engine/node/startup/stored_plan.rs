@@ -1,7 +1,7 @@
-//! What an application that runs on its own last ran as, kept in the log beside its state.
+//! What a standalone application last ran as, kept in the log beside its state.
 //!
-//! A server has this in its control topic. The manifest is kept, and not the layout that follows from
-//! it, so that both sides of a comparison are worked out by the same release.
+//! A server keeps the same facts in its control topic. The manifest is kept, and not the layout that follows
+//! from it, so that both sides of a comparison are worked out by the same release.
 //!
 //! # Format version 1
 //!
@@ -18,7 +18,7 @@ use weir_model::record::{Batch, Record, time};
 use weir_plan::{AppVersion, Manifest, Plan};
 use weir_sandbox::Function;
 
-use super::admission::Resets;
+use super::resets::Resets;
 use crate::node::application::Application;
 
 const FORMAT: u32 = 1;
@@ -29,12 +29,13 @@ pub struct StoredPlan {
     #[serde(rename = "edition")]
     pub app_version: AppVersion,
     manifest: String,
-    /// The texts of schemas, and the functions of components, by their paths in the manifest.
+    /// The texts of schemas, by their paths in the manifest.
     files: BTreeMap<String, String>,
+    /// The functions of components, by the components' paths in the manifest.
     functions: BTreeMap<String, Vec<Function>>,
     /// The partition count of each topic that the application reads.
     pub partitions: BTreeMap<String, u32>,
-    /// What the run that wrote it was asked to reset.
+    /// What the run that wrote this plan was asked to reset.
     pub resets: Resets,
     /// The user's topics that have been created for the application.
     pub created_topics: BTreeSet<String>,
@@ -45,7 +46,7 @@ fn plan_topic(group: &str) -> String {
 }
 
 impl StoredPlan {
-    pub fn of(
+    pub fn new(
         application: &Application,
         partitions: BTreeMap<String, u32>,
         resets: &Resets,
@@ -58,7 +59,7 @@ impl StoredPlan {
             files: manifest.files.clone(),
             functions: components
                 .iter()
-                .map(|(file, it)| (file.clone(), it.functions().to_vec()))
+                .map(|(file, component)| (file.clone(), component.functions().to_vec()))
                 .collect(),
             partitions,
             resets: resets.clone(),
@@ -66,11 +67,13 @@ impl StoredPlan {
         })
     }
 
+    /// Returns the latest plan that has been stored for a group, if any has.
     pub fn read(log: &dyn Log, group: &str) -> Result<Option<Self>> {
-        let (at, mut latest) = (TopicPartition::new(&plan_topic(group), 0), None);
+        let at = TopicPartition::new(&plan_topic(group), 0);
         if log.describe(&at.topic)?.is_none() {
             return Ok(None);
         }
+        let mut latest = None;
         scan(log, (&at, log.offset_range(&at)?), ScanTo::End, |_, record| {
             latest = record.value.map(<[u8]>::to_vec);
             Ok(ControlFlow::Continue(()))
@@ -84,7 +87,8 @@ impl StoredPlan {
     }
 
     pub fn write(&self, log: &dyn Log, group: &str) -> Result<()> {
-        let (to, json) = (TopicPartition::new(&plan_topic(group), 0), serde_json::to_vec(self)?);
+        let to = TopicPartition::new(&plan_topic(group), 0);
+        let json = serde_json::to_vec(self)?;
         let (info, _) = describe_or_create(log, &to.topic, 1, Purpose::Changelog)?;
         let record = Record {
             key: Some(b"plan"),
@@ -99,7 +103,7 @@ impl StoredPlan {
         Ok(())
     }
 
-    /// As it was planned then. None of its code is run.
+    /// Plans the stored manifest, for the partition counts that are stored with it. No guest is run.
     pub fn plan(&self, name: &str) -> Result<(Manifest, Plan)> {
         let manifest = Manifest::stored((&self.manifest, &self.files), name, &self.app_version)?;
         let functions = |file: &str| self.functions.get(file).map_or(&[][..], Vec::as_slice);
@@ -108,8 +112,8 @@ impl StoredPlan {
         Ok((manifest, plan))
     }
 
-    /// Whether both are of one manifest, whatever has been reset.
-    pub fn has_manifest_of(&self, other: &Self) -> bool {
+    /// Whether both plans have the same manifest, files, functions and partition counts. Resets do not count.
+    pub fn has_same_manifest(&self, other: &Self) -> bool {
         (&self.manifest, &self.files, &self.functions, &self.partitions)
             == (&other.manifest, &other.files, &other.functions, &other.partitions)
     }

@@ -1,4 +1,4 @@
-//! Finds the topics that an application reads, and makes the ones that it writes.
+//! Finds the topics that an application reads, creates the topics that it writes, and builds its `Setup`.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -16,15 +16,18 @@ use weir_state::{StateDb, Tuning};
 use crate::node::application::Application;
 use crate::task::{Codecs, DEFAULT_BATCH_SIZE, Ending, GlobalTable, Setup};
 
-/// Describes a topic that must be there.
+/// Describes a topic that must exist. The error for a missing topic suggests a similar name.
+#[deprecated(note = "rename: describe_existing")]
 pub fn existing(log: &dyn Topics, topic: &str) -> Result<TopicInfo> {
     match log.describe(topic)? {
         Some(info) => Ok(info),
-        None => Err(no_topic(topic, log.topics()?.iter().map(|(name, _)| name.as_str()))),
+        None => {
+            Err(missing_topic_error(topic, log.topics()?.iter().map(|(name, _)| name.as_str())))
+        }
     }
 }
 
-fn no_topic<'a>(topic: &str, known: impl IntoIterator<Item = &'a str>) -> Error {
+fn missing_topic_error<'a>(topic: &str, known: impl IntoIterator<Item = &'a str>) -> Error {
     match weir_model::diagnostic::nearest(topic, known) {
         Some(near) => anyhow!(
             "there is no topic `{topic}`; did you mean `{near}`? If not, make it with `weir topic create {topic}`"
@@ -35,22 +38,26 @@ fn no_topic<'a>(topic: &str, known: impl IntoIterator<Item = &'a str>) -> Error 
     }
 }
 
-/// Makes the topics whose partitions a manifest states, if they are missing.
+/// Creates the missing topics among those whose partition counts a manifest declares, and checks the others.
+#[deprecated(note = "rename: create_declared_topics")]
 pub fn provide_declared(
     log: &dyn Topics,
     manifest: &Manifest,
     app_context: &AppContext,
 ) -> Result<()> {
-    manifest.declared_topics().try_for_each(|declared| {
+    for declared in manifest.declared_topics() {
         let (info, created) =
             describe_or_create(log, declared.topic, declared.partitions, declared.purpose)?;
         if created {
             app_context.created_topics.lock().insert(declared.topic.to_owned());
         }
-        check_declared(&declared, info.partitions)
-    })
+        check_declared(&declared, info.partitions)?;
+    }
+    Ok(())
 }
 
+/// Fails if a topic's `actual` partition count is not the count that the manifest declares.
+#[deprecated(note = "rename: check_declared_partitions")]
 pub fn check_declared(&Declared { topic, partitions, .. }: &Declared, actual: u32) -> Result<()> {
     ensure!(
         actual == partitions,
@@ -59,7 +66,8 @@ pub fn check_declared(&Declared { topic, partitions, .. }: &Declared, actual: u3
     Ok(())
 }
 
-/// Plans an application for the partitions that its topics have, and describes those that it reads.
+/// Plans an application for the partitions that its topics have, and describes the topics that it reads.
+#[deprecated(note = "rename: plan_application")]
 pub fn plan(
     log: &dyn Log,
     application: &Application,
@@ -67,10 +75,11 @@ pub fn plan(
     let Application { manifest, components, .. } = application;
     let mut topics = HashMap::new();
     for (topic, reader) in manifest.read_topics() {
-        // Another tenant's topic is not to be suggested.
-        let info = match manifest.app_version.is_standalone {
-            true => existing(log, topic),
-            false => log.describe(topic)?.ok_or_else(|| no_topic(topic, [])),
+        let info = if manifest.app_version.is_standalone {
+            existing(log, topic)
+        } else {
+            // On a server, the error suggests no similar name, since that might be another tenant's topic.
+            log.describe(topic)?.ok_or_else(|| missing_topic_error(topic, []))
         };
         topics.insert(topic.to_owned(), info.with_context(|| format!("{reader} cannot start"))?);
     }
@@ -79,23 +88,24 @@ pub fn plan(
     Ok((plan, topics))
 }
 
-/// Makes the topics that an application writes, and sets it up for an endless run.
-pub(crate) fn provide(
+/// Creates the topics that an application writes, opens its global tables, and returns the setup for a run
+/// with no end.
+pub(crate) fn set_up(
     log: &dyn Log,
     state: &StateDb,
     application: &Application,
     tuning: &Tuning,
     app_context: &Arc<AppContext>,
 ) -> Result<Setup> {
-    let mut setup = provide_for_tasks(log, state, application, tuning, app_context)?;
+    let mut setup = set_up_tasks(log, state, application, tuning, app_context)?;
     let globals = setup.plan.globals.iter().filter_map(|input| Some((input, input.source()?)));
     let globals = globals.map(|table| GlobalTable::open(state, log, &setup, table));
     setup.globals = globals.collect::<Result<_>>()?;
     Ok(setup)
 }
 
-/// As [`provide`], but leaves the global tables alone, which may be in use.
-pub(crate) fn provide_for_tasks(
+/// Does as [`set_up`], but opens no global tables, since the running version may be using them.
+pub(crate) fn set_up_tasks(
     log: &dyn Log,
     state: &StateDb,
     application: &Application,
@@ -107,31 +117,30 @@ pub(crate) fn provide_for_tasks(
         topics[&input.topic].check_settings_known(&input.topic)?;
     }
     for subtopology in &plan.subtopologies {
-        provide_written(log, subtopology, &mut topics)?;
+        create_written_topics(log, subtopology, &mut topics)?;
     }
     if let Some(topic) = plan.late_topic() {
         let (info, _) = describe_or_create(log, &topic, 1, Purpose::LateRecords)?;
         info.check_internal(&topic, Purpose::LateRecords)?;
         topics.insert(topic, info);
     }
-    let mut renewed = HashSet::new();
+    let mut recreated = HashSet::new();
     for (topic, _) in plan.sources() {
         if state.note_topic(&format!("{}.{topic}.source", plan.group), &topics[topic].id)? {
             tracing::warn!(
                 "topic {topic} was made anew since this node last read it, or the node has moved to another log; what was unread in the old one is left out"
             );
-            renewed.insert(topic.to_owned());
+            recreated.insert(topic.to_owned());
         }
     }
-    Ok(Setup {
-        renewed,
-        ..set_up((plan, topics), application, &application.registry, tuning, app_context)?
-    })
+    let setup = build_setup(plan, topics, application, &application.registry, tuning, app_context)?;
+    Ok(Setup { renewed: recreated, ..setup })
 }
 
-/// Given every topic of its plan.
-pub(crate) fn set_up(
-    (plan, topics): (Plan, HashMap<String, TopicInfo>),
+/// Builds a setup with default options, and creates no topic. `topics` must describe every topic of the plan.
+pub(crate) fn build_setup(
+    plan: Plan,
+    topics: HashMap<String, TopicInfo>,
     application: &Application,
     registry: &Registry,
     tuning: &Tuning,
@@ -163,7 +172,8 @@ pub(crate) fn set_up(
     })
 }
 
-fn provide_written(
+/// Creates and checks a subtopology's internal topics and the topics that it writes, and adds them to `topics`.
+fn create_written_topics(
     log: &dyn Log,
     subtopology: &Subtopology,
     topics: &mut HashMap<String, TopicInfo>,
@@ -207,6 +217,7 @@ fn provide_written(
     Ok(())
 }
 
+/// Fails unless an internal topic has one partition for each task, and the settings for its purpose.
 fn check_internal(topic: &str, info: &TopicInfo, tasks: u32, purpose: Purpose) -> Result<()> {
     ensure!(
         info.partitions == tasks,
@@ -218,7 +229,7 @@ fn check_internal(topic: &str, info: &TopicInfo, tasks: u32, purpose: Purpose) -
     info.check_internal(topic, purpose)
 }
 
-/// Whether any of a plan's changelogs exists, as after the application has first been started.
+/// Whether any of a plan's changelogs exists, which is so once the application has been started.
 pub fn has_state(log: &dyn Log, plan: &Plan) -> Result<bool> {
     for changelog in plan.operators().filter_map(|operator| operator.changelog.as_ref()) {
         if log.identify(changelog)?.is_some() {
@@ -228,16 +239,17 @@ pub fn has_state(log: &dyn Log, plan: &Plan) -> Result<bool> {
     Ok(false)
 }
 
-/// Fixes where a bounded run ends, and estimates how many records lie before that.
-pub(crate) fn ending(log: &dyn Log, setup: &Setup, for_good: bool) -> Result<(Ending, u64)> {
+/// Returns the end offsets at which a bounded run stops, and an estimate of how many records it will read.
+pub(crate) fn find_ending(log: &dyn Log, setup: &Setup, for_good: bool) -> Result<(Ending, u64)> {
     let partitions =
         Vec::from_iter(setup.plan.sources().flat_map(|(topic, _)| setup.partitions(topic)));
     let committed = log.last_committed(&setup.plan.group, &partitions)?;
-    let (mut offsets, mut records) = (HashMap::new(), 0);
+    let mut offsets = HashMap::new();
+    let mut records = 0;
     for (partition, committed) in partitions.into_iter().zip(committed) {
         let range = log.offset_range(&partition)?;
         let start = committed.map_or(range.start, |committed| committed.offset);
-        records += u64::try_from(range.end - start).unwrap_or(0);
+        records += u64::try_from(range.end.saturating_sub(start)).unwrap_or(0);
         offsets.insert(partition, range.end);
     }
     Ok((Ending { offsets, for_good }, records))
@@ -245,8 +257,8 @@ pub(crate) fn ending(log: &dyn Log, setup: &Setup, for_good: bool) -> Result<(En
 
 /// Whether the whole group, on whichever nodes, has committed all the input of a bounded run.
 ///
-/// Offsets are read before the ends of repartitions, so a commit that moved the first has already
-/// moved the second.
+/// The committed offsets are read before the end offsets of repartition topics. So any commit that shows in
+/// the committed offsets has already moved those end offsets.
 pub(crate) fn is_all_committed(log: &dyn Log, setup: &Setup, ending: &Ending) -> Result<bool> {
     let partitions = Vec::from_iter(
         setup.tasks().flat_map(|id| setup.inputs(id)).map(|(_, partition)| partition),

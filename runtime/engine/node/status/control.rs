@@ -9,29 +9,32 @@ use weir_log::Signal;
 
 use super::{AppStatus, State};
 
+/// A handle with which any thread can stop or pause a run, and read its status.
 #[derive(Default)]
+#[deprecated(note = "rename: RunControl")]
 pub struct Control {
     pub app_status: Mutex<AppStatus>,
     is_stopping: AtomicBool,
     is_paused: AtomicBool,
-    has_begun: AtomicBool,
-    /// The driver's.
-    pub(crate) signal: Arc<Signal>,
+    has_started: AtomicBool,
+    /// Wakes the run's driver.
+    pub(crate) driver_signal: Arc<Signal>,
 }
 
 impl Control {
-    /// Asks the run to commit and return. Returns false if it has not begun, and so has nothing to
+    /// Asks the run to commit and return. Returns false if the run has not started, and so has nothing to
     /// commit.
     pub fn stop(&self) -> bool {
         self.is_stopping.store(true, SeqCst);
-        self.signal.raise();
-        self.has_begun.load(SeqCst)
+        self.driver_signal.raise();
+        self.has_started.load(SeqCst)
     }
 
-    /// Readies it for another run, which keeps the totals.
+    /// Makes this handle ready for another run, which goes on from the totals of the earlier runs.
+    #[deprecated(note = "rename: reset_for_next_run")]
     pub fn rearm(&self) {
         self.is_stopping.store(false, SeqCst);
-        self.app_status.lock().successor = None;
+        self.app_status.lock().latest_application = None;
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -40,43 +43,41 @@ impl Control {
 
     pub fn set_paused(&self, paused: bool) {
         self.is_paused.store(paused, SeqCst);
-        self.signal.raise();
+        self.driver_signal.raise();
     }
 
-    /// Has the driver look again at what it shares with the caller.
+    /// Has the driver take a turn, so that it notices a change that the caller has made, such as a drain.
+    #[deprecated(note = "rename: wake_driver")]
     pub fn wake(&self) {
-        self.signal.raise();
+        self.driver_signal.raise();
     }
 
     pub(crate) fn is_paused(&self) -> bool {
         self.is_paused.load(SeqCst)
     }
 
-    pub(crate) fn begin(&self) {
-        self.has_begun.store(true, SeqCst);
+    pub(crate) fn mark_started(&self) {
+        self.has_started.store(true, SeqCst);
     }
 
-    pub(crate) fn enter(&self, application: &str, state: State) {
-        if std::mem::replace(&mut self.app_status.lock().state, state) != state {
+    pub(crate) fn set_state(&self, application: &str, state: State) {
+        let previous = std::mem::replace(&mut self.app_status.lock().state, state);
+        if previous != state {
             tracing::debug!(application, %state, "the state has changed");
         }
     }
 
-    /// Warns of trouble that the run is riding out, unless that is no news.
-    pub(crate) fn complain(&self, trouble: String) {
-        if self
-            .app_status
-            .lock()
-            .reason
-            .replace(trouble.clone())
-            .is_none_or(|known| known != trouble)
-        {
+    /// Shows in the status a failure that the run is retrying. Logs a warning, unless the status already
+    /// showed the same failure.
+    pub(crate) fn report_trouble(&self, trouble: String) {
+        let previous = self.app_status.lock().reason.replace(trouble.clone());
+        if previous.is_none_or(|previous| previous != trouble) {
             tracing::warn!("{trouble}");
         }
     }
 
-    /// Why commits fail is shown until one goes through.
-    pub(crate) fn recover(&self) {
+    /// Takes the failure out of the status. If commits are stalled, their failure stays until one succeeds.
+    pub(crate) fn clear_trouble(&self) {
         let mut app_status = self.app_status.lock();
         if !app_status.is_stalled {
             app_status.reason = None;

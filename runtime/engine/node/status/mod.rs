@@ -1,4 +1,7 @@
-//! How an application stands on this node. Its threads post here, and anyone may read.
+//! The status of an application on this node. The application's threads write it, and any thread may read it.
+//!
+//! `control.rs` has the handle that holds the status, and that stops or pauses a run. `rates.rs` has the
+//! recent throughput and latency.
 
 pub(crate) mod control;
 pub(crate) mod rates;
@@ -19,74 +22,78 @@ use super::application::Application;
 use crate::restore::{Reload, Replayed};
 use crate::task::{Counts, Setup, TaskId, TaskProgress};
 
-/// Where an application, or one of its tasks, is in its life.
+/// The lifecycle state of an application, or of one of its tasks.
 ///
 /// ```text
 /// created ─► rebalancing ◄─► restoring ◄─► running ◄─► paused
-///                 any of those ─► stopping ─► stopped or failed
+///                 any of these ─► stopping ─► stopped or failed
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum State {
-    /// It is finding its topics.
+    /// The application is finding its topics.
     #[default]
     Created,
-    /// It is joining its group, or handing tasks over. The tasks that stay go on.
+    /// The application is joining its group, or handing tasks over. The tasks that stay keep running.
     Rebalancing,
-    /// Some state is being read from the log. The tasks that have theirs go on.
+    /// Some state is being read from the log. The tasks that have their state keep running.
     Restoring,
-    /// All its tasks are at work, or waiting for input.
+    /// All tasks are processing, or waiting for input.
     Running,
-    /// It keeps its tasks, and reads nothing.
+    /// The application keeps its tasks, and reads nothing.
     Paused,
-    /// It is making its last commit.
+    /// The application is making its last commit.
     Stopping,
-    /// It was told to stop, or came to the end of its input.
+    /// The application was told to stop, or came to the end of its input.
     Stopped,
-    /// It ended on an error.
+    /// The application ended with an error.
     Failed,
 }
 
+/// What the API, the metrics and the command line can see of a run.
 pub struct AppStatus {
     pub state: State,
-    /// Why it failed, or what it is riding out.
+    /// Why the run failed, or the failure that it is retrying.
     pub reason: Option<String>,
-    /// Its commits keep failing, as `reason` says.
+    /// Whether commits keep failing. `reason` says why.
     pub is_stalled: bool,
-    /// The version that the last attempt ended as.
+    /// The version that was running when the last attempt ended.
+    #[deprecated(note = "rename: last_attempt_version")]
     pub ended_as: u32,
-    /// None between attempts, when nothing may hold on to local state.
+    /// The setup of the running version. `None` between attempts, when nothing may hold on to local state.
     pub setup: Option<Arc<Setup>>,
-    /// The latest version, if the run began with an earlier one.
-    pub(super) successor: Option<Arc<Application>>,
-    /// How `setup` gives way to that. With none, a run that is outdated begins again.
+    /// The latest version that has been offered to the run, if the run began with an earlier version.
+    pub(super) latest_application: Option<Arc<Application>>,
+    /// A reload to `latest_application` that the driver has yet to apply. Without a reload, a run that is
+    /// behind that version starts a new attempt.
     pub(super) reload: Option<Reload>,
-    /// The tasks that the group has given this node; none for one that is not open yet.
+    /// The tasks that the group has assigned to this node. The value is `None` until the task is open.
     pub tasks: BTreeMap<TaskId, Option<OpenTask>>,
-    /// The tasks that are being opened, and the standbys.
+    /// How far the changelogs have been replayed, for each task that is being restored and each standby.
+    #[deprecated(note = "rename: restore_progress")]
     pub replayed: BTreeMap<TaskId, Replayed>,
-    /// Of all that this run has committed.
+    /// The totals of all that this run has committed.
     pub counts: Counts,
     pub rebalances: u64,
     pub failed_commits: u64,
     pub commit_seconds: Histogram,
-    /// From the timestamps of a sample of the records that sinks get, to their commit.
+    /// The time from a record's timestamp to its commit, for a sample of the records that sinks write.
     pub latency_seconds: Histogram,
     pub rates: RateHistory,
-    /// When `counts` began.
+    /// The wall clock when `counts` was zero.
     pub counted_since: Millis,
     pub version_counts: VersionCounts,
-    /// The other nodes, by address, each with when it last had a task or answered.
+    /// The other nodes, by address, each with when it last had a task or answered a request.
     pub peers: BTreeMap<String, Instant>,
 }
 
 /// What has been committed of a task that is running.
 #[derive(Clone)]
 pub struct OpenTask {
-    /// By changelog.
+    /// The task's shards, each with the name of its changelog topic.
     pub shards: Vec<(String, Shard)>,
-    /// Its version is 0 until its first commit.
+    /// The task's progress as of its last commit. The version in it is 0 until the task's first commit.
     pub task_progress: TaskProgress,
 }
 
@@ -98,7 +105,7 @@ impl Default for AppStatus {
             is_stalled: false,
             ended_as: 0,
             setup: None,
-            successor: None,
+            latest_application: None,
             reload: None,
             tasks: BTreeMap::new(),
             replayed: BTreeMap::new(),
@@ -116,19 +123,18 @@ impl Default for AppStatus {
 }
 
 impl OpenTask {
-    /// What one changelog's shard holds now, and the clocks of the task's inputs.
+    /// Returns a snapshot of one changelog's shard, and the watermarks of the task's inputs.
+    #[deprecated(note = "rename: snapshot")]
     pub fn view(&self, changelog: &str) -> Option<(Shard, Vec<Millis>)> {
         let (_, shard) = self.shards.iter().find(|(topic, _)| topic == changelog)?;
-        Some((
-            shard.snapshot(),
-            self.task_progress.inputs.iter().map(|input| input.watermark).collect(),
-        ))
+        let watermarks = self.task_progress.inputs.iter().map(|input| input.watermark);
+        Some((shard.snapshot(), watermarks.collect()))
     }
 }
 
 impl AppStatus {
-    /// Forgets all that belongs to one attempt, and returns what it had set up.
-    pub(super) fn clear(&mut self) -> Option<Arc<Setup>> {
+    /// Forgets all that belongs to one attempt, and returns the attempt's setup.
+    pub(super) fn end_attempt(&mut self) -> Option<Arc<Setup>> {
         self.is_stalled = false;
         self.tasks.clear();
         self.replayed.clear();
@@ -136,12 +142,12 @@ impl AppStatus {
         self.setup.take()
     }
 
-    /// Whether there is a later version than that of `setup`, which only a new attempt can run.
-    pub(super) fn is_outdated(&self) -> bool {
-        let versions = self.successor.as_ref().zip(self.setup.as_ref());
+    /// Whether a later version has been offered that cannot be reloaded in place.
+    pub(super) fn needs_new_attempt(&self) -> bool {
+        let versions = self.latest_application.as_ref().zip(self.setup.as_ref());
         self.reload.is_none()
-            && versions.is_some_and(|(next, own)| {
-                next.plan.app_version.number > own.plan.app_version.number
+            && versions.is_some_and(|(latest, running)| {
+                latest.plan.app_version.number > running.plan.app_version.number
             })
     }
 }

@@ -1,4 +1,7 @@
-//! The tasks of one application that are open on this node.
+//! The active tasks of one application on this node, as the driver sees them.
+//!
+//! `runner.rs` shares one task between the driver and the workers. `routing.rs` hands fetched records to
+//! the tasks.
 
 pub(crate) mod routing;
 pub(crate) mod runner;
@@ -7,167 +10,207 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Error, Result};
+use anyhow::Result;
 
 use weir_log::Consumer;
 
-use self::routing::Routes;
-use self::runner::{Report, Runner};
+use self::routing::InputRouter;
+use self::runner::{TaskReport, TaskRunner};
 use super::context::RunContext;
 use super::status::{AppStatus, OpenTask};
 use crate::task::{Frozen, Task, TaskId};
 
+/// The tasks that have been restored and are open.
 pub struct ActiveTasks {
     context: Arc<RunContext>,
-    runners: BTreeMap<TaskId, Arc<Runner>>,
-    pub routes: Routes,
+    runners: BTreeMap<TaskId, Arc<TaskRunner>>,
+    pub router: InputRouter,
 }
 
 impl ActiveTasks {
     pub fn new(context: Arc<RunContext>) -> Self {
-        Self { context, runners: BTreeMap::new(), routes: Routes::default() }
+        Self { context, runners: BTreeMap::new(), router: InputRouter::default() }
     }
 
-    pub fn has(&self, id: TaskId) -> bool {
+    pub fn contains(&self, id: TaskId) -> bool {
         self.runners.contains_key(&id)
     }
 
-    /// They are parked at first.
+    /// Adds restored tasks, and has the consumer fetch their inputs. The tasks start suspended.
     pub fn add(&mut self, tasks: Vec<Task>, consumer: &mut dyn Consumer) -> Result<()> {
-        let mut starts = Vec::new();
+        let context = self.context.clone();
+        let mut start_offsets = Vec::new();
         for task in tasks {
+            debug_assert!(!self.contains(task.id), "task {} was opened twice", task.id);
             let inputs = Vec::from_iter(task.inputs());
-            let runner = self.enlist(task, &mut self.context.clone().control.app_status.lock());
+            let runner = self.add_runner(task, &mut context.control.app_status.lock());
             for (partition, offset, inbox) in inputs {
-                self.routes.add(partition.clone(), inbox, runner.clone());
-                starts.push((partition, offset));
+                self.router.add(partition.clone(), inbox, runner.clone());
+                start_offsets.push((partition, offset));
             }
         }
-        consumer.assign(&starts)
+        consumer.assign(&start_offsets)
     }
 
-    fn enlist(&mut self, task: Task, app_status: &mut AppStatus) -> Arc<Runner> {
-        let (RunContext { workers, control, .. }, setup, id) =
-            (&*self.context, self.context.setup(), task.id);
-        let is_committed = !task.has_changed(setup.wall_clock.now());
+    /// Makes a runner for a task, and shows the task as open in the status.
+    fn add_runner(&mut self, task: Task, app_status: &mut AppStatus) -> Arc<TaskRunner> {
+        let RunContext { workers, control, .. } = &*self.context;
+        let setup = self.context.setup();
+        let id = task.id;
+        let commit_needed = task.has_changed(setup.wall_clock.now());
         let mut open = OpenTask { shards: task.shards(), task_progress: task.task_progress() };
-        open.task_progress.version *= u32::from(is_committed);
+        if commit_needed {
+            // The status shows the task's version only once the log has that version too.
+            open.task_progress.version = 0;
+        }
         app_status.tasks.insert(id, Some(open));
-        let runner = Runner::new(task, &setup, workers.clone(), control.signal.clone());
+        let runner = TaskRunner::new(task, &setup, workers.clone(), control.driver_signal.clone());
         self.runners.insert(id, runner.clone());
         runner
     }
 
-    /// Takes up the version that is on offer. All must be spent and committed. The tasks that cannot go
-    /// on as they stand are dropped.
-    pub fn succeed(&mut self, consumer: &mut dyn Consumer) -> Result<()> {
+    /// Switches to the version that has been offered. All of the tasks' work must be committed. A task that
+    /// cannot be carried over to the new version is dropped.
+    pub fn apply_reload(&mut self, consumer: &mut dyn Consumer) -> Result<()> {
         let context = self.context.clone();
         let mut app_status = context.control.app_status.lock();
+        // Another thread may have replaced the offer with a version that needs a new attempt.
         let Some(reload) = app_status.reload.take() else { return Ok(()) };
-        let new = reload.setup.clone();
-        let owned = BTreeSet::from_iter(app_status.tasks.keys().map(|id| id.partition));
-        app_status.tasks =
-            new.tasks().filter(|id| owned.contains(&id.partition)).map(|id| (id, None)).collect();
+        let new_setup = reload.setup.clone();
+        let owned_partitions = BTreeSet::from_iter(app_status.tasks.keys().map(|id| id.partition));
+        let owned_tasks = new_setup.tasks().filter(|id| owned_partitions.contains(&id.partition));
+        app_status.tasks = owned_tasks.map(|id| (id, None)).collect();
         app_status.replayed.clear();
-        app_status.setup = Some(new.clone());
-        let old = std::mem::replace(&mut *context.setup.lock(), new);
-        let (mut dropped, mut outcome) = (Vec::new(), Ok(()));
-        for (id, runner) in std::mem::take(&mut self.runners) {
-            let partitions = old.inputs(id).map(|(_, at)| at);
-            match runner.close().map_or(Ok(None), |task| reload.task(task, &context.state)) {
+        app_status.setup = Some(new_setup.clone());
+        let old_setup = std::mem::replace(&mut *context.setup.lock(), new_setup);
+
+        let mut dropped_partitions = Vec::new();
+        let mut first_error = None;
+        for (id, old_runner) in std::mem::take(&mut self.runners) {
+            let partitions = old_setup.inputs(id).map(|(_, partition)| partition);
+            let carried_over = match old_runner.close() {
+                Some(task) => reload.task(task, &context.state),
+                None => Ok(None),
+            };
+            match carried_over {
                 Ok(Some(task)) => {
-                    let runner = self.enlist(task, &mut app_status);
-                    partitions.for_each(|at| self.routes.redirect(&at, &runner));
+                    let runner = self.add_runner(task, &mut app_status);
+                    for partition in partitions {
+                        self.router.redirect(&partition, &runner);
+                    }
                 }
-                other => {
-                    dropped.extend(partitions);
-                    outcome = outcome.and(other.map(drop));
+                Ok(None) => dropped_partitions.extend(partitions),
+                Err(error) => {
+                    dropped_partitions.extend(partitions);
+                    first_error.get_or_insert(error);
                 }
             }
         }
         drop(app_status);
-        if !dropped.is_empty() {
-            self.routes.remove(&dropped);
-            consumer.unassign(&dropped)?;
+        if !dropped_partitions.is_empty() {
+            self.router.remove(&dropped_partitions);
+            consumer.unassign(&dropped_partitions)?;
         }
-        outcome
+        first_error.map_or(Ok(()), Err)
     }
 
-    /// Drops tasks with whatever they have not committed. It is also the answer to a revocation.
+    /// Drops tasks with whatever they have not committed. Unassigning their partitions also completes a
+    /// revocation, if the group is waiting for one.
     pub fn remove(&mut self, ids: &[TaskId], consumer: &mut dyn Consumer) -> Result<()> {
-        let (setup, control) = (self.context.setup(), &self.context.control);
+        let setup = self.context.setup();
         for id in ids {
-            self.runners.remove(id).and_then(|runner| runner.close());
-            control.app_status.lock().tasks.entry(*id).and_modify(|open| *open = None);
+            if let Some(runner) = self.runners.remove(id) {
+                runner.close();
+            }
+            if let Some(open) = self.context.control.app_status.lock().tasks.get_mut(id) {
+                *open = None;
+            }
         }
-        let partitions =
-            Vec::from_iter(ids.iter().flat_map(|&id| setup.inputs(id)).map(|(_, at)| at));
-        self.routes.remove(&partitions);
+        let inputs = ids.iter().flat_map(|&id| setup.inputs(id));
+        let partitions = Vec::from_iter(inputs.map(|(_, partition)| partition));
+        self.router.remove(&partitions);
         consumer.unassign(&partitions)
     }
 
-    /// Has these tasks take no more input, and lets the others take it again.
-    pub fn park(&self, is_parked: impl Fn(TaskId) -> bool) {
-        self.runners.iter().for_each(|(&id, runner)| runner.set_parked(is_parked(id)));
+    /// Suspends the tasks that `is_suspended` selects, so that they take no input, and resumes the others.
+    pub fn set_suspended(&self, is_suspended: impl Fn(TaskId) -> bool) {
+        for (&id, runner) in &self.runners {
+            runner.set_suspended(is_suspended(id));
+        }
     }
 
-    /// Whether none of these tasks has, or is making, anything that is not frozen.
-    pub fn is_spent(&self, is_meant: impl Fn(TaskId) -> bool) -> bool {
-        let mut meant = self.runners.iter().filter(|&(&id, _)| is_meant(id));
-        meant.all(|(_, runner)| {
+    /// Whether all the work of the selected tasks is in prepared commits, and none of them is in a turn.
+    pub fn have_prepared_all_work(&self, is_selected: impl Fn(TaskId) -> bool) -> bool {
+        let mut selected = self.runners.iter().filter(|&(&id, _)| is_selected(id));
+        selected.all(|(_, runner)| {
             let report = runner.report();
-            report.is_at_rest && !report.has_changed
+            report.can_prepare && !report.commit_needed
         })
     }
 
-    /// Whether so many tasks are open, and all are at the end of their sources with nothing to commit.
-    pub fn has_finished(&self, tasks: usize) -> bool {
-        let is_finished =
-            |report: &Report| report.is_waiting && report.sources_have_ended && !report.has_changed;
-        self.runners.len() == tasks && self.reports().iter().all(is_finished)
+    /// Whether `owned_count` tasks are open, and each is at the end of its sources with nothing to commit.
+    pub fn have_finished(&self, owned_count: usize) -> bool {
+        let is_finished = |report: &TaskReport| {
+            report.is_waiting && report.sources_have_ended && !report.commit_needed
+        };
+        self.runners.len() == owned_count && self.reports().iter().all(is_finished)
     }
 
-    pub fn reports(&self) -> Vec<Report> {
+    pub fn reports(&self) -> Vec<TaskReport> {
         self.runners.values().map(|runner| runner.report()).collect()
     }
 
-    pub fn take_error(&self) -> Option<Error> {
-        self.runners.values().find_map(|runner| runner.take_error())
+    /// Fails with the error of a task that has failed. Each error is returned once.
+    pub fn check_for_failure(&self) -> Result<()> {
+        match self.runners.values().find_map(|runner| runner.take_error()) {
+            Some(error) => Err(error),
+            None => Ok(()),
+        }
     }
 
-    pub fn hold(&self) {
-        self.runners.values().for_each(Runner::hold);
+    /// Gives each task no more input until its commit is prepared.
+    pub fn hold_for_commit(&self) {
+        for runner in self.runners.values() {
+            runner.hold_for_commit();
+        }
     }
 
-    pub fn is_at_rest(&self) -> bool {
-        self.runners.values().all(|runner| runner.report().is_at_rest)
+    pub fn can_all_prepare(&self) -> bool {
+        self.runners.values().all(|runner| runner.report().can_prepare)
     }
 
-    /// Takes the open commits of the tasks that are at rest, and lets them go on.
-    pub fn freeze(&self) -> Vec<Frozen> {
-        self.runners.values().filter_map(Runner::freeze).collect()
+    /// Prepares the commits of the tasks that are ready, and lets those tasks go on.
+    pub fn prepare_commit(&self) -> Vec<Frozen> {
+        self.runners.values().filter_map(TaskRunner::prepare_commit).collect()
     }
 
     pub fn wake_all(&self) {
-        self.runners.values().for_each(Runner::wake);
+        for runner in self.runners.values() {
+            runner.wake();
+        }
     }
 
-    /// Wakes the tasks whose time has come. Returns how long until the next one's does.
-    pub fn wake(&self) -> Duration {
+    /// Wakes the tasks whose deadlines have passed. Returns the time until the earliest deadline, which is
+    /// zero if a task was woken.
+    pub fn wake_due(&self) -> Duration {
         let now = self.context.setup().wall_clock.now();
-        let waits = self.runners.values().filter_map(|runner| {
-            let left = u64::try_from(runner.report().wake_at? - now).unwrap_or(0);
-            if left == 0 {
+        let mut wait = Duration::MAX;
+        for runner in self.runners.values() {
+            let Some(wake_at) = runner.report().wake_at else { continue };
+            let millis_left = wake_at.saturating_sub(now).max(0).unsigned_abs();
+            if millis_left == 0 {
                 runner.wake();
             }
-            Some(Duration::from_millis(left))
-        });
-        waits.min().unwrap_or(Duration::MAX)
+            wait = wait.min(Duration::from_millis(millis_left));
+        }
+        wait
     }
 }
 
 impl Drop for ActiveTasks {
     fn drop(&mut self) {
-        self.runners.values().for_each(|runner| drop(runner.close()));
+        for runner in self.runners.values() {
+            runner.close();
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! Hands fetched records to their tasks, and stops fetching for a task that cannot keep up.
 //!
-//! Pausing a Kafka partition throws away what was prefetched for it. So a full inbox first just
-//! holds up polling, and its partition is paused only if the task is not about to make room.
+//! Pausing a Kafka partition throws away what was prefetched for it. So at first a full inbox only holds
+//! up polling. Its partition is paused if that lasts, or if the task is not about to make room.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,60 +11,71 @@ use anyhow::Result;
 
 use weir_log::{Consumer, Fetched, TopicPartition};
 
-use super::runner::Runner;
+use super::runner::TaskRunner;
 use crate::task::Inbox;
 
+/// Knows which task reads each partition.
 #[derive(Default)]
-pub struct Routes(BTreeMap<TopicPartition, Route>);
+pub struct InputRouter {
+    routes: BTreeMap<TopicPartition, Route>,
+}
 
 struct Route {
     inbox: Arc<Inbox>,
-    runner: Arc<Runner>,
+    runner: Arc<TaskRunner>,
+    /// Since when the inbox has been full, if it is.
     full_since: Option<Instant>,
-    paused: bool,
+    is_paused: bool,
 }
 
-impl Routes {
-    pub fn add(&mut self, partition: TopicPartition, inbox: Arc<Inbox>, runner: Arc<Runner>) {
-        self.0.insert(partition, Route { inbox, runner, full_since: None, paused: false });
+impl InputRouter {
+    pub fn add(&mut self, partition: TopicPartition, inbox: Arc<Inbox>, runner: Arc<TaskRunner>) {
+        self.routes.insert(partition, Route { inbox, runner, full_since: None, is_paused: false });
     }
 
-    /// Gives a partition, with all that has been fetched for it, to its task's successor.
-    pub fn redirect(&mut self, partition: &TopicPartition, runner: &Arc<Runner>) {
-        if let Some(route) = self.0.get_mut(partition) {
+    /// Gives a partition, with all that has been fetched for it, to the task that a reload has built.
+    pub fn redirect(&mut self, partition: &TopicPartition, runner: &Arc<TaskRunner>) {
+        if let Some(route) = self.routes.get_mut(partition) {
             route.runner = runner.clone();
         }
     }
 
     pub fn remove(&mut self, partitions: &[TopicPartition]) {
-        self.0.retain(|partition, _| !partitions.contains(partition));
+        self.routes.retain(|partition, _| !partitions.contains(partition));
     }
 
+    /// Puts records in their task's inbox. Records for a task that has been dropped are discarded.
     pub fn deliver(&self, partition: &TopicPartition, fetched: Fetched) {
-        if let Some(route) = self.0.get(partition) {
+        if let Some(route) = self.routes.get(partition) {
             route.inbox.push(fetched);
             route.runner.wake();
         }
     }
 
-    /// Pauses and resumes partitions. Returns how long polling must wait, at most, if it must.
-    pub fn regulate(
+    /// Pauses and resumes partitions by how full their inboxes are. If a full inbox holds up polling, this
+    /// returns the longest that the driver should wait for the task to make room.
+    pub fn pause_or_resume(
         &mut self,
         consumer: &mut dyn Consumer,
         now: Instant,
     ) -> Result<Option<Duration>> {
-        let mut wait = None;
-        for (partition, route) in &mut self.0 {
-            route.full_since = route.inbox.is_full().then(|| route.full_since.unwrap_or(now));
-            let patience =
-                route.full_since.map(|since| consumer.pause_cost().saturating_sub(now - since));
-            let pause = patience
-                .is_some_and(|left| route.paused || left.is_zero() || !route.runner.will_read());
-            if pause != route.paused {
-                consumer.set_paused(partition, pause)?;
-                route.paused = pause;
+        let mut wait: Option<Duration> = None;
+        for (partition, route) in &mut self.routes {
+            let mut should_pause = false;
+            if route.inbox.is_full() {
+                let full_since = *route.full_since.get_or_insert(now);
+                let time_left = consumer.pause_cost().saturating_sub(now - full_since);
+                should_pause = route.is_paused || time_left.is_zero() || !route.runner.will_read();
+                if !should_pause {
+                    wait = Some(wait.map_or(time_left, |wait| wait.min(time_left)));
+                }
+            } else {
+                route.full_since = None;
             }
-            wait = patience.filter(|_| !pause).into_iter().chain(wait).min();
+            if should_pause != route.is_paused {
+                consumer.set_paused(partition, should_pause)?;
+                route.is_paused = should_pause;
+            }
         }
         Ok(wait)
     }

@@ -3,9 +3,9 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 
-use super::rig::{Cuts, Input, ONE_BY_ONE, check};
+use super::rig::{Batching, InputRecord, ONE_BY_ONE, check};
 
-/// Each step has a sink of its own name. No key changes, so that all runs in one task.
+/// Each step has a sink of its own name. No step changes the key, so that one task runs them all.
 const STEPS: [(&str, &str); 23] = [
     ("total", "from = 'a', ttl = '25ms', aggregate = { n = 'count(*)', all = 'concat(v)' }"),
     (
@@ -80,12 +80,10 @@ fn manifest() -> String {
     format!("on-error.dead-letter = 'failed'\n{inputs}\n{}", steps.concat())
 }
 
-/// Times drift upward, out of order.
-fn inputs() -> impl Strategy<Value = Vec<Input>> {
-    let (topic, key) = (
-        prop::sample::select(&["a", "a", "b", "b", "t"][..]),
-        prop::sample::select(&["", "k", "k2"][..]),
-    );
+/// Generates records whose timestamps drift upward, out of order.
+fn inputs() -> impl Strategy<Value = Vec<InputRecord>> {
+    let topic = prop::sample::select(&["a", "a", "b", "b", "t"][..]);
+    let key = prop::sample::select(&["", "k", "k2"][..]);
     vec((topic, key, 0..14_i64, 0..6), 1..90).prop_map(|records| {
         let record = |(n, (topic, key, jitter, v)): (i64, (_, &str, i64, _))| {
             (
@@ -99,8 +97,11 @@ fn inputs() -> impl Strategy<Value = Vec<Input>> {
     })
 }
 
-fn same_for_all(cases: u32, cuts: &[Cuts]) {
-    let seen = check(cases, inputs(), |rig, inputs| rig.same_for_all(&manifest(), inputs, cuts));
+/// Checks that each batching gives the same output, and that the cases reached every step.
+fn assert_same_output(cases: u32, batchings: &[Batching]) {
+    let seen = check(cases, inputs(), |rig, inputs| {
+        rig.assert_same_output(&manifest(), inputs, batchings)
+    });
     for topic in STEPS.map(|(name, _)| name).into_iter().chain(["late", "failed"]) {
         assert!(seen.contains_key(topic), "no case wrote to {topic}");
     }
@@ -114,15 +115,16 @@ fn same_for_all(cases: u32, cuts: &[Cuts]) {
 
 #[test]
 fn batch_size_does_not_change_the_output() {
-    same_for_all(60, &[2, 7, 512].map(|batch_size| Cuts { batch_size, ..ONE_BY_ONE }));
+    assert_same_output(60, &[2, 7, 512].map(|batch_size| Batching { batch_size, ..ONE_BY_ONE }));
 }
 
-/// A failure takes two tries in a row, so a restart can come no sooner than every few batches.
+/// A record is blamed only after it has failed twice in a row, so a restart can come no sooner than every
+/// few batches.
 #[test]
 fn restarts_do_not_change_the_output() {
-    same_for_all(
+    assert_same_output(
         8,
         &[(1, 3), (4, 7)]
-            .map(|(batch_size, every)| Cuts { batch_size, restart_every: Some(every) }),
+            .map(|(batch_size, every)| Batching { batch_size, restart_every: Some(every) }),
     );
 }

@@ -5,10 +5,9 @@
 
 use proptest::collection::vec;
 use proptest::prelude::*;
-
 use serde_json::{Value, json};
 
-use super::rig::{self, Cuts, Input, ONE_BY_ONE, Rig, Written};
+use super::rig::{self, Batching, InputRecord, ONE_BY_ONE, Rig, Written};
 
 const STEPS: [&str; 4] = ["a", "b", "c", "d"];
 
@@ -57,7 +56,7 @@ fn time() -> impl Strategy<Value = i64> {
     (0..25_i64).prop_map(|time| time * 5)
 }
 
-/// What one step does. Timers have scripts of their own while `depth` lasts.
+/// Generates what one step does with a record. Timers have scripts of their own while `depth` lasts.
 fn operations(depth: u32) -> BoxedStrategy<Vec<Value>> {
     let on_timer = if depth == 0 { Just(json!({})).boxed() } else { script(depth - 1) };
     let operation = prop_oneof![
@@ -86,8 +85,8 @@ fn script(depth: u32) -> BoxedStrategy<Value> {
     steps.boxed()
 }
 
-/// Times drift upward, out of order.
-fn inputs() -> impl Strategy<Value = Vec<Input>> {
+/// Generates records whose timestamps drift upward, out of order.
+fn inputs() -> impl Strategy<Value = Vec<InputRecord>> {
     let record =
         (prop::sample::select(&["left", "left", "right"][..]), key(), 0..12_i64, script(1));
     vec(record, 1..60).prop_map(|records| {
@@ -100,8 +99,11 @@ fn inputs() -> impl Strategy<Value = Vec<Input>> {
     })
 }
 
-/// Runs a property on seeded cases, and checks that they were worth running.
-fn check(cases: u32, property: impl Fn(&mut Rig, &[Input]) -> Result<Written, TestCaseError>) {
+/// Runs a property on seeded cases, and checks that the cases included timers and failures.
+fn check(
+    cases: u32,
+    property: impl Fn(&mut Rig, &[InputRecord]) -> Result<Written, TestCaseError>,
+) {
     let seen = rig::check(cases, inputs(), property);
     for (what, mark) in [
         ("timers", r#""kind":"event-time","step":"d""#),
@@ -114,40 +116,39 @@ fn check(cases: u32, property: impl Fn(&mut Rig, &[Input]) -> Result<Written, Te
 
 #[test]
 fn batch_size_does_not_change_the_output() {
-    let cuts = [2, 3, 7, 512].map(|batch_size| Cuts { batch_size, ..ONE_BY_ONE });
-    check(100, |rig, inputs| rig.same_for_all(MANIFEST, inputs, &cuts));
+    let batchings = [2, 3, 7, 512].map(|batch_size| Batching { batch_size, ..ONE_BY_ONE });
+    check(100, |rig, inputs| rig.assert_same_output(MANIFEST, inputs, &batchings));
 }
 
 #[test]
 fn batch_size_does_not_change_the_output_behind_a_repartition() {
-    let cuts = [2, 512].map(|batch_size| Cuts { batch_size, ..ONE_BY_ONE });
+    let batchings = [2, 512].map(|batch_size| Batching { batch_size, ..ONE_BY_ONE });
     let manifest = MANIFEST.replace("repartition = false", "repartition = true");
-    check(30, |rig, inputs| rig.same_for_all(&manifest, inputs, &cuts));
+    check(30, |rig, inputs| rig.assert_same_output(&manifest, inputs, &batchings));
 }
 
-/// A failure takes two tries in a row, so a restart can come no sooner than every few steps.
+/// A record is blamed only after it has failed twice in a row, so a restart can come no sooner than every
+/// few batches.
 #[test]
 fn restarts_do_not_change_the_output() {
-    let cuts =
-        [(1, 2), (4, 7)].map(|(batch_size, steps)| Cuts { batch_size, restart_every: Some(steps) });
-    check(30, |rig, inputs| rig.same_for_all(MANIFEST, inputs, &cuts));
+    let batchings = [(1, 2), (4, 7)]
+        .map(|(batch_size, every)| Batching { batch_size, restart_every: Some(every) });
+    check(30, |rig, inputs| rig.assert_same_output(MANIFEST, inputs, &batchings));
 }
 
 #[test]
 fn a_failed_record_leaves_nothing_in_any_branch() {
     let busy = json!([{"add": ["s", "k"]}, {"timer": 50}, {"forward-to": "side"}, "forward"]);
-    let doomed = json!({"a": busy, "b": busy, "c": busy, "d": ["panic"]}).to_string();
+    let failing = json!({"a": busy, "b": busy, "c": busy, "d": ["panic"]}).to_string();
     check(30, |rig, inputs| {
-        // Far ahead in time, so that it would show if it moved a clock. It comes last among the
-        // records of its input, so as not to change the order in which the inputs are read.
-        let spoilt = [inputs, &[("left", "k".into(), 10_000, doomed.clone())]].concat();
-        let first = [&[("left", "k".into(), 0, doomed.clone())], &spoilt[..]].concat();
-        let (mut expected, mut actual) = (
-            rig.run(MANIFEST, inputs, ONE_BY_ONE),
-            rig.run(MANIFEST, &first, Cuts { batch_size: 512, ..ONE_BY_ONE }),
-        );
+        // One failing record is far ahead in time, so that it would show if it moved a watermark. It comes
+        // last among the records of its input, so as not to change the order in which the inputs are read.
+        let with_last = [inputs, &[("left", "k".into(), 10_000, failing.clone())]].concat();
+        let with_both = [&[("left", "k".into(), 0, failing.clone())], &with_last[..]].concat();
+        let mut expected = rig.run(MANIFEST, inputs, ONE_BY_ONE);
+        let mut actual = rig.run(MANIFEST, &with_both, Batching { batch_size: 512, ..ONE_BY_ONE });
         let letters = actual.entry("failed".into()).or_default();
-        prop_assert_eq!(letters.extract_if(.., |letter| letter.contains(&doomed)).count(), 2);
+        prop_assert_eq!(letters.extract_if(.., |letter| letter.contains(&failing)).count(), 2);
         expected.entry("failed".into()).or_default();
         prop_assert_eq!(&actual, &expected);
         Ok(expected)

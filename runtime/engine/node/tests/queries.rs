@@ -34,7 +34,7 @@ const KEYS: [&[u8]; 12] = [
 
 const INPUTS: &str = "source.a.topic = 'a#'\ntable.t.topic = 't#'\ntable.v = { topic = 'v#', history = '1h' }\ntable.g = { topic = 'g#', global = true }";
 
-/// Each sends every change of its rows, and no window closes.
+/// Each step emits every change of its rows, and no window closes.
 const STEPS: [(&str, &str); 12] = [
     (
         "total",
@@ -71,7 +71,7 @@ const STEPS: [(&str, &str); 12] = [
     ("kept", "from = 'visit', as = 'table'"),
 ];
 
-/// By key and window.
+/// The values of a store's rows, by key and window.
 type Values = BTreeMap<(Vec<u8>, Option<(i64, i64)>), Vec<u8>>;
 
 struct App {
@@ -99,7 +99,7 @@ impl App {
         self.run.write(&format!("{input}1"), record).unwrap();
     }
 
-    fn settle(&mut self) {
+    fn run_until_idle(&mut self) {
         self.run.settle(&mut self.written).unwrap();
     }
 
@@ -107,7 +107,8 @@ impl App {
     fn fill(&mut self, random: &mut StdRng) -> [Values; 2] {
         let mut records = Vec::new();
         for n in 0..120 {
-            let (key, time) = (*KEYS.choose(random).unwrap(), n / 2 + random.random_range(0..14));
+            let key = *KEYS.choose(random).unwrap();
+            let time = n / 2 + random.random_range(0..14);
             let value = Some(random.random_range(0..6))
                 .filter(|&v| v > 0)
                 .map(|v| json!({ "v": v }).to_string());
@@ -116,7 +117,7 @@ impl App {
             }
             records.push((time, key, value));
         }
-        self.settle();
+        self.run_until_idle();
         [false, true].map(|by_time| {
             records.sort_by_key(|&(time, ..)| if by_time { time } else { 0 });
             let last = BTreeMap::from_iter(records.iter().map(|(_, key, value)| (key, value)));
@@ -131,7 +132,8 @@ impl App {
         Queryable::all(&self.run.setup.plan)
     }
 
-    /// With a `clock`, as if it had been committed before anything was removed.
+    /// Reads a page of a store. With a `watermark`, the store is read as if that watermark had been committed
+    /// before any expired entry was removed.
     fn read(
         &self,
         name: &str,
@@ -140,7 +142,9 @@ impl App {
     ) -> Result<(Vec<StoredRow>, bool)> {
         let store = self.stores().into_iter().find(|store| store.name == name).expect(name);
         let (shard, mut watermarks) = self.run.stored(&store.place);
-        watermark.inspect(|&watermark| watermarks.fill(watermark));
+        if let Some(watermark) = watermark {
+            watermarks.fill(watermark);
+        }
         store.read(&self.run.setup, 0, &shard, &watermarks, selection)
     }
 
@@ -161,14 +165,14 @@ impl App {
     }
 
     fn last_emitted(&self, name: &str) -> Values {
-        let (outputs, mut values) =
-            (self.written.iter().filter(|output| *output.to.topic == *name), Values::new());
+        let outputs = self.written.iter().filter(|output| *output.to.topic == *name);
+        let mut values = Values::new();
         for record in outputs.flat_map(|output| output.records.iter()) {
             let window = Window::of(record.headers).map(|window| (window.start, window.end));
-            let place = (record.key.unwrap().to_vec(), window);
+            let row_key = (record.key.unwrap().to_vec(), window);
             match record.value {
-                Some(value) => values.insert(place, value.to_vec()),
-                None => values.remove(&place),
+                Some(value) => values.insert(row_key, value.to_vec()),
+                None => values.remove(&row_key),
             };
         }
         values
@@ -199,9 +203,11 @@ fn rows_are_what_was_last_emitted_in_key_order() {
 fn pages_of_any_selection_make_up_the_filtered_listing() {
     let mut app = App::new(&[&STEPS[..], &[("p", "from = 'a', process = 'plain', stores = { s = { seed = 'x#' }, s2 = { seed = 'y#' } }")]].concat());
     let random = &mut StdRng::seed_from_u64(1);
-    KEYS.iter().for_each(|key| {
-        ["x", "y"].into_iter().for_each(|seed| app.write(seed, key, 1, Some("{}")))
-    });
+    for key in KEYS {
+        for seed in ["x", "y"] {
+            app.write(seed, key, 1, Some("{}"));
+        }
+    }
     app.fill(random);
     for Queryable { name, is_windowed, .. } in app.stores() {
         let all = app.rows(&name);
@@ -293,12 +299,14 @@ fn an_open_window_shows_what_it_has_not_sent_until_it_closes() {
         ("shut", &step("'final'")),
         ("fresh", &step("{ early = 2, mode = 'discarding' }")),
     ]);
-    (1..4).for_each(|v| app.write("a", b"k", v, Some(&json!({ "v": v }).to_string())));
-    app.settle();
+    for v in 1..4 {
+        app.write("a", b"k", v, Some(&json!({ "v": v }).to_string()));
+    }
+    app.run_until_idle();
     assert_eq!(app.shown("shut"), [r#"k @3 {"n":"+1+2+3"}"#]);
     assert_eq!(app.shown("fresh"), [r#"k @3 {"n":"+3"}"#]);
     app.run.advance(10);
-    app.settle();
+    app.run_until_idle();
     assert_eq!([app.rows("shut"), app.rows("fresh")], [[], []]);
 }
 
@@ -313,7 +321,7 @@ fn what_has_expired_is_hidden_before_it_is_removed() {
         let script = json!({ "p": [{ "put": ["s", key, "raw"] }] });
         app.write("a", key.as_bytes(), time, Some(&script.to_string()));
     }
-    app.settle();
+    app.run_until_idle();
     assert_eq!(app.shown("p.s"), ["old @1 raw", "young @5 raw"]);
     for name in ["table", "total", "p.s"] {
         let left = [10, 11, 14, 15]
@@ -331,19 +339,23 @@ fn any_key_comes_back_whole_from_a_timer() {
             "from = 'a', join = { with = 'none', type = 'left', within = '5ms' }, as = 'table'",
         ),
     ]);
-    KEYS.iter().for_each(|key| app.write("a", key, 1, Some("{}")));
-    app.settle();
+    for key in KEYS {
+        app.write("a", key, 1, Some("{}"));
+    }
+    app.run_until_idle();
     app.run.advance(100);
-    app.settle();
+    app.run_until_idle();
     assert_eq!(Vec::from_iter(app.rows("alone").into_iter().map(|row| row.key)), KEYS);
 }
 
 #[test]
 fn a_page_of_large_rows_is_cut_short() {
-    let (mut app, value) =
-        (App::new(&[("last", "from = 'a', as = 'table'")]), json!("x".repeat(900_000)).to_string());
-    (0..7).for_each(|key| app.write("t", &[key], 1, Some(&value)));
-    app.settle();
+    let mut app = App::new(&[("last", "from = 'a', as = 'table'")]);
+    let value = json!("x".repeat(900_000)).to_string();
+    for key in 0..7 {
+        app.write("t", &[key], 1, Some(&value));
+    }
+    app.run_until_idle();
     let (rows, has_more) = app.read("t", &everything(), None).unwrap();
     assert_eq!((rows.len(), has_more), (5, true));
 }
@@ -355,7 +367,7 @@ fn a_row_that_cannot_be_computed_is_named() {
         "from = 'a', window = { tumbling = '10ms' }, aggregate = { n = '1 / sum(v)' }, emit = 'final'",
     )]);
     app.write("a", b"k", 12, Some(r#"{"v":0}"#));
-    app.settle();
+    app.run_until_idle();
     let error = app.read("shut", &everything(), None).unwrap_err();
     assert_eq!(error.to_string(), "cannot compute the row of `k` in the window from 10");
 }

@@ -1,4 +1,5 @@
-//! Runs applications of the probe guest in lockstep, with a still wall clock.
+//! Runs applications on a `TestDriver`, with a wall clock that stands still. Their guest is the probe, a
+//! component that runs the script that each record carries.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -23,26 +24,28 @@ const NOW: i64 = 1_000_000;
 const END: i64 = 100_000;
 
 pub struct Rig {
-    bench: Workbench,
+    environment: Workbench,
     probe: Arc<Component>,
+    /// How many applications have been made.
     runs: usize,
     _folder: TempDir,
 }
 
 /// A record for a source: its topic, key, timestamp and value. The value `null` is a tombstone.
-pub type Input = (&'static str, String, i64, String);
+pub type InputRecord = (&'static str, String, i64, String);
 
-/// What each of the user's topics got, as text.
+/// The records that were written to each of the user's topics, as text.
 pub type Written = HashMap<String, Vec<String>>;
 
+/// Where a run ends its batches and commits.
 #[derive(Clone, Copy, Debug)]
-pub struct Cuts {
+pub struct Batching {
     pub batch_size: usize,
     /// Commit, and rebuild the tasks from their changelogs, after this many batches.
     pub restart_every: Option<usize>,
 }
 
-pub const ONE_BY_ONE: Cuts = Cuts { batch_size: 1, restart_every: None };
+pub const ONE_BY_ONE: Batching = Batching { batch_size: 1, restart_every: None };
 
 impl Rig {
     pub fn new() -> Self {
@@ -52,7 +55,7 @@ impl Rig {
         let probe =
             Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/guests/probe/probe.wasm");
         Self {
-            bench: Workbench::open(&DataDir::open(folder.path()).unwrap()).unwrap(),
+            environment: Workbench::open(&DataDir::open(folder.path()).unwrap()).unwrap(),
             probe: Arc::new(
                 sandbox.load(&probe, Limits::default()).expect("`make build` builds the probe"),
             ),
@@ -61,7 +64,8 @@ impl Rig {
         }
     }
 
-    /// Each has a name, and so state, of its own. In its sources' topics, `#` stands for its number.
+    /// Makes an application with a name, and so state, of its own. In the manifest, `#` stands for the
+    /// application's number, so that it can have its own source topics too.
     pub fn application(&mut self, manifest: &str) -> Application {
         self.runs += 1;
         let text = format!("name = 'app#'\ncomponent = 'probe'\n{manifest}");
@@ -76,35 +80,46 @@ impl Rig {
         }
     }
 
-    pub fn start(&mut self, manifest: &str, inputs: &[Input], batch_size: usize) -> TestDriver {
-        let (application, number) = (self.application(manifest), self.runs);
+    /// Starts an application, and writes `inputs` to its sources.
+    pub fn start(
+        &mut self,
+        manifest: &str,
+        inputs: &[InputRecord],
+        batch_size: usize,
+    ) -> TestDriver {
+        let application = self.application(manifest);
+        let number = self.runs;
         let mut run =
-            TestDriver::start(&application, self.bench.clone(), batch_size, None, NOW).unwrap();
+            TestDriver::start(&application, self.environment.clone(), batch_size, None, NOW)
+                .unwrap();
         for (topic, key, timestamp, value) in inputs {
-            let (key, value) =
-                (Some(key.as_bytes()), (value != "null").then_some(value.as_bytes()));
+            let key = Some(key.as_bytes());
+            let value = (value != "null").then_some(value.as_bytes());
             let record = Record { key, value, timestamp: *timestamp, ..Record::default() };
             run.write(&format!("{topic}{number}"), record).unwrap();
         }
         run
     }
 
-    /// Runs all the input, and then lets time pass.
-    pub fn run(&mut self, manifest: &str, inputs: &[Input], cuts: Cuts) -> Written {
-        let (mut run, mut outputs) = (self.start(manifest, inputs, cuts.batch_size), Vec::new());
+    /// Runs all the input, and then moves the watermarks past every record and timer.
+    pub fn run(&mut self, manifest: &str, inputs: &[InputRecord], batching: Batching) -> Written {
+        let mut run = self.start(manifest, inputs, batching.batch_size);
+        let mut outputs = Vec::new();
         for time in [None, Some(END)] {
-            time.inspect(|&time| run.advance(time));
-            // Each restart begins a sweep of stores with a time to live, so they must end some time.
-            let mut restarts = 0..cuts.restart_every.map_or(0, |_| 2 * inputs.len());
-            while run
-                .turn(
-                    cuts.restart_every.filter(|_| !restarts.is_empty()).unwrap_or(usize::MAX),
-                    &mut outputs,
-                )
-                .unwrap()
-                > 0
-            {
-                restarts.next().inspect(|_| run.restart().unwrap());
+            if let Some(time) = time {
+                run.advance(time);
+            }
+            // Each restart begins a sweep of stores with a time to live, so the restarts must end some time.
+            let mut restarts_left = 2 * inputs.len();
+            loop {
+                let restart_after = batching.restart_every.filter(|_| restarts_left > 0);
+                if run.turn(restart_after.unwrap_or(usize::MAX), &mut outputs).unwrap() == 0 {
+                    break;
+                }
+                if restart_after.is_some() {
+                    restarts_left -= 1;
+                    run.restart().unwrap();
+                }
             }
         }
         let mut written = Written::new();
@@ -112,27 +127,28 @@ impl Rig {
             written
                 .entry(output.to.topic.to_string())
                 .or_default()
-                .extend(output.records.iter().map(show));
+                .extend(output.records.iter().map(show_record));
         }
         written
     }
 
-    pub fn same_for_all(
+    /// Checks that each batching writes the same as a run that takes one record at a time.
+    pub fn assert_same_output(
         &mut self,
         manifest: &str,
-        inputs: &[Input],
-        cuts: &[Cuts],
+        inputs: &[InputRecord],
+        batchings: &[Batching],
     ) -> Result<Written, TestCaseError> {
         let expected = self.run(manifest, inputs, ONE_BY_ONE);
-        for &cuts in cuts {
-            let written = self.run(manifest, inputs, cuts);
+        for &batching in batchings {
+            let written = self.run(manifest, inputs, batching);
             for topic in expected.keys().chain(written.keys()) {
                 prop_assert_eq!(
                     written.get(topic),
                     expected.get(topic),
                     "{} with {:?}",
                     topic,
-                    cuts
+                    batching
                 );
             }
         }
@@ -143,8 +159,8 @@ impl Rig {
 /// Runs a property on seeded cases, and returns all that they wrote.
 pub fn check(
     cases: u32,
-    inputs: impl Strategy<Value = Vec<Input>>,
-    property: impl Fn(&mut Rig, &[Input]) -> Result<Written, TestCaseError>,
+    inputs: impl Strategy<Value = Vec<InputRecord>>,
+    property: impl Fn(&mut Rig, &[InputRecord]) -> Result<Written, TestCaseError>,
 ) -> Written {
     let config = Config {
         cases,
@@ -153,7 +169,8 @@ pub fn check(
         max_shrink_iters: 300,
         ..Config::default()
     };
-    let (rig, seen) = (RefCell::new(Rig::new()), RefCell::new(Written::new()));
+    let rig = RefCell::new(Rig::new());
+    let seen = RefCell::new(Written::new());
     let outcome = TestRunner::new(config).run(&inputs, |inputs| {
         for (topic, records) in property(&mut rig.borrow_mut(), &inputs)? {
             seen.borrow_mut().entry(topic).or_default().extend(records);
@@ -164,7 +181,8 @@ pub fn check(
     seen.into_inner()
 }
 
-pub fn show(record: Record<'_>) -> String {
+/// Returns a record as text, without the headers that differ from one run to the next.
+pub fn show_record(record: Record<'_>) -> String {
     let text =
         |bytes: Option<&[u8]>| String::from_utf8_lossy(bytes.unwrap_or(b"null")).into_owned();
     let varies = |name: &[u8]| {

@@ -1,4 +1,4 @@
-//! What Kafka promises of topics and transactions, and no more.
+//! A model of a Kafka broker. It does what Kafka promises of topics and transactions, and no more.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -12,46 +12,60 @@ use weir_model::record::{Batch, Record};
 
 use super::group::Group;
 
-/// What a producer asks for at first.
+/// The transaction timeout that a producer starts with.
 pub const TRANSACTION_TIMEOUT: Millis = 1500;
 
 #[derive(Default)]
 pub struct Broker {
+    /// The partition count of each topic.
     pub topics: BTreeMap<String, u32>,
     pub group: Group,
     partitions: BTreeMap<TopicPartition, Partition>,
     offsets: BTreeMap<TopicPartition, Committed>,
     /// The offsets that the group no longer gives out.
     expired: BTreeSet<TopicPartition>,
+    /// Every transaction so far. A transaction's number is its index here.
     transactions: Vec<Transaction>,
-    /// By transactional id: its epoch, and its latest transaction in that epoch.
-    producers: BTreeMap<String, (u32, Option<usize>)>,
+    /// The current producer of each transactional id.
+    producers: BTreeMap<String, CurrentProducer>,
+    /// The signals of consumers, which are raised whenever a record is appended.
     watchers: Vec<Weak<Signal>>,
 }
 
 #[derive(Default)]
-struct Partition {
-    start: i64,
-    /// One for each offset.
-    entries: Vec<Entry>,
+struct CurrentProducer {
+    epoch: u32,
+    /// The number of the latest transaction in this epoch.
+    latest: Option<usize>,
 }
 
-struct Entry {
-    /// Holds one record, or none for a marker.
+#[derive(Default)]
+struct Partition {
+    /// The records before this offset have been purged.
+    start: i64,
+    /// One entry for each offset from 0, even for those that have been purged.
+    entries: Vec<LogEntry>,
+}
+
+struct LogEntry {
+    /// Holds one record, or none for a transaction marker.
     record: Batch,
     transaction: Option<usize>,
 }
 
 struct Transaction {
-    /// None while it is open.
+    /// `None` while the transaction is open.
     is_committed: Option<bool>,
     expires_at: Millis,
     partitions: Vec<TopicPartition>,
     offsets: Vec<(TopicPartition, Committed)>,
 }
 
-/// A transactional id and an epoch.
-pub type Session = (String, u32);
+/// What a producer names itself by. The producer is fenced once its id has a later epoch.
+pub struct ProducerSession {
+    pub transactional_id: String,
+    pub epoch: u32,
+}
 
 impl Broker {
     pub fn watch(&mut self, signal: &Arc<Signal>) {
@@ -59,10 +73,13 @@ impl Broker {
     }
 
     fn notify(&mut self) {
-        self.watchers.retain(|signal| signal.upgrade().map(|signal| signal.raise()).is_some());
+        self.watchers.retain(|signal| signal.strong_count() > 0);
+        for signal in self.watchers.iter().filter_map(Weak::upgrade) {
+            signal.raise();
+        }
     }
 
-    /// Returns the offset after it.
+    /// Appends a record, or with `None` a transaction marker. Returns the offset after the new entry.
     pub fn append(
         &mut self,
         to: &TopicPartition,
@@ -70,19 +87,21 @@ impl Broker {
         transaction: Option<usize>,
     ) -> i64 {
         if let Some(Transaction { partitions, .. }) =
-            transaction.map(|it| &mut self.transactions[it])
+            transaction.map(|number| &mut self.transactions[number])
             && !partitions.contains(to)
         {
             partitions.push(to.clone());
         }
         self.notify();
         let entries = &mut self.partitions.entry(to.clone()).or_default().entries;
-        entries.push(Entry { record: Batch::from_iter(record), transaction });
+        entries.push(LogEntry { record: Batch::from_iter(record), transaction });
         entries.len() as i64
     }
 
     pub fn offset_range(&self, at: &TopicPartition) -> Range<i64> {
-        self.partitions.get(at).map_or(0..0, |it| it.start..it.entries.len() as i64)
+        self.partitions
+            .get(at)
+            .map_or(0..0, |partition| partition.start..partition.entries.len() as i64)
     }
 
     pub fn purge(&mut self, at: &TopicPartition, before: i64) {
@@ -93,10 +112,11 @@ impl Broker {
     pub fn fetch(&self, at: &TopicPartition, from: i64, at_most: usize) -> Result<Fetched> {
         let range = self.offset_range(at);
         ensure!((range.start..=range.end).contains(&from), OutOfRange(at.clone()));
-        let entries = self.partitions.get(at).map_or(&[][..], |it| &it.entries);
-        let (mut fetched, mut next) = (Fetched::default(), from);
-        for Entry { record, transaction } in &entries[from as usize..] {
-            match transaction.map_or(Some(true), |it| self.transactions[it].is_committed) {
+        let entries = self.partitions.get(at).map_or(&[][..], |partition| &partition.entries);
+        let mut fetched = Fetched::default();
+        let mut next = from;
+        for LogEntry { record, transaction } in &entries[from as usize..] {
+            match transaction.map_or(Some(true), |number| self.transactions[number].is_committed) {
                 None => break,
                 Some(true) if !record.is_empty() => {
                     if fetched.records.len() == at_most {
@@ -112,9 +132,13 @@ impl Broker {
         Ok(Fetched { caught_up_at: Some(next), ..fetched })
     }
 
-    /// Every committed record with its offset, even behind an open transaction.
-    pub fn history(&self, at: &TopicPartition) -> impl Iterator<Item = (i64, Record<'_>)> {
-        let entries = (0..).zip(self.partitions.get(at).into_iter().flat_map(|it| &it.entries));
+    /// Returns every committed record with its offset, even behind an open transaction.
+    pub fn committed_records(
+        &self,
+        at: &TopicPartition,
+    ) -> impl Iterator<Item = (i64, Record<'_>)> {
+        let entries =
+            (0..).zip(self.partitions.get(at).into_iter().flat_map(|partition| &partition.entries));
         let is_committed = |number: usize| self.transactions[number].is_committed == Some(true);
         let committed =
             entries.filter(move |(_, entry)| entry.transaction.is_none_or(is_committed));
@@ -126,67 +150,90 @@ impl Broker {
         partitions.iter().map(live).collect()
     }
 
-    /// What was last committed in a partition, whether or not it has expired.
-    pub fn reached(&self, at: &TopicPartition) -> i64 {
+    /// Returns the offset that was last committed in a partition, whether or not it has expired.
+    pub fn last_committed_offset(&self, at: &TopicPartition) -> i64 {
         self.offsets.get(at).map_or(0, |committed| committed.offset)
     }
 
-    pub fn expire_offsets(&mut self, is_meant: impl Fn() -> bool) {
-        self.expired.extend(self.offsets.keys().filter(|_| is_meant()).cloned());
+    pub fn expire_offsets(&mut self, should_expire: impl Fn() -> bool) {
+        self.expired.extend(self.offsets.keys().filter(|_| should_expire()).cloned());
     }
 
-    /// Whether an open transaction has offsets for any of these.
+    /// Whether an open transaction has offsets for any of these partitions.
     pub fn withholds(&self, partitions: &[TopicPartition]) -> bool {
-        let mut pending = self.open().flat_map(|(_, number)| &self.transactions[number].offsets);
+        let mut pending =
+            self.open_transactions().flat_map(|(_, number)| &self.transactions[number].offsets);
         pending.any(|(at, _)| partitions.contains(at))
     }
 
-    fn open(&self) -> impl Iterator<Item = (&String, usize)> {
-        let latest = self.producers.iter().filter_map(|(id, &(_, number))| Some((id, number?)));
+    /// Returns the transactional id and the number of each open transaction.
+    fn open_transactions(&self) -> impl Iterator<Item = (&String, usize)> {
+        let latest =
+            self.producers.iter().filter_map(|(id, producer)| Some((id, producer.latest?)));
         latest.filter(|&(_, number)| self.transactions[number].is_committed.is_none())
     }
 
-    /// Fences every earlier producer with this id, and aborts what it left open.
-    pub fn init(&mut self, id: &str) -> Session {
-        let (epoch, latest) = self.producers.remove(id).unwrap_or_default();
-        latest.into_iter().for_each(|number| self.close(number, false));
-        self.producers.insert(id.to_owned(), (epoch + 1, None));
-        (id.to_owned(), epoch + 1)
+    /// Fences every earlier producer with this id, and aborts any transaction that such a producer left open.
+    pub fn init_producer(&mut self, id: &str) -> ProducerSession {
+        let earlier = self.producers.remove(id).unwrap_or_default();
+        if let Some(number) = earlier.latest {
+            self.close(number, false);
+        }
+        let epoch = earlier.epoch + 1;
+        self.producers.insert(id.to_owned(), CurrentProducer { epoch, latest: None });
+        ProducerSession { transactional_id: id.to_owned(), epoch }
     }
 
-    pub fn begin(&mut self, session: &Session, expires_at: Millis) -> Result<usize, Fault> {
-        let is_open = |it: usize| self.transactions[it].is_committed.is_none();
-        assert!(!self.latest(session)?.is_some_and(is_open), "a transaction began within another");
-        let (number, (partitions, offsets)) = (self.transactions.len(), Default::default());
-        self.transactions.push(Transaction { is_committed: None, expires_at, partitions, offsets });
-        self.producers.insert(session.0.clone(), (session.1, Some(number)));
+    /// Begins a transaction, and returns its number.
+    pub fn begin(&mut self, session: &ProducerSession, expires_at: Millis) -> Result<usize, Fault> {
+        let is_open = |number: usize| self.transactions[number].is_committed.is_none();
+        assert!(
+            !self.latest_transaction(session)?.is_some_and(is_open),
+            "a transaction began within another"
+        );
+        let number = self.transactions.len();
+        self.transactions.push(Transaction {
+            is_committed: None,
+            expires_at,
+            partitions: Vec::new(),
+            offsets: Vec::new(),
+        });
+        let producer = CurrentProducer { epoch: session.epoch, latest: Some(number) };
+        self.producers.insert(session.transactional_id.clone(), producer);
         Ok(number)
     }
 
     pub fn add_offsets(
         &mut self,
-        session: &Session,
+        session: &ProducerSession,
         offsets: &[(TopicPartition, Committed)],
     ) -> Result<(), Fault> {
-        let number = self.latest(session)?.expect("offsets were sent outside a transaction");
+        let number =
+            self.latest_transaction(session)?.expect("offsets were sent outside a transaction");
         self.transactions[number].offsets = offsets.to_vec();
         Ok(())
     }
 
-    /// Ending it the same way again does no harm.
-    pub fn end(&mut self, session: &Session, commits: bool) -> Result<(), Fault> {
-        let Some(number) = self.latest(session)? else { return Ok(()) };
+    /// Commits or aborts a producer's transaction. Ending a transaction the same way again does no harm.
+    pub fn end(&mut self, session: &ProducerSession, commits: bool) -> Result<(), Fault> {
+        let Some(number) = self.latest_transaction(session)? else { return Ok(()) };
         self.close(number, commits);
-        let is_as_asked = self.transactions[number].is_committed == Some(commits);
-        is_as_asked.then_some(()).ok_or_else(|| fault(Class::Fatal, "it ended the other way"))
+        if self.transactions[number].is_committed != Some(commits) {
+            return Err(fault(Class::Fatal, "it ended the other way"));
+        }
+        Ok(())
     }
 
-    /// Its latest transaction, unless it has been fenced.
-    pub fn latest(&self, (id, epoch): &Session) -> Result<Option<usize>, Fault> {
-        let (current, latest) = self.producers[id];
-        (current == *epoch).then_some(latest).ok_or_else(|| fault(Class::Fatal, "fenced"))
+    /// Returns the number of a producer's latest transaction. Fails if the producer has been fenced.
+    pub fn latest_transaction(&self, session: &ProducerSession) -> Result<Option<usize>, Fault> {
+        let current = &self.producers[&session.transactional_id];
+        if current.epoch != session.epoch {
+            return Err(fault(Class::Fatal, "fenced"));
+        }
+        Ok(current.latest)
     }
 
+    /// Ends a transaction unless it has ended already, and writes a marker to each of its partitions.
     fn close(&mut self, number: usize, commits: bool) {
         let transaction = &mut self.transactions[number];
         if transaction.is_committed.is_some() {
@@ -202,12 +249,14 @@ impl Broker {
         }
     }
 
-    /// Ends the sessions and transactions that have timed out.
+    /// Ends the group sessions and the transactions that have timed out.
     pub fn expire(&mut self, now: Millis) {
         self.group.expire(now);
-        let late = self.open().filter(|it| now > self.transactions[it.1].expires_at);
+        let late = self
+            .open_transactions()
+            .filter(|&(_, number)| now > self.transactions[number].expires_at);
         for id in Vec::from_iter(late.map(|(id, _)| id.clone())) {
-            self.init(&id);
+            self.init_producer(&id);
         }
     }
 }

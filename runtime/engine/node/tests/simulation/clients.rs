@@ -1,4 +1,4 @@
-//! One process's clients of the simulated broker. Each call is a place where the world may interfere.
+//! One process's clients of the simulated broker. The cluster may inject a fault around each call.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -10,54 +10,61 @@ use anyhow::{Result, ensure};
 use weir_log::*;
 use weir_model::record::time::{Clock, Millis, millis};
 
-use super::broker::{Session, TRANSACTION_TIMEOUT, fault};
-use super::group::Ticket;
-use super::machine::Life;
-use super::world::{Mood, World};
+use super::broker::{ProducerSession, TRANSACTION_TIMEOUT, fault};
+use super::cluster::{Cluster, Mode};
+use super::group::GroupMetadata;
+use super::machine::ProcessState;
 
+/// The `Log` that a simulated process uses.
 #[derive(Clone)]
 pub struct Connection {
-    pub world: Arc<World>,
-    pub life: Arc<Life>,
+    pub cluster: Arc<Cluster>,
+    pub process: Arc<ProcessState>,
 }
 
 impl Connection {
-    /// A question, which may take a while or go unanswered.
+    /// Makes a call whose failure is reported as `Unavailable`. The call may take a while or go unanswered.
     fn ask<T>(&self, call: &str, answer: impl FnOnce() -> T) -> Result<T> {
         self.call(call, || Ok(answer())).map_err(|_| Unavailable.into())
     }
 
-    /// The request may be lost, or only its answer.
+    /// Makes a call to the broker. A fault may lose the request, or only the answer.
     fn call<T>(&self, call: &str, effect: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
-        self.world.interfere(&self.life, "before", call)?;
+        self.cluster.interfere(&self.process, "before", call)?;
         let answer = effect();
-        self.world.interfere(&self.life, "after", call).and(answer)
+        self.cluster.interfere(&self.process, "after", call)?;
+        answer
     }
 
     fn consumer(&self, signal: Arc<Signal>, is_member: bool) -> Box<dyn Consumer> {
-        self.world.broker.lock().watch(&signal);
-        Box::new(Reader { connection: self.clone(), signal, is_member, positions: BTreeMap::new() })
+        self.cluster.broker.lock().watch(&signal);
+        Box::new(SimulatedConsumer {
+            connection: self.clone(),
+            signal,
+            is_member,
+            positions: BTreeMap::new(),
+        })
     }
 }
 
 impl Topics for Connection {
     fn topics(&self) -> Result<Vec<(String, u32)>> {
-        Ok(self.world.broker.lock().topics.clone().into_iter().collect())
+        Ok(self.cluster.broker.lock().topics.clone().into_iter().collect())
     }
 
     fn describe(&self, topic: &str) -> Result<Option<TopicInfo>> {
-        Ok(self.world.broker.lock().topics.get(topic).map(|&partitions| TopicInfo {
+        Ok(self.cluster.broker.lock().topics.get(topic).map(|&partitions| TopicInfo {
             compacted: topic.ends_with(".changelog") || topic.ends_with(".offsets"),
             ..TopicInfo::unlimited(topic.to_owned(), partitions)
         }))
     }
 
     fn create(&self, topic: &str, partitions: u32, _: Purpose) -> Result<bool> {
-        Ok(self.world.broker.lock().topics.insert(topic.to_owned(), partitions).is_none())
+        Ok(self.cluster.broker.lock().topics.insert(topic.to_owned(), partitions).is_none())
     }
 
     fn offset_range(&self, at: &TopicPartition) -> Result<Range<i64>> {
-        self.ask("watermarks", || self.world.broker.lock().offset_range(at))
+        self.ask("watermarks", || self.cluster.broker.lock().offset_range(at))
     }
 
     fn reader(&self, signal: Arc<Signal>) -> Result<Box<dyn Consumer>> {
@@ -84,24 +91,29 @@ impl Log for Connection {
 
     fn committed(&self, _: &str, at: &[TopicPartition]) -> Result<Option<Vec<Option<Committed>>>> {
         self.ask("committed", || {
-            let broker = self.world.broker.lock();
+            let broker = self.cluster.broker.lock();
             (!broker.withholds(at)).then(|| broker.committed(at))
         })
     }
 
     fn last_committed(&self, _: &str, at: &[TopicPartition]) -> Result<Vec<Option<Committed>>> {
-        Ok(self.world.broker.lock().committed(at))
+        Ok(self.cluster.broker.lock().committed(at))
     }
 
-    /// Now and then it fences a node that is alive, as happens when that node has just come back.
+    /// Now and then this fences a node that is alive, as happens when that node has just come back.
     fn fence_if_gone(&self, member: &Member) -> Result<()> {
-        let is_fenced = self.world.pick(3) == 0;
-        self.ask("fence", || is_fenced.then(|| self.world.broker.lock().init(&member.node)))
-            .map(drop)
+        let is_fenced = self.cluster.pick(3) == 0;
+        self.ask("fence", || {
+            if is_fenced {
+                self.cluster.broker.lock().init_producer(&member.node);
+            }
+        })
     }
 
     fn purge(&self, before: &[(TopicPartition, i64)]) -> Result<()> {
-        before.iter().for_each(|(at, offset)| self.world.broker.lock().purge(at, *offset));
+        for (at, offset) in before {
+            self.cluster.broker.lock().purge(at, *offset);
+        }
         Ok(())
     }
 
@@ -110,60 +122,65 @@ impl Log for Connection {
         member: &Member,
         signal: Arc<Signal>,
     ) -> Result<(Box<dyn Consumer>, Box<dyn Producer>)> {
-        let writer = Writer {
+        let client = SimulatedProducer {
             connection: self.clone(),
-            session: (member.node.clone(), 0),
+            session: ProducerSession { transactional_id: member.node.clone(), epoch: 0 },
             timeout: TRANSACTION_TIMEOUT,
         };
-        let producer = ExactlyOnce::open(writer).map_err(|_| Unavailable)?;
+        let producer = ExactlyOnce::open(client).map_err(|_| Unavailable)?;
         Ok((self.consumer(signal, true), Box::new(producer)))
     }
 }
 
-struct Reader {
+struct SimulatedConsumer {
     connection: Connection,
     signal: Arc<Signal>,
+    /// Whether this is the process's consumer in the group, and not a reader outside it.
     is_member: bool,
-    positions: BTreeMap<TopicPartition, Position>,
+    positions: BTreeMap<TopicPartition, FetchPosition>,
 }
 
 #[derive(Default)]
-struct Position {
+struct FetchPosition {
     next: i64,
     is_paused: bool,
     said_caught_up: bool,
 }
 
-impl Consumer for Reader {
+impl Consumer for SimulatedConsumer {
     fn poll(&mut self) -> Result<Vec<Event>> {
-        let Connection { world, life } = &self.connection;
-        ensure!(!life.is_dead(), Unavailable);
-        let mut events = if self.is_member { life.membership.lock().poll() } else { Vec::new() };
+        let Connection { cluster, process } = &self.connection;
+        ensure!(!process.is_dead(), Unavailable);
+        let mut events = if self.is_member { process.membership.lock().poll() } else { Vec::new() };
         if events.iter().any(|event| matches!(event, Event::Lost)) {
-            life.forfeit.lock().extend(self.positions.keys().cloned());
-            events
-                .retain(|event| world.mood != Mood::IgnoringLoss || !matches!(event, Event::Lost));
+            process.lost_partitions.lock().extend(self.positions.keys().cloned());
+            if cluster.mode == Mode::IgnoringLoss {
+                events.retain(|event| !matches!(event, Event::Lost));
+            }
         }
         if !events.is_empty() {
             return Ok(events);
         }
-        for (partition, at) in self.positions.iter_mut().filter(|(_, at)| !at.is_paused) {
-            let fetched = world.broker.lock().fetch(partition, at.next, 1 + world.pick(12))?;
-            if at.said_caught_up && fetched.next_offset() == Some(at.next) {
+        for (partition, position) in
+            self.positions.iter_mut().filter(|(_, position)| !position.is_paused)
+        {
+            let fetched =
+                cluster.broker.lock().fetch(partition, position.next, 1 + cluster.pick(12))?;
+            if position.said_caught_up && fetched.next_offset() == Some(position.next) {
                 continue;
             }
-            // Partitions drift apart.
-            if world.pick(3) == 0 {
+            // Some fetches are put off, so that partitions drift apart.
+            if cluster.pick(3) == 0 {
                 self.signal.raise();
                 continue;
             }
-            at.next = fetched.next_offset().unwrap_or(at.next);
-            at.said_caught_up = fetched.caught_up_at.is_some();
+            position.next = fetched.next_offset().unwrap_or(position.next);
+            position.said_caught_up = fetched.caught_up_at.is_some();
             events.push(Event::Fetched(partition.clone(), fetched));
         }
-        // Whoever reads the offsets topic waits for it, and the rest of the world goes on meanwhile.
+        // A thread that reads the offsets topic waits for its records, so other threads must go on meanwhile.
         if events.is_empty() && self.positions.keys().any(|at| at.topic.ends_with(".offsets")) {
-            world.step();
+            cluster.step();
             self.signal.raise();
         }
         Ok(events)
@@ -171,7 +188,8 @@ impl Consumer for Reader {
 
     fn assign(&mut self, partitions: &[(TopicPartition, i64)]) -> Result<()> {
         for (at, next) in partitions.iter().cloned() {
-            let before = self.positions.insert(at, Position { next, ..Position::default() });
+            let before =
+                self.positions.insert(at, FetchPosition { next, ..FetchPosition::default() });
             ensure!(before.is_none(), "a partition was assigned twice");
         }
         self.signal.raise();
@@ -180,16 +198,18 @@ impl Consumer for Reader {
 
     fn unassign(&mut self, partitions: &[TopicPartition]) -> Result<()> {
         self.positions.retain(|at, _| !partitions.contains(at));
-        let Connection { world, life } = &self.connection;
+        let Connection { cluster, process } = &self.connection;
         if self.is_member {
-            life.forfeit.lock().retain(|at| !partitions.contains(at));
-            life.membership.lock().give_back(&mut world.broker.lock().group);
+            process.lost_partitions.lock().retain(|at| !partitions.contains(at));
+            process.membership.lock().complete_revocation(&mut cluster.broker.lock().group);
         }
         Ok(())
     }
 
     fn set_paused(&mut self, partition: &TopicPartition, paused: bool) -> Result<()> {
-        self.positions.entry(partition.clone()).and_modify(|at| at.is_paused = paused);
+        if let Some(position) = self.positions.get_mut(partition) {
+            position.is_paused = paused;
+        }
         self.signal.raise();
         Ok(())
     }
@@ -199,77 +219,92 @@ impl Consumer for Reader {
     }
 
     fn fence(&self) -> Option<Fence> {
-        self.connection.life.membership.lock().ticket().map(|ticket| Fence(Arc::new(ticket)))
+        self.connection
+            .process
+            .membership
+            .lock()
+            .metadata()
+            .map(|metadata| Fence(Arc::new(metadata)))
     }
 }
 
-impl Drop for Reader {
+impl Drop for SimulatedConsumer {
     fn drop(&mut self) {
-        let Connection { world, life } = &self.connection;
-        if self.is_member && !life.is_dead() {
-            life.membership.lock().leave(&mut world.broker.lock().group);
+        let Connection { cluster, process } = &self.connection;
+        if self.is_member && !process.is_dead() {
+            process.membership.lock().leave(&mut cluster.broker.lock().group);
         }
     }
 }
 
-struct Writer {
+struct SimulatedProducer {
     connection: Connection,
-    session: Session,
+    session: ProducerSession,
     timeout: Millis,
 }
 
-impl Writer {
+impl SimulatedProducer {
     fn end(&self, call: &str, commits: bool) -> Result<(), Fault> {
         self.connection
-            .call(call, || self.connection.world.broker.lock().end(&self.session, commits))
+            .call(call, || self.connection.cluster.broker.lock().end(&self.session, commits))
     }
 }
 
-impl Transactions for Writer {
+impl Transactions for SimulatedProducer {
     fn init(&mut self) -> Result<(), Fault> {
-        let init = || Ok(self.connection.world.broker.lock().init(&self.session.0));
+        let init = || {
+            Ok(self.connection.cluster.broker.lock().init_producer(&self.session.transactional_id))
+        };
         self.session = self.connection.call("init", init)?;
         Ok(())
     }
 
     fn write(&mut self, commit: &Commit) -> Result<Vec<Option<i64>>, Fault> {
         let Self { connection, session, timeout } = &*self;
-        let (broker, now) = (&connection.world.broker, connection.world.wall_clock.now());
-        let write = |runs: &[Output], number| {
-            let last = |Output { to, records }: &Output| {
-                let append = |_, record| Some(broker.lock().append(to, Some(record), Some(number)));
-                records.iter().fold(None, append)
-            };
-            Vec::from_iter(runs.iter().map(last))
+        let broker = &connection.cluster.broker;
+        let now = connection.cluster.wall_clock.now();
+        // Appends runs of records to a transaction, and returns the offset after each run.
+        let write = |runs: &[Output], transaction| {
+            let mut end_offsets = Vec::new();
+            for Output { to, records } in runs {
+                let mut end_offset = None;
+                for record in records.iter() {
+                    end_offset = Some(broker.lock().append(to, Some(record), Some(transaction)));
+                }
+                end_offsets.push(end_offset);
+            }
+            end_offsets
         };
-        let number = connection.call("outputs", || {
-            let number = broker.lock().begin(session, now + timeout)?;
-            write(&commit.outputs, number);
-            write(commit.offset_copies.as_slice(), number);
-            Ok(number)
+        let transaction = connection.call("outputs", || {
+            let transaction = broker.lock().begin(session, now + timeout)?;
+            write(&commit.outputs, transaction);
+            write(commit.offset_copies.as_slice(), transaction);
+            Ok(transaction)
         })?;
         let bytes =
             commit.outputs.iter().chain(&commit.changes).map(|run| run.records.size()).sum();
-        connection.world.transfer(&connection.life, bytes);
+        connection.cluster.transfer(&connection.process, bytes);
         connection.call("changes", || {
-            broker.lock().latest(session)?;
-            Ok(write(&commit.changes, number))
+            broker.lock().latest_transaction(session)?;
+            Ok(write(&commit.changes, transaction))
         })
     }
 
     fn send_offsets(&mut self, commit: &Commit, fence: &Fence) -> Result<(), Fault> {
-        let (world, ticket) = (&self.connection.world, fence.0.downcast_ref::<Ticket>().unwrap());
+        let cluster = &self.connection.cluster;
+        let metadata = *fence.0.downcast_ref::<GroupMetadata>().unwrap();
         self.connection.call("offsets", || {
-            let mut broker = world.broker.lock();
-            if world.mood.heeds_fences() && !broker.group.admits(*ticket) {
+            let mut broker = cluster.broker.lock();
+            if cluster.mode != Mode::NoFencing && !broker.group.accepts(metadata) {
                 return Err(fault(Class::Abortable, "the group has moved on"));
             }
-            let forfeit = self.connection.life.forfeit.lock();
-            if let Some((at, _)) = commit.offsets.iter().find(|(at, _)| forfeit.contains(at))
-                && broker.group.admits(*ticket)
+            let lost_partitions = self.connection.process.lost_partitions.lock();
+            if let Some((at, _)) =
+                commit.offsets.iter().find(|(at, _)| lost_partitions.contains(at))
+                && broker.group.accepts(metadata)
             {
-                let name = &self.connection.life.name;
-                *world.violation.lock() =
+                let name = &self.connection.process.name;
+                *cluster.violation.lock() =
                     Some(format!("{name} committed work on {at} from before it lost its place"));
             }
             broker.add_offsets(&self.session, &commit.offsets)
@@ -289,7 +324,10 @@ impl Transactions for Writer {
     }
 
     fn set_timeout(&mut self, timeout: Duration) -> bool {
-        let is_heeded = self.connection.world.mood != Mood::FixedTimeout;
-        is_heeded && std::mem::replace(&mut self.timeout, millis(timeout)) != self.timeout
+        if self.connection.cluster.mode == Mode::FixedTimeout || self.timeout == millis(timeout) {
+            return false;
+        }
+        self.timeout = millis(timeout);
+        true
     }
 }

@@ -1,4 +1,4 @@
-//! A cooperative consumer group: the coordinator's side, and a member's.
+//! A cooperative consumer group: the coordinator's side, and a member's side.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,122 +9,147 @@ pub const PARTITIONS: u32 = 4;
 
 const SESSION_TIMEOUT: Millis = 700;
 
+/// The group as its coordinator sees it. Every change of members or owners starts a new generation.
 #[derive(Default)]
 pub struct Group {
     generation: u32,
     last_id: u32,
-    seats: BTreeMap<u32, Seat>,
+    members: BTreeMap<u32, MemberEntry>,
 }
 
 #[derive(Default)]
-struct Seat {
-    /// A static member's name.
-    instance: Option<String>,
+struct MemberEntry {
+    /// The instance id, if this is a static member.
+    instance_id: Option<String>,
     owned: BTreeSet<u32>,
-    heard_at: Millis,
+    last_heartbeat_at: Millis,
 }
 
-/// All that the coordinator checks before it takes offsets. It does not ask whose partitions they are.
+/// All that the coordinator checks before it takes offsets. It does not check who owns the partitions.
 #[derive(Clone, Copy)]
-pub struct Ticket {
+pub struct GroupMetadata {
     member: u32,
     generation: u32,
 }
 
 impl Group {
-    pub fn admits(&self, ticket: Ticket) -> bool {
-        self.seats.contains_key(&ticket.member) && ticket.generation == self.generation
+    pub fn accepts(&self, metadata: GroupMetadata) -> bool {
+        self.members.contains_key(&metadata.member) && metadata.generation == self.generation
     }
 
+    /// Removes the members whose sessions have timed out.
     pub fn expire(&mut self, now: Millis) {
-        let gone = self.seats.extract_if(.., |_, seat| now - seat.heard_at > SESSION_TIMEOUT);
+        let gone =
+            self.members.extract_if(.., |_, entry| now - entry.last_heartbeat_at > SESSION_TIMEOUT);
         self.generation += gone.count() as u32;
     }
 
+    /// Takes from a member the partitions that `keeps` rejects.
     fn retain(&mut self, member: u32, keeps: impl Fn(&u32) -> bool) {
-        let Some(seat) = self.seats.get_mut(&member) else { return };
-        self.generation += u32::from(seat.owned.extract_if(.., |at| !keeps(at)).count() > 0);
+        let Some(entry) = self.members.get_mut(&member) else { return };
+        let owned_before = entry.owned.len();
+        entry.owned.retain(keeps);
+        if entry.owned.len() < owned_before {
+            self.generation += 1;
+        }
     }
 
-    /// A static member takes its predecessor's seat, with no rebalance.
-    fn join(&mut self, instance: Option<String>, now: Millis) -> u32 {
-        let is_same = |_: &_, seat: &mut Seat| instance.is_some() && seat.instance == instance;
-        let owned = self.seats.extract_if(.., is_same).next().map(|(_, seat)| seat.owned);
-        self.generation += u32::from(owned.is_none());
+    /// Adds a member, and returns its id. A static member takes over the partitions of the earlier member
+    /// with its instance id, with no rebalance.
+    fn join(&mut self, instance_id: Option<String>, now: Millis) -> u32 {
+        let is_same = |_: &_, entry: &mut MemberEntry| {
+            instance_id.is_some() && entry.instance_id == instance_id
+        };
+        let owned = self.members.extract_if(.., is_same).next().map(|(_, entry)| entry.owned);
+        if owned.is_none() {
+            self.generation += 1;
+        }
         self.last_id += 1;
-        let seat = Seat { instance, owned: owned.unwrap_or_default(), heard_at: now };
-        self.seats.insert(self.last_id, seat);
+        let entry =
+            MemberEntry { instance_id, owned: owned.unwrap_or_default(), last_heartbeat_at: now };
+        self.members.insert(self.last_id, entry);
         self.last_id
     }
 
-    /// What a member should have, if it still is one. It gets only what no other has.
-    fn heartbeat(&mut self, member: u32, now: Millis) -> Option<(Ticket, BTreeSet<u32>)> {
-        let rank = self.seats.keys().position(|&id| id == member)?;
-        let share = (rank..PARTITIONS as usize).step_by(self.seats.len()).count();
-        let is_free = |at: &u32| self.seats.values().all(|seat| !seat.owned.contains(at));
-        let lacks = share.saturating_sub(self.seats[&member].owned.len());
+    /// Returns a member's metadata and the partitions that it should have, or `None` if it is no longer a
+    /// member. A member is assigned only partitions that no other member owns.
+    fn heartbeat(&mut self, member: u32, now: Millis) -> Option<(GroupMetadata, BTreeSet<u32>)> {
+        let rank = self.members.keys().position(|&id| id == member)?;
+        let share = (rank..PARTITIONS as usize).step_by(self.members.len()).count();
+        let is_free =
+            |partition: &u32| self.members.values().all(|entry| !entry.owned.contains(partition));
+        let lacks = share.saturating_sub(self.members[&member].owned.len());
         let gained = Vec::from_iter((0..PARTITIONS).filter(is_free).take(lacks));
-        self.generation += u32::from(!gained.is_empty());
-        let seat = self.seats.get_mut(&member)?;
-        seat.owned.extend(gained);
-        seat.heard_at = now;
-        let kept = seat.owned.iter().copied().take(share).collect();
-        Some((Ticket { member, generation: self.generation }, kept))
+        if !gained.is_empty() {
+            self.generation += 1;
+        }
+        let entry = self.members.get_mut(&member)?;
+        entry.owned.extend(gained);
+        entry.last_heartbeat_at = now;
+        let kept = entry.owned.iter().copied().take(share).collect();
+        Some((GroupMetadata { member, generation: self.generation }, kept))
     }
 }
 
-/// What a client knows of its group. It learns only by its heartbeats, so that may be stale.
+/// What a client knows of its group. It learns only by its heartbeats, so what it knows may be stale.
 #[derive(Default)]
 pub struct Membership {
-    instance: Option<String>,
+    instance_id: Option<String>,
     member: Option<u32>,
-    ticket: Option<Ticket>,
-    held: BTreeSet<u32>,
+    metadata: Option<GroupMetadata>,
+    /// The partitions that the application has been assigned, and has not given back.
+    assigned: BTreeSet<u32>,
     /// The application has been given an assignment under this member's id.
-    is_announced: bool,
+    has_assignment: bool,
     unpolled: Vec<Event>,
     /// What the application has been told to give back.
     revoking: Option<Vec<u32>>,
-    /// It has joined again under a new id while it held partitions, and has yet to say so.
+    /// The client has joined again under a new id while it assigned partitions, and has yet to report the loss.
     has_rejoined: bool,
 }
 
 impl Membership {
-    pub fn new(instance: Option<String>) -> Self {
-        Self { instance, ..Self::default() }
+    pub fn new(instance_id: Option<String>) -> Self {
+        Self { instance_id, ..Self::default() }
     }
 
-    /// Returns whether there is something to poll. A static member that is thrown out while it
-    /// `is_rejoining` gives nothing back first, as in librdkafka.
+    /// Sends a heartbeat, and returns whether there is something to poll. A static member that is thrown out
+    /// while it `is_rejoining` gives nothing back first, as in librdkafka.
     pub fn heartbeat(&mut self, group: &mut Group, now: Millis, is_rejoining: bool) -> bool {
         let answer = self.member.and_then(|member| group.heartbeat(member, now));
-        self.ticket = answer.as_ref().map(|&(ticket, _)| ticket);
+        self.metadata = answer.as_ref().map(|&(metadata, _)| metadata);
         if self.revoking.is_some() || !self.unpolled.is_empty() {
             return false;
         }
-        // What it was given and has lost again before it heard is nothing to the application.
-        if let Some((Ticket { member, .. }, kept)) = &answer {
-            group.retain(*member, |at| kept.contains(at) || self.held.contains(at));
+        // A partition that was assigned and taken back before the application heard of it needs no revocation.
+        if let Some((GroupMetadata { member, .. }, kept)) = &answer {
+            group.retain(*member, |partition| {
+                kept.contains(partition) || self.assigned.contains(partition)
+            });
         }
-        if answer.is_some() && std::mem::take(&mut self.has_rejoined) {
+        if answer.is_some() && self.has_rejoined {
+            self.has_rejoined = false;
             self.unpolled.push(Event::Lost);
         }
         match answer {
-            None if self.is_announced && is_rejoining && self.instance.is_some() => {
-                self.member = Some(group.join(self.instance.clone(), now));
-                (self.is_announced, self.has_rejoined) = (false, true);
+            None if self.has_assignment && is_rejoining && self.instance_id.is_some() => {
+                self.member = Some(group.join(self.instance_id.clone(), now));
+                self.has_assignment = false;
+                self.has_rejoined = true;
             }
-            None if self.is_announced => {
+            None if self.has_assignment => {
                 self.unpolled =
-                    vec![Event::Lost, Event::Revoked(self.held.iter().copied().collect())];
-                self.is_announced = false;
+                    vec![Event::Lost, Event::Revoked(self.assigned.iter().copied().collect())];
+                self.has_assignment = false;
             }
-            None => self.member = Some(group.join(self.instance.clone(), now)),
-            Some((_, kept)) if !self.held.is_subset(&kept) => {
-                self.unpolled.push(Event::Revoked(self.held.difference(&kept).copied().collect()));
+            None => self.member = Some(group.join(self.instance_id.clone(), now)),
+            Some((_, kept)) if !self.assigned.is_subset(&kept) => {
+                self.unpolled
+                    .push(Event::Revoked(self.assigned.difference(&kept).copied().collect()));
             }
-            Some((_, kept)) if self.held != kept || !self.is_announced => {
-                self.unpolled.push(Event::Assigned(kept.difference(&self.held).copied().collect()));
+            Some((_, kept)) if self.assigned != kept || !self.has_assignment => {
+                self.unpolled
+                    .push(Event::Assigned(kept.difference(&self.assigned).copied().collect()));
             }
             Some(_) => {}
         }
@@ -134,8 +159,8 @@ impl Membership {
     pub fn poll(&mut self) -> Vec<Event> {
         for event in &self.unpolled {
             if let Event::Assigned(partitions) = event {
-                self.held.extend(partitions);
-                self.is_announced = true;
+                self.assigned.extend(partitions);
+                self.has_assignment = true;
             } else if let Event::Revoked(partitions) = event {
                 self.revoking = Some(partitions.clone());
             }
@@ -143,21 +168,25 @@ impl Membership {
         std::mem::take(&mut self.unpolled)
     }
 
-    /// Answers the revocation that is pending, if one is.
-    pub fn give_back(&mut self, group: &mut Group) {
+    /// Gives back the partitions that have been revoked, if there are any.
+    pub fn complete_revocation(&mut self, group: &mut Group) {
         let Some(partitions) = self.revoking.take() else { return };
-        self.held.retain(|at| !partitions.contains(at));
+        self.assigned.retain(|partition| !partitions.contains(partition));
         if let Some(member) = self.member {
-            group.retain(member, |at| !partitions.contains(at));
+            group.retain(member, |partition| !partitions.contains(partition));
         }
     }
 
     pub fn leave(&mut self, group: &mut Group) {
-        let seat = self.member.take().and_then(|member| group.seats.remove(&member));
-        group.generation += u32::from(seat.is_some());
+        if let Some(member) = self.member.take()
+            && group.members.remove(&member).is_some()
+        {
+            group.generation += 1;
+        }
     }
 
-    pub fn ticket(&self) -> Option<Ticket> {
-        self.ticket.filter(|_| self.is_announced)
+    /// Returns the fence for a commit. There is none until the application has had an assignment.
+    pub fn metadata(&self) -> Option<GroupMetadata> {
+        self.metadata.filter(|_| self.has_assignment)
     }
 }

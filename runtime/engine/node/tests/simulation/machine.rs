@@ -1,4 +1,4 @@
-//! One node: a disk, and at times a process with the real driver, committer, keeper and tasks.
+//! One node: a disk, and at times a process with the real driver, committer, state updater and tasks.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
@@ -15,12 +15,12 @@ use weir_state::{MemoryDisk, StateDb, Store, Tuning};
 
 use super::broker::Broker;
 use super::clients::Connection;
+use super::cluster::{Cluster, Mode};
 use super::group::Membership;
-use super::world::{Mood, World};
 use crate::node::background::Steppable;
 use crate::node::commit::committer::Committer;
 use crate::node::context::RunContext;
-use crate::node::pool::Pool;
+use crate::node::pool::WorkerPool;
 use crate::node::run::driver::Driver;
 use crate::node::run::reload;
 use crate::node::run::state_updater::StateUpdater;
@@ -28,52 +28,54 @@ use crate::node::startup::topics;
 use crate::node::status::control::Control;
 use crate::task::Setup;
 
-const HEARTBEAT: Duration = Duration::from_millis(60);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(60);
 
 /// What a data folder holds.
-pub struct Folder {
-    pub id: String,
+pub struct DataFolder {
+    pub node_id: String,
     pub disk: MemoryDisk,
 }
 
-/// What a process shares with its clients.
-pub struct Life {
+/// The part of a process that its clients share, and that faults act on.
+pub struct ProcessState {
     pub name: String,
     pub membership: Mutex<Membership>,
     pub control: Arc<Control>,
-    /// When SIGCONT comes.
-    pub thaws_at: AtomicI64,
-    /// Until when its heartbeats do not reach the coordinator.
+    /// Until this time the process is stopped, as by SIGSTOP.
+    pub frozen_until: AtomicI64,
+    /// Until this time the process's heartbeats do not reach the coordinator.
     pub cut_off_until: AtomicI64,
-    /// The partitions that it was reading when it was told of losing its place, and still is.
-    pub forfeit: Mutex<BTreeSet<TopicPartition>>,
+    /// The partitions that the process was reading when it was told that it had lost its membership, and
+    /// that it has not unassigned since. Committing an offset in such a partition is a violation.
+    pub lost_partitions: Mutex<BTreeSet<TopicPartition>>,
     is_dead: AtomicBool,
     state: StateDb,
 }
 
 pub struct Process {
-    pub life: Arc<Life>,
+    pub shared: Arc<ProcessState>,
+    /// The setup of the version that the process started with.
     pub setup: Arc<Setup>,
-    /// Set once its driver has returned.
+    /// Set once the driver has returned.
     pub outcome: Mutex<Option<Result<()>>>,
-    heart: Thread<()>,
+    heartbeat: Thread<()>,
     committer: Thread<Committer>,
     driver: Thread<Driver>,
     state_updater: Thread<StateUpdater>,
-    pool: Pool,
+    pool: WorkerPool,
 }
 
 #[derive(Clone, Copy)]
-pub enum Part {
-    Heart,
+pub enum ThreadKind {
+    Heartbeat,
     Driver,
     Committer,
     StateUpdater,
     Worker,
 }
 
-/// Takes a turn when its signal is raised or its wait is over, as a real one would. It is locked
-/// while it is in a call to the broker, and the rest of the world goes on meanwhile.
+/// A simulated thread. It takes a turn when its signal is raised or its wait is over, as a real thread would.
+/// `work` stays locked while the thread is in a call to the broker, and other threads go on meanwhile.
 struct Thread<T> {
     work: Mutex<T>,
     signal: Arc<Signal>,
@@ -90,18 +92,19 @@ impl<T> Thread<T> {
     }
 
     fn turn(&self, wall_clock: &dyn Clock, turn: impl FnOnce(&mut T) -> Duration) {
+        // This lowers the signal.
         self.signal.wait(Duration::ZERO);
         let wait = turn(&mut self.work.lock());
         self.due_at.store(wall_clock.now().saturating_add(millis(wait)), Relaxed);
     }
 }
 
-impl Life {
+impl ProcessState {
     pub fn is_dead(&self) -> bool {
         self.is_dead.load(Relaxed)
     }
 
-    /// Its disk keeps only what has been flushed, which may be all.
+    /// Kills the process. Its disk keeps only what has been flushed, which is everything if `has_just_flushed`.
     pub fn kill(&self, has_just_flushed: bool) {
         if !self.is_dead.swap(true, Relaxed) && has_just_flushed {
             self.state.flush().unwrap();
@@ -110,107 +113,119 @@ impl Life {
 }
 
 impl Process {
-    /// The seed decides its settings.
-    pub fn start(world: &Arc<World>, folder: &Folder) -> Result<Self> {
-        let (state, pool, tuning) = (folder.disk.open()?, Pool::new(0)?, Tuning::default());
-        let instance = (world.pick(2) == 0).then(|| folder.id.clone());
-        let life = Arc::new(Life {
-            name: folder.id.clone(),
-            membership: Mutex::new(Membership::new(instance)),
+    /// Starts a process, with settings that the seed decides.
+    pub fn start(cluster: &Arc<Cluster>, folder: &DataFolder) -> Result<Self> {
+        let state = folder.disk.open()?;
+        let pool = WorkerPool::new(0)?;
+        let tuning = Tuning::default();
+        let instance_id = (cluster.pick(2) == 0).then(|| folder.node_id.clone());
+        let shared = Arc::new(ProcessState {
+            name: folder.node_id.clone(),
+            membership: Mutex::new(Membership::new(instance_id)),
             control: Arc::default(),
-            thaws_at: AtomicI64::new(0),
+            frozen_until: AtomicI64::new(0),
             cut_off_until: AtomicI64::new(0),
-            forfeit: Mutex::default(),
+            lost_partitions: Mutex::default(),
             is_dead: AtomicBool::new(false),
             state: state.clone(),
         });
         let log = Arc::new(WithOffsetsTopic::new(Connection {
-            world: world.clone(),
-            life: life.clone(),
+            cluster: cluster.clone(),
+            process: shared.clone(),
         }));
         let setup = Arc::new(Setup {
-            node_id: folder.id.clone(),
-            wall_clock: world.wall_clock.clone(),
-            batch_size: [1, 3, 512][world.pick(3)],
-            ..topics::provide(&*log, &state, &world.application(), &tuning, &Arc::default())?
+            node_id: folder.node_id.clone(),
+            wall_clock: cluster.wall_clock.clone(),
+            batch_size: [1, 3, 512][cluster.pick(3)],
+            ..topics::set_up(
+                &*log,
+                &state,
+                &cluster.deployed_application(),
+                &tuning,
+                &Arc::default(),
+            )?
         });
-        life.control.app_status.lock().setup = Some(setup.clone());
+        shared.control.app_status.lock().setup = Some(setup.clone());
         let context = RunContext {
             setup: setup.clone().into(),
             log,
             state,
             workers: pool.queue(),
-            control: life.control.clone(),
-            commit_interval: Duration::from_millis([5, 100][world.pick(2)]),
-            keeps_standbys: world.pick(2) == 0,
+            control: shared.control.clone(),
+            commit_interval: Duration::from_millis([5, 100][cluster.pick(2)]),
+            keeps_standbys: cluster.pick(2) == 0,
             observer: None,
-            untidy: Default::default(),
-            sent: Default::default(),
-            commit_floor: 1500,
+            pending_cleanup: Default::default(),
+            repartition_writes: Default::default(),
+            commit_floor_bytes: 1500,
         };
-        let (mut driver, committer, state_updater) = context.begin()?;
-        driver.restores_too_soon = world.mood == Mood::RestoringTooSoon;
+        let (mut driver, committer, state_updater) = Driver::join_group(context)?;
+        driver.restores_too_soon = cluster.mode == Mode::RestoringTooSoon;
         Ok(Self {
-            heart: Thread::new(Arc::default(), ()),
+            heartbeat: Thread::new(Arc::default(), ()),
             committer: Thread::new(committer.signal(), committer),
-            driver: Thread::new(life.control.signal.clone(), driver),
+            driver: Thread::new(shared.control.driver_signal.clone(), driver),
             state_updater: Thread::new(state_updater.signal(), state_updater),
             outcome: Mutex::new(None),
-            life,
+            shared,
             setup,
             pool,
         })
     }
 
-    /// Offers its run the latest version, if it has not been.
-    pub fn catch_up(&self, world: &Arc<World>) {
-        let (latest, control) = (world.application(), &self.life.control);
-        let offered =
-            control.app_status.lock().successor.as_ref().map(|it| it.manifest.app_version.number);
-        if offered.unwrap_or(self.setup.plan.app_version.number)
-            < latest.manifest.app_version.number
-        {
-            world.note(&self.life.name, "reloads".into());
-            let log = Connection { world: world.clone(), life: self.life.clone() };
-            // After a failure, it is asked again.
-            let _ = reload::offer(&log, &self.life.state, latest, control);
+    /// Offers the run the latest version that has been deployed, unless the run has been offered it before.
+    pub fn offer_deployed_version(&self, cluster: &Arc<Cluster>) {
+        let latest = cluster.deployed_application();
+        let control = &self.shared.control;
+        let known_version = match &control.app_status.lock().latest_application {
+            Some(offered) => offered.manifest.app_version.number,
+            None => self.setup.plan.app_version.number,
+        };
+        if known_version < latest.manifest.app_version.number {
+            cluster.add_to_trace(&self.shared.name, "reloads".into());
+            let log = Connection { cluster: cluster.clone(), process: self.shared.clone() };
+            // After a failure, a later step offers the version again.
+            let _ = reload::offer_version(&log, &self.shared.state, latest, control);
         }
     }
 
-    pub fn is_over(&self) -> bool {
-        self.life.is_dead() || self.outcome.lock().is_some()
+    pub fn has_ended(&self) -> bool {
+        self.shared.is_dead() || self.outcome.lock().is_some()
     }
 
-    pub fn ready(&self, now: Millis) -> impl Iterator<Item = Part> {
-        let is_awake = !self.is_over() && self.life.thaws_at.load(Relaxed) <= now;
-        let parts = [
-            (Part::Heart, self.heart.is_ready(now)),
-            (Part::Driver, self.driver.is_ready(now)),
-            (Part::Committer, self.committer.is_ready(now)),
-            (Part::StateUpdater, self.state_updater.is_ready(now)),
-            (Part::Worker, self.pool.waiting() > 0),
+    pub fn ready_threads(&self, now: Millis) -> impl Iterator<Item = ThreadKind> {
+        let is_awake = !self.has_ended() && self.shared.frozen_until.load(Relaxed) <= now;
+        let threads = [
+            (ThreadKind::Heartbeat, self.heartbeat.is_ready(now)),
+            (ThreadKind::Driver, self.driver.is_ready(now)),
+            (ThreadKind::Committer, self.committer.is_ready(now)),
+            (ThreadKind::StateUpdater, self.state_updater.is_ready(now)),
+            (ThreadKind::Worker, self.pool.waiting_turns() > 0),
         ];
-        parts.into_iter().filter(move |&(_, is_ready)| is_awake && is_ready).map(|(part, _)| part)
+        threads.into_iter().filter(move |&(_, is_ready)| is_awake && is_ready).map(|(kind, _)| kind)
     }
 
-    pub fn run(&self, part: Part, world: &World) {
-        let (wall_clock, Life { control, membership, .. }) = (&*world.wall_clock, &*self.life);
-        match part {
-            Part::Heart => self.heart.turn(wall_clock, |()| {
-                let (now, is_rejoining) = (wall_clock.now(), world.pick(2) == 0);
-                if now >= self.life.cut_off_until.load(Relaxed)
+    /// Gives one of the process's threads a turn.
+    pub fn run(&self, kind: ThreadKind, cluster: &Cluster) {
+        let wall_clock = &*cluster.wall_clock;
+        let ProcessState { control, membership, .. } = &*self.shared;
+        match kind {
+            ThreadKind::Heartbeat => self.heartbeat.turn(wall_clock, |()| {
+                let now = wall_clock.now();
+                let is_rejoining = cluster.pick(2) == 0;
+                if now >= self.shared.cut_off_until.load(Relaxed)
                     && membership.lock().heartbeat(
-                        &mut world.broker.lock().group,
+                        &mut cluster.broker.lock().group,
                         now,
                         is_rejoining,
                     )
                 {
-                    control.signal.raise();
+                    control.driver_signal.raise();
                 }
-                HEARTBEAT
+                HEARTBEAT_INTERVAL
             }),
-            Part::Driver => {
-                self.driver.turn(wall_clock, |it| match it.turn(control.is_stopping()) {
+            ThreadKind::Driver => {
+                self.driver.turn(wall_clock, |driver| match driver.turn(control.is_stopping()) {
                     ControlFlow::Continue(wait) => wait,
                     ControlFlow::Break(outcome) => {
                         *self.outcome.lock() = Some(outcome);
@@ -218,28 +233,36 @@ impl Process {
                     }
                 })
             }
-            Part::Committer => self.committer.turn(wall_clock, |it| it.turn(&|| false)),
-            Part::StateUpdater => self.state_updater.turn(wall_clock, |it| it.turn(&|| false)),
-            Part::Worker => self.pool.run_here(world.pick(self.pool.waiting())),
+            ThreadKind::Committer => {
+                self.committer.turn(wall_clock, |committer| committer.turn(&|| false))
+            }
+            ThreadKind::StateUpdater => {
+                self.state_updater.turn(wall_clock, |updater| updater.turn(&|| false))
+            }
+            ThreadKind::Worker => self.pool.run_here(cluster.pick(self.pool.waiting_turns())),
         }
     }
 
-    /// Returns how its run ended, unless it was killed.
+    /// Closes the process's clients and its disk. Returns how the run ended, unless the process was killed.
     pub fn close(self) -> Option<Result<()>> {
-        let Self { life, outcome, committer, driver, state_updater, pool, .. } = self;
-        let (state, is_dead) = (life.state.clone(), life.is_dead());
-        drop((committer, driver, pool));
-        Some(state_updater.work.into_inner())
-            .into_iter()
-            .filter(|_| !is_dead)
-            .for_each(|mut it| it.finish());
-        drop(life);
+        let Self { shared, outcome, committer, driver, state_updater, pool, .. } = self;
+        let state = shared.state.clone();
+        let is_dead = shared.is_dead();
+        drop(committer);
+        drop(driver);
+        drop(pool);
+        let mut state_updater = state_updater.work.into_inner();
+        if !is_dead {
+            state_updater.finish();
+        }
+        drop(state_updater);
+        drop(shared);
         state.close();
         outcome.into_inner().filter(|_| !is_dead)
     }
 }
 
-/// Each shard must be just what its changelog has committed before its checkpoint.
+/// Checks that each shard holds exactly what its changelog has committed before the shard's checkpoint.
 pub fn check_disk(state: &StateDb, setup: &Setup, broker: &Broker) -> Result<()> {
     for (_, at) in setup.tasks().flat_map(|id| setup.changelogs(id)) {
         let (shard, Some(checkpoint)) = state.shard(&at.topic, at.partition, |_| true)? else {
@@ -247,18 +270,25 @@ pub fn check_disk(state: &StateDb, setup: &Setup, broker: &Broker) -> Result<()>
         };
         let mut stored = BTreeMap::new();
         Store::new(shard, 0).scan(&[], &[0xff; 8], |key, value| {
-            stored.extend(value.map(|value| (key.to_vec(), value.to_vec())));
+            if let Some(value) = value {
+                stored.insert(key.to_vec(), value.to_vec());
+            }
             Ok(ControlFlow::Continue(()))
         })?;
-        let is_prefix = stored == table(broker, &at, checkpoint.offset);
+        let is_prefix = stored == replay_changelog(broker, &at, checkpoint.offset);
         ensure!(is_prefix, "a disk differs from {at} at offset {}", checkpoint.offset);
     }
     Ok(())
 }
 
-fn table(broker: &Broker, at: &TopicPartition, before: i64) -> BTreeMap<Vec<u8>, Vec<u8>> {
+/// Returns the table that a changelog's committed records make, up to the offset `before`.
+fn replay_changelog(
+    broker: &Broker,
+    at: &TopicPartition,
+    before: i64,
+) -> BTreeMap<Vec<u8>, Vec<u8>> {
     let mut table = BTreeMap::new();
-    for (_, record) in broker.history(at).take_while(|&(offset, _)| offset < before) {
+    for (_, record) in broker.committed_records(at).take_while(|&(offset, _)| offset < before) {
         let key = record.key.unwrap_or_default().to_vec();
         match record.value {
             Some(value) => table.insert(key, value.to_vec()),

@@ -1,16 +1,26 @@
-//! The real driver, committer, keeper, tasks and stores of three nodes, on one thread, with a
-//! virtual clock and a model of Kafka. A seed decides every interleaving, every fault and
-//! when each node takes up a later version.
+//! The simulator. It runs the real driver, committer, state updater, tasks and stores of three nodes on one
+//! thread, with a virtual wall clock and a model of Kafka. A seed decides every interleaving, every fault,
+//! and when each node reloads to a later version.
 //!
 //! Whatever happens, the committed output must be that of a run with no fault, and every disk must
 //! hold a committed prefix of its changelogs.
+//!
+//! | File | What it does |
+//! |---|---|
+//! | `mod.rs` | The application, its input, and the tests |
+//! | `scenario.rs` | One run from start to end, with the faults that come between turns |
+//! | `cluster.rs` | Time, the choice of the next thread, and the faults that come around calls |
+//! | `machine.rs` | One node's process, with its threads and its disk |
+//! | `clients.rs` | The `Log`, consumer and producer through which a process calls the broker |
+//! | `broker.rs` | The model of topics and transactions |
+//! | `group.rs` | The model of a consumer group |
 
 mod broker;
 mod clients;
+mod cluster;
 mod group;
 mod machine;
-mod story;
-mod world;
+mod scenario;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -24,10 +34,10 @@ use weir_log::TopicPartition;
 use weir_model::record::{Batch, Record};
 use weir_plan::{AppVersion, DEFAULT_TENANT};
 
+use self::cluster::{Cluster, InputRecords, Mode, TraceEvent, Versions};
 use self::group::PARTITIONS;
-use self::story::{Input, play};
-use self::world::{Mood, Versions, World};
-use super::rig::{Rig, show};
+use self::scenario::run_scenario;
+use super::rig::{Rig, show_record};
 
 const MANIFEST: &str = r#"
     idle = "1h"
@@ -46,10 +56,11 @@ const MANIFEST: &str = r#"
 const SOURCES: [&str; 3] = ["a", "b", "scripts"];
 const SINKS: [&str; 3] = ["windows", "joined", "reports"];
 
-/// How often each record is in the sinks.
-type Written = BTreeMap<String, usize>;
+/// How many times each record, as text, is in the sinks' topics.
+type RecordCounts = BTreeMap<String, usize>;
 
-/// What each version adds. None changes the output. A source that decodes otherwise is opened anew.
+/// What each version adds to the manifest. No change alters the output. The change to a source alters how it
+/// is decoded, so the tasks that read it are restored, and not carried over.
 const CHANGES: [&str; 4] = [
     "",
     "step.seen = { from = 'scripts', aggregate = { n = 'count(*)' } }",
@@ -59,7 +70,8 @@ const CHANGES: [&str; 4] = [
 
 struct Simulator {
     versions: Versions,
-    expected: Written,
+    /// The output of a run with no faults.
+    expected: RecordCounts,
     /// Every kind of fault that has happened.
     faults: BTreeSet<String>,
 }
@@ -76,32 +88,32 @@ impl Simulator {
             Arc::new(application)
         };
         let versions = Versions::from_iter((1..=CHANGES.len()).map(version));
-        let world = World::new(versions.clone(), 0, Mood::Calm);
-        let expected = outcome(&world).unwrap();
+        let cluster = Cluster::new(versions.clone(), 0, Mode::NoFaults);
+        let expected = run_to_end(&cluster).unwrap();
         for sink in SINKS {
             assert!(expected.keys().filter(|row| row.starts_with(sink)).count() > 20, "{sink}");
         }
         Self { versions, expected, faults: BTreeSet::new() }
     }
 
-    /// Returns the story of the run. An error has it too.
-    fn run(&mut self, seed: u64, mood: Mood) -> Result<String> {
-        let world = World::new(self.versions.clone(), seed, mood);
-        let checked = outcome(&world).and_then(|written| self.compare(&written));
-        let mut story = String::new();
-        for (time, who, what) in world.story.lock().drain(..) {
-            story += &format!("\n{time:>6} ms  {who}: {what}");
+    /// Runs one seed, and returns the trace of its faults. An error includes the trace too.
+    fn run(&mut self, seed: u64, mode: Mode) -> Result<String> {
+        let cluster = Cluster::new(self.versions.clone(), seed, mode);
+        let checked = run_to_end(&cluster).and_then(|written| self.compare(&written));
+        let mut trace = String::new();
+        for TraceEvent { at: time, who, what } in cluster.trace.lock().drain(..) {
+            trace += &format!("\n{time:>6} ms  {who}: {what}");
             self.faults.insert(what);
         }
-        checked
-            .map_err(|error| anyhow!("WEIR_SEEDS={seed} fails: {error:#}{story}"))
-            .map(|()| story)
+        checked.map_err(|error| anyhow!("WEIR_SEEDS={seed} fails: {error:#}{trace}"))?;
+        Ok(trace)
     }
 
-    fn compare(&self, written: &Written) -> Result<()> {
+    fn compare(&self, written: &RecordCounts) -> Result<()> {
         let rows = BTreeSet::from_iter(self.expected.keys().chain(written.keys()));
         let differences = rows.into_iter().filter_map(|row| {
-            let [found, expected] = [written, &self.expected].map(|it| it.get(row).unwrap_or(&0));
+            let [found, expected] =
+                [written, &self.expected].map(|counts| counts.get(row).unwrap_or(&0));
             (found != expected)
                 .then(|| format!("{row} was committed {found} times, and not {expected}"))
         });
@@ -111,31 +123,38 @@ impl Simulator {
     }
 }
 
-fn outcome(world: &Arc<World>) -> Result<Written> {
-    world.broker.lock().topics.extend(SOURCES.map(|topic| (topic.to_owned(), PARTITIONS)));
-    catch_unwind(AssertUnwindSafe(|| play(world, input())))
+/// Runs the scenario, and returns what has been committed to the sinks.
+fn run_to_end(cluster: &Arc<Cluster>) -> Result<RecordCounts> {
+    cluster.broker.lock().topics.extend(SOURCES.map(|topic| (topic.to_owned(), PARTITIONS)));
+    catch_unwind(AssertUnwindSafe(|| run_scenario(cluster, input())))
         .map_err(|_| anyhow!("it panicked"))??;
-    let mut written = Written::new();
-    for at in SINKS.iter().flat_map(|sink| (0..PARTITIONS).map(|at| TopicPartition::new(sink, at)))
-    {
-        for (_, record) in world.broker.lock().history(&at) {
-            *written.entry(format!("{} {}", at.topic, show(record))).or_default() += 1;
+    let mut written = RecordCounts::new();
+    for sink in SINKS {
+        for partition in 0..PARTITIONS {
+            let at = TopicPartition::new(sink, partition);
+            for (_, record) in cluster.broker.lock().committed_records(&at) {
+                *written.entry(format!("{sink} {}", show_record(record))).or_default() += 1;
+            }
         }
     }
     Ok(written)
 }
 
-/// Sixty records for each source, and then one for each partition that closes every window.
-fn input() -> Input {
-    let mut input = Input::new();
+/// Returns sixty records for each source, and then one more for each partition, which closes every window.
+fn input() -> InputRecords {
+    let mut input = InputRecords::new();
     for id in 0..60 + PARTITIONS {
         for (number, topic) in (0..).zip(SOURCES) {
             let user = format!("u{}", (id * id + id / 3 + number) % 7);
             let timestamp = if id < 60 { 100 * i64::from(id) } else { 1_000_000 };
             let script = json!([{"add": ["s", user]}, {"timer": timestamp + 700}]);
             let value = json!({"id": id, "user": user, "guest": script}).to_string();
-            let (key, value) = (Some(user.as_bytes()), Some(value.as_bytes()));
-            let record = Record { key, value, timestamp, ..Record::default() };
+            let record = Record {
+                key: Some(user.as_bytes()),
+                value: Some(value.as_bytes()),
+                timestamp,
+                ..Record::default()
+            };
             input.push_back((
                 TopicPartition::new(topic, id % PARTITIONS),
                 Batch::from_iter([record]),
@@ -159,7 +178,7 @@ fn chosen_seeds() -> Option<Range<u64>> {
 fn no_fault_changes_what_is_committed() {
     let mut simulator = Simulator::new();
     for seed in chosen_seeds().unwrap_or(0..300) {
-        simulator.run(seed, Mood::Stormy).unwrap_or_else(|error| panic!("{error}"));
+        simulator.run(seed, Mode::Faults).unwrap_or_else(|error| panic!("{error}"));
     }
     if chosen_seeds().is_none() {
         for fault in [
@@ -170,28 +189,30 @@ fn no_fault_changes_what_is_committed() {
         ] {
             assert!(simulator.faults.contains(fault), "{fault} never happened");
         }
-        let mishaps = ["killed", "frozen", "Retriable error", "Abortable error", "Fatal error"];
-        for (mishap, side) in mishaps.iter().flat_map(|it| [(it, "before"), (it, "after")]) {
-            for call in ["outputs", "changes", "offsets", "commit"] {
-                let fault = format!("{mishap} {side} {call}");
-                assert!(simulator.faults.contains(&fault), "no node was ever {fault}");
+        let kinds = ["killed", "frozen", "Retriable error", "Abortable error", "Fatal error"];
+        for kind in kinds {
+            for side in ["before", "after"] {
+                for call in ["outputs", "changes", "offsets", "commit"] {
+                    let fault = format!("{kind} {side} {call}");
+                    assert!(simulator.faults.contains(&fault), "no node was ever {fault}");
+                }
             }
         }
     }
 }
 
 #[test]
-fn a_seed_tells_one_story() {
+fn a_seed_always_gives_the_same_trace() {
     let mut simulator = Simulator::new();
     for seed in 0..5 {
-        let [first, second] = [(); 2].map(|()| simulator.run(seed, Mood::Stormy).unwrap());
+        let [first, second] = [(); 2].map(|()| simulator.run(seed, Mode::Faults).unwrap());
         assert!(!first.is_empty() && first == second, "{first}\n\n{second}");
     }
 }
 
-/// Runs seeds with a planted bug until one fails, which must be in one of these ways.
+/// Runs seeds with a planted bug until a seed fails. The failure's message must contain one of the `symptoms`.
 #[track_caller]
-fn assert_found(bug: Mood, symptoms: &[&str]) {
+fn assert_found(bug: Mode, symptoms: &[&str]) {
     let mut simulator = Simulator::new();
     let error =
         (0..300).find_map(|seed| simulator.run(seed, bug).err()).expect("no seed found the bug");
@@ -202,20 +223,20 @@ fn assert_found(bug: Mood, symptoms: &[&str]) {
 #[test]
 fn a_missing_fence_is_found() {
     // A stale commit may also put an offset back, to before what has been purged.
-    assert_found(Mood::Lawless, &["was committed", "a disk differs", "but the log runs from"]);
+    assert_found(Mode::NoFencing, &["was committed", "a disk differs", "but the log runs from"]);
 }
 
 #[test]
 fn ignoring_the_loss_of_membership_is_found() {
-    assert_found(Mood::IgnoringLoss, &["from before it lost its place", "was committed"]);
+    assert_found(Mode::IgnoringLoss, &["from before it lost its place", "was committed"]);
 }
 
 #[test]
 fn restoring_under_an_abandoned_commit_is_found() {
-    assert_found(Mood::RestoringTooSoon, &["was committed", "a disk differs"]);
+    assert_found(Mode::RestoringTooSoon, &["was committed", "a disk differs"]);
 }
 
 #[test]
 fn a_commit_that_can_never_fit_its_timeout_is_found() {
-    assert_found(Mood::FixedTimeout, &["has stalled"]);
+    assert_found(Mode::FixedTimeout, &["has stalled"]);
 }
