@@ -1,4 +1,75 @@
-//! The commit protocol.
+//! The commit protocol, from the decision to commit to the write to RocksDB.
+//!
+//! One commit covers all of an application's tasks on this node that have something to commit. At most one
+//! commit is in flight, and the tasks go on processing meanwhile. Paths that begin with `log/` are in the
+//! `weir-log` crate.
+//!
+//! # The steps, under exactly-once
+//!
+//! On the driver's thread, in `CommitScheduler::advance` (`scheduler.rs`):
+//!
+//! 1. **The driver decides to commit** (`CommitScheduler::until_due`). If any task has changed, a commit is
+//!    due once per commit interval. It is due sooner if every task is caught up, and at once if a task
+//!    cannot go on without it: its buffers are full, or a rebalance, a reload or a stop has suspended it.
+//! 2. **The tasks are held** (`TaskRunner::hold_for_commit` in `node/tasks/runner.rs`). Each task ends its
+//!    turn, and emits the results that wait for a commit (`Task::flush`). A task that is not ready within
+//!    20 ms stays held, and joins the next commit.
+//! 3. **The driver takes a fence** (`Consumer::fence` in `log/kafka/consumer.rs`). The fence is the
+//!    consumer's group metadata: its member id and generation. With no fence, the commit waits.
+//! 4. **The tasks prepare** (`TaskRunner::prepare_commit`, which calls `Task::prepare_commit`). Each hands
+//!    over its outputs, its changelog records, and the offset of every input, with the input's watermark in
+//!    the offset's metadata. The task then goes on at once. `PendingCommit::new` (`writer.rs`) merges the
+//!    tasks' shares, and `CommitterHandle::submit` (`committer.rs`) passes the result to the committer.
+//!
+//! On the committer's thread, in `CommitWriter::commit` (`writer.rs`):
+//!
+//! 5. **One transaction is written** (`ExactlyOnceProducer::commit` in `log/transaction.rs`), in this order:
+//!    1. The records: outputs to sinks and repartition topics, copies of the offsets for a compacted topic
+//!       (`log/offsets_topic.rs`), and changelog records. The brokers must acknowledge all of them.
+//!    2. The offsets, with the fence, as in `sendOffsetsToTransaction`.
+//!    3. The request to commit the transaction.
+//! 6. **The group fences the transaction** when it gets the offsets. Its coordinator refuses a stale member
+//!    id or generation, and the transaction aborts. The coordinator does not check who owns the partitions.
+//!    So a driver that has lost its membership drops all uncommitted work before it takes another fence
+//!    (`Driver::on_consumer_event` in `node/run/driver.rs`).
+//! 7. **RocksDB is written** (`PendingCommit::apply_to_disk`), only after the log has accepted the commit.
+//!    Each shard gets its changes and a checkpoint, the changelog's end offset, in one write. Until then the
+//!    stores hold those changes in memory. So the disk is never ahead of the changelog: an abort leaves
+//!    nothing to wipe, and a restore after a crash replays only the changelog's tail.
+//!
+//! Back on the driver's thread:
+//!
+//! 8. **The driver acts on the outcome** (`CommitScheduler::poll_outcome`). After a success, the next commit
+//!    can begin.
+//!
+//! # When a commit fails
+//!
+//! | `CommitError` | What happened | What follows |
+//! |---|---|---|
+//! | `Aborted` | It failed before step 5.3, as is usual in a rebalance | It is sent again with a new fence |
+//! | `Unknown` | Step 5.3 failed, or only its answer was lost | The tasks are dropped and restored |
+//! | `TooSlow` | It failed near its timeout, and can shrink | As `Unknown`, and commits become smaller |
+//! | `Refused` | The log would refuse it again, or step 7 failed | The attempt ends with the error |
+//!
+//! An aborted commit is sent again unchanged, after a backoff, and the tasks lose no work. After any other
+//! failure the tasks' later work may rest on a commit that never happened. So `Driver::drop_tasks` discards
+//! the tasks, and they are restored from what the log says was committed. `Committer::write_and_resize`
+//! decides that a commit was too slow, by the rules in `sizer.rs`.
+//!
+//! # The other guarantees
+//!
+//! Only steps 5 and 6 differ (`log/kafka/producer.rs`). There is no transaction. Each part is written once
+//! the brokers have acknowledged the part before it:
+//!
+//! - **At-least-once:** outputs, state changes, removals of fired timers, and then offsets. A crash in
+//!   between repeats work.
+//! - **At-most-once:** offsets, removals of fired timers, state changes, and then outputs. A crash in
+//!   between loses results.
+//!
+//! The group then fences only the offsets, which the consumer commits. A failed commit may be partly
+//! written, so it is never `Aborted` and never sent again.
+//!
+//! The embedded log commits with one atomic write, so it is exactly-once under any guarantee.
 
 pub(crate) mod committer;
 pub(crate) mod scheduler;
