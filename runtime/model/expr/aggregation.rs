@@ -1,15 +1,14 @@
-//! The expressions around an aggregate's calls: their arguments, and the row made of their results.
-//! The accumulators are the operator's.
-
-use std::ops::Range;
+//! The expressions around a step's aggregate calls: their arguments, and the row that is built from their
+//! results. The accumulators belong to the aggregate operator.
 
 use anyhow::Result;
 use smallvec::SmallVec;
 
-use super::compile::{Input, Scope};
-use super::eval::{Columns, Expr, Expression, Row};
-use super::fields::Fields;
-use super::grouped::{Grouped, WINDOW_COLUMNS};
+use super::aggregate_call::{Argument, Call, CallInputs};
+use super::compile::{InputScope, Scope};
+use super::eval::{Evaluator, Expr, LabeledExpr, ObjectWriter};
+use super::fields::FieldTree;
+use super::group_scope::{GroupScope, WINDOW_COLUMNS};
 use super::kinds::{ANY, BOOL};
 use super::projection::compile_columns;
 use super::shape::UNKNOWN;
@@ -19,8 +18,9 @@ use crate::diagnostic::Diagnostic;
 use crate::record::time::Millis;
 use crate::record::{Record, check_size};
 
-/// What an [`Aggregation`] is made from.
+/// The expressions that an [`Aggregation`] is compiled from.
 #[derive(Debug, Default)]
+#[deprecated(note = "rename: AggregationSpec")]
 pub struct GroupParts<'a> {
     pub group_by: Vec<Text<'a>>,
     pub windowed: bool,
@@ -29,78 +29,27 @@ pub struct GroupParts<'a> {
     pub select: Option<Vec<(String, Text<'a>)>>,
 }
 
-/// What a call accumulates.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Aggregate {
-    Count,
-    CountDistinct,
-    Sum,
-    Avg,
-    Min,
-    Max,
-    Earliest {
-        by_arrival: bool,
-    },
-    Latest {
-        by_arrival: bool,
-    },
-    Collect,
-    CollectSet,
-    TopK(usize),
-    Percentile(f64),
-    /// One of the `group_by` expressions, which has the same value in every row of a group.
-    Group,
-    /// An index in the signatures.
-    Guest(usize),
-}
-
-/// One distinct call of an aggregate function.
-#[derive(Clone, Debug)]
-pub struct Call {
-    pub aggregate: Aggregate,
-    /// The call's canonical text, which its state is stored under.
-    pub id: String,
-    pub span: Range<usize>,
-}
-
-/// What one record gives to one call.
-#[derive(Clone, Debug)]
-pub struct Argument<'a> {
-    /// For a guest, a [`Value::Json`] of the text to send, whatever its type.
-    pub value: Value<'a>,
-    /// What `min_by`, `max_by` or `top_k` gives in place of the value.
-    pub payload: Option<Value<'a>>,
-}
-
-/// A group whose row is wanted.
+/// A group whose result row is to be built.
 #[derive(Clone, Copy, Debug)]
 pub struct Group<'a> {
     pub key: &'a [u8],
     pub timestamp: Millis,
     pub window: Option<(Millis, Millis)>,
-    /// One for each call.
+    /// The result of each of [`Aggregation::calls`], in the same order.
     pub results: &'a [Value<'a>],
-}
-
-/// How a call's argument is computed.
-#[derive(Debug)]
-pub struct Feed {
-    pub filter: Option<Expression>,
-    /// For a guest, an array of the arguments.
-    pub value: Expression,
-    pub payload: Option<Expression>,
 }
 
 /// A step's `aggregate`, `having` and `select`.
 #[derive(Debug)]
 pub struct Aggregation {
     calls: Vec<Call>,
-    feeds: Vec<Feed>,
-    having: Option<Expression>,
-    columns: Columns,
-    fields: Fields,
-    /// A row reads no value, so it needs no room for fields.
-    no_fields: Fields,
+    /// The inputs of each of `calls`, in the same order.
+    call_inputs: Vec<CallInputs>,
+    having: Option<LabeledExpr>,
+    columns: ObjectWriter,
+    fields: FieldTree,
+    /// An empty tree for building result rows, which read no record's value and so need no room for fields.
+    no_fields: FieldTree,
     guests: Vec<usize>,
     shape: Shape,
 }
@@ -111,18 +60,18 @@ impl Aggregation {
         input: &Shape,
         functions: &[Signature],
     ) -> Result<Self, Diagnostic> {
-        let mut scope = Grouped {
-            input: Input::new(input),
+        let mut scope = GroupScope {
+            input: InputScope::new(input),
             group_by: Vec::new(),
             windowed: parts.windowed,
             named: Vec::new(),
             calls: Vec::new(),
-            feeds: Vec::new(),
+            call_inputs: Vec::new(),
         };
         for text in &parts.group_by {
             let term = parse(text, functions)?;
-            // Only to check it: its fields are read here only if the row uses it.
-            Input::new(input).compile(&term, text, "`group-by`", ANY)?;
+            // A separate scope checks the expression, so that its fields are read only if the row uses it.
+            InputScope::new(input).compile(&term, text, "`group-by`", ANY)?;
             scope.group_by.push((term.to_string(), term));
         }
 
@@ -143,19 +92,21 @@ impl Aggregation {
             shapes.clear();
             columns = compile_columns(&mut scope, select, functions, &mut shapes)?;
         } else if parts.windowed {
-            for (name, node) in WINDOW_COLUMNS.into_iter().zip([Expr::WindowStart, Expr::WindowEnd])
+            for (name, expr) in WINDOW_COLUMNS.into_iter().zip([Expr::WindowStart, Expr::WindowEnd])
             {
-                columns.push(name, Expression::new(node, name));
+                columns.push(name, LabeledExpr::new(expr, name));
                 shapes.push((name.into(), UNKNOWN.clone()));
             }
         }
 
-        let Grouped { input: Input { fields, guests, .. }, calls, feeds, .. } = scope;
-        let (no_fields, shape) = (Fields::default(), Shape::Object(shapes));
-        Ok(Self { calls, feeds, having, columns, fields, no_fields, guests, shape })
+        let GroupScope { input: InputScope { fields, guests, .. }, calls, call_inputs, .. } = scope;
+        let no_fields = FieldTree::default();
+        let shape = Shape::Object(shapes);
+        Ok(Self { calls, call_inputs, having, columns, fields, no_fields, guests, shape })
     }
 
     /// The distinct calls, from the columns, `having` and `select`.
+    #[inline]
     pub fn calls(&self) -> &[Call] {
         &self.calls
     }
@@ -165,12 +116,13 @@ impl Aggregation {
         &self.shape
     }
 
-    /// The scalars that it calls.
+    /// The indexes of the guests' scalar functions that the aggregation calls.
+    #[deprecated(note = "rename: called_scalars")]
     pub fn guests(&self) -> Vec<usize> {
         self.guests.clone()
     }
 
-    /// Whether an argument may use the record's key. It errs toward yes.
+    /// Whether an argument may use the record's key. This may be true even though no argument does.
     pub fn reads_key(&self) -> bool {
         self.calls.iter().any(|call| call.id.contains(&Term::RowKey.to_string()))
     }
@@ -179,68 +131,49 @@ impl Aggregation {
         self.having.is_some()
     }
 
-    /// How each field of unknown columns has fared since the last call.
+    /// Returns the field statistics gathered since the last call.
     pub fn field_stats(&self, scratch: &mut Scratch) -> Vec<FieldStats> {
-        self.fields.field_stats(&mut scratch.tallies)
+        self.fields.field_stats(&mut scratch.counters)
     }
 
-    /// One for each call: `None` if its filter is not true, or if a built-in's value is null.
+    /// Evaluates the argument of each call for a record. An argument is `None` if the call's filter is not
+    /// true, or if the call is a built-in and its value is null.
+    #[inline]
     pub fn arguments<'a>(
         &'a self,
         record: Record<'a>,
         scratch: &mut Scratch,
         guests: &mut dyn Guests,
     ) -> Result<SmallVec<[Option<Argument<'a>>; 3]>> {
-        let mut row = Row::new(record, &self.fields, &mut scratch.tallies, guests);
+        let mut evaluator = Evaluator::new(record, &self.fields, &mut scratch.counters, guests);
         let mut arguments = SmallVec::new();
-        for (call, feed) in self.calls.iter().zip(&self.feeds) {
-            arguments.push(feed.argument(call.aggregate, &mut row)?);
+        for (call, inputs) in self.calls.iter().zip(&self.call_inputs) {
+            arguments.push(inputs.argument(call.aggregate, &mut evaluator)?);
         }
         Ok(arguments)
     }
 
-    /// A group's JSON row, or `None` if `having` is not true.
+    /// Builds a group's JSON row, or returns `None` if `having` is not true.
+    #[inline]
     pub fn row<'a>(
         &self,
         group: Group<'_>,
         scratch: &'a mut Scratch,
         guests: &mut dyn Guests,
     ) -> Result<Option<&'a [u8]>> {
-        let Scratch { value, columns, tallies, .. } = scratch;
+        let Scratch { value, columns, counters, .. } = scratch;
         let record =
             Record { key: Some(group.key), timestamp: group.timestamp, ..Record::default() };
-        let mut row = Row::new(record, &self.no_fields, tallies, guests);
-        (row.results, row.window) = (group.results, group.window);
+        let mut evaluator = Evaluator::new(record, &self.no_fields, counters, guests);
+        evaluator.results = group.results;
+        evaluator.window = group.window;
         if let Some(having) = &self.having
-            && !having.with(|node| row.is_true(node))?
+            && !having.eval_with(|expr| evaluator.is_true(expr))?
         {
             return Ok(None);
         }
-        self.columns.write(&mut row, value, columns)?;
+        self.columns.write(&mut evaluator, value, columns)?;
         check_size("the row with its key", group.key.len() + value.len())?;
         Ok(Some(value))
-    }
-}
-
-impl Feed {
-    fn argument<'a>(
-        &'a self,
-        aggregate: Aggregate,
-        row: &mut Row<'a, '_>,
-    ) -> Result<Option<Argument<'a>>> {
-        if let Some(filter) = &self.filter
-            && !filter.with(|node| row.is_true(node))?
-        {
-            return Ok(None);
-        }
-        let value = self.value.with(|node| match (aggregate, node) {
-            (Aggregate::Guest(_), Expr::Apply(_, args)) => row.message(args),
-            _ => row.eval(node),
-        })?;
-        if value.is_null() {
-            return Ok(None);
-        }
-        let payload = self.payload.as_ref().map(|payload| payload.with(|node| row.eval(node)));
-        Ok(Some(Argument { value, payload: payload.transpose()? }))
     }
 }

@@ -1,26 +1,29 @@
-//! `CAST`: the types that can be named, and conversion to them.
+//! `CAST`: the types that a value can be cast to, and the conversions.
 
 use std::fmt;
 
 use anyhow::{Context, Result, bail, ensure};
 use rust_decimal::{Decimal, RoundingStrategy};
 
-use super::functions::{text, time};
+use super::calendar::CalendarUnit;
+use super::functions::text;
 use super::kinds::{self, Kinds};
 use super::{Value, number};
 use crate::types;
 
+/// The type that a `CAST` names.
 #[derive(Clone, Debug)]
-pub enum Type {
+#[deprecated(note = "rename: CastType")]
+pub enum Target {
     Boolean,
-    /// Of 64 bits, even if it `is_small` and so is written to a column of 32.
+    /// The result always has 64 bits. `is_small` only tells SQL to give the column a type of 32 bits.
     Int {
         is_small: bool,
     },
     Double,
-    /// With its precision and scale, or with as many digits as the number has.
+    /// Holds the precision and the scale. Without them, the number keeps all its digits.
     Decimal(Option<(u32, u32)>),
-    /// With the most characters that it keeps.
+    /// Holds the number of characters to keep, if there is a limit.
     Text(Option<usize>),
     Timestamp,
     /// A time at midnight.
@@ -29,7 +32,7 @@ pub enum Type {
     Column(types::Type),
 }
 
-impl Type {
+impl Target {
     pub fn kinds(&self) -> Kinds {
         match self {
             Self::Boolean => kinds::BOOL,
@@ -54,11 +57,11 @@ impl Type {
                 )
             }
             Self::Text(None) => Value::Text(value.into_text()?),
-            Self::Text(Some(most)) => {
-                text::slice(Value::Text(value.into_text()?), |all| text::first(all, most))?
-            }
+            Self::Text(Some(max_chars)) => text::slice(Value::Text(value.into_text()?), |all| {
+                text::first_chars(all, max_chars)
+            })?,
             Self::Timestamp => Value::Time(value.to_time()?),
-            Self::Date => time::Unit::Day.truncate(value.to_time()?)?,
+            Self::Date => CalendarUnit::Day.truncate(value.to_time()?)?,
             Self::Column(ref kind) => {
                 let mut out = Vec::new();
                 kind.fit(&value.to_json(), &mut out)?;
@@ -92,17 +95,18 @@ fn boolean(value: &Value) -> Result<bool> {
     }
 }
 
+/// Rounds a number to the scale in `size`. Returns `None` if the result does not fit the precision.
 fn decimal(number: &Value, size: Option<(u32, u32)>) -> Option<Decimal> {
     // A float that is too small to be exact is rounded.
     let exact = number.to_decimal().or_else(|| Decimal::from_f64_retain(number.to_f64().ok()?))?;
     let Some((precision, scale)) = size else { return Some(exact) };
     let mut rounded = exact.round_dp_with_strategy(scale, RoundingStrategy::MidpointAwayFromZero);
     rounded.rescale(scale);
-    let whole = rounded.mantissa().unsigned_abs() / 10_u128.pow(rounded.scale());
-    (whole < 10_u128.pow(precision - scale)).then_some(rounded)
+    let integer_part = rounded.mantissa().unsigned_abs() / 10_u128.pow(rounded.scale());
+    (integer_part < 10_u128.pow(precision - scale)).then_some(rounded)
 }
 
-impl fmt::Display for Type {
+impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Boolean => "BOOLEAN",
@@ -111,7 +115,7 @@ impl fmt::Display for Type {
             Self::Decimal(None) => "DECIMAL",
             Self::Decimal(Some((digits, scale))) => return write!(f, "DECIMAL({digits}, {scale})"),
             Self::Text(None) => "VARCHAR",
-            Self::Text(Some(most)) => return write!(f, "VARCHAR({most})"),
+            Self::Text(Some(max_chars)) => return write!(f, "VARCHAR({max_chars})"),
             Self::Timestamp => "TIMESTAMP",
             Self::Date => "DATE",
             Self::Column(kind) => return kind.fmt(f),

@@ -1,9 +1,9 @@
-//! Binds a term's names, checks its types, and computes what is constant in it.
+//! Compiles a `Term` into an [`Expr`]: binds its names, checks its types, and evaluates its constant parts.
 
 use std::ops::Range;
 
-use super::eval::{Expr, Expression, Row};
-use super::fields::{Fields, ROOT};
+use super::eval::{Evaluator, Expr, LabeledExpr};
+use super::fields::{FieldTree, ROOT};
 use super::kinds::{self, Kinds};
 use super::number::Arithmetic;
 use super::op::Op;
@@ -15,30 +15,31 @@ use crate::diagnostic::{Diagnostic, excerpt};
 use crate::fields::Name;
 use crate::types::Format;
 
-/// A node, and what is known of its values.
-pub struct Bound {
-    pub node: Expr,
+/// A compiled expression, and what is known about its values.
+pub struct BoundExpr {
+    pub expr: Expr,
     pub kinds: Kinds,
     pub shape: Shape,
 }
 
-impl Bound {
-    pub fn new(node: Expr, kinds: Kinds) -> Self {
-        Self { node, kinds, shape: UNKNOWN.clone() }
+impl BoundExpr {
+    pub fn new(expr: Expr, kinds: Kinds) -> Self {
+        Self { expr, kinds, shape: UNKNOWN.clone() }
     }
 
     fn constant(&self) -> Option<&Value<'static>> {
-        if let Expr::Constant(value) = &self.node { Some(value) } else { None }
+        if let Expr::Constant(value) = &self.expr { Some(value) } else { None }
     }
 
-    /// Refuses what can never be of the kinds that `role` needs.
-    pub fn expect(self, role: &str, wanted: Kinds) -> Result<Self, Diagnostic> {
-        if self.kinds.meets(wanted) {
+    /// Fails if the expression can never be of the `wanted` kinds. `role` names the expression in the
+    /// message.
+    pub fn require_kinds(self, role: &str, wanted: Kinds) -> Result<Self, Diagnostic> {
+        if self.kinds.intersects(wanted) {
             return Ok(self);
         }
         let diagnostic =
             Diagnostic::new(format!("{role} must be {wanted}, but this is {}", self.kinds));
-        Err(diagnostic.with_help(match self.node {
+        Err(diagnostic.with_help(match self.expr {
             Expr::Constant(Value::Text(_)) => "a column's name takes no single quotes",
             _ if wanted == kinds::BOOL => "compare it with something",
             _ => "convert it with CAST(… AS type)",
@@ -46,26 +47,34 @@ impl Bound {
     }
 }
 
-/// Gives names their meaning.
+/// Decides what the names in an expression refer to.
 pub trait Scope {
-    /// The meaning of a term in this scope, or `None` if that follows from its parts.
-    fn lookup(&mut self, term: &Term, is_lazy: bool) -> Result<Option<Bound>, Diagnostic>;
+    /// Binds a term that has a special meaning in this scope. Returns `None` to have it bound in the usual
+    /// way.
+    fn lookup(
+        &mut self,
+        term: &Term,
+        is_conditional: bool,
+    ) -> Result<Option<BoundExpr>, Diagnostic>;
 
-    fn input(&mut self) -> &mut Input;
+    fn input(&mut self) -> &mut InputScope;
 
-    /// A constant that fails is a mistake, unless it `is_lazy`: in a branch that may never run.
-    fn bind(&mut self, term: &Term, is_lazy: bool) -> Result<Bound, Diagnostic> {
-        if let Some(bound) = self.lookup(term, is_lazy)? {
+    /// Compiles a term. A constant that fails to evaluate is a diagnostic, unless the term `is_conditional`,
+    /// which means that it is in a branch that may never run.
+    fn bind(&mut self, term: &Term, is_conditional: bool) -> Result<BoundExpr, Diagnostic> {
+        if let Some(bound) = self.lookup(term, is_conditional)? {
             return Ok(bound);
         }
         match term {
-            Term::Literal(value) => Ok(Bound::new(Expr::Constant(value.clone()), value.kinds())),
+            Term::Literal(value) => {
+                Ok(BoundExpr::new(Expr::Constant(value.clone()), value.kinds()))
+            }
             Term::Field(object, name) => {
                 let object = match &**object {
                     Term::Column(side) if self.input().qualifier.as_ref() == Some(side) => {
-                        self.input().whole()
+                        self.input().whole_value()
                     }
-                    object => self.bind(object, is_lazy)?,
+                    object => self.bind(object, is_conditional)?,
                 };
                 self.input().field(object, name)
             }
@@ -73,13 +82,13 @@ pub trait Scope {
                 let branches = matches!(op, Op::Case | Op::Switch | Op::Coalesce);
                 let mut bound = Vec::new();
                 for (position, arg) in args.iter().enumerate() {
-                    bound.push(self.bind(arg, is_lazy || (branches && position > 0))?);
+                    bound.push(self.bind(arg, is_conditional || (branches && position > 0))?);
                 }
-                self.input().apply(op.clone(), bound, is_lazy)
+                self.input().apply(op.clone(), bound, is_conditional)
             }
-            Term::RowKey => Ok(Bound::new(Expr::Key, kinds::TEXT)),
-            Term::RowTime => Ok(Bound::new(Expr::Timestamp, kinds::NUMBER)),
-            Term::RowValue => Ok(self.input().whole()),
+            Term::RowKey => Ok(BoundExpr::new(Expr::Key, kinds::TEXT)),
+            Term::RowTime => Ok(BoundExpr::new(Expr::Timestamp, kinds::NUMBER)),
+            Term::RowValue => Ok(self.input().whole_value()),
             Term::Column(name) => self.input().column(name),
             Term::Aggregate(call) => Err(Diagnostic::new(format!(
                 "the aggregate {} cannot be used here",
@@ -92,91 +101,97 @@ pub trait Scope {
         }
     }
 
-    /// Compiles a whole expression, which `role` needs to be of certain kinds.
+    /// Compiles a top-level expression, which must be of the `wanted` kinds. `role` names it in a diagnostic.
     fn compile(
         &mut self,
         term: &Term,
         text: &Text,
         role: &str,
         wanted: Kinds,
-    ) -> Result<(Expression, Shape), Diagnostic> {
+    ) -> Result<(LabeledExpr, Shape), Diagnostic> {
         self.input().span = text.span.clone();
-        let bound = self.bind(term, false).and_then(|bound| bound.expect(role, wanted));
-        let Bound { node, shape, .. } =
+        let bound = self.bind(term, false).and_then(|bound| bound.require_kinds(role, wanted));
+        let BoundExpr { expr, shape, .. } =
             bound.map_err(|diagnostic| diagnostic.with_span(&text.span))?;
-        Ok((Expression::new(node, text.text), shape))
+        Ok((LabeledExpr::new(expr, text.text), shape))
     }
 }
 
-/// The scope of a record, which gathers what the expressions need of it.
-pub struct Input {
+/// The scope of an input record. It collects the fields and the guest functions that the expressions use.
+pub struct InputScope {
     pub shape: Shape,
-    /// A name for the whole record, which may come before a column.
+    /// A name for the whole record, which may qualify a column.
     pub qualifier: Option<String>,
-    pub fields: Fields,
-    /// The scalars that are called, in order of index.
+    pub fields: FieldTree,
+    /// The indexes of the guests' scalar functions that are called, in ascending order.
     pub guests: Vec<usize>,
-    /// Whether anything has read the value since this was last cleared.
+    /// Whether any expression has read the record's value since this flag was last cleared.
     pub reads_value: bool,
-    /// Of the expression being compiled.
+    /// The span of the expression that is being compiled.
     pub span: Range<usize>,
 }
 
-impl Scope for Input {
-    fn lookup(&mut self, _: &Term, _: bool) -> Result<Option<Bound>, Diagnostic> {
+impl Scope for InputScope {
+    fn lookup(&mut self, _: &Term, _: bool) -> Result<Option<BoundExpr>, Diagnostic> {
         Ok(None)
     }
 
-    fn input(&mut self) -> &mut Input {
+    fn input(&mut self) -> &mut InputScope {
         self
     }
 }
 
-impl Input {
+impl InputScope {
     pub fn new(shape: &Shape) -> Self {
-        let (shape, fields) = (shape.clone(), Fields::default());
-        Self { shape, qualifier: None, fields, guests: Vec::new(), reads_value: false, span: 0..0 }
+        Self {
+            shape: shape.clone(),
+            qualifier: None,
+            fields: FieldTree::default(),
+            guests: Vec::new(),
+            reads_value: false,
+            span: 0..0,
+        }
     }
 
-    fn whole(&mut self) -> Bound {
+    fn whole_value(&mut self) -> BoundExpr {
         self.reads_value = true;
-        let (node, kinds) = match self.shape.format() {
+        let (expr, kinds) = match self.shape.format() {
             Format::Json => (Expr::Field(ROOT), kinds::ANY),
-            format => (Expr::Whole(format), kinds::TEXT),
+            format => (Expr::RawValue(format), kinds::TEXT),
         };
-        Bound { node, kinds, shape: self.shape.clone() }
+        BoundExpr { expr, kinds, shape: self.shape.clone() }
     }
 
-    fn column(&mut self, name: &str) -> Result<Bound, Diagnostic> {
-        let whole = self.whole();
-        self.field(whole, name)
+    fn column(&mut self, name: &str) -> Result<BoundExpr, Diagnostic> {
+        let whole_value = self.whole_value();
+        self.field(whole_value, name)
     }
 
-    fn field(&mut self, object: Bound, name: &str) -> Result<Bound, Diagnostic> {
-        let places = object.shape.resolve(name)?;
-        let shape = match &places[..] {
+    fn field(&mut self, object: BoundExpr, name: &str) -> Result<BoundExpr, Diagnostic> {
+        let locations = object.shape.resolve(name)?;
+        let shape = match &locations[..] {
             [only] => only.shape.unwrap_or(&UNKNOWN).clone(),
             _ => UNKNOWN.clone(),
         };
-        let node = match (&object.node, &places[..]) {
+        let expr = match (&object.expr, &locations[..]) {
             (Expr::Field(parent), _) => {
                 let mut fields = Vec::new();
-                for place in &places {
-                    let path = place.sides.iter().chain([&name]);
+                for location in &locations {
+                    let path = location.sides.iter().chain([&name]);
                     fields.push(path.fold(*parent, |parent, name| self.fields.child(parent, name)));
                 }
-                if places.iter().all(|place| place.shape.is_none()) {
-                    self.fields.watch(&fields);
+                if locations.iter().all(|location| location.shape.is_none()) {
+                    self.fields.keep_stats(&fields);
                 }
-                if let [only] = fields[..] { Expr::Field(only) } else { Expr::Either(fields) }
+                if let [only] = fields[..] { Expr::Field(only) } else { Expr::EitherSide(fields) }
             }
             (_, [only]) => {
                 Op::Index.check(&[object.kinds, kinds::TEXT]).map_err(|_| {
                     Diagnostic::new(format!("{} has no field `{}`", object.kinds, Name(name)))
                 })?;
-                only.sides.iter().chain([&name]).fold(object.node, |node, name| {
+                only.sides.iter().chain([&name]).fold(object.expr, |expr, name| {
                     let name = Expr::Constant(Value::Text(name.to_string().into()));
-                    Expr::Apply(Op::Index, vec![node, name])
+                    Expr::Apply(Op::Index, vec![expr, name])
                 })
             }
             _ => {
@@ -184,24 +199,30 @@ impl Input {
                     .with_help("put the side's name before it"));
             }
         };
-        Ok(Bound { node, kinds: kinds::ANY, shape })
+        Ok(BoundExpr { expr, kinds: kinds::ANY, shape })
     }
 
-    fn apply(&mut self, mut op: Op, args: Vec<Bound>, is_lazy: bool) -> Result<Bound, Diagnostic> {
+    fn apply(
+        &mut self,
+        mut op: Op,
+        args: Vec<BoundExpr>,
+        is_conditional: bool,
+    ) -> Result<BoundExpr, Diagnostic> {
         let kinds = op.check(&args.iter().map(|arg| arg.kinds).collect::<Vec<_>>())?;
         if super::functions::are_constants_checked() {
-            check_constants(&op, &args, is_lazy)?;
+            check_constants(&op, &args, is_conditional)?;
         }
-        let (nodes, shapes): (Vec<_>, Vec<_>) = args.into_iter().map(|a| (a.node, a.shape)).unzip();
+        let (exprs, shapes): (Vec<_>, Vec<_>) =
+            args.into_iter().map(|arg| (arg.expr, arg.shape)).unzip();
         let mut shape = UNKNOWN.clone();
-        match (&mut op, &nodes[..]) {
+        match (&mut op, &exprs[..]) {
             (Op::Match(matching, compiled), [_, Expr::Constant(Value::Text(text)), rest @ ..]) => {
                 let regex = compiled.insert(matching.compile_constant(text)?);
                 if let (Matching::Extract | Matching::ExtractAll, [Expr::Constant(group)]) =
                     (matching, rest)
                     && !group.is_null()
                 {
-                    pattern::group(regex, group)?;
+                    pattern::group_index(regex, group)?;
                 }
             }
             (Op::Object(names), _) => {
@@ -215,29 +236,29 @@ impl Input {
             _ => {}
         }
         let is_constant = !matches!(op, Op::Guest(..) | Op::Header)
-            && nodes.iter().all(|node| matches!(node, Expr::Constant(_)));
-        let mut node = Expr::Apply(op, nodes);
+            && exprs.iter().all(|expr| matches!(expr, Expr::Constant(_)));
+        let mut expr = Expr::Apply(op, exprs);
         if is_constant {
-            match Row::constant(&node) {
-                Ok(value) => node = Expr::Constant(value),
-                Err(_) if is_lazy => {}
+            match Evaluator::constant(&expr) {
+                Ok(value) => expr = Expr::Constant(value),
+                Err(_) if is_conditional => {}
                 Err(error) => return Err(error.into()),
             }
         }
-        Ok(Bound { node, kinds, shape })
+        Ok(BoundExpr { expr, kinds, shape })
     }
 }
 
-/// Refuses an operation that some constant arguments would fail, whatever the record. An operation
-/// whose arguments are all constant is computed instead, which finds its failures.
-fn check_constants(op: &Op, args: &[Bound], is_lazy: bool) -> Result<(), Diagnostic> {
-    let constants = Vec::from_iter(args.iter().map(Bound::constant));
+/// Refuses an operation whose constant arguments would make it fail for every record. An operation whose
+/// arguments are all constant is evaluated instead, which finds its failures.
+fn check_constants(op: &Op, args: &[BoundExpr], is_conditional: bool) -> Result<(), Diagnostic> {
+    let constants = Vec::from_iter(args.iter().map(BoundExpr::constant));
     match (op, &constants[..]) {
         _ if constants.iter().all(Option::is_some) => {}
         (Op::Function(builtin), _) => builtin.check_constants(&constants)?,
-        // Inside a CASE, this is a way to fail a record on purpose.
+        // Inside a CASE, dividing by zero is a way to fail a record on purpose.
         (Op::Arithmetic(Arithmetic::Divide | Arithmetic::Remainder), [_, Some(divisor)])
-            if !is_lazy && divisor.to_f64().is_ok_and(|it| it == 0.0) =>
+            if !is_conditional && divisor.to_f64().is_ok_and(|divisor| divisor == 0.0) =>
         {
             return Err(Diagnostic::new("this is a division by zero, whatever the record"));
         }

@@ -1,4 +1,4 @@
-//! Evaluates compiled expressions over one row.
+//! Compiled expressions, and their evaluation for one record or one group.
 
 use std::cmp::Ordering;
 use std::ops::Range;
@@ -6,7 +6,7 @@ use std::ops::Range;
 use anyhow::{Context, Result, bail};
 use smallvec::SmallVec;
 
-use super::fields::{Fields, ROOT, Reader, Tally};
+use super::fields::{FieldCounter, FieldReader, FieldTree, ROOT};
 use super::functions::text::check_length;
 use super::op::Op;
 use super::{Guests, Value, json};
@@ -15,21 +15,22 @@ use crate::record::time::Millis;
 use crate::record::{Record, check_size};
 use crate::types::Format;
 
+/// An expression whose names are bound and whose types are checked.
 #[derive(Debug)]
 pub enum Expr {
     Constant(Value<'static>),
-    /// An index in the [`Fields`].
+    /// An index into the [`FieldTree`].
     Field(usize),
-    /// A bare column that may be on either side of a join.
-    Either(Vec<usize>),
-    /// A value that is not JSON.
-    Whole(Format),
+    /// An unqualified column that may be on either side of a join. Holds the field on each side.
+    EitherSide(Vec<usize>),
+    /// The record's whole value, when its format is not JSON.
+    RawValue(Format),
     Key,
     Timestamp,
     /// A column that `select` has written.
     Selected(usize),
-    /// What an aggregate call came to.
-    Result(usize),
+    /// The result of the aggregate call with this index.
+    AggregateResult(usize),
     WindowStart,
     WindowEnd,
     Apply(Op, Vec<Expr>),
@@ -38,63 +39,71 @@ pub enum Expr {
 impl Expr {
     pub fn reads_whole_value(&self) -> bool {
         match self {
-            Self::Field(ROOT) | Self::Whole(_) => true,
+            Self::Field(ROOT) | Self::RawValue(_) => true,
             Self::Apply(_, args) => args.iter().any(Self::reads_whole_value),
             _ => false,
         }
     }
 }
 
-/// A whole expression, which names itself in its errors.
+/// A top-level expression, with the label that identifies it in errors.
 #[derive(Debug)]
-pub struct Expression {
-    pub node: Expr,
+pub struct LabeledExpr {
+    pub expr: Expr,
     context: String,
 }
 
-impl Expression {
-    pub fn new(node: Expr, text: &str) -> Self {
-        Self { node, context: format!("in {}", excerpt(text.trim())) }
+impl LabeledExpr {
+    pub fn new(expr: Expr, text: &str) -> Self {
+        Self { expr, context: format!("in {}", excerpt(text.trim())) }
     }
 
-    /// As a context, so that a guest's error keeps its type.
+    /// Runs `read` on the expression. The label is added to an error as context, so that a guest's error
+    /// keeps its type.
     #[inline]
-    pub fn with<'a, T>(&'a self, read: impl FnOnce(&'a Expr) -> Result<T>) -> Result<T> {
-        read(&self.node).with_context(|| self.context.clone())
+    pub fn eval_with<'a, T>(&'a self, read: impl FnOnce(&'a Expr) -> Result<T>) -> Result<T> {
+        read(&self.expr).with_context(|| self.context.clone())
     }
 }
 
-/// The columns of a JSON object to be written.
+/// Writes a JSON object with one expression for each column.
 #[derive(Debug, Default)]
-pub struct Columns(Vec<(Vec<u8>, Expression)>);
+pub struct ObjectWriter(Vec<ObjectMember>);
 
-impl Columns {
-    pub fn push(&mut self, name: &str, expression: Expression) {
-        let mut label = if self.0.is_empty() { Vec::new() } else { vec![b','] };
-        json::write(name, &mut label);
-        label.push(b':');
-        self.0.push((label, expression));
+#[derive(Debug)]
+struct ObjectMember {
+    /// The JSON before the value: the name and a colon, after a comma unless this is the first member.
+    prefix: Vec<u8>,
+    expression: LabeledExpr,
+}
+
+impl ObjectWriter {
+    pub fn push(&mut self, name: &str, expression: LabeledExpr) {
+        let mut prefix = if self.0.is_empty() { Vec::new() } else { vec![b','] };
+        json::write(name, &mut prefix);
+        prefix.push(b':');
+        self.0.push(ObjectMember { prefix, expression });
     }
 
-    pub fn expressions(&self) -> impl Iterator<Item = &Expression> {
-        self.0.iter().map(|(_, expression)| expression)
+    pub fn expressions(&self) -> impl Iterator<Item = &LabeledExpr> {
+        self.0.iter().map(|member| &member.expression)
     }
 
-    /// Replaces `out` with the object, and `places` with where each column is in it.
+    /// Replaces `out` with the object, and `ranges` with the position of each column's value in `out`.
     pub fn write<'a>(
         &'a self,
-        row: &mut Row<'a, '_>,
+        evaluator: &mut Evaluator<'a, '_>,
         out: &mut Vec<u8>,
-        places: &mut Vec<Range<usize>>,
+        ranges: &mut Vec<Range<usize>>,
     ) -> Result<()> {
         out.clear();
-        places.clear();
+        ranges.clear();
         out.push(b'{');
-        for (label, expression) in &self.0 {
-            out.extend_from_slice(label);
+        for ObjectMember { prefix, expression } in &self.0 {
+            out.extend_from_slice(prefix);
             let start = out.len();
-            expression.with(|node| row.write(node, out))?;
-            places.push(start..out.len());
+            expression.eval_with(|expr| evaluator.write(expr, out))?;
+            ranges.push(start..out.len());
             check_size("the row", out.len() + 1)?;
         }
         out.push(b'}');
@@ -102,14 +111,16 @@ impl Columns {
     }
 }
 
-/// All that a node can refer to.
-pub struct Row<'a, 's> {
+/// Evaluates expressions for one record or one group, and holds everything that they can refer to.
+pub struct Evaluator<'a, 's> {
     record: Record<'a>,
-    reader: Reader<'a, 's>,
+    reader: FieldReader<'a, 's>,
     guests: &'s mut dyn Guests,
-    /// What `select` wrote, and where each column is in that.
+    /// The object that `select` wrote, and the position of each column in it.
     pub selected: (&'a [u8], &'a [Range<usize>]),
+    /// The results of a group's aggregate calls.
     pub results: &'a [Value<'a>],
+    /// The start and the end of a group's window.
     pub window: Option<(Millis, Millis)>,
 }
 
@@ -121,62 +132,67 @@ impl Guests for NoGuests {
     }
 }
 
-impl<'a, 's> Row<'a, 's> {
+impl<'a, 's> Evaluator<'a, 's> {
     #[inline]
     pub fn new(
         record: Record<'a>,
-        fields: &'a Fields,
-        tallies: &'s mut Vec<Tally>,
+        fields: &'a FieldTree,
+        counters: &'s mut Vec<FieldCounter>,
         guests: &'s mut dyn Guests,
     ) -> Self {
-        let reader = Reader::new(fields, record.value, tallies);
+        let reader = FieldReader::new(fields, record.value, counters);
         Self { record, reader, guests, selected: (&[], &[]), results: &[], window: None }
     }
 
-    /// The value of a node that refers to nothing.
-    pub fn constant(node: &Expr) -> Result<Value<'static>> {
-        let (fields, mut tallies, mut guests) = (Fields::default(), Vec::new(), NoGuests);
-        let mut row = Row::new(Record::default(), &fields, &mut tallies, &mut guests);
-        row.eval(node).map(Value::into_owned)
+    /// Evaluates an expression that depends on no record.
+    pub fn constant(expr: &Expr) -> Result<Value<'static>> {
+        let fields = FieldTree::default();
+        let mut counters = Vec::new();
+        let mut guests = NoGuests;
+        let mut evaluator = Evaluator::new(Record::default(), &fields, &mut counters, &mut guests);
+        evaluator.eval(expr).map(Value::into_owned)
     }
 
-    pub fn is_true(&mut self, node: &'a Expr) -> Result<bool> {
-        Ok(self.eval(node)?.truth()? == Some(true))
+    #[inline]
+    pub fn is_true(&mut self, expr: &'a Expr) -> Result<bool> {
+        Ok(self.eval(expr)?.truth()? == Some(true))
     }
 
-    /// The JSON of a plain column as it is spelled, or `None` for any other node.
-    pub fn spelling(&mut self, node: &Expr) -> Result<Option<&'a str>> {
-        let json = match node {
+    /// Returns a plain column's JSON exactly as it is written, or `None` for any other expression.
+    pub fn raw_json(&mut self, expr: &Expr) -> Result<Option<&'a str>> {
+        let json = match expr {
             Expr::Field(field) => self.reader.get(*field)?,
-            Expr::Either(fields) => self.reader.either(fields)?,
+            Expr::EitherSide(fields) => self.reader.either_side(fields)?,
             Expr::Selected(column) => {
-                let (object, places) = self.selected;
-                Some(str::from_utf8(&object[places[*column].clone()])?)
+                let (object, ranges) = self.selected;
+                Some(str::from_utf8(&object[ranges[*column].clone()])?)
             }
             _ => return Ok(None),
         };
         Ok(Some(json.unwrap_or("null")))
     }
 
-    /// What was probably meant, if the node is a field that has never been found.
-    pub fn hint(&self, node: &Expr) -> Option<&str> {
-        if let Expr::Field(field) = node { self.reader.hint(*field) } else { None }
+    /// Suggests the name that was probably meant, if `expr` is a field that has never been found.
+    pub fn hint(&self, expr: &Expr) -> Option<&str> {
+        if let Expr::Field(field) = expr { self.reader.hint(*field) } else { None }
     }
 
-    /// Appends a node's value as JSON.
-    pub fn write(&mut self, node: &'a Expr, out: &mut Vec<u8>) -> Result<()> {
-        match node {
-            Expr::Apply(op @ (Op::Array | Op::Object(_)), args) => self.write_all(op, args, out)?,
-            _ => match self.spelling(node)? {
+    /// Appends the value of `expr` as JSON.
+    pub fn write(&mut self, expr: &'a Expr, out: &mut Vec<u8>) -> Result<()> {
+        match expr {
+            Expr::Apply(op @ (Op::Array | Op::Object(_)), args) => {
+                self.write_composite(op, args, out)?
+            }
+            _ => match self.raw_json(expr)? {
                 Some(json) => out.extend_from_slice(json.as_bytes()),
-                None => self.eval(node)?.write_json(out),
+                None => self.eval(expr)?.write_json(out),
             },
         }
         Ok(())
     }
 
-    /// Appends an object if `op` makes one, or else an array.
-    fn write_all(&mut self, op: &Op, args: &'a [Expr], out: &mut Vec<u8>) -> Result<()> {
+    /// Appends `args` as an object if `op` is [`Op::Object`], or else as an array.
+    fn write_composite(&mut self, op: &Op, args: &'a [Expr], out: &mut Vec<u8>) -> Result<()> {
         let names = if let Op::Object(names) = op { Some(names) } else { None };
         out.push(if names.is_some() { b'{' } else { b'[' });
         for (position, arg) in args.iter().enumerate() {
@@ -194,27 +210,28 @@ impl<'a, 's> Row<'a, 's> {
         Ok(())
     }
 
-    /// What a guest is sent: the JSON of the one argument, or else an array of them.
-    pub fn message(&mut self, args: &'a [Expr]) -> Result<Value<'a>> {
+    /// Builds what a guest's function receives: the JSON of the only argument, or else an array of the
+    /// arguments.
+    pub fn guest_argument(&mut self, args: &'a [Expr]) -> Result<Value<'a>> {
         let mut out = Vec::new();
         match args {
-            [only] if let Some(json) = self.spelling(only)? => return Ok(Value::Json(json.into())),
+            [only] if let Some(json) = self.raw_json(only)? => return Ok(Value::Json(json.into())),
             [only] => self.write(only, &mut out)?,
-            _ => self.write_all(&Op::Array, args, &mut out)?,
+            _ => self.write_composite(&Op::Array, args, &mut out)?,
         }
         Ok(Value::Json(json::into_string(out).into()))
     }
 
-    pub fn eval(&mut self, node: &'a Expr) -> Result<Value<'a>> {
-        Ok(match node {
+    pub fn eval(&mut self, expr: &'a Expr) -> Result<Value<'a>> {
+        Ok(match expr {
             Expr::Constant(value) => value.borrowed(),
-            Expr::Field(_) | Expr::Either(_) | Expr::Selected(_) => {
-                return Value::from_checked(self.spelling(node)?.unwrap_or("null"));
+            Expr::Field(_) | Expr::EitherSide(_) | Expr::Selected(_) => {
+                return Value::from_checked(self.raw_json(expr)?.unwrap_or("null"));
             }
-            Expr::Whole(format) => return json::read(self.record.value, *format),
-            Expr::Key => return text("the key", self.record.key),
+            Expr::RawValue(format) => return json::read(self.record.value, *format),
+            Expr::Key => return utf8_text("the key", self.record.key),
             Expr::Timestamp => Value::Int(self.record.timestamp),
-            Expr::Result(call) => self.results[*call].borrowed(),
+            Expr::AggregateResult(call) => self.results[*call].borrowed(),
             Expr::WindowStart => self.window.map_or(Value::Null, |(start, _)| Value::Int(start)),
             Expr::WindowEnd => self.window.map_or(Value::Null, |(_, end)| Value::Int(end)),
             Expr::Apply(op, args) => return self.apply(op, args),
@@ -234,14 +251,17 @@ impl<'a, 's> Row<'a, 's> {
             }
             Op::In => self.is_in(args),
             Op::Case => self.case(None, args),
-            Op::Switch => self.eval(&args[0]).and_then(|value| self.case(Some(value), &args[1..])),
+            Op::Switch => {
+                let operand = self.eval(&args[0])?;
+                self.case(Some(operand), &args[1..])
+            }
             Op::Coalesce => {
                 let mut values = args.iter().map(|arg| self.eval(arg));
                 values.find(|value| !matches!(value, Ok(Value::Null))).unwrap_or(Ok(Value::Null))
             }
             Op::Array | Op::Object(_) => {
                 let mut out = Vec::new();
-                self.write_all(op, args, &mut out)?;
+                self.write_composite(op, args, &mut out)?;
                 Ok(Value::Json(json::into_string(out).into()))
             }
             Op::Guest(function, name) => self.call_guest(*function, name, args),
@@ -255,7 +275,7 @@ impl<'a, 's> Row<'a, 's> {
         }
     }
 
-    /// The operations that need every argument.
+    /// Applies an operation whose arguments have all been evaluated.
     fn apply_to_values(&self, op: &Op, args: &mut [Value<'a>]) -> Result<Value<'a>> {
         Ok(match op {
             Op::Function(builtin) => builtin.call(args)?,
@@ -281,13 +301,14 @@ impl<'a, 's> Row<'a, 's> {
             Op::Header => {
                 let wanted = args[0].as_str()?.as_bytes();
                 let last = self.record.headers.iter().filter(|(name, _)| *name == wanted).last();
-                text("the header", last.and_then(|(_, value)| value))?
+                utf8_text("the header", last.and_then(|(_, value)| value))?
             }
-            _ => unreachable!("`apply` evaluates {op}"),
+            _ => bail!("internal error: `{op}` was given arguments that are already evaluated"),
         })
     }
 
-    /// AND or OR: the first argument that is `decisive` settles it.
+    /// Evaluates AND (`decisive` is false) or OR (`decisive` is true). The first argument that equals
+    /// `decisive` settles the result.
     fn logic(&mut self, decisive: bool, args: &'a [Expr]) -> Result<Value<'a>> {
         let mut result = Some(!decisive);
         for arg in args {
@@ -301,7 +322,8 @@ impl<'a, 's> Row<'a, 's> {
     }
 
     fn is_in(&mut self, args: &'a [Expr]) -> Result<Value<'a>> {
-        let (value, mut result) = (self.eval(&args[0])?, Some(false));
+        let value = self.eval(&args[0])?;
+        let mut result = Some(false);
         for arg in &args[1..] {
             match value.compare(&self.eval(arg)?)? {
                 Some(Ordering::Equal) => return Ok(Value::Bool(true)),
@@ -327,14 +349,14 @@ impl<'a, 's> Row<'a, 's> {
     }
 
     fn call_guest(&mut self, function: usize, name: &str, args: &'a [Expr]) -> Result<Value<'a>> {
-        let message = self.message(args)?.into_text()?;
+        let message = self.guest_argument(args)?.into_text()?;
         let answer = self.guests.call(function, message.as_bytes())?;
         let value = check_size("it", answer.len()).and_then(|()| Value::from_json(&answer));
         value.map(Value::into_owned).with_context(|| format!("the answer of `{name}`"))
     }
 }
 
-fn text<'a>(what: &str, bytes: Option<&'a [u8]>) -> Result<Value<'a>> {
+fn utf8_text<'a>(what: &str, bytes: Option<&'a [u8]>) -> Result<Value<'a>> {
     match bytes.map(str::from_utf8) {
         None => Ok(Value::Null),
         Some(Ok(text)) => Ok(Value::Text(text.into())),

@@ -1,8 +1,8 @@
-//! The fields that some expressions use, and finding them in a value.
+//! Finds the fields that a step's expressions use in a JSON value.
 //!
-//! The fields form a tree whose root is the value. An object is walked once, when the first of its
-//! fields is wanted, and that walk finds them all. Each walk is tallied, so that a field that is
-//! never there, and is probably misspelled, can be reported.
+//! The fields form a tree whose root is the value. An object is scanned once, when the first of its fields is
+//! needed, and that scan finds all of them. Each scan is counted, so that a field that is always missing, and
+//! is probably misspelled, can be reported.
 
 use std::borrow::Cow;
 
@@ -17,14 +17,14 @@ use crate::json::{check_depth, for_each_member};
 /// The field that is the whole value.
 pub const ROOT: usize = 0;
 
-/// How a field of unknown columns has fared.
+/// Statistics on the searches for one field, in values whose columns are not declared.
 #[derive(Clone, Debug, PartialEq)]
 pub struct FieldStats {
     pub field: String,
-    /// How many objects were searched for it.
+    /// How many objects were searched for the field.
     pub rows: u64,
     pub found: bool,
-    /// If it was not found: the name that was probably meant, or the fields that are there.
+    /// If the field was not found: the name that was probably meant, or the fields that do exist.
     pub hint: Option<String>,
 }
 
@@ -35,49 +35,56 @@ impl From<Search> for FieldStats {
     }
 }
 
+/// One task's running statistics for one field.
 #[derive(Debug, Default)]
-pub struct Tally {
+pub struct FieldCounter {
     rows: u64,
     found: bool,
     hint: Option<String>,
 }
 
 #[derive(Debug, Default)]
-struct Field {
+struct FieldEntry {
     name: String,
     parent: usize,
     children: Vec<usize>,
-    is_watched: bool,
+    has_stats: bool,
 }
 
+/// The fields that a step's expressions use. A field is known by its index in `all`.
 #[derive(Debug)]
-pub struct Fields {
-    all: Vec<Field>,
-    /// For each sighting, the fields that may hold it: one, or one on each side of a join.
-    watches: Vec<Vec<usize>>,
+pub struct FieldTree {
+    all: Vec<FieldEntry>,
+    /// For each [`FieldStats`], the fields that it covers: a single field, or one on each side of a join.
+    stats_groups: Vec<Vec<usize>>,
 }
 
-impl Default for Fields {
+impl Default for FieldTree {
     fn default() -> Self {
-        Self { all: vec![Field::default()], watches: Vec::new() }
+        Self { all: vec![FieldEntry::default()], stats_groups: Vec::new() }
     }
 }
 
-impl Fields {
+impl FieldTree {
+    /// Returns the index of `parent`'s field with this name, and adds the field if it is new.
     pub fn child(&mut self, parent: usize, name: &str) -> usize {
         let known = self.all[parent].children.iter().find(|&&child| self.all[child].name == name);
-        known.copied().unwrap_or_else(|| {
-            let child = self.all.len();
-            self.all.push(Field { name: name.into(), parent, ..Field::default() });
-            self.all[parent].children.push(child);
-            child
-        })
+        if let Some(&child) = known {
+            return child;
+        }
+        let child = self.all.len();
+        self.all.push(FieldEntry { name: name.into(), parent, ..FieldEntry::default() });
+        self.all[parent].children.push(child);
+        child
     }
 
-    pub fn watch(&mut self, fields: &[usize]) {
-        fields.iter().for_each(|&field| self.all[field].is_watched = true);
-        if !self.watches.iter().any(|watch| watch == fields) {
-            self.watches.push(fields.into());
+    /// Keeps statistics for a column that may be in any of `fields`.
+    pub fn keep_stats(&mut self, fields: &[usize]) {
+        for &field in fields {
+            self.all[field].has_stats = true;
+        }
+        if !self.stats_groups.iter().any(|group| group == fields) {
+            self.stats_groups.push(fields.into());
         }
     }
 
@@ -88,67 +95,78 @@ impl Fields {
 
     fn path(&self, field: usize) -> String {
         match &self.all[field] {
-            Field { name, parent: ROOT, .. } => Name(name).to_string(),
-            Field { name, parent, .. } => format!("{}.{}", self.path(*parent), Name(name)),
+            FieldEntry { name, parent: ROOT, .. } => Name(name).to_string(),
+            FieldEntry { name, parent, .. } => format!("{}.{}", self.path(*parent), Name(name)),
         }
     }
 
-    /// Reports on the fields that were looked for, and starts the count again.
-    pub fn field_stats(&self, tallies: &mut [Tally]) -> Vec<FieldStats> {
-        let stats = |watch: &Vec<usize>| {
-            let all = || watch.iter().filter_map(|&field| tallies.get(field));
-            let found = all().any(|tally| tally.found);
+    /// Returns the statistics of the fields that were searched for, and resets the counters.
+    pub fn field_stats(&self, counters: &mut [FieldCounter]) -> Vec<FieldStats> {
+        let stats = |group: &Vec<usize>| {
+            let all = || group.iter().filter_map(|&field| counters.get(field));
+            let found = all().any(|counter| counter.found);
             // A side of a join that was absent throughout may well have the field.
-            let counts = all().map(|tally| tally.rows);
-            let rows = if found { counts.max() } else { counts.min() }.filter(|&rows| rows > 0)?;
-            let hints = all().filter(|_| !found).filter_map(|tally| tally.hint.as_ref());
+            let row_counts = all().map(|counter| counter.rows);
+            let rows =
+                if found { row_counts.max() } else { row_counts.min() }.filter(|&rows| rows > 0)?;
+            let hints = all().filter(|_| !found).filter_map(|counter| counter.hint.as_ref());
+            // A hint that ends in `?` suggests one name, which is more useful than a list of the fields.
             let hint = hints.min_by_key(|hint| !hint.ends_with('?')).cloned();
-            let field = match watch[..] {
+            let field = match group[..] {
                 [only] => self.path(only),
-                _ => Name(&self.all[watch[0]].name).to_string(),
+                _ => Name(&self.all[group[0]].name).to_string(),
             };
             Some(FieldStats { field, rows, found, hint })
         };
-        let field_stats = self.watches.iter().filter_map(stats).collect();
-        tallies.iter_mut().for_each(|tally| (tally.rows, tally.found) = (0, false));
+        let field_stats = self.stats_groups.iter().filter_map(stats).collect();
+        for counter in counters {
+            counter.rows = 0;
+            counter.found = false;
+        }
         field_stats
     }
 }
 
+/// What has been found of one field in the current value.
 #[derive(Clone, Copy, Default)]
 struct Slot<'a> {
     json: Option<&'a str>,
-    is_walked: bool,
+    /// Whether the field's own children have been searched for.
+    is_scanned: bool,
 }
 
-/// The fields of one value, found as they are wanted.
-pub struct Reader<'a, 's> {
-    fields: &'a Fields,
+/// Finds the fields of one value on demand.
+pub struct FieldReader<'a, 's> {
+    fields: &'a FieldTree,
     value: Option<&'a [u8]>,
     slots: SmallVec<[Slot<'a>; 8]>,
-    tallies: &'s mut Vec<Tally>,
+    counters: &'s mut Vec<FieldCounter>,
 }
 
-impl<'a, 's> Reader<'a, 's> {
+impl<'a, 's> FieldReader<'a, 's> {
     #[inline]
-    pub fn new(fields: &'a Fields, value: Option<&'a [u8]>, tallies: &'s mut Vec<Tally>) -> Self {
-        Self { fields, value, slots: smallvec![Slot::default(); fields.all.len()], tallies }
+    pub fn new(
+        fields: &'a FieldTree,
+        value: Option<&'a [u8]>,
+        counters: &'s mut Vec<FieldCounter>,
+    ) -> Self {
+        Self { fields, value, slots: smallvec![Slot::default(); fields.all.len()], counters }
     }
 
-    /// A field's valid JSON, or `None` if it is missing.
+    /// Returns a field's validated JSON, or `None` if the field is missing.
     pub fn get(&mut self, field: usize) -> Result<Option<&'a str>> {
         if field == ROOT {
             if let (None, Some(value)) = (self.slots[ROOT].json, self.value) {
                 self.slots[ROOT].json = Some(json::check(json::utf8(value)?)?);
             }
-        } else if !self.slots[self.fields.all[field].parent].is_walked {
-            self.walk(field)?;
+        } else if !self.slots[self.fields.all[field].parent].is_scanned {
+            self.scan(field)?;
         }
         Ok(self.slots[field].json)
     }
 
-    /// Whichever of the fields is there.
-    pub fn either(&mut self, fields: &[usize]) -> Result<Option<&'a str>> {
+    /// Returns the JSON of whichever of `fields` exists. Fails if more than one exists.
+    pub fn either_side(&mut self, fields: &[usize]) -> Result<Option<&'a str>> {
         let mut found = None;
         for &field in fields {
             if let Some(json) = self.get(field)?
@@ -166,15 +184,15 @@ impl<'a, 's> Reader<'a, 's> {
     }
 
     pub fn hint(&self, field: usize) -> Option<&str> {
-        self.tallies.get(field).filter(|tally| !tally.found)?.hint.as_deref()
+        self.counters.get(field).filter(|counter| !counter.found)?.hint.as_deref()
     }
 
     /// Finds a field and its siblings.
-    fn walk(&mut self, wanted: usize) -> Result<()> {
+    fn scan(&mut self, wanted: usize) -> Result<()> {
         let all = &self.fields.all;
         let parent = all[wanted].parent;
         let object = match (parent, self.value) {
-            // The walk checks the syntax.
+            // The scan below checks the syntax.
             (ROOT, Some(value)) => {
                 let text = json::utf8(value)?;
                 check_depth(text)?;
@@ -191,35 +209,37 @@ impl<'a, 's> Reader<'a, 's> {
             })
             .map_err(|_| json::not_an_object(object, &all[wanted].name))?;
             slots[parent].json = Some(object);
-            self.tally(children, object);
+            self.count_scan(children, object);
         }
-        self.slots[parent].is_walked = true;
+        self.slots[parent].is_scanned = true;
         Ok(())
     }
 
-    fn tally(&mut self, children: &[usize], object: &str) {
+    fn count_scan(&mut self, children: &[usize], object: &str) {
         let all = &self.fields.all;
-        if self.tallies.len() < all.len() {
-            self.tallies.resize_with(all.len(), Tally::default);
+        if self.counters.len() < all.len() {
+            self.counters.resize_with(all.len(), FieldCounter::default);
         }
-        for &child in children.iter().filter(|&&child| all[child].is_watched) {
-            let tally = &mut self.tallies[child];
-            tally.rows += 1;
-            tally.found |= self.slots[child].json.is_some();
-            if !tally.found && tally.hint.is_none() {
-                tally.hint = Some(hint(&all[child].name, object));
+        for &child in children.iter().filter(|&&child| all[child].has_stats) {
+            let counter = &mut self.counters[child];
+            counter.rows += 1;
+            counter.found |= self.slots[child].json.is_some();
+            if !counter.found && counter.hint.is_none() {
+                counter.hint = Some(hint(&all[child].name, object));
             }
         }
     }
 }
 
+/// Suggests which of the fields of `object` was meant by the name `missing`.
 #[cold]
 fn hint(missing: &str, object: &str) -> String {
     let mut names = Vec::new();
-    // The object has been walked once already, so this cannot fail.
+    // The object has been scanned once already, so this cannot fail.
     let _ = for_each_member(object, |name, _| names.push(name));
     let names: Vec<_> = names.iter().map(Cow::as_ref).collect();
     // A flattened export has `a.b` as one name.
-    let is_dotted = |name: &&&str| name.strip_prefix(missing).is_some_and(|r| r.starts_with('.'));
+    let is_dotted =
+        |name: &&&str| name.strip_prefix(missing).is_some_and(|rest| rest.starts_with('.'));
     suggest(names.iter().find(is_dotted).unwrap_or(&missing), &names)
 }

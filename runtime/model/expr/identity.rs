@@ -1,4 +1,4 @@
-//! What a projection is known by, when two versions of an application are compared.
+//! The identity of a projection, by which two versions of an application are compared.
 
 use super::op::Op;
 use super::syntax::{Term, parse};
@@ -6,17 +6,19 @@ use super::{Parts, Signature, Text};
 use crate::diagnostic::Diagnostic;
 
 impl Parts<'_> {
-    /// Equal for parts that keep the same records and make the same of them, however they are
-    /// spaced, bracketed or capitalized.
+    /// Returns a text that is equal for specs that keep the same records and produce the same results,
+    /// however their expressions are spaced, bracketed or capitalized.
     pub fn identity(&self, functions: &[Signature]) -> Result<String, Diagnostic> {
         let canonical = |text: &Text| parse(text, functions).map(|term| term.to_string());
         let mut conditions = Vec::new();
         if let Some(filter) = &self.filter {
             add_conditions(parse(filter, functions)?, &mut conditions);
         }
-        for part in self.key.iter().filter(|_| self.key_needs_all) {
-            let is_null = Term::Apply(Op::Is(None), vec![parse(part, functions)?]);
-            conditions.push(Term::Apply(Op::Not, vec![is_null]).to_string());
+        if self.key_needs_all {
+            for part in &self.key {
+                let is_null = Term::Apply(Op::Is(None), vec![parse(part, functions)?]);
+                conditions.push(Term::Apply(Op::Not, vec![is_null]).to_string());
+            }
         }
         let columns = self.select.iter().flatten().map(|(name, text)| Ok((name, canonical(text)?)));
         let columns = columns.collect::<Result<Vec<_>, Diagnostic>>()?;
@@ -25,11 +27,13 @@ impl Parts<'_> {
     }
 }
 
-/// Adds each of the terms that must all be true.
+/// Splits `term` at each `AND`, and adds the canonical text of every part.
 fn add_conditions(term: Term, conditions: &mut Vec<String>) {
     match term {
         Term::Apply(Op::And, terms) => {
-            terms.into_iter().for_each(|it| add_conditions(it, conditions))
+            for term in terms {
+                add_conditions(term, conditions);
+            }
         }
         term => conditions.push(term.to_string()),
     }

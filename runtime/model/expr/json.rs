@@ -1,4 +1,4 @@
-//! The JSON that expressions read and write, beyond what `format::json` does.
+//! Reads and writes JSON for expressions, on top of `crate::json`.
 
 use anyhow::{Error, Result, anyhow, bail};
 use base64::Engine as _;
@@ -8,10 +8,12 @@ use super::Value;
 use crate::diagnostic::excerpt;
 use crate::fields::Name;
 use crate::json::{self, Nesting, not_json};
-pub use crate::json::{check, for_each_element, write};
 use crate::types::Format;
 
-/// Appends a record's value as JSON: checked JSON as it is, text quoted, and bytes in base64.
+pub use crate::json::{check, for_each_element, write};
+
+/// Appends a record's value as JSON. JSON is validated and copied, text is quoted, and bytes become base64.
+#[inline]
 pub fn write_as_json(value: Option<&[u8]>, format: Format, out: &mut Vec<u8>) -> Result<()> {
     match (value, format) {
         (Some(value), Format::Json) => out.extend_from_slice(check(utf8(value)?)?.as_bytes()),
@@ -20,7 +22,8 @@ pub fn write_as_json(value: Option<&[u8]>, format: Format, out: &mut Vec<u8>) ->
     Ok(())
 }
 
-/// A record's whole value.
+/// Reads a record's whole value.
+#[inline]
 pub fn read(value: Option<&[u8]>, format: Format) -> Result<Value<'_>> {
     Ok(match (value, format) {
         (None, _) => Value::Null,
@@ -30,6 +33,7 @@ pub fn read(value: Option<&[u8]>, format: Format) -> Result<Value<'_>> {
     })
 }
 
+#[inline]
 pub fn utf8(value: &[u8]) -> Result<&str> {
     str::from_utf8(value).map_err(|error| {
         anyhow!(
@@ -39,7 +43,7 @@ pub fn utf8(value: &[u8]) -> Result<&str> {
     })
 }
 
-/// Why `text` could not be searched for the field `name`.
+/// The error that explains why `text` could not be searched for the field `name`.
 #[cold]
 pub fn not_an_object(text: &str, name: &str) -> Error {
     let name = Name(name);
@@ -52,9 +56,11 @@ pub fn not_an_object(text: &str, name: &str) -> Error {
     }
 }
 
-/// For JSON that this module's values wrote, which is UTF-8.
+/// Converts JSON that an expression wrote, which is always UTF-8, to a string.
 pub fn into_string(json: Vec<u8>) -> String {
-    String::from_utf8(json).unwrap_or_default()
+    let text = String::from_utf8(json);
+    debug_assert!(text.is_ok(), "an expression wrote JSON that is not UTF-8");
+    text.unwrap_or_default()
 }
 
 /// The bytes of valid JSON without the white space between its tokens.
@@ -66,14 +72,15 @@ pub fn compacted(json: &str) -> impl Iterator<Item = u8> {
     })
 }
 
-/// `container[index]`: an object's member by name, or an array's element counted from 1, or back from -1.
+/// Evaluates `container[index]`: an object's member by name, or an array's element by position. The first
+/// element is 1, and the last is -1.
 pub fn index<'a>(container: Value<'a>, index: &Value) -> Result<Value<'a>> {
     use std::borrow::Cow::Borrowed;
     match container {
         _ if index.is_null() => Ok(Value::Null),
         Value::Null => Ok(Value::Null),
-        Value::Json(Borrowed(text)) => part(text, index),
-        Value::Json(text) => part(&text, index).map(Value::into_owned),
+        Value::Json(Borrowed(text)) => member_or_element(text, index),
+        Value::Json(text) => member_or_element(&text, index).map(Value::into_owned),
         _ => bail!(
             "{} is not an array or object, so it has no part {}",
             container.describe(),
@@ -82,7 +89,7 @@ pub fn index<'a>(container: Value<'a>, index: &Value) -> Result<Value<'a>> {
     }
 }
 
-fn part<'a>(container: &'a str, index: &Value) -> Result<Value<'a>> {
+fn member_or_element<'a>(container: &'a str, index: &Value) -> Result<Value<'a>> {
     let mut found = "null";
     if let Value::Text(wanted) = index {
         json::for_each_member(container, |name, member| {
@@ -92,9 +99,13 @@ fn part<'a>(container: &'a str, index: &Value) -> Result<Value<'a>> {
         })
         .map_err(|_| not_an_object(container, wanted))?;
     } else {
-        let (wanted, all) = (index.to_i64()?, json::elements(container)?);
-        let place = if wanted < 0 { wanted + all.len() as i64 } else { wanted - 1 };
-        found = usize::try_from(place).ok().and_then(|place| all.get(place)).unwrap_or(&found);
+        let wanted = index.to_i64()?;
+        let elements = json::elements(container)?;
+        let position = if wanted < 0 { wanted + elements.len() as i64 } else { wanted - 1 };
+        found = usize::try_from(position)
+            .ok()
+            .and_then(|position| elements.get(position))
+            .unwrap_or(&found);
     }
     Value::from_checked(found)
 }

@@ -1,27 +1,28 @@
-//! Keys made by expressions, spelled as `format::Extractor` spells them so that they meet in joins.
+//! Record keys that expressions compute. They are spelled as `fields::Extractor` spells keys, so that keys
+//! from either origin match in a join.
 
 use std::borrow::Cow;
 
 use anyhow::Result;
 
-use super::eval::{Expr, Expression, Row};
+use super::eval::{Evaluator, Expr, LabeledExpr};
 use super::{Value, json};
 use crate::fields::integer_in_disguise;
 use crate::json::compact;
 use crate::record::check_size;
 
-/// One expression's text, or a compact JSON array of several. With `needs_all`, a null among several
-/// makes no key.
-pub fn make<'a>(
-    parts: &'a [Expression],
+/// Computes a record's key: the text of a single expression, or a compact JSON array of several. Returns
+/// `None` if a single expression is null, or if `needs_all` is set and any of several is null.
+pub fn compute<'a>(
+    parts: &'a [LabeledExpr],
     needs_all: bool,
-    row: &mut Row<'a, '_>,
+    evaluator: &mut Evaluator<'a, '_>,
     out: &'a mut Vec<u8>,
-    spare: &mut Vec<u8>,
+    temp: &mut Vec<u8>,
 ) -> Result<Option<&'a [u8]>> {
     out.clear();
     if let [only] = parts {
-        match only.with(|node| write_unless_text(node, row, out, spare))? {
+        match only.eval_with(|expr| write_unless_text(expr, evaluator, out, temp))? {
             Some(Cow::Borrowed(text)) => return Ok(Some(text.as_bytes())),
             Some(Cow::Owned(text)) => out.extend_from_slice(text.as_bytes()),
             None if out == b"null" => return Ok(None),
@@ -32,8 +33,8 @@ pub fn make<'a>(
     for part in parts {
         out.push(if out.is_empty() { b'[' } else { b',' });
         let start = out.len();
-        // Written anew, since one string has many spellings.
-        if let Some(text) = part.with(|node| write_unless_text(node, row, out, spare))? {
+        // Text is encoded again, since JSON can escape one string in many ways.
+        if let Some(text) = part.eval_with(|expr| write_unless_text(expr, evaluator, out, temp))? {
             json::write(&text, out);
         } else if needs_all && &out[start..] == b"null" {
             return Ok(None);
@@ -44,30 +45,30 @@ pub fn make<'a>(
     Ok(Some(out))
 }
 
-/// Gives a node's value if that is text, or else appends it.
+/// Returns the value of `expr` if it is text. Appends any other value to `out` as compact JSON.
 fn write_unless_text<'a>(
-    node: &'a Expr,
-    row: &mut Row<'a, '_>,
+    expr: &'a Expr,
+    evaluator: &mut Evaluator<'a, '_>,
     out: &mut Vec<u8>,
-    spare: &mut Vec<u8>,
+    temp: &mut Vec<u8>,
 ) -> Result<Option<Cow<'a, str>>> {
-    let spelling = match row.spelling(node)? {
+    let json_text = match evaluator.raw_json(expr)? {
         Some(string) if string.starts_with('"') => {
             return crate::json::text(string).map(Some);
         }
-        Some(spelling) => spelling,
-        None => match row.eval(node)? {
+        Some(json_text) => json_text,
+        None => match evaluator.eval(expr)? {
             Value::Text(text) => return Ok(Some(text)),
             value => {
-                spare.clear();
-                value.write_json(spare);
-                str::from_utf8(spare)?
+                temp.clear();
+                value.write_json(temp);
+                str::from_utf8(temp)?
             }
         },
     };
-    match integer_in_disguise(spelling) {
-        Some(whole) => json::write(&whole, out),
-        None => compact(spelling, out),
+    match integer_in_disguise(json_text) {
+        Some(integer) => json::write(&integer, out),
+        None => compact(json_text, out),
     }
     Ok(None)
 }

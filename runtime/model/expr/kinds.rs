@@ -1,4 +1,4 @@
-//! Sets of types: what an expression may give, and what an operator takes. Null is in every set.
+//! Sets of types: those that an expression may return, or that an operation accepts. Null is in every set.
 
 use std::fmt;
 
@@ -12,21 +12,22 @@ pub const TEXT: Kinds = Kinds(8);
 pub const JSON: Kinds = Kinds(16);
 pub const ANY: Kinds = Kinds(31);
 
-/// What can be read as a time.
-pub const MOMENT: Kinds = TIME.or(NUMBER).or(TEXT);
+/// The kinds that can be converted to a time.
+pub const TIME_LIKE: Kinds = TIME.or(NUMBER).or(TEXT);
 
 impl Kinds {
     pub const fn or(self, other: Self) -> Self {
         Self(self.0 | other.0)
     }
 
-    pub fn meets(self, other: Self) -> bool {
+    pub fn intersects(self, other: Self) -> bool {
         self.0 & other.0 != 0
     }
 
+    /// Whether a value of these kinds may be comparable with a value of the `other` kinds.
     pub fn compares_with(self, other: Self) -> bool {
-        let as_times = |a: Self, b: Self| a.meets(TIME) && b.meets(MOMENT);
-        self.meets(other) || as_times(self, other) || as_times(other, self)
+        let as_times = |a: Self, b: Self| a.intersects(TIME) && b.intersects(TIME_LIKE);
+        self.intersects(other) || as_times(self, other) || as_times(other, self)
     }
 }
 
@@ -39,7 +40,8 @@ impl fmt::Display for Kinds {
             (TEXT, "text"),
             (JSON, "an array or object"),
         ];
-        let names: Vec<_> = all.iter().filter(|kind| self.meets(kind.0)).map(|k| k.1).collect();
+        let names: Vec<_> =
+            all.iter().filter(|(kind, _)| self.intersects(*kind)).map(|(_, name)| *name).collect();
         f.write_str(&names.join(" or "))
     }
 }

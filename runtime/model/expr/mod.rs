@@ -1,17 +1,27 @@
-//! SQL expressions over records: filters, selects, keys, times, and what surrounds aggregates.
+//! SQL expressions over records: filters, selects, keys, times, and the expressions around aggregates.
 //!
-//! `syntax` reads text into terms, `compile` binds their names and checks their types, and `eval`
-//! runs the result. What is compiled is immutable and shared; a task's own state is its
-//! [`Scratch`]. A value is decoded only as far as an expression asks, and borrowed where it can be.
+//! An expression passes through three stages. `syntax` parses its text into a `Term`, in which columns are
+//! still names. `compile` binds the names and checks the types, which gives an `Expr`. `eval` evaluates the
+//! `Expr` for a record. A compiled expression is immutable and shared, and each task has its own [`Scratch`].
+//! A value is decoded only as far as an expression needs, and is borrowed where possible.
+//!
+//! - `projection` and `aggregation` are the entry points. Each holds the compiled expressions of one step.
+//!   `key` and `identity` serve the first, and `aggregate_call` and `group_scope` serve the second.
+//! - `shape` and `kinds` describe columns and types at compile time. `fields` finds columns in a record.
+//! - `value` defines the values, which `number`, `calendar`, `json` and `sort_key` work on.
+//! - `op` lists the operations. `cast`, `pattern` and `functions` implement the larger ones.
+//!
 //! `docs/expressions.md` is the reference for users.
 
+mod aggregate_call;
 mod aggregation;
+mod calendar;
 mod cast;
 mod compile;
 mod eval;
 mod fields;
 mod functions;
-mod grouped;
+mod group_scope;
 mod identity;
 mod json;
 mod key;
@@ -30,7 +40,8 @@ mod value;
 use std::ops::Range;
 
 pub use crate::diagnostic::Diagnostic;
-pub use aggregation::{Aggregate, Aggregation, Argument, Call, Group, GroupParts};
+pub use aggregate_call::{Aggregate, Argument, Call};
+pub use aggregation::{Aggregation, Group, GroupParts};
 pub use fields::FieldStats;
 pub use functions::without_constant_checks;
 pub use json::{read as read_value, write_as_json};
@@ -40,46 +51,48 @@ pub use shape::Shape;
 pub use syntax::names as function_names;
 pub use value::Value;
 
-/// Expressions as they are read, for SQL to give types to.
+/// Parsed expressions whose names are not bound yet. The SQL compiler gives them types of its own.
 pub mod terms {
-    pub use super::cast::Type as Target;
+    pub use super::cast::Target;
     pub use super::kinds::{ANY, BOOL, JSON, Kinds, NUMBER, TEXT, TIME};
-
     pub use super::number::Arithmetic;
     pub use super::op::Op;
     pub use super::pattern::Matching;
     pub use super::syntax::{AggregateTerm, Term, parse_leading, tokenize};
 }
 
-/// An expression, and where the manifest has it.
+/// The text of an expression, and its position in the manifest.
 #[derive(Clone, Debug)]
+#[deprecated(note = "rename: ExprText")]
 pub struct Text<'a> {
     pub text: &'a str,
     pub span: Range<usize>,
 }
 
-/// A guest's function: an aggregator, or else a scalar.
+/// A function that a guest exports: an aggregator, or else a scalar function.
 #[derive(Clone, Debug)]
+#[deprecated(note = "rename: GuestSignature")]
 pub struct Signature {
     pub name: String,
     pub is_aggregator: bool,
 }
 
-/// Runs guests' scalar functions.
+/// Calls the scalar functions of guests.
+#[deprecated(note = "rename: GuestCaller")]
 pub trait Guests {
-    /// `function` is an index in the signatures. `value` is the JSON of the one argument, or else
-    /// an array of the arguments. The answer should be JSON, and is checked.
+    /// `function` is an index into the signatures that the expression was compiled with. `value` is the JSON
+    /// of the only argument, or else an array of the arguments. The result is checked to be JSON.
     fn call(&mut self, function: usize, value: &[u8]) -> anyhow::Result<String>;
 }
 
-/// One task's buffers for one [`Projection`] or [`Aggregation`], and its sightings.
+/// One task's buffers and field statistics for one [`Projection`] or [`Aggregation`].
 #[derive(Debug, Default)]
 pub struct Scratch {
     key: Vec<u8>,
     value: Vec<u8>,
-    /// Where each column is in `value`.
+    /// The position of each column in `value`.
     columns: Vec<Range<usize>>,
-    /// Holds JSON for a moment.
-    spare: Vec<u8>,
-    tallies: Vec<fields::Tally>,
+    /// Holds the JSON of one value while it is converted to a key or a timestamp.
+    temp: Vec<u8>,
+    counters: Vec<fields::FieldCounter>,
 }

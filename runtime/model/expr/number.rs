@@ -1,6 +1,6 @@
-//! Numbers: reading, comparing and arithmetic, none of which wraps or leaves the finite.
+//! Parsing, comparison and arithmetic of numbers. A result that overflows or is not finite is an error.
 //!
-//! A float stands for its shortest decimal spelling. So it compares the same before and after a
+//! A float stands for its shortest decimal spelling. It therefore compares the same before and after a round
 //! trip through JSON, from which it comes back as a decimal.
 
 use std::cmp::Ordering;
@@ -12,9 +12,20 @@ use rust_decimal::Decimal;
 use rust_decimal::prelude::ToPrimitive as _;
 use smallvec::SmallVec;
 
-use super::Value;
-use super::functions::time::checked_time;
+use super::value::{Value, checked_time};
 use crate::diagnostic::excerpt;
+
+/// A float holds every integer below this exactly.
+const EXACT_FLOAT_LIMIT: i128 = 1 << 53;
+
+/// The largest power of ten that fits in an `i64`.
+const MAX_I64_POWER: u32 = 18;
+
+/// A mantissa this large is past what a decimal holds. A smaller one can take another digit without overflow.
+const MANTISSA_LIMIT: i128 = 1 << 100;
+
+/// Added to the power of ten in a sort key, so that a negative power sorts first as an unsigned number.
+const POWER_BIAS: i32 = 0x8000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Arithmetic {
@@ -47,14 +58,14 @@ impl Arithmetic {
                 self.ints(*a, by.to_i64()?).map(checked_time).transpose()?
             }
             (_, time @ Time(_), _) | (_, _, time @ Time(_)) => {
-                return Err(time.is_not("a number", "BIGINT"));
+                return Err(time.type_error("a number", "BIGINT"));
             }
             _ => match (left.exact(), right.exact()) {
                 (Some(a), Some(b)) if self.is_exact(a, b) => self.decimals(a, b),
                 _ => self.floats(left.to_f64()?, right.to_f64()?),
             },
         };
-        result.ok_or_else(|| self.failure(left, right))
+        result.ok_or_else(|| self.arithmetic_error(left, right))
     }
 
     fn ints(self, a: i64, b: i64) -> Option<i64> {
@@ -63,14 +74,16 @@ impl Arithmetic {
             Self::Subtract => a.checked_sub(b),
             Self::Multiply => a.checked_mul(b),
             Self::Divide => a.checked_div(b),
+            // Only `i64::MIN % -1` wraps, and it gives 0, which is correct.
             Self::Remainder => (b != 0).then(|| a.wrapping_rem(b)),
         }
     }
 
+    /// Whether the operation is done on decimals. If not, it is done on floats.
     fn is_exact(self, a: Decimal, b: Decimal) -> bool {
         match self {
             Self::Divide => false,
-            // A smaller product would be rounded, perhaps to 0.
+            // A product with more decimal places would be rounded, perhaps to 0.
             Self::Multiply => a.scale() + b.scale() <= Decimal::MAX_SCALE,
             _ => true,
         }
@@ -104,7 +117,7 @@ impl Arithmetic {
     }
 
     #[cold]
-    fn failure(self, left: &Value, right: &Value) -> anyhow::Error {
+    fn arithmetic_error(self, left: &Value, right: &Value) -> anyhow::Error {
         let shown = format!("{} {} {}", left.to_json(), self.symbol(), right.to_json());
         if right.to_f64().is_ok_and(|right| right == 0.0) {
             anyhow!("{shown} is a division by zero; divide by nullif(…, 0) to get null instead")
@@ -116,46 +129,54 @@ impl Arithmetic {
 
 impl Value<'_> {
     /// The sum, which is null if either side is.
+    #[inline]
     pub fn add(&self, other: &Value) -> Result<Value<'static>> {
         Arithmetic::Add.apply(self, other)
     }
 
     /// The difference, which is null if either side is.
+    #[inline]
     pub fn subtract(&self, other: &Value) -> Result<Value<'static>> {
         Arithmetic::Subtract.apply(self, other)
     }
 
     /// The nearest float to a number, or to a time's epoch milliseconds.
+    #[inline]
     pub fn to_f64(&self) -> Result<f64> {
         match self {
             Self::Int(number) | Self::Time(number) => Ok(*number as f64),
             Self::Float(number) => Ok(*number),
             // Both sides of this division are exact, so it rounds correctly.
-            Self::Decimal(number) if number.mantissa().abs() < 1 << 53 && number.scale() <= 18 => {
+            Self::Decimal(number)
+                if number.mantissa().abs() < EXACT_FLOAT_LIMIT
+                    && number.scale() <= MAX_I64_POWER =>
+            {
                 Ok(number.mantissa() as i64 as f64 / 10_i64.pow(number.scale()) as f64)
             }
-            Self::Decimal(number) => Ok(spelled(format_args!("{number}"), str::parse)?),
-            _ => Err(self.is_not("a number", "DOUBLE")),
+            Self::Decimal(number) => Ok(with_formatted(format_args!("{number}"), str::parse)?),
+            _ => Err(self.type_error("a number", "DOUBLE")),
         }
     }
 
-    /// A whole number, however it is written.
+    /// Converts a number of any type to an integer. Fails if the number has a fraction.
     pub(super) fn to_i64(&self) -> Result<i64> {
         if let Self::Int(number) = self {
             return Ok(*number);
         }
-        ensure!(self.to_f64()?.fract() == 0.0, self.is_not("a whole number", "BIGINT"));
+        ensure!(self.to_f64()?.fract() == 0.0, self.type_error("a whole number", "BIGINT"));
         self.truncated()
     }
 
+    /// Converts a number to an integer, dropping any fraction.
     pub(super) fn truncated(&self) -> Result<i64> {
-        let whole = match self.exact() {
+        let integer = match self.exact() {
             Some(number) => number.trunc().to_i64(),
             None => self.to_f64()?.to_i64(),
         };
-        whole.with_context(|| format!("{} overflows a 64-bit integer", self.describe()))
+        integer.with_context(|| format!("{} overflows a 64-bit integer", self.describe()))
     }
 
+    /// The value as a decimal, if it is an integer, a time or a decimal.
     fn exact(&self) -> Option<Decimal> {
         match self {
             Self::Int(number) | Self::Time(number) => Some((*number).into()),
@@ -164,10 +185,10 @@ impl Value<'_> {
         }
     }
 
-    /// The number as a decimal, if one holds all its digits.
+    /// The number as a decimal, if a decimal can hold all its digits.
     pub(super) fn to_decimal(&self) -> Option<Decimal> {
         match self {
-            Self::Float(number) => spelled(format_args!("{number:e}"), decimal),
+            Self::Float(number) => with_formatted(format_args!("{number:e}"), parse_decimal),
             _ => self.exact(),
         }
     }
@@ -178,7 +199,7 @@ pub fn parse(text: &str) -> Result<Value<'static>> {
     if let Ok(number) = text.parse() {
         return Ok(Value::Int(number));
     }
-    if let Some(number) = decimal(text) {
+    if let Some(number) = parse_decimal(text) {
         return Ok(Value::Decimal(number));
     }
     match text.parse::<f64>() {
@@ -190,23 +211,29 @@ pub fn parse(text: &str) -> Result<Value<'static>> {
     }
 }
 
-fn decimal(text: &str) -> Option<Decimal> {
-    let (mantissa, power) = digits(text)?;
-    let whole = mantissa.checked_mul(10_i128.checked_pow(power.max(0).unsigned_abs())?)?;
-    Decimal::try_from_i128_with_scale(whole, power.min(0).unsigned_abs()).ok()
+fn parse_decimal(text: &str) -> Option<Decimal> {
+    let (mantissa, power) = parse_scientific(text)?;
+    let integer = mantissa.checked_mul(10_i128.checked_pow(power.max(0).unsigned_abs())?)?;
+    Decimal::try_from_i128_with_scale(integer, power.min(0).unsigned_abs()).ok()
 }
 
-/// Reads a number as a whole mantissa and the power of ten that multiplies it.
-fn digits(text: &str) -> Option<(i128, i32)> {
+/// Parses a number into an integer mantissa and the power of ten that multiplies it.
+fn parse_scientific(text: &str) -> Option<(i128, i32)> {
     let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
-    let (mut mantissa, mut power, mut in_fraction) = (None::<i128>, 0_i32, false);
+    let mut mantissa = None::<i128>;
+    let mut power = 0_i32;
+    let mut in_fraction = false;
     for (at, byte) in unsigned.bytes().enumerate() {
         match byte {
             b'0'..=b'9' => {
                 let so_far = mantissa.unwrap_or(0);
-                mantissa =
-                    Some((so_far < 1 << 100).then(|| so_far * 10 + i128::from(byte - b'0'))?);
-                power -= i32::from(in_fraction);
+                if so_far >= MANTISSA_LIMIT {
+                    return None;
+                }
+                mantissa = Some(so_far * 10 + i128::from(byte - b'0'));
+                if in_fraction {
+                    power -= 1;
+                }
             }
             b'.' if !in_fraction => in_fraction = true,
             b'e' | b'E' => {
@@ -216,16 +243,20 @@ fn digits(text: &str) -> Option<(i128, i32)> {
             _ => return None,
         }
     }
-    Some((if text.starts_with('-') { -mantissa? } else { mantissa? }, power))
+    let mantissa = mantissa?;
+    Some((if text.starts_with('-') { -mantissa } else { mantissa }, power))
 }
 
-/// Reads a number's spelling, which is made on the stack.
-fn spelled<T>(number: fmt::Arguments, read: impl FnOnce(&str) -> T) -> T {
-    let mut buffer = [0; 64];
+/// Formats a number on the stack, and passes the text to `read`.
+fn with_formatted<T>(number: fmt::Arguments, read: impl FnOnce(&str) -> T) -> T {
+    /// No decimal, and no float with an exponent, is this long.
+    const CAPACITY: usize = 64;
+
+    let mut buffer = [0; CAPACITY];
     let mut rest = &mut buffer[..];
-    // No decimal, and no float with an exponent, is that long.
-    let _ = rest.write_fmt(number);
-    let length = 64 - rest.len();
+    let written = rest.write_fmt(number);
+    debug_assert!(written.is_ok(), "{number} is longer than {CAPACITY} bytes");
+    let length = CAPACITY - rest.len();
     read(str::from_utf8(&buffer[..length]).unwrap_or_default())
 }
 
@@ -240,11 +271,16 @@ pub fn compare(left: &Value, right: &Value) -> Result<Ordering> {
     })
 }
 
-/// A sign byte, then unless it is zero the power of ten, pairs of digits and an end mark. All that
-/// follows the sign of a negative number is inverted. Stores hold these, so they never change.
+/// Encodes a number as bytes that sort as numbers do. Stores hold these bytes, so they must never change.
+///
+/// The first byte is 1, 2 or 3 for a negative number, zero or a positive number. Except for zero, the power
+/// of ten follows, then a byte for each pair of digits, then 0. In a negative number, every byte after the
+/// first is inverted.
 pub fn sort_key(number: &Value) -> SmallVec<[u8; 24]> {
     let (mantissa, power) = match number {
-        Value::Float(float) => spelled(format_args!("{float:e}"), digits).unwrap_or_default(),
+        Value::Float(float) => {
+            with_formatted(format_args!("{float:e}"), parse_scientific).unwrap_or_default()
+        }
         _ => number.exact().map_or((0, 0), |exact| (exact.mantissa(), -(exact.scale() as i32))),
     };
     let mut key = SmallVec::new();
@@ -252,15 +288,17 @@ pub fn sort_key(number: &Value) -> SmallVec<[u8; 24]> {
     if mantissa == 0 {
         return key;
     }
-    spelled(format_args!("{}", mantissa.unsigned_abs()), |digits| {
-        key.extend(((0x8000 + power + digits.len() as i32) as u16).to_be_bytes());
+    with_formatted(format_args!("{}", mantissa.unsigned_abs()), |digits| {
+        key.extend(((POWER_BIAS + power + digits.len() as i32) as u16).to_be_bytes());
         for pair in digits.trim_end_matches('0').as_bytes().chunks(2) {
             key.push(1 + (pair[0] - b'0') * 10 + pair.get(1).map_or(0, |digit| digit - b'0'));
         }
     });
     key.push(0);
     if mantissa < 0 {
-        key[1..].iter_mut().for_each(|byte| *byte = !*byte);
+        for byte in &mut key[1..] {
+            *byte = !*byte;
+        }
     }
     key
 }

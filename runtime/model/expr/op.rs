@@ -1,11 +1,11 @@
-//! The operations that terms and compiled nodes apply to their arguments, and their types.
+//! The operations that a `Term` or an `Expr` applies to its arguments, with their types and canonical names.
 
 use std::cmp::Ordering;
 use std::fmt;
 
 use regex::Regex;
 
-use super::cast::Type;
+use super::cast::Target;
 use super::functions::Builtin;
 use super::kinds::{ANY, BOOL, JSON, Kinds, NUMBER, TEXT, TIME};
 use super::number::Arithmetic;
@@ -24,41 +24,46 @@ pub enum Op {
     Between,
     In,
     Arithmetic(Arithmetic),
-    /// Pairs of a condition and a result, then the result if none holds.
+    /// `CASE WHEN …`. The arguments are pairs of a condition and a result, then the `ELSE` result.
     Case,
-    /// The same, after a value that each condition is compared with.
+    /// `CASE x WHEN …`. The arguments are `x`, pairs of a value and a result, then the `ELSE` result.
+    #[deprecated(note = "rename: SimpleCase")]
     Switch,
     Coalesce,
-    Cast(Type),
-    TryCast(Type),
-    /// With the pattern compiled, if it is constant.
+    Cast(Target),
+    TryCast(Target),
+    /// `LIKE` or a regular expression function. Holds the compiled pattern if the pattern is constant.
     Match(Matching, Option<Regex>),
+    /// `container[index]`.
     Index,
     Array,
+    /// Builds an object. Holds the name of each argument.
     Object(Vec<String>),
+    /// The value of the record's last header with a given name.
     Header,
     Function(&'static Builtin),
-    /// A guest's scalar: its index in the signatures, and its name.
+    /// A guest's scalar function: its index in the signatures, and its name.
     Guest(usize, String),
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Comparison {
     pub symbol: &'static str,
+    /// Whether the comparison is true when the left value has this order relative to the right.
     pub holds: fn(Ordering) -> bool,
 }
 
 impl Op {
-    /// What the operation may give, unless no arguments of these kinds can suit it.
+    /// Returns the kinds that the operation may produce. Fails if arguments of these kinds can never suit it.
     pub fn check(&self, args: &[Kinds]) -> Result<Kinds, Diagnostic> {
-        let want = |at: usize, wanted: Kinds| match args.get(at) {
-            Some(given) if !given.meets(wanted) => {
+        let require = |at: usize, wanted: Kinds| match args.get(at) {
+            Some(given) if !given.intersects(wanted) => {
                 Err(Diagnostic::new(format!("`{self}` takes {wanted}, not {given}"))
                     .with_help("convert it with CAST(… AS type)"))
             }
             _ => Ok(()),
         };
-        let want_all = |wanted| (0..args.len()).try_for_each(|at| want(at, wanted));
+        let require_all = |wanted| (0..args.len()).try_for_each(|at| require(at, wanted));
         let compare = |at: usize| {
             if args[0].compares_with(args[at]) {
                 return Ok(());
@@ -67,36 +72,65 @@ impl Op {
                 .with_help("CAST one to the type of the other"))
         };
         let last = args.len().saturating_sub(1);
+        // The kinds of a CASE's results: every second argument from `first`, and the last argument.
         let results = |first| args[first..].iter().step_by(2).fold(args[last], |a, b| a.or(*b));
         match self {
-            Self::And | Self::Or | Self::Not | Self::Is(Some(_)) => want_all(BOOL).map(|()| BOOL),
+            Self::And | Self::Or | Self::Not | Self::Is(Some(_)) => {
+                require_all(BOOL)?;
+                Ok(BOOL)
+            }
             Self::Is(None) => Ok(BOOL),
             Self::Compare(_) | Self::IsDistinct | Self::Between | Self::In => {
-                (1..args.len()).try_for_each(compare).map(|()| BOOL)
+                (1..args.len()).try_for_each(compare)?;
+                Ok(BOOL)
             }
             Self::Arithmetic(Arithmetic::Add | Arithmetic::Subtract) => {
-                let has_time = args.iter().any(|kinds| kinds.meets(TIME) && *kinds != ANY);
-                want_all(NUMBER.or(TIME)).map(|()| if has_time { NUMBER.or(TIME) } else { NUMBER })
+                let has_time = args.iter().any(|kinds| kinds.intersects(TIME) && *kinds != ANY);
+                require_all(NUMBER.or(TIME))?;
+                Ok(if has_time { NUMBER.or(TIME) } else { NUMBER })
             }
-            Self::Arithmetic(_) => want_all(NUMBER).map(|()| NUMBER),
+            Self::Arithmetic(_) => {
+                require_all(NUMBER)?;
+                Ok(NUMBER)
+            }
             Self::Case => {
-                (0..last).step_by(2).try_for_each(|at| want(at, BOOL)).map(|()| results(1))
+                (0..last).step_by(2).try_for_each(|at| require(at, BOOL))?;
+                Ok(results(1))
             }
-            Self::Switch => (1..last).step_by(2).try_for_each(compare).map(|()| results(2)),
+            Self::Switch => {
+                (1..last).step_by(2).try_for_each(compare)?;
+                Ok(results(2))
+            }
             Self::Coalesce => Ok(args.iter().fold(args[last], |a, b| a.or(*b))),
             Self::Cast(target) | Self::TryCast(target) => Ok(target.kinds()),
             Self::Match(Matching::Extract, _) => {
-                want(0, TEXT).and(want(1, TEXT)).and(want(2, NUMBER)).map(|()| TEXT)
+                require(0, TEXT)?;
+                require(1, TEXT)?;
+                require(2, NUMBER)?;
+                Ok(TEXT)
             }
             Self::Match(Matching::ExtractAll | Matching::Split, _) => {
-                want(0, TEXT).and(want(1, TEXT)).and(want(2, NUMBER)).map(|()| JSON)
+                require(0, TEXT)?;
+                require(1, TEXT)?;
+                require(2, NUMBER)?;
+                Ok(JSON)
             }
-            Self::Match(Matching::Replace, _) | Self::Header => want_all(TEXT).map(|()| TEXT),
-            Self::Match(..) => want_all(TEXT).map(|()| BOOL),
-            Self::Index => want(0, JSON).and(want(1, NUMBER.or(TEXT))).map(|()| ANY),
+            Self::Match(Matching::Replace, _) | Self::Header => {
+                require_all(TEXT)?;
+                Ok(TEXT)
+            }
+            Self::Match(..) => {
+                require_all(TEXT)?;
+                Ok(BOOL)
+            }
+            Self::Index => {
+                require(0, JSON)?;
+                require(1, NUMBER.or(TEXT))?;
+                Ok(ANY)
+            }
             Self::Array | Self::Object(_) => Ok(JSON),
             Self::Function(builtin) => {
-                (0..args.len()).try_for_each(|at| want(at, builtin.takes(at)))?;
+                (0..args.len()).try_for_each(|at| require(at, builtin.takes(at)))?;
                 Ok(builtin.gives)
             }
             Self::Guest(..) => Ok(ANY),
@@ -104,7 +138,7 @@ impl Op {
     }
 }
 
-/// Part of the ids that stored aggregates are kept under, so a spelling never changes.
+/// The canonical name. It is part of the ids under which aggregates are stored, so it must never change.
 impl fmt::Display for Op {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {

@@ -8,33 +8,41 @@ use anyhow::{Context, Result, anyhow, ensure};
 use regex::{Captures, Regex, RegexBuilder};
 
 use super::Value;
-use super::functions::collections::texts;
+use super::functions::collections::text_array;
 use super::functions::text::{check_length, slice};
 use crate::diagnostic::excerpt;
 
 const MAX_PATTERN_BYTES: usize = 16 << 10;
 const MAX_COMPILED_BYTES: usize = 4 << 20;
 
-/// For all the constant patterns of one application, which are kept for as long as its plan.
+/// Size limits that a constant pattern is tried under before [`MAX_COMPILED_BYTES`], to estimate its size.
+const SMALL_COMPILED_BYTES: usize = 16 << 10;
+const MEDIUM_COMPILED_BYTES: usize = 256 << 10;
+
+/// The limit on all the compiled constant patterns of one application, which live as long as its plan.
 const BUDGET_BYTES: usize = 32 << 20;
 
 thread_local! {
-    /// What is left of that, while a plan is being made.
+    /// The part of [`BUDGET_BYTES`] that is still unused, or `None` if no plan is being made.
     static BUDGET: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
-/// Has the constant patterns that `work` compiles share one budget.
+/// Runs `work`, and makes all the constant patterns that it compiles share one budget.
 pub fn with_pattern_budget<T>(work: impl FnOnce() -> T) -> T {
     BUDGET.set(Some(BUDGET_BYTES));
-    let made = work();
+    let result = work();
     BUDGET.set(None);
-    made
+    result
 }
 
-/// An operation whose arguments are the text, the pattern, and perhaps one more.
+/// An operation whose arguments are a text, a pattern, and perhaps a group number or a replacement.
 #[derive(Clone, Copy, Debug)]
 pub enum Matching {
-    Like { ignores_case: bool, escape: Option<char> },
+    Like {
+        ignores_case: bool,
+        escape: Option<char>,
+    },
+    /// `regexp_like`.
     Test,
     Extract,
     ExtractAll,
@@ -43,18 +51,19 @@ pub enum Matching {
 }
 
 impl Matching {
-    /// A compiled pattern does not tell its size, so it counts as the least limit that it fits in.
+    /// Compiles a constant pattern and charges it to the budget. A compiled pattern does not report its size,
+    /// so the charge is the smallest limit under which the pattern compiles.
     pub fn compile_constant(self, pattern: &str) -> Result<Regex> {
         let within = |bytes| self.compile_within(pattern, bytes).map(|regex| (regex, bytes));
-        let (regex, bytes) = within(16 << 10)
-            .or_else(|_| within(256 << 10))
+        let (regex, bytes) = within(SMALL_COMPILED_BYTES)
+            .or_else(|_| within(MEDIUM_COMPILED_BYTES))
             .or_else(|_| within(MAX_COMPILED_BYTES))?;
-        if let Some(left) = BUDGET.get() {
+        if let Some(remaining) = BUDGET.get() {
             ensure!(
-                bytes <= left,
+                bytes <= remaining,
                 "the application's patterns together are too large once compiled; use fewer, or repeat less in them"
             );
-            BUDGET.set(Some(left - bytes));
+            BUDGET.set(Some(remaining - bytes));
         }
         Ok(regex)
     }
@@ -64,33 +73,35 @@ impl Matching {
     }
 
     fn compile_within(self, pattern: &str, bytes: usize) -> Result<Regex> {
-        let shown = || excerpt(pattern);
+        let quoted = || excerpt(pattern);
         ensure!(
             pattern.len() <= MAX_PATTERN_BYTES,
             "the pattern {} is over the limit of {} KiB; shorten it",
-            shown(),
+            quoted(),
             MAX_PATTERN_BYTES >> 10
         );
         let source = match self {
-            Self::Like { ignores_case, escape } => like(pattern, ignores_case, escape)?.into(),
+            Self::Like { ignores_case, escape } => {
+                like_to_regex(pattern, ignores_case, escape)?.into()
+            }
             _ => Cow::Borrowed(pattern),
         };
         RegexBuilder::new(&source).size_limit(bytes).build().map_err(|error| {
-            if let regex::Error::Syntax(drawing) = error {
-                let cause = drawing.rsplit("error: ").next().unwrap_or_default();
-                return anyhow!("the regular expression {} is not valid: {cause}", shown());
+            if let regex::Error::Syntax(report) = error {
+                let cause = report.rsplit_once("error: ").map_or(&*report, |(_, cause)| cause);
+                return anyhow!("the regular expression {} is not valid: {cause}", quoted());
             }
-            anyhow!("the pattern {} is too large once compiled; repeat less in it", shown())
+            anyhow!("the pattern {} is too large once compiled; repeat less in it", quoted())
         })
     }
 
-    /// No argument is null.
+    /// Applies the operation with its compiled pattern. No argument may be null.
     pub fn apply<'a>(self, regex: &Regex, args: &mut [Value<'a>]) -> Result<Value<'a>> {
         let text = args[0].as_str()?;
         match self {
             Self::Like { .. } | Self::Test => Ok(Value::Bool(regex.is_match(text))),
             Self::Extract => {
-                let found = match args.get(2).map_or(Ok(0), |number| group(regex, number))? {
+                let found = match args.get(2).map_or(Ok(0), |number| group_index(regex, number))? {
                     0 => regex.find(text),
                     group => regex.captures(text).and_then(|groups| groups.get(group)),
                 };
@@ -98,21 +109,21 @@ impl Matching {
                 range.map_or(Ok(Value::Null), |range| slice(args[0].take(), |all| &all[range]))
             }
             Self::ExtractAll => {
-                let group = args.get(2).map_or(Ok(0), |number| group(regex, number))?;
-                texts(
+                let group = args.get(2).map_or(Ok(0), |number| group_index(regex, number))?;
+                text_array(
                     regex
                         .captures_iter(text)
                         .filter_map(|groups| Some(groups.get(group)?.as_str())),
                 )
             }
-            Self::Split => texts(regex.split(text)),
+            Self::Split => text_array(regex.split(text)),
             Self::Replace => Ok(Value::Text(replace(regex, text, args[2].as_str()?)?.into())),
         }
     }
 }
 
-/// Checks that the expression has a group with this number.
-pub fn group(regex: &Regex, number: &Value) -> Result<usize> {
+/// Converts a group number to an index. Fails if the regular expression has no such group.
+pub fn group_index(regex: &Regex, number: &Value) -> Result<usize> {
     let number = number.to_i64()?;
     usize::try_from(number).ok().filter(|&group| group < regex.captures_len()).with_context(|| {
         format!("{} has no group {number}; 0 is the whole match", excerpt(regex.as_str()))
@@ -121,27 +132,29 @@ pub fn group(regex: &Regex, number: &Value) -> Result<usize> {
 
 fn replace(regex: &Regex, text: &str, replacement: &str) -> Result<String> {
     let references = replacement.matches('$').count();
-    // The crate would take `$1x` for a group named `1x`.
+    // The `regex` crate would take `$1x` for a group named `1x`, so `$1` is rewritten as `${1}`.
     static NUMBERED: LazyLock<Result<Regex, regex::Error>> =
         LazyLock::new(|| Regex::new(r"\$(\$|[0-9]+)"));
-    let braced =
-        |it: &Captures| if &it[1] == "$" { "$$".into() } else { format!("${{{}}}", &it[1]) };
+    let braced = |reference: &Captures| {
+        if &reference[1] == "$" { "$$".into() } else { format!("${{{}}}", &reference[1]) }
+    };
     let replacement = &NUMBERED.as_ref().map_err(Clone::clone)?.replace_all(replacement, braced);
-    let (mut out, mut done) = (String::new(), 0);
+    let mut out = String::new();
+    let mut copied = 0;
     for groups in regex.captures_iter(text) {
         let found = groups.get_match();
-        // Before expanding, since each reference may repeat the whole match.
+        // The length is checked before expanding too, since each reference may repeat the whole match.
         check_length(references.saturating_mul(found.len()))?;
-        out.push_str(&text[done..found.start()]);
+        out.push_str(&text[copied..found.start()]);
         groups.expand(replacement, &mut out);
         check_length(out.len())?;
-        done = found.end();
+        copied = found.end();
     }
-    check_length(out.len() + text.len() - done)?;
-    Ok(out + &text[done..])
+    check_length(out.len() + text.len() - copied)?;
+    Ok(out + &text[copied..])
 }
 
-fn like(pattern: &str, ignores_case: bool, escape: Option<char>) -> Result<String> {
+fn like_to_regex(pattern: &str, ignores_case: bool, escape: Option<char>) -> Result<String> {
     let mut source = String::from(if ignores_case { "(?si)^" } else { "(?s)^" });
     let mut characters = pattern.chars();
     while let Some(character) = characters.next() {

@@ -4,10 +4,10 @@ use std::mem;
 
 use anyhow::{Result, bail, ensure};
 
-use super::compile::{Bound, Input, Scope};
-use super::eval::{Columns, Expr, Expression, Row};
-use super::fields::Fields;
-use super::kinds::{ANY, BOOL, JSON, MOMENT};
+use super::compile::{BoundExpr, InputScope, Scope};
+use super::eval::{Evaluator, Expr, LabeledExpr, ObjectWriter};
+use super::fields::FieldTree;
+use super::kinds::{ANY, BOOL, JSON, TIME_LIKE};
 use super::syntax::{Term, parse};
 use super::{FieldStats, Guests, Scratch, Shape, Signature, Text, Value, key};
 use crate::diagnostic::Diagnostic;
@@ -15,12 +15,13 @@ use crate::fields::{Name, TimeUnit, event_time};
 use crate::record::time::Millis;
 use crate::record::{Record, check_size};
 
-/// What a [`Projection`] is made from.
+/// The expressions that a [`Projection`] is compiled from.
 #[derive(Debug, Default)]
+#[deprecated(note = "rename: ProjectionSpec")]
 pub struct Parts<'a> {
     pub filter: Option<Text<'a>>,
     pub select: Option<Vec<(String, Text<'a>)>>,
-    /// With none a record keeps its key, and several make a JSON array.
+    /// The parts of the new key. With no part a record keeps its key, and several parts make a JSON array.
     pub key: Vec<Text<'a>>,
     /// Whether a null in any of several parts leaves the record with no key.
     pub key_needs_all: bool,
@@ -31,15 +32,15 @@ pub struct Parts<'a> {
 /// Drops or reshapes records one by one.
 #[derive(Debug)]
 pub struct Projection {
-    filter: Option<Expression>,
-    select: Option<Columns>,
-    key: Vec<Expression>,
+    filter: Option<LabeledExpr>,
+    select: Option<ObjectWriter>,
+    key: Vec<LabeledExpr>,
     key_needs_all: bool,
     key_reads_value: bool,
-    time: Option<Expression>,
+    time: Option<LabeledExpr>,
     time_reads_value: bool,
     time_unit: Option<TimeUnit>,
-    fields: Fields,
+    fields: FieldTree,
     guests: Vec<usize>,
     shape: Shape,
 }
@@ -50,17 +51,17 @@ impl Projection {
         input: &Shape,
         functions: &[Signature],
     ) -> Result<Self, Diagnostic> {
-        Self::compile_in(Input::new(input), parts, functions)
+        Self::compile_in(InputScope::new(input), parts, functions)
     }
 
-    /// Keys records by a join's `on`, in which a column may have the name of its `side` before it.
+    /// Compiles a join's `on` as the key to look up. A column in `on` may be qualified with `side`.
     pub fn foreign_key(
         on: Text,
         side: &str,
         input: &Shape,
         functions: &[Signature],
     ) -> Result<Self, Diagnostic> {
-        let scope = || Input { qualifier: Some(side.to_owned()), ..Input::new(input) };
+        let scope = || InputScope { qualifier: Some(side.to_owned()), ..InputScope::new(input) };
         if scope().bind(&parse(&on, functions)?, false).is_ok_and(|bound| bound.kinds == BOOL) {
             let diagnostic =
                 Diagnostic::new("`on` is not a condition, but the key to look for".to_owned());
@@ -71,23 +72,32 @@ impl Projection {
         Self::compile_in(scope(), Parts { key: vec![on], ..Parts::default() }, functions)
     }
 
-    /// Selects the arrays that an `explode` takes apart.
+    /// Compiles a select of the arrays that an `explode` takes apart.
+    #[deprecated(note = "rename: for_explode")]
     pub fn of_arrays(
         arrays: Vec<(String, Text)>,
         input: &Shape,
         functions: &[Signature],
     ) -> Result<Self, Diagnostic> {
         for (_, text) in &arrays {
-            Input::new(input).compile(&parse(text, functions)?, text, "what is exploded", JSON)?;
+            InputScope::new(input).compile(
+                &parse(text, functions)?,
+                text,
+                "what is exploded",
+                JSON,
+            )?;
         }
         Self::compile(Parts { select: Some(arrays), ..Parts::default() }, input, functions)
     }
 
-    /// The columns of the input that it reads, unless it reads the value as a whole.
+    /// The input columns that the projection reads, or `None` if it needs the whole value.
     pub fn columns_read(&self) -> Option<Vec<String>> {
         let selected = self.select.as_ref()?.expressions();
         let mut all = selected.chain(&self.filter).chain(&self.key).chain(&self.time);
-        all.all(|it| !it.node.reads_whole_value()).then(|| self.fields.columns())
+        if all.any(|labeled| labeled.expr.reads_whole_value()) {
+            return None;
+        }
+        Some(self.fields.columns())
     }
 
     /// Whether a record needs a value to get a new key.
@@ -96,7 +106,7 @@ impl Projection {
     }
 
     fn compile_in(
-        mut scope: Input,
+        mut scope: InputScope,
         parts: Parts,
         functions: &[Signature],
     ) -> Result<Self, Diagnostic> {
@@ -104,7 +114,8 @@ impl Projection {
         if let Some(text) = &parts.filter {
             filter = Some(scope.compile(&parse(text, functions)?, text, "`filter`", BOOL)?.0);
         }
-        let (mut select, mut selected) = (None, Vec::new());
+        let mut select = None;
+        let mut selected = Vec::new();
         if let Some(columns) = &parts.select {
             select = Some(compile_columns(&mut scope, columns, functions, &mut selected)?);
         }
@@ -112,17 +123,17 @@ impl Projection {
         scope.reads_value = false;
         let mut key = Vec::new();
         for text in &parts.key {
-            let mut scope = AfterSelect { input: &mut scope, selected: &selected };
+            let mut scope = KeyScope { input: &mut scope, selected: &selected };
             key.push(scope.compile(&parse(text, functions)?, text, "`key`", ANY)?.0);
         }
         let key_reads_value = mem::take(&mut scope.reads_value);
         let mut time = None;
         if let Some(text) = &parts.time {
-            time = Some(scope.compile(&parse(text, functions)?, text, "`time`", MOMENT)?.0);
+            time = Some(scope.compile(&parse(text, functions)?, text, "`time`", TIME_LIKE)?.0);
         }
 
         let shape = if select.is_some() { Shape::Object(selected) } else { scope.shape.clone() };
-        let Input { fields, guests, reads_value: time_reads_value, .. } = scope;
+        let InputScope { fields, guests, reads_value: time_reads_value, .. } = scope;
         Ok(Self {
             filter,
             select,
@@ -143,46 +154,49 @@ impl Projection {
         &self.shape
     }
 
-    /// The scalars that it calls.
+    /// The indexes of the guests' scalar functions that the projection calls.
+    #[deprecated(note = "rename: called_scalars")]
     pub fn guests(&self) -> Vec<usize> {
         self.guests.clone()
     }
 
-    /// The new record, or `None` if the filter is not true. A tombstone stays one, and keeps its
-    /// key or time if the new one would come from the value.
+    /// Returns the new record, or `None` if the filter is not true. A tombstone stays a tombstone, and keeps
+    /// its own key or time where the new one would come from the value.
     pub fn apply<'a>(
         &'a self,
         mut record: Record<'a>,
         scratch: &'a mut Scratch,
         guests: &mut dyn Guests,
     ) -> Result<Option<Record<'a>>> {
-        let Scratch { key, value, columns, spare, tallies } = scratch;
-        let mut row = Row::new(record, &self.fields, tallies, guests);
+        let Scratch { key, value, columns, temp, counters } = scratch;
+        let mut evaluator = Evaluator::new(record, &self.fields, counters, guests);
         if let Some(filter) = &self.filter
-            && !filter.with(|node| row.is_true(node))?
+            && !filter.eval_with(|expr| evaluator.is_true(expr))?
         {
             return Ok(None);
         }
         let has_value = record.value.is_some();
-        if let Some(select) = self.select.as_ref().filter(|_| has_value) {
-            select.write(&mut row, value, columns)?;
-            row.selected = (value, columns);
+        if has_value && let Some(select) = &self.select {
+            select.write(&mut evaluator, value, columns)?;
+            evaluator.selected = (value, columns);
             record.value = Some(value);
         }
         if !self.key.is_empty() && (has_value || !self.key_reads_value) {
-            record.key = key::make(&self.key, self.key_needs_all, &mut row, key, spare)?;
+            record.key = key::compute(&self.key, self.key_needs_all, &mut evaluator, key, temp)?;
         }
-        if let Some(time) = self.time.as_ref().filter(|_| has_value || !self.time_reads_value) {
+        if let Some(time) = &self.time
+            && (has_value || !self.time_reads_value)
+        {
             record.timestamp =
-                time.with(|node| timestamp(node, self.time_unit, &mut row, spare))?;
+                time.eval_with(|expr| timestamp(expr, self.time_unit, &mut evaluator, temp))?;
         }
         check_size("the record", record.size())?;
         Ok(Some(record))
     }
 
-    /// How each field of unknown columns has fared since the last call.
+    /// Returns the field statistics gathered since the last call.
     pub fn field_stats(&self, scratch: &mut Scratch) -> Vec<FieldStats> {
-        self.fields.field_stats(&mut scratch.tallies)
+        self.fields.field_stats(&mut scratch.counters)
     }
 }
 
@@ -192,8 +206,8 @@ pub(super) fn compile_columns(
     texts: &[(String, Text)],
     functions: &[Signature],
     shapes: &mut Vec<(String, Shape)>,
-) -> Result<Columns, Diagnostic> {
-    let mut columns = Columns::default();
+) -> Result<ObjectWriter, Diagnostic> {
+    let mut columns = ObjectWriter::default();
     for (name, text) in texts {
         if shapes.iter().any(|(other, _)| other == name) {
             let diagnostic = Diagnostic::new(format!("there are two columns `{}`", Name(name)));
@@ -206,51 +220,52 @@ pub(super) fn compile_columns(
     Ok(columns)
 }
 
+/// Evaluates a step's `time`. `unit` says what a plain number counts.
 fn timestamp<'a>(
-    node: &'a Expr,
+    expr: &'a Expr,
     unit: Option<TimeUnit>,
-    row: &mut Row<'a, '_>,
-    spare: &mut Vec<u8>,
+    evaluator: &mut Evaluator<'a, '_>,
+    temp: &mut Vec<u8>,
 ) -> Result<Millis> {
-    let json = match row.spelling(node)? {
+    let json = match evaluator.raw_json(expr)? {
         Some(json) => json,
-        None => match row.eval(node)? {
+        None => match evaluator.eval(expr)? {
             Value::Time(time) => {
                 ensure!(time >= 0, "the time is before 1970; correct it, or drop the record");
                 return Ok(time);
             }
             value => {
-                spare.clear();
-                value.write_json(spare);
-                str::from_utf8(spare)?
+                temp.clear();
+                value.write_json(temp);
+                str::from_utf8(temp)?
             }
         },
     };
     if json == "null" {
-        let hint = row.hint(node).map(|hint| format!(" ({hint})")).unwrap_or_default();
+        let hint = evaluator.hint(expr).map(|hint| format!(" ({hint})")).unwrap_or_default();
         bail!("the time is null or missing{hint}; correct it, or give a default with coalesce");
     }
     event_time(json, unit)
 }
 
-/// The scope of `key`, in which a column of `select` hides one of the input.
-struct AfterSelect<'a> {
-    input: &'a mut Input,
+/// The scope of `key`, in which a column of `select` hides an input column of the same name.
+struct KeyScope<'a> {
+    input: &'a mut InputScope,
     selected: &'a [(String, Shape)],
 }
 
-impl Scope for AfterSelect<'_> {
-    fn lookup(&mut self, term: &Term, _: bool) -> Result<Option<Bound>, Diagnostic> {
+impl Scope for KeyScope<'_> {
+    fn lookup(&mut self, term: &Term, _: bool) -> Result<Option<BoundExpr>, Diagnostic> {
         let Term::Column(name) = term else { return Ok(None) };
         let Some(column) = self.selected.iter().position(|(other, _)| other == name) else {
             return Ok(None);
         };
         self.input.reads_value = true;
         let shape = self.selected[column].1.clone();
-        Ok(Some(Bound { node: Expr::Selected(column), kinds: ANY, shape }))
+        Ok(Some(BoundExpr { expr: Expr::Selected(column), kinds: ANY, shape }))
     }
 
-    fn input(&mut self) -> &mut Input {
+    fn input(&mut self) -> &mut InputScope {
         self.input
     }
 }

@@ -12,17 +12,17 @@ pub static UNKNOWN: Shape = Shape::Opaque(Format::Json);
 pub enum Shape {
     /// The columns are unknown.
     Opaque(Format),
-    /// From a select or an aggregate, in order.
+    /// The columns that a select or an aggregate produces, in order.
     Object(Vec<(String, Shape)>),
     /// `{"LEFT": row or null, "RIGHT": row or null}`.
     Joined(Box<[(String, Shape); 2]>),
 }
 
-/// Where a column may be.
-pub struct Place<'a> {
-    /// The sides of joins that lead to it.
+/// A position in a value where a column may be.
+pub struct ColumnLocation<'a> {
+    /// The names of the join sides that lead to the column, outermost first.
     pub sides: Vec<&'a str>,
-    /// `None` if only the data can tell whether it is there.
+    /// The column's shape, or `None` if only the data can tell whether the column exists.
     pub shape: Option<&'a Shape>,
 }
 
@@ -35,23 +35,29 @@ impl Shape {
         }
     }
 
-    /// The places that a name may refer to: at least one, of which at most one is certain.
-    pub(super) fn resolve(&self, name: &str) -> Result<Vec<Place<'_>>, Diagnostic> {
+    /// Finds the locations that a name may refer to. There is at least one, and at most one is certain to
+    /// exist.
+    pub(super) fn resolve(&self, name: &str) -> Result<Vec<ColumnLocation<'_>>, Diagnostic> {
         // The name of a side wins over a column, however deep in earlier joins the side is.
-        let mut places = self.places(name, true);
-        if let Some(nearest) = places.iter().map(|place| place.sides.len()).min() {
-            places.retain(|place| place.sides.len() == nearest);
+        let mut locations = self.locations(name, true);
+        if let Some(nearest) = locations.iter().map(|location| location.sides.len()).min() {
+            locations.retain(|location| location.sides.len() == nearest);
         } else {
-            places = self.places(name, false);
+            locations = self.locations(name, false);
         }
         let shown = Name(name);
-        let certain: Vec<_> = places.iter().filter(|place| place.shape.is_some()).collect();
+        let certain: Vec<_> =
+            locations.iter().filter(|location| location.shape.is_some()).collect();
         if let [first, second, ..] = certain[..] {
             return Err(Diagnostic::new(format!("`{shown}` is ambiguous: both sides have it"))
-                .with_help(format!("write `{}` or `{}`", first.spell(name), second.spell(name))));
+                .with_help(format!(
+                    "write `{}` or `{}`",
+                    first.qualified_name(name),
+                    second.qualified_name(name)
+                )));
         }
         match self {
-            _ if !places.is_empty() => Ok(places),
+            _ if !locations.is_empty() => Ok(locations),
             Self::Opaque(format) => Err(Diagnostic::new(format!(
                 "the value is {format}, so it has no column `{shown}`"
             ))
@@ -61,26 +67,31 @@ impl Shape {
         }
     }
 
-    fn places(&self, name: &str, is_side: bool) -> Vec<Place<'_>> {
-        let here = |shape| Place { sides: Vec::new(), shape };
-        let mut places = Vec::new();
+    /// Finds the join sides with this name if `is_side` is set, or else the columns with this name.
+    fn locations(&self, name: &str, is_side: bool) -> Vec<ColumnLocation<'_>> {
+        let here = |shape| ColumnLocation { sides: Vec::new(), shape };
+        let mut locations = Vec::new();
         match self {
-            Self::Opaque(Format::Json) if !is_side => places.push(here(None)),
+            Self::Opaque(Format::Json) if !is_side => locations.push(here(None)),
             Self::Object(columns) if !is_side => {
-                places.extend(columns.iter().find(|c| c.0 == name).map(|c| here(Some(&c.1))));
+                if let Some((_, shape)) = columns.iter().find(|(column, _)| column == name) {
+                    locations.push(here(Some(shape)));
+                }
             }
             Self::Joined(sides) => {
                 for (side, shape) in sides.iter() {
-                    places.extend((is_side && side == name).then(|| here(Some(shape))));
-                    for mut place in shape.places(name, is_side) {
-                        place.sides.insert(0, side);
-                        places.push(place);
+                    if is_side && side == name {
+                        locations.push(here(Some(shape)));
+                    }
+                    for mut location in shape.locations(name, is_side) {
+                        location.sides.insert(0, side);
+                        locations.push(location);
                     }
                 }
             }
             _ => {}
         }
-        places
+        locations
     }
 
     fn names(&self) -> Vec<&str> {
@@ -95,8 +106,8 @@ impl Shape {
     }
 }
 
-impl Place<'_> {
-    fn spell(&self, name: &str) -> String {
+impl ColumnLocation<'_> {
+    fn qualified_name(&self, name: &str) -> String {
         self.sides.iter().map(|side| format!("{}.", Name(side))).collect::<String>()
             + &Name(name).to_string()
     }

@@ -4,15 +4,16 @@ use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::io::Write as _;
 
-use anyhow::{Error, Result, anyhow, bail};
+use anyhow::{Context, Error, Result, anyhow, bail};
+use jiff::Timestamp;
 use rust_decimal::Decimal;
 
 use super::kinds::{self, Kinds};
-use super::{functions, json, number};
+use super::{json, number};
 use crate::diagnostic::excerpt;
 use crate::record::time::Millis;
 
-/// One value. A `Float` is always finite.
+/// The result of an expression. A `Float` is always finite.
 #[derive(Clone, Debug)]
 pub enum Value<'a> {
     Null,
@@ -27,12 +28,14 @@ pub enum Value<'a> {
 }
 
 impl<'a> Value<'a> {
-    /// Reads one JSON value, trusting nothing in it.
+    /// Validates and reads one JSON value.
+    #[inline]
     pub fn from_json(text: &'a str) -> Result<Self> {
         Self::from_checked(json::check(text)?)
     }
 
     /// Reads JSON that is known to be valid, with no space around it.
+    #[inline]
     pub(super) fn from_checked(text: &'a str) -> Result<Self> {
         Ok(match text.as_bytes().first() {
             Some(b'n') => Self::Null,
@@ -45,6 +48,7 @@ impl<'a> Value<'a> {
     }
 
     /// Appends the value as JSON. A time is epoch milliseconds.
+    #[inline]
     pub fn write_json(&self, out: &mut Vec<u8>) {
         match self {
             Self::Null => out.extend_from_slice(b"null"),
@@ -54,12 +58,14 @@ impl<'a> Value<'a> {
                 // A decimal can be a negative zero. Writing to a vector cannot fail.
                 let _ = write!(out, "{}", if number.is_zero() { number.abs() } else { *number });
             }
+            // Adding zero turns a negative zero into a positive one.
             Self::Float(number) => json::write(&(number + 0.0), out),
             Self::Text(text) => json::write(text, out),
             Self::Json(text) => out.extend_from_slice(text.as_bytes()),
         }
     }
 
+    #[inline]
     pub fn into_owned(self) -> Value<'static> {
         match self {
             Self::Null => Value::Null,
@@ -73,11 +79,12 @@ impl<'a> Value<'a> {
         }
     }
 
+    #[inline]
     pub fn is_null(&self) -> bool {
         matches!(self, Self::Null)
     }
 
-    /// A copy that does not allocate.
+    /// Returns a copy that borrows any text, and so does not allocate.
     pub(super) fn borrowed(&self) -> Value<'_> {
         match self {
             Self::Text(text) => Value::Text(Cow::Borrowed(text)),
@@ -86,6 +93,7 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// Moves the value out, and leaves null in its place.
     pub(super) fn take(&mut self) -> Self {
         std::mem::replace(self, Self::Null)
     }
@@ -101,7 +109,8 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// `None` is SQL's unknown.
+    /// Reads the value as a condition. `None` is SQL's unknown.
+    #[inline]
     pub(super) fn truth(&self) -> Result<Option<bool>> {
         match self {
             Self::Null => Ok(None),
@@ -113,7 +122,7 @@ impl<'a> Value<'a> {
     pub(super) fn as_str(&self) -> Result<&str> {
         match self {
             Self::Text(text) => Ok(text),
-            _ => Err(self.is_not("text", "VARCHAR")),
+            _ => Err(self.type_error("text", "VARCHAR")),
         }
     }
 
@@ -121,7 +130,7 @@ impl<'a> Value<'a> {
     pub(super) fn into_text(self) -> Result<Cow<'a, str>> {
         Ok(match self {
             Self::Text(text) | Self::Json(text) => text,
-            Self::Time(time) => functions::time::timestamp(time)?.to_string().into(),
+            Self::Time(time) => timestamp(time)?.to_string().into(),
             _ => self.to_json().into(),
         })
     }
@@ -154,7 +163,7 @@ impl<'a> Value<'a> {
         }))
     }
 
-    /// The value and its type, for a message.
+    /// Describes the value and its type for an error message.
     pub(super) fn describe(&self) -> String {
         let kind = match self {
             Self::Null | Self::Bool(_) => return self.to_json(),
@@ -167,8 +176,9 @@ impl<'a> Value<'a> {
         format!("the {kind} {}", excerpt(&self.to_json()))
     }
 
+    /// The error for a value that is not `wanted`, with advice to cast it to `sql_type`.
     #[cold]
-    pub(super) fn is_not(&self, wanted: &str, sql_type: &str) -> Error {
+    pub(super) fn type_error(&self, wanted: &str, sql_type: &str) -> Error {
         anyhow!("{} is not {wanted}; convert it with CAST(… AS {sql_type})", self.describe())
     }
 }
@@ -177,4 +187,17 @@ impl From<Option<bool>> for Value<'_> {
     fn from(truth: Option<bool>) -> Self {
         truth.map_or(Self::Null, Self::Bool)
     }
+}
+
+/// Converts epoch milliseconds to the calendar library's type, which covers the years -9999 to 9999.
+pub fn timestamp(time: Millis) -> Result<Timestamp> {
+    Timestamp::from_millisecond(time).ok().with_context(|| {
+        format!("{time} is outside the years -9999 to 9999 as epoch milliseconds; check its unit")
+    })
+}
+
+/// Makes a time value, or fails if the time is outside the range of [`timestamp`].
+pub fn checked_time(time: Millis) -> Result<Value<'static>> {
+    timestamp(time)?;
+    Ok(Value::Time(time))
 }

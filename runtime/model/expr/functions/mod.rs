@@ -1,113 +1,46 @@
 //! The built-in scalar functions that evaluate all their arguments.
+//!
+//! `builtin` defines a function's entry, and `constants` checks constant arguments at compile time.
+//! `time_format` implements the patterns that format and parse times. Each other file has the functions of
+//! one subject.
+//!
+//! To add a function:
+//!
+//! 1. Add a [`Builtin`] to `FUNCTIONS` in the file for its subject. A new file also goes in [`all`].
+//! 2. If a constant argument can be invalid whatever the record, check it in `constants.rs`. If the first
+//!    argument is a unit such as `DAY`, name the function in `TAKES_UNIT_FIRST` in `syntax/calls.rs`.
+//! 3. Give it a SQL type in `runtime/plan/sql/typing/calls.rs`. Without an entry there, SQL takes a `NUMBER`
+//!    result for `INT`, and refuses a function that returns `JSON` or `ANY`.
+//! 4. Add it to the table in `docs/expressions.md`, whose examples a test runs, and to `tests/values.rs`.
+//!
+//! A function that may skip an argument, as `coalesce` does, is an `Op` instead. See `OPERATIONS` in
+//! `syntax/calls.rs`.
 
+mod builtin;
 pub mod collections;
 mod constants;
-mod documents;
-pub mod layout;
+mod general;
+mod json_text;
 mod math;
 pub mod text;
-pub mod time;
+mod time;
+mod time_format;
+mod urls;
 
-use std::cmp::Ordering;
-use std::ops::RangeInclusive;
-
-use anyhow::{Result, bail};
-
-use super::Value;
-use super::kinds::{ANY, Kinds};
+pub use builtin::Builtin;
 pub use constants::{are_constants_checked, without_constant_checks};
 
-type Run = for<'a> fn(&mut [Value<'a>]) -> Result<Value<'a>>;
-
-#[derive(Debug)]
-pub struct Builtin {
-    /// The first is the canonical one.
-    pub names: &'static [&'static str],
-    pub counts: RangeInclusive<usize>,
-    takes: &'static [Kinds],
-    pub gives: Kinds,
-    /// Unless it does, a null argument makes the result null.
-    sees_nulls: bool,
-    run: Run,
-}
-
-impl Builtin {
-    const fn new(
-        names: &'static [&'static str],
-        takes: &'static [Kinds],
-        gives: Kinds,
-        run: Run,
-    ) -> Self {
-        Self { names, counts: takes.len()..=takes.len(), takes, gives, sees_nulls: false, run }
-    }
-
-    const fn last_is_optional(self) -> Self {
-        Self { counts: *self.counts.start() - 1..=self.takes.len(), ..self }
-    }
-
-    const fn last_repeats(self) -> Self {
-        Self { counts: self.takes.len()..=usize::MAX, ..self }
-    }
-
-    const fn sees_nulls(self) -> Self {
-        Self { sees_nulls: true, ..self }
-    }
-
-    pub fn takes(&self, position: usize) -> Kinds {
-        self.takes[position.min(self.takes.len() - 1)]
-    }
-
-    pub fn call<'a>(&self, args: &mut [Value<'a>]) -> Result<Value<'a>> {
-        if !self.sees_nulls && args.iter().any(Value::is_null) {
-            return Ok(Value::Null);
-        }
-        for (position, arg) in args.iter().enumerate() {
-            self.check_kind(position, arg)?;
-        }
-        (self.run)(args)
-    }
-
-    #[inline]
-    fn check_kind(&self, position: usize, arg: &Value) -> Result<()> {
-        let wanted = self.takes(position);
-        if !arg.kinds().meets(wanted) {
-            bail!(
-                "`{}` takes {wanted}, not {}; convert it with CAST(… AS type)",
-                self.names[0],
-                arg.describe()
-            );
-        }
-        Ok(())
-    }
-}
-
-static GENERAL: &[Builtin] = &[
-    Builtin::new(&["nullif"], &[ANY, ANY], ANY, |args| {
-        let is_equal = args[0].compare(&args[1])? == Some(Ordering::Equal);
-        Ok(if is_equal { Value::Null } else { args[0].take() })
-    })
-    .sees_nulls(),
-    Builtin::new(&["greatest"], &[ANY], ANY, |args| extreme(args, Ordering::Greater))
-        .last_repeats()
-        .sees_nulls(),
-    Builtin::new(&["least"], &[ANY], ANY, |args| extreme(args, Ordering::Less))
-        .last_repeats()
-        .sees_nulls(),
-];
-
-fn extreme<'a>(args: &mut [Value<'a>], better: Ordering) -> Result<Value<'a>> {
-    let mut best = Value::Null;
-    for arg in args {
-        if best.is_null() || arg.compare(&best)? == Some(better) {
-            best = arg.take();
-        }
-    }
-    Ok(best)
-}
-
 pub fn all() -> impl Iterator<Item = &'static Builtin> {
-    let all = [GENERAL, text::FUNCTIONS, math::FUNCTIONS, time::FUNCTIONS];
-    all.into_iter().chain([collections::FUNCTIONS, documents::FUNCTIONS]).flatten()
+    let subjects = [
+        general::FUNCTIONS,
+        text::FUNCTIONS,
+        math::FUNCTIONS,
+        time::FUNCTIONS,
+        collections::FUNCTIONS,
+        json_text::FUNCTIONS,
+        urls::FUNCTIONS,
+    ];
+    subjects.into_iter().flatten()
 }
 
 pub fn named(name: &str) -> Option<&'static Builtin> {

@@ -1,10 +1,11 @@
-//! Functions of text. Positions count characters, from 1, and a part of borrowed text is borrowed.
+//! Functions of text. Positions count characters, starting at 1. A part of borrowed text is borrowed too.
 
 use std::borrow::Cow;
 
 use anyhow::{Result, ensure};
+use smallvec::SmallVec;
 
-use super::Builtin;
+use super::builtin::Builtin;
 use crate::expr::kinds::{ANY, BOOL, JSON, NUMBER, TEXT};
 use crate::expr::{Value, json};
 use crate::record::MAX_RECORD_BYTES;
@@ -14,34 +15,35 @@ pub static FUNCTIONS: &[Builtin] = &[
         Ok(Value::Int(args[0].as_str()?.chars().count() as i64))
     }),
     Builtin::new(&["lower", "lcase"], &[TEXT], TEXT, |args| {
-        recase(args[0].take(), u8::is_ascii_uppercase, str::to_lowercase)
+        change_case(args[0].take(), u8::is_ascii_uppercase, str::to_lowercase)
     }),
     Builtin::new(&["upper", "ucase"], &[TEXT], TEXT, |args| {
-        recase(args[0].take(), u8::is_ascii_lowercase, str::to_uppercase)
+        change_case(args[0].take(), u8::is_ascii_lowercase, str::to_uppercase)
     }),
-    Builtin::new(&["trim"], &[TEXT, TEXT], TEXT, |args| trim(args, true, true)).last_is_optional(),
-    Builtin::new(&["ltrim"], &[TEXT, TEXT], TEXT, |args| trim(args, true, false))
+    Builtin::new(&["trim"], &[TEXT, TEXT], TEXT, |args| trim(args, &[Side::Start, Side::End]))
         .last_is_optional(),
-    Builtin::new(&["rtrim"], &[TEXT, TEXT], TEXT, |args| trim(args, false, true))
+    Builtin::new(&["ltrim"], &[TEXT, TEXT], TEXT, |args| trim(args, &[Side::Start]))
+        .last_is_optional(),
+    Builtin::new(&["rtrim"], &[TEXT, TEXT], TEXT, |args| trim(args, &[Side::End]))
         .last_is_optional(),
     Builtin::new(&["substring", "substr"], &[TEXT, NUMBER, NUMBER], TEXT, substring)
         .last_is_optional(),
     Builtin::new(&["left"], &[TEXT, NUMBER], TEXT, |args| {
-        let count = count(&args[1])?;
-        slice(args[0].take(), |text| first(text, count))
+        let count = char_count(&args[1])?;
+        slice(args[0].take(), |text| first_chars(text, count))
     }),
     Builtin::new(&["right"], &[TEXT, NUMBER], TEXT, |args| {
-        let count = count(&args[1])?;
-        slice(args[0].take(), |text| last(text, count))
+        let count = char_count(&args[1])?;
+        slice(args[0].take(), |text| last_chars(text, count))
     }),
     Builtin::new(&["||"], &[ANY, ANY], TEXT, |args| concat("", args)),
-    Builtin::new(&["concat"], &[ANY], TEXT, |args| concat("", args)).last_repeats().sees_nulls(),
+    Builtin::new(&["concat"], &[ANY], TEXT, |args| concat("", args)).last_repeats().accepts_nulls(),
     Builtin::new(&["concat_ws"], &[TEXT, ANY], TEXT, |args| match args[0].take() {
         Value::Text(separator) => concat(&separator, args),
         _ => Ok(Value::Null),
     })
     .last_repeats()
-    .sees_nulls(),
+    .accepts_nulls(),
     Builtin::new(&["replace"], &[TEXT, TEXT, TEXT], TEXT, replace),
     Builtin::new(&["split"], &[TEXT, TEXT], JSON, split),
     Builtin::new(&["split_part"], &[TEXT, TEXT, NUMBER], TEXT, split_part),
@@ -53,30 +55,47 @@ pub static FUNCTIONS: &[Builtin] = &[
     Builtin::new(&["ends_with"], &[TEXT, TEXT], BOOL, |args| {
         Ok(Value::Bool(args[0].as_str()?.ends_with(args[1].as_str()?)))
     }),
-    Builtin::new(&["lpad"], &[TEXT, NUMBER, TEXT], TEXT, |args| pad(args, true)).last_is_optional(),
-    Builtin::new(&["rpad"], &[TEXT, NUMBER, TEXT], TEXT, |args| pad(args, false))
+    Builtin::new(&["lpad"], &[TEXT, NUMBER, TEXT], TEXT, |args| pad(args, Side::Start))
+        .last_is_optional(),
+    Builtin::new(&["rpad"], &[TEXT, NUMBER, TEXT], TEXT, |args| pad(args, Side::End))
         .last_is_optional(),
     Builtin::new(&["reverse"], &[TEXT], TEXT, |args| {
-        built(args[0].as_str()?.chars().rev().collect())
+        checked_text(args[0].as_str()?.chars().rev().collect())
     }),
     Builtin::new(&["initcap"], &[TEXT], TEXT, |args| {
         let words = args[0].as_str()?.split_inclusive(char::is_whitespace);
-        let halves = words.map(|word| word.split_at(first(word, 1).len()));
-        built(halves.map(|(first, rest)| first.to_uppercase() + &rest.to_lowercase()).collect())
+        let halves = words.map(|word| word.split_at(first_chars(word, 1).len()));
+        checked_text(
+            halves.map(|(initial, rest)| initial.to_uppercase() + &rest.to_lowercase()).collect(),
+        )
     }),
     Builtin::new(&["chr"], &[NUMBER], TEXT, |args| {
         let character = u32::try_from(args[0].to_i64()?).ok().and_then(char::from_u32);
-        Ok(character.map_or(Value::Null, |it| Value::Text(it.to_string().into())))
+        Ok(character.map_or(Value::Null, |character| Value::Text(character.to_string().into())))
     }),
     Builtin::new(&["mask"], &[TEXT], TEXT, |args| mask(args, |_, _, _| true)),
-    Builtin::new(&["mask_left"], &[TEXT, NUMBER], TEXT, |args| mask(args, |at, _, n| at < n)),
-    Builtin::new(&["mask_keep_left"], &[TEXT, NUMBER], TEXT, |args| mask(args, |at, _, n| at >= n)),
-    Builtin::new(&["mask_right"], &[TEXT, NUMBER], TEXT, |args| mask(args, |_, back, n| back < n)),
+    Builtin::new(&["mask_left"], &[TEXT, NUMBER], TEXT, |args| {
+        mask(args, |from_start, _, count| from_start < count)
+    }),
+    Builtin::new(&["mask_keep_left"], &[TEXT, NUMBER], TEXT, |args| {
+        mask(args, |from_start, _, count| from_start >= count)
+    }),
+    Builtin::new(&["mask_right"], &[TEXT, NUMBER], TEXT, |args| {
+        mask(args, |_, from_end, count| from_end < count)
+    }),
     Builtin::new(&["mask_keep_right"], &[TEXT, NUMBER], TEXT, |args| {
-        mask(args, |_, back, n| back >= n)
+        mask(args, |_, from_end, count| from_end >= count)
     }),
 ];
 
+/// The side of a text that is trimmed or padded.
+#[derive(Clone, Copy, PartialEq)]
+enum Side {
+    Start,
+    End,
+}
+
+/// Fails if a result of this size could not fit in a record.
 pub fn check_length(bytes: usize) -> Result<()> {
     ensure!(
         bytes <= MAX_RECORD_BYTES,
@@ -86,12 +105,13 @@ pub fn check_length(bytes: usize) -> Result<()> {
     Ok(())
 }
 
-pub fn built(text: String) -> Result<Value<'static>> {
+/// Makes a value of newly built text, or fails if the text is too long.
+pub fn checked_text(text: String) -> Result<Value<'static>> {
     check_length(text.len())?;
     Ok(Value::Text(text.into()))
 }
 
-/// A part of a text value.
+/// Returns the part of a text value that `part` picks. The part is copied only if the text is owned.
 pub fn slice(text: Value<'_>, part: impl FnOnce(&str) -> &str) -> Result<Value<'_>> {
     Ok(Value::Text(match text.into_text()? {
         Cow::Borrowed(text) => part(text).into(),
@@ -99,55 +119,72 @@ pub fn slice(text: Value<'_>, part: impl FnOnce(&str) -> &str) -> Result<Value<'
     }))
 }
 
-pub fn first(text: &str, count: usize) -> &str {
+pub fn first_chars(text: &str, count: usize) -> &str {
     text.char_indices().nth(count).map_or(text, |(at, _)| &text[..at])
 }
 
-fn last(text: &str, count: usize) -> &str {
+fn last_chars(text: &str, count: usize) -> &str {
     text.char_indices().rev().take(count).last().map_or("", |(at, _)| &text[at..])
 }
 
-/// Less than none is none.
-fn count(number: &Value) -> Result<usize> {
+/// Reads a number of characters. A negative number counts as 0.
+fn char_count(number: &Value) -> Result<usize> {
     Ok(number.to_i64()?.try_into().unwrap_or(0))
 }
 
-fn recase(value: Value, changes: fn(&u8) -> bool, change: fn(&str) -> String) -> Result<Value> {
+/// Applies `change` to the text. ASCII text in which no byte `changes` is returned without a copy.
+fn change_case(
+    value: Value,
+    changes: fn(&u8) -> bool,
+    change: fn(&str) -> String,
+) -> Result<Value> {
     let text = value.as_str()?;
     if text.bytes().all(|byte| byte.is_ascii() && !changes(&byte)) {
         return Ok(value);
     }
-    built(change(text))
+    checked_text(change(text))
 }
 
-fn trim<'a>(args: &mut [Value<'a>], at_start: bool, at_end: bool) -> Result<Value<'a>> {
+/// Removes the characters of the second argument from `sides`, or white space if there is no second argument.
+fn trim<'a>(args: &mut [Value<'a>], sides: &[Side]) -> Result<Value<'a>> {
     let text = args[0].take();
-    // Sorted, since both the text and the set may be long.
-    let mut set = smallvec::SmallVec::<[char; 8]>::new();
+    // The set is sorted for a binary search, since both the text and the set may be long.
+    let mut set = SmallVec::<[char; 8]>::new();
     set.extend(args.get(1).map_or(Ok(""), Value::as_str)?.chars());
     set.sort_unstable();
-    let goes =
+    let is_trimmed =
         |c: char| if args.len() > 1 { set.binary_search(&c).is_ok() } else { c.is_whitespace() };
-    slice(text, |text| {
-        let text = if at_start { text.trim_start_matches(goes) } else { text };
-        if at_end { text.trim_end_matches(goes) } else { text }
+    slice(text, |mut text| {
+        if sides.contains(&Side::Start) {
+            text = text.trim_start_matches(is_trimmed);
+        }
+        if sides.contains(&Side::End) {
+            text = text.trim_end_matches(is_trimmed);
+        }
+        text
     })
 }
 
+/// A negative start counts from the end, and a start of 0 is the same as 1.
 fn substring<'a>(args: &mut [Value<'a>]) -> Result<Value<'a>> {
     let start = args[1].to_i64()?;
-    let length = args.get(2).map_or(Ok(usize::MAX), count)?;
+    let length = args.get(2).map_or(Ok(usize::MAX), char_count)?;
     let distance = start.unsigned_abs() as usize;
     slice(args[0].take(), |text| match start {
-        ..0 => first(last(text, distance), length),
-        _ => first(&text[first(text, distance.saturating_sub(1)).len()..], length),
+        ..0 => first_chars(last_chars(text, distance), length),
+        _ => {
+            let skipped = first_chars(text, distance.saturating_sub(1));
+            first_chars(&text[skipped.len()..], length)
+        }
     })
 }
 
+/// Joins the arguments that are not null.
 fn concat<'a>(separator: &str, args: &mut [Value<'a>]) -> Result<Value<'a>> {
     let mut out = String::new();
     for (position, arg) in args.iter_mut().filter(|arg| !arg.is_null()).enumerate() {
-        let (before, text) = (if position > 0 { separator } else { "" }, arg.take().into_text()?);
+        let before = if position > 0 { separator } else { "" };
+        let text = arg.take().into_text()?;
         check_length(out.len() + before.len() + text.len())?;
         out.extend([before, &text]);
     }
@@ -161,17 +198,17 @@ fn replace<'a>(args: &mut [Value<'a>]) -> Result<Value<'a>> {
         return Ok(args[0].take());
     }
     check_length((text.len() - count * from.len()).saturating_add(count.saturating_mul(to.len())))?;
-    built(text.replace(from, to))
+    checked_text(text.replace(from, to))
 }
 
-/// An empty separator parts every character.
-fn parts<'a>(text: &'a str, separator: &str) -> impl Iterator<Item = &'a str> {
+/// Splits text at each separator. An empty separator splits the text into its characters.
+fn split_parts<'a>(text: &'a str, separator: &str) -> impl Iterator<Item = &'a str> {
     text.split(separator).filter(|part| !separator.is_empty() || !part.is_empty())
 }
 
 fn split<'a>(args: &mut [Value<'a>]) -> Result<Value<'a>> {
     let mut out = vec![b'['];
-    for part in parts(args[0].as_str()?, args[1].as_str()?) {
+    for part in split_parts(args[0].as_str()?, args[1].as_str()?) {
         if out.len() > 1 {
             out.push(b',');
         }
@@ -182,7 +219,7 @@ fn split<'a>(args: &mut [Value<'a>]) -> Result<Value<'a>> {
     Ok(Value::Json(json::into_string(out).into()))
 }
 
-/// The part that `split_part` is to give.
+/// Reads the number of the part that `split_part` returns.
 pub(super) fn part_number(number: &Value) -> Result<i64> {
     let number = number.to_i64()?;
     ensure!(number != 0, "`split_part` has no part 0; the first is 1, and the last is -1");
@@ -190,47 +227,58 @@ pub(super) fn part_number(number: &Value) -> Result<i64> {
 }
 
 fn split_part<'a>(args: &mut [Value<'a>]) -> Result<Value<'a>> {
-    let (text, separator, number) = (args[0].take(), args[1].as_str()?, part_number(&args[2])?);
+    let text = args[0].take();
+    let separator = args[1].as_str()?;
+    let number = part_number(&args[2])?;
     let distance = number.unsigned_abs() as usize;
     slice(text, |text| {
         let index = match number {
-            ..0 => parts(text, separator).count().checked_sub(distance),
+            ..0 => split_parts(text, separator).count().checked_sub(distance),
             _ => Some(distance - 1),
         };
-        index.and_then(|index| parts(text, separator).nth(index)).unwrap_or_default()
+        index.and_then(|index| split_parts(text, separator).nth(index)).unwrap_or_default()
     })
 }
 
+/// The position of the first occurrence of `wanted` in `text`, or 0 if there is none.
 fn position(text: &Value, wanted: &Value) -> Result<Value<'static>> {
     let text = text.as_str()?;
     let found = text.find(wanted.as_str()?);
     Ok(Value::Int(found.map_or(0, |at| text[..at].chars().count() as i64 + 1)))
 }
 
-/// The width that `lpad` or `rpad` is to fill.
-pub(super) fn width(number: &Value) -> Result<usize> {
-    let width = count(number)?;
-    check_length(width).map(|()| width)
+/// Reads the width that `lpad` or `rpad` fills.
+pub(super) fn pad_width(number: &Value) -> Result<usize> {
+    let width = char_count(number)?;
+    check_length(width)?;
+    Ok(width)
 }
 
-fn pad<'a>(args: &mut [Value<'a>], at_start: bool) -> Result<Value<'a>> {
-    let width = width(&args[1])?;
-    let text = first(args[0].as_str()?, width);
+/// Pads the text to a width. Text that is longer than the width is cut to it.
+fn pad<'a>(args: &mut [Value<'a>], side: Side) -> Result<Value<'a>> {
+    let width = pad_width(&args[1])?;
+    let text = first_chars(args[0].as_str()?, width);
     let filler = args.get(2).map_or(Ok(" "), Value::as_str)?;
     let padding: String = filler.chars().cycle().take(width - text.chars().count()).collect();
-    built(if at_start { padding + text } else { text.to_owned() + &padding })
+    checked_text(match side {
+        Side::Start => padding + text,
+        Side::End => text.to_owned() + &padding,
+    })
 }
 
-/// `hides` is given a character's place from the start and from the end, and the call's number.
+/// Masks the characters that `hides` selects. `hides` is given a character's index from the start, its index
+/// from the end, and the call's second argument.
 fn mask(args: &[Value], hides: fn(usize, usize, usize) -> bool) -> Result<Value<'static>> {
-    let (text, number) = (args[0].as_str()?, args.get(1).map_or(Ok(0), count)?);
-    let places = (0..text.chars().count()).rev().enumerate();
-    let masked = text.chars().zip(places).map(|(character, (at, back))| match character {
-        _ if !hides(at, back, number) => character,
-        _ if character.is_uppercase() => 'X',
-        _ if character.is_lowercase() => 'x',
-        _ if character.is_numeric() => 'n',
-        _ => '-',
-    });
-    built(masked.collect())
+    let text = args[0].as_str()?;
+    let count = args.get(1).map_or(Ok(0), char_count)?;
+    let indexes = (0..text.chars().count()).rev().enumerate();
+    let masked =
+        text.chars().zip(indexes).map(|(character, (from_start, from_end))| match character {
+            _ if !hides(from_start, from_end, count) => character,
+            _ if character.is_uppercase() => 'X',
+            _ if character.is_lowercase() => 'x',
+            _ if character.is_numeric() => 'n',
+            _ => '-',
+        });
+    checked_text(masked.collect())
 }

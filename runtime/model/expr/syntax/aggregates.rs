@@ -1,14 +1,14 @@
-//! Calls of aggregate functions.
+//! Resolves calls of aggregate functions.
 
-use super::calls::{Written, check_count};
-use super::lower::Lowered;
-use super::{AggregateTerm, Term, join};
+use super::parsed_call::{ParsedCall, check_arity};
+use super::term::{AggregateTerm, Term, join_terms};
 use crate::diagnostic::Diagnostic;
 use crate::expr::{Aggregate, Signature, Value};
 
-const MAX_TOP: usize = 1000;
+const MAX_TOP_K: usize = 1000;
 
-/// The first name of each is the canonical one. A parameter here is replaced by the call's.
+/// The built-in aggregates. The first name of each is the canonical one. The parameters of `top_k` and
+/// `approx_percentile` are placeholders, which a call's argument replaces.
 const AGGREGATES: [(&[&str], Aggregate); 17] = [
     (&["count"], Aggregate::Count),
     (&["count_distinct"], Aggregate::CountDistinct),
@@ -33,6 +33,7 @@ pub fn names() -> impl Iterator<Item = &'static str> {
     AGGREGATES.into_iter().flat_map(|(names, _)| names).copied()
 }
 
+/// Finds an aggregate and its canonical name.
 fn named(name: &str) -> Result<(&'static str, Aggregate), Diagnostic> {
     let found = AGGREGATES.into_iter().find(|(names, _)| names.contains(&name));
     found
@@ -40,46 +41,52 @@ fn named(name: &str) -> Result<(&'static str, Aggregate), Diagnostic> {
         .ok_or_else(|| Diagnostic::unsupported(name))
 }
 
-/// The name is quoted, so that a guest never inherits the state of a built-in.
-pub fn guest(index: usize, signature: &Signature, call: Written) -> Lowered {
+/// Builds a call of a guest's aggregator. The canonical text quotes the name, so that a guest's aggregator
+/// never inherits the stored state of a built-in.
+pub fn guest(index: usize, signature: &Signature, call: ParsedCall) -> Result<Term, Diagnostic> {
     if call.is_distinct {
-        return Err(no_distinct(&call.name));
+        return Err(distinct_unsupported(&call.name));
     }
     Ok(Term::Aggregate(Box::new(AggregateTerm {
         aggregate: Aggregate::Guest(index),
-        spelling: format!("\"{}\"({})", signature.name, join(&call.args, ", ")),
+        spelling: format!("\"{}\"({})", signature.name, join_terms(&call.args, ", ")),
         values: call.args,
         payload: None,
         filter: call.filter,
     })))
 }
 
-pub fn builtin(call: Written) -> Lowered {
-    let Written { name: written, mut args, has_star, is_distinct, filter } = call;
-    let (name, mut aggregate) = match named(&written)? {
+/// Builds a call of a built-in aggregate.
+pub fn builtin(call: ParsedCall) -> Result<Term, Diagnostic> {
+    let ParsedCall { name: written_name, mut args, has_star, is_distinct, filter } = call;
+    let (name, mut aggregate) = match named(&written_name)? {
         ("count", _) if is_distinct => named("count_distinct")?,
         ("collect", _) if is_distinct => named("collect_set")?,
-        _ if is_distinct => return Err(no_distinct(&written)),
+        _ if is_distinct => return Err(distinct_unsupported(&written_name)),
         plain => plain,
     };
-    let counts = match name {
+    let arity = match name {
         "min_by" | "max_by" | "approx_percentile" => 2..=2,
         "top_k" => 2..=3,
         _ => 1..=1,
     };
-    check_count(&written, args.len(), counts)?;
-    let mut spelling = format!("{name}({})", join(&args, ", "));
+    check_arity(&written_name, args.len(), arity)?;
+    let mut spelling = format!("{name}({})", join_terms(&args, ", "));
     let mut payload = None;
     match name {
         "count" if has_star => {
-            (spelling, args[0]) = ("count(*)".into(), Term::Literal(Value::Bool(true)));
+            spelling = "count(*)".into();
+            // A constant that is not null counts every record, and reads no value.
+            args[0] = Term::Literal(Value::Bool(true));
         }
         "min_by" | "max_by" => payload = Some(args.remove(0)),
         "top_k" => {
-            aggregate = Aggregate::TopK(top(&written, &args[1])?);
+            aggregate = Aggregate::TopK(top_k_count(&written_name, &args[1])?);
             payload = args.drain(2..).next();
         }
-        "approx_percentile" => aggregate = Aggregate::Percentile(fraction(&written, &args[1])?),
+        "approx_percentile" => {
+            aggregate = Aggregate::Percentile(percentile_fraction(&written_name, &args[1])?)
+        }
         _ => {}
     }
     args.truncate(1);
@@ -87,19 +94,19 @@ pub fn builtin(call: Written) -> Lowered {
     Ok(Term::Aggregate(Box::new(term)))
 }
 
-fn top(name: &str, count: &Term) -> Result<usize, Diagnostic> {
+fn top_k_count(name: &str, count: &Term) -> Result<usize, Diagnostic> {
     match count {
-        Term::Literal(Value::Int(count)) if (1..=MAX_TOP as i64).contains(count) => {
+        Term::Literal(Value::Int(count)) if (1..=MAX_TOP_K as i64).contains(count) => {
             Ok(*count as usize)
         }
         _ => Err(Diagnostic::new(format!(
-            "`{name}` takes a whole number from 1 to {MAX_TOP} second"
+            "`{name}` takes a whole number from 1 to {MAX_TOP_K} second"
         ))
         .with_help(format!("write it out, as in {name}(x, 10)"))),
     }
 }
 
-fn fraction(name: &str, fraction: &Term) -> Result<f64, Diagnostic> {
+fn percentile_fraction(name: &str, fraction: &Term) -> Result<f64, Diagnostic> {
     if let Term::Literal(value) = fraction
         && let Ok(fraction @ 0.0..=1.0) = value.to_f64()
     {
@@ -109,7 +116,7 @@ fn fraction(name: &str, fraction: &Term) -> Result<f64, Diagnostic> {
         .with_help(format!("write it out, as in {name}(x, 0.95)")))
 }
 
-fn no_distinct(name: &str) -> Diagnostic {
+fn distinct_unsupported(name: &str) -> Diagnostic {
     Diagnostic::unsupported(format_args!("DISTINCT in `{name}`"))
         .with_help("`count` and `collect` take it")
 }

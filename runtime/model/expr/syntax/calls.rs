@@ -1,21 +1,18 @@
-//! Finds the function that a call names: a guest's first, then an aggregate, then a built-in.
+//! Resolves the function that a call names: a guest's function first, then an aggregate, then a built-in.
 
 use std::ops::RangeInclusive;
 
-use sqlparser::ast::{
-    DuplicateTreatment, Function, FunctionArg, FunctionArgExpr, FunctionArguments,
-};
-
-use super::lower::{Lowered, Lowering};
-use super::{Term, aggregates};
+use super::aggregates;
+use super::parsed_call::{ParsedCall, check_arity};
+use super::term::Term;
 use crate::diagnostic::{Diagnostic, excerpt, nearest};
-use crate::expr::functions::time::Unit;
+use crate::expr::calendar::CalendarUnit;
 use crate::expr::number::Arithmetic;
 use crate::expr::op::Op;
 use crate::expr::pattern::Matching;
 use crate::expr::{Signature, Value, functions};
 
-/// The functions that are operations of their own, and how many arguments they take.
+/// The functions that are an [`Op`] of their own, and how many arguments each takes.
 const OPERATIONS: [(&str, Op, RangeInclusive<usize>); 10] = [
     ("coalesce", Op::Coalesce, 1..=usize::MAX),
     ("ifnull", Op::Coalesce, 2..=2),
@@ -29,155 +26,118 @@ const OPERATIONS: [(&str, Op, RangeInclusive<usize>); 10] = [
     ("regexp_replace", Op::Match(Matching::Replace, None), 3..=3),
 ];
 
-/// A call as it is written, with its name in lower case.
-pub struct Written {
-    pub name: String,
-    /// `*` is the whole value.
-    pub args: Vec<Term>,
-    pub has_star: bool,
-    pub is_distinct: bool,
-    pub filter: Option<Term>,
+/// The canonical names of the built-ins whose first argument is a unit of time, which may be a bare word.
+const TAKES_UNIT_FIRST: [&str; 4] = ["timestampdiff", "timestampadd", "timestampsub", "date_trunc"];
+
+/// Converts a call into a term. `guests` are the functions that the step's component exports.
+pub fn resolve(call: ParsedCall, guests: &[Signature]) -> Result<Term, Diagnostic> {
+    let guest = find_guest(&call.name, guests);
+    match guest {
+        Some((index, signature)) if signature.is_aggregator => {
+            return aggregates::guest(index, signature, call);
+        }
+        None if aggregates::names().any(|name| name == call.name) => {
+            return aggregates::builtin(call);
+        }
+        _ => {}
+    }
+    let ParsedCall { name, args, has_star, is_distinct, filter } = call;
+    let term = match guest {
+        Some((index, signature)) => Term::Apply(Op::Guest(index, signature.name.clone()), args),
+        None => resolve_scalar(&name, args, guests)?,
+    };
+    if is_distinct || filter.is_some() {
+        let message = format!("`{name}` is not an aggregate, so it takes no DISTINCT or FILTER");
+        return Err(Diagnostic::new(message));
+    }
+    if has_star && guest.is_none() {
+        return Err(Diagnostic::new(format!("`{name}` does not take `*`"))
+            .with_help("the whole value is ROWVALUE"));
+    }
+    Ok(term)
 }
 
-impl Lowering<'_> {
-    pub fn call(self, function: &Function) -> Lowered {
-        let call = self.written(function)?;
-        let guest = guest(&call.name, self.functions);
-        match guest {
-            Some((index, signature)) if signature.is_aggregator => {
-                return aggregates::guest(index, signature, call);
-            }
-            None if aggregates::names().any(|name| name == call.name) => {
-                return aggregates::builtin(call);
-            }
-            _ => {}
-        }
-        let Written { name, args, has_star, is_distinct, filter } = call;
-        let term = match guest {
-            Some((index, signature)) => Term::Apply(Op::Guest(index, signature.name.clone()), args),
-            None => self.scalar(&name, args)?,
-        };
-        if is_distinct || filter.is_some() {
-            let message =
-                format!("`{name}` is not an aggregate, so it takes no DISTINCT or FILTER");
-            return Err(Diagnostic::new(message));
-        }
-        if has_star && guest.is_none() {
-            return Err(Diagnostic::new(format!("`{name}` does not take `*`"))
-                .with_help("the whole value is ROWVALUE"));
-        }
-        Ok(term)
+/// Resolves a call that names neither a guest's function nor an aggregate. `guests` only serve for
+/// suggestions.
+fn resolve_scalar(name: &str, args: Vec<Term>, guests: &[Signature]) -> Result<Term, Diagnostic> {
+    if let Some((_, op, arity)) = OPERATIONS.into_iter().find(|(known, ..)| *known == name) {
+        check_arity(name, args.len(), arity)?;
+        return Ok(Term::Apply(op, args));
     }
-
-    fn written(self, function: &Function) -> Result<Written, Diagnostic> {
-        let refuse = |what: &dyn std::fmt::Display| {
-            Err(Diagnostic::unsupported(format_args!("{} in a call", excerpt(&what.to_string()))))
-        };
-        let list = match function {
-            Function { over: Some(_), .. } => {
-                return Err(Diagnostic::unsupported("OVER").with_help("give the step a `window`"));
-            }
-            Function { null_treatment: Some(treatment), .. } => return refuse(treatment),
-            _ if !function.within_group.is_empty() => return refuse(&"WITHIN GROUP"),
-            Function {
-                args: FunctionArguments::List(list),
-                parameters: FunctionArguments::None,
-                uses_odbc_syntax: false,
-                ..
-            } => list,
-            _ => return refuse(function),
-        };
-        if let Some(clause) = list.clauses.first() {
-            return refuse(clause);
-        }
-        let name = match function.name.0.as_slice() {
-            [part] if let Some(name) = part.as_ident() => name.value.to_lowercase(),
-            _ => return refuse(&function.name),
-        };
-        let (mut args, mut has_star) = (Vec::new(), false);
-        for arg in &list.args {
-            args.push(match arg {
-                FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => self.term(expr)?,
-                FunctionArg::Unnamed(FunctionArgExpr::Wildcard) => {
-                    has_star = true;
-                    Term::RowValue
-                }
-                _ => return refuse(arg),
-            });
-        }
-        let is_distinct = list.duplicate_treatment == Some(DuplicateTreatment::Distinct);
-        let filter = function.filter.as_deref().map(|filter| self.term(filter)).transpose()?;
-        Ok(Written { name, args, has_star, is_distinct, filter })
+    if name == "struct" {
+        return struct_literal(&args);
     }
-
-    fn scalar(self, name: &str, args: Vec<Term>) -> Lowered {
-        if let Some((_, op, counts)) = OPERATIONS.into_iter().find(|entry| entry.0 == name) {
-            check_count(name, args.len(), counts)?;
-            return Ok(Term::Apply(op, args));
-        }
-        if name == "struct" {
-            return structure(&args);
-        }
-        if functions::named(name).is_some() && !(name.starts_with("unix_") && args.is_empty()) {
-            return builtin(name, args);
-        }
-        refuse_clock(name, true)?;
-        let guests: Vec<_> = self.functions.iter().map(|f| f.name.replace('-', "_")).collect();
-        let known = names().map(|name| name as &str).chain(guests.iter().map(String::as_str));
-        let help = match nearest(name, known) {
-            Some(near) => format!("did you mean `{near}`?"),
-            None if guests.is_empty() => "docs/expressions.md lists the functions".into(),
-            None => format!("the component has `{}`", guests.join("`, `")),
-        };
-        Err(Diagnostic::new(format!("there is no function {}", excerpt(name))).with_help(help))
+    // With no argument, ksqlDB's `unix_timestamp` and `unix_date` read the wall clock.
+    let reads_wall_clock = name.starts_with("unix_") && args.is_empty();
+    if functions::named(name).is_some() && !reads_wall_clock {
+        return builtin(name, args);
     }
+    refuse_wall_clock(name, true)?;
+    let guests: Vec<_> = guests.iter().map(|guest| guest.name.replace('-', "_")).collect();
+    let known = names().map(|name| name as &str).chain(guests.iter().map(String::as_str));
+    let help = match nearest(name, known) {
+        Some(near) => format!("did you mean `{near}`?"),
+        None if guests.is_empty() => "docs/expressions.md lists the functions".into(),
+        None => format!("the component has `{}`", guests.join("`, `")),
+    };
+    Err(Diagnostic::new(format!("there is no function {}", excerpt(name))).with_help(help))
 }
 
-/// Of all the built-ins.
+/// The names of all the built-in functions, including the aggregates.
 pub fn names() -> impl Iterator<Item = &'static str> {
-    let all = functions::names().chain(aggregates::names()).chain(OPERATIONS.map(|it| it.0));
+    let all =
+        functions::names().chain(aggregates::names()).chain(OPERATIONS.map(|(name, ..)| name));
     all.filter(|name| *name != "||")
 }
 
-/// `STRUCT(name := value, …)`, whose `:=` has become a comma.
-fn structure(args: &[Term]) -> Lowered {
-    let wrong = || {
+/// Converts `STRUCT(name := value, …)`, in which the dialect has replaced each `:=` with a comma.
+fn struct_literal(args: &[Term]) -> Result<Term, Diagnostic> {
+    let invalid = || {
         Diagnostic::new("a STRUCT has names with values")
             .with_help("write it as STRUCT(a := 1, b := 2)")
     };
-    let (pairs @ [_, ..], []) = args.as_chunks() else { return Err(wrong()) };
-    let names = pairs.iter().map(|[name, _]| {
-        if let Term::Column(name) = name { Ok(name.clone()) } else { Err(wrong()) }
-    });
-    object(names.collect::<Result<_, _>>()?, pairs.iter().map(|[_, value]| value.clone()).collect())
+    let (pairs, unpaired) = args.as_chunks();
+    if pairs.is_empty() || !unpaired.is_empty() {
+        return Err(invalid());
+    }
+    let mut names = Vec::new();
+    let mut values = Vec::new();
+    for [name, value] in pairs {
+        let Term::Column(name) = name else { return Err(invalid()) };
+        names.push(name.clone());
+        values.push(value.clone());
+    }
+    object(names, values)
 }
 
-pub fn object(names: Vec<String>, values: Vec<Term>) -> Lowered {
+/// Builds the term for an object. Fails if a name is repeated.
+pub fn object(names: Vec<String>, values: Vec<Term>) -> Result<Term, Diagnostic> {
     match (1..names.len()).find(|&at| names[..at].contains(&names[at])) {
         Some(at) => Err(Diagnostic::new(format!("the object has {} twice", excerpt(&names[at])))),
         None => Ok(Term::Apply(Op::Object(names), values)),
     }
 }
 
-/// In a name `_` stands for `-`, which SQL would read as a minus.
-pub fn guest<'a>(name: &str, functions: &'a [Signature]) -> Option<(usize, &'a Signature)> {
-    let plain = |name: &str| name.to_lowercase().replace('-', "_");
-    let all = || functions.iter().enumerate();
+/// Finds a guest's function and its index. An exact match wins. Otherwise case is ignored, and `_` stands for
+/// `-`, which SQL would read as a minus.
+pub fn find_guest<'a>(name: &str, guests: &'a [Signature]) -> Option<(usize, &'a Signature)> {
+    let normalize = |name: &str| name.to_lowercase().replace('-', "_");
+    let all = || guests.iter().enumerate();
     all()
-        .find(|(_, f)| f.name == name)
-        .or_else(|| all().find(|(_, f)| plain(&f.name) == plain(name)))
+        .find(|(_, guest)| guest.name == name)
+        .or_else(|| all().find(|(_, guest)| normalize(&guest.name) == normalize(name)))
 }
 
-/// A call of a built-in, whatever the guests are named.
-pub fn builtin(name: &str, mut args: Vec<Term>) -> Lowered {
+/// Builds a call of a built-in function, even if a guest has a function of the same name.
+pub fn builtin(name: &str, mut args: Vec<Term>) -> Result<Term, Diagnostic> {
     let function = functions::named(name).ok_or_else(|| Diagnostic::unsupported(excerpt(name)))?;
-    check_count(name, args.len(), function.counts.clone())?;
-    if let ("timestampdiff" | "timestampadd" | "timestampsub" | "date_trunc", [unit, ..]) =
-        (function.names[0], args.as_mut_slice())
+    check_arity(name, args.len(), function.arity.clone())?;
+    if TAKES_UNIT_FIRST.contains(&function.names[0])
+        && let Some(unit) = args.first_mut()
     {
         let named = match &*unit {
-            Term::Column(word) => Unit::named(word)?,
-            Term::Literal(Value::Text(word)) => Unit::named(word)?,
+            Term::Column(word) => CalendarUnit::named(word)?,
+            Term::Literal(Value::Text(word)) => CalendarUnit::named(word)?,
             _ => return Err(Diagnostic::new(format!("`{name}` takes a unit, such as DAY, first"))),
         };
         *unit = Term::Literal(Value::Text(named.name().into()));
@@ -185,8 +145,8 @@ pub fn builtin(name: &str, mut args: Vec<Term>) -> Lowered {
     Ok(Term::Apply(Op::Function(function), args))
 }
 
-/// `EXTRACT(part FROM time)`.
-pub fn extract(part: &str, time: Term) -> Lowered {
+/// Converts `EXTRACT(part FROM time)` into a call of a built-in function.
+pub fn extract(part: &str, time: Term) -> Result<Term, Diagnostic> {
     let part = part.to_lowercase();
     let adjusted = |name, arithmetic, by, time| {
         let args = vec![builtin(name, vec![time])?, Term::Literal(Value::Int(by))];
@@ -197,30 +157,15 @@ pub fn extract(part: &str, time: Term) -> Lowered {
         "dow" => adjusted("dayofweek", Arithmetic::Subtract, 1, time),
         "dayofweek" => builtin("dayofweek", vec![time]),
         "doy" | "dayofyear" => builtin("dayofyear", vec![time]),
-        unit => builtin(Unit::named(unit)?.name(), vec![time]),
+        unit => builtin(CalendarUnit::named(unit)?.name(), vec![time]),
     }
 }
 
-pub fn check_count(
-    name: &str,
-    given: usize,
-    takes: RangeInclusive<usize>,
-) -> Result<(), Diagnostic> {
-    let wanted = match (*takes.start(), *takes.end()) {
-        _ if takes.contains(&given) => return Ok(()),
-        (1, 1) => "1 argument".into(),
-        (least, usize::MAX) => format!("{least} or more arguments"),
-        (least, most) if least == most => format!("{least} arguments"),
-        (least, most) => format!("{least} or {most} arguments"),
-    };
-    Err(Diagnostic::new(format!("`{name}` takes {wanted}, not {given}"))
-        .with_help(format!("docs/expressions.md shows how to call `{name}`")))
-}
-
-pub fn refuse_clock(name: &str, is_call: bool) -> Result<(), Diagnostic> {
-    let clocks =
+/// Fails if `name` reads the wall clock in other SQL dialects. Some names do so only when they are called.
+pub fn refuse_wall_clock(name: &str, is_call: bool) -> Result<(), Diagnostic> {
+    let keywords =
         ["current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"];
-    if clocks.iter().any(|clock| clock.eq_ignore_ascii_case(name))
+    if keywords.iter().any(|keyword| keyword.eq_ignore_ascii_case(name))
         || (is_call && ["now", "unix_timestamp", "unix_date"].contains(&name))
     {
         return Err(Diagnostic::new(format!(

@@ -1,4 +1,5 @@
-//! Drives sqlparser, so that almost any word can name a column.
+//! Runs sqlparser with a dialect in which almost any word can name a column. Tokens are rewritten first,
+//! where sqlparser would not read them as Weir's syntax requires.
 
 use sqlparser::ast::{Expr, ObjectName};
 use sqlparser::dialect::{Dialect, Precedence};
@@ -6,17 +7,19 @@ use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, TokenizerError};
 
-use super::{MAX_DEPTH, calls, too_deep};
+use super::calls::find_guest;
+use super::term::{MAX_DEPTH, too_deep};
 use crate::diagnostic::{Diagnostic, excerpt};
 use crate::expr::Signature;
 use crate::types::Type;
 
 const MAX_BYTES: usize = 64 << 10;
 
-/// Bounds the depth of sqlparser's tree. Literals and commas are free, so a list can be long.
-const MAX_WORDS_AND_SIGNS: usize = 2000;
+/// Bounds the depth of sqlparser's tree. Literals and commas are not counted, so that a list can be long.
+const MAX_COUNTED_TOKENS: usize = 2000;
 
-const CURE: &str = "text goes in 'single quotes', and an unusual column name in \"double quotes\"";
+const QUOTING_HELP: &str =
+    "text goes in 'single quotes', and an unusual column name in \"double quotes\"";
 
 /// Functions with a syntax of their own.
 const SPECIAL_FORMS: [Keyword; 7] = [
@@ -29,11 +32,12 @@ const SPECIAL_FORMS: [Keyword; 7] = [
     Keyword::TRIM,
 ];
 
+/// Parses a text that is exactly one expression.
 pub fn parse(text: &str, functions: &[Signature]) -> Result<Expr, Diagnostic> {
     if text.len() > MAX_BYTES {
         return Err(too_long(format!("{} KiB", MAX_BYTES >> 10)));
     }
-    let tokens = tokenize(text).map_err(|error| invalid(&error.to_string()))?;
+    let tokens = tokenize(text).map_err(|error| syntax_error(&error.to_string()))?;
     if tokens.is_empty() {
         return Err(
             Diagnostic::new("the expression is empty").with_help("write one, or leave it out")
@@ -41,28 +45,33 @@ pub fn parse(text: &str, functions: &[Signature]) -> Result<Expr, Diagnostic> {
     }
     match parse_leading(tokens, functions)? {
         (expr, None) => Ok(expr),
-        (_, Some(extra)) => Err(invalid(&format!("unexpected {}", excerpt(&extra.to_string())))),
+        (_, Some(extra)) => {
+            Err(syntax_error(&format!("unexpected {}", excerpt(&extra.to_string()))))
+        }
     }
 }
 
-/// Reads as many tokens as make an expression, and returns the next too.
+/// Parses the expression at the start of `tokens`. Also returns the token after it, if there is one.
 pub fn parse_leading(
     tokens: Vec<TokenWithSpan>,
     functions: &[Signature],
 ) -> Result<(Expr, Option<TokenWithSpan>), Diagnostic> {
-    let tokens = prepare(tokens, functions)?;
-    let mut parser =
-        Parser::new(&Weir).with_recursion_limit(MAX_DEPTH).with_tokens_with_locations(tokens);
+    let tokens = rewrite_tokens(tokens, functions)?;
+    let mut parser = Parser::new(&WeirDialect)
+        .with_recursion_limit(MAX_DEPTH)
+        .with_tokens_with_locations(tokens);
     let expr = parser.parse_expr().map_err(|error| match error {
         ParserError::RecursionLimitExceeded => too_deep(),
-        ParserError::ParserError(cause) | ParserError::TokenizerError(cause) => invalid(&cause),
+        ParserError::ParserError(cause) | ParserError::TokenizerError(cause) => {
+            syntax_error(&cause)
+        }
     })?;
     Ok((expr, Some(parser.peek_token()).filter(|next| next.token != Token::EOF)))
 }
 
-/// Without white space and comments.
+/// Splits text into tokens, leaving out white space and comments.
 pub fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>, TokenizerError> {
-    let mut tokens = Tokenizer::new(&Weir, text).tokenize_with_location()?;
+    let mut tokens = Tokenizer::new(&WeirDialect, text).tokenize_with_location()?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     Ok(tokens)
 }
@@ -72,36 +81,37 @@ fn too_long(limit: String) -> Diagnostic {
         .with_help("compute a part of it in an earlier step, or join a table")
 }
 
-fn invalid(cause: &str) -> Diagnostic {
+/// Rewords one of sqlparser's messages as a diagnostic.
+fn syntax_error(cause: &str) -> Diagnostic {
     let cause = cause
         .replacen("Expected:", "expected", 1)
         .replacen("No infix parser for token", "unexpected", 1)
         .replace("found: EOF", "found the end")
         .replace("found:", "found")
         .replace(" at Line: 1, Column:", " at character");
-    Diagnostic::new(format!("the expression is not valid SQL: {cause}")).with_help(CURE)
+    Diagnostic::new(format!("the expression is not valid SQL: {cause}")).with_help(QUOTING_HELP)
 }
 
-fn prepare(
+fn rewrite_tokens(
     mut tokens: Vec<TokenWithSpan>,
     functions: &[Signature],
 ) -> Result<Vec<TokenWithSpan>, Diagnostic> {
-    let is_free = |token: &Token| {
-        matches!(token, Token::Number(..) | Token::SingleQuotedString(_) | Token::Comma)
+    let is_counted = |token: &Token| {
+        !matches!(token, Token::Number(..) | Token::SingleQuotedString(_) | Token::Comma)
     };
-    if tokens.iter().filter(|token| !is_free(&token.token)).count() > MAX_WORDS_AND_SIGNS {
-        return Err(too_long(format!("{MAX_WORDS_AND_SIGNS} words and signs")));
+    if tokens.iter().filter(|token| is_counted(&token.token)).count() > MAX_COUNTED_TOKENS {
+        return Err(too_long(format!("{MAX_COUNTED_TOKENS} words and signs")));
     }
     arrows_to_periods(&mut tokens);
     assignments_to_commas(&mut tokens);
-    fold_types(&mut tokens)?;
+    merge_type_tokens(&mut tokens)?;
     for at in 0..tokens.len() {
-        settle_keyword(&mut tokens, at, functions)?;
+        resolve_keyword(&mut tokens, at, functions)?;
     }
     Ok(tokens)
 }
 
-/// As an operator, `->` would bind more loosely than `+`.
+/// Rewrites `a->b` as `a.b`. As an operator, `->` would bind more loosely than `+`.
 fn arrows_to_periods(tokens: &mut [TokenWithSpan]) {
     for at in 1..tokens.len() {
         if tokens[at - 1].token == Token::Arrow
@@ -112,19 +122,25 @@ fn arrows_to_periods(tokens: &mut [TokenWithSpan]) {
     }
 }
 
+/// Whether a token is one of `words`, without quotes and in any case.
 fn is_word(token: &Token, words: &[&str]) -> bool {
-    matches!(token, Token::Word(it) if it.quote_style.is_none() && words.iter().any(|word| it.value.eq_ignore_ascii_case(word)))
+    let Token::Word(found) = token else { return false };
+    found.quote_style.is_none() && words.iter().any(|word| found.value.eq_ignore_ascii_case(word))
 }
 
-/// In `STRUCT(a := 1)` and `MAP('a' := 1)`. sqlparser's own reading of these backtracks without bound.
+/// Rewrites `:=` as a comma in `STRUCT(a := 1)` and `MAP('a' := 1)`. sqlparser's own parsing of these forms
+/// backtracks without bound.
 fn assignments_to_commas(tokens: &mut [TokenWithSpan]) {
+    // For each bracket that is open, whether it belongs to a STRUCT or a MAP.
     let mut takes_pairs = Vec::new();
     for at in 1..tokens.len() {
         match tokens[at].token {
             Token::LParen | Token::LBracket => {
                 takes_pairs.push(is_word(&tokens[at - 1].token, &["STRUCT", "MAP"]))
             }
-            Token::RParen | Token::RBracket => drop(takes_pairs.pop()),
+            Token::RParen | Token::RBracket => {
+                takes_pairs.pop();
+            }
             Token::Assignment if takes_pairs.last() == Some(&true) => {
                 tokens[at].token = Token::Comma
             }
@@ -133,11 +149,12 @@ fn assignments_to_commas(tokens: &mut [TokenWithSpan]) {
     }
 }
 
-/// Makes one word of each type in a cast that sqlparser does not know.
-fn fold_types(tokens: &mut Vec<TokenWithSpan>) -> Result<(), Diagnostic> {
+/// Replaces the tokens of each cast type that sqlparser does not know, such as `ARRAY<INT>`, with one word.
+/// The word is quoted with `[`, which no user can write, so that `literals::cast_type` can recognize it.
+fn merge_type_tokens(tokens: &mut Vec<TokenWithSpan>) -> Result<(), Diagnostic> {
     for at in (1..tokens.len()).rev() {
         let [before, first, next] =
-            [at - 1, at, at + 1].map(|at| tokens.get(at).map_or(&Token::EOF, |it| &it.token));
+            [at - 1, at, at + 1].map(|at| tokens.get(at).map_or(&Token::EOF, |token| &token.token));
         let is_type = (is_word(first, &["ARRAY", "MAP", "STRUCT"]) && *next == Token::Lt)
             || (is_word(first, &["BYTES"]) && *next == Token::RParen);
         if is_type && (is_word(before, &["AS"]) || *before == Token::DoubleColon) {
@@ -149,13 +166,16 @@ fn fold_types(tokens: &mut Vec<TokenWithSpan>) -> Result<(), Diagnostic> {
     Ok(())
 }
 
-/// Makes a plain name of a keyword that is in a path, or that a guest's function has taken.
-fn settle_keyword(
+/// Turns the keyword at `at` into a plain name if it is part of a path, or if a guest's function has that
+/// name. Refuses the keywords and signs that start unsupported syntax.
+fn resolve_keyword(
     tokens: &mut [TokenWithSpan],
     at: usize,
     functions: &[Signature],
 ) -> Result<(), Diagnostic> {
-    let near = |by| at.checked_add_signed(by).and_then(|at| tokens.get(at)).map(|near| &near.token);
+    let token_at = |offset| {
+        at.checked_add_signed(offset).and_then(|at| tokens.get(at)).map(|found| &found.token)
+    };
     let word = match &tokens[at].token {
         Token::Word(word) => word,
         Token::RArrow => {
@@ -165,12 +185,12 @@ fn settle_keyword(
         }
         _ => return Ok(()),
     };
-    let is_name = [near(-1), near(1)].contains(&Some(&Token::Period))
-        || SPECIAL_FORMS.contains(&word.keyword) && calls::guest(&word.value, functions).is_some();
+    let is_name = [token_at(-1), token_at(1)].contains(&Some(&Token::Period))
+        || (SPECIAL_FORMS.contains(&word.keyword) && find_guest(&word.value, functions).is_some());
     match word.keyword {
         _ if is_name => {}
-        // It would start a subquery.
-        Keyword::WITH if near(-1) == Some(&Token::LParen) => {}
+        // sqlparser would take `(WITH` for the start of a subquery.
+        Keyword::WITH if token_at(-1) == Some(&Token::LParen) => {}
         Keyword::SELECT => {
             return Err(
                 Diagnostic::unsupported("a subquery").with_help("join another step instead")
@@ -178,10 +198,10 @@ fn settle_keyword(
         }
         // sqlparser would drop the word silently.
         Keyword::FILTER
-            if near(-1) == Some(&Token::RParen)
-                && !matches!(near(2), Some(Token::Word(next)) if next.keyword == Keyword::WHERE) =>
+            if token_at(-1) == Some(&Token::RParen)
+                && !matches!(token_at(2), Some(Token::Word(next)) if next.keyword == Keyword::WHERE) =>
         {
-            return Err(invalid("expected (WHERE …) after FILTER"));
+            return Err(syntax_error("expected (WHERE …) after FILTER"));
         }
         _ => return Ok(()),
     }
@@ -192,9 +212,9 @@ fn settle_keyword(
 }
 
 #[derive(Debug)]
-struct Weir;
+struct WeirDialect;
 
-impl Dialect for Weir {
+impl Dialect for WeirDialect {
     fn is_identifier_start(&self, character: char) -> bool {
         character.is_alphabetic() || character == '_'
     }
@@ -221,7 +241,8 @@ impl Dialect for Weir {
         is_concat.then(|| Ok(self.prec_value(Precedence::PlusMinus) - 1))
     }
 
-    /// Where a value is due, a word is a name unless what follows it says otherwise.
+    /// Where a value is expected, reads a word as a name unless the next token shows it to be syntax.
+    /// Returning `None` leaves the word to sqlparser.
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
         let [first, next] = parser.peek_tokens_ref();
         let Token::Word(word) = &first.token else { return None };

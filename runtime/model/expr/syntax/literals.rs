@@ -1,19 +1,18 @@
-//! Literals, intervals and the names of types.
+//! Converts literals, intervals and the names of types.
 
 use sqlparser::ast::{self, CharacterLength, DataType, ExactNumberInfo, Expr, Interval};
 
-use super::Term;
 use super::calls::builtin;
-use super::lower::Lowered;
+use super::term::Term;
 use crate::diagnostic::{Diagnostic, excerpt};
 use crate::expr::Value;
-use crate::expr::cast::Type;
-use crate::expr::functions::time::{Length, Unit};
+use crate::expr::calendar::{CalendarUnit, UnitLength};
+use crate::expr::cast::Target;
 
-/// The most that SQL engines allow, although a decimal here holds 28 digits.
+/// The largest precision that other SQL engines allow, although a decimal here holds only 28 digits.
 const MAX_PRECISION: u64 = 38;
 
-pub fn value(value: &ast::Value) -> Lowered {
+pub fn value(value: &ast::Value) -> Result<Term, Diagnostic> {
     Ok(Term::Literal(match value {
         ast::Value::Null => Value::Null,
         ast::Value::Boolean(truth) => Value::Bool(*truth),
@@ -23,11 +22,12 @@ pub fn value(value: &ast::Value) -> Lowered {
     }))
 }
 
-pub fn number(digits: &str) -> Lowered {
+pub fn number(digits: &str) -> Result<Term, Diagnostic> {
     Ok(Term::Literal(crate::expr::number::parse(digits)?))
 }
 
-pub fn digits(expr: &Expr) -> Option<&str> {
+/// The text of `expr`, if it is a number literal.
+pub fn as_digits(expr: &Expr) -> Option<&str> {
     match expr {
         Expr::Value(ast::ValueWithSpan { value: ast::Value::Number(digits, false), .. }) => {
             Some(digits)
@@ -36,7 +36,7 @@ pub fn digits(expr: &Expr) -> Option<&str> {
     }
 }
 
-fn string(expr: &Expr) -> Option<&str> {
+fn as_string(expr: &Expr) -> Option<&str> {
     match expr {
         Expr::Value(ast::ValueWithSpan { value: ast::Value::SingleQuotedString(text), .. }) => {
             Some(text)
@@ -45,96 +45,113 @@ fn string(expr: &Expr) -> Option<&str> {
     }
 }
 
-pub fn character(expr: &Expr) -> Result<char, Diagnostic> {
-    let character = string(expr).and_then(|text| text.parse().ok());
+pub fn escape_character(expr: &Expr) -> Result<char, Diagnostic> {
+    let character = as_string(expr).and_then(|text| text.parse().ok());
     character.ok_or_else(|| Diagnostic::new("ESCAPE takes one character, in single quotes"))
 }
 
-pub fn interval(expr: &Expr) -> Option<&Interval> {
+/// The interval that `expr` is, inside any number of brackets.
+pub fn as_interval(expr: &Expr) -> Option<&Interval> {
     match expr {
         Expr::Interval(interval) => Some(interval),
-        Expr::Nested(inner) => interval(inner),
+        Expr::Nested(inner) => as_interval(inner),
         _ => None,
     }
 }
 
-/// An interval's months and milliseconds.
-fn lengths(interval: &Interval) -> Result<(i64, i64), Diagnostic> {
+/// The length of an interval. Months are kept apart, since they have no fixed number of milliseconds.
+struct IntervalLength {
+    months: i64,
+    millis: i64,
+}
+
+fn interval_length(interval: &Interval) -> Result<IntervalLength, Diagnostic> {
     let invalid = || {
         Diagnostic::unsupported(excerpt(&interval.to_string())).with_help(
             "write whole units, as in INTERVAL '5' MINUTE or INTERVAL '1 hour 30 minutes'",
         )
     };
-    let text = string(&interval.value).or(digits(&interval.value)).ok_or_else(invalid)?;
+    let text = as_string(&interval.value).or(as_digits(&interval.value)).ok_or_else(invalid)?;
     let unit = interval.leading_field.as_ref().map(ToString::to_string);
     let words: Vec<_> = text.split_whitespace().chain(unit.as_deref()).collect();
-    let has_precision = interval.leading_precision.or(interval.fractional_seconds_precision);
-    let (pairs @ [_, ..], [], None, None) =
-        (words.as_chunks::<2>().0, words.as_chunks::<2>().1, &interval.last_field, has_precision)
-    else {
+    let has_precision =
+        interval.leading_precision.is_some() || interval.fractional_seconds_precision.is_some();
+    let (pairs, unpaired) = words.as_chunks::<2>();
+    if pairs.is_empty() || !unpaired.is_empty() || interval.last_field.is_some() || has_precision {
         return Err(invalid());
-    };
+    }
     let (mut months, mut millis) = (0_i64, 0_i64);
     for [count, unit] in pairs {
-        let (total, each) = match Unit::named(unit)?.length() {
-            Length::Months(each) => (&mut months, each),
-            Length::Millis(each) => (&mut millis, each),
+        let (total, each) = match CalendarUnit::named(unit)?.length() {
+            UnitLength::Months(each) => (&mut months, each),
+            UnitLength::Millis(each) => (&mut millis, each),
         };
         let more = count.parse::<i64>().ok().and_then(|count| count.checked_mul(each));
         *total = more.and_then(|more| total.checked_add(more)).ok_or_else(invalid)?;
     }
-    Ok((months, millis))
+    Ok(IntervalLength { months, millis })
 }
 
-/// On its own an interval is milliseconds, as the difference of two times is.
-pub fn interval_millis(interval: &Interval) -> Lowered {
-    match lengths(interval)? {
-        (0, millis) => Ok(Term::Literal(Value::Int(millis))),
+/// Converts an interval that stands alone into milliseconds, which is also the type of a difference of times.
+pub fn interval_millis(interval: &Interval) -> Result<Term, Diagnostic> {
+    match interval_length(interval)? {
+        IntervalLength { months: 0, millis } => Ok(Term::Literal(Value::Int(millis))),
         _ => Err(Diagnostic::new("months and years have no fixed length")
             .with_help("add the interval to a time, or use timestampdiff")),
     }
 }
 
-/// A time plus or minus the interval `by`.
-pub fn shift(mut time: Term, by: &Expr, is_back: bool) -> Lowered {
-    let (months, millis) = interval(by).map_or(Ok((0, 0)), lengths)?;
-    for (unit, count) in [(Unit::Month, months), (Unit::Millisecond, millis)] {
-        if count != 0 || (unit == Unit::Millisecond && months == 0) {
-            let count = if is_back { count.saturating_neg() } else { count };
-            let [unit, count] = [Value::Text(unit.name().into()), Value::Int(count)];
-            time = builtin("timestampadd", vec![Term::Literal(unit), Term::Literal(count), time])?;
-        }
+/// Builds `time + interval`, or `time - interval` if `subtracts` is set, from calls of `timestampadd`.
+pub fn add_interval(
+    mut time: Term,
+    interval: &Interval,
+    subtracts: bool,
+) -> Result<Term, Diagnostic> {
+    let IntervalLength { months, millis } = interval_length(interval)?;
+    let add = |unit: CalendarUnit, count: i64, time| {
+        let unit = Term::Literal(Value::Text(unit.name().into()));
+        let count = if subtracts { count.saturating_neg() } else { count };
+        builtin("timestampadd", vec![unit, Term::Literal(Value::Int(count)), time])
+    };
+    if months != 0 {
+        time = add(CalendarUnit::Month, months, time)?;
+    }
+    // An interval of zero still makes a call, so that the result is a time.
+    if millis != 0 || months == 0 {
+        time = add(CalendarUnit::Millisecond, millis, time)?;
     }
     Ok(time)
 }
 
-pub fn sql_type(named: &DataType) -> Result<Type, Diagnostic> {
+pub fn cast_type(named: &DataType) -> Result<Target, Diagnostic> {
     use DataType::*;
     Ok(match named {
-        Bool | Boolean => Type::Boolean,
-        Int(None) | Integer(None) | SmallInt(None) | TinyInt(None) => Type::Int { is_small: true },
-        BigInt(None) => Type::Int { is_small: false },
-        Double(ExactNumberInfo::None) | Float(ExactNumberInfo::None) | DoublePrecision | Real => {
-            Type::Double
+        Bool | Boolean => Target::Boolean,
+        Int(None) | Integer(None) | SmallInt(None) | TinyInt(None) => {
+            Target::Int { is_small: true }
         }
-        Decimal(size) | Numeric(size) | Dec(size) => Type::Decimal(match *size {
+        BigInt(None) => Target::Int { is_small: false },
+        Double(ExactNumberInfo::None) | Float(ExactNumberInfo::None) | DoublePrecision | Real => {
+            Target::Double
+        }
+        Decimal(size) | Numeric(size) | Dec(size) => Target::Decimal(match *size {
             ExactNumberInfo::None => None,
             ExactNumberInfo::Precision(precision) => Some(decimal_size(precision, 0)?),
             ExactNumberInfo::PrecisionAndScale(digits, scale) => Some(decimal_size(digits, scale)?),
         }),
-        Varchar(None) | String(None) | Text => Type::Text(None),
+        Varchar(None) | String(None) | Text => Target::Text(None),
         Varchar(Some(CharacterLength::IntegerLength { length, unit: None })) => {
-            Type::Text(usize::try_from(*length).ok())
+            Target::Text(usize::try_from(*length).ok())
         }
-        Timestamp(None | Some(3), ast::TimezoneInfo::None) => Type::Timestamp,
-        Date => Type::Date,
-        // The dialect has made one quoted name of it.
+        Timestamp(None | Some(3), ast::TimezoneInfo::None) => Target::Timestamp,
+        Date => Target::Date,
+        // `dialect::merge_type_tokens` has turned the type into one quoted name.
         Custom(name, _)
             if let [part] = &name.0[..]
                 && let Some(word) = part.as_ident()
                 && word.quote_style == Some('[') =>
         {
-            Type::Column(word.value.parse()?)
+            Target::Column(word.value.parse()?)
         }
         _ => {
             return Err(Diagnostic::unsupported(format!("the type {}", excerpt(&named.to_string())))
@@ -143,6 +160,7 @@ pub fn sql_type(named: &DataType) -> Result<Type, Diagnostic> {
     })
 }
 
+/// Checks the precision and the scale of a `DECIMAL`.
 fn decimal_size(precision: u64, scale: i64) -> Result<(u32, u32), Diagnostic> {
     let most = rust_decimal::Decimal::MAX_SCALE;
     if (1..=MAX_PRECISION).contains(&precision)

@@ -1,30 +1,39 @@
-//! Turns sqlparser's tree into a term, and refuses by name whatever has no meaning here.
+//! Lowers sqlparser's tree to a [`Term`]. Syntax that Weir does not support is refused by name.
 
 use std::cmp::Ordering;
+use std::fmt::Display;
 
 use sqlparser::ast::{
-    AccessExpr, BinaryOperator, CaseWhen, CastKind, DictionaryField, Expr, Ident, InTarget,
-    Subscript, TrimWhereField, UnaryOperator,
+    AccessExpr, BinaryOperator, CaseWhen, CastKind, DictionaryField, DuplicateTreatment, Expr,
+    Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, InTarget, Subscript,
+    TrimWhereField, UnaryOperator,
 };
 
 use super::calls::{self, builtin};
-use super::{MAX_DEPTH, Term, literals, too_deep};
+use super::literals;
+use super::parsed_call::ParsedCall;
+use super::term::{MAX_DEPTH, Term, pseudo_column, too_deep};
 use crate::diagnostic::{Diagnostic, excerpt};
 use crate::expr::number::Arithmetic;
 use crate::expr::op::{Comparison, Op};
 use crate::expr::pattern::Matching;
 use crate::expr::{Signature, Value};
 
-pub type Lowered = Result<Term, Diagnostic>;
-
+/// The context in which one part of an expression is lowered.
 #[derive(Clone, Copy)]
 pub struct Lowering<'a> {
-    pub functions: &'a [Signature],
-    pub depth: usize,
+    functions: &'a [Signature],
+    /// How deep the part is nested in the whole expression.
+    depth: usize,
 }
 
-impl Lowering<'_> {
-    pub fn term(self, expr: &Expr) -> Lowered {
+impl<'a> Lowering<'a> {
+    pub fn new(functions: &'a [Signature]) -> Self {
+        Self { functions, depth: 0 }
+    }
+
+    /// Lowers `expr` one level deeper than the current part.
+    pub fn term(self, expr: &Expr) -> Result<Term, Diagnostic> {
         self.deeper(1)?.lower(expr)
     }
 
@@ -37,57 +46,61 @@ impl Lowering<'_> {
         exprs.into_iter().map(|expr| self.term(expr)).collect()
     }
 
-    fn apply(self, op: Op, args: &[&Expr]) -> Lowered {
+    fn apply(self, op: Op, args: &[&Expr]) -> Result<Term, Diagnostic> {
         Ok(Term::Apply(op, self.terms(args.iter().copied())?))
     }
 
-    fn lower(self, expr: &Expr) -> Lowered {
+    fn lower(self, expr: &Expr) -> Result<Term, Diagnostic> {
         let is = |truth, expr| self.apply(Op::Is(truth), &[expr]);
         match expr {
             Expr::Nested(inner) => self.term(inner),
             Expr::Value(value) => literals::value(&value.value),
             Expr::TypedString(typed) => {
-                let op = Op::Cast(literals::sql_type(&typed.data_type)?);
+                let op = Op::Cast(literals::cast_type(&typed.data_type)?);
                 Ok(Term::Apply(op, vec![literals::value(&typed.value.value)?]))
             }
             Expr::Interval(interval) => literals::interval_millis(interval),
             Expr::Identifier(name) => column(name),
             Expr::CompoundIdentifier(names) => {
                 self.deeper(names.len())?;
-                Ok(names[1..].iter().fold(column(&names[0])?, |of, name| field(of, &name.value)))
+                Ok(names[1..]
+                    .iter()
+                    .fold(column(&names[0])?, |object, name| field(object, &name.value)))
             }
             Expr::CompoundFieldAccess { root, access_chain } => {
-                let within = self.deeper(access_chain.len())?;
-                access_chain.iter().try_fold(within.term(root)?, |of, step| within.access(of, step))
+                let nested = self.deeper(access_chain.len())?;
+                access_chain.iter().try_fold(nested.term(root)?, |object, accessor| {
+                    nested.access(object, accessor)
+                })
             }
-            Expr::IsNull(x) | Expr::IsUnknown(x) => is(None, x),
-            Expr::IsNotNull(x) | Expr::IsNotUnknown(x) => not(true, is(None, x)),
-            Expr::IsTrue(x) => is(Some(true), x),
-            Expr::IsNotTrue(x) => not(true, is(Some(true), x)),
-            Expr::IsFalse(x) => is(Some(false), x),
-            Expr::IsNotFalse(x) => not(true, is(Some(false), x)),
+            Expr::IsNull(operand) | Expr::IsUnknown(operand) => is(None, operand),
+            Expr::IsNotNull(operand) | Expr::IsNotUnknown(operand) => is(None, operand).map(not),
+            Expr::IsTrue(operand) => is(Some(true), operand),
+            Expr::IsNotTrue(operand) => is(Some(true), operand).map(not),
+            Expr::IsFalse(operand) => is(Some(false), operand),
+            Expr::IsNotFalse(operand) => is(Some(false), operand).map(not),
             Expr::IsDistinctFrom(a, b) => self.apply(Op::IsDistinct, &[a, b]),
-            Expr::IsNotDistinctFrom(a, b) => not(true, self.apply(Op::IsDistinct, &[a, b])),
+            Expr::IsNotDistinctFrom(a, b) => self.apply(Op::IsDistinct, &[a, b]).map(not),
             Expr::Between { expr, negated, low, high } => {
-                not(*negated, self.apply(Op::Between, &[expr, low, high]))
+                Ok(not_if(*negated, self.apply(Op::Between, &[expr, low, high])?))
             }
             Expr::In { expr, target: InTarget::List(list), negated, global: false } => {
                 let args = self.terms([&**expr].into_iter().chain(list))?;
-                not(*negated, Ok(Term::Apply(Op::In, args)))
+                Ok(not_if(*negated, Term::Apply(Op::In, args)))
             }
             Expr::Like { negated, any: false, expr: text, pattern, escape_char }
             | Expr::ILike { negated, any: false, expr: text, pattern, escape_char } => {
                 let ignores_case = matches!(expr, Expr::ILike { .. });
-                let escape = escape_char.as_deref().map(literals::character).transpose()?;
+                let escape = escape_char.as_deref().map(literals::escape_character).transpose()?;
                 let op = Op::Match(Matching::Like { ignores_case, escape }, None);
-                not(*negated, self.apply(op, &[text, pattern]))
+                Ok(not_if(*negated, self.apply(op, &[text, pattern])?))
             }
             Expr::UnaryOp { op, expr } => self.unary(op, expr),
             Expr::BinaryOp { left, op, right } => self.binary(left, op, right),
             Expr::Cast { kind, expr, data_type, format: None } => {
                 let is_strict = matches!(kind, CastKind::Cast | CastKind::DoubleColon);
                 let op = if is_strict { Op::Cast } else { Op::TryCast };
-                self.apply(op(literals::sql_type(data_type)?), &[expr])
+                self.apply(op(literals::cast_type(data_type)?), &[expr])
             }
             Expr::Case { operand, conditions, else_result, .. } => {
                 self.case(operand.as_deref(), conditions, else_result.as_deref())
@@ -112,55 +125,57 @@ impl Lowering<'_> {
                     Some(TrimWhereField::Trailing) => "rtrim",
                     _ => "trim",
                 };
-                let what = trim_what.as_deref().into_iter().chain(trim_characters.iter().flatten());
-                builtin(name, self.terms([&**expr].into_iter().chain(what))?)
+                let characters =
+                    trim_what.as_deref().into_iter().chain(trim_characters.iter().flatten());
+                builtin(name, self.terms([&**expr].into_iter().chain(characters))?)
             }
-            Expr::Function(function) => self.call(function),
+            Expr::Function(function) => calls::resolve(self.parse_call(function)?, self.functions),
             _ => Err(unsupported(expr)),
         }
     }
 
-    fn access(self, of: Term, step: &AccessExpr) -> Lowered {
-        match step {
-            AccessExpr::Dot(Expr::Identifier(name)) => Ok(field(of, &name.value)),
+    /// Lowers one `.name` or `[index]` that follows `object`.
+    fn access(self, object: Term, accessor: &AccessExpr) -> Result<Term, Diagnostic> {
+        match accessor {
+            AccessExpr::Dot(Expr::Identifier(name)) => Ok(field(object, &name.value)),
             AccessExpr::Subscript(Subscript::Index { index }) => Ok(match self.term(index)? {
-                Term::Literal(Value::Text(name)) => field(of, &name),
+                Term::Literal(Value::Text(name)) => field(object, &name),
                 Term::Literal(Value::Int(0)) => {
                     return Err(Diagnostic::new("arrays count from 1")
                         .with_help("the first is `[1]`, and the last `[-1]`"));
                 }
-                index => Term::Apply(Op::Index, vec![of, index]),
+                index => Term::Apply(Op::Index, vec![object, index]),
             }),
-            _ => Err(Diagnostic::unsupported(excerpt(&step.to_string()))),
+            _ => Err(Diagnostic::unsupported(excerpt(&accessor.to_string()))),
         }
     }
 
-    fn unary(self, op: &UnaryOperator, expr: &Expr) -> Lowered {
+    fn unary(self, op: &UnaryOperator, expr: &Expr) -> Result<Term, Diagnostic> {
         let zero = Term::Literal(Value::Int(0));
         let arithmetic = match op {
-            UnaryOperator::Not => return not(true, self.term(expr)),
+            UnaryOperator::Not => return self.term(expr).map(not),
             UnaryOperator::Plus => Arithmetic::Add,
             UnaryOperator::Minus => Arithmetic::Subtract,
             _ => return Err(Diagnostic::unsupported(format_args!("the operator `{op}`"))),
         };
-        // Read with its sign, since the least integer has no opposite.
-        if let Some(digits) = literals::digits(expr) {
+        // A number is parsed together with its sign, since `i64::MIN` has no positive counterpart.
+        if let Some(digits) = literals::as_digits(expr) {
             return literals::number(&format!("{op}{digits}"));
         }
         Ok(Term::Apply(Op::Arithmetic(arithmetic), vec![zero, self.term(expr)?]))
     }
 
-    fn binary(self, left: &Expr, op: &BinaryOperator, right: &Expr) -> Lowered {
+    fn binary(self, left: &Expr, op: &BinaryOperator, right: &Expr) -> Result<Term, Diagnostic> {
         use BinaryOperator::*;
         let compare = |symbol, holds| Op::Compare(Comparison { symbol, holds });
-        let is_interval = |expr: &Expr| literals::interval(expr).is_some();
+        let intervals = (literals::as_interval(left), literals::as_interval(right));
         let op = match op {
             And | Or => return self.chain(left, op, right),
-            Plus | Minus if is_interval(right) && !is_interval(left) => {
-                return literals::shift(self.deeper(1)?.term(left)?, right, *op == Minus);
+            Plus | Minus if let (None, Some(interval)) = intervals => {
+                return literals::add_interval(self.deeper(1)?.term(left)?, interval, *op == Minus);
             }
-            Plus if is_interval(left) && !is_interval(right) => {
-                return literals::shift(self.deeper(1)?.term(right)?, left, false);
+            Plus if let (Some(interval), None) = intervals => {
+                return literals::add_interval(self.deeper(1)?.term(right)?, interval, false);
             }
             StringConcat => return builtin("||", self.terms([left, right])?),
             Plus => Op::Arithmetic(Arithmetic::Add),
@@ -179,8 +194,8 @@ impl Lowering<'_> {
         self.apply(op, &[left, right])
     }
 
-    /// `a OR b OR …` is one term, so that its length costs no depth.
-    fn chain(self, mut left: &Expr, op: &BinaryOperator, right: &Expr) -> Lowered {
+    /// Lowers a chain such as `a OR b OR …` to one term, so that its length adds no depth.
+    fn chain(self, mut left: &Expr, op: &BinaryOperator, right: &Expr) -> Result<Term, Diagnostic> {
         let mut parts = vec![right];
         while let Expr::BinaryOp { left: rest, op: next, right } = left
             && next == op
@@ -193,44 +208,88 @@ impl Lowering<'_> {
         self.apply(if *op == BinaryOperator::And { Op::And } else { Op::Or }, &parts)
     }
 
-    fn case(self, operand: Option<&Expr>, arms: &[CaseWhen], otherwise: Option<&Expr>) -> Lowered {
+    fn case(
+        self,
+        operand: Option<&Expr>,
+        arms: &[CaseWhen],
+        otherwise: Option<&Expr>,
+    ) -> Result<Term, Diagnostic> {
         let arms = arms.iter().flat_map(|arm| [&arm.condition, &arm.result]);
         let mut args = self.terms(operand.into_iter().chain(arms))?;
         args.push(otherwise.map_or(Ok(Term::Literal(Value::Null)), |expr| self.term(expr))?);
         Ok(Term::Apply(if operand.is_some() { Op::Switch } else { Op::Case }, args))
     }
 
-    fn object(self, members: &[DictionaryField]) -> Lowered {
+    fn object(self, members: &[DictionaryField]) -> Result<Term, Diagnostic> {
         let names = members.iter().map(|member| member.key.value.clone()).collect();
         calls::object(names, self.terms(members.iter().map(|member| &*member.value))?)
     }
+
+    /// Lowers the arguments and the filter of a call, and refuses every other clause.
+    fn parse_call(self, function: &Function) -> Result<ParsedCall, Diagnostic> {
+        let refuse = |what: &dyn Display| {
+            Err(Diagnostic::unsupported(format_args!("{} in a call", excerpt(&what.to_string()))))
+        };
+        let list = match function {
+            Function { over: Some(_), .. } => {
+                return Err(Diagnostic::unsupported("OVER").with_help("give the step a `window`"));
+            }
+            Function { null_treatment: Some(treatment), .. } => return refuse(treatment),
+            _ if !function.within_group.is_empty() => return refuse(&"WITHIN GROUP"),
+            Function {
+                args: FunctionArguments::List(list),
+                parameters: FunctionArguments::None,
+                uses_odbc_syntax: false,
+                ..
+            } => list,
+            _ => return refuse(function),
+        };
+        if let Some(clause) = list.clauses.first() {
+            return refuse(clause);
+        }
+        let name = match function.name.0.as_slice() {
+            [part] if let Some(name) = part.as_ident() => name.value.to_lowercase(),
+            _ => return refuse(&function.name),
+        };
+        let mut args = Vec::new();
+        let mut has_star = false;
+        for arg in &list.args {
+            match arg {
+                FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => args.push(self.term(expr)?),
+                FunctionArg::Unnamed(FunctionArgExpr::Wildcard) => {
+                    has_star = true;
+                    args.push(Term::RowValue);
+                }
+                _ => return refuse(arg),
+            }
+        }
+        let is_distinct = list.duplicate_treatment == Some(DuplicateTreatment::Distinct);
+        let filter = function.filter.as_deref().map(|filter| self.term(filter)).transpose()?;
+        Ok(ParsedCall { name, args, has_star, is_distinct, filter })
+    }
 }
 
-fn not(is_negated: bool, term: Lowered) -> Lowered {
-    if is_negated { Ok(Term::Apply(Op::Not, vec![term?])) } else { term }
+fn not(term: Term) -> Term {
+    Term::Apply(Op::Not, vec![term])
 }
 
-fn field(of: Term, name: &str) -> Term {
-    Term::Field(Box::new(of), name.into())
+fn not_if(is_negated: bool, term: Term) -> Term {
+    if is_negated { not(term) } else { term }
 }
 
-fn column(name: &Ident) -> Lowered {
+fn field(object: Term, name: &str) -> Term {
+    Term::Field(Box::new(object), name.into())
+}
+
+/// Lowers a bare name. A name in quotes is always a column, even if it is `ROWKEY` or the like.
+fn column(name: &Ident) -> Result<Term, Diagnostic> {
     if name.quote_style.is_none() {
-        calls::refuse_clock(&name.value, false)?;
+        calls::refuse_wall_clock(&name.value, false)?;
         if let Some(term) = pseudo_column(&name.value) {
             return Ok(term);
         }
     }
     Ok(Term::Column(name.value.clone()))
-}
-
-pub fn pseudo_column(name: &str) -> Option<Term> {
-    match name.to_ascii_uppercase().as_str() {
-        "ROWKEY" => Some(Term::RowKey),
-        "ROWTIME" => Some(Term::RowTime),
-        "ROWVALUE" => Some(Term::RowValue),
-        _ => None,
-    }
 }
 
 fn unsupported(expr: &Expr) -> Diagnostic {

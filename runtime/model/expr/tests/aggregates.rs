@@ -3,7 +3,7 @@
 use super::*;
 
 fn aggregation(parts: GroupParts) -> Result<Aggregation> {
-    Aggregation::compile(parts, &JSON, &signatures()).map_err(explained)
+    Aggregation::compile(parts, &JSON, &signatures()).map_err(to_error)
 }
 
 fn column(expression: &str) -> GroupParts<'_> {
@@ -12,7 +12,8 @@ fn column(expression: &str) -> GroupParts<'_> {
 
 /// Each call's value and payload, or `-` for none.
 fn arguments(aggregation: &Aggregation, record: Record) -> Vec<String> {
-    let arguments = aggregation.arguments(record, &mut Scratch::default(), &mut Fakes).unwrap();
+    let arguments =
+        aggregation.arguments(record, &mut Scratch::default(), &mut FakeGuests).unwrap();
     let show = |Argument { value, payload }| {
         value.to_json()
             + &payload.map_or(String::new(), |payload| format!(" {}", payload.to_json()))
@@ -23,7 +24,7 @@ fn arguments(aggregation: &Aggregation, record: Record) -> Vec<String> {
 fn row(aggregation: &Aggregation, results: &[Value]) -> Option<String> {
     let group = Group { key: b"k", timestamp: 5, window: Some((0, 10)), results };
     let mut scratch = Scratch::default();
-    let row = aggregation.row(group, &mut scratch, &mut Fakes).unwrap();
+    let row = aggregation.row(group, &mut scratch, &mut FakeGuests).unwrap();
     row.map(|row| String::from_utf8_lossy(row).into())
 }
 
@@ -118,7 +119,7 @@ fn the_deepest_column_fits_in_the_deepest_having() {
 }
 
 #[test]
-fn mistakes() {
+fn misused_aggregates_are_refused() {
     for (expression, phrase) in [
         ("i + sum(i)", "`i` is neither in `group-by` nor inside an aggregate"),
         ("o.p", "latest(o.p)"),

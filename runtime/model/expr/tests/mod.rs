@@ -1,7 +1,7 @@
-//! Tests of the module as its users call it, and what they share.
+//! Tests of expressions through the module's public interface, and the helpers that they share.
 
 mod aggregates;
-mod mistakes;
+mod diagnostics;
 mod properties;
 mod records;
 mod values;
@@ -45,10 +45,10 @@ fn signatures() -> Vec<Signature> {
 #[error("the guest trapped")]
 struct Trap;
 
-/// Runs the scalars of [`signatures`].
-struct Fakes;
+/// Implements the scalar functions of [`signatures`].
+struct FakeGuests;
 
-impl Guests for Fakes {
+impl Guests for FakeGuests {
     fn call(&mut self, function: usize, value: &[u8]) -> Result<String> {
         match function {
             0 => Ok(format!(" {}\n", str::from_utf8(value)?)),
@@ -62,26 +62,27 @@ fn record(value: &str) -> Record<'_> {
     Record { key: Some(b"k"), value: Some(value.as_bytes()), timestamp: 5, ..Record::default() }
 }
 
-fn explained(diagnostic: Diagnostic) -> anyhow::Error {
-    anyhow!("mistake: {}; {}", diagnostic.message, diagnostic.help.unwrap_or_default())
+/// Marks the message with `diagnostic:`, so that a test can tell it from an error at run time.
+fn to_error(diagnostic: Diagnostic) -> anyhow::Error {
+    anyhow!("diagnostic: {}; {}", diagnostic.message, diagnostic.help.unwrap_or_default())
 }
 
 fn compile(parts: Parts, shape: &Shape) -> Result<Projection> {
-    Projection::compile(parts, shape, &signatures()).map_err(explained)
+    Projection::compile(parts, shape, &signatures()).map_err(to_error)
 }
 
 fn select(expression: &str) -> Parts<'_> {
     Parts { select: Some(columns(&[("x", expression)])), ..Parts::default() }
 }
 
-/// The JSON of an expression's value.
+/// Evaluates an expression for a record with this value, and returns the result as JSON.
 fn eval_in(shape: &Shape, value: &str, expression: &str) -> Result<String> {
     let mut headers = HeadersBuf::default();
     headers.push(b"h", Some(b"first"));
     headers.push(b"h", Some(b"last"));
     let record = Record { headers: headers.headers(), ..record(value) };
     let (projection, mut scratch) = (compile(select(expression), shape)?, Scratch::default());
-    let row = projection.apply(record, &mut scratch, &mut Fakes)?.unwrap().value.unwrap();
+    let row = projection.apply(record, &mut scratch, &mut FakeGuests)?.unwrap().value.unwrap();
     Ok(str::from_utf8(&row[r#"{"x":"#.len()..row.len() - 1])?.into())
 }
 
@@ -91,7 +92,7 @@ fn eval(expression: &str) -> Result<String> {
 
 /// Checks lines of `expression => JSON`, or `expression => !phrase of the error`.
 #[track_caller]
-fn check_in(shape: &Shape, value: &str, table: &str) {
+fn assert_results_in(shape: &Shape, value: &str, table: &str) {
     let mut wrong = Vec::new();
     for line in table.lines().map(str::trim).filter(|line| !line.is_empty()) {
         let (expression, wanted) = line.rsplit_once(" => ").unwrap();
@@ -106,8 +107,8 @@ fn check_in(shape: &Shape, value: &str, table: &str) {
 }
 
 #[track_caller]
-fn check(table: &str) {
-    check_in(&JSON, ROW, table);
+fn assert_results(table: &str) {
+    assert_results_in(&JSON, ROW, table);
 }
 
 #[test]

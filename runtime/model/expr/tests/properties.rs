@@ -1,4 +1,4 @@
-//! What holds for all values.
+//! Properties that hold for all values.
 
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom as _;
@@ -87,7 +87,7 @@ fn no_extreme_value_panics_or_makes_bad_json() {
     {
         let name = builtin.names[0];
         // `map` takes its arguments in pairs.
-        for count in builtin.counts.clone().step_by(if name == "map" { 2 } else { 1 }).take(2) {
+        for count in builtin.arity.clone().step_by(if name == "map" { 2 } else { 1 }).take(2) {
             let args = |count| ["a", "b", "c", "a", "b"][..count].join(", ");
             if name.starts_with("timestamp") || name == "date_trunc" {
                 let call = |unit| format!("{name}({unit}, {})", args(count - 1));
@@ -104,7 +104,9 @@ fn no_extreme_value_panics_or_makes_bad_json() {
         for (a, b) in extremes.iter().flat_map(|a| extremes.iter().map(move |b| (a, b))) {
             let value =
                 format!(r#"{{"a":{a},"b":{b},"c":{}}}"#, extremes.choose(&mut random).unwrap());
-            if let Ok(Some(record)) = projection.apply(record(&value), &mut scratch, &mut Fakes) {
+            if let Ok(Some(record)) =
+                projection.apply(record(&value), &mut scratch, &mut FakeGuests)
+            {
                 let checked = write_as_json(record.value, Format::Json, &mut Vec::new());
                 assert!(checked.is_ok(), "{expression} of {value}");
             }

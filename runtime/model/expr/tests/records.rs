@@ -1,4 +1,4 @@
-//! Projections of whole records: shapes, keys, times, tombstones and sightings.
+//! Projections of whole records: shapes, keys, times, tombstones and field statistics.
 
 use super::*;
 use crate::fields::{Extractor, Field};
@@ -9,7 +9,7 @@ type Output = Option<(Option<String>, Option<String>, i64)>;
 fn apply(parts: Parts, record: Record) -> Result<Output> {
     let (projection, mut scratch) = (compile(parts, &JSON)?, Scratch::default());
     let shown = |bytes: Option<&[u8]>| bytes.map(|bytes| String::from_utf8_lossy(bytes).into());
-    let record = projection.apply(record, &mut scratch, &mut Fakes)?;
+    let record = projection.apply(record, &mut scratch, &mut FakeGuests)?;
     Ok(record.map(|record| (shown(record.key), shown(record.value), record.timestamp)))
 }
 
@@ -28,13 +28,33 @@ fn a_filter_passes_only_what_is_true() {
 
 #[test]
 fn a_value_is_read_only_if_a_field_is_wanted() {
-    check_in(&JSON, "{oops", "ROWKEY => \"k\"\n a => !is not JSON\n ROWVALUE => !is not JSON");
-    check_in(&JSON, " [1] ", "ROWVALUE => [1]\n ROWVALUE[1] => 1\n a => !not a JSON object");
-    check_in(&JSON, " null ", "a.b => null");
-    check_in(&JSON, r#"{"a":1} x"#, "a => !is not JSON");
-    check_in(&JSON, &format!(r#"{{"a":{}{}}}"#, "[".repeat(200), "]".repeat(200)), "a => !deeper");
-    check_in(&Shape::Opaque(Format::Text), "a\"", "upper(ROWVALUE) => \"A\\\"\"\n a => !ROWVALUE");
-    check_in(&Shape::Opaque(Format::Bytes), "a", "echo_back(*) => \"YQ==\"\n a => !ROWVALUE");
+    assert_results_in(
+        &JSON,
+        "{oops",
+        "ROWKEY => \"k\"\n a => !is not JSON\n ROWVALUE => !is not JSON",
+    );
+    assert_results_in(
+        &JSON,
+        " [1] ",
+        "ROWVALUE => [1]\n ROWVALUE[1] => 1\n a => !not a JSON object",
+    );
+    assert_results_in(&JSON, " null ", "a.b => null");
+    assert_results_in(&JSON, r#"{"a":1} x"#, "a => !is not JSON");
+    assert_results_in(
+        &JSON,
+        &format!(r#"{{"a":{}{}}}"#, "[".repeat(200), "]".repeat(200)),
+        "a => !deeper",
+    );
+    assert_results_in(
+        &Shape::Opaque(Format::Text),
+        "a\"",
+        "upper(ROWVALUE) => \"A\\\"\"\n a => !ROWVALUE",
+    );
+    assert_results_in(
+        &Shape::Opaque(Format::Bytes),
+        "a",
+        "echo_back(*) => \"YQ==\"\n a => !ROWVALUE",
+    );
 }
 
 #[test]
@@ -72,7 +92,7 @@ fn times_are_checked() {
     assert_refused(time("neg"), &["before 1970"]);
     assert_refused(time("from_unixtime(neg)"), &["before 1970"]);
     assert_refused(time("lst"), &["null", "did you mean `list`?"]);
-    assert_refused(time("i > 1"), &["mistake: `time` must be"]);
+    assert_refused(time("i > 1"), &["diagnostic: `time` must be"]);
 }
 
 #[test]
@@ -88,14 +108,14 @@ fn a_tombstone_keeps_what_would_come_from_its_value() {
 }
 
 #[test]
-fn shapes_settle_names() {
-    check_in(
+fn shapes_resolve_names() {
+    assert_results_in(
         &object(&["fare", "zone"]),
         "{}",
         "fares => !did you mean `fare`?\n q => !`fare`, `zone`",
     );
     let value = r#"{"a":{"id":1,"x":2},"b":{"id":3,"y":4}}"#;
-    check_in(
+    assert_results_in(
         &joined(("a", JSON), ("b", JSON)),
         value,
         "[x, y, b.id, z] => [2,4,3,null]
@@ -103,13 +123,17 @@ fn shapes_settle_names() {
          id => !in `id`: `id` is ambiguous: both sides have it; write `a.id` or `b.id`",
     );
     let known = joined(("a", object(&["id", "x"])), ("b", object(&["id", "y"])));
-    check_in(
+    assert_results_in(
         &known,
         value,
-        "x + y => 6\n id => !mistake: `id` is ambiguous\n a.y => !no column `y`",
+        "x + y => 6\n id => !diagnostic: `id` is ambiguous\n a.y => !no column `y`",
     );
-    check_in(&known, r#"{"a":{"id":1,"x":2},"b":null}"#, "[b, b.y, y] => [null,null,null]");
-    check_in(
+    assert_results_in(
+        &known,
+        r#"{"a":{"id":1,"x":2},"b":null}"#,
+        "[b, b.y, y] => [null,null,null]",
+    );
+    assert_results_in(
         &joined(("ab", known), ("c", Shape::Opaque(Format::Text))),
         &format!(r#"{{"ab":{value},"c":"t"}}"#),
         "[y, ab.x, a.id, ab.b.id, c] => [4,2,1,3,\"t\"]\n c.x => !is text\n z => !no column `z`",
@@ -118,18 +142,24 @@ fn shapes_settle_names() {
 }
 
 #[test]
-fn sightings_tell_of_fields_that_are_never_there() {
+fn field_stats_report_fields_that_are_always_missing() {
     let field_stats = |shape: &Shape, expression, value| {
         let (projection, mut scratch) =
             (compile(select(expression), shape).unwrap(), Scratch::default());
         assert_eq!(projection.field_stats(&mut scratch), []);
         for _ in 0..2 {
-            projection.apply(record(value), &mut scratch, &mut Fakes).unwrap();
+            projection.apply(record(value), &mut scratch, &mut FakeGuests).unwrap();
         }
         let field_stats = projection.field_stats(&mut scratch).into_iter();
         assert_eq!(projection.field_stats(&mut scratch), []);
-        let show = |s: FieldStats| {
-            format!("{} {} {} {}", s.field, s.rows, s.found, s.hint.unwrap_or_default())
+        let show = |stats: FieldStats| {
+            format!(
+                "{} {} {} {}",
+                stats.field,
+                stats.rows,
+                stats.found,
+                stats.hint.unwrap_or_default()
+            )
         };
         field_stats.map(show).collect::<Vec<_>>()
     };

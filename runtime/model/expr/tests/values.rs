@@ -1,10 +1,10 @@
-//! What operators and functions give.
+//! The results of operators and functions.
 
 use super::*;
 
 #[test]
 fn fields() {
-    check(
+    assert_results(
         r#"
         d => 2.50
         o.p.q => 1e2
@@ -43,19 +43,23 @@ fn keywords_are_names() {
     for word in words.split(' ') {
         let value = format!(r#"{{"{word}":2,"o":{{"{word}":3}}}}"#);
         let sum = format!("{word} + o.{word} * ({word}) + CASE WHEN true THEN {word} END");
-        check_in(&JSON, &value, &format!("{word} => 2\n {sum} => 10\n 2 IN (1, {word}) => true"));
+        assert_results_in(
+            &JSON,
+            &value,
+            &format!("{word} => 2\n {sum} => 10\n 2 IN (1, {word}) => true"),
+        );
         if word != "all" {
-            check_in(&JSON, &value, &format!("abs({word}) => 2"));
+            assert_results_in(&JSON, &value, &format!("abs({word}) => 2"));
         }
         let shape = joined((word, JSON), ("other", JSON));
         let table = format!("abs({word}.v) + {word}.v => 2\n {word} IS NULL => false");
-        check_in(&shape, &format!(r#"{{"{word}":{{"v":1}},"other":null}}"#), &table);
+        assert_results_in(&shape, &format!(r#"{{"{word}":{{"v":1}},"other":null}}"#), &table);
     }
 }
 
 #[test]
 fn arithmetic() {
-    check(
+    assert_results(
         "
         1 + i * 2 - -neg => 8
         i / 2 => 3
@@ -96,7 +100,7 @@ fn arithmetic() {
 
 #[test]
 fn logic() {
-    check(
+    assert_results(
         "
         [nil AND no, nil AND yes, nil OR yes, nil OR no, NOT nil] => [false,null,true,null,null]
         no AND i / zero > 1 => false
@@ -123,7 +127,7 @@ fn logic() {
 
 #[test]
 fn casts() {
-    check(
+    assert_results(
         r#"
         [CAST(' 12 ' AS INT), (-d)::bigint, yes::integer, '1.5'::double] => [12,-2,1,1.5]
         ['TRUE'::boolean, zero::boolean, nil::boolean] => [true,false,null]
@@ -143,7 +147,7 @@ fn casts() {
 
 #[test]
 fn text_functions() {
-    check(
+    assert_results(
         r#"
         [LENGTH(s), position('l' IN s), position('z', s), instr(s, 'o')] => [5,3,0,5]
         [lower(s), ucase(s), reverse(s), 'it''s'] => ["héllo","HÉLLO","olléH","it's"]
@@ -175,7 +179,7 @@ fn text_functions() {
 
 #[test]
 fn times() {
-    check(
+    assert_results(
         r#"
         [at::timestamp, from_unixtime(ms), unix_timestamp(at)] => [1706693415250,1706693415250,1706693415250]
         [at > TIMESTAMP '2024-01-31 09:30:00', ms = at::timestamp] => [true,true]
@@ -213,7 +217,7 @@ fn times() {
 
 #[test]
 fn guests() {
-    check(
+    assert_results(
         r#"
         echo_back(s) => "Héllo"
         "echo-back"(i, d + 1) => [7,3.50]

@@ -1,12 +1,12 @@
-//! What is refused before any record is read.
+//! Expressions that are refused before any record is read.
 
 use super::*;
 
 #[test]
-fn mistakes_name_their_cause() {
-    check(
+fn diagnostics_name_their_cause() {
+    assert_results(
         r#"
-        i + => !mistake: the expression is not valid SQL
+        i + => !diagnostic: the expression is not valid SQL
         i j => !unexpected `j`
         'open => !not valid SQL
         lowr(s) => !did you mean `lower`?
@@ -17,7 +17,7 @@ fn mistakes_name_their_cause() {
         lower(s) FILTER => !after FILTER
         lower(s ORDER BY i) => !`ORDER BY i` in a call is not supported
         lower(x => s) => !not supported
-        sum(i) => !mistake: the aggregate `sum(i)` cannot be used here
+        sum(i) => !diagnostic: the aggregate `sum(i)` cannot be used here
         my_sketch(i) => !cannot be used here
         sum(i) OVER () => !OVER is not supported
         i IN (SELECT 1) => !a subquery is not supported
@@ -29,18 +29,18 @@ fn mistakes_name_their_cause() {
         i::decimal(2, 3) => !out of range
         now() => !wall clock
         CURRENT_TIMESTAMP => !wall clock
-        i + 'a' => !mistake: `+` takes a number or a time, not text
-        lower(s) > 1 => !mistake: text cannot be compared with a number
-        i + 1 AND yes => !mistake: `AND` takes true or false
-        1 / 0 => !mistake: 1 / 0 is a division by zero
-        at > TIMESTAMP 'soon' => !mistake: `soon` is not a valid date
+        i + 'a' => !diagnostic: `+` takes a number or a time, not text
+        lower(s) > 1 => !diagnostic: text cannot be compared with a number
+        i + 1 AND yes => !diagnostic: `AND` takes true or false
+        1 / 0 => !diagnostic: 1 / 0 is a division by zero
+        at > TIMESTAMP 'soon' => !diagnostic: `soon` is not a valid date
         INTERVAL '1' MONTH => !no fixed length
         INTERVAL '1-2' YEAR TO MONTH => !not supported
-        timestampdiff(FORTNIGHT, at, at) => !mistake: `FORTNIGHT` is not a unit
-        format_timestamp(at, 'YYYY') => !mistake: `YYYY` means nothing
-        regexp_like(s, '(') => !mistake: the regular expression `(` is not valid
+        timestampdiff(FORTNIGHT, at, at) => !diagnostic: `FORTNIGHT` is not a unit
+        format_timestamp(at, 'YYYY') => !diagnostic: `YYYY` means nothing
+        regexp_like(s, '(') => !diagnostic: the regular expression `(` is not valid
         regexp_like(s, '(\w{999}){999}') => !too large
-        regexp_extract(s, 'a', 1) => !mistake: `a` has no group 1
+        regexp_extract(s, 'a', 1) => !diagnostic: `a` has no group 1
         s LIKE 'a!' ESCAPE '!' => !ends in its escape
         {a: 1, a: 2} => !twice
         "#,
@@ -49,7 +49,7 @@ fn mistakes_name_their_cause() {
 }
 
 #[test]
-fn a_mistake_has_the_span_of_its_text() {
+fn a_diagnostic_has_the_span_of_its_text() {
     let parts = Parts { filter: Some(text("1 + 2")), ..Parts::default() };
     let diagnostic = Projection::compile(parts, &JSON, &[]).unwrap_err();
     assert_eq!(diagnostic.span, 3..8);

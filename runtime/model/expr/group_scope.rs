@@ -1,10 +1,10 @@
-//! The scope of an aggregate's row, in which the input is seen only through calls and the group.
+//! The scope of an aggregate's result row, which sees the input only through aggregate calls and `group-by`.
 
 use std::mem;
 
-use super::aggregation::Feed;
-use super::compile::{Bound, Input, Scope};
-use super::eval::{Expr, Expression};
+use super::aggregate_call::CallInputs;
+use super::compile::{BoundExpr, InputScope, Scope};
+use super::eval::{Expr, LabeledExpr};
 use super::kinds::{ANY, BOOL, JSON, Kinds, NUMBER, TIME};
 use super::op::Op;
 use super::syntax::{AggregateTerm, Term};
@@ -14,35 +14,39 @@ use crate::fields::Name;
 
 pub const WINDOW_COLUMNS: [&str; 2] = ["window_start", "window_end"];
 
-pub struct Grouped {
-    pub input: Input,
-    /// Each with its canonical spelling.
+pub struct GroupScope {
+    pub input: InputScope,
+    /// The `group-by` expressions, each after its canonical text.
     pub group_by: Vec<(String, Term)>,
     pub windowed: bool,
-    /// The columns that can be named. A use stands for the column's term, so that `having` can
-    /// guard a column that would fail.
+    /// The columns that `having` and `select` can name. Each use is compiled as the column's own term, so
+    /// that `having` can guard a column that would fail.
     pub named: Vec<(String, Term)>,
     pub calls: Vec<Call>,
-    pub feeds: Vec<Feed>,
+    pub call_inputs: Vec<CallInputs>,
 }
 
-impl Scope for Grouped {
-    fn lookup(&mut self, term: &Term, is_lazy: bool) -> Result<Option<Bound>, Diagnostic> {
+impl Scope for GroupScope {
+    fn lookup(
+        &mut self,
+        term: &Term,
+        is_conditional: bool,
+    ) -> Result<Option<BoundExpr>, Diagnostic> {
         match term {
             Term::Literal(_) | Term::RowKey => return Ok(None),
             Term::Aggregate(call) => return self.call(term.to_string(), call).map(Some),
             Term::Column(name) => {
                 if let Some(column) = self.named.iter().position(|(other, _)| other == name) {
-                    // A column does not see the others.
+                    // A column's term cannot name the other columns.
                     let named = mem::take(&mut self.named);
-                    let bound = self.bind(&named[column].1, is_lazy);
+                    let bound = self.bind(&named[column].1, is_conditional);
                     self.named = named;
                     return bound.map(Some);
                 }
                 if self.windowed && WINDOW_COLUMNS.contains(&name.as_str()) {
                     let is_start = name == WINDOW_COLUMNS[0];
-                    let node = if is_start { Expr::WindowStart } else { Expr::WindowEnd };
-                    return Ok(Some(Bound::new(node, NUMBER)));
+                    let expr = if is_start { Expr::WindowStart } else { Expr::WindowEnd };
+                    return Ok(Some(BoundExpr::new(expr, NUMBER)));
                 }
             }
             _ => {}
@@ -66,13 +70,13 @@ impl Scope for Grouped {
         }
     }
 
-    fn input(&mut self) -> &mut Input {
+    fn input(&mut self) -> &mut InputScope {
         &mut self.input
     }
 }
 
-impl Grouped {
-    /// The `group_by` expression that a term is equal to. After a join, `x` may stand for `side.x`.
+impl GroupScope {
+    /// Finds the `group-by` expression that equals `term`. After a join, `x` may stand for `side.x`.
     fn group(&self, term: &Term) -> Option<Term> {
         let spelling = term.to_string();
         if self.group_by.iter().any(|(other, _)| *other == spelling) {
@@ -83,10 +87,13 @@ impl Grouped {
         };
         let qualified = sides.each_ref().map(|(side, _)| format!("{}.{}", Name(side), Name(name)));
         let mut groups = self.group_by.iter().filter(|(other, _)| qualified.contains(other));
-        groups.next().filter(|_| groups.next().is_none()).map(|(_, group)| group.clone())
+        match (groups.next(), groups.next()) {
+            (Some((_, only)), None) => Some(only.clone()),
+            _ => None,
+        }
     }
 
-    /// Whether a term is a path into the input, rather than into something that the row has.
+    /// Whether a term is a path into the input, and not into a group or a column of the result row.
     fn is_input(&self, term: &Term) -> bool {
         self.group(term).is_none()
             && match term {
@@ -96,9 +103,10 @@ impl Grouped {
             }
     }
 
-    fn call(&mut self, id: String, term: &AggregateTerm) -> Result<Bound, Diagnostic> {
+    /// Binds an aggregate call, and adds it to `calls` unless a call with the same `id` is there.
+    fn call(&mut self, id: String, term: &AggregateTerm) -> Result<BoundExpr, Diagnostic> {
         let aggregate = term.aggregate;
-        let (takes, gives) = match aggregate {
+        let (accepted, returned) = match aggregate {
             Aggregate::Count | Aggregate::CountDistinct => (ANY, NUMBER),
             Aggregate::Sum => (NUMBER, NUMBER),
             Aggregate::Avg | Aggregate::Percentile(_) => (NUMBER.or(TIME), NUMBER),
@@ -106,13 +114,13 @@ impl Grouped {
             _ => (ANY, ANY),
         };
         if let Some(known) = self.calls.iter().position(|call| call.id == id) {
-            return Ok(Bound::new(Expr::Result(known), gives));
+            return Ok(BoundExpr::new(Expr::AggregateResult(known), returned));
         }
         let mut bind = |part: &Term, role: &str, wanted: Kinds| {
-            Ok::<_, Diagnostic>(self.input.bind(part, false)?.expect(role, wanted)?.node)
+            Ok::<_, Diagnostic>(self.input.bind(part, false)?.require_kinds(role, wanted)?.expr)
         };
         let role = format!("the argument of {}", excerpt(&term.spelling));
-        let values = term.values.iter().map(|value| bind(value, &role, takes));
+        let values = term.values.iter().map(|value| bind(value, &role, accepted));
         let mut values = values.collect::<Result<Vec<_>, _>>()?;
         let value = match aggregate {
             Aggregate::Guest(_) => Expr::Apply(Op::Array, values),
@@ -121,14 +129,18 @@ impl Grouped {
         let payload = term.payload.as_ref().map(|part| bind(part, &role, ANY)).transpose()?;
         let filter = term.filter.as_ref().map(|part| bind(part, "FILTER", BOOL)).transpose()?;
 
-        let named = |node| Expression::new(node, &id);
-        let feed =
-            Feed { filter: filter.map(named), value: named(value), payload: payload.map(named) };
-        self.feeds.push(feed);
+        let label = |expr| LabeledExpr::new(expr, &id);
+        let inputs = CallInputs {
+            filter: filter.map(label),
+            value: label(value),
+            payload: payload.map(label),
+        };
+        self.call_inputs.push(inputs);
         self.calls.push(Call { aggregate, id, span: self.input.span.clone() });
-        Ok(Bound::new(Expr::Result(self.calls.len() - 1), gives))
+        Ok(BoundExpr::new(Expr::AggregateResult(self.calls.len() - 1), returned))
     }
 
+    /// The diagnostic for a term that reads the input outside an aggregate call.
     fn ungrouped(&self, term: &Term) -> Diagnostic {
         let spelling = term.to_string();
         if WINDOW_COLUMNS.contains(&spelling.as_str()) {
