@@ -1,122 +1,138 @@
-//! Statements as they are written. Names that had no quotes are in upper case.
+//! The syntax tree of SQL statements. Names that were written without quotes are in upper case.
 
 use std::fmt::Display;
 use std::ops::{Deref, Range};
 
 use weir_model::diagnostic::Diagnostic;
-use weir_model::expr::terms::Term;
+use weir_model::expr::terms::{Op, Term};
 use weir_model::record::time::Millis;
 use weir_model::types::Type;
 
 use crate::JoinKind;
 
-/// Bytes of the text.
+/// A range of bytes in the SQL text.
 pub type Span = Range<usize>;
 
+/// A value, and the part of the SQL text that it came from. A `Located<()>` is only a location.
 #[derive(Clone, Debug)]
-pub struct At<T> {
-    pub it: T,
+pub struct Located<T> {
+    pub inner: T,
     pub span: Span,
 }
 
-pub type Expression = At<Term>;
+pub type Expression = Located<Term>;
 
 pub enum Statement {
-    Create(Create),
-    Function(Function),
+    Create(CreateRelation),
+    CreateFunction(CreateFunction),
     Insert {
-        target: At<String>,
+        target: Located<String>,
         query: Query,
     },
     Set {
-        name: At<String>,
-        value: At<String>,
+        name: Located<String>,
+        value: Located<String>,
     },
     Select(Query),
-    Show(At<String>),
-    Describe(At<String>),
-    Explain(Box<At<Statement>>),
-    /// What follows `EXPLAIN`, if that is only a name.
-    Named(At<String>),
+    Show(Located<String>),
+    Describe(Located<String>),
+    Explain(Box<Located<Statement>>),
+    /// The name of a stream or a table. This occurs only after `EXPLAIN`.
+    Name(Located<String>),
     Exit,
 }
 
-pub struct Create {
-    pub name: At<String>,
+/// `CREATE STREAM` or `CREATE TABLE`.
+pub struct CreateRelation {
+    pub name: Located<String>,
     pub is_table: bool,
-    /// Nothing may be inserted into it.
+    /// Whether this is a `CREATE SOURCE …`, into which nothing may be inserted.
     pub is_source: bool,
     pub if_exists: IfExists,
-    pub columns: Vec<Definition>,
-    pub properties: At<Vec<[At<String>; 2]>>,
+    pub columns: Vec<ColumnDefinition>,
+    pub properties: Located<Vec<Property>>,
     pub query: Option<Query>,
 }
 
+/// One `NAME = value` of a `WITH (…)`.
+#[derive(Clone)]
+pub struct Property {
+    pub name: Located<String>,
+    pub value: Located<String>,
+}
+
+/// What a `CREATE` does if its name is already declared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum IfExists {
     Fail,
+    /// `OR REPLACE`.
     Replace,
+    /// `IF NOT EXISTS`.
     Keep,
 }
 
-pub struct Definition {
-    pub name: At<String>,
+pub struct ColumnDefinition {
+    pub name: Located<String>,
     pub kind: Type,
     pub is_key: bool,
 }
 
+/// `CREATE FUNCTION`, which declares a function that a component exports.
 #[derive(Clone, Debug)]
-pub struct Function {
-    pub name: At<String>,
+pub struct CreateFunction {
+    pub name: Located<String>,
     pub is_aggregate: bool,
     pub if_exists: IfExists,
-    /// None if it takes any.
-    pub takes: Option<Vec<Type>>,
+    /// The types of the parameters, or `None` if the function accepts any arguments.
+    pub parameters: Option<Vec<Type>>,
     pub returns: Type,
-    pub component: At<String>,
-    /// Its name in the component.
+    pub component: Located<String>,
+    /// The function's name in the component.
     pub export: String,
 }
 
 pub struct Query {
-    /// Of the word `SELECT`.
+    /// The span of the word `SELECT`.
     pub span: Span,
-    pub items: Vec<Item>,
-    pub from: Source,
+    pub items: Vec<SelectItem>,
+    pub from: RelationRef,
     pub joins: Vec<Join>,
-    pub window: Option<At<Window>>,
+    pub window: Option<Located<Window>>,
     pub filter: Option<Expression>,
     pub group_by: Vec<Expression>,
     pub partition_by: Vec<Expression>,
     pub having: Option<Expression>,
-    pub emit: Option<At<Emit>>,
-    pub limit: Option<At<u64>>,
+    pub emit: Option<Located<Emit>>,
+    pub limit: Option<Located<u64>>,
 }
 
-pub enum Item {
-    /// `*`, or one source's.
-    All(At<Option<String>>),
-    One {
+pub enum SelectItem {
+    /// `*`, or `alias.*` with that alias.
+    Wildcard(Located<Option<String>>),
+    Expression {
         expression: Expression,
-        alias: Option<At<String>>,
+        alias: Option<Located<String>>,
     },
 }
 
-pub struct Source {
-    pub name: At<String>,
-    /// Its name, if it has no other.
-    pub alias: At<String>,
+/// A stream or a table that `FROM` or `JOIN` names.
+pub struct RelationRef {
+    pub name: Located<String>,
+    /// The alias, or the relation's own name if the query gives no alias.
+    pub alias: Located<String>,
 }
 
 pub struct Join {
-    pub kind: At<JoinKind>,
-    /// A `RIGHT JOIN`, which is a left one with the sides exchanged.
-    pub is_mirrored: bool,
-    pub with: Source,
-    pub within: Option<At<Within>>,
+    pub kind: Located<JoinKind>,
+    /// Whether this is a `RIGHT JOIN`, which runs as a left join with the sides exchanged.
+    pub is_right_join: bool,
+    /// The relation that follows the word `JOIN`.
+    pub with: RelationRef,
+    pub within: Option<Located<Within>>,
     pub on: Expression,
 }
 
+/// The `WITHIN` clause of a join of two streams.
 #[derive(Clone, Copy)]
 pub struct Within {
     pub before: Millis,
@@ -126,7 +142,7 @@ pub struct Within {
 
 #[derive(Clone, Copy)]
 pub struct Window {
-    /// Or a session's gap.
+    /// The window's size, or a session's inactivity gap.
     pub size: Millis,
     pub advance: Option<Millis>,
     pub is_session: bool,
@@ -139,9 +155,20 @@ pub enum Emit {
     Final,
 }
 
-impl<T> At<T> {
-    pub fn with<U>(&self, it: U) -> At<U> {
-        At { it, span: self.span.clone() }
+impl Located<()> {
+    pub fn at(span: Span) -> Self {
+        Self { inner: (), span }
+    }
+}
+
+impl<T> Located<T> {
+    /// Gives another value the same span.
+    pub fn with_value<U>(&self, inner: U) -> Located<U> {
+        Located { inner, span: self.span.clone() }
+    }
+
+    pub fn location(&self) -> Located<()> {
+        self.with_value(())
     }
 
     pub fn diagnostic(&self, message: impl Into<String>) -> Diagnostic {
@@ -153,46 +180,84 @@ impl<T> At<T> {
     }
 }
 
-impl<T> Deref for At<T> {
+impl<T> Deref for Located<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
-        &self.it
+        &self.inner
     }
 }
 
 impl Query {
-    pub fn sources(&self) -> impl Iterator<Item = &Source> {
+    /// The relations of `FROM` and of each `JOIN`, in order.
+    pub fn sources(&self) -> impl Iterator<Item = &RelationRef> {
         [&self.from].into_iter().chain(self.joins.iter().map(|join| &join.with))
     }
 
-    /// Those of the items and of `HAVING`.
-    pub fn results(&self) -> impl Iterator<Item = &Expression> {
+    /// The expressions of the select list and of `HAVING`.
+    pub fn output_expressions(&self) -> impl Iterator<Item = &Expression> {
         let items = self.items.iter().filter_map(|item| match item {
-            Item::One { expression, .. } => Some(expression),
-            Item::All(_) => None,
+            SelectItem::Expression { expression, .. } => Some(expression),
+            SelectItem::Wildcard(_) => None,
         });
         items.chain(&self.having)
     }
 
     pub fn expressions(&self) -> impl Iterator<Item = &Expression> {
         let keys = self.group_by.iter().chain(&self.partition_by);
-        self.results().chain(&self.filter).chain(keys).chain(self.joins.iter().map(|join| &join.on))
+        self.output_expressions()
+            .chain(&self.filter)
+            .chain(keys)
+            .chain(self.joins.iter().map(|join| &join.on))
+    }
+
+    /// Whether the query aggregates, which it does if it has a `GROUP BY` or calls an aggregate function.
+    pub fn is_grouped(&self) -> bool {
+        let is_aggregate = |term: &Term| matches!(term, Term::Aggregate(_));
+        !self.group_by.is_empty()
+            || self.output_expressions().any(|term| contains(term, &is_aggregate))
     }
 }
 
-/// Whether a term, or any within it, is of some kind.
-pub fn has(term: &Term, is_it: &impl Fn(&Term) -> bool) -> bool {
-    is_it(term)
-        || match term {
-            Term::Field(object, _) => has(object, is_it),
-            Term::Apply(_, args) => args.iter().any(|arg| has(arg, is_it)),
-            Term::Aggregate(call) => call
-                .values
-                .iter()
-                .chain(&call.payload)
-                .chain(&call.filter)
-                .any(|arg| has(arg, is_it)),
-            _ => false,
+/// Whether `predicate` holds for a term, or for any term inside it.
+pub fn contains(term: &Term, predicate: &impl Fn(&Term) -> bool) -> bool {
+    if predicate(term) {
+        return true;
+    }
+    match term {
+        Term::Field(object, _) => contains(object, predicate),
+        Term::Apply(_, args) => args.iter().any(|arg| contains(arg, predicate)),
+        Term::Aggregate(call) => {
+            let mut parts = call.values.iter().chain(&call.payload).chain(&call.filter);
+            parts.any(|part| contains(part, predicate))
         }
+        _ => false,
+    }
+}
+
+/// The operands of an `AND`, or else the condition itself.
+pub fn conjuncts(condition: &Term) -> &[Term] {
+    match condition {
+        Term::Apply(Op::And, operands) => operands,
+        _ => std::slice::from_ref(condition),
+    }
+}
+
+/// The two sides of a term that is `a = b`.
+pub fn as_equality(term: &Term) -> Option<[&Term; 2]> {
+    match term {
+        Term::Apply(Op::Compare(comparison), args)
+            if comparison.symbol == "="
+                && let [left, right] = &args[..] =>
+        {
+            Some([left, right])
+        }
+        _ => None,
+    }
+}
+
+/// Whether a term is `alias.column`.
+pub fn is_qualified_column(term: &Term, alias: &str, column: &str) -> bool {
+    let Term::Field(object, name) = term else { return false };
+    name == column && matches!(&**object, Term::Column(qualifier) if qualifier == alias)
 }

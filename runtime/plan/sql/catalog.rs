@@ -1,11 +1,16 @@
-//! What is known of a stream or a table.
+//! The description of a stream or a table, and finding one by name.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use weir_model::codec::Part;
+use weir_model::diagnostic::suggest;
 use weir_model::types::{Columns, Type};
 
-/// A stream or a table. Servers keep these with the version that declared them.
+use super::SqlResult;
+use super::ast::Located;
+
+/// A stream or a table. A server stores it with the application version that declared it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct Relation {
@@ -13,25 +18,27 @@ pub struct Relation {
     pub is_table: bool,
     pub columns: Vec<Column>,
     pub topic: String,
-    /// As SQL names them.
+    /// The key's format, as SQL names it.
     pub key_format: String,
+    /// The value's format, as SQL names it.
     pub value_format: String,
-    /// What a manifest's source needs to read the topic, beside its columns.
+    /// The manifest settings, other than the columns, that a source or a sink needs for the topic.
     #[schema(value_type = Object)]
     pub settings: toml::Table,
-    /// The windows that its rows are of, as a manifest has them.
+    /// The windows that the rows belong to, in a manifest's notation.
     #[schema(value_type = Option<Object>)]
     pub window: Option<toml::Table>,
-    /// Each window has one row, once it has closed.
+    /// Whether each window has only one row, written when the window closes.
     pub is_final: bool,
-    /// A query fills it.
+    /// Whether a query produces the rows.
     pub is_derived: bool,
-    /// Nothing may be inserted into it.
+    /// Whether it was declared with `CREATE SOURCE`, so that nothing may be inserted into it.
     pub is_source: bool,
-    /// Its application has all its rows in a store of its name.
+    /// Whether the application keeps all the rows in a store of the same name.
     pub is_stored: bool,
+    /// The SQL statement that declared it.
     pub statement: String,
-    /// The application that has it, if one does.
+    /// The deployed application that declared it, if any.
     pub app: Option<String>,
 }
 
@@ -49,11 +56,12 @@ impl Relation {
         noun(self.is_table)
     }
 
-    /// As a shell knows one of an application's, whose files it has in `folder`.
+    /// Marks the relation as belonging to the deployed application `app`. Its schema files get the prefix
+    /// `folder`, under which the shell keeps that application's files.
     pub fn deployed(mut self, app: &str, folder: &str) -> Self {
         for setting in ["schema", "key-schema"] {
             if let Some(toml::Value::String(file)) =
-                self.settings.get_mut(setting).and_then(|it| it.get_mut("file"))
+                self.settings.get_mut(setting).and_then(|schema| schema.get_mut("file"))
             {
                 file.insert_str(0, folder);
             }
@@ -61,8 +69,9 @@ impl Relation {
         Self { app: Some(app.to_owned()), ..self }
     }
 
-    /// Those of the key, or the others.
-    pub(super) fn part(&self, is_key: bool) -> Columns {
+    /// The columns of the key, or those of the value.
+    pub(super) fn columns_of(&self, part: Part) -> Columns {
+        let is_key = part == Part::Key;
         let columns = self.columns.iter().filter(|column| column.is_key == is_key);
         columns.map(|column| (column.name.clone(), column.kind.clone())).collect()
     }
@@ -70,4 +79,35 @@ impl Relation {
 
 pub(super) fn noun(is_table: bool) -> &'static str {
     if is_table { "table" } else { "stream" }
+}
+
+/// Finds a relation by name. Several applications may declare the same name over the same topic. Then a local
+/// declaration is preferred, next one that a query produces, and next one that has a store.
+pub(super) fn find_relation<'r>(
+    relations: &'r [Relation],
+    name: &Located<String>,
+) -> SqlResult<&'r Relation> {
+    let candidates = || relations.iter().filter(|relation| relation.name == name.inner);
+    let preference =
+        |relation: &&Relation| (relation.app.is_none(), relation.is_derived, relation.is_stored);
+    let Some(best) = candidates().max_by_key(preference) else {
+        let names = Vec::from_iter(relations.iter().map(|relation| &*relation.name));
+        let help = if names.is_empty() {
+            "declare it with CREATE STREAM or CREATE TABLE".into()
+        } else {
+            suggest(name, &names).replace("the fields there are", "there are")
+        };
+        return Err(name
+            .diagnostic(format!("there is no stream or table `{}`", name.inner))
+            .with_help(help));
+    };
+    if let Some(one) = &best.app
+        && let Some(conflicting) = candidates().find(|relation| relation.topic != best.topic)
+        && let Some(other) = &conflicting.app
+    {
+        return Err(name
+            .diagnostic(format!("both {one} and {other} have a `{}`", name.inner))
+            .with_help("choose one with --app"));
+    }
+    Ok(best)
 }

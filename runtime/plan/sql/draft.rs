@@ -1,4 +1,5 @@
-//! A manifest that is being written, with the place in the SQL of each of its lines.
+//! A manifest that is being written. Each line remembers the SQL that it came from, so that the planner's
+//! diagnostics can be shown in the SQL text.
 
 use toml::Value;
 
@@ -8,72 +9,96 @@ use super::ast::Span;
 use crate::{Invalid, Manifest, Written};
 
 #[derive(Default)]
-pub struct Draft {
+pub struct ManifestDraft {
+    /// The settings before the first header.
     pub top: Section,
     sections: Vec<Section>,
 }
 
+/// One TOML table of the manifest.
 #[derive(Clone, Default)]
 pub struct Section {
+    /// The table's dotted name, which is empty for the top level.
     header: String,
     span: Span,
     lines: Vec<(String, Span)>,
-    /// Such as a step's `select`.
-    inner: Vec<Section>,
+    /// The nested tables, such as a step's `select`.
+    subsections: Vec<Section>,
 }
 
-fn key(name: &str) -> String {
+/// Quotes a name if TOML requires that of a key.
+fn toml_key(name: &str) -> String {
     let is_bare = !name.is_empty()
-        && name.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_".contains(&it));
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
     if is_bare { name.into() } else { serde_json::Value::from(name).to_string() }
 }
 
 impl Section {
-    /// `kind` is `source`, `table`, `step` or `sink`.
-    pub fn new(kind: &str, name: &str, span: &Span) -> Self {
-        Self { header: format!("{kind}.{}", key(name)), span: span.clone(), ..Self::default() }
+    /// `parent` is `source`, `table`, `step` or `sink`, or else the header of the enclosing section.
+    pub fn new(parent: &str, name: &str, span: &Span) -> Self {
+        Self {
+            header: format!("{parent}.{}", toml_key(name)),
+            span: span.clone(),
+            ..Self::default()
+        }
     }
 
-    pub fn set(&mut self, name: &str, value: impl Into<Value>, span: &Span) {
-        self.set_dotted(&key(name), value.into(), span);
+    /// Adds a setting whose diagnostics are shown at the section's own span.
+    pub fn set(&mut self, name: &str, value: impl Into<Value>) {
+        self.set_at(name, value, &self.span.clone());
     }
 
-    /// `key` is TOML already.
-    pub fn set_dotted(&mut self, key: &str, value: Value, span: &Span) {
+    /// Adds a setting whose diagnostics are shown at `span`.
+    pub fn set_at(&mut self, name: &str, value: impl Into<Value>, span: &Span) {
+        self.set_dotted_at(&toml_key(name), value.into(), span);
+    }
+
+    /// Like [`Self::set_at`], for a `key` that is already in TOML's syntax, such as `limits.memory`.
+    pub fn set_dotted_at(&mut self, key: &str, value: Value, span: &Span) {
         self.lines.push((format!("{key} = {value}"), span.clone()));
     }
 
-    /// As [`Self::set`], for what the whole section is the place of.
-    pub fn put(&mut self, name: &str, value: impl Into<Value>) {
-        self.set(name, value, &self.span.clone());
-    }
-
-    /// Adds a table of its own, and returns that.
+    /// Adds a nested table, and returns it.
     pub fn table(&mut self, name: &str) -> &mut Self {
-        self.inner.push_mut(Self::new(&self.header, name, &self.span))
+        self.subsections.push_mut(Self::new(&self.header, name, &self.span))
     }
 
-    pub fn put_columns(&mut self, name: &str, columns: Columns) {
+    /// Adds a nested table with the type of each column.
+    pub fn set_columns(&mut self, name: &str, columns: Columns) {
         let table = self.table(name);
-        columns.into_iter().for_each(|(name, kind)| table.put(&name, kind.to_string()));
-    }
-
-    pub fn size(&self) -> usize {
-        self.lines.iter().map(|(line, _)| line.len()).chain(self.inner.iter().map(Self::size)).sum()
-    }
-
-    fn write(&self, text: &mut String, places: &mut Vec<(usize, Span)>) {
-        let header = Some((format!("\n[{}]", self.header), self.span.clone()))
-            .filter(|_| !self.header.is_empty());
-        for (line, span) in header.iter().chain(&self.lines) {
-            places.push((text.len(), span.clone()));
-            text.extend([line, "\n"]);
+        for (name, kind) in columns {
+            table.set(&name, kind.to_string());
         }
-        self.inner.iter().for_each(|inner| inner.write(text, places));
+    }
+
+    /// The size of the settings in bytes, without the headers.
+    fn size(&self) -> usize {
+        self.lines
+            .iter()
+            .map(|(line, _)| line.len())
+            .chain(self.subsections.iter().map(Self::size))
+            .sum()
+    }
+
+    /// Appends the section to `toml`, and to `origins` the offset of each line with the SQL that it came from.
+    fn write(&self, toml: &mut String, origins: &mut Vec<(usize, Span)>) {
+        let mut write_line = |line: &str, span: &Span| {
+            origins.push((toml.len(), span.clone()));
+            toml.extend([line, "\n"]);
+        };
+        if !self.header.is_empty() {
+            write_line(&format!("\n[{}]", self.header), &self.span);
+        }
+        for (line, span) in &self.lines {
+            write_line(line, span);
+        }
+        for subsection in &self.subsections {
+            subsection.write(toml, origins);
+        }
     }
 }
 
-impl Draft {
+impl ManifestDraft {
     pub fn add(&mut self, section: Section) {
         self.sections.push(section);
     }
@@ -86,13 +111,14 @@ impl Draft {
         self.sections.is_empty()
     }
 
-    /// `text` is the SQL.
-    pub fn finish(self, path: &str, text: &str) -> Result<Manifest, Invalid> {
-        let (mut toml, mut places) = (String::new(), Vec::new());
-        [&self.top]
-            .into_iter()
-            .chain(&self.sections)
-            .for_each(|it| it.write(&mut toml, &mut places));
-        Manifest::made_from(Written { path: path.into(), text: text.into(), places }, &toml)
+    /// Writes the draft as TOML, and parses that as a manifest whose diagnostics point into `sql`.
+    pub fn finish(self, path: &str, sql: &str) -> Result<Manifest, Invalid> {
+        let mut toml = String::new();
+        let mut origins = Vec::new();
+        self.top.write(&mut toml, &mut origins);
+        for section in &self.sections {
+            section.write(&mut toml, &mut origins);
+        }
+        Manifest::made_from(Written { path: path.into(), text: sql.into(), places: origins }, &toml)
     }
 }

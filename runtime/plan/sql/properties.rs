@@ -1,13 +1,13 @@
-//! A `WITH (…)`, and the settings of a source or a sink that it comes to.
+//! Reads the properties of a `WITH (…)`, and translates those about formats into a manifest's settings.
 
-use toml::{Table, Value};
+use toml::Table;
 
 use weir_model::codec::Part;
 use weir_model::diagnostic::nearest;
 use weir_model::types::{Columns, Type};
 
-use super::Outcome;
-use super::ast::{At, Function};
+use super::SqlResult;
+use super::ast::{CreateFunction, Located, Property};
 use super::catalog::Relation;
 
 const FORMATS: [&str; 10] = [
@@ -23,82 +23,94 @@ const FORMATS: [&str; 10] = [
     "NONE",
 ];
 
-/// Those that have not been taken yet, and the names that have been asked for.
+/// The properties of one statement. The statement takes those that it supports, and any others are refused.
 pub struct Properties {
-    left: Vec<[At<String>; 2]>,
-    asked: Vec<String>,
-    pub place: At<()>,
+    remaining: Vec<Property>,
+    /// The names that the statement has asked for, which are offered in place of an unknown name.
+    supported: Vec<String>,
+    pub location: Located<()>,
 }
 
 impl Properties {
-    pub fn new(all: &At<Vec<[At<String>; 2]>>) -> Outcome<Self> {
-        match (1..all.len()).find(|&at| all[..at].iter().any(|[name, _]| name.it == all[at][0].it))
-        {
-            Some(at) => Err(all[at][0].diagnostic(format!("{} is given twice", all[at][0].it))),
-            None => Ok(Self { left: all.it.clone(), asked: Vec::new(), place: all.with(()) }),
+    /// Fails if a property is given twice.
+    pub fn new(all: &Located<Vec<Property>>) -> SqlResult<Self> {
+        for (index, Property { name, .. }) in all.iter().enumerate() {
+            if all[..index].iter().any(|earlier| earlier.name.inner == name.inner) {
+                return Err(name.diagnostic(format!("{} is given twice", name.inner)));
+            }
         }
+        Ok(Self { remaining: all.inner.clone(), supported: Vec::new(), location: all.location() })
     }
 
-    pub fn take(&mut self, name: &str) -> Option<At<String>> {
-        self.asked.push(name.into());
-        self.left.extract_if(.., |[own, _]| own.it == name).next().map(|[_, value]| value)
+    pub fn take(&mut self, name: &str) -> Option<Located<String>> {
+        self.supported.push(name.into());
+        let index = self.remaining.iter().position(|property| property.name.inner == name)?;
+        Some(self.remaining.remove(index).value)
     }
 
-    pub fn number(&mut self, name: &str) -> Outcome<Option<Value>> {
-        let number = self.take(name).map(|it| {
-            it.parse::<i64>().map_err(|_| it.diagnostic(format!("{name} is a whole number")))
-        });
-        Ok(number.transpose()?.map(Value::from))
+    pub fn take_integer(&mut self, name: &str) -> SqlResult<Option<i64>> {
+        let Some(value) = self.take(name) else { return Ok(None) };
+        value.parse().map(Some).map_err(|_| value.diagnostic(format!("{name} is a whole number")))
     }
 
-    pub fn flag(&mut self, name: &str) -> Outcome<bool> {
-        Ok(self.switch(name)?.unwrap_or(false))
+    pub fn take_boolean(&mut self, name: &str) -> SqlResult<Option<bool>> {
+        let Some(value) = self.take(name) else { return Ok(None) };
+        value
+            .to_lowercase()
+            .parse()
+            .map(Some)
+            .map_err(|_| value.diagnostic(format!("{name} is TRUE or FALSE")))
     }
 
-    /// TRUE or FALSE, if it is given.
-    pub fn switch(&mut self, name: &str) -> Outcome<Option<bool>> {
-        let parse = |it: At<String>| {
-            it.to_lowercase().parse().map_err(|_| it.diagnostic(format!("{name} is TRUE or FALSE")))
-        };
-        self.take(name).map(parse).transpose()
+    /// Takes a boolean property that is false by default.
+    pub fn take_flag(&mut self, name: &str) -> SqlResult<bool> {
+        Ok(self.take_boolean(name)?.unwrap_or(false))
     }
 
-    /// Refuses any that is left.
-    pub fn finish(mut self) -> Outcome<()> {
-        let Some([name, _]) = self.left.pop() else { return Ok(()) };
-        self.asked.sort();
-        self.asked.dedup();
-        let help = match (&**name, nearest(&name, self.asked.iter().map(String::as_str))) {
+    /// Fails if any property has not been taken.
+    pub fn finish(mut self) -> SqlResult<()> {
+        let Some(Property { name, .. }) = self.remaining.pop() else { return Ok(()) };
+        self.supported.sort();
+        self.supported.dedup();
+        let help = match (name.as_str(), nearest(&name, self.supported.iter().map(String::as_str)))
+        {
             ("REPLICAS", _) => "the operator sets that, with --replication-factor".into(),
             ("KEY", _) => "write KEY or PRIMARY KEY after the column's type".into(),
             (_, Some(near)) => format!("did you mean {near}?"),
-            _ => format!("this statement takes {}", self.asked.join(", ")),
+            _ => format!("this statement takes {}", self.supported.join(", ")),
         };
-        Err(name.unsupported(format_args!("the property {}", name.it)).with_help(help))
+        Err(name.unsupported(format_args!("the property {}", name.inner)).with_help(help))
     }
 
-    /// Sets a relation's formats, with all the settings that need no columns. `codec` is the property
-    /// that names a guest's function, and the setting for that.
-    pub fn formats(
+    /// Takes the `property` that names a guest's function as the value's codec. The function goes in the
+    /// relation's `setting`.
+    pub fn take_custom_codec(
         &mut self,
         relation: &mut Relation,
-        codec: [&str; 2],
-        functions: &[Function],
-    ) -> Outcome<()> {
-        let both = self.take("FORMAT");
-        let [key, value] =
-            ["KEY_FORMAT", "VALUE_FORMAT"].map(|name| self.take(name).or(both.clone()));
-        if let Some(name) = self.take(codec[0]) {
-            let function =
-                functions.iter().find(|it| it.name.eq_ignore_ascii_case(&name) && !it.is_aggregate);
-            let function = function.ok_or_else(|| {
+        property: &str,
+        setting: &str,
+        functions: &[CreateFunction],
+    ) -> SqlResult<()> {
+        let Some(name) = self.take(property) else { return Ok(()) };
+        let function = functions
+            .iter()
+            .find(|function| function.name.eq_ignore_ascii_case(&name) && !function.is_aggregate)
+            .ok_or_else(|| {
                 name.diagnostic("there is no such function")
                     .with_help("declare it before, with CREATE FUNCTION")
             })?;
-            relation.settings.insert(codec[1].into(), function.export.clone().into());
-            relation.settings.insert("component".into(), function.component.it.clone().into());
-            relation.value_format = "CUSTOM".into();
-        }
+        relation.settings.insert(setting.into(), function.export.clone().into());
+        relation.settings.insert("component".into(), function.component.inner.clone().into());
+        relation.value_format = "CUSTOM".into();
+        Ok(())
+    }
+
+    /// Sets a relation's formats, and those of their settings that do not depend on the columns.
+    /// [`set_encodings`] adds the rest.
+    pub fn take_formats(&mut self, relation: &mut Relation) -> SqlResult<()> {
+        let both = self.take("FORMAT");
+        let key = self.take("KEY_FORMAT").or(both.clone());
+        let value = self.take("VALUE_FORMAT").or(both);
         if let Some(value) = value {
             relation.value_format = format_name(&value)?;
         }
@@ -108,48 +120,58 @@ impl Properties {
             None => {}
         }
         let formats = [&relation.key_format, &relation.value_format];
-        if formats.iter().any(|it| it.ends_with("_NOSR")) {
-            if formats.iter().any(|it| matches!(&***it, "AVRO" | "PROTOBUF")) {
-                return Err(self.place.unsupported("a registry for only one of key and value"));
+        if formats.iter().any(|format| format.ends_with("_NOSR")) {
+            if formats.iter().any(|format| matches!(format.as_str(), "AVRO" | "PROTOBUF")) {
+                return Err(self.location.unsupported("a registry for only one of key and value"));
             }
             relation.settings.insert("registry".into(), false.into());
         }
-        if let Some(delimiter) = self.take("VALUE_DELIMITER") {
-            let spelled = [("TAB", "\t"), ("SPACE", " ")]
-                .into_iter()
-                .find(|it| delimiter.eq_ignore_ascii_case(it.0));
-            relation
-                .settings
-                .insert("delimiter".into(), spelled.map_or(&**delimiter, |it| it.1).into());
+        if let Some(given) = self.take("VALUE_DELIMITER") {
+            let delimiter = match given.to_ascii_uppercase().as_str() {
+                "TAB" => "\t",
+                "SPACE" => " ",
+                _ => given.as_str(),
+            };
+            relation.settings.insert("delimiter".into(), delimiter.into());
         }
         for (part, setting) in [("KEY", "key-schema"), ("VALUE", "schema")] {
-            let mut schema = Table::new();
-            for (property, setting) in
-                [("FILE", "file"), ("SUBJECT", "subject"), ("FULL_NAME", "message")]
-            {
-                schema.extend(
-                    self.take(&format!("{part}_SCHEMA_{property}"))
-                        .map(|it| (setting.into(), it.it.into())),
-                );
+            let schema = self.take_schema(part)?;
+            if !schema.is_empty() {
+                relation.settings.insert(setting.into(), schema.into());
             }
-            schema.extend(self.number(&format!("{part}_SCHEMA_ID"))?.map(|id| ("id".into(), id)));
-            relation.settings.extend((!schema.is_empty()).then(|| (setting.into(), schema.into())));
         }
         Ok(())
     }
-}
 
-fn format_name(given: &At<String>) -> Outcome<String> {
-    let name = given.to_uppercase();
-    match FORMATS.contains(&&*name) {
-        true => Ok(name),
-        false => Err(given
-            .unsupported(format_args!("the format {name}"))
-            .with_help(format!("use one of {}", FORMATS.join(", ")))),
+    /// Takes the properties that identify the schema of `part`, which is `KEY` or `VALUE`.
+    fn take_schema(&mut self, part: &str) -> SqlResult<Table> {
+        let mut schema = Table::new();
+        for (property, setting) in
+            [("FILE", "file"), ("SUBJECT", "subject"), ("FULL_NAME", "message")]
+        {
+            if let Some(value) = self.take(&format!("{part}_SCHEMA_{property}")) {
+                schema.insert(setting.into(), value.inner.into());
+            }
+        }
+        if let Some(id) = self.take_integer(&format!("{part}_SCHEMA_ID"))? {
+            schema.insert("id".into(), id.into());
+        }
+        Ok(schema)
     }
 }
 
-/// What a manifest calls a format for these columns. None if it cannot hold them.
+/// Checks the name of a format, and returns it in upper case.
+fn format_name(given: &Located<String>) -> SqlResult<String> {
+    let name = given.to_uppercase();
+    if !FORMATS.contains(&name.as_str()) {
+        return Err(given
+            .unsupported(format_args!("the format {name}"))
+            .with_help(format!("use one of {}", FORMATS.join(", "))));
+    }
+    Ok(name)
+}
+
+/// The manifest's name for a SQL format with these columns, or `None` if the format cannot hold them.
 pub fn encoding(format: &str, part: Part, columns: &Columns) -> Option<&'static str> {
     Some(match (format, &columns[..]) {
         (_, []) if part == Part::Key => "text",
@@ -167,14 +189,14 @@ pub fn encoding(format: &str, part: Part, columns: &Columns) -> Option<&'static 
     })
 }
 
-/// Adds the settings that need a relation's columns.
-pub fn settle_formats(relation: &mut Relation, place: &At<()>) -> Outcome<()> {
+/// Adds the settings `key-format` and `format`, which depend on the relation's columns.
+pub fn set_encodings(relation: &mut Relation, location: &Located<()>) -> SqlResult<()> {
     for (part, format, setting) in [
         (Part::Key, &relation.key_format, "key-format"),
         (Part::Value, &relation.value_format, "format"),
     ] {
-        let name = encoding(format, part, &relation.part(part == Part::Key)).ok_or_else(|| {
-            place.diagnostic(format!("the format {format} cannot hold the columns of this {part}")).with_help(format!(
+        let name = encoding(format, part, &relation.columns_of(part)).ok_or_else(|| {
+            location.diagnostic(format!("the format {format} cannot hold the columns of this {part}")).with_help(format!(
                 "NONE holds none, and KAFKA one INT, BIGINT, DOUBLE, VARCHAR or BYTES; for more, set {}_FORMAT='JSON'",
                 part.to_string().to_uppercase()
             ))

@@ -1,297 +1,254 @@
-//! An application's file: streams and tables, and the queries that fill some from others.
+//! Compiles an application's SQL file: its streams and tables, and the queries that derive some from others.
 
 use std::path::Path;
 
 use indexmap::IndexMap;
-use toml::{Table, Value};
+use toml::Value;
 
-use weir_model::codec::Part;
-use weir_model::diagnostic::with_line_feeds;
+use weir_model::diagnostic::{Diagnostic, with_line_feeds};
 
-use super::Outcome;
-use super::ast::{At, Create, Function, Query, Statement};
-use super::catalog::{Relation, noun};
-use super::compiler::{Compiler, add_function, end, find, replaces, show};
-use super::declare::{Surroundings, check_name, declare, set_time};
+use super::SqlResult;
+use super::ast::{CreateFunction, CreateRelation, Located, Query, Statement};
+use super::catalog::{Relation, find_relation};
+use super::compiler::{Compiler, sink_section};
+use super::declare::{Surroundings, declare_function, declare_relation, should_replace};
+use super::derive::derive_relation;
 use super::draft::Section;
+use super::errors::render;
 use super::parse::Statements;
-use super::properties::{Properties, encoding, settle_formats};
-use super::query::{Purpose, select};
+use super::query::{QueryPurpose, compile_query};
+use super::settings::manifest_setting;
 use crate::{Invalid, Manifest};
 
 const MAX_STATEMENTS: usize = 200;
 
+/// An application's name is cut to this length when it comes from a path.
+const MAX_APP_NAME_CHARS: usize = 64;
+
+/// The statements of a file, by kind.
 #[derive(Default)]
 struct Script {
-    settings: IndexMap<&'static str, At<Value>>,
-    functions: Vec<Function>,
-    creates: IndexMap<String, At<Create>>,
-    inserts: Vec<(At<String>, Query)>,
+    /// The values of `SET`, by the manifest's name for the setting.
+    settings: IndexMap<&'static str, Located<Value>>,
+    functions: Vec<CreateFunction>,
+    /// The streams and tables, by name.
+    creates: IndexMap<String, Located<CreateRelation>>,
+    inserts: Vec<Insert>,
 }
 
-/// `path` labels errors, and names the application: `NAME.sql`, or `NAME/app.sql`.
+struct Insert {
+    target: Located<String>,
+    query: Query,
+}
+
+/// Compiles SQL into a manifest, and also returns its streams and tables. `path` labels errors. Unless the SQL
+/// sets a name, `path` also names the application: `NAME.sql`, or `NAME/app.sql`.
 pub fn compile(
     path: &str,
     text: &str,
-    around: &mut Surroundings,
+    schemas: &mut Surroundings,
 ) -> Result<(Manifest, Vec<Relation>), Invalid> {
     let text = &with_line_feeds(text);
-    let show = |diagnostic| show(path, text, diagnostic);
-    let script = Script::read(text).map_err(show)?;
+    let render = |diagnostic| render(path, text, diagnostic);
+    let script = Script::parse(text).map_err(render)?;
     let name = script
         .settings
         .get("name")
         .and_then(|name| name.as_str())
-        .map_or_else(|| name_of(path), Into::into);
+        .map_or_else(|| app_name_from_path(path), Into::into);
     let mut compiler = Compiler::new(&name, Vec::new(), &script.functions);
-    script.compile(text, &mut compiler, around).map_err(show)?;
+    script.compile(text, &mut compiler, schemas).map_err(render)?;
     Ok((compiler.draft.finish(path, text)?, compiler.relations))
 }
 
-fn name_of(path: &str) -> String {
+fn app_name_from_path(path: &str) -> String {
     let path = std::path::absolute(path).unwrap_or_default();
     let folder = path.parent().and_then(Path::file_name);
     let name = path
         .file_stem()
         .filter(|stem| *stem != "app")
         .or(folder)
-        .map_or("app".into(), |it| it.to_string_lossy());
+        .map_or("app".into(), |name| name.to_string_lossy());
     name.chars()
-        .take(64)
-        .map(|it| if it.is_ascii_alphanumeric() || it == '_' { it } else { '-' })
+        .take(MAX_APP_NAME_CHARS)
+        .map(|c| if c.is_ascii_alphanumeric() || c == '_' { c } else { '-' })
         .collect()
 }
 
-/// What a `SET` comes to in a manifest.
-pub fn setting(name: &At<String>, value: &At<String>) -> Outcome<(&'static str, Value)> {
-    let text = || Value::from(value.as_str());
-    Ok(match (&*name.to_lowercase(), &*value.to_lowercase()) {
-        ("auto.offset.reset", start @ ("earliest" | "latest")) => ("start", start.into()),
-        ("auto.offset.reset", _) => return Err(value.diagnostic("this is 'earliest' or 'latest'")),
-        ("processing.guarantee", given) => {
-            ("guarantee", given.trim_end_matches("_v2").replace('_', "-").into())
-        }
-        ("on-error", policy) => ("on-error", policy.into()),
-        ("dead-letter", _) => {
-            ("on-error", Table::from_iter([("dead-letter".into(), text())]).into())
-        }
-        ("advance-when-idle", flag) => {
-            ("advance-when-idle", flag.parse::<bool>().map_or_else(|_| text(), Value::from))
-        }
-        ("name", _) => ("name", text()),
-        ("idle", _) => ("idle", text()),
-        ("watermark-delay", _) => ("watermark-delay", text()),
-        ("max-future", _) => ("max-future", text()),
-        ("limits.memory", _) => ("limits.memory", text()),
-        ("limits.time", _) => ("limits.time", text()),
-        _ => {
-            return Err(name.unsupported(format_args!("the setting '{}'", name.it)).with_help(
-                "there are 'name', 'auto.offset.reset', 'processing.guarantee', 'on-error', 'dead-letter', 'idle', \
-                 'advance-when-idle', 'watermark-delay', 'max-future', 'limits.memory' and 'limits.time'",
-            ));
-        }
-    })
-}
-
 impl Script {
-    fn read(text: &str) -> Outcome<Self> {
-        let (mut script, mut statements, mut count) = (Self::default(), Statements::new(text)?, 0);
+    fn parse(text: &str) -> SqlResult<Self> {
+        let mut script = Self::default();
+        let mut statements = Statements::new(text)?;
+        let mut count = 0;
         while let Some(statement) = statements.next(&script.functions)? {
-            let place = statement.with(());
             count += 1;
-            match statement.it {
-                _ if count > MAX_STATEMENTS => {
-                    return Err(place.diagnostic(format!(
-                        "there are over the limit of {MAX_STATEMENTS} statements"
-                    )));
-                }
-                Statement::Set { name, value } => {
-                    let (name, setting) = setting(&name, &value)?;
-                    script.settings.insert(name, value.with(setting));
-                }
-                Statement::Function(function) => add_function(&mut script.functions, function)?,
-                Statement::Create(create) => {
-                    if !script.creates.contains_key(&*create.name)
-                        || replaces(&create.name, create.if_exists)?
-                    {
-                        script.creates.insert(create.name.it.clone(), place.with(create));
-                    }
-                }
-                Statement::Insert { target, query } => script.inserts.push((target, query)),
-                Statement::Select(query) => {
-                    let select = At { it: (), span: query.span };
-                    return Err(select.diagnostic("this query's rows go nowhere").with_help(
-                        "put CREATE STREAM NAME AS before it, or run it in `weir sql`",
-                    ));
-                }
-                _ => {
-                    return Err(place.diagnostic(
-                        "this statement is for `weir sql`, and not for an application",
-                    ));
-                }
+            if count > MAX_STATEMENTS {
+                return Err(statement.diagnostic(format!(
+                    "there are over the limit of {MAX_STATEMENTS} statements"
+                )));
             }
+            script.add(statement)?;
         }
         Ok(script)
+    }
+
+    fn add(&mut self, statement: Located<Statement>) -> SqlResult<()> {
+        let location = statement.location();
+        match statement.inner {
+            Statement::Set { name, value } => {
+                let (name, setting) = manifest_setting(&name, &value)?;
+                self.settings.insert(name, value.with_value(setting));
+            }
+            Statement::CreateFunction(function) => declare_function(&mut self.functions, function)?,
+            Statement::Create(create) => {
+                if !self.creates.contains_key(&*create.name)
+                    || should_replace(&create.name, create.if_exists)?
+                {
+                    self.creates.insert(create.name.inner.clone(), location.with_value(create));
+                }
+            }
+            Statement::Insert { target, query } => self.inserts.push(Insert { target, query }),
+            Statement::Select(query) => {
+                return Err(Located::at(query.span)
+                    .diagnostic("this query's rows go nowhere")
+                    .with_help("put CREATE STREAM NAME AS before it, or run it in `weir sql`"));
+            }
+            _ => {
+                return Err(location
+                    .diagnostic("this statement is for `weir sql`, and not for an application"));
+            }
+        }
+        Ok(())
     }
 
     fn compile(
         &self,
         text: &str,
         compiler: &mut Compiler,
-        around: &mut Surroundings,
-    ) -> Outcome<()> {
+        schemas: &mut Surroundings,
+    ) -> SqlResult<()> {
         for (&name, value) in &self.settings {
             match name {
+                // The compiler was created with the name.
                 "name" => {}
                 "start" => compiler.starts_at_end = value.as_str() == Some("latest"),
-                _ => compiler.draft.top.set_dotted(name, value.it.clone(), &value.span),
+                _ => compiler.draft.top.set_dotted_at(name, value.inner.clone(), &value.span),
             }
         }
-        let mut waiting = Vec::from_iter(self.creates.values());
-        while !waiting.is_empty() {
-            let is_waiting = |name: &String| waiting.iter().any(|it| it.name.it == *name);
-            let next = waiting.iter().position(|it| {
-                !it.query.iter().flat_map(Query::sources).any(|it| is_waiting(&it.name))
-            });
-            let create = waiting.remove(next.ok_or_else(|| {
-                waiting[0].name.diagnostic("this reads itself, by way of its query")
-            })?);
+        let mut pending = Vec::from_iter(self.creates.values());
+        while !pending.is_empty() {
+            let create = pending.remove(first_ready(&pending)?);
             let mut relation = match &create.query {
-                Some(query) => self.derive(create, query, compiler)?,
-                None => declare(create, &self.functions, around)?,
+                Some(query) => self.derive_with_sink(create, query, compiler)?,
+                None => declare_relation(create, &self.functions, schemas)?,
             };
             relation.statement = text[create.span.clone()].into();
-            compiler.places.insert(relation.name.clone(), create.properties.span.clone());
+            compiler.property_spans.insert(relation.name.clone(), create.properties.span.clone());
             compiler.relations.push(relation);
+            // A declared table gets its store even if no query reads it.
             if create.is_table && create.query.is_none() {
                 compiler.read(&create.name)?;
             }
         }
-        self.insert_all(compiler)?;
-        match compiler.draft.is_empty() {
-            true => Err(At { it: (), span: 0..0 }
-                .diagnostic("there is nothing to run")
-                .with_help("add a query, such as CREATE STREAM b AS SELECT * FROM a")),
-            false => Ok(()),
+        self.compile_inserts(compiler)?;
+        if compiler.draft.is_empty() {
+            return Err(Diagnostic::new("there is nothing to run")
+                .with_help("add a query, such as CREATE STREAM b AS SELECT * FROM a"));
         }
+        Ok(())
     }
 
-    fn inserts_into(&self, name: &str) -> impl Iterator<Item = &(At<String>, Query)> {
-        self.inserts.iter().filter(move |(target, _)| target.it == name)
+    fn inserts_into(&self, name: &str) -> impl Iterator<Item = &Insert> {
+        self.inserts.iter().filter(move |insert| insert.target.inner == name)
     }
 
-    fn derive(&self, create: &Create, query: &Query, compiler: &mut Compiler) -> Outcome<Relation> {
-        let (relation, name) = (derive(create, query, compiler)?, &create.name);
+    /// Adds the steps of a `CREATE … AS SELECT`, and the sink that writes its topic.
+    fn derive_with_sink(
+        &self,
+        create: &CreateRelation,
+        query: &Query,
+        compiler: &mut Compiler,
+    ) -> SqlResult<Relation> {
+        let relation = derive_relation(create, query, compiler)?;
+        let name = &create.name;
+        // If there are inserts, `compile_inserts` adds a step that merges them with the query's own rows.
         let step = if self.inserts_into(name).next().is_some() {
-            format!("{}-all", name.it)
+            format!("{}-all", name.inner)
         } else {
-            name.it.clone()
+            name.inner.clone()
         };
-        let mut sink = end("sink", &relation, &create.properties.span);
-        sink.put("from", &*step);
-        for (name, value) in relation
-            .settings
-            .iter()
-            .filter(|(name, _)| ["time", "time-unit"].contains(&name.as_str()))
-        {
-            sink.put(name, value.clone());
+        let mut sink = sink_section(&relation, &create.properties.span);
+        sink.set("from", &*step);
+        for (setting, value) in &relation.settings {
+            if matches!(setting.as_str(), "time" | "time-unit") {
+                sink.set(setting, value.clone());
+            }
         }
-        // A compacted topic would keep only one window of each key.
+        // Unless the window is in the key, a compacted topic would keep only one window of each key.
         if relation.is_table
             && (relation.window.is_none() || relation.settings.contains_key("windowed-keys"))
         {
-            sink.put("compact", true);
+            sink.set("compact", true);
         }
-        compiler.steps.insert(name.it.clone(), step);
-        compiler.stamped.extend(relation.settings.contains_key("time").then(|| name.it.clone()));
-        compiler.add(sink, name).map(|()| relation)
+        compiler.step_names.insert(name.inner.clone(), step);
+        if relation.settings.contains_key("time") {
+            compiler.retimestamped.push(name.inner.clone());
+        }
+        compiler.add(sink, name)?;
+        Ok(relation)
     }
 
-    fn insert_all(&self, compiler: &mut Compiler) -> Outcome<()> {
-        let targets = IndexMap::<_, _>::from_iter(
-            self.inserts.iter().map(|(target, _)| (&target.it, target)),
+    /// Adds the steps of every `INSERT INTO`, and for each target a step or a sink that merges them.
+    fn compile_inserts(&self, compiler: &mut Compiler) -> SqlResult<()> {
+        let distinct_targets = IndexMap::<_, _>::from_iter(
+            self.inserts.iter().map(|insert| (&insert.target.inner, &insert.target)),
         );
-        let mut ends = Vec::new();
-        for target in targets.into_values() {
-            let relation = find(&compiler.relations, target)?.clone();
+        let mut merges = Vec::new();
+        for target in distinct_targets.into_values() {
+            let relation = find_relation(&compiler.relations, target)?.clone();
             if relation.is_table || relation.is_source {
                 let noun = if relation.is_source { "a SOURCE stream" } else { "a table" };
                 return Err(target.unsupported(format_args!("INSERT INTO {noun}")));
             }
-            let mut steps = Vec::from_iter(relation.is_derived.then(|| relation.name.clone()));
-            for (number, (_, query)) in (1..).zip(self.inserts_into(target)) {
-                let name = target.with(format!("{}-insert{number}", target.it));
-                select(query, &name, Purpose::Insert(&relation), compiler)?;
-                steps.push(name.it);
+            let mut steps = Vec::new();
+            if relation.is_derived {
+                steps.push(relation.name.clone());
             }
-            ends.push((target, relation, steps));
+            for (number, insert) in (1..).zip(self.inserts_into(target)) {
+                let name = target.with_value(format!("{}-insert{number}", target.inner));
+                compile_query(&insert.query, &name, QueryPurpose::Insert(&relation), compiler)?;
+                steps.push(name.inner);
+            }
+            merges.push((target, relation, steps));
         }
-        for (target, relation, steps) in ends {
-            let mut section = match relation.is_derived {
-                true => Section::new("step", &compiler.steps[&relation.name], &target.span),
-                false if compiler.steps.contains_key(&relation.name) => {
-                    return Err(target.unsupported("INSERT INTO a declared stream that the application also reads")
-                        .with_help("create that stream AS one of the queries, and insert the others into it"));
-                }
-                false => end("sink", &relation, &compiler.places[&relation.name]),
+        // The merges come last, because only then is it known which declared streams the application reads.
+        for (target, relation, steps) in merges {
+            let mut section = if relation.is_derived {
+                Section::new("step", &compiler.step_names[&relation.name], &target.span)
+            } else if compiler.step_names.contains_key(&relation.name) {
+                return Err(target
+                    .unsupported("INSERT INTO a declared stream that the application also reads")
+                    .with_help(
+                        "create that stream AS one of the queries, and insert the others into it",
+                    ));
+            } else {
+                sink_section(&relation, &compiler.property_spans[&relation.name])
             };
-            section.set("from", steps, &target.span);
+            section.set_at("from", steps, &target.span);
             compiler.add(section, target)?;
         }
         Ok(())
     }
 }
 
-/// Adds the steps of a `CREATE … AS`, the last of which has its name.
-pub fn derive(create: &Create, query: &Query, compiler: &mut Compiler) -> Outcome<Relation> {
-    check_name(&create.name)?;
-    let mut relation = select(query, &create.name, Purpose::Create, compiler)?.relation;
-    if relation.is_table != create.is_table {
-        let noun = noun(relation.is_table);
-        return Err(create
-            .name
-            .diagnostic(format!("this query makes a {noun}"))
-            .with_help(format!("write CREATE {}", noun.to_uppercase())));
-    }
-    // As in ksqlDB, formats are those of what it reads first.
-    let first = find(&compiler.relations, &query.from.name)?;
-    let own = |format: &String, part| {
-        Some(format.clone()).filter(|it| {
-            !["DEBEZIUM", "CUSTOM"].contains(&&**it)
-                && encoding(it, part, &relation.part(part == Part::Key)).is_some()
-        })
-    };
-    (relation.key_format, relation.value_format) = (
-        own(&first.key_format, Part::Key).unwrap_or("TEXT".into()),
-        own(&first.value_format, Part::Value).unwrap_or("JSON".into()),
-    );
-    let delimiter = first.settings.get("delimiter").cloned();
-
-    let mut properties = Properties::new(&create.properties)?;
-    relation.topic =
-        properties.take("KAFKA_TOPIC").map_or(create.name.it.clone(), |topic| topic.it);
-    properties.formats(&mut relation, ["VALUE_ENCODER", "encode"], compiler.functions)?;
-    if let Some(delimiter) = delimiter.filter(|_| relation.value_format == "DELIMITED") {
-        relation.settings.entry("delimiter").or_insert(delimiter);
-    }
-    relation
-        .settings
-        .extend(properties.number("PARTITIONS")?.map(|count| ("partitions".into(), count)));
-    let naming = properties.take("SUBJECT_NAMING").map(|it| it.to_lowercase().replace('_', "-"));
-    relation.settings.extend(naming.map(|naming| ("subject-naming".into(), naming.into())));
-    if properties.flag("WINDOWED_KEYS")? {
-        let size = relation
-            .window
+/// The index of the first statement that reads no pending relation. `pending` must not be empty.
+fn first_ready(pending: &[&Located<CreateRelation>]) -> SqlResult<usize> {
+    let is_pending = |name: &str| pending.iter().any(|create| create.name.inner == name);
+    let ready = pending.iter().position(|create| {
+        create
+            .query
             .as_ref()
-            .and_then(|it| ["tumbling", "hopping", "keys"].iter().find_map(|kind| it.get(*kind)));
-        relation.settings.insert("windowed-keys".into(), size.cloned().unwrap_or("session".into()));
-    }
-    let [time, layout] = ["TIMESTAMP", "TIMESTAMP_FORMAT"].map(|name| properties.take(name));
-    set_time(&mut relation, time, layout)?;
-    relation.settings.extend(
-        properties.take("TIME_UNIT").map(|unit| ("time-unit".into(), unit.to_lowercase().into())),
-    );
-    let place = properties.place.clone();
-    properties.finish()?;
-    settle_formats(&mut relation, &place).map(|()| relation)
+            .is_none_or(|query| !query.sources().any(|source| is_pending(&source.name)))
+    });
+    ready.ok_or_else(|| pending[0].name.diagnostic("this reads itself, by way of its query"))
 }

@@ -1,277 +1,321 @@
-//! What `weir sql` makes of each statement. A query becomes an application of its own, which the
-//! shell runs on what the server lets it read.
+//! Runs the statements of the `weir sql` shell. A query compiles to an application of its own, which the shell
+//! runs on the records that the server lets it read.
 
-use weir_model::expr::terms::{Op, Term};
+use std::collections::BTreeSet;
+
+use weir_model::codec::Part;
+use weir_model::expr::terms::Term;
 use weir_model::expr::{Value, function_names};
 use weir_model::types::{Columns, SqlName, Type};
 
-use super::Outcome;
-use super::ast::{At, Function, Query, Statement};
-use super::catalog::Relation;
-use super::compiler::{Compiler, add_function, find, replaces, show};
-use super::declare::{Surroundings, declare};
+use super::SqlResult;
+use super::ast::{
+    CreateFunction, CreateRelation, Located, Query, Statement, as_equality, conjuncts,
+    is_qualified_column,
+};
+use super::catalog::{Relation, find_relation};
+use super::compiler::Compiler;
+use super::declare::{Surroundings, declare_function, declare_relation, should_replace};
+use super::derive::derive_relation;
 use super::draft::Section;
+use super::errors::render;
 use super::parse::Statements;
-use super::query::{Purpose, Selected, is_grouped, select};
-use super::script::{derive, setting};
+use super::query::{CompiledQuery, QueryPurpose, compile_query};
+use super::settings::manifest_setting;
+use super::typing::SQL_ONLY_FUNCTIONS;
 use crate::{Invalid, Manifest};
 
-/// What errors call the text.
-const PATH: &str = "query";
+/// The name of a query's application, which also stands for a file's path in errors.
+const QUERY_NAME: &str = "query";
 
 /// The topic that a query's rows go to.
-const RESULTS: &str = "results-of-the-query";
+const RESULTS_TOPIC: &str = "results-of-the-query";
 
+/// What a shell remembers from one statement to the next.
 #[derive(Default)]
 pub struct Session {
-    /// Those that the server's applications have, and those that have been declared here.
+    /// The relations of the server's applications, and those declared in this shell.
     pub relations: Vec<Relation>,
-    functions: Vec<Function>,
+    functions: Vec<CreateFunction>,
     starts_at_end: bool,
     skips_errors: bool,
 }
 
+/// What the shell must do in response to a statement.
 pub enum Reply {
+    /// Print this confirmation.
     Done(String),
+    /// Print a table with this header and these rows.
     Rows(Vec<&'static str>, Vec<Vec<String>>),
+    /// Describe a relation, with a header and a row for each of its columns.
     Description(Box<Relation>, Vec<&'static str>, Vec<Vec<String>>),
+    /// List the server's topics.
     Topics,
+    /// Run a query.
     Run(Box<(Prepared, Manifest)>),
+    /// Print the plan of this manifest.
     Plan(Box<Manifest>),
-    /// Of this application on the server.
+    /// Print the plan of the deployed application with this name.
     DeployedPlan(String),
     Exit,
 }
 
+/// What the shell needs, beside the manifest, to run a query.
+#[deprecated(note = "rename: PreparedQuery")]
 pub struct Prepared {
-    /// Those to show.
+    /// The columns to show.
     pub columns: Columns,
-    /// A row takes the place of the last with its key and window.
+    /// Whether the result is a table, in which a row replaces the previous row with the same key and window.
     pub updates: bool,
-    /// It goes on past what is there now.
+    /// Whether this is a push query, which goes on past the topics' current end offsets.
     pub is_push: bool,
+    /// Whether streams are read from their end offsets.
     pub starts_at_end: bool,
     pub limit: Option<u64>,
-    /// Its one source is filled from this, and not from the topic.
+    /// If set, the query's only source is filled from this store, and not from its topic.
     pub lookup: Option<Lookup>,
 }
 
+/// A read of a deployed application's store, which answers a pull query.
+#[deprecated(note = "rename: StoreLookup")]
 pub struct Lookup {
     pub app: String,
     pub store: String,
+    /// The only key that can match, or `None` to scan the whole store.
     pub key: Option<String>,
 }
 
 impl Session {
+    /// Splits `text` into tokens, from which [`Self::execute_next`] parses one statement at a time.
+    #[deprecated(note = "rename: tokenize")]
     pub fn read(text: &str) -> Result<Statements<'_>, Invalid> {
-        Statements::new(text).map_err(|diagnostic| show(PATH, text, diagnostic))
+        Statements::new(text).map_err(|diagnostic| render(QUERY_NAME, text, diagnostic))
     }
 
-    /// Takes the next of the statements that were read from `text`, if there is one.
+    /// Executes the next of the `statements` of `text`. Returns `None` if there are no more.
+    #[deprecated(note = "rename: execute_next")]
     pub fn answer(
         &mut self,
         text: &str,
         statements: &mut Statements,
-        around: &mut Surroundings,
+        schemas: &mut Surroundings,
     ) -> Result<Option<Reply>, Invalid> {
-        let show = |diagnostic| show(PATH, text, diagnostic);
-        let Some(statement) = statements.next(&self.functions).map_err(show)? else {
+        let render = |diagnostic| render(QUERY_NAME, text, diagnostic);
+        let Some(statement) = statements.next(&self.functions).map_err(render)? else {
             return Ok(None);
         };
-        Ok(Some(match &statement.it {
+        Ok(Some(match &statement.inner {
             Statement::Select(query) => Reply::Run(self.prepare(text, query)?.into()),
-            Statement::Explain(inner) => match &inner.it {
-                Statement::Select(query) => Reply::Plan(self.prepare(text, query)?.1.into()),
-                Statement::Create(create) if let Some(query) = &create.query => {
-                    let mut compiler = Compiler::new(PATH, self.relations.clone(), &self.functions);
-                    derive(create, query, &mut compiler).map_err(show)?;
-                    Reply::Plan(compiler.draft.finish(PATH, text)?.into())
-                }
-                Statement::Named(name) => {
-                    let app = find(&self.relations, name).map_err(show)?.app.clone();
-                    Reply::DeployedPlan(
-                        app.ok_or_else(|| show(name.diagnostic("no application has this")))?,
-                    )
-                }
-                _ => {
-                    return Err(show(
-                        inner.diagnostic(
-                            "EXPLAIN takes a query, or the name of a stream or a table",
-                        ),
-                    ));
-                }
-            },
-            _ => self.obey(text, statement, around).map_err(show)?,
+            Statement::Explain(explained) => self.explain(text, explained)?,
+            _ => self.execute_command(text, statement, schemas).map_err(render)?,
         }))
     }
 
-    fn obey(
+    fn explain(&self, text: &str, statement: &Located<Statement>) -> Result<Reply, Invalid> {
+        let render = |diagnostic| render(QUERY_NAME, text, diagnostic);
+        match &statement.inner {
+            Statement::Select(query) => {
+                let (_, manifest) = self.prepare(text, query)?;
+                Ok(Reply::Plan(manifest.into()))
+            }
+            Statement::Create(create) if let Some(query) = &create.query => {
+                let mut compiler =
+                    Compiler::new(QUERY_NAME, self.relations.clone(), &self.functions);
+                derive_relation(create, query, &mut compiler).map_err(render)?;
+                Ok(Reply::Plan(compiler.draft.finish(QUERY_NAME, text)?.into()))
+            }
+            Statement::Name(name) => {
+                match &find_relation(&self.relations, name).map_err(render)?.app {
+                    Some(app) => Ok(Reply::DeployedPlan(app.clone())),
+                    None => Err(render(name.diagnostic("no application has this"))),
+                }
+            }
+            _ => Err(render(
+                statement.diagnostic("EXPLAIN takes a query, or the name of a stream or a table"),
+            )),
+        }
+    }
+
+    /// Executes a statement that needs no manifest.
+    fn execute_command(
         &mut self,
         text: &str,
-        statement: At<Statement>,
-        around: &mut Surroundings,
-    ) -> Outcome<Reply> {
-        let place = statement.with(());
-        Ok(match statement.it {
+        statement: Located<Statement>,
+        schemas: &mut Surroundings,
+    ) -> SqlResult<Reply> {
+        let location = statement.location();
+        Ok(match statement.inner {
             Statement::Create(create) if create.query.is_none() => {
-                let is_own = |it: &Relation| it.app.is_none() && it.name == create.name.it;
-                if !self.relations.iter().any(is_own) || replaces(&create.name, create.if_exists)? {
-                    let mut relation = Relation {
-                        statement: text[place.span].into(),
-                        ..declare(&create, &self.functions, around)?
-                    };
-                    relation.settings.remove("partitions");
-                    self.relations.retain(|it| !is_own(it));
-                    self.relations.push(relation);
-                }
-                Reply::Done(format!("{} is declared for this shell alone", create.name.it))
+                self.declare(&create, &text[location.span], schemas)?;
+                Reply::Done(format!("{} is declared for this shell alone", create.name.inner))
             }
-            Statement::Function(function) => {
-                let done = format!("{} is declared for this shell alone", function.name.it);
-                add_function(&mut self.functions, function).map(|()| Reply::Done(done))?
+            Statement::CreateFunction(function) => {
+                let done = format!("{} is declared for this shell alone", function.name.inner);
+                declare_function(&mut self.functions, function)?;
+                Reply::Done(done)
             }
             Statement::Set { name, value } => {
-                match setting(&name, &value)
-                    .map(|(name, value)| (name, value.as_str().map(String::from)))?
-                {
-                    ("start", start) => self.starts_at_end = start.as_deref() == Some("latest"),
-                    ("on-error", Some(policy)) if matches!(&*policy, "skip" | "stop") => {
-                        self.skips_errors = policy == "skip"
-                    }
-                    _ => {
-                        return Err(name.unsupported("this setting, in a shell,").with_help(
-                            "there are 'auto.offset.reset', and 'on-error' = 'skip' or 'stop'",
-                        ));
-                    }
-                }
-                Reply::Done(format!("'{}' is '{}'", name.it, value.it))
+                self.set(&name, &value)?;
+                Reply::Done(format!("'{}' is '{}'", name.inner, value.inner))
             }
-            Statement::Show(what) => self.list(&what)?,
-            Statement::Describe(name) => {
-                let relation = find(&self.relations, &name)?;
-                let role = if relation.is_table { "primary key" } else { "key" };
-                let rows = relation.columns.iter().map(|it| {
-                    vec![
-                        SqlName(&it.name).to_string(),
-                        it.kind.to_string(),
-                        if it.is_key { role } else { "" }.into(),
-                    ]
-                });
-                Reply::Description(
-                    relation.clone().into(),
-                    vec!["COLUMN", "TYPE", "KEY"],
-                    rows.collect(),
-                )
-            }
+            Statement::Show(what) => self.show(&what)?,
+            Statement::Describe(name) => describe(find_relation(&self.relations, &name)?),
             Statement::Exit => Reply::Exit,
             _ => {
-                return Err(place
+                return Err(location
                     .unsupported("a query that goes on after the shell has ended")
                     .with_help("put it in a .sql file, and `weir deploy` that"));
             }
         })
     }
 
-    fn list(&self, what: &At<String>) -> Outcome<Reply> {
-        let app = |it: &Relation| it.app.clone().unwrap_or_default();
-        let of = |is_table| {
-            let all = self.relations.iter().filter(|it| it.is_table == is_table);
-            let row = |it: &Relation| {
-                vec![
-                    it.name.clone(),
-                    it.topic.clone(),
-                    it.key_format.clone(),
-                    it.value_format.clone(),
-                    it.window.is_some().to_string(),
-                    app(it),
-                ]
-            };
-            Reply::Rows(
-                vec!["NAME", "TOPIC", "KEY FORMAT", "VALUE FORMAT", "WINDOWED", "APP"],
-                all.map(row).collect(),
-            )
-        };
-        Ok(match &*what.it {
-            "STREAMS" => of(false),
-            "TABLES" => of(true),
-            "TOPICS" => Reply::Topics,
-            "QUERIES" => {
-                let row = |it: &Relation| {
-                    vec![
-                        it.name.clone(),
-                        app(it),
-                        Vec::from_iter(it.statement.split_whitespace()).join(" "),
-                    ]
-                };
-                Reply::Rows(
-                    vec!["NAME", "APP", "STATEMENT"],
-                    self.relations.iter().filter(|it| it.is_derived).map(row).collect(),
-                )
+    /// Declares a stream or a table for this shell. `statement` is the SQL of `create`.
+    fn declare(
+        &mut self,
+        create: &CreateRelation,
+        statement: &str,
+        schemas: &mut Surroundings,
+    ) -> SqlResult<()> {
+        let is_earlier =
+            |relation: &Relation| relation.app.is_none() && relation.name == create.name.inner;
+        if self.relations.iter().any(is_earlier) && !should_replace(&create.name, create.if_exists)?
+        {
+            return Ok(());
+        }
+        let mut relation = declare_relation(create, &self.functions, schemas)?;
+        relation.statement = statement.into();
+        // A shell only reads topics, and never creates one.
+        relation.settings.remove("partitions");
+        self.relations.retain(|relation| !is_earlier(relation));
+        self.relations.push(relation);
+        Ok(())
+    }
+
+    fn set(&mut self, name: &Located<String>, value: &Located<String>) -> SqlResult<()> {
+        let (setting, value) = manifest_setting(name, value)?;
+        match (setting, value.as_str()) {
+            ("start", start) => self.starts_at_end = start == Some("latest"),
+            ("on-error", Some(policy @ ("skip" | "stop"))) => self.skips_errors = policy == "skip",
+            _ => {
+                return Err(name.unsupported("this setting, in a shell,").with_help(
+                    "there are 'auto.offset.reset', and 'on-error' = 'skip' or 'stop'",
+                ));
             }
-            "FUNCTIONS" => {
-                let names = function_names().chain(["explode", "as_value"]).map(str::to_uppercase);
-                let names = std::collections::BTreeSet::from_iter(
-                    names.chain(self.functions.iter().map(|it| it.name.it.clone())),
-                );
-                Reply::Rows(vec!["NAME"], names.into_iter().map(|name| vec![name]).collect())
-            }
-            other => {
-                return Err(what
-                    .unsupported(format_args!("SHOW {other}"))
-                    .with_help("there are STREAMS, TABLES, QUERIES, TOPICS and FUNCTIONS"));
-            }
-        })
+        }
+        Ok(())
+    }
+
+    fn show(&self, what: &Located<String>) -> SqlResult<Reply> {
+        match what.as_str() {
+            "STREAMS" => Ok(self.show_relations(false)),
+            "TABLES" => Ok(self.show_relations(true)),
+            "TOPICS" => Ok(Reply::Topics),
+            "QUERIES" => Ok(self.show_queries()),
+            "FUNCTIONS" => Ok(self.show_functions()),
+            other => Err(what
+                .unsupported(format_args!("SHOW {other}"))
+                .with_help("there are STREAMS, TABLES, QUERIES, TOPICS and FUNCTIONS")),
+        }
+    }
+
+    fn show_relations(&self, is_table: bool) -> Reply {
+        let relations = self.relations.iter().filter(|relation| relation.is_table == is_table);
+        let rows = relations.map(|relation| {
+            vec![
+                relation.name.clone(),
+                relation.topic.clone(),
+                relation.key_format.clone(),
+                relation.value_format.clone(),
+                relation.window.is_some().to_string(),
+                relation.app.clone().unwrap_or_default(),
+            ]
+        });
+        Reply::Rows(
+            vec!["NAME", "TOPIC", "KEY FORMAT", "VALUE FORMAT", "WINDOWED", "APP"],
+            rows.collect(),
+        )
+    }
+
+    fn show_queries(&self) -> Reply {
+        let derived = self.relations.iter().filter(|relation| relation.is_derived);
+        let rows = derived.map(|relation| {
+            let on_one_line = Vec::from_iter(relation.statement.split_whitespace()).join(" ");
+            vec![relation.name.clone(), relation.app.clone().unwrap_or_default(), on_one_line]
+        });
+        Reply::Rows(vec!["NAME", "APP", "STATEMENT"], rows.collect())
+    }
+
+    fn show_functions(&self) -> Reply {
+        let builtins = function_names().chain(SQL_ONLY_FUNCTIONS).map(str::to_uppercase);
+        let declared = self.functions.iter().map(|function| function.name.inner.clone());
+        let names = BTreeSet::from_iter(builtins.chain(declared));
+        Reply::Rows(vec!["NAME"], names.into_iter().map(|name| vec![name]).collect())
     }
 
     fn prepare(&self, text: &str, query: &Query) -> Result<(Prepared, Manifest), Invalid> {
-        let mut compiler = Compiler::new(PATH, self.relations.clone(), &self.functions);
+        let render = |diagnostic| render(QUERY_NAME, text, diagnostic);
+        let mut compiler = Compiler::new(QUERY_NAME, self.relations.clone(), &self.functions);
         if self.skips_errors {
-            compiler.draft.top.put("on-error", "skip");
+            compiler.draft.top.set("on-error", "skip");
         }
-        let (lookup, Selected { relation, shown }) =
-            transient(query, &mut compiler).map_err(|diagnostic| show(PATH, text, diagnostic))?;
+        let lookup = use_store(query, &mut compiler).map_err(render)?;
+        let CompiledQuery { relation, selected_count } =
+            compile_transient(query, &mut compiler).map_err(render)?;
+        let selected = relation.columns.into_iter().take(selected_count);
         let is_push = query.emit.is_some();
         let prepared = Prepared {
-            columns: relation
-                .columns
-                .into_iter()
-                .take(shown)
-                .map(|it| (it.name, it.kind))
-                .collect(),
+            columns: selected.map(|column| (column.name, column.kind)).collect(),
             updates: relation.is_table,
             is_push,
             starts_at_end: self.starts_at_end && is_push,
-            limit: query.limit.as_ref().map(|limit| limit.it),
+            limit: query.limit.as_ref().map(|limit| limit.inner),
             lookup,
         };
-        Ok((prepared, compiler.draft.finish(PATH, text)?))
+        Ok((prepared, compiler.draft.finish(QUERY_NAME, text)?))
     }
 }
 
-fn transient(query: &Query, compiler: &mut Compiler) -> Outcome<(Option<Lookup>, Selected)> {
-    let (first, mut lookup) = (find(&compiler.relations, &query.from.name)?.clone(), None);
-    if let Some(app) = first
-        .app
-        .clone()
-        .filter(|_| first.is_stored && query.emit.is_none() && query.joins.is_empty())
-    {
-        lookup = Some(Lookup { app, store: first.name.clone(), key: sought(query, &first) });
-        // Rows come from the store whole, each once.
-        let mut rows =
-            Relation { is_table: false, settings: Default::default(), app: None, ..first };
-        rows.columns.iter_mut().for_each(|column| column.is_key = false);
-        compiler.relations = vec![rows];
+fn describe(relation: &Relation) -> Reply {
+    let key_label = if relation.is_table { "primary key" } else { "key" };
+    let rows = relation.columns.iter().map(|column| {
+        let key = if column.is_key { key_label } else { "" };
+        vec![SqlName(&column.name).to_string(), column.kind.to_string(), key.into()]
+    });
+    Reply::Description(relation.clone().into(), vec!["COLUMN", "TYPE", "KEY"], rows.collect())
+}
+
+/// Decides whether a deployed store can answer the query, which it can for a pull query with no join. If so,
+/// the compiler's relations are replaced with a stream of the store's rows.
+fn use_store(query: &Query, compiler: &mut Compiler) -> SqlResult<Option<Lookup>> {
+    let from = find_relation(&compiler.relations, &query.from.name)?;
+    let Some(app) = &from.app else { return Ok(None) };
+    if !from.is_stored || query.emit.is_some() || !query.joins.is_empty() {
+        return Ok(None);
     }
+    let lookup = Lookup { app: app.clone(), store: from.name.clone(), key: point_key(query, from) };
+    // The store gives each row once, with the key's columns in the value.
+    let mut rows =
+        Relation { is_table: false, settings: Default::default(), app: None, ..from.clone() };
+    for column in &mut rows.columns {
+        column.is_key = false;
+    }
+    compiler.relations = vec![rows];
+    Ok(Some(lookup))
+}
+
+/// Adds the steps of a shell's query, and a sink to [`RESULTS_TOPIC`].
+fn compile_transient(query: &Query, compiler: &mut Compiler) -> SqlResult<CompiledQuery> {
     for source in query.sources() {
-        let relation = find(&compiler.relations, &source.name)?;
+        let relation = find_relation(&compiler.relations, &source.name)?;
         if relation.app.is_some() && relation.settings.contains_key("component") {
             return Err(source
                 .name
                 .unsupported("reading a topic that a deployed component decodes or encodes")
                 .with_help("declare it in this shell, with a CREATE FUNCTION of your own"));
-        } else if relation.is_table
+        }
+        if relation.is_table
             && relation.window.is_some()
-            && (is_grouped(query) || !query.joins.is_empty())
+            && (query.is_grouped() || !query.joins.is_empty())
         {
             return Err(source
                 .name
@@ -279,38 +323,31 @@ fn transient(query: &Query, compiler: &mut Compiler) -> Outcome<(Option<Lookup>,
                 .with_help("put the query in the application"));
         }
     }
-    let name = At { it: "results".to_owned(), span: query.span.clone() };
-    let selected = select(query, &name, Purpose::Show, compiler)?;
+    let name = Located { inner: "results".to_owned(), span: query.span.clone() };
+    let compiled = compile_query(query, &name, QueryPurpose::Transient, compiler)?;
     let mut sink = Section::new("sink", &name, &name.span);
-    sink.put("from", &*name.it);
-    sink.put("topic", RESULTS);
-    compiler.add(sink, &name).map(|()| (lookup, selected))
+    sink.set("from", &*name.inner);
+    sink.set("topic", RESULTS_TOPIC);
+    compiler.add(sink, &name)?;
+    Ok(compiled)
 }
 
-/// The one key that a query's `WHERE` leaves.
-fn sought(query: &Query, table: &Relation) -> Option<String> {
-    let ([(key, kind)], filter) = (&table.part(true)[..], &query.filter.as_ref()?.it) else {
-        return None;
-    };
+/// The only key that the query can match, if `table` has one key column and `WHERE` equates it with a literal.
+fn point_key(query: &Query, table: &Relation) -> Option<String> {
+    let filter = query.filter.as_ref()?;
+    let key_columns = table.columns_of(Part::Key);
+    let [(key_name, key_type)] = &key_columns[..] else { return None };
     let is_key = |term: &Term| match term {
-        Term::Column(name) => name == key,
-        Term::Field(of, name) => {
-            name == key && matches!(&**of, Term::Column(it) if *it == query.from.alias.it)
-        }
-        _ => false,
+        Term::Column(name) => name == key_name,
+        _ => is_qualified_column(term, &query.from.alias, key_name),
     };
-    let conditions = if let Term::Apply(Op::And, all) = filter {
-        &all[..]
-    } else {
-        std::slice::from_ref(filter)
-    };
-    conditions.iter().find_map(|condition| {
-        let Term::Apply(op, args) = condition else { return None };
-        let other = args
-            .iter()
-            .find(|arg| !is_key(arg))
-            .filter(|_| op.to_string() == "=" && args.iter().any(is_key))?;
-        match (other, kind) {
+    conjuncts(filter).iter().find_map(|condition| {
+        let other = match as_equality(condition)? {
+            [left, right] if is_key(left) => right,
+            [left, right] if is_key(right) => left,
+            _ => return None,
+        };
+        match (other, key_type) {
             (Term::Literal(Value::Text(text)), Type::Text) => Some(text.to_string()),
             (Term::Literal(Value::Int(number)), Type::Int | Type::BigInt) => {
                 Some(number.to_string())

@@ -1,4 +1,4 @@
-//! Walks a text's tokens.
+//! A position in the tokens of a SQL text, and the basic steps of the parser.
 
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 
@@ -7,29 +7,36 @@ use weir_model::expr::Signature;
 use weir_model::expr::terms::{parse_leading, tokenize};
 use weir_model::types::Type;
 
-use crate::sql::Outcome;
-use crate::sql::ast::{At, Expression, Span};
+use crate::sql::SqlResult;
+use crate::sql::ast::{Expression, Located, Span};
 
 const MAX_BYTES: usize = 256 << 10;
 const MAX_EXPRESSIONS: usize = 5000;
 const MAX_NAME_BYTES: usize = 256;
 
-/// No expression goes on past one of these, unless it is in brackets.
-const CLAUSES: [&str; 7] = ["FROM", "WHERE", "HAVING", "EMIT", "JOIN", "UNION", "SELECT"];
+/// An expression ends before any of these words, unless the word is inside brackets.
+const CLAUSE_KEYWORDS: [&str; 7] = ["FROM", "WHERE", "HAVING", "EMIT", "JOIN", "UNION", "SELECT"];
 
+/// An `accept` method consumes its tokens only if they come next, and says whether they did. An `expect`
+/// method fails if they do not.
 pub struct Cursor<'a> {
     text: &'a str,
+    /// The tokens, in which words without quotes are in upper case.
     tokens: Vec<TokenWithSpan>,
+    /// The bytes of `text` that each token covers.
     spans: Vec<Span>,
-    at: usize,
-    expressions: usize,
-    /// What expressions can call, beside the built-ins.
+    /// The index of the next token.
+    position: usize,
+    expression_count: usize,
+    /// The functions that expressions can call, beside the built-ins.
     pub functions: Vec<Signature>,
 }
 
-/// Finds where lines and columns are, in order.
-fn offsets(text: &str) -> impl FnMut(Location) -> usize {
-    let (mut here, mut characters) = (Location::new(1, 1), text.chars());
+/// Returns a function that converts a line and a column to a byte offset. Its calls must be in ascending
+/// order.
+fn offset_finder(text: &str) -> impl FnMut(Location) -> usize {
+    let mut here = Location::new(1, 1);
+    let mut characters = text.chars();
     move |wanted| {
         while here < wanted
             && let Some(character) = characters.next()
@@ -49,16 +56,17 @@ fn is_word(token: &Token, wanted: &str) -> bool {
 }
 
 impl<'a> Cursor<'a> {
-    pub fn new(text: &'a str) -> Outcome<Self> {
+    pub fn new(text: &'a str) -> SqlResult<Self> {
         if text.len() > MAX_BYTES {
             return Err(Diagnostic::new(format!(
                 "the SQL is over the limit of {} KiB",
                 MAX_BYTES >> 10
             )));
         }
-        let mut offset = offsets(text);
+        let mut offset = offset_finder(text);
         let mut tokens = tokenize(text).map_err(|error| {
-            let (start, mut message) = (offset(error.location), error.message);
+            let start = offset(error.location);
+            let mut message = error.message;
             message[..1].make_ascii_lowercase();
             Diagnostic::new(message).with_span(&(start..start))
         })?;
@@ -71,77 +79,89 @@ impl<'a> Cursor<'a> {
         }
         let spans =
             tokens.iter().map(|token| offset(token.span.start)..offset(token.span.end)).collect();
-        Ok(Self { text, tokens, spans, at: 0, expressions: 0, functions: Vec::new() })
+        Ok(Self { text, tokens, spans, position: 0, expression_count: 0, functions: Vec::new() })
     }
 
     pub fn peek(&self, ahead: usize) -> &Token {
-        self.tokens.get(self.at + ahead).map_or(&Token::EOF, |token| &token.token)
+        self.tokens.get(self.position + ahead).map_or(&Token::EOF, |token| &token.token)
     }
 
-    /// Of the next token.
-    pub fn here(&self) -> At<()> {
+    /// The location of the next token, or an empty span after the last token.
+    pub fn next_location(&self) -> Located<()> {
         let end = self.spans.last().map_or(0, |last| last.end);
-        At { it: (), span: self.spans.get(self.at).cloned().unwrap_or(end..end) }
+        Located::at(self.spans.get(self.position).cloned().unwrap_or(end..end))
     }
 
-    /// With all that has been taken since `start`.
-    pub fn since<T>(&self, start: &At<()>, it: T) -> At<T> {
-        let end = self.at.checked_sub(1).map_or(0, |last| self.spans[last].end);
-        At { it, span: start.span.start..end.max(start.span.start) }
+    /// Gives a value the span of all the tokens that have been consumed since `start`.
+    pub fn span_from<T>(&self, start: &Located<()>, inner: T) -> Located<T> {
+        let end = self.position.checked_sub(1).map_or(0, |last| self.spans[last].end);
+        Located { inner, span: start.span.start..end.max(start.span.start) }
     }
 
-    /// `words` have spaces between them.
-    pub fn sees(&self, words: &str) -> bool {
+    /// Whether the next tokens are these keywords, which are separated by spaces.
+    pub fn is_next(&self, words: &str) -> bool {
         words.split(' ').enumerate().all(|(ahead, word)| is_word(self.peek(ahead), word))
     }
 
-    pub fn take(&mut self, words: &str) -> bool {
-        let is_there = self.sees(words);
-        self.at += usize::from(is_there) * words.split(' ').count();
-        is_there
+    pub fn accept(&mut self, words: &str) -> bool {
+        let is_next = self.is_next(words);
+        if is_next {
+            self.position += words.split(' ').count();
+        }
+        is_next
     }
 
-    pub fn take_sign(&mut self, sign: &Token) -> bool {
-        let is_there = self.peek(0) == sign;
-        self.at += usize::from(is_there);
-        is_there
+    pub fn accept_token(&mut self, token: &Token) -> bool {
+        let is_next = self.peek(0) == token;
+        if is_next {
+            self.position += 1;
+        }
+        is_next
     }
 
+    /// The diagnostic for a next token that is not `what`.
     pub fn expected(&self, what: &str) -> Diagnostic {
         let found = if *self.peek(0) == Token::EOF {
             "the end".into()
         } else {
-            excerpt(&self.text[self.here().span])
+            excerpt(&self.text[self.next_location().span])
         };
-        self.here().diagnostic(format!("expected {what}, but found {found}"))
+        self.next_location().diagnostic(format!("expected {what}, but found {found}"))
     }
 
-    pub fn expect(&mut self, words: &str) -> Outcome<()> {
-        if self.take(words) { Ok(()) } else { Err(self.expected(words)) }
+    pub fn expect(&mut self, words: &str) -> SqlResult<()> {
+        if self.accept(words) { Ok(()) } else { Err(self.expected(words)) }
     }
 
-    pub fn expect_sign(&mut self, sign: &Token) -> Outcome<()> {
-        if self.take_sign(sign) { Ok(()) } else { Err(self.expected(&format!("`{sign}`"))) }
+    pub fn expect_token(&mut self, token: &Token) -> SqlResult<()> {
+        if self.accept_token(token) { Ok(()) } else { Err(self.expected(&format!("`{token}`"))) }
     }
 
-    /// Refuses the first of these that comes next, with its cure.
-    pub fn refuse(&mut self, unsupported: &[(&str, &str)]) -> Outcome<()> {
-        let start = self.here();
-        match unsupported.iter().find(|(words, _)| self.take(words)) {
-            Some((words, help)) => Err(self.since(&start, ()).unsupported(words).with_help(*help)),
-            None => Ok(()),
+    /// Fails if unsupported syntax comes next. Each entry has the keywords to refuse, and the help to give.
+    pub fn refuse(&mut self, unsupported: &[(&str, &str)]) -> SqlResult<()> {
+        let start = self.next_location();
+        for (words, help) in unsupported {
+            if self.accept(words) {
+                return Err(self.span_from(&start, ()).unsupported(words).with_help(*help));
+            }
         }
+        Ok(())
     }
 
-    /// Takes the next token, if `read` makes something of it.
-    pub fn one<T>(&mut self, what: &str, read: impl FnOnce(&Token) -> Option<T>) -> Outcome<At<T>> {
-        let found = self.here().with(read(self.peek(0)).ok_or_else(|| self.expected(what))?);
-        self.at += 1;
+    /// Consumes the next token if `read` converts it. Otherwise fails, saying that `what` was expected.
+    pub fn expect_with<T>(
+        &mut self,
+        what: &str,
+        read: impl FnOnce(&Token) -> Option<T>,
+    ) -> SqlResult<Located<T>> {
+        let found =
+            self.next_location().with_value(read(self.peek(0)).ok_or_else(|| self.expected(what))?);
+        self.position += 1;
         Ok(found)
     }
 
-    pub fn name(&mut self) -> Outcome<At<String>> {
-        let name = self.one("a name", |token| {
+    pub fn name(&mut self) -> SqlResult<Located<String>> {
+        let name = self.expect_with("a name", |token| {
             if let Token::Word(word) = token { Some(word.value.clone()) } else { None }
         })?;
         if !(1..=MAX_NAME_BYTES).contains(&name.len()) || name.contains(char::is_control) {
@@ -152,95 +172,104 @@ impl<'a> Cursor<'a> {
         Ok(name)
     }
 
-    pub fn string(&mut self) -> Outcome<At<String>> {
-        self.one("text in single quotes", |token| match token {
+    pub fn string(&mut self) -> SqlResult<Located<String>> {
+        self.expect_with("text in single quotes", |token| match token {
             Token::SingleQuotedString(text) => Some(text.clone()),
             _ => None,
         })
     }
 
-    pub fn number(&mut self) -> Outcome<At<u64>> {
-        self.one("a whole number", |token| {
+    pub fn number(&mut self) -> SqlResult<Located<u64>> {
+        self.expect_with("a whole number", |token| {
             if let Token::Number(digits, _) = token { digits.parse().ok() } else { None }
         })
     }
 
-    /// One or more, with commas between them.
-    pub fn list<T>(&mut self, mut each: impl FnMut(&mut Self) -> Outcome<T>) -> Outcome<Vec<T>> {
+    /// Parses one or more items, separated by commas.
+    pub fn list<T>(
+        &mut self,
+        mut each: impl FnMut(&mut Self) -> SqlResult<T>,
+    ) -> SqlResult<Vec<T>> {
         let mut all = vec![each(self)?];
-        while self.take_sign(&Token::Comma) {
+        while self.accept_token(&Token::Comma) {
             all.push(each(self)?);
         }
         Ok(all)
     }
 
-    pub fn kind(&mut self) -> Outcome<Type> {
-        let (kind, used) = Type::read(&self.tokens[self.at..])
-            .map_err(|error| Diagnostic::from(error).with_span(&self.here().span))?;
-        self.at += used;
+    pub fn data_type(&mut self) -> SqlResult<Type> {
+        let (kind, used) = Type::read(&self.tokens[self.position..])
+            .map_err(|error| Diagnostic::from(error).with_span(&self.next_location().span))?;
+        self.position += used;
         Ok(kind)
     }
 
-    /// How many tokens the next expression has at most.
-    fn reach(&self) -> usize {
-        let (mut depth, mut before) = (0_usize, &Token::EOF);
-        let within = self.tokens[self.at..].iter().take_while(|TokenWithSpan { token, .. }| {
-            let before = std::mem::replace(&mut before, token);
-            let is_name =
-                matches!(before, Token::Period | Token::Arrow) || is_word(before, "DISTINCT");
+    /// The most tokens that the next expression can have. Only these are passed to the expression parser.
+    fn max_expression_tokens(&self) -> usize {
+        let rest = &self.tokens[self.position..];
+        let mut depth = 0_usize;
+        let mut previous = &Token::EOF;
+        for (count, TokenWithSpan { token, .. }) in rest.iter().enumerate() {
+            // A keyword starts no clause in `a.from`, `a->from` or `IS DISTINCT FROM`.
+            let continues =
+                matches!(previous, Token::Period | Token::Arrow) || is_word(previous, "DISTINCT");
             match token {
-                Token::SemiColon => return false,
+                Token::SemiColon => return count,
                 Token::LParen | Token::LBracket | Token::LBrace => depth += 1,
                 Token::RParen | Token::RBracket | Token::RBrace if depth > 0 => depth -= 1,
-                _ if depth > 0 || is_name => {}
-                _ => {
-                    return *token != Token::Comma
-                        && !CLAUSES.iter().any(|word| is_word(token, word));
-                }
+                _ if depth > 0 || continues => {}
+                Token::Comma => return count,
+                _ if CLAUSE_KEYWORDS.iter().any(|word| is_word(token, word)) => return count,
+                _ => {}
             }
-            true
-        });
-        within.count()
+            previous = token;
+        }
+        rest.len()
     }
 
-    pub fn expression(&mut self) -> Outcome<Expression> {
-        let (start, end) = (self.here(), self.at + self.reach());
-        self.expressions += 1;
-        if end == self.at {
+    pub fn expression(&mut self) -> SqlResult<Expression> {
+        let start = self.next_location();
+        let end = self.position + self.max_expression_tokens();
+        self.expression_count += 1;
+        if end == self.position {
             return Err(self.expected("an expression"));
-        } else if self.expressions > MAX_EXPRESSIONS {
+        }
+        if self.expression_count > MAX_EXPRESSIONS {
             return Err(start
                 .diagnostic(format!("there are over the limit of {MAX_EXPRESSIONS} expressions")));
         }
-        let tokens = self.tokens[self.at..end].iter().flat_map(as_double).collect();
-        let whole = start.span.start..self.spans[end - 1].end;
+        let tokens =
+            self.tokens[self.position..end].iter().flat_map(cast_exponent_to_double).collect();
+        let whole_span = start.span.start..self.spans[end - 1].end;
         let (term, next) = parse_leading(tokens, &self.functions)
-            .map_err(|diagnostic| self.place(diagnostic.with_span(&whole)))?;
-        self.at = next.map_or(end, |next| {
+            .map_err(|diagnostic| self.move_to_token(diagnostic.with_span(&whole_span)))?;
+        self.position = next.map_or(end, |next| {
             self.tokens.partition_point(|token| token.span.start < next.span.start)
         });
-        Ok(self.since(&start, term))
+        Ok(self.span_from(&start, term))
     }
 
-    /// Moves a mistake to the line and column that its message ends in, if it ends in any.
-    fn place(&self, mut diagnostic: Diagnostic) -> Diagnostic {
+    /// If a message of sqlparser's ends in a line and a column, removes them and points the diagnostic there.
+    fn move_to_token(&self, mut diagnostic: Diagnostic) -> Diagnostic {
         let message = diagnostic.message.replace(" at character ", " at Line: 1, Column: ");
-        let place = message.rsplit_once(" at Line: ").and_then(|(cause, place)| {
-            let (line, column) = place.split_once(", Column: ")?;
+        let parsed = message.rsplit_once(" at Line: ").and_then(|(cause, location)| {
+            let (line, column) = location.split_once(", Column: ")?;
             Some((cause, Location::new(line.parse().ok()?, column.parse().ok()?)))
         });
-        if let Some((cause, place)) = place {
-            let found =
-                self.spans.get(self.tokens.partition_point(|token| token.span.start < place));
-            (diagnostic.message, diagnostic.span) =
-                (cause.into(), found.cloned().unwrap_or(diagnostic.span));
+        if let Some((cause, location)) = parsed {
+            diagnostic.message = cause.into();
+            let index = self.tokens.partition_point(|token| token.span.start < location);
+            if let Some(span) = self.spans.get(index) {
+                diagnostic.span = span.clone();
+            }
         }
         diagnostic
     }
 }
 
-/// A number with an exponent is a DOUBLE.
-fn as_double(token: &TokenWithSpan) -> Vec<TokenWithSpan> {
+/// In SQL, a number with an exponent is a DOUBLE, so `1e3` becomes `(1e3::DOUBLE)`. Other tokens are
+/// unchanged.
+fn cast_exponent_to_double(token: &TokenWithSpan) -> Vec<TokenWithSpan> {
     let tokens = match &token.token {
         number @ Token::Number(digits, _) if digits.contains(['e', 'E']) => {
             vec![
@@ -253,5 +282,5 @@ fn as_double(token: &TokenWithSpan) -> Vec<TokenWithSpan> {
         }
         other => vec![other.clone()],
     };
-    tokens.into_iter().map(|it| TokenWithSpan::new(it, token.span)).collect()
+    tokens.into_iter().map(|part| TokenWithSpan::new(part, token.span)).collect()
 }

@@ -1,109 +1,119 @@
-//! Turns a `SELECT` into steps, the last of which has the name that it is given.
+//! Compiles a `SELECT` into the steps of a manifest.
+//!
+//! `join` adds the steps for `FROM` and its joins. `columns` names the result's columns and picks its key.
+//! `steps` adds the steps that filter, project, explode or aggregate. `durations` serves windows and joins.
 
-mod items;
+mod columns;
+mod durations;
 mod join;
 mod steps;
 
-use weir_model::expr::terms::Term;
-
-use self::items::Items;
-use super::Outcome;
-use super::ast::{At, Emit, Query, has};
+use self::columns::OutputColumns;
+use self::steps::StepWriter;
+use super::SqlResult;
+use super::ast::{Emit, Expression, Located, Query, contains};
 use super::catalog::Relation;
 use super::compiler::Compiler;
 use super::typing::is_explode;
 
-/// What Kafka Streams once kept a window for, by default, and ksqlDB still does.
-const DEFAULT_RETENTION: i64 = 86_400_000;
+pub use columns::QueryPurpose;
 
-#[derive(Clone, Copy)]
-pub enum Purpose<'a> {
-    Create,
-    Insert(&'a Relation),
-    /// Its rows are for the person who asked.
-    Show,
-}
-
-pub struct Selected {
-    /// With nothing about its topic.
+pub struct CompiledQuery {
+    /// The result, whose topic, formats and settings are not filled in.
     pub relation: Relation,
-    /// How many of the columns were asked for. The rest are of the key.
-    pub shown: usize,
+    /// How many columns the query selects. Any further columns were added for the key.
+    pub selected_count: usize,
 }
 
-pub fn is_grouped(query: &Query) -> bool {
-    let aggregates = query.results().any(|it| has(it, &|term| matches!(term, Term::Aggregate(_))));
-    aggregates || !query.group_by.is_empty()
-}
-
-pub fn select(
+/// Adds a query's steps to the manifest. The last step is called `name`, and the others are named after it.
+pub fn compile_query(
     query: &Query,
-    name: &At<String>,
-    purpose: Purpose,
+    name: &Located<String>,
+    purpose: QueryPurpose,
     compiler: &mut Compiler,
-) -> Outcome<Selected> {
-    check(query, purpose)?;
-    let scope = join::from(query, name, compiler)?;
-    let (is_grouped, explodes) =
-        (is_grouped(query), query.results().any(|it| has(it, &is_explode)));
+) -> SqlResult<CompiledQuery> {
+    check_clauses(query, purpose)?;
+    let scope = join::compile_from(query, name, compiler)?;
     if scope.is_table {
-        let stream = "a table's rows keep their keys; use GROUP BY, or read a stream";
-        query.partition_by.first().map_or(Ok(()), |it| {
-            Err(it.unsupported("PARTITION BY on a table").with_help(stream))
-        })?;
-        query.window.as_ref().map_or(Ok(()), |it| {
-            Err(it.unsupported("a WINDOW over a table").with_help("read a stream"))
-        })?;
-        query
-            .results()
-            .find(|it| has(it, &is_explode))
-            .map_or(Ok(()), |it| Err(it.unsupported("`EXPLODE` on a table").with_help(stream)))?;
+        check_over_table(query)?;
     }
+    let is_grouped = query.is_grouped();
     let is_table = scope.is_table || is_grouped;
-    if let (Purpose::Insert(_), true) = (purpose, is_table) {
+    if is_table && matches!(purpose, QueryPurpose::Insert(_)) {
         return Err(
             name.diagnostic("this query makes a table, which cannot be inserted into a stream")
         );
     }
-    let mut items = Items::new(query, &scope, purpose, compiler.functions)?;
+    let mut outputs = OutputColumns::new(query, &scope, purpose, compiler.functions)?;
     let mut relation =
-        Relation { name: name.it.clone(), is_table, is_derived: true, ..Relation::default() };
-    let mut writer = steps::Writer { query, name, scope: &scope, items: &mut items, compiler };
+        Relation { name: name.inner.clone(), is_table, is_derived: true, ..Relation::default() };
+    let mut writer = StepWriter { query, name, scope: &scope, outputs: &mut outputs, compiler };
     if is_grouped {
-        relation.is_final = query.emit.as_ref().is_some_and(|emit| emit.it == Emit::Final);
+        relation.is_final = query.emit.as_ref().is_some_and(|emit| emit.inner == Emit::Final);
         relation.window = writer.aggregate(relation.is_final)?;
         relation.is_stored = !relation.is_final;
     } else {
-        (relation.window, relation.is_final) = (scope.window.clone(), scope.is_final);
-        relation.is_stored = is_table && !scope.is_final && matches!(purpose, Purpose::Create);
-        if explodes { writer.explode() } else { writer.project(relation.is_stored) }?;
+        relation.window = scope.window.clone();
+        relation.is_final = scope.is_final;
+        relation.is_stored = is_table && !scope.is_final && matches!(purpose, QueryPurpose::Create);
+        if find_explode(query).is_some() {
+            writer.explode()?;
+        } else {
+            writer.project(relation.is_stored)?;
+        }
     }
-    relation.columns = items.columns(purpose)?;
-    Ok(Selected { relation, shown: items.shown })
+    relation.columns = outputs.relation_columns(purpose)?;
+    Ok(CompiledQuery { relation, selected_count: outputs.selected_count })
 }
 
-fn check(query: &Query, purpose: Purpose) -> Outcome<()> {
-    match query {
-        Query { limit: Some(limit), .. } if !matches!(purpose, Purpose::Show) => Err(limit
+/// The first output expression that calls `EXPLODE`.
+fn find_explode(query: &Query) -> Option<&Expression> {
+    query.output_expressions().find(|expression| contains(expression, &is_explode))
+}
+
+/// Refuses clauses that do not go together.
+fn check_clauses(query: &Query, purpose: QueryPurpose) -> SqlResult<()> {
+    if let Some(limit) = &query.limit
+        && !matches!(purpose, QueryPurpose::Transient)
+    {
+        return Err(limit
             .unsupported("LIMIT in a query that goes on for ever")
-            .with_help("use it in `weir sql`")),
-        Query { emit: Some(emit), window: None, .. } if emit.it == Emit::Final => Err(emit
-            .diagnostic("with no WINDOW, a result is never final")
-            .with_help("write EMIT CHANGES")),
-        Query { window: Some(window), .. } if !is_grouped(query) => {
-            Err(window.diagnostic("a WINDOW needs a GROUP BY"))
-        }
-        Query { having: Some(having), .. } if !is_grouped(query) => {
-            Err(having.diagnostic("HAVING needs a GROUP BY").with_help("use WHERE"))
-        }
-        Query { partition_by, .. }
-            if is_grouped(query)
-                && let Some(first) = partition_by.first() =>
-        {
-            Err(first
-                .diagnostic("a query with GROUP BY is partitioned by that")
-                .with_help("remove PARTITION BY"))
-        }
-        _ => Ok(()),
+            .with_help("use it in `weir sql`"));
     }
+    if let Some(emit) = &query.emit
+        && emit.inner == Emit::Final
+        && query.window.is_none()
+    {
+        return Err(emit
+            .diagnostic("with no WINDOW, a result is never final")
+            .with_help("write EMIT CHANGES"));
+    }
+    let is_grouped = query.is_grouped();
+    if !is_grouped && let Some(window) = &query.window {
+        return Err(window.diagnostic("a WINDOW needs a GROUP BY"));
+    }
+    if !is_grouped && let Some(having) = &query.having {
+        return Err(having.diagnostic("HAVING needs a GROUP BY").with_help("use WHERE"));
+    }
+    if is_grouped && let Some(first) = query.partition_by.first() {
+        return Err(first
+            .diagnostic("a query with GROUP BY is partitioned by that")
+            .with_help("remove PARTITION BY"));
+    }
+    Ok(())
+}
+
+/// Refuses what only a query over a stream can do.
+fn check_over_table(query: &Query) -> SqlResult<()> {
+    let help = "a table's rows keep their keys; use GROUP BY, or read a stream";
+    if let Some(first) = query.partition_by.first() {
+        return Err(first.unsupported("PARTITION BY on a table").with_help(help));
+    }
+    if let Some(window) = &query.window {
+        return Err(window.unsupported("a WINDOW over a table").with_help("read a stream"));
+    }
+    if let Some(explode) = find_explode(query) {
+        return Err(explode.unsupported("`EXPLODE` on a table").with_help(help));
+    }
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! What compiles, and what is refused. `tests/scenarios/sql-*` have what queries do.
+//! Tests of what compiles and what is refused. `tests/scenarios/sql-*` test what queries do when they run.
 
 mod properties;
 mod refusals;
@@ -8,26 +8,27 @@ use weir_model::codec::Registry;
 use super::{Relation, Surroundings, compile, is_complete};
 use crate::Manifest;
 
-/// Two lines.
+/// The relations that the tests' queries read. They take two lines, so a test's own statement is on line 3.
 const INPUTS: &str = "\
 CREATE STREAM s (k VARCHAR KEY, a INT, b BIGINT, d DECIMAL(6, 2), t VARCHAR, l ARRAY<INT>) WITH (KAFKA_TOPIC='s');
 CREATE TABLE u (k VARCHAR PRIMARY KEY, city VARCHAR, a INT) WITH (KAFKA_TOPIC='u');
 ";
 
-fn compiled(text: &str) -> Result<(Manifest, Vec<Relation>), String> {
+fn compile_sql(text: &str) -> Result<(Manifest, Vec<Relation>), String> {
     let (registry, read) = (&Registry::default(), &mut |_: &str| anyhow::bail!("no such file"));
-    let mut around = Surroundings { registry, read, admit: &|_| Ok(()), hindrance: None };
-    compile("test.sql", text, &mut around).map_err(|invalid| invalid.0)
+    let mut schemas = Surroundings { registry, read, admit: &|_| Ok(()), hindrance: None };
+    compile("test.sql", text, &mut schemas).map_err(|invalid| invalid.0)
 }
 
-/// The columns of what a query makes, with a star on those of the key.
+/// The columns of a query's result, with a star before each column of the key.
 #[track_caller]
 fn columns(noun: &str, query: &str) -> String {
     let text = format!("{INPUTS}CREATE {noun} r AS {query}");
-    let relation = compiled(&text).unwrap_or_else(|error| panic!("{error}")).1.pop().unwrap();
+    let relation = compile_sql(&text).unwrap_or_else(|error| panic!("{error}")).1.pop().unwrap();
     let columns = relation.columns.iter();
-    let columns =
-        columns.map(|it| format!("{}{} {}", if it.is_key { "*" } else { "" }, it.name, it.kind));
+    let columns = columns.map(|column| {
+        format!("{}{} {}", if column.is_key { "*" } else { "" }, column.name, column.kind)
+    });
     Vec::from_iter(columns).join(", ")
 }
 
@@ -93,13 +94,13 @@ fn grace_is_ksqldbs_where_it_is_left_out() {
     ];
     for (window, grace) in cases {
         let text = format!("{INPUTS}CREATE TABLE r AS SELECT k, COUNT(*) FROM s WINDOW {window}");
-        let manifest: toml::Table = compiled(&text).unwrap().0.toml.parse().unwrap();
+        let manifest: toml::Table = compile_sql(&text).unwrap().0.toml.parse().unwrap();
         assert_eq!(manifest["step"]["R"]["window"]["grace"].as_str(), Some(grace), "{window}");
     }
 }
 
 #[test]
-fn a_statement_ends_at_a_semicolon_that_is_in_the_open() {
+fn a_statement_ends_at_a_semicolon_outside_quotes_and_comments() {
     let texts = ["", "SHOW STREAMS; -- all", "SHOW STREAMS", "SELECT ';", "SELECT 1 -- ;", "/* ;"];
     assert_eq!(texts.map(is_complete), [true, true, false, false, false, false]);
 }

@@ -1,4 +1,4 @@
-//! What holds for any text.
+//! Properties that hold for any SQL text.
 
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom as _;
@@ -6,9 +6,9 @@ use rand::{RngExt as _, SeedableRng as _};
 
 use weir_model::types::samples::damage;
 
-use super::{INPUTS, compiled};
+use super::{INPUTS, compile_sql};
 
-/// With a space between any two tokens.
+/// Valid statements, with a space between every two tokens.
 const STATEMENTS: [&str; 7] = [
     "CREATE STREAM r AS SELECT k , a * 2 + b AS x , CASE WHEN t LIKE 'a%' THEN d ELSE 0 END y FROM s WHERE a BETWEEN 1 AND 9 PARTITION BY t EMIT CHANGES",
     "CREATE TABLE r WITH ( KAFKA_TOPIC = 'r' , FORMAT = 'AVRO' , PARTITIONS = 2 ) AS SELECT t , COUNT ( * ) n , TOPK ( a , 3 ) FROM s \
@@ -22,7 +22,7 @@ const STATEMENTS: [&str; 7] = [
 ];
 
 fn manifest(statement: &str) -> Result<String, String> {
-    compiled(&format!("{INPUTS}{statement}")).map(|(manifest, _)| manifest.toml)
+    compile_sql(&format!("{INPUTS}{statement}")).map(|(manifest, _)| manifest.toml)
 }
 
 #[test]
@@ -33,8 +33,8 @@ fn case_space_and_comments_change_nothing() {
         let expected = manifest(statement).unwrap_or_else(|error| panic!("{error}"));
         for _ in 0..20 {
             let tokens = statement.split(' ').map(|token| {
-                let folds = !token.starts_with('\'') && random.random();
-                let token = if folds { token.to_lowercase() } else { token.to_owned() };
+                let is_lowercase = !token.starts_with('\'') && random.random();
+                let token = if is_lowercase { token.to_lowercase() } else { token.to_owned() };
                 token + gaps.choose(&mut random).unwrap()
             });
             let text = String::from_iter(tokens);
@@ -46,7 +46,7 @@ fn case_space_and_comments_change_nothing() {
 #[test]
 fn damaged_statements_compile_or_are_refused_at_a_place() {
     let (mut random, mut accepted) = (StdRng::seed_from_u64(2), 0);
-    let odd = [
+    let odd_tokens = [
         "'",
         "\"",
         "`é\"`",
@@ -63,10 +63,12 @@ fn damaged_statements_compile_or_are_refused_at_a_place() {
         "=>",
         "\u{feff}",
     ];
-    let spares =
-        Vec::from_iter(STATEMENTS.iter().flat_map(|it| it.split(' ')).chain(odd.repeat(4)));
+    let spare_tokens = Vec::from_iter(
+        STATEMENTS.iter().flat_map(|statement| statement.split(' ')).chain(odd_tokens.repeat(4)),
+    );
     for statement in STATEMENTS.iter().cycle().take(6000) {
-        let text = damage(&mut random, &Vec::from_iter(statement.split(' ')), &spares).join(" ");
+        let text =
+            damage(&mut random, &Vec::from_iter(statement.split(' ')), &spare_tokens).join(" ");
         match manifest(&text) {
             Ok(_) => accepted += 1,
             Err(refusal) => assert!(

@@ -1,6 +1,8 @@
-use super::{INPUTS, compiled};
+//! SQL that is refused, and where the diagnostic points.
 
-/// Each has `^` before the place that its message is to show, and after `=>` a phrase of that.
+use super::{INPUTS, compile_sql};
+
+/// In each line, `^` marks where the diagnostic must point, and a phrase of its message follows `=>`.
 const CASES: &str = "
 CREATE STREAM r AS SELECT ^DISTINCT a FROM s => DISTINCT is not supported
 CREATE STREAM r AS SELECT a FROM s ^ORDER BY a => ORDER BY is not supported
@@ -62,10 +64,11 @@ SET ^'cache.max.bytes.buffering' = '0' => is not supported
 fn what_is_wrong_is_named_at_its_line_and_column() {
     let mut failures = String::new();
     for (statement, phrase) in CASES.trim().lines().map(|case| case.rsplit_once(" => ").unwrap()) {
-        let place = format!("test.sql:3:{}\n", statement.find('^').unwrap() + 1);
-        let refusal =
-            compiled(&format!("{INPUTS}{}", statement.replace('^', ""))).err().unwrap_or_default();
-        if !refusal.contains(&place) || !refusal.contains(phrase) {
+        let location = format!("test.sql:3:{}\n", statement.find('^').unwrap() + 1);
+        let refusal = compile_sql(&format!("{INPUTS}{}", statement.replace('^', "")))
+            .err()
+            .unwrap_or_default();
+        if !refusal.contains(&location) || !refusal.contains(phrase) {
             failures += &format!("{statement} => {phrase}\n{refusal}\n\n");
         }
     }
@@ -79,10 +82,11 @@ fn what_is_past_a_limit_is_refused() {
     let cases = [
         (" ".repeat(256 << 10), "limit of 256 KiB"),
         ("SET 'idle' = '1s';".repeat(200), "limit of 200 statements"),
-        (select(each(1001, &|it| format!("a c{it},")) + "k"), "at most 1000 columns"),
+        (select(each(1001, &|number| format!("a c{number},")) + "k"), "at most 1000 columns"),
         (select("a,".repeat(5000) + "k"), "limit of 5000 expressions"),
         (
-            select("a".into()) + &each(17, &|it| format!(" JOIN u u{it} ON s.k = u{it}.k")),
+            select("a".into())
+                + &each(17, &|number| format!(" JOIN u u{number} ON s.k = u{number}.k")),
             "at most 16 joins",
         ),
         (select(format!("{}a{}", "(".repeat(500), ")".repeat(500))), "100"),
@@ -93,7 +97,7 @@ fn what_is_past_a_limit_is_refused() {
         ("EXPLAIN ".repeat(10_000), "expected `;`"),
     ];
     for (text, phrase) in cases {
-        let refusal = compiled(&format!("{INPUTS}{text}")).err().unwrap_or_default();
+        let refusal = compile_sql(&format!("{INPUTS}{text}")).err().unwrap_or_default();
         assert!(
             refusal.contains(phrase) && refusal.len() < 2000,
             "no {phrase:?} in {refusal:.2000}"

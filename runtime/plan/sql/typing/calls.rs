@@ -1,151 +1,175 @@
-//! The types of functions: built in, aggregate, and guests'.
+//! The types of function calls: built-ins, aggregates, and the functions of guests.
 
 use weir_model::diagnostic::Diagnostic;
 use weir_model::expr::Aggregate;
 use weir_model::expr::terms::{AggregateTerm, BOOL, Kinds, NUMBER, TEXT, TIME};
 use weir_model::types::Type;
 
-use super::operations::{call, concatenation, list, unified};
-use super::types::{Typed, decimal, digits, is_assignable};
-use super::{OWN_FUNCTIONS, Row, Typer};
-use crate::sql::Outcome;
+use super::types::{
+    MAX_PRECISION, Typed, call, concatenation, decimal, digits, is_assignable, list, unified,
+    unified_call,
+};
+use super::{RowKind, SQL_ONLY_FUNCTIONS, Typer};
+use crate::sql::SqlResult;
 
-/// `gives` is all that a manifest knows of its result.
-pub fn builtin(name: &str, gives: Kinds, args: Vec<Typed>) -> Outcome<Typed> {
+/// Types a call of a built-in function. `returns` is all that a manifest knows about the result, and decides
+/// the type of any function that is not named here.
+pub fn builtin_call(name: &str, returns: Kinds, args: Vec<Typed>) -> SqlResult<Typed> {
     let first = args.first().and_then(|arg| arg.kind.clone());
-    let exact = |kind| Ok(call(name, args.iter().cloned().map(Typed::exact), kind));
+    let returning = |kind| Ok(call(name, args.iter().cloned().map(Typed::for_computing), kind));
     match name {
-        "||" => Ok(concatenation(&args[0].clone().exact(), &args[1].clone().exact())),
-        "nullif" | "greatest" | "least" => {
-            unified(args).map(|(args, kind)| Typed { kind, ..call(name, args, Type::Boolean) })
+        "||" => {
+            Ok(concatenation(&args[0].clone().for_computing(), &args[1].clone().for_computing()))
         }
+        "nullif" | "greatest" | "least" => unified_call(name, args),
         "abs" | "floor" | "ceil" | "round" | "trunc" => {
-            let is_whole = matches!(name, "round" | "trunc") && args.len() == 1;
+            let drops_fraction = matches!(name, "round" | "trunc") && args.len() == 1;
             let kind = match first.unwrap_or(Type::Int) {
-                Type::Double if is_whole => Type::BigInt,
+                Type::Double if drops_fraction => Type::BigInt,
                 Type::Decimal(precision, scale) => {
-                    decimal(precision - scale + 1, if is_whole { 0 } else { scale })
+                    decimal(precision - scale + 1, if drops_fraction { 0 } else { scale })
                 }
                 same => same,
             };
-            // A DOUBLE comes back from these as whatever number is nearest.
-            exact(kind.clone()).map(|it| Typed { is_stored: kind == Type::Double, ..it })
+            // These functions may return a DOUBLE as an integer or a decimal, which is how a row holds it too.
+            returning(kind.clone()).map(|typed| Typed { is_stored: kind == Type::Double, ..typed })
         }
-        "from_days" | "parse_date" => exact(Type::Date),
+        "from_days" | "parse_date" => returning(Type::Date),
         "timestampadd" | "timestampsub"
             if args[2].kind == Some(Type::Date)
                 && ["'day'", "'week'", "'month'", "'year'"].contains(&&*args[0].text) =>
         {
-            exact(Type::Date)
+            returning(Type::Date)
         }
-        "unix_timestamp" | "stringtotimestamp" | "timestampdiff" => exact(Type::BigInt),
+        "unix_timestamp" | "stringtotimestamp" | "timestampdiff" => returning(Type::BigInt),
         "sqrt" | "cbrt" | "exp" | "ln" | "log10" | "power" | "pi" | "sin" | "cos" | "tan"
         | "asin" | "acos" | "atan" | "atan2" | "degrees" | "radians" | "geo_distance" => {
-            exact(Type::Double)
+            returning(Type::Double)
         }
-        _ if let Some(kind) = collection(name, &args)? => {
-            Ok(Typed { is_stored: true, ..call(name, args.into_iter().map(Typed::stored), kind) })
-        }
-        _ if gives == BOOL => exact(Type::Boolean),
-        _ if gives == NUMBER => exact(Type::Int),
-        _ if gives == TEXT => exact(Type::Text),
-        _ if gives == TIME => exact(Type::Timestamp),
+        _ if let Some(kind) = collection_call_type(name, &args)? => Ok(Typed {
+            is_stored: true,
+            ..call(name, args.into_iter().map(Typed::for_storing), kind)
+        }),
+        _ if returns == BOOL => returning(Type::Boolean),
+        _ if returns == NUMBER => returning(Type::Int),
+        _ if returns == TEXT => returning(Type::Text),
+        _ if returns == TIME => returning(Type::Timestamp),
         _ => Err(Diagnostic::unsupported(format_args!("`{name}`"))),
     }
 }
 
-/// The type of a function that makes or takes arrays or maps, if it is one.
-fn collection(name: &str, args: &[Typed]) -> Outcome<Option<Type>> {
-    let item = |at: usize, is_map: bool| match (&args[at].kind, is_map) {
-        (Some(Type::Array(item)), false) | (Some(Type::Map(item)), true) => Ok(item.clone()),
+/// The result type of a function that builds or takes arrays or maps, or `None` for any other function.
+fn collection_call_type(name: &str, args: &[Typed]) -> SqlResult<Option<Type>> {
+    let element_type = |at: usize, is_map: bool| match (&args[at].kind, is_map) {
+        (Some(Type::Array(element)), false) | (Some(Type::Map(element)), true) => {
+            Ok(element.clone())
+        }
         _ => Err(Diagnostic::new(format!(
             "`{name}` takes {}, not {}",
             if is_map { "a MAP" } else { "an ARRAY" },
             args[at].type_name()
         ))),
     };
-    let of_all = |args: Vec<Typed>| {
-        unified(args)?.1.ok_or_else(|| {
+    let common_type_of = |args: Vec<Typed>| {
+        let (_, kind) = unified(args)?;
+        kind.ok_or_else(|| {
             Diagnostic::new(format!("this `{name}` has no type"))
                 .with_help("write CAST(NULL AS type)")
         })
     };
+    // Each of these fails unless the argument is an array, or a map.
+    let array_element = |at| element_type(at, false);
+    let map_value = |at| element_type(at, true);
     Ok(Some(match name {
         "split" | "json_keys" => Type::Array(Type::Text.into()),
         "split_to_map" => Type::Map(Type::Text.into()),
         "to_json_string" => Type::Text,
-        "generate_series" => Type::Array(of_all(args.into())?.into()),
-        "map" => Type::Map(of_all(args.iter().skip(1).step_by(2).cloned().collect())?.into()),
-        "as_map" => item(0, false).and(item(1, false)).map(Type::Map)?,
-        "map_keys" => item(0, true).map(|_| Type::Array(Type::Text.into()))?,
-        "map_values" => Type::Array(item(0, true)?),
-        "map_union" => item(0, true).and(of_all(args.into()))?,
-        "array_concat" | "array_union" | "array_intersect" | "array_except" => {
-            item(0, false).and(of_all(args.into()))?
+        "generate_series" => Type::Array(common_type_of(args.into())?.into()),
+        "map" => {
+            Type::Map(common_type_of(args.iter().skip(1).step_by(2).cloned().collect())?.into())
         }
-        "array_distinct" | "array_remove" | "array_sort" | "slice" => Type::Array(item(0, false)?),
-        "array_min" | "array_max" => *item(0, false)?,
-        "array_length" => item(0, false).map(|_| Type::Int)?,
-        "array_contains" => item(0, false).map(|_| Type::Boolean)?,
-        "array_join" => item(0, false).map(|_| Type::Text)?,
+        "as_map" => array_element(0).and(array_element(1)).map(Type::Map)?,
+        "map_keys" => map_value(0).map(|_| Type::Array(Type::Text.into()))?,
+        "map_values" => Type::Array(map_value(0)?),
+        "map_union" => map_value(0).and(common_type_of(args.into()))?,
+        "array_concat" | "array_union" | "array_intersect" | "array_except" => {
+            array_element(0).and(common_type_of(args.into()))?
+        }
+        "array_distinct" | "array_remove" | "array_sort" | "slice" => {
+            Type::Array(array_element(0)?)
+        }
+        "array_min" | "array_max" => *array_element(0)?,
+        "array_length" => array_element(0).map(|_| Type::Int)?,
+        "array_contains" => array_element(0).map(|_| Type::Boolean)?,
+        "array_join" => array_element(0).map(|_| Type::Text)?,
         _ => return Ok(None),
     }))
 }
 
 impl Typer<'_> {
-    /// `filter` follows the call.
+    /// Types a call of the declared function with this `index`. `filter` is text to put after the call.
     pub(super) fn guest(
         &mut self,
-        number: usize,
+        index: usize,
         args: Vec<Typed>,
         filter: &str,
-    ) -> Outcome<Typed> {
-        let function = &self.functions[number];
-        if let Some(takes) = &function.takes
-            && !(takes.len() == args.len()
-                && args.iter().zip(takes).all(|(arg, due)| is_assignable(arg.kind.as_ref(), due)))
+    ) -> SqlResult<Typed> {
+        let function = &self.functions[index];
+        if let Some(parameters) = &function.parameters
+            && !(parameters.len() == args.len()
+                && args
+                    .iter()
+                    .zip(parameters)
+                    .all(|(arg, required)| is_assignable(arg.kind.as_ref(), required)))
         {
-            let [takes, given] = [
-                Vec::from_iter(takes.iter().map(Type::to_string)),
-                args.iter().map(Typed::type_name).collect(),
-            ]
-            .map(|it| it.join(", "));
+            let takes = Vec::from_iter(parameters.iter().map(Type::to_string)).join(", ");
+            let given = Vec::from_iter(args.iter().map(Typed::type_name)).join(", ");
             return Err(Diagnostic::new(format!(
                 "`{}` takes ({takes}), not ({given})",
-                function.name.it
+                function.name.inner
             )));
         }
-        self.called.insert(number);
+        self.called.insert(index);
         let text = format!(
             "\"{}\"({}){filter}",
             function.export.replace('"', "\"\""),
-            list(args.into_iter().map(Typed::stored))
+            list(args.into_iter().map(Typed::for_storing))
         );
-        let answer = Typed::in_row(text, function.returns.clone());
+        let result = Typed::in_row(text, function.returns.clone());
         Ok(match &function.returns {
-            Type::Date | Type::Decimal(39.., _) | Type::Decimal(_, 29..) => answer,
-            kind => answer.cast(kind),
+            // A guest returns a DATE as a row holds it, and `CAST` cannot name a decimal this large.
+            Type::Date | Type::Decimal(39.., _) | Type::Decimal(_, 29..) => result,
+            kind => result.cast(kind),
         })
     }
 
-    pub(super) fn aggregate(&mut self, call: &AggregateTerm) -> Outcome<Typed> {
-        let name = call.spelling.split('(').next().unwrap_or_default().trim_matches('"');
-        if !matches!(self.row, Row::Grouped(_)) {
+    pub(super) fn aggregate(&mut self, call: &AggregateTerm) -> SqlResult<Typed> {
+        let name = call
+            .spelling
+            .split_once('(')
+            .map_or(&*call.spelling, |(name, _)| name)
+            .trim_matches('"');
+        if !matches!(self.row, RowKind::Grouped(_)) {
             return Err(Diagnostic::new(format!("the aggregate `{name}` cannot be used here"))
                 .with_help("aggregates go in SELECT and HAVING, and never inside one another"));
         }
-        let filter = call.filter.as_ref().map(|filter| self.plain(filter)).transpose()?;
-        let filter = filter.map(|it| format!(" FILTER (WHERE {})", it.text)).unwrap_or_default();
-        let mut values =
-            call.values.iter().map(|value| self.plain(value)).collect::<Outcome<Vec<_>>>()?;
-        if let Aggregate::Guest(number) = call.aggregate {
-            return self.guest(number - OWN_FUNCTIONS.len(), values, &filter);
+        let filter = call.filter.as_ref().map(|filter| self.over_input(filter)).transpose()?;
+        let filter =
+            filter.map(|filter| format!(" FILTER (WHERE {})", filter.text)).unwrap_or_default();
+        let mut values = call
+            .values
+            .iter()
+            .map(|value| self.over_input(value))
+            .collect::<SqlResult<Vec<_>>>()?;
+        if let Aggregate::Guest(index) = call.aggregate {
+            return self.guest(index - SQL_ONLY_FUNCTIONS.len(), values, &filter);
         }
         self.builtins.insert(name.into());
-        let (value, payload) = (
-            values.remove(0),
-            call.payload.as_ref().map(|it| self.plain(it)).transpose()?.map(Typed::stored),
-        );
+        let value = values.remove(0);
+        let payload = match &call.payload {
+            Some(payload) => Some(self.over_input(payload)?.for_storing()),
+            None => None,
+        };
         let given = payload.as_ref().unwrap_or(&value).kind.clone().unwrap_or(Type::Int);
         let kind = match (call.aggregate, digits(&given)) {
             (Aggregate::Count | Aggregate::CountDistinct, _) => Type::BigInt,
@@ -155,8 +179,8 @@ impl Typer<'_> {
                 return Err(Diagnostic::new(format!("`{name}` takes a number, not {given}"))
                     .with_help("convert it with CAST(… AS DOUBLE)"));
             }
-            (Aggregate::Sum, Some((_, scale))) if matches!(given, Type::Decimal(..)) => {
-                decimal(38, scale)
+            (Aggregate::Sum, Some(digits)) if matches!(given, Type::Decimal(..)) => {
+                decimal(MAX_PRECISION, digits.scale)
             }
             (Aggregate::Sum, Some(_)) => Type::BigInt,
             (Aggregate::Avg | Aggregate::Percentile(_), _) => Type::Double,
@@ -166,14 +190,14 @@ impl Typer<'_> {
             _ => given,
         };
         let is_sum = matches!(call.aggregate, Aggregate::Sum | Aggregate::Avg);
-        let value = if is_sum { value.exact() } else { value.stored() }.text;
-        let args = match (call.aggregate, payload.map(|it| it.text)) {
+        let value = if is_sum { value.for_computing() } else { value.for_storing() }.text;
+        let args = match (call.aggregate, payload.map(|payload| payload.text)) {
             _ if call.spelling == "count(*)" => "*".into(),
-            (Aggregate::TopK(count), payload) => format!(
-                "{value}, {count}{}",
-                payload.map(|it| format!(", {it}")).unwrap_or_default()
-            ),
-            (Aggregate::Percentile(share), _) if name != "median" => format!("{value}, {share}"),
+            (Aggregate::TopK(count), Some(payload)) => format!("{value}, {count}, {payload}"),
+            (Aggregate::TopK(count), None) => format!("{value}, {count}"),
+            (Aggregate::Percentile(fraction), _) if name != "median" => {
+                format!("{value}, {fraction}")
+            }
             (_, Some(payload)) => format!("{payload}, {value}"),
             _ => value,
         };

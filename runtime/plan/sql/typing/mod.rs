@@ -1,7 +1,10 @@
-//! Gives a query's expressions their types, and spells them as a manifest does.
+//! Checks the types of a query's expressions, and translates them into a manifest's syntax.
 //!
-//! A manifest's expressions take each value for what its JSON looks like, so casts are added
-//! wherever that would differ from a column's type.
+//! A manifest's expressions infer each value's type from its JSON, so a cast is added wherever that would
+//! differ from the column's declared type.
+//!
+//! This file walks an expression. `scope` resolves column names, `operations` and `calls` type operators and
+//! functions, and `types` defines the result and how types combine.
 
 mod calls;
 mod operations;
@@ -13,86 +16,109 @@ use std::collections::BTreeSet;
 use indexmap::IndexMap;
 use toml::Table;
 
-pub use scope::{InScope, Scope, column_text, key_text, quoted};
-pub use types::{Binding, Typed, common, digits, is_assignable};
 use weir_model::diagnostic::{Diagnostic, suggest};
 use weir_model::expr::terms::{Op, Term};
 use weir_model::expr::{Signature, Value};
 use weir_model::types::Type;
 
-use super::Outcome;
-use super::ast::{Expression, Function, Span};
+use super::SqlResult;
+use super::ast::{CreateFunction, Expression, Span};
 use super::draft::Section;
+
+pub use scope::{Scope, ScopeColumn, column_text, key_text, quoted};
+pub use types::{Precedence, Typed, common_type, digits, is_assignable};
 
 const MAX_TEXT_BYTES: usize = 64 << 10;
 
-/// Only SQL has these. They are numbered before the guests' functions.
-const OWN_FUNCTIONS: [&str; 2] = ["explode", "as_value"];
+/// The functions that a manifest does not have. The expression parser is told that they are guest functions,
+/// with the indexes below, and the declared functions follow them.
+pub const SQL_ONLY_FUNCTIONS: [&str; 2] = ["explode", "as_value"];
 const EXPLODE: usize = 0;
 const AS_VALUE: usize = 1;
 
-pub fn signatures(functions: &[Function]) -> Vec<Signature> {
-    let declared = functions.iter().map(|it| (it.name.to_lowercase(), it.is_aggregate));
-    let all = OWN_FUNCTIONS.iter().map(|&name| (name.into(), false)).chain(declared);
+/// The functions that the expression parser must know, beside the built-ins.
+pub fn signatures(functions: &[CreateFunction]) -> Vec<Signature> {
+    let declared =
+        functions.iter().map(|function| (function.name.to_lowercase(), function.is_aggregate));
+    let all = SQL_ONLY_FUNCTIONS.iter().map(|&name| (name.into(), false)).chain(declared);
     all.map(|(name, is_aggregator)| Signature { name, is_aggregator }).collect()
 }
 
+/// Whether `CREATE FUNCTION` may not use this name.
 pub fn is_reserved(function: &str) -> bool {
-    OWN_FUNCTIONS.iter().any(|own| own.eq_ignore_ascii_case(function))
+    SQL_ONLY_FUNCTIONS.iter().any(|own| own.eq_ignore_ascii_case(function))
 }
 
 pub fn is_explode(term: &Term) -> bool {
     matches!(term, Term::Apply(Op::Guest(EXPLODE, _), _))
 }
 
-/// Which row an expression is over.
+/// The kind of row over which an expression is evaluated.
 #[derive(Default)]
-pub enum Row {
-    /// The scope's own.
+pub enum RowKind {
+    /// A row of the scope.
     #[default]
-    Plain,
-    /// A group's.
+    Input,
+    /// The result row of a group.
     Grouped(Groups),
-    /// One for each element of some arrays. By name: what it needs of the scope's row, and whether
-    /// that is one of them.
-    Exploded(IndexMap<String, (String, bool)>),
+    /// A row for one element of the exploded arrays. Holds the values that it needs from the input row, by the
+    /// names that they have in the exploded row.
+    Exploded(IndexMap<String, CarriedValue>),
 }
 
+/// A value that is computed from the input row, and carried into each exploded row.
+#[derive(PartialEq)]
+pub struct CarriedValue {
+    pub text: String,
+    /// Whether the value is an array to explode.
+    pub is_exploded: bool,
+}
+
+/// One expression of a `GROUP BY`.
+pub struct GroupKey {
+    /// The expression's text over an input row, by which other uses of the expression are recognized.
+    pub input_text: String,
+    /// What stands for the expression in the group's row.
+    pub typed: Typed,
+}
+
+/// What expressions over a group's row can refer to, beside aggregates.
 #[derive(Default)]
 pub struct Groups {
-    /// The text of each expression that is grouped by, and what stands for it in the group's row.
-    pub by: Vec<(String, Typed)>,
+    pub keys: Vec<GroupKey>,
     pub is_windowed: bool,
-    /// Names that `HAVING` may use for the query's items.
+    /// The names of the output columns, which `HAVING` may use, and their expressions.
     pub aliases: Vec<(String, Term)>,
 }
 
-/// For the expressions of one step.
+/// Checks and translates the expressions of one step.
 pub struct Typer<'a> {
     pub scope: &'a Scope,
-    pub row: Row,
-    functions: &'a [Function],
-    /// The guests' functions that are called, by their place in `functions`, and the built-ins.
+    pub row: RowKind,
+    functions: &'a [CreateFunction],
+    /// The indexes in `functions` of the guest functions that the expressions call.
     called: BTreeSet<usize>,
+    /// The names of the built-ins that the expressions call.
     builtins: BTreeSet<String>,
 }
 
 impl<'a> Typer<'a> {
-    pub fn new(scope: &'a Scope, functions: &'a [Function]) -> Self {
+    pub fn new(scope: &'a Scope, functions: &'a [CreateFunction]) -> Self {
         Self {
             scope,
-            row: Row::Plain,
+            row: RowKind::Input,
             functions,
             called: BTreeSet::new(),
             builtins: BTreeSet::new(),
         }
     }
 
-    pub fn expression(&mut self, expression: &Expression) -> Outcome<Typed> {
+    pub fn expression(&mut self, expression: &Expression) -> SqlResult<Typed> {
         self.term(expression).map_err(|diagnostic| diagnostic.with_span(&expression.span))
     }
 
-    pub fn condition(&mut self, expression: &Expression) -> Outcome<String> {
+    /// Translates an expression that must be a boolean.
+    pub fn condition(&mut self, expression: &Expression) -> SqlResult<String> {
         match self.expression(expression)? {
             Typed { kind: None | Some(Type::Boolean), text, .. } => Ok(text),
             other => Err(expression.diagnostic(format!(
@@ -102,36 +128,38 @@ impl<'a> Typer<'a> {
         }
     }
 
-    /// Over the scope's own row, whichever the others are over.
-    pub fn plain(&mut self, term: &Term) -> Outcome<Typed> {
+    /// Types a term over an input row, whatever the current [`RowKind`] is.
+    pub fn over_input(&mut self, term: &Term) -> SqlResult<Typed> {
         let row = std::mem::take(&mut self.row);
         let typed = self.term(term);
         self.row = row;
         typed
     }
 
-    /// Whether two terms always have the same value.
+    /// Whether two terms always have the same value. `AS_VALUE(x)` counts as different from `x`, so that it
+    /// can copy a key column into the value.
     pub fn are_same(&self, one: &Term, other: &Term) -> bool {
-        let text = |term| Typer::new(self.scope, self.functions).term(term).ok().map(|it| it.text);
+        let text =
+            |term| Typer::new(self.scope, self.functions).term(term).ok().map(|typed| typed.text);
         let is_copy = matches!(one, Term::Apply(Op::Guest(AS_VALUE, _), _));
         !is_copy && text(one).is_some_and(|one| Some(one) == text(other))
     }
 
-    /// Gives a step the component whose functions have been called.
-    pub fn finish(&self, step: &mut Section, span: &Span) -> Outcome<()> {
+    /// Sets a step's `component` and `calls`, if the expressions so far call any guest function.
+    pub fn declare_calls(&self, step: &mut Section, span: &Span) -> SqlResult<()> {
         let called = Vec::from_iter(self.called.iter().map(|&function| &self.functions[function]));
         let Some(first) = called.first() else { return Ok(()) };
-        if called.iter().any(|it| it.component.it != first.component.it) {
+        if called.iter().any(|function| function.component.inner != first.component.inner) {
             let diagnostic =
                 Diagnostic::unsupported("calling two components in one query").with_span(span);
             return Err(
                 diagnostic.with_help("call one in a query of its own, or build them as one")
             );
         }
-        if let Some(hiding) = called
-            .iter()
-            .find(|it| self.builtins.contains(&it.export.to_lowercase().replace('-', "_")))
-        {
+        // In a manifest, a guest's function hides a built-in of the same name.
+        if let Some(hiding) = called.iter().find(|function| {
+            self.builtins.contains(&function.export.to_lowercase().replace('-', "_"))
+        }) {
             let message = format!(
                 "this query calls both the built-in `{0}` and the component's `{0}`",
                 hiding.export
@@ -140,20 +168,25 @@ impl<'a> Typer<'a> {
                 .with_span(span)
                 .with_help("rename the component's"));
         }
-        let kinds = called.iter().map(|it| {
-            (it.export.clone(), if it.is_aggregate { "aggregator" } else { "scalar" }.into())
+        let kinds = called.iter().map(|function| {
+            (
+                function.export.clone(),
+                if function.is_aggregate { "aggregator" } else { "scalar" }.into(),
+            )
         });
-        step.set("component", &*first.component.it, &first.component.span);
-        step.set("calls", Table::from_iter(kinds), &first.name.span);
+        step.set_at("component", &*first.component.inner, &first.component.span);
+        step.set_at("calls", Table::from_iter(kinds), &first.name.span);
         Ok(())
     }
 
-    fn term(&mut self, term: &Term) -> Outcome<Typed> {
+    fn term(&mut self, term: &Term) -> SqlResult<Typed> {
         if let Some(typed) = self.in_group(term)? {
             return Ok(typed);
         }
         let typed = match term {
-            _ if let Some((source, name)) = self.scope.split(term) => self.column(source, name)?,
+            _ if let Some((source, name)) = self.scope.as_column_name(term) => {
+                self.column(source, name)?
+            }
             Term::Literal(value) => literal(term, value),
             Term::Field(object, name) => field(self.term(object)?, name)?,
             Term::RowTime => Typed::computed("ROWTIME".into(), Type::BigInt),
@@ -171,23 +204,27 @@ impl<'a> Typer<'a> {
         if typed.text.len() > MAX_TEXT_BYTES {
             return Err(Diagnostic::new("the expression comes to over the limit of 64 KiB"));
         }
-        typed.kind.clone().map(Type::checked).transpose()?;
+        if let Some(kind) = &typed.kind {
+            kind.clone().checked()?;
+        }
         Ok(typed)
     }
 
-    /// What a group's row has for a term, if it is one that is grouped by.
-    fn in_group(&mut self, term: &Term) -> Outcome<Option<Typed>> {
-        if !matches!(self.row, Row::Grouped(_))
+    /// Over a group's row, types a term that is a grouping expression, a window bound or an alias, and
+    /// refuses any other column. Returns `None` if the term is to be typed in the usual way.
+    fn in_group(&mut self, term: &Term) -> SqlResult<Option<Typed>> {
+        if !matches!(self.row, RowKind::Grouped(_))
             || matches!(term, Term::Literal(_) | Term::Aggregate(_))
         {
             return Ok(None);
         }
-        let (plain, named) = (self.plain(term), self.scope.split(term));
-        let Row::Grouped(groups) = &mut self.row else { return Ok(None) };
-        if let Some((_, typed)) =
-            groups.by.iter().find(|(text, _)| plain.as_ref().is_ok_and(|it| it.text == *text))
+        let over_input = self.over_input(term);
+        let named = self.scope.as_column_name(term);
+        let RowKind::Grouped(groups) = &mut self.row else { return Ok(None) };
+        if let Ok(typed) = &over_input
+            && let Some(key) = groups.keys.iter().find(|key| key.input_text == typed.text)
         {
-            return Ok(Some(typed.clone()));
+            return Ok(Some(key.typed.clone()));
         }
         match named {
             None => Ok(None),
@@ -195,16 +232,17 @@ impl<'a> Typer<'a> {
                 Typed::computed(bound.to_lowercase().replace("window", "window_"), Type::BigInt),
             )),
             Some((None, name))
-                if let Some(place) = groups.aliases.iter().position(|it| it.0 == name) =>
+                if let Some(index) = groups.aliases.iter().position(|(alias, _)| alias == name) =>
             {
+                // An alias's expression cannot use aliases itself.
                 let aliases = std::mem::take(&mut groups.aliases);
-                let typed = self.term(&aliases[place].1);
-                if let Row::Grouped(groups) = &mut self.row {
+                let typed = self.term(&aliases[index].1);
+                if let RowKind::Grouped(groups) = &mut self.row {
                     groups.aliases = aliases;
                 }
                 typed.map(Some)
             }
-            Some((_, name)) => Err(plain.err().unwrap_or_else(|| {
+            Some((_, name)) => Err(over_input.err().unwrap_or_else(|| {
                 Diagnostic::new(format!("`{name}` is neither in GROUP BY nor inside an aggregate"))
                     .with_help(format!(
                         "add it there, or aggregate it, as in LATEST_BY_OFFSET({name})"
@@ -213,7 +251,7 @@ impl<'a> Typer<'a> {
         }
     }
 
-    fn column(&mut self, source: Option<&str>, name: &str) -> Outcome<Typed> {
+    fn column(&mut self, source: Option<&str>, name: &str) -> SqlResult<Typed> {
         let typed = match (self.scope.find(source, name)?, name) {
             (Some(column), _) => column.typed(),
             (None, "ROWTIME") => Typed::computed("ROWTIME".into(), Type::BigInt),
@@ -229,29 +267,31 @@ impl<'a> Typer<'a> {
             (None, "ROWPARTITION" | "ROWOFFSET") => {
                 return Err(Diagnostic::unsupported(format_args!("`{name}`")));
             }
-            (None, _) => return Err(self.scope.absent(source, name)),
+            (None, _) => return Err(self.scope.unknown_column(source, name)),
         };
         Ok(self.carry(typed, name, false))
     }
 
-    /// Has the exploded row hold a value of the scope's.
+    /// Over an exploded row, has a value of the input row carried into it, and returns the column that holds
+    /// the value there. Over any other row, returns the value unchanged.
     fn carry(&mut self, typed: Typed, name: &str, is_exploded: bool) -> Typed {
-        let Row::Exploded(carried) = &mut self.row else { return typed };
-        let (typed, count) = (typed.stored(), carried.len());
-        let wanted = (typed.text.clone(), is_exploded);
-        let known = carried.iter().find(|(_, it)| **it == wanted).map(|(name, _)| name.clone());
-        let name = known.unwrap_or_else(|| {
-            if carried.contains_key(name) { format!("{name} {count}") } else { name.into() }
-        });
-        carried.insert(name.clone(), wanted);
-        Typed { text: column_text(&name), binding: Binding::Atom, ..typed }
+        let RowKind::Exploded(carried) = &mut self.row else { return typed };
+        let typed = typed.for_storing();
+        let value = CarriedValue { text: typed.text.clone(), is_exploded };
+        let name = match carried.iter().find(|(_, known)| **known == value) {
+            Some((known_name, _)) => known_name.clone(),
+            None if carried.contains_key(name) => format!("{name} {}", carried.len()),
+            None => name.into(),
+        };
+        carried.insert(name.clone(), value);
+        Typed { text: column_text(&name), precedence: Precedence::Atom, ..typed }
     }
 
-    fn explode(&mut self, args: &[Term]) -> Outcome<Typed> {
-        let ([array], Row::Exploded(_)) = (args, &self.row) else {
+    fn explode(&mut self, args: &[Term]) -> SqlResult<Typed> {
+        let ([array], RowKind::Exploded(_)) = (args, &self.row) else {
             return Err(Diagnostic::new("`EXPLODE` cannot be used so").with_help("it takes one array, in the SELECT of a query with no GROUP BY, and not inside another"));
         };
-        match self.plain(array)? {
+        match self.over_input(array)? {
             Typed { kind: Some(Type::Array(item)), text, .. } => {
                 Ok(self.carry(Typed::in_row(text, *item), "element", true))
             }
@@ -276,18 +316,21 @@ fn literal(term: &Term, value: &Value) -> Typed {
         Value::Text(_) => Some(Type::Text),
         Value::Null | Value::Time(_) | Value::Json(_) => None,
     };
-    Typed { text: term.to_string(), kind, binding: Binding::Atom, is_stored: true }
+    Typed { text: term.to_string(), kind, precedence: Precedence::Atom, is_stored: true }
 }
 
-fn field(object: Typed, name: &str) -> Outcome<Typed> {
+fn field(object: Typed, name: &str) -> SqlResult<Typed> {
     let kind = match &object.kind {
         Some(Type::Map(item)) => item,
         Some(Type::Struct(fields)) => {
             let absent = || {
-                Diagnostic::new(format!("there is no field `{name}`"))
-                    .with_help(suggest(name, &Vec::from_iter(fields.iter().map(|it| &*it.0))))
+                Diagnostic::new(format!("there is no field `{name}`")).with_help(suggest(
+                    name,
+                    &Vec::from_iter(fields.iter().map(|(name, _)| name.as_str())),
+                ))
             };
-            &fields.iter().find(|(own, _)| own == name).ok_or_else(absent)?.1
+            let (_, kind) = fields.iter().find(|(field, _)| field == name).ok_or_else(absent)?;
+            kind
         }
         _ => {
             return Err(Diagnostic::new(format!(
@@ -296,5 +339,8 @@ fn field(object: Typed, name: &str) -> Outcome<Typed> {
             )));
         }
     };
-    Ok(Typed::in_row(format!("{}[{}]", object.within(Binding::Atom), quoted(name)), kind.clone()))
+    Ok(Typed::in_row(
+        format!("{}[{}]", object.bracketed(Precedence::Atom), quoted(name)),
+        kind.clone(),
+    ))
 }
