@@ -1,8 +1,8 @@
 //! Keeps a copy of each group's offsets in a compacted topic, since Kafka lets the offsets expire.
 //!
-//! Every commit writes its offsets to both places. The group's own come first when they are read, so
-//! an offset that an operator sets with Kafka's tools is obeyed. The copy answers only for a
-//! partition in which the group has none.
+//! Every commit writes its offsets to both places. The group's offsets take precedence when they are read,
+//! so an offset that the administrator sets with Kafka's tools is obeyed. The copy is used only for a
+//! partition in which the group has no offset.
 //!
 //! # Format version 1
 //!
@@ -17,36 +17,44 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 
-use weir_model::record::{Record, time};
+use weir_model::record::time::{self, Millis};
+use weir_model::record::{Batch, Record};
 
-use crate::*;
+use crate::{
+    Commit, CommitError, Committed, Consumer, INTERNAL_PREFIX, Log, Member, Output, Producer,
+    Purpose, ScanTo, Signal, TopicInfo, TopicPartition, Topics, describe_or_create, scan,
+};
 
 /// A log whose groups' offsets last for as long as their offsets topics do.
 pub struct WithOffsetsTopic<L> {
     log: L,
-    /// What has been read of each group's offsets topic.
-    copies: Mutex<HashMap<String, Arc<Mutex<Copies>>>>,
+    /// What has been read of each offsets topic, by group.
+    copies: Mutex<HashMap<String, Arc<Mutex<CopiedOffsets>>>>,
 }
 
+/// The latest offsets in one group's offsets topic, as far as that topic has been read.
 #[derive(Default)]
-struct Copies {
+struct CopiedOffsets {
     topic_id: String,
     /// The offset to read next in the offsets topic.
-    next: i64,
+    next_offset: i64,
     by_key: HashMap<Vec<u8>, Committed>,
 }
 
+/// Adds a copy of its offsets to each commit.
 struct CopyingProducer {
     producer: Box<dyn Producer>,
+    /// The offsets topic's only partition.
     to: TopicPartition,
 }
 
+/// Names the topic that holds the copy of a group's offsets.
 pub fn offsets_topic(group: &str) -> String {
     format!("{group}.offsets")
 }
 
-fn key(at: &TopicPartition) -> Vec<u8> {
-    format!("{}/{}", at.topic, at.partition).into_bytes()
+fn record_key(partition: &TopicPartition) -> Vec<u8> {
+    format!("{}/{}", partition.topic, partition.partition).into_bytes()
 }
 
 impl<L: Log> WithOffsetsTopic<L> {
@@ -54,13 +62,14 @@ impl<L: Log> WithOffsetsTopic<L> {
         Self { log, copies: Mutex::default() }
     }
 
-    /// Fills in the offsets that the group lacks. The group must have been asked first: it withholds
-    /// its answer until an earlier owner's last commit is decided.
-    fn complete(
+    /// Fills in, from the copy, the offsets that the group lacks. The group must have been asked first,
+    /// because it withholds its answer until an earlier owner's last transaction has ended.
+    fn fill_missing(
         &self,
-        (group, partitions): (&str, &[TopicPartition]),
+        group: &str,
+        partitions: &[TopicPartition],
         mut offsets: Vec<Option<Committed>>,
-        reach: ScanTo,
+        scan_to: ScanTo,
     ) -> Result<Vec<Option<Committed>>> {
         if offsets.iter().all(Option::is_some) || !group.starts_with(INTERNAL_PREFIX) {
             return Ok(offsets);
@@ -74,20 +83,25 @@ impl<L: Log> WithOffsetsTopic<L> {
              first records; set the group's offsets with Kafka's tools",
             at.topic
         );
-        // It is read outside the lock, so that a long read holds up nobody else.
+        // The topic is read outside the locks, so that a long read holds up nobody else.
         let shared = self.copies.lock().entry(group.to_owned()).or_default().clone();
         let mut copies = std::mem::take(&mut *shared.lock());
         if copies.topic_id != topic_id {
-            copies = Copies { topic_id, ..Copies::default() };
+            copies = CopiedOffsets { topic_id, ..CopiedOffsets::default() };
         }
-        copies.next = scan(&self.log, (&at, copies.next..range.end), reach, |offset, record| {
-            let committed = serde_json::from_slice(record.value.unwrap_or_default())
-                .with_context(|| format!("offset {offset} of {at} is not a copy of an offset"))?;
-            copies.by_key.insert(record.key.unwrap_or_default().to_vec(), committed);
-            Ok(ControlFlow::Continue(()))
-        })?;
-        for (at, offset) in partitions.iter().zip(&mut offsets).filter(|(_, it)| it.is_none()) {
-            *offset = copies.by_key.get(&key(at)).cloned();
+        copies.next_offset =
+            scan(&self.log, (&at, copies.next_offset..range.end), scan_to, |offset, record| {
+                let committed = serde_json::from_slice(record.value.unwrap_or_default())
+                    .with_context(|| {
+                        format!("offset {offset} of {at} is not a copy of an offset")
+                    })?;
+                copies.by_key.insert(record.key.unwrap_or_default().to_vec(), committed);
+                Ok(ControlFlow::Continue(()))
+            })?;
+        for (partition, offset) in partitions.iter().zip(&mut offsets) {
+            if offset.is_none() {
+                *offset = copies.by_key.get(&record_key(partition)).cloned();
+            }
         }
         *shared.lock() = copies;
         Ok(offsets)
@@ -96,11 +110,17 @@ impl<L: Log> WithOffsetsTopic<L> {
 
 impl Producer for CopyingProducer {
     fn commit(&mut self, commit: &mut Commit) -> Result<Vec<Option<i64>>, CommitError> {
-        let (mut records, timestamp) = (Batch::default(), time::now());
-        for (at, committed) in &commit.offsets {
-            let (key, value) = (key(at), serde_json::json!(committed).to_string());
-            let (key, value) = (Some(&key[..]), Some(value.as_bytes()));
-            records.push(Record { key, value, timestamp, ..Record::default() });
+        let mut records = Batch::default();
+        let timestamp = time::now();
+        for (partition, committed) in &commit.offsets {
+            let key = record_key(partition);
+            let value = serde_json::json!(committed).to_string();
+            records.push(Record {
+                key: Some(&key),
+                value: Some(value.as_bytes()),
+                timestamp,
+                ..Record::default()
+            });
         }
         commit.offset_copies = Some(Output { to: self.to.clone(), records });
         self.producer.commit(commit)
@@ -122,7 +142,9 @@ impl<L: Log> Log for WithOffsetsTopic<L> {
         partitions: &[TopicPartition],
     ) -> Result<Option<Vec<Option<Committed>>>> {
         let offsets = self.log.committed(group, partitions)?;
-        offsets.map(|offsets| self.complete((group, partitions), offsets, ScanTo::End)).transpose()
+        offsets
+            .map(|offsets| self.fill_missing(group, partitions, offsets, ScanTo::End))
+            .transpose()
     }
 
     fn last_committed(
@@ -131,10 +153,11 @@ impl<L: Log> Log for WithOffsetsTopic<L> {
         partitions: &[TopicPartition],
     ) -> Result<Vec<Option<Committed>>> {
         let offsets = self.log.last_committed(group, partitions)?;
-        self.complete((group, partitions), offsets, ScanTo::LastStable)
+        self.fill_missing(group, partitions, offsets, ScanTo::LastStable)
     }
 
-    /// The offsets topic is made before the anchor, so an anchor without one tells of lost offsets.
+    /// Creates the offsets topic before the anchor topic. An anchor without an offsets topic therefore shows
+    /// that offsets have been lost.
     fn join(
         &self,
         member: &Member,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
-/// Stays raised until it is waited on, so that no wake-up is lost.
+/// A flag that stays raised until a thread waits on it, so that no wake-up is lost.
 #[derive(Default)]
 pub struct Signal {
     raised: Mutex<bool>,
@@ -21,6 +21,7 @@ impl Signal {
         *self.raised.lock()
     }
 
+    /// Returns once the signal is raised or the time has passed, and lowers the signal.
     pub fn wait(&self, at_most: Duration) {
         let mut raised = self.raised.lock();
         if !*raised && !at_most.is_zero() {

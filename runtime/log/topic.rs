@@ -1,23 +1,27 @@
-//! What a topic is for, what it accepts, and how long it keeps it.
+//! A topic's settings, and the checks that tell whether the topic would accept and keep a record.
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
-use weir_model::record::Record;
 use weir_model::record::time::Millis;
+use weir_model::record::{MAX_RECORD_BYTES, Record};
 
-use crate::{MAX_MESSAGE_BYTES, Purpose, Topics};
+use crate::Purpose;
 
-/// A record waits for its commit, so its timestamp must be within a limit by this much.
+/// The largest message on a topic that Weir creates: a whole record, and what Weir adds to it.
+pub const MAX_MESSAGE_BYTES: usize = MAX_RECORD_BYTES + (512 << 10);
+
+/// A record grows older while it waits for its commit, so the limits on its age have this margin.
 const COMMIT_ALLOWANCE: Millis = 60_000;
 
+/// A topic's identity, and the settings that Weir depends on.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TopicInfo {
-    /// Differs between topics that had the same name.
+    /// Tells the topic from an earlier topic with the same name.
     pub id: String,
     pub partitions: u32,
-    /// False if the settings may not be read. The fields below are then Kafka's defaults.
+    /// False if Weir may not read the topic's settings. The fields below then hold Kafka's defaults.
     pub has_settings: bool,
     pub compacted: bool,
     pub max_message_bytes: usize,
@@ -25,16 +29,17 @@ pub struct TopicInfo {
     pub max_future: Millis,
     /// How far behind the wall clock a timestamp may be.
     pub max_past: Millis,
-    /// The age at which records are deleted, if they are.
+    /// The age at which records are deleted, or `None` if they are not deleted by age.
     pub retention: Option<Millis>,
     /// Whether records are deleted once a partition reaches some size.
-    pub is_capped: bool,
-    /// How much time one segment covers at most. Segments are deleted whole.
+    pub has_size_limit: bool,
+    /// The most time that one segment covers (`segment.ms`). Segments are deleted whole.
     pub segment_span: Millis,
-    /// The log replaces each record's timestamp with its own time.
+    /// Whether the log replaces each record's timestamp with its own time (`LogAppendTime`).
     pub appends_time: bool,
-    /// A timestamp of 0 stands for none.
+    /// Whether a timestamp of 0 means that the record has no timestamp.
     pub may_lack_timestamps: bool,
+    /// How long compaction keeps a tombstone (`delete.retention.ms`).
     pub tombstone_retention: Millis,
 }
 
@@ -44,8 +49,8 @@ pub struct TopicInfo {
     "topic `{topic}` would soon delete a record whose timestamp is {} old, since Kafka counts its \
      retention.ms of {} from that timestamp; the record is not written. Set retention.ms on the \
      topic to -1 or to well over that age, or message.timestamp.type to LogAppendTime",
-    span(*age),
-    span(*retention)
+    format_duration(*age),
+    format_duration(*retention)
 )]
 pub struct TooOld {
     pub topic: String,
@@ -53,7 +58,7 @@ pub struct TooOld {
     retention: Millis,
 }
 
-fn span(millis: Millis) -> String {
+fn format_duration(millis: Millis) -> String {
     const DAY: Millis = 86_400_000;
     match millis / DAY {
         0..2 => humantime::format_duration(Duration::from_secs(millis.unsigned_abs() / 1000))
@@ -63,7 +68,7 @@ fn span(millis: Millis) -> String {
 }
 
 impl TopicInfo {
-    /// A topic that takes any record up to Weir's own limit, and keeps it.
+    /// Describes a topic that accepts any record up to Weir's own limit, and keeps it.
     pub fn unlimited(id: String, partitions: u32) -> Self {
         Self {
             id,
@@ -74,7 +79,7 @@ impl TopicInfo {
             max_future: Millis::MAX,
             max_past: Millis::MAX,
             retention: None,
-            is_capped: false,
+            has_size_limit: false,
             segment_span: Millis::MAX,
             appends_time: false,
             may_lack_timestamps: false,
@@ -84,10 +89,10 @@ impl TopicInfo {
 
     /// Whether the log deletes records other than by compaction.
     pub fn drops_records(&self) -> bool {
-        self.retention.is_some() || self.is_capped
+        self.retention.is_some() || self.has_size_limit
     }
 
-    /// Refuses a topic whose settings Weir may not read, when what it does depends on them.
+    /// Fails if Weir may not read the topic's settings. For callers that depend on the settings.
     pub fn check_settings_known(&self, topic: &str) -> Result<()> {
         ensure!(
             self.has_settings,
@@ -115,14 +120,16 @@ impl TopicInfo {
         Ok(())
     }
 
-    /// Refuses a record that the topic would. A refusal at commit time could name no record.
+    /// Fails if the topic would refuse a record. A refusal at commit time could not say which record was at
+    /// fault.
     pub fn check(&self, topic: &str, record: &Record<'_>, now: Millis) -> Result<()> {
-        /// Kafka's framing of a batch and of one record, and a codec's, at their largest.
+        /// The most bytes that Kafka's framing of a batch and of one record, and a codec's framing, add.
         const FRAMING: usize = 128;
 
         // A header's two lengths are no larger on the wire than packed, and a codec that fails to
         // shrink its input adds less than one part in 256.
-        let (size, timestamp) = (record.size(), record.timestamp);
+        let size = record.size();
+        let timestamp = record.timestamp;
         ensure!(
             size + size / 256 + FRAMING <= self.max_message_bytes,
             "a record of {size} bytes is too large for topic `{topic}`, whose max.message.bytes is {}; \
@@ -149,11 +156,11 @@ impl TopicInfo {
         Ok(())
     }
 
-    /// Refuses a timestamp that has used up too much of the topic's retention.
+    /// Fails if a timestamp has used up too much of the topic's retention.
     ///
-    /// Kafka deletes a segment by its latest timestamp. A transaction's marker has the present time,
-    /// so it keeps the records that share its segment for the whole retention. A record that is older
-    /// than `segment_span` makes the marker begin a new segment.
+    /// Kafka deletes a segment by its latest timestamp. A transaction marker has the present time, so it
+    /// keeps the records that share its segment for the whole retention. A record that is older than
+    /// `segment_span` makes the marker begin a new segment.
     pub fn check_age(
         &self,
         topic: &str,
@@ -164,28 +171,12 @@ impl TopicInfo {
         else {
             return Ok(());
         };
-        let with_marker = self.segment_span.min(retention).saturating_sub(COMMIT_ALLOWANCE);
-        let oldest = (retention / 2).max(if is_transactional { with_marker } else { 0 });
-        match now.saturating_sub(timestamp) {
-            age if age > oldest => Err(TooOld { topic: topic.to_owned(), age, retention }),
-            _ => Ok(()),
+        let max_age_with_marker = self.segment_span.min(retention).saturating_sub(COMMIT_ALLOWANCE);
+        let max_age = (retention / 2).max(if is_transactional { max_age_with_marker } else { 0 });
+        let age = now.saturating_sub(timestamp);
+        if age > max_age {
+            return Err(TooOld { topic: topic.to_owned(), age, retention });
         }
+        Ok(())
     }
-}
-
-/// Describes a topic, and says whether it had to be created.
-pub fn describe_or_create(
-    log: &dyn Topics,
-    topic: &str,
-    partitions: u32,
-    purpose: Purpose,
-) -> Result<(TopicInfo, bool)> {
-    if let Some(info) = log.describe(topic)? {
-        return Ok((info, false));
-    }
-    let created = log.create(topic, partitions, purpose)?;
-    let info = log
-        .describe(topic)?
-        .with_context(|| format!("topic `{topic}` was deleted as it was made"))?;
-    Ok((info, created))
 }

@@ -1,4 +1,4 @@
-//! One commit as one transaction, and what to do about each way that it can fail.
+//! Writes each commit as one transaction, and recovers from each way in which a transaction can fail.
 
 use std::time::Duration;
 
@@ -6,18 +6,22 @@ use anyhow::{Error, anyhow};
 
 use crate::{Commit, CommitError, Fence, Producer, Unavailable};
 
-/// How often a call that timed out is made, at most. The client resumes it where it was.
-const TRIES: usize = 3;
+/// The most times that a call is made if it keeps timing out. The client resumes the call where it was.
+const MAX_ATTEMPTS: usize = 3;
 
-/// The calls of a transactional client.
+/// The calls of a transactional producer. Kafka's client implements them, and so does the simulator's.
+#[deprecated(note = "rename: TransactionalClient")]
 pub trait Transactions: Send {
-    /// Replaces the client. The new one ends whatever an earlier one of its id left open.
+    /// Replaces the underlying client. The new client ends any transaction that an earlier client with the
+    /// same transactional id left open.
     fn init(&mut self) -> Result<(), Fault>;
 
-    /// Begins a transaction, and returns as [`Producer::commit`] does once the log has its records.
+    /// Begins a transaction, sends the commit's records, and waits until the log has them. Returns the same
+    /// offsets as [`Producer::commit`].
     fn write(&mut self, commit: &Commit) -> Result<Vec<Option<i64>>, Fault>;
 
-    /// The one call that the group checks the fence on.
+    /// Adds the commit's offsets to the transaction. This is the only call in which the group checks the
+    /// fence.
     fn send_offsets(&mut self, commit: &Commit, fence: &Fence) -> Result<(), Fault>;
 
     fn commit(&mut self) -> Result<(), Fault>;
@@ -27,40 +31,47 @@ pub trait Transactions: Send {
     /// How long the log lets a transaction stay open.
     fn timeout(&self) -> Duration;
 
-    /// Applies from the next [`Self::init`]. Returns whether the timeout has changed.
+    /// Sets the timeout, which applies from the next [`Self::init`]. Returns whether the timeout has changed.
     fn set_timeout(&mut self, timeout: Duration) -> bool;
 }
 
+/// A failed call to a producer.
+#[deprecated(note = "rename: ProducerFault")]
 pub struct Fault {
     pub class: Class,
     pub cause: Error,
 }
 
+/// What can be done after a failed call to a producer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[deprecated(note = "rename: FaultClass")]
 pub enum Class {
     /// The same call may be made again.
     Retriable,
-    /// The transaction is lost, and the client can go on once it has aborted.
+    /// The transaction is lost. The client can be used again after it aborts the transaction.
     Abortable,
-    /// The client is finished, as when it has been fenced.
+    /// The client cannot be used again, as when it has been fenced.
     Fatal,
     /// The same records would be refused again.
     Refused,
 }
 
+/// A [`Producer`] that makes each commit one transaction.
+#[deprecated(note = "rename: ExactlyOnceProducer")]
 pub struct ExactlyOnce<C> {
     client: C,
-    /// The client can begin a transaction.
+    /// Whether the client can begin a transaction. If not, it must be initialised again.
     is_ready: bool,
 }
 
 impl<C: Transactions> ExactlyOnce<C> {
     pub fn open(mut client: C) -> Result<Self, Fault> {
-        client.init().map(|()| Self { client, is_ready: true })
+        client.init()?;
+        Ok(Self { client, is_ready: true })
     }
 
-    fn repeat(&mut self, call: impl Fn(&mut C) -> Result<(), Fault>) -> Result<(), Fault> {
-        for _ in 1..TRIES {
+    fn retry(&mut self, call: impl Fn(&mut C) -> Result<(), Fault>) -> Result<(), Fault> {
+        for _ in 1..MAX_ATTEMPTS {
             match call(&mut self.client) {
                 Err(Fault { class: Class::Retriable, .. }) => {}
                 outcome => return outcome,
@@ -69,18 +80,19 @@ impl<C: Transactions> ExactlyOnce<C> {
         call(&mut self.client)
     }
 
-    /// All but the last step. Whatever goes wrong here, the transaction will never be committed.
-    fn prepare(&mut self, commit: &Commit, fence: &Fence) -> Result<Vec<Option<i64>>, Fault> {
-        // Offsets are refused routinely in a rebalance. With records still queued, that would leave
-        // a gap in their sequence numbers, and fail the next transaction too.
-        let ends = self.client.write(commit)?;
-        self.repeat(|client| client.send_offsets(commit, fence)).map(|()| ends)
+    /// Sends a commit's records and offsets. If this fails, the transaction will never be committed.
+    fn write_all(&mut self, commit: &Commit, fence: &Fence) -> Result<Vec<Option<i64>>, Fault> {
+        // The records go first, because offsets are refused routinely in a rebalance. A refusal while records
+        // are still queued would leave a gap in their sequence numbers, and fail the next transaction too.
+        let end_offsets = self.client.write(commit)?;
+        self.retry(|client| client.send_offsets(commit, fence))?;
+        Ok(end_offsets)
     }
 
-    /// Ends a failed transaction now, so that it keeps no reader waiting until it times out.
+    /// Ends a failed transaction at once, so that readers need not wait for it to time out.
     fn recover(&mut self, class: Class) {
         let may_abort = matches!(class, Class::Abortable | Class::Refused);
-        self.is_ready = (may_abort && self.repeat(C::abort).is_ok()) || self.client.init().is_ok();
+        self.is_ready = (may_abort && self.retry(C::abort).is_ok()) || self.client.init().is_ok();
     }
 }
 
@@ -91,20 +103,21 @@ impl<C: Transactions> Producer for ExactlyOnce<C> {
             return Err(CommitError::Refused(anyhow!("a transaction needs a fence and offsets")));
         };
         if !self.is_ready {
-            let unreachable = |cause: Error| CommitError::Aborted(cause.context(Unavailable));
-            self.client.init().map_err(|fault| fault.into_error(unreachable))?;
+            let unavailable = |cause: Error| CommitError::Aborted(cause.context(Unavailable));
+            self.client.init().map_err(|fault| fault.into_error(unavailable))?;
             self.is_ready = true;
         }
-        let (fault, outcome): (_, fn(_) -> _) = match self.prepare(commit, fence) {
-            Err(fault) => (fault, CommitError::Aborted),
-            Ok(ends) => match self.repeat(C::commit) {
-                Ok(()) => return Ok(ends),
-                // Whatever its class: it may have been only the answer that was lost.
-                Err(fault) => (fault, CommitError::Unknown),
-            },
-        };
+        let (fault, to_error): (Fault, fn(Error) -> CommitError) =
+            match self.write_all(commit, fence) {
+                Err(fault) => (fault, CommitError::Aborted),
+                Ok(end_offsets) => match self.retry(C::commit) {
+                    Ok(()) => return Ok(end_offsets),
+                    // Whatever the fault's class, the commit may have happened and only its answer been lost.
+                    Err(fault) => (fault, CommitError::Unknown),
+                },
+            };
         self.recover(fault.class);
-        Err(fault.into_error(outcome))
+        Err(fault.into_error(to_error))
     }
 
     fn timeout(&self) -> Option<Duration> {
@@ -119,6 +132,7 @@ impl<C: Transactions> Producer for ExactlyOnce<C> {
 }
 
 impl Fault {
+    /// Turns a refusal into [`CommitError::Refused`], and any other fault into `unless_refused`.
     pub fn into_error(self, unless_refused: fn(Error) -> CommitError) -> CommitError {
         match self.class {
             Class::Refused => CommitError::Refused(self.cause),

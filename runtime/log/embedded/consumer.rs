@@ -1,53 +1,69 @@
-//! Reads the embedded log. It is the only member of its group, so it gets every partition.
+//! Reads the embedded log. A consumer is the only member of its group, so it is assigned every partition.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::storage::Storage;
 use crate::{Consumer, Event, Fence, Signal, TopicPartition};
 
-/// Partitions read in one poll, at most.
+/// The most partitions that one poll reads.
 const READS_PER_POLL: usize = 8;
 
 pub struct EmbeddedConsumer {
     storage: Arc<Storage>,
     signal: Arc<Signal>,
-    unannounced: Option<Vec<u32>>,
-    positions: BTreeMap<TopicPartition, Position>,
+    /// The partition numbers that the first poll reports as assigned, if the consumer is in a group.
+    pending_assignment: Option<Vec<u32>>,
+    positions: BTreeMap<TopicPartition, ReadPosition>,
+    /// How many reads the consumer has made.
     reads: u64,
 }
 
 #[derive(Default)]
-struct Position {
+struct ReadPosition {
     next: i64,
     paused: bool,
-    said_caught_up: bool,
-    /// Orders the partitions by how long they have waited.
+    /// Whether the last read reported that the partition was caught up.
+    has_reported_end: bool,
+    /// The number of the last read of this partition. The partition that has waited longest is read first.
     last_read: u64,
 }
 
 impl EmbeddedConsumer {
     pub fn new(storage: Arc<Storage>, signal: Arc<Signal>, assignment: Option<Vec<u32>>) -> Self {
-        Self { storage, signal, unannounced: assignment, positions: BTreeMap::new(), reads: 0 }
+        Self {
+            storage,
+            signal,
+            pending_assignment: assignment,
+            positions: BTreeMap::new(),
+            reads: 0,
+        }
     }
 }
 
 impl Consumer for EmbeddedConsumer {
     fn poll(&mut self) -> Result<Vec<Event>> {
-        let mut events = Vec::from_iter(self.unannounced.take().map(Event::Assigned));
-        let mut ready = Vec::from_iter(self.positions.iter_mut().filter(|(partition, at)| {
-            !at.paused && (!at.said_caught_up || at.next < self.storage.offset_range(partition).end)
-        }));
-        ready.sort_by_key(|(_, at)| at.last_read);
-        for (partition, at) in ready.into_iter().take(READS_PER_POLL) {
-            let fetched = self.storage.read(partition, at.next)?;
+        let mut events = Vec::new();
+        if let Some(partitions) = self.pending_assignment.take() {
+            events.push(Event::Assigned(partitions));
+        }
+        let mut ready =
+            Vec::from_iter(self.positions.iter_mut().filter(|(partition, position)| {
+                !position.paused
+                    && (!position.has_reported_end
+                        || position.next < self.storage.offset_range(partition).end)
+            }));
+        ready.sort_by_key(|(_, position)| position.last_read);
+        for (partition, position) in ready.into_iter().take(READS_PER_POLL) {
+            let fetched = self.storage.read(partition, position.next)?;
             self.reads += 1;
-            at.last_read = self.reads;
-            at.next = fetched.next_offset().unwrap_or(at.next);
-            at.said_caught_up = fetched.caught_up_at.is_some();
+            position.last_read = self.reads;
+            position.next =
+                fetched.next_offset().context("a read of the embedded log made no progress")?;
+            position.has_reported_end = fetched.caught_up_at.is_some();
             events.push(Event::Fetched(partition.clone(), fetched));
         }
         Ok(events)
@@ -57,7 +73,7 @@ impl Consumer for EmbeddedConsumer {
         for (partition, next) in partitions {
             self.storage.watch(&partition.topic, &self.signal);
             self.positions
-                .insert(partition.clone(), Position { next: *next, ..Position::default() });
+                .insert(partition.clone(), ReadPosition { next: *next, ..ReadPosition::default() });
         }
         self.signal.raise();
         Ok(())
@@ -69,8 +85,8 @@ impl Consumer for EmbeddedConsumer {
     }
 
     fn set_paused(&mut self, partition: &TopicPartition, paused: bool) -> Result<()> {
-        if let Some(at) = self.positions.get_mut(partition) {
-            at.paused = paused;
+        if let Some(position) = self.positions.get_mut(partition) {
+            position.paused = paused;
         }
         self.signal.raise();
         Ok(())
@@ -80,7 +96,7 @@ impl Consumer for EmbeddedConsumer {
         Duration::ZERO
     }
 
-    /// The data folder's lock is the fence.
+    /// The data folder's lock keeps other nodes out, so the fence needs no content.
     fn fence(&self) -> Option<Fence> {
         Some(Fence(Arc::new(())))
     }

@@ -1,37 +1,54 @@
-//! A log in a folder, for one process. A commit is one write, so every guarantee is exactly-once.
+//! A log in a folder, for one process. A commit is one atomic write, so every guarantee is exactly-once.
+//!
+//! `storage.rs` keeps the topics, records and offsets on disk. `consumer.rs` reads the records, and
+//! `compaction.rs` drops those that later records have replaced.
 
 mod compaction;
 mod consumer;
 mod storage;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
+use weir_model::record::time::Millis;
 use weir_state::Durability;
 
 use self::compaction::Compaction;
 use self::consumer::EmbeddedConsumer;
 use self::storage::Storage;
-use crate::*;
+use crate::{
+    Commit, CommitError, Committed, Consumer, INTERNAL_PREFIX, Log, Member, Producer, Purpose,
+    Signal, TopicInfo, TopicPartition, Topics, check_topic_name,
+};
 
-pub struct EmbeddedLog(Arc<Storage>);
+/// The log that Weir uses when it is given no brokers.
+pub struct EmbeddedLog {
+    storage: Arc<Storage>,
+}
 
 impl EmbeddedLog {
     pub fn open(path: &Path, durability: Durability) -> Result<Self> {
-        Storage::open(path, durability).map(|storage| Self(Arc::new(storage)))
+        Ok(Self { storage: Arc::new(Storage::open(path, durability)?) })
     }
 }
 
 impl Topics for EmbeddedLog {
     fn topics(&self) -> Result<Vec<(String, u32)>> {
-        Ok(self.0.topics().into_iter().map(|(name, topic)| (name, topic.partitions)).collect())
+        Ok(self
+            .storage
+            .topics()
+            .into_iter()
+            .map(|(name, topic)| (name, topic.partitions))
+            .collect())
     }
 
     fn describe(&self, topic: &str) -> Result<Option<TopicInfo>> {
-        Ok(self.0.topic(topic).map(|topic| TopicInfo {
+        Ok(self.storage.topic(topic).map(|topic| TopicInfo {
             compacted: topic.compacted,
             ..TopicInfo::unlimited(topic.id, topic.partitions)
         }))
@@ -39,41 +56,45 @@ impl Topics for EmbeddedLog {
 
     fn create(&self, topic: &str, partitions: u32, purpose: Purpose) -> Result<bool> {
         check_topic_name(topic)?;
-        self.0.create(topic, partitions, matches!(purpose, Purpose::Table | Purpose::Changelog))
+        self.storage.create(
+            topic,
+            partitions,
+            matches!(purpose, Purpose::Table | Purpose::Changelog),
+        )
     }
 
     fn offset_range(&self, partition: &TopicPartition) -> Result<Range<i64>> {
-        Ok(self.0.offset_range(partition))
+        Ok(self.storage.offset_range(partition))
     }
 
     fn reader(&self, signal: Arc<Signal>) -> Result<Box<dyn Consumer>> {
-        Ok(Box::new(EmbeddedConsumer::new(self.0.clone(), signal, None)))
+        Ok(Box::new(EmbeddedConsumer::new(self.storage.clone(), signal, None)))
     }
 
     fn writer(&self, _max_message_bytes: usize) -> Result<Box<dyn Producer>> {
-        Ok(Box::new(EmbeddedProducer { storage: self.0.clone(), group: String::new() }))
+        Ok(Box::new(EmbeddedProducer { storage: self.storage.clone(), group: String::new() }))
     }
 }
 
 impl Log for EmbeddedLog {
     fn offset_at(&self, partition: &TopicPartition, time: Millis) -> Result<Option<i64>> {
-        let mut next = self.0.offset_range(partition).start;
+        let mut next = self.storage.offset_range(partition).start;
         loop {
-            let fetched = self.0.read(partition, next)?;
+            let fetched = self.storage.read(partition, next)?;
             let found = fetched.records.iter().position(|record| record.timestamp >= time);
             if found.is_some() || fetched.caught_up_at.is_some() {
                 return Ok(found.map(|index| fetched.offsets[index]));
             }
-            next = fetched.next_offset().unwrap_or(next);
+            next = fetched.next_offset().context("a read of the embedded log made no progress")?;
         }
     }
 
     fn delete(&self, topic: &str) -> Result<()> {
-        self.0.delete(topic)
+        self.storage.delete(topic)
     }
 
     fn delete_group(&self, group: &str) -> Result<()> {
-        self.0.delete_group(group)
+        self.storage.delete_group(group)
     }
 
     fn committed(
@@ -83,34 +104,44 @@ impl Log for EmbeddedLog {
     ) -> Result<Option<Vec<Option<Committed>>>> {
         partitions
             .iter()
-            .map(|partition| self.0.committed(group, partition))
+            .map(|partition| self.storage.committed(group, partition))
             .collect::<Result<_>>()
             .map(Some)
     }
 
     fn purge(&self, before: &[(TopicPartition, i64)]) -> Result<()> {
-        before.iter().try_for_each(|(partition, offset)| self.0.purge(partition, *offset))
+        before.iter().try_for_each(|(partition, offset)| self.storage.purge(partition, *offset))
     }
 
-    /// Users' compacted topics take their turn too, and keep their tombstones.
+    /// Compacts the changelogs in `flushed`, and then users' compacted topics, which keep their tombstones.
     fn compact(
         &self,
         flushed: &[(TopicPartition, i64)],
         should_stop: &dyn Fn() -> bool,
     ) -> Result<()> {
-        let mut due =
-            Vec::from_iter(flushed.iter().map(|(at, before)| (at.clone(), *before, false)));
-        let own_turn = self.0.compacting.try_lock();
-        for (name, topic) in own_turn.iter().flat_map(|_| self.0.topics()) {
-            if topic.compacted && !name.starts_with(INTERNAL_PREFIX) {
-                let partitions =
-                    (0..topic.partitions).map(|number| TopicPartition::new(&name, number));
-                due.extend(partitions.map(|at| (at.clone(), self.0.offset_range(&at).end, true)));
+        let storage = &*self.storage;
+        // If another application is compacting users' topics, they are left to it.
+        let user_topics_guard = storage.compacting_user_topics.try_lock();
+        let mut user_partitions = Vec::new();
+        if user_topics_guard.is_some() {
+            for (name, topic) in storage.topics() {
+                if topic.compacted && !name.starts_with(INTERNAL_PREFIX) {
+                    for number in 0..topic.partitions {
+                        let partition = TopicPartition::new(&name, number);
+                        let end = storage.offset_range(&partition).end;
+                        user_partitions.push((partition, end));
+                    }
+                }
             }
         }
-        due.iter().try_for_each(|&(ref partition, before, keeps_tombstones)| {
-            Compaction { storage: &self.0, partition, before, keeps_tombstones, should_stop }.run()
-        })
+        for &(ref partition, before) in flushed {
+            Compaction { storage, partition, before, keeps_tombstones: false, should_stop }
+                .run()?;
+        }
+        for &(ref partition, before) in &user_partitions {
+            Compaction { storage, partition, before, keeps_tombstones: true, should_stop }.run()?;
+        }
+        Ok(())
     }
 
     fn join(
@@ -118,9 +149,10 @@ impl Log for EmbeddedLog {
         member: &Member,
         signal: Arc<Signal>,
     ) -> Result<(Box<dyn Consumer>, Box<dyn Producer>)> {
-        let everything = Vec::from_iter(0..member.partitions);
-        let consumer = EmbeddedConsumer::new(self.0.clone(), signal, Some(everything));
-        let producer = EmbeddedProducer { storage: self.0.clone(), group: member.group.clone() };
+        let all_partitions = Vec::from_iter(0..member.partitions);
+        let consumer = EmbeddedConsumer::new(self.storage.clone(), signal, Some(all_partitions));
+        let producer =
+            EmbeddedProducer { storage: self.storage.clone(), group: member.group.clone() };
         Ok((Box::new(consumer), Box::new(producer)))
     }
 }
@@ -140,6 +172,3 @@ impl Producer for EmbeddedProducer {
             .collect())
     }
 }
-
-#[cfg(test)]
-mod tests;

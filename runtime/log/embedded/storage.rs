@@ -1,4 +1,4 @@
-//! How the embedded log lies on disk. The data folder's format version covers it.
+//! The embedded log's layout on disk. The data folder's format version covers this layout.
 //!
 //! Below, PARTITION is the topic's name, a zero byte and the partition's number. Numbers are
 //! big-endian.
@@ -6,8 +6,8 @@
 //! | Key | Value |
 //! |---|---|
 //! | `t` name | the topic, as JSON |
-//! | `w` PARTITION | its [`Extent`], as JSON |
-//! | `r` PARTITION offset | a chunk: records, each after its offset, of which this is the last |
+//! | `w` PARTITION | the partition's [`Extent`], as JSON |
+//! | `r` PARTITION offset | a chunk of records, each after its offset; the key has the last offset |
 //! | `o` PARTITION group | the group's committed offset, as JSON |
 
 use std::collections::{BTreeMap, HashMap};
@@ -25,42 +25,61 @@ use weir_state::{Cursor, Damaged, Disk, Durability, Tuning, Writes};
 
 use crate::{Commit, Committed, Fetched, OutOfRange, Output, Signal, TopicPartition};
 
+// The first byte of each kind of key.
 const TOPIC: u8 = b't';
 const EXTENT: u8 = b'w';
 const RECORDS: u8 = b'r';
-
 const OFFSET: u8 = b'o';
 
+/// A chunk ends once it has this many bytes.
 pub const CHUNK_BYTES: usize = 64 << 10;
+/// A read stops once it has this many bytes of records.
 const READ_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Topic {
+pub struct StoredTopic {
     pub id: String,
     pub partitions: u32,
     pub compacted: bool,
 }
 
+/// A partition's range of offsets, and how far it has been compacted.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Extent {
     pub start: i64,
+    /// The offset of the next record to be appended. It never goes back.
     pub end: i64,
-    /// How far it has been compacted, and its size before and after that offset.
+    /// The offset up to which the partition has been compacted.
     pub clean_to: i64,
+    /// The size of the records before `clean_to`.
     pub clean_bytes: u64,
+    /// The size of the records from `clean_to` on.
     pub dirty_bytes: u64,
 }
 
+/// One record of a chunk.
+pub struct StoredRecord<'a> {
+    pub offset: i64,
+    pub record: Record<'a>,
+    /// The bytes of the chunk that hold the offset and the record.
+    pub bytes: &'a [u8],
+}
+
+/// The log's contents on disk, with its topics and extents also held in memory.
 pub struct Storage {
     disk: Disk,
-    /// Held through every change, so that the maps below follow the disk in the same order.
+    /// Held through every change, so that the maps below change in the same order as the disk.
     writing: Mutex<()>,
-    topics: RwLock<BTreeMap<String, Topic>>,
+    topics: RwLock<BTreeMap<String, StoredTopic>>,
     extents: RwLock<HashMap<TopicPartition, Extent>>,
-    /// By topic.
+    /// The signals to raise after a commit, by topic.
     watchers: Mutex<HashMap<Arc<str>, Vec<Weak<Signal>>>>,
-    /// Held by whoever is compacting the topics that belong to no application.
-    pub compacting: Mutex<()>,
+    /// Held by the thread that is compacting the topics that belong to no application.
+    pub compacting_user_topics: Mutex<()>,
+}
+
+fn topic_key(name: &str) -> Vec<u8> {
+    [&[TOPIC], name.as_bytes()].concat()
 }
 
 fn key(kind: u8, partition: &TopicPartition, rest: &[u8]) -> Vec<u8> {
@@ -71,14 +90,14 @@ pub fn chunk_key(partition: &TopicPartition, offset: i64) -> Vec<u8> {
     key(RECORDS, partition, &offset.to_be_bytes())
 }
 
-/// Each record of a chunk, with its offset and the bytes that hold both.
-pub fn records(chunk: &[u8]) -> impl Iterator<Item = Result<(i64, Record<'_>, &[u8])>> {
+/// Reads each record of a chunk.
+pub fn chunk_records(chunk: &[u8]) -> impl Iterator<Item = Result<StoredRecord<'_>>> {
     let mut reader = wire::Reader(chunk);
     std::iter::from_fn(move || {
         let rest = Some(reader.0).filter(|rest| !rest.is_empty())?;
         let entry = reader.number().and_then(|offset| Ok((offset, reader.record()?)));
         let bytes = &rest[..rest.len() - reader.0.len()];
-        Some(entry.map(|(offset, record)| (offset, record, bytes)))
+        Some(entry.map(|(offset, record)| StoredRecord { offset, record, bytes }))
     })
 }
 
@@ -96,34 +115,42 @@ fn set_json(writes: &mut Writes, key: &[u8], value: &impl Serialize) -> Result<(
 impl Storage {
     pub fn open(path: &Path, durability: Durability) -> Result<Self> {
         let disk = Disk::open(path, durability, &Tuning::for_log()).map_err(|error| {
-            match error.is::<Damaged>() {
-                true => error.context("the embedded log is damaged, and is left as it is; restore the data folder from a backup"),
-                false => error,
+            if error.is::<Damaged>() {
+                error.context("the embedded log is damaged, and is left as it is; restore the data folder from a backup")
+            } else {
+                error
             }
         })?;
-        let (mut topics, mut extents) = (BTreeMap::new(), HashMap::new());
+        let mut topics = BTreeMap::new();
+        let mut extents = HashMap::new();
         let mut cursor = disk.range(&[TOPIC], &[TOPIC + 1]);
-        while let Some((name, json)) = cursor.entry()? {
-            let (name, topic): (_, Topic) =
-                (str::from_utf8(&name[1..])?, serde_json::from_slice(json)?);
+        while let Some((stored_key, json)) = cursor.entry()? {
+            let name = str::from_utf8(&stored_key[1..])?;
+            let topic: StoredTopic = serde_json::from_slice(json)?;
             for partition in (0..topic.partitions).map(|number| TopicPartition::new(name, number)) {
-                let found = get_json(&disk, &key(EXTENT, &partition, &[]))?;
-                extents.extend(found.map(|extent| (partition, extent)));
+                if let Some(extent) = get_json(&disk, &key(EXTENT, &partition, &[]))? {
+                    extents.insert(partition, extent);
+                }
             }
             topics.insert(name.to_owned(), topic);
             cursor.advance();
         }
         drop(cursor);
-        let (topics, extents) = (RwLock::new(topics), RwLock::new(extents));
-        let (writing, watchers, compacting) = Default::default();
-        Ok(Self { disk, writing, topics, extents, watchers, compacting })
+        Ok(Self {
+            disk,
+            writing: Mutex::default(),
+            topics: RwLock::new(topics),
+            extents: RwLock::new(extents),
+            watchers: Mutex::default(),
+            compacting_user_topics: Mutex::default(),
+        })
     }
 
-    pub fn topics(&self) -> BTreeMap<String, Topic> {
+    pub fn topics(&self) -> BTreeMap<String, StoredTopic> {
         self.topics.read().clone()
     }
 
-    pub fn topic(&self, name: &str) -> Option<Topic> {
+    pub fn topic(&self, name: &str) -> Option<StoredTopic> {
         self.topics.read().get(name).cloned()
     }
 
@@ -136,7 +163,7 @@ impl Storage {
         self.extents.read().get(partition).copied().unwrap_or_default()
     }
 
-    /// The chunks whose last records have these offsets.
+    /// Walks the chunks whose last offsets are in a range.
     pub fn chunks(&self, partition: &TopicPartition, offsets: Range<i64>) -> Cursor<'_> {
         self.disk.stream(&chunk_key(partition, offsets.start), &chunk_key(partition, offsets.end))
     }
@@ -147,32 +174,38 @@ impl Storage {
 
     /// Raises `signal` after each commit to a topic.
     pub fn watch(&self, topic: &Arc<str>, signal: &Arc<Signal>) {
-        let (mut all, signal) = (self.watchers.lock(), Arc::downgrade(signal));
-        let watchers = all.entry(topic.clone()).or_default();
+        let mut by_topic = self.watchers.lock();
+        let signal = Arc::downgrade(signal);
+        let watchers = by_topic.entry(topic.clone()).or_default();
         watchers.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&signal));
         watchers.push(signal);
     }
 
     pub fn delete(&self, name: &str) -> Result<()> {
-        let (_writing, mut writes) = (self.writing.lock(), Writes::default());
-        writes.set(&[&[TOPIC], name.as_bytes()].concat(), None);
+        let _writing = self.writing.lock();
+        let mut writes = Writes::default();
+        writes.set(&topic_key(name), None);
         for kind in [EXTENT, RECORDS, OFFSET] {
-            let [start, end] = [0, 1].map(|after| [&[kind], name.as_bytes(), &[after]].concat());
+            // In every key of the topic, a zero byte follows the name.
+            let start = [&[kind], name.as_bytes(), &[0]].concat();
+            let end = [&[kind], name.as_bytes(), &[1]].concat();
             writes.delete_range(&start, &end);
         }
         self.disk.write(writes)?;
         self.topics.write().remove(name);
-        self.extents.write().retain(|at, _| *at.topic != *name);
+        self.extents.write().retain(|partition, _| *partition.topic != *name);
         self.watchers.lock().remove(name);
         Ok(())
     }
 
     pub fn delete_group(&self, group: &str) -> Result<()> {
-        let (_writing, mut writes) = (self.writing.lock(), Writes::default());
+        let _writing = self.writing.lock();
+        let mut writes = Writes::default();
         for (name, topic) in self.topics() {
-            for at in (0..topic.partitions).map(|number| TopicPartition::new(&name, number)) {
-                if self.committed(group, &at)?.is_some() {
-                    writes.set(&key(OFFSET, &at, group.as_bytes()), None);
+            for partition in (0..topic.partitions).map(|number| TopicPartition::new(&name, number))
+            {
+                if self.committed(group, &partition)?.is_some() {
+                    writes.set(&key(OFFSET, &partition, group.as_bytes()), None);
                 }
             }
         }
@@ -184,63 +217,69 @@ impl Storage {
         if self.topic(name).is_some() {
             return Ok(false);
         }
-        let topic = Topic { id: uuid::Uuid::new_v4().to_string(), partitions, compacted };
+        let topic = StoredTopic { id: uuid::Uuid::new_v4().to_string(), partitions, compacted };
         let mut writes = Writes::default();
-        set_json(&mut writes, &[&[TOPIC], name.as_bytes()].concat(), &topic)?;
+        set_json(&mut writes, &topic_key(name), &topic)?;
         self.disk.write(writes)?;
         self.topics.write().insert(name.to_owned(), topic);
         Ok(true)
     }
 
+    /// Reads a bounded number of records from an offset on. The result has a record, or is caught up.
     pub fn read(&self, partition: &TopicPartition, from: i64) -> Result<Fetched> {
         let Range { start, end } = self.offset_range(partition);
         ensure!((start..=end).contains(&from), OutOfRange(partition.clone()));
-        let mut fetched = Fetched::default();
+        let mut fetched = Fetched { caught_up_at: Some(end), ..Fetched::default() };
         let mut cursor = self.chunks(partition, from..end);
         while let Some((_, chunk)) = cursor.entry()? {
-            for entry in records(chunk) {
-                let (offset, record, _) = entry?;
+            for entry in chunk_records(chunk) {
+                let StoredRecord { offset, record, .. } = entry?;
                 if offset >= from {
                     fetched.records.push(record);
                     fetched.offsets.push(offset);
                 }
             }
             if fetched.records.size() >= READ_BYTES {
-                return Ok(fetched);
+                fetched.caught_up_at = None;
+                break;
             }
             cursor.advance();
         }
-        Ok(Fetched { caught_up_at: Some(end), ..fetched })
+        fetched.check_offsets(partition, from)?;
+        Ok(fetched)
     }
 
+    /// Appends a commit's records and stores its offsets, in one write.
     pub fn commit(&self, group: &str, commit: &Commit) -> Result<()> {
         let _writing = self.writing.lock();
         let mut writes = Writes::default();
-        let mut moved = HashMap::new();
+        let mut new_extents = HashMap::new();
         for Output { to, records } in commit.outputs.iter().chain(&commit.changes) {
             let topic = self.topic(&to.topic);
             ensure!(topic.is_some_and(|topic| to.partition < topic.partitions), "there is no {to}");
-            let extent = moved.entry(to.clone()).or_insert_with(|| self.extent(to));
-            append(&mut writes, to, extent, records);
+            let extent = new_extents.entry(to.clone()).or_insert_with(|| self.extent(to));
+            append(&mut writes, to, extent, records)?;
         }
-        for (partition, extent) in &moved {
+        for (partition, extent) in &new_extents {
+            self.check_end_does_not_go_back(partition, extent)?;
             set_json(&mut writes, &key(EXTENT, partition, &[]), extent)?;
         }
         for (partition, committed) in &commit.offsets {
             set_json(&mut writes, &key(OFFSET, partition, group.as_bytes()), committed)?;
         }
         self.disk.write(writes)?;
-        self.extents.write().extend(moved);
+        self.extents.write().extend(new_extents);
         let watchers = self.watchers.lock();
-        let told = commit
-            .outputs
-            .iter()
-            .chain(&commit.changes)
-            .filter_map(|run| watchers.get(&run.to.topic));
-        told.flatten().filter_map(Weak::upgrade).for_each(|signal| signal.raise());
+        for output in commit.outputs.iter().chain(&commit.changes) {
+            let Some(signals) = watchers.get(&output.to.topic) else { continue };
+            for signal in signals.iter().filter_map(Weak::upgrade) {
+                signal.raise();
+            }
+        }
         Ok(())
     }
 
+    /// Moves a partition's start offset up to `before`, and deletes the chunks that lie wholly below it.
     pub fn purge(&self, partition: &TopicPartition, before: i64) -> Result<()> {
         let Range { start, end } = self.offset_range(partition);
         if before <= start || before > end {
@@ -248,11 +287,11 @@ impl Storage {
         }
         let mut writes = Writes::default();
         writes.delete_range(&chunk_key(partition, start), &chunk_key(partition, before));
-        self.amend(partition, writes, |extent| extent.start = before)
+        self.update_extent(partition, writes, |extent| extent.start = before)
     }
 
-    /// Makes `writes` together with a change to a partition's extent.
-    pub fn amend(
+    /// Changes a partition's extent, and applies `writes` in the same atomic write.
+    pub fn update_extent(
         &self,
         partition: &TopicPartition,
         mut writes: Writes,
@@ -261,14 +300,33 @@ impl Storage {
         let _writing = self.writing.lock();
         let mut extent = self.extent(partition);
         change(&mut extent);
+        self.check_end_does_not_go_back(partition, &extent)?;
         set_json(&mut writes, &key(EXTENT, partition, &[]), &extent)?;
         self.disk.write(writes)?;
         self.extents.write().insert(partition.clone(), extent);
         Ok(())
     }
+
+    /// Checks an extent that is about to be stored. An end that went back would give an offset to a second
+    /// record. The caller holds `writing`.
+    fn check_end_does_not_go_back(&self, partition: &TopicPartition, new: &Extent) -> Result<()> {
+        let end = self.extent(partition).end;
+        ensure!(
+            new.end >= end,
+            "the end of {partition} would go back from offset {end} to {}",
+            new.end
+        );
+        Ok(())
+    }
 }
 
-fn append(writes: &mut Writes, to: &TopicPartition, extent: &mut Extent, records: &Batch) {
+/// Adds records to `writes` as chunks at the end of a partition, and moves the end in `extent`.
+fn append(
+    writes: &mut Writes,
+    to: &TopicPartition,
+    extent: &mut Extent,
+    records: &Batch,
+) -> Result<()> {
     let mut chunk = Vec::new();
     for (index, record) in records.iter().enumerate() {
         wire::put_number(&mut chunk, extent.end);
@@ -278,6 +336,8 @@ fn append(writes: &mut Writes, to: &TopicPartition, extent: &mut Extent, records
             extent.dirty_bytes += chunk.len() as u64;
             chunk.clear();
         }
-        extent.end += 1;
+        extent.end =
+            extent.end.checked_add(1).with_context(|| format!("{to} has run out of offsets"))?;
     }
+    Ok(())
 }

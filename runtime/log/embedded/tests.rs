@@ -1,3 +1,5 @@
+//! Compaction and purging in the embedded log.
+
 use std::cell::Cell;
 use std::collections::HashMap;
 
@@ -6,8 +8,10 @@ use rand::{RngExt, SeedableRng};
 use tempfile::TempDir;
 
 use weir_model::record::Record;
+use weir_state::Durability;
 
-use super::*;
+use super::EmbeddedLog;
+use crate::{Commit, Log, OutOfRange, Output, Purpose, TopicPartition, Topics};
 
 fn write(log: &EmbeddedLog, to: &TopicPartition, entries: &[(&str, Option<&str>)]) {
     let records = entries.iter().map(|(key, value)| Record {
@@ -20,7 +24,7 @@ fn write(log: &EmbeddedLog, to: &TopicPartition, entries: &[(&str, Option<&str>)
 }
 
 fn offsets(log: &EmbeddedLog, partition: &TopicPartition, from: i64) -> (Vec<i64>, Option<i64>) {
-    let fetched = log.0.read(partition, from).unwrap();
+    let fetched = log.storage.read(partition, from).unwrap();
     (fetched.offsets, fetched.caught_up_at)
 }
 
@@ -30,12 +34,16 @@ fn a_changelog_is_compacted_as_far_as_state_is_flushed_and_a_table_keeps_its_tom
     let log = EmbeddedLog::open(folder.path(), Durability::Synced).unwrap();
     let [changelog, table] = [("weir.changelog", Purpose::Changelog), ("table", Purpose::Table)]
         .map(|(topic, purpose)| {
-            let at = TopicPartition::new(topic, 0);
+            let partition = TopicPartition::new(topic, 0);
             log.create(topic, 1, purpose).unwrap();
-            write(&log, &at, &[("a", Some("1")), ("b", Some("1")), ("a", Some("2")), ("c", None)]);
-            write(&log, &at, &[("b", None), ("c", Some("back"))]);
-            write(&log, &at, &[("a", None)]);
-            at
+            write(
+                &log,
+                &partition,
+                &[("a", Some("1")), ("b", Some("1")), ("a", Some("2")), ("c", None)],
+            );
+            write(&log, &partition, &[("b", None), ("c", Some("back"))]);
+            write(&log, &partition, &[("a", None)]);
+            partition
         });
     log.compact(&[(changelog.clone(), 6)], &|| false).unwrap();
     assert_eq!(offsets(&log, &changelog, 0), (vec![2, 5, 6], Some(7)));
@@ -45,16 +53,18 @@ fn a_changelog_is_compacted_as_far_as_state_is_flushed_and_a_table_keeps_its_tom
 
 #[test]
 fn compaction_keeps_the_table_however_many_passes_it_takes_and_wherever_it_stops() {
-    let (folder, at) = (TempDir::new().unwrap(), TopicPartition::new("weir.changelog", 0));
+    let folder = TempDir::new().unwrap();
+    let partition = TopicPartition::new("weir.changelog", 0);
     let log = EmbeddedLog::open(folder.path(), Durability::Flushed).unwrap();
-    log.create(&at.topic, 1, Purpose::Changelog).unwrap();
-    let (mut random, mut expected) = (StdRng::seed_from_u64(1), HashMap::new());
+    log.create(&partition.topic, 1, Purpose::Changelog).unwrap();
+    let mut random = StdRng::seed_from_u64(1);
+    let mut expected = HashMap::new();
     for round in 0..40 {
         let keys = Vec::from_iter((0..10_000).map(|_| random.random_range(0..250_000).to_string()));
         let value = round.to_string();
         let entries = keys.iter().map(|key| (&**key, random.random_bool(0.7).then_some(&*value)));
         let entries = Vec::from_iter(entries);
-        write(&log, &at, &entries);
+        write(&log, &partition, &entries);
         expected
             .extend(entries.iter().map(|(key, value)| (key.to_string(), value.map(String::from))));
     }
@@ -62,14 +72,17 @@ fn compaction_keeps_the_table_however_many_passes_it_takes_and_wherever_it_stops
 
     for chunks in [3, 20, 45, usize::MAX] {
         let swept = Cell::new(0);
-        log.compact(&[(at.clone(), 400_000)], &|| swept.replace(swept.get() + 1) >= chunks)
+        log.compact(&[(partition.clone(), 400_000)], &|| swept.replace(swept.get() + 1) >= chunks)
             .unwrap();
-        let (mut found, mut records, mut next) = (HashMap::new(), 0, 0);
+        let mut found = HashMap::new();
+        let mut records = 0;
+        let mut next = 0;
         while next < 400_000 {
-            let fetched = log.0.read(&at, next).unwrap();
+            let fetched = log.storage.read(&partition, next).unwrap();
             let text = |bytes: &[u8]| String::from_utf8(bytes.into()).unwrap();
             found.extend(fetched.records.iter().map(|r| (text(r.key.unwrap()), r.value.map(text))));
-            (records, next) = (records + fetched.records.len(), fetched.next_offset().unwrap());
+            records += fetched.records.len();
+            next = fetched.next_offset().unwrap();
         }
         found.retain(|_, value| value.is_some());
         assert!(found == expected, "after {chunks} chunks");
@@ -79,16 +92,17 @@ fn compaction_keeps_the_table_however_many_passes_it_takes_and_wherever_it_stops
 
 #[test]
 fn a_purge_moves_the_start_for_good() {
-    let (folder, at) = (TempDir::new().unwrap(), TopicPartition::new("topic", 0));
+    let folder = TempDir::new().unwrap();
+    let partition = TopicPartition::new("topic", 0);
     let log = EmbeddedLog::open(folder.path(), Durability::Synced).unwrap();
     log.create("topic", 1, Purpose::Repartition).unwrap();
-    write(&log, &at, &[("a", None); 2]);
-    write(&log, &at, &[("a", None); 3]);
-    log.purge(&[(at.clone(), 3)]).unwrap();
+    write(&log, &partition, &[("a", None); 2]);
+    write(&log, &partition, &[("a", None); 3]);
+    log.purge(&[(partition.clone(), 3)]).unwrap();
     drop(log);
 
     let log = EmbeddedLog::open(folder.path(), Durability::Synced).unwrap();
-    assert_eq!(log.offset_range(&at).unwrap(), 3..5);
-    assert_eq!(offsets(&log, &at, 3), (vec![3, 4], Some(5)));
-    assert!(log.0.read(&at, 2).unwrap_err().is::<OutOfRange>());
+    assert_eq!(log.offset_range(&partition).unwrap(), 3..5);
+    assert_eq!(offsets(&log, &partition, 3), (vec![3, 4], Some(5)));
+    assert!(log.storage.read(&partition, 2).unwrap_err().is::<OutOfRange>());
 }

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use rdkafka::bindings as c;
 use rdkafka::consumer::{BaseConsumer, Consumer as _};
 use rdkafka::types::{RDKafkaErrorCode, RDKafkaRespErr};
@@ -16,81 +16,107 @@ use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use weir_model::record::HeadersBuf;
 
-use super::admin::list;
-use super::raw::{self, Queue};
+use super::raw::{self, Queue, partition_list};
 use super::settings;
 use crate::{Consumer, Event, Fence, Fetched, OutOfRange, Signal, TopicPartition};
 
-/// The most that one poll returns.
+/// A poll stops once it has this many bytes of records.
 const POLL_BYTES: usize = 256 << 10;
+
+/// See [`Consumer::pause_cost`].
+const PAUSE_COST: Duration = Duration::from_millis(500);
 
 /// How long to wait for the group to hear that this member has left.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// How long a closing consumer waits for an event before it checks whether it is done.
+const CLOSE_POLL_INTERVAL: Duration = Duration::from_millis(2);
+
 pub struct KafkaConsumer {
-    queue: Queue,
+    queue: Queue<BaseConsumer>,
     pub(super) client: Arc<BaseConsumer>,
+    membership: Membership,
+    /// A buffer for the headers of the record that is being copied.
     headers: HeadersBuf,
-    /// The next offset to deliver in each.
+    /// The next offset to deliver in each assigned partition.
     assigned: BTreeMap<TopicPartition, i64>,
     paused: BTreeSet<TopicPartition>,
-    /// Partitions that have had records since they were last said to be caught up.
-    moving: BTreeSet<TopicPartition>,
-    /// The member that the group last gave an assignment to.
-    member: Option<String>,
-    /// The group is waiting for partitions to be given back.
-    revoking: bool,
+    /// The partitions that have had records since they were last reported as caught up.
+    catching_up: BTreeSet<TopicPartition>,
+}
+
+/// What a consumer knows of its place in its group.
+#[derive(Default)]
+struct Membership {
+    /// The member id under which the consumer was last given an assignment, unless it has lost that since.
+    member_id: Option<String>,
+    /// Whether the group is waiting for the consumer to give partitions back.
+    is_revoking: bool,
+}
+
+impl Membership {
+    fn on_rebalance(
+        &mut self,
+        client: &BaseConsumer,
+        event: &raw::Event<'_>,
+        events: &mut Vec<Event>,
+    ) -> Result<()> {
+        // A static member that is thrown out while it rejoins comes back under a new id, and
+        // librdkafka does not count that as a loss.
+        let member_id = raw::member_id(client);
+        if self.member_id.is_some() && (self.member_id != member_id || client.assignment_lost()) {
+            self.member_id = None;
+            events.push(Event::Lost);
+        }
+        if event.code() == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
+            self.member_id = Some(member_id.unwrap_or_default());
+            // The group needs an answer, but the anchor's partitions are never read.
+            client.incremental_assign(&TopicPartitionList::new())?;
+            events.push(Event::Assigned(event.partitions()));
+        } else {
+            self.is_revoking = true;
+            events.push(Event::Revoked(event.partitions()));
+        }
+        Ok(())
+    }
+
+    /// Stops reading partitions. The same call answers a pending revocation, even with no partition.
+    fn unassign(&mut self, client: &BaseConsumer, partitions: &TopicPartitionList) -> Result<()> {
+        if std::mem::take(&mut self.is_revoking) || partitions.count() > 0 {
+            client.incremental_unassign(partitions)?;
+        }
+        Ok(())
+    }
+
+    /// Whether the client still has the member id under which it was last given an assignment.
+    fn is_current(&self, client: &BaseConsumer) -> bool {
+        self.member_id.is_some() && self.member_id == raw::member_id(client)
+    }
 }
 
 impl KafkaConsumer {
     pub fn new(config: &ClientConfig, signal: Arc<Signal>) -> Result<Self> {
         let mut client: BaseConsumer = settings::create(config)?;
         client.set_nonempty_callback(move || signal.raise());
+        let client = Arc::new(client);
         Ok(Self {
-            queue: Queue::of(client.client(), c::rd_kafka_queue_get_consumer)?,
-            client: Arc::new(client),
+            queue: Queue::consumer(&client)?,
+            client,
+            membership: Membership::default(),
             headers: HeadersBuf::default(),
             assigned: BTreeMap::new(),
             paused: BTreeSet::new(),
-            moving: BTreeSet::new(),
-            member: None,
-            revoking: false,
+            catching_up: BTreeSet::new(),
         })
     }
 
-    fn on_rebalance(&mut self, event: &raw::Event, events: &mut Vec<Event>) -> Result<()> {
-        // A static member that is thrown out while it rejoins comes back under a new id, and
-        // librdkafka does not count that as a loss.
-        let member = raw::member_id(self.client.client());
-        if self.member.is_some() && (self.member != member || self.client.assignment_lost()) {
-            self.member = None;
-            events.push(Event::Lost);
-        }
-        if event.code() == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
-            self.member = Some(member.unwrap_or_default());
-            self.client.incremental_assign(&TopicPartitionList::new())?;
-            events.push(Event::Assigned(event.partitions()));
-        } else {
-            self.revoking = true;
-            events.push(Event::Revoked(event.partitions()));
-        }
-        Ok(())
-    }
-
-    fn is_same_member(&self) -> bool {
-        self.member.is_some() && self.member == raw::member_id(self.client.client())
-    }
-
-    fn on_error(&mut self, event: &raw::Event) -> Result<Option<Event>> {
+    /// Fails on an error that librdkafka cannot recover from, and logs any other error.
+    fn check_error(&self, event: &raw::Event<'_>) -> Result<()> {
         use RDKafkaErrorCode::*;
 
-        match (event.code().into(), event.place()) {
-            (PartitionEOF, Some((partition, offset))) => {
-                self.moving.remove(&partition);
-                return Ok(Some(caught_up(partition, offset)));
-            }
+        match (event.code().into(), event.partition_and_offset()) {
             (AutoOffsetReset, Some((partition, _))) => bail!(OutOfRange(partition)),
-            // A reader's group is only a name, which it needs no right to.
+            // A reader never joins its group, so it needs no right to the group.
             (GroupAuthorizationFailed, _) if self.client.subscription()?.count() == 0 => {}
             (FencedInstanceId | UnreleasedInstanceId, _) => bail!(
                 "another node has joined with this one's identity; give each node a data folder of its own"
@@ -109,45 +135,53 @@ impl KafkaConsumer {
             _ if event.is_fatal() => bail!("cannot read from Kafka: {}", event.reason()),
             _ => event.log(),
         }
-        Ok(None)
+        Ok(())
     }
 
-    /// librdkafka says that a partition is caught up only when a further fetch has waited in vain.
-    /// Its position, which passes transaction markers, shows that sooner.
+    /// Adds an event for each partition that has caught up. librdkafka reports the end of a partition only
+    /// after a further fetch has waited in vain. The consumer's position, which passes transaction markers,
+    /// shows the end sooner.
     fn find_caught_up(&mut self, events: &mut Vec<Event>) -> Result<()> {
-        if self.moving.is_empty() {
+        if self.catching_up.is_empty() {
             return Ok(());
         }
-        let positions = list(self.moving.iter().map(|partition| (partition, Offset::Invalid)))?;
-        // SAFETY: the client and the list are alive.
-        unsafe { c::rd_kafka_position(self.client.client().native_ptr(), positions.ptr()) };
+        let mut positions =
+            partition_list(self.catching_up.iter().map(|partition| (partition, Offset::Invalid)))?;
+        raw::fill_positions(&self.client, &mut positions);
         for (partition, position) in
-            std::mem::take(&mut self.moving).into_iter().zip(positions.elements())
+            std::mem::take(&mut self.catching_up).into_iter().zip(positions.elements())
         {
-            match (position.offset(), raw::known_end(self.client.client(), &partition)) {
+            match (position.offset(), raw::cached_end_offset(&self.client, &partition)) {
                 (Offset::Offset(position), Some(end)) if position >= end => {
-                    events.push(caught_up(partition, position))
+                    events.push(caught_up(partition, position));
                 }
-                _ => drop(self.moving.insert(partition)),
+                _ => {
+                    self.catching_up.insert(partition);
+                }
             }
         }
         Ok(())
     }
 
-    /// Answers whatever the group asks until `done`. Returns false if that takes too long.
-    fn serve_until(&mut self, deadline: Instant, done: impl Fn(&BaseConsumer) -> bool) -> bool {
-        while !done(&self.client) {
+    /// Answers the group's rebalances until `is_done`. Returns false if the deadline passes first.
+    fn serve_until(&mut self, deadline: Instant, is_done: impl Fn(&BaseConsumer) -> bool) -> bool {
+        while !is_done(&self.client) {
             if Instant::now() > deadline {
                 return false;
             }
-            // To the end of the queue: `done` is slow, and its debug lines go before a rebalance.
-            while let Some(event) = self.queue.poll(Duration::from_millis(2))
+            // The queue is emptied before the next check. `is_done` is slow, and the debug lines that it
+            // causes are served before a rebalance is.
+            while let Some(event) = self.queue.poll(CLOSE_POLL_INTERVAL)
                 && Instant::now() <= deadline
             {
                 if event.kind() != c::RD_KAFKA_EVENT_REBALANCE {
                     event.log();
-                } else if self.on_rebalance(&event, &mut Vec::new()).is_ok() {
-                    let _ = self.unassign(&[]);
+                } else if self
+                    .membership
+                    .on_rebalance(&self.client, &event, &mut Vec::new())
+                    .is_ok()
+                {
+                    let _ = self.membership.unassign(&self.client, &TopicPartitionList::new());
                 }
             }
         }
@@ -155,10 +189,13 @@ impl KafkaConsumer {
     }
 }
 
-/// Keeps offsets rising. A rebalance pauses every partition from librdkafka's own thread, and can
-/// rewind one to just before a record that this thread has already taken.
+/// Drops records that have been delivered already, so that offsets only rise, and advances `next`. A
+/// rebalance pauses every partition from librdkafka's own thread, and can rewind a partition to just before
+/// a record that this thread has already taken.
 fn drop_repeats(fetched: &mut Fetched, next: &mut i64) {
-    if !std::iter::once(&(*next - 1)).chain(&fetched.offsets).is_sorted_by(|a, b| a < b) {
+    let is_rising = fetched.offsets.first().is_none_or(|&first| first >= *next)
+        && fetched.offsets.is_sorted_by(|earlier, later| earlier < later);
+    if !is_rising {
         let Fetched { records, offsets, .. } = std::mem::take(fetched);
         for (record, offset) in records.iter().zip(offsets) {
             if offset >= fetched.next_offset().unwrap_or(*next) {
@@ -177,7 +214,10 @@ fn caught_up(partition: TopicPartition, offset: i64) -> Event {
 
 impl Consumer for KafkaConsumer {
     fn poll(&mut self) -> Result<Vec<Event>> {
-        let (mut events, mut bytes, mut run) = (Vec::new(), 0, None);
+        let mut events = Vec::new();
+        let mut bytes = 0;
+        // The partition of the last item of `events`, while more records may be added to that item.
+        let mut open_partition = None;
         while bytes < POLL_BYTES {
             let Some(event) = self.queue.poll(Duration::ZERO) else {
                 self.find_caught_up(&mut events)?;
@@ -185,25 +225,35 @@ impl Consumer for KafkaConsumer {
             };
             match event.kind() {
                 c::RD_KAFKA_EVENT_FETCH => {
-                    let Some(message) = event.next_message() else { continue };
-                    if run.replace(message.partition_id()) != Some(message.partition_id()) {
-                        self.moving.insert(message.partition());
+                    let message =
+                        event.next_message().context("a fetch from Kafka has no message")?;
+                    if open_partition != Some(message.partition_id()) {
+                        open_partition = Some(message.partition_id());
+                        self.catching_up.insert(message.partition());
                         events.push(Event::Fetched(message.partition(), Fetched::default()));
                     }
-                    if let Some(Event::Fetched(_, fetched)) = events.last_mut() {
-                        let before = fetched.records.size();
-                        fetched.records.push(message.record(&mut self.headers));
-                        fetched.offsets.push(message.offset());
-                        bytes += fetched.records.size() - before;
-                    }
+                    let Some(Event::Fetched(_, fetched)) = events.last_mut() else {
+                        bail!("a record of {} has no batch to join", message.partition());
+                    };
+                    let before = fetched.records.size();
+                    fetched.records.push(message.record(&mut self.headers));
+                    fetched.offsets.push(message.offset());
+                    bytes += fetched.records.size() - before;
                 }
                 c::RD_KAFKA_EVENT_REBALANCE => {
-                    self.on_rebalance(&event, &mut events)?;
+                    self.membership.on_rebalance(&self.client, &event, &mut events)?;
                     break;
                 }
                 c::RD_KAFKA_EVENT_ERROR => {
-                    events.extend(self.on_error(&event)?);
-                    run = None;
+                    if event.code() == RDKafkaRespErr::RD_KAFKA_RESP_ERR__PARTITION_EOF
+                        && let Some((partition, offset)) = event.partition_and_offset()
+                    {
+                        self.catching_up.remove(&partition);
+                        events.push(caught_up(partition, offset));
+                    } else {
+                        self.check_error(&event)?;
+                    }
+                    open_partition = None;
                 }
                 _ => event.log(),
             }
@@ -212,54 +262,59 @@ impl Consumer for KafkaConsumer {
             if let Event::Fetched(partition, fetched) = event
                 && let Some(next) = self.assigned.get_mut(partition)
             {
+                let from = *next;
                 drop_repeats(fetched, next);
+                fetched.check_offsets(partition, from)?;
             }
         }
         Ok(events)
     }
 
     fn assign(&mut self, partitions: &[(TopicPartition, i64)]) -> Result<()> {
-        self.client.incremental_assign(&list(
-            partitions.iter().map(|(at, offset)| (at, Offset::Offset(*offset))),
-        )?)?;
+        let starts =
+            partitions.iter().map(|(partition, offset)| (partition, Offset::Offset(*offset)));
+        self.client.incremental_assign(&partition_list(starts)?)?;
         self.assigned.extend(partitions.iter().cloned());
         Ok(())
     }
 
     fn unassign(&mut self, partitions: &[TopicPartition]) -> Result<()> {
         for partition in partitions {
-            // A pause would outlast the assignment.
+            // In librdkafka, a pause would outlast the assignment.
             self.set_paused(partition, false)?;
-            self.moving.remove(partition);
+            self.catching_up.remove(partition);
         }
-        let held = partitions.iter().filter(|partition| self.assigned.remove(partition).is_some());
-        let held = list(held.map(|partition| (partition, Offset::Invalid)))?;
-        if std::mem::take(&mut self.revoking) || held.count() > 0 {
-            self.client.incremental_unassign(&held)?;
+        let mut were_assigned = Vec::new();
+        for partition in partitions {
+            if self.assigned.remove(partition).is_some() {
+                were_assigned.push((partition, Offset::Invalid));
+            }
         }
-        Ok(())
+        self.membership.unassign(&self.client, &partition_list(were_assigned)?)
     }
 
     fn set_paused(&mut self, partition: &TopicPartition, paused: bool) -> Result<()> {
-        let one = list([(partition, Offset::Invalid)])?;
+        let list = partition_list([(partition, Offset::Invalid)])?;
         if paused && self.paused.insert(partition.clone()) {
-            self.client.pause(&one)?;
+            self.client.pause(&list)?;
         } else if !paused && self.paused.remove(partition) {
-            self.client.resume(&one)?;
+            self.client.resume(&list)?;
         }
         Ok(())
     }
 
     fn pause_cost(&self) -> Duration {
-        Duration::from_millis(500)
+        PAUSE_COST
     }
 
-    /// A member that has lost its partitions does not join again until they are given back, which
-    /// only this thread can do. So a snapshot taken between two good checks is of the same member.
+    /// A member that has lost its partitions does not join again until they are given back, which only this
+    /// thread can do. So group metadata that is read between two successful checks is of the same member.
     fn fence(&self) -> Option<Fence> {
-        let was_member = self.is_same_member();
+        let was_member = self.membership.is_current(&self.client);
         let metadata = self.client.group_metadata()?;
-        let is_member = was_member && self.is_same_member() && !self.client.assignment_lost();
+        let is_member = was_member
+            && self.membership.is_current(&self.client)
+            && !self.client.assignment_lost();
         is_member.then(|| Fence(Arc::new(metadata)))
     }
 }
@@ -270,14 +325,14 @@ impl Drop for KafkaConsumer {
         let assigned = Vec::from_iter(self.assigned.keys().cloned());
         let _ = self.unassign(&assigned);
         // A static member that merely closes keeps its partitions until its session times out.
-        if self.member.is_some() {
+        if self.membership.member_id.is_some() {
             self.client.unsubscribe();
-            self.serve_until(deadline, |client| raw::member_id(client.client()).is_none());
+            self.serve_until(deadline, |client| raw::member_id(client).is_none());
         }
-        let closed =
+        let is_closed =
             self.client.close_queue().is_ok() && self.serve_until(deadline, BaseConsumer::closed);
-        if !closed {
-            // The wrapper's own `drop` would wait for the brokers without end.
+        if !is_closed {
+            // The client is leaked, because dropping a `BaseConsumer` would wait for the brokers without end.
             std::mem::forget(self.client.clone());
         }
     }
@@ -285,8 +340,9 @@ impl Drop for KafkaConsumer {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use weir_model::record::Record;
+
+    use super::*;
 
     #[test]
     fn a_record_that_is_fetched_again_is_not_delivered_again() {

@@ -1,8 +1,18 @@
 //! Kafka as a [`Log`]. This is the only folder that names rdkafka.
+//!
+//! | File | What it does |
+//! |---|---|
+//! | `settings.rs` | Configures each kind of client |
+//! | `admin.rs`, `groups.rs` | Send requests about topics, and about consumer groups |
+//! | `consumer.rs` | Reads records, and takes part in a group |
+//! | `producer.rs`, `sender.rs` | Order the parts of a commit, and send its records |
+//! | `errors.rs` | Tells an outage from other errors |
+//! | `raw/` | Wraps librdkafka's C API, where the `rdkafka` crate is not enough |
 
 mod admin;
 mod consumer;
-mod offsets;
+mod errors;
+mod groups;
 mod producer;
 mod raw;
 mod sender;
@@ -14,29 +24,45 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use backon::{BackoffBuilder, ExponentialBuilder};
 use parking_lot::Mutex;
 use rdkafka::Offset;
-
 use rdkafka::consumer::Consumer as _;
 
-use self::admin::{Admin, GLANCE, ResourceKind, TIMEOUT};
+use weir_model::record::time::Millis;
+
+use self::admin::{Admin, REQUEST_TIMEOUT, ResourceKind, SHORT_TIMEOUT};
 use self::consumer::KafkaConsumer;
-use self::offsets::Offsets;
-use crate::*;
+use self::groups::GroupReader;
+use crate::{
+    Committed, Consumer, Guarantee, Log, Member, Producer, Purpose, Signal, TopicInfo,
+    TopicPartition, Topics, Unavailable, WithOffsetsTopic, anchor_topic, check_topic_name,
+};
 
-pub use settings::KafkaSettings;
+pub use self::settings::KafkaSettings;
 
-/// For the first try at a question to a leader. A slow link gets longer on each later try.
-const FIRST_TIMEOUT: Duration = Duration::from_millis(1500);
+/// The timeouts of a request to partitions' leaders. The timeout doubles whenever an attempt uses all of it,
+/// so that a slow link gets long enough.
+const LEADER_TIMEOUTS: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(1500))
+    .with_factor(2.0)
+    .without_max_delay()
+    .without_max_times();
 
-/// How long it may take every broker to hear of a topic.
-const NEW_FOR: Duration = Duration::from_secs(10);
+// The pauses before asking the brokers again.
+const LEADER_RETRY_PAUSE: Duration = Duration::from_millis(50);
+const LOOKUP_RETRY_PAUSE: Duration = Duration::from_millis(20);
+const METADATA_RETRY_PAUSE: Duration = Duration::from_millis(10);
 
+/// How long it may take every broker to hear of a new topic.
+const TOPIC_PROPAGATION_TIME: Duration = Duration::from_secs(10);
+
+/// A Kafka cluster. Each consumer and producer that it opens has a client of its own.
 pub struct KafkaLog {
     settings: KafkaSettings,
     admin: Admin,
-    offsets: Offsets,
-    /// When each topic that is new was created.
+    groups: GroupReader,
+    /// When this node created each topic that some brokers may not have heard of yet.
     created: Mutex<HashMap<String, Instant>>,
 }
 
@@ -46,13 +72,13 @@ impl KafkaLog {
         let admin = Admin::connect(&settings)?;
         Ok(WithOffsetsTopic::new(Self {
             admin,
-            offsets: Offsets::default(),
+            groups: GroupReader::default(),
             created: Mutex::default(),
             settings,
         }))
     }
 
-    /// Refuses a cluster on which a member's coordinators could never start, or could not fence it.
+    /// Fails if the cluster could never start a member's coordinators, or could not fence the member.
     fn check_cluster(&self, guarantee: Guarantee) -> Result<()> {
         let mut needed = vec![("__consumer_offsets", "offsets.topic.replication.factor")];
         if guarantee == Guarantee::ExactlyOnce {
@@ -63,11 +89,14 @@ impl KafkaLog {
             );
             needed.push(("__transaction_state", "transaction.state.log.replication.factor"));
         }
-        // Without the right to see these topics, there is nothing to go by.
-        needed.retain(|(topic, _)| matches!(self.admin.identify(topic, GLANCE), Ok(None)));
+        // Only topics that are known not to exist are checked. Weir may lack the right to see them.
+        needed.retain(|(topic, _)| matches!(self.admin.identify(topic, SHORT_TIMEOUT), Ok(None)));
         let Some((topic, _)) = needed.first() else { return Ok(()) };
-        let metadata =
-            self.admin.client().fetch_metadata(Some(topic), TIMEOUT).map_err(admin::failed)?;
+        let metadata = self
+            .admin
+            .client()
+            .fetch_metadata(Some(topic), REQUEST_TIMEOUT)
+            .map_err(errors::from_kafka_error)?;
         let brokers = metadata.brokers();
         let Some(first) = brokers.first() else { return Ok(()) };
         let settings = self
@@ -88,63 +117,75 @@ impl KafkaLog {
         Ok(())
     }
 
-    /// Asks partitions' leaders a question. A partition that is new, or whose leader has just moved
-    /// or died, fails it for a moment, so its topic is looked up again and the question repeated.
+    /// Sends a request to partitions' leaders, and retries it until `time_limit` has passed. A partition that
+    /// is new, or whose leader has just moved or died, fails requests for a moment. So the topics' metadata
+    /// is refreshed before each retry. `ask` is given the timeout of one attempt.
     fn ask_leaders<T>(
         &self,
         topics: &BTreeSet<&str>,
-        patience: Duration,
+        time_limit: Duration,
         ask: impl Fn(Duration) -> Result<T>,
     ) -> Result<T> {
-        let (began, mut timeout) = (Instant::now(), FIRST_TIMEOUT);
+        let began = Instant::now();
+        let mut timeouts = LEADER_TIMEOUTS.build();
+        let mut next_timeout = || timeouts.next().context("the timeouts of a request ran out");
+        let mut timeout = next_timeout()?;
         loop {
             let asked_at = Instant::now();
             match ask(timeout) {
-                Err(_) if began.elapsed() < patience => {}
+                Err(_) if began.elapsed() < time_limit => {}
                 outcome => return outcome,
             }
             if asked_at.elapsed() >= timeout {
-                timeout *= 2;
+                timeout = next_timeout()?;
             }
-            std::thread::sleep(Duration::from_millis(50));
-            self.admin.refresh_leaders(topics, patience.saturating_sub(began.elapsed()));
+            std::thread::sleep(LEADER_RETRY_PAUSE);
+            self.admin.refresh_leaders(topics, time_limit.saturating_sub(began.elapsed()));
         }
     }
 
-    /// Each broker hears of a new topic in its own time, so one that knows none is not believed at first.
+    /// Looks a topic up. Each broker hears of a new topic in its own time, so a lookup that does not find a
+    /// newly created topic is retried.
     fn look_up<T>(&self, topic: &str, ask: impl Fn() -> Result<Option<T>>) -> Result<Option<T>> {
         loop {
             let found = ask()?;
-            self.created.lock().retain(|_, at| at.elapsed() < NEW_FOR);
+            self.created.lock().retain(|_, at| at.elapsed() < TOPIC_PROPAGATION_TIME);
             if found.is_some() || !self.created.lock().contains_key(topic) {
                 return Ok(found);
             }
-            std::thread::sleep(Duration::from_millis(20));
+            std::thread::sleep(LOOKUP_RETRY_PAUSE);
         }
     }
 
-    /// The controller answers before the brokers have heard.
-    fn wait_to_show(&self, topic: &str, is_as_asked: impl Fn(&TopicInfo) -> bool) -> Result<()> {
+    /// Waits until the brokers show a change to a topic. The controller answers before the brokers have
+    /// heard.
+    fn wait_for_metadata(
+        &self,
+        topic: &str,
+        is_up_to_date: impl Fn(&TopicInfo) -> bool,
+    ) -> Result<()> {
         let began = Instant::now();
-        while !self.admin.describe(topic)?.is_some_and(|info| is_as_asked(&info)) {
+        while !self.admin.describe(topic)?.is_some_and(|info| is_up_to_date(&info)) {
             ensure!(
-                began.elapsed() < TIMEOUT,
+                began.elapsed() < REQUEST_TIMEOUT,
                 "topic `{topic}` was created or changed, but the brokers do not show that"
             );
-            std::thread::sleep(Duration::from_millis(10));
+            std::thread::sleep(METADATA_RETRY_PAUSE);
         }
         Ok(())
     }
 
-    /// The topic whose partitions the group deals out. No source would do: nodes that chose different
-    /// ones, as when one of them grows, would each be given the same tasks.
-    fn provide_anchor(&self, member: &Member) -> Result<String> {
+    /// Creates or widens the topic whose partitions the group assigns, and returns its name. A source topic
+    /// would not do: nodes that chose different sources, as when one source grows, would each be given the
+    /// same tasks.
+    fn ensure_anchor_topic(&self, member: &Member) -> Result<String> {
         let anchor = anchor_topic(&member.group);
-        let found = self.admin.identify(&anchor, TIMEOUT)?.map(|(_, width)| width);
+        let found =
+            self.admin.identify(&anchor, REQUEST_TIMEOUT)?.map(|(_, partitions)| partitions);
         let is_new = found.is_none() && self.create(&anchor, member.partitions, Purpose::Anchor)?;
         if !is_new && found < Some(member.partitions) {
-            self.admin.grow(&anchor, member.partitions)?;
-            self.wait_to_show(&anchor, |info| info.partitions >= member.partitions)?;
+            self.admin.add_partitions(&anchor, member.partitions)?;
+            self.wait_for_metadata(&anchor, |info| info.partitions >= member.partitions)?;
         }
         Ok(anchor)
     }
@@ -155,8 +196,8 @@ impl Topics for KafkaLog {
         let metadata = self
             .admin
             .client()
-            .fetch_metadata(None, TIMEOUT)
-            .map_err(admin::failed)
+            .fetch_metadata(None, REQUEST_TIMEOUT)
+            .map_err(errors::from_kafka_error)
             .context("cannot list topics")?;
         let topics = metadata
             .topics()
@@ -178,10 +219,10 @@ impl Topics for KafkaLog {
 
     fn create(&self, topic: &str, partitions: u32, purpose: Purpose) -> Result<bool> {
         check_topic_name(topic)?;
-        let shape = (partitions, self.settings.replication_factor);
+        let settings = self.settings.topic_settings(topic, purpose);
         let created =
-            self.admin.create(topic, shape, &self.settings.topic_settings(topic, purpose))?;
-        self.wait_to_show(topic, |_| true)?;
+            self.admin.create(topic, partitions, self.settings.replication_factor, &settings)?;
+        self.wait_for_metadata(topic, |_| true)?;
         self.created.lock().insert(topic.to_owned(), Instant::now());
         Ok(created)
     }
@@ -190,21 +231,23 @@ impl Topics for KafkaLog {
         let settings =
             self.admin.settings(ResourceKind::RD_KAFKA_RESOURCE_TOPIC, topic)?.unwrap_or_default();
         ensure!(
-            settings.values().all(|it| !it.is_topics_own),
+            settings.values().all(|setting| !setting.is_topic_override),
             "topic `{topic}` has settings of its own"
         );
-        self.admin.configure(topic, ("retention.ms", "-1"))?;
-        self.wait_to_show(topic, |info| info.retention.is_none())
+        self.admin.replace_settings(topic, "retention.ms", "-1")?;
+        self.wait_for_metadata(topic, |info| info.retention.is_none())
     }
 
     fn offset_range(&self, at: &TopicPartition) -> Result<Range<i64>> {
-        let marks = self.ask_leaders(&[&*at.topic].into(), TIMEOUT, |timeout| {
+        let offsets = self.ask_leaders(&[&*at.topic].into(), REQUEST_TIMEOUT, |timeout| {
             self.admin
                 .client()
                 .fetch_watermarks(&at.topic, at.partition as i32, timeout)
-                .map_err(admin::failed)
+                .map_err(errors::from_kafka_error)
         });
-        marks.map(|(low, high)| low..high).with_context(|| format!("cannot find the end of {at}"))
+        offsets
+            .map(|(start, end)| start..end)
+            .with_context(|| format!("cannot find the end of {at}"))
     }
 
     fn reader(&self, signal: Arc<Signal>) -> Result<Box<dyn Consumer>> {
@@ -219,8 +262,8 @@ impl Topics for KafkaLog {
 
 impl Log for KafkaLog {
     fn offset_at(&self, partition: &TopicPartition, time: Millis) -> Result<Option<i64>> {
-        let found = self.ask_leaders(&[&*partition.topic].into(), TIMEOUT, |timeout| {
-            self.admin.search([(partition, Offset::Offset(time))], timeout)
+        let found = self.ask_leaders(&[&*partition.topic].into(), REQUEST_TIMEOUT, |timeout| {
+            self.admin.offsets_for_times([(partition, Offset::Offset(time))], timeout)
         });
         Ok(found.with_context(|| format!("cannot search {partition} by time"))?.remove(partition))
     }
@@ -235,15 +278,16 @@ impl Log for KafkaLog {
     }
 
     fn members(&self, group: &str) -> Result<usize> {
-        Ok(self.offsets.members(&self.settings, group)?.len())
+        Ok(self.groups.members(&self.settings, group)?.len())
     }
 
-    /// Only a static member shows its node's id to the group, so any other might be that node.
+    /// Fences the node only if every member of the group is known to be another node. Only a static member
+    /// shows its node's id to the group.
     fn fence_if_gone(&self, member: &Member) -> Result<()> {
         if member.guarantee != Guarantee::ExactlyOnce || self.settings.has("group.instance.id") {
             return Ok(());
         }
-        let members = self.offsets.members(&self.settings, &member.group)?;
+        let members = self.groups.members(&self.settings, &member.group)?;
         if members.iter().all(|id| id.as_ref().is_some_and(|id| *id != member.node)) {
             producer::fence(&self.settings.producer(Some(member), member.max_message_bytes))?;
             tracing::info!("fenced node {}, which has left group {}", member.node, member.group);
@@ -252,13 +296,13 @@ impl Log for KafkaLog {
     }
 
     fn identify(&self, topic: &str) -> Result<Option<(String, u32)>> {
-        self.look_up(topic, || self.admin.identify(topic, GLANCE))
+        self.look_up(topic, || self.admin.identify(topic, SHORT_TIMEOUT))
     }
 
     fn ends(&self, partitions: BTreeSet<TopicPartition>) -> Result<HashMap<TopicPartition, i64>> {
         let topics = partitions.iter().map(|at| &*at.topic).collect();
-        self.ask_leaders(&topics, GLANCE, |timeout| {
-            self.admin.search(partitions.iter().map(|at| (at, Offset::End)), timeout)
+        self.ask_leaders(&topics, SHORT_TIMEOUT, |timeout| {
+            self.admin.offsets_for_times(partitions.iter().map(|at| (at, Offset::End)), timeout)
         })
     }
 
@@ -267,7 +311,7 @@ impl Log for KafkaLog {
         group: &str,
         partitions: &[TopicPartition],
     ) -> Result<Option<Vec<Option<Committed>>>> {
-        self.offsets.read(&self.settings, group, partitions, true)
+        self.groups.committed(&self.settings, group, partitions, true)
     }
 
     fn last_committed(
@@ -275,13 +319,17 @@ impl Log for KafkaLog {
         group: &str,
         partitions: &[TopicPartition],
     ) -> Result<Vec<Option<Committed>>> {
-        self.offsets.read(&self.settings, group, partitions, false)?.context(Unavailable)
+        self.groups.committed(&self.settings, group, partitions, false)?.context(Unavailable)
     }
 
     fn purge(&self, before: &[(TopicPartition, i64)]) -> Result<()> {
-        self.admin.purge(before).inspect_err(|_| {
-            self.admin.refresh_leaders(&before.iter().map(|(at, _)| &*at.topic).collect(), GLANCE);
-        })
+        let purged = self.admin.purge(before);
+        if purged.is_err() {
+            // A leader may have moved, which would fail the next purge too.
+            let topics = before.iter().map(|(partition, _)| &*partition.topic).collect();
+            self.admin.refresh_leaders(&topics, SHORT_TIMEOUT);
+        }
+        purged
     }
 
     fn join(
@@ -291,7 +339,7 @@ impl Log for KafkaLog {
     ) -> Result<(Box<dyn Consumer>, Box<dyn Producer>)> {
         self.check_cluster(member.guarantee)?;
         let consumer = KafkaConsumer::new(&self.settings.member(member), signal)?;
-        consumer.client.subscribe(&[&self.provide_anchor(member)?])?;
+        consumer.client.subscribe(&[&self.ensure_anchor_topic(member)?])?;
         let config = self.settings.producer(Some(member), member.max_message_bytes);
         let producer = producer::open(
             config,

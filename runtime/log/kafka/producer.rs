@@ -1,4 +1,4 @@
-//! Writes commits to Kafka. The guarantee decides the order of their parts.
+//! Writes commits to Kafka. The guarantee decides the order in which a commit's parts are written.
 
 use std::sync::Arc;
 use std::sync::mpsc::sync_channel;
@@ -10,7 +10,7 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::producer::Producer as _;
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
-use super::sender::{EFFECTS, Part, Sender};
+use super::sender::{CommitPart, EFFECT_PARTS, Sender};
 use super::settings::KafkaSettings;
 use crate::{
     Class, Commit, CommitError, ExactlyOnce, Fault, Fence, Guarantee, Producer, Transactions,
@@ -19,21 +19,34 @@ use crate::{
 
 const INIT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// `group` commits offsets when there is no transaction to do it.
+/// How long past its timeout the call that sends offsets may run before it is abandoned.
+const SEND_OFFSETS_GRACE: Duration = Duration::from_secs(1);
+
+/// About how many bytes one offset takes in `__consumer_offsets`, beside its topic's name and its metadata.
+const OFFSET_OVERHEAD_BYTES: usize = 80;
+
+/// Opens a producer for a guarantee. `group` is the consumer that commits offsets when there is no
+/// transaction to carry them.
 pub fn open(
     config: ClientConfig,
     settings: &KafkaSettings,
     guarantee: Guarantee,
     group: Option<Arc<BaseConsumer>>,
 ) -> Result<Box<dyn Producer>> {
-    let unknown_errors = UnknownErrors::default();
+    let offset_errors = OffsetErrorClassifier::default();
     if guarantee != Guarantee::ExactlyOnce {
-        let (sender, config) =
-            (Some(Sender::open(&config)?), Config::new(config, settings, "message.timeout.ms"));
-        return Ok(Box::new(Plain { config, guarantee, group, sender, unknown_errors }));
+        let sender = Some(Sender::open(&config)?);
+        let config = ProducerConfig::new(config, settings, "message.timeout.ms");
+        return Ok(Box::new(NonTransactionalProducer {
+            config,
+            guarantee,
+            group,
+            sender,
+            offset_errors,
+        }));
     }
-    let config = Config::new(config, settings, "transaction.timeout.ms");
-    match ExactlyOnce::open(Transactional { config, sender: None, unknown_errors }) {
+    let config = ProducerConfig::new(config, settings, "transaction.timeout.ms");
+    match ExactlyOnce::open(TransactionalProducer { config, sender: None, offset_errors }) {
         Ok(producer) => Ok(Box::new(producer)),
         Err(Fault { class: Class::Retriable, cause }) => Err(cause.context(Unavailable).context(
             "there is no transaction coordinator; on a cluster of under three brokers, check \
@@ -43,31 +56,32 @@ pub fn open(
     }
 }
 
-/// Aborts what the holder of a transactional id has open, by taking the id over for a moment.
+/// Aborts any open transaction of a transactional id, by taking the id over for a moment.
 pub fn fence(config: &ClientConfig) -> Result<()> {
     Ok(Sender::open(config)?.client.init_transactions(INIT_TIMEOUT)?)
 }
 
-/// A client's properties, with the one that bounds how long a commit may take.
-struct Config {
+/// A client's properties, and the name of the property that bounds how long a commit may take.
+struct ProducerConfig {
     client: ClientConfig,
     timeout_property: &'static str,
+    /// Whether the administrator has set the timeout, so that Weir must not change it.
     is_timeout_fixed: bool,
 }
 
-impl Config {
+impl ProducerConfig {
     fn new(client: ClientConfig, settings: &KafkaSettings, timeout_property: &'static str) -> Self {
         Self { client, timeout_property, is_timeout_fixed: settings.has(timeout_property) }
     }
 
-    /// It bounds each call too. With no limit, one that waits for a broker that is gone for good
-    /// never returns.
+    /// The limit on a commit, which also bounds each call. Without a limit, a call that waits for a broker
+    /// that is gone for good would never return.
     fn timeout(&self) -> Duration {
         let millis = self.client.get(self.timeout_property).and_then(|millis| millis.parse().ok());
         millis.filter(|&millis| millis > 0).map_or(INIT_TIMEOUT, Duration::from_millis)
     }
 
-    /// Returns whether it has changed.
+    /// Returns whether the timeout has changed.
     fn set_timeout(&mut self, timeout: Duration) -> bool {
         let changes = !self.is_timeout_fixed && timeout != self.timeout();
         if changes {
@@ -77,20 +91,23 @@ impl Config {
     }
 }
 
-struct Transactional {
-    config: Config,
+/// The client behind exactly-once commits.
+struct TransactionalProducer {
+    config: ProducerConfig,
+    /// `None` until `init` has opened a client, and after a call that never returned.
     sender: Option<Sender>,
-    unknown_errors: UnknownErrors,
+    offset_errors: OffsetErrorClassifier,
 }
 
-impl Transactional {
+impl TransactionalProducer {
     fn sender(&mut self) -> Result<&mut Sender, Fault> {
         self.sender.as_mut().ok_or_else(no_client)
     }
 }
 
-/// A call that times out is only ever resumed, or its client replaced: any other would confuse it.
-impl Transactions for Transactional {
+/// After a call times out, it is made again or the client is replaced. Any other call would confuse
+/// librdkafka.
+impl Transactions for TransactionalProducer {
     fn init(&mut self) -> Result<(), Fault> {
         self.sender = None;
         let sender = self.sender.insert(Sender::open(&self.config.client).map_err(fatal)?);
@@ -100,7 +117,9 @@ impl Transactions for Transactional {
     fn write(&mut self, commit: &Commit) -> Result<Vec<Option<i64>>, Fault> {
         let sender = self.sender()?;
         sender.client.begin_transaction()?;
-        sender.send(commit, &[&[&EFFECTS[..], &[Part::OffsetCopies]].concat()])
+        // The transaction makes the parts atomic, so they all go in one round.
+        let all_parts = [&EFFECT_PARTS[..], &[CommitPart::OffsetCopies]].concat();
+        sender.send(commit, &[&all_parts])
     }
 
     /// librdkafka ignores this call's timeout while it waits for a group coordinator that has left the
@@ -108,30 +127,30 @@ impl Transactions for Transactional {
     fn send_offsets(&mut self, commit: &Commit, fence: &Fence) -> Result<(), Fault> {
         let group = fence.0.clone().downcast::<ConsumerGroupMetadata>();
         let group = group.map_err(|_| fatal(anyhow!("the fence is another log's")))?;
-        let (offsets, timeout, (answer, answered)) =
-            (offsets(commit)?, self.timeout(), sync_channel(1));
+        let offsets = offset_list(commit)?;
+        let timeout = self.timeout();
+        let (reply, replies) = sync_channel(1);
         let sender = self.sender.take().ok_or_else(no_client)?;
         let send = move || {
             let sent = sender.client.send_offsets_to_transaction(&offsets, &group, timeout);
-            let _ = answer.send((sender, sent));
+            let _ = reply.send((sender, sent));
         };
         std::thread::Builder::new().spawn(send).map_err(|error| fatal(error.into()))?;
-        let (sender, sent) =
-            answered.recv_timeout(timeout + Duration::from_secs(1)).map_err(|_| {
-                fatal(anyhow!(Unavailable).context("the group's coordinator cannot be reached"))
-            })?;
+        let (sender, sent) = replies.recv_timeout(timeout + SEND_OFFSETS_GRACE).map_err(|_| {
+            fatal(anyhow!(Unavailable).context("the group's coordinator cannot be reached"))
+        })?;
         self.sender = Some(sender);
-        self.unknown_errors.classify(commit, sent)
+        self.offset_errors.classify(commit, sent)
     }
 
     fn commit(&mut self) -> Result<(), Fault> {
-        let patience = self.timeout();
-        Ok(self.sender()?.client.commit_transaction(patience)?)
+        let timeout = self.timeout();
+        Ok(self.sender()?.client.commit_transaction(timeout)?)
     }
 
     fn abort(&mut self) -> Result<(), Fault> {
-        let patience = self.timeout();
-        Ok(self.sender()?.client.abort_transaction(patience)?)
+        let timeout = self.timeout();
+        Ok(self.sender()?.client.abort_transaction(timeout)?)
     }
 
     fn timeout(&self) -> Duration {
@@ -143,45 +162,48 @@ impl Transactions for Transactional {
     }
 }
 
-/// At least once, or at most once.
-struct Plain {
-    config: Config,
+/// The producer for at-least-once and at-most-once commits.
+struct NonTransactionalProducer {
+    config: ProducerConfig,
     guarantee: Guarantee,
     group: Option<Arc<BaseConsumer>>,
-    /// None after a failure.
+    /// `None` after a failure or a change of timeout. The next commit opens a new client.
     sender: Option<Sender>,
-    unknown_errors: UnknownErrors,
+    offset_errors: OffsetErrorClassifier,
 }
 
-impl Plain {
+impl NonTransactionalProducer {
     fn try_commit(&mut self, commit: &Commit) -> Result<Vec<Option<i64>>, Fault> {
-        let mut sender = self
-            .sender
-            .take()
-            .map_or_else(|| Sender::open(&self.config.client), Ok)
-            .map_err(fatal)?;
-        let mut commit_offsets = |sender: &mut Sender| {
-            let Some(group) = &self.group else { return Ok(()) };
-            self.unknown_errors
-                .classify(commit, group.commit(&offsets(commit)?, CommitMode::Sync))?;
-            // The group has checked that these are still this member's partitions.
-            sender.send(commit, &[&[Part::OffsetCopies]]).map(drop)
+        // The sender is put back only on success, so a failure closes its client.
+        let mut sender = match self.sender.take() {
+            Some(sender) => sender,
+            None => Sender::open(&self.config.client).map_err(fatal)?,
         };
-        let mut rounds = EFFECTS.each_ref().map(std::slice::from_ref);
+        // Each part has a round of its own, so that a crash cannot leave a later part without an earlier one.
+        let mut rounds = EFFECT_PARTS.each_ref().map(std::slice::from_ref);
         if self.guarantee == Guarantee::AtMostOnce {
-            commit_offsets(&mut sender)?;
+            self.commit_offsets(&mut sender, commit)?;
             rounds.reverse();
         }
-        let ends = sender.send(commit, &rounds)?;
+        let end_offsets = sender.send(commit, &rounds)?;
         if self.guarantee == Guarantee::AtLeastOnce {
-            commit_offsets(&mut sender)?;
+            self.commit_offsets(&mut sender, commit)?;
         }
         self.sender = Some(sender);
-        Ok(ends)
+        Ok(end_offsets)
+    }
+
+    fn commit_offsets(&mut self, sender: &mut Sender, commit: &Commit) -> Result<(), Fault> {
+        let Some(group) = &self.group else { return Ok(()) };
+        let committed = group.commit(&offset_list(commit)?, CommitMode::Sync);
+        self.offset_errors.classify(commit, committed)?;
+        // The copies go second, once the group has checked that these are still this member's partitions.
+        sender.send(commit, &[&[CommitPart::OffsetCopies]])?;
+        Ok(())
     }
 }
 
-impl Producer for Plain {
+impl Producer for NonTransactionalProducer {
     fn commit(&mut self, commit: &mut Commit) -> Result<Vec<Option<i64>>, CommitError> {
         self.try_commit(commit).map_err(|fault| fault.into_error(CommitError::Unknown))
     }
@@ -197,13 +219,16 @@ impl Producer for Plain {
     }
 }
 
-/// The coordinator writes a commit's offsets as one batch, and refuses one that is too large with no
-/// more than "unknown error". This counts those in a row, since other causes of that error pass.
+/// Recognises offsets that are too large to commit. The coordinator writes a commit's offsets as one batch,
+/// and may refuse a batch that is too large with no more than "unknown error". Other causes of that error
+/// pass, so the offsets are blamed only after several such errors in a row.
 #[derive(Default)]
-struct UnknownErrors(u32);
+struct OffsetErrorClassifier {
+    unknown_in_a_row: u32,
+}
 
-impl UnknownErrors {
-    const MOST: u32 = 5;
+impl OffsetErrorClassifier {
+    const MAX_UNKNOWN_IN_A_ROW: u32 = 5;
 
     fn classify(&mut self, commit: &Commit, sent: KafkaResult<()>) -> Result<(), Fault> {
         use RDKafkaErrorCode::{
@@ -211,19 +236,20 @@ impl UnknownErrors {
         };
 
         let code = sent.as_ref().err().and_then(KafkaError::rdkafka_error_code);
-        self.0 = if code == Some(Unknown) { self.0 + 1 } else { 0 };
+        self.unknown_in_a_row = if code == Some(Unknown) { self.unknown_in_a_row + 1 } else { 0 };
         let is_too_large = matches!(
             code,
             Some(InvalidCommitOffsetSize | MessageSizeTooLarge | MessageBatchTooLarge)
         );
         let error = match sent {
-            Err(error) if is_too_large || self.0 >= Self::MOST => error,
+            Err(error) if is_too_large || self.unknown_in_a_row >= Self::MAX_UNKNOWN_IN_A_ROW => {
+                error
+            }
             _ => return Ok(sent?),
         };
-        let sizes = commit
-            .offsets
-            .iter()
-            .map(|(at, committed)| at.topic.len() + committed.metadata.len() + 80);
+        let sizes = commit.offsets.iter().map(|(partition, committed)| {
+            partition.topic.len() + committed.metadata.len() + OFFSET_OVERHEAD_BYTES
+        });
         let cause = anyhow!(error).context(format!(
             "the offsets of {} partitions, about {} bytes, seem too large for one batch of topic \
              __consumer_offsets; raise that topic's max.message.bytes, or spread the tasks over more nodes",
@@ -242,10 +268,10 @@ fn no_client() -> Fault {
     fatal(anyhow!("there is no Kafka client"))
 }
 
-fn offsets(commit: &Commit) -> KafkaResult<TopicPartitionList> {
+fn offset_list(commit: &Commit) -> KafkaResult<TopicPartitionList> {
     let mut list = TopicPartitionList::new();
-    for (at, committed) in &commit.offsets {
-        let mut entry = list.add_partition(&at.topic, at.partition as i32);
+    for (partition, committed) in &commit.offsets {
+        let mut entry = list.add_partition(&partition.topic, partition.partition as i32);
         entry.set_offset(Offset::Offset(committed.offset))?;
         entry.set_metadata(&committed.metadata);
     }

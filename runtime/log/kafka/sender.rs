@@ -1,4 +1,4 @@
-//! Sends a commit's records, waits for the brokers' reports, and classifies what went wrong.
+//! Sends a commit's records, waits for their delivery reports, and classifies what went wrong.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -18,79 +18,95 @@ use super::raw::{self, Queue, Topic};
 use super::settings;
 use crate::{Class, Commit, Fault, Output, TopicPartition};
 
-/// What a commit writes before its offsets, effects first. A timer's removal stands to its firing
-/// as an offset does to a record: once it is in the log, that work is not done again.
-pub const EFFECTS: [Part; 3] = [Part::Outputs, Part::State, Part::TimerRemovals];
+/// What a commit writes before its offsets, in the order for at-least-once. The removal of a timer is to its
+/// firing what an offset is to a record: once it is in the log, that work is not done again.
+pub const EFFECT_PARTS: [CommitPart; 3] =
+    [CommitPart::Outputs, CommitPart::State, CommitPart::TimerRemovals];
 
-const CHANGES_AT_ONCE: usize = 256;
+/// How many changelog records are handed to librdkafka in one call.
+const CHANGES_PER_CALL: usize = 256;
 
+// How long to wait for a delivery report before flushing. With many records unreported, the wait is longer.
+const REPORT_WAIT: Duration = Duration::from_millis(1);
+const BUSY_REPORT_WAIT: Duration = Duration::from_millis(4);
+const BUSY_UNREPORTED: usize = 1000;
+
+/// The parts into which a commit's records are divided, so that they can be written in order.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Part {
+pub enum CommitPart {
     Outputs,
+    /// Changelog records, other than the removals of timers.
     State,
     TimerRemovals,
     OffsetCopies,
 }
 
+/// One producer client. The client closes when the sender is dropped, after its topics and its queue.
 pub struct Sender {
-    // These two must be dropped before the client.
     topics: HashMap<Arc<str>, Arc<Topic>>,
-    reports: Queue,
-    pub client: BaseProducer,
+    reports: Queue<BaseProducer>,
+    pub client: Arc<BaseProducer>,
+    /// How many queued records have no delivery report yet.
     unreported: usize,
     /// The first delivery that failed.
     failure: Option<Fault>,
-    purged: bool,
-    /// The offset after each run of changes.
-    ends: Vec<Option<i64>>,
+    /// Whether a record has been purged from the client's queue.
+    was_purged: bool,
+    /// For each item of the commit's `changes`, the offset after its last record that has been reported.
+    end_offsets: Vec<Option<i64>>,
 }
 
 impl Sender {
     pub fn open(config: &ClientConfig) -> anyhow::Result<Self> {
-        let client: BaseProducer = settings::create(config)?;
-        let reports = Queue::of(client.client(), c::rd_kafka_queue_get_main)?;
+        let client: Arc<BaseProducer> = Arc::new(settings::create(config)?);
+        let reports = Queue::main(&client)?;
         Ok(Self {
             topics: HashMap::new(),
             reports,
             client,
             unreported: 0,
             failure: None,
-            purged: false,
-            ends: Vec::new(),
+            was_purged: false,
+            end_offsets: Vec::new(),
         })
     }
 
-    /// Writes a commit's parts in rounds, each once the brokers have the one before. Returns the offset
-    /// after each run of changes.
-    pub fn send(&mut self, commit: &Commit, rounds: &[&[Part]]) -> Result<Vec<Option<i64>>, Fault> {
-        self.ends = vec![None; commit.changes.len()];
+    /// Writes a commit's parts in rounds. A round begins once the brokers have all of the previous round.
+    /// Returns the offset after each item of the commit's `changes`.
+    pub fn send(
+        &mut self,
+        commit: &Commit,
+        rounds: &[&[CommitPart]],
+    ) -> Result<Vec<Option<i64>>, Fault> {
+        self.end_offsets = vec![None; commit.changes.len()];
         for parts in rounds {
             let queued = self.enqueue_parts(commit, parts);
-            // A failed delivery is the cause; the error that it led to says less.
-            self.drain().and(queued)?;
+            // A failed delivery is reported first, because it is the cause of any error in queueing.
+            self.wait_for_reports()?;
+            queued?;
         }
-        Ok(std::mem::take(&mut self.ends))
+        Ok(std::mem::take(&mut self.end_offsets))
     }
 
-    fn enqueue_parts(&mut self, commit: &Commit, parts: &[Part]) -> Result<(), Fault> {
-        if parts.contains(&Part::Outputs) {
+    fn enqueue_parts(&mut self, commit: &Commit, parts: &[CommitPart]) -> Result<(), Fault> {
+        if parts.contains(&CommitPart::Outputs) {
             for Output { to, records } in interleaved(&commit.outputs) {
                 self.enqueue_output(to, records)?;
             }
         }
-        if let Some(Output { to, records }) =
-            commit.offset_copies.as_ref().filter(|_| parts.contains(&Part::OffsetCopies))
+        if parts.contains(&CommitPart::OffsetCopies)
+            && let Some(Output { to, records }) = &commit.offset_copies
         {
             self.enqueue_output(to, records)?;
         }
-        let part = |change: &Record<'_>| {
-            if keys::removes_timer(change) { Part::TimerRemovals } else { Part::State }
+        let part_of = |change: &Record<'_>| {
+            if keys::removes_timer(change) { CommitPart::TimerRemovals } else { CommitPart::State }
         };
-        for (number, Output { to, records }) in (1..).zip(&commit.changes) {
+        for (tag, Output { to, records }) in (1..).zip(&commit.changes) {
             self.enqueue_changes(
                 to,
-                records.iter().filter(|change| parts.contains(&part(change))),
-                number,
+                records.iter().filter(|change| parts.contains(&part_of(change))),
+                tag,
             )?;
         }
         Ok(())
@@ -99,54 +115,59 @@ impl Sender {
     fn enqueue_output(&mut self, to: &TopicPartition, records: &Batch) -> Result<(), Fault> {
         let topic = self.topic(to)?;
         for record in records.iter() {
-            while let Err(code) = topic.send(self.client.client(), to.partition, record) {
-                self.make_room(to, code)?;
+            while let Err(code) = topic.send(to.partition, record) {
+                self.wait_for_room(to, code)?;
             }
             self.unreported += 1;
         }
         Ok(())
     }
 
-    /// `tag` is the number of the run of changes, from 1.
+    /// `tag` is the position of these records in the commit's `changes`, counted from 1. Other records have
+    /// tag 0.
     fn enqueue_changes<'a>(
         &mut self,
         to: &TopicPartition,
         mut changes: impl Iterator<Item = Record<'a>>,
         tag: usize,
     ) -> Result<(), Fault> {
-        let (topic, mut next) = (self.topic(to)?, Vec::new());
+        let topic = self.topic(to)?;
+        let mut pending = Vec::new();
         loop {
-            next.extend(changes.by_ref().take(CHANGES_AT_ONCE - next.len()));
-            if next.is_empty() {
+            pending.extend(changes.by_ref().take(CHANGES_PER_CALL - pending.len()));
+            if pending.is_empty() {
                 return Ok(());
             }
-            let (queued, refusal) = topic.send_plain(to.partition, &next, tag);
+            let (queued, refusal) = topic.send_batch(to.partition, &pending, tag);
             self.unreported += queued;
-            refusal.map_or(Ok(()), |code| self.make_room(to, code))?;
-            next.drain(..queued);
+            if let Some(code) = refusal {
+                self.wait_for_room(to, code)?;
+            }
+            pending.drain(..queued);
         }
     }
 
-    fn topic(&mut self, of: &TopicPartition) -> Result<Arc<Topic>, Fault> {
-        if !self.topics.contains_key(&of.topic) {
-            let topic = Topic::open(self.client.client(), &of.topic)
+    fn topic(&mut self, partition: &TopicPartition) -> Result<Arc<Topic>, Fault> {
+        if !self.topics.contains_key(&partition.topic) {
+            let topic = Topic::open(&self.client, &partition.topic)
                 .map_err(|cause| Fault { class: Class::Refused, cause })?;
-            self.topics.insert(of.topic.clone(), topic.into());
+            self.topics.insert(partition.topic.clone(), topic.into());
         }
-        Ok(self.topics[&of.topic].clone())
+        Ok(self.topics[&partition.topic].clone())
     }
 
-    /// Waits a while for a queue that is full. Any other refusal ends the commit.
-    fn make_room(&mut self, to: &TopicPartition, code: RDKafkaErrorCode) -> Result<(), Fault> {
+    /// Handles a record that the client would not queue. If the queue is full, waits a moment for it to
+    /// empty. Any other refusal fails the commit.
+    fn wait_for_room(&mut self, to: &TopicPartition, code: RDKafkaErrorCode) -> Result<(), Fault> {
         if code != RDKafkaErrorCode::QueueFull || self.unreported == 0 {
             return Err(classify(code, Class::Abortable, anyhow!("cannot write to {to}: {code}")));
         }
         self.take_reports();
-        if self.has_failed() { Err(ended()) } else { Ok(()) }
+        if self.has_failed() { Err(transaction_ended()) } else { Ok(()) }
     }
 
-    /// Waits for a report on every record. `message.timeout.ms` bounds that.
-    fn drain(&mut self) -> Result<(), Fault> {
+    /// Waits for a delivery report on every record. `message.timeout.ms` bounds the wait.
+    fn wait_for_reports(&mut self) -> Result<(), Fault> {
         while self.unreported > 0 {
             // After a failure, what is queued may never be sent.
             if self.has_failed() {
@@ -154,66 +175,70 @@ impl Sender {
             }
             self.take_reports();
         }
-        while let Some(event) = self.reports.poll(Duration::ZERO) {
-            event.log();
+        self.reports.log_pending_events();
+        let was_purged = std::mem::take(&mut self.was_purged);
+        match self.failure.take() {
+            Some(failure) => Err(failure),
+            None if was_purged => Err(transaction_ended()),
+            None => Ok(()),
         }
-        let purged = std::mem::take(&mut self.purged).then(ended);
-        self.failure.take().or(purged).map_or(Ok(()), Err)
     }
 
     fn has_failed(&self) -> bool {
-        self.failure.is_some() || self.purged
+        self.failure.is_some() || self.was_purged
     }
 
+    /// Handles the next event, which may report on many records.
     fn take_reports(&mut self) {
         // While full batches are going out, reports keep coming. Silence means that what is left is
         // lingering in batches that will never fill.
-        let patience = Duration::from_millis(if self.unreported < 1000 { 1 } else { 4 });
-        let Some(event) = self.reports.poll(patience) else {
-            return raw::hurry(self.client.client());
+        let wait = if self.unreported < BUSY_UNREPORTED { REPORT_WAIT } else { BUSY_REPORT_WAIT };
+        let Some(event) = self.reports.poll(wait) else {
+            raw::flush_briefly(&self.client);
+            return;
         };
         if event.kind() != c::RD_KAFKA_EVENT_DR {
-            return event.log();
+            event.log();
+            return;
         }
         while let Some(report) = event.next_message() {
             self.unreported -= 1;
             if let Some(code) = report.error() {
                 // Purged records follow from another failure, whose own report may come later.
                 if matches!(code, RDKafkaErrorCode::PurgeQueue | RDKafkaErrorCode::PurgeInflight) {
-                    self.purged = true;
+                    self.was_purged = true;
                     continue;
                 }
-                self.failure.get_or_insert_with(|| {
-                    classify(
-                        code,
-                        Class::Abortable,
-                        anyhow!("cannot write to {}: {code}", report.partition()),
-                    )
-                });
-            } else if let Some(run) = report.tag().checked_sub(1) {
-                self.ends[run] = (report.offset() >= 0).then(|| report.offset() + 1);
+                if self.failure.is_none() {
+                    let cause = anyhow!("cannot write to {}: {code}", report.partition());
+                    self.failure = Some(classify(code, Class::Abortable, cause));
+                }
+            } else if let Some(index) = report.tag().checked_sub(1) {
+                self.end_offsets[index] = (report.offset() >= 0).then(|| report.offset() + 1);
             }
         }
     }
 }
 
-fn ended() -> Fault {
+fn transaction_ended() -> Fault {
     Fault { class: Class::Abortable, cause: anyhow!("Kafka ended the transaction") }
 }
 
-/// Gives each partition a turn, in its own order. A partition has one request in flight at a time,
-/// so a queue filled by one would leave the others idle.
+/// Orders outputs round-robin by partition, keeping the order within each partition. A partition has one
+/// request in flight at a time, so a queue that one partition filled would leave the others idle.
 fn interleaved(outputs: &[Output]) -> impl Iterator<Item = &Output> {
-    let mut turns = HashMap::new();
-    let numbered = outputs.iter().map(|output| {
-        (*turns.entry(&output.to).and_modify(|turn| *turn += 1).or_insert(0), output)
-    });
-    let mut numbered = Vec::from_iter(numbered);
-    numbered.sort_by_key(|&(turn, _)| turn);
-    numbered.into_iter().map(|(_, output)| output)
+    let mut counts = HashMap::<_, usize>::new();
+    let mut ranked = Vec::with_capacity(outputs.len());
+    for output in outputs {
+        let count = counts.entry(&output.to).or_default();
+        ranked.push((*count, output));
+        *count += 1;
+    }
+    ranked.sort_by_key(|&(rank, _)| rank);
+    ranked.into_iter().map(|(_, output)| output)
 }
 
-/// Tells the errors that replaying the same work would only meet again.
+/// Classes an error as `Refused` if sending the same records again would only meet it again.
 fn classify(code: RDKafkaErrorCode, otherwise: Class, cause: anyhow::Error) -> Fault {
     use RDKafkaErrorCode::*;
 

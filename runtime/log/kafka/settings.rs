@@ -1,5 +1,5 @@
-//! librdkafka's configuration: Weir's defaults, then the operator's properties, then the settings
-//! that the guarantees rest on.
+//! librdkafka's configuration, in three layers: Weir's defaults, then the administrator's properties, then
+//! the properties that the guarantees rest on.
 
 use std::collections::BTreeMap;
 
@@ -10,8 +10,8 @@ use rdkafka::error::KafkaError;
 
 use crate::{Guarantee, INTERNAL_PREFIX, MAX_MESSAGE_BYTES, Member, Purpose};
 
-/// Properties that an operator may not set.
-const RESERVED: &[&str] = &[
+/// The properties that the administrator may not set.
+const RESERVED_PROPERTIES: &[&str] = &[
     "acks",
     "auto.offset.reset",
     "delivery.report.only.error",
@@ -28,23 +28,30 @@ const RESERVED: &[&str] = &[
     "transactional.id",
 ];
 
+/// The least `fetch.max.bytes`.
+const MIN_FETCH_BYTES: u32 = 8 << 20;
+
+/// The most that `batch.size` is set to.
+const MAX_BATCH_BYTES: usize = 256 << 10;
+
+/// How to reach a Kafka cluster, and how to create topics there.
 #[derive(Clone)]
 pub struct KafkaSettings {
     pub brokers: String,
-    /// librdkafka's properties. A later one overrides an earlier one.
+    /// librdkafka's properties. If a name appears twice, the later value wins.
     pub properties: Vec<(String, String)>,
-    /// For the topics that Weir creates; the brokers' default if none.
+    /// The replication factor of the topics that Weir creates. `None` means the brokers' default.
     pub replication_factor: Option<u16>,
-    /// Settings for the internal topics that Weir creates. An empty value leaves one to the brokers.
+    /// Settings for the internal topics that Weir creates. An empty value leaves that setting to the brokers.
     pub topic_config: Vec<(String, String)>,
 }
 
 impl KafkaSettings {
-    /// Refuses a property that is reserved, or that librdkafka does not take.
+    /// Fails on a property that is reserved, or that librdkafka does not accept.
     pub fn check(&self) -> Result<()> {
         for (name, _) in &self.properties {
             ensure!(
-                !RESERVED.contains(&name.trim_start_matches("topic.")),
+                !RESERVED_PROPERTIES.contains(&name.trim_start_matches("topic.")),
                 "the Kafka property `{name}` is Weir's to set; remove it"
             );
         }
@@ -52,14 +59,15 @@ impl KafkaSettings {
             self.topic_config.iter().all(|(name, _)| name != "cleanup.policy"),
             "the cleanup.policy of internal topics is Weir's to set; remove it"
         );
-        self.admin().create_native_config().map(drop).map_err(explain)
+        self.admin().create_native_config().map_err(explain)?;
+        Ok(())
     }
 
     pub(super) fn property(&self, name: &str) -> Option<&str> {
         self.properties.iter().rfind(|(other, _)| other == name).map(|(_, value)| value.as_str())
     }
 
-    /// What a new topic is given in place of the brokers' defaults.
+    /// The settings that a new topic is given in place of the brokers' defaults.
     pub(super) fn topic_settings(&self, topic: &str, purpose: Purpose) -> BTreeMap<String, String> {
         let largest = MAX_MESSAGE_BYTES.to_string();
         let large = ("max.message.bytes", largest.as_str());
@@ -90,7 +98,8 @@ impl KafkaSettings {
         settings
     }
 
-    /// Reads the true high watermark, not the last stable offset.
+    /// Configures the admin client. It reads uncommitted, so that it sees a partition's true end offset and
+    /// not the last stable offset.
     pub(super) fn admin(&self) -> ClientConfig {
         // librdkafka tells which requests a broker supports only in these debug lines.
         let debug = self.property("debug").map_or("feature".into(), |own| format!("{own},feature"));
@@ -100,22 +109,24 @@ impl KafkaSettings {
         config
     }
 
-    /// librdkafka wants a group even to `assign`. A reader never joins it or commits to it.
+    /// Configures a consumer that is in no group. librdkafka wants a group id even to `assign`, but a reader
+    /// never joins that group or commits to it.
     pub(super) fn reader(&self) -> ClientConfig {
         self.consumer("weir.reader", &[("fetch.wait.max.ms", "100")])
     }
 
-    /// Nor does this, which reads no records either.
-    pub(super) fn onlooker(&self, group: &str) -> ClientConfig {
+    /// Configures the client that asks about groups. It never joins `group`, and reads no records.
+    pub(super) fn group_reader(&self, group: &str) -> ClientConfig {
         self.consumer(group, &[])
     }
 
-    /// A classic member is static, so that a restart takes its predecessor's place at once. The newer
-    /// protocol would refuse the restart instead, and leaves the timeouts to the brokers.
+    /// Configures a member of an application's group. Under the classic protocol the member is static, so
+    /// that a restarted node takes over its old place at once. The newer protocol would refuse the restart
+    /// instead, and leaves the timeouts to the brokers.
     pub(super) fn member(&self, member: &Member) -> ClientConfig {
-        let (wait, heartbeat) =
+        let (fetch_wait, heartbeat) =
             if member.is_one_of_many { ("500", "2000") } else { ("250", "500") };
-        let mut defaults = vec![("fetch.wait.max.ms", wait)];
+        let mut defaults = vec![("fetch.wait.max.ms", fetch_wait)];
         if self.is_classic() {
             defaults.extend([
                 ("group.instance.id", member.node.as_str()),
@@ -126,7 +137,7 @@ impl KafkaSettings {
         self.consumer(&member.group, &defaults)
     }
 
-    /// Whether the operator has set a property, under any of its names.
+    /// Whether the administrator has set a property, under any of its names.
     pub(super) fn has(&self, name: &str) -> bool {
         self.properties.iter().any(|(other, _)| canonical(other) == name)
     }
@@ -135,11 +146,11 @@ impl KafkaSettings {
         self.property("group.protocol").is_none_or(|name| name.eq_ignore_ascii_case("classic"))
     }
 
-    fn consumer(&self, group: &str, own: &[(&str, &str)]) -> ClientConfig {
+    fn consumer(&self, group: &str, more_defaults: &[(&str, &str)]) -> ClientConfig {
         // A broker fills a fetch in the order of its partitions, which librdkafka keeps the same for as
         // long as its queue is full. So a fetch has room for many partitions, and for the largest message.
         let largest = self.property("message.max.bytes").and_then(|bytes| bytes.parse().ok());
-        let fetch_bytes = largest.unwrap_or(0_u32).max(8 << 20).to_string();
+        let fetch_bytes = largest.unwrap_or(0_u32).max(MIN_FETCH_BYTES).to_string();
         let defaults = [
             // Prefetched messages cost several hundred bytes each, however small they are.
             ("queued.min.messages", "10000"),
@@ -158,19 +169,20 @@ impl KafkaSettings {
             ("enable.partition.eof", "true"),
             ("auto.offset.reset", "error"),
         ];
-        fixed.extend(
-            self.is_classic().then_some(("partition.assignment.strategy", "cooperative-sticky")),
-        );
-        self.config(&[&defaults, own].concat(), &fixed)
+        if self.is_classic() {
+            fixed.push(("partition.assignment.strategy", "cooperative-sticky"));
+        }
+        self.config(&[&defaults, more_defaults].concat(), &fixed)
     }
 
+    /// Configures a producer, which is transactional if it is for an exactly-once member.
     pub(super) fn producer(
         &self,
         member: Option<&Member>,
         max_message_bytes: usize,
     ) -> ClientConfig {
         // A topic's limit applies to whole batches, which a codec may fail to shrink.
-        let batch_size = (max_message_bytes / 8 * 7).clamp(1, 256 << 10).to_string();
+        let batch_size = (max_message_bytes / 8 * 7).clamp(1, MAX_BATCH_BYTES).to_string();
         let largest = MAX_MESSAGE_BYTES.to_string();
         let mut defaults = vec![
             ("compression.type", "lz4"),
@@ -179,9 +191,9 @@ impl KafkaSettings {
             ("queue.buffering.max.messages", "20000"),
             ("queue.buffering.max.kbytes", "8192"),
             // librdkafka's thread spins while a record has outstayed this and its partition has a
-            // request in flight. Full batches do not wait for it, and a commit hurries the rest.
+            // request in flight. Full batches do not linger, and a commit flushes the rest.
             ("linger.ms", "250"),
-            // A commit often follows hard on one that the broker is still closing.
+            // A transaction often begins while the broker is still closing the previous transaction.
             ("retry.backoff.ms", "10"),
         ];
         let mut fixed = vec![("enable.idempotence", "true")];
@@ -197,6 +209,8 @@ impl KafkaSettings {
         self.config(&defaults, &fixed)
     }
 
+    /// Layers the properties. The administrator's override `defaults`, and `fixed` override the
+    /// administrator's.
     fn config(&self, defaults: &[(&str, &str)], fixed: &[(&str, &str)]) -> ClientConfig {
         let shared = [
             ("client.id", "weir"),
@@ -207,13 +221,13 @@ impl KafkaSettings {
             // coordinator that it knew before.
             ("metadata.recovery.strategy", "none"),
         ];
-        let operators =
+        let configured =
             self.properties.iter().map(|(name, value)| (canonical(name), value.as_str()));
         let mut config = ClientConfig::new();
         for (name, value) in shared
             .into_iter()
             .chain(defaults.iter().copied())
-            .chain(operators)
+            .chain(configured)
             .chain(fixed.iter().copied())
         {
             config.set(name, value);
@@ -222,7 +236,7 @@ impl KafkaSettings {
         config.set_log_level(
             self.property("debug").map_or(RDKafkaLogLevel::Warning, |_| RDKafkaLogLevel::Debug),
         );
-        // An empty id is how an operator asks for dynamic membership.
+        // An empty id is how the administrator asks for dynamic membership.
         if config.get("group.instance.id") == Some("") {
             config.remove("group.instance.id");
         }
@@ -230,7 +244,8 @@ impl KafkaSettings {
     }
 }
 
-/// Aliases of the properties that have a default here. Both names would be set in no fixed order.
+/// Resolves the aliases of the properties that Weir sets. If both names were set, they would be applied in no
+/// fixed order.
 fn canonical(name: &str) -> &str {
     match name {
         "compression.codec" => "compression.type",
@@ -246,7 +261,7 @@ pub(super) fn create<C: FromClientConfig>(config: &ClientConfig) -> Result<C> {
     config.create().map_err(explain)
 }
 
-/// Leaves out a property's value, which may be a password.
+/// Describes an error in the configuration without the property's value, which may be a password.
 fn explain(error: KafkaError) -> anyhow::Error {
     match error {
         KafkaError::ClientConfig(_, why, name, _) => {
