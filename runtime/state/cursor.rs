@@ -1,61 +1,93 @@
-//! Walks a shard's entries, with those of any shard beneath it.
+//! Walks a shard's entries in key order. For an overlay shard, it merges in the entries of the base shard.
 
 use anyhow::Result;
 
 use crate::disk::Cursor;
-use crate::shard::PREFIX;
 
-type Entry<'a> = (&'a [u8], &'a [u8]);
+/// The length of the shard's number, with which every key on disk begins.
+pub const SHARD_NUMBER_BYTES: usize = size_of::<u32>();
+
+type KeyValue<'a> = (&'a [u8], &'a [u8]);
 
 pub struct ShardCursor<'a> {
     own: Cursor<'a>,
-    beneath: Option<Cursor<'a>>,
+    /// The base shard's entries, if the shard is an overlay.
+    base: Option<Cursor<'a>>,
 }
 
-fn head<'a>(cursor: &'a Cursor<'_>) -> Result<Option<Entry<'a>>> {
-    Ok(cursor.entry()?.map(|(key, value)| (&key[PREFIX..], value)))
+/// Which of an overlay's two cursors are at the smallest key. Both are if they are at the same key.
+struct AtSmallestKey {
+    own: bool,
+    base: bool,
+}
+
+/// The entry that a cursor is at, without the shard's number.
+#[inline]
+fn current<'a>(cursor: &'a Cursor<'_>) -> Result<Option<KeyValue<'a>>> {
+    Ok(cursor.entry()?.map(|(key, value)| (&key[SHARD_NUMBER_BYTES..], value)))
+}
+
+/// The key that a cursor is at. A failed read counts as the end here, and [`ShardCursor::entry`] reports it.
+fn current_key<'a>(cursor: &'a Cursor<'_>) -> Option<&'a [u8]> {
+    let (key, _) = current(cursor).ok()??;
+    Some(key)
 }
 
 impl<'a> ShardCursor<'a> {
-    pub fn new(own: Cursor<'a>, beneath: Option<Cursor<'a>>) -> Self {
-        let mut cursor = Self { own, beneath };
-        cursor.pass_hidden();
+    pub fn new(own: Cursor<'a>, base: Option<Cursor<'a>>) -> Self {
+        let mut cursor = Self { own, base };
+        cursor.skip_deleted();
         cursor
     }
 
-    pub fn entry(&self) -> Result<Option<Entry<'_>>> {
-        let Some(beneath) = &self.beneath else { return head(&self.own) };
-        let own = head(&self.own)?.map(|(key, value)| (key, value.get(1..).unwrap_or_default()));
-        Ok(own.into_iter().chain(head(beneath)?).min_by_key(|&(key, _)| key))
+    /// The key and value that the cursor is at, or `None` past the end.
+    #[inline]
+    pub fn entry(&self) -> Result<Option<KeyValue<'_>>> {
+        let Some(base) = &self.base else { return current(&self.own) };
+        // An overlay's values follow a tag byte. Its entry comes first, and so wins if the keys are equal.
+        let own = current(&self.own)?.map(|(key, value)| (key, value.get(1..).unwrap_or_default()));
+        Ok(own.into_iter().chain(current(base)?).min_by_key(|&(key, _)| key))
     }
 
+    #[inline]
     pub fn advance(&mut self) {
-        if self.beneath.is_none() {
-            return self.own.advance();
+        if self.base.is_none() {
+            self.own.advance();
+        } else {
+            self.advance_past_smallest_key();
+            self.skip_deleted();
         }
-        self.step();
-        self.pass_hidden();
     }
 
-    /// Whether each of the two is at the least key. A failed read is left for [`Self::entry`] to tell.
-    fn leaders(&self) -> [bool; 2] {
-        let keys = [Some(&self.own), self.beneath.as_ref()].map(|it| Some(head(it?).ok()??.0));
-        let least = keys.into_iter().flatten().min();
-        keys.map(|key| key.is_some() && key == least)
+    fn at_smallest_key(&self) -> AtSmallestKey {
+        let own = current_key(&self.own);
+        let base = self.base.as_ref().and_then(current_key);
+        let smallest = own.into_iter().chain(base).min();
+        AtSmallestKey {
+            own: own.is_some() && own == smallest,
+            base: base.is_some() && base == smallest,
+        }
     }
 
-    fn step(&mut self) {
-        let leaders = self.leaders();
-        let cursors = [&mut self.own].into_iter().chain(&mut self.beneath);
-        cursors.zip(leaders).filter(|it| it.1).for_each(|it| it.0.advance());
-    }
-
-    fn pass_hidden(&mut self) {
-        while self.beneath.is_some()
-            && self.leaders()[0]
-            && matches!(head(&self.own), Ok(Some((_, []))))
+    fn advance_past_smallest_key(&mut self) {
+        let at_smallest_key = self.at_smallest_key();
+        if at_smallest_key.own {
+            self.own.advance();
+        }
+        if at_smallest_key.base
+            && let Some(base) = &mut self.base
         {
-            self.step();
+            base.advance();
+        }
+    }
+
+    /// Skips the keys that an overlay has deleted, which it marks with an empty value.
+    fn skip_deleted(&mut self) {
+        while self.base.is_some()
+            && self.at_smallest_key().own
+            && matches!(current(&self.own), Ok(Some((_, []))))
+        {
+            self.advance_past_smallest_key();
         }
     }
 }

@@ -3,30 +3,36 @@
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use anyhow::{Error, Result};
 use rocksdb::{DB, DBRawIterator, ErrorKind, Options, ReadOptions, WriteBatch, WriteOptions};
 
-use crate::Tuning;
+use crate::tuning::Tuning;
 
-/// What a crash may take back. It never takes part of a write, nor an earlier write without the
-/// later ones.
+/// How often [`Disk::close`] checks whether the other handles are gone.
+const CLOSE_POLL_INTERVAL: Duration = Duration::from_millis(5);
+
+/// Which writes a crash may lose. A crash never loses part of a write, nor an earlier write without the later
+/// writes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Durability {
-    /// Nothing that was written.
+    /// A crash loses no write.
     Synced,
-    /// What was written since the last flush.
+    /// A crash loses the writes since the last flush.
     Flushed,
 }
 
-/// The files are not as they were written.
+/// The database's files are not as they were written.
 #[derive(Debug, thiserror::Error)]
 #[error("its files are damaged")]
 pub struct Damaged;
 
+/// A handle to a RocksDB database, or to a snapshot of it. Clones share the database.
 #[derive(Clone)]
 pub struct Disk {
-    /// What reads see, if not the present. It borrows from `shared`, and so is dropped first.
+    /// The snapshot that reads see, if any. It borrows from `shared`, so it is declared first and dropped
+    /// first.
     snapshot: Option<Arc<rocksdb::Snapshot<'static>>>,
     shared: Arc<Shared>,
 }
@@ -34,8 +40,8 @@ pub struct Disk {
 struct Shared {
     db: DB,
     durability: Durability,
-    /// The defaults, which are not free to make.
-    reads: ReadOptions,
+    /// The default options, kept because making them for each read has a cost.
+    read_options: ReadOptions,
     is_damaged: AtomicBool,
 }
 
@@ -43,8 +49,11 @@ struct Shared {
 #[derive(Default)]
 pub struct Writes(WriteBatch);
 
-/// Walks a range of keys upward.
-pub struct Cursor<'a>(DBRawIterator<'a>, &'a Disk);
+/// Walks a range of keys in ascending order.
+pub struct Cursor<'a> {
+    iterator: DBRawIterator<'a>,
+    disk: &'a Disk,
+}
 
 impl Disk {
     pub fn open(path: &Path, durability: Durability, tuning: &Tuning) -> Result<Self> {
@@ -56,23 +65,29 @@ impl Disk {
         durability: Durability,
         options: &Options,
     ) -> Result<Self> {
-        let db = DB::open(options, path).map_err(|error| failure(error, "open", path))?;
-        let (reads, is_damaged) = Default::default();
-        let shared = Arc::new(Shared { db, durability, reads, is_damaged });
+        let db = DB::open(options, path).map_err(|error| describe_error(error, "open", path))?;
+        let shared = Arc::new(Shared {
+            db,
+            durability,
+            read_options: ReadOptions::default(),
+            is_damaged: AtomicBool::new(false),
+        });
         Ok(Self { snapshot: None, shared })
     }
 
-    /// The same map, which reads as it is now whatever is written later.
+    /// A handle that reads the map as it is now, whatever is written later.
     pub fn snapshot(&self) -> Self {
-        // SAFETY: the snapshot never leaves a `Disk`, whose `shared` keeps the database in place.
+        // SAFETY: only the snapshot keeps this reference, and the snapshot never leaves a `Disk`. Each such
+        // `Disk` keeps the database alive and in place with `shared`, which it drops after the snapshot.
         let db: &'static DB = unsafe { &*std::ptr::from_ref(&self.shared.db) };
         Self { snapshot: Some(Arc::new(db.snapshot())), shared: self.shared.clone() }
     }
 
+    /// Calls `read` with a key's value, if the key has one.
     pub fn get<T>(&self, key: &[u8], read: impl FnOnce(&[u8]) -> T) -> Result<Option<T>> {
         let value = match &self.snapshot {
             Some(snapshot) => snapshot.get_pinned(key),
-            None => self.shared.db.get_pinned_opt(key, &self.shared.reads),
+            None => self.shared.db.get_pinned_opt(key, &self.shared.read_options),
         };
         Ok(self.check(value, "read")?.map(|value| read(&value)))
     }
@@ -82,7 +97,7 @@ impl Disk {
         self.cursor(start, end, ReadOptions::default())
     }
 
-    /// As [`Self::range`], for what is read only once, and so is not worth caching.
+    /// As [`Self::range`], for entries that are read only once and so are not worth caching.
     pub fn stream(&self, start: &[u8], end: &[u8]) -> Cursor<'_> {
         let mut options = ReadOptions::default();
         options.fill_cache(false);
@@ -91,10 +106,12 @@ impl Disk {
 
     fn cursor(&self, start: &[u8], end: &[u8], mut options: ReadOptions) -> Cursor<'_> {
         options.set_iterate_upper_bound(end);
-        self.snapshot.iter().for_each(|snapshot| options.set_snapshot(snapshot));
+        if let Some(snapshot) = &self.snapshot {
+            options.set_snapshot(snapshot);
+        }
         let mut iterator = self.shared.db.raw_iterator_opt(options);
         iterator.seek(start);
-        Cursor(iterator, self)
+        Cursor { iterator, disk: self }
     }
 
     /// About how many bytes of files hold a range.
@@ -113,7 +130,7 @@ impl Disk {
         self.check(self.shared.db.flush(), "write")
     }
 
-    /// Whether any read or write has found it [`Damaged`].
+    /// Whether any read or write has failed with [`Damaged`].
     pub fn is_damaged(&self) -> bool {
         self.shared.is_damaged.load(Relaxed)
     }
@@ -122,31 +139,37 @@ impl Disk {
     pub fn close(self) {
         let shared: Weak<Shared> = Arc::downgrade(&self.shared);
         while shared.strong_count() > 1 {
-            std::thread::sleep(std::time::Duration::from_millis(5));
+            std::thread::sleep(CLOSE_POLL_INTERVAL);
         }
     }
 
+    /// Converts RocksDB's error, and remembers whether it showed damage.
     fn check<T>(&self, result: Result<T, rocksdb::Error>, verb: &str) -> Result<T> {
-        result.map_err(|error| {
-            let error = failure(error, verb, self.shared.db.path());
-            self.shared.is_damaged.fetch_or(error.is::<Damaged>(), Relaxed);
-            error
-        })
+        match result {
+            Ok(value) => Ok(value),
+            Err(error) => {
+                let error = describe_error(error, verb, self.shared.db.path());
+                if error.is::<Damaged>() {
+                    self.shared.is_damaged.store(true, Relaxed);
+                }
+                Err(error)
+            }
+        }
     }
 }
 
 impl Drop for Shared {
-    /// Damage to the length of a write-ahead record looks like a torn last write. So a clean stop
-    /// leaves nothing in that file.
+    /// Flushes, so that a clean stop leaves the write-ahead log empty. Damage to the length of a record in
+    /// that log would look like a torn last write, and go unnoticed.
     fn drop(&mut self) {
         if self.durability == Durability::Synced {
-            // After a failure the write-ahead file still has it all.
+            // If the flush fails, the write-ahead log still has every write.
             let _ = self.db.flush();
         }
     }
 }
 
-fn failure(error: rocksdb::Error, verb: &str, path: &Path) -> Error {
+fn describe_error(error: rocksdb::Error, verb: &str, path: &Path) -> Error {
     let is_damage = error.kind() == ErrorKind::Corruption
         || error.as_ref().starts_with("IO error: No such file");
     let error = if is_damage { Error::new(error).context(Damaged) } else { Error::new(error) };
@@ -158,7 +181,7 @@ impl Writes {
         Self(WriteBatch::with_capacity_bytes(bytes))
     }
 
-    /// A value of `None` deletes.
+    /// Sets a key. A value of `None` deletes the key.
     pub fn set(&mut self, key: &[u8], value: Option<&[u8]>) {
         match value {
             Some(value) => self.0.put(key, value),
@@ -176,16 +199,18 @@ impl Writes {
 }
 
 impl Cursor<'_> {
-    /// The key and value here, or `None` past the end.
+    /// The key and value that the cursor is at, or `None` past the end.
+    #[inline]
     pub fn entry(&self) -> Result<Option<(&[u8], &[u8])>> {
-        let entry = self.0.item();
+        let entry = self.iterator.item();
         if entry.is_none() {
-            self.1.check(self.0.status(), "read")?;
+            self.disk.check(self.iterator.status(), "read")?;
         }
         Ok(entry)
     }
 
+    #[inline]
     pub fn advance(&mut self) {
-        self.0.next();
+        self.iterator.next();
     }
 }

@@ -1,7 +1,8 @@
-//! A store's entries in memory: one buffer that they are appended to, and an index of each key's latest.
+//! A store's entries in memory: one buffer that they are appended to, and an index of each key's latest entry.
 //!
-//! An entry is a [`Header`], its key, and room for its value. No entry costs an allocation, and those
-//! of one commit lie together. What is replaced or not wanted stays until [`Entries::retain`].
+//! An entry is a [`Header`], its key, and room for its value. It is identified by its position in the buffer.
+//! No entry costs an allocation, and the entries of one commit lie together. An entry that has been replaced,
+//! or is no longer wanted, stays until [`Entries::retain`].
 
 use std::hash::BuildHasher;
 use std::mem::take;
@@ -9,279 +10,370 @@ use std::mem::take;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-/// The lower five bits of an entry's flags are the store's.
+/// An entry's flags. The store defines the lower five bits, and this file the upper three.
 pub type Flags = u8;
 
 const HAS_VALUE: Flags = 1 << 5;
+/// The key has a later entry, which the index points to.
 const REPLACED: Flags = 1 << 6;
-/// How it was at the savepoint has been noted.
+/// The entry's state at the savepoint is in the undo log.
 const SAVED: Flags = 1 << 7;
 
 const HEADER_BYTES: usize = 13;
 
-/// About what the index takes for each key.
+/// About how much memory the index takes for each key.
 const INDEX_BYTES: usize = 16;
+
+const CACHE_LINE_BYTES: usize = 64;
+
+/// A buffer of up to this size is not worth shrinking.
+const SMALL_BUFFER_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Copy)]
 struct Header {
     flags: Flags,
-    key: u32,
-    value: u32,
-    room: u32,
+    key_length: u32,
+    value_length: u32,
+    /// The bytes that are set aside for the value, which may be more than it uses.
+    value_capacity: u32,
 }
 
 #[derive(Clone, Copy)]
 pub struct Entry<'a> {
-    /// Its place in the buffer.
-    pub at: usize,
+    /// The entry's position in the buffer.
+    pub position: usize,
     pub flags: Flags,
     pub key: &'a [u8],
     pub value: Option<&'a [u8]>,
-    /// The place of the one after it.
+    /// The position of the next entry.
     pub next: usize,
 }
 
 #[derive(Default)]
 pub struct Entries {
     bytes: Vec<u8>,
+    /// The position of each key's latest entry. It holds exactly the entries that are not `REPLACED`.
     index: HashTable<usize>,
     hasher: RandomState,
     /// Where the buffer ended at the savepoint.
     saved_end: usize,
-    /// The entries before that which have changed since, and one after another their values.
+    /// The undo log: the position and old header of each entry before `saved_end` that has changed since the
+    /// savepoint.
     saved: Vec<(usize, Header)>,
+    /// The old values of the entries in `saved`, one after another.
     saved_values: Vec<u8>,
 }
 
 impl Header {
     #[inline]
-    fn read(bytes: &[u8], at: usize) -> Self {
-        let bytes = &bytes[at..at + HEADER_BYTES];
+    fn read(bytes: &[u8], position: usize) -> Self {
+        let bytes = &bytes[position..position + HEADER_BYTES];
         let number =
             |n: usize| u32::from_ne_bytes([bytes[n], bytes[n + 1], bytes[n + 2], bytes[n + 3]]);
-        Self { flags: bytes[0], key: number(1), value: number(5), room: number(9) }
+        Self {
+            flags: bytes[0],
+            key_length: number(1),
+            value_length: number(5),
+            value_capacity: number(9),
+        }
     }
 
     #[inline]
     fn bytes(self) -> [u8; HEADER_BYTES] {
         let mut bytes = [self.flags; HEADER_BYTES];
-        bytes[1..5].copy_from_slice(&self.key.to_ne_bytes());
-        bytes[5..9].copy_from_slice(&self.value.to_ne_bytes());
-        bytes[9..].copy_from_slice(&self.room.to_ne_bytes());
+        bytes[1..5].copy_from_slice(&self.key_length.to_ne_bytes());
+        bytes[5..9].copy_from_slice(&self.value_length.to_ne_bytes());
+        bytes[9..].copy_from_slice(&self.value_capacity.to_ne_bytes());
         bytes
     }
 
-    fn holding(self, value: Option<&[u8]>) -> Self {
-        let flags = (self.flags & !HAS_VALUE) | value.map_or(0, |_| HAS_VALUE);
-        Self { flags, value: value.map_or(0, <[u8]>::len) as u32, ..self }
+    #[inline]
+    fn with_value(self, value: Option<&[u8]>) -> Self {
+        match value {
+            Some(value) => {
+                Self { flags: self.flags | HAS_VALUE, value_length: value.len() as u32, ..self }
+            }
+            None => Self { flags: self.flags & !HAS_VALUE, value_length: 0, ..self },
+        }
     }
 
-    fn value_at(self, at: usize) -> usize {
-        at + HEADER_BYTES + self.key as usize
+    /// The position of the value, given the position of the entry.
+    #[inline]
+    fn value_at(self, position: usize) -> usize {
+        position + HEADER_BYTES + self.key_length as usize
     }
 }
 
 impl<'a> Entry<'a> {
     #[inline]
-    fn read(bytes: &'a [u8], at: usize) -> Self {
-        let header = Header::read(bytes, at);
-        let value_at = header.value_at(at);
+    fn read(bytes: &'a [u8], position: usize) -> Self {
+        let header = Header::read(bytes, position);
+        let value_at = header.value_at(position);
         Self {
-            at,
+            position,
             flags: header.flags,
-            key: &bytes[at + HEADER_BYTES..value_at],
+            key: &bytes[position + HEADER_BYTES..value_at],
             value: (header.flags & HAS_VALUE != 0)
-                .then(|| &bytes[value_at..value_at + header.value as usize]),
-            next: value_at + header.room as usize,
+                .then(|| &bytes[value_at..value_at + header.value_length as usize]),
+            next: value_at + header.value_capacity as usize,
         }
     }
 
+    #[inline]
     pub fn has(&self, any_of: Flags) -> bool {
         self.flags & any_of != 0
     }
 
+    #[inline]
     pub fn is_latest(&self) -> bool {
         !self.has(REPLACED)
     }
 
+    #[inline]
     pub fn value_bytes(&self) -> usize {
         self.value.map_or(0, <[u8]>::len)
     }
 
-    /// The memory that it needs.
+    /// The memory that the entry needs, with its share of the index.
+    #[inline]
     pub fn size(&self) -> usize {
         HEADER_BYTES + self.key.len() + self.value_bytes() + INDEX_BYTES
     }
 }
 
 impl Entries {
+    #[inline]
     pub fn hash(&self, key: &[u8]) -> u64 {
         self.hasher.hash_one(key)
     }
 
-    /// The memory in use, what has been replaced included.
+    /// The memory in use, including that of replaced entries.
+    #[inline]
     pub fn size(&self) -> usize {
         self.bytes.len() + self.index.len() * INDEX_BYTES
     }
 
+    /// The position that the next entry will have.
+    #[inline]
     pub fn end(&self) -> usize {
         self.bytes.len()
     }
 
+    /// Where the buffer ended at the savepoint.
     #[inline]
-    pub fn at(&self, at: usize) -> Entry<'_> {
-        Entry::read(&self.bytes, at)
+    pub fn saved_end(&self) -> usize {
+        self.saved_end
+    }
+
+    #[inline]
+    pub fn at(&self, position: usize) -> Entry<'_> {
+        Entry::read(&self.bytes, position)
     }
 
     #[inline]
     pub fn find(&self, key: &[u8], hash: u64) -> Option<Entry<'_>> {
-        self.index.find(hash, |&at| self.at(at).key == key).map(|&at| self.at(at))
+        self.index
+            .find(hash, |&position| self.at(position).key == key)
+            .map(|&position| self.at(position))
     }
 
-    /// Brings the entries with these hashes into the processor's cache. It waits for many at once, where
-    /// each lookup would wait for its own.
+    /// Brings the entries with these hashes into the CPU's cache. The CPU then waits for memory once, where
+    /// each lookup would wait separately.
     pub fn prefetch(&self, hashes: &[u64]) {
         let likely = |&hash: &u64| self.index.iter_hash(hash).next().copied().unwrap_or(0);
-        let places = Vec::from_iter(hashes.iter().map(likely));
-        let lines = |&at: &usize| self.bytes[at] ^ self.bytes.get(at + 64).unwrap_or(&0);
-        std::hint::black_box(places.iter().map(lines).fold(0, u8::wrapping_add));
+        let positions = Vec::from_iter(hashes.iter().map(likely));
+        let lines = |&position: &usize| {
+            self.bytes[position] ^ self.bytes.get(position + CACHE_LINE_BYTES).unwrap_or(&0)
+        };
+        std::hint::black_box(positions.iter().map(lines).fold(0, u8::wrapping_add));
     }
 
-    /// Takes the room for so many bytes at once. It costs no memory until it is used, whereas each
-    /// doubling holds two copies.
+    /// Grows the buffer's capacity to `bytes` in one step. Capacity costs no memory until it is used, whereas
+    /// each doubling holds two copies for a moment.
     pub fn reserve(&mut self, bytes: usize) {
         self.bytes.reserve_exact(bytes.saturating_sub(self.end()));
     }
 
-    /// All from a place on, in the order of their making.
-    pub fn since(&self, at: usize) -> impl Iterator<Item = Entry<'_>> {
-        let read = |at| (at < self.end()).then(|| self.at(at));
-        std::iter::successors(read(at), move |entry| read(entry.next))
+    /// The entries from a position on, oldest first, including those that have been replaced.
+    pub fn since(&self, position: usize) -> impl Iterator<Item = Entry<'_>> {
+        let read = |position| (position < self.end()).then(|| self.at(position));
+        std::iter::successors(read(position), move |entry| read(entry.next))
     }
 
-    /// An undo may or may not take it back.
-    pub fn flag(&mut self, at: usize, clear: Flags, set: Flags) {
-        self.bytes[at] = (self.bytes[at] & !clear) | set;
+    /// Clears and sets flags of an entry. An undo may or may not take the change back.
+    #[inline]
+    pub fn update_flags(&mut self, position: usize, clear: Flags, set: Flags) {
+        self.bytes[position] = (self.bytes[position] & !clear) | set;
     }
 
-    /// Changes a value where it is, if there is room. Returns whether there was.
-    pub fn overwrite(&mut self, at: usize, value: Option<&[u8]>) -> bool {
-        let fits = value.map_or(0, <[u8]>::len) <= Header::read(&self.bytes, at).room as usize;
+    /// Changes an entry's value in place, if the new value fits. Returns whether it did.
+    pub fn overwrite(&mut self, position: usize, value: Option<&[u8]>) -> bool {
+        let fits = value.map_or(0, <[u8]>::len)
+            <= Header::read(&self.bytes, position).value_capacity as usize;
         if fits {
-            self.save(at);
-            let header = Header::read(&self.bytes, at).holding(value);
-            write(&mut self.bytes, at, header, value.unwrap_or_default());
+            self.save(position);
+            let header = Header::read(&self.bytes, position).with_value(value);
+            write(&mut self.bytes, position, header, value.unwrap_or_default());
         }
         fits
     }
 
-    /// Gives a key a new entry, with `spare` bytes for its value to grow in. `old` is the one it had.
+    /// Gives a key a new entry, with `spare` bytes for its value to grow into. `old` is the position of the
+    /// key's present entry, if it has one.
     pub fn append(
         &mut self,
-        (key, hash): (&[u8], u64),
+        key: &[u8],
+        hash: u64,
         value: Option<&[u8]>,
         flags: Flags,
         spare: usize,
         old: Option<usize>,
     ) {
-        let (at, room) = (self.end(), (value.map_or(0, <[u8]>::len) + spare) as u32);
-        let header = Header { flags, key: key.len() as u32, value: 0, room }.holding(value);
-        self.bytes.extend_from_slice(&header.bytes());
+        debug_assert_eq!(
+            self.find(key, hash).map(|entry| entry.position),
+            old,
+            "a key has one latest entry"
+        );
+        let position = self.end();
+        let value_capacity = (value.map_or(0, <[u8]>::len) + spare) as u32;
+        let header =
+            Header { flags, key_length: key.len() as u32, value_length: 0, value_capacity };
+        self.bytes.extend_from_slice(&header.with_value(value).bytes());
         self.bytes.extend_from_slice(key);
         self.bytes.extend_from_slice(value.unwrap_or_default());
         self.bytes.resize(self.end() + spare, 0);
         if let Some(old) = old {
             self.save(old);
-            self.redirect(hash, old, at);
+            self.redirect(hash, old, position);
         } else {
-            self.add_to_index(hash, at);
+            self.add_to_index(hash, position);
         }
     }
 
-    fn add_to_index(&mut self, hash: u64, at: usize) {
-        let rehash = |&at: &usize| self.hasher.hash_one(Entry::read(&self.bytes, at).key);
-        self.index.insert_unique(hash, at, rehash);
+    fn add_to_index(&mut self, hash: u64, position: usize) {
+        let rehash =
+            |&position: &usize| self.hasher.hash_one(Entry::read(&self.bytes, position).key);
+        self.index.insert_unique(hash, position, rehash);
     }
 
+    /// Marks the entry at `from` as replaced, and points its key's slot in the index to `to`.
     fn redirect(&mut self, hash: u64, from: usize, to: usize) {
-        self.flag(from, 0, REPLACED);
-        if let Some(slot) = self.index.find_mut(hash, |&at| at == from) {
+        self.update_flags(from, 0, REPLACED);
+        let slot = self.index.find_mut(hash, |&position| position == from);
+        debug_assert!(slot.is_some(), "the latest entry at {from} is not in the index");
+        if let Some(slot) = slot {
             *slot = to;
         }
     }
 
-    fn save(&mut self, at: usize) {
-        let entry = Entry::read(&self.bytes, at);
-        if at < self.saved_end && !entry.has(SAVED) {
-            self.saved.push((at, Header::read(&self.bytes, at)));
+    /// Whether the index holds exactly the latest entries. This reads every entry, so it is for assertions.
+    fn index_matches_entries(&self) -> bool {
+        let latest = || self.since(0).filter(Entry::is_latest);
+        let is_indexed = |entry: Entry<'_>| {
+            self.find(entry.key, self.hash(entry.key))
+                .is_some_and(|found| found.position == entry.position)
+        };
+        latest().count() == self.index.len() && latest().all(is_indexed)
+    }
+
+    /// Adds an entry to the undo log before its first change, unless the entry is newer than the savepoint.
+    fn save(&mut self, position: usize) {
+        let entry = Entry::read(&self.bytes, position);
+        if position < self.saved_end && !entry.has(SAVED) {
+            self.saved.push((position, Header::read(&self.bytes, position)));
             self.saved_values.extend_from_slice(entry.value.unwrap_or_default());
-            self.flag(at, 0, SAVED);
+            self.update_flags(position, 0, SAVED);
         }
     }
 
     /// Sets a new savepoint.
     pub fn keep(&mut self) {
-        self.saved.drain(..).for_each(|(at, _)| self.bytes[at] &= !SAVED);
+        for (position, _) in self.saved.drain(..) {
+            self.bytes[position] &= !SAVED;
+        }
         self.saved_values.clear();
-        self.saved_values.shrink_to(64 << 10);
+        self.saved_values.shrink_to(SMALL_BUFFER_BYTES);
         self.saved_end = self.end();
     }
 
-    /// Goes back to the savepoint. `dropped` is shown each key that had no entry then, with its hash.
-    pub fn undo(&mut self, mut dropped: impl FnMut(Entry<'_>, u64)) {
-        let (saved, values) = (take(&mut self.saved), take(&mut self.saved_values));
+    /// Goes back to the savepoint. `on_drop` is called with the latest entry and the hash of each key that had
+    /// no entry at the savepoint.
+    pub fn undo(&mut self, mut on_drop: impl FnMut(Entry<'_>, u64)) {
+        let saved = take(&mut self.saved);
+        let values = take(&mut self.saved_values);
         let mut values = &values[..];
-        for (at, header) in saved {
-            let (key, hash) = (self.at(at).key, self.hash(self.at(at).key));
-            if let Some(latest) = self.find(key, hash).map(|latest| latest.at) {
-                self.redirect(hash, latest, at);
+        for (position, header) in saved {
+            let key = self.at(position).key;
+            let hash = self.hash(key);
+            let latest = self.find(key, hash).map(|latest| latest.position);
+            debug_assert!(
+                latest.is_some(),
+                "the key of the saved entry at {position} is not in the index"
+            );
+            if let Some(latest) = latest {
+                self.redirect(hash, latest, position);
             }
-            let value = values.split_off(..header.value as usize).unwrap_or_default();
-            write(&mut self.bytes, at, header, value);
+            let value = values.split_off(..header.value_length as usize);
+            debug_assert!(
+                value.is_some(),
+                "the undo log lacks the value of the entry at {position}"
+            );
+            write(&mut self.bytes, position, header, value.unwrap_or_default());
         }
-        let mut at = self.saved_end;
-        while at < self.end() {
-            let entry = Entry::read(&self.bytes, at);
+        let mut position = self.saved_end;
+        while position < self.end() {
+            let entry = Entry::read(&self.bytes, position);
             let hash = self.hash(entry.key);
-            if let Ok(slot) = self.index.find_entry(hash, |&other| other == at) {
+            let slot = self.index.find_entry(hash, |&other| other == position);
+            debug_assert_eq!(slot.is_ok(), entry.is_latest(), "the index holds the latest entries");
+            if let Ok(slot) = slot {
                 slot.remove();
-                dropped(entry, hash);
+                on_drop(entry, hash);
             }
-            at = entry.next;
+            position = entry.next;
         }
         self.bytes.truncate(self.saved_end);
     }
 
-    /// Closes the gaps, at a savepoint. `stays` is shown each key's entry with its hash, oldest first, and
-    /// gives the flags to clear in it, or none to drop it.
-    pub fn retain(&mut self, mut stays: impl FnMut(Entry<'_>, u64) -> Option<Flags>) {
+    /// Compacts the buffer, which must be at a savepoint. `decide` is called with each key's latest entry and
+    /// hash, oldest first. It returns the flags to clear in an entry that stays, or `None` to drop the entry.
+    pub fn retain(&mut self, mut decide: impl FnMut(Entry<'_>, u64) -> Option<Flags>) {
+        debug_assert!(self.saved.is_empty() && self.saved_end == self.end(), "not at a savepoint");
+        debug_assert!(self.index_matches_entries());
         self.index.clear();
-        let (mut at, mut end) = (0, 0);
-        while at < self.end() {
-            let entry = self.at(at);
-            let hash = if entry.is_latest() { self.hash(entry.key) } else { 0 };
-            let (next, length) = (entry.next, entry.size() - INDEX_BYTES);
-            if let Some(clear) = entry.is_latest().then(|| stays(entry, hash)).flatten() {
-                let header = Header::read(&self.bytes, at);
-                let header = Header { flags: header.flags & !clear, room: header.value, ..header };
-                self.bytes.copy_within(at..at + length, end);
-                self.bytes[end..end + HEADER_BYTES].copy_from_slice(&header.bytes());
-                self.add_to_index(hash, end);
-                end += length;
+        let mut position = 0;
+        let mut end = 0;
+        while position < self.end() {
+            let entry = self.at(position);
+            let next = entry.next;
+            if entry.is_latest() {
+                let hash = self.hash(entry.key);
+                let length = entry.size() - INDEX_BYTES;
+                if let Some(clear) = decide(entry, hash) {
+                    let mut header = Header::read(&self.bytes, position);
+                    header.flags &= !clear;
+                    header.value_capacity = header.value_length;
+                    self.bytes.copy_within(position..position + length, end);
+                    self.bytes[end..end + HEADER_BYTES].copy_from_slice(&header.bytes());
+                    self.add_to_index(hash, end);
+                    end += length;
+                }
             }
-            at = next;
+            position = next;
         }
         self.bytes.truncate(end);
         self.saved_end = end;
-        if self.bytes.capacity() > 8 * end.max(64 << 10) {
+        if self.bytes.capacity() > 8 * end.max(SMALL_BUFFER_BYTES) {
             self.bytes.shrink_to(2 * end);
-            let rehash = |&at: &usize| self.hasher.hash_one(Entry::read(&self.bytes, at).key);
+            let rehash =
+                |&position: &usize| self.hasher.hash_one(Entry::read(&self.bytes, position).key);
             self.index.shrink_to(2 * self.index.len(), rehash);
         }
     }
 }
 
-fn write(bytes: &mut [u8], at: usize, header: Header, value: &[u8]) {
-    bytes[at..at + HEADER_BYTES].copy_from_slice(&header.bytes());
-    bytes[header.value_at(at)..][..value.len()].copy_from_slice(value);
+/// Overwrites the header and the value of the entry at a position.
+fn write(bytes: &mut [u8], position: usize, header: Header, value: &[u8]) {
+    bytes[position..position + HEADER_BYTES].copy_from_slice(&header.bytes());
+    bytes[header.value_at(position)..][..value.len()].copy_from_slice(value);
 }

@@ -2,7 +2,7 @@
 //!
 //! Every key begins with the format version and a kind. In keys, numbers are big-endian, so that
 //! they sort; those of kinds 5 and up have 8 bytes with the sign bit flipped. Their values are as in
-//! [`weir_model::record::wire`]. A *sized* key has its length before it as a varint. An *ended* key has
+//! [`weir_model::record::wire`]. A *sized* key has its length before it as a varint. A *terminated* key has
 //! `1 1` for each byte 0 and `1 2` for each byte 1, and then a 0, so it sorts as the bare key does.
 //!
 //! | Kind | Rest of the key | Value |
@@ -10,16 +10,16 @@
 //! | 1, a store's entry | length of the store's name (1 byte), name, key | event time of the write (8), value |
 //! | 2, an event-time timer | time (8), key | empty |
 //! | 3, a processing-time timer | time (8), key | empty |
-//! | 4, a repartition's sender | its partition (4), the repartition's lane | status (1), clock (8) |
-//! | 5, one of a node's [`Number`]s | which (1 byte), its partition if it has one | the number |
-//! | 6, a table's row | key or, if it is windowed, ended key, start, end | timestamp, event time of the write, value |
+//! | 4, a sender's watermark | the sender's partition (4), the repartition's suffix | status (1), watermark (8) |
+//! | 5, one of an operator's [`StoredNumber`]s | which (1 byte), its partition if it has one | the number |
+//! | 6, a table's row | key or, if it is windowed, terminated key, start, end | timestamp, event time of the write, value |
 //! | 7, an earlier version of a row | sized key, the timestamp's complement | as for a row |
-//! | 8, an aggregate's pane | ended key, start | its bounds and trigger, then each accumulator under a hash of its call |
+//! | 8, an aggregate's pane | terminated key, start | its bounds and trigger, then each accumulator under a hash of its call |
 //! | 9, a key's open sessions | key | their starts (8 each) |
 //! | 10, a member of an accumulator's bag | the bag's number, rank | count, JSON |
-//! | 11, a result that stands | sized key, start, end | if it may be retracted, timestamp and row |
+//! | 11, a result that has been emitted | sized key, start, end | if it may be retracted, timestamp and row |
 //! | 12, a record of a join or a sliding window | side (1 byte), segment, sized key, timestamp, sequence | flags, the record |
-//! | 13, a record that waits for a timer | a sequence number, or ended key and that or a window | flags, the record |
+//! | 13, a record that waits for a timer | a sequence number, or a terminated key and then a sequence number or a window | flags, the record |
 //! | 14, what a lookup found | timestamp, sized key, value | the rows |
 //! | 15, a foreign key's subscriber | sized foreign key, left key | empty |
 //! | 16, the state versions of a processor's stores | none | for each run of entries: its first key, its version |
@@ -36,48 +36,63 @@ use weir_model::record::time::Millis;
 
 const VERSION: u8 = 1;
 
-/// The two bytes that are special in an ended key.
+/// The two bytes that are special in a terminated key.
 const END: u8 = 0;
 const ESCAPE: u8 = 1;
 
+/// The longest varint, which is that of a 64-bit length.
+const MAX_VARINT_BYTES: usize = 10;
+
+/// The first two bytes of a key: the format version, and a kind from the table above.
 pub type Kind = [u8; 2];
 
 pub const STORES: Kind = [VERSION, 1];
 pub const EVENT_TIMERS: Kind = [VERSION, 2];
 pub const PROCESSING_TIMERS: Kind = [VERSION, 3];
+const SENDER_WATERMARKS: Kind = [VERSION, 4];
+const NUMBERS: Kind = [VERSION, 5];
 pub const ROWS: Kind = [VERSION, 6];
+#[deprecated(note = "rename: ROW_VERSIONS")]
 pub const VERSIONS: Kind = [VERSION, 7];
 pub const PANES: Kind = [VERSION, 8];
 pub const SESSIONS: Kind = [VERSION, 9];
 pub const BAGS: Kind = [VERSION, 10];
 pub const RESULTS: Kind = [VERSION, 11];
+#[deprecated(note = "rename: SEGMENTED_RECORDS")]
 pub const ARCHIVE: Kind = [VERSION, 12];
+#[deprecated(note = "rename: WAITING_RECORDS")]
 pub const HELD: Kind = [VERSION, 13];
+#[deprecated(note = "rename: LOOKUP_RESULTS")]
 pub const FOUND: Kind = [VERSION, 14];
 pub const SUBSCRIBERS: Kind = [VERSION, 15];
 pub const STATE_VERSIONS: Kind = [VERSION, 16];
 
+/// Names one of the single numbers that an operator keeps in its state.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[deprecated(note = "rename: StoredNumber")]
 pub enum Number {
-    /// The last one given out.
+    /// The last sequence number that was given out.
     Sequence,
     /// How much time a segment of kind 12 covers.
     SegmentSpan,
-    /// The largest timestamp on one side of a join.
+    /// The largest timestamp on one side of a join, which is 0 or 1.
+    #[deprecated(note = "rename: MaxTimestamp")]
     Latest(usize),
-    /// Set once a processor has handled a record.
+    /// Set once a processor has handled a record, after which its stores are not seeded again.
     Seeded,
-    /// The next offset of a global table's partition.
+    /// The next offset to read in a partition of a global table.
     Offset(u32),
 }
 
-/// A key being put together. Each step that was a call would copy it whole, so they are all inlined.
+/// A changelog key, built part by part. A call to a builder would copy the whole key, so the builders are
+/// always inlined.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key(SmallVec<[u8; 64]>);
 
 impl Number {
+    #[inline]
     pub fn key(self) -> Key {
-        let key = Key::new([VERSION, 5]);
+        let key = Key::new(NUMBERS);
         match self {
             Self::Sequence => key.byte(0),
             Self::SegmentSpan => key.byte(1),
@@ -106,16 +121,18 @@ impl Key {
         self
     }
 
-    /// No other key's bytes can then be taken for these, or for a longer run of them.
+    /// Appends bytes after their length, so that they cannot be confused with a longer run of bytes.
     #[inline(always)]
     pub fn sized(self, bytes: &[u8]) -> Self {
-        let mut length = [0; 10];
+        let mut length = [0; MAX_VARINT_BYTES];
         let used = bytes.len().encode_var(&mut length);
         self.bytes(&length[..used]).bytes(bytes)
     }
 
-    /// As [`Self::sized`], and they keep their order, whatever follows them.
+    /// Appends bytes with a terminator. They are as unambiguous as with [`Self::sized`], and also keep their
+    /// sort order, whatever follows them.
     #[inline(always)]
+    #[deprecated(note = "rename: terminated")]
     pub fn ended(mut self, mut bytes: &[u8]) -> Self {
         while let Some(at) = bytes.iter().position(|&byte| matches!(byte, END | ESCAPE)) {
             self = self.bytes(&bytes[..at]).bytes(&[ESCAPE, bytes[at] + 1]);
@@ -124,6 +141,7 @@ impl Key {
         self.bytes(bytes).byte(END)
     }
 
+    /// Appends a number so that keys sort by it, negative numbers first.
     #[inline(always)]
     pub fn number(self, number: i64) -> Self {
         self.bytes(&(number ^ i64::MIN).to_be_bytes())
@@ -147,15 +165,19 @@ impl Deref for Key {
 }
 
 impl Borrow<[u8]> for Key {
+    #[inline]
     fn borrow(&self) -> &[u8] {
         self
     }
 }
 
-/// Undoes [`Key::ended`], and gives what follows.
+/// Undoes [`Key::terminated`] at the start of `key`. Returns the bytes, and the rest of the key.
+#[deprecated(note = "rename: split_terminated")]
+#[inline]
 pub fn split_ended(key: &[u8]) -> Result<(Vec<u8>, &[u8])> {
     let end = memchr::memchr(END, key).context("a stored key is cut short")?;
-    let (mut bytes, mut escaped) = (Vec::with_capacity(end), key[..end].iter());
+    let mut bytes = Vec::with_capacity(end);
+    let mut escaped = key[..end].iter();
     while let Some(&byte) = escaped.next() {
         bytes.push(match byte {
             ESCAPE => escaped.next().context("a stored key is cut short")? - 1,
@@ -165,18 +187,20 @@ pub fn split_ended(key: &[u8]) -> Result<(Vec<u8>, &[u8])> {
     Ok((bytes, &key[end + 1..]))
 }
 
-/// Undoes [`Key::number`].
+/// Undoes [`Key::number`] at the end of `key`. Returns the rest of the key, and the number.
+#[inline]
 pub fn split_last_number(key: &[u8]) -> Result<(&[u8], i64)> {
     let (rest, number) = key.split_last_chunk().context("a stored key is cut short")?;
     Ok((rest, i64::from_be_bytes(*number) ^ i64::MIN))
 }
 
-/// What all the keys of a store begin with. Names have at most 64 bytes.
+/// The prefix of all the keys of a processor's store. A store's name has at most 64 bytes.
 pub fn store_prefix(name: &str) -> Vec<u8> {
     [&STORES[..], &[name.len() as u8], name.as_bytes()].concat()
 }
 
-/// The name of an entry's store, and the guest's key.
+/// Splits the key of a store's entry into the store's name and the guest's key.
+#[inline]
 pub fn split_store(key: &[u8]) -> Result<(&str, &[u8])> {
     let split = || {
         let (&length, rest) = key.strip_prefix(&STORES)?.split_first()?;
@@ -186,29 +210,37 @@ pub fn split_store(key: &[u8]) -> Result<(&str, &[u8])> {
     Ok((str::from_utf8(name)?, key))
 }
 
-pub fn sender(partition: u32, lane: &str) -> Key {
-    Key::new([VERSION, 4]).bytes(&partition.to_be_bytes()).bytes(lane.as_bytes())
+/// The key of the last watermark from one sending partition of a repartition.
+#[deprecated(note = "rename: sender_watermark")]
+#[inline]
+pub fn sender(partition: u32, suffix: &str) -> Key {
+    Key::new(SENDER_WATERMARKS).bytes(&partition.to_be_bytes()).bytes(suffix.as_bytes())
 }
 
-/// Whether an entry is a sender's clock or a node's number, which say nothing of the user's data.
+/// Whether a key is that of a sender's watermark or a [`StoredNumber`], which say nothing of the user's data.
+#[inline]
 pub fn is_bookkeeping(key: &[u8]) -> bool {
-    matches!(key, [VERSION, 4 | 5, ..])
+    key.starts_with(&SENDER_WATERMARKS) || key.starts_with(&NUMBERS)
 }
 
+/// Whether a changelog record is the tombstone of a timer.
+#[inline]
 pub fn removes_timer(change: &Record<'_>) -> bool {
     let key = change.key.unwrap_or_default();
     change.value.is_none()
         && (key.starts_with(&EVENT_TIMERS) || key.starts_with(&PROCESSING_TIMERS))
 }
 
-/// Parts a time from what follows it, in a store's value or a timer's key.
+/// Splits a time from what follows it, in a store's value or a timer's key.
+#[inline]
 pub fn split_time(bytes: &[u8]) -> Result<(Millis, &[u8])> {
     let (time, rest) = bytes.split_first_chunk().context("stored state is cut short")?;
     Ok((Millis::from_be_bytes(*time), rest))
 }
 
-/// Refuses a changelog record that this release could misread.
-pub fn check(key: Option<&[u8]>) -> Result<&[u8]> {
+/// Returns a changelog record's key, or fails if this release could misread the record.
+#[inline]
+pub fn check_version(key: Option<&[u8]>) -> Result<&[u8]> {
     let key = key.unwrap_or_default();
     ensure!(
         key.first() == Some(&VERSION),

@@ -1,191 +1,91 @@
-//! The node's copy of each changelog partition.
+//! A shard is the node's copy of one changelog partition.
 //!
 //! All shards share one database with one column family, so that an idle application costs no
 //! memtable, and an edit that regroups steps into other tasks moves nothing. A key is a shard's
-//! number (4 bytes, big-endian), then the changelog's key. Number 0 holds each shard's checkpoint
-//! as JSON, under `TOPIC/PARTITION`, and under the bare number the last number given out.
+//! number (4 bytes, big-endian), then the changelog's key.
+//!
+//! Number 0 is the catalog. It holds each shard's number and checkpoint as JSON, under `TOPIC/PARTITION`.
+//! Under the bare number 0, it holds the last number that was given out.
+//!
+//! A shadow uses an *overlay*: a shard that starts empty, and reads from a snapshot of a *base* shard
+//! wherever it has no entry of its own. An overlay's values follow a tag byte, so that an empty value can
+//! mark a key of the base as deleted.
 
-use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
 
-use anyhow::{Context, Result};
-use parking_lot::Mutex;
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use weir_model::record::Batch;
 use weir_model::record::time::Millis;
-use weir_model::record::{Batch, after_prefix};
 
-use crate::Tuning;
-use crate::cursor::ShardCursor;
-use crate::disk::{Cursor, Disk, Durability, Writes};
-use crate::keys::Key;
+use crate::cursor::{SHARD_NUMBER_BYTES, ShardCursor};
+use crate::disk::{Cursor, Disk, Writes};
+use crate::keys::{self, Key};
 
-pub(super) const PREFIX: usize = size_of::<u32>();
-const CATALOG: [u8; PREFIX] = [0; PREFIX];
+/// The byte before each of an overlay's values.
+const OVERLAY_TAG: u8 = 1;
 
-#[derive(Clone)]
-pub struct StateDb {
-    disk: Disk,
-    last_number: Arc<Mutex<u32>>,
-    /// When the last flush began.
-    flushed_at: Arc<Mutex<Option<Instant>>>,
-}
+/// What an overlay stores for a key of its base that it has deleted.
+const OVERLAY_DELETED: &[u8] = &[];
 
 /// How much of its changelog a shard holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checkpoint {
     /// Tells the changelog from another topic of the same name.
     pub topic_id: String,
-    /// The first offset that the shard does not reflect.
+    /// The first offset that the shard does not reflect. It is 0 if that is not known, or if the shard has no
+    /// changelog.
     pub offset: i64,
     /// The wall clock when the shard last held all of the changelog.
     pub current_at: Millis,
 }
 
 #[derive(Serialize, Deserialize)]
-struct CatalogEntry {
-    number: u32,
-    checkpoint: Checkpoint,
+pub(super) struct CatalogEntry {
+    pub number: u32,
+    pub checkpoint: Checkpoint,
 }
 
+impl CatalogEntry {
+    pub fn read(disk: &Disk, catalog_key: &[u8]) -> Result<Option<Self>> {
+        let entry = disk.get(catalog_key, |json| serde_json::from_slice(json))?;
+        entry.transpose().context("the data folder's list of state is damaged")
+    }
+}
+
+/// A handle to the node's copy of one changelog partition.
 #[derive(Clone)]
 pub struct Shard {
     disk: Disk,
     number: u32,
     catalog_key: Arc<[u8]>,
-    /// What shows through where it has no entry. Its own values then follow a byte, and an empty one
-    /// hides a key.
-    beneath: Option<Arc<Shard>>,
-}
-
-impl StateDb {
-    /// There is no write-ahead log: the changelog is one.
-    pub fn open(path: &Path, tuning: &Tuning) -> Result<Self> {
-        Self::on(Disk::open(path, Durability::Flushed, tuning)?)
-    }
-
-    pub(super) fn on(disk: Disk) -> Result<Self> {
-        let last_number = disk.get(&CATALOG, |json| serde_json::from_slice(json))?.transpose()?;
-        let last_number = Mutex::new(last_number.unwrap_or(0)).into();
-        Ok(Self { disk, last_number, flushed_at: Arc::default() })
-    }
-
-    /// Opens a shard if its checkpoint is `usable`, and otherwise replaces it with an empty one.
-    pub fn shard(
-        &self,
-        topic: &str,
-        partition: u32,
-        usable: impl FnOnce(&Checkpoint) -> bool,
-    ) -> Result<(Shard, Option<Checkpoint>)> {
-        let catalog_key: Arc<[u8]> =
-            [&CATALOG, format!("{topic}/{partition}").as_bytes()].concat().into();
-        let found =
-            self.disk.get(&catalog_key, |json| serde_json::from_slice::<CatalogEntry>(json))?;
-        let shard = |number| Shard {
-            disk: self.disk.clone(),
-            number,
-            catalog_key: catalog_key.clone(),
-            beneath: None,
-        };
-        let mut writes = Writes::default();
-        if let Some(entry) =
-            found.transpose().context("the data folder's list of state is damaged")?
-        {
-            if usable(&entry.checkpoint) {
-                return Ok((shard(entry.number), Some(entry.checkpoint)));
-            }
-            writes.delete_range(&entry.number.to_be_bytes(), &(entry.number + 1).to_be_bytes());
-            writes.set(&catalog_key, None);
-        }
-        // A new number keeps the new shard's reads clear of the old one's tombstones.
-        let mut last_number = self.last_number.lock();
-        *last_number += 1;
-        writes.set(&CATALOG, Some(last_number.to_string().as_bytes()));
-        self.disk.write(writes)?;
-        Ok((shard(*last_number), None))
-    }
-
-    /// Deletes the shards of these topics, of those whose names begin with `prefix`. None may be in use.
-    pub fn forget(&self, prefix: &str, is_meant: impl Fn(&str) -> bool) -> Result<()> {
-        let mut writes = Writes::default();
-        self.each_shard(prefix, |topic, shard| {
-            if is_meant(topic) {
-                writes.delete_range(&shard.number.to_be_bytes(), &(shard.number + 1).to_be_bytes());
-                writes.set(&shard.catalog_key, None);
-            }
-        })?;
-        self.disk.write(writes)
-    }
-
-    /// About how many bytes on disk hold the topics whose names begin with `prefix`.
-    pub fn size(&self, prefix: &str) -> Result<u64> {
-        let mut bytes = 0;
-        self.each_shard(prefix, |_, shard| bytes += shard.size()).map(|()| bytes)
-    }
-
-    fn each_shard(&self, prefix: &str, mut visit: impl FnMut(&str, Shard)) -> Result<()> {
-        let start = [&CATALOG, prefix.as_bytes()].concat();
-        let mut cursor = self.disk.range(&start, &after_prefix(&start).unwrap_or_default());
-        while let Some((key, json)) = cursor.entry()? {
-            if let Some((topic, _)) = str::from_utf8(&key[PREFIX..])?.rsplit_once('/') {
-                let CatalogEntry { number, .. } = serde_json::from_slice(json)?;
-                visit(
-                    topic,
-                    Shard {
-                        disk: self.disk.clone(),
-                        number,
-                        catalog_key: key.into(),
-                        beneath: None,
-                    },
-                );
-            }
-            cursor.advance();
-        }
-        Ok(())
-    }
-
-    /// Notes which topic goes by a name, and returns whether another did before.
-    pub fn note_topic(&self, name: &str, id: &str) -> Result<bool> {
-        let (shard, noted) = self.shard(name, 0, |_| true)?;
-        let checkpoint = Checkpoint { topic_id: id.to_owned(), ..Checkpoint::default() };
-        if noted.as_ref() != Some(&checkpoint) {
-            shard.apply(&Batch::default(), checkpoint)?;
-        }
-        Ok(noted.is_some_and(|noted| noted.topic_id != id))
-    }
-
-    /// Makes all that was applied so far survive a crash. Those who ask together share a flush.
-    pub fn flush(&self) -> Result<()> {
-        let (asked_at, mut flushed_at) = (Instant::now(), self.flushed_at.lock());
-        if flushed_at.is_none_or(|began| began <= asked_at) {
-            let began = Instant::now();
-            self.disk.flush()?;
-            *flushed_at = Some(began);
-        }
-        Ok(())
-    }
-
-    pub fn is_damaged(&self) -> bool {
-        self.disk.is_damaged()
-    }
-
-    /// Waits until no shard is in use.
-    pub fn close(self) {
-        self.disk.close();
-    }
+    /// The snapshot that shows through, if this shard is an overlay.
+    base: Option<Arc<Shard>>,
 }
 
 impl Shard {
-    /// Writes committed changelog records and the checkpoint that they lead to, together.
+    pub(super) fn new(disk: Disk, number: u32, catalog_key: Arc<[u8]>) -> Self {
+        Self { disk, number, catalog_key, base: None }
+    }
+
+    /// Writes committed changelog records and the checkpoint that they lead to, atomically.
     pub fn apply(&self, changes: &Batch, checkpoint: Checkpoint) -> Result<()> {
+        if cfg!(debug_assertions) {
+            self.check_checkpoint_does_not_go_back(&checkpoint)?;
+        }
         let mut writes = Writes::with_capacity(changes.size());
         for change in changes.iter() {
-            let key = crate::keys::check(change.key)?;
-            match (&self.beneath, change.value) {
-                (None, value) => writes.set(&self.key(key), value),
-                (Some(_), Some(value)) => writes.set(&self.key(key), Some(&[&[1], value].concat())),
-                (Some(beneath), None) => writes.set(&self.key(key), beneath.get(key, |_| &[][..])?),
+            let key = keys::check_version(change.key)?;
+            match (&self.base, change.value) {
+                (None, value) => writes.set(&self.disk_key(key), value),
+                (Some(_), Some(value)) => {
+                    writes.set(&self.disk_key(key), Some(&[&[OVERLAY_TAG], value].concat()));
+                }
+                // A key that the base lacks needs no mark, and is simply deleted.
+                (Some(base), None) => {
+                    writes.set(&self.disk_key(key), base.get(key, |_| OVERLAY_DELETED)?)
+                }
             }
         }
         let entry = CatalogEntry { number: self.number, checkpoint };
@@ -193,43 +93,88 @@ impl Shard {
         self.disk.write(writes)
     }
 
+    /// Fails if a checkpoint is behind the stored checkpoint of the same topic. That would mean that two
+    /// writers share the shard, or that changes are applied out of order.
+    ///
+    /// Only debug builds check this, because Kafka can cause it too. Brokers may truncate a changelog, and
+    /// librdkafka reports offsets that are too low for a batch that the broker took for a duplicate.
+    fn check_checkpoint_does_not_go_back(&self, new: &Checkpoint) -> Result<()> {
+        let is_known = new.offset != 0;
+        if is_known
+            && let Some(stored) = CatalogEntry::read(&self.disk, &self.catalog_key)?
+            && stored.number == self.number
+            && stored.checkpoint.topic_id == new.topic_id
+        {
+            ensure!(
+                new.offset >= stored.checkpoint.offset,
+                "the checkpoint of {} would go back from offset {} to {}",
+                String::from_utf8_lossy(&self.catalog_key[SHARD_NUMBER_BYTES..]),
+                stored.checkpoint.offset,
+                new.offset
+            );
+        }
+        Ok(())
+    }
+
+    /// Adds the deletion of the shard's entries and its checkpoint to `writes`.
+    pub(super) fn delete_in(&self, writes: &mut Writes) {
+        writes.delete_range(&self.start_key(), &self.end_key());
+        writes.set(&self.catalog_key, None);
+    }
+
     /// The shard as it is now, whatever is applied later.
     pub fn snapshot(&self) -> Self {
         Self { disk: self.disk.snapshot(), ..self.clone() }
     }
 
-    /// Has an empty shard read as a snapshot does, until it is written.
+    /// Turns an empty shard into an overlay, which reads as `snapshot` does wherever it has not been written.
+    #[deprecated(note = "rename: overlay_on")]
     pub fn over(self, snapshot: Self) -> Self {
-        Self { beneath: Some(snapshot.into()), ..self }
+        Self { base: Some(snapshot.into()), ..self }
     }
 
-    /// About how many bytes it has on disk.
+    /// About how many bytes the shard has on disk.
     pub fn size(&self) -> u64 {
-        self.disk.size(&self.number.to_be_bytes(), &(self.number + 1).to_be_bytes())
+        self.disk.size(&self.start_key(), &self.end_key())
     }
 
+    /// Calls `read` with a key's value, if the key has one.
     pub fn get<T>(&self, key: &[u8], read: impl FnOnce(&[u8]) -> T) -> Result<Option<T>> {
-        let Some(beneath) = &self.beneath else { return self.disk.get(&self.key(key), read) };
-        match self.disk.get(&self.key(key), <[u8]>::to_vec)? {
-            Some(own) => Ok(own.get(1..).map(read)),
-            None => beneath.get(key, read),
+        let Some(base) = &self.base else { return self.disk.get(&self.disk_key(key), read) };
+        match self.disk.get(&self.disk_key(key), <[u8]>::to_vec)? {
+            // The mark of a deleted key has no tag to skip, and so gives `None`.
+            Some(tagged) => Ok(tagged.get(1..).map(read)),
+            None => base.get(key, read),
         }
     }
 
+    /// Walks the entries from `start`, inclusive, to `end`, exclusive.
     pub(super) fn range(&self, start: &[u8], end: &[u8]) -> ShardCursor<'_> {
-        self.cursor(|shard| shard.disk.range(&shard.key(start), &shard.key(end)))
+        self.cursor(|shard| shard.disk.range(&shard.disk_key(start), &shard.disk_key(end)))
     }
 
-    /// All from `start` on, to be read only once.
+    /// Walks all the entries from `start` on, without filling RocksDB's block cache.
     pub(super) fn stream_from(&self, start: &[u8]) -> ShardCursor<'_> {
-        self.cursor(|shard| shard.disk.stream(&shard.key(start), &(shard.number + 1).to_be_bytes()))
+        self.cursor(|shard| shard.disk.stream(&shard.disk_key(start), &shard.end_key()))
     }
 
     fn cursor<'a>(&'a self, open: impl Fn(&'a Self) -> Cursor<'a>) -> ShardCursor<'a> {
-        ShardCursor::new(open(self), self.beneath.as_deref().map(open))
+        ShardCursor::new(open(self), self.base.as_deref().map(open))
     }
 
-    fn key(&self, key: &[u8]) -> Key {
-        Key::from(&self.number.to_be_bytes()[..]).bytes(key)
+    #[inline]
+    fn disk_key(&self, key: &[u8]) -> Key {
+        Key::from(&self.start_key()[..]).bytes(key)
+    }
+
+    /// The prefix of all the shard's keys on disk.
+    #[inline]
+    fn start_key(&self) -> [u8; SHARD_NUMBER_BYTES] {
+        self.number.to_be_bytes()
+    }
+
+    /// The first key on disk after the shard's.
+    fn end_key(&self) -> [u8; SHARD_NUMBER_BYTES] {
+        (self.number + 1).to_be_bytes()
     }
 }

@@ -10,20 +10,20 @@ use tempfile::TempDir;
 
 use weir_model::record::{Batch, Record};
 
-use crate::*;
+use crate::{Checkpoint, Shard, StateDb, Store, Tuning, keys};
 
 #[derive(Clone, Debug)]
 enum Action {
     Get(Vec<u8>),
     Set(Vec<u8>, Option<Vec<u8>>),
-    /// Of a key that has a value; otherwise nothing.
+    /// Deletes a key that has a value, and does nothing to any other key.
     Remove(Vec<u8>),
     Scan(Vec<u8>, Vec<u8>),
     Keep,
     Undo,
-    Freeze,
+    TakeChanges,
     /// The commit in flight reaches the disk.
-    Land,
+    Apply,
     Crash,
 }
 
@@ -38,8 +38,8 @@ fn action() -> impl Strategy<Value = Action> {
         4 => (key(), key()).prop_map(|(start, end)| Action::Scan(start, end)),
         4 => Just(Action::Keep),
         4 => Just(Action::Undo),
-        6 => Just(Action::Freeze),
-        2 => Just(Action::Land),
+        6 => Just(Action::TakeChanges),
+        2 => Just(Action::Apply),
         1 => Just(Action::Crash),
     ]
 }
@@ -47,7 +47,9 @@ fn action() -> impl Strategy<Value = Action> {
 fn scan(store: &mut Store, start: &[u8], end: &[u8]) -> Vec<(Vec<u8>, Vec<u8>)> {
     let mut found = Vec::new();
     let visit = |key: &[u8], value: Option<&[u8]>| {
-        found.extend(value.map(|value| (key.to_vec(), value.to_vec())));
+        if let Some(value) = value {
+            found.push((key.to_vec(), value.to_vec()));
+        }
         Ok(ControlFlow::Continue(()))
     };
     store.scan(start, end, visit).unwrap();
@@ -62,7 +64,7 @@ proptest! {
         let folder = TempDir::new().unwrap();
         let (shard, _) = StateDb::open(folder.path(), &Default::default()).unwrap().shard("changelog", 0, |_| true).unwrap();
         let mut store = Store::new(shard.clone(), cache_bytes);
-        let [mut map, mut saved, mut frozen, mut landed] = [const { BTreeMap::<Vec<u8>, Vec<u8>>::new() }; 4];
+        let [mut map, mut saved, mut taken, mut on_disk] = [const { BTreeMap::<Vec<u8>, Vec<u8>>::new() }; 4];
         let mut in_flight = Batch::default();
         for action in actions {
             match action {
@@ -91,22 +93,26 @@ proptest! {
                     store.undo();
                     map = saved.clone();
                 }
-                Action::Land | Action::Freeze => {
+                Action::Apply | Action::TakeChanges => {
                     shard.apply(&std::mem::take(&mut in_flight), Checkpoint::default()).unwrap();
-                    landed = frozen.clone();
-                    if let Action::Freeze = action {
+                    on_disk = taken.clone();
+                    if let Action::TakeChanges = action {
                         let had_changes = store.open_bytes() > 0;
                         in_flight = store.freeze();
                         prop_assert!(had_changes || in_flight.is_empty());
                         let mut tombstones = in_flight.iter().filter(|change| change.value.is_none());
-                        prop_assert!(tombstones.all(|change| landed.contains_key(change.key.unwrap())), "none is needless");
+                        prop_assert!(tombstones.all(|change| on_disk.contains_key(change.key.unwrap())), "none is needless");
                         prop_assert!(in_flight.iter().is_sorted_by(|a, b| a.key < b.key), "one record a key, in order");
-                        (saved, frozen) = (map.clone(), map.clone());
+                        saved = map.clone();
+                        taken = map.clone();
                     }
                 }
                 Action::Crash => {
-                    (store, in_flight) = (Store::new(shard.clone(), cache_bytes), Batch::default());
-                    (map, saved, frozen) = (landed.clone(), landed.clone(), landed.clone());
+                    store = Store::new(shard.clone(), cache_bytes);
+                    in_flight = Batch::default();
+                    map = on_disk.clone();
+                    saved = on_disk.clone();
+                    taken = on_disk.clone();
                 }
             }
         }
@@ -114,12 +120,14 @@ proptest! {
 }
 
 #[test]
-fn a_store_is_back_within_its_budget_once_a_large_commit_has_landed() {
+fn a_store_is_back_within_its_budget_once_a_large_commit_is_on_disk() {
     let folder = TempDir::new().unwrap();
     let state = StateDb::open(folder.path(), &Default::default()).unwrap();
     let (shard, _) = state.shard("changelog", 0, |_| true).unwrap();
     let mut store = Store::new(shard.clone(), 10_000);
-    (0..=255).for_each(|key| store.set(&[1, key], Some(&[key; 1000])));
+    for key in 0..=255 {
+        store.set(&[1, key], Some(&[key; 1000]));
+    }
     shard.apply(&store.freeze(), Checkpoint::default()).unwrap();
     assert!(store.size() > 256_000);
     store.set(&[1], Some(b"little"));
@@ -152,6 +160,24 @@ fn a_shard_keeps_its_checkpoint_and_is_replaced_without_touching_others() {
 }
 
 #[test]
+#[cfg(debug_assertions)]
+fn a_checkpoint_goes_back_only_to_an_unknown_offset_or_in_another_topic() {
+    let folder = TempDir::new().unwrap();
+    let state = StateDb::open(folder.path(), &Tuning::default()).unwrap();
+    let (shard, _) = state.shard("changelog", 0, |_| true).unwrap();
+    let apply = |topic_id: &str, offset| {
+        shard.apply(
+            &Batch::default(),
+            Checkpoint { topic_id: topic_id.into(), offset, current_at: 0 },
+        )
+    };
+    for (topic_id, offset) in [("old", 5), ("old", 5), ("old", 0), ("old", 3), ("new", 2)] {
+        apply(topic_id, offset).unwrap();
+    }
+    assert!(apply("new", 1).unwrap_err().to_string().contains("would go back"));
+}
+
+#[test]
 fn changelog_keys_keep_their_released_form() {
     assert_eq!(keys::store_prefix("counts"), b"\x01\x01\x06counts");
     assert_eq!([keys::EVENT_TIMERS, keys::PROCESSING_TIMERS], [[1, 2], [1, 3]]);
@@ -160,7 +186,9 @@ fn changelog_keys_keep_their_released_form() {
     assert_eq!(*pane, *b"\x01\x08k\x01\x01\x01\x02\x02\0\x7f\xff\xff\xff\xff\xff\xff\xfe");
     assert_eq!(*keys::Key::new(keys::RESULTS).sized(b"k"), *b"\x01\x0b\x01k");
     for foreign in [None, Some(&b"\x02\x01"[..])] {
-        assert!(keys::check(foreign).unwrap_err().to_string().contains("changelog format 1"));
+        assert!(
+            keys::check_version(foreign).unwrap_err().to_string().contains("changelog format 1")
+        );
     }
 }
 
@@ -188,7 +216,10 @@ proptest! {
                 Action::Set(key, value) => {
                     write(&live, &key, Some(b"not to be seen"));
                     write(&own, &key, value.as_deref());
-                    _ = value.map_or(model.remove(&key), |value| model.insert(key, value));
+                    match value {
+                        Some(value) => model.insert(key, value),
+                        None => model.remove(&key),
+                    };
                 }
                 Action::Get(key) => prop_assert_eq!(own.get(&key, <[u8]>::to_vec).unwrap(), model.get(&key).cloned()),
                 Action::Scan(start, end) if start < end => {

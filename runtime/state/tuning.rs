@@ -1,4 +1,4 @@
-//! A node's memory budget, and the RocksDB settings that are the operator's.
+//! How a node's memory budget is divided, and RocksDB's settings.
 
 use anyhow::{Result, anyhow, ensure};
 use rocksdb::{
@@ -6,8 +6,9 @@ use rocksdb::{
     DataBlockIndexType, Options,
 };
 
-/// Those that change speed and size alone. Others could drop or reorder writes.
-const OPEN_SETTINGS: &[&str] = &[
+/// The RocksDB settings that the administrator may change, since they affect only speed and size. Other
+/// settings could drop or reorder writes.
+const ADJUSTABLE_SETTINGS: &[&str] = &[
     "bottommost_compression",
     "bytes_per_sync",
     "compaction_readahead_size",
@@ -30,9 +31,18 @@ const OPEN_SETTINGS: &[&str] = &[
 ];
 
 const MIN_MEMORY: usize = 8 << 20;
+const EMBEDDED_LOG_MEMORY: usize = 32 << 20;
+const MAX_MEMTABLE_BYTES: usize = 64 << 20;
+const MAX_FIRST_LEVEL_BYTES: usize = 256 << 20;
+const BLOOM_BITS_PER_KEY: f64 = 10.0;
 
-/// Of the budget, the stores' caches have three eighths and RocksDB's block cache one. Its two
-/// memtables have a quarter, and so do the open and flying commits.
+/// A file in which this share of the entries are deletions is compacted.
+const DELETION_RATIO: f64 = 0.3;
+
+/// A memory budget, and the administrator's RocksDB settings.
+///
+/// The stores' caches get three eighths of the budget, and RocksDB's block cache one eighth. RocksDB's two
+/// memtables get a quarter. The open commits and the commit in flight share the last quarter.
 #[derive(Clone)]
 pub struct Tuning {
     memory: usize,
@@ -52,9 +62,9 @@ impl Tuning {
         ensure!(memory >= MIN_MEMORY, "the memory budget must be at least 8MiB");
         for (name, value) in &settings {
             ensure!(
-                OPEN_SETTINGS.contains(&name.as_str()),
+                ADJUSTABLE_SETTINGS.contains(&name.as_str()),
                 "`{name}` is not a RocksDB setting that can be changed; these are: {}",
-                OPEN_SETTINGS.join(", ")
+                ADJUSTABLE_SETTINGS.join(", ")
             );
             ensure!(
                 !value.is_empty() && value.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'-'),
@@ -62,12 +72,13 @@ impl Tuning {
             );
         }
         let tuning = Self { memory, settings };
-        tuning.options().map(|_| tuning)
+        tuning.options()?;
+        Ok(tuning)
     }
 
-    /// The embedded log is written and read in order, so it has no use for more.
+    /// The embedded log's tuning. That log is written and read in order, so it needs little memory.
     pub fn for_log() -> Self {
-        Self { memory: 32 << 20, settings: Vec::new() }
+        Self { memory: EMBEDDED_LOG_MEMORY, settings: Vec::new() }
     }
 
     /// The same settings, with a budget for one application among many.
@@ -75,12 +86,14 @@ impl Tuning {
         Self { memory, ..self.clone() }
     }
 
-    /// For all the stores' caches together.
+    /// The budget of all the stores' caches together.
+    #[inline]
     pub fn cache_bytes(&self) -> usize {
         self.memory / 8 * 3
     }
 
-    /// For all the open commits together. As much again is in flight.
+    /// The budget of all the open commits together. The commit in flight may take as much again.
+    #[inline]
     pub fn open_bytes(&self) -> usize {
         self.memory / 8
     }
@@ -90,9 +103,9 @@ impl Tuning {
         tables.set_block_cache(&Cache::new_lru_cache(self.memory / 8));
         tables.set_cache_index_and_filter_blocks(true);
         tables.set_pin_l0_filter_and_index_blocks_in_cache(true);
-        tables.set_bloom_filter(10.0, false);
+        tables.set_bloom_filter(BLOOM_BITS_PER_KEY, false);
         tables.set_data_block_index_type(DataBlockIndexType::BinaryAndHash);
-        // Whole, a large file's filter outgrows a shard of the cache, and is read again for each key.
+        // Unpartitioned, a large file's filter would not fit the cache, and would be read for each key.
         tables.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
         tables.set_partition_filters(true);
         tables.set_pin_top_level_index_and_filter(true);
@@ -100,27 +113,28 @@ impl Tuning {
         options.create_if_missing(true);
         options.set_block_based_table_factory(&tables);
         // A restart replays what the memtables held, so they stay small however large the budget.
-        options.set_write_buffer_size((self.memory / 8).min(64 << 20));
+        options.set_write_buffer_size((self.memory / 8).min(MAX_MEMTABLE_BYTES));
         options.set_memtable_whole_key_filtering(true);
         options.set_memtable_prefix_bloom_ratio(0.02);
         options.set_compression_type(DBCompressionType::Lz4);
-        // Every flush is merged with the whole first level, so that is kept in step with them.
-        options.set_max_bytes_for_level_base((self.memory / 2).min(256 << 20) as u64);
+        // Every flush is merged with the whole first level, so that level is sized to the memtables.
+        options.set_max_bytes_for_level_base((self.memory / 2).min(MAX_FIRST_LEVEL_BYTES) as u64);
         // In a restore, writes outrun compaction. Merging many small files at once is less work.
         options.set_level_zero_slowdown_writes_trigger(64);
         options.set_level_zero_stop_writes_trigger(96);
         // Closed windows and fired timers leave files that are mostly deletions.
-        options.add_compact_on_deletion_collector_factory(0, 0, 0.3);
+        options.add_compact_on_deletion_collector_factory(0, 0, DELETION_RATIO);
         // By default RocksDB drops a damaged write and all that follow it, without a word.
         options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
         options.set_max_open_files(256);
         options.set_keep_log_file_num(2);
-        // Or the blocks of files that are gone would fill the cache, however little state there is.
-        let options = options.get_options_from_string("uncache_aggressiveness=300")?;
-        self.settings.iter().try_fold(options, |mut options, (name, value)| {
-            options
+        // Otherwise the blocks of deleted files would fill the cache, however little state there is.
+        let mut options = options.get_options_from_string("uncache_aggressiveness=300")?;
+        for (name, value) in &self.settings {
+            options = options
                 .get_options_from_string(format!("{name}={value}"))
-                .map_err(|error| anyhow!("RocksDB refuses {name}={value}: {error}"))
-        })
+                .map_err(|error| anyhow!("RocksDB refuses {name}={value}: {error}"))?;
+        }
+        Ok(options)
     }
 }

@@ -1,24 +1,29 @@
-//! What a changelog's entry means to a user, as far as its key shows.
+//! What a changelog's entry means to a user, as far as its key shows. Shadows' reports use this.
 
 use crate::keys::{self, Kind};
 
+/// The length of a time, in a timer's key and at the start of a value.
 const TIME_BYTES: usize = 8;
 
+/// The parts of a changelog key that a user would recognise.
+#[deprecated(note = "rename: DecodedKey")]
 pub struct Meaning {
     kind: Kind,
+    /// The name of the processor's store, if the entry is in one.
     store: Option<String>,
-    /// The user's, if the entry has one.
+    /// The user's key, if the entry has one.
     pub key: Option<Vec<u8>>,
 }
 
 impl Meaning {
+    /// Decodes a changelog key. Whatever cannot be decoded is left out.
     pub fn of(stored: &[u8]) -> Self {
         let (&kind, rest) = stored.split_first_chunk().unwrap_or((&[0; 2], &[]));
         let (store, key) = match kind {
-            keys::STORES => keys::split_store(stored)
-                .ok()
-                .map(|(store, key)| (store.into(), key.into()))
-                .unzip(),
+            keys::STORES => match keys::split_store(stored) {
+                Ok((store, key)) => (Some(store.into()), Some(key.into())),
+                Err(_) => (None, None),
+            },
             keys::EVENT_TIMERS | keys::PROCESSING_TIMERS => {
                 (None, rest.get(TIME_BYTES..).map(Vec::from))
             }
@@ -29,7 +34,8 @@ impl Meaning {
         Self { kind, store, key }
     }
 
-    /// Where it is, in words.
+    /// Says in words which part of a step's state the entry is in.
+    #[deprecated(note = "rename: location")]
     pub fn place(&self, step: &str) -> String {
         match (&self.store, self.kind) {
             (Some(store), _) => format!("store `{step}.{store}`"),
@@ -42,7 +48,7 @@ impl Meaning {
         }
     }
 
-    /// The user's part of its value, if it has one.
+    /// The user's part of the entry's stored value, if it has such a part.
     pub fn value<'a>(&self, stored: &'a [u8]) -> Option<&'a [u8]> {
         match self.kind {
             keys::STORES => stored.get(TIME_BYTES..),
