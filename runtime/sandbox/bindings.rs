@@ -6,10 +6,10 @@ wasmtime::component::bindgen!({
     imports: { default: trappable },
 });
 
-/// How a transcript spells an aggregator's operations.
+/// Serialises an aggregator's operations in a transcript, since the generated type has no serde support.
 #[derive(serde::Serialize, serde::Deserialize)]
 #[serde(remote = "exports::weir::guest::aggregator::Operation", rename_all = "lowercase")]
-pub enum Spelled {
+pub enum OperationDef {
     Add,
     Retract,
     Merge,

@@ -8,7 +8,6 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -28,15 +27,17 @@ const MAX_CPU_SECONDS: u64 = 300;
 const MAX_MEMORY_BYTES: u64 = 6 << 30;
 
 /// Machine code that is older than this is removed when more is added, and compiled again if need be.
-const LONGEST_KEPT: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+const MAX_CACHE_AGE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
-const MAGIC: &[u8] = b"\0asm";
-const CORE_MODULE: &[u8] = b"\0asm\x01\0\0\0";
+const WASM_MAGIC: &[u8] = b"\0asm";
+const CORE_MODULE_HEADER: &[u8] = b"\0asm\x01\0\0\0";
 
 /// Where components are compiled, and where the result is kept.
 pub struct Compiler {
-    /// A program that answers to [`COMPILE_COMMAND`]; with none, this process compiles.
+    /// The program to run with [`COMPILE_COMMAND`]. If there is none, this process compiles.
     pub program: Option<PathBuf>,
+    /// The folder of machine code. A file's name is its component's digest, and a hash of the engine's
+    /// settings.
     pub cache: PathBuf,
 }
 
@@ -47,7 +48,7 @@ pub(super) fn engine() -> Result<Engine> {
 }
 
 impl Compiler {
-    /// With the cache in the user's home, or in `WEIR_CACHE_DIR`.
+    /// A compiler whose cache is in `WEIR_CACHE_DIR`, or else in the user's cache folder.
     pub fn for_user(program: Option<PathBuf>) -> Result<Self> {
         let cache = std::env::var_os("WEIR_CACHE_DIR")
             .map(PathBuf::from)
@@ -58,8 +59,10 @@ impl Compiler {
         Ok(Self { program, cache: cache.join("components") })
     }
 
-    pub(super) fn load(&self, engine: &Engine, shown: &str, wasm: &[u8]) -> Result<Component> {
-        check_wasm(shown, wasm)?;
+    /// Loads a component's machine code from the cache, compiling it first if need be. Errors call the
+    /// component `name`.
+    pub(super) fn load(&self, engine: &Engine, name: &str, wasm: &[u8]) -> Result<Component> {
+        check_wasm(name, wasm)?;
         private_dir::provide(&self.cache)
             .and_then(|()| self.cache.parent().map_or(Ok(()), private_dir::check_parent))
             .context(
@@ -67,15 +70,16 @@ impl Compiler {
             )?;
         let mut settings = DefaultHasher::new();
         (env!("CARGO_PKG_VERSION"), engine.precompile_compatibility_hash()).hash(&mut settings);
-        let name = format!("{}-{:016x}.cwasm", digest(wasm), settings.finish());
-        let cached = self.cache.join(name);
-        // SAFETY: the folder is private, and only `store` writes there, by renaming a whole file of our compiler's output.
+        let file_name = format!("{}-{:016x}.cwasm", digest(wasm), settings.finish());
+        let cached = self.cache.join(file_name);
+        // SAFETY: the folder is private. Only `store` writes there, and it renames into place a whole file
+        // that Weir's own compiler made.
         let open = || unsafe { Component::deserialize_file(engine, &cached) };
         if let Ok(component) = open() {
             return Ok(component);
         }
-        let code = self.compile(engine, wasm).with_context(|| format!("{shown} cannot be used"))?;
-        self.prune(|_, age| age > LONGEST_KEPT);
+        let code = self.compile(engine, wasm).with_context(|| format!("{name} cannot be used"))?;
+        self.prune(|_, age| age > MAX_CACHE_AGE);
         self.store(&cached, &code).with_context(|| {
             format!(
                 "cannot write to {}; set WEIR_CACHE_DIR to a folder of your own",
@@ -85,15 +89,16 @@ impl Compiler {
         Ok(open()?)
     }
 
-    /// Removes the machine code that `is_stale` picks by its component's digest and its own age.
+    /// Removes the cached files that `is_stale` picks, given the component's digest and the file's age.
+    /// Failures are ignored, since they only leave the cache larger.
     pub(super) fn prune(&self, is_stale: impl Fn(&str, Duration) -> bool) {
-        for file in std::fs::read_dir(&self.cache).into_iter().flatten().flatten() {
-            let (name, written) = (file.file_name(), file.metadata().and_then(|it| it.modified()));
-            let age = written.ok().and_then(|at| at.elapsed().ok()).unwrap_or_default();
-            if name
-                .to_string_lossy()
-                .split_once('-')
-                .is_some_and(|(digest, _)| is_stale(digest, age))
+        let Ok(files) = std::fs::read_dir(&self.cache) else { return };
+        for file in files.flatten() {
+            let name = file.file_name();
+            let written_at = file.metadata().and_then(|metadata| metadata.modified());
+            let age = written_at.ok().and_then(|at| at.elapsed().ok()).unwrap_or_default();
+            if let Some((digest, _)) = name.to_string_lossy().split_once('-')
+                && is_stale(digest, age)
             {
                 let _ = std::fs::remove_file(file.path());
             }
@@ -106,7 +111,7 @@ impl Compiler {
         input.write_all(wasm)?;
         input.rewind()?;
         let mut command = Command::new(program);
-        // It reads a stranger's bytes, so it gets none of the secrets in the environment.
+        // The compiler reads untrusted bytes, so it gets none of the secrets in the environment.
         command.arg(COMPILE_COMMAND).env_clear().stdin(Stdio::from(input));
         let output = command.output().context("cannot start the compiler")?;
         match output.status.code() {
@@ -132,23 +137,25 @@ impl Compiler {
     }
 }
 
+/// Reads a WebAssembly file, and checks its header and its size.
 pub fn read_wasm(path: &Path) -> Result<Vec<u8>> {
-    let shown = path.display();
+    let name = path.display();
     let mut wasm = Vec::new();
     std::fs::File::open(path)
         .and_then(|file| file.take(MAX_COMPONENT_BYTES + 1).read_to_end(&mut wasm))
-        .with_context(|| format!("cannot read {shown} (run `weir build`, or correct the path, which starts at the manifest's folder)"))?;
-    check_wasm(&shown.to_string(), &wasm).map(|()| wasm)
+        .with_context(|| format!("cannot read {name} (run `weir build`, or correct the path, which starts at the manifest's folder)"))?;
+    check_wasm(&name.to_string(), &wasm)?;
+    Ok(wasm)
 }
 
-fn check_wasm(shown: &str, wasm: &[u8]) -> Result<()> {
+fn check_wasm(name: &str, wasm: &[u8]) -> Result<()> {
     ensure!(
-        wasm.starts_with(MAGIC),
-        "{shown} is not a WebAssembly component; name the .wasm file that your build produces"
+        wasm.starts_with(WASM_MAGIC),
+        "{name} is not a WebAssembly component; name the .wasm file that your build produces"
     );
     ensure!(
         wasm.len() as u64 <= MAX_COMPONENT_BYTES,
-        "{shown} is over the limit of {} MiB",
+        "{name} is over the limit of {} MiB",
         MAX_COMPONENT_BYTES >> 20
     );
     Ok(())
@@ -156,8 +163,8 @@ fn check_wasm(shown: &str, wasm: &[u8]) -> Result<()> {
 
 fn compile(engine: &Engine, wasm: &[u8]) -> Result<Vec<u8>> {
     let wrapped;
-    let component = if wasm.starts_with(CORE_MODULE) {
-        wrapped = wrap(wasm).context(
+    let component = if wasm.starts_with(CORE_MODULE_HEADER) {
+        wrapped = wrap_core_module(wasm).context(
             "it is a core module that cannot be made a component; build it with a Weir SDK",
         )?;
         &wrapped
@@ -171,7 +178,7 @@ fn compile(engine: &Engine, wasm: &[u8]) -> Result<Vec<u8>> {
 }
 
 /// Makes a component of a core module that embeds the WIT world, as `cargo build` leaves it.
-fn wrap(module: &[u8]) -> Result<Vec<u8>> {
+fn wrap_core_module(module: &[u8]) -> Result<Vec<u8>> {
     wit_component::ComponentEncoder::default()
         .module(module)?
         .adapter(
@@ -181,15 +188,15 @@ fn wrap(module: &[u8]) -> Result<Vec<u8>> {
         .encode()
 }
 
-/// The child's side of [`COMPILE_COMMAND`].
+/// Runs [`COMPILE_COMMAND`]: limits this process's resources, and compiles stdin to stdout.
 pub fn compile_in_this_process() -> Result<()> {
     #[cfg(target_os = "linux")]
     rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
-    for (resource, most) in
+    for (resource, limit) in
         [(Resource::Cpu, MAX_CPU_SECONDS), (Resource::Data, MAX_MEMORY_BYTES), (Resource::Core, 0)]
     {
-        let most = Some(getrlimit(resource).current.map_or(most, |current| current.min(most)));
-        setrlimit(resource, Rlimit { current: most, maximum: most })?;
+        let limit = Some(getrlimit(resource).current.map_or(limit, |current| current.min(limit)));
+        setrlimit(resource, Rlimit { current: limit, maximum: limit })?;
     }
     let mut wasm = Vec::new();
     std::io::stdin().read_to_end(&mut wasm)?;

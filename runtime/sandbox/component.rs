@@ -2,9 +2,9 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-
 use wasmtime::component::{HasSelf, Instance, InstancePre, Linker};
 use wasmtime::{Engine, Store, UpdateDeadline};
 
@@ -14,12 +14,12 @@ use weir_model::quota::Account;
 use crate::bindings::Functions;
 use crate::bindings::exports::weir::guest::catalog;
 use crate::compile::{self, Compiler};
-use crate::guest_env::Seed;
-use crate::imports::Guest;
-use crate::instance::Binding;
-use crate::limits::Usage;
+use crate::guest_context::GuestContext;
+use crate::instance_binding::Binding;
+use crate::seed::Seed;
 use crate::ticker::Ticker;
 use crate::trap::explain;
+use crate::usage::Usage;
 use crate::wasi;
 
 /// The most that one import call, or one result, may copy out of a guest.
@@ -27,21 +27,24 @@ const MAX_COPY_BYTES: usize = 64 << 20;
 
 /// The most WASI streams and pollables that a guest may hold open.
 const MAX_HANDLES: usize = 1000;
+
+/// The limit on a component's function names and features together, and what each counts beside its bytes.
 const MAX_CATALOG_BYTES: usize = 64 << 10;
+const CATALOG_TEXT_OVERHEAD: usize = 16;
 
 /// What all the components of a process share.
 pub struct Sandbox {
     engine: Engine,
-    linker: Linker<Guest>,
+    linker: Linker<GuestContext>,
     compiler: Compiler,
     ticker: Arc<Ticker>,
 }
 
 /// Compiled and linked code, ready to be instantiated.
 pub struct Component {
-    pub(super) linked: InstancePre<Guest>,
+    pub(super) linked: InstancePre<GuestContext>,
     functions: Vec<Function>,
-    /// Of its file.
+    /// The SHA-256 of the component's file, in hex.
     pub digest: String,
     pub(super) ticker: Arc<Ticker>,
 }
@@ -56,12 +59,13 @@ impl Sandbox {
         Ok(Self { engine, linker, compiler, ticker })
     }
 
-    /// `limits` hold while it lists its functions.
+    /// Compiles and links the component in a file. `limits` apply while the component lists its functions.
     pub fn load(&self, path: &Path, limits: Limits) -> Result<Component> {
         self.link(&path.display().to_string(), &compile::read_wasm(path)?, limits, &Arc::default())
     }
 
-    /// As [`Self::load`], given the bytes of the file that errors are to call `name`.
+    /// As [`Self::load`], given the file's bytes. Errors call the file `name`, and `account` is charged for
+    /// the memory that listing the functions takes.
     pub fn link(
         &self,
         name: &str,
@@ -71,8 +75,8 @@ impl Sandbox {
     ) -> Result<Component> {
         let compiled = self.compiler.load(&self.engine, name, wasm)?;
         let linked = self.linker.instantiate_pre(&compiled).map_err(|error| {
-anyhow!("{name} needs more than Weir offers, which is weir:guest 1.0 and WASI 0.2: {error:#}")
-})?;
+            anyhow!("{name} needs more than Weir offers, which is weir:guest 1.0 and WASI 0.2: {error:#}")
+        })?;
         let mut component = Component {
             linked,
             functions: Vec::new(),
@@ -89,8 +93,9 @@ anyhow!("{name} needs more than Weir offers, which is weir:guest 1.0 and WASI 0.
         Ok(component)
     }
 
-    /// Deletes the machine code of components whose digests, in hex, are not wanted.
-    pub fn prune(&self, is_stale: impl Fn(&str, std::time::Duration) -> bool) {
+    /// Deletes the cached machine code that `is_stale` picks, given the component's digest and the code's
+    /// age.
+    pub fn prune(&self, is_stale: impl Fn(&str, Duration) -> bool) {
         self.compiler.prune(is_stale);
     }
 }
@@ -100,11 +105,12 @@ impl Component {
         &self.functions
     }
 
+    /// Starts an instance only to ask which functions the component has.
     fn read_catalog(&self, binding: Binding) -> Result<Vec<Function>> {
         let catalog = catalog::GuestIndices::new(&self.linked).map_err(|error| {
             anyhow!("it is not a Weir component ({error}); build it with a Weir SDK")
         })?;
-        let _running = self.ticker.run();
+        let _ticking = self.ticker.keep_ticking();
         let (mut store, instance) = self.instantiate(binding, rand::random())?;
         let listed =
             catalog.load(&mut store, &instance)?.call_functions(&mut store).map_err(explain)?;
@@ -112,7 +118,8 @@ impl Component {
         let texts =
             listed.iter().flat_map(|function| function.features.iter().chain([&function.name]));
         ensure!(
-            texts.map(|text| text.len() + 16).sum::<usize>() <= MAX_CATALOG_BYTES,
+            texts.map(|text| text.len() + CATALOG_TEXT_OVERHEAD).sum::<usize>()
+                <= MAX_CATALOG_BYTES,
             "their names and features are over the limit of {MAX_CATALOG_BYTES} bytes"
         );
         let functions =
@@ -121,7 +128,7 @@ impl Component {
                     "processor" => FunctionKind::Processor,
                     "aggregator" => FunctionKind::Aggregator,
                     "scalar" => FunctionKind::Scalar,
-                    // For a later release.
+                    // A later release of Weir may add kinds, which this release ignores.
                     _ => return None,
                 };
                 Some(Function { name, kind, features })
@@ -129,13 +136,13 @@ impl Component {
         Ok(functions.collect())
     }
 
-    /// Each instance has a store of its own, since a trap ruins the whole store.
+    /// Starts an instance in a wasmtime store of its own, since a trap ruins the whole store.
     pub(super) fn instantiate(
         &self,
         binding: Binding,
         seed: Seed,
-    ) -> Result<(Store<Guest>, Instance)> {
-        let mut store = Store::new(self.linked.engine(), Guest::new(binding, seed));
+    ) -> Result<(Store<GuestContext>, Instance)> {
+        let mut store = Store::new(self.linked.engine(), GuestContext::new(binding, seed));
         store.data_mut().table.set_max_capacity(MAX_HANDLES);
         store.set_max_component_handles(MAX_HANDLES);
         store.set_hostcall_fuel(MAX_COPY_BYTES);

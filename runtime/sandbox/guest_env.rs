@@ -8,68 +8,82 @@ use rand::{RngExt, SeedableRng};
 
 use weir_model::record::time::{self, Millis};
 
+use crate::seed::Seed;
 use crate::transcript::Transcript;
 
-/// All the random numbers of an instance follow from one.
-pub type Seed = [u8; 32];
+/// What is stored as the wall clock before the first batch.
+const NO_TIME: Millis = -1;
 
-/// The instances of one node of one task share one.
+/// The environment that all the instances of one operator of one task share.
 pub struct GuestEnv {
-    /// Negative until it is set.
+    /// The wall clock of the present batch. While it is negative, guests see the system's time.
     now: AtomicI64,
-    /// With none, seeds are the system's.
+    /// Gives each new instance its seed. Without it, seeds come from the system's randomness.
     seeds: Mutex<Option<StdRng>>,
-    /// An instance of an earlier one is not called again.
-    era: AtomicU32,
-    is_witnessed: AtomicBool,
+    /// Counts the restarts. An instance of an earlier generation is not called again.
+    generation: AtomicU32,
+    /// Whether an instance that starts now records a transcript.
+    is_recording: AtomicBool,
+    /// The transcript of the instance that failed in a recorded batch.
     failure: Mutex<Option<Transcript>>,
 }
 
 impl Default for GuestEnv {
     fn default() -> Self {
-        let (seeds, era, is_witnessed, failure) = Default::default();
-        Self { now: AtomicI64::new(-1), seeds, era, is_witnessed, failure }
+        Self {
+            now: AtomicI64::new(NO_TIME),
+            seeds: Mutex::new(None),
+            generation: AtomicU32::new(0),
+            is_recording: AtomicBool::new(false),
+            failure: Mutex::new(None),
+        }
     }
 }
 
 impl GuestEnv {
-    /// The clock stands still until the next batch. Instances that start in a witnessed one keep a
-    /// transcript of it.
-    pub fn begin_batch(&self, now: Millis, is_witnessed: bool) {
+    /// Sets the wall clock, which stands still until the next batch. With `is_recording`, each instance that
+    /// starts in this batch records a transcript of the batch.
+    #[inline]
+    pub fn begin_batch(&self, now: Millis, is_recording: bool) {
         self.now.store(now, Relaxed);
-        if self.is_witnessed.swap(is_witnessed, Relaxed) {
+        let was_recording = self.is_recording.swap(is_recording, Relaxed);
+        if was_recording {
+            // A transcript that nobody took must not be mistaken for this batch's.
             self.take_failure();
         }
     }
 
-    /// Has new instances take over, whose seeds follow from this one.
+    /// Begins a new generation. The present instances are replaced, by instances whose seeds follow from
+    /// `seed`.
     pub fn restart(&self, seed: Seed) {
         *self.seeds.lock() = Some(StdRng::from_seed(seed));
-        self.era.fetch_add(1, Relaxed);
+        self.generation.fetch_add(1, Relaxed);
     }
 
-    /// That of the instance which failed in a witnessed batch.
+    /// Takes the transcript of the instance that failed in a recorded batch.
     pub fn take_failure(&self) -> Option<Transcript> {
         self.failure.lock().take()
     }
 
-    pub(super) fn note_failure(&self, transcript: Transcript) {
+    pub(super) fn set_failure(&self, transcript: Transcript) {
         *self.failure.lock() = Some(transcript);
     }
 
     pub(super) fn now(&self) -> Millis {
-        Some(self.now.load(Relaxed)).filter(|&now| now >= 0).unwrap_or_else(time::now)
+        let now = self.now.load(Relaxed);
+        if now >= 0 { now } else { time::now() }
     }
 
     pub(super) fn next_seed(&self) -> Seed {
         self.seeds.lock().as_mut().map_or_else(rand::random, RngExt::random)
     }
 
-    pub(super) fn era(&self) -> u32 {
-        self.era.load(Relaxed)
+    #[inline]
+    pub(super) fn generation(&self) -> u32 {
+        self.generation.load(Relaxed)
     }
 
-    pub(super) fn is_witnessed(&self) -> bool {
-        self.is_witnessed.load(Relaxed)
+    pub(super) fn is_recording(&self) -> bool {
+        self.is_recording.load(Relaxed)
     }
 }

@@ -1,109 +1,34 @@
-//! The host's side of `wit/`: checks each call, charges it, and passes it on.
+//! The host's side of `wit/`. Each call from a guest is checked, counted against the guest's limits, and
+//! passed on.
 
 use anyhow::{Context, Result, anyhow, ensure};
 use parking_lot::MutexGuard;
-use wasmtime::component::ResourceTable;
 
-pub use crate::bindings::weir::guest::state::Page;
-pub use crate::bindings::weir::guest::timers::TimerKind;
 use weir_model::record::time::Millis;
-use weir_model::record::{Batch, Packed, check_size};
+use weir_model::record::{Packed, after_prefix, check_size};
 
 use crate::bindings::weir::guest::{config, emit, log, metrics, state, timers, types};
-use crate::guest_env::Seed;
-use crate::instance::Binding;
+use crate::guest_context::GuestContext;
+use crate::host::{Host, Page, TimerKind};
 use crate::journal::Metric;
-use crate::limits::Meter;
-use crate::transcript::Notes;
-use crate::wasi::Wasi;
 
-/// What the host keeps beside the key and value of a store entry or a timer.
+/// About how many bytes the host keeps beside the key and value of a store entry or a timer.
 const ENTRY_OVERHEAD: usize = 100;
 
-/// The nearest timers are kept in memory, keys and all.
+/// A timer's key is limited, because the nearest timers are kept in memory with their keys.
 const MAX_TIMER_KEY_BYTES: usize = 16 << 10;
 
-/// The state and timers behind a processor. Store numbers and input indexes are in range.
-pub trait Host: Send {
-    fn get(&mut self, store: usize, input: usize, key: &[u8]) -> Result<Option<Vec<u8>>>;
-
-    /// A value of `None` deletes.
-    fn write(&mut self, store: usize, input: usize, key: &[u8], value: Option<&[u8]>)
-    -> Result<()>;
-
-    fn range(
-        &mut self,
-        store: usize,
-        input: usize,
-        start: &[u8],
-        end: Option<&[u8]>,
-        limit: usize,
-    ) -> Result<Page>;
-
-    /// Sets or cancels a timer, and says how many inputs of the call may be handled in all.
-    fn timer(
-        &mut self,
-        input: usize,
-        kind: TimerKind,
-        key: &[u8],
-        time: Millis,
-        set: bool,
-    ) -> Result<usize>;
-}
-
-impl Page {
-    pub fn push(&mut self, key: &[u8], value: &[u8]) {
-        self.bytes.extend([key, value].into_iter().flatten());
-        self.lengths.extend([key.len() as u32, value.len() as u32]);
-    }
-}
-
-/// What one call emitted. Outputs are in range, and causes are in order and were handled.
-#[derive(Default)]
-pub struct Emitted {
-    pub records: Batch,
-    pub outputs: Vec<u32>,
-    pub causes: Vec<u32>,
-}
-
-/// All that one instance can reach.
-pub(super) struct Guest {
-    pub binding: Binding,
-    /// While it is in the batch that it started in, if that is witnessed.
-    pub notes: Option<Box<Notes>>,
-    pub meter: Meter,
-    pub wasi: Wasi,
-    pub table: ResourceTable,
-    /// How many inputs the guest may handle in the present call; 0 outside one.
-    pub allowed: usize,
-    pub now: Millis,
-    pub emitted: Emitted,
-}
-
-impl Guest {
-    pub fn new(binding: Binding, seed: Seed) -> Self {
-        Self {
-            notes: binding.env.is_witnessed().then(|| Notes::new(&binding, seed).into()),
-            meter: Meter::new(binding.limits, binding.usage.clone(), binding.throttle.clone()),
-            wasi: Wasi::new(&binding, seed),
-            table: ResourceTable::new(),
-            allowed: 0,
-            now: binding.env.now(),
-            emitted: Emitted::default(),
-            binding,
-        }
-    }
-
+impl GuestContext {
+    /// Locks the host, if the guest may act for this input.
     fn host(&self, input: u32) -> Result<MutexGuard<'_, dyn Host + 'static>> {
-        let host = self.binding.host.as_ref().filter(|_| (input as usize) < self.allowed);
-        Ok(host
-            .with_context(|| {
-                format!("the guest acted for input {input}, which is not its to handle")
-            })?
-            .lock())
+        let host = self.binding.host.as_ref().filter(|_| (input as usize) < self.allowed_inputs);
+        let host = host.with_context(|| {
+            format!("the guest acted for input {input}, which is not its to handle")
+        })?;
+        Ok(host.lock())
     }
 
-    fn store(&self, store: u32) -> Result<usize> {
+    fn check_store(&self, store: u32) -> Result<usize> {
         ensure!(
             (store as usize) < self.binding.config.stores.len(),
             "the guest used store {store}, which is not open"
@@ -114,22 +39,22 @@ impl Guest {
     fn write(&mut self, store: u32, input: u32, key: &[u8], value: Option<&[u8]>) -> Result<()> {
         let size = key.len() + value.map_or(0, <[u8]>::len);
         check_size("a store entry", size)?;
-        self.meter.output(size + ENTRY_OVERHEAD)?;
-        let store = self.store(store)?;
+        self.meter.charge_output(size + ENTRY_OVERHEAD)?;
+        let store = self.check_store(store)?;
         let written = self.host(input)?.write(store, input as usize, key, value);
-        self.note(|notes| notes.write(store, key, value, written.as_ref().err()));
+        if let Some(recorder) = &mut self.recorder {
+            recorder.on_write(store, key, value, written.as_ref().err());
+        }
         written
     }
 
     fn read(&mut self, store: u32, input: u32, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        let store = self.store(store)?;
+        let store = self.check_store(store)?;
         let value = self.host(input)?.get(store, input as usize, key)?;
-        self.note(|notes| notes.read(store, key, value.as_deref()));
+        if let Some(recorder) = &mut self.recorder {
+            recorder.on_read(store, key, value.as_deref());
+        }
         Ok(value)
-    }
-
-    pub fn note(&mut self, note: impl FnOnce(&mut Notes)) {
-        self.notes.as_deref_mut().map(note);
     }
 
     fn scan(
@@ -140,9 +65,11 @@ impl Guest {
         end: Option<&[u8]>,
         limit: u32,
     ) -> Result<Page> {
-        let store = self.store(store)?;
+        let store = self.check_store(store)?;
         let page = self.host(input)?.range(store, input as usize, start, end, limit as usize)?;
-        self.note(|notes| notes.scan(store, start, end, &page));
+        if let Some(recorder) = &mut self.recorder {
+            recorder.on_scan(store, start, end, &page);
+        }
         Ok(page)
     }
 
@@ -163,14 +90,18 @@ impl Guest {
             key.len() <= MAX_TIMER_KEY_BYTES,
             "a timer's key is over the limit of {MAX_TIMER_KEY_BYTES} bytes"
         );
-        self.meter.output(key.len() + ENTRY_OVERHEAD)?;
+        self.meter.charge_output(key.len() + ENTRY_OVERHEAD)?;
         let allowed = self.host(input)?.timer(input as usize, kind, key, time, set)?;
-        self.note(|notes| notes.timer(allowed));
-        self.allowed = allowed.clamp(input as usize + 1, self.allowed);
-        Ok(self.allowed as u32)
+        if let Some(recorder) = &mut self.recorder {
+            recorder.on_timer(allowed);
+        }
+        // The guest may always finish the present input, and the count never rises within a call.
+        self.allowed_inputs = allowed.clamp(input as usize + 1, self.allowed_inputs);
+        Ok(self.allowed_inputs as u32)
     }
 
-    fn collect(
+    /// Checks the records that a guest emits, and adds them to those of the present call.
+    fn collect_emitted(
         &mut self,
         records: &types::Batch,
         outputs: Vec<u32>,
@@ -181,14 +112,17 @@ impl Guest {
             outputs.len() == count && causes.len() == count,
             "each record needs one output and one cause"
         );
-        let named = self.binding.config.outputs.len();
-        ensure!(outputs.iter().all(|&output| output as usize <= named), "an output is not open");
+        let named_outputs = self.binding.config.outputs.len();
+        ensure!(
+            outputs.iter().all(|&output| output as usize <= named_outputs),
+            "an output is not open"
+        );
         ensure!(
             self.emitted.causes.last().into_iter().chain(&causes).is_sorted(),
             "causes are out of order"
         );
         ensure!(
-            causes.last().is_none_or(|&last| (last as usize) < self.allowed),
+            causes.last().is_none_or(|&last| (last as usize) < self.allowed_inputs),
             "a cause is not an input"
         );
         let packed = Packed {
@@ -203,29 +137,29 @@ impl Guest {
     }
 }
 
-fn trap<T>(result: Result<T>) -> wasmtime::Result<T> {
+fn trap_on_error<T>(result: Result<T>) -> wasmtime::Result<T> {
     result.map_err(wasmtime::Error::from_anyhow)
 }
 
-/// `keys` are those of a step that list such names.
-fn find(names: &[String], wanted: &str, what: &str, keys: &str) -> Result<u32, String> {
+/// Finds a store or an output by name. The error tells the user which `manifest_keys` declare such names.
+fn find(names: &[String], wanted: &str, what: &str, manifest_keys: &str) -> Result<u32, String> {
     let index = names.iter().position(|name| name == wanted);
     index.map(|index| index as u32).ok_or_else(|| {
         format!(
-            "the step has no {what} `{wanted}`, only {names:?}; add it to {keys} in the manifest"
+            "the step has no {what} `{wanted}`, only {names:?}; add it to {manifest_keys} in the manifest"
         )
     })
 }
 
-impl types::Host for Guest {}
+impl types::Host for GuestContext {}
 
-impl state::Host for Guest {
+impl state::Host for GuestContext {
     fn open(&mut self, name: String) -> wasmtime::Result<Result<u32, String>> {
         Ok(find(&self.binding.config.stores, &name, "store or table", "`stores` or `tables`"))
     }
 
     fn get(&mut self, store: u32, input: u32, key: Vec<u8>) -> wasmtime::Result<Option<Vec<u8>>> {
-        trap(self.read(store, input, &key))
+        trap_on_error(self.read(store, input, &key))
     }
 
     fn put(
@@ -235,11 +169,11 @@ impl state::Host for Guest {
         key: Vec<u8>,
         value: Vec<u8>,
     ) -> wasmtime::Result<()> {
-        trap(self.write(store, input, &key, Some(&value)))
+        trap_on_error(self.write(store, input, &key, Some(&value)))
     }
 
     fn delete(&mut self, store: u32, input: u32, key: Vec<u8>) -> wasmtime::Result<()> {
-        trap(self.write(store, input, &key, None))
+        trap_on_error(self.write(store, input, &key, None))
     }
 
     fn range(
@@ -250,7 +184,7 @@ impl state::Host for Guest {
         end: Option<Vec<u8>>,
         limit: u32,
     ) -> wasmtime::Result<Page> {
-        trap(self.scan(store, input, &start, end.as_deref(), limit))
+        trap_on_error(self.scan(store, input, &start, end.as_deref(), limit))
     }
 
     fn prefix(
@@ -261,13 +195,15 @@ impl state::Host for Guest {
         start: Option<Vec<u8>>,
         limit: u32,
     ) -> wasmtime::Result<Page> {
-        let end = weir_model::record::after_prefix(&prefix);
-        trap(self.scan(store, input, &start.unwrap_or_default().max(prefix), end.as_deref(), limit))
+        let end = after_prefix(&prefix);
+        let start = start.unwrap_or_default().max(prefix);
+        trap_on_error(self.scan(store, input, &start, end.as_deref(), limit))
     }
 }
 
-impl emit::Host for Guest {
+impl emit::Host for GuestContext {
     fn open(&mut self, name: String) -> wasmtime::Result<Result<u32, String>> {
+        // Output 0 is the main output.
         Ok(find(&self.binding.config.outputs, &name, "output", "`outputs`").map(|index| index + 1))
     }
 
@@ -278,15 +214,15 @@ impl emit::Host for Guest {
         causes: Vec<u32>,
     ) -> wasmtime::Result<()> {
         let before = self.emitted.records.size();
-        trap(
-            self.collect(&records, outputs, causes)
+        trap_on_error(
+            self.collect_emitted(&records, outputs, causes)
                 .map_err(|error| anyhow!("the guest's emit is refused: {error}")),
         )?;
-        trap(self.meter.output(self.emitted.records.size() - before))
+        trap_on_error(self.meter.charge_output(self.emitted.records.size() - before))
     }
 }
 
-impl timers::Host for Guest {
+impl timers::Host for GuestContext {
     fn set(
         &mut self,
         input: u32,
@@ -294,7 +230,7 @@ impl timers::Host for Guest {
         key: Vec<u8>,
         time: Millis,
     ) -> wasmtime::Result<u32> {
-        trap(self.timer(input, kind, &key, time, true))
+        trap_on_error(self.timer(input, kind, &key, time, true))
     }
 
     fn cancel(
@@ -304,7 +240,7 @@ impl timers::Host for Guest {
         key: Vec<u8>,
         time: Millis,
     ) -> wasmtime::Result<u32> {
-        trap(self.timer(input, kind, &key, time, false))
+        trap_on_error(self.timer(input, kind, &key, time, false))
     }
 
     fn now(&mut self) -> wasmtime::Result<Millis> {
@@ -312,7 +248,7 @@ impl timers::Host for Guest {
     }
 }
 
-impl log::Host for Guest {
+impl log::Host for GuestContext {
     fn log(&mut self, level: log::Level, message: String) -> wasmtime::Result<()> {
         self.binding.journal.lock().log(level, &message);
         Ok(())
@@ -323,17 +259,17 @@ impl log::Host for Guest {
     }
 }
 
-impl metrics::Host for Guest {
+impl metrics::Host for GuestContext {
     fn count(&mut self, name: String, amount: u64) -> wasmtime::Result<()> {
-        trap(self.binding.journal.lock().measure(name, Metric::Counter(amount)))
+        trap_on_error(self.binding.journal.lock().update_metric(name, Metric::Counter(amount)))
     }
 
     fn gauge(&mut self, name: String, value: f64) -> wasmtime::Result<()> {
-        trap(self.binding.journal.lock().measure(name, Metric::Gauge(value)))
+        trap_on_error(self.binding.journal.lock().update_metric(name, Metric::Gauge(value)))
     }
 }
 
-impl config::Host for Guest {
+impl config::Host for GuestContext {
     fn json(&mut self) -> wasmtime::Result<String> {
         Ok(self.binding.config.json.clone())
     }

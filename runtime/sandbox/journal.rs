@@ -1,5 +1,5 @@
 //! A guest's log lines and metrics. They are held until their batch succeeds, so that a batch that
-//! is replayed says nothing twice.
+//! is retried logs and counts nothing twice.
 
 use anyhow::{Result, ensure};
 use indexmap::IndexMap;
@@ -9,12 +9,13 @@ pub use crate::bindings::weir::guest::log::Level;
 /// The `tracing` target of what guests log.
 pub const GUEST_TARGET: &str = "weir::guest";
 
-/// Begins each line of a backtrace that an SDK logs, since an exception leaves the host none.
-const FRAME: &str = "backtrace: ";
+/// An SDK logs an exception's backtrace with this before each line, since the host cannot see that backtrace.
+const FRAME_PREFIX: &str = "backtrace: ";
 
 const MAX_LINE_BYTES: usize = 4096;
 const MAX_LINES: usize = 1000;
 const MAX_METRICS: usize = 100;
+const MAX_METRIC_NAME_BYTES: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
 #[serde(untagged)]
@@ -35,13 +36,15 @@ impl Metric {
     }
 }
 
+/// The log lines and metric updates of the present batch.
 #[derive(Default)]
 pub struct Journal {
     lines: Vec<(Level, String)>,
-    dropped: u64,
+    /// How many lines came after the first `MAX_LINES`.
+    dropped_lines: u64,
     /// What was printed since the last line break.
-    unfinished: Vec<u8>,
-    /// Every name in use, with its update in this batch.
+    partial_line: Vec<u8>,
+    /// Every metric that the guest has used, with its update in this batch, if any.
     metrics: IndexMap<String, Option<Metric>>,
 }
 
@@ -50,15 +53,15 @@ impl Journal {
         if self.lines.len() < MAX_LINES {
             self.lines.push((level, printable(line)));
         } else {
-            self.dropped += 1;
+            self.dropped_lines += 1;
         }
     }
 
     /// Takes what a guest writes to stdout or stderr.
     pub(super) fn print(&mut self, bytes: &[u8]) {
         for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
-            let room = MAX_LINE_BYTES - self.unfinished.len();
-            self.unfinished.extend_from_slice(&piece[..piece.len().min(room)]);
+            let room = MAX_LINE_BYTES - self.partial_line.len();
+            self.partial_line.extend_from_slice(&piece[..piece.len().min(room)]);
             if piece.ends_with(b"\n") {
                 self.finish_line();
             }
@@ -66,15 +69,15 @@ impl Journal {
     }
 
     fn finish_line(&mut self) {
-        let line = std::mem::take(&mut self.unfinished);
+        let line = std::mem::take(&mut self.partial_line);
         self.log(Level::Info, String::from_utf8_lossy(&line).trim_end());
     }
 
-    pub(super) fn measure(&mut self, name: String, update: Metric) -> Result<()> {
+    pub(super) fn update_metric(&mut self, name: String, update: Metric) -> Result<()> {
         if !self.metrics.contains_key(&name) {
             let allowed = |c: char| c.is_ascii_alphanumeric() || c == '_';
             ensure!(
-                (1..=64).contains(&name.len()) && name.chars().all(allowed),
+                (1..=MAX_METRIC_NAME_BYTES).contains(&name.len()) && name.chars().all(allowed),
                 "`{name}` cannot name a metric: use 1 to 64 ASCII letters, digits or `_`"
             );
             ensure!(
@@ -82,21 +85,24 @@ impl Journal {
                 "a step may have at most {MAX_METRICS} metrics"
             );
         }
-        match self.metrics.entry(name).or_default() {
+        let pending = self.metrics.entry(name).or_default();
+        match pending {
             Some(metric) => metric.merge(update),
-            none => *none = Some(update),
+            None => *pending = Some(update),
         }
         Ok(())
     }
 
-    /// The held lines, in place of publishing them, and apart from those a failure's frames.
+    /// Takes the held lines without publishing them. Returns the ordinary lines, and the frames of any
+    /// backtrace.
     pub(super) fn take_lines_and_frames(&mut self) -> (Vec<String>, Vec<String>) {
-        if !self.unfinished.is_empty() {
+        if !self.partial_line.is_empty() {
             self.finish_line();
         }
-        let (mut lines, mut frames) = (Vec::new(), Vec::new());
+        let mut lines = Vec::new();
+        let mut frames = Vec::new();
         for (level, line) in self.lines.drain(..) {
-            match line.strip_prefix(FRAME) {
+            match line.strip_prefix(FRAME_PREFIX) {
                 Some(frame) if level == Level::Debug => frames.push(frame.to_owned()),
                 _ => lines.push(line),
             }
@@ -106,7 +112,7 @@ impl Journal {
 
     /// Writes the held lines to the log, and returns how many there were.
     pub fn publish_lines(&mut self, step: &str, partition: u32) -> u64 {
-        if !self.unfinished.is_empty() {
+        if !self.partial_line.is_empty() {
             self.finish_line();
         }
         let count = self.lines.len() as u64;
@@ -118,24 +124,29 @@ impl Journal {
                 Level::Error => tracing::error!(target: GUEST_TARGET, step, partition, "{line}"),
             }
         }
-        match std::mem::take(&mut self.dropped) {
-            0 => {}
-            dropped => tracing::warn!(target: GUEST_TARGET, step, partition,
-                            "dropped {dropped} log lines past {MAX_LINES} in one batch"
-            ),
+        let dropped = std::mem::take(&mut self.dropped_lines);
+        if dropped > 0 {
+            tracing::warn!(
+                target: GUEST_TARGET, step, partition,
+                "dropped {dropped} log lines past {MAX_LINES} in one batch"
+            );
         }
         count
     }
 
+    /// Takes the update of each metric that this batch has changed.
     pub fn take_metrics(&mut self) -> impl Iterator<Item = (&str, Metric)> {
         self.metrics.iter_mut().filter_map(|(name, update)| Some((name.as_str(), update.take()?)))
     }
 
+    /// Forgets the lines and metric updates of a batch that has failed.
     pub fn discard(&mut self) {
         self.lines.clear();
-        self.unfinished.clear();
-        self.dropped = 0;
-        self.take_metrics().for_each(drop);
+        self.partial_line.clear();
+        self.dropped_lines = 0;
+        for update in self.metrics.values_mut() {
+            *update = None;
+        }
     }
 }
 

@@ -1,47 +1,58 @@
-//! Byte strings in one buffer, as aggregators and scalar functions take and give them.
+//! Byte strings in one buffer, as aggregators, scalar functions and migrations take and return them.
 
 use anyhow::{Result, ensure};
 
-pub use crate::bindings::exports::weir::guest::aggregator::Operation;
 use weir_model::record::check_size;
 
 use crate::bindings::weir::guest::types;
 
+pub use crate::bindings::exports::weir::guest::aggregator::Operation;
+
+/// A list of byte strings that lie back to back.
 #[derive(Default)]
 pub struct Strings {
     bytes: Vec<u8>,
+    /// Where each string ends in `bytes`.
     ends: Vec<usize>,
 }
 
-/// For an aggregator. Each step is an operation, the accumulator that it is done to, and an operand.
+/// The arguments of one call to an aggregator.
 #[derive(Default)]
+#[deprecated(note = "rename: AggregatorWork")]
 pub struct Work {
     pub accumulators: Strings,
     pub values: Strings,
+    /// What to do, in order. Each item is an operation, the index of the accumulator that it is applied to,
+    /// and the index of its operand: a value, or for a merge another accumulator.
     pub steps: Vec<(Operation, u32, u32)>,
 }
 
 impl Strings {
-    /// Returns its number.
+    /// Appends a string, and returns its index.
+    #[inline]
     pub fn push(&mut self, string: &[u8]) -> u32 {
         self.bytes.extend_from_slice(string);
         self.ends.push(self.bytes.len());
         self.ends.len() as u32 - 1
     }
 
-    pub fn get(&self, number: u32) -> &[u8] {
-        let number = number as usize;
-        &self.bytes[number.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[number]]
+    #[inline]
+    pub fn get(&self, index: u32) -> &[u8] {
+        let index = index as usize;
+        let start = if index == 0 { 0 } else { self.ends[index - 1] };
+        &self.bytes[start..self.ends[index]]
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &[u8]> {
-        (0..self.ends.len() as u32).map(|number| self.get(number))
+        (0..self.ends.len() as u32).map(|index| self.get(index))
     }
 
+    #[inline]
     pub(super) fn size(&self) -> usize {
         self.bytes.len()
     }
 
+    #[inline]
     pub(super) fn count(&self) -> usize {
         self.ends.len()
     }
@@ -51,11 +62,13 @@ impl Strings {
         types::Strings { lengths, bytes: self.bytes }
     }
 
-    /// Takes what a guest gave, trusting nothing in it.
-    pub(super) fn checked(packed: types::Strings, what: &str, count: usize) -> Result<Self> {
+    /// Checks and takes the strings that a guest returned. There must be `count` of them. Errors call each
+    /// string a `what`.
+    pub(super) fn from_guest(packed: types::Strings, what: &str, count: usize) -> Result<Self> {
         let given = packed.lengths.len();
         ensure!(given == count, "the guest gave {given} of {count} {what}s");
-        let (mut ends, mut end) = (Vec::with_capacity(count), 0);
+        let mut ends = Vec::with_capacity(count);
+        let mut end = 0;
         for length in packed.lengths {
             check_size(what, length as usize)?;
             end += length as usize;
@@ -70,9 +83,11 @@ impl Strings {
 }
 
 impl<'a> FromIterator<&'a [u8]> for Strings {
-    fn from_iter<I: IntoIterator<Item = &'a [u8]>>(all: I) -> Self {
+    fn from_iter<I: IntoIterator<Item = &'a [u8]>>(items: I) -> Self {
         let mut strings = Self::default();
-        all.into_iter().for_each(|string| _ = strings.push(string));
+        for string in items {
+            strings.push(string);
+        }
         strings
     }
 }

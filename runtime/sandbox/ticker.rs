@@ -1,4 +1,4 @@
-//! Moves wasmtime's epoch, which is what interrupts guests. It sleeps while none is running.
+//! A thread that advances wasmtime's epoch, which is what interrupts guests. It parks while no guest runs.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
@@ -7,48 +7,55 @@ use std::time::Duration;
 
 use wasmtime::Engine;
 
+/// How often a running guest is interrupted.
 pub const TICK: Duration = Duration::from_millis(5);
 
 pub struct Ticker {
-    counts: Arc<Counts>,
+    activity: Arc<Activity>,
     thread: Thread,
 }
 
 #[derive(Default)]
-struct Counts {
+struct Activity {
+    /// How many guests are running.
     running: AtomicUsize,
     /// Whether any guest has begun since the last tick. Under load this keeps the thread from
     /// parking between calls, so that no call pays to wake it.
-    begun: AtomicBool,
+    has_begun: AtomicBool,
 }
 
-/// Keeps the epoch moving for as long as it is held.
-pub struct Running<'a>(&'a Counts);
+/// Keeps the epoch advancing for as long as it is held.
+pub struct TickGuard<'a>(&'a Activity);
 
 impl Ticker {
     pub fn start(engine: Engine) -> std::io::Result<Arc<Self>> {
-        let counts = Arc::new(Counts::default());
-        let watched = Arc::downgrade(&counts);
+        let activity = Arc::new(Activity::default());
+        let watched = Arc::downgrade(&activity);
         let thread = thread::Builder::new()
             .name("weir-epoch".into())
             .spawn(move || tick(&engine, &watched))?;
-        Ok(Arc::new(Self { counts, thread: thread.thread().clone() }))
+        Ok(Arc::new(Self { activity, thread: thread.thread().clone() }))
     }
 
-    pub fn run(&self) -> Running<'_> {
-        self.counts.running.fetch_add(1, SeqCst);
-        if !self.counts.begun.swap(true, SeqCst) {
+    pub fn keep_ticking(&self) -> TickGuard<'_> {
+        self.activity.running.fetch_add(1, SeqCst);
+        if !self.activity.has_begun.swap(true, SeqCst) {
             self.thread.unpark();
         }
-        Running(&self.counts)
+        TickGuard(&self.activity)
     }
 }
 
-fn tick(engine: &Engine, counts: &Weak<Counts>) {
-    let busy =
-        |counts: Arc<Counts>| counts.begun.swap(false, SeqCst) || counts.running.load(SeqCst) > 0;
-    while let Some(busy) = counts.upgrade().map(busy) {
-        if busy {
+fn tick(engine: &Engine, activity: &Weak<Activity>) {
+    loop {
+        // The thread holds no strong reference while it sleeps, so that dropping the ticker ends it.
+        let is_busy = match activity.upgrade() {
+            Some(activity) => {
+                activity.has_begun.swap(false, SeqCst) || activity.running.load(SeqCst) > 0
+            }
+            None => return,
+        };
+        if is_busy {
             thread::sleep(TICK);
             engine.increment_epoch();
         } else {
@@ -57,7 +64,7 @@ fn tick(engine: &Engine, counts: &Weak<Counts>) {
     }
 }
 
-impl Drop for Running<'_> {
+impl Drop for TickGuard<'_> {
     fn drop(&mut self) {
         self.0.running.fetch_sub(1, SeqCst);
     }
@@ -65,8 +72,8 @@ impl Drop for Running<'_> {
 
 impl Drop for Ticker {
     fn drop(&mut self) {
-        // The thread ends when it wakes to find the counts gone.
-        self.counts = Arc::default();
+        // The thread ends when it wakes to find its `Activity` gone.
+        self.activity = Arc::default();
         self.thread.unpark();
     }
 }

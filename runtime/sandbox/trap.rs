@@ -7,6 +7,9 @@ use weir_model::quota::OverQuota;
 
 use crate::journal::printable;
 
+/// How many of the guest's functions a message names.
+const FRAMES_IN_MESSAGE: usize = 3;
+
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Trapped {
@@ -15,8 +18,8 @@ pub struct Trapped {
     pub frames: Vec<String>,
 }
 
-/// Puts a trap in one line. One that the host raised already says why; for the others, the
-/// guest's innermost functions are the only clue.
+/// Puts a trap in one line. A trap that the host raised already says why. For any other trap, the guest's
+/// innermost functions are the only clue.
 pub fn explain(error: wasmtime::Error) -> Error {
     if let Some(&over) = error.downcast_ref::<OverQuota>() {
         return over.into();
@@ -25,7 +28,7 @@ pub fn explain(error: wasmtime::Error) -> Error {
     let mut names = Vec::from_iter(frames.iter().filter_map(|frame| frame.func_name()));
     names.dedup();
     let frames = Vec::from_iter(
-        names.iter().map(|it| printable(&format!("{:#}", rustc_demangle::demangle(it)))),
+        names.iter().map(|name| printable(&format!("{:#}", rustc_demangle::demangle(name)))),
     );
     let message = match (error.downcast_ref(), error.downcast_ref::<Trap>()) {
         (Some(wasmtime_wasi::I32Exit(status)), _) => {
@@ -33,7 +36,10 @@ pub fn explain(error: wasmtime::Error) -> Error {
         }
         (_, Some(trap)) if frames.is_empty() => trap.to_string(),
         (_, Some(trap)) => {
-            format!("{trap} in {}", frames[..frames.len().min(3)].join(", called by "))
+            format!(
+                "{trap} in {}",
+                frames[..frames.len().min(FRAMES_IN_MESSAGE)].join(", called by ")
+            )
         }
         _ => error.root_cause().to_string(),
     };

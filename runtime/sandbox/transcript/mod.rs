@@ -1,23 +1,27 @@
-//! All that an instance was told, from its start to its failure: enough to run it again anywhere.
+//! A transcript is all that an instance was given, from its start to its failure. That is enough to run the
+//! failure again anywhere.
+//!
+//! This file has the stored format. `recorder.rs` makes a transcript, and `replay.rs` runs one.
 
-mod notes;
+mod recorder;
 mod replay;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
-pub(super) use notes::Notes;
-pub use replay::Replay;
 use weir_model::guest::{Limits, StepConfig};
 use weir_model::record::Batch;
 use weir_model::record::time::Millis;
 
-use crate::guest_env::Seed;
-use crate::imports::TimerKind;
-use crate::instance::Inputs;
+use crate::host::TimerKind;
+use crate::inputs::Inputs;
+use crate::seed::Seed;
 use crate::strings::{Operation, Strings, Work};
 
-/// It is a stored format, in capsules and in scenarios.
+pub(super) use self::recorder::TranscriptRecorder;
+pub use self::replay::Replay;
+
+/// One instance's calls, and the host's answers to it. This format is stored in capsules and scenarios.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Transcript {
     pub function: String,
@@ -29,65 +33,72 @@ pub struct Transcript {
     #[serde(with = "hex")]
     seed: Seed,
     calls: Vec<Call>,
-    /// The entries that it read before it had written them.
-    state: Vec<Entry>,
-    scans: Vec<Scan>,
-    /// What the host answered each time that it set or cancelled a timer.
+    /// The entries that the guest read before it had written them.
+    state: Vec<StoreEntry>,
+    scans: Vec<RecordedScan>,
+    /// What the host answered each time that the guest set or cancelled a timer.
     timers: Vec<usize>,
-    /// A write that the host would not take.
-    refused: Option<(Entry, String)>,
+    /// The guest's last write, if the host refused it, with the host's reason.
+    refused: Option<(StoreEntry, String)>,
+    /// The error with which the instance failed.
     pub error: String,
 }
 
+/// One call into the guest.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Call {
-    Records(Vec<Input>),
-    EventTimers(Vec<Input>),
-    ProcessingTimers(Vec<Input>),
-    Fold { accumulators: Vec<Bytes>, values: Vec<Bytes>, steps: Vec<Step> },
+    Records(Vec<RecordedInput>),
+    EventTimers(Vec<RecordedInput>),
+    ProcessingTimers(Vec<RecordedInput>),
+    Fold { accumulators: Vec<Bytes>, values: Vec<Bytes>, steps: Vec<FoldOperation> },
     Evaluate(Bytes),
 }
 
+/// An item of [`AggregatorWork::steps`](crate::AggregatorWork::steps).
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Step(#[serde(with = "crate::bindings::Spelled")] Operation, u32, u32);
+pub(super) struct FoldOperation(
+    #[serde(with = "crate::bindings::OperationDef")] Operation,
+    u32,
+    u32,
+);
 
+/// A record or a timer that a processor was given.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Input {
+pub(super) struct RecordedInput {
     key: Option<Bytes>,
     value: Option<Bytes>,
     headers: Vec<(Bytes, Option<Bytes>)>,
     timestamp: Millis,
-    /// The step's event time.
     #[serde(rename = "clock")]
     watermark: Millis,
     source: u32,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Entry {
+pub struct StoreEntry {
     pub store: String,
     pub key: Bytes,
     pub value: Option<Bytes>,
 }
 
-/// A range whose entries are all in the transcript, as far as `next`.
+/// A range of keys that the guest scanned. The transcript has all the range's entries, as far as `next`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-struct Scan {
+struct RecordedScan {
     store: String,
     start: Bytes,
     end: Option<Bytes>,
     next: Option<Bytes>,
 }
 
-/// Written as text wherever it is that.
+/// Bytes that are stored as text if they are UTF-8, and otherwise as base64.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "Spelling", into = "Spelling")]
+#[serde(try_from = "EncodedBytes", into = "EncodedBytes")]
 pub struct Bytes(pub Vec<u8>);
 
 #[derive(Serialize, Deserialize)]
 #[serde(untagged, expecting = "text, or {\"base64\": text}")]
-enum Spelling {
+enum EncodedBytes {
     Text(String),
     Other { base64: String },
 }
@@ -96,35 +107,37 @@ impl Call {
     pub fn process(timers: Option<TimerKind>, inputs: &Inputs<'_>) -> anyhow::Result<Self> {
         let mut records = Batch::default();
         records.extend_checked(inputs.records)?;
-        let all = records.iter().zip(inputs.watermarks).zip(inputs.sources);
-        let all =
-            Vec::from_iter(all.map(|((record, &watermark), &source)| {
-                Input {
-                    key: record.key.map(Bytes::from),
-                    value: record.value.map(Bytes::from),
-                    headers: record
-                        .headers
-                        .iter()
-                        .map(|(name, it)| (name.into(), it.map(Bytes::from)))
-                        .collect(),
-                    timestamp: record.timestamp,
-                    watermark,
-                    source,
-                }
-            }));
+        let mut recorded = Vec::new();
+        for ((record, &watermark), &source) in
+            records.iter().zip(inputs.watermarks).zip(inputs.sources)
+        {
+            let headers =
+                record.headers.iter().map(|(name, value)| (name.into(), value.map(Bytes::from)));
+            recorded.push(RecordedInput {
+                key: record.key.map(Bytes::from),
+                value: record.value.map(Bytes::from),
+                headers: headers.collect(),
+                timestamp: record.timestamp,
+                watermark,
+                source,
+            });
+        }
         Ok(match timers {
-            None => Self::Records(all),
-            Some(TimerKind::EventTime) => Self::EventTimers(all),
-            Some(TimerKind::ProcessingTime) => Self::ProcessingTimers(all),
+            None => Self::Records(recorded),
+            Some(TimerKind::EventTime) => Self::EventTimers(recorded),
+            Some(TimerKind::ProcessingTime) => Self::ProcessingTimers(recorded),
         })
     }
 
     pub fn fold(Work { accumulators, values, steps }: &Work) -> Self {
-        let all = |strings: &Strings| strings.iter().map(Bytes::from).collect();
+        let copy = |strings: &Strings| strings.iter().map(Bytes::from).collect();
         Self::Fold {
-            accumulators: all(accumulators),
-            values: all(values),
-            steps: steps.iter().map(|it| Step(it.0, it.1, it.2)).collect(),
+            accumulators: copy(accumulators),
+            values: copy(values),
+            steps: steps
+                .iter()
+                .map(|&(operation, target, operand)| FoldOperation(operation, target, operand))
+                .collect(),
         }
     }
 }
@@ -135,31 +148,22 @@ impl From<&[u8]> for Bytes {
     }
 }
 
-impl From<Bytes> for Spelling {
+impl From<Bytes> for EncodedBytes {
     fn from(Bytes(bytes): Bytes) -> Self {
-        String::from_utf8(bytes).map_or_else(
-            |it| Self::Other { base64: BASE64_STANDARD.encode(it.as_bytes()) },
-            Self::Text,
-        )
-    }
-}
-
-impl TryFrom<Spelling> for Bytes {
-    type Error = base64::DecodeError;
-
-    fn try_from(spelling: Spelling) -> Result<Self, Self::Error> {
-        match spelling {
-            Spelling::Text(text) => Ok(Self(text.into())),
-            Spelling::Other { base64 } => BASE64_STANDARD.decode(base64).map(Self),
+        match String::from_utf8(bytes) {
+            Ok(text) => Self::Text(text),
+            Err(error) => Self::Other { base64: BASE64_STANDARD.encode(error.as_bytes()) },
         }
     }
 }
 
-/// The keys and values of a page, in order.
-fn entries(page: &crate::Page) -> impl Iterator<Item = [&[u8]; 2]> {
-    let mut rest = &page.bytes[..];
-    let (pairs, _) = page.lengths.as_chunks::<2>();
-    pairs
-        .iter()
-        .map(move |pair| pair.map(|length| rest.split_off(..length as usize).unwrap_or_default()))
+impl TryFrom<EncodedBytes> for Bytes {
+    type Error = base64::DecodeError;
+
+    fn try_from(encoded: EncodedBytes) -> Result<Self, Self::Error> {
+        match encoded {
+            EncodedBytes::Text(text) => Ok(Self(text.into())),
+            EncodedBytes::Other { base64 } => BASE64_STANDARD.decode(base64).map(Self),
+        }
+    }
 }

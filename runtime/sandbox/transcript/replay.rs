@@ -10,47 +10,58 @@ use weir_model::guest::StepConfig;
 use weir_model::record::time::Millis;
 use weir_model::record::{Batch, HeadersBuf, Record};
 
-use super::{Bytes, Call, Entry, Input, Scan, Transcript};
+use super::{Bytes, Call, FoldOperation, RecordedInput, RecordedScan, StoreEntry, Transcript};
+use crate::component::Component;
+use crate::host::{Host, Page, TimerKind};
+use crate::inputs::Inputs;
+use crate::instance::Instance;
+use crate::instance_binding::Binding;
+use crate::strings::{Strings, Work};
 use crate::trap::Trapped;
-use crate::{Binding, Component, Host, Inputs, Instance, Page, TimerKind, Work};
 
-/// What came of running one.
+/// What came of running a transcript.
 #[derive(Default)]
+#[deprecated(note = "rename: ReplayOutcome")]
 pub struct Replay {
-    /// Each with the step's name, or `STEP.OUTPUT`. A function's or an aggregator's result is a value.
+    /// Each record that was emitted, with the name of its output: the step's name, or `STEP.OUTPUT`. The
+    /// result of a scalar function or an aggregator appears as a record's value.
     pub outputs: Vec<(String, Batch)>,
     /// The last value that each entry was given.
-    pub writes: Vec<Entry>,
-    /// The store and key of each entry that the guest asked for, and the transcript lacks.
-    pub unknown: BTreeSet<(String, Vec<u8>)>,
+    pub writes: Vec<StoreEntry>,
+    /// The store and key of each entry that the guest asked for, but that the transcript lacks.
+    pub unknown: BTreeSet<StoreKey>,
+    /// What the guest logged.
     pub lines: Vec<String>,
     pub error: Option<Error>,
     /// The guest's frames, innermost first, if it trapped or its SDK named them.
     pub backtrace: Vec<String>,
 }
 
-type Entries = BTreeMap<(String, Vec<u8>), Option<Vec<u8>>>;
+/// A store's name, and a key in that store.
+type StoreKey = (String, Vec<u8>);
 
-/// The state that a transcript knows of, with what has been written over it.
-struct Remembered {
+type Entries = BTreeMap<StoreKey, Option<Vec<u8>>>;
+
+/// Answers a guest from the state in a transcript, with the guest's own writes on top.
+struct ReplayHost {
     stores: Vec<String>,
     entries: Entries,
     written: Entries,
-    scans: Vec<Scan>,
+    scans: Vec<RecordedScan>,
     timers: VecDeque<usize>,
-    refused: Option<(Entry, String)>,
-    unknown: BTreeSet<(String, Vec<u8>)>,
+    refused: Option<(StoreEntry, String)>,
+    unknown: BTreeSet<StoreKey>,
 }
 
 impl Transcript {
-    /// An error is one that keeps the guest from starting. The guest's own is in the replay.
+    /// Fails if the transcript cannot be run at all. An error in one of the guest's calls is in the outcome.
     pub fn replay(&self, component: &Component) -> Result<Replay> {
         ensure!(!self.calls.is_empty(), "it has no `calls`, so there is nothing to run");
-        let function = component.functions().iter().find(|it| it.name == self.function);
+        let function = component.functions().iter().find(|function| function.name == self.function);
         let function = function
             .with_context(|| format!("the component has no function {:?}", self.function))?;
         let config = StepConfig { has_timers: function.has("timers"), ..self.config.clone() };
-        let host = Arc::new(Mutex::new(Remembered::new(self)));
+        let host = Arc::new(Mutex::new(ReplayHost::new(self)));
         let binding = Binding {
             config: config.into(),
             partition: self.partition,
@@ -59,31 +70,37 @@ impl Transcript {
             ..Binding::default()
         };
         binding.env.begin_batch(self.now, false);
-        let (journal, mut replay) = (binding.journal.clone(), Replay::default());
-        let mut instance = Instance::seeded(component, &self.function, binding, self.seed)?;
+        let journal = binding.journal.clone();
+        let mut replay = Replay::default();
+        let mut instance = Instance::with_seed(component, &self.function, binding, self.seed)?;
         instance.begin_batch();
-        replay.error = self
-            .calls
-            .iter()
-            .try_for_each(|call| self.make(call, &mut instance, &mut replay))
-            .err();
+        for call in &self.calls {
+            if let Err(error) = self.replay_call(call, &mut instance, &mut replay) {
+                replay.error = Some(error);
+                break;
+            }
+        }
         (replay.lines, replay.backtrace) = journal.lock().take_lines_and_frames();
         if let Some(trapped) = replay.error.as_ref().and_then(Error::downcast_ref::<Trapped>)
             && replay.backtrace.is_empty()
         {
             replay.backtrace.clone_from(&trapped.frames);
         }
-        let Remembered { written, unknown, .. } = &mut *host.lock();
+        let ReplayHost { written, unknown, .. } = &mut *host.lock();
         let writes = std::mem::take(written).into_iter();
         replay.writes = writes
-            .map(|((store, key), it)| Entry { store, key: Bytes(key), value: it.map(Bytes) })
+            .map(|((store, key), value)| StoreEntry {
+                store,
+                key: Bytes(key),
+                value: value.map(Bytes),
+            })
             .collect();
         replay.unknown = std::mem::take(unknown);
         Ok(replay)
     }
 
-    fn make(&self, call: &Call, instance: &mut Instance, replay: &mut Replay) -> Result<()> {
-        let mut result = |value: &[u8]| {
+    fn replay_call(&self, call: &Call, instance: &mut Instance, replay: &mut Replay) -> Result<()> {
+        let mut add_result = |value: &[u8]| {
             let record = Record { value: Some(value), ..Record::default() };
             replay.outputs.push((self.config.step.clone(), Batch::from_iter([record])));
         };
@@ -92,22 +109,27 @@ impl Transcript {
             Call::EventTimers(inputs) => (Some(TimerKind::EventTime), inputs),
             Call::ProcessingTimers(inputs) => (Some(TimerKind::ProcessingTime), inputs),
             Call::Evaluate(value) => {
-                return instance.evaluate(&value.0).map(|it| result(it.as_bytes()));
+                add_result(instance.evaluate(&value.0)?.as_bytes());
+                return Ok(());
             }
             Call::Fold { accumulators, values, steps } => {
-                let [accumulators, values] =
-                    [accumulators, values].map(|all| all.iter().map(|it| &*it.0).collect());
+                let steps = steps
+                    .iter()
+                    .map(|&FoldOperation(operation, target, operand)| (operation, target, operand));
                 let (_, results) = instance.fold(Work {
-                    accumulators,
-                    values,
-                    steps: steps.iter().map(|it| (it.0, it.1, it.2)).collect(),
+                    accumulators: to_strings(accumulators),
+                    values: to_strings(values),
+                    steps: steps.collect(),
                 })?;
-                results.iter().for_each(result);
+                for result in results.iter() {
+                    add_result(result);
+                }
                 return Ok(());
             }
         };
-        let (records, (watermarks, sources)): (_, (Vec<_>, Vec<_>)) =
-            (batch(inputs), inputs.iter().map(|it| (it.watermark, it.source)).unzip());
+        let records = to_batch(inputs);
+        let watermarks = Vec::from_iter(inputs.iter().map(|input| input.watermark));
+        let sources = Vec::from_iter(inputs.iter().map(|input| input.source));
         let mut done = 0;
         while done < records.len() {
             let inputs = Inputs {
@@ -120,9 +142,10 @@ impl Transcript {
             done += handled;
             for (record, &output) in emitted.records.iter().zip(&emitted.outputs) {
                 let StepConfig { step, outputs, .. } = &self.config;
-                let name = output
-                    .checked_sub(1)
-                    .map_or(step.clone(), |it| format!("{step}.{}", outputs[it as usize]));
+                let name = match output {
+                    0 => step.clone(),
+                    named => format!("{step}.{}", outputs[named as usize - 1]),
+                };
                 replay.outputs.push((name, Batch::from_iter([record])));
             }
         }
@@ -130,18 +153,24 @@ impl Transcript {
     }
 }
 
-fn bytes(part: &Option<Bytes>) -> Option<&[u8]> {
-    part.as_ref().map(|it| &it.0[..])
+fn as_slice(part: &Option<Bytes>) -> Option<&[u8]> {
+    part.as_ref().map(|bytes| &bytes.0[..])
 }
 
-fn batch(inputs: &[Input]) -> Batch {
+fn to_strings(items: &[Bytes]) -> Strings {
+    items.iter().map(|bytes| &bytes.0[..]).collect()
+}
+
+fn to_batch(inputs: &[RecordedInput]) -> Batch {
     let mut records = Batch::default();
-    for Input { key, value, headers: all, timestamp, .. } in inputs {
+    for RecordedInput { key, value, headers: recorded_headers, timestamp, .. } in inputs {
         let mut headers = HeadersBuf::default();
-        all.iter().for_each(|(name, value)| headers.push(&name.0, bytes(value)));
+        for (name, value) in recorded_headers {
+            headers.push(&name.0, as_slice(value));
+        }
         records.push(Record {
-            key: bytes(key),
-            value: bytes(value),
+            key: as_slice(key),
+            value: as_slice(value),
             headers: headers.headers(),
             timestamp: *timestamp,
         });
@@ -149,10 +178,12 @@ fn batch(inputs: &[Input]) -> Batch {
     records
 }
 
-impl Remembered {
+impl ReplayHost {
     fn new(transcript: &Transcript) -> Self {
         let Transcript { config, state, scans, timers, refused, .. } = transcript.clone();
-        let entries = state.into_iter().map(|it| ((it.store, it.key.0), it.value.map(|it| it.0)));
+        let entries = state
+            .into_iter()
+            .map(|StoreEntry { store, key, value }| ((store, key.0), value.map(|value| value.0)));
         Self {
             stores: config.stores,
             entries: entries.collect(),
@@ -164,39 +195,43 @@ impl Remembered {
         }
     }
 
-    /// The scan that went furthest, of those that passed a key.
-    fn scan_over(&self, (store, key): &(String, Vec<u8>)) -> Option<&Scan> {
-        let passed = self.scans.iter().filter(|it| it.store == *store && it.start.0 <= *key);
-        let passed = passed.filter(|it| it.reach().is_none_or(|reach| &key[..] < reach));
-        passed.max_by_key(|it| (it.reach().is_none(), it.reach()))
+    /// Of the recorded scans that cover a key, the scan that went furthest.
+    fn covering_scan(&self, (store, key): &StoreKey) -> Option<&RecordedScan> {
+        self.scans
+            .iter()
+            .filter(|scan| scan.store == *store && scan.start.0 <= *key)
+            .filter(|scan| scan.covered_to().is_none_or(|covered_to| &key[..] < covered_to))
+            .max_by_key(|scan| (scan.covered_to().is_none(), scan.covered_to()))
     }
 }
 
-impl Scan {
-    fn reach(&self) -> Option<&[u8]> {
-        bytes(&self.next).or(bytes(&self.end))
+impl RecordedScan {
+    /// The first key that the scan did not cover, or `None` if it went to the end of its store.
+    fn covered_to(&self) -> Option<&[u8]> {
+        as_slice(&self.next).or(as_slice(&self.end))
     }
 }
 
-impl Host for Remembered {
+impl Host for ReplayHost {
     fn get(&mut self, store: usize, _: usize, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        let place = (self.stores[store].clone(), key.to_vec());
-        let found = self.entries.get(&place).cloned();
-        if found.is_none() && self.scan_over(&place).is_none() {
-            self.unknown.insert(place);
+        let store_key = (self.stores[store].clone(), key.to_vec());
+        let found = self.entries.get(&store_key).cloned();
+        if found.is_none() && self.covering_scan(&store_key).is_none() {
+            self.unknown.insert(store_key);
         }
         Ok(found.flatten())
     }
 
     fn write(&mut self, store: usize, _: usize, key: &[u8], value: Option<&[u8]>) -> Result<()> {
-        let place = (self.stores[store].clone(), key.to_vec());
+        let store_key = (self.stores[store].clone(), key.to_vec());
         if let Some((entry, why)) = &self.refused
-            && (&entry.store, &entry.key.0, bytes(&entry.value)) == (&place.0, &place.1, value)
+            && (&entry.store, &entry.key.0, as_slice(&entry.value))
+                == (&store_key.0, &store_key.1, value)
         {
             bail!("{why}");
         }
-        self.entries.insert(place.clone(), value.map(Vec::from));
-        self.written.insert(place, value.map(Vec::from));
+        self.entries.insert(store_key.clone(), value.map(Vec::from));
+        self.written.insert(store_key, value.map(Vec::from));
         Ok(())
     }
 
@@ -210,24 +245,27 @@ impl Host for Remembered {
     ) -> Result<Page> {
         let from = (self.stores[store].clone(), start.to_vec());
         let is_within = |key: &[u8]| end.is_none_or(|end| key < end);
-        let scan = self.scan_over(&from);
-        let next = scan.and_then(|it| bytes(&it.next)).filter(|it| is_within(it));
+        let scan = self.covering_scan(&from);
+        let next = scan.and_then(|scan| as_slice(&scan.next)).filter(|next| is_within(next));
         let mut page = Page { bytes: Vec::new(), lengths: Vec::new(), next: next.map(Vec::from) };
         let is_known = scan.is_some() || !is_within(start);
-        let all = self.entries.range(&from..).take_while(|((store, key), _)| {
+        let in_range = self.entries.range(&from..).take_while(|((store, key), _)| {
             *store == from.0 && is_within(key) && next.is_none_or(|next| &key[..] < next)
         });
-        for (key, value) in all.filter_map(|((_, key), value)| Some((key, value.as_ref()?))) {
+        for (key, value) in in_range.filter_map(|((_, key), value)| Some((key, value.as_ref()?))) {
             if page.lengths.len() / 2 == limit {
                 page.next = Some(key.clone());
                 break;
             }
             page.push(key, value);
         }
-        self.unknown.extend((!is_known).then_some(from));
+        if !is_known {
+            self.unknown.insert(from);
+        }
         Ok(page)
     }
 
+    /// Repeats the recorded answers. Once they run out, the guest may handle all its inputs.
     fn timer(&mut self, _: usize, _: TimerKind, _: &[u8], _: Millis, _: bool) -> Result<usize> {
         Ok(self.timers.pop_front().unwrap_or(usize::MAX))
     }

@@ -1,85 +1,44 @@
-//! What a guest may use, and the meter that holds it to that.
+//! Holds one instance to its limits on time, memory and output, and charges its tenant for memory.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
-use rustix::time::{ClockId, clock_gettime};
 use wasmtime::ResourceLimiter;
 
 use weir_model::guest::Limits;
-use weir_model::quota::{Account, Reservation};
+use weir_model::quota::Reservation;
 
 use crate::ticker::TICK;
+use crate::usage::{Usage, thread_cpu};
 
 /// What each of a guest's memories costs its tenant, however small it is: address space is finite.
 const MEMORY_OVERHEAD: u64 = 512 << 10;
 
+// The most core instances, tables and memories that one component may have. Each memory reserves gigabytes
+// of address space, however small it is.
+const MAX_INSTANCES: usize = 200;
+const MAX_TABLES: usize = 32;
+const MAX_MEMORIES: usize = 8;
+
 /// Called on the guest's thread at each tick of a long call. It may block to slow the guest down.
 pub type Throttle = Arc<dyn Fn() + Send + Sync>;
-
-/// What the instances that share it have used, together.
-#[derive(Default)]
-pub struct Usage {
-    account: Arc<Account>,
-    cpu_nanos: AtomicU64,
-    memory: AtomicUsize,
-}
-
-impl Usage {
-    pub fn new(account: Arc<Account>) -> Self {
-        Self { account, ..Self::default() }
-    }
-
-    /// In their calls, the host's work for them included.
-    pub fn cpu(&self) -> Duration {
-        Duration::from_nanos(self.cpu_nanos.load(Relaxed))
-    }
-
-    /// At present.
-    pub fn memory(&self) -> usize {
-        self.memory.load(Relaxed)
-    }
-
-    pub(super) fn time<T>(&self, call: impl FnOnce() -> T) -> T {
-        self.time_as(1, call)
-    }
-
-    /// For the `nth` of many calls that may be shorter than a reading of the clock. After the first few,
-    /// one stands for several.
-    pub(super) fn sample<T>(&self, nth: u32, call: impl FnOnce() -> T) -> T {
-        const STRIDE: u32 = 31;
-        match nth {
-            ..=STRIDE => self.time(call),
-            _ if nth.is_multiple_of(STRIDE) => self.time_as(STRIDE, call),
-            _ => call(),
-        }
-    }
-
-    fn time_as<T>(&self, calls: u32, call: impl FnOnce() -> T) -> T {
-        let (began, returned) = (thread_cpu(), call());
-        let took = thread_cpu().saturating_sub(began) * calls;
-        self.cpu_nanos.fetch_add(took.as_nanos() as u64, Relaxed);
-        returned
-    }
-}
-
-pub fn thread_cpu() -> Duration {
-    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
-}
 
 pub(super) struct Meter {
     limits: Limits,
     usage: Arc<Usage>,
     throttle: Option<Throttle>,
+    /// The bytes of all the instance's memories and tables.
     memory: usize,
+    /// The bytes that the guest has emitted and stored in this batch.
     output: usize,
-    /// What its tenant is charged for each of those.
-    charged: [Reservation; 2],
+    /// What the tenant is charged for `memory`, and for `output`.
+    memory_charge: Reservation,
+    output_charge: Reservation,
+    /// How long the guest has asked to sleep in this batch.
     slept: Duration,
-    /// The thread's CPU time at the batch's first tick. Most batches end before one.
+    /// The thread's CPU time at the batch's first tick. Most batches end before any tick.
     first_tick: Option<Duration>,
 }
 
@@ -87,7 +46,8 @@ impl Meter {
     pub fn new(limits: Limits, usage: Arc<Usage>, throttle: Option<Throttle>) -> Self {
         Self {
             limits,
-            charged: [(); 2].map(|()| Reservation::new(usage.account.clone())),
+            memory_charge: Reservation::new(usage.account.clone()),
+            output_charge: Reservation::new(usage.account.clone()),
             usage,
             throttle,
             memory: 0,
@@ -97,57 +57,66 @@ impl Meter {
         }
     }
 
-    /// Renews the budgets.
+    /// Renews the budgets for time and output.
     pub fn begin_batch(&mut self) {
-        (self.output, self.slept, self.first_tick) = (0, Duration::ZERO, None);
+        self.output = 0;
+        self.slept = Duration::ZERO;
+        self.first_tick = None;
     }
 
     pub fn memory(&self) -> usize {
         self.memory
     }
 
-    /// Whether memory has grown most of the way from `baseline` to the limit.
+    /// Whether memory has grown three quarters of the way from `baseline` to the limit.
+    #[inline]
     pub fn is_near_memory_limit(&self, baseline: usize) -> bool {
         self.memory - baseline > (self.limits.memory - baseline) / 4 * 3
     }
 
+    /// Called at each tick while the guest runs. Fails if the guest is out of time, and throttles a long
+    /// call.
     pub fn tick(&mut self) -> Result<()> {
         let now = thread_cpu();
         let spent = now.saturating_sub(*self.first_tick.get_or_insert(now));
         self.check_time(spent, "ran", "look for an endless loop")?;
-        if let Some(throttle) = self.throttle.as_ref().filter(|_| spent > TICK) {
+        if spent > TICK
+            && let Some(throttle) = &self.throttle
+        {
             throttle();
         }
         Ok(())
     }
 
+    /// Counts a sleep against the time limit, without sleeping.
     pub fn sleep(&mut self, duration: Duration) -> Result<()> {
         self.slept = self.slept.saturating_add(duration);
         self.check_time(Duration::ZERO, "asked to sleep", "use a timer to wait")
     }
 
-    fn check_time(&self, spent: Duration, verb: &str, cure: &str) -> Result<()> {
+    fn check_time(&self, spent: Duration, verb: &str, help: &str) -> Result<()> {
         ensure!(
             spent.saturating_add(self.slept) <= self.limits.time,
-            "the guest {verb} past its time limit of {}; {cure}, or raise `limits.time`",
+            "the guest {verb} past its time limit of {}; {help}, or raise `limits.time`",
             humantime::format_duration(self.limits.time)
         );
         Ok(())
     }
 
-    pub fn output(&mut self, bytes: usize) -> Result<()> {
-        self.output += bytes;
+    /// Counts bytes that the guest has emitted or stored against the output limit.
+    pub fn charge_output(&mut self, bytes: usize) -> Result<()> {
+        self.output = self.output.saturating_add(bytes);
         ensure!(
             self.output <= self.limits.output,
             "the guest emitted and stored more than its output limit of {} for one record; \
              write less, or raise `limits.output`",
             ByteSize(self.limits.output as u64)
         );
-        Ok(self.charged[1].cover(self.output)?)
+        Ok(self.output_charge.cover(self.output)?)
     }
 
     pub fn end_batch(&mut self) {
-        self.charged[1].clear();
+        self.output_charge.clear();
     }
 
     fn grow(&mut self, bytes: usize, overhead: u64) -> wasmtime::Result<bool> {
@@ -157,20 +126,20 @@ impl Meter {
             "the guest grew past its memory limit of {}; keep less in memory, or raise `limits.memory`",
             ByteSize(self.limits.memory as u64)
         );
-        self.charged[0].add(bytes as u64 + overhead)?;
+        self.memory_charge.add((bytes as u64).saturating_add(overhead))?;
         self.memory = memory;
-        self.usage.memory.fetch_add(bytes, Relaxed);
+        self.usage.add_memory(bytes);
         Ok(true)
     }
 }
 
 impl Drop for Meter {
     fn drop(&mut self) {
-        self.usage.memory.fetch_sub(self.memory, Relaxed);
+        self.usage.release_memory(self.memory);
     }
 }
 
-/// wasmtime's own limiter counts each memory apart; this one sums them.
+/// wasmtime's own limiter limits each memory separately. This limiter sums all memories and tables.
 impl ResourceLimiter for Meter {
     fn memory_growing(
         &mut self,
@@ -194,15 +163,14 @@ impl ResourceLimiter for Meter {
     }
 
     fn instances(&self) -> usize {
-        200
+        MAX_INSTANCES
     }
 
     fn tables(&self) -> usize {
-        32
+        MAX_TABLES
     }
 
-    /// Each one reserves gigabytes of address space, however small it is.
     fn memories(&self) -> usize {
-        8
+        MAX_MEMORIES
     }
 }
