@@ -61,6 +61,7 @@ impl Compaction<'_> {
 
     /// Makes one pass. Returns false if there was nothing to do, or if the pass was stopped.
     fn pass(&self) -> Result<bool> {
+        let Some(topic) = self.storage.topic(&self.partition.topic) else { return Ok(false) };
         let Extent { start, mut clean_to, clean_bytes, .. } = self.storage.extent(self.partition);
         let mut latest = OffsetMap::default();
         let mut noted_bytes = 0;
@@ -79,8 +80,10 @@ impl Compaction<'_> {
         if noted_bytes == 0 {
             return Ok(false);
         }
-        let Some(clean_bytes) = self.sweep(start..clean_to, &latest)? else { return Ok(false) };
-        self.storage.update_extent(self.partition, Writes::default(), |extent| {
+        let Some(clean_bytes) = self.sweep(&topic.id, start..clean_to, &latest)? else {
+            return Ok(false);
+        };
+        self.storage.update_extent(self.partition, &topic.id, Writes::default(), |extent| {
             extent.clean_to = clean_to;
             extent.clean_bytes = clean_bytes;
             extent.dirty_bytes = extent.dirty_bytes.saturating_sub(noted_bytes);
@@ -91,7 +94,12 @@ impl Compaction<'_> {
     /// Rewrites the chunks in a range without their replaced records. Returns how many bytes are left, or
     /// `None` if the sweep was stopped. It goes in offset order, so a tombstone is never dropped before the
     /// value that it deletes.
-    fn sweep(&self, offsets: Range<i64>, latest: &OffsetMap) -> Result<Option<u64>> {
+    fn sweep(
+        &self,
+        topic_id: &str,
+        offsets: Range<i64>,
+        latest: &OffsetMap,
+    ) -> Result<Option<u64>> {
         let mut writes = Writes::default();
         let mut left_bytes = 0;
         // The surviving records of the chunks that `writes` deletes, and the offset of the last of them.
@@ -129,7 +137,12 @@ impl Compaction<'_> {
                 writes.set(&chunk_key(self.partition, last), Some(&std::mem::take(&mut kept)));
             }
             if must_write {
-                self.storage.update_extent(self.partition, std::mem::take(&mut writes), |_| {})?;
+                self.storage.update_extent(
+                    self.partition,
+                    topic_id,
+                    std::mem::take(&mut writes),
+                    |_| {},
+                )?;
             }
             if must_stop && !is_done {
                 return Ok(None);

@@ -227,13 +227,28 @@ impl Storage {
 
     /// Reads a bounded number of records from an offset on. The result has a record, or is caught up.
     pub fn read(&self, partition: &TopicPartition, from: i64) -> Result<Fetched> {
-        let Range { start, end } = self.offset_range(partition);
+        self.read_range(partition, from..self.offset_range(partition).end)
+    }
+
+    /// Reads from a range whose end was the partition's a moment ago. Since then a compaction may have merged
+    /// the last chunk of the range with later ones, so the cursor must not stop at that end.
+    pub(super) fn read_range(
+        &self,
+        partition: &TopicPartition,
+        offsets: Range<i64>,
+    ) -> Result<Fetched> {
+        let Range { start: from, end } = offsets;
+        let mut cursor = self.chunks(partition, from..i64::MAX);
+        // The start is read after the cursor has taken its snapshot, so that a purge cannot go unnoticed.
+        let start = self.offset_range(partition).start;
         ensure!((start..=end).contains(&from), OutOfRange(partition.clone()));
         let mut fetched = Fetched { caught_up_at: Some(end), ..Fetched::default() };
-        let mut cursor = self.chunks(partition, from..end);
-        while let Some((_, chunk)) = cursor.entry()? {
+        'chunks: while let Some((_, chunk)) = cursor.entry()? {
             for entry in chunk_records(chunk) {
                 let StoredRecord { offset, record, .. } = entry?;
+                if offset >= end {
+                    break 'chunks;
+                }
                 if offset >= from {
                     fetched.records.push(record);
                     fetched.offsets.push(offset);
@@ -281,23 +296,29 @@ impl Storage {
 
     /// Moves a partition's start offset up to `before`, and deletes the chunks that lie wholly below it.
     pub fn purge(&self, partition: &TopicPartition, before: i64) -> Result<()> {
+        let Some(topic) = self.topic(&partition.topic) else { return Ok(()) };
         let Range { start, end } = self.offset_range(partition);
         if before <= start || before > end {
             return Ok(());
         }
         let mut writes = Writes::default();
         writes.delete_range(&chunk_key(partition, start), &chunk_key(partition, before));
-        self.update_extent(partition, writes, |extent| extent.start = before)
+        self.update_extent(partition, &topic.id, writes, |extent| extent.start = before)
     }
 
-    /// Changes a partition's extent, and applies `writes` in the same atomic write.
+    /// Changes a partition's extent, and applies `writes` in the same atomic write. It does nothing if the
+    /// topic that had `topic_id` has been deleted meanwhile.
     pub fn update_extent(
         &self,
         partition: &TopicPartition,
+        topic_id: &str,
         mut writes: Writes,
         change: impl FnOnce(&mut Extent),
     ) -> Result<()> {
         let _writing = self.writing.lock();
+        if self.topic(&partition.topic).is_none_or(|topic| topic.id != topic_id) {
+            return Ok(());
+        }
         let mut extent = self.extent(partition);
         change(&mut extent);
         self.check_end_does_not_go_back(partition, &extent)?;

@@ -106,3 +106,40 @@ fn a_purge_moves_the_start_for_good() {
     assert_eq!(offsets(&log, &partition, 3), (vec![3, 4], Some(5)));
     assert!(log.storage.read(&partition, 2).unwrap_err().is::<OutOfRange>());
 }
+
+#[test]
+fn a_read_loses_nothing_to_a_compaction_that_overtakes_it() {
+    let folder = TempDir::new().unwrap();
+    let partition = TopicPartition::new("table", 0);
+    let log = EmbeddedLog::open(folder.path(), Durability::Flushed).unwrap();
+    log.create("table", 1, Purpose::Table).unwrap();
+    write(&log, &partition, &[("a", Some("1")), ("b", Some("1"))]);
+    let range_before = log.offset_range(&partition).unwrap();
+    write(&log, &partition, &[("c", Some("1"))]);
+    log.compact(&[], &|| false).unwrap();
+
+    let fetched = log.storage.read_range(&partition, range_before).unwrap();
+    assert_eq!((fetched.offsets, fetched.caught_up_at), (vec![0, 1], Some(2)));
+}
+
+#[test]
+fn a_compaction_writes_nothing_into_a_topic_that_was_recreated_meanwhile() {
+    let folder = TempDir::new().unwrap();
+    let partition = TopicPartition::new("table", 0);
+    let log = EmbeddedLog::open(folder.path(), Durability::Flushed).unwrap();
+    log.create("table", 1, Purpose::Table).unwrap();
+    write(&log, &partition, &[("old", Some("1")), ("old", Some("2"))]);
+    let is_recreated = Cell::new(false);
+    let recreate_once = || {
+        if !is_recreated.replace(true) {
+            log.delete("table").unwrap();
+            log.create("table", 1, Purpose::Table).unwrap();
+        }
+        false
+    };
+    log.compact(&[], &recreate_once).unwrap();
+
+    assert!(is_recreated.get());
+    write(&log, &partition, &[("x", None), ("y", None), ("z", None)]);
+    assert_eq!(offsets(&log, &partition, 0), (vec![0, 1, 2], Some(3)));
+}
