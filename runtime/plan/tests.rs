@@ -200,6 +200,10 @@ fn diagnostics_are_shown_on_their_line_with_help() {
         ("sink.a = { from = 'inn', topic = 't' }", &["app.toml:4:19", "did you mean `in`?"]),
         ("sink.a = { from = ['in', 'in'], topic = 't' }", &["app.toml:4:26", "listed twice"]),
         ("sink.a = { from = 'in', topic = 'in' }", &["also reads"]),
+        (
+            "sink.a = { from = 'in', topic = 't', on-error.dead-letter = 'in' }",
+            &["a topic of their own"],
+        ),
         ("sink.a = { from = 'in', topic = 'weir.x' }", &["Weir's own"]),
         (
             "step.a = { from = ['in', 'c'] }\nstep.b = { from = 'a' }\nstep.c = { from = 'b' }",

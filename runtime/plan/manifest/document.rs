@@ -227,7 +227,7 @@ impl Step {
         self.output_kind.as_ref().map(|kind| *kind.get_ref())
     }
 
-    /// The step's expressions, apart from those of `explode`.
+    /// All of the step's expressions.
     pub fn expressions(&self) -> impl Iterator<Item = &Spanned<String>> {
         let on = self.join.iter().filter_map(|join| join.get_ref().on.as_ref());
         let keys = self.group_by.iter().chain(&self.key).flat_map(StringList::iter);
@@ -236,7 +236,15 @@ impl Step {
             .iter()
             .chain(&self.select)
             .flat_map(|columns| columns.get_ref().values());
-        on.chain(&self.filter).chain(&self.having).chain(keys).chain(columns)
+        let arrays = match self.explode.as_ref().map(Spanned::get_ref) {
+            Some(ExplodeClause::Named(arrays)) => Some(arrays.values()),
+            Some(ExplodeClause::Columns(_)) | None => None,
+        };
+        on.chain(&self.filter)
+            .chain(&self.having)
+            .chain(keys)
+            .chain(columns)
+            .chain(arrays.into_iter().flatten())
     }
 
     fn may_call_guest(&self) -> bool {

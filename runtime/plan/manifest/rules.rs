@@ -64,8 +64,9 @@ fn check_topics(document: &Document) -> Result<(), Diagnostic> {
         }
         let inputs = document.inputs().map(|(_, source)| &source.on_error);
         let steps = document.step.values().map(|step| &step.on_error);
+        let sinks = document.sink.values().map(|sink| &sink.on_error);
         let looping = OnError::DeadLetter(topic.get_ref().clone());
-        let mut policies = inputs.chain(steps).chain([&document.on_error]).flatten();
+        let mut policies = inputs.chain(steps).chain(sinks).chain([&document.on_error]).flatten();
         if let Some(policy) = policies.find(|policy| *policy.get_ref() == looping) {
             return Err(
                 Diagnostic::at(policy, message).with_help("give dead letters a topic of their own")

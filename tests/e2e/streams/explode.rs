@@ -37,6 +37,12 @@ fn it_comes_after_the_filter_and_an_aggregate_and_before_select() {
 }
 
 #[test]
+fn a_step_may_call_a_guest_in_nothing_but_its_explode() {
+    let rows = exploded("explode.word = \"split(shout(t), ' ')\"", json!({"t": "to be"}));
+    assert_eq!(rows, json!([{"t": "to be", "word": "TO"}, {"t": "to be", "word": "BE"}]));
+}
+
+#[test]
 fn it_takes_text_and_the_answers_of_guests() {
     let folder = app("source.in = { topic = 'in', format = 'text' }
          step.a = { from = 'in', explode.word = \"split(shout(ROWVALUE), ' ')\", key = 'word' }");
