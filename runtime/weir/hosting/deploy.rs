@@ -460,7 +460,7 @@ fn rollback_draft(
 
 /// Counts the partitions of a plan's changelogs and repartition topics, and of the empty topic through which
 /// its group assigns tasks. They count against the tenant's quota.
-fn footprint(plan: &Plan) -> u64 {
+pub(super) fn footprint(plan: &Plan) -> u64 {
     let mut partitions = 0;
     for subtopology in &plan.subtopologies {
         let changelogs = subtopology.operators.iter().filter(|it| it.changelog.is_some()).count();

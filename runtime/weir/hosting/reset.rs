@@ -17,6 +17,7 @@ use weir_model::record::time::{self, Millis};
 use weir_plan::{Layout, Plan, Rewind, Role, refill_tables};
 
 use super::catalog::Change;
+use super::deploy::footprint;
 use super::{AppId, Cause, Denial, Host, Tenant, Version};
 
 /// A request to reset an application.
@@ -180,6 +181,16 @@ impl Host {
             version.app_version.note_growth(&current.partitions, &version.partitions);
             let (_, plan) = version.plan(name)?;
             version.app_version.scattered.extend(node::find_scattered(log, &plan)?);
+            // More partitions, or a new repartition, make for more internal partitions.
+            version.footprint = footprint(&version.plan(name)?.1);
+            if version.footprint > current.footprint {
+                self.check_partition_quota(
+                    tenant,
+                    &BTreeMap::new(),
+                    Some(name),
+                    version.footprint,
+                )?;
+            }
         }
         Ok((version, outcome))
     }

@@ -177,3 +177,14 @@ fn every_node_serves_all_and_a_fresh_one_needs_only_the_brokers() {
     totals.sort_by_key(Value::as_u64);
     assert_eq!(totals, [vec![1; 17], vec![2; 8]].concat());
 }
+
+#[test]
+fn a_reset_that_takes_up_added_partitions_is_held_to_the_quota() {
+    let _broker = OwnBroker::new();
+    let server = node();
+    let user = server.tenant("red", "--max-partitions 6");
+    user.weir("topic create red-in").ok();
+    user.deploy("app", &counter("picky")).ok();
+    Topic { name: "red-in".into() }.grow_to(8);
+    user.weir("reset app --yes").says(1, &["quota of 6"]);
+}
