@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{app, app_of};
-use crate::local::folder::record;
+use crate::local::folder::{column, record};
 
 const WINDOW: &str = "window = { tumbling = '1s' }, aggregate = { n = 'count(*)' }";
 
@@ -34,6 +34,26 @@ fn rows_older_than_a_tables_history_name_the_history() {
     let folder = app("table.in = { topic = 'in', history = '1s' }\nstep.a.from = 'in'");
     let input = [5000, 1].map(|time| record("k", time, json!(1)));
     folder.run_on(&input, "").says(0, &["`in` got 1 late", "`history`"]);
+}
+
+#[test]
+fn a_lookup_that_is_too_old_names_the_history_by_the_tables_watermark() {
+    let play = |history: &str| {
+        let folder = app(&format!(
+            "source.in.topic = 'in'
+             table.t = {{ topic = 't', history = '{history}' }}
+             step.a = {{ from = 'in', join = {{ with = 't', type = 'left' }} }}"
+        ));
+        let lines = [("t", 1000), ("t", 5000), ("t", 9_000_000), ("in", 4000)].map(
+            |(topic, time)| json!({"topic": topic, "key": "k", "timestamp": time, "value": time}),
+        );
+        folder.write_records("scenario", &lines);
+        folder.weir("test . scenario.jsonl --print")
+    };
+    // The lookup is 2.5 hours behind the table, which the warning rounds up.
+    let too_short = play("1h").says(0, &["`a` got 1 late", "a `history` of 3h"]);
+    assert_eq!(column(&too_short.records(), "/value/t"), json!([null]));
+    assert_eq!(column(&play("3h").ok().records(), "/value/t"), json!([1000]));
 }
 
 #[test]

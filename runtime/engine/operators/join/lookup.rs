@@ -13,7 +13,7 @@ use crate::operators::base::flow::{Change, Flow};
 use crate::operators::base::per_record::{Cx, Stateful, Stateless};
 use crate::operators::state::OperatorState;
 use crate::operators::stateless::transform::with_saved_key;
-use crate::operators::table::Rows;
+use crate::operators::table::{RowLookup, Rows};
 use crate::operators::warnings::Warning;
 
 /// It has state only to wait out a grace, or to honour retractions. Each of its timers has the key
@@ -41,11 +41,13 @@ impl LookupJoin {
             cx.warn(Warning::NullKey);
             return Ok(None);
         }
-        let (value, is_too_old) = table.value_for(record, cx.moment(), buffer)?;
-        if is_too_old {
-            cx.late(record, Warning::LateForHistory, cx.latest_watermark() - record.timestamp);
+        match table.value_for(record, cx.moment(), buffer)? {
+            RowLookup::Value(value) => Ok(value),
+            RowLookup::TooOld { needed_history } => {
+                cx.late(record, Warning::LateForHistory, needed_history);
+                Ok(None)
+            }
         }
-        Ok(value)
     }
 
     fn emit(

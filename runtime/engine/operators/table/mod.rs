@@ -18,7 +18,7 @@ use super::base::per_record::{Cx, Stateful};
 use super::base::shared_timers::{Bundle, Bundles};
 use super::state::OperatorState;
 use super::warnings::Warning;
-pub use rows::{Moment, Rows};
+pub use rows::{Moment, RowLookup, Rows};
 
 /// A header of a retraction that has its row's own timestamp.
 const UPDATE_TIME: &[u8] = b"weir-update-time";

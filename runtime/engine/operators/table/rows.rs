@@ -40,6 +40,14 @@ pub struct Moment {
     pub watermark: Millis,
 }
 
+/// What [`Rows::value_for`] finds for a record.
+pub enum RowLookup<'a> {
+    /// The row's value, or `None` if the table has no row for the key.
+    Value(Option<&'a [u8]>),
+    /// The record is older than the table's history, as measured from the table's own watermark.
+    TooOld { needed_history: Millis },
+}
+
 #[derive(Clone)]
 pub struct Rows {
     state: SharedState,
@@ -195,17 +203,16 @@ impl Rows {
         first.map(|(_, before)| had_row(before)).transpose()
     }
 
-    /// The value for a record's key: in a versioned table, as of the record's time. The flag says
-    /// that there is none only because the table's history does not reach back so far.
+    /// Looks up a record's key. A versioned table gives the row as it was at the record's time.
     pub fn value_for<'a>(
         &self,
         record: Record<'_>,
         at: Moment,
         buffer: &'a mut Vec<u8>,
-    ) -> Result<(Option<&'a [u8]>, bool)> {
+    ) -> Result<RowLookup<'a>> {
         let latest = self.entry(&super::row_key(keys::ROWS, record, false), at, buffer)?;
         let Some(is_newer) = latest.map(|row| row.timestamp > record.timestamp) else {
-            return Ok((None, false));
+            return Ok(RowLookup::Value(None));
         };
         if let (true, Some(history), Some(batch)) = (is_newer, self.retention.history, &self.batch)
         {
@@ -213,7 +220,7 @@ impl Rows {
                 batch.lock().watermarks.get(at.order.unit as usize).copied().unwrap_or(0);
             // At the end of a run on files, no version is removed.
             if watermark != INFINITY && record.timestamp < watermark.saturating_sub(history) {
-                return Ok((None, true));
+                return Ok(RowLookup::TooOld { needed_history: watermark - record.timestamp });
             }
             let (key, mut found) = (record.key.unwrap_or_default(), false);
             self.scan(
@@ -226,10 +233,10 @@ impl Rows {
                 },
             )?;
             if !found {
-                return Ok((None, false));
+                return Ok(RowLookup::Value(None));
             }
         }
-        Ok((Row::read(buffer)?.value, false))
+        Ok(RowLookup::Value(Row::read(buffer)?.value))
     }
 
     fn scan(
