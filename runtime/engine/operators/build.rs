@@ -1,4 +1,4 @@
-//! Makes the operator that a node of the plan calls for.
+//! Makes the running operator for each [`OperatorSpec`] of a plan.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use weir_sandbox::{Binding, Component};
 use super::aggregate::Aggregator;
 use super::base::guest_functions::{Functions, Launcher};
 use super::base::operator::Operator;
-use super::base::per_record::{Stateful, Stateless, WithState, WithoutState};
+use super::base::per_record::{Stateful, StatefulAdapter, Stateless, StatelessAdapter};
 use super::join::{LookupJoin, Resolver, Responder, StreamJoiner, Subscriber, TableJoiner};
 use super::process::ProcessOperator;
 use super::rate_limit::RateLimiter;
@@ -21,17 +21,17 @@ use super::stateless::explode::Exploder;
 use super::stateless::transform::Transformer;
 use super::table::{Rows, TableWriter};
 
-/// What a task has for one of its nodes.
+/// What a task provides to one of its operators.
 pub struct OperatorDeps {
     pub state: Option<SharedState>,
-    /// The tables that it reads or, for a table, itself.
+    /// The tables that the operator reads. A table's own operator gets its own rows first.
     pub tables: Vec<Rows>,
     pub guest: Option<(Arc<Component>, Binding)>,
-    /// That of the sink whose name it has.
+    /// The codec of the sink that has the operator's name.
     pub codec: Option<Arc<TopicCodec>>,
 }
 
-/// None for a node that only passes records on, or writes them to a topic.
+/// Returns `None` for an operator that only passes records on, or writes them to a topic.
 pub fn build(operator: &OperatorSpec, deps: OperatorDeps) -> Result<Option<Box<dyn Operator>>> {
     let OperatorDeps { state, tables, guest, codec } = deps;
     let launcher = Launcher::new(operator, guest);
@@ -75,7 +75,7 @@ pub fn build(operator: &OperatorSpec, deps: OperatorDeps) -> Result<Option<Box<d
 }
 
 fn stateless(logic: impl Stateless + 'static, guests: Functions) -> Box<dyn Operator> {
-    Box::new(WithoutState { logic, guests })
+    Box::new(StatelessAdapter { logic, guests })
 }
 
 fn stateful(
@@ -84,5 +84,5 @@ fn stateful(
     state: Option<SharedState>,
 ) -> Result<Box<dyn Operator>> {
     let state = state.context("the plan gives a node with state no changelog")?;
-    Ok(Box::new(WithState { logic, guests, state }))
+    Ok(Box::new(StatefulAdapter { logic, guests, state }))
 }

@@ -1,14 +1,43 @@
-//! What a task's nodes do to a batch.
+//! The operators of a task: what each vertex of a plan does to a batch of records.
 //!
-//! A batch is a run of **units**: input records, and moves of an input's clock. Its result must
-//! equal that of this loop, wherever batches are cut:
+//! | Where | What |
+//! |---|---|
+//! | `base/` | The traits that operators implement, and the data that passes between operators |
+//! | `state/` | An operator's store and timers, and a store that expires by segments of time |
+//! | `stateless/` | Filters, projections, `explode`, and the encoding before a sink |
+//! | `aggregate/` | Aggregates and windows. **Its header walks through how a window closes** |
+//! | `join/` | Stream-stream, stream-table, table-table and foreign-key joins |
+//! | `table/` | Tables, versioned or not, and how other operators read their rows |
+//! | `process/` | Steps that run a guest processor, with its stores and timers |
+//! | `repartition/` | The format of a repartition topic, and the two ends of that topic |
+//! | `warnings/` | Counts of late records, null keys and missing fields |
+//! | `rate_limit.rs` | `emit = { every = ... }`, which is like `suppress(untilTimeLimit)` in Kafka Streams |
+//! | `sink.rs` | The records that wait for the next commit, for one output topic |
+//! | `query.rs` | Interactive queries of committed state |
+//! | `build.rs` | Makes the operator for each vertex of the plan |
 //!
-//! 1. Take one unit, and pass its record through every node in order.
-//! 2. While any node has a timer that is due, take the first such node, fire its earliest timer,
-//!    and pass what that emits through the nodes after it.
+//! # Units, flows and timelines
 //!
-//! Operators get there with few calls by working a node at a time: each sees its whole [`Flow`],
-//! with a [`Timeline`] that says where its clock stood at each unit.
+//! - A **unit** is one piece of a task's input: a record, or an advance of an input's watermark. A batch is
+//!   a sequence of units, numbered from 0. A batch that only fires timers has the one unit 0.
+//! - A **flow** ([`Flow`]) holds the records of one stream in one batch. Each record has a [`Tag`], which
+//!   names the unit that the record stems from.
+//! - A **timeline** ([`Timeline`]) holds one operator's watermark before the batch and after each unit.
+//!
+//! Wherever batches are cut, the result must equal that of this loop:
+//!
+//! 1. Take one unit, and pass its record through every operator in order.
+//! 2. While any operator has a timer that is due, take the first such operator, fire its earliest timer,
+//!    and pass what the timer emits through the later operators.
+//!
+//! To make fewer calls, a task passes the whole batch through one operator at a time ([`run`]). The
+//! operator reads its whole flow, and its timeline says what the watermark was for each record.
+//!
+//! # Adding an operator
+//!
+//! Implement `Stateless` or `Stateful` from `base/per_record.rs`, which handle one record or one timer at a
+//! time, and add a case to `build.rs`. `rate_limit.rs` is a short example. Implement [`Operator`] itself
+//! only to handle many records in one call, as `process/` does.
 
 mod aggregate;
 mod base;

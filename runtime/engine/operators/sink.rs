@@ -1,4 +1,4 @@
-//! What a task has written to one of the user's topics since its last commit.
+//! Buffers what a task has written to one of the user's topics since its last commit.
 
 use anyhow::Result;
 
@@ -10,22 +10,29 @@ use weir_plan::{KeyFormat, SinkFeed, Window};
 use super::base::blame::BlameRecord;
 use super::base::flow::Tag;
 
-/// Records are kept in pieces of this size. One buffer that doubled its way to megabytes in each
-/// commit would be copied often, and leave the allocator holding twice as much.
+/// Records are kept in pieces of this size. One buffer that doubled its way to megabytes in each commit
+/// would be copied often, and would leave the allocator holding twice as much.
 const PIECE_BYTES: usize = 60 << 10;
 
+/// A generous bound on what adding a window to a key can add to a record.
+const WINDOW_KEY_BYTES: usize = 512;
+
+#[deprecated(note = "rename: SinkBuffer")]
 pub struct Sink {
     topic: String,
     info: TopicInfo,
-    /// Records with no key go to one partition, and so keep their order.
-    keyless: u32,
+    /// Records with no key all go to one partition, and so keep their order.
+    keyless_partition: u32,
     is_transactional: bool,
-    partitions: Vec<Batch>,
-    pieces: Vec<(u32, Batch)>,
+    /// The piece that is being filled, for each partition.
+    open_pieces: Vec<Batch>,
+    /// The pieces that are full, each with its partition, in the order in which they filled.
+    full_pieces: Vec<(u32, Batch)>,
     bytes: usize,
 }
 
-/// A record as a sink writes it, if it does. A new key is put in `key`.
+/// The record as a sink writes it, or `None` for a retraction that the sink leaves out. If the sink's key
+/// format includes the window, the new key is built in `key`.
 #[inline]
 pub fn shape_for_sink<'a>(
     feeds: &[SinkFeed],
@@ -53,30 +60,30 @@ pub fn shape_for_sink<'a>(
 
 impl Sink {
     pub fn new(topic: &str, info: &TopicInfo, task: u32) -> Self {
-        let partitions = vec![Batch::default(); info.partitions as usize];
         Self {
             topic: topic.to_owned(),
             info: info.clone(),
-            keyless: task,
+            keyless_partition: task,
             is_transactional: false,
-            partitions,
-            pieces: Vec::new(),
+            open_pieces: vec![Batch::default(); info.partitions as usize],
+            full_pieces: Vec::new(),
             bytes: 0,
         }
     }
 
-    /// For one whose records are written in transactions, or not.
+    /// Says whether the records will be written in transactions.
     pub fn transactional(self, is_transactional: bool) -> Self {
         Self { is_transactional, ..self }
     }
 
-    /// A record that the topic would refuse is at fault. One that it would soon delete is not.
+    /// Refuses a record that the topic would refuse, which is the record's fault. Also refuses one that the
+    /// topic's retention would soon delete, which is not.
     pub fn check(&self, record: &Record<'_>, now: Millis) -> Result<()> {
         self.info.check(&self.topic, record, now).blame_record()?;
         Ok(self.info.check_age(&self.topic, record.timestamp, (now, self.is_transactional))?)
     }
 
-    /// As [`Self::check`], for a record that has yet to be shaped.
+    /// As [`Self::check`], for a record that has not been through [`shape_for_sink`].
     pub fn check_unshaped(
         &self,
         feeds: &[SinkFeed],
@@ -84,8 +91,9 @@ impl Sink {
         tag: &Tag,
         now: Millis,
     ) -> Result<()> {
-        // A window adds little to a key, so most records can be passed as they are.
-        if 2 * record.size() + 512 < self.info.max_message_bytes && self.check(&record, now).is_ok()
+        // A window adds little to a key, so most records can be checked as they are.
+        if 2 * record.size() + WINDOW_KEY_BYTES < self.info.max_message_bytes
+            && self.check(&record, now).is_ok()
         {
             return Ok(());
         }
@@ -94,28 +102,31 @@ impl Sink {
     }
 
     pub fn write(&mut self, record: Record<'_>) {
-        self.write_to(record.partition(self.info.partitions, self.keyless), record);
+        self.write_to(record.partition(self.info.partitions, self.keyless_partition), record);
     }
 
     pub fn write_to(&mut self, partition: u32, record: Record<'_>) {
-        let batch = &mut self.partitions[partition as usize];
+        let batch = &mut self.open_pieces[partition as usize];
         if batch.size() + record.size() > PIECE_BYTES && !batch.is_empty() {
-            self.pieces.push((partition, batch.take()));
+            self.full_pieces.push((partition, batch.take()));
         }
         let before = batch.size();
         batch.push(record);
         self.bytes += batch.size() - before;
     }
 
+    /// The size of the records that wait for the next commit.
     pub fn open_bytes(&self) -> usize {
         self.bytes
     }
 
+    /// Hands over all the buffered records, for a commit.
+    #[deprecated(note = "rename: prepare_commit")]
     pub fn freeze(&mut self) -> impl Iterator<Item = Output> {
         self.bytes = 0;
-        let last = (0..).zip(&mut self.partitions).filter(|(_, records)| !records.is_empty());
+        let last = (0..).zip(&mut self.open_pieces).filter(|(_, records)| !records.is_empty());
         let last = last.map(|(partition, records)| (partition, std::mem::take(records)));
-        self.pieces.drain(..).chain(last).map(|(partition, records)| Output {
+        self.full_pieces.drain(..).chain(last).map(|(partition, records)| Output {
             to: TopicPartition::new(&self.topic, partition),
             records,
         })

@@ -1,8 +1,8 @@
-//! Finds when an aggregate will next have a result to send, from its committed state.
+//! Finds when an aggregate will next have a result to emit, from its committed state.
 //!
-//! The earliest timer does not say. A timer is never moved, so its session may have grown, merged or
-//! closed since. A pane is never due before its timer, though, so the search ends at the first timer
-//! that is no earlier than the best answer so far.
+//! The earliest timer does not give the answer. A timer is never moved, so its session may have grown,
+//! merged or closed since the timer was set. But a pane is never due before its timer, so the search ends
+//! at the first timer that is no earlier than the best answer so far.
 
 use std::ops::ControlFlow;
 
@@ -16,13 +16,15 @@ use weir_state::{Shard, Store, keys};
 
 use super::Aggregator;
 use super::panes::{self, Pane};
-use super::trigger::{DEADLINE, WATERMARK, pane_of};
-use crate::operators::base::shared_timers::Bundle;
+use super::timer_keys::{DEADLINE, WATERMARK, pane_of};
+use crate::operators::base::shared_timers::SharedTimer;
 
 /// Bounds the work of one search.
 const MAX_TIMERS: usize = 10_000;
 
+/// When an operator's next result is due, and why.
 #[derive(Clone, Copy)]
+#[deprecated(note = "rename: DueResult")]
 pub struct Due {
     pub at: Millis,
     pub occasion: Occasion,
@@ -30,24 +32,28 @@ pub struct Due {
 
 /// What happens when a result is due.
 #[derive(Clone, Copy)]
+#[deprecated(note = "rename: DueReason")]
 pub enum Occasion {
+    /// A window closes.
     Closing,
-    OnTimePane {
-        closes_at: Millis,
-    },
-    /// An early or a late pane goes out.
+    /// A window emits its on-time result.
+    OnTimePane { closes_at: Millis },
+    /// A window emits an early or a late result.
     Pane,
-    /// The search was cut short. Nothing is due earlier, but it may be later.
+    /// The search was cut short. Nothing is due earlier, but the next result may be later.
     Unknown,
 }
 
+/// The next result that a timer of this `kind` will bring about, if no more records come.
 pub fn next_due(settings: &Aggregate, shard: &Shard, kind: TimerKind) -> Result<Option<Due>> {
     let prefix = match kind {
         TimerKind::EventTime => keys::EVENT_TIMERS,
         TimerKind::ProcessingTime => keys::PROCESSING_TIMERS,
     };
-    let (mut aggregator, end) = (Aggregator::new(settings.clone()), after_prefix(&prefix));
-    let (mut best, mut timers) = (None::<Due>, 0);
+    let mut aggregator = Aggregator::new(settings.clone());
+    let end = after_prefix(&prefix);
+    let mut best: Option<Due> = None;
+    let mut timers = 0;
     Store::new(shard.clone(), 0).scan(&prefix, &end.unwrap_or_default(), |id, _| {
         let (time, timer) = keys::split_time(&id[prefix.len()..])?;
         timers += 1;
@@ -69,19 +75,22 @@ pub fn next_due(settings: &Aggregate, shard: &Shard, kind: TimerKind) -> Result<
 impl Aggregator {
     /// What one timer will lead to, if no more records come.
     fn due_by(&mut self, time: Millis, timer: &[u8], shard: &Shard) -> Result<Option<Due>> {
-        if let Some(Bundle { window, .. }) = Bundle::read(timer)? {
+        if let Some(SharedTimer { window, .. }) = SharedTimer::read(timer)? {
             return Ok(Some(Due { at: self.closes_at(window.end), occasion: Occasion::Closing }));
         }
         let Some(&purpose @ (WATERMARK | DEADLINE)) = timer.first() else { return Ok(None) };
         let (key, start) = pane_of(timer)?;
-        let pane =
-            shard.get(&panes::id(key, start), |bytes| Pane::read(bytes, &mut self.folder))?;
-        self.folder.clear();
-        let Some(Pane { end, deadline, is_late, .. }) = pane.transpose()? else { return Ok(None) };
-        let (complete_at, closes_at) = (self.complete_at(end), self.closes_at(end));
+        let pane = shard
+            .get(&panes::store_key(key, start), |bytes| Pane::read(bytes, &mut self.functions))?;
+        self.functions.clear();
+        let Some(Pane { end, deadline, is_complete, .. }) = pane.transpose()? else {
+            return Ok(None);
+        };
+        let complete_at = self.complete_at(end);
+        let closes_at = self.closes_at(end);
         Ok(if purpose == DEADLINE {
             (deadline == Some(time)).then_some(Due { at: time, occasion: Occasion::Pane })
-        } else if self.has_panes() && !is_late && complete_at < closes_at {
+        } else if self.has_pane_trigger() && !is_complete && complete_at < closes_at {
             Some(Due { at: complete_at, occasion: Occasion::OnTimePane { closes_at } })
         } else {
             Some(Due { at: closes_at, occasion: Occasion::Closing })

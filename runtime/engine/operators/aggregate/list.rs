@@ -1,4 +1,4 @@
-//! The rows that an aggregate's panes would send now, for a query.
+//! Answers a query of an aggregate with the rows that its panes would emit now.
 
 use anyhow::{Context, Result};
 
@@ -11,11 +11,12 @@ use weir_state::keys;
 use super::Aggregator;
 use super::panes::Pane;
 use crate::operators::base::guest_functions::Functions;
-use crate::operators::query::{Entry, Layout, Listing, Query, StoredRow};
+use crate::operators::query::{KeyLayout, Listing, Query, StoredEntry, StoredRow};
 use crate::operators::state::OperatorState;
 
 impl Query<'_> {
-    /// `state` is over the same shard, for the accumulators' bags.
+    /// Lists an aggregate's rows. `state` must be over the query's shard, since the accumulators' bags are
+    /// read through it.
     pub fn aggregate(
         &self,
         settings: &Aggregate,
@@ -23,10 +24,10 @@ impl Query<'_> {
         mut guests: Functions,
     ) -> Result<Listing> {
         let mut aggregator = Aggregator::new(settings.clone());
-        self.list(&Layout { prefix: &keys::PANES, has_start: true }, |entry| {
+        self.list(&KeyLayout { prefix: &keys::PANES, has_start: true }, |entry| {
             // Each row is a batch of its own, so that a page holds only one pane's accumulators.
-            let row = aggregator.peek(&entry, self.watermark, state, &mut guests);
-            aggregator.folder.clear();
+            let row = aggregator.current_row(&entry, self.watermark, state, &mut guests);
+            aggregator.functions.clear();
             guests.end_batch(true);
             row.with_context(|| {
                 let window =
@@ -39,23 +40,24 @@ impl Query<'_> {
 }
 
 impl Aggregator {
-    fn peek(
+    /// The row of one stored pane, unless the pane has expired or `having` rejects the row.
+    fn current_row(
         &mut self,
-        Entry { key, start, value, .. }: &Entry<'_>,
+        StoredEntry { key, start, value, .. }: &StoredEntry<'_>,
         watermark: Millis,
         state: &mut OperatorState,
         guests: &mut Functions,
     ) -> Result<Option<StoredRow>> {
-        let pane = Pane::read(value, &mut self.folder)?;
+        let pane = Pane::read(value, &mut self.functions)?;
         if self.has_expired(&pane, watermark) {
             return Ok(None);
         }
         let mut results =
-            self.folder.finish(&pane.folds, pane.is_empty(self.settings.emit), state)?;
-        self.folder.call_guests(guests)?;
-        self.folder.fill_in(&mut results)?;
-        let (window, timestamp) =
-            (self.settings.windows.map(|_| (*start, pane.end)), pane.timestamp);
+            self.functions.results(&pane.accumulators, pane.is_empty(self.settings.emit), state)?;
+        self.functions.call_guests(guests)?;
+        self.functions.fill_in_guest_results(&mut results)?;
+        let window = self.settings.windows.map(|_| (*start, pane.end));
+        let timestamp = pane.timestamp;
         let group = Group { key, timestamp, window, results: &results };
         let row = self.settings.aggregation.row(group, &mut self.scratch, guests)?;
         Ok(row.map(|row| StoredRow {

@@ -1,114 +1,166 @@
 //! Aggregates, with or without windows.
 //!
-//! A record is added to one [`Pane`] for each of its windows: here for those on a grid, and in
-//! `sessions` and `sliding` for the others. `trigger` decides when a pane is sent and
-//! closed, `fold` keeps its accumulators, and `send` and `results` write the rows.
+//! The state of one key in one window is a [`Pane`], which holds one accumulator for each aggregate
+//! function. An aggregate with no window has one pane for each key.
+//!
+//! # How a window closes
+//!
+//! Take `count(*)` with `window = { tumbling = "10s", grace = "5s" }` and `emit = "final"`. The records of
+//! one key arrive with the times 3, 12, 7, 15 and 9, in seconds. The watermark is the largest time so far.
+//!
+//! 1. **A record is added.** For the record at 3, `on_record` and `add_to_grid` (this file) find the window
+//!    [0, 10). It has no pane yet, so `open` (trigger.rs) makes one, and `accumulate` (this file) counts 1.
+//! 2. **A timer is set.** `open` leads to `set_watermark_timer` (trigger.rs), which sets an event-time timer
+//!    for the window's end plus the grace: `closes_at(10)` is 15.
+//! 3. **The grace runs.** The record at 12 opens [10, 20). The record at 7 is out of order, but the watermark
+//!    is only 12, so [0, 10) counts 2. After each batch, `Panes::save` (panes.rs) stores the changed panes.
+//! 4. **The watermark reaches the end plus the grace.** After the record at 15, `interleave`
+//!    (base/operator.rs) fires the timer. `handle_timer` (trigger.rs) receives it, and calls `close`.
+//! 5. **The result is emitted.** `close` calls `emit_pane` (emit.rs), and `Results::write` (results.rs)
+//!    emits the count 2. The result has the time of the window's latest record, 7.
+//! 6. **The state is removed.** `close` drops the pane, and `Panes::save` deletes its store entry. The timer
+//!    was removed when it fired.
+//! 7. **A later record is late.** For the record at 9, `add_to_grid` finds that the watermark has reached
+//!    `closes_at(10)`, and opens no pane. `on_record` hands the record to `report_late` (base/context.rs).
+//!
+//! **The watermark hold.** The result with the time 7 came out only at the watermark 15. If a later window
+//! saw that watermark, the result would be late for it. So operators downstream see the start of the earliest
+//! window that is still open here: 0 at the watermark 12, and 10 at the watermark 15. `WatermarkHold::apply`
+//! (in `weir_plan`) computes that, and `Timeline::apply_hold` (base/timeline.rs) imposes it. They get the
+//! result first, and move from 0 to 10 only afterwards (`Timeline::mark_upstream_timers`).
+//!
+//! With `emit = "changes"`, `on_pane_updated` (trigger.rs) emits after each record, and closing only
+//! removes the pane.
+//!
+//! # Files
+//!
+//! - This file adds records to tumbling and hopping windows, and to aggregates with no window.
+//! - `sliding.rs` and `sessions.rs` do so for the other windows. `session_list.rs` stores a key's open
+//!   sessions.
+//! - `trigger.rs` decides when a pane emits and when it closes. `timer_keys.rs` names its timers, and
+//!   `pending.rs` lists the panes that must emit before the next commit.
+//! - `emit.rs` decides what an emit adds and takes back, and `results.rs` writes the records.
+//! - `panes.rs` reads and stores panes, and `accumulators/` has the aggregate functions.
+//! - `list.rs` and `due.rs` read committed state, for queries and for an application's status.
 
+mod accumulators;
 mod due;
-mod fold;
+mod emit;
 mod list;
 mod panes;
+mod pending;
 mod results;
-mod send;
+mod session_list;
 mod sessions;
 mod sliding;
+mod timer_keys;
 mod trigger;
 
 use std::sync::Arc;
 
 use anyhow::Result;
 
-pub use due::{Due, Occasion, next_due};
 use weir_model::expr::{FieldStats, Scratch};
 use weir_model::record::Record;
 use weir_model::record::time::Millis;
 use weir_plan::{Aggregate, Emit, Grid, Windows};
 use weir_state::Store;
 
-use self::fold::{Accumulators, AggregateInput};
-use self::panes::{Held, Pane, Panes};
+use self::accumulators::{AggregateFunctions, AggregateInput};
+use self::panes::{Pane, PaneHandle, Panes};
+use self::pending::PendingPanes;
 use self::results::Results;
-use self::trigger::Unsent;
 use super::base::blame::BlameRecord;
+use super::base::context::OperatorContext;
 use super::base::flow::{Change, Flow};
-use super::base::per_record::{Cx, Stateful};
-use super::base::shared_timers::Bundles;
+use super::base::per_record::Stateful;
+use super::base::shared_timers::SharedTimers;
 use super::state::OperatorState;
 use super::state::segmented_store::SegmentedStore;
 use super::stateless::transform::with_saved_key;
 use super::table::update_time;
 use super::warnings::Warning;
 
+pub use self::due::{Due, Occasion, next_due};
+
 pub struct Aggregator {
     settings: Aggregate,
     panes: Panes,
-    folder: Accumulators,
+    functions: AggregateFunctions,
     results: Results,
-    unsent: Unsent,
-    /// Closing a pane is only removing it, so panes can share timers.
-    closes_in_silence: bool,
-    bundles: Bundles,
-    /// For sliding windows: the times that have records, and the records that new ones begin with.
+    pending: PendingPanes,
+    /// Closing a pane only removes it, so the panes of one window can share timers.
+    closes_without_emitting: bool,
+    shared_timers: SharedTimers,
+    /// For sliding windows: the distinct times at which each key has records.
     times: SegmentedStore,
+    /// For sliding windows: the recent records, which are replayed into each new window.
     recent: SegmentedStore,
     scratch: Scratch,
 }
 
 /// A record on its way into its panes.
-struct Arrival<'a> {
+struct IncomingRecord<'a> {
     key: &'a [u8],
     record: Record<'a>,
-    addend: AggregateInput<'a>,
-    /// The time that chooses its windows, and the clock that says which of them have closed.
+    input: AggregateInput<'a>,
+    /// The time that chooses the record's windows.
     time: Millis,
+    /// Decides which of those windows have closed. For windows in processing time, it is the wall clock.
     watermark: Millis,
 }
 
 impl Aggregator {
     pub fn new(settings: Aggregate) -> Self {
-        let searched = match settings.windows {
-            Some(Windows::Sliding { difference }) => 2 * difference,
+        let search_span = match settings.windows {
+            Some(Windows::Sliding { difference }) => difference.saturating_mul(2),
             _ => 0,
         };
-        let (folder, results) = (Accumulators::new(&settings), Results::new(&settings));
+        let functions = AggregateFunctions::new(&settings);
+        let results = Results::new(&settings);
         let is_aligned = matches!(
             settings.windows,
             Some(Windows::Fixed { unaligned: false, by_wall_clock: false, .. })
         );
         Self {
-            closes_in_silence: is_aligned
+            closes_without_emitting: is_aligned
                 && matches!(settings.emit, Emit::Changes | Emit::PerCommit)
-                && !(results.remembers() || folder.may_have_bags()),
+                && !(results.keeps_results() || functions.may_have_bags()),
             panes: Panes::default(),
-            folder,
+            functions,
             results,
-            unsent: Unsent::default(),
-            bundles: Bundles::default(),
-            times: SegmentedStore::new(0, searched),
-            recent: SegmentedStore::new(1, searched),
+            pending: PendingPanes::default(),
+            shared_timers: SharedTimers::default(),
+            times: SegmentedStore::new(0, search_span),
+            recent: SegmentedStore::new(1, search_span),
             scratch: Scratch::default(),
             settings,
         }
     }
 
-    /// The one pane of a key's aggregate with no window has as its end the time of its last update.
-    fn add_to_total(
+    /// Adds a record to its key's only pane. That pane starts at 0, and its end is the time of its last
+    /// update, from which a `ttl` counts.
+    fn add_without_window(
         &mut self,
-        arrival: &Arrival<'_>,
+        incoming: &IncomingRecord<'_>,
         state: &mut OperatorState,
-        cx: &mut Cx<'_, '_>,
+        cx: &mut OperatorContext<'_, '_>,
     ) -> Result<()> {
-        let mut held = self.panes.take(arrival.key, 0, &mut self.folder, state)?;
-        if held.pane.as_ref().is_some_and(|pane| self.has_expired(pane, arrival.watermark)) {
-            self.close(&mut held, state, cx)?;
+        let mut handle = self.panes.take(incoming.key, 0, &mut self.functions, state)?;
+        if handle.pane.as_ref().is_some_and(|pane| self.has_expired(pane, incoming.watermark)) {
+            self.close(&mut handle, state, cx)?;
         }
-        let end =
-            held.pane.as_ref().map_or(0, |pane| pane.end).max(arrival.time).max(arrival.watermark);
-        self.add(held, end, arrival, state, cx)
+        let end = handle
+            .pane
+            .as_ref()
+            .map_or(0, |pane| pane.end)
+            .max(incoming.time)
+            .max(incoming.watermark);
+        self.add_to_pane(handle, end, incoming, state, cx)
     }
 
-    /// The end of the latest window that a record would begin or fall in.
-    fn last_window_end(&self, &Arrival { key, time, .. }: &Arrival<'_>) -> Millis {
+    /// The end of the latest window that a record would fall in or open.
+    fn last_window_end(&self, &IncomingRecord { key, time, .. }: &IncomingRecord<'_>) -> Millis {
         match self.settings.windows {
             Some(Windows::Fixed { grid, unaligned, .. }) => {
                 let grid = if unaligned { grid.shifted_for(key) } else { grid };
@@ -119,63 +171,65 @@ impl Aggregator {
         }
     }
 
-    /// Returns whether any window was open.
+    /// Adds a record to its tumbling or hopping windows. Returns whether any of them was still open.
     fn add_to_grid(
         &mut self,
         grid: Grid,
-        arrival: &Arrival<'_>,
+        incoming: &IncomingRecord<'_>,
         state: &mut OperatorState,
-        cx: &mut Cx<'_, '_>,
+        cx: &mut OperatorContext<'_, '_>,
     ) -> Result<bool> {
         let mut is_on_time = false;
-        for (count, window) in (1..).zip(grid.around(arrival.time)) {
-            cx.check_size(count * arrival.addend.size())?;
-            if self.closes_at(window.end) > arrival.watermark {
-                let held = self.panes.take(arrival.key, window.start, &mut self.folder, state)?;
-                self.add(held, window.end, arrival, state, cx)?;
+        for (count, window) in (1..).zip(grid.around(incoming.time)) {
+            cx.check_size(count * incoming.input.size())?;
+            if self.closes_at(window.end) > incoming.watermark {
+                let handle =
+                    self.panes.take(incoming.key, window.start, &mut self.functions, state)?;
+                self.add_to_pane(handle, window.end, incoming, state, cx)?;
                 is_on_time = true;
             }
         }
         Ok(is_on_time)
     }
 
-    /// Adds a record to a pane, which is made if need be and then has this end.
-    fn add(
+    /// Adds a record to a pane, which is made if need be. The pane's end becomes `end`.
+    fn add_to_pane(
         &mut self,
-        mut held: Held<'_>,
+        mut handle: PaneHandle<'_>,
         end: Millis,
-        arrival: &Arrival<'_>,
+        incoming: &IncomingRecord<'_>,
         state: &mut OperatorState,
-        cx: &mut Cx<'_, '_>,
+        cx: &mut OperatorContext<'_, '_>,
     ) -> Result<()> {
         // A retraction that finds no pane is of a record that has expired, or that failed.
-        if held.pane.is_none() && !arrival.addend.retracts {
-            self.open(&mut held, end, state, cx)?;
+        if handle.pane.is_none() && !incoming.input.retracts {
+            self.open(&mut handle, end, state, cx)?;
         }
-        if let Some(pane) = &mut held.pane {
+        if let Some(pane) = &mut handle.pane {
             pane.end = end;
-            self.fold_into(pane, &arrival.addend, arrival.time, state)?;
-            // A retraction and its replacement give one result, unless they may be in different windows.
+            self.accumulate(pane, &incoming.input, incoming.time, state)?;
+            // A retraction and its replacement give one result, unless their windows may differ.
             if cx.cause.tag.change != Change::Replace || self.settings.windows.is_some() {
-                self.changed(&mut held, state, cx)?;
+                self.on_pane_updated(&mut handle, state, cx)?;
             } else if self.settings.may_skip {
-                self.send_by_commit(&mut held);
+                // The replacement may fail and be skipped, and then the retraction must still show.
+                self.emit_by_commit(&mut handle);
             }
         }
-        self.panes.put(held);
+        self.panes.put(handle);
         Ok(())
     }
 
-    fn fold_into(
+    fn accumulate(
         &mut self,
         pane: &mut Pane,
-        addend: &AggregateInput<'_>,
+        input: &AggregateInput<'_>,
         time: Millis,
         state: &mut OperatorState,
     ) -> Result<()> {
         pane.timestamp = pane.timestamp.max(time);
-        pane.rows += if addend.retracts { -1 } else { 1 };
-        self.folder.add(&mut pane.folds, addend, state)
+        pane.record_count += if input.retracts { -1 } else { 1 };
+        self.functions.add(&mut pane.accumulators, input, state)
     }
 }
 
@@ -183,28 +237,28 @@ impl Stateful for Aggregator {
     fn prefetch_for(&self, input: &Flow, store: &Store) {
         store.expect(input.records.iter().filter_map(|Record { key, timestamp, .. }| {
             match self.settings.windows {
-                None => Some(panes::id(key?, 0)),
+                None => Some(panes::store_key(key?, 0)),
                 Some(Windows::Fixed { grid, .. }) => {
-                    Some(panes::id(key?, grid.around(timestamp).next()?.start))
+                    Some(panes::store_key(key?, grid.around(timestamp).next()?.start))
                 }
-                Some(Windows::Session { .. }) => Some(sessions::list_key(key?)),
+                Some(Windows::Session { .. }) => Some(session_list::store_key(key?)),
                 Some(Windows::Sliding { .. }) => None,
             }
         }));
     }
 
-    fn record(
+    fn on_record(
         &mut self,
         record: Record<'_>,
         state: &mut OperatorState,
-        cx: &mut Cx<'_, '_>,
+        cx: &mut OperatorContext<'_, '_>,
     ) -> Result<()> {
         let windows = self.settings.windows;
         let Some(key) = record.key else {
             cx.warn(Warning::NullKey);
             return Ok(());
         };
-        // As in Kafka Streams, the other kinds count a null value.
+        // As in Kafka Streams, tumbling, hopping and session windows do count a null value.
         if record.value.is_none() && matches!(windows, None | Some(Windows::Sliding { .. })) {
             return Ok(());
         }
@@ -212,87 +266,97 @@ impl Stateful for Aggregator {
         let aggregation = Arc::clone(&self.settings.aggregation);
         let arguments =
             aggregation.arguments(record, &mut self.scratch, cx.guests).blame_record()?;
-        let addend = AggregateInput {
+        let input = AggregateInput {
             arguments: &arguments,
             timestamp: record.timestamp,
             retracts: cx.is_retraction(),
         };
-        let (time, watermark) = match self.by_wall_clock() {
-            true => (cx.pass.now, cx.pass.now),
-            false if self.settings.of_table && windows.is_none() => {
-                (update_time(record), cx.latest_watermark())
-            }
-            false => (record.timestamp, cx.latest_watermark()),
+        let (time, watermark) = if self.by_wall_clock() {
+            (cx.pass.now, cx.pass.now)
+        } else if self.settings.of_table && windows.is_none() {
+            (update_time(record), cx.latest_watermark())
+        } else {
+            (record.timestamp, cx.latest_watermark())
         };
-        let arrival = &Arrival { key, record, addend, time, watermark };
+        let incoming = &IncomingRecord { key, record, input, time, watermark };
         let is_on_time = match windows {
-            None => self.add_to_total(arrival, state, cx).map(|()| true)?,
-            Some(Windows::Fixed { grid, unaligned, .. }) => self.add_to_grid(
-                if unaligned { grid.shifted_for(key) } else { grid },
-                arrival,
-                state,
-                cx,
-            )?,
+            None => {
+                self.add_without_window(incoming, state, cx)?;
+                true
+            }
+            Some(Windows::Fixed { grid, unaligned, .. }) => {
+                let grid = if unaligned { grid.shifted_for(key) } else { grid };
+                self.add_to_grid(grid, incoming, state, cx)?
+            }
             Some(Windows::Sliding { difference }) => {
-                self.add_to_sliding(difference, arrival, state, cx)?
+                self.add_to_sliding(difference, incoming, state, cx)?
             }
             Some(Windows::Session { gap, max_length, max_count }) => {
-                self.add_to_session(gap, (max_length, max_count), arrival, state, cx)?
+                self.add_to_session(gap, max_length, max_count, incoming, state, cx)?
             }
         };
-        // A window that has closed keeps the row as it was, as it should.
+        // A table's retraction is not reported as late: a closed window rightly keeps the old row.
         if !(is_on_time || (self.settings.of_table && cx.is_retraction())) {
-            let closed_at = self.closes_at(self.last_window_end(arrival));
-            cx.late(
-                record,
-                Warning::LateForWindow,
-                watermark.saturating_sub(closed_at).saturating_add(self.settings.grace + 1),
-            );
+            let closed_at = self.closes_at(self.last_window_end(incoming));
+            let overdue = watermark.saturating_sub(closed_at);
+            let needed_grace = overdue.saturating_add(self.settings.grace).saturating_add(1);
+            cx.report_late(record, Warning::LateForWindow, needed_grace);
         }
         Ok(())
     }
 
-    fn timer(
+    fn on_timer(
         &mut self,
         time: Millis,
         key: &[u8],
         state: &mut OperatorState,
-        cx: &mut Cx<'_, '_>,
+        cx: &mut OperatorContext<'_, '_>,
     ) -> Result<()> {
-        self.ring(time, key, state, cx)
+        self.handle_timer(time, key, state, cx)
     }
 
     fn ends_with_event_time(&self) -> bool {
         self.by_wall_clock()
     }
 
-    fn has_unsent(&self) -> bool {
-        !self.unsent.is_empty()
+    fn has_pending_results(&self) -> bool {
+        !self.pending.is_empty()
     }
 
-    fn send_unsent(&mut self, state: &mut OperatorState, cx: &mut Cx<'_, '_>) -> Result<()> {
-        self.send_next_unsent(state, cx)
+    fn emit_pending_result(
+        &mut self,
+        state: &mut OperatorState,
+        cx: &mut OperatorContext<'_, '_>,
+    ) -> Result<()> {
+        self.emit_next_pending(state, cx)
     }
 
-    fn finish(&mut self, state: &mut OperatorState, cx: &mut Cx<'_, '_>) -> Result<()> {
-        self.folder.call_guests(cx.guests)?;
-        self.results.write_waiting(&self.folder, state, cx)?;
-        self.bundles.set_timers(state)?;
-        self.panes.save(&mut self.folder, state)
+    fn finish(
+        &mut self,
+        state: &mut OperatorState,
+        cx: &mut OperatorContext<'_, '_>,
+    ) -> Result<()> {
+        self.functions.call_guests(cx.guests)?;
+        self.results.write_waiting(&self.functions, state, cx)?;
+        self.shared_timers.set_timers(state)?;
+        self.panes.save(&mut self.functions, state)
     }
 
     fn end_batch(&mut self, kept: bool) {
         self.panes.clear();
-        self.bundles.clear();
-        self.folder.clear();
+        self.shared_timers.clear();
+        self.functions.clear();
         self.results.clear();
-        self.unsent.end_batch(kept);
+        self.pending.end_batch(kept);
     }
 
     fn sweep(&mut self, state: &mut OperatorState, watermark: Millis) -> Result<bool> {
         let Some(Windows::Sliding { difference }) = self.settings.windows else { return Ok(false) };
-        let horizon = watermark.saturating_sub(self.settings.grace + difference + 1);
-        Ok(self.times.sweep(state, horizon)? | self.recent.sweep(state, horizon)?)
+        let retention = self.settings.grace.saturating_add(difference).saturating_add(1);
+        let horizon = watermark.saturating_sub(retention);
+        let swept_times = self.times.sweep(state, horizon)?;
+        let swept_records = self.recent.sweep(state, horizon)?;
+        Ok(swept_times || swept_records)
     }
 
     fn field_stats(&mut self) -> Vec<FieldStats> {

@@ -1,6 +1,7 @@
-//! Turns a pane's results into records.
+//! Turns a pane's results into output records, and stores what is needed to take those records back.
 //!
-//! A guest aggregator is called once for the whole batch, so with one, results wait until then.
+//! A guest aggregator is called once, at the end of the batch. In a step that has one, results wait until
+//! then.
 
 use std::sync::Arc;
 
@@ -13,12 +14,16 @@ use weir_model::record::{HeadersBuf, Record, wire};
 use weir_plan::{Aggregate, Mode, Window};
 use weir_state::keys::{self, Key};
 
-use super::fold::Accumulators;
+use super::accumulators::AggregateFunctions;
 use crate::operators::base::blame::BlameRecord;
+use crate::operators::base::context::{Cause, OperatorContext};
 use crate::operators::base::flow::Change;
-use crate::operators::base::per_record::{Cause, Cx};
 use crate::operators::state::OperatorState;
 
+/// How many waiting actions keep their memory from one batch to the next.
+const KEPT_WAITING: usize = 1024;
+
+/// Whether a result goes out before, when or after the watermark reaches its window's end.
 #[derive(Clone, Copy)]
 pub enum Timing {
     Early,
@@ -26,40 +31,42 @@ pub enum Timing {
     Late,
 }
 
-/// What a result is of.
+/// What identifies a result: its record key, and what goes in its headers.
 #[derive(Clone, Copy)]
-pub struct Heading<'a> {
+pub struct ResultKey<'a> {
     pub key: &'a [u8],
     pub window: Option<Window>,
     pub timing: Option<Timing>,
 }
 
-pub enum Order {
-    Send {
-        timestamp: Millis,
-        results: SmallVec<[Value<'static>; 2]>,
-    },
-    /// Takes back the standing result, with a retraction or a tombstone.
+/// What to do about the result of one key and window.
+pub enum ResultAction {
+    /// Emits a new result. `results` has one value for each aggregate function.
+    Emit { timestamp: Millis, results: SmallVec<[Value<'static>; 2]> },
+    /// Takes back the last result, with a retraction or a tombstone.
     Withdraw,
-    /// Leaves it standing for good.
+    /// Leaves the last result valid for good, and deletes what is stored about it.
     Forget,
 }
 
 pub struct Results {
     aggregation: Arc<Aggregation>,
     retracts: bool,
-    /// It keeps each standing result: to retract it, or to know whether `having` has let one out.
-    remembers: bool,
-    waiting: Vec<Waiting>,
+    /// The last result of each key and window has a store entry: to retract that result, or to know whether
+    /// `having` has let a result out.
+    keeps_results: bool,
+    waiting: Vec<WaitingAction>,
     scratch: Scratch,
     headers: HeadersBuf,
 }
 
-struct Waiting {
+/// An action that waits until the guests have been called. The record key is in `key`, and `result_key.key`
+/// is empty.
+struct WaitingAction {
     cause: Cause,
-    order: Order,
+    action: ResultAction,
     key: SmallVec<[u8; 24]>,
-    heading: Heading<'static>,
+    result_key: ResultKey<'static>,
 }
 
 impl Results {
@@ -68,47 +75,53 @@ impl Results {
         Self {
             aggregation: settings.aggregation.clone(),
             retracts,
-            remembers: retracts || (settings.emit.updates() && settings.aggregation.has_having()),
+            keeps_results: retracts
+                || (settings.emit.updates() && settings.aggregation.has_having()),
             waiting: Vec::new(),
             scratch: Scratch::default(),
             headers: HeadersBuf::default(),
         }
     }
 
-    pub fn remembers(&self) -> bool {
-        self.remembers
+    pub fn keeps_results(&self) -> bool {
+        self.keeps_results
     }
 
-    pub fn order(
+    /// Carries out an action: at once, or in [`Self::write_waiting`] if the step has guest aggregators.
+    pub fn apply(
         &mut self,
-        order: Order,
-        heading: Heading<'_>,
-        folder: &Accumulators,
+        action: ResultAction,
+        result_key: ResultKey<'_>,
+        functions: &AggregateFunctions,
         state: &mut OperatorState,
-        cx: &mut Cx<'_, '_>,
+        cx: &mut OperatorContext<'_, '_>,
     ) -> Result<()> {
-        if !folder.has_guests() {
-            return self.write(order, heading, state, cx);
+        if !functions.has_guests() {
+            return self.write(action, result_key, state, cx);
         }
-        let (cause, key) = (cx.cause, SmallVec::from_slice(heading.key));
-        self.waiting.push(Waiting { cause, order, key, heading: Heading { key: &[], ..heading } });
+        self.waiting.push(WaitingAction {
+            cause: cx.cause,
+            action,
+            key: SmallVec::from_slice(result_key.key),
+            result_key: ResultKey { key: &[], ..result_key },
+        });
         Ok(())
     }
 
-    /// The guests have been called.
+    /// Carries out the waiting actions, in order. The guests must have been called.
     pub fn write_waiting(
         &mut self,
-        folder: &Accumulators,
+        functions: &AggregateFunctions,
         state: &mut OperatorState,
-        cx: &mut Cx<'_, '_>,
+        cx: &mut OperatorContext<'_, '_>,
     ) -> Result<()> {
         let mut waiting = std::mem::take(&mut self.waiting);
-        for Waiting { cause, mut order, key, heading } in waiting.drain(..) {
-            if let Order::Send { results, .. } = &mut order {
-                folder.fill_in(results)?;
+        for WaitingAction { cause, mut action, key, result_key } in waiting.drain(..) {
+            if let ResultAction::Emit { results, .. } = &mut action {
+                functions.fill_in_guest_results(results)?;
             }
             cx.cause = cause;
-            self.write(order, Heading { key: &key, ..heading }, state, cx)?;
+            self.write(action, ResultKey { key: &key, ..result_key }, state, cx)?;
         }
         self.waiting = waiting;
         Ok(())
@@ -116,25 +129,30 @@ impl Results {
 
     pub fn clear(&mut self) {
         self.waiting.clear();
-        self.waiting.shrink_to(1024);
+        self.waiting.shrink_to(KEPT_WAITING);
     }
 
     fn write(
         &mut self,
-        order: Order,
-        heading: Heading<'_>,
+        action: ResultAction,
+        result_key: ResultKey<'_>,
         state: &mut OperatorState,
-        cx: &mut Cx<'_, '_>,
+        cx: &mut OperatorContext<'_, '_>,
     ) -> Result<()> {
-        let (Heading { key, window, timing }, mut task_progress) = (heading, Vec::new());
+        let ResultKey { key, window, timing } = result_key;
         let Window { start, end } = window.unwrap_or_default();
-        let id =
-            self.remembers.then(|| Key::new(keys::RESULTS).sized(key).number(start).number(end));
+        let id = self
+            .keeps_results
+            .then(|| Key::new(keys::RESULTS).sized(key).number(start).number(end));
         let id = id.as_deref();
-        let stands = id.map_or(Ok(false), |id| state.copy(id, &mut task_progress))?;
+        let mut last_result = Vec::new();
+        let has_last_result = match id {
+            Some(id) => state.copy(id, &mut last_result)?,
+            None => false,
+        };
 
-        let (value, timestamp, change) = match order {
-            Order::Send { timestamp, results } => {
+        let (value, timestamp, change) = match action {
+            ResultAction::Emit { timestamp, results } => {
                 let group = Group {
                     key,
                     timestamp,
@@ -143,36 +161,48 @@ impl Results {
                 };
                 let row =
                     self.aggregation.row(group, &mut self.scratch, cx.guests).blame_record()?;
-                if row.is_none() && !stands {
+                // A row that `having` rejects is a tombstone, if there is a result to delete.
+                if row.is_none() && !has_last_result {
                     return Ok(());
                 }
                 (row, timestamp, Change::Add)
             }
-            Order::Withdraw if self.retracts && stands => {
-                let mut task_progress = wire::Reader(&task_progress);
-                let timestamp = task_progress.number()?;
-                (Some(task_progress.0), timestamp, Change::Retract)
+            ResultAction::Withdraw if self.retracts && has_last_result => {
+                let mut stored = wire::Reader(&last_result);
+                let timestamp = stored.number()?;
+                (Some(stored.0), timestamp, Change::Retract)
             }
-            Order::Withdraw if stands || !self.remembers => (None, end, Change::Add),
-            Order::Withdraw | Order::Forget => {
-                id.filter(|_| stands).inspect(|id| state.delete(id));
+            ResultAction::Withdraw if has_last_result || !self.keeps_results => {
+                (None, end, Change::Add)
+            }
+            ResultAction::Withdraw | ResultAction::Forget => {
+                if has_last_result && let Some(id) = id {
+                    state.delete(id);
+                }
                 return Ok(());
             }
         };
+        // Update the stored result. The row itself is stored only if it may be retracted.
         match (id, value) {
             (Some(id), Some(row)) if change == Change::Add && self.retracts => {
                 let mut entry = Vec::new();
                 wire::put_number(&mut entry, timestamp);
                 state.put(id, &[&entry, row].concat())?;
             }
-            (Some(id), Some(_)) if change == Change::Add && !stands => state.put(id, &[])?,
+            (Some(id), Some(_)) if change == Change::Add && !has_last_result => {
+                state.put(id, &[])?
+            }
             (Some(id), _) if change == Change::Retract || value.is_none() => state.delete(id),
             _ => {}
         }
 
         self.headers.clear();
-        window.inspect(|window| window.add_to(&mut self.headers));
-        timing.inspect(|timing| self.headers.push(b"pane", Some(timing.name().as_bytes())));
+        if let Some(window) = window {
+            window.add_to(&mut self.headers);
+        }
+        if let Some(timing) = timing {
+            self.headers.push(b"pane", Some(timing.name().as_bytes()));
+        }
         if change == Change::Retract {
             self.headers.push(b"retract", Some(b"true"));
         }

@@ -1,170 +1,154 @@
 //! Session windows.
 //!
-//! Each key has a list of the starts of its open sessions, so finding a record's neighbours takes
-//! no scan, and a session that only grows later changes nothing but its own pane.
+//! A record joins the sessions that lie within the gap of it, and so may merge two sessions into one. A
+//! session's pane is stored under the session's start, so a session that grows at its start moves.
 
-use anyhow::{Context, Result};
+use std::ops::Range;
+
+use anyhow::Result;
 use smallvec::SmallVec;
 
 use weir_model::record::time::Millis;
-use weir_state::keys::{self, Key};
 
-use super::panes::{Held, Pane};
-use super::trigger::cancel_deadline;
-use super::{Aggregator, Arrival};
-use crate::operators::base::per_record::Cx;
+use super::panes::{Pane, PaneHandle};
+use super::{Aggregator, IncomingRecord, session_list};
+use crate::operators::base::context::OperatorContext;
 use crate::operators::state::OperatorState;
 
-/// The longest that a session may be, and the most records that it may have.
-type Caps = (Option<Millis>, Option<u64>);
+/// Up to two sessions, on either side of a record, the earlier first.
+type Neighbours<'a> = SmallVec<[PaneHandle<'a>; 2]>;
 
-/// The sessions on either side of a record.
-type Near<'a> = SmallVec<[Held<'a>; 2]>;
-
-pub fn list_key(key: &[u8]) -> Key {
-    Key::new(keys::SESSIONS).bytes(key)
+/// The session that a record would make together with some of its neighbours.
+#[derive(Clone, Copy)]
+struct MergedSession {
+    start: Millis,
+    end: Millis,
+    record_count: u64,
 }
 
-/// The starts of the last session that begins by `time`, and of the first that begins after.
-fn neighbours(key: &[u8], time: Millis, state: &mut OperatorState) -> Result<[Option<Millis>; 2]> {
-    let found = state.get(&list_key(key), |list| {
-        let (starts, _) = list.as_chunks();
-        let after = starts.partition_point(|&start| Millis::from_be_bytes(start) <= time);
-        Ok([after.checked_sub(1), Some(after)]
-            .map(|index| starts.get(index?).copied().map(Millis::from_be_bytes)))
-    })?;
-    Ok(found.unwrap_or_default())
-}
-
-pub fn relist(
-    key: &[u8],
-    gone: &[Millis],
-    new: Option<Millis>,
-    state: &mut OperatorState,
-) -> Result<()> {
-    let key = list_key(key);
-    let mut starts =
-        state.get(&key, |list| Ok(list.as_chunks::<8>().0.to_vec()))?.unwrap_or_default();
-    for start in gone {
-        if let Ok(index) = starts.binary_search(&start.to_be_bytes()) {
-            starts.remove(index);
+impl MergedSession {
+    fn of(sessions: &[PaneHandle<'_>], time: Millis) -> Self {
+        let mut merged = Self { start: time, end: time, record_count: 1 };
+        for session in sessions {
+            if let Some(pane) = &session.pane {
+                merged.start = merged.start.min(session.start);
+                merged.end = merged.end.max(pane.end);
+                merged.record_count += pane.record_count.max(0) as u64;
+            }
         }
+        merged
     }
-    if let Some(new) = new.map(Millis::to_be_bytes) {
-        starts.insert(starts.partition_point(|start| *start < new), new);
-    }
-    if starts.is_empty() {
-        state.delete(&key);
-        return Ok(());
-    }
-    state
-        .put(&key, starts.as_flattened())
-        .context("one key has too many open sessions; shorten the grace")
-}
-
-/// The bounds of the session that these would make with a record at `time`, and its count.
-fn joined(sessions: &[Held<'_>], time: Millis) -> (Millis, Millis, u64) {
-    let panes = sessions.iter().filter_map(|held| Some((held.start, held.pane.as_ref()?)));
-    panes.fold((time, time, 1), |(start, end, count), (own, pane)| {
-        (start.min(own), end.max(pane.end), count + pane.rows.max(0) as u64)
-    })
 }
 
 impl Aggregator {
-    /// Returns whether the record's session is open.
+    /// Adds a record to its session. Returns whether that session was still open. `max_length` and
+    /// `max_count` are the longest that a session may be, and the most records that it may have.
     pub(super) fn add_to_session(
         &mut self,
         gap: Millis,
-        (max_length, max_count): Caps,
-        arrival: &Arrival<'_>,
+        max_length: Option<Millis>,
+        max_count: Option<u64>,
+        incoming: &IncomingRecord<'_>,
         state: &mut OperatorState,
-        cx: &mut Cx<'_, '_>,
+        cx: &mut OperatorContext<'_, '_>,
     ) -> Result<bool> {
-        let Arrival { key, time, watermark, .. } = *arrival;
-        let mut near = Near::new();
-        for start in neighbours(key, time, state)?.into_iter().flatten() {
-            near.push(self.panes.take(key, start, &mut self.folder, state)?);
+        let IncomingRecord { key, time, watermark, .. } = *incoming;
+        let retracts = incoming.input.retracts;
+        let mut neighbours = Neighbours::new();
+        for start in session_list::neighbours(key, time, state)?.into_iter().flatten() {
+            neighbours.push(self.panes.take(key, start, &mut self.functions, state)?);
         }
-        let distance = |held: &Held<'_>| {
-            held.pane.as_ref().map_or(Millis::MAX, |pane| (held.start - time).max(time - pane.end))
+
+        // A retraction, or a record inside a session, joins only the session that it is inside.
+        let distance = |session: &PaneHandle<'_>| match &session.pane {
+            Some(pane) => (session.start - time).max(time - pane.end),
+            None => Millis::MAX,
         };
-        let reach = if arrival.addend.retracts || near.iter().any(|held| distance(held) <= 0) {
-            0
-        } else {
-            gap
-        };
-        for index in (0..near.len()).rev() {
-            if distance(&near[index]) > reach {
-                self.panes.put_unchanged(near.remove(index));
+        let stays_inside = retracts || neighbours.iter().any(|session| distance(session) <= 0);
+        let reach = if stays_inside { 0 } else { gap };
+        for index in (0..neighbours.len()).rev() {
+            if distance(&neighbours[index]) > reach {
+                self.panes.put_unchanged(neighbours.remove(index));
             }
         }
 
-        // Both neighbours if that keeps within the caps, or else the earlier, the later, or none.
-        let all = &near[..];
-        let choices = [0..all.len(), 0..all.len().min(1), all.len().min(1)..all.len()];
-        let fits = |choice: &std::ops::Range<usize>| {
-            let (start, end, count) = joined(&all[choice.clone()], time);
+        // Join both neighbours if that keeps within the limits, or else the earlier, the later, or neither.
+        let count = neighbours.len();
+        let choices = [0..count, 0..count.min(1), count.min(1)..count];
+        let fits = |choice: &Range<usize>| {
+            let merged = MergedSession::of(&neighbours[choice.clone()], time);
             reach == 0
-                || (max_length.is_none_or(|most| end - start <= most)
-                    && max_count.is_none_or(|most| count <= most))
+                || (max_length.is_none_or(|most| merged.end - merged.start <= most)
+                    && max_count.is_none_or(|most| merged.record_count <= most))
         };
-        let choice = choices.into_iter().find(fits).unwrap_or_default();
-        let (start, end, count) = joined(&all[choice.clone()], time);
-        let is_open = self.closes_at(end) > watermark;
-        let is_taken = is_open && !(arrival.addend.retracts && choice.is_empty());
-        let chosen = Near::from_iter(near.drain(if is_taken { choice } else { 0..0 }));
-        near.into_iter().for_each(|held| self.panes.put_unchanged(held));
-        if !is_taken {
+        let choice = choices.into_iter().find(fits).unwrap_or(0..0);
+        let merged = MergedSession::of(&neighbours[choice.clone()], time);
+        let is_open = self.closes_at(merged.end) > watermark;
+        let is_added = is_open && !(retracts && choice.is_empty());
+        let chosen = Neighbours::from_iter(neighbours.drain(if is_added { choice } else { 0..0 }));
+        for session in neighbours {
+            self.panes.put_unchanged(session);
+        }
+        if !is_added {
             return Ok(is_open);
         }
 
-        let held = self.merge_sessions(chosen, (start, end), arrival, state, cx)?;
-        self.add(held, end, arrival, state, cx)?;
-        if max_count.is_some_and(|most| count >= most) && !arrival.addend.retracts {
-            let mut held = self.panes.take(key, start, &mut self.folder, state)?;
-            self.close(&mut held, state, cx)?;
-            self.panes.put(held);
+        let handle = self.merge_sessions(chosen, merged, incoming, state, cx)?;
+        self.add_to_pane(handle, merged.end, incoming, state, cx)?;
+        debug_assert_eq!(
+            session_list::neighbours(key, merged.start, state)?[0],
+            Some(merged.start),
+            "a session is missing from its key's list"
+        );
+        if max_count.is_some_and(|most| merged.record_count >= most) && !retracts {
+            let mut handle = self.panes.take(key, merged.start, &mut self.functions, state)?;
+            self.close(&mut handle, state, cx)?;
+            self.panes.put(handle);
         }
         Ok(true)
     }
 
-    /// Makes one pane, with these bounds, of up to two.
+    /// Merges up to two sessions into one pane with the given bounds, and lists that start. The handle has
+    /// no pane if there was no session to merge.
     fn merge_sessions<'a>(
         &mut self,
-        sessions: Near<'a>,
-        (start, end): (Millis, Millis),
-        arrival: &Arrival<'a>,
+        sessions: Neighbours<'a>,
+        MergedSession { start, end, .. }: MergedSession,
+        incoming: &IncomingRecord<'a>,
         state: &mut OperatorState,
-        cx: &mut Cx<'_, '_>,
-    ) -> Result<Held<'a>> {
-        let (mut merged, starts) = (
-            None::<Box<Pane>>,
-            SmallVec::<[_; 2]>::from_iter(sessions.iter().map(|held| held.start)),
-        );
-        let has_moved = starts[..] != [start];
-        for mut held in sessions {
-            if has_moved {
-                cancel_deadline(&held, state);
+        cx: &mut OperatorContext<'_, '_>,
+    ) -> Result<PaneHandle<'a>> {
+        let old_starts =
+            SmallVec::<[_; 2]>::from_iter(sessions.iter().map(|session| session.start));
+        let list_changes = old_starts[..] != [start];
+        let mut merged: Option<Box<Pane>> = None;
+        for mut session in sessions {
+            if list_changes {
+                session.cancel_deadline(state);
             }
-            merged = match (merged, held.pane.take()) {
+            merged = match (merged, session.pane.take()) {
                 (Some(earlier), Some(later)) => Some(self.merge_panes(earlier, *later, state)?),
                 (earlier, later) => earlier.or(later),
             };
-            self.panes.put(held);
+            self.panes.put(session);
         }
-        let mut held = self.panes.take(arrival.key, start, &mut self.folder, state)?;
-        if has_moved {
-            relist(arrival.key, &starts, Some(start), state)?;
+        let mut handle = self.panes.take(incoming.key, start, &mut self.functions, state)?;
+        if list_changes {
+            session_list::update(incoming.key, &old_starts, Some(start), state)?;
         }
         if let Some(mut pane) = merged {
-            let (was_late, is_late) = (pane.is_late, pane.is_late && self.is_late(end, cx));
-            (pane.end, pane.is_late) = (end, is_late);
-            held.pane = Some(pane);
-            if has_moved || was_late != is_late {
-                self.set_timers(&held, state)?;
+            // A complete session that grows past the watermark will have another on-time result.
+            let reopens = pane.is_complete && !self.is_complete(end, cx);
+            if reopens {
+                pane.is_complete = false;
+            }
+            pane.end = end;
+            handle.pane = Some(pane);
+            if list_changes || reopens {
+                self.set_timers(&handle, state)?;
             }
         }
-        Ok(held)
+        Ok(handle)
     }
 
     fn merge_panes(
@@ -174,12 +158,12 @@ impl Aggregator {
         state: &mut OperatorState,
     ) -> Result<Box<Pane>> {
         pane.timestamp = later.timestamp;
-        pane.rows += later.rows;
-        pane.unsent += later.unsent;
-        pane.is_late &= later.is_late;
+        pane.record_count += later.record_count;
+        pane.pending_updates += later.pending_updates;
+        pane.is_complete &= later.is_complete;
         pane.deadline = pane.deadline.into_iter().chain(later.deadline).min();
-        pane.announced.extend(later.announced);
-        self.folder.merge(&mut pane.folds, later.folds, state)?;
+        pane.emitted_windows.extend(later.emitted_windows);
+        self.functions.merge(&mut pane.accumulators, later.accumulators, state)?;
         Ok(pane)
     }
 }

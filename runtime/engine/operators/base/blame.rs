@@ -1,8 +1,8 @@
-//! Whose fault an error is.
+//! Decides whose fault an error is.
 //!
-//! An error is Weir's own, or its surroundings', unless it is marked as a [`RecordFault`]. Only a
-//! marked error meets `on-error`. Any other stops the task, so that `skip` never drops a good record
-//! because state is damaged.
+//! An error is the fault of Weir or its surroundings, unless it is marked as a [`RecordFault`]. Only a
+//! marked error is handled by `on-error`. Any other error stops the task, so that `skip` never drops a good
+//! record because state is damaged.
 
 use anyhow::{Error, Result};
 
@@ -13,8 +13,8 @@ use weir_model::quota::OverQuota;
 #[error("{0:#}")]
 pub struct RecordFault(Error);
 
-/// The context of an error that stays internal even where it passes through a guest or an
-/// expression, whose other errors are the record's.
+/// An error context that keeps an error from being blamed on a record, even when the error passes through a
+/// guest or an expression, whose other errors are the record's fault.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Fatal(pub String);
@@ -39,8 +39,9 @@ fn mark(error: Error) -> Error {
     RecordFault(error).into()
 }
 
-/// Whether a batch of so many units that failed with this error is to be narrowed down to the unit
-/// at fault. If not, the task stops. A smaller batch may fit a memory quota that this one did not.
+/// Whether a batch of `units` units that failed with `error` should be narrowed down to the unit at fault.
+/// If not, the task stops. A smaller batch may fit a memory quota that this batch exceeded.
+#[deprecated(note = "rename: should_isolate_unit")]
 pub fn is_units_fault(error: &Error, units: usize) -> bool {
     error.is::<RecordFault>() || (units > 1 && error.is::<OverQuota>())
 }

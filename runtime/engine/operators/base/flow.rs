@@ -1,63 +1,73 @@
-//! The records of one stream in one batch, each with where it came from.
+//! The records of one stream in one batch, each with a tag that says where the record came from.
 
 use weir_model::record::time::{Millis, NOT_BEGUN};
 use weir_model::record::{Batch, Record};
 
-/// A flow that grew past this gives its memory back when it is cleared.
+/// A flow that has grown past this size gives its memory back when it is cleared.
 const KEPT_BYTES: usize = 1 << 20;
 
-/// What a record inherits from the one that caused it.
+/// What a record inherits from the record or timer that caused it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tag {
-    /// The unit of the batch that it stems from.
+    /// The unit of the batch that the record stems from.
     pub unit: u32,
-    /// Which of its reader's `from` it came through.
+    /// The index, in the reading operator's `from`, of the stream that the record came through.
     pub source: u32,
-    /// The latest clock that a repartition's sender had for it.
+    /// The latest watermark that the record has met at the sending end of a repartition, or `NOT_BEGUN`. A
+    /// record that was late there stays late, however far the receiver's watermark trails.
+    #[deprecated(note = "rename: upstream_watermark")]
     pub stamp: Millis,
     pub change: Change,
-    /// 0 if it stems from the unit's record. If from a timer that the unit made due, 1 + its node.
+    /// 0 if the record stems from the unit's own record. If it stems from a timer that the unit made due, 1
+    /// plus the index of the timer's operator.
     pub fired_by: u16,
-    /// Which of that node's firings in the batch.
+    /// Which of that operator's timer firings in the batch, counted from 1.
     pub firing: u32,
 }
 
-/// What a record means for those before it.
+/// How a record relates to the earlier records of its stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
     Add,
-    /// It takes back an earlier one with the same key and value.
+    /// The record takes back an earlier record with the same key and value.
     Retract,
-    /// A retraction, which the record that replaces it follows under the same key.
+    /// A retraction that is followed, under the same key, by the record that replaces it.
     Replace,
-    /// Straight from a table, which had a row for the key.
+    /// An update straight from a table that already had a row for the key.
     Overwrite,
-    /// Straight from a versioned table, which has a newer row for the key.
+    /// An update straight from a versioned table that has a newer row for the key.
     Stale,
 }
 
-/// Sorts the records and timers that cause a batch's work, as a run of one at a time meets them.
+/// Sorts the input records and timers of a batch in the order in which a run of one unit at a time would
+/// handle them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Order {
+pub struct CauseOrder {
     pub unit: u32,
     fired_by: u16,
     firing: u32,
 }
 
-/// For each record, a path that sorts it as a depth-first run, one record at a time, would meet it: the
-/// unit; 0, or for a timer's firing 1 + its node; then the node and the emit's number at each step on
-/// the way.
+/// For each record of a flow, a path of numbers that sorts the record in depth-first order: the order in
+/// which a run of one record at a time would produce it. Flows are merged by these paths.
+///
+/// A path begins with the unit and with [`Tag::fired_by`]. Each operator on the way then adds its own index
+/// and the number of the emit.
 #[derive(Default)]
 struct Paths {
+    /// All the paths, end to end.
     numbers: Vec<u32>,
+    /// Where each record's path starts in `numbers`.
     starts: Vec<usize>,
 }
 
+/// The records of one stream in one batch, in the order of their units.
 #[derive(Default)]
 pub struct Flow {
     pub records: Batch,
+    /// One tag for each record.
     pub tags: Vec<Tag>,
-    /// Kept only in a subtopology that merges.
+    /// Paths are kept only in a subtopology that merges streams.
     paths: Option<Paths>,
 }
 
@@ -66,17 +76,18 @@ impl Tag {
         Self { unit, source: 0, stamp: NOT_BEGUN, change: Change::Add, fired_by: 0, firing: 0 }
     }
 
+    /// The tag of what a timer of `operator` emits.
     pub(crate) fn fired(unit: u32, operator: u16, firing: u32) -> Self {
         Self { fired_by: operator + 1, firing, ..Self::new(unit) }
     }
 
-    /// For a record that this one gives rise to.
+    /// The tag for a record that is computed from the record with this tag.
     pub(crate) fn derived(self) -> Self {
         Self { source: 0, change: Change::retracting(self.change.retracts()), ..self }
     }
 
-    pub(crate) fn order(self) -> Order {
-        Order { unit: self.unit, fired_by: self.fired_by, firing: self.firing }
+    pub(crate) fn order(self) -> CauseOrder {
+        CauseOrder { unit: self.unit, fired_by: self.fired_by, firing: self.firing }
     }
 }
 
@@ -97,6 +108,10 @@ impl Flow {
 
     pub fn len(&self) -> usize {
         self.tags.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.tags.is_empty()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Record<'_>, &Tag)> {
@@ -120,7 +135,7 @@ impl Flow {
         self.push(record, tag, &[], &[tag.unit, 0]);
     }
 
-    /// Its path is that of its cause, and then `own`.
+    /// Adds a record, whose path is the path of its `cause` followed by `own`.
     #[inline]
     pub(crate) fn push(&mut self, record: Record<'_>, tag: Tag, cause: &[u32], own: &[u32]) {
         self.records.push(record);
@@ -139,14 +154,16 @@ impl Flow {
         })
     }
 
-    /// Adds the records of `flows`, in order, each marked with the flow that it came from.
+    /// Adds the records of `flows` in depth-first order. Each record's [`Tag::source`] becomes the index of
+    /// its flow.
     pub fn merge(&mut self, flows: &[&Flow]) {
         let mut next = vec![0; flows.len()];
         while let Some(source) = (0..flows.len())
             .filter(|&n| next[n] < flows[n].len())
             .min_by_key(|&n| flows[n].path(next[n]))
         {
-            let (flow, index) = (flows[source], next[source]);
+            let flow = flows[source];
+            let index = next[source];
             let tag = Tag { source: source as u32, ..flow.tags[index] };
             self.push(flow.records.get(index), tag, flow.path(index), &[]);
             next[source] += 1;

@@ -1,4 +1,4 @@
-//! The guests that one node runs, each started when it is first called.
+//! The guests that one operator runs. Each guest's instance starts when it is first called.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,20 +11,31 @@ use weir_sandbox::{Binding, Component, Function, Instance};
 
 use super::blame::Fatal;
 
-/// Makes instances of a step's component.
+/// All that is needed to start instances of a step's component.
 #[derive(Clone)]
+#[deprecated(note = "rename: GuestLauncher")]
 pub struct Launcher {
     pub component: Arc<Component>,
     pub binding: Binding,
-    /// Those that expressions call by number.
+    /// The functions that expressions call, by the number that expressions use.
     pub functions: Vec<Function>,
 }
 
+/// The running instances of one operator's guests.
 #[derive(Default)]
+#[deprecated(note = "rename: GuestInstances")]
 pub struct Functions {
     launcher: Option<Launcher>,
-    /// By name, each with whether it has been called since the savepoint.
-    running: HashMap<String, (Instance, bool), foldhash::fast::RandomState>,
+    running: RunningGuests,
+}
+
+/// The running instances, by function name.
+type RunningGuests = HashMap<String, RunningGuest, foldhash::fast::RandomState>;
+
+struct RunningGuest {
+    instance: Instance,
+    /// Whether the instance has been called in this batch.
+    was_called: bool,
 }
 
 impl Launcher {
@@ -49,32 +60,35 @@ impl Functions {
         instance(&mut self.running, launcher, name)
     }
 
-    /// Guest memory cannot be rolled back, so a guest that saw an undone batch goes.
+    /// Drops each instance that took part in an undone batch, because guest memory cannot be rolled back.
+    /// Also drops the instances that are worn out.
     pub fn end_batch(&mut self, kept: bool) {
-        self.running.retain(|_, (instance, called)| {
-            instance.end_batch();
-            !std::mem::take(called) || (kept && !instance.is_worn())
+        self.running.retain(|_, guest| {
+            guest.instance.end_batch();
+            let was_called = std::mem::take(&mut guest.was_called);
+            !was_called || (kept && !guest.instance.is_worn())
         });
     }
 }
 
+/// The instance of the function `name`, which is started if need be.
 fn instance<'a>(
-    running: &'a mut HashMap<String, (Instance, bool), foldhash::fast::RandomState>,
+    running: &'a mut RunningGuests,
     Launcher { component, binding, .. }: &Launcher,
     name: &str,
 ) -> Result<&'a mut Instance> {
-    if running.get(name).is_none_or(|(instance, _)| instance.is_outlived()) {
+    if running.get(name).is_none_or(|guest| guest.instance.is_outlived()) {
         running.remove(name);
-        let started = Instance::new(component, name, binding.clone());
-        let started = started
+        let instance = Instance::new(component, name, binding.clone())
             .with_context(|| Fatal(format!("step `{}` cannot start", binding.config.step)))?;
-        running.insert(name.to_owned(), (started, false));
+        running.insert(name.to_owned(), RunningGuest { instance, was_called: false });
     }
-    let (instance, called) = running.get_mut(name).context("the guest did not start")?;
-    if !std::mem::replace(called, true) {
-        instance.begin_batch();
+    let guest = running.get_mut(name).context("the guest did not start")?;
+    if !guest.was_called {
+        guest.was_called = true;
+        guest.instance.begin_batch();
     }
-    Ok(instance)
+    Ok(&mut guest.instance)
 }
 
 impl Guests for Functions {

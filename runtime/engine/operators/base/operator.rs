@@ -1,4 +1,4 @@
-//! What every operator does, and the loop that takes one through a batch.
+//! The trait that every operator implements, and the loop that takes an operator through a batch.
 
 use std::ops::Range;
 
@@ -14,68 +14,80 @@ use super::flow::{Flow, Tag};
 use super::timeline::Timeline;
 use crate::operators::warnings::Tally;
 
-/// Past this many firings, or bytes from one node, a batch is split. Timers then fire in batches
-/// of their own, and so can go on across commits.
+/// A batch is split if one operator fires more timers than this, or emits more than [`MAX_BATCH_BYTES`].
+/// Timers then fire in batches of their own, and so can go on across commits.
 const MAX_FIRINGS: usize = 4096;
 pub(crate) const MAX_BATCH_BYTES: usize = 16 << 20;
 
-/// What can set an operator to work, other than a record.
+/// What can make an operator work, other than a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[deprecated(note = "rename: WakeReason")]
 pub enum Wake {
     EventTime,
     ProcessingTime,
-    /// The open commit is about to be frozen.
+    /// The task is about to prepare a commit.
     Commit,
 }
 
-/// Which timers a node fires in a batch.
+/// Which timers an operator fires in a batch.
 #[derive(Clone, Copy)]
+#[deprecated(note = "rename: FiringMode")]
 pub enum Firing {
-    /// None: each will be a unit of a later batch.
+    /// No timers. Those that fall due will fire in a later batch.
     Later,
-    /// Its event-time timers, each after the unit that makes it due.
+    /// The event-time timers, each after the unit that makes it due.
     WhenDue,
-    /// Only this many that are already due.
+    /// At most this many timers that are already due. The batch has no input records.
     Now(Wake, usize),
 }
 
 impl Firing {
-    /// A unit that runs alone leaves its timers to later batches, so that each is blamed apart.
+    /// For a batch of `units` input units. A unit that runs alone leaves its timers to later batches, so
+    /// that a failure is blamed on either the record or one timer.
     pub fn of_records(units: usize) -> Self {
         if units == 1 { Self::Later } else { Self::WhenDue }
     }
 
-    /// For a node, in a batch in which only `due` fires.
+    /// For `operator`, in a batch in which only the operator `due` fires timers.
     pub fn of_timers(operator: usize, due: Option<usize>, wake: Wake, at_most: usize) -> Self {
         if Some(operator) == due { Self::Now(wake, at_most) } else { Self::Later }
     }
 }
 
-/// One node's part in one batch.
+/// What one operator reads and writes in one batch.
 pub struct Pass<'a> {
+    /// The operator's index in its subtopology.
     pub operator: u16,
     pub input: &'a Flow,
+    /// The streams that fill a processor's stores before its first record.
     pub seeds: &'a [&'a Flow],
     pub timeline: &'a Timeline,
+    /// The operator's own watermark hold, if it may emit results behind its watermark.
     pub hold: Option<WatermarkHold>,
     /// The wall clock.
     pub now: Millis,
     pub outputs: &'a mut [Flow],
     pub tally: &'a mut Tally,
-    /// The late records of a node that has no topic of its own for them, each with its unit.
+    /// The late records of an operator that has no `late` topic of its own, each with its unit.
     pub late: &'a mut Vec<(u32, Batch)>,
-    /// Number what the node emits, and the timers that it fires.
+    /// How many records the operator has emitted in this batch.
     pub emits: u32,
+    /// How many timers the operator has fired in this batch.
     pub firings: u32,
 }
 
+/// The running form of one vertex of a plan, on one task.
+///
+/// For each batch, [`run`] calls `begin`, then `process_records` and `fire_timers` in turns, then `finish`.
+/// The task calls `end_batch` afterwards, also if the batch failed.
 pub trait Operator: Send {
-    /// Whether its state is of an earlier version. Until it is not, it is only asked to migrate.
+    /// Whether the operator's state is of an earlier state version. While it is, the task only calls
+    /// `migrate`.
     fn is_migrating(&self) -> bool {
         false
     }
 
-    /// Migrates some of its state, as a batch.
+    /// Migrates some of the operator's state, as a batch of its own.
     fn migrate(&mut self) -> Result<()> {
         Ok(())
     }
@@ -84,17 +96,17 @@ pub trait Operator: Send {
         Ok(())
     }
 
-    /// Handles some of these input records, at least the first, and returns how many. It stops
-    /// before any that a timer which it sets must precede.
-    fn records(&mut self, range: Range<usize>, pass: &mut Pass<'_>) -> Result<usize>;
+    /// Handles the input records in `range`, or at least the first, and returns how many it handled. The
+    /// operator stops early if it sets a timer that must fire before the next record.
+    fn process_records(&mut self, range: Range<usize>, pass: &mut Pass<'_>) -> Result<usize>;
 
-    /// The time of its earliest timer.
+    /// The time of the operator's earliest timer of this kind.
     fn next_timer(&mut self, _wake: Wake) -> Result<Option<Millis>> {
         Ok(None)
     }
 
     /// Fires some of the timers that are due after `unit`, at least one, and returns how many.
-    fn fire(
+    fn fire_timers(
         &mut self,
         _wake: Wake,
         _unit: u32,
@@ -104,17 +116,18 @@ pub trait Operator: Send {
         Ok(0)
     }
 
-    /// Does away with the earliest timer, emitting nothing. Returns one record that stands for it.
+    /// Removes the earliest timer, which has failed, and emits nothing. Returns one record that stands for
+    /// the timer in an error message or a dead letter.
     fn abandon(&mut self, _wake: Wake, _pass: &mut Pass<'_>) -> Result<Batch> {
         Ok(Batch::default())
     }
 
-    /// After this, all that it has done in the batch is in its outputs and its state.
+    /// Writes all that the operator has buffered during the batch to its outputs and its state.
     fn finish(&mut self, _pass: &mut Pass<'_>) -> Result<()> {
         Ok(())
     }
 
-    /// The task has kept the batch, or undone it.
+    /// Called once the task has kept the batch, or undone it.
     fn end_batch(&mut self, kept: bool);
 
     /// Removes some state that nothing can read any more. Returns whether there was any.
@@ -122,56 +135,69 @@ pub trait Operator: Send {
         Ok(false)
     }
 
-    /// Which fields its expressions have looked for since it was last asked.
+    /// Which fields the operator's expressions have looked for since the last call.
     fn field_stats(&mut self) -> Vec<FieldStats> {
         Vec::new()
     }
 }
 
-/// Takes an operator through a batch. Returns the units in which it had timers due.
+/// Takes an operator through a batch. Returns the units in which the operator had timers due.
 pub fn run(operator: &mut dyn Operator, pass: &mut Pass<'_>, firing: Firing) -> Result<Vec<u32>> {
     operator.begin(pass)?;
-    let held = match firing {
-        Firing::Now(wake, at_most) => operator.fire(wake, 0, at_most, pass).map(|_| vec![0])?,
+    let units_with_timers = match firing {
+        Firing::Now(wake, at_most) => {
+            operator.fire_timers(wake, 0, at_most, pass)?;
+            vec![0]
+        }
         Firing::Later | Firing::WhenDue => interleave(operator, pass, firing)?,
     };
     operator.finish(pass)?;
-    Ok(held)
+    Ok(units_with_timers)
 }
 
+/// Hands the operator its records, and fires each event-time timer after the unit that makes it due.
 fn interleave(
     operator: &mut dyn Operator,
     pass: &mut Pass<'_>,
     firing: Firing,
 ) -> Result<Vec<u32>> {
-    let (input, mut held) = (pass.input, Vec::new());
-    let (mut next, mut unit, mut firings) = (0, 0, 0);
+    let input = pass.input;
+    let mut units_with_timers = Vec::new();
+    let mut next_record = 0;
+    let mut unit = 0;
+    let mut firings = 0;
     loop {
         let earliest = operator.next_timer(Wake::EventTime)?;
-        let due = earliest.and_then(|time| pass.timeline.reaching(time)).map(|due| due.max(unit));
-        let end = due.map_or(input.len(), |due| input.tags.partition_point(|tag| tag.unit <= due));
-        if next < end {
-            next += operator.records(next..end, pass)?;
-            unit = input.tags[next - 1].unit;
-        } else if let Some(due) = due {
+        // A timer that was set in the past is due in the present unit.
+        let due_unit = earliest
+            .and_then(|time| pass.timeline.first_unit_reaching(time))
+            .map(|due| due.max(unit));
+        let end =
+            due_unit.map_or(input.len(), |due| input.tags.partition_point(|tag| tag.unit <= due));
+        if next_record < end {
+            next_record += operator.process_records(next_record..end, pass)?;
+            unit = input.tags[next_record - 1].unit;
+        } else if let Some(due) = due_unit {
             unit = due;
-            held.push(unit);
+            units_with_timers.push(unit);
             if let Firing::Later = firing {
-                return Ok(held);
+                return Ok(units_with_timers);
             }
-            firings += operator.fire(Wake::EventTime, unit, MAX_FIRINGS, pass)?;
+            firings += operator.fire_timers(Wake::EventTime, unit, MAX_FIRINGS, pass)?;
         } else {
-            return Ok(held);
+            return Ok(units_with_timers);
         }
         let is_small = firings <= MAX_FIRINGS && pass.bytes() <= MAX_BATCH_BYTES;
         if !is_small && !matches!(firing, Firing::Later) {
+            // The task undoes the batch, and runs its units again one at a time.
             return Err(anyhow!("too much work for one batch")).blame_record();
         }
     }
 }
 
 impl Pass<'_> {
-    /// `input` is the number of the record that caused it, unless a timer did.
+    /// Adds a record to an output. `input` is the index of the input record that caused it, or `None` if a
+    /// timer did.
     #[inline]
     pub(crate) fn emit(
         &mut self,
@@ -186,6 +212,7 @@ impl Pass<'_> {
         self.outputs[output].push(record, tag, cause, &[self.operator.into(), self.emits]);
     }
 
+    /// The size of all that the operator has emitted in this batch.
     pub(crate) fn bytes(&self) -> usize {
         self.outputs.iter().map(|flow| flow.records.size()).sum()
     }

@@ -1,8 +1,11 @@
-//! Lets the host's own operators be written a record, and a timer, at a time.
+//! Lets Weir's built-in operators be written one record, and one timer, at a time.
+//!
+//! An operator implements [`Stateless`] or [`Stateful`]. An adapter turns either into an [`Operator`].
 
 use std::ops::Range;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result};
+use smallvec::SmallVec;
 
 use weir_model::expr::FieldStats;
 use weir_model::record::time::{INFINITY, Millis, NOT_BEGUN};
@@ -10,218 +13,119 @@ use weir_model::record::{Batch, Record};
 use weir_sandbox::TimerKind;
 use weir_state::Store;
 
-use super::blame::BlameRecord;
-use super::flow::{Change, Flow, Tag};
+use super::context::OperatorContext;
+use super::flow::Flow;
 use super::guest_functions::Functions;
 use super::operator::{MAX_BATCH_BYTES, Operator, Pass, Wake};
 use crate::operators::state::{OperatorState, SharedState};
-use crate::operators::table::Moment;
-use crate::operators::warnings::Warning;
 
-/// The time of an event-time timer that is due whatever the clock says. It lets one piece of work
-/// go on in the next batch, and the next commit, ahead of any record.
-pub const AT_ONCE: Millis = 0;
+/// The time of an event-time timer that is due whatever the watermark is. Such a timer lets a large piece
+/// of work go on in the next batch, and the next commit, ahead of any record.
+pub const DUE_AT_ONCE: Millis = 0;
 
-/// How many entries one record or timer works through before it leaves the rest to such a timer.
-pub const STRIDE: usize = 1024;
+/// How many store entries one record or timer works through before it leaves the rest to a
+/// [`DUE_AT_ONCE`] timer.
+pub const MAX_SCAN_ENTRIES: usize = 1024;
 
-const MAX_UNIT_BYTES: usize = 64 << 20;
+/// How many bytes of join results one record or timer emits before it leaves the rest to such a timer.
+pub const MAX_JOINED_BYTES: usize = 2 << 20;
 
+/// One call of [`Operator::fire_timers`] stops once the operator has emitted this much in the batch.
+const MAX_FIRING_BYTES: usize = MAX_BATCH_BYTES / 8;
+
+/// An operator with no store and no timers of its own. It may read tables.
 pub trait Stateless: Send {
-    /// As [`Stateful::prefetch_for`].
+    /// May tell a table which keys the batch will look up. This changes only speed.
     fn prefetch_for(&self, _input: &Flow) {}
 
-    fn record(&mut self, record: Record<'_>, cx: &mut Cx<'_, '_>) -> Result<()>;
+    fn on_record(&mut self, record: Record<'_>, cx: &mut OperatorContext<'_, '_>) -> Result<()>;
 
+    /// As [`Operator::field_stats`].
     fn field_stats(&mut self) -> Vec<FieldStats> {
         Vec::new()
     }
 }
 
+/// An operator with a store and timers.
 pub trait Stateful: Send {
-    /// May tell the store which keys a batch will use.
+    /// May tell the store which keys the batch will use. This changes only speed.
     fn prefetch_for(&self, _input: &Flow, _store: &Store) {}
 
-    fn record(
+    fn on_record(
         &mut self,
         record: Record<'_>,
         state: &mut OperatorState,
-        cx: &mut Cx<'_, '_>,
+        cx: &mut OperatorContext<'_, '_>,
     ) -> Result<()>;
 
-    /// The timer is no longer set.
-    fn timer(
+    /// Handles the timer that was set for `time` with `key`. The timer has already been removed.
+    fn on_timer(
         &mut self,
         time: Millis,
         key: &[u8],
         state: &mut OperatorState,
-        cx: &mut Cx<'_, '_>,
+        cx: &mut OperatorContext<'_, '_>,
     ) -> Result<()>;
 
-    /// Whether its processing-time timers fire when event time ends.
+    /// Whether the operator's processing-time timers all fire when event time ends, as it does at the end
+    /// of a run on files.
     fn ends_with_event_time(&self) -> bool {
         false
     }
 
-    /// Whether it has results that wait for the commit.
-    fn has_unsent(&self) -> bool {
+    /// Whether the operator has results that wait for the next commit.
+    fn has_pending_results(&self) -> bool {
         false
     }
 
-    /// Sends one of those.
-    fn send_unsent(&mut self, _state: &mut OperatorState, _cx: &mut Cx<'_, '_>) -> Result<()> {
+    /// Emits one of the results that wait for the next commit.
+    fn emit_pending_result(
+        &mut self,
+        _state: &mut OperatorState,
+        _cx: &mut OperatorContext<'_, '_>,
+    ) -> Result<()> {
         Ok(())
     }
 
-    fn finish(&mut self, _state: &mut OperatorState, _cx: &mut Cx<'_, '_>) -> Result<()> {
+    /// As [`Operator::finish`].
+    fn finish(
+        &mut self,
+        _state: &mut OperatorState,
+        _cx: &mut OperatorContext<'_, '_>,
+    ) -> Result<()> {
         Ok(())
     }
 
+    /// As [`Operator::end_batch`].
     fn end_batch(&mut self, _kept: bool) {}
 
+    /// As [`Operator::sweep`].
     fn sweep(&mut self, _state: &mut OperatorState, _watermark: Millis) -> Result<bool> {
         Ok(false)
     }
 
+    /// As [`Operator::field_stats`].
     fn field_stats(&mut self) -> Vec<FieldStats> {
         Vec::new()
     }
 }
 
-/// The record or timer that is being handled.
-#[derive(Clone, Copy)]
-pub struct Cause {
-    pub tag: Tag,
-    /// Which of the input's records it is, if it is one.
-    input: Option<usize>,
-}
-
-pub struct Cx<'a, 'b> {
-    pub cause: Cause,
-    /// The node's clock, as the cause sees it.
-    pub watermark: Millis,
-    pub guests: &'a mut Functions,
-    pub pass: &'a mut Pass<'b>,
-    /// How many timers' work the cause has done beyond its own.
-    pub weight: usize,
-    /// Set while a timer is being abandoned. Nothing is emitted then.
-    letter: Option<Batch>,
-}
-
-impl<'a, 'b> Cx<'a, 'b> {
-    fn for_record(index: usize, guests: &'a mut Functions, pass: &'a mut Pass<'b>) -> Self {
-        let cause = Cause { tag: pass.input.tags[index], input: Some(index) };
-        Self {
-            watermark: pass.timeline.at(cause.tag.unit),
-            cause,
-            guests,
-            pass,
-            weight: 0,
-            letter: None,
-        }
-    }
-
-    fn for_timer(unit: u32, guests: &'a mut Functions, pass: &'a mut Pass<'b>) -> Self {
-        pass.firings += 1;
-        let tag = Tag::fired(unit, pass.operator, pass.firings);
-        let cause = Cause { tag, input: None };
-        Self { watermark: pass.timeline.after(unit), cause, guests, pass, weight: 0, letter: None }
-    }
-
-    /// The clock that says whether the cause is late, and what has expired for it.
-    pub fn latest_watermark(&self) -> Millis {
-        self.watermark.max(self.cause.tag.stamp)
-    }
-
-    /// Which of the node's inputs the record came through.
-    pub fn side(&self) -> usize {
-        self.cause.tag.source as usize
-    }
-
-    pub fn is_retraction(&self) -> bool {
-        self.cause.tag.change.retracts()
-    }
-
-    pub fn moment(&self) -> Moment {
-        Moment { order: self.cause.tag.order(), watermark: self.latest_watermark() }
-    }
-
-    /// Emits a retraction if the cause is one.
-    pub fn emit(&mut self, record: Record<'_>) {
-        self.emit_as(record, self.cause.tag.derived().change);
-    }
-
-    pub fn emit_as(&mut self, record: Record<'_>, change: Change) {
-        let stamp =
-            self.pass.hold.map_or(self.cause.tag.stamp, |hold| hold.apply(self.cause.tag.stamp));
-        self.push(0, record, Tag { source: 0, stamp, change, ..self.cause.tag });
-    }
-
-    pub fn push(&mut self, output: usize, record: Record<'_>, tag: Tag) {
-        if self.letter.is_none() {
-            self.pass.emit(output, record, tag, self.cause.input);
-        }
-    }
-
-    /// Fails a cause that has given rise to too much, counting `pending` bytes that are not emitted.
-    pub fn check_size(&self, pending: usize) -> Result<()> {
-        if self.pass.bytes().saturating_add(pending) <= MAX_UNIT_BYTES {
-            return Ok(());
-        }
-        let limit = MAX_UNIT_BYTES >> 20;
-        Err(anyhow!(
-            "one record gives rise to more than the limit of {limit} MiB in this step; `select` less before it, or use fewer windows"
-        ))
-        .blame_record()
-    }
-
-    pub fn warn(&mut self, warning: Warning) {
-        self.pass.tally.add(warning);
-    }
-
-    /// Counts a late record and keeps it. `needed` is the least grace, or history, that would have
-    /// taken it in.
-    pub fn late(&mut self, record: Record<'_>, warning: Warning, needed: Millis) {
-        let has_own_topic = warning != Warning::LateForHistory && self.pass.outputs.len() > 1;
-        if has_own_topic {
-            self.pass.tally.add_late(Warning::Diverted, needed);
-            self.push(1, record, self.cause.tag.derived());
-        } else {
-            self.pass.tally.add_late(warning, needed);
-            self.pass.late.push((self.cause.tag.unit, Batch::from_iter([record])));
-        }
-    }
-
-    pub fn is_abandoning(&self) -> bool {
-        self.letter.is_some()
-    }
-
-    /// Says what a timer is about, for its dead letter. Returns whether it is being abandoned.
-    pub fn concerns(&mut self, record: Record<'_>) -> bool {
-        self.letter
-            .iter_mut()
-            .filter(|letter| letter.is_empty())
-            .for_each(|letter| letter.push(record));
-        self.is_abandoning()
-    }
-}
-
-pub struct WithoutState<L> {
+pub struct StatelessAdapter<L> {
     pub logic: L,
     pub guests: Functions,
 }
 
-impl<L: Stateless> Operator for WithoutState<L> {
+impl<L: Stateless> Operator for StatelessAdapter<L> {
     fn begin(&mut self, pass: &mut Pass<'_>) -> Result<()> {
         self.logic.prefetch_for(pass.input);
         Ok(())
     }
 
-    fn records(&mut self, range: Range<usize>, pass: &mut Pass<'_>) -> Result<usize> {
+    fn process_records(&mut self, range: Range<usize>, pass: &mut Pass<'_>) -> Result<usize> {
         let input = pass.input;
         for index in range.clone() {
-            let cx = &mut Cx::for_record(index, &mut self.guests, pass);
-            self.logic.record(input.records.get(index), cx)?;
+            let cx = &mut OperatorContext::for_record(index, &mut self.guests, pass);
+            self.logic.on_record(input.records.get(index), cx)?;
             cx.check_size(0)?;
         }
         Ok(range.len())
@@ -236,24 +140,25 @@ impl<L: Stateless> Operator for WithoutState<L> {
     }
 }
 
-pub struct WithState<L> {
+pub struct StatefulAdapter<L> {
     pub logic: L,
     pub guests: Functions,
     pub state: SharedState,
 }
 
-/// The kind of the next timer to fire for `wake`, and when it is due.
-fn next(
+/// The kind of the next timer to fire for `wake`, and when that timer is due. A result that waits for the
+/// commit counts as a timer that is always due.
+fn earliest_timer(
     logic: &impl Stateful,
     state: &mut OperatorState,
     wake: Wake,
 ) -> Result<Option<(TimerKind, Millis)>> {
     let mut first = |kind| anyhow::Ok(state.first_timer(kind)?.map(|(time, _)| (kind, time)));
     Ok(match wake {
-        Wake::Commit => logic.has_unsent().then_some((TimerKind::EventTime, NOT_BEGUN)),
+        Wake::Commit => logic.has_pending_results().then_some((TimerKind::EventTime, NOT_BEGUN)),
         Wake::ProcessingTime => first(TimerKind::ProcessingTime)?,
         Wake::EventTime => match first(TimerKind::EventTime)? {
-            Some((kind, AT_ONCE)) => Some((kind, NOT_BEGUN)),
+            Some((kind, DUE_AT_ONCE)) => Some((kind, NOT_BEGUN)),
             None if logic.ends_with_event_time() => {
                 first(TimerKind::ProcessingTime)?.map(|(kind, _)| (kind, INFINITY))
             }
@@ -262,37 +167,42 @@ fn next(
     })
 }
 
+/// Removes and handles the timer that [`earliest_timer`] has just found.
 fn fire_one(
     logic: &mut impl Stateful,
-    (wake, kind): (Wake, TimerKind),
+    wake: Wake,
+    kind: TimerKind,
     state: &mut OperatorState,
-    cx: &mut Cx<'_, '_>,
+    cx: &mut OperatorContext<'_, '_>,
 ) -> Result<()> {
     if wake == Wake::Commit {
-        return logic.send_unsent(state, cx);
+        return logic.emit_pending_result(state, cx);
     }
-    let Some((time, key)) = state.first_timer(kind)? else { return Ok(()) };
-    let key = smallvec::SmallVec::<[u8; 64]>::from_slice(key);
+    let (time, key) = state.first_timer(kind)?.context("a timer that was due is gone")?;
+    let key = SmallVec::<[u8; 64]>::from_slice(key);
     state.cancel_timer(kind, &key, time);
-    logic.timer(time, &key, state, cx)?;
-    cx.concerns(Record { timestamp: time, ..Record::default() });
+    logic.on_timer(time, &key, state, cx)?;
+    cx.set_timer_subject(Record { timestamp: time, ..Record::default() });
     Ok(())
 }
 
-impl<L: Stateful> Operator for WithState<L> {
+impl<L: Stateful> Operator for StatefulAdapter<L> {
     fn begin(&mut self, pass: &mut Pass<'_>) -> Result<()> {
         self.logic.prefetch_for(pass.input, &self.state.lock().store);
         Ok(())
     }
 
-    fn records(&mut self, range: Range<usize>, pass: &mut Pass<'_>) -> Result<usize> {
-        let (input, state) = (pass.input, &mut *self.state.lock());
-        let timer = next(&self.logic, state, Wake::EventTime)?;
+    fn process_records(&mut self, range: Range<usize>, pass: &mut Pass<'_>) -> Result<usize> {
+        let input = pass.input;
+        let state = &mut *self.state.lock();
+        let timer_before = earliest_timer(&self.logic, state, Wake::EventTime)?;
         for (count, index) in (1..).zip(range.clone()) {
-            let cx = &mut Cx::for_record(index, &mut self.guests, pass);
-            self.logic.record(input.records.get(index), state, cx)?;
+            let cx = &mut OperatorContext::for_record(index, &mut self.guests, pass);
+            self.logic.on_record(input.records.get(index), state, cx)?;
             cx.check_size(0)?;
-            if next(&self.logic, state, Wake::EventTime)? != timer || pass.bytes() > MAX_BATCH_BYTES
+            // A new earliest timer may have to fire before the next record.
+            if earliest_timer(&self.logic, state, Wake::EventTime)? != timer_before
+                || pass.bytes() > MAX_BATCH_BYTES
             {
                 return Ok(count);
             }
@@ -301,44 +211,47 @@ impl<L: Stateful> Operator for WithState<L> {
     }
 
     fn next_timer(&mut self, wake: Wake) -> Result<Option<Millis>> {
-        Ok(next(&self.logic, &mut self.state.lock(), wake)?.map(|(_, time)| time))
+        Ok(earliest_timer(&self.logic, &mut self.state.lock(), wake)?.map(|(_, time)| time))
     }
 
-    fn fire(
+    fn fire_timers(
         &mut self,
         wake: Wake,
         unit: u32,
         at_most: usize,
         pass: &mut Pass<'_>,
     ) -> Result<usize> {
-        let watermark =
+        let due_until =
             if wake == Wake::ProcessingTime { pass.now } else { pass.timeline.after(unit) };
-        let (state, mut fired) = (&mut *self.state.lock(), 0);
-        while let Some((kind, time)) = next(&self.logic, state, wake)?
-            && time <= watermark
+        let state = &mut *self.state.lock();
+        let mut fired = 0;
+        while let Some((kind, time)) = earliest_timer(&self.logic, state, wake)?
+            && time <= due_until
             && fired < at_most
-            && (fired == 0 || pass.bytes() < MAX_BATCH_BYTES / 8)
+            && (fired == 0 || pass.bytes() < MAX_FIRING_BYTES)
         {
-            let cx = &mut Cx::for_timer(unit, &mut self.guests, pass);
-            fire_one(&mut self.logic, (wake, kind), state, cx)?;
-            fired += 1 + cx.weight;
+            let cx = &mut OperatorContext::for_timer(unit, &mut self.guests, pass);
+            fire_one(&mut self.logic, wake, kind, state, cx)?;
+            fired += 1 + cx.extra_firings;
         }
         Ok(fired)
     }
 
     fn abandon(&mut self, wake: Wake, pass: &mut Pass<'_>) -> Result<Batch> {
-        let (state, mut cx) = (&mut *self.state.lock(), Cx::for_timer(0, &mut self.guests, pass));
-        cx.letter = Some(Batch::default());
-        if let Some((kind, _)) = next(&self.logic, state, wake)? {
-            fire_one(&mut self.logic, (wake, kind), state, &mut cx)?;
+        let state = &mut *self.state.lock();
+        let mut cx = OperatorContext::for_timer(0, &mut self.guests, pass);
+        cx.dead_letter = Some(Batch::default());
+        if let Some((kind, _)) = earliest_timer(&self.logic, state, wake)? {
+            fire_one(&mut self.logic, wake, kind, state, &mut cx)?;
         }
-        cx.concerns(Record::default());
+        cx.set_timer_subject(Record::default());
         self.logic.finish(state, &mut cx)?;
-        Ok(cx.letter.unwrap_or_default())
+        Ok(cx.dead_letter.unwrap_or_default())
     }
 
     fn finish(&mut self, pass: &mut Pass<'_>) -> Result<()> {
-        self.logic.finish(&mut self.state.lock(), &mut Cx::for_timer(0, &mut self.guests, pass))
+        let state = &mut *self.state.lock();
+        self.logic.finish(state, &mut OperatorContext::for_timer(0, &mut self.guests, pass))
     }
 
     fn end_batch(&mut self, kept: bool) {

@@ -1,67 +1,86 @@
-//! Lets the keys of one window share timers, where a timer for each would double their writes.
+//! Lets the keys of one window share timers, where a timer for each key would double their writes.
 //!
-//! Such a timer's key is [`BUNDLE`], then in the `wire` encoding the window's start and end, and the keys.
+//! A shared timer's key is the byte [`SHARED`], and then in the `wire` encoding the window's start, its
+//! end, and the record keys.
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use weir_model::record::time::Millis;
 use weir_model::record::wire;
 use weir_plan::Window;
 use weir_sandbox::TimerKind;
 
-use super::per_record::Cx;
+use super::context::OperatorContext;
 use crate::operators::state::OperatorState;
 
-const BUNDLE: u8 = 0;
+const SHARED: u8 = 0;
 
-/// Bound a timer's key, and its work.
-const MAX_BYTES: usize = 512;
+/// About the longest that a shared timer's key gets, which also bounds the work of one firing.
+const MAX_TIMER_BYTES: usize = 512;
+
+/// A record key that is longer than this gets a timer of its own.
 const MAX_KEY_BYTES: usize = 128;
 
-/// The timers that this batch has yet to set, by their window's bounds, each with its time.
+/// The shared timers that this batch is still adding keys to, by their window's start and end.
 #[derive(Default)]
-pub struct Bundles(BTreeMap<(Millis, Millis), (Millis, Vec<u8>)>);
+pub struct SharedTimers(BTreeMap<(Millis, Millis), OpenTimer>);
 
-/// One that is ringing.
-pub struct Bundle<'a> {
+/// A shared timer that has not been set yet.
+struct OpenTimer {
+    time: Millis,
+    timer_key: Vec<u8>,
+}
+
+/// A shared timer that has been read back from its key.
+pub struct SharedTimer<'a> {
     pub window: Window,
     keys: wire::Reader<'a>,
 }
 
-impl Bundles {
-    /// Returns whether the key has been put in a bundle, and so needs no timer of its own. All of one
-    /// window's have the same time.
+impl SharedTimers {
+    /// Adds `key` to a shared timer, unless it needs a timer of its own. Returns whether the key was added.
+    /// All the keys of one window must have the same `time`.
     pub fn add(
         &mut self,
         key: &[u8],
         Window { start, end }: Window,
         time: Millis,
         state: &mut OperatorState,
-        cx: &Cx<'_, '_>,
+        cx: &OperatorContext<'_, '_>,
     ) -> Result<bool> {
-        // A bundle's timer may not be set until the batch ends.
-        if key.len() > MAX_KEY_BYTES || cx.pass.timeline.reaching(time).is_some() {
+        // A shared timer may not be set until the batch ends, so it cannot fall due within the batch.
+        if key.len() > MAX_KEY_BYTES || cx.pass.timeline.first_unit_reaching(time).is_some() {
             return Ok(false);
         }
-        let (_, timer) = self.0.entry((start, end)).or_insert_with(|| {
-            let mut timer = Vec::with_capacity(MAX_BYTES);
-            timer.push(BUNDLE);
-            [start, end].into_iter().for_each(|bound| wire::put_number(&mut timer, bound));
-            (time, timer)
+        let open = self.0.entry((start, end)).or_insert_with(|| {
+            let mut timer_key = Vec::with_capacity(MAX_TIMER_BYTES);
+            timer_key.push(SHARED);
+            wire::put_number(&mut timer_key, start);
+            wire::put_number(&mut timer_key, end);
+            OpenTimer { time, timer_key }
         });
-        wire::put_bytes(timer, Some(key));
-        if timer.len() + MAX_KEY_BYTES > MAX_BYTES {
-            state.set_timer(TimerKind::EventTime, timer, time)?;
+        debug_assert_eq!(open.time, time, "the keys of one window are due at different times");
+        wire::put_bytes(&mut open.timer_key, Some(key));
+        debug_assert!(
+            matches!(SharedTimer::read(&open.timer_key), Ok(Some(timer))
+                if timer.window == Window { start, end } && timer.keys().last() == Some(key)),
+            "a shared timer does not read back as it was written"
+        );
+        if open.timer_key.len() + MAX_KEY_BYTES > MAX_TIMER_BYTES {
+            state.set_timer(TimerKind::EventTime, &open.timer_key, time)?;
             self.0.remove(&(start, end));
         }
         Ok(true)
     }
 
+    /// Sets the timers that are still open, at the end of a batch.
     pub fn set_timers(&mut self, state: &mut OperatorState) -> Result<()> {
-        let mut bundles = std::mem::take(&mut self.0).into_values();
-        bundles.try_for_each(|(time, timer)| state.set_timer(TimerKind::EventTime, &timer, time))
+        for OpenTimer { time, timer_key } in std::mem::take(&mut self.0).into_values() {
+            state.set_timer(TimerKind::EventTime, &timer_key, time)?;
+        }
+        Ok(())
     }
 
     pub fn clear(&mut self) {
@@ -69,25 +88,27 @@ impl Bundles {
     }
 }
 
-impl<'a> Bundle<'a> {
-    /// None if the timer is not a bundle.
-    pub fn read(timer: &'a [u8]) -> Result<Option<Self>> {
-        let [BUNDLE, rest @ ..] = timer else { return Ok(None) };
+impl<'a> SharedTimer<'a> {
+    /// Returns `None` if `timer_key` is not the key of a shared timer.
+    pub fn read(timer_key: &'a [u8]) -> Result<Option<Self>> {
+        let [SHARED, rest @ ..] = timer_key else { return Ok(None) };
         let mut keys = wire::Reader(rest);
         Ok(Some(Self { window: Window { start: keys.number()?, end: keys.number()? }, keys }))
     }
 
+    /// The remaining record keys, for a prefetch. Damage ends the list, and [`Self::next_key`] reports it.
     pub fn keys(&self) -> impl Iterator<Item = &'a [u8]> {
         let mut keys = wire::Reader(self.keys.0);
         std::iter::from_fn(move || if keys.is_empty() { None } else { keys.bytes().ok()? })
     }
 
-    /// Each counts as a timer's work.
-    pub fn next_key(&mut self, cx: &mut Cx<'_, '_>) -> Result<Option<&'a [u8]>> {
+    /// Takes the next record key. Each key counts as one more firing.
+    pub fn next_key(&mut self, cx: &mut OperatorContext<'_, '_>) -> Result<Option<&'a [u8]>> {
         if self.keys.is_empty() {
             return Ok(None);
         }
-        cx.weight += 1;
-        self.keys.bytes()
+        cx.extra_firings += 1;
+        let key = self.keys.bytes()?.context("a stored shared timer has a null key")?;
+        Ok(Some(key))
     }
 }

@@ -1,35 +1,43 @@
-//! Where one node's clock stands at each unit of a batch.
+//! One operator's watermark at each unit of a batch.
 
 use weir_model::record::time::Millis;
 use weir_plan::WatermarkHold;
 
 #[derive(Default)]
 pub struct Timeline {
-    /// Before the first unit, then after each. It never goes back.
+    /// The watermark before the first unit, and then after each unit. It never falls.
     watermarks: Vec<Millis>,
-    held: Vec<bool>,
+    /// For each unit, whether an upstream operator has timers due in that unit.
+    has_upstream_timers: Vec<bool>,
 }
 
 impl Timeline {
+    /// Begins a batch, given the watermark before its first unit and after each unit.
     pub fn reset(&mut self, before: Millis, after_each: impl Iterator<Item = Millis>) {
         self.watermarks.clear();
         self.watermarks.push(before);
         self.watermarks.extend(after_each);
-        self.held.clear();
-        self.held.resize(self.watermarks.len() - 1, false);
+        self.has_upstream_timers.clear();
+        self.has_upstream_timers.resize(self.watermarks.len() - 1, false);
+        debug_assert!(self.watermarks.is_sorted(), "a watermark falls: {:?}", self.watermarks);
     }
 
-    /// Keeps this clock from running ahead of the results that a node upstream still holds.
+    /// Keeps this watermark from running ahead of the results that an upstream operator may still emit.
+    /// `holder` is that operator's timeline, and `hold` is its watermark hold.
+    #[deprecated(note = "rename: apply_hold")]
     pub fn restrain(&mut self, holder: &Self, hold: WatermarkHold) {
-        for (watermark, &own) in self.watermarks.iter_mut().zip(&holder.watermarks) {
-            *watermark = hold.apply(own).min(*watermark);
+        debug_assert_eq!(self.watermarks.len(), holder.watermarks.len());
+        for (watermark, &upstream) in self.watermarks.iter_mut().zip(&holder.watermarks) {
+            *watermark = hold.apply(upstream).min(*watermark);
         }
+        debug_assert!(self.watermarks.is_sorted(), "a watermark falls: {:?}", self.watermarks);
     }
 
-    /// Notes that a node upstream has timers due in this unit. Their results must arrive before
-    /// the clock that released them, so records of the unit see the clock as it was before.
+    /// Notes that an upstream operator has timers due in `unit`. Their results must arrive before the
+    /// watermark that released them, so the records of that unit see the watermark from before the unit.
+    #[deprecated(note = "rename: mark_upstream_timers")]
     pub fn hold(&mut self, unit: u32) {
-        self.held[unit as usize] = true;
+        self.has_upstream_timers[unit as usize] = true;
     }
 
     pub fn before(&self, unit: u32) -> Millis {
@@ -44,14 +52,14 @@ impl Timeline {
         &self.watermarks[1..]
     }
 
-    /// The clock that a record of this unit sees.
+    /// The watermark that a record of `unit` sees.
     pub fn at(&self, unit: u32) -> Millis {
-        if self.held[unit as usize] { self.before(unit) } else { self.after(unit) }
+        if self.has_upstream_timers[unit as usize] { self.before(unit) } else { self.after(unit) }
     }
 
-    /// The first unit that leaves the clock at `time` or later.
-    pub fn reaching(&self, time: Millis) -> Option<u32> {
+    /// The first unit after which the watermark is at `time` or later.
+    pub fn first_unit_reaching(&self, time: Millis) -> Option<u32> {
         let unit = self.watermarks[1..].partition_point(|&watermark| watermark < time);
-        (unit < self.held.len()).then_some(unit as u32)
+        (unit < self.has_upstream_timers.len()).then_some(unit as u32)
     }
 }

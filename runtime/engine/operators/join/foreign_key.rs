@@ -1,8 +1,10 @@
-//! Joins a table with another whose key it holds in a field.
+//! Joins a left table with a right table whose key the left rows hold in a field.
 //!
-//! A left row subscribes at the task that owns its foreign key, and that task answers at once and
-//! whenever the right row changes. An answer is joined with the left row as it is when the answer
-//! arrives, and dropped if that points elsewhere by then. So only the final table is certain.
+//! As in Kafka Streams, three operators do this, with a repartition between each and the next. The
+//! [`Subscriber`] subscribes each left row at the task that owns its foreign key. There the [`Responder`]
+//! answers at once, and again whenever the right row changes. The [`Resolver`] joins an answer with the
+//! left row as it is when the answer arrives, and drops the answer if the row has another foreign key by
+//! then. So only the final table is certain, and not each update on the way.
 //!
 //! | Record | Key | Value, as in [`wire`] |
 //! |---|---|---|
@@ -18,11 +20,14 @@ use weir_plan::{ForeignKey, JoinKind};
 use weir_sandbox::TimerKind;
 use weir_state::keys::{self, Key};
 
-use super::{Joiner, LEFT};
+use super::{LEFT, RowBuilder};
 use crate::operators::base::blame::BlameRecord;
+use crate::operators::base::context::OperatorContext;
 use crate::operators::base::flow::Change;
-use crate::operators::base::per_record::{AT_ONCE, Cx, STRIDE, Stateful, Stateless};
-use crate::operators::state::OperatorState;
+use crate::operators::base::per_record::{
+    DUE_AT_ONCE, MAX_JOINED_BYTES, MAX_SCAN_ENTRIES, Stateful, Stateless,
+};
+use crate::operators::state::{OperatorState, key_and_value};
 use crate::operators::table::Rows;
 use crate::operators::warnings::Warning;
 
@@ -30,55 +35,62 @@ use crate::operators::warnings::Warning;
 enum Request {
     Unsubscribe = 0,
     Subscribe = 1,
-    /// The row pointed elsewhere before, so it may have a result that no longer holds.
+    /// The left row had another foreign key before, so it may have a result that no longer holds.
     Resubscribe = 2,
 }
 
-/// Evaluates `on`.
-struct Pointer {
+/// Evaluates the join's `on` for a left row.
+struct ForeignKeyExtractor {
     settings: ForeignKey,
     scratch: Scratch,
 }
 
-impl Pointer {
-    fn of(&mut self, row: Record<'_>, cx: &mut Cx<'_, '_>) -> Result<Option<Vec<u8>>> {
+impl ForeignKeyExtractor {
+    fn extract(
+        &mut self,
+        row: Record<'_>,
+        cx: &mut OperatorContext<'_, '_>,
+    ) -> Result<Option<Vec<u8>>> {
         let keyed = self.settings.on.apply(row, &mut self.scratch, cx.guests).blame_record()?;
         Ok(keyed.and_then(|keyed| keyed.key).map(<[u8]>::to_vec))
     }
 }
 
-/// Reads the left table's changes.
+/// Turns the left table's changes into requests.
 pub struct Subscriber {
-    pointer: Pointer,
-    /// Where the row pointed whose replacement comes next.
-    replaced: Option<Vec<u8>>,
+    extractor: ForeignKeyExtractor,
+    /// The foreign key of the retracted row whose replacement comes next.
+    replaced_foreign_key: Option<Vec<u8>>,
 }
 
 impl Subscriber {
     pub fn new(settings: ForeignKey) -> Self {
-        Self { pointer: Pointer { settings, scratch: Scratch::default() }, replaced: None }
+        Self {
+            extractor: ForeignKeyExtractor { settings, scratch: Scratch::default() },
+            replaced_foreign_key: None,
+        }
     }
 }
 
 impl Stateless for Subscriber {
-    fn record(&mut self, row: Record<'_>, cx: &mut Cx<'_, '_>) -> Result<()> {
-        // Taken first, so that a failure leaves none behind.
-        let replaced = self.replaced.take();
-        let (old, new) = match (cx.cause.tag.change, self.pointer.of(row, cx)?) {
+    fn on_record(&mut self, row: Record<'_>, cx: &mut OperatorContext<'_, '_>) -> Result<()> {
+        // Taken first, so that a failure leaves no stale foreign key behind.
+        let replaced_foreign_key = self.replaced_foreign_key.take();
+        let (old, new) = match (cx.cause.tag.change, self.extractor.extract(row, cx)?) {
             (Change::Replace, old) => {
-                self.replaced = old;
+                self.replaced_foreign_key = old;
                 return Ok(());
             }
             (Change::Retract, old) => (old, None),
-            (_, new) => (replaced, new),
+            (_, new) => (replaced_foreign_key, new),
         };
-        let left = old.filter(|old| Some(old) != new.as_ref());
-        let subscribe = if left.is_some() { Request::Resubscribe } else { Request::Subscribe };
-        for (foreign, request) in [(left, Request::Unsubscribe), (new, subscribe)] {
-            if foreign.is_some() {
+        let dropped = old.filter(|old| Some(old) != new.as_ref());
+        let subscribe = if dropped.is_some() { Request::Resubscribe } else { Request::Subscribe };
+        for (foreign_key, request) in [(dropped, Request::Unsubscribe), (new, subscribe)] {
+            if foreign_key.is_some() {
                 let value = [&[request as u8], row.key.unwrap_or_default()].concat();
                 cx.emit_as(
-                    Record { key: foreign.as_deref(), value: Some(&value), ..row },
+                    Record { key: foreign_key.as_deref(), value: Some(&value), ..row },
                     Change::Add,
                 );
             }
@@ -87,43 +99,48 @@ impl Stateless for Subscriber {
     }
 
     fn field_stats(&mut self) -> Vec<FieldStats> {
-        self.pointer.settings.on.field_stats(&mut self.pointer.scratch)
+        self.extractor.settings.on.field_stats(&mut self.extractor.scratch)
     }
 }
 
-/// Reads the requests, and the right table's updates.
+/// Stores the subscriptions, and answers the requests and the right table's updates.
 pub struct Responder {
     pub right: Rows,
 }
 
 impl Responder {
-    fn answer(left_key: &[u8], right: Record<'_>, deletes: bool, cx: &mut Cx<'_, '_>) {
+    /// Emits an answer. `deletes` says that a missing right row must delete the left row's result.
+    fn answer(left_key: &[u8], right: Record<'_>, deletes: bool, cx: &mut OperatorContext<'_, '_>) {
         let mut value = vec![deletes.into()];
         wire::put_bytes(&mut value, right.key);
         wire::put_bytes(&mut value, right.value);
         cx.emit(Record { key: Some(left_key), value: Some(&value), ..right });
     }
 
-    /// Answers a right row's subscribers from a left key on. A timer has that place if more remain.
+    /// Answers a right row's subscribers, from the left key `from` on. If many remain, a timer goes on with
+    /// them. That timer's key is the right record, with the next left key as its value.
     fn answer_all(
         right: Record<'_>,
         from: &[u8],
         state: &mut OperatorState,
-        cx: &mut Cx<'_, '_>,
+        cx: &mut OperatorContext<'_, '_>,
     ) -> Result<()> {
         let prefix = Key::new(keys::SUBSCRIBERS).sized(right.key.unwrap_or_default());
-        let (end, mut found) = (after_prefix(&prefix).unwrap_or_default(), Batch::default());
-        let has_more = state.scan(&prefix.clone().bytes(from), &end, STRIDE, &mut found)?;
+        let end = after_prefix(&prefix).unwrap_or_default();
+        let mut found = Batch::default();
+        let has_more =
+            state.scan(&prefix.clone().bytes(from), &end, MAX_SCAN_ENTRIES, &mut found)?;
         for (count, entry) in (1..).zip(found.iter()) {
-            let left_key = &entry.key.unwrap_or_default()[prefix.len()..];
+            let left_key = &key_and_value(entry)?.0[prefix.len()..];
             Self::answer(left_key, right, true, cx);
-            if (has_more && count == found.len())
-                || (count < found.len() && count * right.size() > 2 << 20)
-            {
+            let is_last = count == found.len();
+            let must_pause =
+                if is_last { has_more } else { count * right.size() > MAX_JOINED_BYTES };
+            if must_pause {
                 let mut rest = Vec::new();
                 let next = [left_key, &[0]].concat();
                 wire::put_record(&mut rest, Record { value: Some(&next), ..right });
-                return state.set_timer(TimerKind::EventTime, &rest, AT_ONCE);
+                return state.set_timer(TimerKind::EventTime, &rest, DUE_AT_ONCE);
             }
         }
         Ok(())
@@ -131,18 +148,21 @@ impl Responder {
 }
 
 impl Stateful for Responder {
-    fn record(
+    fn on_record(
         &mut self,
         record: Record<'_>,
         state: &mut OperatorState,
-        cx: &mut Cx<'_, '_>,
+        cx: &mut OperatorContext<'_, '_>,
     ) -> Result<()> {
         if cx.side() != LEFT {
-            let is_news = cx.cause.tag.change != Change::Stale;
-            return if is_news { Self::answer_all(record, &[], state, cx) } else { Ok(()) };
+            if cx.cause.tag.change == Change::Stale {
+                return Ok(());
+            }
+            return Self::answer_all(record, &[], state, cx);
         }
         let mut value = wire::Reader(record.value.unwrap_or_default());
-        let (request, left_key) = (value.byte()?, value.0);
+        let request = value.byte()?;
+        let left_key = value.0;
         let subscription =
             Key::new(keys::SUBSCRIBERS).sized(record.key.unwrap_or_default()).bytes(left_key);
         if request == Request::Unsubscribe as u8 {
@@ -151,57 +171,61 @@ impl Stateful for Responder {
         }
         state.put(&subscription, &[])?;
         let mut buffer = Vec::new();
-        let row = self.right.latest(record, false, cx.moment(), &mut buffer)?;
+        let row = self.right.latest(record, false, cx.read_point(), &mut buffer)?;
         let timestamp = row.map_or(record.timestamp, |row| row.timestamp.max(record.timestamp));
         let right = Record { value: row.and_then(|row| row.value), timestamp, ..record };
         Self::answer(left_key, right, request == Request::Resubscribe as u8, cx);
         Ok(())
     }
 
-    fn timer(
+    fn on_timer(
         &mut self,
         _: Millis,
         key: &[u8],
         state: &mut OperatorState,
-        cx: &mut Cx<'_, '_>,
+        cx: &mut OperatorContext<'_, '_>,
     ) -> Result<()> {
-        let (rest, mut buffer) = (wire::Reader(key).record()?, Vec::new());
-        let row = self.right.latest(rest, false, cx.moment(), &mut buffer)?;
+        let rest = wire::Reader(key).record()?;
+        let mut buffer = Vec::new();
+        let row = self.right.latest(rest, false, cx.read_point(), &mut buffer)?;
         let right = Record { value: row.and_then(|row| row.value), ..rest };
-        cx.concerns(right);
+        cx.set_timer_subject(right);
         Self::answer_all(right, rest.value.unwrap_or_default(), state, cx)
     }
 }
 
-/// Reads the left table's updates, and the answers.
+/// Turns the answers, and the left table's updates, into results.
 pub struct Resolver {
-    pointer: Pointer,
-    joiner: Joiner,
+    extractor: ForeignKeyExtractor,
+    row_builder: RowBuilder,
     left: Rows,
     buffer: Vec<u8>,
 }
 
 impl Resolver {
     pub fn new(settings: ForeignKey, left: Rows) -> Self {
-        let joiner = Joiner::new(settings.join.clone());
+        let row_builder = RowBuilder::new(settings.join.clone());
         Self {
-            pointer: Pointer { settings, scratch: Scratch::default() },
-            joiner,
+            extractor: ForeignKeyExtractor { settings, scratch: Scratch::default() },
+            row_builder,
             left,
             buffer: Vec::new(),
         }
     }
 
-    /// A row that is deleted, or points nowhere, gets no answer.
-    fn update(&mut self, row: Record<'_>, cx: &mut Cx<'_, '_>) -> Result<()> {
+    /// Emits the result for a left row that is deleted or has no foreign key, since such a row gets no
+    /// answer.
+    fn on_left_update(&mut self, row: Record<'_>, cx: &mut OperatorContext<'_, '_>) -> Result<()> {
         let change = cx.cause.tag.change;
-        if change == Change::Stale || (row.value.is_some() && self.pointer.of(row, cx)?.is_some()) {
+        if change == Change::Stale
+            || (row.value.is_some() && self.extractor.extract(row, cx)?.is_some())
+        {
             return Ok(());
         }
         if row.value.is_some() {
             cx.warn(Warning::NullKey);
         }
-        let value = self.joiner.row(LEFT, row.value, None)?;
+        let value = self.row_builder.row(LEFT, row.value, None)?;
         if value.is_some() || change == Change::Overwrite {
             cx.emit(Record { value, ..row });
         }
@@ -210,19 +234,22 @@ impl Resolver {
 }
 
 impl Stateless for Resolver {
-    fn record(&mut self, record: Record<'_>, cx: &mut Cx<'_, '_>) -> Result<()> {
+    fn on_record(&mut self, record: Record<'_>, cx: &mut OperatorContext<'_, '_>) -> Result<()> {
         if cx.side() == LEFT {
-            return self.update(record, cx);
+            return self.on_left_update(record, cx);
         }
         let mut answer = wire::Reader(record.value.unwrap_or_default());
-        let (deletes, foreign, right) = (answer.byte()? != 0, answer.bytes()?, answer.bytes()?);
-        let Some(left) = self.left.latest(record, false, cx.moment(), &mut self.buffer)? else {
+        let deletes = answer.byte()? != 0;
+        let foreign_key = answer.bytes()?;
+        let right = answer.bytes()?;
+        let Some(left) = self.left.latest(record, false, cx.read_point(), &mut self.buffer)? else {
             return Ok(());
         };
         let row = Record { value: left.value, timestamp: left.timestamp, ..record };
-        let is_news = right.is_some() || deletes || self.joiner.kind() == JoinKind::Left;
-        if is_news && self.pointer.of(row, cx)?.as_deref() == foreign {
-            cx.emit(Record { value: self.joiner.row(LEFT, left.value, right)?, ..record });
+        let changes_result =
+            right.is_some() || deletes || self.row_builder.kind() == JoinKind::Left;
+        if changes_result && self.extractor.extract(row, cx)?.as_deref() == foreign_key {
+            cx.emit(Record { value: self.row_builder.row(LEFT, left.value, right)?, ..record });
         }
         Ok(())
     }

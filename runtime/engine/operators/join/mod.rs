@@ -1,4 +1,10 @@
-//! Joins. Each writes rows of one form: a JSON object with both sides under their names.
+//! Joins. Every join emits rows of one form: a JSON object with both sides under their names.
+//!
+//! - `streams.rs`: a windowed join of two streams.
+//! - `lookup.rs`: a join of a stream with a table, and any join with a global table.
+//! - `tables.rs`: a join of two tables on their keys.
+//! - `foreign_key.rs`: a join of two tables on a foreign key.
+//! - This file: [`RowBuilder`], which writes the joined rows.
 
 mod foreign_key;
 mod lookup;
@@ -7,10 +13,6 @@ mod tables;
 
 use anyhow::{Context, Result};
 
-pub use foreign_key::{Resolver, Responder, Subscriber};
-pub use lookup::LookupJoin;
-pub use streams::StreamJoiner;
-pub use tables::TableJoiner;
 use weir_model::expr::write_as_json;
 use weir_model::record::check_size;
 use weir_model::types::Format;
@@ -18,17 +20,22 @@ use weir_plan::{Join, JoinKind};
 
 use super::base::blame::BlameRecord;
 
+pub use self::foreign_key::{Resolver, Responder, Subscriber};
+pub use self::lookup::LookupJoin;
+pub use self::streams::StreamJoiner;
+pub use self::tables::TableJoiner;
+
 const LEFT: usize = 0;
 const RIGHT: usize = 1;
 
-struct Joiner {
+struct RowBuilder {
     join: Join,
-    /// What comes before each side's value.
+    /// The JSON text that comes before each side's value.
     labels: [String; 2],
     buffer: Vec<u8>,
 }
 
-impl Joiner {
+impl RowBuilder {
     fn new(join: Join) -> Self {
         let label =
             |side: usize, before| format!("{before}{}:", serde_json::json!(join.names[side]));
@@ -39,7 +46,8 @@ impl Joiner {
         self.join.kind
     }
 
-    /// Refuses a value that could not be part of a row. A table's have been checked.
+    /// Refuses a value that could not be part of a row. A table's values were checked when they were
+    /// stored.
     fn check(&mut self, side: usize, value: &[u8]) -> Result<()> {
         self.buffer.clear();
         write_as_json(Some(value), self.join.formats[side], &mut self.buffer)
@@ -47,7 +55,8 @@ impl Joiner {
             .blame_record()
     }
 
-    /// The row for a value of `side` and one of the other, or none if this kind of join has none.
+    /// Joins the value `own` of `side` with the value `other` of the other side. Returns `None` if this
+    /// kind of join has no row for them.
     fn row(
         &mut self,
         side: usize,
@@ -55,10 +64,10 @@ impl Joiner {
         other: Option<&[u8]>,
     ) -> Result<Option<&[u8]>> {
         let values = if side == LEFT { [own, other] } else { [other, own] };
-        let stands = |side: usize| {
+        let gives_row = |side: usize| {
             values[side].is_some() && (values[1 - side].is_some() || self.kind().preserves(side))
         };
-        if !(stands(LEFT) || stands(RIGHT)) {
+        if !(gives_row(LEFT) || gives_row(RIGHT)) {
             return Ok(None);
         }
         self.buffer.clear();

@@ -1,9 +1,11 @@
-//! Joins two streams: each record with those of the other side that have its key and are near in time.
+//! Joins two streams: each record with those of the other side that have its key and are near it in time.
 //!
-//! A record is kept, and then searches the other side for those that came before it. The search is
-//! put off, in a timer, if it finds very many or if non-matches are due to go out first.
+//! A record is stored, and then searches the other side for the records that arrived before it. The search
+//! is deferred to a timer if it finds very many, or if non-matches are due to go out first. In a left or
+//! outer join, a record that has found no match sets a timer, which emits the record alone as a
+//! **non-match** once no match can come any more.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use weir_model::record::time::Millis;
 use weir_model::record::{Batch, Record, wire};
@@ -11,52 +13,63 @@ use weir_plan::StreamJoin;
 use weir_sandbox::TimerKind;
 use weir_state::keys::{self, Key, Number};
 
-use super::Joiner;
+use super::{LEFT, RIGHT, RowBuilder};
+use crate::operators::base::context::OperatorContext;
 use crate::operators::base::flow::Change;
-use crate::operators::base::per_record::{AT_ONCE, Cx, Stateful};
-use crate::operators::state::OperatorState;
-use crate::operators::state::segmented_store::{Place, SegmentedStore};
+use crate::operators::base::per_record::{DUE_AT_ONCE, MAX_JOINED_BYTES, Stateful};
+use crate::operators::state::segmented_store::{RecordPosition, SegmentedStore};
+use crate::operators::state::{OperatorState, key_and_value};
 use crate::operators::warnings::Warning;
 
-/// A timer's key begins with this, or with 0 to release a right record and 1 a left one.
+/// The first byte of a timer's key. Timers of the same time fire in this order.
+const RIGHT_NON_MATCH: u8 = 0;
+const LEFT_NON_MATCH: u8 = 1;
 const SEARCH: u8 = 2;
 
 pub struct StreamJoiner {
     settings: StreamJoin,
-    joiner: Joiner,
-    archives: [SegmentedStore; 2],
+    row_builder: RowBuilder,
+    /// The records of the left side, and of the right side.
+    stores: [SegmentedStore; 2],
+    /// A reusable buffer for what a search finds.
     found: Batch,
 }
 
-/// A kept record, without its key.
-struct Entry<'a> {
-    /// Counted only on a side that the join preserves.
+/// A record in one side's store. Its key is part of the store key, and not of the value.
+struct StoredRecord<'a> {
+    /// How many matches the record has. They are counted only on a side that the join preserves.
     matches: i64,
-    /// It has gone out as a non-match.
-    released: bool,
+    /// The record has gone out as a non-match. This is noted only if the record may be retracted.
+    emitted_alone: bool,
     record: Record<'a>,
 }
 
+/// One record's search of the other side, which can be stored and resumed.
 #[derive(Clone, Copy)]
 struct Search<'a> {
     side: usize,
     record: Record<'a>,
     change: Change,
+    /// The record's sequence number, which tells which other records arrived before it.
     sequence: i64,
-    /// Where it has got to on the other side.
-    from: Place,
+    /// How far the search has got on the other side.
+    from: RecordPosition,
 }
 
-impl<'a> Entry<'a> {
+impl<'a> StoredRecord<'a> {
     fn read(bytes: &'a [u8]) -> Result<Self> {
         let mut bytes = wire::Reader(bytes);
-        Ok(Self { matches: bytes.number()?, released: bytes.byte()? != 0, record: bytes.record()? })
+        Ok(Self {
+            matches: bytes.number()?,
+            emitted_alone: bytes.byte()? != 0,
+            record: bytes.record()?,
+        })
     }
 
     fn bytes(&self) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(32 + self.record.size());
         wire::put_number(&mut bytes, self.matches);
-        bytes.push(self.released.into());
+        bytes.push(self.emitted_alone.into());
         wire::put_record(&mut bytes, Record { key: None, ..self.record });
         bytes
     }
@@ -65,14 +78,15 @@ impl<'a> Entry<'a> {
 impl<'a> Search<'a> {
     fn read(bytes: &'a [u8]) -> Result<Self> {
         let mut bytes = wire::Reader(bytes);
-        let (side, change) =
-            (usize::from(bytes.byte()? != 0), Change::retracting(bytes.byte()? != 0));
-        let (sequence, from) =
-            (bytes.number()?, Place { timestamp: bytes.number()?, sequence: bytes.number()? });
+        let side = if bytes.byte()? == 0 { LEFT } else { RIGHT };
+        let change = Change::retracting(bytes.byte()? != 0);
+        let sequence = bytes.number()?;
+        let from = RecordPosition { timestamp: bytes.number()?, sequence: bytes.number()? };
         Ok(Self { side, change, sequence, from, record: bytes.record()? })
     }
 
-    fn put_off(self, until: Millis, state: &mut OperatorState) -> Result<()> {
+    /// Stores the search, and sets a timer that resumes it at `until`.
+    fn defer(self, until: Millis, state: &mut OperatorState) -> Result<()> {
         let mut bytes = vec![self.side as u8, self.change.retracts().into()];
         for number in [self.sequence, self.from.timestamp, self.from.sequence] {
             wire::put_number(&mut bytes, number);
@@ -87,188 +101,211 @@ impl<'a> Search<'a> {
         self.record.key.unwrap_or_default()
     }
 
-    fn place(&self) -> Place {
-        Place { timestamp: self.record.timestamp, sequence: self.sequence }
+    fn position(&self) -> RecordPosition {
+        RecordPosition { timestamp: self.record.timestamp, sequence: self.sequence }
     }
 }
 
 impl StreamJoiner {
     pub fn new(settings: StreamJoin) -> Self {
-        let archives =
-            [0, 1].map(|side| SegmentedStore::new(side, settings.reach[0] + settings.reach[1]));
+        let search_span = settings.reach[LEFT].saturating_add(settings.reach[RIGHT]);
+        let stores = [LEFT, RIGHT].map(|side| SegmentedStore::new(side as u8, search_span));
         Self {
-            joiner: Joiner::new(settings.join.clone()),
+            row_builder: RowBuilder::new(settings.join.clone()),
             settings,
-            archives,
+            stores,
             found: Batch::default(),
         }
     }
 
-    /// The least clock at which no match for a record is expected any more.
+    /// The least watermark at which no more matches for a record are expected.
     fn closes_at(&self, side: usize, timestamp: Millis) -> Millis {
-        timestamp.saturating_add(self.settings.reach[side] + self.settings.grace + 1)
+        let last_match = timestamp.saturating_add(self.settings.reach[side]);
+        last_match.saturating_add(self.settings.grace).saturating_add(1)
     }
 
-    /// The earliest time that a side still has. As in Kafka Streams it follows the side's own
-    /// records, but it never runs ahead of the clock, so that a backfill loses nothing.
+    /// The earliest time that a side's store still has. As in Kafka Streams, it follows the side's own
+    /// records. But it never runs ahead of the watermark, so that a backfill loses nothing.
     fn horizon(&self, side: usize, state: &mut OperatorState, watermark: Millis) -> Result<Millis> {
         let StreamJoin { reach, grace, .. } = self.settings;
         let latest = state.number(Number::Latest(side))?.unwrap_or(0);
-        Ok(latest.min(watermark).saturating_sub(reach[0] + reach[1] + grace))
+        let retention = reach[LEFT].saturating_add(reach[RIGHT]).saturating_add(grace);
+        Ok(latest.min(watermark).saturating_sub(retention))
     }
 
-    /// Sets or cancels the timer that releases a record as a non-match.
-    fn expect_no_match(
+    /// Sets or cancels the timer that emits a record as a non-match.
+    fn set_non_match_timer(
         &self,
         side: usize,
         key: &[u8],
-        place: Place,
-        expect: bool,
+        position: RecordPosition,
+        is_set: bool,
         state: &mut OperatorState,
     ) -> Result<()> {
-        let timer = Key::from(&[1 - side as u8][..])
+        let purpose = if side == LEFT { LEFT_NON_MATCH } else { RIGHT_NON_MATCH };
+        let timer = Key::from(&[purpose][..])
             .ended(key)
-            .number(place.timestamp)
-            .number(place.sequence);
-        let time = self.closes_at(side, place.timestamp);
-        if expect {
+            .number(position.timestamp)
+            .number(position.sequence);
+        let time = self.closes_at(side, position.timestamp);
+        if is_set {
             return state.set_timer(TimerKind::EventTime, &timer, time);
         }
         state.cancel_timer(TimerKind::EventTime, &timer, time);
         Ok(())
     }
 
+    /// Emits a record with no match, if the join preserves the record's side.
     fn emit_alone(
         &mut self,
         side: usize,
         record: Record<'_>,
         change: Change,
-        cx: &mut Cx<'_, '_>,
+        cx: &mut OperatorContext<'_, '_>,
     ) -> Result<()> {
-        if let Some(row) = self.joiner.row(side, record.value, None)? {
+        if let Some(row) = self.row_builder.row(side, record.value, None)? {
             cx.emit_as(Record { value: Some(row), ..record }, change);
         }
         Ok(())
     }
 
-    /// Adds to a kept record's matches. Returns how many it had.
+    /// Adds `delta` to a stored record's matches, and returns how many it had. Returns `None` if the record
+    /// needs no non-match timer: its side is not preserved, or it is gone, or it has gone out alone
+    /// already.
     fn count_matches(
         &self,
         side: usize,
         key: &[u8],
-        place: Place,
-        more: i64,
+        position: RecordPosition,
+        delta: i64,
         state: &mut OperatorState,
     ) -> Result<Option<i64>> {
-        if !self.joiner.kind().preserves(side) {
+        if !self.row_builder.kind().preserves(side) {
             return Ok(None);
         }
-        let (id, mut bytes) = (self.archives[side].entry(state, key, place)?, Vec::new());
+        let id = self.stores[side].entry_key(state, key, position)?;
+        let mut bytes = Vec::new();
         if !state.copy(&id, &mut bytes)? {
             return Ok(None);
         }
-        let entry = Entry::read(&bytes)?;
+        let entry = StoredRecord::read(&bytes)?;
         // Unless matches can be taken back, all that matters is whether there was one.
-        if more != 0 && (entry.matches == 0 || self.settings.retracts) {
-            state.put(&id, &Entry { matches: entry.matches + more, ..entry }.bytes())?;
+        if delta != 0 && (entry.matches == 0 || self.settings.retracts) {
+            state.put(&id, &StoredRecord { matches: entry.matches + delta, ..entry }.bytes())?;
         }
-        Ok(Some(entry.matches).filter(|_| !entry.released))
+        Ok(Some(entry.matches).filter(|_| !entry.emitted_alone))
     }
 
+    /// Emits a record's matches, or as many as fit in one go, and updates the non-match timers of both
+    /// sides.
     fn search(
         &mut self,
         search: Search<'_>,
         state: &mut OperatorState,
-        cx: &mut Cx<'_, '_>,
+        cx: &mut OperatorContext<'_, '_>,
     ) -> Result<()> {
         let Search { side, record, change, sequence, from } = search;
-        let (key, other, abandoned) = (search.key(), 1 - side, cx.concerns(record));
+        let key = search.key();
+        let other = 1 - side;
+        cx.set_timer_subject(record);
         let until = record.timestamp.saturating_add(self.settings.reach[side]);
         let mut found = std::mem::take(&mut self.found);
-        let mut rest = self.archives[other].find(state, key, from, until, &mut found)?;
-        let (step, mut matches) = (if change.retracts() { -1 } else { 1 }, 0);
+        let mut rest = self.stores[other].find(state, key, from, until, &mut found)?;
+        let delta = if change.retracts() { -1 } else { 1 };
+        let mut matches = 0;
         for entry in found.iter() {
-            let place = Place::of(entry.key.unwrap_or_default())?;
-            // One that came later has found this record by itself.
-            if place.sequence > sequence {
+            let (entry_key, entry_value) = key_and_value(entry)?;
+            let position = RecordPosition::of(entry_key)?;
+            // A record that arrived later finds this match by its own search.
+            if position.sequence > sequence {
                 continue;
             }
-            if matches * record.size() > 2 << 20 {
-                rest = Some(place);
+            if matches * record.size() > MAX_JOINED_BYTES {
+                rest = Some(position);
                 break;
             }
-            if !abandoned {
-                let entry = Entry::read(entry.value.unwrap_or_default())?;
-                let value = self.joiner.row(side, record.value, entry.record.value)?;
+            if !cx.is_abandoning() {
+                let entry = StoredRecord::read(entry_value)?;
+                let value = self.row_builder.row(side, record.value, entry.record.value)?;
                 cx.emit_as(
-                    Record { value, timestamp: record.timestamp.max(place.timestamp), ..record },
+                    Record { value, timestamp: record.timestamp.max(position.timestamp), ..record },
                     change,
                 );
             }
             matches += 1;
-            if let Some(had) = self
-                .count_matches(other, key, place, step, state)?
-                .filter(|had| *had == 0 || had + step == 0)
+            // The other record's first match cancels its timer, and the loss of its last match sets it.
+            if let Some(matches_before) = self.count_matches(other, key, position, delta, state)?
+                && (matches_before == 0 || matches_before + delta == 0)
             {
-                self.expect_no_match(other, key, place, had != 0, state)?;
+                self.set_non_match_timer(other, key, position, matches_before != 0, state)?;
             }
         }
         self.found = found;
-        let had = self.count_matches(side, key, search.place(), matches as i64, state)?;
+        let matches_before =
+            self.count_matches(side, key, search.position(), matches as i64, state)?;
         match rest {
-            Some(from) => Search { from, ..search }.put_off(AT_ONCE, state),
-            None if had == Some(0) && matches == 0 => {
-                self.expect_no_match(side, key, search.place(), true, state)
+            Some(from) => Search { from, ..search }.defer(DUE_AT_ONCE, state),
+            None if matches_before == Some(0) && matches == 0 => {
+                self.set_non_match_timer(side, key, search.position(), true, state)
             }
             None => Ok(()),
         }
     }
 
-    /// Forgets the record that a retraction repeats. Returns whether it was still there.
-    fn take_back(
+    /// Removes the stored record that a retraction repeats. Returns whether that record was still there.
+    fn remove_retracted(
         &mut self,
         side: usize,
         record: Record<'_>,
         state: &mut OperatorState,
-        cx: &mut Cx<'_, '_>,
+        cx: &mut OperatorContext<'_, '_>,
     ) -> Result<bool> {
-        let (key, time, mut kept) = (record.key.unwrap_or_default(), record.timestamp, None);
-        self.archives[side].each(state, key, time..=time, |place, bytes| {
-            let entry = Entry::read(bytes)?;
+        let key = record.key.unwrap_or_default();
+        let time = record.timestamp;
+        let mut stored = None;
+        self.stores[side].for_each(state, key, time..=time, |position, bytes| {
+            let entry = StoredRecord::read(bytes)?;
             if entry.record.value == record.value {
-                kept = Some((place, entry.released));
+                stored = Some((position, entry.emitted_alone));
             }
             Ok(())
         })?;
-        let Some((place, released)) = kept else { return Ok(false) };
-        let id = self.archives[side].entry(state, key, place)?;
+        let Some((position, emitted_alone)) = stored else { return Ok(false) };
+        let id = self.stores[side].entry_key(state, key, position)?;
         state.delete(&id);
-        if released {
+        if emitted_alone {
             self.emit_alone(side, record, Change::Retract, cx)?;
-        } else if self.joiner.kind().preserves(side) {
-            self.expect_no_match(side, key, place, false, state)?;
+        } else if self.row_builder.kind().preserves(side) {
+            self.set_non_match_timer(side, key, position, false, state)?;
         }
         Ok(true)
     }
 
-    fn release(
+    /// Emits a record as a non-match, unless it has found a match or is gone.
+    fn on_non_match_timer(
         &mut self,
         side: usize,
         timer: &[u8],
         state: &mut OperatorState,
-        cx: &mut Cx<'_, '_>,
+        cx: &mut OperatorContext<'_, '_>,
     ) -> Result<()> {
-        let (place, key) = (Place::of(timer)?, &keys::split_ended(timer)?.0[..]);
-        let (id, mut bytes) = (self.archives[side].entry(state, key, place)?, Vec::new());
+        let position = RecordPosition::of(timer)?;
+        let key = &keys::split_ended(timer)?.0[..];
+        let id = self.stores[side].entry_key(state, key, position)?;
+        let mut bytes = Vec::new();
         if !state.copy(&id, &mut bytes)? {
             return Ok(());
         }
-        let entry = Entry::read(&bytes)?;
+        let entry = StoredRecord::read(&bytes)?;
         let record = Record { key: Some(key), ..entry.record };
-        if entry.matches == 0 && !cx.concerns(record) {
+        if entry.matches != 0 {
+            return Ok(());
+        }
+        cx.set_timer_subject(record);
+        if !cx.is_abandoning() {
             self.emit_alone(side, record, Change::Add, cx)?;
             if self.settings.retracts {
-                state.put(&id, &Entry { released: true, ..entry }.bytes())?;
+                state.put(&id, &StoredRecord { emitted_alone: true, ..entry }.bytes())?;
             }
         }
         Ok(())
@@ -276,73 +313,75 @@ impl StreamJoiner {
 }
 
 impl Stateful for StreamJoiner {
-    fn record(
+    fn on_record(
         &mut self,
         record: Record<'_>,
         state: &mut OperatorState,
-        cx: &mut Cx<'_, '_>,
+        cx: &mut OperatorContext<'_, '_>,
     ) -> Result<()> {
-        let (side, change, time) = (cx.side(), cx.cause.tag.derived().change, record.timestamp);
+        let side = cx.side();
+        let change = cx.cause.tag.derived().change;
+        let time = record.timestamp;
         let Some(value) = record.value else { return Ok(()) };
-        self.joiner.check(side, value)?;
+        self.row_builder.check(side, value)?;
         let Some(key) = record.key else {
             cx.warn(Warning::NullKey);
             return self.emit_alone(side, record, change, cx);
         };
         if self.closes_at(side, time) <= cx.watermark {
-            cx.late(
-                record,
-                Warning::LateForJoin,
-                cx.watermark.saturating_sub(time + self.settings.reach[side]),
-            );
+            // A late record is reported, and still joins with whatever is left.
+            let last_match = time.saturating_add(self.settings.reach[side]);
+            cx.report_late(record, Warning::LateForJoin, cx.watermark.saturating_sub(last_match));
         }
         let earliest = time.saturating_sub(self.settings.reach[1 - side]);
-        let from = Place::at(earliest.max(self.horizon(1 - side, state, cx.watermark)?));
+        let from = RecordPosition::at(earliest.max(self.horizon(1 - side, state, cx.watermark)?));
         let search = Search { side, record, change, sequence: state.next_sequence()?, from };
         if change.retracts() {
-            let was_kept = self.take_back(side, record, state, cx)?;
-            return if was_kept { self.search(search, state, cx) } else { Ok(()) };
+            let was_stored = self.remove_retracted(side, record, state, cx)?;
+            return if was_stored { self.search(search, state, cx) } else { Ok(()) };
         }
 
         if state.number(Number::Latest(side))?.is_none_or(|latest| latest < time) {
             state.set_number(Number::Latest(side), time);
         }
-        let entry = Entry { matches: 0, released: false, record };
-        self.archives[side].put(state, key, search.place(), &entry.bytes())?;
-        let has_released = state
+        let entry = StoredRecord { matches: 0, emitted_alone: false, record };
+        self.stores[side].put(state, key, search.position(), &entry.bytes())?;
+        let non_matches_are_due = state
             .first_timer(TimerKind::EventTime)?
-            .is_some_and(|(due, _)| due != AT_ONCE && due <= cx.watermark);
-        if has_released && time >= cx.watermark && !self.settings.retracts {
-            return search.put_off(cx.watermark, state);
+            .is_some_and(|(due, _)| due != DUE_AT_ONCE && due <= cx.watermark);
+        if non_matches_are_due && time >= cx.watermark && !self.settings.retracts {
+            return search.defer(cx.watermark, state);
         }
         self.search(search, state, cx)
     }
 
-    fn timer(
+    fn on_timer(
         &mut self,
         _: Millis,
         key: &[u8],
         state: &mut OperatorState,
-        cx: &mut Cx<'_, '_>,
+        cx: &mut OperatorContext<'_, '_>,
     ) -> Result<()> {
-        let mut bytes = Vec::new();
-        match key.split_first() {
-            Some((&SEARCH, id)) if state.copy(id, &mut bytes)? => {
+        match key {
+            [SEARCH, id @ ..] => {
+                let mut bytes = Vec::new();
+                if !state.copy(id, &mut bytes)? {
+                    return Ok(());
+                }
                 state.delete(id);
                 self.search(Search::read(&bytes)?, state, cx)
             }
-            Some((&order @ (0 | 1), timer)) => {
-                self.release(usize::from(1 - order), timer, state, cx)
-            }
-            _ => Ok(()),
+            [LEFT_NON_MATCH, timer @ ..] => self.on_non_match_timer(LEFT, timer, state, cx),
+            [RIGHT_NON_MATCH, timer @ ..] => self.on_non_match_timer(RIGHT, timer, state, cx),
+            _ => bail!("a stream join has a stored timer of the unknown kind {:?}", key.first()),
         }
     }
 
     fn sweep(&mut self, state: &mut OperatorState, watermark: Millis) -> Result<bool> {
         let mut worked = false;
-        for side in 0..2 {
+        for side in [LEFT, RIGHT] {
             let horizon = self.horizon(side, state, watermark)?;
-            worked |= self.archives[side].sweep(state, horizon)?;
+            worked |= self.stores[side].sweep(state, horizon)?;
         }
         Ok(worked)
     }

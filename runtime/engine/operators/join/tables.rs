@@ -5,13 +5,15 @@ use anyhow::Result;
 use weir_model::record::Record;
 use weir_plan::Join;
 
-use super::{Joiner, RIGHT};
+use super::{RIGHT, RowBuilder};
+use crate::operators::base::context::OperatorContext;
 use crate::operators::base::flow::Change;
-use crate::operators::base::per_record::{Cx, Stateless};
+use crate::operators::base::per_record::Stateless;
 use crate::operators::table::Rows;
 
+/// Reads the updates of both tables, and looks each update's key up in the other table.
 pub struct TableJoiner {
-    joiner: Joiner,
+    row_builder: RowBuilder,
     tables: Vec<Rows>,
     windowed: bool,
     buffer: Vec<u8>,
@@ -19,26 +21,34 @@ pub struct TableJoiner {
 
 impl TableJoiner {
     pub fn new(join: Join, tables: Vec<Rows>, windowed: bool) -> Self {
-        Self { joiner: Joiner::new(join), tables, windowed, buffer: Vec::new() }
+        Self { row_builder: RowBuilder::new(join), tables, windowed, buffer: Vec::new() }
     }
 }
 
 impl Stateless for TableJoiner {
-    fn record(&mut self, update: Record<'_>, cx: &mut Cx<'_, '_>) -> Result<()> {
-        let (side, change) = (cx.side(), cx.cause.tag.change);
-        // When one record changes both sides, the left one speaks for both.
-        let together = self.tables[1 - side].just_written(update, self.windowed, cx.moment())?;
-        if change == Change::Stale || (side == RIGHT && together.is_some()) {
+    fn on_record(&mut self, update: Record<'_>, cx: &mut OperatorContext<'_, '_>) -> Result<()> {
+        let side = cx.side();
+        let change = cx.cause.tag.change;
+        // When one record changes both sides, only the left update gives a result.
+        let other_write =
+            self.tables[1 - side].just_written(update, self.windowed, cx.read_point())?;
+        if change == Change::Stale || (side == RIGHT && other_write.is_some()) {
             return Ok(());
         }
-        let other =
-            self.tables[1 - side].latest(update, self.windowed, cx.moment(), &mut self.buffer)?;
-        let stands_alone = self.joiner.kind().preserves(side)
+        let other = self.tables[1 - side].latest(
+            update,
+            self.windowed,
+            cx.read_point(),
+            &mut self.buffer,
+        )?;
+        let is_preserved = self.row_builder.kind().preserves(side)
             && (update.value.is_some() || change == Change::Overwrite);
-        if other.is_some() || together == Some(true) || stands_alone {
+        let other_had_row = other_write == Some(true);
+        if other.is_some() || other_had_row || is_preserved {
             let timestamp =
                 other.map_or(update.timestamp, |other| other.timestamp.max(update.timestamp));
-            let value = self.joiner.row(side, update.value, other.and_then(|other| other.value))?;
+            let value =
+                self.row_builder.row(side, update.value, other.and_then(|other| other.value))?;
             cx.emit(Record { value, timestamp, ..update });
         }
         Ok(())

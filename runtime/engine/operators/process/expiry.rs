@@ -1,8 +1,8 @@
 //! A store's time to live, in event time.
 //!
-//! Reads hide an entry the moment it expires, so results never depend on when it is removed.
-//! Removal is a pass over the whole store, a piece at a time, whenever the clock has moved a
-//! quarter of the time to live. That needs no index, and reads each entry about five times.
+//! Reads hide an entry the moment it expires, so results never depend on when the entry is removed. Removal
+//! is a pass over the whole store, a piece at a time, whenever the watermark has moved by a quarter of the
+//! time to live. That needs no index, and reads each entry about five times.
 
 use std::ops::ControlFlow;
 use std::time::Duration;
@@ -12,10 +12,16 @@ use anyhow::Result;
 use weir_model::record::time::{INFINITY, Millis, NOT_BEGUN, millis};
 use weir_state::{Store, keys};
 
+const PASSES_PER_TTL: Millis = 4;
+
+/// A long key counts against a sweep's budget once more for each so many bytes.
+const KEY_BYTES_PER_COUNT: usize = 256;
+
 pub struct Expiry {
     ttl: Millis,
+    /// The next pass begins once the watermark is past this.
     next_pass: Millis,
-    /// Where the pass that is under way goes on.
+    /// The store key at which the present pass goes on, if one is under way.
     resume: Option<Vec<u8>>,
 }
 
@@ -29,29 +35,33 @@ impl Expiry {
         written != NOT_BEGUN && watermark >= written.saturating_add(self.ttl)
     }
 
-    /// Looks at up to `budget` of the keys from `start` to `end`. Returns whether it did anything.
+    /// Looks at up to `budget` of the keys from `start` to `end`, and deletes those that have expired.
+    /// Returns whether a pass was due or under way.
     pub fn sweep(
         &mut self,
         store: &mut Store,
-        (start, end): (&[u8], &[u8]),
+        start: &[u8],
+        end: &[u8],
         watermark: Millis,
         budget: usize,
     ) -> Result<bool> {
         let from = match self.resume.take() {
             Some(resume) => resume,
             None if watermark > self.next_pass && watermark != INFINITY => {
-                self.next_pass = watermark.saturating_add(self.ttl / 4);
+                self.next_pass = watermark.saturating_add(self.ttl / PASSES_PER_TTL);
                 start.to_vec()
             }
             None => return Ok(false),
         };
-        let (mut expired, mut seen, mut resume) = (Vec::new(), 0, None);
+        let mut expired = Vec::new();
+        let mut seen = 0;
+        let mut resume = None;
         store.scan(&from, end, |key, value| {
             if seen >= budget {
                 resume = Some(key.to_vec());
                 return Ok(ControlFlow::Break(()));
             }
-            seen += 1 + key.len() / 256;
+            seen += 1 + key.len() / KEY_BYTES_PER_COUNT;
             if let Some(value) = value
                 && self.has_expired(keys::split_time(value)?.0, watermark)
             {
@@ -60,7 +70,9 @@ impl Expiry {
             Ok(ControlFlow::Continue(()))
         })?;
         self.resume = resume;
-        expired.iter().for_each(|key| store.set(key, None));
+        for key in &expired {
+            store.set(key, None);
+        }
         Ok(true)
     }
 }

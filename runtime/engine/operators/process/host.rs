@@ -1,4 +1,7 @@
 //! A step's stores, tables and timers on one task, as its guest sees them.
+//!
+//! One call hands the guest many **inputs**, which are records or timers. The guest names the input that it
+//! is working on in each call back to the host.
 
 use std::ops::ControlFlow;
 
@@ -12,34 +15,41 @@ use weir_sandbox::{Host, Page, StepConfig, TimerKind};
 use weir_state::keys::{self, Key, Number};
 
 use super::expiry::Expiry;
-use crate::operators::base::flow::Order;
+use crate::operators::base::context::ReadPoint;
+use crate::operators::base::flow::CauseOrder;
 use crate::operators::state::{OperatorState, SharedState};
-use crate::operators::table::{self, Rows};
+use crate::operators::table::Rows;
 use crate::operators::warnings::{Tally, Warning};
 
-/// What one scan call may look at, and return, before it hands the guest a short page.
+/// How many keys one range call may look at before it hands the guest a short page.
 const PAGE_KEYS: usize = 4096;
+/// How many bytes one range call may return.
 const PAGE_BYTES: usize = 1 << 20;
 
-/// The keys that a sweep looks at in one go, beyond those that writes have paid for.
+/// A sweep looks at this many keys, and at [`SWEEP_KEYS_PER_WRITE`] more for each write since the last
+/// sweep, so that it keeps up.
 const SWEEP_KEYS: usize = 1024;
+const SWEEP_KEYS_PER_WRITE: usize = 8;
 
 /// The guest numbers its stores first, and then its tables.
 pub struct StepHost {
     state: Option<SharedState>,
     stores: Vec<NamedStore>,
     tables: Vec<(String, Rows)>,
-    /// The inputs of the call being made.
-    pub moments: Vec<Moment>,
-    /// The input and key of each timer that the call has set, if they must be checked.
+    /// The times of each input of the present call.
+    pub input_times: Vec<InputTimes>,
+    /// The input and key of each timer that the present call has set. `None` if the step is free to change
+    /// keys, so that nothing need be checked.
     pub new_timers: Option<Vec<(usize, Vec<u8>)>>,
-    firing: Option<Fired>,
+    firing: Option<FiringTimers>,
     /// The host's own failure during a call, which is not to be blamed on a record.
     pub fault: Option<Error>,
+    /// A reusable buffer for a stored value.
     value: Vec<u8>,
 }
 
 struct NamedStore {
+    /// The store's entries lie from `prefix` up to `end`.
     prefix: Key,
     end: Vec<u8>,
     expiry: Option<Expiry>,
@@ -47,19 +57,21 @@ struct NamedStore {
 }
 
 /// What time it is for one input of a call.
-pub struct Moment {
-    pub order: Order,
-    /// Timers up to this time must fire before the unit's inputs are handled.
+pub struct InputTimes {
+    pub order: CauseOrder,
+    /// The watermark before the input's unit. Timers up to this time must fire before the input is handled.
     pub watermark_before: Millis,
-    /// Decides what has expired.
+    /// The time that decides what has expired for the input's reads.
     pub read_at: Millis,
+    /// The time that the time to live of the input's writes counts from.
     pub written_at: Millis,
-    /// In the flush that ends a run on files, new timers would fire without end.
-    pub last_flush: bool,
+    /// Event time has ended, as at the end of a run on files. New timers are ignored then, or they would
+    /// fire without end.
+    pub is_last_flush: bool,
 }
 
-/// The timers of the call being made. The first `removed` are no longer set.
-struct Fired {
+/// The timers that are the inputs of the present call. The first `removed` of them are no longer set.
+struct FiringTimers {
     kind: TimerKind,
     timers: Batch,
     removed: usize,
@@ -91,7 +103,7 @@ impl StepHost {
             state,
             stores: stores.collect(),
             tables: names.cloned().zip(tables).collect(),
-            moments: Vec::new(),
+            input_times: Vec::new(),
             new_timers: process.keyed_by.iter().any(Option::is_some).then(Vec::new),
             firing: None,
             fault: None,
@@ -99,7 +111,8 @@ impl StepHost {
         }
     }
 
-    /// Writes records to stores, unless the guest has handled a record. With `seal`, it is about to.
+    /// Writes records to stores, unless the guest has ever handled a record. `seal` says that the guest is
+    /// about to handle its first, so that no later seed is written.
     pub fn seed<'a>(
         &mut self,
         seeds: impl Iterator<Item = (usize, Record<'a>)>,
@@ -135,8 +148,8 @@ impl StepHost {
         Ok(lock(&self.state)?.first_timer(kind)?.map(|(time, _)| time))
     }
 
-    /// Picks the next timers to fire. Each is removed as the guest reaches it, so that its handler
-    /// can cancel the ones after it.
+    /// Picks the next timers to fire. Each is removed only when the guest reaches it, so that the handler
+    /// of one timer can cancel the later ones.
     pub fn begin_firing(
         &mut self,
         kind: TimerKind,
@@ -144,7 +157,7 @@ impl StepHost {
         at_most: usize,
     ) -> Result<Batch> {
         let timers = lock(&self.state)?.due_timers(kind, watermark, at_most)?;
-        self.firing = Some(Fired { kind, timers: timers.clone(), removed: 0 });
+        self.firing = Some(FiringTimers { kind, timers: timers.clone(), removed: 0 });
         Ok(timers)
     }
 
@@ -154,8 +167,9 @@ impl StepHost {
         Ok(())
     }
 
+    /// Removes the first `count` of the timers that are firing, if any are.
     fn remove_fired(&mut self, count: usize) -> Result<()> {
-        let Some(Fired { kind, timers, removed }) = &mut self.firing else { return Ok(()) };
+        let Some(FiringTimers { kind, timers, removed }) = &mut self.firing else { return Ok(()) };
         let mut state = lock(&self.state)?;
         for timer in timers.iter().take(count).skip(*removed) {
             state.cancel_timer(*kind, timer.key.unwrap_or_default(), timer.timestamp);
@@ -164,25 +178,23 @@ impl StepHost {
         Ok(())
     }
 
-    /// Removes some of what has expired by `clock`. Returns whether there was anything to do.
+    /// Removes some of what has expired by `watermark`. Returns whether there was anything to do.
     pub fn sweep(&mut self, watermark: Millis) -> Result<bool> {
         let mut worked = false;
         for NamedStore { prefix, end, expiry, unswept_writes } in &mut self.stores {
             if let Some(expiry) = expiry {
-                let budget = SWEEP_KEYS + 8 * std::mem::take(unswept_writes);
-                worked |= expiry.sweep(
-                    &mut lock(&self.state)?.store,
-                    (prefix, end),
-                    watermark,
-                    budget,
-                )?;
+                let budget = SWEEP_KEYS + SWEEP_KEYS_PER_WRITE * std::mem::take(unswept_writes);
+                worked |=
+                    expiry.sweep(&mut lock(&self.state)?.store, prefix, end, watermark, budget)?;
             }
         }
         Ok(worked)
     }
 
     pub fn end_batch(&mut self) {
-        self.new_timers.iter_mut().for_each(Vec::clear);
+        if let Some(new_timers) = &mut self.new_timers {
+            new_timers.clear();
+        }
         self.firing = None;
     }
 
@@ -193,30 +205,33 @@ impl StepHost {
         value: Option<&[u8]>,
         written_at: Millis,
     ) -> Result<()> {
-        let (store, mut state) = (&mut self.stores[store], lock(&self.state)?);
+        let store = &mut self.stores[store];
+        let mut state = lock(&self.state)?;
         let key = store.prefix.clone().bytes(key);
         self.value.clear();
         self.value.extend(written_at.to_be_bytes());
         self.value.extend_from_slice(value.unwrap_or_default());
-        // Even to delete it, since the changelog must take the key.
+        // A deletion is checked too, since the changelog must take the key.
         state.check_size(&key, &self.value)?;
         state.store.set(&key, value.map(|_| &self.value[..]));
         store.unswept_writes += 1;
         Ok(())
     }
 
+    /// The table that the guest's store number stands for, if it stands for a table.
     fn table(&self, store: usize) -> Option<&(String, Rows)> {
         self.tables.get(store.checked_sub(self.stores.len())?)
     }
 
+    /// Keeps an error of the host's own in `fault`, and returns a copy that ends the guest's call.
     fn note_fault<T>(&mut self, result: Result<T>) -> Result<T> {
         result.map_err(|error| anyhow!("{}", self.fault.insert(error)))
     }
 }
 
-impl Moment {
-    fn for_table(&self) -> table::Moment {
-        table::Moment { order: self.order, watermark: self.read_at }
+impl InputTimes {
+    fn read_point(&self) -> ReadPoint {
+        ReadPoint { order: self.order, watermark: self.read_at }
     }
 }
 
@@ -224,22 +239,23 @@ impl NamedStore {
     /// The guest's part of a stored value, unless it has expired.
     fn live<'a>(&self, stored: &'a [u8], watermark: Millis) -> Result<Option<&'a [u8]>> {
         let (written, value) = keys::split_time(stored)?;
-        Ok(Some(value).filter(|_| {
-            !self.expiry.as_ref().is_some_and(|expiry| expiry.has_expired(written, watermark))
-        }))
+        let has_expired =
+            self.expiry.as_ref().is_some_and(|expiry| expiry.has_expired(written, watermark));
+        Ok(if has_expired { None } else { Some(value) })
     }
 }
 
 impl Host for StepHost {
     fn get(&mut self, store: usize, input: usize, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        let moment = &self.moments[input];
+        let times = &self.input_times[input];
         let found = if let Some((_, table)) = self.table(store) {
-            let (record, mut buffer) = (Record { key: Some(key), ..Record::default() }, Vec::new());
-            let row = table.latest(record, false, moment.for_table(), &mut buffer);
+            let record = Record { key: Some(key), ..Record::default() };
+            let mut buffer = Vec::new();
+            let row = table.latest(record, false, times.read_point(), &mut buffer);
             row.map(|row| Some(row?.value?.to_vec()))
         } else {
             let store = &self.stores[store];
-            let read = |stored: &[u8]| Ok(store.live(stored, moment.read_at)?.map(<[u8]>::to_vec));
+            let read = |stored: &[u8]| Ok(store.live(stored, times.read_at)?.map(<[u8]>::to_vec));
             lock(&self.state)?.get(&store.prefix.clone().bytes(key), read).map(Option::flatten)
         };
         self.note_fault(found)
@@ -255,7 +271,7 @@ impl Host for StepHost {
         if let Some((name, _)) = self.table(store) {
             bail!("the guest wrote to `{name}`, but a table is read-only; use a store of its own");
         }
-        self.put(store, key, value, self.moments[input].written_at)
+        self.put(store, key, value, self.input_times[input].written_at)
     }
 
     fn range(
@@ -266,7 +282,8 @@ impl Host for StepHost {
         end: Option<&[u8]>,
         limit: usize,
     ) -> Result<Page> {
-        let (mut page, mut seen) = (Page { bytes: Vec::new(), lengths: Vec::new(), next: None }, 0);
+        let mut page = Page { bytes: Vec::new(), lengths: Vec::new(), next: None };
+        let mut seen = 0;
         let mut add = |key: &[u8], value: Option<&[u8]>| {
             if page.lengths.len() / 2 == limit
                 || seen == PAGE_KEYS
@@ -281,19 +298,20 @@ impl Host for StepHost {
             }
             ControlFlow::Continue(())
         };
-        let moment = &self.moments[input];
+        let times = &self.input_times[input];
         let scanned = if let Some((_, table)) = self.table(store) {
-            table.range(start, end, moment.for_table(), add)
+            table.range(start, end, times.read_point(), add)
         } else {
             let store = &self.stores[store];
             let end =
                 end.map_or_else(|| store.end[..].into(), |end| store.prefix.clone().bytes(end));
             lock(&self.state)?.scan_all(&store.prefix.clone().bytes(start), &end, |key, stored| {
-                let value = stored.map_or(Ok(None), |stored| store.live(stored, moment.read_at))?;
+                let value = stored.map_or(Ok(None), |stored| store.live(stored, times.read_at))?;
                 Ok(add(&key[store.prefix.len()..], value))
             })
         };
-        self.note_fault(scanned.map(|()| page))
+        self.note_fault(scanned)?;
+        Ok(page)
     }
 
     fn timer(
@@ -307,28 +325,33 @@ impl Host for StepHost {
         if set && let Some(new_timers) = &mut self.new_timers {
             new_timers.push((input, key.to_vec()));
         }
-        let (everything, moment) = (self.moments.len(), &self.moments[input]);
-        if set && moment.last_flush {
-            return Ok(everything);
+        let input_count = self.input_times.len();
+        let times = &self.input_times[input];
+        if set && times.is_last_flush {
+            return Ok(input_count);
         }
+        // How many of the call's inputs the guest may handle in all.
         let allowed = match &self.firing {
-            // The change may reorder the timers that the guest is holding.
+            // The change may reorder the timers that the guest is holding, so it must stop after this one.
             Some(fired)
-                if fired.kind == kind && time <= fired.timers.get(everything - 1).timestamp =>
+                if fired.kind == kind && time <= fired.timers.get(input_count - 1).timestamp =>
             {
                 input + 1
             }
-            None if set && kind == TimerKind::EventTime => self.moments.partition_point(|other| {
-                other.order.unit <= moment.order.unit || other.watermark_before < time
-            }),
-            _ => everything,
+            // The guest must stop before the first later unit that the new timer is to precede.
+            None if set && kind == TimerKind::EventTime => {
+                self.input_times.partition_point(|other| {
+                    other.order.unit <= times.order.unit || other.watermark_before < time
+                })
+            }
+            _ => input_count,
         };
         self.remove_fired(input + 1)?;
         let mut state = lock(&self.state)?;
         if set {
             state.set_timer(kind, key, time)?;
         } else {
-            // The changelog must take the key of its tombstone.
+            // The changelog must take the key of the timer's tombstone.
             state.check_size(key, &time.to_be_bytes())?;
             state.cancel_timer(kind, key, time);
         }

@@ -1,4 +1,10 @@
-//! A `process` step: feeds a guest its records and its timers.
+//! A `process` step, which feeds a guest processor its records and its timers, many in each call.
+//!
+//! - This file: the operator, which calls the guest and routes what it emits.
+//! - `host.rs`: the stores, tables and timers that the guest calls back for.
+//! - `expiry.rs`: a store's time to live.
+//! - `migration.rs`: bringing stores up to a new state version.
+//! - `list.rs`: queries.
 
 mod expiry;
 mod host;
@@ -16,7 +22,7 @@ use weir_model::record::time::{INFINITY, Millis};
 use weir_plan::Process;
 use weir_sandbox::{Inputs, StepConfig, TimerKind};
 
-use self::host::{Moment, StepHost};
+use self::host::{InputTimes, StepHost};
 use self::migration::Migration;
 use super::base::blame::BlameRecord;
 use super::base::flow::{Flow, Tag};
@@ -32,15 +38,15 @@ pub struct ProcessOperator {
     host: Arc<Mutex<StepHost>>,
     guests: Functions,
     migration: Option<Migration>,
-    /// How much to hand over in one call. A guest that keeps stopping early is sent less, since
-    /// what it leaves is copied again.
-    stride: usize,
+    /// How many inputs to hand over in one call. A guest that keeps stopping early is given fewer, since
+    /// what it leaves must be copied again.
+    max_inputs: usize,
 }
 
-/// What causes one call.
-enum Cause<'a> {
+/// The inputs of one call of the guest.
+enum CallInputs<'a> {
     Records(&'a Flow, Range<usize>),
-    /// With the first one's tag.
+    /// The timers as records, their kind, and the tag of the first timer.
     Timers(&'a Batch, TimerKind, Tag),
 }
 
@@ -52,13 +58,14 @@ impl ProcessOperator {
         tables: Vec<Rows>,
     ) -> Result<Self> {
         let config = launcher.binding.config.clone();
-        let migration = state.as_ref().map_or(Ok(None), |state| {
-            Migration::begin(&config.step, state, config.state_version)
-        })?;
+        let migration = match &state {
+            Some(state) => Migration::begin(&config.step, state, config.state_version)?,
+            None => None,
+        };
         let host = Arc::new(Mutex::new(StepHost::new(&settings, &config, state, tables)));
         launcher.binding.host = Some(host.clone());
         let guests = Functions::new(Some(launcher));
-        Ok(Self { settings, config, host, guests, migration, stride: usize::MAX })
+        Ok(Self { settings, config, host, guests, migration, max_inputs: usize::MAX })
     }
 
     fn timer_kind(&self, wake: Wake) -> Option<TimerKind> {
@@ -71,59 +78,63 @@ impl ProcessOperator {
     }
 
     /// Calls the guest once, routes what it emits, and returns how many inputs it handled.
-    fn call(&mut self, cause: Cause<'_>, pass: &mut Pass<'_>) -> Result<usize> {
-        let (records, range, timers) = match cause {
-            Cause::Records(flow, ref range) => (&flow.records, range.clone(), None),
-            Cause::Timers(timers, kind, _) => (timers, 0..timers.len(), Some(kind)),
+    fn call_guest(&mut self, call: CallInputs<'_>, pass: &mut Pass<'_>) -> Result<usize> {
+        let (records, range, timer_kind) = match call {
+            CallInputs::Records(flow, ref range) => (&flow.records, range.clone(), None),
+            CallInputs::Timers(timers, kind, _) => (timers, 0..timers.len(), Some(kind)),
         };
-        let (packed, timeline) = (records.packed(range.clone()), pass.timeline);
-        let watermarks =
-            Vec::from_iter(range.clone().map(|index| cause.watermark(index, timeline)));
-        let sources = Vec::from_iter(range.clone().map(|index| cause.tag(index).source));
+        let packed = records.packed(range.clone());
+        let timeline = pass.timeline;
+        let watermarks = Vec::from_iter(range.clone().map(|index| call.watermark(index, timeline)));
+        let sources = Vec::from_iter(range.clone().map(|index| call.tag(index).source));
         if !self.config.stores.is_empty() || self.config.has_timers {
-            let moments = range.clone().zip(packed.timestamps);
-            self.host
-                .lock()
-                .moments
-                .splice(.., moments.map(|(index, &time)| cause.moment(index, time, timeline)));
+            let timestamps = range.clone().zip(packed.timestamps);
+            let mut host = self.host.lock();
+            host.input_times.clear();
+            host.input_times
+                .extend(timestamps.map(|(index, &time)| call.times(index, time, timeline)));
         }
 
         let inputs =
             Inputs { records: packed, watermarks: &watermarks, sources: &sources, now: pass.now };
         let guest = self.guests.named(&self.settings.function)?;
         let (handled, emitted) = guest
-            .process(timers, &inputs)
+            .process(timer_kind, &inputs)
             .map_err(|error| self.host.lock().fault.take().unwrap_or(error))?;
-        self.stride =
-            if handled < range.len() { 2 * handled } else { self.stride.saturating_add(handled) };
+        self.max_inputs = if handled < range.len() {
+            2 * handled
+        } else {
+            self.max_inputs.saturating_add(handled)
+        };
 
         for ((record, &output), &input) in
             emitted.records.iter().zip(&emitted.outputs).zip(&emitted.causes)
         {
             let index = range.start + input as usize;
-            if let Some(keyed) = &self.settings.keyed_by[output as usize]
-                && !cause.has_key(index, record.key)
+            if let Some(keyed_step) = &self.settings.keyed_by[output as usize]
+                && !call.has_key(index, record.key)
             {
-                return Err(new_key(
+                return Err(changed_key_error(
                     &self.config,
                     "changed the key of a record that goes on",
-                    keyed,
+                    keyed_step,
                 ));
             }
-            let input = timers.is_none().then_some(index);
-            pass.emit(output as usize, record, cause.tag(index).derived(), input);
+            let input = timer_kind.is_none().then_some(index);
+            pass.emit(output as usize, record, call.tag(index).derived(), input);
         }
-        // A timer's output may keep the timer's key, so that must be its cause's too.
-        if let Some(keyed) = self.settings.keyed_by.iter().flatten().next() {
-            let mut host = self.host.lock();
-            let mut timers = host.new_timers.iter_mut().flat_map(|timers| timers.drain(..));
-            if timers
-                .any(|(input, key)| records.get(range.start + input).key.unwrap_or_default() != key)
+        // A timer's output may keep the timer's key, so that key must be the key of the input that set it.
+        if let Some(keyed_step) = self.settings.keyed_by.iter().flatten().next() {
+            let is_for_another_key = |(input, key): (usize, Vec<u8>)| {
+                records.get(range.start + input).key.unwrap_or_default() != key
+            };
+            if let Some(new_timers) = &mut self.host.lock().new_timers
+                && new_timers.drain(..).any(is_for_another_key)
             {
-                return Err(new_key(
+                return Err(changed_key_error(
                     &self.config,
                     "set a timer for another key, whose output may go on",
-                    keyed,
+                    keyed_step,
                 ));
             }
         }
@@ -150,6 +161,7 @@ impl Operator for ProcessOperator {
         if self.settings.seeded.is_empty() {
             return Ok(());
         }
+        // Only the seeds that come before the processor's first record count.
         let first_unit = pass.input.tags.first().map(|tag| tag.unit);
         let seeds = self.settings.seeded.iter().zip(pass.seeds).flat_map(|(&store, flow)| {
             let early =
@@ -159,16 +171,16 @@ impl Operator for ProcessOperator {
         self.host.lock().seed(seeds, first_unit.is_some(), pass.tally)
     }
 
-    fn records(&mut self, range: Range<usize>, pass: &mut Pass<'_>) -> Result<usize> {
-        let offered = range.start..range.start + range.len().min(self.stride);
-        self.call(Cause::Records(pass.input, offered), pass).blame_record()
+    fn process_records(&mut self, range: Range<usize>, pass: &mut Pass<'_>) -> Result<usize> {
+        let offered = range.start..range.start + range.len().min(self.max_inputs);
+        self.call_guest(CallInputs::Records(pass.input, offered), pass).blame_record()
     }
 
     fn next_timer(&mut self, wake: Wake) -> Result<Option<Millis>> {
         self.timer_kind(wake).map_or(Ok(None), |kind| self.host.lock().earliest_timer(kind))
     }
 
-    fn fire(
+    fn fire_timers(
         &mut self,
         wake: Wake,
         unit: u32,
@@ -176,10 +188,12 @@ impl Operator for ProcessOperator {
         pass: &mut Pass<'_>,
     ) -> Result<usize> {
         let Some(kind) = self.timer_kind(wake) else { return Ok(0) };
-        let watermark = if wake == Wake::EventTime { pass.timeline.after(unit) } else { pass.now };
-        let timers = self.host.lock().begin_firing(kind, watermark, at_most.min(self.stride))?;
+        let due_until = if wake == Wake::EventTime { pass.timeline.after(unit) } else { pass.now };
+        let timers =
+            self.host.lock().begin_firing(kind, due_until, at_most.min(self.max_inputs))?;
         let first = Tag::fired(unit, pass.operator, pass.firings + 1);
-        let handled = self.call(Cause::Timers(&timers, kind, first), pass).blame_record()?;
+        let handled =
+            self.call_guest(CallInputs::Timers(&timers, kind, first), pass).blame_record()?;
         pass.firings += handled as u32;
         self.host.lock().end_firing(handled)?;
         Ok(handled)
@@ -203,12 +217,14 @@ impl Operator for ProcessOperator {
     }
 }
 
-fn new_key(config: &StepConfig, deed: &str, keyed: &str) -> Error {
+fn changed_key_error(config: &StepConfig, action: &str, keyed_step: &str) -> Error {
     let step = &config.step;
-    anyhow!("it {deed} to step `{keyed}`, which has state; add `rekeys = true` to step `{step}`")
+    anyhow!(
+        "it {action} to step `{keyed_step}`, which has state; add `rekeys = true` to step `{step}`"
+    )
 }
 
-impl Cause<'_> {
+impl CallInputs<'_> {
     fn tag(&self, index: usize) -> Tag {
         match *self {
             Self::Records(flow, _) => flow.tags[index],
@@ -223,28 +239,30 @@ impl Cause<'_> {
         }
     }
 
-    fn moment(&self, index: usize, timestamp: Millis, timeline: &Timeline) -> Moment {
-        let tag @ Tag { unit, stamp, .. } = self.tag(index);
+    fn times(&self, index: usize, timestamp: Millis, timeline: &Timeline) -> InputTimes {
+        let tag = self.tag(index);
+        let unit = tag.unit;
         let watermark_before = timeline.before(unit);
-        // A timer sees its state as of its own time, however far the clock jumped to reach it.
+        // A timer sees its state as of its own time, however far the watermark jumped to reach it.
         let (read_at, event_time) = match self {
-            Self::Records(..) => (timeline.at(unit).max(stamp), timestamp),
+            Self::Records(..) => (timeline.at(unit).max(tag.stamp), timestamp),
             Self::Timers(_, TimerKind::EventTime, _) => {
                 (watermark_before.max(timestamp), timestamp)
             }
             Self::Timers(_, TimerKind::ProcessingTime, _) => (watermark_before, watermark_before),
         };
-        let last_flush = timeline.after(unit) == INFINITY;
-        Moment {
+        let is_last_flush = timeline.after(unit) == INFINITY;
+        InputTimes {
             order: tag.order(),
             watermark_before,
             read_at,
             written_at: read_at.max(event_time),
-            last_flush,
+            is_last_flush,
         }
     }
 
-    /// A timer's key cannot be null, so the timers of null keys have the empty one.
+    /// Whether the input at `index` has this key. A timer's key cannot be null, so the timers of null keys
+    /// have the empty key.
     fn has_key(&self, index: usize, key: Option<&[u8]>) -> bool {
         match self {
             Self::Records(flow, _) => flow.records.get(index).key == key,

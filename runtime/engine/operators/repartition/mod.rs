@@ -1,33 +1,37 @@
-//! Moves records to the task that owns their key, and tells each receiver how far time has come.
+//! Moves records to the task that owns their key, and tells each receiver the sender's watermark.
+//!
+//! This file has the format. `sender.rs` writes it, and `receiver.rs` tracks the watermarks of all senders.
 //!
 //! # Format version 1
 //!
-//! A message has no key. Its value is the version (1 byte), the sending task's partition, and a
-//! run of entries. Numbers and records are as in [`weir_model::record::wire`].
+//! A message has no key. Its value is the version (1 byte), the sending task's partition, and a run of
+//! entries. Numbers and records are as in [`weir_model::record::wire`].
 //!
-//! | Tag (1 byte) | Entry | Then |
+//! | First byte | Entry | Then |
 //! |---|---|---|
-//! | 0, 1, 2, 3 | a marker: backlog, caught up, idle, end | the sender's clock |
-//! | 16, 17, 18 | a record; a retraction; one whose replacement is next | its stamp, its origin's offset or -1, the record |
+//! | 0, 1, 2, 3 | the sender's status: backlog, caught up, idle, end | the sender's watermark |
+//! | 16, 17, 18 | a record; a retraction; a retraction whose replacement is next | its upstream watermark, its origin's offset or -1, the record |
 //! | 32 | the origin of the records after it in this message | a topic's name, a partition |
 //! | 33 | which of the step's `from` the records after it came through | its name |
 //!
-//! Only markers move a receiver's clock. Before a record, a sender marks the clock as it was
-//! before that record's unit; at each commit it marks where it stands, on every partition.
-//! A record's origin is the source record that it stems from, which a failure is to name.
+//! Only a sender's watermark entries move a receiver's watermark. Before a record, a sender writes its
+//! watermark from before that record's unit. At each commit it writes its present status and watermark to
+//! every partition that lacks them. A record's origin is the source record that it stems from, which an
+//! error message names.
 
 mod receiver;
 mod sender;
 
 use anyhow::{Result, bail, ensure};
 
-pub use receiver::Senders;
-pub use sender::Sender;
 use weir_log::TopicPartition;
 use weir_model::record::time::{Millis, NOT_BEGUN};
 use weir_model::record::{Record, wire};
 
 use super::base::flow::{Change, Tag};
+
+pub use self::receiver::Senders;
+pub use self::sender::Sender;
 
 const VERSION: u8 = 1;
 const RECORD: u8 = 16;
@@ -36,15 +40,20 @@ const REPLACED: u8 = 18;
 const ORIGIN: u8 = 32;
 const SOURCE: u8 = 33;
 
+/// Stands for the offset of a record that has no origin.
+const NO_OFFSET: i64 = -1;
+
 /// The partition and offset of a source's record.
 pub type Origin<'a> = (&'a TopicPartition, i64);
 
-/// How a sender stands. A sender with several inputs has the least of theirs.
+/// How far a sender has read its input. A sender with several inputs has the least of their statuses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[deprecated(note = "rename: SenderStatus")]
 pub enum Status {
+    /// The sender has input left to read.
     Backlog = 0,
     CaughtUp = 1,
-    /// Caught up, and silent for so long that it holds back no clock.
+    /// Caught up, and silent for so long that it holds back no watermark.
     Idle = 2,
     /// At the end of a bounded run.
     End = 3,
@@ -57,11 +66,12 @@ pub struct SenderWatermark {
 }
 
 #[derive(Debug, PartialEq, Eq)]
+#[deprecated(note = "rename: MessageEntry")]
 pub enum Entry<'a> {
     SenderWatermark(SenderWatermark),
     Origin(TopicPartition),
     Source(&'a str),
-    /// Only the tag's stamp, and whether it retracts, are kept.
+    /// Of the tag, only the upstream watermark and whether the record retracts are sent.
     Record {
         record: Record<'a>,
         tag: Tag,
@@ -70,6 +80,7 @@ pub enum Entry<'a> {
 }
 
 /// Reads the entries of one message.
+#[deprecated(note = "rename: MessageReader")]
 pub struct Message<'a> {
     pub sender: u32,
     rest: wire::Reader<'a>,
@@ -86,10 +97,11 @@ impl Status {
 
 impl SenderWatermark {
     /// What a receiver assumes of a sender that it has not heard from.
-    const UNHEARD: Self = Self { status: Status::Backlog, watermark: NOT_BEGUN };
+    const UNKNOWN: Self = Self { status: Status::Backlog, watermark: NOT_BEGUN };
 }
 
 impl Entry<'_> {
+    /// Appends the entry to a message, and begins the message if it is empty.
     fn write(&self, message: &mut Vec<u8>, sender: u32) {
         if message.is_empty() {
             message.push(VERSION);
@@ -116,26 +128,29 @@ impl Entry<'_> {
                     Change::Add | Change::Overwrite | Change::Stale => RECORD,
                 });
                 wire::put_number(message, tag.stamp);
-                wire::put_number(message, offset.unwrap_or(-1));
+                wire::put_number(message, offset.unwrap_or(NO_OFFSET));
                 wire::put_record(message, *record);
             }
         }
     }
 }
 
-/// A message of one record that comes from outside the application, and so moves no clock.
+/// A message with one record that comes from outside the application, and so moves no watermark.
+#[deprecated(note = "rename: single_record_message")]
 pub fn lone_message(
     record: Record<'_>,
     origin: Option<Origin<'_>>,
     source: Option<&str>,
 ) -> Vec<u8> {
-    let (tag, mut message) = (Tag::new(0), Vec::new());
-    let entries = [
-        origin.map(|(at, _)| Entry::Origin(at.clone())),
-        source.map(Entry::Source),
-        Some(Entry::Record { record, tag, offset: origin.map(|(_, offset)| offset) }),
-    ];
-    entries.iter().flatten().for_each(|entry| entry.write(&mut message, 0));
+    let mut message = Vec::new();
+    if let Some((at, _)) = origin {
+        Entry::Origin(at.clone()).write(&mut message, 0);
+    }
+    if let Some(name) = source {
+        Entry::Source(name).write(&mut message, 0);
+    }
+    let offset = origin.map(|(_, offset)| offset);
+    Entry::Record { record, tag: Tag::new(0), offset }.write(&mut message, 0);
     message
 }
 
@@ -153,17 +168,19 @@ impl<'a> Message<'a> {
         self.rest.is_empty()
     }
 
+    #[deprecated(note = "rename: next_entry")]
     pub fn entry(&mut self) -> Result<Entry<'a>> {
         let rest = &mut self.rest;
         Ok(match rest.byte()? {
             kind @ (RECORD | RETRACTION | REPLACED) => {
-                let (stamp, offset) = (rest.number()?, rest.number()?);
+                let watermark = rest.number()?;
+                let offset = rest.number()?;
                 let change = if kind == REPLACED {
                     Change::Replace
                 } else {
                     Change::retracting(kind == RETRACTION)
                 };
-                let tag = Tag { stamp, change, ..Tag::new(0) };
+                let tag = Tag { stamp: watermark, change, ..Tag::new(0) };
                 Entry::Record {
                     record: rest.record()?,
                     tag,

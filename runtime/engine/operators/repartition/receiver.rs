@@ -1,4 +1,12 @@
 //! What one receiver of a repartition knows of its senders.
+//!
+//! The receiver's watermark is that of its slowest sender, leaving out the senders that are idle. But an
+//! idle sender may have records on their way. In three cases the receiver therefore **awaits** idle
+//! senders, and counts them as active:
+//!
+//! - after a restore, a sender whose own input has a backlog, until that sender is heard from;
+//! - after a restore, all senders, until the receiver has read what was in the topic at that time;
+//! - during the **wake grace**, which begins when the first sender wakes after all were idle.
 
 use std::collections::BTreeSet;
 
@@ -9,163 +17,187 @@ use weir_state::{Store, keys};
 
 use super::{SenderWatermark, Status};
 
-/// Each sender's last marker.
+/// The last status and watermark that each sender has sent.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[deprecated(note = "rename: SenderWatermarks")]
 pub struct Senders {
-    markers: Vec<SenderWatermark>,
-    /// Those that last said they were idle, but may have input waiting. They count as active.
-    doubted: BTreeSet<usize>,
-    /// The doubts are from [`Self::stir`].
-    is_stirred: bool,
-    /// The end of what was unread at a restore. Until then all count as active, since any may have
-    /// records further on.
+    /// By the sender's partition.
+    latest: Vec<SenderWatermark>,
+    /// The senders that last said they were idle, but count as active.
+    awaited: BTreeSet<usize>,
+    /// `awaited` was filled by [`Self::start_wake_grace`].
+    has_wake_grace: bool,
+    /// The topic's end offset at a restore. Until the receiver has read that far, all senders count as
+    /// active, since any of them may have records further on.
     unread_until: Option<i64>,
-    lane: String,
+    /// The suffix of the repartition's topic, which is part of each sender's store key.
+    suffix: String,
 }
 
 impl Senders {
-    pub fn load(store: &mut Store, count: u32, lane: &str) -> Result<Self> {
+    /// Reads the stored watermarks of `count` senders.
+    pub fn load(store: &mut Store, count: u32, suffix: &str) -> Result<Self> {
         let read = |bytes: &[u8]| {
             let (&status, watermark) =
-                bytes.split_first().context("a sender's stored clock is cut short")?;
+                bytes.split_first().context("a sender's stored watermark is cut short")?;
             Ok(SenderWatermark {
                 status: Status::from_byte(status)?,
                 watermark: keys::split_time(watermark)?.0,
             })
         };
-        let markers = (0..count).map(|sender| {
-            store.get(&keys::sender(sender, lane), read)?.unwrap_or(Ok(SenderWatermark::UNHEARD))
+        let latest = (0..count).map(|sender| {
+            store.get(&keys::sender(sender, suffix), read)?.unwrap_or(Ok(SenderWatermark::UNKNOWN))
         });
         Ok(Self {
-            markers: markers.collect::<Result<_>>()?,
-            doubted: BTreeSet::new(),
-            is_stirred: false,
+            latest: latest.collect::<Result<_>>()?,
+            awaited: BTreeSet::new(),
+            has_wake_grace: false,
             unread_until: None,
-            lane: lane.to_owned(),
+            suffix: suffix.to_owned(),
         })
     }
 
-    /// A sender that is not running cannot take back that it is idle. So after a restore, one with a
-    /// backlog counts as active until it is heard from.
+    /// After a restore, awaits each idle sender whose input has a backlog. A sender that is not running
+    /// cannot say that it is no longer idle.
+    #[deprecated(note = "rename: await_senders_with_backlog")]
     pub fn doubt(&mut self, mut has_backlog: impl FnMut(u32) -> Result<bool>) -> Result<()> {
-        for (sender, marker) in self.markers.iter().enumerate() {
-            if marker.is_passive() && has_backlog(sender as u32)? {
-                self.doubted.insert(sender);
+        for (sender, latest) in self.latest.iter().enumerate() {
+            if latest.is_passive() && has_backlog(sender as u32)? {
+                self.awaited.insert(sender);
             }
         }
         Ok(())
     }
 
-    /// A sender that has worked off its backlog since may lie behind a faster one in the log.
+    /// After a restore, awaits all senders until the offset `end`. A sender may have worked off its backlog
+    /// meanwhile, and its records may lie behind those of a faster sender in the topic.
+    #[deprecated(note = "rename: await_all_until")]
     pub fn doubt_before(&mut self, end: i64) {
         self.unread_until = Some(end);
     }
 
-    /// Notes that all before an offset has been heard. Returns whether that ends a doubt.
+    /// Notes that all before `offset` has been read. Returns whether that ends [`Self::await_all_until`].
+    #[deprecated(note = "rename: note_read_up_to")]
     pub fn reach(&mut self, offset: i64) -> bool {
         self.unread_until.take_if(|end| offset >= *end).is_some()
     }
 
     /// Takes every sender's watermark back to `time`, if it is past that.
     pub fn set_back(&mut self, time: Millis) {
-        self.markers.iter_mut().for_each(|marker| marker.watermark = marker.watermark.min(time));
+        for latest in &mut self.latest {
+            latest.watermark = latest.watermark.min(time);
+        }
     }
 
-    /// Writes the markers that differ from those in `stored`, and brings that up to date.
+    /// Writes the watermarks that differ from those in `stored`, and brings `stored` up to date.
     pub fn save(&self, store: &mut Store, stored: &mut Self) {
-        for ((sender, marker), stored) in (0..).zip(&self.markers).zip(&mut stored.markers) {
-            if std::mem::replace(stored, *marker) != *marker {
-                let value = [&[marker.status as u8][..], &marker.watermark.to_be_bytes()].concat();
-                store.set(&keys::sender(sender, &self.lane), Some(&value));
+        debug_assert_eq!((self.latest.len(), &self.suffix), (stored.latest.len(), &stored.suffix));
+        for ((sender, latest), stored) in (0..).zip(&self.latest).zip(&mut stored.latest) {
+            if stored != latest {
+                *stored = *latest;
+                let value = [&[latest.status as u8][..], &latest.watermark.to_be_bytes()].concat();
+                store.set(&keys::sender(sender, &self.suffix), Some(&value));
             }
         }
     }
 
-    /// What ends a silence that all shared is likely to reach the others too, and the first to wake must
-    /// not make them late.
+    /// If no sender is active, awaits the idle ones. Whatever ends a silence that all shared is likely to
+    /// reach the others too, and the first sender to wake must not make their records late.
+    #[deprecated(note = "rename: start_wake_grace")]
     pub fn stir(&mut self) {
         if self.are_passive() {
             let idle =
-                (0..self.markers.len()).filter(|&it| self.markers[it].status == Status::Idle);
-            (self.doubted, self.is_stirred) = (idle.collect(), true);
+                (0..self.latest.len()).filter(|&sender| self.latest[sender].status == Status::Idle);
+            self.awaited = idle.collect();
+            self.has_wake_grace = true;
         }
     }
 
+    #[deprecated(note = "rename: is_in_wake_grace")]
     pub fn is_stirred(&self) -> bool {
-        self.is_stirred && self.has_doubts()
+        self.has_wake_grace && self.has_doubts()
     }
 
-    pub fn hear(&mut self, sender: u32, marker: SenderWatermark) -> Result<()> {
-        if !marker.is_passive() {
+    /// Notes what a sender has sent.
+    ///
+    /// The watermark may be lower than the sender's last one: after a set-back, after an edit of the
+    /// manifest, or when the sender reads its input again under at-least-once. The task keeps its input's
+    /// own watermark from falling with it.
+    #[deprecated(note = "rename: update")]
+    pub fn hear(&mut self, sender: u32, sent: SenderWatermark) -> Result<()> {
+        if !sent.is_passive() {
             self.stir();
         }
-        let known = self.markers.get_mut(sender as usize);
-        *known.context(
+        let latest = self.latest.get_mut(sender as usize).context(
             "its sender is unknown here: a topic upstream has more partitions than at the start",
-        )? = marker;
-        self.doubted.remove(&(sender as usize));
+        )?;
+        *latest = sent;
+        self.awaited.remove(&(sender as usize));
         Ok(())
     }
 
+    #[deprecated(note = "rename: awaits_idle_senders")]
     pub fn has_doubts(&self) -> bool {
-        !self.doubted.is_empty()
+        !self.awaited.is_empty()
     }
 
-    /// Takes the stored markers at their word.
+    /// Counts the awaited senders as idle again.
+    #[deprecated(note = "rename: stop_awaiting")]
     pub fn end_doubts(&mut self) {
-        self.doubted.clear();
-        self.is_stirred = false;
+        self.awaited.clear();
+        self.has_wake_grace = false;
     }
 
-    fn assumed(&self) -> impl Iterator<Item = SenderWatermark> {
-        self.markers.iter().enumerate().map(|(sender, &marker)| {
-            let is_doubted = self.doubted.contains(&sender) || self.unread_until.is_some();
-            match is_doubted && marker.is_passive() {
-                true => SenderWatermark { status: Status::CaughtUp, ..marker },
-                false => marker,
+    /// Each sender's watermark, with the awaited senders counted as caught up and not as idle.
+    fn effective(&self) -> impl Iterator<Item = SenderWatermark> {
+        self.latest.iter().enumerate().map(|(sender, &latest)| {
+            let is_awaited = self.awaited.contains(&sender) || self.unread_until.is_some();
+            if is_awaited && latest.is_passive() {
+                SenderWatermark { status: Status::CaughtUp, ..latest }
+            } else {
+                latest
             }
         })
     }
 
-    /// The clock of the slowest active sender, or of the fastest sender if none is active.
+    /// The watermark of the slowest active sender, or of the fastest sender if none is active.
     pub fn watermark(&self) -> Millis {
-        let slowest = self
-            .assumed()
-            .filter(|marker| !marker.is_passive())
-            .map(|marker| marker.watermark)
-            .min();
+        let active = self.effective().filter(|sender| !sender.is_passive());
+        let slowest = active.map(|sender| sender.watermark).min();
         slowest
-            .or_else(|| self.markers.iter().map(|marker| marker.watermark).max())
+            .or_else(|| self.latest.iter().map(|sender| sender.watermark).max())
             .unwrap_or(NOT_BEGUN)
     }
 
-    /// The one that holds the clock where it is, if any does.
+    /// The sender that holds the watermark where it is, if any does.
     pub fn slowest(&self) -> Option<u32> {
-        let active = self.assumed().zip(0..).filter(|(marker, _)| !marker.is_passive());
-        active.min_by_key(|(marker, _)| marker.watermark).map(|(_, sender)| sender)
+        let active = self.effective().zip(0..).filter(|(latest, _)| !latest.is_passive());
+        active.min_by_key(|(latest, _)| latest.watermark).map(|(_, sender)| sender)
     }
 
+    /// Whether no sender holds back the watermark.
     pub fn are_passive(&self) -> bool {
-        self.assumed().all(SenderWatermark::is_passive)
+        self.effective().all(SenderWatermark::is_passive)
     }
 
+    /// The least status of any sender.
     pub fn status(&self) -> Status {
-        self.assumed().map(|marker| marker.status).min().unwrap_or(Status::End)
+        self.effective().map(|sender| sender.status).min().unwrap_or(Status::End)
     }
 
-    /// The clock of the slowest sender that has a backlog, perhaps leaving one out.
-    pub fn backlog_watermark(&self, but: Option<u32>) -> Option<Millis> {
-        let others = (0..).zip(&self.markers).filter(|&(sender, _)| Some(sender) != but);
+    /// The watermark of the slowest sender that has a backlog, leaving out the sender `except`.
+    pub fn backlog_watermark(&self, except: Option<u32>) -> Option<Millis> {
+        let others = (0..).zip(&self.latest).filter(|&(sender, _)| Some(sender) != except);
         others
-            .filter(|(_, marker)| marker.status == Status::Backlog)
-            .map(|(_, marker)| marker.watermark)
+            .filter(|(_, latest)| latest.status == Status::Backlog)
+            .map(|(_, latest)| latest.watermark)
             .min()
     }
 }
 
 impl SenderWatermark {
-    /// Whether it holds back no clock. A sender that ended a bounded run still does, so that the
-    /// next run drops nothing, unless it never began.
+    /// Whether the sender holds back no watermark. A sender that has ended a bounded run still holds it
+    /// back, so that the next run drops nothing, unless that sender never had a record.
     fn is_passive(self) -> bool {
         self.status == Status::Idle || (self.status == Status::End && self.watermark == NOT_BEGUN)
     }

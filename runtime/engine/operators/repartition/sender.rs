@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use weir_log::{Output, TopicInfo, TopicPartition};
-use weir_model::record::time::Millis;
+use weir_model::record::time::{Millis, NOT_BEGUN};
 use weir_model::record::{Batch, Record};
 
 use super::{Entry, Origin, SenderWatermark, Status};
@@ -17,26 +17,30 @@ const MESSAGE_BYTES: usize = 64 << 10;
 /// The most that the entries around one record can add.
 const ENTRIES_BYTES: usize = 512;
 
+#[deprecated(note = "rename: RepartitionSender")]
 pub struct Sender {
     topic: String,
-    /// With room kept for the rest of a message.
+    /// The topic's limits on one record, which leave room for the rest of a message.
     info: TopicInfo,
     message_bytes: usize,
     /// The names in the step's `from`.
     sources: Vec<String>,
     task: u32,
-    lanes: Vec<Lane>,
+    partitions: Vec<PartitionBuffer>,
     bytes: usize,
 }
 
-/// What goes to one partition.
+/// What waits for the next commit, for one partition of the topic.
 #[derive(Clone, Default)]
-struct Lane {
+struct PartitionBuffer {
     messages: Batch,
+    /// The message that is being filled.
     open: Vec<u8>,
-    marked: Option<SenderWatermark>,
-    /// The last of each that the open message names.
+    /// The last status and watermark that were written to this partition.
+    last_watermark: Option<SenderWatermark>,
+    /// The last origin that the open message names.
     origin: Option<TopicPartition>,
+    /// The last source that the open message names.
     source: Option<u32>,
 }
 
@@ -54,16 +58,18 @@ impl Sender {
             message_bytes,
             sources: sources.to_vec(),
             task,
-            lanes: vec![Lane::default(); info.partitions as usize],
+            partitions: vec![PartitionBuffer::default(); info.partitions as usize],
             bytes: 0,
         }
     }
 
+    /// Refuses a record that is too large for the topic.
     pub fn check(&self, record: &Record<'_>) -> Result<()> {
         self.info.check(&self.topic, record, 0).blame_record()
     }
 
-    /// `origins` has one for each unit, or none at all for a batch of timers.
+    /// Adds a batch's records to the next commit. `origins` has an entry for each unit, or is empty for a
+    /// batch of timers.
     pub fn write(
         &mut self,
         flow: &Flow,
@@ -72,60 +78,84 @@ impl Sender {
         now: Millis,
     ) {
         for (record, tag) in flow.iter() {
-            let partition = record.partition(self.lanes.len() as u32, self.task);
-            let lane = &mut self.lanes[partition as usize];
-            let before = lane.open.len();
-            lane.mark(
-                SenderWatermark { status: Status::Backlog, watermark: timeline.before(tag.unit) },
-                self.task,
-            );
+            let partition = record.partition(self.partitions.len() as u32, self.task);
+            let buffer = &mut self.partitions[partition as usize];
+            let size_before = buffer.open.len();
+            let watermark = timeline.before(tag.unit);
+            buffer
+                .write_watermark(SenderWatermark { status: Status::Backlog, watermark }, self.task);
             let tag = Tag { stamp: tag.stamp.max(timeline.at(tag.unit)), ..*tag };
+            // What a timer emitted stems from no source record.
             let origin =
                 origins.get(tag.unit as usize).copied().flatten().filter(|_| tag.fired_by == 0);
-            if let Some((at, _)) = origin.filter(|&(at, _)| lane.origin.as_ref() != Some(at)) {
-                Entry::Origin(lane.origin.insert(at.clone()).clone())
-                    .write(&mut lane.open, self.task);
+            if let Some((at, _)) = origin
+                && buffer.origin.as_ref() != Some(at)
+            {
+                buffer.origin = Some(at.clone());
+                Entry::Origin(at.clone()).write(&mut buffer.open, self.task);
             }
-            if lane.source.replace(tag.source) != Some(tag.source) {
+            if buffer.source != Some(tag.source) {
+                buffer.source = Some(tag.source);
                 let name = self.sources.get(tag.source as usize).unwrap_or(&self.sources[0]);
-                Entry::Source(name).write(&mut lane.open, self.task);
+                Entry::Source(name).write(&mut buffer.open, self.task);
             }
-            Entry::Record { record, tag, offset: origin.map(|(_, offset)| offset) }
-                .write(&mut lane.open, self.task);
-            self.bytes += lane.open.len() - before;
-            if lane.open.len() >= self.message_bytes {
-                lane.close_message(now);
+            let offset = origin.map(|(_, offset)| offset);
+            Entry::Record { record, tag, offset }.write(&mut buffer.open, self.task);
+            self.bytes += buffer.open.len() - size_before;
+            if buffer.open.len() >= self.message_bytes {
+                buffer.close_message(now);
             }
         }
     }
 
+    /// The size of the entries that wait for the next commit.
     pub fn open_bytes(&self) -> usize {
         self.bytes
     }
 
-    /// Whether some receiver has not been told that the sender stands at `marker`.
-    pub fn has_news(&self, marker: SenderWatermark) -> bool {
-        self.lanes.iter().any(|lane| lane.marked != Some(marker))
+    /// Whether some receiver has not been sent this status and watermark.
+    #[deprecated(note = "rename: has_unsent_watermark")]
+    pub fn has_news(&self, watermark: SenderWatermark) -> bool {
+        self.partitions.iter().any(|buffer| buffer.last_watermark != Some(watermark))
     }
 
-    pub fn freeze(&mut self, marker: SenderWatermark, now: Millis) -> impl Iterator<Item = Output> {
+    /// Hands over all the buffered messages, for a commit. Each partition's last entry is `watermark`,
+    /// unless that partition has it already.
+    #[deprecated(note = "rename: prepare_commit")]
+    pub fn freeze(
+        &mut self,
+        watermark: SenderWatermark,
+        now: Millis,
+    ) -> impl Iterator<Item = Output> {
         self.bytes = 0;
-        let (topic, task) = (&self.topic, self.task);
-        (0..).zip(&mut self.lanes).filter_map(move |(partition, lane)| {
-            lane.mark(marker, task);
-            lane.close_message(now);
-            let records = std::mem::take(&mut lane.messages);
+        let topic = &self.topic;
+        let task = self.task;
+        (0..).zip(&mut self.partitions).filter_map(move |(partition, buffer)| {
+            buffer.write_watermark(watermark, task);
+            buffer.close_message(now);
+            let records = std::mem::take(&mut buffer.messages);
             (!records.is_empty())
                 .then(|| Output { to: TopicPartition::new(topic, partition), records })
         })
     }
 }
 
-impl Lane {
-    fn mark(&mut self, marker: SenderWatermark, task: u32) {
-        if self.marked.replace(marker) != Some(marker) {
-            Entry::SenderWatermark(marker).write(&mut self.open, task);
+impl PartitionBuffer {
+    /// Writes the sender's status and watermark, if they have changed.
+    fn write_watermark(&mut self, next: SenderWatermark, task: u32) {
+        if self.last_watermark == Some(next) {
+            return;
         }
+        // A set-back or a restore makes a new sender. `NOT_BEGUN` is also how a sender says that its task
+        // has no partition of its inputs.
+        debug_assert!(
+            next.watermark == NOT_BEGUN
+                || self.last_watermark.is_none_or(|last| last.watermark <= next.watermark),
+            "a sender's watermark falls from {:?} to {next:?}",
+            self.last_watermark
+        );
+        self.last_watermark = Some(next);
+        Entry::SenderWatermark(next).write(&mut self.open, task);
     }
 
     fn close_message(&mut self, now: Millis) {
@@ -136,7 +166,8 @@ impl Lane {
                 ..Record::default()
             });
             self.open.clear();
-            (self.origin, self.source) = (None, None);
+            self.origin = None;
+            self.source = None;
         }
     }
 }

@@ -8,7 +8,7 @@ use super::*;
 use crate::operators::base::flow::Flow;
 use crate::operators::base::timeline::Timeline;
 
-fn marker(status: Status, watermark: Millis) -> SenderWatermark {
+fn sender_watermark(status: Status, watermark: Millis) -> SenderWatermark {
     SenderWatermark { status, watermark }
 }
 
@@ -20,19 +20,20 @@ fn sender(partitions: u32, task: u32) -> Sender {
 
 #[test]
 fn no_message_outgrows_its_topic() {
-    let (mut sender, mut flow, mut timeline) =
-        (sender(1, 0), Flow::new(false), Timeline::default());
+    let mut sender = sender(1, 0);
+    let mut flow = Flow::new(false);
+    let mut timeline = Timeline::default();
     let bytes = [0; 8000];
     let record = |size| Record { value: Some(&bytes[..size]), ..Record::default() };
     let largest = (0..8000).rfind(|&size| sender.check(&record(size)).is_ok()).unwrap();
     assert!(largest > 4000);
-    (0..3000)
-        .step_by(50)
-        .flat_map(|size| [size, largest])
-        .for_each(|size| flow.push_input(record(size), Tag::new(0)));
+    for size in (0..3000).step_by(50) {
+        flow.push_input(record(size), Tag::new(0));
+        flow.push_input(record(largest), Tag::new(0));
+    }
     timeline.reset(0, [0].into_iter());
     sender.write(&flow, &timeline, &[], 1);
-    let sent = sender.freeze(marker(Status::End, 0), 1).next().unwrap();
+    let sent = sender.freeze(sender_watermark(Status::End, 0), 1).next().unwrap();
     assert!(sent.records.iter().all(|message| message.size() < 8000 - 128));
 }
 
@@ -41,7 +42,8 @@ fn messages_keep_their_released_form() {
     let mut headers = HeadersBuf::default();
     headers.push(b"h", None);
     let record = Record { key: Some(b"k"), value: None, headers: headers.headers(), timestamp: 9 };
-    let (mut flow, mut timeline) = (Flow::new(false), Timeline::default());
+    let mut flow = Flow::new(false);
+    let mut timeline = Timeline::default();
     flow.push_input(record, Tag { source: 1, ..Tag::new(0) });
     flow.push_input(
         Record::default(),
@@ -51,7 +53,7 @@ fn messages_keep_their_released_form() {
     let mut sender = sender(1, 3);
     let origin = TopicPartition::new("in", 4);
     sender.write(&flow, &timeline, &[Some((&origin, 7))], 1);
-    let sent = Vec::from_iter(sender.freeze(marker(Status::CaughtUp, 9), 1));
+    let sent = Vec::from_iter(sender.freeze(sender_watermark(Status::CaughtUp, 9), 1));
     let bytes = sent[0].records.get(0).value.unwrap();
 
     let expected: [&[u8]; 8] = [
@@ -69,7 +71,7 @@ fn messages_keep_their_released_form() {
     let mut message = Message::open(bytes).unwrap();
     assert_eq!(message.sender, 3);
     let expected = [
-        Entry::SenderWatermark(marker(Status::Backlog, 5)),
+        Entry::SenderWatermark(sender_watermark(Status::Backlog, 5)),
         Entry::Origin(origin.clone()),
         Entry::Source("b"),
         Entry::Record { record, tag: Tag { stamp: 9, ..Tag::new(0) }, offset: Some(7) },
@@ -79,7 +81,7 @@ fn messages_keep_their_released_form() {
             tag: Tag { stamp: 20, change: Change::Retract, ..Tag::new(0) },
             offset: None,
         },
-        Entry::SenderWatermark(marker(Status::CaughtUp, 9)),
+        Entry::SenderWatermark(sender_watermark(Status::CaughtUp, 9)),
     ];
     for entry in expected {
         assert_eq!(message.entry().unwrap(), entry);
@@ -91,16 +93,17 @@ fn messages_keep_their_released_form() {
 
 #[test]
 fn every_partition_hears_of_a_change_and_only_of_a_change() {
-    let (mut sender, caught_up) = (sender(3, 0), marker(Status::CaughtUp, 9));
+    let mut sender = sender(3, 0);
+    let caught_up = sender_watermark(Status::CaughtUp, 9);
     assert!(sender.has_news(caught_up));
     assert_eq!(sender.freeze(caught_up, 1).count(), 3);
     assert!(!sender.has_news(caught_up));
     assert_eq!(sender.freeze(caught_up, 1).count(), 0);
-    assert_eq!(sender.freeze(marker(Status::Idle, 9), 1).count(), 3);
+    assert_eq!(sender.freeze(sender_watermark(Status::Idle, 9), 1).count(), 3);
 }
 
 #[test]
-fn the_clock_is_the_slowest_active_senders() {
+fn the_watermark_is_the_slowest_active_senders() {
     use Status::*;
 
     let folder = TempDir::new().unwrap();
@@ -111,18 +114,18 @@ fn the_clock_is_the_slowest_active_senders() {
     let mut store = Store::new(shard, 0);
     let mut stored = Senders::load(&mut store, 2, "").unwrap();
     let mut senders = stored.clone();
-    let story = [
-        (0, marker(CaughtUp, 50), NOT_BEGUN, "one has not been heard from"),
-        (1, marker(Backlog, 10), 10, "the slowest"),
-        (1, marker(Idle, 10), 50, "an idle one holds nothing"),
-        (0, marker(Idle, 50), 50, "the largest when all are idle"),
-        (1, marker(Backlog, 90), 50, "the first of all to wake waits for the others"),
-        (1, marker(Backlog, 95), 95, "but only for a while"),
-        (1, marker(End, 20), 20, "one that ended still holds"),
-        (0, marker(End, NOT_BEGUN), 20, "unless it never had a record"),
+    let cases = [
+        (0, sender_watermark(CaughtUp, 50), NOT_BEGUN, "one has not been heard from"),
+        (1, sender_watermark(Backlog, 10), 10, "the slowest"),
+        (1, sender_watermark(Idle, 10), 50, "an idle one holds nothing"),
+        (0, sender_watermark(Idle, 50), 50, "the largest when all are idle"),
+        (1, sender_watermark(Backlog, 90), 50, "the first of all to wake waits for the others"),
+        (1, sender_watermark(Backlog, 95), 95, "but only for a while"),
+        (1, sender_watermark(End, 20), 20, "one that ended still holds"),
+        (0, sender_watermark(End, NOT_BEGUN), 20, "unless it never had a record"),
     ];
-    for (sender, marker, watermark, why) in story {
-        senders.hear(sender, marker).unwrap();
+    for (sender, sent, watermark, why) in cases {
+        senders.hear(sender, sent).unwrap();
         assert_eq!(senders.watermark(), watermark, "{why}");
         assert_eq!(senders.backlog_watermark(None).is_some(), senders.status() == Backlog);
         senders.save(&mut store, &mut stored);
@@ -133,5 +136,5 @@ fn the_clock_is_the_slowest_active_senders() {
         restored.end_doubts();
         assert_eq!(restored, senders);
     }
-    assert!(senders.hear(2, marker(End, 0)).is_err());
+    assert!(senders.hear(2, sender_watermark(End, 0)).is_err());
 }

@@ -1,4 +1,13 @@
-//! One node's store and timers on one task.
+//! One operator's store and timers on one task.
+//!
+//! - This file: [`OperatorState`], through which operators reach both.
+//! - `timers.rs`: the stored timers, with the nearest ones in memory.
+//! - `segmented_store.rs`: records that are found by key and time, and expire by segments of time.
+//! - `segment_index.rs`: which keys each of those segments has.
+//!
+//! Under at-least-once and at-most-once, a commit's changelog records are not written atomically. After a
+//! crash, a restored store may hold only part of its last commit. So operators must tolerate a timer with
+//! no entry, and entries that disagree with each other.
 
 pub(crate) mod segment_index;
 pub(crate) mod segmented_store;
@@ -20,17 +29,33 @@ use weir_state::{Store, keys};
 use self::timers::Timers;
 use super::base::blame::{BlameRecord, Fatal};
 
+/// A scan into a [`Batch`] stops once the batch has this size.
+const MAX_SCAN_BYTES: usize = 2 << 20;
+
 pub type SharedState = Arc<Mutex<OperatorState>>;
 
-/// An error from a read is [`Fatal`], and one from a write is the fault of what was written.
+/// An error from a read is [`Fatal`]. An error from a write is the fault of the record that caused it.
 pub struct OperatorState {
     pub store: Store,
-    /// The topic's name and limits.
+    /// The changelog topic's name and limits.
     changelog: (String, TopicInfo),
-    /// Event time, then processing time.
+    /// Indexed by [`TimerKind`]: event time, then processing time.
     timers: [Timers; 2],
-    /// Those that this batch has used, each with whether it has yet to be stored.
-    numbers: Vec<(keys::Number, Option<i64>, bool)>,
+    /// The numbers that this batch has read or set.
+    numbers: Vec<CachedNumber>,
+}
+
+struct CachedNumber {
+    name: keys::Number,
+    value: Option<i64>,
+    /// The value has yet to be written to the store.
+    is_dirty: bool,
+}
+
+/// The key and the value of an entry that [`OperatorState::scan`] has found.
+#[inline]
+pub fn key_and_value<'a>(entry: Record<'a>) -> Result<(&'a [u8], &'a [u8])> {
+    entry.key.zip(entry.value).context("a scan gave an entry with no key or no value")
 }
 
 fn fatal<T>(result: Result<T>) -> Result<T> {
@@ -43,6 +68,7 @@ impl OperatorState {
         Arc::new(Mutex::new(Self { store, changelog, timers, numbers: Vec::new() }))
     }
 
+    /// Decodes the value under `key` with `read`, if there is a value.
     pub fn get<T>(
         &mut self,
         key: &[u8],
@@ -51,7 +77,7 @@ impl OperatorState {
         fatal(self.store.get(key, read).and_then(Option::transpose))
     }
 
-    /// Copies a value into `buffer`. Returns whether there is one.
+    /// Copies the value under `key` into `buffer`. Returns whether there is a value.
     pub fn copy(&mut self, key: &[u8], buffer: &mut Vec<u8>) -> Result<bool> {
         Ok(fatal(self.store.get(key, |value| value.clone_into(buffer)))?.is_some())
     }
@@ -66,7 +92,8 @@ impl OperatorState {
         self.store.set(key, None);
     }
 
-    /// As [`Store::scan`].
+    /// Visits the keys from `start` to `end`, as [`Store::scan`] does, including keys that were just
+    /// deleted.
     pub fn scan_all(
         &mut self,
         start: &[u8],
@@ -76,8 +103,8 @@ impl OperatorState {
         fatal(self.store.scan(start, end, visit))
     }
 
-    /// Adds to `found` the first entries from `start` to `end`, as records, until it has `at_most`
-    /// or a few megabytes. Returns whether there may be more.
+    /// Adds the first entries from `start` to `end` to `found`, as records, until `found` has `at_most`
+    /// records or [`MAX_SCAN_BYTES`]. Returns whether there may be more entries.
     pub fn scan(
         &mut self,
         start: &[u8],
@@ -90,29 +117,29 @@ impl OperatorState {
             if value.is_some() {
                 found.push(Record { key: Some(key), value, ..Record::default() });
             }
-            is_full = found.len() >= at_most || found.size() >= 2 << 20;
+            is_full = found.len() >= at_most || found.size() >= MAX_SCAN_BYTES;
             Ok(if is_full { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
         })?;
         Ok(is_full)
     }
 
-    /// One of the few numbers that a node keeps beside its entries.
+    /// Reads one of the few numbers that an operator keeps beside its entries.
     pub fn number(&mut self, name: keys::Number) -> Result<Option<i64>> {
-        if let Some(&(_, number, _)) = self.numbers.iter().find(|(other, ..)| *other == name) {
-            return Ok(number);
+        if let Some(cached) = self.numbers.iter().find(|cached| cached.name == name) {
+            return Ok(cached.value);
         }
-        let number = self.get(&name.key(), |bytes| wire::Reader(bytes).number())?;
-        self.numbers.push((name, number, false));
-        Ok(number)
+        let value = self.get(&name.key(), |bytes| wire::Reader(bytes).number())?;
+        self.numbers.push(CachedNumber { name, value, is_dirty: false });
+        Ok(value)
     }
 
-    /// It reaches the store when the batch is kept.
+    /// Sets a number, which reaches the store when the batch is kept.
     pub fn set_number(&mut self, name: keys::Number, number: i64) {
-        self.numbers.retain(|(other, ..)| *other != name);
-        self.numbers.push((name, Some(number), true));
+        self.numbers.retain(|cached| cached.name != name);
+        self.numbers.push(CachedNumber { name, value: Some(number), is_dirty: true });
     }
 
-    /// Counts from 1, and never repeats.
+    /// The next sequence number. Sequence numbers count from 1, and never repeat.
     pub fn next_sequence(&mut self) -> Result<i64> {
         let sequence = self.number(keys::Number::Sequence)?.unwrap_or(0) + 1;
         self.set_number(keys::Number::Sequence, sequence);
@@ -121,12 +148,12 @@ impl OperatorState {
 
     pub fn set_timer(&mut self, kind: TimerKind, key: &[u8], time: Millis) -> Result<()> {
         self.check_size(key, &time.to_be_bytes())?;
-        self.timers[kind as usize].set(&mut self.store, key, time, true);
+        self.timers[kind as usize].set(&mut self.store, key, time);
         Ok(())
     }
 
     pub fn cancel_timer(&mut self, kind: TimerKind, key: &[u8], time: Millis) {
-        self.timers[kind as usize].set(&mut self.store, key, time, false);
+        self.timers[kind as usize].cancel(&mut self.store, key, time);
     }
 
     /// The time and key of the earliest timer.
@@ -134,7 +161,7 @@ impl OperatorState {
         fatal(self.timers[kind as usize].first(&mut self.store))
     }
 
-    /// The first timers that are due at `clock`, as records.
+    /// The first timers that are due at `watermark`, as records with each timer's key and time.
     pub fn due_timers(
         &mut self,
         kind: TimerKind,
@@ -144,10 +171,11 @@ impl OperatorState {
         fatal(self.timers[kind as usize].due(&mut self.store, watermark, at_most))
     }
 
+    /// Keeps or undoes all that the batch has written.
     pub fn end_batch(&mut self, kept: bool) {
-        for (name, number, is_new) in self.numbers.drain(..) {
-            if is_new {
-                self.store.set(&name.key(), number.map(VarInt::encode_var_vec).as_deref());
+        for CachedNumber { name, value, is_dirty } in self.numbers.drain(..) {
+            if is_dirty {
+                self.store.set(&name.key(), value.map(VarInt::encode_var_vec).as_deref());
             }
         }
         if kept {
@@ -159,7 +187,7 @@ impl OperatorState {
         }
     }
 
-    /// Refuses an entry that the changelog would.
+    /// Refuses an entry that is too large for the changelog topic.
     pub fn check_size(&self, key: &[u8], value: &[u8]) -> Result<()> {
         let (topic, info) = &self.changelog;
         info.check(topic, &Record { key: Some(key), value: Some(value), ..Record::default() }, 0)

@@ -10,17 +10,19 @@ use weir_model::record::Record;
 use weir_model::types::Format;
 
 use crate::operators::base::blame::BlameRecord;
-use crate::operators::base::per_record::{Cx, Stateless};
+use crate::operators::base::context::OperatorContext;
+use crate::operators::base::per_record::Stateless;
 
 pub struct Encoder {
     pub codec: Arc<TopicCodec>,
-    /// Of the values that come.
+    /// The format of the incoming values.
     pub format: Format,
     pub buffers: Buffers,
 }
 
 impl Stateless for Encoder {
-    fn record(&mut self, record: Record<'_>, cx: &mut Cx<'_, '_>) -> Result<()> {
+    fn on_record(&mut self, record: Record<'_>, cx: &mut OperatorContext<'_, '_>) -> Result<()> {
+        // A guest that encodes is the operator's only function.
         let custom = &mut |json: &str| cx.guests.call(0, json.as_bytes());
         let encoded =
             self.codec.write(record, self.format, &mut self.buffers, custom).blame_record()?;

@@ -10,16 +10,17 @@ use weir_model::types::Format;
 use weir_plan::Explode;
 
 use crate::operators::base::blame::BlameRecord;
-use crate::operators::base::per_record::{Cx, Stateless};
+use crate::operators::base::context::OperatorContext;
+use crate::operators::base::per_record::Stateless;
 
-/// Several arrays go side by side, for as long as the longest lasts.
+/// Several arrays are walked side by side, until the longest ends. A shorter array gives nulls.
 pub struct Exploder {
     pub settings: Explode,
     pub scratch: Scratch,
 }
 
 impl Stateless for Exploder {
-    fn record(&mut self, record: Record<'_>, cx: &mut Cx<'_, '_>) -> Result<()> {
+    fn on_record(&mut self, record: Record<'_>, cx: &mut OperatorContext<'_, '_>) -> Result<()> {
         self.explode(record, cx).blame_record()
     }
 
@@ -29,7 +30,7 @@ impl Stateless for Exploder {
 }
 
 impl Exploder {
-    fn explode(&mut self, record: Record<'_>, cx: &mut Cx<'_, '_>) -> Result<()> {
+    fn explode(&mut self, record: Record<'_>, cx: &mut OperatorContext<'_, '_>) -> Result<()> {
         let Some(value) = record.value else { return Ok(()) };
         let Explode { arrays, format, needed, .. } = &self.settings;
         let computed = arrays.apply(record, &mut self.scratch, cx.guests)?.and_then(|it| it.value);
@@ -54,17 +55,18 @@ impl Exploder {
                 _ => json::elements(array)
                     .with_context(|| format!("cannot explode `{}`", Name(&name)))?,
             };
-            let place = row.iter().rposition(|(own, _)| *own == name).unwrap_or(row.len());
-            if place == row.len() {
+            let position = row.iter().rposition(|(own, _)| *own == name).unwrap_or(row.len());
+            if position == row.len() {
                 row.push((name, "null"));
             }
-            columns.push((place, items));
+            columns.push((position, items));
         }
 
-        let (mut row, mut out) = (Members(row), Vec::new());
+        let mut row = Members(row);
+        let mut out = Vec::new();
         for index in 0..columns.iter().map(|(_, items)| items.len()).max().unwrap_or(0) {
-            for (place, items) in &columns {
-                row.0[*place].1 = items.get(index).unwrap_or(&"null");
+            for (position, items) in &columns {
+                row.0[*position].1 = items.get(index).unwrap_or(&"null");
             }
             out.clear();
             row.write(&mut out);

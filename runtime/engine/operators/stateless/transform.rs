@@ -7,17 +7,18 @@ use weir_model::record::{HeadersBuf, Record};
 use weir_plan::{Nulls, Transform};
 
 use crate::operators::base::blame::BlameRecord;
+use crate::operators::base::context::{MAIN_OUTPUT, OperatorContext};
 use crate::operators::base::flow::{Change, Tag};
-use crate::operators::base::per_record::{Cx, Stateless};
+use crate::operators::base::per_record::Stateless;
 
-/// Seen only in the dead letters of a step.
+/// The header that carries a record's key from before a re-keying. Users see it only in dead letters.
 const SAVED_KEY: &[u8] = b"weir-key";
 
 pub struct Transformer {
     settings: Transform,
     scratch: Scratch,
     headers: HeadersBuf,
-    /// The last record in was a retraction with a replacement, and went out.
+    /// The last input record was a [`Change::Replace`], and passed the filter.
     awaits_replacement: bool,
 }
 
@@ -33,7 +34,7 @@ impl Transformer {
 }
 
 impl Stateless for Transformer {
-    fn record(&mut self, record: Record<'_>, cx: &mut Cx<'_, '_>) -> Result<()> {
+    fn on_record(&mut self, record: Record<'_>, cx: &mut OperatorContext<'_, '_>) -> Result<()> {
         let Transform { projection, nulls, saves_key, keeps_source, .. } = &self.settings;
         let mut result = match (record.value, nulls) {
             (None, Nulls::Drop) => None,
@@ -44,8 +45,8 @@ impl Stateless for Transformer {
             result = result.or(Some(Record { value: None, ..record }));
         }
 
-        // A retraction whose replacement goes elsewhere, or nowhere, stands alone.
-        let out = &mut cx.pass.outputs[0];
+        // If a replacement gets another key or is filtered out, its retraction becomes a plain one.
+        let out = &mut cx.pass.outputs[MAIN_OUTPUT];
         if let Some(last) = out.len().checked_sub(1).filter(|_| self.awaits_replacement)
             && result.is_none_or(|result| result.key != out.records.get(last).key)
         {
@@ -60,7 +61,8 @@ impl Stateless for Transformer {
             self.headers.push(SAVED_KEY, record.key);
             result.headers = self.headers.headers();
         }
-        cx.push(0, result, Tag { source: if *keeps_source { tag.source } else { 0 }, ..tag });
+        let source = if *keeps_source { tag.source } else { 0 };
+        cx.push(MAIN_OUTPUT, result, Tag { source, ..tag });
         Ok(())
     }
 
@@ -69,7 +71,7 @@ impl Stateless for Transformer {
     }
 }
 
-/// The record as it was before a [`Transformer`] that saves keys gave it another.
+/// The record as it was before a [`Transformer`] that saves keys gave it a new key.
 pub fn with_saved_key(record: Record<'_>) -> Record<'_> {
     match record.headers.split_last() {
         Some((headers, (SAVED_KEY, key))) => Record { key, headers, ..record },

@@ -1,4 +1,4 @@
-//! A table's latest rows, for a query.
+//! Answers a query of a table with its latest rows.
 
 use anyhow::Result;
 
@@ -6,12 +6,12 @@ use weir_model::record::time::Millis;
 use weir_state::keys;
 
 use super::rows::Row;
-use crate::operators::query::{Entry, Layout, Listing, Query, StoredRow};
+use crate::operators::query::{KeyLayout, Listing, Query, StoredEntry, StoredRow};
 
 impl Query<'_> {
     pub fn table(&self, ttl: Option<Millis>, windowed: bool) -> Result<Listing> {
-        let layout = Layout { prefix: &keys::ROWS, has_start: windowed };
-        self.list(&layout, |Entry { key, start, id, value }| {
+        let layout = KeyLayout { prefix: &keys::ROWS, has_start: windowed };
+        self.list(&layout, |StoredEntry { key, start, id, value }| {
             let row = Row::read(value)?;
             let window =
                 if windowed { Some((start, keys::split_last_number(id)?.1)) } else { None };

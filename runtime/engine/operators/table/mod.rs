@@ -1,100 +1,101 @@
-//! A table: the latest value of each key and, if it is versioned, the ones before.
+//! A table: the latest value of each key and, if the table is versioned, the earlier values.
+//!
+//! - This file: the operator that writes a table, and emits its updates and changes.
+//! - `rows.rs`: how other operators read the table.
+//! - `row_keys.rs`: the store keys of rows.
+//! - `list.rs`: queries.
 
 mod list;
+mod row_keys;
 mod rows;
 
 use anyhow::Result;
 
 use weir_model::record::time::{INFINITY, Millis};
 use weir_model::record::{HeadersBuf, Record};
-use weir_plan::{Changes, Table, Window};
+use weir_plan::{Changes, Table};
 use weir_sandbox::TimerKind;
-use weir_state::Store;
-use weir_state::keys::{self, Key, Kind};
+use weir_state::{Store, keys};
 
+use self::row_keys::{version_key, window_of, windowed_key};
 use self::rows::Row;
+use super::base::context::OperatorContext;
 use super::base::flow::{Change, Flow, Tag};
-use super::base::per_record::{Cx, Stateful};
-use super::base::shared_timers::{Bundle, Bundles};
+use super::base::per_record::Stateful;
+use super::base::shared_timers::{SharedTimer, SharedTimers};
 use super::state::OperatorState;
 use super::warnings::Warning;
-pub use rows::{Moment, RowLookup, Rows};
 
-/// A header of a retraction that has its row's own timestamp.
+pub use self::row_keys::row_key;
+pub use self::rows::{RowLookup, Rows};
+
+/// A retraction that has its old row's timestamp carries the time of the update in this header.
 const UPDATE_TIME: &[u8] = b"weir-update-time";
 
-/// When the update was made that one of a table's changes is of.
+/// The time of the table update that gave rise to `change`.
 pub fn update_time(change: Record<'_>) -> Millis {
     change.headers.number(UPDATE_TIME).unwrap_or(change.timestamp)
 }
 
-/// The key under which a record's row is kept: its own, then its window's bounds or zeros.
-pub fn row_key(kind: Kind, record: Record<'_>, windowed: bool) -> Key {
-    let key = record.key.unwrap_or_default();
-    if !windowed {
-        return Key::new(kind).bytes(key);
-    }
-    windowed_key(kind, key, Window::of(record.headers).unwrap_or_default())
-}
-
-fn windowed_key(kind: Kind, key: &[u8], window: Window) -> Key {
-    Key::new(kind).ended(key).number(window.start).number(window.end)
-}
-
-fn window_of(windowed_key: &[u8]) -> Result<Window> {
-    let (rest, end) = keys::split_last_number(windowed_key)?;
-    Ok(Window { start: keys::split_last_number(rest)?.1, end })
-}
-
-/// Each of its timers has the key of the entry that may be due for removal, or is a bundle of rows.
+/// Each timer's key is the store key of an entry that may be due for removal, unless it is a shared timer
+/// for the rows of one window.
 pub struct TableWriter {
     settings: Table,
     rows: Rows,
-    bundles: Bundles,
-    /// Off once a row has been deleted: one that came and went would join a bundle each time.
-    may_bundle: bool,
+    shared_timers: SharedTimers,
+    /// Turned off once a row has been deleted, since a row that came and went would join a shared timer
+    /// each time.
+    may_share_timers: bool,
+    /// A buffer for the stored entry that is being replaced or removed.
     old: Vec<u8>,
     buffer: Vec<u8>,
 }
 
 impl TableWriter {
     pub fn new(settings: Table, rows: Rows) -> Self {
-        let (bundles, old, buffer) = Default::default();
-        let may_bundle = settings.windowed && settings.retention.history.is_none();
-        Self { settings, rows, bundles, may_bundle, old, buffer }
+        Self {
+            may_share_timers: settings.windowed && settings.retention.history.is_none(),
+            settings,
+            rows,
+            shared_timers: SharedTimers::default(),
+            old: Vec::new(),
+            buffer: Vec::new(),
+        }
     }
 
-    /// When a row may be removed.
-    fn gone_at(&self, key: &[u8], row: Row<'_>) -> Result<Option<Millis>> {
+    /// The watermark at which a row may be removed, if there is one.
+    fn expires_at(&self, key: &[u8], row: Row<'_>) -> Result<Option<Millis>> {
         let Table { retention, windowed, .. } = self.settings;
         Ok(match (row.value, retention.history) {
-            (None, Some(history)) => Some(row.timestamp.saturating_add(history + 1)),
+            (None, Some(history)) => Some(row.timestamp.saturating_add(history).saturating_add(1)),
             _ if windowed => Some(window_of(key)?.end.saturating_add(1)),
             _ => retention.ttl.map(|ttl| row.written.saturating_add(ttl)),
         })
     }
 
-    /// Keeps a row that is not the latest, for as long as a lookup may want it.
+    /// Stores a row that is not the latest, until the watermark has passed `until` and no lookup can want
+    /// it.
     fn keep_version(
         &self,
         key: &[u8],
         row: Row<'_>,
         until: Millis,
         state: &mut OperatorState,
-        cx: &Cx<'_, '_>,
+        cx: &OperatorContext<'_, '_>,
     ) -> Result<()> {
-        let version = rows::version_key(key, row.timestamp);
+        let version = version_key(key, row.timestamp);
         self.rows.write(state, &version, Some(row), cx.cause.tag)?;
         state.set_timer(TimerKind::EventTime, &version, until.saturating_add(1))
     }
 
-    /// Removes an entry, if its time has come.
+    /// Removes a row or an earlier version, if its time has come. If the row has been written again since,
+    /// sets its timer again.
     fn expire(
         &mut self,
         time: Millis,
         id: &[u8],
         state: &mut OperatorState,
-        cx: &mut Cx<'_, '_>,
+        cx: &mut OperatorContext<'_, '_>,
     ) -> Result<()> {
         // At the end of a run on files, results stay as they are.
         if cx.watermark == INFINITY || !state.copy(id, &mut self.old)? {
@@ -102,34 +103,41 @@ impl TableWriter {
         }
         if let Some(key) = id.strip_prefix(&keys::ROWS) {
             let old = Row::read(&self.old)?;
-            match self.gone_at(id, old)? {
-                Some(gone_at) if gone_at <= time => {}
+            match self.expires_at(id, old)? {
+                Some(expires_at) if expires_at <= time => {}
                 Some(later) => return state.set_timer(TimerKind::EventTime, id, later),
                 None => return Ok(()),
             }
             if !self.settings.windowed {
                 let deletion = Record { key: Some(key), timestamp: time, ..Record::default() };
-                cx.concerns(deletion);
+                cx.set_timer_subject(deletion);
                 self.emit_changes(deletion, Some(old), cx);
             }
         }
         self.rows.write(state, id, None, cx.cause.tag)
     }
 
-    fn emit_changes(&self, record: Record<'_>, old: Option<Row<'_>>, cx: &mut Cx<'_, '_>) {
+    /// Emits an update as a retraction of the old row and an addition of the new one, on each output of
+    /// changes that something reads.
+    fn emit_changes(
+        &self,
+        record: Record<'_>,
+        old: Option<Row<'_>>,
+        cx: &mut OperatorContext<'_, '_>,
+    ) {
         let tag = |change| Tag { source: 0, change, ..cx.cause.tag };
-        let (retraction, addition) = (
-            tag(if record.value.is_some() { Change::Replace } else { Change::Retract }),
-            tag(Change::Add),
-        );
+        let retraction =
+            tag(if record.value.is_some() { Change::Replace } else { Change::Retract });
+        let addition = tag(Change::Add);
         for &changes in &self.settings.changes {
             if let Some(old) = old.filter(|old| old.value.is_some()) {
-                let (mut headers, mut old_row) =
-                    (HeadersBuf::default(), Record { value: old.value, ..record });
+                let mut headers = HeadersBuf::default();
+                let mut old_row = Record { value: old.value, ..record };
                 if changes == Changes::AtRowTime {
                     headers.set(record.headers);
                     headers.push(UPDATE_TIME, Some(record.timestamp.to_string().as_bytes()));
-                    (old_row.timestamp, old_row.headers) = (old.timestamp, headers.headers());
+                    old_row.timestamp = old.timestamp;
+                    old_row.headers = headers.headers();
                 }
                 cx.push(changes as usize, old_row, retraction);
             }
@@ -146,11 +154,11 @@ impl Stateful for TableWriter {
         store.expect(input.records.iter().map(id));
     }
 
-    fn record(
+    fn on_record(
         &mut self,
         record: Record<'_>,
         state: &mut OperatorState,
-        cx: &mut Cx<'_, '_>,
+        cx: &mut OperatorContext<'_, '_>,
     ) -> Result<()> {
         let Some(key) = record.key else {
             cx.warn(Warning::NullKey);
@@ -160,13 +168,16 @@ impl Stateful for TableWriter {
         Rows::check(record.value, self.settings.format, &mut self.buffer)?;
         let id = row_key(keys::ROWS, record, self.settings.windowed);
         let old = state.copy(&id, &mut self.old)?.then(|| Row::read(&self.old)).transpose()?;
-        let (timestamp, history) = (record.timestamp, self.settings.retention.history);
+        let timestamp = record.timestamp;
+        let history = self.settings.retention.history;
         let row =
             Row { timestamp, written: timestamp.max(cx.latest_watermark()), value: record.value };
 
+        // A versioned table refuses what is older than its history, and keeps the older of two rows as a
+        // version.
         match (history, old) {
             (Some(history), _) if timestamp < cx.watermark.saturating_sub(history) => {
-                cx.late(record, Warning::LateForHistory, cx.watermark - timestamp);
+                cx.report_late(record, Warning::LateForHistory, cx.watermark - timestamp);
                 return Ok(());
             }
             (Some(history), Some(old)) if timestamp < old.timestamp => {
@@ -189,16 +200,19 @@ impl Stateful for TableWriter {
             self.rows.write(state, &id, kept, cx.cause.tag)?;
         }
         let had_row = old.is_some_and(|old| old.value.is_some());
-        // A row that is written again keeps its timer, which is set anew when it fires.
+        // A row that is written again keeps its timer, which is set again when it fires.
         if let Some(row) = kept.filter(|row| !had_row || row.value.is_none())
-            && let Some(time) = self.gone_at(&id, row)?
+            && let Some(time) = self.expires_at(&id, row)?
         {
-            let window = self.may_bundle.then(|| window_of(&id)).transpose()?;
-            if !window.map_or(Ok(false), |window| self.bundles.add(key, window, time, state, cx))? {
+            let is_shared = self.may_share_timers
+                && self.shared_timers.add(key, window_of(&id)?, time, state, cx)?;
+            if !is_shared {
                 state.set_timer(TimerKind::EventTime, &id, time)?;
             }
         }
-        self.may_bundle &= record.value.is_some();
+        if record.value.is_none() {
+            self.may_share_timers = false;
+        }
 
         if had_row || record.value.is_some() || self.settings.repeats_tombstones {
             cx.emit_as(record, if had_row { Change::Overwrite } else { Change::Add });
@@ -207,28 +221,34 @@ impl Stateful for TableWriter {
         Ok(())
     }
 
-    fn timer(
+    fn on_timer(
         &mut self,
         time: Millis,
         key: &[u8],
         state: &mut OperatorState,
-        cx: &mut Cx<'_, '_>,
+        cx: &mut OperatorContext<'_, '_>,
     ) -> Result<()> {
-        let Some(mut bundle) = Bundle::read(key)? else { return self.expire(time, key, state, cx) };
-        state.store.expect(bundle.keys().map(|key| windowed_key(keys::ROWS, key, bundle.window)));
-        while let Some(key) = bundle.next_key(cx)? {
-            self.expire(time, &windowed_key(keys::ROWS, key, bundle.window), state, cx)?;
+        let Some(mut shared) = SharedTimer::read(key)? else {
+            return self.expire(time, key, state, cx);
+        };
+        state.store.expect(shared.keys().map(|key| windowed_key(keys::ROWS, key, shared.window)));
+        while let Some(key) = shared.next_key(cx)? {
+            self.expire(time, &windowed_key(keys::ROWS, key, shared.window), state, cx)?;
         }
         Ok(())
     }
 
-    fn finish(&mut self, state: &mut OperatorState, cx: &mut Cx<'_, '_>) -> Result<()> {
+    fn finish(
+        &mut self,
+        state: &mut OperatorState,
+        cx: &mut OperatorContext<'_, '_>,
+    ) -> Result<()> {
         self.rows.set_watermarks(cx.pass.timeline);
-        self.bundles.set_timers(state)
+        self.shared_timers.set_timers(state)
     }
 
     fn end_batch(&mut self, _kept: bool) {
         self.rows.end_batch();
-        self.bundles.clear();
+        self.shared_timers.clear();
     }
 }

@@ -1,7 +1,8 @@
-//! A table's rows, as other nodes read them.
+//! A table's rows, as other operators read them.
 //!
-//! The table's node has been through the whole batch before a reader begins. So that each record
-//! still sees the table as of its own place in the batch, the writer notes what it overwrites.
+//! The table's own operator has been through the whole batch before a reader begins. Each record must still
+//! see the table as it was at that record's own place in the batch. So the writer notes what it overwrites,
+//! and a read undoes the writes that came later.
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;
@@ -18,29 +19,24 @@ use weir_model::types::Format;
 use weir_plan::Retention;
 use weir_state::keys::{self, Key};
 
+use super::row_keys::{row_key, version_key};
 use crate::operators::base::blame::BlameRecord;
-use crate::operators::base::flow::{Order, Tag};
+use crate::operators::base::context::ReadPoint;
+use crate::operators::base::flow::{CauseOrder, Tag};
 use crate::operators::base::timeline::Timeline;
 use crate::operators::state::{OperatorState, SharedState};
 
-/// A tombstone is kept only in a versioned table.
+/// A stored row.
 #[derive(Clone, Copy)]
 pub struct Row<'a> {
     pub timestamp: Millis,
-    /// The event time that its time to live counts from.
+    /// The event time that the row's time to live counts from.
     pub written: Millis,
+    /// `None` is a tombstone, which only a versioned table stores.
     pub value: Option<&'a [u8]>,
 }
 
-/// When a reader looks.
-#[derive(Clone, Copy)]
-pub struct Moment {
-    pub order: Order,
-    /// Decides what has expired.
-    pub watermark: Millis,
-}
-
-/// What [`Rows::value_for`] finds for a record.
+/// What [`TableRows::value_for`] finds for a record.
 pub enum RowLookup<'a> {
     /// The row's value, or `None` if the table has no row for the key.
     Value(Option<&'a [u8]>),
@@ -48,27 +44,24 @@ pub enum RowLookup<'a> {
     TooOld { needed_history: Millis },
 }
 
+/// A handle on a table, which its writer and its readers share.
 #[derive(Clone)]
+#[deprecated(note = "rename: TableRows")]
 pub struct Rows {
     state: SharedState,
     retention: Retention,
-    /// None if no reader could be behind the writer.
-    batch: Option<Arc<Mutex<ThisBatch>>>,
+    /// `None` if no reader can be behind the writer.
+    batch: Option<Arc<Mutex<BatchWrites>>>,
 }
 
-/// What an entry was before each write to it, in order.
-type Overwritten = SmallVec<[(Order, Option<Vec<u8>>); 1]>;
+/// For each write to one entry, in order: the write's cause, and what the entry was before.
+type Overwritten = SmallVec<[(CauseOrder, Option<Vec<u8>>); 1]>;
 
 #[derive(Default)]
-struct ThisBatch {
+struct BatchWrites {
     overwritten: HashMap<Key, Overwritten, foldhash::fast::RandomState>,
-    /// The table's clock after each unit.
+    /// The table's watermark after each unit. Only a versioned table notes this.
     watermarks: Vec<Millis>,
-}
-
-/// A key's versions sort from the latest to the earliest.
-pub(super) fn version_key(key: &[u8], timestamp: Millis) -> Key {
-    Key::new(keys::VERSIONS).sized(key).number(!timestamp)
 }
 
 impl<'a> Row<'a> {
@@ -90,9 +83,14 @@ impl<'a> Row<'a> {
     }
 }
 
-impl ThisBatch {
-    /// An entry that is `stored` now, as it was for a reader.
-    fn rewind<'a>(&'a self, key: &[u8], stored: Option<&'a [u8]>, at: Moment) -> Option<&'a [u8]> {
+impl BatchWrites {
+    /// What the entry under `key` was for a reader at `at`, given that it is `stored` now.
+    fn rewind<'a>(
+        &'a self,
+        key: &[u8],
+        stored: Option<&'a [u8]>,
+        at: ReadPoint,
+    ) -> Option<&'a [u8]> {
         let writes = self.overwritten.get(key).map_or(&[][..], SmallVec::as_slice);
         let first_unseen = writes.get(writes.partition_point(|&(order, _)| order <= at.order));
         first_unseen.map_or(stored, |(_, before)| before.as_deref())
@@ -104,7 +102,7 @@ impl Rows {
         Self { state, retention, batch: has_readers.then(Arc::default) }
     }
 
-    /// Refuses a value that would fail each record that looks it up.
+    /// Refuses a value that would fail every record that looks it up.
     pub fn check(value: Option<&[u8]>, format: Format, buffer: &mut Vec<u8>) -> Result<()> {
         buffer.clear();
         write_as_json(value.filter(|_| format != Format::Bytes), format, buffer)
@@ -116,10 +114,11 @@ impl Rows {
     pub fn load(state: &mut OperatorState, record: Record<'_>) {
         let row =
             Row { timestamp: record.timestamp, written: record.timestamp, value: record.value };
-        let key = super::row_key(keys::ROWS, record, false);
+        let key = row_key(keys::ROWS, record, false);
         state.store.set(&key, record.value.map(|_| row.bytes()).as_deref());
     }
 
+    /// Sets or deletes an entry, and notes for readers what it was before.
     pub(super) fn write(
         &self,
         state: &mut OperatorState,
@@ -145,28 +144,37 @@ impl Rows {
     }
 
     pub(super) fn end_batch(&self) {
-        self.batch.iter().for_each(|batch| batch.lock().overwritten.clear());
+        if let Some(batch) = &self.batch {
+            batch.lock().overwritten.clear();
+        }
     }
 
-    fn is_live(&self, row: &Row<'_>, at: Moment) -> bool {
+    fn is_live(&self, row: &Row<'_>, at: ReadPoint) -> bool {
         row.is_live(self.retention.ttl, at.watermark)
     }
 
-    /// The entry under `id`, copied into `buffer`. It may be a tombstone.
-    fn entry<'a>(&self, id: &[u8], at: Moment, buffer: &'a mut Vec<u8>) -> Result<Option<Row<'a>>> {
+    /// The row under the store key `id`, copied into `buffer`, unless it has expired. It may be a
+    /// tombstone.
+    fn entry<'a>(
+        &self,
+        id: &[u8],
+        at: ReadPoint,
+        buffer: &'a mut Vec<u8>,
+    ) -> Result<Option<Row<'a>>> {
         let mut found = self.state.lock().copy(id, buffer)?;
         if let Some(batch) = self.batch.as_ref().map(|batch| batch.lock())
             && batch.overwritten.contains_key(id)
         {
             let before = batch.rewind(id, found.then_some(buffer), at).map(<[u8]>::to_vec);
-            (found, *buffer) = (before.is_some(), before.unwrap_or_default());
+            found = before.is_some();
+            *buffer = before.unwrap_or_default();
         }
         Ok(found.then(|| Row::read(buffer)).transpose()?.filter(|row| self.is_live(row, at)))
     }
 
     /// Tells the store that these records' rows are about to be looked up.
-    pub fn expect(&self, records: &Batch) {
-        let ids = records.iter().map(|record| super::row_key(keys::ROWS, record, false));
+    pub fn prefetch(&self, records: &Batch) {
+        let ids = records.iter().map(|record| row_key(keys::ROWS, record, false));
         self.state.lock().store.expect(ids);
     }
 
@@ -175,24 +183,25 @@ impl Rows {
         &self,
         record: Record<'_>,
         windowed: bool,
-        at: Moment,
+        at: ReadPoint,
         buffer: &'a mut Vec<u8>,
     ) -> Result<Option<Row<'a>>> {
-        let row = self.entry(&super::row_key(keys::ROWS, record, windowed), at, buffer)?;
+        let row = self.entry(&row_key(keys::ROWS, record, windowed), at, buffer)?;
         Ok(row.filter(|row| row.value.is_some()))
     }
 
-    /// If the cause that a reader is at has itself written a record's row: whether there was one before.
+    /// Returns `Some` if the reader's own cause has also written the row of `record`. The flag then says
+    /// whether the table had a row before that write.
     pub fn just_written(
         &self,
         record: Record<'_>,
         windowed: bool,
-        at: Moment,
+        at: ReadPoint,
     ) -> Result<Option<bool>> {
         let Some(batch) = self.batch.as_ref().map(|batch| batch.lock()) else { return Ok(None) };
         let writes = batch
             .overwritten
-            .get(&*super::row_key(keys::ROWS, record, windowed))
+            .get(&*row_key(keys::ROWS, record, windowed))
             .map_or(&[][..], SmallVec::as_slice);
         let first = writes
             .get(writes.partition_point(|&(order, _)| order < at.order))
@@ -207,14 +216,15 @@ impl Rows {
     pub fn value_for<'a>(
         &self,
         record: Record<'_>,
-        at: Moment,
+        at: ReadPoint,
         buffer: &'a mut Vec<u8>,
     ) -> Result<RowLookup<'a>> {
-        let latest = self.entry(&super::row_key(keys::ROWS, record, false), at, buffer)?;
-        let Some(is_newer) = latest.map(|row| row.timestamp > record.timestamp) else {
+        let Some(latest) = self.entry(&row_key(keys::ROWS, record, false), at, buffer)? else {
             return Ok(RowLookup::Value(None));
         };
-        if let (true, Some(history), Some(batch)) = (is_newer, self.retention.history, &self.batch)
+        if latest.timestamp > record.timestamp
+            && let Some(history) = self.retention.history
+            && let Some(batch) = &self.batch
         {
             let watermark =
                 batch.lock().watermarks.get(at.order.unit as usize).copied().unwrap_or(0);
@@ -222,14 +232,18 @@ impl Rows {
             if watermark != INFINITY && record.timestamp < watermark.saturating_sub(history) {
                 return Ok(RowLookup::TooOld { needed_history: watermark - record.timestamp });
             }
-            let (key, mut found) = (record.key.unwrap_or_default(), false);
+            // The first version in this range is the latest one that is not after the record.
+            let key = record.key.unwrap_or_default();
+            let mut found = false;
             self.scan(
                 &version_key(key, record.timestamp),
                 &version_key(key, -1),
                 at,
                 |_, stored| {
-                    found = stored.inspect(|&stored| stored.clone_into(buffer)).is_some();
-                    Ok(if found { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+                    let Some(stored) = stored else { return Ok(ControlFlow::Continue(())) };
+                    stored.clone_into(buffer);
+                    found = true;
+                    Ok(ControlFlow::Break(()))
                 },
             )?;
             if !found {
@@ -239,25 +253,28 @@ impl Rows {
         Ok(RowLookup::Value(Row::read(buffer)?.value))
     }
 
+    /// Visits store entries as they were for a reader at `at`.
     fn scan(
         &self,
         start: &[u8],
         end: &[u8],
-        at: Moment,
+        at: ReadPoint,
         mut visit: impl FnMut(&[u8], Option<&[u8]>) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
-        let (mut state, batch) = (self.state.lock(), self.batch.as_ref().map(|batch| batch.lock()));
+        let mut state = self.state.lock();
+        let batch = self.batch.as_ref().map(|batch| batch.lock());
         state.scan_all(start, end, |key, stored| {
             visit(key, batch.as_ref().map_or(stored, |batch| batch.rewind(key, stored, at)))
         })
     }
 
-    /// Visits keys in order, each with its latest value or, if that is gone, with none.
+    /// Visits keys in order, each with its latest value, or with `None` if the row is deleted or has
+    /// expired.
     pub fn range(
         &self,
         start: &[u8],
         end: Option<&[u8]>,
-        at: Moment,
+        at: ReadPoint,
         mut visit: impl FnMut(&[u8], Option<&[u8]>) -> ControlFlow<()>,
     ) -> Result<()> {
         let id = |key| Key::new(keys::ROWS).bytes(key);

@@ -1,4 +1,6 @@
-//! What a user should hear of, although nothing failed: records that had no effect, and why.
+//! What a user should hear of although nothing failed: records that had no effect, and why.
+//!
+//! This file counts the warnings and words them. `lateness.rs` works out what grace would have been enough.
 
 pub(crate) mod lateness;
 
@@ -10,26 +12,28 @@ use weir_model::record::time::Millis;
 use self::lateness::Lateness;
 
 /// While an application runs, a field is reported missing only after this many records.
-const PATIENCE_ROWS: u64 = 100;
+const MIN_ROWS_FOR_MISSING_FIELD: u64 = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Warning {
-    /// Late, and sent to the step's topic for such records.
+    /// A late record that was sent to the step's `late` topic.
     Diverted,
     LateForWindow,
     LateForJoin,
+    /// The last of the warnings about late records, which [`WarningCounts::late`] relies on.
     LateForHistory,
     NullKey,
 }
 
-/// One node's remarks on one batch.
+/// One operator's warnings in one batch.
 #[derive(Default)]
+#[deprecated(note = "rename: WarningCounts")]
 pub struct Tally(BTreeMap<Warning, Occurrences>);
 
 #[derive(Clone, Debug, Default)]
 struct Occurrences {
     count: u64,
-    /// Empty unless the remark is of late records.
+    /// Empty unless the warning is about late records.
     lateness: Lateness,
 }
 
@@ -40,15 +44,17 @@ impl Occurrences {
     }
 }
 
-/// By step or source.
+/// The warnings of many batches, by the name of the step or source.
 #[derive(Clone, Debug, Default)]
 pub struct Warnings {
     counts: BTreeMap<(String, Warning), Occurrences>,
-    fields: BTreeMap<(String, String), Field>,
+    /// By the step's or source's name, and then the field's name.
+    fields: BTreeMap<(String, String), FieldUse>,
 }
 
+/// In how many rows a step has looked for a field, and whether it has ever found the field.
 #[derive(Clone, Debug, Default)]
-struct Field {
+struct FieldUse {
     rows: u64,
     found: bool,
     hint: Option<String>,
@@ -66,6 +72,7 @@ impl Tally {
         late.lateness.add(needed);
     }
 
+    /// How many records were late, for any reason.
     pub fn late(&self) -> u64 {
         let late = self.0.range(..=Warning::LateForHistory);
         late.map(|(_, late)| late.count).sum()
@@ -73,44 +80,50 @@ impl Tally {
 }
 
 impl Warnings {
+    /// Adds one batch's counts for the step or source `name`.
+    #[deprecated(note = "rename: add_counts")]
     pub fn count(&mut self, name: &str, tally: Tally) {
         for (warning, occurrences) in tally.0 {
             self.counts.entry((name.to_owned(), warning)).or_default().merge(occurrences);
         }
     }
 
+    #[deprecated(note = "rename: add_field_stats")]
     pub fn sight(&mut self, name: &str, field_stats: Vec<FieldStats>) {
         for FieldStats { field, rows, found, hint } in field_stats {
-            self.merge_field((name.to_owned(), field), Field { rows, found, hint });
+            self.merge_field((name.to_owned(), field), FieldUse { rows, found, hint });
         }
     }
 
-    fn merge_field(&mut self, key: (String, String), later: Field) {
+    fn merge_field(&mut self, key: (String, String), later: FieldUse) {
         let field = self.fields.entry(key).or_default();
         field.rows += later.rows;
         field.found |= later.found;
         field.hint = field.hint.take().or(later.hint);
     }
 
+    #[deprecated(note = "rename: merge")]
     pub fn add(&mut self, later: Self) {
-        later
-            .counts
-            .into_iter()
-            .for_each(|(key, occurrences)| self.counts.entry(key).or_default().merge(occurrences));
-        later.fields.into_iter().for_each(|(key, field)| self.merge_field(key, field));
+        for (key, occurrences) in later.counts {
+            self.counts.entry(key).or_default().merge(occurrences);
+        }
+        for (key, field) in later.fields {
+            self.merge_field(key, field);
+        }
     }
 
-    /// The warnings, each with a name that stays the same until its count has grown tenfold.
+    /// Each warning as an id and a message. The id stays the same until the warning's count gains a digit,
+    /// so that a caller can log each id once.
+    #[deprecated(note = "rename: messages")]
     pub fn warnings(&self, has_ended: bool) -> impl Iterator<Item = (String, String)> {
         let counted = self.counts.iter().map(|((name, warning), occurrences)| {
             let digits = occurrences.count.checked_ilog10();
             (format!("{name} {warning:?} {digits:?}"), warning.explain(name, occurrences))
         });
-        let missing = self
-            .fields
-            .iter()
-            .filter(move |(_, field)| !field.found && (has_ended || field.rows >= PATIENCE_ROWS));
-        counted.chain(missing.map(|((name, field), Field { hint, .. })| {
+        let missing = self.fields.iter().filter(move |(_, field)| {
+            !field.found && (has_ended || field.rows >= MIN_ROWS_FOR_MISSING_FIELD)
+        });
+        counted.chain(missing.map(|((name, field), FieldUse { hint, .. })| {
             let hint = hint.as_deref().unwrap_or("check its spelling and case");
             let warning =
                 format!("`{name}` never found the field `{field}`, and read it as null; {hint}");

@@ -1,37 +1,43 @@
-//! `min`, `max`, `earliest`, `latest` and `top_k`: the first few values in some order.
+//! The accumulator of `min`, `max`, `earliest`, `latest` and `top_k`: the first few values in some order.
+//!
+//! Each value has a **rank**, a string of bytes that sorts the best value first.
 
 use std::ops::ControlFlow;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use weir_model::expr::{Aggregate, Value};
 use weir_model::record::time::Millis;
 use weir_model::record::wire;
 
-use super::bag::Bag;
+use super::bag::{Bag, json_array};
 use crate::operators::state::OperatorState;
 
 #[derive(Default)]
 pub struct Ranked {
-    /// As many of the first members as the result can need.
+    /// As many of the first members as the result can need, by rank.
     best: Vec<Member>,
-    /// All of them, if any may be retracted.
+    /// All the members, if any may be retracted.
     pub bag: Bag,
 }
 
 struct Member {
     rank: Vec<u8>,
     json: Vec<u8>,
+    /// How often the value was added. It is always positive.
     count: i64,
 }
 
+/// How one call ranks its values.
 #[derive(Clone, Copy)]
-pub struct Order {
+pub struct Ranking {
     pub aggregate: Aggregate,
+    /// Whether values may be retracted.
     pub retracts: bool,
 }
 
-impl Order {
+impl Ranking {
+    /// How many members the result can need.
     fn kept(self) -> usize {
         if let Aggregate::TopK(most) = self.aggregate { most } else { 1 }
     }
@@ -40,8 +46,9 @@ impl Order {
         !matches!(self.aggregate, Aggregate::Earliest { .. } | Aggregate::Latest { .. })
     }
 
-    /// The least rank comes first. Equal times go by arrival, which a retraction cannot tell; all
-    /// other ties go by the JSON, so that they do not depend on it.
+    /// Writes a value's rank. Equal times are ordered by arrival, except with retractions, since a
+    /// retraction cannot tell when its value arrived. All other ties are ordered by the JSON, so that they
+    /// do not depend on the order of arrival.
     pub fn write_rank(
         self,
         value: &Value<'_>,
@@ -60,7 +67,10 @@ impl Order {
             _ => value.write_sort_key(rank),
         }
         if !matches!(self.aggregate, Aggregate::Min | Aggregate::Earliest { .. }) {
-            rank.iter_mut().for_each(|byte| *byte = !*byte);
+            // The largest value is to sort first.
+            for byte in rank.iter_mut() {
+                *byte = !*byte;
+            }
         }
         if self.retracts || self.is_by_value() {
             rank.extend_from_slice(json);
@@ -70,50 +80,58 @@ impl Order {
 }
 
 impl Ranked {
+    /// Adds a value `delta` times, or with a negative `delta` takes it out.
     pub fn add(
         &mut self,
-        order: Order,
+        ranking: Ranking,
         rank: &[u8],
         json: &[u8],
-        step: i64,
+        delta: i64,
         state: &mut OperatorState,
     ) -> Result<()> {
-        if let Some(first) = self.best.first().filter(|_| order.is_by_value()) {
+        // The first byte of a value's sort key tells its type.
+        if let Some(first) = self.best.first().filter(|_| ranking.is_by_value()) {
             ensure!(
                 first.rank[0] == rank[0],
                 "this value is of another type than those before it, so they have no order; use CAST"
             );
         }
-        if order.retracts {
-            self.bag.add(rank, json, step, state)?;
+        if ranking.retracts {
+            self.bag.add(rank, json, delta, state)?;
         }
-        let place = self.best.binary_search_by(|member| member.rank[..].cmp(rank));
-        match place {
-            Ok(place) if self.best[place].count + step > 0 => self.best[place].count += step,
-            Ok(place) => {
-                // From the last one known, which spares the scan all that was retracted before it.
+        let index = self.best.binary_search_by(|member| member.rank[..].cmp(rank));
+        match index {
+            Ok(index) if self.best[index].count + delta > 0 => self.best[index].count += delta,
+            Ok(index) => {
+                // Refill from the bag. The scan starts just after the last of the best members, and so
+                // skips the tombstones of all that were retracted before it.
                 let last = self.best[self.best.len() - 1].rank.clone();
-                self.best.remove(place);
+                self.best.remove(index);
                 self.bag.visit(&[&last[..], &[0]].concat(), state, |rank, json, count| {
                     self.best.push(Member { rank: rank.to_vec(), json: json.to_vec(), count });
                     ControlFlow::Break(())
                 })?;
             }
-            Err(place) if step > 0 && place < order.kept() => {
+            Err(index) if delta > 0 && index < ranking.kept() => {
                 self.best.insert(
-                    place,
-                    Member { rank: rank.to_vec(), json: json.to_vec(), count: step },
+                    index,
+                    Member { rank: rank.to_vec(), json: json.to_vec(), count: delta },
                 );
-                self.best.truncate(order.kept());
+                self.best.truncate(ranking.kept());
             }
             Err(_) => {}
         }
         Ok(())
     }
 
-    pub fn merge(&mut self, order: Order, other: Self, state: &mut OperatorState) -> Result<()> {
+    pub fn merge(
+        &mut self,
+        ranking: Ranking,
+        other: Self,
+        state: &mut OperatorState,
+    ) -> Result<()> {
         for Member { rank, json, count } in other.best {
-            self.add(Order { retracts: false, ..order }, &rank, &json, count, state)?;
+            self.add(Ranking { retracts: false, ..ranking }, &rank, &json, count, state)?;
         }
         self.bag.merge(other.bag, state)
     }
@@ -128,12 +146,13 @@ impl Ranked {
             .best
             .iter()
             .flat_map(|member| std::iter::repeat_n((&member.json[..], 1), member.count as usize));
-        super::list(each.take(most))
+        json_array(each.take(most))
     }
 
     pub fn write(&self, out: &mut Vec<u8>) {
         self.bag.write(out);
         for Member { rank, json, count } in &self.best {
+            debug_assert!(*count > 0, "a ranked value has the count {count}");
             wire::put_bytes(out, Some(rank));
             wire::put_bytes(out, Some(json));
             wire::put_number(out, *count);
@@ -141,13 +160,15 @@ impl Ranked {
     }
 
     pub fn read(bytes: &mut wire::Reader<'_>) -> Result<Self> {
+        const DAMAGED: &str = "a stored ranked value is damaged";
+
         let mut ranked = Self { bag: Bag::read(bytes)?, best: Vec::new() };
         while !bytes.is_empty() {
-            let (rank, json) = (
-                bytes.bytes()?.unwrap_or_default().into(),
-                bytes.bytes()?.unwrap_or_default().into(),
-            );
-            ranked.best.push(Member { rank, json, count: bytes.number()? });
+            let rank = bytes.bytes()?.context(DAMAGED)?.to_vec();
+            let json = bytes.bytes()?.context(DAMAGED)?.to_vec();
+            let count = bytes.number()?;
+            ensure!(!rank.is_empty() && count > 0, DAMAGED);
+            ranked.best.push(Member { rank, json, count });
         }
         Ok(ranked)
     }

@@ -1,20 +1,21 @@
-//! Approximate percentiles, by counting values in buckets that grow geometrically, as DDSketch
-//! does. Unlike the crates for that, it can take a value back.
+//! Approximate percentiles, by counting values in buckets that grow geometrically, as DDSketch does. Unlike
+//! the crates that implement DDSketch, this sketch can take a value back.
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 
 use weir_model::expr::Value;
 use weir_model::record::wire;
 
-/// A value's bucket is its first three significant digits, so it is off by at most half a percent,
-/// and round numbers stay exact.
-const STEPS_PER_DECADE: i32 = 900;
+/// A value's bucket is its first three significant digits, from 100 to 999. So a percentile is off by at
+/// most half a percent, and round numbers stay exact.
+const BUCKETS_PER_DECADE: i32 = 900;
 
-/// Puts the least double's bucket above 0, which is that of zero itself.
+/// Puts the bucket of the least positive double above 0, which is the bucket of zero.
 const FIRST_DECADE: i32 = -330;
 
+/// How many values each bucket has. Every count is positive.
 #[derive(Default)]
 pub struct Sketch(BTreeMap<i32, i64>);
 
@@ -25,58 +26,69 @@ fn bucket(value: f64) -> i32 {
     let decade = value.abs().log10().floor();
     // Rounding up to 1000 gives the first bucket of the next decade.
     let digits = (value.abs() / 10_f64.powf(decade) * 100.0).round() as i32;
-    ((decade as i32 - FIRST_DECADE) * STEPS_PER_DECADE + digits - 100) * value.signum() as i32
+    ((decade as i32 - FIRST_DECADE) * BUCKETS_PER_DECADE + digits - 100) * value.signum() as i32
 }
 
+/// The value that stands for a bucket.
 fn value(bucket: i32) -> f64 {
-    let (decade, digits) =
-        (bucket.abs() / STEPS_PER_DECADE + FIRST_DECADE, bucket.abs() % STEPS_PER_DECADE + 100);
+    let decade = bucket.abs() / BUCKETS_PER_DECADE + FIRST_DECADE;
+    let digits = bucket.abs() % BUCKETS_PER_DECADE + 100;
     let magnitude: f64 = format!("{digits}e{}", decade - 2).parse().unwrap_or_default();
     magnitude.min(f64::MAX) * f64::from(bucket.signum())
 }
 
 impl Sketch {
-    pub fn add(&mut self, value: f64, step: i64) {
-        self.count(bucket(value), step);
+    pub fn add(&mut self, value: f64, delta: i64) {
+        self.count(bucket(value), delta);
     }
 
-    fn count(&mut self, bucket: i32, more: i64) {
+    fn count(&mut self, bucket: i32, delta: i64) {
         let count = self.0.entry(bucket).or_default();
-        *count += more;
+        *count += delta;
         if *count <= 0 {
             self.0.remove(&bucket);
         }
     }
 
     pub fn merge(&mut self, other: Self) {
-        other.0.into_iter().for_each(|(bucket, count)| self.count(bucket, count));
+        for (bucket, count) in other.0 {
+            self.count(bucket, count);
+        }
     }
 
-    /// The least value that at least this share of them do not exceed.
+    /// The least value that at least `share` of the values do not exceed.
     pub fn percentile(&self, share: f64) -> Value<'static> {
-        // A share is a decimal fraction, and so may be a hair more as a double.
+        // A share is a decimal fraction, and so may be a little larger as a double.
         let wanted = (share * self.0.values().sum::<i64>() as f64 * (1.0 - 1e-12)).ceil() as i64;
         let mut seen = 0;
-        let found = self.0.iter().find(|&(_, count)| {
+        for (&bucket, count) in &self.0 {
             seen += count;
-            seen >= wanted
-        });
-        found.map_or(Value::Null, |(&bucket, _)| Value::Float(value(bucket)))
+            if seen >= wanted {
+                return Value::Float(value(bucket));
+            }
+        }
+        Value::Null
     }
 
+    /// Each bucket is stored as its distance from the one before, and then its count.
     pub fn write(&self, out: &mut Vec<u8>) {
-        let mut last = 0;
+        let mut previous = 0;
         for (&bucket, &count) in &self.0 {
-            wire::put_number(out, bucket - std::mem::replace(&mut last, bucket));
+            debug_assert!(count > 0, "a sketch's bucket has the count {count}");
+            wire::put_number(out, bucket - previous);
             wire::put_number(out, count);
+            previous = bucket;
         }
     }
 
     pub fn read(bytes: &mut wire::Reader<'_>) -> Result<Self> {
-        let (mut buckets, mut last) = (Vec::new(), 0);
+        let mut buckets = Vec::new();
+        let mut bucket = 0_i32;
         while !bytes.is_empty() {
-            last += bytes.number::<i32>()?;
-            buckets.push((last, bytes.number()?));
+            bucket = bucket.checked_add(bytes.number()?).context("a stored sketch is damaged")?;
+            let count = bytes.number()?;
+            ensure!(count > 0, "a stored sketch has a bucket with the count {count}");
+            buckets.push((bucket, count));
         }
         Ok(Self(BTreeMap::from_iter(buckets)))
     }

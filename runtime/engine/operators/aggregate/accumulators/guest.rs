@@ -1,4 +1,4 @@
-//! What one guest aggregator is to do in one batch: many keys, in one call.
+//! Collects what one guest aggregator is to do in one batch, so that one call does the work for many keys.
 
 use anyhow::{Context, Result};
 
@@ -9,14 +9,14 @@ use weir_sandbox::{Operation, Strings, Work};
 use crate::operators::base::guest_functions::Functions;
 
 #[derive(Default)]
-pub struct Program {
+pub struct GuestBatch {
     work: Work,
-    finishes: u32,
+    results_requested: u32,
     results: Strings,
 }
 
-impl Program {
-    /// Returns the number by which the accumulator is known for the rest of the batch.
+impl GuestBatch {
+    /// Adds a stored accumulator. Returns the number by which it is known for the rest of the batch.
     pub fn load(&mut self, accumulator: &[u8]) -> u32 {
         self.work.accumulators.push(accumulator)
     }
@@ -30,13 +30,14 @@ impl Program {
         self.work.steps.push((Operation::Merge, accumulator, later));
     }
 
-    /// Returns the number of the result.
+    /// Asks for an accumulator's result as of this point. Returns the number of that result.
     pub fn finish(&mut self, accumulator: u32) -> u32 {
         self.work.steps.push((Operation::Finish, accumulator, 0));
-        self.finishes += 1;
-        self.finishes - 1
+        self.results_requested += 1;
+        self.results_requested - 1
     }
 
+    /// Calls the guest, unless there is nothing to do. Accumulators and results can be read afterwards.
     pub fn run(&mut self, function: usize, guests: &mut Functions) -> Result<()> {
         if !self.work.steps.is_empty() {
             (self.work.accumulators, self.results) =
