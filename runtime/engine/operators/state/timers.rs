@@ -105,7 +105,7 @@ impl Timers {
             return Ok(());
         }
         let start = std::mem::replace(&mut self.frontier, end.to_vec());
-        store.scan(&start, &end, |key, value| {
+        let scanned = store.scan(&start, &end, |key, value| {
             if self.nearest.len() == REFILL_TIMERS {
                 self.frontier = key.to_vec();
                 return Ok(ControlFlow::Break(()));
@@ -114,7 +114,13 @@ impl Timers {
                 self.nearest.insert(key.to_vec());
             }
             Ok(ControlFlow::Continue(()))
-        })
+        });
+        if scanned.is_err() {
+            // The next call must scan again, or the timers that were not read would never fire.
+            self.nearest.clear();
+            self.frontier = start;
+        }
+        scanned
     }
 
     /// Notes that the store has set a new savepoint.
