@@ -1,4 +1,7 @@
-//! What is kept of a guest's failure, and the folder that keeps the latest.
+//! Capsules, and the folder that keeps the latest of them.
+//!
+//! A *capsule* holds all that a guest was told in a call that failed. `weir reproduce` runs the call again
+//! from the capsule alone, with no plan, log or store.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,10 +13,13 @@ use utoipa::ToSchema;
 use weir_model::record::time::Millis;
 use weir_sandbox::{Transcript, digest};
 
+/// The version of a capsule's format.
 const FORMAT: u32 = 1;
+
+/// The length of a capsule's id, in hexadecimal digits.
 const ID_DIGITS: usize = 12;
 
-/// For each application. The oldest give way.
+/// The limits on one application's capsules. The oldest are deleted to stay within them.
 const MAX_CAPSULES: usize = 20;
 const MAX_BYTES: u64 = 32 << 20;
 
@@ -23,11 +29,11 @@ pub struct Capsule {
     pub capsule: u32,
     #[serde(flatten)]
     pub label: Label,
-    /// Its path in the manifest.
+    /// The component's path in the manifest.
     pub component: String,
-    /// The SHA-256 of its file.
+    /// The SHA-256 of the component's file.
     pub digest: String,
-    /// What its guest was told.
+    /// All that the guest was told.
     #[schema(value_type = Object)]
     pub transcript: Transcript,
     /// The component in base64. A server adds it to a download.
@@ -38,34 +44,39 @@ pub struct Capsule {
 #[derive(Serialize, Deserialize, ToSchema)]
 #[schema(as = CapsuleLabel)]
 pub struct Label {
-    /// The same for each time that a guest fails so on the same input and state.
+    /// The same each time that a guest fails in the same way on the same input and state.
     pub id: String,
     pub app: String,
-    /// 0 unless it is hosted by `weir serve`.
+    /// The version of the application.
     pub version: u32,
     pub at: Millis,
     /// What failed, on which record, and why.
     pub failure: String,
 }
 
-/// One application's, on one node.
+/// The folder of one application's capsules on one node.
 #[derive(Clone)]
 pub struct Capsules(pub PathBuf);
 
 impl Capsule {
+    /// Works out the capsule's id, which replaces the one in `label`.
     pub(crate) fn new(
         label: Label,
-        (component, own_digest): (&str, &str),
+        component: &str,
+        component_digest: &str,
         transcript: Transcript,
     ) -> Result<Self> {
         let mut identity = serde_json::to_value(&transcript)?;
-        (identity["now"], identity["seed"]) = (own_digest.into(), label.failure.clone().into());
+        // The time and the seed differ each time, so they must not count. The component and the failure must
+        // count, and take their places.
+        identity["now"] = component_digest.into();
+        identity["seed"] = label.failure.clone().into();
         let id = digest(identity.to_string().as_bytes())[..ID_DIGITS].to_owned();
         Ok(Self {
             capsule: FORMAT,
             label: Label { id, ..label },
             component: component.into(),
-            digest: own_digest.into(),
+            digest: component_digest.into(),
             transcript,
             wasm: None,
         })
@@ -86,48 +97,44 @@ impl Capsule {
 }
 
 impl Capsules {
-    /// Returns its file.
-    pub(crate) fn keep(&self, capsule: &Capsule) -> Result<PathBuf> {
+    /// Writes a capsule, and deletes those past the limits. Returns the path of the capsule's file.
+    pub(crate) fn save(&self, capsule: &Capsule) -> Result<PathBuf> {
         fs::create_dir_all(&self.0)?;
-        let (path, aside) = (
-            self.0.join(format!("{}.json", capsule.label.id)),
-            tempfile::NamedTempFile::new_in(&self.0)?,
-        );
-        fs::write(&aside, serde_json::to_vec(capsule)?)?;
-        aside.persist(&path)?;
+        let path = self.0.join(format!("{}.json", capsule.label.id));
+        let temporary = tempfile::NamedTempFile::new_in(&self.0)?;
+        fs::write(&temporary, serde_json::to_vec(capsule)?)?;
+        temporary.persist(&path)?;
         let mut bytes = 0;
-        for (count, (file, size)) in self.files().into_iter().enumerate() {
+        for (newer, (file, size)) in self.files().into_iter().enumerate() {
             bytes += size;
-            if count >= MAX_CAPSULES || (bytes > MAX_BYTES && count > 0) {
-                // Another task may have been first.
+            if newer >= MAX_CAPSULES || (bytes > MAX_BYTES && newer > 0) {
+                // Another task may have deleted the file already.
                 let _ = fs::remove_file(file);
             }
         }
         Ok(path)
     }
 
-    /// With their sizes, the latest first.
+    /// The capsules' files with their sizes, the latest first. What cannot be read is left out.
     fn files(&self) -> Vec<(PathBuf, u64)> {
-        let files = fs::read_dir(&self.0).into_iter().flatten().flatten();
-        let mut files =
-            Vec::from_iter(files.filter_map(|it| Some((it.path(), it.metadata().ok()?))));
-        files.retain(|(path, _)| path.extension().is_some_and(|it| it == "json"));
-        files.sort_by_key(|(_, it)| std::cmp::Reverse(it.modified().ok()));
-        files.into_iter().map(|(path, it)| (path, it.len())).collect()
+        let Ok(entries) = fs::read_dir(&self.0) else { return Vec::new() };
+        let mut files = Vec::from_iter(
+            entries.flatten().filter_map(|entry| Some((entry.path(), entry.metadata().ok()?))),
+        );
+        files.retain(|(path, _)| path.extension().is_some_and(|extension| extension == "json"));
+        files.sort_by_key(|(_, metadata)| std::cmp::Reverse(metadata.modified().ok()));
+        files.into_iter().map(|(path, metadata)| (path, metadata.len())).collect()
     }
 
+    /// The capsules' labels, the latest first.
     pub fn list(&self) -> Vec<Label> {
         self.files().iter().filter_map(|(path, _)| Some(read(path)?.label)).collect()
     }
 
     pub fn find(&self, id: &str) -> Option<Capsule> {
-        read(
-            &self
-                .files()
-                .into_iter()
-                .find(|(path, _)| path.file_stem().is_some_and(|it| it == id))?
-                .0,
-        )
+        let mut files = self.files().into_iter();
+        let (path, _) = files.find(|(path, _)| path.file_stem().is_some_and(|stem| stem == id))?;
+        read(&path)
     }
 
     pub fn clear(&self) {

@@ -11,32 +11,39 @@ use weir_plan::{Aggregate, OperatorKind, OperatorSpec, Plan};
 use weir_state::{Shard, Store};
 
 use crate::operators::{Functions, Launcher, Listing, OperatorState, Query, Selection};
-use crate::task::{Setup, WatermarkRule, guest, operator_watermarks};
+use crate::task::{Setup, subtopology_watermarks};
 
+/// A table, an aggregate or a processor's store that users can query.
 #[derive(Clone, Debug)]
+#[deprecated(note = "rename: QueryableStore")]
 pub struct Queryable {
-    /// A table's or a step's, or `STEP.STORE` for a processor's store.
+    /// The name of the table or the step, or `STEP.STORE` for a processor's store.
     pub name: String,
-    /// None for a guest's bytes.
+    /// The format of the values. `None` for a guest's bytes.
     pub format: Option<Format>,
     pub is_windowed: bool,
     pub place: StorePlace,
-    /// Its number in the subtopology.
+    /// The index of the store's operator in its subtopology. A global table has no operator, and has 0.
     operator: usize,
     contents: Contents,
 }
 
+/// Where a store's rows are.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[deprecated(note = "rename: StoreLocation")]
 pub enum StorePlace {
+    /// Each task of the subtopology has one partition, in its shard of this changelog.
     Tasks { subtopology: usize, changelog: String },
+    /// Every node has all the rows, in the plan's global table with this index.
     Global(usize),
 }
 
+/// What is needed to turn a store's entries into rows.
 #[derive(Clone, Debug)]
 enum Contents {
     Table { ttl: Option<Millis> },
     Aggregate(Aggregate),
-    Store { name: String, ttl: Option<Duration> },
+    ProcessorStore { name: String, ttl: Option<Duration> },
 }
 
 impl Queryable {
@@ -49,14 +56,15 @@ impl Queryable {
             operator: 0,
             contents: Contents::Table { ttl: None },
         });
-        let of_tasks = plan.subtopologies.iter().enumerate().flat_map(|(subtopology, own)| {
-            let operators = own.operators.iter().enumerate();
-            operators.flat_map(move |(index, operator)| Self::of_node(subtopology, index, operator))
+        let of_tasks = plan.subtopologies.iter().enumerate().flat_map(|(subtopology, spec)| {
+            let operators = spec.operators.iter().enumerate();
+            operators
+                .flat_map(move |(index, operator)| Self::of_operator(subtopology, index, operator))
         });
         globals.chain(of_tasks).collect()
     }
 
-    fn of_node(subtopology: usize, index: usize, operator: &OperatorSpec) -> Vec<Self> {
+    fn of_operator(subtopology: usize, index: usize, operator: &OperatorSpec) -> Vec<Self> {
         let Some(changelog) = &operator.changelog else { return Vec::new() };
         let new = |name, format, is_windowed, contents| {
             let place = StorePlace::Tasks { subtopology, changelog: changelog.clone() };
@@ -68,13 +76,13 @@ impl Queryable {
                 vec![new(operator.name.clone(), Some(table.format), table.windowed, contents)]
             }
             (OperatorKind::Aggregate(aggregate), _) if operator.is_result => {
-                let (is_windowed, contents) =
-                    (aggregate.windows.is_some(), Contents::Aggregate(aggregate.clone()));
+                let is_windowed = aggregate.windows.is_some();
+                let contents = Contents::Aggregate(aggregate.clone());
                 vec![new(operator.name.clone(), Some(Format::Json), is_windowed, contents)]
             }
             (OperatorKind::Process(process), Some(guest)) => {
                 let stores = guest.config.stores.iter().zip(&process.ttls).map(|(name, &ttl)| {
-                    let contents = Contents::Store { name: name.clone(), ttl };
+                    let contents = Contents::ProcessorStore { name: name.clone(), ttl };
                     new(format!("{}.{name}", operator.name), None, false, contents)
                 });
                 stores.collect()
@@ -83,8 +91,9 @@ impl Queryable {
         }
     }
 
-    /// Gives at most `limit` rows, and fewer but at least one past a few megabytes. `clocks` are
-    /// those of the subtopology's inputs, as committed with what `shard` holds.
+    /// Reads one partition of the store. Returns at most the selection's limit of rows, and stops sooner, after
+    /// at least one row, at a few megabytes. `watermarks` has the watermark of each of the subtopology's
+    /// inputs, as committed with what `shard` holds.
     pub fn read(
         &self,
         setup: &Setup,
@@ -97,22 +106,21 @@ impl Queryable {
             return Query { shard, watermark: NOT_BEGUN, selection }.table(None, false);
         };
         let subtopology = &setup.plan.subtopologies[*subtopology];
-        ensure!(watermarks.len() == subtopology.inputs.len(), "a query needs each input's clock");
-        let rules = Vec::from_iter(
-            subtopology.operators.iter().map(|operator| WatermarkRule::new(subtopology, operator)),
+        ensure!(
+            watermarks.len() == subtopology.inputs.len(),
+            "a query needs each input's watermark"
         );
-        let query = Query {
-            shard,
-            watermark: operator_watermarks(rules.iter(), watermarks)[self.operator],
-            selection,
-        };
+        let watermark = subtopology_watermarks(subtopology, watermarks)[self.operator];
+        let query = Query { shard, watermark, selection };
         match &self.contents {
             Contents::Table { ttl } => query.table(*ttl, self.is_windowed),
-            Contents::Store { name, ttl } => query.store(name, *ttl),
+            Contents::ProcessorStore { name, ttl } => query.store(name, *ttl),
             Contents::Aggregate(aggregate) => {
                 let operator = &subtopology.operators[self.operator];
-                let launcher =
-                    Launcher::new(operator, guest(setup, operator, partition, &Arc::default()));
+                let launcher = Launcher::new(
+                    operator,
+                    setup.bind_guest_of(operator, partition, &Arc::default()),
+                );
                 let changelog = (changelog.clone(), setup.topics[changelog].clone());
                 let state = OperatorState::shared(Store::new(shard.clone(), 0), changelog);
                 query.aggregate(aggregate, &mut state.lock(), Functions::new(launcher))

@@ -1,106 +1,183 @@
-//! Keeps local copies of changelog partitions following the log, for restores and standbys alike.
+//! Reads changelog partitions into their local copies, for restores and standbys alike.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::ops::Range;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
-use weir_log::{Consumer, Event, Log, Signal, TopicInfo, TopicPartition};
+use weir_log::{Consumer, Event, Log, OutOfRange, Signal, TopicInfo, TopicPartition};
 use weir_model::record::time::{self, Millis};
 use weir_state::{Checkpoint, Shard, StateDb};
 
-/// After an error it has lost its place, and must be cleared.
-pub struct Replay {
+use crate::task::check_offsets_rise;
+
+/// Follows any number of changelog partitions with one consumer. After an error, the consumer's place is in
+/// doubt, and the reader must be cleared.
+pub struct ChangelogReader {
     log: Arc<dyn Log>,
     state: StateDb,
     /// Raised when there is something to poll.
     signal: Arc<Signal>,
-    /// None while no copy is being read into, since a client costs threads.
-    reader: Option<Box<dyn Consumer>>,
-    copies: BTreeMap<TopicPartition, Replica>,
+    /// `None` while no changelog is being read, since a client costs threads.
+    consumer: Option<Box<dyn Consumer>>,
+    copies: BTreeMap<TopicPartition, LocalCopy>,
 }
 
-pub struct Replica {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ReadUntil {
+    /// For a restore: a copy that has reached its changelog's end offset needs no consumer.
+    EndOffset,
+    /// For a standby: the changelog is read even if the copy lacks nothing at present.
+    Released,
+}
+
+/// A shard that follows its changelog.
+pub struct LocalCopy {
     pub shard: Shard,
     checkpoint: Checkpoint,
-    /// Where it stood when it began to follow, and the latest end that is known.
-    start: i64,
-    end: i64,
-    is_read: bool,
-    /// It has all that can be read for now.
+    /// The checkpoint's offset when the copy began to follow.
+    first_offset: i64,
+    /// The changelog's end offset when it was last asked for. A standby goes on past it.
+    end_offset: i64,
+    /// Whether the consumer reads the changelog.
+    is_assigned: bool,
+    /// Whether the copy has all that can be read for now.
     is_caught_up: bool,
-    /// Applied since its end was last asked for.
-    pub records: usize,
+    /// The records that have been applied since the end offset was last asked for.
+    pub replayed_records: usize,
 }
 
-impl Replica {
-    /// The offsets that it has passed since it began to follow, and those that it is known to lack.
-    pub fn spans(&self) -> [Range<i64>; 2] {
+impl LocalCopy {
+    /// Opens the node's shard of a changelog partition, whose offsets are `range`. A shard that a replay cannot
+    /// complete is emptied. That takes a whole changelog, so with any other the shard is left as it is, and
+    /// the restore fails.
+    fn open(
+        state: &StateDb,
+        at: &TopicPartition,
+        info: &TopicInfo,
+        range: &Range<i64>,
+    ) -> Result<Self> {
+        let now = time::now();
+        let mut unusable = Some("there is no local copy");
+        let (shard, checkpoint) = state.shard(&at.topic, at.partition, |checkpoint| {
+            unusable = why_unusable(checkpoint, info, range, now);
+            if let Some(reason) = unusable
+                && range.start == 0
+            {
+                tracing::warn!("rebuilding the local copy of {at}: {reason}");
+                return false;
+            }
+            true
+        })?;
+        if let Some(reason) = unusable
+            && range.start > 0
+        {
+            bail!(
+                "{at} has lost its records before offset {}, so its step's state cannot be restored whole \
+                 ({reason}). Run the task on a node that has the state, or give that state up with --reset STEP",
+                range.start
+            );
+        }
+        let fresh = Checkpoint { topic_id: info.id.clone(), offset: range.start, current_at: now };
+        let checkpoint = checkpoint.unwrap_or(fresh);
+        Ok(Self {
+            shard,
+            first_offset: checkpoint.offset,
+            end_offset: range.end,
+            checkpoint,
+            is_assigned: false,
+            is_caught_up: false,
+            replayed_records: 0,
+        })
+    }
+
+    /// The offsets that the copy has passed since it began to follow, and those that it is known to lack.
+    pub fn replayed_and_remaining(&self) -> [Range<i64>; 2] {
         let offset = self.checkpoint.offset;
-        [self.start..offset, offset..self.end.max(offset)]
+        [self.first_offset..offset, offset..self.end_offset.max(offset)]
     }
 
     /// Being caught up is not enough: committed records can lie behind an open transaction.
     pub fn is_complete(&self) -> bool {
-        self.checkpoint.offset >= self.end
+        self.checkpoint.offset >= self.end_offset
     }
 
+    /// Whether an open transaction keeps the copy from the end offset.
     pub fn is_blocked(&self) -> bool {
         self.is_caught_up && !self.is_complete()
     }
 }
 
-impl Replay {
+impl ChangelogReader {
     pub fn new(log: Arc<dyn Log>, state: StateDb, signal: Arc<Signal>) -> Self {
-        Self { log, state, signal, reader: None, copies: BTreeMap::new() }
+        Self { log, state, signal, consumer: None, copies: BTreeMap::new() }
     }
 
-    pub fn get(&self, at: &TopicPartition) -> Option<&Replica> {
+    pub fn get(&self, at: &TopicPartition) -> Option<&LocalCopy> {
         self.copies.get(at)
     }
 
-    /// Has a copy aim for its changelog's present end, and opens it if need be. A standby's copy is
-    /// read into even when it lacks nothing.
-    pub fn follow(&mut self, at: &TopicPartition, info: &TopicInfo, stays: bool) -> Result<()> {
+    /// Has a copy aim for its changelog's present end offset, and opens the copy if need be.
+    pub fn follow(
+        &mut self,
+        at: &TopicPartition,
+        info: &TopicInfo,
+        until: ReadUntil,
+    ) -> Result<()> {
         let range = self.log.offset_range(at)?;
-        if !self.copies.contains_key(at) {
-            self.copies.insert(at.clone(), open(&self.state, at, info, &range)?);
-        }
-        let Some(copy) = self.copies.get_mut(at) else { return Ok(()) };
-        (copy.end, copy.records) = (range.end, 0);
-        if !copy.is_read && (stays || !copy.is_complete()) {
-            let reader =
-                self.reader.take().map_or_else(|| self.log.reader(self.signal.clone()), Ok)?;
-            self.reader.insert(reader).assign(&[(at.clone(), copy.checkpoint.offset)])?;
-            copy.is_read = true;
+        let copy = match self.copies.entry(at.clone()) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => entry.insert(LocalCopy::open(&self.state, at, info, &range)?),
+        };
+        // A copy is ahead only if its changelog has lost records since the copy was opened. The error is the
+        // one that a consumer gives for that, so the restore is retried and the copy is judged again.
+        ensure!(copy.checkpoint.offset <= range.end, OutOfRange(at.clone()));
+        copy.end_offset = range.end;
+        copy.replayed_records = 0;
+        if !copy.is_assigned && (until == ReadUntil::Released || !copy.is_complete()) {
+            let consumer = match &mut self.consumer {
+                Some(consumer) => consumer,
+                None => self.consumer.insert(self.log.reader(self.signal.clone())?),
+            };
+            consumer.assign(&[(at.clone(), copy.checkpoint.offset)])?;
+            copy.is_assigned = true;
         }
         Ok(())
     }
 
-    /// Lets go of every other copy. What they hold stays on disk.
+    /// Releases the copies that are not wanted. What they hold stays on disk.
     pub fn retain(&mut self, is_wanted: impl Fn(&TopicPartition) -> bool) -> Result<()> {
         let unwanted = self.copies.extract_if(.., |at, _| !is_wanted(at));
         let unwanted = Vec::from_iter(unwanted.map(|(at, _)| at));
-        self.reader.iter_mut().try_for_each(|reader| reader.unassign(&unwanted))
+        if let Some(consumer) = &mut self.consumer {
+            consumer.unassign(&unwanted)?;
+        }
+        Ok(())
     }
 
-    pub fn close_idle_reader(&mut self) {
-        self.reader.take_if(|_| self.copies.is_empty());
+    /// Closes the consumer if no changelog is followed.
+    pub fn close_if_idle(&mut self) {
+        if self.copies.is_empty() {
+            self.consumer = None;
+        }
     }
 
+    /// Releases every copy, and closes the consumer.
     pub fn clear(&mut self) {
         self.copies.clear();
-        self.reader = None;
+        self.consumer = None;
     }
 
-    /// Applies what has come, and returns whether anything had.
+    /// Applies the records that have come. Returns whether the consumer had anything.
     pub fn poll(&mut self) -> Result<bool> {
-        let events = self.reader.as_mut().map_or(Ok(Vec::new()), |reader| reader.poll())?;
+        let Some(consumer) = &mut self.consumer else { return Ok(false) };
+        let events = consumer.poll()?;
         for event in &events {
             let Event::Fetched(at, fetched) = event else { continue };
             let Some(copy) = self.copies.get_mut(at) else { continue };
-            copy.checkpoint.offset = fetched.next_offset().unwrap_or(copy.checkpoint.offset);
+            copy.checkpoint.offset = check_offsets_rise(at, fetched, copy.checkpoint.offset)?;
             copy.is_caught_up = fetched.caught_up_at.is_some();
             if copy.is_caught_up && copy.is_complete() {
                 copy.checkpoint.current_at = time::now();
@@ -108,58 +185,21 @@ impl Replay {
             copy.shard
                 .apply(&fetched.records, copy.checkpoint.clone())
                 .with_context(|| format!("cannot restore {at}"))?;
-            copy.records += fetched.records.len();
+            copy.replayed_records += fetched.records.len();
         }
         Ok(!events.is_empty())
     }
 }
 
-fn open(
-    state: &StateDb,
-    at: &TopicPartition,
-    info: &TopicInfo,
-    range: &Range<i64>,
-) -> Result<Replica> {
-    let now = time::now();
-    // Only a whole changelog can replace a copy, so with any other the copy is left as it is.
-    let mut found = Some("there is no local copy");
-    let (shard, checkpoint) = state.shard(&at.topic, at.partition, |checkpoint| {
-        found = flaw(checkpoint, info, range, now);
-        if let Some(flaw) = found.filter(|_| range.start == 0) {
-            tracing::warn!("rebuilding the local copy of {at}: {flaw}");
-            return false;
-        }
-        true
-    })?;
-    if let Some(flaw) = found.filter(|_| range.start > 0) {
-        bail!(
-            "{at} has lost its records before offset {}, so its step's state cannot be restored whole \
-             ({flaw}). Run the task on a node that has the state, or give that state up with --reset STEP",
-            range.start
-        );
-    }
-    let fresh = Checkpoint { topic_id: info.id.clone(), offset: range.start, current_at: now };
-    let checkpoint = checkpoint.unwrap_or(fresh);
-    Ok(Replica {
-        shard,
-        start: checkpoint.offset,
-        end: range.end,
-        checkpoint,
-        is_read: false,
-        is_caught_up: false,
-        records: 0,
-    })
-}
-
 /// Why a local copy cannot be brought up to date by replaying what it lacks, if it cannot.
-pub(crate) fn flaw(
+fn why_unusable(
     checkpoint: &Checkpoint,
     topic: &TopicInfo,
     range: &Range<i64>,
     now: Millis,
 ) -> Option<&'static str> {
-    // The last offset of a transactional topic is a marker, which no checkpoint need cover.
-    let has_missed_records = checkpoint.offset + 1 < range.end;
+    // The last offset of a transactional topic is a transaction marker, which no checkpoint need cover.
+    let has_missed_records = checkpoint.offset.saturating_add(1) < range.end;
     if checkpoint.topic_id != topic.id {
         Some("it is of another topic with the same name")
     } else if !(range.start..=range.end).contains(&checkpoint.offset) {
@@ -170,5 +210,30 @@ pub(crate) fn flaw(
         Some("it is so old that deletions since may have left the changelog")
     } else {
         None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_local_copy_is_kept_only_if_replay_can_complete_it() {
+        let topic = TopicInfo { tombstone_retention: 1000, ..TopicInfo::unlimited("id".into(), 1) };
+        let is_kept = |id: &str, offset, range, now| {
+            why_unusable(
+                &Checkpoint { topic_id: id.into(), offset, current_at: 0 },
+                &topic,
+                &range,
+                now,
+            )
+            .is_none()
+        };
+        assert!(is_kept("id", 5, 0..9, 999));
+        assert!(is_kept("id", 8, 0..9, 5000), "only a commit marker follows");
+        assert!(!is_kept("id", 5, 0..9, 1000), "tombstones may be gone");
+        assert!(!is_kept("other", 5, 0..9, 0));
+        assert!(!is_kept("id", 5, 6..9, 0));
+        assert!(!is_kept("id", 10, 0..9, 0));
     }
 }

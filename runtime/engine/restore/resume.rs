@@ -1,7 +1,7 @@
 //! Builds a task on restored state, with each input where the log says that it stands.
 
-use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -13,92 +13,113 @@ use weir_state::Shard;
 
 use crate::operators::repartition::Senders;
 use crate::task::{
-    Decoder, Feed, FeedKind, Inbox, Inherited, Lineage, Pipeline, Place, Progress, SetBack, Setup,
-    Stamp, TableSync, Task, TaskId, show_time,
+    Decoder, Inbox, Inherited, InputStart, InputState, Lineage, Pipeline, Progress, Setup, Stamp,
+    TableSync, Task, TaskId, TaskInput, WatermarkCap, show_time,
 };
 
-pub struct Resumption<'a> {
-    pub setup: &'a Arc<Setup>,
-    pub log: &'a dyn Log,
-    /// Goes to the task's inboxes.
-    pub poller: &'a Arc<Signal>,
-    /// What has been found of partitions that feed repartitions.
-    pub backlogs: RefCell<HashMap<TopicPartition, bool>>,
+/// Builds the tasks whose restores are complete in one turn.
+pub struct TaskBuilder<'a> {
+    setup: &'a Arc<Setup>,
+    log: &'a dyn Log,
+    /// The driver's signal, for the tasks' inboxes.
+    driver: &'a Arc<Signal>,
+    /// Whether each partition that feeds a repartition has a backlog, as far as the log has been asked.
+    backlogs: HashMap<TopicPartition, bool>,
 }
 
-impl Resumption<'_> {
-    /// `committed` has an entry for each of [`Setup::inputs`], and `shards` one for each changelog.
-    pub fn task(
-        &self,
+impl<'a> TaskBuilder<'a> {
+    pub fn new(setup: &'a Arc<Setup>, log: &'a dyn Log, driver: &'a Arc<Signal>) -> Self {
+        Self { setup, log, driver, backlogs: HashMap::new() }
+    }
+
+    /// `committed` has an entry for each of [`Setup::inputs`]. `shards` has the shard of each changelog, by
+    /// its operator's index.
+    pub fn build(
+        &mut self,
         id: TaskId,
         committed: &[Option<Committed>],
         shards: HashMap<usize, Shard>,
     ) -> Result<Task> {
-        let pipeline = Pipeline::new(self.setup.clone(), id, shards)?;
-        let present = self.setup.inputs(id).zip(committed);
-        let mut present: HashMap<_, _> =
-            present.map(|((index, at), committed)| (index, (at, committed))).collect();
-        let mut feeds = Vec::new();
-        for (index, input) in self.setup.subtopology(id).inputs.iter().enumerate() {
-            let (partition, committed) = present.remove(&index).unzip();
-            let place = match partition.as_ref().zip(committed) {
-                Some((at, committed)) => self
-                    .place(input, at, committed.as_ref())
-                    .with_context(|| format!("cannot resume {at}"))?,
-                None => Place::default(),
-            };
-            let kind = self.kind(input, partition.as_ref(), &pipeline, place.set_back_to)?;
-            let table = TableSync::open((self.setup, self.log), (id, index), &pipeline, &place)?;
-            let inbox = Arc::new(Inbox::new(self.poller.clone()));
-            feeds.push(Feed::new(input.clone(), partition, place, table, inbox, kind));
+        let setup = self.setup;
+        let pipeline = Pipeline::new(setup.clone(), id, shards)?;
+        let mut partitions = HashMap::new();
+        for ((index, at), committed) in setup.inputs(id).zip(committed) {
+            partitions.insert(index, (at, committed));
         }
-        Ok(Task::new(self.setup.clone(), id, feeds, pipeline))
+        let mut inputs = Vec::new();
+        for (index, spec) in setup.subtopology(id).inputs.iter().enumerate() {
+            let (partition, start) = match partitions.remove(&index) {
+                Some((at, committed)) => {
+                    let start = self
+                        .input_start(spec, &at, committed.as_ref())
+                        .with_context(|| format!("cannot resume {at}"))?;
+                    (Some(at), start)
+                }
+                None => (None, InputStart::default()),
+            };
+            let state =
+                self.input_state(spec, partition.as_ref(), &pipeline, start.watermark_reset_to)?;
+            let table = TableSync::open(self.log, &pipeline, index, &start)?;
+            let inbox = Arc::new(Inbox::new(self.driver.clone()));
+            inputs.push(TaskInput::new(spec.clone(), partition, start, table, inbox, state));
+        }
+        Ok(Task::new(setup.clone(), id, inputs, pipeline))
     }
 
-    fn kind(
-        &self,
+    /// Makes a source's decoder, or loads what a repartition's receiver knows of its senders.
+    fn input_state(
+        &mut self,
         input: &Input,
         at: Option<&TopicPartition>,
         pipeline: &Pipeline,
-        set_back_to: Option<Millis>,
-    ) -> Result<FeedKind> {
-        Ok(match &input.kind {
+        watermark_reset_to: Option<Millis>,
+    ) -> Result<InputState> {
+        match &input.kind {
             InputKind::Source(source) => {
-                let end = self.setup.ending.as_ref().and_then(|ending| ending.offsets.get(at?));
+                let end = self.setup.ending.as_ref().and_then(|bounds| bounds.offsets.get(at?));
                 let decoder =
-                    Decoder::new(self.setup, (input, source), at.map_or(0, |at| at.partition));
-                FeedKind::Source { decoder: decoder.into(), end: end.copied() }
+                    Decoder::new(self.setup, input, source, at.map_or(0, |at| at.partition));
+                Ok(InputState::Source { decoder: decoder.into(), end: end.copied() })
             }
             InputKind::Repartition(Receiver { senders, reader, lane, fed_by, .. }) => {
                 let state =
                     pipeline.state(*reader).context("a repartition's reader has no changelog")?;
                 let mut stored = Senders::load(&mut state.lock().store, *senders, lane)?;
-                stored.doubt(|sender| self.has_backlog(fed_by, sender))?;
-                // After that, so that a backlog which is gone from the sources is before this end.
+                stored.doubt(|sender| self.sender_has_backlog(fed_by, sender))?;
+                // The end offset is read after the backlogs. So if a sender has worked off its backlog in
+                // between, what it sent lies before this end.
                 if let Some(at) = at {
                     stored.doubt_before(self.log.offset_range(at)?.end);
                 }
+                // `stored` keeps the old watermarks, so that the first commit writes those that are set back.
                 let mut finished = stored.clone();
-                set_back_to.into_iter().for_each(|time| finished.set_back(time));
-                let reset = self.setup.plan.app_version.watermark_reset.as_ref().zip(at);
-                let set_back = reset.and_then(|(reset, at)| {
-                    let before = *reset.sent_before.get(&*at.topic)?.get(at.partition as usize)?;
-                    Some(SetBack { time: reset.time, before })
-                });
-                FeedKind::Repartition { decoded: finished.clone(), finished, stored, set_back }
+                if let Some(time) = watermark_reset_to {
+                    finished.set_back(time);
+                }
+                let cap = at.and_then(|at| self.watermark_cap(at));
+                Ok(InputState::Repartition { decoded: finished.clone(), finished, stored, cap })
             }
-        })
+        }
     }
 
-    /// Whether any of the partitions that feed a repartition's sender has records that are not done.
-    fn has_backlog(&self, fed_by: &BTreeSet<(String, bool)>, sender: u32) -> Result<bool> {
+    /// What the application's last `--watermark` reset does to a partition of a repartition, if anything.
+    fn watermark_cap(&self, at: &TopicPartition) -> Option<WatermarkCap> {
+        let reset = self.setup.plan.app_version.watermark_reset.as_ref()?;
+        let end_offset = *reset.sent_before.get(&*at.topic)?.get(at.partition as usize)?;
+        Some(WatermarkCap { time: reset.time, end_offset })
+    }
+
+    /// Whether any of the partitions that feed a repartition's sender has records that are not committed as
+    /// done. `fed_by` has the topics, each with whether the sender reads only its own partition.
+    fn sender_has_backlog(
+        &mut self,
+        fed_by: &BTreeSet<(String, bool)>,
+        sender: u32,
+    ) -> Result<bool> {
+        let setup = self.setup;
         for (topic, is_direct) in fed_by {
-            for at in self.setup.partitions(topic).filter(|at| !is_direct || at.partition == sender)
-            {
-                let known = self.backlogs.borrow().get(&at).copied();
-                let has_backlog = known.map_or_else(|| self.is_behind(&at), Ok)?;
-                self.backlogs.borrow_mut().insert(at, has_backlog);
-                if has_backlog {
+            for at in setup.partitions(topic).filter(|at| !is_direct || at.partition == sender) {
+                if self.partition_has_backlog(at)? {
                     return Ok(true);
                 }
             }
@@ -106,32 +127,44 @@ impl Resumption<'_> {
         Ok(false)
     }
 
-    fn is_behind(&self, at: &TopicPartition) -> Result<bool> {
-        let (recorded, range) = (self.last_committed(at)?.recorded, self.log.offset_range(at)?);
-        Ok(recorded.map_or(range.start, |recorded| recorded.progress.position.offset) < range.end)
+    fn partition_has_backlog(&mut self, at: TopicPartition) -> Result<bool> {
+        if let Some(&known) = self.backlogs.get(&at) {
+            return Ok(known);
+        }
+        let committed = self.last_committed(&at)?.recorded;
+        let range = self.log.offset_range(&at)?;
+        let offset = committed.map_or(range.start, |committed| committed.progress.position.offset);
+        let has_backlog = offset < range.end;
+        self.backlogs.insert(at, has_backlog);
+        Ok(has_backlog)
     }
 
+    /// A partition's latest offset, whether or not an open transaction is about to change it.
     fn last_committed(&self, at: &TopicPartition) -> Result<Inherited> {
         let Plan { group, app_version, .. } = &self.setup.plan;
         let committed = self.log.last_committed(group, std::slice::from_ref(at))?.pop().flatten();
         Inherited::new(app_version, at, committed.as_ref())
     }
 
-    fn place(
+    /// Works out where an input begins, and fails if it cannot go on from there without losing something.
+    fn input_start(
         &self,
         input: &Input,
         at: &TopicPartition,
         committed: Option<&Committed>,
-    ) -> Result<Place> {
-        let (topic, range) = (&self.setup.topics[&*at.topic], self.log.offset_range(at)?);
+    ) -> Result<InputStart> {
+        let topic = &self.setup.topics[&*at.topic];
+        let range = self.log.offset_range(at)?;
         let app_version = &self.setup.plan.app_version;
-        let Inherited { recorded, stamp: found, is_rewound, set_back_to } =
-            Inherited::new(app_version, at, committed)?;
-        found.iter().try_for_each(|found| found.check_not_superseded(app_version))?;
+        let point = Inherited::new(app_version, at, committed)?;
+        let old_stamp = point.stamp.as_ref();
+        if let Some(old_stamp) = old_stamp {
+            old_stamp.check_not_superseded(app_version)?;
+        }
         let lineage = Lineage::of(&self.setup.topics);
         let stamp = Stamp {
             topic: topic.id.clone(),
-            partitions: found.as_ref().map_or(topic.partitions, |found| found.partitions),
+            partitions: old_stamp.map_or(topic.partitions, |old| old.partitions),
             lineage: lineage.text(),
             node: self.setup.address.clone(),
             node_id: self.setup.node_id.clone(),
@@ -139,32 +172,34 @@ impl Resumption<'_> {
             is_standalone: app_version.is_standalone && app_version.number > 0,
             drain: None,
         };
-        let mut progress = match recorded {
-            Some(recorded) => recorded.progress,
-            None => Progress::at(self.first_offset(input, at, range.end)?.unwrap_or(range.start)),
+        let mut progress = match point.recorded {
+            Some(committed) => committed.progress,
+            None => Progress::at(self.first_offset(input, at, &range)?),
         };
-        if is_rewound {
+        if point.is_rewound {
             progress.position.offset = progress.position.offset.clamp(range.start, range.end);
         }
-        let cure = match app_version.is_standalone {
-            true => format!(
+
+        let help = if app_version.is_standalone {
+            format!(
                 "To go on regardless, reset the offsets of group {}, or run under another --name",
                 self.setup.plan.group
-            ),
-            false => format!("To start afresh, use `weir reset {}`", self.setup.plan.name),
+            )
+        } else {
+            format!("To start afresh, use `weir reset {}`", self.setup.plan.name)
         };
         ensure!(
-            found.as_ref().is_none_or(|found| found.topic == topic.id),
-            "the topic was made anew, and its committed offset is of the old one. {cure}"
+            old_stamp.is_none_or(|old| old.topic == topic.id),
+            "the topic was made anew, and its committed offset is of the old one. {help}"
         );
-        if let Some(lost) = found.as_ref().and_then(|found| lineage.replaced_since(&found.lineage))
-        {
+        if let Some(lost) = old_stamp.and_then(|old| lineage.recreated_since(&old.lineage)) {
             bail!(
-                "topic `{lost}` has been deleted since the last commit, and what it held is gone. {cure}"
+                "topic `{lost}` has been deleted since the last commit, and what it held is gone. {help}"
             );
         }
         let offset = progress.position.offset;
-        // The task may have gone to another node meanwhile, which has read on and purged.
+        // The task may have gone to another node meanwhile, which has read on and purged. That is no loss, and
+        // the restore is retried.
         let is_outdated = offset < range.start
             && self
                 .last_committed(at)?
@@ -174,20 +209,25 @@ impl Resumption<'_> {
         ensure!(
             (range.start..=range.end).contains(&offset),
             "offset {offset} is next, but the log runs from {} to {}: records were deleted before \
-             they were read, or the topic was made anew. {cure}",
+             they were read, or the topic was made anew. {help}",
             range.start,
             range.end
         );
+        ensure!(
+            progress.settled <= progress.watermark,
+            "its offset's metadata is damaged: the settled watermark, {}, is ahead of the watermark, {}. {help}",
+            progress.settled,
+            progress.watermark
+        );
         self.check_watermark(input, progress.watermark)?;
-        let current_at = recorded.and_then(|recorded| recorded.current_at);
-        // A new stamp is committed at once, since it tells other nodes where the task is.
-        let recorded = recorded.filter(|_| found.as_ref() == Some(&stamp));
-        Ok(Place {
+
+        Ok(InputStart {
             progress,
-            recorded,
+            // A new stamp is committed at once, since it tells other nodes where the task is.
+            committed: point.recorded.filter(|_| old_stamp == Some(&stamp)),
             stamp,
-            set_back_to,
-            current_at,
+            watermark_reset_to: point.watermark_reset_to,
+            current_at: point.recorded.and_then(|committed| committed.current_at),
             has_unread: offset < range.end,
         })
     }
@@ -195,44 +235,48 @@ impl Resumption<'_> {
     /// Refuses a watermark that no record may reach, since every record would be late.
     fn check_watermark(&self, input: &Input, watermark: Millis) -> Result<()> {
         let Setup { plan, is_throwaway, .. } = &**self.setup;
-        let Some(source) = input.source().filter(|_| !is_throwaway && plan.uses_watermarks())
-        else {
+        let Some(source) = input.source() else { return Ok(()) };
+        if *is_throwaway || !plan.uses_watermarks() {
             return Ok(());
-        };
+        }
         let allowed = source.max_future.unwrap_or(0).max(DEFAULT_MAX_FUTURE);
-        let cure = match plan.app_version.is_standalone {
-            true => "run with --watermark TIME".to_owned(),
-            false => format!("use `weir reset {} --keep-state --watermark TIME`", plan.name),
+        let help = if plan.app_version.is_standalone {
+            "run with --watermark TIME".to_owned()
+        } else {
+            format!("use `weir reset {} --keep-state --watermark TIME`", plan.name)
         };
         ensure!(
             watermark <= time::now().saturating_add(allowed),
             "its watermark, {}, is further ahead than `max-future` allows, so every record would be late. \
-             To set it back and keep the state, {cure}",
+             To set it back and keep the state, {help}",
             show_time(watermark)
         );
         Ok(())
     }
 
-    /// For a partition with no offset. None is its start.
-    fn first_offset(&self, input: &Input, at: &TopicPartition, end: i64) -> Result<Option<i64>> {
+    /// Where to begin in a partition that has no committed offset, by the source's `start`. The partition's
+    /// offsets are `range`.
+    fn first_offset(&self, input: &Input, at: &TopicPartition, range: &Range<i64>) -> Result<i64> {
         let start = input.source().map(|source| &source.start).filter(|_| !self.setup.is_throwaway);
         Ok(match start {
-            None | Some(Start::Earliest) => None,
-            Some(Start::Latest) => (!self.is_newcomer(at)?).then_some(end),
-            Some(Start::Time(time)) => self.log.offset_at(at, time.0)?.or(Some(end)),
-            Some(Start::Group(group)) => self.taken_over(group, at)?,
+            None | Some(Start::Earliest) => range.start,
+            Some(Start::Latest) if self.is_new_partition(at)? => range.start,
+            Some(Start::Latest) => range.end,
+            Some(Start::Time(time)) => self.log.offset_at(at, time.0)?.unwrap_or(range.end),
+            Some(Start::Group(group)) => self.offset_of_group(group, at)?.unwrap_or(range.start),
         })
     }
 
-    /// Whether a partition came after the application began, so that all of it is news.
-    fn is_newcomer(&self, at: &TopicPartition) -> Result<bool> {
+    /// Whether a partition was created after the application began, so that all its records came later too.
+    fn is_new_partition(&self, at: &TopicPartition) -> Result<bool> {
         let stamp = self.last_committed(&TopicPartition::new(&at.topic, 0))?.stamp;
         Ok(self.setup.renewed.contains(&*at.topic)
             || stamp.is_some_and(|stamp| at.partition >= stamp.partitions))
     }
 
-    /// Another group's offset. A partition may lack one, but a whole topic points to a wrong name.
-    fn taken_over(&self, group: &str, at: &TopicPartition) -> Result<Option<i64>> {
+    /// Another group's offset in a partition. A partition may lack one, but if the whole topic does, the
+    /// group's name is taken to be wrong.
+    fn offset_of_group(&self, group: &str, at: &TopicPartition) -> Result<Option<i64>> {
         let all = Vec::from_iter(self.setup.partitions(&at.topic));
         let offsets = self.log.committed(group, &all)?.ok_or(Unavailable)?;
         ensure!(

@@ -13,11 +13,12 @@ use weir_log::TopicPartition;
 use crate::task::{Progress, Setup, TaskProgress};
 
 /// An offset, and how many entries of the repartition message at that offset are done.
-pub type Position = (i64, usize);
+pub type CoveragePosition = (i64, usize);
 
-/// The high watermark of each partition of each repartition, by the partition's name.
+/// The end offset of each partition of each repartition, by the partition's name.
 pub type EndOffsets = BTreeMap<String, i64>;
 
+/// What has been compared on one node, or on all nodes once merged.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Coverage {
     /// An id for each node that has contributed.
@@ -26,7 +27,7 @@ pub struct Coverage {
     pub(super) baseline: Option<Baseline>,
     /// The source records in the commits that live tasks have made since they forked.
     pub(super) records: u64,
-    /// By the partition's name.
+    /// The coverage of each input partition, by the partition's name.
     pub(super) partitions: BTreeMap<String, PartitionCoverage>,
     /// The operators that may hold results back from an edited step, by changelog.
     pub(super) delays: BTreeMap<String, Delay>,
@@ -44,34 +45,35 @@ pub struct Baseline {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct PartitionCoverage {
     /// What has been compared, in order of start. There is a range for each fork of the task.
-    pub compared: Vec<Range<Position>>,
+    pub compared: Vec<Range<CoveragePosition>>,
     /// For a source, the end of the records that [`Coverage::records`] counts.
-    pub counted: Option<Position>,
+    pub counted: Option<CoveragePosition>,
     /// The position at the last compared commit that left no timer due.
-    pub compared_with_timers: Option<Position>,
-    /// The position at the last such commit that the log is known to have.
-    pub committed_with_timers: Option<Position>,
+    pub compared_with_timers: Option<CoveragePosition>,
+    /// The position at the last commit that left no timer due, and that the log is known to have.
+    pub committed_with_timers: Option<CoveragePosition>,
 }
 
 /// An operator whose timers send results later than the records that cause them.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Delay {
     pub step: String,
-    /// The partitions on which it has been given records, and has timers set.
+    /// The partitions on which the operator has been given records, and has timers set.
     pub pending: BTreeSet<u32>,
+    /// Whether the operator has sent any result, on any partition.
     pub has_sent: bool,
 }
 
-pub fn position(progress: &Progress) -> Position {
+pub fn position_of(progress: &Progress) -> CoveragePosition {
     (progress.position.offset, progress.position.within)
 }
 
-/// Whether a task has fired every event-time timer that its clocks have made due.
-pub fn has_fired_timers(task_progress: &TaskProgress) -> bool {
+/// Whether a task has fired every event-time timer that its watermarks have made due.
+pub fn has_fired_due_timers(task_progress: &TaskProgress) -> bool {
     task_progress
         .waits
         .iter()
-        .all(|wait| wait.watermark.is_none_or(|watermark| watermark < wait.until))
+        .all(|timer| timer.watermark.is_none_or(|watermark| watermark < timer.until))
 }
 
 impl Coverage {
@@ -81,22 +83,25 @@ impl Coverage {
 
     /// Notes where a live task stood at its last commit.
     pub(super) fn note_committed(&mut self, setup: &Setup, task_progress: &TaskProgress) {
-        if !has_fired_timers(task_progress) {
+        if !has_fired_due_timers(task_progress) {
             return;
         }
         for (input, at) in setup.inputs(task_progress.task) {
             let known = &mut self.partition(&at).committed_with_timers;
-            *known = (*known).max(task_progress.inputs.get(input).map(position));
+            *known = (*known).max(task_progress.inputs.get(input).map(position_of));
         }
     }
 
+    /// Adds another node's coverage.
     pub(super) fn merge(&mut self, other: Self) {
         self.nodes.extend(other.nodes);
         self.baseline = self.baseline.take().or(other.baseline);
         self.records += other.records;
         for (name, other) in other.partitions {
             let own = self.partitions.entry(name).or_default();
-            other.compared.into_iter().for_each(|range| own.add_compared(range));
+            for range in other.compared {
+                own.add_compared(range);
+            }
             own.counted = own.counted.max(other.counted);
             own.compared_with_timers = own.compared_with_timers.max(other.compared_with_timers);
             own.committed_with_timers = own.committed_with_timers.max(other.committed_with_timers);
@@ -111,14 +116,16 @@ impl Coverage {
 
     /// The steps that hold results back, and have sent none that could be compared.
     pub(super) fn silent_steps(&self) -> Vec<String> {
-        let silent = self.delays.values().filter(|it| !it.has_sent && !it.pending.is_empty());
-        Vec::from_iter(BTreeSet::from_iter(silent.map(|it| it.step.clone())))
+        let silent =
+            self.delays.values().filter(|delay| !delay.has_sent && !delay.pending.is_empty());
+        Vec::from_iter(BTreeSet::from_iter(silent.map(|delay| delay.step.clone())))
     }
 }
 
 impl PartitionCoverage {
-    pub fn add_compared(&mut self, range: Range<Position>) {
-        match self.compared.binary_search_by_key(&range.start, |it| it.start) {
+    /// Extends the range that has the same start, or adds a new range.
+    pub fn add_compared(&mut self, range: Range<CoveragePosition>) {
+        match self.compared.binary_search_by_key(&range.start, |known| known.start) {
             Ok(index) => self.compared[index].end = self.compared[index].end.max(range.end),
             Err(index) => self.compared.insert(index, range),
         }
@@ -126,10 +133,14 @@ impl PartitionCoverage {
 
     /// Whether all of a range has been compared, with the timers that it made due, and whether the
     /// log has all that the live version sent for it.
-    pub fn has_finished(&self, range: &Range<Position>) -> bool {
-        let reached = self.compared.iter().fold(range.start, |reached, compared| {
-            if compared.start <= reached { reached.max(compared.end) } else { reached }
-        });
+    pub fn has_finished(&self, range: &Range<CoveragePosition>) -> bool {
+        // How far the compared ranges reach from the start without a gap.
+        let mut reached = range.start;
+        for compared in &self.compared {
+            if compared.start <= reached {
+                reached = reached.max(compared.end);
+            }
+        }
         let ends = [Some(reached), self.compared_with_timers, self.committed_with_timers];
         ends.iter().all(|&end| end >= Some(range.end))
     }

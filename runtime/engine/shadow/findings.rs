@@ -1,4 +1,6 @@
-//! Compares what the two versions have sent, stored and failed on. In each pair the live one is first.
+//! Compares what the two versions have sent, stored and failed on.
+//!
+//! In each array of two, the live version's entry is first and the candidate's second.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,113 +9,144 @@ use anyhow::{Result, ensure};
 use indexmap::IndexMap;
 use parking_lot::Mutex;
 
+use weir_model::record::time::Millis;
 use weir_model::record::{Batch, Record};
 use weir_plan::OnError;
 use weir_state::{Meaning, Shard, keys};
 
-use super::recorder::{Fault, Outcome, Sent};
+use super::event::{BatchResult, SentRecords, StepFailure};
 use super::report::{Example, ShadowReport, Subject, clip};
 
-/// Of the keys and values of the entries that differ.
+/// The index of each version in an array of two.
+pub const LIVE: usize = 0;
+pub const CANDIDATE: usize = 1;
+
+/// The most memory for the keys and values of the state entries that differ.
 const MAX_DIFFERING_BYTES: usize = 16 << 20;
 
-type Values = [Option<Vec<u8>>; 2];
-type Differing = BTreeMap<Vec<u8>, Values>;
+/// The memory that a differing entry is charged for, beyond its key and values.
+const ENTRY_OVERHEAD_BYTES: usize = 100;
 
+/// The most headers that an example shows of one record.
+const MAX_SHOWN_HEADERS: usize = 10;
+
+/// Each version's value of one state entry, or `None` where the version has no such entry.
+type EntryValues = [Option<Vec<u8>>; 2];
+
+/// What a shadow has found on one node.
 pub struct Findings {
-    /// But for state, in which a difference may yet be undone.
+    /// All findings but those about state, in which a difference may yet be undone.
     report: ShadowReport,
-    /// By fork and changelog: the step, and the entries that differ at present.
-    state: BTreeMap<(usize, String), (String, Differing)>,
-    state_bytes: usize,
+    /// The state that differs at present, by fork and changelog.
+    stores: BTreeMap<(usize, String), StoreDifferences>,
+    differing_bytes: usize,
 }
 
-/// What one task has done since its last commit.
+struct StoreDifferences {
+    step: String,
+    /// The entries that differ, by key.
+    entries: BTreeMap<Vec<u8>, EntryValues>,
+}
+
+/// What each version of one task has sent since the last commit, and the CPU time that it took.
 #[derive(Default)]
-pub struct Passage {
+pub struct CommitOutputs {
     pub bytes: usize,
-    sent: [Vec<Sent>; 2],
+    sent: [Vec<SentRecords>; 2],
     cpu: [Duration; 2],
 }
 
-impl Passage {
-    /// Takes what the outcome has sent.
-    pub fn add(&mut self, side: usize, outcome: &mut Outcome) {
-        self.bytes += outcome.sent.iter().map(|it| it.records.size()).sum::<usize>();
-        self.sent[side].append(&mut outcome.sent);
-        self.cpu[side] += outcome.cpu;
+impl CommitOutputs {
+    /// Takes the records out of a batch's result. `side` is [`LIVE`] or [`CANDIDATE`].
+    pub fn add(&mut self, side: usize, result: &mut BatchResult) {
+        self.bytes += result.sent.iter().map(|sent| sent.records.size()).sum::<usize>();
+        self.sent[side].append(&mut result.sent);
+        self.cpu[side] += result.cpu;
     }
 
+    /// Compares the records of each destination and key. The order among different keys does not count.
     pub fn compare(self, findings: &Mutex<Findings>) {
-        let mut keyed = IndexMap::<_, [Vec<Record>; 2], foldhash::fast::RandomState>::default();
+        let mut by_key = IndexMap::<_, [Vec<Record>; 2], foldhash::fast::RandomState>::default();
         for (side, sent) in self.sent.iter().enumerate() {
-            for Sent { to, records } in sent {
-                records.iter().for_each(|record| {
-                    keyed.entry((to, record.key)).or_default()[side].push(record)
-                });
+            for SentRecords { destination, records } in sent {
+                for record in records.iter() {
+                    by_key.entry((destination, record.key)).or_default()[side].push(record);
+                }
             }
         }
         let mut report = ShadowReport {
-            outputs: keyed.values().map(|[live, _]| live.len() as u64).sum(),
-            live_cpu_seconds: self.cpu[0].as_secs_f64(),
-            candidate_cpu_seconds: self.cpu[1].as_secs_f64(),
+            outputs: by_key.values().map(|[live, _]| live.len() as u64).sum(),
+            live_cpu_seconds: self.cpu[LIVE].as_secs_f64(),
+            candidate_cpu_seconds: self.cpu[CANDIDATE].as_secs_f64(),
             ..ShadowReport::default()
         };
-        for ((to, key), sides) in keyed {
+        for ((destination, key), sides) in by_key {
             for pair in mismatches(sides) {
-                report.note(Subject::Output, to, || Example::new(key, describe(pair)));
+                report.add_difference(Subject::Output, destination, || {
+                    Example::new(key, describe(pair))
+                });
             }
         }
         findings.lock().report.merge(report);
     }
 }
 
-fn contents<'a>(record: &Record<'a>) -> (Option<&'a [u8]>, i64, &'a [u8]) {
+/// What is compared of a record beside its key: its value, its timestamp and its headers.
+fn contents<'a>(record: &Record<'a>) -> (Option<&'a [u8]>, Millis, &'a [u8]) {
     (record.value, record.timestamp, record.headers.packed())
 }
 
-/// Pairs the records of one key that only one side has or, if there are none, those that are out of order.
+/// Pairs the records of one key that only one version has. If there are none, pairs the records that are out
+/// of order.
 fn mismatches<'a>(mut sides: [Vec<Record<'a>>; 2]) -> Vec<[Option<Record<'a>>; 2]> {
-    if sides[0].iter().map(contents).eq(sides[1].iter().map(contents)) {
+    if sides[LIVE].iter().map(contents).eq(sides[CANDIDATE].iter().map(contents)) {
         return Vec::new();
     }
+    // How many more of each record the live version has than the candidate.
+    const SIGNS: [i64; 2] = [1, -1];
     let mut surplus = BTreeMap::<_, i64>::new();
-    for (records, sign) in sides.iter().zip([1, -1]) {
-        records.iter().for_each(|record| *surplus.entry(contents(record)).or_default() += sign);
-    }
-    if surplus.values().any(|&count| count != 0) {
-        for (records, sign) in sides.iter_mut().zip([1, -1]) {
-            records.retain(|record| {
-                let left =
-                    surplus.get_mut(&contents(record)).filter(|count| count.signum() == sign);
-                left.map(|count| *count -= sign).is_some()
-            });
+    for (records, sign) in sides.iter().zip(SIGNS) {
+        for record in records {
+            *surplus.entry(contents(record)).or_default() += sign;
         }
     }
-    let pairs = (0..sides[0].len().max(sides[1].len()))
-        .map(|at| sides.each_ref().map(|it| it.get(at).copied()));
+    if surplus.values().any(|&count| count != 0) {
+        // Each version keeps only its surplus records.
+        for (records, sign) in sides.iter_mut().zip(SIGNS) {
+            for record in std::mem::take(records) {
+                if let Some(count) = surplus.get_mut(&contents(&record))
+                    && count.signum() == sign
+                {
+                    *count -= sign;
+                    records.push(record);
+                }
+            }
+        }
+    }
+    let [live, candidate] = sides;
+    let pairs = (0..live.len().max(candidate.len()))
+        .map(|index| [live.get(index).copied(), candidate.get(index).copied()]);
     pairs.filter(|[a, b]| a.as_ref().map(contents) != b.as_ref().map(contents)).collect()
 }
 
-/// By their values, unless the difference lies elsewhere.
+/// Shows two records by their values. If the values are equal, it adds their timestamps and headers.
 fn describe(pair: [Option<Record<'_>>; 2]) -> [Option<String>; 2] {
-    let are_alike = matches!(pair, [Some(a), Some(b)] if a.value == b.value);
+    let have_same_value = matches!(pair, [Some(a), Some(b)] if a.value == b.value);
     pair.map(|record| {
         let Record { value, timestamp, headers, .. } = record?;
         let mut text = value.map_or("null".into(), clip);
-        if are_alike {
+        if have_same_value {
             text += &format!(" at {timestamp}");
-            text.extend(
-                headers.iter().take(10).map(|(name, it)| {
-                    format!(", {}: {}", clip(name), clip(it.unwrap_or_default()))
-                }),
-            );
+            for (name, value) in headers.iter().take(MAX_SHOWN_HEADERS) {
+                text += &format!(", {}: {}", clip(name), clip(value.unwrap_or_default()));
+            }
         }
         Some(text)
     })
 }
 
-fn fate(Fault { error, policy, .. }: &Fault) -> String {
+/// Shows an error together with what its `on-error` policy does.
+fn describe_with_policy(StepFailure { error, policy, .. }: &StepFailure) -> String {
     let fate = match policy.topic() {
         Some(topic) => format!("sent to topic {topic}"),
         None if *policy == OnError::Skip => "skipped".into(),
@@ -122,33 +155,52 @@ fn fate(Fault { error, policy, .. }: &Fault) -> String {
     clip(format!("{fate}: {error}").as_bytes())
 }
 
+fn entry_size(key: &[u8], values: &EntryValues) -> usize {
+    ENTRY_OVERHEAD_BYTES + key.len() + values.iter().flatten().map(Vec::len).sum::<usize>()
+}
+
 impl Findings {
     /// `report` has the differences that are known before any record.
     pub fn new(report: ShadowReport) -> Self {
-        Self { report, state: BTreeMap::new(), state_bytes: 0 }
+        Self { report, stores: BTreeMap::new(), differing_bytes: 0 }
     }
 
-    /// On one record or timer. Two failures agree if the same becomes of it.
-    pub fn add_failures(&mut self, key: Option<&[u8]>, failures: [Option<Fault>; 2]) {
-        self.report.live_failures += u64::from(failures[0].is_some());
-        self.report.candidate_failures += u64::from(failures[1].is_some());
+    /// Compares each version's failure, if it had one, on one record or timer. Two failures agree if their
+    /// `on-error` policies do.
+    pub fn add_failures(&mut self, key: Option<&[u8]>, failures: [Option<StepFailure>; 2]) {
+        if failures[LIVE].is_some() {
+            self.report.live_failures += 1;
+        }
+        if failures[CANDIDATE].is_some() {
+            self.report.candidate_failures += 1;
+        }
         let (step, shown) = match &failures {
-            [Some(a), Some(b)] if a.policy != b.policy => (&a.step, [a, b].map(fate).map(Some)),
-            [Some(one), None] | [None, Some(one)] => {
-                (&one.step, failures.each_ref().map(|it| Some(clip(it.as_ref()?.error.as_bytes()))))
+            [Some(live), Some(candidate)] if live.policy != candidate.policy => (
+                &live.step,
+                [Some(describe_with_policy(live)), Some(describe_with_policy(candidate))],
+            ),
+            [Some(live), None] => (&live.step, [Some(clip(live.error.as_bytes())), None]),
+            [None, Some(candidate)] => {
+                (&candidate.step, [None, Some(clip(candidate.error.as_bytes()))])
             }
-            _ => return,
+            [Some(_), Some(_)] | [None, None] => return,
         };
-        self.report.note(Subject::Failure, &format!("step `{step}`"), || Example::new(key, shown));
+        self.report.add_difference(Subject::Failure, &format!("step `{step}`"), || {
+            Example::new(key, shown)
+        });
     }
 
-    /// `shard` is the candidate's, which has yet to get its changes.
+    /// Updates which of a store's entries differ, given each version's changes in one commit. `shard` is the
+    /// candidate's, and must not have been given the candidate's changes yet.
     pub fn add_changes(
         &mut self,
-        (fork, changelog, step): (usize, &str, &str),
+        fork: usize,
+        changelog: &str,
+        step: &str,
         changes: [&Batch; 2],
         shard: &Shard,
     ) -> Result<()> {
+        // What each version wrote to each key: `None` for nothing, and `Some(None)` for a deletion.
         let mut written = BTreeMap::<_, [Option<Option<&[u8]>>; 2]>::new();
         for (side, changes) in changes.into_iter().enumerate() {
             for change in changes.iter() {
@@ -156,52 +208,55 @@ impl Findings {
                     Some(change.value);
             }
         }
-        let size = |key: &[u8], values: &Values| {
-            100 + key.len() + values.iter().flatten().map(Vec::len).sum::<usize>()
-        };
-        let (_, differing) = self
-            .state
+        let store = self
+            .stores
             .entry((fork, changelog.into()))
-            .or_insert_with(|| (step.into(), BTreeMap::new()));
-        for (key, new) in written.into_iter().filter(|(key, _)| !keys::is_bookkeeping(key)) {
-            let mut values =
-                differing.remove(key).inspect(|old| self.state_bytes -= size(key, old));
-            if new[0] == new[1] {
-                continue;
-            } else if values.is_none() {
-                let agreed = shard.get(key, <[u8]>::to_vec)?;
-                values = Some([agreed.clone(), agreed]);
+            .or_insert_with(|| StoreDifferences { step: step.into(), entries: BTreeMap::new() });
+        for (key, writes) in written.into_iter().filter(|(key, _)| !keys::is_bookkeeping(key)) {
+            let differed = store.entries.remove(key);
+            if let Some(values) = &differed {
+                self.differing_bytes -= entry_size(key, values);
             }
-            let mut values = values.unwrap_or_default();
-            values
-                .iter_mut()
-                .zip(new)
-                .for_each(|(value, new)| _ = new.map(|new| *value = new.map(Vec::from)));
-            if values[0] != values[1] {
-                self.state_bytes += size(key, &values);
-                differing.insert(key.into(), values);
+            if writes[LIVE] == writes[CANDIDATE] {
+                continue;
+            }
+            let mut values = match differed {
+                Some(values) => values,
+                // The versions agreed until this commit, so the candidate's old value is the live one's too.
+                None => {
+                    let agreed = shard.get(key, <[u8]>::to_vec)?;
+                    [agreed.clone(), agreed]
+                }
+            };
+            for (value, write) in values.iter_mut().zip(writes) {
+                if let Some(new) = write {
+                    *value = new.map(Vec::from);
+                }
+            }
+            if values[LIVE] != values[CANDIDATE] {
+                self.differing_bytes += entry_size(key, &values);
+                store.entries.insert(key.into(), values);
             }
         }
         ensure!(
-            self.state_bytes <= MAX_DIFFERING_BYTES,
+            self.differing_bytes <= MAX_DIFFERING_BYTES,
             "over {} MiB of state differs",
             MAX_DIFFERING_BYTES >> 20
         );
         Ok(())
     }
 
+    /// All findings, including the state that differs at present.
     pub fn report(&self) -> ShadowReport {
         let mut report = self.report.clone();
-        for (step, differing) in self.state.values() {
-            for (key, values) in differing {
+        for StoreDifferences { step, entries } in self.stores.values() {
+            for (key, values) in entries {
                 let meaning = Meaning::of(key);
-                let shown = || {
-                    values.each_ref().map(|it| {
-                        it.as_ref().map(|it| meaning.value(it).map_or("some".into(), clip))
-                    })
+                let show = |value: &Option<Vec<u8>>| {
+                    value.as_ref().map(|value| meaning.value(value).map_or("some".into(), clip))
                 };
-                report.note(Subject::State, &meaning.place(step), || {
-                    Example::new(meaning.key.as_deref(), shown())
+                report.add_difference(Subject::State, &meaning.place(step), || {
+                    Example::new(meaning.key.as_deref(), values.each_ref().map(show))
                 });
             }
         }
@@ -216,11 +271,12 @@ mod tests {
     /// Each letter is a record. Gives the pairs that differ, with `-` for none.
     fn pairs(live: &str, candidate: &str) -> String {
         let record = |value| Record { value: Some(value), ..Record::default() };
-        let found =
-            mismatches([live, candidate].map(|it| it.as_bytes().chunks(1).map(record).collect()));
+        let found = mismatches(
+            [live, candidate].map(|text| text.as_bytes().chunks(1).map(record).collect()),
+        );
         let found = found
             .into_iter()
-            .map(|pair| describe(pair).map(|it| it.unwrap_or("-".into())).concat());
+            .map(|pair| describe(pair).map(|text| text.unwrap_or("-".into())).concat());
         Vec::from_iter(found).join(" ")
     }
 

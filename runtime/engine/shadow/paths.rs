@@ -8,62 +8,79 @@ use weir_plan::{Emit, JoinKind, OperatorKind, OperatorSpec, Plan, Subtopology};
 
 use crate::task::Setup;
 
+/// An operator, with the subtopology that it is in.
+type LocatedOperator<'a> = (&'a Subtopology, &'a OperatorSpec);
+
 /// The most repartitions that one record can pass.
 pub fn repartition_depth(plan: &Plan) -> usize {
     let mut known = HashMap::new();
     all_operators(plan).map(|operator| depth(plan, operator, &mut known)).max().unwrap_or(0)
 }
 
-/// The changelogs of the operators that can delay results on their way through a step or a sink in
-/// which two versions differ. Each version comes with the TOML of its manifest.
-pub fn delays_before_edits(versions: [(&Setup, &str); 2]) -> Result<BTreeSet<String>> {
-    let [(live, live_toml), (candidate, candidate_toml)] = versions;
-    let manifests: [toml::Table; 2] = [live_toml.parse()?, candidate_toml.parse()?];
+/// The changelogs of the operators that can delay results on their way through a step or a sink in which
+/// two versions differ. Each version comes with the TOML of its manifest.
+pub fn delaying_changelogs(
+    live: &Setup,
+    live_toml: &str,
+    candidate: &Setup,
+    candidate_toml: &str,
+) -> Result<BTreeSet<String>> {
+    let live_manifest: toml::Table = live_toml.parse()?;
+    let candidate_manifest: toml::Table = candidate_toml.parse()?;
     let is_edited = |name: &str| {
-        definition(live, &manifests[0], name) != definition(candidate, &manifests[1], name)
+        definition(live, &live_manifest, name) != definition(candidate, &candidate_manifest, name)
     };
     let mut changelogs = BTreeSet::new();
     for plan in [&live.plan, &candidate.plan] {
-        let mut queue =
+        let mut to_visit =
             Vec::from_iter(all_operators(plan).filter(|(_, operator)| is_edited(&operator.name)));
         let mut seen = HashSet::new();
-        while let Some((subtopology, operator)) = queue.pop() {
-            if seen.insert(std::ptr::from_ref(operator)) {
-                changelogs.extend(operator.changelog.clone().filter(|_| delays_results(operator)));
-                queue.extend(feeders(plan, (subtopology, operator)));
+        while let Some((subtopology, operator)) = to_visit.pop() {
+            if !seen.insert(std::ptr::from_ref(operator)) {
+                continue;
             }
+            if delays_results(operator)
+                && let Some(changelog) = &operator.changelog
+            {
+                changelogs.insert(changelog.clone());
+            }
+            to_visit.extend(predecessors(plan, (subtopology, operator)));
         }
     }
     Ok(changelogs)
 }
 
-type Located<'a> = (&'a Subtopology, &'a OperatorSpec);
-
-fn all_operators(plan: &Plan) -> impl Iterator<Item = Located<'_>> {
-    plan.subtopologies
-        .iter()
-        .flat_map(|own| own.operators.iter().map(move |operator| (own, operator)))
-}
-
-/// The nodes that write what a node reads, directly or through a repartition.
-fn feeders<'a>(plan: &'a Plan, (own, operator): Located<'a>) -> impl Iterator<Item = Located<'a>> {
-    operator.from.iter().filter_map(move |&stream| match own.writer(stream) {
-        Some(writer) => Some((own, &own.operators[writer])),
-        None => plan.sender(&own.inputs[stream].topic),
+fn all_operators(plan: &Plan) -> impl Iterator<Item = LocatedOperator<'_>> {
+    plan.subtopologies.iter().flat_map(|subtopology| {
+        subtopology.operators.iter().map(move |operator| (subtopology, operator))
     })
 }
 
+/// The operators that write what an operator reads, directly or through a repartition.
+fn predecessors<'a>(
+    plan: &'a Plan,
+    (subtopology, operator): LocatedOperator<'a>,
+) -> impl Iterator<Item = LocatedOperator<'a>> {
+    operator.from.iter().filter_map(move |&stream| match subtopology.writer(stream) {
+        Some(writer) => Some((subtopology, &subtopology.operators[writer])),
+        None => plan.sender(&subtopology.inputs[stream].topic),
+    })
+}
+
+/// The most repartitions on any path to an operator, including the operator itself. `known` caches answers.
 fn depth(
     plan: &Plan,
-    (own, operator): Located<'_>,
+    (subtopology, operator): LocatedOperator<'_>,
     known: &mut HashMap<*const OperatorSpec, usize>,
 ) -> usize {
     if let Some(&found) = known.get(&std::ptr::from_ref(operator)) {
         return found;
     }
-    let before = feeders(plan, (own, operator)).map(|feeder| depth(plan, feeder, known)).max();
-    let found = before.unwrap_or(0)
-        + usize::from(matches!(operator.kind, OperatorKind::Repartition { .. }));
+    let upstream = predecessors(plan, (subtopology, operator));
+    let mut found = upstream.map(|before| depth(plan, before, known)).max().unwrap_or(0);
+    if matches!(operator.kind, OperatorKind::Repartition { .. }) {
+        found += 1;
+    }
     known.insert(std::ptr::from_ref(operator), found);
     found
 }
@@ -76,6 +93,7 @@ fn definition(setup: &Setup, manifest: &toml::Table, name: &str) -> Vec<String> 
     settings.map(toml::Value::to_string).chain(digests).collect()
 }
 
+/// Whether an operator can emit a result later than the record that causes it, when a timer fires.
 fn delays_results(operator: &OperatorSpec) -> bool {
     match &operator.kind {
         OperatorKind::Aggregate(aggregate) => {

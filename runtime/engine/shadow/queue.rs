@@ -6,132 +6,166 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use parking_lot::Mutex;
 
 use weir_model::quota::Reservation;
 
-use super::recorder::Event;
+use super::Shadow;
+use super::event::TaskEvent;
 use super::replica::Replica;
-use super::{MAX_BACKLOG_BYTES, Shadow};
 use crate::task::TaskId;
 
+/// The most that may wait in all of a shadow's queues, of input and of the live version's results.
+const MAX_BACKLOG_BYTES: usize = 32 << 20;
+
+/// A turn ends with the first batch that takes it past this.
 const TURN: Duration = Duration::from_millis(2);
 
 pub struct ReplicaQueue {
-    /// A task that is idle may hold its tape for ever.
+    /// Weak, since an idle task may hold its recorder for ever, and must not keep the shadow alive.
     shadow: Weak<Shadow>,
+    /// The id of the live task.
     id: TaskId,
-    queue: Mutex<Queue>,
-    /// With what its present event is charged.
-    replica: Mutex<(Option<Replica>, Option<Charge>)>,
+    backlog: Mutex<EventBacklog>,
+    slot: Mutex<ReplicaSlot>,
 }
 
 #[derive(Default)]
-struct Queue {
-    events: VecDeque<(Event, Charge)>,
-    has_turn: bool,
+struct EventBacklog {
+    events: VecDeque<(TaskEvent, EventCharge)>,
+    /// Whether the replica is waiting for a turn, or is in one.
+    is_scheduled: bool,
 }
 
-/// An event's share of the backlog, and of its tenant's memory.
-struct Charge {
+#[derive(Default)]
+struct ReplicaSlot {
+    /// `None` until the first event, which is the fork.
+    replica: Option<Replica>,
+    /// The charge for the event that the replica is working on.
+    charge: Option<EventCharge>,
+}
+
+/// An event's share of the shadow's backlog and of the tenant's memory. Dropping it gives both back.
+struct EventCharge {
     shadow: Weak<Shadow>,
     bytes: usize,
     _memory: Reservation,
 }
 
 impl ReplicaQueue {
-    /// It takes the place of any that an earlier run of the task had.
+    /// Adds a queue to the shadow. It takes the place of any that an earlier run of the task had.
     pub(super) fn open(shadow: &Arc<Shadow>, id: TaskId) -> Arc<Self> {
-        let (queue, replica) = Default::default();
-        let lane = Arc::new(Self { shadow: Arc::downgrade(shadow), id, queue, replica });
-        shadow.lanes.lock().insert(id, lane.clone());
-        lane
+        let queue = Arc::new(Self {
+            shadow: Arc::downgrade(shadow),
+            id,
+            backlog: Mutex::default(),
+            slot: Mutex::default(),
+        });
+        shadow.queues.lock().insert(id, queue.clone());
+        queue
     }
 
-    /// Its shadow, for as long as that takes input.
-    pub(super) fn open_shadow(&self) -> Option<Arc<Shadow>> {
+    /// The queue's shadow, for as long as the shadow takes input.
+    pub(super) fn shadow_if_open(&self) -> Option<Arc<Shadow>> {
         self.shadow.upgrade().filter(|shadow| shadow.is_open())
     }
 
-    pub(super) fn push(self: &Arc<Self>, event: Event) {
-        let Some(shadow) = self.open_shadow() else { return };
-        let (bytes, mut memory) =
-            (event.size(), Reservation::new(shadow.candidate.app_context.account.clone()));
-        if let Err(over) = memory.add(bytes as u64) {
-            return shadow.stop(over);
+    /// Queues an event. If there is no room for the event, the shadow stops.
+    pub(super) fn push(self: &Arc<Self>, event: TaskEvent) {
+        let Some(shadow) = self.shadow_if_open() else { return };
+        let bytes = event.size();
+        let mut memory = Reservation::new(shadow.candidate.app_context.account.clone());
+        if let Err(over_quota) = memory.add(bytes as u64) {
+            shadow.stop(over_quota);
+            return;
         }
-        let charge = Charge { shadow: self.shadow.clone(), bytes, _memory: memory };
+        let charge = EventCharge { shadow: self.shadow.clone(), bytes, _memory: memory };
         if shadow.backlog_bytes.fetch_add(bytes, SeqCst) > MAX_BACKLOG_BYTES {
-            return shadow.stop(format_args!(
+            shadow.stop(format_args!(
                 "it fell behind the live version by over {} MiB",
                 MAX_BACKLOG_BYTES >> 20
             ));
+            return;
         }
-        self.queue.lock().events.push_back((event, charge));
+        self.backlog.lock().events.push_back((event, charge));
         self.wake();
     }
 
+    /// Asks for a turn, unless the replica has one coming.
     pub(super) fn wake(self: &Arc<Self>) {
-        if let Some(shadow) = self.shadow.upgrade()
-            && !std::mem::replace(&mut self.queue.lock().has_turn, true)
-        {
+        let Some(shadow) = self.shadow.upgrade() else { return };
+        let was_scheduled = std::mem::replace(&mut self.backlog.lock().is_scheduled, true);
+        if !was_scheduled {
             (shadow.schedule)(self.clone());
         }
     }
 
+    /// Lets the replica work for a short time, and asks for another turn if work is left.
     pub fn take_turn(self: Arc<Self>) {
-        let Some(shadow) = self.shadow.upgrade() else { return self.clear() };
+        let Some(shadow) = self.shadow.upgrade() else {
+            self.clear();
+            return;
+        };
         let has_more = match catch_unwind(AssertUnwindSafe(|| self.work(&shadow))) {
             Ok(Ok(has_more)) => has_more,
-            failed => {
-                let why = failed.ok().and_then(Result::err).map(|error| format!("{error:#}"));
-                shadow.stop(why.unwrap_or("it panicked, which is a bug in Weir".into()));
+            Ok(Err(error)) => {
+                shadow.stop(format!("{error:#}"));
+                true
+            }
+            Err(_) => {
+                shadow.stop("it panicked, which is a bug in Weir");
                 true
             }
         };
-        let mut queue = self.queue.lock();
-        if shadow.stopped.get().is_some() {
-            drop(queue);
+        let mut backlog = self.backlog.lock();
+        if shadow.stop_reason.get().is_some() {
+            drop(backlog);
             self.clear();
-        } else if has_more || !queue.events.is_empty() {
+        } else if has_more || !backlog.events.is_empty() {
             (shadow.schedule)(self.clone());
         } else {
-            queue.has_turn = false;
+            backlog.is_scheduled = false;
         }
     }
 
-    /// Returns false if it has run out of events.
+    /// Returns false if the replica has run out of events.
     fn work(&self, shadow: &Shadow) -> Result<bool> {
-        let (began, (replica, charge)) = (Instant::now(), &mut *self.replica.lock());
-        while began.elapsed() < TURN && shadow.stopped.get().is_none() {
-            if let Some(replica) = replica
+        let began = Instant::now();
+        let mut slot = self.slot.lock();
+        while began.elapsed() < TURN && shadow.stop_reason.get().is_none() {
+            if let Some(replica) = &mut slot.replica
                 && replica.advance(shadow)?
             {
                 continue;
             }
-            *charge = None;
-            let Some((event, own)) = self.queue.lock().events.pop_front() else { return Ok(false) };
-            *charge = Some(own);
-            match (event, &mut *replica) {
-                (Event::Fork { state, watermarks }, _) => {
-                    *replica = Some(Replica::new(shadow, self.id, state, watermarks)?)
+            slot.charge = None;
+            let Some((event, charge)) = self.backlog.lock().events.pop_front() else {
+                return Ok(false);
+            };
+            slot.charge = Some(charge);
+            match (event, &mut slot.replica) {
+                (TaskEvent::Fork { stores, watermarks }, replica) => {
+                    *replica = Some(Replica::new(shadow, self.id, stores, watermarks)?)
                 }
                 (event, Some(replica)) => replica.begin(event),
-                (_, None) => {}
+                (_, None) => bail!("the events of task {} do not begin with a fork", self.id),
             }
         }
         Ok(true)
     }
 
+    /// Drops the replica, with its state, and the events that wait for it.
     fn clear(&self) {
-        *self.replica.lock() = Default::default();
-        self.queue.lock().events.clear();
+        *self.slot.lock() = ReplicaSlot::default();
+        self.backlog.lock().events.clear();
     }
 }
 
-impl Drop for Charge {
+impl Drop for EventCharge {
     fn drop(&mut self) {
-        self.shadow.upgrade().map(|shadow| shadow.backlog_bytes.fetch_sub(self.bytes, SeqCst));
+        if let Some(shadow) = self.shadow.upgrade() {
+            shadow.backlog_bytes.fetch_sub(self.bytes, SeqCst);
+        }
     }
 }

@@ -1,292 +1,202 @@
-//! The live task's side of a shadow: notes what it does, and never waits.
+//! The live task's side of a shadow: records what the task does, and never waits.
 
-use std::cell::Cell;
-use std::fmt::Display;
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Error, Result};
 
 use weir_log::{Output, TopicPartition};
-use weir_model::record::Batch;
 use weir_model::record::time::Millis;
-use weir_plan::{OnError, OperatorKind, OperatorSpec, Plan};
-use weir_sandbox::Seed;
 use weir_state::Shard;
 
-use super::coverage::{Position, has_fired_timers, position};
-use super::{ReplicaQueue, Shadow};
-use crate::operators::{Flow, Tag, Wake, shape_for_sink};
-use crate::task::{Owner, Pipeline, Progress, TaskProgress, Ticks, input};
+use super::Shadow;
+use super::coverage::{CoveragePosition, has_fired_due_timers, position_of};
+use super::event::{
+    BatchContents, BatchResult, InputRecords, LiveCommit, RecordedBatch, StepFailure,
+    StoreSnapshot, TaskEvent,
+};
+use super::queue::ReplicaQueue;
+use crate::operators::Flow;
+use crate::task::{
+    BatchFailure, BatchKind, BatchOutcome, BatchSpec, FailureOwner, Pipeline, Progress,
+    TaskObserver, TaskProgress, TaskRecorder,
+};
 
-pub struct ShadowRecorder {
-    lane: Arc<ReplicaQueue>,
-    inputs: Vec<TapedInput>,
-    /// The source records since the last commit.
-    records: Cell<u64>,
+/// Turns what one live task does into events on its replica's queue.
+struct ShadowRecorder {
+    queue: Arc<ReplicaQueue>,
+    inputs: Vec<RecordedInput>,
+    /// The copy of the batch that has run, until it is known whether the batch counts.
+    unfinished_batch: Option<RecordedBatch>,
+    /// How many source records have been queued since the last commit.
+    source_records: u64,
 }
 
 /// A partition that the live task reads.
-struct TapedInput {
+struct RecordedInput {
+    /// The input's index in the subtopology.
     index: usize,
     at: TopicPartition,
     is_source: bool,
-    forked_at: Position,
+    forked_at: CoveragePosition,
 }
 
-pub enum Event {
-    /// For each changelog, a snapshot and the changes that it may lack.
-    Fork {
-        state: Vec<(String, Shard, Batch)>,
-        watermarks: Vec<Millis>,
-    },
-    /// All guests start again.
-    Restart(Seed),
-    /// No event-time timer is due, and expired state has been swept. If it `is_calm`, no other is due.
-    Rest {
-        watermarks: Vec<Millis>,
-        now: Millis,
-        is_calm: bool,
-    },
-    Batch(Box<Attempt>),
-    /// A record that an input could not decode.
-    Refusal {
-        input: usize,
-        key: Option<Vec<u8>>,
-        live: Fault,
-    },
-    Commit(Box<LiveCommit>),
-}
+impl TaskObserver for Shadow {
+    fn is_open(&self) -> bool {
+        Shadow::is_open(self)
+    }
 
-pub struct LiveCommit {
-    /// By changelog.
-    pub changes: Vec<(Arc<str>, Batch)>,
-    /// What the task has read since it forked.
-    pub read: Vec<(TopicPartition, Range<Position>)>,
-    /// The inputs' clocks, unless they have made an event-time timer due that has yet to fire.
-    pub settled_watermarks: Option<Vec<Millis>>,
-    pub now: Millis,
-}
+    fn observed_version(&self) -> u32 {
+        self.live_version
+    }
 
-/// A batch, and what the live version made of it.
-pub struct Attempt {
-    pub work: Work,
-    pub ticks: Ticks,
-    pub now: Millis,
-    pub live: Option<Outcome>,
-}
-
-pub enum Work {
-    /// For each input.
-    Records(Vec<(Batch, Vec<Tag>)>),
-    /// At most so many.
-    Timers(Wake, usize),
-}
-
-pub struct Outcome {
-    pub cpu: Duration,
-    pub sent: Vec<Sent>,
-    pub failure: Option<Fault>,
-}
-
-pub struct Fault {
-    pub step: String,
-    pub error: String,
-    pub policy: OnError,
-}
-
-/// What a batch has for a topic, before any encoding, or for the step behind a repartition.
-pub struct Sent {
-    pub to: String,
-    pub records: Batch,
+    fn start_recording(
+        self: Arc<Self>,
+        pipeline: &mut Pipeline,
+        progress: &[Progress],
+    ) -> Result<Box<dyn TaskRecorder>> {
+        Ok(Box::new(ShadowRecorder::fork(&self, pipeline, progress)?))
+    }
 }
 
 impl ShadowRecorder {
-    /// The pipeline must have nothing uncommitted.
-    pub fn fork(
-        shadow: &Arc<Shadow>,
-        pipeline: &mut Pipeline,
-        progress: &[Progress],
-    ) -> Result<Self> {
-        pipeline.renew()?;
-        let operators =
-            pipeline.setup.subtopology(pipeline.id).operators.iter().zip(&pipeline.stages);
-        let state = operators.filter_map(|(operator, stage)| {
-            let (state, shard) = stage.state.as_ref()?;
-            Some((operator.changelog.clone()?, shard.snapshot(), state.lock().store.unapplied()))
-        });
-        let (setup, id) = (&pipeline.setup, pipeline.id);
-        let inputs = Vec::from_iter(setup.inputs(id).map(|(index, at)| TapedInput {
-            index,
-            at,
-            is_source: setup.subtopology(id).inputs[index].source().is_some(),
-            forked_at: position(&progress[index]),
-        }));
+    /// Starts the live task's operators and guests afresh, so that they are as the replica's will be, and
+    /// queues a snapshot of its state. The pipeline's open commit must be empty.
+    fn fork(shadow: &Arc<Shadow>, pipeline: &mut Pipeline, progress: &[Progress]) -> Result<Self> {
+        pipeline.rebuild_operators()?;
+        let inputs =
+            Vec::from_iter(pipeline.setup.inputs(pipeline.id).map(|(index, at)| RecordedInput {
+                index,
+                at,
+                is_source: pipeline.subtopology().inputs[index].source().is_some(),
+                forked_at: position_of(&progress[index]),
+            }));
         for input in &inputs {
-            let nothing = input.forked_at..input.forked_at;
-            shadow.coverage.lock().partition(&input.at).add_compared(nothing);
+            // An empty range notes where the comparison begins.
+            shadow
+                .coverage
+                .lock()
+                .partition(&input.at)
+                .add_compared(input.forked_at..input.forked_at);
         }
-        let recorder = Self { lane: ReplicaQueue::open(shadow, id), inputs, records: Cell::new(0) };
-        let watermarks = progress.iter().map(|it| it.settled).collect();
-        recorder.lane.push(Event::Fork { state: state.collect(), watermarks });
-        recorder.restart(pipeline);
+        let queue = ReplicaQueue::open(shadow, pipeline.id);
+        let watermarks = progress.iter().map(|input| input.settled).collect();
+        let stores = pipeline.stores().map(|(changelog, state)| StoreSnapshot {
+            changelog: changelog.to_owned(),
+            shard: state.shard.snapshot(),
+            unapplied: state.shared.lock().store.unapplied(),
+        });
+        queue.push(TaskEvent::Fork { stores: stores.collect(), watermarks });
+        let recorder = Self { queue, inputs, unfinished_batch: None, source_records: 0 };
+        recorder.restart_guests(pipeline);
         Ok(recorder)
     }
 
-    pub fn is_wanted(&self) -> bool {
-        self.lane.open_shadow().is_some()
-    }
-
-    /// After a failure, so that the replica's guests have seen just what the live ones have.
-    pub fn restart(&self, pipeline: &Pipeline) {
+    /// Restarts the live guests, and has the replica restart its own with the same seeds.
+    fn restart_guests(&self, pipeline: &Pipeline) {
         let seed = rand::random();
         pipeline.restart_guests(seed);
-        self.lane.push(Event::Restart(seed));
+        self.queue.push(TaskEvent::RestartGuests(seed));
     }
 
-    pub fn rest(&self, watermarks: Vec<Millis>, now: Millis, is_calm: bool) {
-        self.lane.push(Event::Rest { watermarks, now, is_calm });
+    fn queue_batch(&mut self, batch: RecordedBatch) {
+        for source in self.inputs.iter().filter(|input| input.is_source) {
+            if let Some(input) = batch.contents.inputs().get(source.index) {
+                self.source_records += input.records.len() as u64;
+            }
+        }
+        self.queue.push(TaskEvent::Batch(batch.into()));
+    }
+}
+
+impl TaskRecorder for ShadowRecorder {
+    fn is_wanted(&self) -> bool {
+        self.queue.shadow_if_open().is_some()
     }
 
-    /// Copies a batch that has been run, and has been neither kept nor undone.
-    pub fn copy(
+    fn on_settled(&mut self, watermarks: Vec<Millis>, now: Millis, has_due_processing_timer: bool) {
+        let may_fire_processing_timers = !has_due_processing_timer;
+        self.queue.push(TaskEvent::Settled { watermarks, now, may_fire_processing_timers });
+    }
+
+    fn on_batch_run(
+        &mut self,
         pipeline: &Pipeline,
-        (timers, ticks, now): (Option<(Wake, usize)>, &Ticks, Millis),
-        ran: &Result<(), (Owner, Error)>,
+        batch: BatchSpec<'_>,
+        result: &Result<(), BatchFailure>,
         cpu: Duration,
-    ) -> Attempt {
-        let copy = |flow: &Flow| (flow.records.clone(), flow.tags.clone());
-        let work = match timers {
-            Some((wake, most)) => Work::Timers(wake, most),
-            None => Work::Records(pipeline.flows[..ticks.before.len()].iter().map(copy).collect()),
+    ) {
+        let contents = match batch.kind {
+            BatchKind::Timers { wake, at_most, .. } => BatchContents::Timers { wake, at_most },
+            BatchKind::Input { .. } => {
+                let copy = |flow: &Flow| InputRecords {
+                    records: flow.records.clone(),
+                    tags: flow.tags.clone(),
+                };
+                let input_flows = &pipeline.flows[..batch.watermarks.input_count()];
+                BatchContents::Records(input_flows.iter().map(copy).collect())
+            }
         };
-        Attempt { work, ticks: ticks.clone(), now, live: Some(Outcome::of(pipeline, ran, cpu)) }
+        self.unfinished_batch = Some(RecordedBatch {
+            contents,
+            watermarks: batch.watermarks.clone(),
+            now: batch.now,
+            live: Some(BatchResult::of(pipeline, result, cpu)),
+        });
     }
 
-    pub fn batch(&self, attempt: Attempt) {
-        let sources = self.inputs.iter().filter(|it| it.is_source);
-        let batches = sources.filter_map(|it| attempt.work.inputs().get(it.index));
-        let records = batches.map(|(records, _)| records.len() as u64).sum::<u64>();
-        self.records.set(self.records.get() + records);
-        self.lane.push(Event::Batch(attempt.into()));
+    fn on_batch_end(&mut self, pipeline: &Pipeline, outcome: &Result<BatchOutcome>) {
+        let batch = self.unfinished_batch.take();
+        debug_assert!(batch.is_some(), "a batch has ended that never ran");
+        // A batch that is to run again is left out, so that the replica gets each unit once.
+        if let Some(batch) = batch
+            && let Ok(BatchOutcome::Kept | BatchOutcome::UnitFailed(_)) = outcome
+        {
+            self.queue_batch(batch);
+        }
+        // After a failure, the live guests may have seen calls that the replica's have not.
+        if !matches!(outcome, Ok(BatchOutcome::Kept)) {
+            self.restart_guests(pipeline);
+        }
     }
 
-    pub fn refuse(&self, pipeline: &Pipeline, input: usize, key: Option<&[u8]>, cause: &Error) {
-        let live = Fault::new(pipeline, Owner::Input(input), cause);
-        self.lane.push(Event::Refusal { input, key: key.map(Vec::from), live });
+    fn on_undecodable(
+        &mut self,
+        pipeline: &Pipeline,
+        input: usize,
+        key: Option<&[u8]>,
+        cause: &Error,
+    ) {
+        let live = StepFailure::new(pipeline, FailureOwner::Input(input), cause);
+        self.queue.push(TaskEvent::Undecodable { input, key: key.map(Vec::from), live });
     }
 
-    /// The standing must have the task's present timers.
-    pub fn commit(&self, changes: &[(Output, Shard)], task_progress: &TaskProgress, now: Millis) {
-        let Some(shadow) = self.lane.open_shadow() else { return };
-        let reached = |input: &TapedInput| position(&task_progress.inputs[input.index]);
+    fn on_commit(
+        &mut self,
+        changes: &[(Output, Shard)],
+        task_progress: &TaskProgress,
+        now: Millis,
+    ) {
+        let Some(shadow) = self.queue.shadow_if_open() else { return };
+        let reached = |input: &RecordedInput| position_of(&task_progress.inputs[input.index]);
         let mut coverage = shadow.coverage.lock();
-        coverage.records += self.records.take();
-        for input in self.inputs.iter().filter(|it| it.is_source) {
-            let counted = &mut coverage.partition(&input.at).counted;
-            *counted = (*counted).max(Some(reached(input)));
+        coverage.records += std::mem::take(&mut self.source_records);
+        for source in self.inputs.iter().filter(|input| input.is_source) {
+            let counted = &mut coverage.partition(&source.at).counted;
+            *counted = (*counted).max(Some(reached(source)));
         }
         drop(coverage);
 
-        let changes = changes.iter().map(|(it, _)| (it.to.topic.clone(), it.records.clone()));
-        let read = self.inputs.iter().map(|it| (it.at.clone(), it.forked_at..reached(it)));
-        let watermarks = task_progress.inputs.iter().map(|it| it.watermark);
-        self.lane.push(Event::Commit(Box::new(LiveCommit {
+        let changes =
+            changes.iter().map(|(output, _)| (output.to.topic.clone(), output.records.clone()));
+        let read =
+            self.inputs.iter().map(|input| (input.at.clone(), input.forked_at..reached(input)));
+        let watermarks = task_progress.inputs.iter().map(|input| input.watermark);
+        self.queue.push(TaskEvent::Commit(Box::new(LiveCommit {
             changes: changes.collect(),
             read: read.collect(),
-            settled_watermarks: has_fired_timers(task_progress).then(|| watermarks.collect()),
+            settled_watermarks: has_fired_due_timers(task_progress).then(|| watermarks.collect()),
             now,
         })));
     }
-}
-
-impl Event {
-    pub fn size(&self) -> usize {
-        const OVERHEAD: usize = 256;
-        OVERHEAD
-            + match self {
-                Self::Fork { state, .. } => state.iter().map(|it| it.2.size()).sum(),
-                Self::Commit(commit) => commit.changes.iter().map(|it| it.1.size()).sum(),
-                Self::Batch(attempt) => attempt.size(),
-                Self::Refusal { key, live, .. } => {
-                    key.as_ref().map_or(0, Vec::len) + live.error.len()
-                }
-                Self::Restart(_) | Self::Rest { .. } => 0,
-            }
-    }
-}
-
-impl Work {
-    pub fn inputs(&self) -> &[(Batch, Vec<Tag>)] {
-        if let Self::Records(inputs) = self { inputs } else { &[] }
-    }
-}
-
-impl Attempt {
-    fn size(&self) -> usize {
-        let inputs = self
-            .work
-            .inputs()
-            .iter()
-            .map(|(records, tags)| records.size() + size_of_val(&tags[..]));
-        let sent = self.live.iter().flat_map(|it| &it.sent).map(|it| it.records.size());
-        inputs.chain(sent).sum::<usize>() + size_of_val(&self.ticks.rows[..])
-    }
-}
-
-impl Fault {
-    pub fn new(pipeline: &Pipeline, owner: Owner, error: impl Display) -> Self {
-        let own = pipeline.setup.subtopology(pipeline.id);
-        let (step, policy) = (owner.name(own).into(), owner.policy(own).clone());
-        Self { step, error: format!("{error:#}"), policy }
-    }
-}
-
-impl Outcome {
-    pub fn of(pipeline: &Pipeline, ran: &Result<(), (Owner, Error)>, cpu: Duration) -> Self {
-        let subtopology = pipeline.setup.subtopology(pipeline.id);
-        let failure = ran.as_ref().err().map(|(owner, error)| Fault::new(pipeline, *owner, error));
-        let operators = subtopology.operators.iter().zip(&pipeline.stages).filter(|_| ran.is_ok());
-        let sent = operators.filter_map(|(operator, stage)| {
-            sent(pipeline, operator, input(operator, &stage.merged, &pipeline.flows))
-        });
-        Self { cpu, sent: sent.collect(), failure }
-    }
-}
-
-fn sent(pipeline: &Pipeline, operator: &OperatorSpec, flow: &Flow) -> Option<Sent> {
-    let (plan, subtopology): (&Plan, _) =
-        (&pipeline.setup.plan, pipeline.setup.subtopology(pipeline.id));
-    let (to, records) = match &operator.kind {
-        _ if flow.records.is_empty() => return None,
-        // What it makes has the id of a schema, and the candidate registers none.
-        OperatorKind::Encode { coding, .. } => {
-            (format!("topic `{}`", coding.topic), flow.records.clone())
-        }
-        OperatorKind::Sink(sink) => {
-            let is_encoded = |&stream| {
-                subtopology
-                    .writer(stream)
-                    .is_some_and(|it| subtopology.operators[it].encodes().is_some())
-            };
-            let (is_encoded, mut records, mut key) = (
-                Vec::from_iter(operator.from.iter().map(is_encoded)),
-                Batch::default(),
-                Vec::new(),
-            );
-            for (record, tag) in
-                flow.iter().filter(|(_, tag)| is_encoded.get(tag.source as usize) != Some(&true))
-            {
-                shape_for_sink(&sink.feeds, record, tag, &mut key).inspect(|&it| records.push(it));
-            }
-            (format!("topic `{}`", sink.topic), records)
-        }
-        OperatorKind::Repartition { topic, .. } => {
-            let reader = plan.inputs().find(|input| input.topic == *topic)?;
-            (format!("the input of step `{}`", reader.name), flow.records.clone())
-        }
-        _ => return None,
-    };
-    Some(Sent { to, records })
 }

@@ -1,10 +1,13 @@
-//! The candidate's copy of one task. It does just as the live task did, for as long as that leaves it
-//! with no timer due and no failure; a version that is no different therefore never strays.
+//! The candidate's copy of one task.
+//!
+//! A replica repeats the live task's batches exactly. It adds batches of its own only where it is left with
+//! a timer due or a failure that the live task did not have. So a candidate that is no different from the
+//! live version does just the same work.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::Ordering::SeqCst;
 
-use anyhow::{Error, Result, ensure};
+use anyhow::{Result, bail, ensure};
 use parking_lot::Mutex;
 
 use weir_model::quota::Reservation;
@@ -15,377 +18,440 @@ use weir_sandbox::thread_cpu;
 use weir_state::{Checkpoint, Shard, StateDb};
 
 use super::Shadow;
-use super::findings::{Findings, Passage};
-use super::recorder::{Attempt, Event, Fault, LiveCommit, Outcome, Work};
+use super::event::{
+    BatchContents, BatchResult, InputRecords, LiveCommit, RecordedBatch, StepFailure,
+    StoreSnapshot, TaskEvent,
+};
+use super::findings::{CANDIDATE, CommitOutputs, Findings, LIVE};
 use crate::operators::{Firing, Tag, Wake, is_units_fault};
-use crate::task::{Counts, Owner, Pipeline, TaskId, Ticks, first_due, input};
+use crate::task::{BatchWatermarks, Counts, FailureOwner, Pipeline, TaskId, first_due, input_flow};
 
-/// How many of its own timers it fires in a batch.
-const TIMERS: usize = 64;
+/// The most timers in a batch that only the candidate runs.
+const TIMERS_PER_BATCH: usize = 64;
 
-/// The most that it may send and store between two commits.
-const MAX_PASSAGE_BYTES: usize = 64 << 20;
+/// The most that the two versions may send, and the candidate may store, between two commits.
+const MAX_COMMIT_BYTES: usize = 64 << 20;
 
 pub struct Replica {
     pipeline: Pipeline,
-    /// Tells its state from that of other forks.
+    /// The number of the fork, which tells this replica's state from that of the shadow's other replicas.
     fork: usize,
-    /// What is left to do of the present event, last first.
-    agenda: Vec<Event>,
+    /// What is left to do for the present event. The last entry is done first.
+    pending: Vec<TaskEvent>,
     /// The changelogs that both versions have, in the same state version.
-    compared: HashSet<String>,
-    /// The inputs' clocks at the last rest, and at the last event.
+    compared_changelogs: HashSet<String>,
+    /// The inputs' watermarks when the replica last had no event-time timer due.
     settled: Vec<Millis>,
+    /// The inputs' watermarks as of the last event.
     watermarks: Vec<Millis>,
-    /// No guest has been called since they all started again, or since a failure.
-    is_fresh: bool,
-    passage: Passage,
-    delayers: Vec<Delayer>,
+    /// Whether no batch has succeeded since the guests were restarted, or since a failure. Only a failure on
+    /// fresh guests is a unit's fault.
+    are_guests_fresh: bool,
+    outputs: CommitOutputs,
+    delaying_operators: Vec<DelayingOperator>,
     memory: Reservation,
-    /// Last, since its shards go with it.
-    _shards: Shards,
+    /// This field is last, so that the shards are deleted after the pipeline has been dropped.
+    _shards: ReplicaShards,
 }
 
-/// An operator that may hold results back from what the candidate changes.
-struct Delayer {
-    operator: usize,
+/// An operator that may hold results back from a step that the candidate changes.
+struct DelayingOperator {
+    index: usize,
+    changelog: String,
     has_read: bool,
     has_sent: bool,
 }
 
-/// Deletes those with a prefix when it is dropped.
-struct Shards(StateDb, String);
+/// Deletes the shards whose names have a prefix when it is dropped.
+struct ReplicaShards {
+    state: StateDb,
+    prefix: String,
+}
+
+/// One store's changes since the last commit.
+struct StoreChanges {
+    changelog: String,
+    shard: Shard,
+    changes: Batch,
+}
 
 impl Replica {
+    /// Builds the candidate's counterpart of the live task `live`. Each store is a new shard that lies over the
+    /// live store's snapshot, so no state is copied.
     pub fn new(
         shadow: &Shadow,
         live: TaskId,
-        mut state: Vec<(String, Shard, Batch)>,
+        mut snapshots: Vec<StoreSnapshot>,
         watermarks: Vec<Millis>,
     ) -> Result<Self> {
         let id = TaskId { subtopology: shadow.counterparts[live.subtopology], ..live };
-        let (setup, fork) = (&shadow.candidate, shadow.forks.fetch_add(1, SeqCst));
-        let owned = Shards(shadow.state.clone(), format!("{}{fork}.", shadow.prefix));
-        let (mut shards, mut compared) = (HashMap::new(), HashSet::new());
+        let setup = &shadow.candidate;
+        let fork = shadow.forks.fetch_add(1, SeqCst);
+        let own_shards = ReplicaShards {
+            state: shadow.state.clone(),
+            prefix: format!("{}{fork}.", shadow.shard_prefix),
+        };
+        let mut shards = HashMap::new();
+        let mut compared_changelogs = HashSet::new();
         for (operator, at) in setup.changelogs(id) {
-            let (mut shard, _) =
-                shadow.state.shard(&format!("{}{operator}", owned.1), 0, |_| false)?;
+            let name = format!("{}{operator}", own_shards.prefix);
+            let (mut shard, _) = shadow.state.shard(&name, 0, |_| false)?;
             let mut changes = Batch::default();
-            if let Some((topic, snapshot, unapplied)) =
-                state.extract_if(.., |it| it.0 == *at.topic).next()
+            if let Some(index) =
+                snapshots.iter().position(|snapshot| snapshot.changelog == *at.topic)
             {
-                (shard, changes) = (shard.over(snapshot), unapplied);
-                compared.insert(topic);
+                let snapshot = snapshots.remove(index);
+                shard = shard.over(snapshot.shard);
+                changes = snapshot.unapplied;
+                compared_changelogs.insert(snapshot.changelog);
             }
-            // Even if there are none, since that lists it among the shards to delete.
+            // Even no changes are applied, since that lists the shard among those to delete.
             shard.apply(&changes, Checkpoint::default())?;
             shards.insert(operator, shard);
         }
         let pipeline = Pipeline::new(setup.clone(), id, shards)?;
-        for (operator, _) in setup
-            .subtopology(id)
-            .operators
-            .iter()
-            .zip(&pipeline.stages)
-            .filter(|it| it.1.is_migrating())
-        {
-            compared.retain(|topic| Some(topic) != operator.changelog.as_ref());
+        for (spec, stage) in pipeline.subtopology().operators.iter().zip(&pipeline.stages) {
+            if stage.is_migrating()
+                && let Some(changelog) = &spec.changelog
+            {
+                compared_changelogs.remove(changelog);
+            }
         }
-        let delayers = setup.changelogs(id).filter(|(_, at)| shadow.delays.contains(&*at.topic));
-        let delayers =
-            delayers.map(|(operator, _)| Delayer { operator, has_read: false, has_sent: false });
+        let delaying_operators = setup
+            .changelogs(id)
+            .filter(|(_, at)| shadow.delaying_changelogs.contains(&*at.topic))
+            .map(|(index, at)| DelayingOperator {
+                index,
+                changelog: at.topic.to_string(),
+                has_read: false,
+                has_sent: false,
+            })
+            .collect();
         Ok(Self {
-            delayers: delayers.collect(),
             pipeline,
             fork,
-            agenda: Vec::new(),
-            compared,
+            pending: Vec::new(),
+            compared_changelogs,
             settled: watermarks.clone(),
             watermarks,
-            is_fresh: true,
-            passage: Passage::default(),
+            are_guests_fresh: true,
+            outputs: CommitOutputs::default(),
+            delaying_operators,
             memory: Reservation::new(setup.app_context.account.clone()),
-            _shards: owned,
+            _shards: own_shards,
         })
     }
 
-    pub fn begin(&mut self, mut event: Event) {
-        if let Event::Batch(attempt) = &mut event
-            && let Some(live) = &mut attempt.live
+    /// Takes the live task's next event. The replica must be done with the one before.
+    pub fn begin(&mut self, mut event: TaskEvent) {
+        if let TaskEvent::Batch(batch) = &mut event
+            && let Some(live) = &mut batch.live
         {
-            self.passage.add(0, live);
+            self.outputs.add(LIVE, live);
         }
-        self.agenda.push(event);
+        self.pending.push(event);
     }
 
-    /// Runs at most one batch. Returns false if it is done with its event.
+    /// Runs at most one batch. Returns false if the replica is done with its event.
     pub fn advance(&mut self, shadow: &Shadow) -> Result<bool> {
-        let findings = &shadow.findings;
         if self.pipeline.is_migrating() {
             self.pipeline.migrate(&mut Counts::default(), 0)?;
-            return self
-                .freeze()
-                .into_iter()
-                .try_for_each(|(_, shard, changes)| apply(&shard, &changes))
-                .map(|()| true);
+            for store in self.take_changes() {
+                store.apply()?;
+            }
+            return Ok(true);
         }
-        let Some(event) = self.agenda.pop() else { return Ok(false) };
-        match event {
-            Event::Fork { .. } => {}
-            Event::Restart(seed) => {
-                self.pipeline.restart_guests(seed);
-                self.is_fresh = true;
-            }
-            Event::Rest { ref watermarks, now, is_calm } => {
-                self.watermarks.clone_from(watermarks);
-                let wakes = [Wake::EventTime, Wake::ProcessingTime];
-                if self
-                    .unless_timers_come_first(&wakes[..=usize::from(is_calm)], event, now)?
-                    .is_some()
-                {
-                    self.settled.clone_from(&self.watermarks);
-                    self.pipeline.sweep(&self.pipeline.watermarks(&self.watermarks))?;
-                }
-            }
-            Event::Batch(attempt) => self.attempt(*attempt, findings)?,
-            Event::Refusal { input, key, live } => {
-                let own = Fault::new(&self.pipeline, Owner::Input(input), &live.error);
-                findings.lock().add_failures(key.as_deref(), [Some(live), Some(own)]);
-            }
-            Event::Commit(ref live) => {
-                // Where the live task has fired all its due timers, the candidate's own fire too.
-                let mut wakes = &[Wake::Commit][..];
-                if let Some(watermarks) = &live.settled_watermarks {
-                    self.watermarks.clone_from(watermarks);
-                    wakes = &[Wake::EventTime, Wake::Commit];
-                }
-                let now = live.now;
-                if let Some(Event::Commit(live)) =
-                    self.unless_timers_come_first(wakes, event, now)?
-                {
-                    self.commit(&live, findings)?;
-                    self.extend_coverage(*live, shadow)?;
-                }
-            }
+        let Some(event) = self.pending.pop() else { return Ok(false) };
+        match self.own_timers_before(&event)? {
+            Some(timers) => self.pending.extend([event, timers]),
+            None => self.repeat(event, shadow)?,
         }
-        let bytes = self.passage.bytes + self.pipeline.open_bytes();
+        let bytes = self.outputs.bytes + self.pipeline.open_bytes();
         ensure!(
-            bytes <= MAX_PASSAGE_BYTES,
+            bytes <= MAX_COMMIT_BYTES,
             "the candidate wrote over {} MiB in one commit",
-            MAX_PASSAGE_BYTES >> 20
+            MAX_COMMIT_BYTES >> 20
         );
         self.memory.cover(bytes)?;
         Ok(true)
     }
 
-    /// The node whose timers of a kind go next, if any is due.
-    fn due(&mut self, wake: Wake, now: Millis) -> Result<Option<usize>> {
-        let timers = self.pipeline.timers(wake)?;
+    /// Some events say that the live task had no timer of some kinds due. Takes such an event's watermarks,
+    /// and returns a batch of the candidate's own timers if any of those kinds is due. That batch goes first.
+    fn own_timers_before(&mut self, event: &TaskEvent) -> Result<Option<TaskEvent>> {
+        let (wakes, now): (&[Wake], Millis) = match event {
+            TaskEvent::Settled { watermarks, now, may_fire_processing_timers } => {
+                self.watermarks.clone_from(watermarks);
+                if *may_fire_processing_timers {
+                    (&[Wake::EventTime, Wake::ProcessingTime], *now)
+                } else {
+                    (&[Wake::EventTime], *now)
+                }
+            }
+            TaskEvent::Commit(live) => match &live.settled_watermarks {
+                Some(watermarks) => {
+                    self.watermarks.clone_from(watermarks);
+                    (&[Wake::EventTime, Wake::Commit], live.now)
+                }
+                None => (&[Wake::Commit], live.now),
+            },
+            _ => return Ok(None),
+        };
+        for &wake in wakes {
+            if self.next_due(wake, now)?.is_some() {
+                let watermarks = BatchWatermarks {
+                    before: self.settled.clone(),
+                    after_each: self.watermarks.clone(),
+                };
+                let contents = BatchContents::Timers { wake, at_most: TIMERS_PER_BATCH };
+                return Ok(Some(own_batch(contents, watermarks, now)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Does with the candidate what the live task did.
+    fn repeat(&mut self, event: TaskEvent, shadow: &Shadow) -> Result<()> {
+        match event {
+            TaskEvent::Fork { .. } => bail!("a replica was given a second fork"),
+            TaskEvent::RestartGuests(seed) => {
+                self.pipeline.restart_guests(seed);
+                self.are_guests_fresh = true;
+            }
+            TaskEvent::Settled { .. } => {
+                self.settled.clone_from(&self.watermarks);
+                self.pipeline.sweep(&self.pipeline.watermarks(&self.watermarks))?;
+            }
+            TaskEvent::Batch(batch) => self.run_batch(*batch, &shadow.findings)?,
+            TaskEvent::Undecodable { input, key, live } => {
+                // The candidate decodes as the live version does, but its `on-error` may differ.
+                let own = StepFailure::new(&self.pipeline, FailureOwner::Input(input), &live.error);
+                shadow.findings.lock().add_failures(key.as_deref(), [Some(live), Some(own)]);
+            }
+            TaskEvent::Commit(live) => {
+                self.compare_commit(&live, &shadow.findings)?;
+                self.extend_coverage(*live, shadow)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The index of the operator whose timers of a kind go next, if any is due.
+    fn next_due(&mut self, wake: Wake, now: Millis) -> Result<Option<usize>> {
+        let timers = self.pipeline.next_timers(wake)?;
         Ok(match wake {
             Wake::EventTime => first_due(&timers, &self.pipeline.watermarks(&self.watermarks)),
             Wake::ProcessingTime => {
-                timers.into_iter().filter(|it| it.1 <= now).min_by_key(|it| it.1).map(|it| it.0)
+                let due = timers.into_iter().filter(|&(_, time)| time <= now);
+                due.min_by_key(|&(_, time)| time).map(|(operator, _)| operator)
             }
-            Wake::Commit => timers.first().map(|it| it.0),
+            Wake::Commit => timers.first().map(|&(operator, _)| operator),
         })
     }
 
-    /// Gives an event back, unless timers of these kinds must fire before it.
-    fn unless_timers_come_first(
-        &mut self,
-        wakes: &[Wake],
-        event: Event,
-        now: Millis,
-    ) -> Result<Option<Event>> {
-        for &wake in wakes {
-            if self.due(wake, now)?.is_some() {
-                let ticks = Ticks { before: self.settled.clone(), rows: self.watermarks.clone() };
-                self.agenda.extend([event, own(Work::Timers(wake, TIMERS), ticks, now)]);
-                return Ok(None);
-            }
-        }
-        Ok(Some(event))
-    }
-
-    fn attempt(&mut self, attempt: Attempt, findings: &Mutex<Findings>) -> Result<()> {
-        let (inputs, now) = (attempt.ticks.before.len(), attempt.now);
-        self.watermarks = attempt.ticks.rows[attempt.ticks.rows.len() - inputs..].into();
-        let (units, timers) = match attempt.work {
-            Work::Records(ref all) => {
-                for (flow, (records, tags)) in self.pipeline.flows.iter_mut().zip(all) {
-                    records
-                        .iter()
-                        .zip(tags)
-                        .for_each(|(record, &tag)| flow.push_input(record, tag));
+    fn run_batch(&mut self, batch: RecordedBatch, findings: &Mutex<Findings>) -> Result<()> {
+        let now = batch.now;
+        self.watermarks = batch.watermarks.at_end().into();
+        // For a batch of timers: their kind, and the candidate's operator that has some due.
+        let mut timers = None;
+        let units = match &batch.contents {
+            BatchContents::Records(inputs) => {
+                for (flow, input) in self.pipeline.flows.iter_mut().zip(inputs) {
+                    for (record, &tag) in input.records.iter().zip(&input.tags) {
+                        flow.push_input(record, tag);
+                    }
                 }
-                (attempt.ticks.rows.len() / inputs, None)
+                batch.watermarks.rows().len()
             }
-            Work::Timers(wake, most) => (most, Some((wake, self.due(wake, now)?))),
+            &BatchContents::Timers { wake, at_most } => {
+                timers = Some((wake, self.next_due(wake, now)?));
+                at_most
+            }
         };
         let firing = |operator| match timers {
             None => Firing::of_records(units),
             Some((wake, due)) => Firing::of_timers(operator, due, wake, units),
         };
-        let began = thread_cpu();
-        let ran = self.pipeline.run(&attempt.ticks, firing, now, false);
-        let mut outcome = Outcome::of(&self.pipeline, &ran, thread_cpu().saturating_sub(began));
-        self.passage.add(1, &mut outcome);
-        if ran.is_ok() {
-            self.watch_delayers();
+        let cpu_before = thread_cpu();
+        let result = self.pipeline.run(&batch.watermarks, firing, now, false);
+        let mut own =
+            BatchResult::of(&self.pipeline, &result, thread_cpu().saturating_sub(cpu_before));
+        self.outputs.add(CANDIDATE, &mut own);
+        if result.is_ok() {
+            self.watch_delaying_operators();
         }
-        self.pipeline.discard(ran.is_ok());
-        let was_fresh = std::mem::replace(&mut self.is_fresh, ran.is_err());
-        let is_hindrance = |error: &Error| !is_units_fault(error, units);
-        let mut culprit = None;
-        match ran {
-            Err((_, error)) if is_hindrance(&error) => return Err(error),
-            Err(_) if units > 1 || !was_fresh => {
-                self.split(attempt, units);
+        self.pipeline.discard(result.is_ok());
+        let were_guests_fresh = std::mem::replace(&mut self.are_guests_fresh, result.is_err());
+
+        let mut failed_timer = None;
+        if let Err(failure) = result {
+            if !is_units_fault(&failure.cause, units) {
+                return Err(failure.cause);
+            }
+            // As in a live task, a unit is at fault only if it fails alone, on fresh guests.
+            if units > 1 || !were_guests_fresh {
+                self.retry_each_unit(batch, units);
                 return Ok(());
             }
-            Err(_) if let Some((wake, Some(operator))) = timers => {
-                culprit = Some(self.pipeline.abandon(operator, wake, now)?);
+            if let Some((wake, Some(operator))) = timers {
+                failed_timer = Some(self.pipeline.abandon_timer(operator, wake, now)?);
                 self.pipeline.discard(true);
             }
-            _ => {}
         }
-        let failures = [attempt.live.and_then(|it| it.failure), outcome.failure];
+        let failures = [batch.live.and_then(|live| live.failure), own.failure];
         if failures.iter().any(Option::is_some) {
-            let records = attempt
-                .work
-                .inputs()
-                .iter()
-                .map(|it| &it.0)
-                .find(|it| !it.is_empty())
-                .or(culprit.as_ref());
-            findings.lock().add_failures(records.and_then(|it| it.iter().next()?.key), failures);
+            let mut inputs = batch.contents.inputs().iter().map(|input| &input.records);
+            let records = inputs.find(|records| !records.is_empty()).or(failed_timer.as_ref());
+            let key = records.and_then(|records| records.iter().next()?.key);
+            findings.lock().add_failures(key, failures);
         }
         Ok(())
     }
 
-    /// Notes what the delayers read and sent in the batch that has just run.
-    fn watch_delayers(&mut self) {
-        let Pipeline { setup, id, stages, flows, .. } = &self.pipeline;
-        for delayer in &mut self.delayers {
-            let operator = &setup.subtopology(*id).operators[delayer.operator];
-            delayer.has_read |=
-                !input(operator, &stages[delayer.operator].merged, flows).records.is_empty();
+    /// Notes what the delaying operators read and sent in the batch that has just run.
+    fn watch_delaying_operators(&mut self) {
+        let flows = &self.pipeline.flows;
+        for operator in &mut self.delaying_operators {
+            let spec = &self.pipeline.subtopology().operators[operator.index];
+            let input = input_flow(spec, &self.pipeline.stages[operator.index].merged_input, flows);
+            operator.has_read |= !input.records.is_empty();
             // The second output of a built-in operator has late records, which are no results.
-            let results =
-                if matches!(operator.kind, OperatorKind::Process(_)) { usize::MAX } else { 1 };
-            delayer.has_sent |=
-                operator.outputs.clone().take(results).any(|it| !flows[it].records.is_empty());
+            let result_outputs =
+                if matches!(spec.kind, OperatorKind::Process(_)) { usize::MAX } else { 1 };
+            let mut results = spec.outputs.clone().take(result_outputs);
+            operator.has_sent |= results.any(|stream| !flows[stream].records.is_empty());
         }
     }
 
     /// Has each unit of a batch that failed run alone.
-    fn split(&mut self, attempt: Attempt, units: usize) {
-        let Attempt { work, ticks, now, .. } = &attempt;
-        let (inputs, mut before, mut events) =
-            (ticks.before.len(), ticks.before.clone(), Vec::new());
-        match work {
-            _ if units == 1 => events.push(Event::Batch(attempt.into())),
-            &Work::Timers(wake, _) => {
-                events.extend((0..units).map(|_| own(Work::Timers(wake, 1), ticks.clone(), *now)))
+    fn retry_each_unit(&mut self, batch: RecordedBatch, units: usize) {
+        if units == 1 {
+            self.pending.push(TaskEvent::Batch(batch.into()));
+            return;
+        }
+        let RecordedBatch { contents, watermarks, now, .. } = batch;
+        let mut events = Vec::new();
+        match contents {
+            BatchContents::Timers { wake, .. } => {
+                for _ in 0..units {
+                    let contents = BatchContents::Timers { wake, at_most: 1 };
+                    events.push(own_batch(contents, watermarks.clone(), now));
+                }
             }
-            Work::Records(all) => {
-                for (unit, row) in (0..).zip(ticks.rows.chunks_exact(inputs)) {
-                    let alone = all.iter().map(|(records, tags)| {
-                        let own = records.iter().zip(tags).filter(|(_, tag)| tag.unit == unit);
-                        let (records, tags): (Vec<_>, _) =
-                            own.map(|(record, &tag)| (record, Tag { unit: 0, ..tag })).unzip();
-                        (Batch::from_iter(records), tags)
+            BatchContents::Records(inputs) => {
+                let mut before = watermarks.before.clone();
+                for (unit, row) in (0..).zip(watermarks.rows()) {
+                    let alone = inputs.iter().map(|input| records_of_unit(input, unit)).collect();
+                    let watermarks = BatchWatermarks { before, after_each: row.into() };
+                    events.push(own_batch(BatchContents::Records(alone), watermarks, now));
+                    // A lone unit leaves its timers due, so they are fired before the next unit.
+                    events.push(TaskEvent::Settled {
+                        watermarks: row.into(),
+                        now,
+                        may_fire_processing_timers: false,
                     });
-                    let ticks = Ticks {
-                        before: std::mem::replace(&mut before, row.into()),
-                        rows: row.into(),
-                    };
-                    events.push(own(Work::Records(alone.collect()), ticks, *now));
-                    events.push(Event::Rest { watermarks: row.into(), now: *now, is_calm: false });
+                    before = row.into();
                 }
             }
         }
-        self.agenda.extend(events.into_iter().rev());
+        self.pending.extend(events.into_iter().rev());
     }
 
-    /// Each changelog's changes since the last time, which must then be applied.
-    fn freeze(&mut self) -> Vec<(String, Shard, Batch)> {
-        let operators = self
-            .pipeline
-            .setup
-            .subtopology(self.pipeline.id)
-            .operators
-            .iter()
-            .zip(&self.pipeline.stages);
-        let frozen = operators.filter_map(|(operator, stage)| {
-            let (state, shard) = stage.state.as_ref()?;
-            Some((operator.changelog.clone()?, shard.clone(), state.lock().store.freeze()))
+    /// Takes each store's changes since the last call. They must then be applied.
+    fn take_changes(&mut self) -> Vec<StoreChanges> {
+        let stores = self.pipeline.stores().map(|(changelog, state)| StoreChanges {
+            changelog: changelog.to_owned(),
+            shard: state.shard.clone(),
+            changes: state.shared.lock().store.freeze(),
         });
-        frozen.collect()
+        stores.collect()
     }
 
-    fn commit(&mut self, live: &LiveCommit, findings: &Mutex<Findings>) -> Result<()> {
-        let (setup, none) = (self.pipeline.setup.clone(), Batch::default());
-        for (changelog, shard, changes) in self.freeze() {
-            let operator = setup
-                .plan
-                .operators()
-                .find(|operator| operator.changelog.as_ref() == Some(&changelog));
-            if let Some(operator) = operator.filter(|_| self.compared.contains(&changelog)) {
-                let theirs =
-                    live.changes.iter().find(|it| *it.0 == changelog).map_or(&none, |it| &it.1);
+    /// Compares what the two versions have stored and sent since the last commit.
+    fn compare_commit(&mut self, live: &LiveCommit, findings: &Mutex<Findings>) -> Result<()> {
+        let no_changes = Batch::default();
+        for store in self.take_changes() {
+            let StoreChanges { changelog, shard, changes } = &store;
+            let mut operators = self.pipeline.setup.plan.operators();
+            if self.compared_changelogs.contains(changelog)
+                && let Some(spec) =
+                    operators.find(|spec| spec.changelog.as_ref() == Some(changelog))
+            {
+                let found = live.changes.iter().find(|(topic, _)| **topic == **changelog);
+                let live_changes = found.map_or(&no_changes, |(_, changes)| changes);
                 findings.lock().add_changes(
-                    (self.fork, &changelog, &operator.name),
-                    [theirs, &changes],
-                    &shard,
+                    self.fork,
+                    changelog,
+                    &spec.name,
+                    [live_changes, changes],
+                    shard,
                 )?;
             }
-            apply(&shard, &changes)?;
+            store.apply()?;
         }
         self.memory.clear();
-        std::mem::take(&mut self.passage).compare(findings);
+        std::mem::take(&mut self.outputs).compare(findings);
         Ok(())
     }
 
     /// Tells the shadow that a commit has been compared.
     fn extend_coverage(&mut self, live: LiveCommit, shadow: &Shadow) -> Result<()> {
-        let mut timers = self.pipeline.timers(Wake::EventTime)?;
-        timers.extend(self.pipeline.timers(Wake::ProcessingTime)?);
-        let (id, mut coverage) = (self.pipeline.id, shadow.coverage.lock());
+        let mut timers = self.pipeline.next_timers(Wake::EventTime)?;
+        timers.extend(self.pipeline.next_timers(Wake::ProcessingTime)?);
+        let mut coverage = shadow.coverage.lock();
         for (at, range) in live.read {
             let partition = coverage.partition(&at);
-            let settled = live.settled_watermarks.is_some().then_some(range.end);
-            partition.compared_with_timers = partition.compared_with_timers.max(settled);
+            if live.settled_watermarks.is_some() {
+                partition.compared_with_timers =
+                    partition.compared_with_timers.max(Some(range.end));
+            }
             partition.add_compared(range);
         }
-        for delayer in &self.delayers {
-            let operator = &self.pipeline.setup.subtopology(id).operators[delayer.operator];
-            let changelog = operator.changelog.clone().unwrap_or_default();
-            let delay = coverage.delays.entry(changelog).or_default();
-            delay.step.clone_from(&operator.name);
-            delay.has_sent |= delayer.has_sent;
-            if timers.iter().all(|&(operator, _)| operator != delayer.operator) {
-                delay.pending.remove(&id.partition);
-            } else if delayer.has_read {
-                delay.pending.insert(id.partition);
+        let partition = self.pipeline.id.partition;
+        for operator in &self.delaying_operators {
+            let delay = coverage.delays.entry(operator.changelog.clone()).or_default();
+            delay.step.clone_from(&self.pipeline.subtopology().operators[operator.index].name);
+            delay.has_sent |= operator.has_sent;
+            let has_timers = timers.iter().any(|&(index, _)| index == operator.index);
+            if !has_timers {
+                delay.pending.remove(&partition);
+            } else if operator.has_read {
+                delay.pending.insert(partition);
             }
         }
         Ok(())
     }
 }
 
-/// A batch that the live task did not run so.
-fn own(work: Work, ticks: Ticks, now: Millis) -> Event {
-    Event::Batch(Attempt { work, ticks, now, live: None }.into())
+/// A batch that only the candidate runs.
+fn own_batch(contents: BatchContents, watermarks: BatchWatermarks, now: Millis) -> TaskEvent {
+    TaskEvent::Batch(RecordedBatch { contents, watermarks, now, live: None }.into())
 }
 
-fn apply(shard: &Shard, changes: &Batch) -> Result<()> {
-    if changes.is_empty() { Ok(()) } else { shard.apply(changes, Checkpoint::default()) }
+/// An input's records that belong to one unit, tagged as the only unit of a batch.
+fn records_of_unit(input: &InputRecords, unit: u32) -> InputRecords {
+    let mut alone = InputRecords::default();
+    for (record, &tag) in input.records.iter().zip(&input.tags) {
+        if tag.unit == unit {
+            alone.records.push(record);
+            alone.tags.push(Tag { unit: 0, ..tag });
+        }
+    }
+    alone
 }
 
-impl Drop for Shards {
+impl StoreChanges {
+    fn apply(&self) -> Result<()> {
+        if self.changes.is_empty() {
+            return Ok(());
+        }
+        self.shard.apply(&self.changes, Checkpoint::default())
+    }
+}
+
+impl Drop for ReplicaShards {
     fn drop(&mut self) {
-        // What is left goes when the server next starts.
-        let _ = self.0.forget(&self.1, |_| true);
+        // Shards that cannot be deleted here are deleted when the server next starts.
+        let _ = self.state.forget(&self.prefix, |_| true);
     }
 }

@@ -5,13 +5,15 @@ use utoipa::ToSchema;
 
 use super::coverage::Coverage;
 
-/// For each place.
+/// The most examples for each place.
 const MAX_EXAMPLES: usize = 100;
+
+/// The most that is shown of a key, a value or an error.
 const MAX_EXAMPLE_BYTES: usize = 500;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct ShadowReport {
-    /// Those that have had work since it began.
+    /// How many tasks have had work since the shadow began.
     pub tasks: u64,
     /// The source records that have been compared, with all that they sent through repartitions.
     pub records: u64,
@@ -25,11 +27,12 @@ pub struct ShadowReport {
     pub outputs: u64,
     pub live_failures: u64,
     pub candidate_failures: u64,
-    /// In steps, on those records.
+    /// The CPU time that the live version's steps took on the batches that were compared.
     pub live_cpu_seconds: f64,
+    /// The CPU time that the candidate's steps took on the batches that were compared.
     pub candidate_cpu_seconds: f64,
     pub differences: Vec<Differences>,
-    /// Why it gave up, if it has.
+    /// Why the shadow gave up, if it has.
     pub stopped: Option<String>,
     /// The offsets that have been compared. Only nodes give this to each other.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -52,11 +55,11 @@ pub struct Differences {
     /// A topic, a store or a step, in words.
     pub place: String,
     pub count: u64,
-    /// The first of each key, for up to 100 keys.
+    /// The first difference of each key, for up to 100 keys.
     pub examples: Vec<Example>,
 }
 
-/// A value, or an error. It is null on the side that has none.
+/// Each version's value or error for one key. It is null for a version that has none.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Example {
     pub key: Option<String>,
@@ -66,10 +69,10 @@ pub struct Example {
 
 /// The start of some bytes: as text, or else with escapes.
 pub fn clip(bytes: &[u8]) -> String {
-    let text = str::from_utf8(bytes).map_or_else(
-        |_| bytes.escape_ascii().take(2 * MAX_EXAMPLE_BYTES).map(char::from).collect(),
-        String::from,
-    );
+    let text: String = match str::from_utf8(bytes) {
+        Ok(text) => text.into(),
+        Err(_) => bytes.escape_ascii().take(2 * MAX_EXAMPLE_BYTES).map(char::from).collect(),
+    };
     let kept = &text[..text.floor_char_boundary(MAX_EXAMPLE_BYTES)];
     if kept.len() < text.len() { format!("{kept}…") } else { text }
 }
@@ -81,39 +84,44 @@ impl Example {
 }
 
 impl Differences {
-    fn add(&mut self, example: impl FnOnce() -> Example) {
-        if self.examples.len() < MAX_EXAMPLES
-            && let example = example()
-            && self.examples.iter().all(|it| it.key != example.key)
-        {
+    /// Keeps an example if there is room for it, and its key has none yet.
+    fn add_example(&mut self, example: impl FnOnce() -> Example) {
+        if self.examples.len() >= MAX_EXAMPLES {
+            return;
+        }
+        let example = example();
+        if self.examples.iter().all(|known| known.key != example.key) {
             self.examples.push(example);
         }
     }
 }
 
 impl ShadowReport {
-    fn at(&mut self, subject: Subject, place: &str) -> &mut Differences {
-        let found =
-            self.differences.binary_search_by(|it| (it.subject, &*it.place).cmp(&(subject, place)));
-        let index = found.unwrap_or_else(|index| {
-            self.differences.insert(
-                index,
-                Differences { subject, place: place.into(), count: 0, examples: Vec::new() },
-            );
-            index
-        });
+    /// The entry for a subject and a place, which is added if need be. Entries are kept in that order.
+    fn differences_at(&mut self, subject: Subject, place: &str) -> &mut Differences {
+        let compare = |entry: &Differences| (entry.subject, &*entry.place).cmp(&(subject, place));
+        let index = match self.differences.binary_search_by(compare) {
+            Ok(index) => index,
+            Err(index) => {
+                let entry =
+                    Differences { subject, place: place.into(), count: 0, examples: Vec::new() };
+                self.differences.insert(index, entry);
+                index
+            }
+        };
         &mut self.differences[index]
     }
 
-    pub(super) fn note(
+    /// Counts one difference. `example` is called only if there is room for another example.
+    pub(super) fn add_difference(
         &mut self,
         subject: Subject,
         place: &str,
         example: impl FnOnce() -> Example,
     ) {
-        let differences = self.at(subject, place);
+        let differences = self.differences_at(subject, place);
         differences.count += 1;
-        differences.add(example);
+        differences.add_example(example);
     }
 
     /// Adds what another task or node has found. Records are counted later, from the coverage.
@@ -129,9 +137,11 @@ impl ShadowReport {
         self.candidate_cpu_seconds += other.candidate_cpu_seconds;
         self.stopped = self.stopped.take().or(other.stopped);
         for Differences { subject, place, count, examples } in other.differences {
-            let own = self.at(subject, &place);
+            let own = self.differences_at(subject, &place);
             own.count += count;
-            examples.into_iter().for_each(|example| own.add(|| example));
+            for example in examples {
+                own.add_example(|| example);
+            }
         }
     }
 }

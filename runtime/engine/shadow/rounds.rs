@@ -1,37 +1,39 @@
 //! Decides how many source records have been compared together with all that follows from them.
 //!
 //! A round takes the records that the live tasks have read so far, and waits until they are compared
-//! and committed. What they sent now lies before the high watermarks of the repartitions, so the round
-//! waits until those are compared and committed too, once for each repartition that a record can pass
-//! on its way. Each wait is for offsets that are fixed, so a round ends under steady input as well.
+//! and committed. What they sent then lies before the end offsets of the repartitions, so the round
+//! waits until all before those offsets is compared and committed too, once for each repartition that a
+//! record can pass on its way.
+//! Each wait is for offsets that are fixed, so a round ends under steady input as well.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::coverage::{Coverage, EndOffsets, Position};
+use super::coverage::{Coverage, CoveragePosition, EndOffsets};
 
 pub struct Rounds {
     /// The most repartitions that one record can pass.
     depth: usize,
-    /// The records of the last round that has ended.
+    /// The source records of the last round that has ended.
     records: u64,
-    present: Option<Round>,
+    current: Option<Round>,
 }
 
 struct Round {
+    /// The source records that the live tasks had read since the baseline when the round began.
     records: u64,
     repartitions_left: usize,
-    /// By the partition's name.
-    awaited: BTreeMap<String, Range<Position>>,
+    /// What the round is waiting to have compared, by the partition's name.
+    awaited: BTreeMap<String, Range<CoveragePosition>>,
 }
 
 impl Rounds {
     pub fn new(depth: usize) -> Self {
-        Self { depth, records: 0, present: None }
+        Self { depth, records: 0, current: None }
     }
 
     /// Goes as far as the coverage of all nodes allows, and returns the records that are wholly
-    /// compared. `end_offsets` asks the log, and gives none if that does not answer.
+    /// compared. `end_offsets` asks the log, and gives `None` if the log does not answer.
     pub fn advance(
         &mut self,
         coverage: &Coverage,
@@ -40,19 +42,23 @@ impl Rounds {
         let Some(baseline) = &coverage.baseline else { return self.records };
         let records = coverage.records.saturating_sub(baseline.records);
         loop {
-            if self.present.is_none() && records > self.records {
-                let counted = coverage.partitions.iter().filter_map(|(name, it)| {
-                    Some((name.clone(), it.compared.first()?.start..it.counted?))
+            if self.current.is_none() && records > self.records {
+                let counted = coverage.partitions.iter().filter_map(|(name, partition)| {
+                    Some((name.clone(), partition.compared.first()?.start..partition.counted?))
                 });
-                let (repartitions_left, awaited) = (self.depth, counted.collect());
-                self.present = Some(Round { records, repartitions_left, awaited });
+                self.current = Some(Round {
+                    records,
+                    repartitions_left: self.depth,
+                    awaited: counted.collect(),
+                });
             }
-            let Some(round) = self.present.as_mut().filter(|it| it.has_finished(coverage)) else {
+            let Some(round) = self.current.as_mut().filter(|round| round.has_finished(coverage))
+            else {
                 return self.records;
             };
             if round.repartitions_left == 0 {
                 self.records = round.records;
-                self.present = None;
+                self.current = None;
                 continue;
             }
             let Some(ends) = end_offsets() else { return self.records };
@@ -69,7 +75,7 @@ impl Rounds {
 impl Round {
     fn has_finished(&self, coverage: &Coverage) -> bool {
         self.awaited.iter().all(|(name, range)| {
-            coverage.partitions.get(name).is_some_and(|it| it.has_finished(range))
+            coverage.partitions.get(name).is_some_and(|partition| partition.has_finished(range))
         })
     }
 }

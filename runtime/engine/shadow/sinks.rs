@@ -1,5 +1,5 @@
 //! Compares how two versions' sinks encode. Records are compared before they are encoded, since a
-//! candidate registers no schema, so they cannot show such a difference.
+//! candidate registers no schema, so the records cannot show such a difference.
 
 use std::collections::BTreeMap;
 
@@ -10,32 +10,37 @@ use super::report::{Example, ShadowReport, Subject, clip};
 
 /// One difference for each topic that both versions write, and would write other bytes to.
 pub fn differences(live: &Plan, candidate: &Plan) -> ShadowReport {
-    let (mut report, theirs) = (ShadowReport::default(), sinks(candidate));
+    let mut report = ShadowReport::default();
+    let candidate_sinks = sinks(candidate);
     for (topic, live) in sinks(live) {
-        let Some(&candidate) = theirs.get(topic) else { continue };
+        let Some(&candidate) = candidate_sinks.get(topic) else { continue };
         if live.coding.is_plain() && candidate.coding.is_plain() {
             continue;
         }
         let pairs = settings(live).into_iter().zip(settings(candidate));
         for ((name, live), (_, candidate)) in pairs.filter(|(one, other)| one != other) {
-            let values = [live, candidate].map(|it| Some(clip(it.as_bytes())));
-            report.note(Subject::Output, &format!("the encoding of topic `{topic}`"), || {
-                Example::new(Some(name.as_bytes()), values)
-            });
+            let values = [live, candidate].map(|value| Some(clip(value.as_bytes())));
+            report.add_difference(
+                Subject::Output,
+                &format!("the encoding of topic `{topic}`"),
+                || Example::new(Some(name.as_bytes()), values),
+            );
         }
     }
     report
 }
 
+/// A plan's sinks, by topic.
 fn sinks(plan: &Plan) -> BTreeMap<&str, &Sink> {
     plan.operators().filter_map(OperatorSpec::sink).map(|sink| (&*sink.topic, sink)).collect()
 }
 
-/// All that decides the bytes of a record, by the manifest's names for it.
+/// All that decides the bytes of a record, with the manifest's name for each setting.
 fn settings(sink: &Sink) -> [(&'static str, String); 10] {
     let TopicCoding { topic: _, key, value, is_framed, naming, delimiter, windows, is_custom } =
         &*sink.coding;
-    let windowed = sink.feeds.iter().map(|feed| feed.key_format).find(|&it| it != KeyFormat::Text);
+    let windowed =
+        sink.feeds.iter().map(|feed| feed.key_format).find(|&format| format != KeyFormat::Text);
     [
         ("format", value.encoding.to_string()),
         ("key-format", key.encoding.to_string()),

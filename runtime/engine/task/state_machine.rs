@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use anyhow::{Error, Result, anyhow};
+use anyhow::{Result, anyhow};
 
 use weir_log::TopicPartition;
 use weir_model::quota::Drain;
@@ -11,449 +11,505 @@ use weir_model::record::time::{INFINITY, Millis};
 use weir_plan::{OperatorKind, OperatorSpec, Subtopology};
 use weir_state::Shard;
 
-use super::batch::attempts::{Attempts, Outcome};
-use super::batch::failure::{Culprit, Owner, Stuck};
-use super::frozen::{Frozen, TaskProgress, Wait};
+use super::batch::failure::{FailedUnit, Stuck};
+use super::batch::outcome::{BatchFailure, BatchOutcome, FailureOwner};
+use super::batch::runner::BatchRunner;
+use super::batch::spec::BatchWatermarks;
+use super::id::TaskId;
 use super::input::chunk::UnitKind;
-use super::input::feed::Feed;
 use super::input::idleness;
 use super::input::inbox::Inbox;
 use super::input::select::select;
-use super::offsets::progress::{Position, Progress};
-use super::pipeline::{Pipeline, Ticks};
-use super::setup::{Setup, TaskId};
+use super::input::task_input::TaskInput;
+use super::offsets::progress::Position;
+use super::pipeline::Pipeline;
+use super::pipeline::watermarks::first_due;
+use super::prepared_commit::{Frozen, TaskProgress, Wait};
+use super::setup::Setup;
 use crate::operators::repartition::{SenderWatermark, Status};
 use crate::operators::{Tag, Wake};
-use crate::shadow::ShadowRecorder;
 
+/// One partition of one subtopology, open and ready to run.
 pub struct Task {
     pub id: TaskId,
     setup: Arc<Setup>,
-    feeds: Vec<Feed>,
+    /// One for each input of the subtopology.
+    inputs: Vec<TaskInput>,
     pipeline: Pipeline,
-    attempts: Attempts,
-    open_limit: usize,
-    /// As [`idleness::stirring`].
-    stirring: Millis,
-    /// When a bounded run's input ended. Processing-time timers after that are left to the next run,
-    /// or one that keeps setting itself again would never let this one finish.
-    ended_at: Option<Millis>,
+    batches: BatchRunner,
+    /// The size at which the open commit is full, by the memory budget.
+    max_open_bytes: usize,
+    /// The plan's [`idleness::wake_grace`].
+    wake_grace: Millis,
+    /// When a bounded run's input ended. Processing-time timers after that are left to the next run, or a
+    /// timer that keeps setting itself again would never let this run finish.
+    input_ended_at: Option<Millis>,
     /// Processing-time timers and records take turns, so that neither can starve the other.
     timers_went_last: bool,
-    /// Until when its tenant's quotas have it wait.
-    rests_until: Option<Millis>,
-    /// While this is set, time moves only with records, so that the task comes to rest.
+    /// The time until which the tenant's quotas make the task wait.
+    throttled_until: Option<Millis>,
+    /// The drain that is under way. During a drain, sources stop reading, and time moves only with records,
+    /// so that the task runs out of work.
     drain: Option<Drain>,
 }
 
-/// What came of a call to [`Task::step`].
+/// What came of a call to [`Task::run_once`].
 #[derive(Debug, PartialEq, Eq)]
+#[deprecated(note = "rename: TaskOutcome")]
 pub enum Step {
+    /// The task did some work, and may have more.
     Worked,
-    /// It can do nothing until it is frozen.
+    /// The task can do nothing until it has prepared a commit.
     Full,
-    /// It can do nothing until more is in an inbox, or the wall clock reaches `wake_at`.
-    Waiting {
-        wake_at: Option<Millis>,
-    },
+    /// The task can do nothing until more is in an inbox, or the wall clock reaches `wake_at`.
+    Waiting { wake_at: Option<Millis> },
 }
 
 impl Task {
     pub(crate) fn new(
         setup: Arc<Setup>,
         id: TaskId,
-        feeds: Vec<Feed>,
+        inputs: Vec<TaskInput>,
         mut pipeline: Pipeline,
     ) -> Self {
-        pipeline.note_first_timers();
-        let (attempts, open_limit) = (Attempts::new(setup.clone(), id), setup.open_bytes());
-        let stirring = idleness::stirring(&setup.plan);
+        pipeline.refresh_next_timers();
         Self {
             id,
-            setup,
-            feeds,
+            inputs,
             pipeline,
-            attempts,
-            open_limit,
-            stirring,
-            ended_at: None,
+            batches: BatchRunner::new(setup.clone(), id),
+            max_open_bytes: setup.open_bytes(),
+            wake_grace: idleness::wake_grace(&setup.plan),
+            input_ended_at: None,
             timers_went_last: false,
-            rests_until: None,
+            throttled_until: None,
             drain: None,
+            setup,
         }
     }
 
-    /// Each partition that it reads, with the offset to read from and where to put what is read.
+    /// Each partition that the task reads, with the offset to read from and the inbox for its records.
     pub fn inputs(&self) -> impl Iterator<Item = (TopicPartition, i64, Arc<Inbox>)> {
-        self.feeds.iter().filter_map(|feed| {
-            Some((feed.partition.clone()?, feed.progress.position.offset, feed.inbox.clone()))
+        self.inputs.iter().filter_map(|input| {
+            Some((input.partition.clone()?, input.progress.position.offset, input.inbox.clone()))
         })
+    }
+
+    /// The watermark of each input.
+    pub fn watermarks(&self) -> Vec<Millis> {
+        self.inputs.iter().map(|input| input.progress.watermark).collect()
     }
 
     pub fn task_progress(&self) -> TaskProgress {
         TaskProgress {
             task: self.id,
-            inputs: self.feeds.iter().map(|feed| feed.progress).collect(),
+            inputs: self.inputs.iter().map(|input| input.progress).collect(),
             version: self.setup.plan.app_version.number,
             is_migrating: self.pipeline.is_migrating(),
-            waits: self.waits(),
+            waits: self.pending_timers(),
         }
     }
 
-    fn waits(&self) -> Vec<Wait> {
-        let operators = self
-            .subtopology()
-            .operators
-            .iter()
-            .zip(&self.pipeline.stages)
-            .zip(self.pipeline.watermarks(&self.watermarks()));
-        let waits = operators.enumerate().filter_map(|(index, ((operator, stage), watermark))| {
-            let slowest = operator
-                .watermark
-                .repartitions
-                .iter()
-                .min_by_key(|&&input| self.feeds[input].progress.watermark);
-            let behind =
-                slowest.and_then(|&input| Some((input, self.feeds[input].senders()?.slowest()?)));
-            Some(Wait {
-                operator: index,
-                until: stage.first_timer?,
-                watermark: Some(watermark),
-                behind,
-            })
-        });
-        let alarms = self.pipeline.stages.iter().enumerate().filter_map(|(operator, stage)| {
-            Some(Wait { operator, until: stage.first_alarm?, watermark: None, behind: None })
-        });
-        waits.chain(alarms).collect()
+    /// Each operator's earliest event-time timer, and then each operator's earliest processing-time timer.
+    fn pending_timers(&self) -> Vec<Wait> {
+        let watermarks = self.pipeline.watermarks(&self.watermarks());
+        let mut timers = Vec::new();
+        for (operator, stage) in self.pipeline.stages.iter().enumerate() {
+            if let Some(until) = stage.next_event_timer {
+                let behind = self.slowest_sender(&self.subtopology().operators[operator]);
+                timers.push(Wait {
+                    operator,
+                    until,
+                    watermark: Some(watermarks[operator]),
+                    behind,
+                });
+            }
+        }
+        for (operator, stage) in self.pipeline.stages.iter().enumerate() {
+            if let Some(until) = stage.next_processing_timer {
+                timers.push(Wait { operator, until, watermark: None, behind: None });
+            }
+        }
+        timers
     }
 
-    /// Its committed state, by changelog.
+    /// The index of the slowest repartition that feeds an operator, and that repartition's slowest sender.
+    fn slowest_sender(&self, operator: &OperatorSpec) -> Option<(usize, u32)> {
+        let repartitions = operator.watermark.repartitions.iter().copied();
+        let slowest = repartitions.min_by_key(|&input| self.inputs[input].progress.watermark)?;
+        Some((slowest, self.inputs[slowest].senders()?.slowest()?))
+    }
+
+    /// The task's committed state, by changelog topic.
     pub fn shards(&self) -> Vec<(String, Shard)> {
-        self.pipeline.shards().collect()
+        let stores = self.pipeline.stores();
+        stores.map(|(changelog, state)| (changelog.to_owned(), state.shard.clone())).collect()
     }
 
-    /// What a later version needs to go on from here. All its work must be committed and applied.
-    pub(crate) fn into_feeds(self) -> Vec<Feed> {
-        self.feeds
+    /// Gives up the inputs to the task of a later version. All work must be committed and applied.
+    pub(crate) fn into_inputs(self) -> Vec<TaskInput> {
+        self.inputs
     }
 
     pub(crate) fn subtopology(&self) -> &Subtopology {
         self.setup.subtopology(self.id)
     }
 
-    /// Whether any record or timer has been skipped or dead-lettered since the last freeze.
+    /// Whether any record or timer has been skipped or dead-lettered since the last prepared commit.
+    #[deprecated(note = "rename: has_failures")]
     pub fn has_passed_over(&self) -> bool {
-        self.attempts.counts.failed > 0
+        self.batches.counts.failed > 0
     }
 
-    /// Whether it is done with the record at a position.
+    /// Whether the task is done with the record at a position.
     pub fn is_past(&self, at: &TopicPartition, position: Position) -> bool {
-        self.feeds
+        self.inputs
             .iter()
-            .any(|feed| feed.partition.as_ref() == Some(at) && feed.progress.position > position)
+            .any(|input| input.partition.as_ref() == Some(at) && input.progress.position > position)
     }
 
-    /// Runs at most one batch. After an error, what was done before it can still be frozen.
+    /// Whether every source has reached the end of a bounded run.
+    pub fn sources_have_ended(&self) -> bool {
+        self.inputs.iter().all(|input| !input.is_source() || input.has_ended())
+    }
+
+    /// Whether no input has anything to read at present.
+    #[deprecated(note = "rename: is_caught_up")]
+    pub fn is_drained(&self) -> bool {
+        self.inputs.iter().all(TaskInput::has_nothing_to_read)
+    }
+
+    /// Runs at most one batch. After an error, the work before the error can still be committed.
+    #[deprecated(note = "rename: run_once")]
     pub fn step(&mut self, now: Millis) -> Result<Step> {
         let open_bytes = self.pipeline.open_bytes();
         if self.is_full(open_bytes) {
             return Ok(Step::Full);
         }
         self.drain = self.setup.drain();
-        self.feeds.iter_mut().for_each(|feed| feed.heed_drain(self.drain, now));
-        // Before any clock is judged, since an input that has records waiting is not idle.
-        self.feeds.iter_mut().try_for_each(|feed| feed.refill(now, self.stirring))?;
-        if let Some(until) = self.rests_until.filter(|&until| now < until) {
+        for input in &mut self.inputs {
+            input.set_drain(self.drain, now);
+        }
+        // Inputs are refilled before any watermark moves, since an input with records waiting is not idle.
+        for input in &mut self.inputs {
+            input.refill(now, self.wake_grace)?;
+        }
+        if let Some(until) = self.throttled_until.filter(|&until| now < until) {
             return Ok(Step::Waiting { wake_at: Some(until) });
         }
-        // A node that has taken up a later version may have sent what only that can read.
-        if self.feeds.iter().any(|feed| feed.chunk.has_strange_source) && self.setup.is_outdated() {
+        // A node that has taken up a later version may have sent records that only that version can read.
+        let has_unknown_source = self.inputs.iter().any(|input| input.chunk.has_unknown_source);
+        if has_unknown_source && self.setup.is_outdated() {
             return Ok(Step::Waiting { wake_at: None });
         }
-        let step = if self.pipeline.is_migrating() {
-            self.pipeline.migrate(&mut self.attempts.counts, now).map(|()| Step::Worked)
-        } else {
-            let may_work = self.heed_shadow(open_bytes);
-            may_work.and_then(|may_work| if may_work { self.work(now) } else { Ok(Step::Full) })
-        };
-        self.pay(open_bytes, now);
-        step
+        let outcome = self.migrate_or_work(open_bytes, now);
+        self.charge_tenant(open_bytes, now);
+        outcome
     }
 
     fn is_full(&self, open_bytes: usize) -> bool {
-        open_bytes >= self.open_limit.min(self.setup.commit_limit.load(Relaxed))
+        open_bytes >= self.max_open_bytes.min(self.setup.commit_limit.load(Relaxed))
     }
 
-    /// Stops feeding a shadow that has ended, and forks for one that has begun. Returns false if the
-    /// task must commit before it can fork: the shadow would miss whatever it read until then.
-    fn heed_shadow(&mut self, open_bytes: usize) -> Result<bool> {
-        self.attempts.recorder.take_if(|recorder| !recorder.is_wanted());
-        if self.attempts.recorder.is_none()
-            && let Some(shadow) =
-                self.setup.debug_hooks.shadow_of(self.setup.plan.app_version.number)
+    fn migrate_or_work(&mut self, open_bytes: usize, now: Millis) -> Result<Step> {
+        if self.pipeline.is_migrating() {
+            self.pipeline.migrate(&mut self.batches.counts, now)?;
+            return Ok(Step::Worked);
+        }
+        if !self.update_recorder(open_bytes)? {
+            return Ok(Step::Full);
+        }
+        self.work(now)
+    }
+
+    /// Stops recording for a shadow that has ended, and starts for one that has begun. Returns false if the
+    /// task must commit before it can start, since the shadow would miss whatever the task read until then.
+    fn update_recorder(&mut self, open_bytes: usize) -> Result<bool> {
+        self.batches.recorder.take_if(|recorder| !recorder.is_wanted());
+        if self.batches.recorder.is_none()
+            && let Some(observer) =
+                self.setup.debug_hooks.observer_of(self.setup.plan.app_version.number)
         {
             if open_bytes > 0 || self.has_unsent() {
                 return Ok(false);
             }
-            let progress = Vec::from_iter(self.feeds.iter().map(|feed| feed.progress));
-            self.attempts.recorder =
-                Some(ShadowRecorder::fork(&shadow, &mut self.pipeline, &progress)?);
+            let progress = Vec::from_iter(self.inputs.iter().map(|input| input.progress));
+            self.batches.recorder = Some(observer.start_recording(&mut self.pipeline, &progress)?);
         }
         Ok(true)
     }
 
-    /// Charges its tenant for what it has done since its open commit was of this size.
-    fn pay(&mut self, open_bytes: usize, now: Millis) {
-        let bytes = self.pipeline.open_bytes().saturating_sub(open_bytes) as u64;
-        let lines = self.feeds.iter_mut().map(Feed::take_lines).sum::<u64>()
-            + std::mem::take(&mut self.pipeline.lines);
+    /// Charges the tenant's quotas for what the task has written and logged since its open commit had
+    /// `open_bytes_before` bytes.
+    fn charge_tenant(&mut self, open_bytes_before: usize, now: Millis) {
+        let bytes = self.pipeline.open_bytes().saturating_sub(open_bytes_before) as u64;
+        let mut lines = std::mem::take(&mut self.pipeline.logged_lines);
+        for input in &mut self.inputs {
+            lines += input.take_logged_lines();
+        }
         let until = self.setup.app_context.charge(bytes, lines, now);
-        self.rests_until = until.max(self.rests_until);
+        self.throttled_until = until.max(self.throttled_until);
     }
 
+    /// Fires due event-time timers if there are any. Otherwise runs input or processing-time timers. With
+    /// nothing to run, works out when the task must wake.
     fn work(&mut self, now: Millis) -> Result<Step> {
-        idleness::follow_peers(&mut self.feeds, now, self.stirring);
-        let (watermarks, timers) =
-            (self.pipeline.watermarks(&self.watermarks()), self.pipeline.timers(Wake::EventTime)?);
-        if let Some(operator) = first_due(&timers, &watermarks) {
+        idleness::follow_peers(&mut self.inputs, now, self.wake_grace);
+        let watermarks = self.pipeline.watermarks(&self.watermarks());
+        self.pipeline.debug_assert_watermarks_rise(&watermarks);
+        let event_timers = self.pipeline.next_timers(Wake::EventTime)?;
+        if let Some(operator) = first_due(&event_timers, &watermarks) {
             self.fire(operator, Wake::EventTime, now)?;
             return Ok(Step::Worked);
         }
-        self.feeds.iter_mut().for_each(|feed| feed.progress.settled = feed.progress.watermark);
-        let is_reading = self.feeds.iter().any(|feed| feed.is_reading(now));
-        let drained = self.drain.filter(|_| !is_reading).map(|drain| drain.id);
-        self.feeds.iter_mut().for_each(|feed| feed.acknowledge(drained));
-        let swept = self.pipeline.sweep(&watermarks)?;
+
+        let is_reading = self.inputs.iter().any(|input| input.is_reading_source(now));
+        let finished_drain = self.drain.filter(|_| !is_reading).map(|drain| drain.id);
+        for input in &mut self.inputs {
+            input.settle();
+            input.acknowledge_drain(finished_drain);
+        }
+        let has_swept = self.pipeline.sweep(&watermarks)?;
 
         let next_timer = self.next_processing_timer(now)?.filter(|_| self.drain.is_none());
-        let due = next_timer.filter(|&(_, time)| time <= now);
-        self.attempts
-            .recorder
-            .iter()
-            .for_each(|recorder| recorder.rest(self.watermarks(), now, due.is_none()));
+        let due_timer = next_timer.filter(|&(_, time)| time <= now);
+        if let Some(recorder) = &mut self.batches.recorder {
+            let watermarks = self.inputs.iter().map(|input| input.progress.watermark).collect();
+            recorder.on_settled(watermarks, now, due_timer.is_some());
+        }
         // What has just failed goes again at once, so that its two failures are in a row.
-        let timers_turn =
-            due.is_some() && self.timers_went_last == self.attempts.pace.is_retrying();
+        let is_timers_turn = if self.batches.sizer.is_retrying() {
+            self.timers_went_last
+        } else {
+            !self.timers_went_last
+        };
+        let timers_go_first = due_timer.is_some() && is_timers_turn;
         self.timers_went_last = false;
-        if !timers_turn && self.read(now)? {
+        if !timers_go_first && self.read(now)? {
             return Ok(Step::Worked);
         }
-        if let Some((operator, _)) = due {
+        if let Some((operator, _)) = due_timer {
             self.timers_went_last = true;
             self.fire(operator, Wake::ProcessingTime, now)?;
         }
-        let is_due =
-            |inputs: &[Millis]| first_due(&timers, &self.pipeline.watermarks(inputs)).is_some();
+
+        let makes_timer_due = |inputs: &[Millis]| {
+            first_due(&event_timers, &self.pipeline.watermarks(inputs)).is_some()
+        };
         let advance_at = match self.drain {
-            None => idleness::follow_wall_clock(&mut self.feeds, now, is_due),
+            None => idleness::follow_wall_clock(&mut self.inputs, now, makes_timer_due),
             Some(_) => None,
         };
-        if self.end_time() || swept || due.is_some() || advance_at == Some(now) {
+        let has_ended_time = self.end_event_time();
+        if has_ended_time || has_swept || due_timer.is_some() || advance_at == Some(now) {
             return Ok(Step::Worked);
         }
         let deadlines =
-            self.feeds.iter().flat_map(Feed::deadlines).filter(|&deadline| deadline > now);
+            self.inputs.iter().flat_map(TaskInput::deadlines).filter(|&deadline| deadline > now);
         Ok(Step::Waiting {
             wake_at: deadlines.chain(advance_at).chain(next_timer.map(|(_, time)| time)).min(),
         })
     }
 
-    /// Whether it has results that wait for the commit. It cannot be frozen until they are sent.
-    pub fn has_unsent(&mut self) -> bool {
-        !self.pipeline.timers(Wake::Commit).is_ok_and(|timers| timers.is_empty())
-    }
-
-    /// Sends those.
-    pub fn flush(&mut self, now: Millis) -> Result<()> {
-        let open_bytes = self.pipeline.open_bytes();
-        while let Some(&(operator, _)) = self.pipeline.timers(Wake::Commit)?.first() {
-            self.fire(operator, Wake::Commit, now)?;
-        }
-        self.pay(open_bytes, now);
-        Ok(())
-    }
-
-    /// Moves the sources' clocks so that steps see `time`, whatever their `watermark-delay`.
-    pub fn advance(&mut self, time: Millis) {
-        let operators = &self.setup.subtopology(self.id).operators;
-        let is_versioned = |operator: &&OperatorSpec| matches!(&operator.kind, OperatorKind::Table(table) if table.retention.history.is_some());
-        for (index, feed) in self.feeds.iter_mut().enumerate() {
-            // A versioned table would forget what the records that this releases are waiting for.
-            let has_history = operators
-                .iter()
-                .filter(is_versioned)
-                .any(|operator| operator.watermark.inputs.contains(&index));
-            if let Some(source) =
-                feed.input.source().filter(|source| !(source.is_table && has_history))
-            {
-                feed.raise_watermark(time.saturating_add(source.watermark_delay).min(INFINITY - 1));
-            }
-        }
-    }
-
+    /// The earliest processing-time timer that this run will fire: its operator, and its time.
     fn next_processing_timer(&mut self, now: Millis) -> Result<Option<(usize, Millis)>> {
         let has_ended = self.setup.ending.is_some()
-            && self.feeds.iter().all(|feed| feed.status(now) == Status::End);
-        self.ended_at = has_ended.then(|| self.ended_at.unwrap_or(now));
-        let next =
-            self.pipeline.timers(Wake::ProcessingTime)?.into_iter().min_by_key(|&(_, time)| time);
-        Ok(next.filter(|&(_, time)| self.ended_at.is_none_or(|ended_at| time <= ended_at)))
+            && self.inputs.iter().all(|input| input.status(now) == Status::End);
+        self.input_ended_at = has_ended.then_some(self.input_ended_at.unwrap_or(now));
+        let timers = self.pipeline.next_timers(Wake::ProcessingTime)?;
+        let next = timers.into_iter().min_by_key(|&(_, time)| time);
+        Ok(next.filter(|&(_, time)| self.input_ended_at.is_none_or(|ended_at| time <= ended_at)))
     }
 
+    /// Runs a batch of one operator's due timers.
     fn fire(&mut self, operator: usize, wake: Wake, now: Millis) -> Result<()> {
-        let before = self.feeds.iter().map(|feed| feed.progress.settled).collect();
-        let ticks = Ticks { before, rows: self.watermarks() };
-        let at = self.feeds.iter().find_map(|feed| feed.partition.as_ref());
-        self.attempts
-            .fire(&mut self.pipeline, &ticks, operator, wake, now)
-            .map_err(|error| Stuck::by(error, at, None))
+        let watermarks = BatchWatermarks {
+            before: self.inputs.iter().map(|input| input.progress.settled).collect(),
+            after_each: self.watermarks(),
+        };
+        let first_partition = self.inputs.iter().find_map(|input| input.partition.as_ref());
+        self.batches
+            .fire_timers(&mut self.pipeline, &watermarks, operator, wake, now)
+            .map_err(|error| Stuck::wrap(error, first_partition, None))
     }
 
-    pub fn watermarks(&self) -> Vec<Millis> {
-        self.feeds.iter().map(|feed| feed.progress.watermark).collect()
-    }
-
-    /// Runs a batch of input, if there is any.
+    /// Runs a batch of input. Returns false if no input is ready.
     fn read(&mut self, now: Millis) -> Result<bool> {
-        let chosen = select(&self.feeds, self.attempts.pace.size());
-        let Some(&(first_input, first)) = chosen.first() else { return Ok(false) };
-        if let UnitKind::Undecodable { cause, index, .. } = &first.kind {
-            if let Some(recorder) = &self.attempts.recorder {
-                let key = self.feeds[first_input].chunk.original(*index).key;
-                recorder.refuse(&self.pipeline, first_input, key, cause);
+        let selected = select(&self.inputs, self.batches.sizer.size());
+        let Some(&(first_input, first_unit)) = selected.first() else { return Ok(false) };
+        if let UnitKind::Undecodable { cause, index, .. } = &first_unit.kind {
+            if let Some(recorder) = &mut self.batches.recorder {
+                let key = self.inputs[first_input].chunk.original(*index).key;
+                recorder.on_undecodable(&self.pipeline, first_input, key, cause);
             }
-            self.pass_over(first_input, (Owner::Input(first_input), anyhow!("{cause:#}")), now)?;
+            let failure = BatchFailure {
+                owner: FailureOwner::Input(first_input),
+                cause: anyhow!("{cause:#}"),
+            };
+            self.handle_failed_record(first_input, failure, now)?;
             return Ok(true);
         }
 
-        let (units, mut watermarks) = (chosen.len(), self.watermarks());
-        let mut ticks = Ticks {
+        let units = selected.len();
+        let mut watermarks = self.watermarks();
+        let mut batch_watermarks = BatchWatermarks {
             before: watermarks.clone(),
-            rows: Vec::with_capacity(units * watermarks.len()),
+            after_each: Vec::with_capacity(units * watermarks.len()),
         };
-        let (mut taken, mut origins) = (vec![0; watermarks.len()], Vec::with_capacity(units));
-        for (number, (input, unit)) in (0..).zip(chosen) {
-            let feed = &self.feeds[input];
+        let mut units_by_input = vec![0; watermarks.len()];
+        let mut origins = Vec::with_capacity(units);
+        for (unit_number, (input_index, unit)) in (0..).zip(selected) {
+            let input = &self.inputs[input_index];
             if let UnitKind::Record { index, tag, .. } = unit.kind {
-                self.pipeline.flows[input]
-                    .push_input(feed.chunk.record(index), Tag { unit: number, ..tag });
+                self.pipeline.flows[input_index]
+                    .push_input(input.chunk.record(index), Tag { unit: unit_number, ..tag });
             }
-            watermarks[input] = feed.watermark_after(unit, watermarks[input]);
-            ticks.rows.extend_from_slice(&watermarks);
-            origins.push(feed.chunk.origin(unit));
-            taken[input] += 1;
+            watermarks[input_index] = input.watermark_after(unit, watermarks[input_index]);
+            batch_watermarks.after_each.extend_from_slice(&watermarks);
+            origins.push(input.chunk.origin(unit));
+            units_by_input[input_index] += 1;
         }
-        match self.attempts.read(&mut self.pipeline, &ticks, &origins, now)? {
-            Outcome::Kept => {
-                for ((feed, taken), watermark) in self.feeds.iter_mut().zip(taken).zip(watermarks) {
-                    let is_read = feed.is_source() && !feed.chunk.is_made_up;
-                    feed.finish(taken)?;
-                    feed.progress.watermark = watermark;
-                    // Only a lone unit leaves timers due.
+        match self.batches.run_input(&mut self.pipeline, &batch_watermarks, &origins, now)? {
+            BatchOutcome::Kept => {
+                for (index, input) in self.inputs.iter_mut().enumerate() {
+                    let counts_as_read = input.is_source() && !input.chunk.is_synthetic;
+                    input.finish_units(units_by_input[index])?;
+                    debug_assert!(
+                        watermarks[index] >= input.progress.watermark,
+                        "a watermark fell"
+                    );
+                    input.progress.watermark = watermarks[index];
+                    // A batch of several units fires the timers that it makes due. A lone unit does not.
                     if units > 1 {
-                        feed.progress.settled = watermark;
+                        input.settle();
                     }
-                    self.attempts.counts.read += if is_read { taken as u64 } else { 0 };
+                    if counts_as_read {
+                        self.batches.counts.read += units_by_input[index] as u64;
+                    }
                 }
             }
-            Outcome::Undone => {}
-            Outcome::Blamed(owner, cause) => self.pass_over(first_input, (owner, cause), now)?,
+            BatchOutcome::Undone => {}
+            BatchOutcome::UnitFailed(failure) => {
+                self.handle_failed_record(first_input, failure, now)?;
+            }
         }
         Ok(true)
     }
 
-    /// Applies the policy to an input's next record, which leaves no trace, not even on the clock.
-    fn pass_over(&mut self, input: usize, fault: (Owner, Error), now: Millis) -> Result<()> {
-        let feed = &mut self.feeds[input];
-        let unit = &feed.units()[0];
+    /// Applies `on-error` to an input's next record. A record that is skipped or dead-lettered leaves no
+    /// trace, not even on the watermark.
+    fn handle_failed_record(
+        &mut self,
+        input_index: usize,
+        failure: BatchFailure,
+        now: Millis,
+    ) -> Result<()> {
+        let input = &mut self.inputs[input_index];
+        let unit = &input.pending_units()[0];
         let (index, tag) = match unit.kind {
             UnitKind::Record { index, tag, .. } => (index, tag),
             UnitKind::Undecodable { index, .. } => (index, Tag::new(0)),
-            _ => return Err(fault.1),
+            // There is no record for `on-error` to handle, so the task stops.
+            UnitKind::Ignored | UnitKind::SenderWatermark { .. } => return Err(failure.cause),
         };
-        let culprit = Culprit::Record { input, origin: feed.chunk.origin(unit), tag };
-        self.attempts
-            .blame(&mut self.pipeline, fault, feed.chunk.original(index), culprit, now)
+        let failed =
+            FailedUnit::Record { input: input_index, origin: input.chunk.origin(unit), tag };
+        self.batches
+            .handle_failure(&mut self.pipeline, failure, input.chunk.original(index), failed, now)
             .map_err(|error| {
-                Stuck::by(error, feed.partition.as_ref(), Some(feed.progress.position))
+                Stuck::wrap(error, input.partition.as_ref(), Some(input.progress.position))
             })?;
-        self.attempts.counts.read += u64::from(feed.is_source());
-        self.pipeline.count_failed(input);
-        feed.finish(1)
+        if input.is_source() {
+            self.batches.counts.read += 1;
+        }
+        self.pipeline.count_failed_record(input_index);
+        input.finish_units(1)
     }
 
-    /// Once every source is over for good, moves their clocks to infinity. Returns whether it did.
-    fn end_time(&mut self) -> bool {
-        let mut moved = false;
+    /// Once every source is over for good, moves the sources' watermarks to infinity. Returns whether any
+    /// watermark moved.
+    fn end_event_time(&mut self) -> bool {
+        let mut has_moved = false;
         if self.setup.ends_for_good() && self.sources_have_ended() {
-            for feed in self.feeds.iter_mut().filter(|feed| feed.is_source()) {
-                moved |= std::mem::replace(&mut feed.progress.watermark, INFINITY) != INFINITY;
+            for source in self.inputs.iter_mut().filter(|input| input.is_source()) {
+                has_moved |= source.progress.watermark != INFINITY;
+                source.raise_watermark(INFINITY);
             }
         }
-        moved
+        has_moved
     }
 
-    pub fn sources_have_ended(&self) -> bool {
-        self.feeds.iter().all(|feed| !feed.is_source() || feed.has_ended())
-    }
-
-    pub fn is_drained(&self) -> bool {
-        self.feeds.iter().all(Feed::is_drained)
-    }
-
-    /// How each input stands. Results must go out before the clock that released them, so while
-    /// timers are still firing, that is a backlog at the clock from before.
-    fn markers(&self, now: Millis) -> Vec<SenderWatermark> {
-        let marker = |feed: &Feed| {
-            let Progress { watermark, settled, .. } = feed.progress;
-            SenderWatermark {
-                status: if settled == watermark { feed.status(now) } else { Status::Backlog },
-                watermark: settled,
-            }
+    /// Raises the sources' watermarks so that steps see `time`, whatever their `watermark-delay`.
+    #[deprecated(note = "rename: advance_watermarks")]
+    pub fn advance(&mut self, time: Millis) {
+        let operators = &self.setup.subtopology(self.id).operators;
+        let is_versioned_table = |operator: &&OperatorSpec| match &operator.kind {
+            OperatorKind::Table(table) => table.retention.history.is_some(),
+            _ => false,
         };
-        self.feeds.iter().map(marker).collect()
+        for (index, input) in self.inputs.iter_mut().enumerate() {
+            let Some(source) = input.spec.source() else { continue };
+            // A versioned table would forget the rows that the records released here are waiting for.
+            let has_history = operators
+                .iter()
+                .filter(is_versioned_table)
+                .any(|operator| operator.watermark.inputs.contains(&index));
+            if !(source.is_table && has_history) {
+                input
+                    .raise_watermark(time.saturating_add(source.watermark_delay).min(INFINITY - 1));
+            }
+        }
+    }
+
+    /// Whether some results wait for the next commit. They must be flushed before it can be prepared.
+    pub fn has_unsent(&mut self) -> bool {
+        !self.pipeline.next_timers(Wake::Commit).is_ok_and(|timers| timers.is_empty())
+    }
+
+    /// Emits the results that wait for the next commit.
+    pub fn flush(&mut self, now: Millis) -> Result<()> {
+        let open_bytes = self.pipeline.open_bytes();
+        while let Some(&(operator, _)) = self.pipeline.next_timers(Wake::Commit)?.first() {
+            self.fire(operator, Wake::Commit, now)?;
+        }
+        self.charge_tenant(open_bytes, now);
+        Ok(())
+    }
+
+    /// Each input's status and watermark, as they may be passed on through repartitions.
+    fn settled_watermarks(&self, now: Millis) -> Vec<SenderWatermark> {
+        self.inputs.iter().map(|input| input.settled_watermark(now)).collect()
     }
 
     /// Whether there is anything to commit.
     pub fn has_changed(&self, now: Millis) -> bool {
-        self.feeds.iter().any(|feed| feed.has_changed(now))
+        self.inputs.iter().any(|input| input.needs_commit(now))
             || self.pipeline.open_bytes() > 0
-            || self.pipeline.has_news(&self.markers(now))
+            || self.pipeline.has_unsent_watermarks(&self.settled_watermarks(now))
     }
 
-    /// Hands over the open commit. What it last handed over must be committed and applied by now.
+    /// Hands over the open commit. The commit that was last prepared must be committed and applied by now.
+    #[deprecated(note = "rename: prepare_commit")]
     pub fn freeze(&mut self, now: Millis) -> Frozen {
-        for feed in &mut self.feeds {
-            if let Some(state) =
-                feed.input.receiver().and_then(|receiver| self.pipeline.state(receiver.reader))
+        for input in &mut self.inputs {
+            if let Some(receiver) = input.spec.receiver()
+                && let Some(state) = self.pipeline.state(receiver.reader)
             {
-                feed.save_senders(&mut state.lock().store);
+                input.save_senders(&mut state.lock().store);
             }
         }
         let bytes = self.pipeline.open_bytes();
-        let mut counts = std::mem::take(&mut self.attempts.counts);
-        let offsets =
-            self.feeds.iter_mut().filter_map(|feed| feed.freeze(&mut counts, now)).collect();
-        let frozen = self.pipeline.freeze(&self.markers(now), counts, now);
-        self.pipeline.note_first_timers();
-        if let Some(recorder) = &self.attempts.recorder {
-            recorder.commit(&frozen.changes, &self.task_progress(), now);
+        let mut counts = std::mem::take(&mut self.batches.counts);
+        let mut offsets = Vec::new();
+        for input in &mut self.inputs {
+            offsets.extend(input.prepare_commit(&mut counts, now));
         }
-        Frozen {
-            offsets,
-            task_progress: self.task_progress(),
-            bytes,
-            was_full: self.is_full(bytes),
-            ..frozen
+        let prepared = self.pipeline.prepare_commit(&self.settled_watermarks(now), counts, now);
+        self.pipeline.refresh_next_timers();
+        let task_progress = self.task_progress();
+        if let Some(recorder) = &mut self.batches.recorder {
+            recorder.on_commit(&prepared.changes, &task_progress, now);
         }
+        Frozen { offsets, task_progress, bytes, was_full: self.is_full(bytes), ..prepared }
     }
-}
-
-/// The first node whose earliest timer its clock has reached.
-pub fn first_due(timers: &[(usize, Millis)], watermarks: &[Millis]) -> Option<usize> {
-    timers
-        .iter()
-        .find(|&&(operator, time)| time <= watermarks[operator])
-        .map(|&(operator, _)| operator)
 }

@@ -1,4 +1,4 @@
-//! A record or a timer that is at fault, and what its `on-error` policy makes of it.
+//! A record or a timer that is at fault, and what its `on-error` policy does with it.
 
 use std::fmt;
 
@@ -9,123 +9,108 @@ use weir_model::record::time::Millis;
 use weir_model::record::{HeadersBuf, Record};
 use weir_plan::{OnError, OperatorKind, OperatorSpec, Plan, Subtopology};
 
+use super::outcome::FailureOwner;
 use crate::operators::repartition::Origin;
 use crate::operators::{BlameRecord, Change, RecordFault, Sink, Tag};
+use crate::task::counts::{FAILURES_ALWAYS_LOGGED, is_failure_logged};
 use crate::task::offsets::progress::Position;
 use crate::task::pipeline::Pipeline;
 use crate::task::setup::Locate;
 
-/// A letter that only points at its record has the key too, unless that is longer than this.
+/// A dead letter that only points at its record has the key too, unless the key is longer than this.
 const MAX_POINTER_KEY_BYTES: usize = 1024;
 
-/// A record or a timer has stopped its task.
+/// How much of a record's key a message shows.
+const SHOWN_KEY_BYTES: usize = 64;
+
+/// The error of a task that a record or a timer has stopped.
 #[derive(Debug, thiserror::Error)]
 #[error("{report}")]
+#[deprecated(note = "rename: PoisonPill")]
 pub struct Stuck {
     report: String,
-    /// The input that the task was reading, or else its first.
+    /// The partition that has the record. For a timer, the first partition that the task reads.
     pub at: TopicPartition,
-    /// Where the record is there. None for a timer.
+    /// Where the record is in that partition. `None` for a timer.
     pub position: Option<Position>,
 }
 
 impl Stuck {
-    pub(crate) fn by(
+    /// Adds the place to an error that is a record's or a timer's fault. Returns any other error as it is.
+    pub(crate) fn wrap(
         error: Error,
         at: Option<&TopicPartition>,
         position: Option<Position>,
     ) -> Error {
-        match at.filter(|_| error.is::<RecordFault>()) {
-            Some(at) => Self { report: format!("{error:#}"), at: at.clone(), position }.into(),
-            None => error,
+        match at {
+            Some(at) if error.is::<RecordFault>() => {
+                Self { report: format!("{error:#}"), at: at.clone(), position }.into()
+            }
+            _ => error,
         }
     }
 }
 
-/// A source or a step, by its number in the subtopology.
-#[derive(Clone, Copy)]
-pub enum Owner {
-    Input(usize),
-    Operator(usize),
-}
-
-pub struct Failure<'a> {
+/// A unit that is at fault, with all that a message or a dead letter says of it.
+pub struct UnitFailure<'a> {
     pub plan: &'a Plan,
     pub subtopology: &'a Subtopology,
-    /// Whose policy applies.
-    pub owner: Owner,
+    pub owner: FailureOwner,
     pub cause: Error,
+    /// The record as it was read, or a record that stands for the timer.
     pub record: Record<'a>,
-    pub culprit: Culprit<'a>,
+    pub unit: FailedUnit<'a>,
     pub locate: Option<&'a Locate>,
 }
 
 #[derive(Clone, Copy)]
-pub enum Culprit<'a> {
-    /// Behind a repartition, one that a timer emitted has no origin.
+pub enum FailedUnit<'a> {
+    /// A record of the input with this index. Behind a repartition, a record that a timer emitted has no
+    /// origin.
     Record { input: usize, origin: Option<Origin<'a>>, tag: Tag },
-    /// Of this node.
-    Timer(usize),
+    /// A timer of the operator with this index.
+    Timer { operator: usize },
 }
 
-impl Owner {
-    pub fn name(self, subtopology: &Subtopology) -> &str {
-        match self {
-            Self::Input(input) => &subtopology.inputs[input].name,
-            Self::Operator(operator) => &subtopology.operators[operator].name,
-        }
-    }
-
-    pub fn policy(self, subtopology: &Subtopology) -> &OnError {
-        match self {
-            Self::Input(input) => &subtopology.inputs[input].on_error,
-            Self::Operator(operator) => &subtopology.operators[operator].on_error,
-        }
-    }
-}
-
-impl Failure<'_> {
-    fn name_and_policy(&self) -> (&str, &OnError) {
-        (self.owner.name(self.subtopology), self.owner.policy(self.subtopology))
-    }
-
-    /// Returns an error if the task must stop. `earlier` counts its failures so far.
-    pub fn handle(&self, pipeline: &mut Pipeline, earlier: u64, now: Millis) -> Result<()> {
-        let (_, policy) = self.name_and_policy();
-        let fate = match policy.topic() {
-            Some(topic) => {
-                self.write_letter(pipeline.sink(topic), now)
-                    .with_context(|| format!("{self}\nand it cannot be dead-lettered")).blame_record()?;
-                format!("sent to topic {topic}")
-            }
-            None if *policy == OnError::Skip => "skipped".to_owned(),
-            None => return Err(anyhow!(
+impl UnitFailure<'_> {
+    /// Skips or dead-letters the unit, or returns an error if the task must stop. `count` is the number of
+    /// the task's failures, including this one.
+    pub fn apply_policy(&self, pipeline: &mut Pipeline, count: u64, now: Millis) -> Result<()> {
+        let policy = self.owner.policy(self.subtopology);
+        let fate = if let Some(topic) = policy.topic() {
+            self.write_dead_letter(pipeline.sink(topic), now)
+                .with_context(|| format!("{self}\nand it cannot be dead-lettered"))
+                .blame_record()?;
+            format!("sent to topic {topic}")
+        } else if *policy == OnError::Skip {
+            "skipped".to_owned()
+        } else {
+            let error = anyhow!(
                 "{self}\nAll before it is kept. Correct the cause and run again, or pass over such \
                  failures with `on-error = \"skip\"` or `on-error = {{ dead-letter = \"TOPIC\" }}`; in SQL, \
                  with SET 'on-error' = 'skip' or SET 'dead-letter' = 'TOPIC'"
-            )).blame_record(),
+            );
+            return Err(error).blame_record();
         };
-        match earlier + 1 {
-            ..=10 => tracing::warn!("{fate}: {self}"),
-            count if count.is_power_of_two() => {
-                tracing::warn!("{fate}, with {count} in all on this task: {self}")
-            }
-            _ => {}
+        if count <= FAILURES_ALWAYS_LOGGED {
+            tracing::warn!("{fate}: {self}");
+        } else if is_failure_logged(count) {
+            tracing::warn!("{fate}, with {count} in all on this task: {self}");
         }
         Ok(())
     }
 
-    /// A letter has the present time, so that the topic's retention leaves people time to look. If the
-    /// topic would refuse it, one is written that only points at the source record.
-    fn write_letter(&self, sink: &mut Sink, now: Millis) -> Result<()> {
-        let headers = self.headers(HeadersBuf::from(self.record.headers));
+    /// A dead letter's timestamp is the wall clock, so that the topic's retention leaves people time to look.
+    /// If the topic would refuse the letter, one is written that only points at the source record.
+    fn write_dead_letter(&self, sink: &mut Sink, now: Millis) -> Result<()> {
+        let headers = self.add_headers(HeadersBuf::from(self.record.headers));
         let letter = Record { headers: headers.headers(), timestamp: now, ..self.record };
         let Err(refusal) = sink.check(&letter, now) else {
             sink.write(letter);
             return Ok(());
         };
-        let Culprit::Record { origin: Some(_), .. } = self.culprit else { return Err(refusal) };
-        let mut headers = self.headers(HeadersBuf::default());
+        let FailedUnit::Record { origin: Some(_), .. } = self.unit else { return Err(refusal) };
+        let mut headers = self.add_headers(HeadersBuf::default());
         headers.push(b"weir-omitted-bytes", Some(self.record.size().to_string().as_bytes()));
         let key = self.record.key.filter(|key| key.len() <= MAX_POINTER_KEY_BYTES);
         let pointer = Record { key, value: None, headers: headers.headers(), timestamp: now };
@@ -134,8 +119,8 @@ impl Failure<'_> {
         Ok(())
     }
 
-    /// Adds where the record came from and why it failed.
-    fn headers(&self, mut headers: HeadersBuf) -> HeadersBuf {
+    /// Adds the headers that say where the record came from and why it failed.
+    fn add_headers(&self, mut headers: HeadersBuf) -> HeadersBuf {
         let mut add = |name: &str, value: &dyn fmt::Display| {
             headers.push(name.as_bytes(), Some(value.to_string().as_bytes()))
         };
@@ -144,10 +129,10 @@ impl Failure<'_> {
         if !self.plan.app_version.is_standalone {
             add("weir-version", &self.plan.app_version.number);
         }
-        add("weir-step", &self.name_and_policy().0);
+        add("weir-step", &self.owner.name(self.subtopology));
         add("weir-timestamp", &self.record.timestamp);
-        match self.culprit {
-            Culprit::Record { input, origin, tag } => {
+        match self.unit {
+            FailedUnit::Record { input, origin, tag } => {
                 if let Some((at, offset)) = origin {
                     add("weir-topic", &at.topic);
                     add("weir-partition", &at.partition);
@@ -156,7 +141,7 @@ impl Failure<'_> {
                 let input = &self.subtopology.inputs[input];
                 if let Some(receiver) = input.receiver() {
                     add("weir-repartition", &input.topic);
-                    if let [_, _, ..] = receiver.sources[..]
+                    if receiver.sources.len() > 1
                         && let Some(from) = receiver.sources.get(tag.source as usize)
                     {
                         add("weir-from", from);
@@ -166,7 +151,7 @@ impl Failure<'_> {
                     }
                 }
             }
-            Culprit::Timer(operator) => {
+            FailedUnit::Timer { operator } => {
                 add("weir-timer", &self.subtopology.operators[operator].name)
             }
         }
@@ -174,36 +159,29 @@ impl Failure<'_> {
     }
 }
 
-impl fmt::Display for Failure<'_> {
+impl fmt::Display for UnitFailure<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let kind = match self.owner {
-            Owner::Input(input) => self.subtopology.inputs[input].noun(),
-            Owner::Operator(operator)
-                if matches!(self.subtopology.operators[operator].kind, OperatorKind::Table(_)) =>
-            {
-                "table"
-            }
-            Owner::Operator(operator)
-                if matches!(
-                    self.subtopology.operators[operator].kind,
-                    OperatorKind::Encode { .. }
-                ) =>
-            {
-                "sink"
-            }
-            Owner::Operator(_) => "step",
+            FailureOwner::Input(input) => self.subtopology.inputs[input].noun(),
+            FailureOwner::Operator(operator) => match self.subtopology.operators[operator].kind {
+                OperatorKind::Table(_) => "table",
+                OperatorKind::Encode { .. } => "sink",
+                _ => "step",
+            },
         };
-        write!(f, "{kind} `{}` failed on ", self.name_and_policy().0)?;
+        write!(f, "{kind} `{}` failed on ", self.owner.name(self.subtopology))?;
         let time = self.record.timestamp;
-        match self.culprit {
-            Culprit::Record { origin: Some((at, offset)), .. } => {
+        match self.unit {
+            FailedUnit::Record { origin: Some((at, offset)), .. } => {
                 match self.locate.and_then(|locate| locate(at, offset)) {
                     Some(place) => f.write_str(&place)?,
                     None => write!(f, "{at} offset {offset}")?,
                 }
             }
-            Culprit::Record { origin: None, .. } => write!(f, "what a timer emitted for {time}")?,
-            Culprit::Timer(operator) => match &self.subtopology.operators[operator] {
+            FailedUnit::Record { origin: None, .. } => {
+                write!(f, "what a timer emitted for {time}")?
+            }
+            FailedUnit::Timer { operator } => match &self.subtopology.operators[operator] {
                 OperatorSpec { kind: OperatorKind::Process(_), name, .. } => {
                     write!(f, "the timer that `{name}` set for {time}")?
                 }
@@ -211,7 +189,8 @@ impl fmt::Display for Failure<'_> {
             },
         }
         if let Some(key) = self.record.key {
-            write!(f, " (key {:?})", String::from_utf8_lossy(&key[..key.len().min(64)]))?;
+            let shown = &key[..key.len().min(SHOWN_KEY_BYTES)];
+            write!(f, " (key {:?})", String::from_utf8_lossy(shown))?;
         }
         write!(f, ": {:#}", self.cause)
     }

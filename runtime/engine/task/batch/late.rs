@@ -1,21 +1,24 @@
-//! How a late record is kept in its application's topic for those.
+//! The form in which a late record is kept in its application's topic of late records.
 //!
-//! It is as its step got it, but has the present time, so that the topic's retention leaves people
-//! time to look. Headers after its own give its step, its own time, and its source record.
+//! The record is as its step got it, but its timestamp is the wall clock, so that the topic's retention
+//! leaves people time to look. Headers after its own give its step, its source record and its own timestamp.
 
 use weir_model::record::time::Millis;
 use weir_model::record::{HeadersBuf, Record};
 
 use crate::operators::repartition::Origin;
 
+/// The name of the last header, which has the record's own timestamp.
 const TIMESTAMP: &[u8] = b"weir-timestamp";
 
 /// The most that the added headers come to.
-pub const HEADER_BYTES: usize = 512;
+pub const MAX_HEADER_BYTES: usize = 512;
 
-pub fn to_keep<'a>(
+/// Returns the record to write to the topic of late records. Its headers are built in `headers`.
+pub fn for_late_topic<'a>(
     record: Record<'a>,
-    (step, origin): (&str, Option<Origin<'_>>),
+    step: &str,
+    origin: Option<Origin<'_>>,
     now: Millis,
     headers: &'a mut HeadersBuf,
 ) -> Record<'a> {
@@ -30,11 +33,14 @@ pub fn to_keep<'a>(
     Record { headers: headers.headers(), timestamp: now, ..record }
 }
 
-/// A late record that was kept, with its own time again.
+/// Gives a record from the topic of late records its own timestamp again, in place of the header for that.
+#[deprecated(note = "rename: with_original_timestamp")]
 pub fn as_it_was(kept: Record<'_>) -> Record<'_> {
-    let restore = || {
-        let (headers, (TIMESTAMP, Some(time))) = kept.headers.split_last()? else { return None };
-        Some(Record { headers, timestamp: str::from_utf8(time).ok()?.parse().ok()?, ..kept })
-    };
-    restore().unwrap_or(kept)
+    if let Some((headers, (TIMESTAMP, Some(digits)))) = kept.headers.split_last()
+        && let Ok(digits) = str::from_utf8(digits)
+        && let Ok(timestamp) = digits.parse()
+    {
+        return Record { headers, timestamp, ..kept };
+    }
+    kept
 }

@@ -10,71 +10,86 @@ use weir_model::record::time::{Millis, NOT_BEGUN};
 use weir_model::record::{Batch, Record};
 use weir_plan::{Input, Role};
 
-use super::decoder::{Decoder, is_hindrance};
+use super::decoder::{Decoder, is_records_fault};
 use crate::operators::Tag;
 use crate::operators::repartition::{Entry, Message, Origin, SenderWatermark, Senders};
 use crate::task::offsets::progress::Position;
 
-/// A few bytes can decode to megabytes.
+/// A chunk ends once its decoded records pass this size, since a few bytes can decode to megabytes.
 const MAX_DECODED_BYTES: usize = 4 << 20;
 
-/// For a guest that decodes.
-const LONGEST_DECODING: Duration = Duration::from_millis(10);
+/// A chunk that a guest decodes ends once it has taken this long.
+const MAX_DECODING_TIME: Duration = Duration::from_millis(10);
 
+/// The units of one fetch, or of its first part, with their records.
 #[derive(Default)]
 pub struct Chunk {
     pub units: Vec<Unit>,
-    /// As they were read; what a dead letter holds.
+    /// The records as they were read, which is what a dead letter holds.
     originals: Batch,
-    /// As their source decodes them, if that changes anything.
-    extracted: Option<Batch>,
-    /// The partitions that units' origins point into.
-    origins: Vec<TopicPartition>,
+    /// The records as their source decodes them, if decoding changes anything.
+    decoded: Option<Batch>,
+    /// The source partitions that the units stem from.
+    origin_partitions: Vec<TopicPartition>,
+    /// Set if the fetch reached the partition's end: the offset to read after the last unit.
     pub caught_up_at: Option<i64>,
-    /// Some record came through a name that is not in the step's `from`.
-    pub has_strange_source: bool,
-    /// Its records are tombstones that a table missed, and were not read from any topic.
-    pub is_made_up: bool,
+    /// Whether some record came through a name that is not in the step's `from`.
+    pub has_unknown_source: bool,
+    /// Whether the records are tombstones that a table missed, and were not read from any topic.
+    pub is_synthetic: bool,
 }
 
-/// The watermarks in a repartition's messages before an offset count as no later than `time`.
+/// What a `--watermark` reset does to the messages that were in a repartition already.
 #[derive(Clone, Copy)]
-pub struct SetBack {
+pub struct WatermarkCap {
+    /// The watermarks in those messages count as no later than this.
     pub time: Millis,
-    pub before: i64,
+    /// The offset at which those messages end.
+    pub end_offset: i64,
 }
 
+/// The least piece of an input that a task can run: a record, or a sender's watermark.
 pub struct Unit {
-    /// The position once this unit is done.
-    pub next: Position,
-    /// Orders it against other inputs.
+    /// The input's position once this unit is finished.
+    pub next_position: Position,
+    /// The time by which the unit is ordered against those of other inputs.
     pub time: Millis,
     pub kind: UnitKind,
 }
 
+/// In each variant, `index` is that of the record in the chunk.
 pub enum UnitKind {
     Record {
         index: usize,
         tag: Tag,
-        origin: Option<(usize, i64)>,
+        origin: Option<UnitOrigin>,
     },
+    /// A record that is to be handled by `on-error`.
     Undecodable {
         index: usize,
         cause: Error,
-        origin: Option<(usize, i64)>,
+        origin: Option<UnitOrigin>,
     },
-    /// Only moves the position.
-    Nothing,
-    /// Takes the input's clock to the unit's `time`.
+    /// A record that means nothing here, and only moves the position.
+    Ignored,
+    /// Takes the input's watermark to the unit's `time`, which follows from all the senders' watermarks.
     SenderWatermark {
         sender: u32,
-        marker: SenderWatermark,
+        watermark: SenderWatermark,
     },
 }
 
+/// The source record that a unit stems from.
+#[derive(Clone, Copy)]
+pub struct UnitOrigin {
+    /// An index into the chunk's `origin_partitions`.
+    partition_index: usize,
+    offset: i64,
+}
+
 impl Chunk {
-    /// Leaves out what lies at or past `end`. Also returns the records that it has not come to, since
-    /// one waits for its schema, or the chunk has cost enough.
+    /// Decodes a source's fetch, leaving out what lies at or past `end`. Also returns the records that are
+    /// left for later, because one waits for its schema or the chunk has reached a limit.
     pub fn from_source(
         at: &TopicPartition,
         mut fetched: Fetched,
@@ -82,113 +97,138 @@ impl Chunk {
         end: Option<i64>,
         now: Millis,
     ) -> Result<(Self, Option<Fetched>)> {
-        if let Some(end) = end.filter(|&end| fetched.next_offset() > Some(end)) {
+        if let Some(end) = end
+            && fetched.next_offset() > Some(end)
+        {
             fetched.records.truncate(fetched.offsets.partition_point(|&offset| offset < end));
             fetched.caught_up_at = Some(end);
         }
-        let mut extracted = decoder.changes_records().then(Batch::default);
-        let (mut units, began) = (
-            Vec::with_capacity(fetched.records.len()),
-            decoder.source.guest.as_ref().map(|_| Instant::now()),
-        );
+        let mut decoded = decoder.changes_records().then(Batch::default);
+        let mut units = Vec::with_capacity(fetched.records.len());
+        let began = decoder.source.guest.is_some().then(Instant::now);
         for (index, (record, &offset)) in fetched.records.iter().zip(&fetched.offsets).enumerate() {
-            let origin = Some((0, offset));
+            let origin = Some(UnitOrigin { partition_index: 0, offset });
             let (record, kind) = match decoder.decode(record, at.partition, now) {
                 Ok(Some(record)) => (record, UnitKind::Record { index, tag: Tag::new(0), origin }),
-                Ok(None) => (Record::default(), UnitKind::Nothing),
+                Ok(None) => (Record::default(), UnitKind::Ignored),
                 Err(cause) if cause.is::<Pending>() => break,
-                Err(cause) if is_hindrance(&cause) => return Err(cause),
+                Err(cause) if !is_records_fault(&cause) => return Err(cause),
                 Err(cause) => (Record::default(), UnitKind::Undecodable { index, cause, origin }),
             };
-            extracted.iter_mut().for_each(|batch| batch.push(record));
-            let next = Position { offset: offset + 1, within: 0 };
-            units.push(Unit { next, time: record.timestamp, kind });
-            if extracted.as_ref().is_some_and(|batch| batch.size() > MAX_DECODED_BYTES)
-                || began.is_some_and(|began| began.elapsed() > LONGEST_DECODING)
+            if let Some(decoded) = &mut decoded {
+                decoded.push(record);
+            }
+            units.push(Unit {
+                next_position: Position::at(offset + 1),
+                time: record.timestamp,
+                kind,
+            });
+            if decoded.as_ref().is_some_and(|batch| batch.size() > MAX_DECODED_BYTES)
+                || began.is_some_and(|began| began.elapsed() > MAX_DECODING_TIME)
             {
                 break;
             }
         }
-        let (done, caught_up_at) = (units.len(), fetched.caught_up_at);
-        if done == 0 && !fetched.records.is_empty() {
+
+        let count = units.len();
+        if count == 0 && !fetched.records.is_empty() {
             return Ok((Self::default(), Some(fetched)));
         }
-        let rest = (done < fetched.records.len()).then(|| {
-            let records = fetched.records.iter().skip(done).collect();
-            Fetched { records, offsets: fetched.offsets.split_off(done), caught_up_at }
-        });
+        let mut rest = None;
+        if count < fetched.records.len() {
+            rest = Some(Fetched {
+                records: fetched.records.iter().skip(count).collect(),
+                offsets: fetched.offsets.split_off(count),
+                caught_up_at: fetched.caught_up_at.take(),
+            });
+        }
         let chunk = Self {
             units,
             originals: fetched.records,
-            extracted,
-            origins: vec![at.clone()],
-            caught_up_at: caught_up_at.filter(|_| rest.is_none()),
+            decoded,
+            origin_partitions: vec![at.clone()],
+            caught_up_at: fetched.caught_up_at,
             ..Self::default()
         };
         Ok((chunk, rest))
     }
 
     /// Tombstones that go ahead of every input's records, and move neither position nor watermark.
-    pub fn of_deletions(tombstones: Batch, next: Position) -> Self {
-        let kind = |index| UnitKind::Record { index, tag: Tag::new(0), origin: None };
-        let units =
-            (0..tombstones.len()).map(|index| Unit { next, time: NOT_BEGUN, kind: kind(index) });
-        Self { units: units.collect(), originals: tombstones, is_made_up: true, ..Self::default() }
+    pub fn of_deletions(tombstones: Batch, position: Position) -> Self {
+        let units = (0..tombstones.len()).map(|index| Unit {
+            next_position: position,
+            time: NOT_BEGUN,
+            kind: UnitKind::Record { index, tag: Tag::new(0), origin: None },
+        });
+        Self {
+            units: units.collect(),
+            originals: tombstones,
+            is_synthetic: true,
+            ..Self::default()
+        }
     }
 
-    /// Reads on from `start`, and shows the markers to `senders`.
+    /// Unpacks a repartition's messages from `start` on, and tells `senders` of the watermarks in them.
     pub fn from_repartition(
         fetched: &Fetched,
         start: Position,
-        (senders, set_back): (&mut Senders, Option<SetBack>),
+        senders: &mut Senders,
+        cap: Option<WatermarkCap>,
         input: &Input,
     ) -> Result<Self> {
         let mut chunk = Self { caught_up_at: fetched.caught_up_at, ..Self::default() };
         for (message, &offset) in fetched.records.iter().zip(&fetched.offsets) {
-            let skip = if offset == start.offset { start.within } else { 0 };
-            let latest = set_back.filter(|it| offset < it.before).map_or(Millis::MAX, |it| it.time);
-            let read = Message::open(message.value.unwrap_or_default());
-            read.and_then(|message| {
-                chunk.unpack(message, (offset, skip), (senders, latest), input)
-            })
-            .with_context(|| format!("offset {offset}"))?;
+            let from = if offset == start.offset { start } else { Position::at(offset) };
+            let max_watermark = match cap {
+                Some(cap) if offset < cap.end_offset => cap.time,
+                _ => Millis::MAX,
+            };
+            Message::open(message.value.unwrap_or_default())
+                .and_then(|message| chunk.unpack(message, from, senders, max_watermark, input))
+                .with_context(|| format!("offset {offset}"))?;
         }
         Ok(chunk)
     }
 
+    /// Adds a unit for each record and each watermark of one message, but for those before `from`.
     fn unpack(
         &mut self,
         mut message: Message<'_>,
-        (offset, skip): (i64, usize),
-        (senders, latest): (&mut Senders, Millis),
+        from: Position,
+        senders: &mut Senders,
+        max_watermark: Millis,
         input: &Input,
     ) -> Result<()> {
-        let sources = input.receiver().map_or(&[][..], |receiver| &receiver.sources);
-        let (mut within, mut source) = (0, Ok(0));
+        let sources = &input.receiver().context("the input is not a repartition")?.sources;
+        // What the next records came through: an index into `sources`, or else a name that is not there.
+        let mut source = Ok(0);
+        let mut entries_read = 0;
         while !message.is_finished() {
-            within += 1;
+            entries_read += 1;
             let (time, kind) = match message.entry()? {
                 Entry::Origin(partition) => {
-                    self.origins.push(partition);
+                    self.origin_partitions.push(partition);
                     continue;
                 }
-                // The manifest may have been edited since. With one name there is no doubt.
+                // The manifest may have been edited since the message was sent. If the step reads only one
+                // name, there is no doubt which is meant.
                 Entry::Source(name) => {
                     let found =
                         sources.iter().position(|source| source == name || sources.len() == 1);
                     source = found.map(|index| index as u32).ok_or(name);
-                    self.has_strange_source |= !sources.iter().any(|source| source == name);
+                    self.has_unknown_source |= !sources.iter().any(|source| source == name);
                     continue;
                 }
-                _ if within <= skip => continue,
+                _ if entries_read <= from.within => continue,
                 Entry::Record { record, tag, offset } => {
-                    let (index, origin) =
-                        (self.originals.len(), self.origins.len().checked_sub(1).zip(offset));
+                    let index = self.originals.len();
+                    let origin = (self.origin_partitions.len().checked_sub(1).zip(offset))
+                        .map(|(partition_index, offset)| UnitOrigin { partition_index, offset });
                     self.originals.push(record);
                     let kind = match source {
                         Ok(source) => UnitKind::Record {
                             index,
-                            tag: Tag { source, stamp: tag.stamp.min(latest), ..tag },
+                            tag: Tag { source, stamp: tag.stamp.min(max_watermark), ..tag },
                             origin,
                         },
                         Err(name) => {
@@ -198,45 +238,49 @@ impl Chunk {
                             UnitKind::Undecodable { index, cause, origin }
                         }
                     };
-                    // A slower sender's earlier rows lie behind this one, and must not be kept waiting by it.
-                    let floor = (input.role != Role::Stream)
-                        .then(|| senders.backlog_watermark(Some(message.sender)))
-                        .flatten();
-                    (record.timestamp.min(floor.unwrap_or(Millis::MAX)), kind)
+                    // A slower sender's earlier rows of a table lie further on in the partition. This row must
+                    // not keep them waiting, so it is ordered as if it were no later than they are.
+                    let mut time = record.timestamp;
+                    if input.role != Role::Stream
+                        && let Some(slowest) = senders.backlog_watermark(Some(message.sender))
+                    {
+                        time = time.min(slowest);
+                    }
+                    (time, kind)
                 }
-                Entry::SenderWatermark(marker) => {
-                    let marker =
-                        SenderWatermark { watermark: marker.watermark.min(latest), ..marker };
-                    senders.hear(message.sender, marker)?;
-                    (
-                        senders.watermark(),
-                        UnitKind::SenderWatermark { sender: message.sender, marker },
-                    )
+                Entry::SenderWatermark(sent) => {
+                    let watermark =
+                        SenderWatermark { watermark: sent.watermark.min(max_watermark), ..sent };
+                    senders.hear(message.sender, watermark)?;
+                    let kind = UnitKind::SenderWatermark { sender: message.sender, watermark };
+                    (senders.watermark(), kind)
                 }
             };
-            let next = if message.is_finished() {
-                Position { offset: offset + 1, within: 0 }
+            let next_position = if message.is_finished() {
+                Position::at(from.offset + 1)
             } else {
-                Position { offset, within }
+                Position { offset: from.offset, within: entries_read }
             };
-            self.units.push(Unit { next, time, kind });
+            self.units.push(Unit { next_position, time, kind });
         }
         Ok(())
     }
 
-    /// The source record that a unit stems from; none for a marker, or for a timer's output.
+    /// The source record that a unit stems from. A sender's watermark and a timer's output have none.
     pub fn origin(&self, unit: &Unit) -> Option<Origin<'_>> {
         let (UnitKind::Record { origin, .. } | UnitKind::Undecodable { origin, .. }) = unit.kind
         else {
             return None;
         };
-        origin.map(|(place, offset)| (&self.origins[place], offset))
+        origin.map(|origin| (&self.origin_partitions[origin.partition_index], origin.offset))
     }
 
+    /// A record as operators get it.
     pub fn record(&self, index: usize) -> Record<'_> {
-        self.extracted.as_ref().unwrap_or(&self.originals).get(index)
+        self.decoded.as_ref().unwrap_or(&self.originals).get(index)
     }
 
+    /// A record as it was read.
     pub fn original(&self, index: usize) -> Record<'_> {
         self.originals.get(index)
     }

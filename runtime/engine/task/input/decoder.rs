@@ -1,4 +1,4 @@
-//! Gives the records of a source or a table their value, key and time, and refuses those it cannot use.
+//! Gives the records of a source or a table their value, key and time, and refuses unusable records.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,27 +16,33 @@ use weir_plan::{DEFAULT_MAX_FUTURE, Input, Reading, Source};
 use weir_sandbox::Journal;
 
 use crate::operators::{Fatal, Functions, Launcher};
-use crate::task::frozen::Counts;
-use crate::task::pipeline::stage::bind;
+use crate::task::counts::Counts;
 use crate::task::setup::Setup;
 
-/// Leaves room for windows and grace to be added, and no record can end time.
-const LATEST: Millis = Millis::MAX / 2;
+/// The latest timestamp that a record may have. It leaves room for windows and grace to be added, and no
+/// record can take a watermark to infinity.
+const MAX_TIMESTAMP: Millis = Millis::MAX / 2;
 
+/// Decodes the records of one source on one task, or those of a global table.
 pub struct Decoder {
     pub source: Source,
     name: String,
     partitions: u32,
-    /// Records' own timestamps are as any Kafka producer wrote them: perhaps none, or in seconds.
+    /// Whether records' own timestamps are as any Kafka producer wrote them: perhaps none, or in seconds.
     checks_timestamps: bool,
+    /// `None` if keys and values need no decoding.
     codec: Option<(Arc<TopicCodec>, Box<Buffers>)>,
     /// The guest that decodes values, if one does.
     guest: Functions,
     journal: Arc<Mutex<Journal>>,
-    /// How many it has logged since this was last taken.
-    pub lines: u64,
+    /// How many lines the guest has logged since the tenant was last charged.
+    pub logged_lines: u64,
+    /// Holds the key that was last taken from a value.
     key: Vec<u8>,
-    scratch: [Scratch; 2],
+    /// For the expressions that give a record its key and time.
+    scratch: Scratch,
+    /// For the expressions that give a deletion its key.
+    deletion_scratch: Scratch,
 }
 
 /// A source's expressions are compiled with no guest functions.
@@ -48,36 +54,38 @@ impl Guests for NoGuests {
     }
 }
 
-/// A time as a message gives it.
+/// A time as messages show it: in milliseconds, and as a date if it has one.
 pub fn show_time(time: Millis) -> String {
     jiff::Timestamp::from_millisecond(time)
-        .map_or_else(|_| time.to_string(), |it| format!("{time} ({it})"))
+        .map_or_else(|_| time.to_string(), |date| format!("{time} ({date})"))
 }
 
-/// Whether an error of decoding says nothing of the record.
-pub fn is_hindrance(error: &Error) -> bool {
-    error.is::<Pending>()
+/// Whether an error of decoding is the record's fault, and so is handled by `on-error`. An outage of the
+/// schema registry, for instance, says nothing of the record.
+pub fn is_records_fault(error: &Error) -> bool {
+    !(error.is::<Pending>()
         || error.is::<Outage>()
         || error.is::<Unusable>()
         || error.is::<Fatal>()
-        || error.is::<OverQuota>()
+        || error.is::<OverQuota>())
 }
 
 impl Decoder {
-    pub fn new(setup: &Setup, (input, source): (&Input, &Source), partition: u32) -> Self {
+    pub fn new(setup: &Setup, input: &Input, source: &Source, partition: u32) -> Self {
         let plain = Self::plain(input, source);
         let guest = source.guest.as_ref().map(|guest| {
-            let (component, binding) = bind(setup, (&input.name, guest), partition, &plain.journal);
+            let (component, binding) =
+                setup.bind_guest(&input.name, guest, partition, &plain.journal);
             Launcher { component, binding, functions: guest.functions.clone() }
         });
-        let codec = setup.codecs.decoders.get(&input.name).map(|it| (it.clone(), Box::default()));
+        let codec =
+            setup.codecs.decoders.get(&input.name).map(|codec| (codec.clone(), Box::default()));
         let checks_timestamps = setup.topics[&input.topic].may_lack_timestamps;
         Self { codec, guest: Functions::new(guest), checks_timestamps, ..plain }
     }
 
-    /// One that takes values as they come.
+    /// A decoder with no codec and no guest, which takes values as they come.
     pub fn plain(input: &Input, source: &Source) -> Self {
-        let (key, scratch, journal) = Default::default();
         Self {
             source: source.clone(),
             name: input.name.clone(),
@@ -85,10 +93,11 @@ impl Decoder {
             checks_timestamps: false,
             codec: None,
             guest: Functions::new(None),
-            journal,
-            lines: 0,
-            key,
-            scratch,
+            journal: Arc::default(),
+            logged_lines: 0,
+            key: Vec::new(),
+            scratch: Scratch::default(),
+            deletion_scratch: Scratch::default(),
         }
     }
 
@@ -97,7 +106,7 @@ impl Decoder {
         self.codec.is_some() || self.source.reading.is_some()
     }
 
-    /// None for a record that means nothing here.
+    /// Returns the record as operators get it, or `None` for a record that means nothing here.
     pub fn decode<'a>(
         &'a mut self,
         mut record: Record<'a>,
@@ -107,27 +116,29 @@ impl Decoder {
         check_size("the record", record.size())?;
         let mut is_deletion = false;
         if let Some((codec, buffers)) = &mut self.codec {
-            // The event before it has deleted the row, whose key this tombstone does not have.
+            // Debezium follows a deletion with a tombstone. The deletion has removed the row already, and the
+            // tombstone has no value to take the row's key from.
             let is_debezium = codec.coding.value.encoding == Encoding::Debezium;
             if is_debezium && record.value.is_none() && self.source.keying.is_some() {
                 return Ok(None);
             }
-            let (guest, journal, name) = (&mut self.guest, &self.journal, &self.name);
+            let guest = &mut self.guest;
             let mut call = |json: &str| {
                 let answer = guest.call(0, json.as_bytes());
                 guest.end_batch(answer.is_ok());
                 answer
             };
-            // As in a step, only a second failure, on a new instance, is the record's.
+            // As in a step, only a second failure, on a new instance, is the record's fault.
             let read = codec.read(record, buffers, &mut |json| call(json).or_else(|_| call(json)));
             if self.source.guest.is_some() {
-                self.lines += journal.lock().publish_lines(name, partition);
+                self.logged_lines += self.journal.lock().publish_lines(&self.name, partition);
             }
             (record, is_deletion) = read?;
         }
-        let (reading, scratch) = match (&mut self.scratch, is_deletion) {
-            ([scratch, _], false) => (&self.source.reading, scratch),
-            ([_, scratch], true) => (&self.source.keying, scratch),
+        let (reading, scratch) = if is_deletion {
+            (&self.source.keying, &mut self.deletion_scratch)
+        } else {
+            (&self.source.reading, &mut self.scratch)
         };
         let record = match reading {
             None => record,
@@ -139,11 +150,11 @@ impl Decoder {
         check_size("the record with its key", record.size())?;
         let time = record.timestamp;
         ensure!(
-            time <= LATEST,
+            time <= MAX_TIMESTAMP,
             "its time, {time}, is millions of years ahead; times are in milliseconds, unless `time-unit` says otherwise"
         );
         let limit = self.source.max_future.unwrap_or(DEFAULT_MAX_FUTURE);
-        // A scenario's wall clock starts in 1970, which the default limit does not hold against it.
+        // A scenario's wall clock starts in 1970, so the default limit also goes by the real time.
         let is_near = time <= now.saturating_add(limit)
             || (self.source.max_future.is_none() && time <= time::now() + limit);
         ensure!(
@@ -153,8 +164,8 @@ impl Decoder {
             show_time(time),
             humantime::format_duration(Duration::from_millis(limit.unsigned_abs()))
         );
-        if let Some(step) =
-            self.source.timestamps_needed_by.as_ref().filter(|_| self.checks_timestamps)
+        if self.checks_timestamps
+            && let Some(step) = &self.source.timestamps_needed_by
         {
             ensure!(
                 time != 0,
@@ -168,7 +179,7 @@ impl Decoder {
             );
         }
         if let Some(step) = &self.source.murmur2_needed_by {
-            // The topic's producers are at fault, so `on-error` must not drop most of its records.
+            // The topic's producers are at fault, so `on-error` must not drop most of the topic's records.
             ensure!(
                 record.partition(self.partitions, partition) == partition,
                 Fatal(format!(
@@ -182,17 +193,17 @@ impl Decoder {
         Ok(Some(Record { value: record.value.filter(|_| !is_deletion), ..record }))
     }
 
-    /// Hands over what it has noticed since it last did.
-    pub fn report(&mut self, counts: &mut Counts) {
+    /// Adds the field statistics and the guest's metrics since the last call to `counts`.
+    pub fn move_counts_to(&mut self, counts: &mut Counts) {
         if let Some(Reading::Expressions(projection)) = &self.source.reading {
-            counts.warnings.sight(&self.name, projection.field_stats(&mut self.scratch[0]));
+            counts.warnings.sight(&self.name, projection.field_stats(&mut self.scratch));
         }
         if let Some((_, buffers)) = &mut self.codec {
             let columns = buffers.presence.take().into_iter().map(FieldStats::from);
             counts.warnings.sight(&self.name, columns.collect());
         }
         for (name, update) in self.journal.lock().take_metrics() {
-            counts.measure(format!("{}.{name}", self.name), update);
+            counts.add_metric(format!("{}.{name}", self.name), update);
         }
     }
 }

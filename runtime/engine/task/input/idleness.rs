@@ -1,78 +1,95 @@
-//! How clocks move when inputs fall silent.
+//! How watermarks move when inputs are idle.
+//!
+//! An input's *peers* are the inputs whose watermarks it can hold back, since they feed the same operator.
 
 use weir_model::record::time::{INFINITY, Millis};
 use weir_plan::{Plan, Role};
 
-use super::feed::Feed;
+use super::task_input::TaskInput;
 use crate::operators::repartition::Status;
 
-/// No deadline further off than about 35 years is waited for.
-const FURTHEST: Millis = 1 << 40;
+/// No deadline is waited for that is further off than this, which is about 35 years.
+const MAX_WAIT: Millis = 1 << 40;
 
-/// A burst reaches every partition well within this.
-const LONGEST_STIRRING: Millis = 5000;
+/// A burst of records reaches every partition well within this.
+const MAX_WAKE_GRACE: Millis = 5000;
 
-/// How long idle senders hold the clock again, once a silence that all shared has ended.
-pub fn stirring(plan: &Plan) -> Millis {
-    let idles = plan.read_topics().filter_map(|(input, _)| Some(input.source()?.idle));
-    idles.fold(LONGEST_STIRRING, Millis::min)
+/// When all senders were idle and one wakes, the others count as active for this long. What woke the first is
+/// likely to reach the others too, and their records must not be late.
+pub fn wake_grace(plan: &Plan) -> Millis {
+    let idle_timeouts = plan.read_topics().filter_map(|(input, _)| Some(input.source()?.idle));
+    idle_timeouts.fold(MAX_WAKE_GRACE, Millis::min)
 }
 
-/// Lets each idle input's clock follow those that it would otherwise hold back.
-pub fn follow_peers(feeds: &mut [Feed], now: Millis, stirring: Millis) {
-    for index in 0..feeds.len() {
-        let peers = || feeds[index].input.holds_back.iter().map(|&peer| &feeds[peer]);
-        let watermark =
-            peers().map(|peer| peer.progress.watermark).filter(|&it| it != INFINITY).max();
-        let Some(watermark) = watermark.filter(|_| feeds[index].is_passive(now)) else { continue };
-        let (are_silent, feed) = (peers().all(|peer| peer.is_passive(now)), &mut feeds[index]);
-        feed.shared_silence |= are_silent;
-        if !are_silent
-            && watermark > feed.progress.watermark
-            && std::mem::take(&mut feed.shared_silence)
-        {
-            feed.stir(now, stirring);
+/// Raises each idle input's watermark to the largest of its peers', so that it holds none of them back.
+pub fn follow_peers(inputs: &mut [TaskInput], now: Millis, wake_grace: Millis) {
+    for index in 0..inputs.len() {
+        let peers = || inputs[index].spec.holds_back.iter().map(|&peer| &inputs[peer]);
+        let watermarks = peers().map(|peer| peer.progress.watermark);
+        let Some(watermark) = watermarks.filter(|&watermark| watermark != INFINITY).max() else {
+            continue;
+        };
+        if !inputs[index].is_passive(now) {
+            continue;
         }
-        if feed.is_passive(now) {
-            feed.raise_watermark(watermark);
+        let are_peers_idle = peers().all(|peer| peer.is_passive(now));
+        let input = &mut inputs[index];
+        if are_peers_idle {
+            input.was_idle_with_peers = true;
+        } else if input.was_idle_with_peers && watermark > input.progress.watermark {
+            input.was_idle_with_peers = false;
+            input.begin_wake_grace(now, wake_grace);
+        }
+        // A wake grace may just have made the input active.
+        if input.is_passive(now) {
+            input.raise_watermark(watermark);
         }
     }
 }
 
-/// With `advance-when-idle`, and no stream left that is not idle, moves clocks up to the wall clock
-/// if that makes a timer due. Returns when on the wall clock it does: at most `now` if it has.
+/// Implements `advance-when-idle`. Once no stream is active, moves the idle inputs' watermarks up to the wall
+/// clock, if that makes a timer due. `makes_timer_due` is given a watermark for each input.
+///
+/// Returns `now` if the watermarks have moved, or else the time at which moving them will make a timer due.
 pub fn follow_wall_clock(
-    feeds: &mut [Feed],
+    inputs: &mut [TaskInput],
     now: Millis,
-    is_due: impl Fn(&[Millis]) -> bool,
+    makes_timer_due: impl Fn(&[Millis]) -> bool,
 ) -> Option<Millis> {
-    let is_idle = |feed: &Feed| feed.status(now) == Status::Idle;
+    let is_idle = |input: &TaskInput| input.status(now) == Status::Idle;
     let lags =
-        Vec::from_iter(feeds.iter().map(|feed| feed.input.idle_lag.filter(|_| is_idle(feed))));
-    let is_active = |feed: &Feed| feed.input.role == Role::Stream && !feed.is_passive(now);
-    if lags.iter().all(Option::is_none) || feeds.iter().any(is_active) {
+        Vec::from_iter(inputs.iter().map(|input| input.spec.idle_lag.filter(|_| is_idle(input))));
+    let is_active_stream =
+        |input: &TaskInput| input.spec.role == Role::Stream && !input.is_passive(now);
+    if lags.iter().all(Option::is_none) || inputs.iter().any(is_active_stream) {
         return None;
     }
-    let watermarks_at = |wall: Millis| {
-        let watermarks = feeds.iter().map(|feed| feed.progress.watermark).zip(&lags);
+    let watermarks_at = |wall_clock: Millis| {
+        let watermarks = inputs.iter().map(|input| input.progress.watermark).zip(&lags);
         Vec::from_iter(watermarks.map(|(watermark, lag)| {
-            lag.map_or(watermark, |lag| watermark.max(wall.saturating_sub(lag)))
+            lag.map_or(watermark, |lag| watermark.max(wall_clock.saturating_sub(lag)))
         }))
     };
-    if is_due(&watermarks_at(now)) {
-        let watermarks = watermarks_at(now);
-        feeds
-            .iter_mut()
-            .zip(watermarks)
-            .for_each(|(feed, watermark)| feed.raise_watermark(watermark));
+    let watermarks = watermarks_at(now);
+    if makes_timer_due(&watermarks) {
+        for (input, watermark) in inputs.iter_mut().zip(watermarks) {
+            input.raise_watermark(watermark);
+        }
         return Some(now);
     }
-    // Holds lie between an input's clock and a timer's, so the moment is searched for.
-    let (mut early, mut due) =
-        (now, Some(now.saturating_add(FURTHEST)).filter(|&wall| is_due(&watermarks_at(wall)))?);
-    while due - early > 1 {
-        let middle = early.midpoint(due);
-        *if is_due(&watermarks_at(middle)) { &mut due } else { &mut early } = middle;
+    // Watermark holds lie between the inputs and a timer's operator, so the time is found by bisection.
+    let mut too_early = now;
+    let mut due = now.saturating_add(MAX_WAIT);
+    if !makes_timer_due(&watermarks_at(due)) {
+        return None;
+    }
+    while due - too_early > 1 {
+        let middle = too_early.midpoint(due);
+        if makes_timer_due(&watermarks_at(middle)) {
+            due = middle;
+        } else {
+            too_early = middle;
+        }
     }
     Some(due)
 }

@@ -1,4 +1,4 @@
-//! Carries fetched records from the thread that polls to the task that needs them.
+//! Carries fetched records from the driver, which polls, to the task that needs them.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -7,51 +7,52 @@ use parking_lot::Mutex;
 
 use weir_log::{Fetched, Signal};
 
-/// The poller must stop filling an inbox past this.
+/// The driver must stop filling an inbox that has reached this size.
 const FULL_BYTES: usize = 1 << 20;
 
+/// The fetches of one partition that its task has yet to decode.
 pub struct Inbox {
-    queue: Mutex<Queue>,
-    poller: Arc<Signal>,
+    queue: Mutex<FetchQueue>,
+    driver: Arc<Signal>,
 }
 
 #[derive(Default)]
-struct Queue {
-    chunks: VecDeque<Fetched>,
+struct FetchQueue {
+    fetches: VecDeque<Fetched>,
     bytes: usize,
-    full: bool,
+    is_full: bool,
 }
 
-/// Counts the chunk itself, so that empty ones are bounded too.
+/// The memory of a fetch. The struct itself counts, so that the number of empty fetches is bounded too.
 fn size(fetched: &Fetched) -> usize {
     fetched.records.size() + size_of_val(&fetched.offsets[..]) + size_of::<Fetched>()
 }
 
 impl Inbox {
-    /// `poller` is raised when a full inbox has room again.
-    pub fn new(poller: Arc<Signal>) -> Self {
-        Self { queue: Mutex::default(), poller }
+    /// The signal `driver` is raised when a full inbox has room again.
+    pub fn new(driver: Arc<Signal>) -> Self {
+        Self { queue: Mutex::default(), driver }
     }
 
     pub fn push(&self, fetched: Fetched) {
         let mut queue = self.queue.lock();
         queue.bytes += size(&fetched);
-        queue.full |= queue.bytes >= FULL_BYTES;
-        queue.chunks.push_back(fetched);
+        queue.is_full |= queue.bytes >= FULL_BYTES;
+        queue.fetches.push_back(fetched);
     }
 
-    /// True from when it fills until it is half empty.
+    /// True from when the inbox fills until it is half empty.
     pub fn is_full(&self) -> bool {
-        self.queue.lock().full
+        self.queue.lock().is_full
     }
 
     pub(crate) fn pop(&self) -> Option<Fetched> {
         let mut queue = self.queue.lock();
-        let fetched = queue.chunks.pop_front()?;
+        let fetched = queue.fetches.pop_front()?;
         queue.bytes -= size(&fetched);
-        if queue.full && queue.bytes < FULL_BYTES / 2 {
-            queue.full = false;
-            self.poller.raise();
+        if queue.is_full && queue.bytes < FULL_BYTES / 2 {
+            queue.is_full = false;
+            self.driver.raise();
         }
         Some(fetched)
     }

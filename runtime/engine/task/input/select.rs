@@ -1,36 +1,43 @@
-//! Chooses the units of the next batch: always the earliest head among the task's inputs, with
-//! ties to tables.
+//! Chooses the units of the next batch: always the earliest of the inputs' next units, with ties to tables.
 
 use super::chunk::{Unit, UnitKind};
-use super::feed::Feed;
+use super::task_input::TaskInput;
 
-/// Returns up to `at_most` units, each with the number of its input, and finishes none. A record
-/// that does not decode comes alone.
-pub fn select(feeds: &[Feed], at_most: usize) -> Vec<(usize, &Unit)> {
-    let mut rests = Vec::from_iter(feeds.iter().map(Feed::units));
-    let mut chosen = Vec::new();
-    while chosen.len() < at_most {
-        let empty =
-            || feeds.iter().zip(&rests).filter(|(_, rest)| rest.is_empty()).map(|(feed, _)| feed);
-        // An input that this batch has used up may have more in its inbox.
-        if empty().any(|feed| !feed.units().is_empty() || !feed.is_drained()) {
+/// Returns up to `at_most` units, each with the index of its input, and finishes none. A record that cannot
+/// be decoded comes alone.
+pub fn select(inputs: &[TaskInput], at_most: usize) -> Vec<(usize, &Unit)> {
+    let mut remaining = Vec::from_iter(inputs.iter().map(TaskInput::pending_units));
+    let mut selected = Vec::new();
+    while selected.len() < at_most {
+        let exhausted = || {
+            inputs
+                .iter()
+                .zip(&remaining)
+                .filter(|(_, units)| units.is_empty())
+                .map(|(input, _)| input)
+        };
+        // An input that this batch has used up, or that is not caught up, may have earlier records to come.
+        if exhausted()
+            .any(|input| !input.pending_units().is_empty() || !input.has_nothing_to_read())
+        {
             break;
         }
         let heads =
-            rests.iter().enumerate().filter_map(|(input, rest)| Some((input, rest.first()?)));
-        let free = heads.filter(|&(input, unit)| !empty().any(|feed| feed.holds_up(input, unit)));
-        let Some((input, unit)) = free.min_by_key(|&(input, unit)| feeds[input].rank(unit)) else {
+            remaining.iter().enumerate().filter_map(|(index, units)| Some((index, units.first()?)));
+        let ready =
+            heads.filter(|&(index, unit)| !exhausted().any(|input| input.blocks(index, unit)));
+        let Some((index, unit)) = ready.min_by_key(|&(index, unit)| inputs[index].sort_key(unit))
+        else {
             break;
         };
-        let is_undecodable = matches!(unit.kind, UnitKind::Undecodable { .. });
-        if is_undecodable && !chosen.is_empty() {
+        if matches!(unit.kind, UnitKind::Undecodable { .. }) {
+            if selected.is_empty() {
+                selected.push((index, unit));
+            }
             break;
         }
-        chosen.push((input, unit));
-        if is_undecodable {
-            break;
-        }
-        rests[input] = &rests[input][1..];
+        selected.push((index, unit));
+        remaining[index] = &remaining[index][1..];
     }
-    chosen
+    selected
 }

@@ -1,8 +1,8 @@
-//! Which changelogs and repartition topics a committed offset rests on, so that one that has been
-//! made anew is not taken for a new step's.
+//! Which changelogs and repartition topics a committed offset rests on. With that, a topic that has been
+//! deleted and re-created is not taken for the empty topic of a new step.
 //!
-//! The text is a mark for each topic: three bytes of the SHA-256 of its name and then three of its
-//! id's, in base64.
+//! The stored text has a fingerprint for each topic: three bytes of the SHA-256 of its name and then three
+//! of the SHA-256 of its id, in base64.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -11,33 +11,43 @@ use sha2::{Digest, Sha256};
 
 use weir_log::{INTERNAL_PREFIX, TopicInfo};
 
-const MARK: usize = 8;
+const HASH_BYTES: usize = 3;
+
+/// The length of one hash in base64.
+const HASH_CHARS: usize = 4;
+
+const FINGERPRINT_CHARS: usize = 2 * HASH_CHARS;
 
 /// Kafka allows an offset 4 KiB of metadata.
-const MOST_MARKS: usize = 256;
+const MAX_FINGERPRINTS: usize = 256;
 
+/// The fingerprint of each of an application's internal topics, by the topic's name.
 pub struct Lineage<'a>(BTreeMap<&'a str, String>);
 
 impl<'a> Lineage<'a> {
     pub fn of(topics: &'a HashMap<String, TopicInfo>) -> Self {
-        let digest = |text: &str| BASE64_STANDARD.encode(&Sha256::digest(text)[..3]);
+        let hash = |text: &str| BASE64_STANDARD.encode(&Sha256::digest(text)[..HASH_BYTES]);
+        // No result depends on the topic of late records.
         let internal = topics
             .iter()
             .filter(|(name, _)| name.starts_with(INTERNAL_PREFIX) && !name.ends_with(".late"));
-        Self(internal.map(|(name, info)| (&**name, digest(name) + &digest(&info.id))).collect())
+        Self(internal.map(|(name, info)| (&**name, hash(name) + &hash(&info.id))).collect())
     }
 
+    /// The text that is stored with an offset.
     pub fn text(&self) -> String {
-        self.0.values().take(MOST_MARKS).map(String::as_str).collect()
+        self.0.values().take(MAX_FINGERPRINTS).map(String::as_str).collect()
     }
 
-    /// A topic that has taken the name of one in an earlier text.
-    pub fn replaced_since(&self, earlier: &str) -> Option<&'a str> {
-        let is_replaced = |mark: &[u8]| {
-            let mut marks = earlier.as_bytes().chunks(MARK);
-            marks.clone().any(|old| old.starts_with(&mark[..MARK / 2]))
-                && marks.all(|old| old != mark)
+    /// A topic whose name is in an earlier text, but with another id.
+    pub fn recreated_since(&self, earlier: &str) -> Option<&'a str> {
+        let is_recreated = |fingerprint: &[u8]| {
+            let mut earlier = earlier.as_bytes().chunks(FINGERPRINT_CHARS);
+            let name_hash = &fingerprint[..HASH_CHARS];
+            earlier.clone().any(|old| old.starts_with(name_hash))
+                && earlier.all(|old| old != fingerprint)
         };
-        self.0.iter().find(|(_, mark)| is_replaced(mark.as_bytes())).map(|(name, _)| *name)
+        let found = self.0.iter().find(|(_, fingerprint)| is_recreated(fingerprint.as_bytes()));
+        found.map(|(name, _)| *name)
     }
 }

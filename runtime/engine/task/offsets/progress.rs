@@ -1,4 +1,4 @@
-//! How far a task has come in one input, and how that is kept with its committed offset.
+//! How far a task has come in one input, and how that is stored with the input's committed offset.
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -7,60 +7,69 @@ use weir_log::{Committed, TopicPartition};
 use weir_model::record::time::{Millis, NOT_BEGUN};
 use weir_plan::AppVersion;
 
-/// Version 2 only adds fields to version 1. It also says that the offsets topic has a copy of the offset.
-const VERSION: u32 = 2;
+/// The format of an offset's metadata. Format 2 only adds fields to format 1. It also says that the offsets
+/// topic has a copy of the offset.
+const FORMAT: u32 = 2;
 
-/// Kafka drops a live group's offsets in topics that it does not subscribe to, by default after a
-/// week with no commit. An offset this old is committed again, so that Kafka's tools still show it.
+/// Kafka drops a live group's offsets in topics that the group does not subscribe to, by default after a week
+/// with no commit. An offset this old is committed again, so that Kafka's tools still show it.
 const RENEW_AFTER: Millis = 6 * 60 * 60 * 1000;
 
+/// A place in an input's partition.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[deprecated(note = "rename: InputPosition")]
 pub struct Position {
     pub offset: i64,
-    /// A commit can fall inside a repartition message. This many of its entries are done.
+    /// How many entries of the message at `offset` are done. A repartition's message has many entries, and a
+    /// commit can fall among them. In a source, this is 0.
     pub within: usize,
 }
 
+/// How far a task has come in one input, by offset and by event time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[deprecated(note = "rename: InputProgress")]
 pub struct Progress {
     /// What to read next.
     pub position: Position,
     pub watermark: Millis,
-    /// The clock when the task last had no timer due. It trails while a firing spans batches.
+    /// The settled watermark: the watermark when the task last had no event-time timer due. It trails
+    /// `watermark` while due timers take several batches to fire, and is never ahead of it.
     pub settled: Millis,
 }
 
-/// Progress as the log has it.
+/// An input's progress as it is committed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[deprecated(note = "rename: CommittedProgress")]
 pub struct Recorded {
     pub progress: Progress,
-    /// The wall clock at the commit.
-    pub at: Millis,
-    /// For a table: the wall clock when it last had all that its topic did.
+    /// The wall clock at the commit, or 0 if the offset is to be committed again at once.
+    pub committed_at: Millis,
+    /// For an input that fills a table: the wall clock when the table last had all that its topic had.
     pub current_at: Option<Millis>,
 }
 
-/// What an offset says of the topic that it is in, and of who committed it.
+/// What a committed offset says of the topic that it is in, and of who committed it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[deprecated(note = "rename: OffsetStamp")]
 pub struct Stamp {
     /// The topic's id.
     pub topic: String,
-    /// How many it had when the application began to read this one.
+    /// How many partitions the topic had when the application began to read this partition.
     pub partitions: u32,
-    /// A [`super::lineage::Lineage`].
+    /// The text of a [`Lineage`](super::lineage::Lineage).
     pub lineage: String,
     /// The address of the node's API.
     pub node: Option<String>,
-    /// The node's id, by which the task's next owner fences it. Format 1 has none.
+    /// The node's id, by which the task's next owner fences the node. Format 1 has none.
     #[serde(default, skip_serializing_if = "is_default")]
     pub node_id: String,
     /// The application's version.
     #[serde(default, skip_serializing_if = "is_default")]
     pub version: u32,
-    /// Whether `weir run` or a program committed it. Version 0 always says so.
+    /// Whether `weir run` or a program committed the offset. Version 0 implies this, and does not set it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_standalone: bool,
-    /// The [`weir_model::quota::Drain`] for which the task has stopped reading its sources.
+    /// The id of the [`Drain`](weir_model::quota::Drain) for which the task has stopped reading its sources.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub drain: Option<u64>,
 }
@@ -69,19 +78,22 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// A committed offset as one edition of its application sees it.
+/// Where one version of an application resumes a partition: the committed offset, with the resets since that
+/// commit applied.
 #[derive(Default)]
+#[deprecated(note = "rename: ResumePoint")]
 pub struct Inherited {
+    /// `None` if the partition has no offset that this version goes by.
     pub recorded: Option<Recorded>,
-    /// None if Weir did not commit this offset.
+    /// `None` if Weir did not commit the offset, or if a reset has replaced the offset.
     pub stamp: Option<Stamp>,
-    /// A reset has put it here. The log may begin later by now.
+    /// Whether a reset has chosen the offset. By now it may lie before the partition's start offset.
     pub is_rewound: bool,
-    /// The time that a reset has taken its watermark back to, if that is yet to be committed.
-    pub set_back_to: Option<Millis>,
+    /// The time that a reset has set the watermark back to, if that is yet to be committed.
+    pub watermark_reset_to: Option<Millis>,
 }
 
-/// What a task has committed was done by a version that this node has yet to take up.
+/// The error of a task whose offsets were committed by a version that this node has yet to take up.
 #[derive(Debug, thiserror::Error)]
 pub enum Superseded {
     #[error(
@@ -95,16 +107,25 @@ pub enum Superseded {
 /// An offset's metadata, as JSON.
 #[derive(Serialize, Deserialize)]
 struct Metadata {
+    /// The format.
     weir: u32,
     within: usize,
     #[serde(rename = "clock")]
     watermark: Millis,
     settled: Millis,
+    /// The wall clock at the commit.
     at: Millis,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     current_at: Option<Millis>,
     #[serde(flatten)]
     stamp: Stamp,
+}
+
+impl Position {
+    /// The place before the first entry of the message at an offset.
+    pub fn at(offset: i64) -> Self {
+        Self { offset, within: 0 }
+    }
 }
 
 impl Default for Progress {
@@ -114,34 +135,37 @@ impl Default for Progress {
 }
 
 impl Progress {
+    /// The progress of an input that begins at an offset, with no watermark yet.
     pub fn at(offset: i64) -> Self {
-        Self { position: Position { offset, within: 0 }, watermark: NOT_BEGUN, settled: NOT_BEGUN }
+        Self { position: Position::at(offset), watermark: NOT_BEGUN, settled: NOT_BEGUN }
     }
 }
 
 impl Stamp {
-    /// Refuses a task that a later version has run, or that a server has if this is not one.
+    /// Refuses a task that a later version has run. A standalone run also refuses a task that a server has
+    /// run.
     pub fn check_not_superseded(&self, app_version: &AppVersion) -> Result<(), Superseded> {
+        let is_later = self.version > app_version.number;
         let is_hosted = self.version > 0 && !self.is_standalone;
-        match self.version > app_version.number || (is_hosted && app_version.is_standalone) {
-            true if is_hosted => Err(Superseded::Hosted(self.version)),
-            true => Err(Superseded::Standalone),
-            false => Ok(()),
+        if is_hosted && (is_later || app_version.is_standalone) {
+            Err(Superseded::Hosted(self.version))
+        } else if is_later {
+            Err(Superseded::Standalone)
+        } else {
+            Ok(())
         }
     }
 }
 
 impl Recorded {
-    /// An offset that another tool has set has no metadata of Weir's, and starts the clock anew.
+    /// Reads a committed offset. One that another tool has set has no stamp, and starts with no watermark.
     pub fn decode(committed: &Committed) -> Result<(Self, Option<Stamp>)> {
         let json: serde_json::Value = serde_json::from_str(&committed.metadata).unwrap_or_default();
         let Some(version) = json.get("weir") else {
-            return Ok((
-                Self { progress: Progress::at(committed.offset), at: 0, current_at: None },
-                None,
-            ));
+            let progress = Progress::at(committed.offset);
+            return Ok((Self { progress, committed_at: 0, current_at: None }, None));
         };
-        let is_known = version.as_u64().is_some_and(|version| version <= VERSION.into());
+        let is_known = version.as_u64().is_some_and(|version| version <= FORMAT.into());
         ensure!(is_known, "a later release of Weir committed it, in format {version}");
         let Metadata { weir, within, watermark, settled, at, current_at, stamp } =
             serde_json::from_value(json)?;
@@ -150,30 +174,32 @@ impl Recorded {
             watermark,
             settled,
         };
-        // An offset with no copy is due to be committed again at once.
-        let recorded = match weir {
-            VERSION => Self { progress, at, current_at },
-            _ => Self { progress, at: 0, current_at: Some(at) },
+        let decoded = if weir == FORMAT {
+            Self { progress, committed_at: at, current_at }
+        } else {
+            // An offset of format 1 has no copy in the offsets topic, so it is committed again at once.
+            Self { progress, committed_at: 0, current_at: Some(at) }
         };
-        Ok((recorded, Some(stamp)))
+        Ok((decoded, Some(stamp)))
     }
 
     pub fn encode(&self, stamp: &Stamp) -> Committed {
         let Progress { position: Position { offset, within }, watermark, settled } = self.progress;
         let metadata = Metadata {
-            weir: VERSION,
+            weir: FORMAT,
             within,
             watermark,
             settled,
-            at: self.at,
+            at: self.committed_at,
             current_at: self.current_at,
             stamp: stamp.clone(),
         };
         Committed { offset, metadata: serde_json::json!(metadata).to_string() }
     }
 
+    /// When the offset must be committed again, even if it has not moved.
     pub fn renew_at(&self) -> Millis {
-        self.at.saturating_add(RENEW_AFTER)
+        self.committed_at.saturating_add(RENEW_AFTER)
     }
 }
 
@@ -183,42 +209,45 @@ impl Inherited {
         at: &TopicPartition,
         committed: Option<&Committed>,
     ) -> Result<Self> {
-        let (recorded, stamp) = committed.map(Recorded::decode).transpose()?.unzip();
-        let mut found = Self { recorded, stamp: stamp.flatten(), ..Self::default() };
-        let version = match &found.stamp {
-            Some(stamp) => stamp.version,
-            None if recorded.is_some() => return Ok(found),
-            None => 0,
-        };
-        if app_version.has_disowned_offsets_of(version) {
-            found = Self::default();
+        let mut point = Self::default();
+        let mut committed_by = 0;
+        if let Some(committed) = committed {
+            let (recorded, stamp) = Recorded::decode(committed)?;
+            point.recorded = Some(recorded);
+            point.stamp = stamp;
+            // An offset that another tool has set counts as it is.
+            let Some(stamp) = &point.stamp else { return Ok(point) };
+            committed_by = stamp.version;
         }
-        if let Some(reset) = app_version.watermark_reset.as_ref().filter(|it| version < it.version)
-            && let Some(Recorded { progress, .. }) = &mut found.recorded
-        {
-            (progress.watermark, progress.settled) =
-                (progress.watermark.min(reset.time), progress.settled.min(reset.time));
-            found.set_back_to = Some(reset.time);
+        if app_version.has_disowned_offsets_of(committed_by) {
+            point = Self::default();
         }
-        if let Some(rewind) = app_version.rewinds.get(&*at.topic).filter(|it| version < it.version)
+        if let Some(reset) = &app_version.watermark_reset
+            && committed_by < reset.version
+            && let Some(Recorded { progress, .. }) = &mut point.recorded
         {
-            let reached = found
-                .recorded
-                .filter(|_| rewind.is_skip)
-                .map_or(0, |old| old.progress.position.offset);
-            let mut progress = Progress::at(rewind.offset(at).max(reached));
-            // State that is kept has closed its windows by this clock.
-            if let Some(old) = found.recorded.filter(|_| version >= app_version.generation) {
-                (progress.watermark, progress.settled) =
-                    (old.progress.watermark, old.progress.settled);
+            progress.watermark = progress.watermark.min(reset.time);
+            progress.settled = progress.settled.min(reset.time);
+            point.watermark_reset_to = Some(reset.time);
+        }
+        if let Some(rewind) = app_version.rewinds.get(&*at.topic)
+            && committed_by < rewind.version
+        {
+            let old = point.recorded.map(|recorded| recorded.progress);
+            // A skip never takes a partition back.
+            let least_offset = old.filter(|_| rewind.is_skip).map_or(0, |old| old.position.offset);
+            let mut progress = Progress::at(rewind.offset(at).max(least_offset));
+            // If the state is kept, so is the watermark by which the state has closed its windows.
+            if let Some(old) = old
+                && committed_by >= app_version.generation
+            {
+                progress.watermark = old.watermark;
+                progress.settled = old.settled;
             }
-            found = Self {
-                recorded: Some(Recorded { progress, at: 0, current_at: None }),
-                stamp: None,
-                is_rewound: true,
-                ..found
-            };
+            point.recorded = Some(Recorded { progress, committed_at: 0, current_at: None });
+            point.stamp = None;
+            point.is_rewound = true;
         }
-        Ok(found)
+        Ok(point)
     }
 }

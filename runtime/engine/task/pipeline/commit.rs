@@ -5,87 +5,107 @@ use weir_model::record::time::{Millis, NOT_BEGUN};
 use weir_plan::OperatorSpec;
 
 use super::Pipeline;
-use super::stage::Work;
+use super::stage::StageKind;
 use crate::operators::Sink;
 use crate::operators::repartition::{Sender, SenderWatermark, Status};
-use crate::task::frozen::{Counts, Frozen};
+use crate::task::counts::Counts;
+use crate::task::prepared_commit::Frozen;
 
 impl Pipeline {
+    /// The size of the open commit: the state changes and the records that wait to be committed.
     pub fn open_bytes(&self) -> usize {
         let stages = self.stages.iter().map(|stage| {
-            let state =
-                stage.state.as_ref().map_or(0, |(state, _)| state.lock().store.open_bytes());
-            state + stage.sender().map_or(0, Sender::open_bytes)
+            let changes =
+                stage.state.as_ref().map_or(0, |state| state.shared.lock().store.open_bytes());
+            changes + stage.sender().map_or(0, Sender::open_bytes)
         });
         stages.chain(self.sinks.values().map(Sink::open_bytes)).sum()
     }
 
-    /// How each node would stand as a sender, from how the task's inputs do.
-    fn markers(&self, inputs: &[SenderWatermark]) -> Vec<SenderWatermark> {
-        let subtopology = self.setup.subtopology(self.id);
-        let marker = |(operator, watermark): (&OperatorSpec, Millis)| {
-            if operator
-                .watermark
-                .inputs
-                .iter()
-                .all(|&input| subtopology.inputs[input].partitions <= self.id.partition)
-            {
-                return SenderWatermark { status: Status::End, watermark: NOT_BEGUN };
-            }
-            let status = operator.watermark.inputs.iter().map(|&input| inputs[input].status).min();
-            // Receivers that follow the wall clock must wait for what it will release here.
-            let advances = operator
-                .watermark
-                .inputs
-                .iter()
-                .all(|&input| subtopology.inputs[input].idle_lag.is_some());
-            let holds = |&other: &usize| {
-                subtopology.operators[other].hold.is_some()
-                    && self.stages[other].first_timer.is_some()
-            };
-            let status = match status.unwrap_or(Status::End) {
-                Status::Idle if advances && operator.upstream.iter().any(holds) => Status::CaughtUp,
-                status => status,
-            };
-            SenderWatermark { status, watermark }
-        };
+    /// What each operator would tell its receivers if it sent to a repartition, given each input's status and
+    /// settled watermark.
+    fn sender_watermarks(&self, inputs: &[SenderWatermark]) -> Vec<SenderWatermark> {
         let watermarks =
             self.watermarks(&Vec::from_iter(inputs.iter().map(|input| input.watermark)));
-        subtopology.operators.iter().zip(watermarks).map(marker).collect()
+        let operators = self.subtopology().operators.iter().zip(watermarks);
+        operators.map(|(spec, watermark)| self.sender_watermark(spec, watermark, inputs)).collect()
     }
 
-    /// Whether a repartition's receivers are owed a marker, given each input's own.
-    pub fn has_news(&self, inputs: &[SenderWatermark]) -> bool {
-        let mut stages = self.stages.iter().zip(self.markers(inputs));
-        stages.any(|(stage, marker)| stage.sender().is_some_and(|sender| sender.has_news(marker)))
+    fn sender_watermark(
+        &self,
+        spec: &OperatorSpec,
+        watermark: Millis,
+        inputs: &[SenderWatermark],
+    ) -> SenderWatermark {
+        let subtopology = self.subtopology();
+        let own_inputs = &spec.watermark.inputs;
+        let lacks_partition =
+            |&input: &usize| subtopology.inputs[input].partitions <= self.id.partition;
+        if own_inputs.iter().all(lacks_partition) {
+            // The operator will never get a record on this task, so it must hold back no receiver.
+            return SenderWatermark { status: Status::End, watermark: NOT_BEGUN };
+        }
+        let mut status =
+            own_inputs.iter().map(|&input| inputs[input].status).min().unwrap_or(Status::End);
+        // With `advance-when-idle`, the wall clock will release the results that are held upstream. Receivers
+        // must wait for those results, so the sender does not count as idle.
+        let follows_wall_clock =
+            own_inputs.iter().all(|&input| subtopology.inputs[input].idle_lag.is_some());
+        let holds_results = |&upstream: &usize| {
+            subtopology.operators[upstream].hold.is_some()
+                && self.stages[upstream].next_event_timer.is_some()
+        };
+        if status == Status::Idle && follows_wall_clock && spec.upstream.iter().any(holds_results) {
+            status = Status::CaughtUp;
+        }
+        SenderWatermark { status, watermark }
     }
 
-    pub fn freeze(&mut self, inputs: &[SenderWatermark], counts: Counts, now: Millis) -> Frozen {
-        let (mut frozen, markers) = (Frozen { counts, ..Frozen::default() }, self.markers(inputs));
-        let flowed = self.meters.iter_mut().filter(|it| it.2 > 0);
-        frozen
-            .counts
-            .flowed
-            .extend(flowed.map(|(id, _, count)| (id.clone(), std::mem::take(count))));
-        frozen.outputs.extend(self.sinks.values_mut().flat_map(Sink::freeze));
-        for ((operator, stage), marker) in
-            self.setup.subtopology(self.id).operators.iter().zip(&mut self.stages).zip(markers)
+    /// Whether some repartition's receivers have yet to be told their sender's status and watermark, given
+    /// each input's status and settled watermark.
+    pub fn has_unsent_watermarks(&self, inputs: &[SenderWatermark]) -> bool {
+        let mut stages = self.stages.iter().zip(self.sender_watermarks(inputs));
+        stages.any(|(stage, watermark)| {
+            stage.sender().is_some_and(|sender| sender.has_news(watermark))
+        })
+    }
+
+    /// Takes the outputs and the state changes of the open commit, and completes `counts`. The task fills in
+    /// the other fields.
+    pub fn prepare_commit(
+        &mut self,
+        inputs: &[SenderWatermark],
+        counts: Counts,
+        now: Millis,
+    ) -> Frozen {
+        let mut prepared = Frozen { counts, ..Frozen::default() };
+        let sender_watermarks = self.sender_watermarks(inputs);
+        for meter in self.meters.iter_mut().filter(|meter| meter.records > 0) {
+            prepared.counts.flowed.insert(meter.vertex.clone(), std::mem::take(&mut meter.records));
+        }
+        for sink in self.sinks.values_mut() {
+            prepared.outputs.extend(sink.freeze());
+        }
+        let specs = &self.setup.subtopology(self.id).operators;
+        for ((spec, stage), watermark) in specs.iter().zip(&mut self.stages).zip(sender_watermarks)
         {
-            match &mut stage.work {
-                Work::Repartition(sender) => frozen.outputs.extend(sender.freeze(marker, now)),
-                Work::Operator(running) => {
-                    frozen.counts.warnings.sight(&operator.name, running.field_stats())
+            match &mut stage.kind {
+                StageKind::Repartition(sender) => {
+                    prepared.outputs.extend(sender.freeze(watermark, now))
                 }
-                Work::Merge | Work::Sink => {}
+                StageKind::Operator(operator) => {
+                    prepared.counts.warnings.sight(&spec.name, operator.field_stats())
+                }
+                StageKind::Merge | StageKind::Sink => {}
             }
-            if let (Some(changelog), Some((state, shard))) = (&operator.changelog, &stage.state) {
-                let records = state.lock().store.freeze();
-                let to = TopicPartition::new(changelog, self.id.partition);
-                frozen
-                    .changes
-                    .extend((!records.is_empty()).then(|| (Output { to, records }, shard.clone())));
+            if let (Some(changelog), Some(state)) = (&spec.changelog, &stage.state) {
+                let records = state.shared.lock().store.freeze();
+                if !records.is_empty() {
+                    let to = TopicPartition::new(changelog, self.id.partition);
+                    prepared.changes.push((Output { to, records }, state.shard.clone()));
+                }
             }
         }
-        frozen
+        prepared
     }
 }

@@ -1,4 +1,4 @@
-//! One node of one task, at work.
+//! One operator of one task, with its state and the buffers that it uses during a batch.
 
 use std::sync::Arc;
 
@@ -6,9 +6,9 @@ use anyhow::Result;
 use parking_lot::Mutex;
 
 use weir_model::record::Batch;
-use weir_model::record::time::Millis;
-use weir_plan::{Guest, OperatorKind, OperatorSpec, TableRef};
-use weir_sandbox::{Binding, Component, GuestEnv, Journal};
+use weir_model::record::time::{Millis, NOT_BEGUN};
+use weir_plan::{OperatorKind, OperatorSpec, TableRef};
+use weir_sandbox::{GuestEnv, Journal};
 use weir_state::{Shard, Store};
 
 use super::watermarks::WatermarkRule;
@@ -16,165 +16,161 @@ use crate::operators::repartition::Sender;
 use crate::operators::{
     Flow, Operator, OperatorDeps, OperatorState, Rows, SharedState, Tally, Timeline, build,
 };
-use crate::task::setup::{Setup, TaskId};
+use crate::task::id::TaskId;
+use crate::task::setup::Setup;
 
+/// All that a pipeline keeps for one operator of its subtopology.
 pub struct Stage {
-    pub rule: WatermarkRule,
+    pub watermark_rule: WatermarkRule,
+    /// The operator's watermark when it was last checked. Only builds with debug assertions update it.
+    pub checked_watermark: Millis,
+    /// The operator's watermark at each unit of the present batch.
     pub timeline: Timeline,
-    /// The units of the last batch in which it had timers due.
-    pub held: Vec<u32>,
-    /// Its earliest event-time timer, when it was last asked.
-    pub first_timer: Option<Millis>,
-    /// The same, of processing time.
-    pub first_alarm: Option<Millis>,
-    /// What it reads, if that is more than one stream.
-    pub merged: Flow,
-    pub state: Option<(SharedState, Shard)>,
-    /// If it is a table.
-    rows: Option<Rows>,
-    /// What its guests have logged and measured, and what it has remarked, in this batch.
+    /// The units of the last batch in which the operator had timers due.
+    pub units_with_due_timers: Vec<u32>,
+    /// The time of the operator's earliest event-time timer, when it was last asked.
+    pub next_event_timer: Option<Millis>,
+    /// The time of the operator's earliest processing-time timer, when it was last asked.
+    pub next_processing_timer: Option<Millis>,
+    /// The operator's input in the present batch, if it reads more than one stream.
+    pub merged_input: Flow,
+    /// Set if the operator has a changelog.
+    pub state: Option<StageState>,
+    /// Set if the operator is a table. Later operators look rows up here.
+    table_rows: Option<Rows>,
+    /// What the operator's guests have logged and measured in the present batch.
     pub journal: Arc<Mutex<Journal>>,
-    pub tally: Tally,
-    /// The late records of this batch, each with its unit, unless it has a topic of its own for them.
-    pub late: Vec<(u32, Batch)>,
-    /// If it has guests.
+    /// The operator's warnings in the present batch.
+    pub warnings: Tally,
+    /// The late records of the present batch, each with its unit, unless the step has its own topic for them.
+    pub late_records: Vec<(u32, Batch)>,
+    /// Set if the operator has guests.
     pub env: Option<Arc<GuestEnv>>,
-    pub work: Work,
+    pub kind: StageKind,
 }
 
-pub enum Work {
+#[derive(Clone)]
+pub struct StageState {
+    /// The operator's view of its state, which includes the writes that are not committed.
+    pub shared: SharedState,
+    /// The committed state, on disk.
+    pub shard: Shard,
+}
+
+pub enum StageKind {
+    /// Passes on the records of the streams that it reads, in order.
     Merge,
     Operator(Box<dyn Operator>),
-    /// Writes to its topic's buffer.
+    /// Its records are checked as the batch runs, and go to the topic's buffer when the batch is kept.
     Sink,
+    /// Like a sink, but the records go to a repartition topic, together with the watermark.
     Repartition(Sender),
 }
 
 impl Stage {
-    /// For the node after those of `earlier`.
+    /// Builds the stage of the operator that follows those in `earlier`, with a new store over `shard`.
     pub fn new(setup: &Setup, id: TaskId, earlier: &[Self], shard: Option<Shard>) -> Result<Self> {
-        let operator = &setup.subtopology(id).operators[earlier.len()];
-        let state = shard.zip(operator.changelog.as_ref()).map(|(shard, topic)| {
+        let spec = &setup.subtopology(id).operators[earlier.len()];
+        let state = shard.zip(spec.changelog.as_ref()).map(|(shard, topic)| {
             let store = Store::new(shard.clone(), setup.cache_bytes());
-            (OperatorState::shared(store, (topic.clone(), setup.topics[topic].clone())), shard)
+            let shared = OperatorState::shared(store, (topic.clone(), setup.topics[topic].clone()));
+            StageState { shared, shard }
         });
-        Self::around(setup, id, earlier, state)
+        Self::with_state(setup, id, earlier, state)
     }
 
-    /// The same, with state that is open already.
-    pub fn around(
+    /// Builds the stage of the operator that follows those in `earlier`, on state that is open already.
+    pub fn with_state(
         setup: &Setup,
         id: TaskId,
         earlier: &[Self],
-        state: Option<(SharedState, Shard)>,
+        state: Option<StageState>,
     ) -> Result<Self> {
         let subtopology = setup.subtopology(id);
-        let (index, operator) = (earlier.len(), &subtopology.operators[earlier.len()]);
-        let shared = state.as_ref().map(|(state, _)| state.clone());
-        let rows = match (&operator.kind, shared.clone()) {
+        let index = earlier.len();
+        let spec = &subtopology.operators[index];
+        let shared = state.as_ref().map(|state| state.shared.clone());
+        let table_rows = match (&spec.kind, shared.clone()) {
             (OperatorKind::Table(table), Some(state)) => {
                 let has_readers = subtopology
                     .operators
                     .iter()
-                    .any(|operator| operator.tables.contains(&TableRef::Operator(index)));
+                    .any(|other| other.tables.contains(&TableRef::Operator(index)));
                 Some(Rows::new(state, table.retention, has_readers))
             }
             _ => None,
         };
-        let read = operator.tables.iter().filter_map(|table| match *table {
-            TableRef::Operator(operator) => earlier[operator].rows.clone(),
+        let lookup_tables = spec.tables.iter().filter_map(|table| match *table {
+            TableRef::Operator(operator) => earlier[operator].table_rows.clone(),
             TableRef::Global(global) => Some(setup.globals[global].rows()),
         });
         let journal = Arc::<Mutex<Journal>>::default();
-        let guest = guest(setup, operator, id.partition, &journal);
+        let guest = setup.bind_guest_of(spec, id.partition, &journal);
         let env = guest.as_ref().map(|(_, binding)| binding.env.clone());
         let deps = OperatorDeps {
             state: shared,
-            tables: rows.iter().cloned().chain(read).collect(),
+            tables: table_rows.iter().cloned().chain(lookup_tables).collect(),
             guest,
-            codec: setup.codecs.encoders.get(&operator.name).cloned(),
+            codec: setup.codecs.encoders.get(&spec.name).cloned(),
         };
-        let work = match (build(operator, deps)?, &operator.kind) {
-            (Some(operator), _) => Work::Operator(operator),
-            (None, OperatorKind::Sink(_)) => Work::Sink,
-            (None, OperatorKind::Repartition { topic, sources }) => {
-                Work::Repartition(Sender::new(topic, &setup.topics[topic], sources, id.partition))
-            }
-            (None, _) => Work::Merge,
+        let kind = match (build(spec, deps)?, &spec.kind) {
+            (Some(operator), _) => StageKind::Operator(operator),
+            (None, OperatorKind::Sink(_)) => StageKind::Sink,
+            (None, OperatorKind::Repartition { topic, sources }) => StageKind::Repartition(
+                Sender::new(topic, &setup.topics[topic], sources, id.partition),
+            ),
+            (None, _) => StageKind::Merge,
         };
         Ok(Self {
-            rule: WatermarkRule::new(subtopology, operator),
+            watermark_rule: WatermarkRule::new(subtopology, spec),
+            checked_watermark: NOT_BEGUN,
             timeline: Timeline::default(),
-            held: Vec::new(),
-            first_timer: None,
-            first_alarm: None,
-            merged: Flow::new(subtopology.merges()),
+            units_with_due_timers: Vec::new(),
+            next_event_timer: None,
+            next_processing_timer: None,
+            merged_input: Flow::new(subtopology.merges()),
             state,
-            rows,
+            table_rows,
             journal,
-            tally: Tally::default(),
-            late: Vec::new(),
+            warnings: Tally::default(),
+            late_records: Vec::new(),
             env,
-            work,
+            kind,
         })
     }
 
     pub fn operator(&mut self) -> Option<&mut dyn Operator> {
-        if let Work::Operator(operator) = &mut self.work { Some(&mut **operator) } else { None }
+        if let StageKind::Operator(operator) = &mut self.kind {
+            Some(&mut **operator)
+        } else {
+            None
+        }
     }
 
     pub fn is_migrating(&self) -> bool {
-        matches!(&self.work, Work::Operator(operator) if operator.is_migrating())
+        matches!(&self.kind, StageKind::Operator(operator) if operator.is_migrating())
     }
 
     pub fn sender(&self) -> Option<&Sender> {
-        if let Work::Repartition(sender) = &self.work { Some(sender) } else { None }
+        if let StageKind::Repartition(sender) = &self.kind { Some(sender) } else { None }
     }
 
-    pub fn end_batch(&mut self, kept: bool) {
-        if let Some((state, _)) = &self.state {
-            state.lock().end_batch(kept);
+    /// Keeps or undoes the batch's writes, and empties the batch's buffers.
+    pub fn end_batch(&mut self, is_kept: bool) {
+        if let Some(state) = &self.state {
+            state.shared.lock().end_batch(is_kept);
         }
         if let Some(operator) = self.operator() {
-            operator.end_batch(kept);
+            operator.end_batch(is_kept);
         }
-        self.tally = Tally::default();
-        self.late.clear();
-        self.merged.clear();
+        self.warnings = Tally::default();
+        self.late_records.clear();
+        self.merged_input.clear();
     }
 }
 
-/// A node's component, and what its instances are bound to.
-pub fn guest(
-    setup: &Setup,
-    operator: &OperatorSpec,
-    partition: u32,
-    journal: &Arc<Mutex<Journal>>,
-) -> Option<(Arc<Component>, Binding)> {
-    operator.guest.as_ref().map(|guest| bind(setup, (&operator.name, guest), partition, journal))
-}
-
-/// The same for whatever has this name and guest.
-pub fn bind(
-    setup: &Setup,
-    (name, guest): (&str, &Guest),
-    partition: u32,
-    journal: &Arc<Mutex<Journal>>,
-) -> (Arc<Component>, Binding) {
-    let binding = Binding {
-        config: guest.config.clone(),
-        partition,
-        limits: guest.limits,
-        journal: journal.clone(),
-        host: None,
-        throttle: setup.throttle.clone(),
-        usage: setup.usage[name].clone(),
-        env: Arc::default(),
-    };
-    (setup.components[&guest.component].clone(), binding)
-}
-
-/// What a node reads, given the streams before its own and its stage's `merged`.
-pub fn input<'a>(operator: &OperatorSpec, merged: &'a Flow, flows: &'a [Flow]) -> &'a Flow {
-    if let [only] = operator.from[..] { &flows[only] } else { merged }
+/// The flow that an operator reads: that of its one stream, or else its stage's `merged_input`. `flows` must
+/// have at least the streams before the operator's own.
+pub fn input_flow<'a>(spec: &OperatorSpec, merged_input: &'a Flow, flows: &'a [Flow]) -> &'a Flow {
+    if let [only] = spec.from[..] { &flows[only] } else { merged_input }
 }

@@ -1,4 +1,4 @@
-//! The codecs of an application's sources and sinks. One whose records need none has none.
+//! The codecs of an application's sources and sinks. A source or sink of plain records has no codec.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use weir_model::codec::{Registry, TopicCodec};
 use weir_plan::Plan;
 
-/// By the name of the source or the sink.
+/// The codecs, each by the name of its source or sink.
 #[derive(Default)]
 pub struct Codecs {
     pub(crate) decoders: HashMap<String, Arc<TopicCodec>>,
@@ -20,7 +20,7 @@ impl Codecs {
     pub fn open(plan: &Plan, registry: &Registry) -> Result<Self> {
         let mut codecs = Self::default();
         for (input, source) in plan.read_topics().filter(|(_, source)| !source.coding.is_plain()) {
-            // Global tables have a thread of their own.
+            // Global tables have a thread of their own, which can wait for the registry.
             let is_global = plan.globals.iter().any(|global| global.name == input.name);
             let registry = if is_global { &registry.waiting() } else { registry };
             let codec = TopicCodec::open(&source.coding, false, registry)

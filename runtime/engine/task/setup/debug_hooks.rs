@@ -1,26 +1,31 @@
-//! How an application's tasks are watched on one node, from one run and one version to the next.
+//! How an application's tasks are watched on one node. The hooks outlast runs and versions.
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use crate::capsule::Capsules;
-use crate::shadow::Shadow;
+use crate::task::observer::TaskObserver;
 
 #[derive(Default)]
 pub struct DebugHooks {
-    /// With none, no capsule is kept.
+    /// Where capsules of guests' failures are saved. With `None`, no capsule is made.
     pub capsules: Option<Capsules>,
-    pub shadow: Mutex<Option<Arc<Shadow>>>,
+    /// The application's shadow, if it has one.
+    pub(crate) observer: Mutex<Option<Arc<dyn TaskObserver>>>,
 }
 
 impl DebugHooks {
+    #[deprecated(note = "rename: with_capsules")]
     pub fn keeping(capsules: Capsules) -> Arc<Self> {
         Self { capsules: Some(capsules), ..Self::default() }.into()
     }
 
-    /// The one that tasks of a version are to feed.
-    pub(crate) fn shadow_of(&self, version: u32) -> Option<Arc<Shadow>> {
-        self.shadow.lock().clone().filter(|it| it.is_open() && it.live_version == version)
+    /// The observer that the tasks of a version are to report to.
+    pub(crate) fn observer_of(&self, version: u32) -> Option<Arc<dyn TaskObserver>> {
+        let observer = self.observer.lock();
+        observer
+            .clone()
+            .filter(|observer| observer.is_open() && observer.observed_version() == version)
     }
 }

@@ -1,7 +1,7 @@
 //! A global table: all of a topic, kept by every node for all its tasks to read.
 //!
-//! The topic is its own changelog. The offsets that a node has reached are entries of its copy, and
-//! so are written with the rows.
+//! The topic is its own changelog. The offsets that a node has reached are entries in the node's copy, and
+//! so are written together with the rows.
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
@@ -14,31 +14,32 @@ use weir_state::{Checkpoint, Shard, StateDb, Store};
 
 use super::{Locate, Setup};
 use crate::operators::{OperatorState, Rows, SharedState, Tally, Warning};
-use crate::task::frozen::Counts;
-use crate::task::input::decoder::{Decoder, is_hindrance};
+use crate::task::counts::{Counts, is_failure_logged};
+use crate::task::input::decoder::{Decoder, is_records_fault};
 
+/// One node's copy of a global table.
 pub struct GlobalTable {
     pub input: Input,
     state: SharedState,
     pub shard: Shard,
-    /// Changes with the topic, and with how its rows are read.
+    /// Stands for the topic's id in the shard's checkpoint. It changes with the topic, and with how the topic's
+    /// rows are read.
     identity: String,
     decoder: Mutex<Decoder>,
 }
 
 impl GlobalTable {
-    /// Keeps the node's copy only if reading on from where it stopped can complete it.
+    /// Opens the node's copy, and empties it unless reading on from where it stopped can complete it.
     pub fn open(
         state: &StateDb,
         log: &dyn Log,
         setup: &Setup,
         (input, source): (&Input, &Source),
     ) -> Result<Self> {
-        let (info, cache_bytes) = (&setup.topics[&input.topic], setup.cache_bytes());
-        let (name, identity) = (
-            shard_name(&setup.plan.group, input),
-            format!("{} {} {}", info.id, source.format, source.spelling),
-        );
+        let info = &setup.topics[&input.topic];
+        let cache_bytes = setup.cache_bytes();
+        let name = shard_name(&setup.plan.group, input);
+        let identity = format!("{} {} {}", info.id, source.format, source.spelling);
         let open = |may_keep: bool| {
             let (shard, _) = state.shard(&name, 0, |checkpoint| {
                 may_keep
@@ -53,7 +54,7 @@ impl GlobalTable {
                 ),
                 shard,
                 identity: identity.clone(),
-                decoder: Mutex::new(Decoder::new(setup, (input, source), 0)),
+                decoder: Mutex::new(Decoder::new(setup, input, source, 0)),
             })
         };
         let kept = open(true)?;
@@ -87,7 +88,7 @@ impl GlobalTable {
         Rows::new(self.state.clone(), Retention::default(), false)
     }
 
-    /// Every node reads the topic, so a record that fails is never dead-lettered.
+    /// Writes a fetch to the table. Every node reads the topic, so a record that fails is never dead-lettered.
     pub fn apply(
         &self,
         at: &TopicPartition,
@@ -96,12 +97,16 @@ impl GlobalTable {
         counts: &mut Counts,
         now: Millis,
     ) -> Result<()> {
-        let (mut decoder, mut state) = (self.decoder.lock(), self.state.lock());
-        let (name, format, mut json, mut tally) =
-            (&self.input.name, decoder.source.format, Vec::new(), Tally::default());
+        let mut decoder = self.decoder.lock();
+        let mut state = self.state.lock();
+        let name = &self.input.name;
+        let format = decoder.source.format;
+        let mut json = Vec::new();
+        let mut warnings = Tally::default();
         for (record, &offset) in fetched.records.iter().zip(&fetched.offsets) {
             let row = decoder.decode(record, at.partition, now).and_then(|row| {
-                Rows::check(row.and_then(|row| row.value), format, &mut json).map(|()| row)
+                Rows::check(row.and_then(|row| row.value), format, &mut json)?;
+                Ok(row)
             });
             let row = row.with_context(|| {
                 let place = locate.and_then(|locate| locate(at, offset));
@@ -112,23 +117,23 @@ impl GlobalTable {
             });
             match row {
                 Ok(None) => {}
-                Ok(Some(row)) if row.key.is_none() => tally.add(Warning::NullKey),
+                Ok(Some(row)) if row.key.is_none() => warnings.add(Warning::NullKey),
                 Ok(Some(row)) => Rows::load(&mut state, row),
-                Err(error) if self.input.on_error == OnError::Stop || is_hindrance(&error) => {
+                Err(error) if self.input.on_error == OnError::Stop || !is_records_fault(&error) => {
                     state.end_batch(false);
                     return Err(error);
                 }
                 Err(error) => {
                     counts.failed += 1;
-                    if counts.failed <= 10 || counts.failed.is_power_of_two() {
+                    if is_failure_logged(counts.failed) {
                         tracing::warn!("skipped: {error:#}");
                     }
                 }
             }
         }
         counts.read += fetched.records.len() as u64;
-        counts.warn(name, tally);
-        decoder.report(counts);
+        counts.add_warnings(name, warnings);
+        decoder.move_counts_to(counts);
         if let Some(offset) = fetched.next_offset() {
             state.set_number(Number::Offset(at.partition), offset);
         }

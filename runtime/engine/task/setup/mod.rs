@@ -1,55 +1,77 @@
 //! What all the tasks of an application share.
+//!
+//! - [`Setup`] has the plan, and all that the plan needs in order to run on this node.
+//! - `codecs` has the codecs of sources and sinks.
+//! - `global_table` has the tables that every task reads in full.
+//! - `debug_hooks` says where tasks save capsules, and whether a shadow follows them.
 
-pub(crate) mod codecs;
-pub(crate) mod debug_hooks;
-pub(crate) mod global_table;
+pub(super) mod codecs;
+pub(super) mod debug_hooks;
+pub(super) mod global_table;
 
 use std::collections::{HashMap, HashSet};
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use indexmap::IndexMap;
+use parking_lot::Mutex;
 
 use weir_log::{MAX_MESSAGE_BYTES, Member, TopicInfo, TopicPartition};
 use weir_model::quota::{AppContext, Drain};
 use weir_model::record::time::Clock;
-use weir_plan::{Plan, Subtopology};
-use weir_sandbox::{Component, Throttle, Usage};
+use weir_plan::{Guest, OperatorSpec, Plan, Subtopology};
+use weir_sandbox::{Binding, Component, Journal, Throttle, Usage};
 use weir_state::Tuning;
 
 use self::codecs::Codecs;
 use self::debug_hooks::DebugHooks;
 use self::global_table::GlobalTable;
+use super::id::TaskId;
 
+/// The most units in one batch, unless the run says otherwise.
 pub const DEFAULT_BATCH_SIZE: usize = 512;
 
+/// The most bytes that a batch should pass between its operators.
+const MAX_BATCH_BYTES: usize = 2 << 20;
+
+/// The bounds on a task's share of the memory for open commits.
+const MIN_OPEN_BYTES: usize = 64 << 10;
+const MAX_OPEN_BYTES: usize = 4 << 20;
+
+/// The least cache that a store gets.
+const MIN_CACHE_BYTES: usize = 64 << 10;
+
+/// One version of an application, ready to run on this node. Every task of the version has the same setup.
 pub struct Setup {
     pub plan: Plan,
-    /// One for each of the plan's.
+    /// One for each of the plan's global tables.
     pub globals: Arc<[GlobalTable]>,
-    /// By the path in the manifest.
+    /// The guests' components, by their paths in the manifest.
     pub components: IndexMap<String, Arc<Component>>,
     pub codecs: Codecs,
     /// Every topic that the application reads or writes.
     pub topics: HashMap<String, TopicInfo>,
-    /// The sources that are not the topics that this node last read under their names.
+    /// The source topics that have been re-created since this node last read them.
+    #[deprecated(note = "rename: recreated_topics")]
     pub renewed: HashSet<String>,
+    /// Set if the run stops at the end of its input.
+    #[deprecated(note = "rename: bounds")]
     pub ending: Option<Ending>,
-    /// Its log and state last for this run only. Sources are read from their start, and what is for
-    /// the user's topics is shown instead.
+    /// Whether the log and the state last for this run only. Sources are then read from their start, and
+    /// records for the user's topics are shown instead of written.
     pub is_throwaway: bool,
     /// The most units in one batch.
     pub batch_size: usize,
+    /// Makes a long guest call give up its worker now and then.
     pub throttle: Option<Throttle>,
     pub locate: Option<Locate>,
     pub wall_clock: Arc<dyn Clock>,
     pub tuning: Tuning,
-    /// Stays the same across restarts of the node.
+    /// The node's id, which stays the same across restarts of the node.
     pub node_id: String,
-    /// Where other nodes find this one's API.
+    /// Where other nodes find this node's API.
     pub address: Option<String>,
-    /// By the name of each step that has a guest.
+    /// What guests have used, by the name of each step that has a guest.
     pub usage: IndexMap<String, Arc<Usage>>,
     pub app_context: Arc<AppContext>,
     pub debug_hooks: Arc<DebugHooks>,
@@ -58,35 +80,31 @@ pub struct Setup {
 }
 
 /// Where a bounded run stops.
+#[deprecated(note = "rename: RunBounds")]
 pub struct Ending {
-    /// The end of each partition of each source.
+    /// The end offset of each partition of each source.
     pub offsets: HashMap<TopicPartition, i64>,
-    /// Whether nothing will ever follow, so that clocks then go to infinity.
+    /// Whether nothing will ever follow, so that watermarks then go to infinity.
     pub for_good: bool,
 }
 
-/// Names the place that a record came from, when that says more than its offset.
+/// Names the place that a record came from, such as a line of a file, when that says more than its offset.
+#[deprecated(note = "rename: RecordLocator")]
 pub type Locate = Arc<dyn Fn(&TopicPartition, i64) -> Option<String> + Send + Sync>;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct TaskId {
-    pub subtopology: usize,
-    pub partition: u32,
-}
 
 impl Setup {
     pub fn subtopology(&self, id: TaskId) -> &Subtopology {
         &self.plan.subtopologies[id.subtopology]
     }
 
-    /// The partitions that a task reads, each with the number of its input.
+    /// The partitions that a task reads, each with the index of its input.
     pub fn inputs(&self, id: TaskId) -> impl Iterator<Item = (usize, TopicPartition)> {
         let inputs = self.subtopology(id).inputs.iter().enumerate();
         let present = inputs.filter(move |(_, input)| id.partition < input.partitions);
         present.map(move |(index, input)| (index, TopicPartition::new(&input.topic, id.partition)))
     }
 
-    /// The changelog partitions of a task, each with the number of its node.
+    /// The changelog partitions of a task, each with the index of its operator.
     pub fn changelogs(&self, id: TaskId) -> impl Iterator<Item = (usize, TopicPartition)> {
         let operators = self.subtopology(id).operators.iter().enumerate();
         operators.filter_map(move |(index, operator)| {
@@ -99,16 +117,18 @@ impl Setup {
     }
 
     pub fn tasks(&self) -> impl Iterator<Item = TaskId> {
-        self.plan.subtopologies.iter().enumerate().flat_map(|(subtopology, own)| {
-            (0..own.tasks).map(move |partition| TaskId { subtopology, partition })
+        self.plan.subtopologies.iter().enumerate().flat_map(|(index, subtopology)| {
+            (0..subtopology.tasks).map(move |partition| TaskId { subtopology: index, partition })
         })
     }
 
+    /// This node's place in the application's consumer group.
     pub fn member(&self) -> Member {
+        let task_counts = self.plan.subtopologies.iter().map(|subtopology| subtopology.tasks);
         Member {
             group: self.plan.group.clone(),
             node: self.node_id.clone(),
-            partitions: self.plan.subtopologies.iter().map(|own| own.tasks).max().unwrap_or(1),
+            partitions: task_counts.max().unwrap_or(1),
             guarantee: self.plan.guarantee,
             max_message_bytes: self.max_message_bytes(),
             is_one_of_many: !self.plan.app_version.is_standalone,
@@ -120,8 +140,9 @@ impl Setup {
         self.app_context.deployed.load(Relaxed) > self.plan.app_version.number
     }
 
+    /// Whether this is a bounded run that no input will ever follow, such as a run on files.
     pub fn ends_for_good(&self) -> bool {
-        self.ending.as_ref().is_some_and(|ending| ending.for_good)
+        self.ending.as_ref().is_some_and(|bounds| bounds.for_good)
     }
 
     /// The least size limit among the topics that the application writes.
@@ -133,22 +154,23 @@ impl Setup {
         written.map(|(_, info)| info.max_message_bytes).min().unwrap_or(MAX_MESSAGE_BYTES)
     }
 
-    /// A batch that passes more bytes than this between its nodes is followed by a smaller one.
-    pub(super) fn batch_bytes(&self) -> usize {
-        self.commit_limit.load(Relaxed).saturating_mul(2).min(2 << 20)
+    /// A batch that passes more bytes than this between its operators is followed by a smaller one.
+    pub(super) fn max_batch_bytes(&self) -> usize {
+        self.commit_limit.load(Relaxed).saturating_mul(2).min(MAX_BATCH_BYTES)
     }
 
-    /// The drain that this version's tasks must heed, if there is one.
+    /// The drain that this version's tasks must obey, if there is one.
     pub fn drain(&self) -> Option<Drain> {
         self.app_context.drain.lock().filter(|drain| self.plan.app_version.number <= drain.version)
     }
 
     /// The size at which a task's open commit is full, by the memory budget.
+    #[deprecated(note = "rename: max_open_bytes")]
     pub fn open_bytes(&self) -> usize {
-        (self.tuning.open_bytes() / self.tasks().count()).clamp(64 << 10, 4 << 20)
+        (self.tuning.open_bytes() / self.tasks().count()).clamp(MIN_OPEN_BYTES, MAX_OPEN_BYTES)
     }
 
-    /// The size of each store's cache. They share the budget as if one node ran every task.
+    /// The size of each store's cache. The stores share the memory budget as if one node ran every task.
     pub(super) fn cache_bytes(&self) -> usize {
         let stores = self.plan.subtopologies.iter().map(|subtopology| {
             let operators =
@@ -156,12 +178,38 @@ impl Setup {
             operators.count() * subtopology.tasks as usize
         });
         let stores = stores.sum::<usize>() + self.plan.globals.len();
-        (self.tuning.cache_bytes() / stores.max(1)).max(64 << 10)
+        (self.tuning.cache_bytes() / stores.max(1)).max(MIN_CACHE_BYTES)
     }
-}
 
-impl fmt::Display for TaskId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}_{}", self.subtopology, self.partition)
+    /// The component of a source's or a step's guest, and what its instances on one task are bound to.
+    pub(super) fn bind_guest(
+        &self,
+        name: &str,
+        guest: &Guest,
+        partition: u32,
+        journal: &Arc<Mutex<Journal>>,
+    ) -> (Arc<Component>, Binding) {
+        let binding = Binding {
+            config: guest.config.clone(),
+            partition,
+            limits: guest.limits,
+            journal: journal.clone(),
+            host: None,
+            throttle: self.throttle.clone(),
+            usage: self.usage[name].clone(),
+            env: Arc::default(),
+        };
+        (self.components[&guest.component].clone(), binding)
+    }
+
+    /// Calls [`Self::bind_guest`] for an operator's guest, if the operator has one.
+    pub(crate) fn bind_guest_of(
+        &self,
+        operator: &OperatorSpec,
+        partition: u32,
+        journal: &Arc<Mutex<Journal>>,
+    ) -> Option<(Arc<Component>, Binding)> {
+        let guest = operator.guest.as_ref()?;
+        Some(self.bind_guest(&operator.name, guest, partition, journal))
     }
 }

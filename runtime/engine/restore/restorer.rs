@@ -1,0 +1,318 @@
+//! Takes each task through the steps of a restore, a turn at a time.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use weir_log::{Committed, Log, Member, Signal, TopicPartition};
+use weir_model::record::time::Millis;
+use weir_state::StateDb;
+
+use super::replay::{ChangelogReader, LocalCopy, ReadUntil};
+use super::resume::TaskBuilder;
+use crate::task::{Recorded, Setup, Task, TaskId};
+
+/// How often to ask for offsets that are withheld.
+const ASK_EVERY: Millis = 50;
+
+/// A wait for an open transaction is logged once it has lasted this long.
+const LOG_WAIT_AFTER: Millis = 1000;
+
+/// Tells one period of owning a task from the next. A restore that began in one period is void in another,
+/// since another node may have run the task in between.
+#[deprecated(note = "rename: OwnershipEpoch")]
+pub type Claim = u64;
+
+/// The tasks to open, and those to keep as standbys. Nothing else may write the shards of these tasks until
+/// they have been opened, or left out of a later request.
+#[derive(Clone, Default, PartialEq, Eq)]
+#[deprecated(note = "rename: RestoreRequest")]
+pub struct Orders {
+    pub open: BTreeMap<TaskId, Claim>,
+    pub standby: BTreeSet<TaskId>,
+}
+
+/// For each of a task's changelogs, the offsets that have been replayed, and those that are still to be.
+#[deprecated(note = "rename: RestoreProgress")]
+pub type Replayed = Vec<(TopicPartition, [Range<i64>; 2])>;
+
+/// Restores one application's tasks on one node.
+pub struct Restorer {
+    setup: Arc<Setup>,
+    log: Arc<dyn Log>,
+    changelogs: ChangelogReader,
+    /// The driver's signal, for the inboxes of the tasks that are opened.
+    driver: Arc<Signal>,
+    request: Orders,
+    /// Whether the changelogs that are followed may not be those that the request calls for.
+    needs_reassignment: bool,
+    restores: BTreeMap<TaskId, TaskRestore>,
+}
+
+struct TaskRestore {
+    epoch: Claim,
+    phase: RestorePhase,
+    /// When the restore began. `None` once a wait has been logged, so that it is logged only once.
+    waiting_since: Option<Millis>,
+}
+
+enum RestorePhase {
+    Fencing,
+    AskingForOffsets {
+        next_try_at: Millis,
+    },
+    /// `committed` has the offset of each partition that the task reads.
+    Replaying {
+        committed: Vec<Option<Committed>>,
+    },
+    Done,
+}
+
+impl Restorer {
+    /// `signal` is raised when a turn is due. `driver` is raised when a task's full inbox has room again.
+    pub fn new(
+        setup: Arc<Setup>,
+        log: Arc<dyn Log>,
+        state: StateDb,
+        signal: Arc<Signal>,
+        driver: Arc<Signal>,
+    ) -> Self {
+        Self {
+            setup,
+            changelogs: ChangelogReader::new(log.clone(), state, signal),
+            log,
+            driver,
+            request: Orders::default(),
+            needs_reassignment: false,
+            restores: BTreeMap::new(),
+        }
+    }
+
+    /// Whether the restorer opens tasks with this very setup.
+    #[deprecated(note = "rename: has_setup")]
+    pub fn is_of(&self, setup: &Arc<Setup>) -> bool {
+        Arc::ptr_eq(&self.setup, setup)
+    }
+
+    /// Goes over to another version's setup, and gives up the restores of the old one.
+    #[deprecated(note = "rename: set_setup")]
+    pub fn adopt(&mut self, setup: &Arc<Setup>) {
+        if !self.is_of(setup) {
+            self.changelogs.clear();
+            self.restores.clear();
+            self.setup = setup.clone();
+            self.request = Orders::default();
+        }
+    }
+
+    /// Replaces the request. A restore goes on only if its task is still wanted, in the same epoch.
+    #[deprecated(note = "rename: set_request")]
+    pub fn obey(&mut self, request: Orders) {
+        let now = self.setup.wall_clock.now();
+        self.restores.retain(|id, restore| request.open.get(id) == Some(&restore.epoch));
+        for (&id, &epoch) in &request.open {
+            let new = TaskRestore { epoch, phase: RestorePhase::Fencing, waiting_since: Some(now) };
+            self.restores.entry(id).or_insert(new);
+        }
+        self.request = request;
+        self.needs_reassignment = true;
+    }
+
+    /// Does a bounded amount of work, and adds the tasks that it completes to `opened`. Returns how long the
+    /// next turn can wait for the signal. An error loses nothing that was replayed, and turns may go on.
+    pub fn turn(&mut self, opened: &mut Vec<(Claim, Task)>) -> Result<Duration> {
+        let result = self.try_turn(opened);
+        if result.is_err() {
+            // The changelogs' end offsets go with the reader, and may be asked for only after the offsets.
+            self.changelogs.clear();
+            self.needs_reassignment = true;
+            for restore in self.restores.values_mut() {
+                if let RestorePhase::Replaying { .. } = restore.phase {
+                    restore.phase = RestorePhase::AskingForOffsets { next_try_at: 0 };
+                }
+            }
+        }
+        result
+    }
+
+    fn try_turn(&mut self, opened: &mut Vec<(Claim, Task)>) -> Result<Duration> {
+        self.reassign_changelogs()?;
+        self.fence_last_owners()?;
+        let has_read = self.changelogs.poll()?;
+        let now = self.setup.wall_clock.now();
+        self.ask_for_offsets(now)?;
+        self.open_restored_tasks(opened)?;
+        if has_read || self.needs_reassignment {
+            return Ok(Duration::ZERO);
+        }
+        self.changelogs.close_if_idle();
+        self.log_waits(now);
+        let is_waiting = self.unopened().next().is_some();
+        Ok(if is_waiting { Duration::from_millis(ASK_EVERY as u64) } else { Duration::MAX })
+    }
+
+    /// The tasks that are still being restored.
+    fn unopened(&self) -> impl Iterator<Item = TaskId> {
+        let restores = self.restores.iter();
+        restores
+            .filter(|(_, restore)| !matches!(restore.phase, RestorePhase::Done))
+            .map(|(&id, _)| id)
+    }
+
+    /// Stops following the changelogs that are not wanted. Standbys' changelogs are wanted only while no task
+    /// is being opened.
+    fn reassign_changelogs(&mut self) -> Result<()> {
+        if !self.needs_reassignment {
+            return Ok(());
+        }
+        let mut ids = Vec::from_iter(self.unopened());
+        let follows_standbys = ids.is_empty();
+        if follows_standbys {
+            ids.extend(&self.request.standby);
+        }
+        let wanted = ids.iter().flat_map(|&id| self.setup.changelogs(id)).map(|(_, at)| at);
+        let wanted = Vec::from_iter(wanted);
+        let wanted_set = HashSet::<_>::from_iter(&wanted);
+        self.changelogs.retain(|at| wanted_set.contains(at))?;
+        if follows_standbys {
+            for at in &wanted {
+                self.changelogs.follow(at, &self.setup.topics[&*at.topic], ReadUntil::Released)?;
+            }
+        }
+        self.needs_reassignment = false;
+        Ok(())
+    }
+
+    /// A node that has died or hangs may have a transaction open, which holds up the restore and every reader
+    /// of the output. Fencing the node only saves waiting for a timeout, so a failure to fence is ignored.
+    fn fence_last_owners(&mut self) -> Result<()> {
+        let is_fencing = |restore: &TaskRestore| matches!(restore.phase, RestorePhase::Fencing);
+        let ids =
+            self.restores.iter().filter(|(_, restore)| is_fencing(restore)).map(|(&id, _)| id);
+        let inputs = Vec::from_iter(ids.flat_map(|id| self.setup.inputs(id)).map(|(_, at)| at));
+        let mut owners = BTreeSet::new();
+        if !inputs.is_empty() {
+            let offsets = self.log.last_committed(&self.setup.plan.group, &inputs)?;
+            for committed in offsets.iter().flatten() {
+                if let (_, Some(stamp)) = Recorded::decode(committed)? {
+                    owners.insert(stamp.node_id);
+                }
+            }
+        }
+        owners.retain(|node| !node.is_empty() && *node != self.setup.node_id);
+        for node in owners {
+            if let Err(error) = self.log.fence_if_gone(&Member { node, ..self.setup.member() }) {
+                tracing::debug!("cannot fence a task's last owner: {error:#}");
+            }
+        }
+        for restore in self.restores.values_mut().filter(|restore| is_fencing(restore)) {
+            restore.phase = RestorePhase::AskingForOffsets { next_try_at: 0 };
+        }
+        Ok(())
+    }
+
+    /// Asks for tasks' committed offsets, and only then for their changelogs' end offsets.
+    fn ask_for_offsets(&mut self, now: Millis) -> Result<()> {
+        for (&id, restore) in &mut self.restores {
+            let RestorePhase::AskingForOffsets { next_try_at } = restore.phase else { continue };
+            if now < next_try_at {
+                continue;
+            }
+            let inputs = Vec::from_iter(self.setup.inputs(id).map(|(_, at)| at));
+            let committed = self.log.committed(&self.setup.plan.group, &inputs)?;
+            // While the offsets are withheld, there is no harm in replaying what can be replayed.
+            for (_, at) in self.setup.changelogs(id) {
+                if committed.is_some() || self.changelogs.get(&at).is_none() {
+                    self.changelogs.follow(
+                        &at,
+                        &self.setup.topics[&*at.topic],
+                        ReadUntil::EndOffset,
+                    )?;
+                }
+            }
+            restore.phase = match committed {
+                Some(committed) => RestorePhase::Replaying { committed },
+                None => RestorePhase::AskingForOffsets { next_try_at: now + ASK_EVERY },
+            };
+        }
+        Ok(())
+    }
+
+    /// Builds the tasks whose shards are all complete. If one cannot be built, none is added to `opened`.
+    fn open_restored_tasks(&mut self, opened: &mut Vec<(Claim, Task)>) -> Result<()> {
+        let mut builder = TaskBuilder::new(&self.setup, &*self.log, &self.driver);
+        let mut tasks = Vec::new();
+        for (&id, restore) in &self.restores {
+            let RestorePhase::Replaying { committed } = &restore.phase else { continue };
+            let Some(copies) = self.complete_copies(id) else { continue };
+            let shards =
+                copies.iter().map(|(operator, copy)| (*operator, copy.shard.clone())).collect();
+            tasks.push((restore.epoch, builder.build(id, committed, shards)?));
+            let records: usize = copies.iter().map(|(_, copy)| copy.replayed_records).sum();
+            if records > 0 {
+                tracing::info!(task = %id, "restored {records} changelog records");
+            }
+        }
+        // From here on, the tasks' own commits write their shards.
+        let mut released = HashSet::new();
+        for (_, task) in &tasks {
+            self.restores.entry(task.id).and_modify(|restore| restore.phase = RestorePhase::Done);
+            released.extend(self.setup.changelogs(task.id).map(|(_, at)| at));
+            self.needs_reassignment = true;
+        }
+        opened.extend(tasks);
+        self.changelogs.retain(|at| !released.contains(at))
+    }
+
+    /// The copy of each of a task's changelogs, with its operator's index, if every copy is complete.
+    fn complete_copies(&self, id: TaskId) -> Option<Vec<(usize, &LocalCopy)>> {
+        let copies = self.setup.changelogs(id).map(|(operator, at)| {
+            Some((operator, self.changelogs.get(&at).filter(|copy| copy.is_complete())?))
+        });
+        copies.collect()
+    }
+
+    /// Says, once for each restore, that it is waiting for an open transaction.
+    fn log_waits(&mut self, now: Millis) {
+        for (&id, restore) in &mut self.restores {
+            let is_blocked =
+                |at: &TopicPartition| self.changelogs.get(at).is_some_and(LocalCopy::is_blocked);
+            let place = match restore.phase {
+                RestorePhase::AskingForOffsets { .. } => {
+                    Some(format!("group {}", self.setup.plan.group))
+                }
+                RestorePhase::Replaying { .. } => self
+                    .setup
+                    .changelogs(id)
+                    .map(|(_, at)| at)
+                    .find(is_blocked)
+                    .map(|at| at.to_string()),
+                RestorePhase::Fencing | RestorePhase::Done => None,
+            };
+            if let Some(place) = place
+                && restore.waiting_since.is_some_and(|since| now - since >= LOG_WAIT_AFTER)
+            {
+                restore.waiting_since = None;
+                tracing::info!(task = %id, "waiting for an open transaction in {place}");
+            }
+        }
+    }
+
+    /// The progress of each task that is being opened or is a standby, if all its changelogs are followed.
+    pub fn progress(&self) -> BTreeMap<TaskId, Replayed> {
+        let progress_of = |id| {
+            let changelogs = self.setup.changelogs(id).map(|(_, at)| {
+                let ranges = self.changelogs.get(&at)?.replayed_and_remaining();
+                Some((at, ranges))
+            });
+            Some((id, changelogs.collect::<Option<_>>()?))
+        };
+        self.unopened()
+            .chain(self.request.standby.iter().copied())
+            .filter_map(progress_of)
+            .collect()
+    }
+}
