@@ -349,7 +349,8 @@ impl TaskInput {
         if self.pending_units().is_empty() {
             self.finished_units = 0;
             if let Some(offset) = std::mem::take(&mut self.chunk).caught_up_at {
-                self.progress.position = Position::at(offset);
+                // A position inside the repartition message at that offset is further on, and must stay.
+                self.progress.position = self.progress.position.max(Position::at(offset));
                 self.is_caught_up = true;
             }
         }
