@@ -1,14 +1,17 @@
 //! What a plan says of a guest: its functions, its step's settings, and its limits.
+//!
+//! A guest is a user's WebAssembly component, running in the sandbox.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// One entry of a component's catalog.
+/// One of the functions that a component declares.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Function {
     pub name: String,
     pub kind: FunctionKind,
+    /// What the function declares of itself, such as `timers`, `merge` or `state-version=2`.
     pub features: Vec<String>,
 }
 
@@ -21,11 +24,12 @@ pub enum FunctionKind {
 }
 
 impl Function {
+    #[deprecated(note = "rename: has_feature")]
     pub fn has(&self, feature: &str) -> bool {
         self.features.iter().any(|own| own == feature)
     }
 
-    /// Of the values that a processor keeps in its stores.
+    /// The version of the values that a processor keeps in its stores. It is 1 unless declared.
     pub fn state_version(&self) -> u32 {
         let declared = |feature: &String| feature.strip_prefix("state-version=")?.parse().ok();
         self.features.iter().find_map(declared).unwrap_or(1)
@@ -36,16 +40,17 @@ impl Function {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct StepConfig {
     pub step: String,
+    /// The step's settings from the manifest, as JSON.
     pub json: String,
     pub sources: Vec<String>,
     pub stores: Vec<String>,
-    /// Beside the main one.
+    /// The step's named outputs, which do not include its main output.
     pub outputs: Vec<String>,
     pub has_timers: bool,
     pub state_version: u32,
 }
 
-/// A step's limits. `time` and `output` are budgets for one record: the meter applies them to a
+/// A step's limits. `time` and `output` are budgets for one record: the sandbox applies them to a
 /// whole batch, and the task splits a batch that runs over.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Limits {

@@ -1,4 +1,20 @@
 //! Records, values, types and expressions, and their formats. Every other crate builds on these.
+//!
+//! A module imports only from the rows below its own:
+//!
+//! ```text
+//! codec | format | expr        a topic's bytes | what people read and write | SQL expressions
+//! types                        SQL's types, and the JSON that stands for a value of each
+//! fields                       a record's key and timestamp, taken from fields of its value
+//! json                         JSON as text, without a tree
+//! csv | diagnostic | quota     the cells of a row | errors in what a user wrote | a tenant's limits
+//! record | identifier          records, batches and time | how a field's name is quoted
+//! guest | topic | private_dir  what the other crates share about guests, topics and private folders
+//! ```
+//!
+//! [`codec`] converts between a topic's bytes and the application's records. [`format`](mod@format) reads and
+//! writes what people handle: files, scenarios and printed JSON. Neither imports the other, and what both need
+//! lies beneath them.
 
 pub mod codec;
 pub mod csv;
@@ -7,6 +23,7 @@ pub mod expr;
 pub mod fields;
 pub mod format;
 pub mod guest;
+mod identifier;
 pub mod json;
 pub mod private_dir;
 pub mod quota;

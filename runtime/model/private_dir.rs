@@ -10,40 +10,46 @@ use rustix::process::geteuid;
 const GROUP_WRITES: u32 = 0o020;
 const OTHERS_WRITE: u32 = 0o002;
 const STICKY: u32 = 0o1000;
+const OWNER_ONLY: u32 = 0o700;
+const GROUP_AND_OTHERS: u32 = 0o077;
+const ROOT_UID: u32 = 0;
 
-/// Creates a private folder, or makes one private. One that others could have written is refused,
-/// since what it holds cannot be trusted.
+/// Creates a private folder, or makes an existing folder private. A folder that other users could have written
+/// to is refused, since what it holds cannot be trusted.
+#[deprecated(note = "rename: create_or_restrict")]
 pub fn provide(folder: &Path) -> Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    let (found, shown) = (fs::metadata(folder)?, folder.display());
+    DirBuilder::new().recursive(true).mode(OWNER_ONLY).create(folder)?;
+    let metadata = fs::metadata(folder)?;
+    let shown = folder.display();
     ensure!(
-        found.uid() == geteuid().as_raw(),
+        metadata.uid() == geteuid().as_raw(),
         "{shown} belongs to another user; run as that user, or name a folder of your own"
     );
     ensure!(
-        !is_shared(&found),
+        !is_writable_by_others(&metadata),
         "other users can write to {shown}; if you trust what it holds, run `chmod 700` on it"
     );
-    if found.mode() & 0o077 != 0 {
-        fs::set_permissions(folder, Permissions::from_mode(0o700))?;
+    if metadata.mode() & GROUP_AND_OTHERS != 0 {
+        fs::set_permissions(folder, Permissions::from_mode(OWNER_ONLY))?;
     }
     Ok(())
 }
 
-/// Refuses a folder in which another user could replace what is ours.
+/// Refuses a folder in which another user could replace this user's files.
 pub fn check_parent(folder: &Path) -> Result<()> {
-    let found = fs::metadata(folder)?;
+    let metadata = fs::metadata(folder)?;
     ensure!(
-        [0, geteuid().as_raw()].contains(&found.uid())
-            && (!is_shared(&found) || found.mode() & STICKY != 0),
+        [ROOT_UID, geteuid().as_raw()].contains(&metadata.uid())
+            && (!is_writable_by_others(&metadata) || metadata.mode() & STICKY != 0),
         "other users can write to {}; name a folder of your own",
         folder.display()
     );
     Ok(())
 }
 
-/// Many systems give each user a group of their own, with the same number, and let it write.
-fn is_shared(folder: &Metadata) -> bool {
-    let is_own_group = folder.gid() == folder.uid() && folder.uid() != 0;
+/// Whether other users can write to a folder. Many systems give each user a group of their own, with the user's
+/// number, and let that group write. Such a group does not count.
+fn is_writable_by_others(folder: &Metadata) -> bool {
+    let is_own_group = folder.gid() == folder.uid() && folder.uid() != ROOT_UID;
     folder.mode() & OTHERS_WRITE != 0 || (folder.mode() & GROUP_WRITES != 0 && !is_own_group)
 }

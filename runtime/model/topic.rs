@@ -1,4 +1,4 @@
-//! Topics as a plan names them: their names, partitions and purposes, and how they are committed to.
+//! Topics as a plan names them: their names, partitions and purposes, and the guarantee for writing to them.
 
 use std::fmt;
 use std::sync::Arc;
@@ -9,14 +9,18 @@ use serde::Deserialize;
 /// What the names of Weir's own topics, groups and transactional ids begin with.
 pub const INTERNAL_PREFIX: &str = "weir.";
 
+/// Kafka's limit on the length of a topic's name.
+const MAX_NAME_BYTES: usize = 249;
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct TopicPartition {
     pub topic: Arc<str>,
     pub partition: u32,
 }
 
-/// Decides a new topic's settings.
+/// What a topic is for, which decides the settings that it is created with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[deprecated(note = "rename: TopicPurpose")]
 pub enum Purpose {
     /// A user's topic, with the log's defaults.
     Records,
@@ -30,9 +34,9 @@ pub enum Purpose {
     Anchor,
 }
 
+/// An application's processing guarantee.
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
 #[serde(rename_all = "kebab-case")]
-#[expect(clippy::enum_variant_names, reason = "these are the names that users know")]
 pub enum Guarantee {
     #[default]
     ExactlyOnce,
@@ -66,15 +70,20 @@ impl fmt::Display for Guarantee {
     }
 }
 
+/// Refuses a name that Kafka does not allow.
 pub fn check_topic_name(name: &str) -> Result<()> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
     ensure!(
-        (1..=249).contains(&name.len()) && name.chars().all(allowed) && name != "." && name != "..",
+        (1..=MAX_NAME_BYTES).contains(&name.len())
+            && name.chars().all(allowed)
+            && name != "."
+            && name != "..",
         "{name:?} cannot name a topic: use 1 to 249 ASCII letters, digits, `.`, `-` or `_`"
     );
     Ok(())
 }
 
+/// Refuses a name that Kafka does not allow, or that is kept for Weir's own topics.
 pub fn check_users_topic_name(name: &str) -> Result<()> {
     ensure!(
         !name.starts_with(INTERNAL_PREFIX),

@@ -1,24 +1,25 @@
 //! Takes a record's key and timestamp from fields of its JSON value.
 //!
-//! One walk over the object finds both fields and checks the syntax. Only those two are decoded,
-//! and the key borrows from the value where it can. Whatever a message needs is worked out after
-//! the failure, so that good records pay nothing for it.
+//! One walk over the object finds both fields and checks the syntax. Only those two fields are
+//! decoded, and the key borrows from the value where it can. Whatever an error message needs is worked out
+//! after the failure, so that good records pay nothing for it.
 
 use std::borrow::Cow;
 use std::io::Write as _;
 
 use anyhow::{Error, Result, anyhow};
 
-use super::name::{Field, Name};
+use super::path::Field;
 use super::time::{TimeUnit, event_time};
 use crate::diagnostic::{excerpt, nearest};
+use crate::identifier::Name;
 use crate::json;
 use crate::record::{Record, check_size};
 
 /// How many of an object's fields a message lists.
 const MAX_LISTED: usize = 30;
 
-/// A source's `key` and `time`.
+/// Applies a source's `key` and `time` settings: the fields that hold each record's key and timestamp.
 #[derive(Clone, Debug)]
 pub struct Extractor {
     key: Option<Field>,
@@ -27,7 +28,7 @@ pub struct Extractor {
 }
 
 impl Extractor {
-    /// With no field for the key or the time, a record keeps its own.
+    /// Where no field is given, a record keeps its own key or timestamp.
     pub fn new(key: Option<Field>, time: Option<Field>) -> Self {
         Self { key, time, time_unit: None }
     }
@@ -52,7 +53,8 @@ impl Extractor {
         })?;
         json::check_depth(object)?;
 
-        let (mut key, mut time) = (None, None);
+        let mut key = None;
+        let mut time = None;
         json::for_each_member(object, |name, member| {
             if self.key.as_ref().is_some_and(|field| field.first == name) {
                 key = Some(member);
@@ -77,13 +79,14 @@ impl Extractor {
 }
 
 /// Follows a field's path from `member`, which is what `object` holds under the first name.
+/// `role` is "key" or "time", for the error message.
 fn descend<'a>(
     role: &str,
     field: &Field,
     object: &str,
     member: Option<&'a str>,
 ) -> Result<&'a str> {
-    let mut value = member.ok_or_else(|| absent(role, field, &field.first, object))?;
+    let mut value = member.ok_or_else(|| missing_field(role, field, &field.first, object))?;
     for name in &field.rest {
         // As in SQL, every field of null is null.
         if value == "null" {
@@ -96,12 +99,12 @@ fn descend<'a>(
             }
         })
         .map_err(|error| not_an_object(value, field, &error))?;
-        value = found.ok_or_else(|| absent(role, field, name, value))?;
+        value = found.ok_or_else(|| missing_field(role, field, name, value))?;
     }
     Ok(value)
 }
 
-/// The key that one valid JSON value makes.
+/// The key that a valid JSON value stands for: a string's contents, a number's digits, or compact JSON.
 pub fn key_text<'a>(value: &'a str, buffer: &'a mut Vec<u8>) -> Result<Option<&'a [u8]>> {
     buffer.clear();
     match value.as_bytes() {
@@ -112,22 +115,26 @@ pub fn key_text<'a>(value: &'a str, buffer: &'a mut Vec<u8>) -> Result<Option<&'
             Cow::Owned(text) => buffer.extend_from_slice(text.as_bytes()),
         },
         spelling => match integer_in_disguise(value) {
-            Some(whole) => write!(buffer, "{whole}")?,
+            Some(integer) => write!(buffer, "{integer}")?,
             None => return Ok(Some(spelling)),
         },
     }
     Ok(Some(buffer))
 }
 
-/// Reads `7.0` or `7e0`. Exporters write ids so, and they must meet `7` in a join.
+/// Reads an integer that is spelled as a float, such as `7.0` or `7e0`. Exporters write ids that way, and such an
+/// id must match `7` in a join.
+#[deprecated(note = "rename: parse_integral_float")]
 pub fn integer_in_disguise(number: &str) -> Option<i64> {
-    // A double tells apart all decimals of up to 15 digits.
-    if number.contains(['e', 'E']) && number.len() <= 19 {
+    // A double tells apart all decimals of up to 15 digits. The length allows for a point and an exponent too.
+    const EXACT_BELOW: f64 = 1e15;
+    const MAX_LENGTH: usize = 19;
+    if number.contains(['e', 'E']) && number.len() <= MAX_LENGTH {
         let float = number.parse::<f64>().ok()?;
-        return (float.fract() == 0.0 && float.abs() < 1e15).then_some(float as i64);
+        return (float.fract() == 0.0 && float.abs() < EXACT_BELOW).then_some(float as i64);
     }
-    let (whole, fraction) = number.split_once('.')?;
-    whole.parse().ok().filter(|_| fraction.bytes().all(|digit| digit == b'0'))
+    let (integer, fraction) = number.split_once('.')?;
+    integer.parse().ok().filter(|_| fraction.bytes().all(|digit| digit == b'0'))
 }
 
 #[cold]
@@ -144,22 +151,22 @@ fn not_an_object(value: &str, field: &Field, error: &serde_json::Error) -> Error
     anyhow!(
         "the value {shown} is not JSON: {} at line {}, column {} of it; if the topic holds plain \
          text, set `format = \"text\"` and leave out `key` and `time`",
-        json::cause(error),
+        json::describe_error(error),
         error.line(),
         error.column()
     )
 }
 
 #[cold]
-fn absent(role: &str, field: &Field, missing: &str, object: &str) -> Error {
+fn missing_field(role: &str, field: &Field, missing: &str, object: &str) -> Error {
     let mut names = Vec::new();
-    // The object has been walked once already, so this cannot fail.
-    let _ = json::for_each_member(object, |name, _| names.push(name));
+    let walked = json::for_each_member(object, |name, _| names.push(name));
+    debug_assert!(walked.is_ok(), "the object has been walked once already");
     let names = || names.iter().map(Cow::as_ref);
     let spell = |name| excerpt(&Name(name).to_string());
 
     let dotted = field.to_string();
-    let hint = match names().find(|name| *name == dotted).or_else(|| nearest(missing, names())) {
+    let help = match names().find(|name| *name == dotted).or_else(|| nearest(missing, names())) {
         Some(near) => format!("did you mean {}?", spell(near)),
         None if names().next().is_none() => "the object is empty".into(),
         None => {
@@ -168,7 +175,7 @@ fn absent(role: &str, field: &Field, missing: &str, object: &str) -> Error {
             format!("the fields there are {}{more}", listed.join(", "))
         }
     };
-    anyhow!("the {role} field `{field}` is not in the value; {hint}")
+    anyhow!("the {role} field `{field}` is not in the value; {help}")
 }
 
 #[cfg(test)]
@@ -225,7 +232,7 @@ mod tests {
     }
 
     #[test]
-    fn failures_name_the_field_and_the_cure() {
+    fn failures_name_the_field_and_give_help() {
         let value = r#"{"UserID":1,"a.b":2,"at":null}"#;
         assert_refused(extract("userid", "", value), &["key field `userid`", "mean `UserID`?"]);
         assert_refused(extract("a.b", "", value), &["mean `\"a.b\"`?"]);

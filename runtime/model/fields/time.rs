@@ -1,9 +1,12 @@
 //! Times as people write them, read as milliseconds since 1970 UTC.
 //!
-//! A number is epoch milliseconds, unless a [`TimeUnit`] is given. ISO 8601 goes straight to jiff's parser. Any other spelling is
-//! a date, then perhaps a time of day, then perhaps a zone, each tried against a table of layouts.
-//! A date that fits two layouts with different results is refused: each record stands alone, so no
-//! neighbour can settle it.
+//! A number is epoch milliseconds, unless a [`TimeUnit`] is given. ISO 8601 goes straight to jiff's parser. Any
+//! other spelling is a date, then perhaps a time of day, then perhaps a zone, each tried against a table of
+//! layouts. A date that fits two layouts with different results is refused: each record stands alone, so no
+//! other record can say which layout was meant.
+//!
+//! The private functions return errors that lack a subject, such as "is before 1970". Their callers put the
+//! text of the time in front.
 
 use std::ops::Range;
 use std::str::FromStr;
@@ -26,10 +29,13 @@ use crate::record::time::Millis;
 /// The last millisecond of the year 9999.
 const LATEST: Millis = 253_402_300_799_999;
 
-/// In 1973. A smaller number with a fraction is far more likely seconds or days.
+/// As milliseconds, a time in 1973. A smaller number with a fraction is far more likely seconds or days.
 const EARLIEST_WITH_FRACTION: f64 = 1e11;
 
-const CURE: &str = "write epoch milliseconds, or a date-time such as 2024-01-31T09:30:00Z";
+/// A number too large for milliseconds is likely microseconds below this bound, and nanoseconds from it on.
+const LIKELY_NANOS_FROM: f64 = 1e17;
+
+const HELP: &str = "write epoch milliseconds, or a date-time such as 2024-01-31T09:30:00Z";
 
 /// A space in a layout stands for any white space, or none.
 const DATE_LAYOUTS: [&str; 16] = [
@@ -51,16 +57,17 @@ const DATE_LAYOUTS: [&str; 16] = [
     "%b %d %Y",
 ];
 
-/// Longest first, since a layout need only match the start of the text.
+/// The longest layouts come first, since a layout need only match the start of the text.
 const TIME_LAYOUTS: [&str; 5] = ["%I:%M:%S%.f %p", "%I:%M %p", "%I %p", "%H:%M:%S%.f", "%H:%M"];
 
-/// The zone names that RFC 2822 defines. jiff takes any other for UTC, as that standard asks.
+/// The zone names that RFC 2822 defines. jiff takes any other name for UTC, as that standard asks.
 const RFC_2822_ZONES: [&str; 8] = ["EST", "EDT", "CST", "CDT", "MST", "MDT", "PST", "PDT"];
 
-/// As epoch seconds these are the years 1990 to 2286, and as milliseconds the first months of 1970.
+/// Numbers that are probably epoch seconds. As seconds they are the years 1990 to 2286, and as milliseconds the
+/// first months of 1970.
 pub const LIKELY_SECONDS: Range<Millis> = 631_152_000..10_000_000_000;
 
-/// What a number that holds a time counts, from 1970.
+/// The unit of a time that is given as a number, counted from 1970.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
 pub enum TimeUnit {
     #[serde(rename = "s")]
@@ -78,7 +85,7 @@ pub enum TimeUnit {
 }
 
 impl TimeUnit {
-    /// The power of ten that turns a count of these into milliseconds.
+    /// The power of ten that turns a count of this unit into milliseconds.
     fn exponent(self) -> i64 {
         match self {
             Self::Seconds => 3,
@@ -91,30 +98,37 @@ impl TimeUnit {
     /// Reads a number exactly, and drops what is finer than a millisecond.
     fn read(self, number: &str) -> Result<Millis> {
         let exponent = self.exponent();
+        let scale = 10_i64.pow(exponent.unsigned_abs() as u32);
         let millis = match number.parse::<i64>() {
-            Ok(whole) if exponent < 0 => Some(whole.div_euclid(10_i64.pow(-exponent as u32))),
-            Ok(whole) => whole.checked_mul(10_i64.pow(exponent as u32)),
-            Err(_) => Decimal::from_str(number).ok().and_then(|it| {
-                let scale = Decimal::from(10_i64.pow(exponent.unsigned_abs() as u32));
-                if exponent < 0 { it.checked_div(scale) } else { it.checked_mul(scale) }?
-                    .floor()
-                    .to_i64()
+            Ok(integer) if exponent < 0 => Some(integer.div_euclid(scale)),
+            Ok(integer) => integer.checked_mul(scale),
+            Err(_) => Decimal::from_str(number).ok().and_then(|count| {
+                let scale = Decimal::from(scale);
+                let millis =
+                    if exponent < 0 { count.checked_div(scale) } else { count.checked_mul(scale) };
+                millis?.floor().to_i64()
             }),
         };
         let millis = millis.filter(|&millis| millis <= LATEST);
         let millis =
             millis.context("is past the year 9999 in the given `time-unit`; correct that")?;
         ensure!(millis >= 0, "is before 1970; correct it, or drop the record");
-        // A count of a longer unit comes to a time in 1970.
-        let is_longer_unit =
-            |thousands| LIKELY_SECONDS.contains(&millis.saturating_mul(1000_i64.pow(thousands)));
         ensure!(
-            !(0..=(-exponent / 3) as i32)
-                .filter(|_| exponent < 0)
-                .any(|thousands| is_longer_unit(thousands as u32)),
+            !self.looks_like_longer_unit(millis),
             "is in 1970 in the given `time-unit`, and looks like a count of a longer unit; correct that"
         );
         Ok(millis)
+    }
+
+    /// Whether a time that was read in this unit is what a recent time in a longer unit would come to. Each
+    /// longer unit makes the result a thousand times too small, and so puts it in 1970.
+    fn looks_like_longer_unit(self, millis: Millis) -> bool {
+        let factors: &[i64] = match self {
+            Self::Seconds | Self::Millis => &[],
+            Self::Micros => &[1, 1000],
+            Self::Nanos => &[1, 1000, 1_000_000],
+        };
+        factors.iter().any(|&factor| LIKELY_SECONDS.contains(&millis.saturating_mul(factor)))
     }
 }
 
@@ -122,8 +136,8 @@ impl TimeUnit {
 pub fn parse_time(text: &str) -> Result<Millis> {
     let text = text.trim();
     let read = || {
-        if let Some(timestamp) = iso(text) {
-            in_range(timestamp)
+        if let Some(timestamp) = parse_iso(text) {
+            since_1970(timestamp)
         } else if is_number(text) {
             ensure!(
                 !is_compact_date(text),
@@ -132,7 +146,7 @@ pub fn parse_time(text: &str) -> Result<Millis> {
             );
             epoch_millis(text)
         } else {
-            in_range(spelled(text)?)
+            since_1970(parse_by_layouts(text)?)
         }
     };
     read().map_err(|error| anyhow!("{} {error}", excerpt(text)))
@@ -142,7 +156,9 @@ pub fn parse_time(text: &str) -> Result<Millis> {
 /// refused.
 pub fn event_time(value: &str, unit: Option<TimeUnit>) -> Result<Millis> {
     let number = || Some(value.trim_matches('"').trim()).filter(|text| is_number(text));
-    if let Some((unit, number)) = unit.and_then(|unit| Some((unit, number()?))) {
+    if let Some(unit) = unit
+        && let Some(number) = number()
+    {
         return unit.read(number).map_err(|error| anyhow!("{} {error}", excerpt(number)));
     }
     let millis = from_json(value)?;
@@ -150,12 +166,12 @@ pub fn event_time(value: &str, unit: Option<TimeUnit>) -> Result<Millis> {
         !LIKELY_SECONDS.contains(&millis) || number().is_none(),
         "{} looks like epoch seconds, and as milliseconds is in 1970; {}",
         excerpt(value),
-        unit_cure("s")
+        unit_help("s")
     );
     Ok(millis)
 }
 
-fn unit_cure(unit: &str) -> String {
+fn unit_help(unit: &str) -> String {
     format!(
         "say which unit it is in, with `time-unit = \"{unit}\"`, in SQL TIME_UNIT='{unit}', or --time-unit {unit}"
     )
@@ -166,17 +182,18 @@ pub(crate) fn from_json(value: &str) -> Result<Millis> {
     match value.as_bytes() {
         [b'"', ..] => parse_time(&json::text(value)?),
         // Counting milliseconds from 0 passes through every 8-digit date, so a JSON number of that
-        // size is taken at its word.
+        // size is taken as milliseconds. Only a number of 14 digits is checked for being a date.
         [b'-' | b'0'..=b'9', ..] if value.len() != "YYYYMMDDhhmmss".len() => {
             epoch_millis(value).map_err(|error| anyhow!("{} {error}", excerpt(value)))
         }
         [b'-' | b'0'..=b'9', ..] => parse_time(value),
-        b"null" => bail!("it is null or an empty cell; {CURE}"),
-        _ => bail!("{} is not a time; {CURE}", excerpt(value)),
+        b"null" => bail!("it is null or an empty cell; {HELP}"),
+        _ => bail!("{} is not a time; {HELP}", excerpt(value)),
     }
 }
 
-pub(crate) fn iso(text: &str) -> Option<Timestamp> {
+/// Reads ISO 8601, in UTC unless it has an offset. A zone's name with no offset is not accepted.
+pub(crate) fn parse_iso(text: &str) -> Option<Timestamp> {
     // Digits alone are a number, although ISO 8601 would take some of them for a date.
     if text.bytes().all(|byte| byte.is_ascii_digit()) {
         return None;
@@ -189,7 +206,7 @@ pub(crate) fn iso(text: &str) -> Option<Timestamp> {
     offset.to_timestamp(pieces.date().to_datetime(pieces.time().unwrap_or_default())).ok()
 }
 
-fn in_range(timestamp: Timestamp) -> Result<Millis> {
+fn since_1970(timestamp: Timestamp) -> Result<Millis> {
     ensure!(timestamp >= Timestamp::UNIX_EPOCH, "is before 1970; correct it, or drop the record");
     Ok(timestamp.as_millisecond())
 }
@@ -198,6 +215,7 @@ fn is_number(text: &str) -> bool {
     text.ends_with(|c: char| c.is_ascii_digit()) && text.parse::<f64>().is_ok()
 }
 
+/// Whether the digits also read as a plausible date, such as `20240131`.
 fn is_compact_date(digits: &str) -> bool {
     let layout = match digits.len() {
         8 => "%Y%m%d",
@@ -209,30 +227,31 @@ fn is_compact_date(digits: &str) -> bool {
 }
 
 fn epoch_millis(number: &str) -> Result<Millis> {
-    // A double holds every whole number up to `LATEST` exactly.
+    // A double holds every integer up to `LATEST` exactly.
     let millis: f64 = number.parse()?;
     ensure!(millis >= 0.0, "is before 1970; correct it, or drop the record");
     ensure!(
         millis <= LATEST as f64,
         "is past the year 9999 as epoch milliseconds, and looks like microseconds or nanoseconds; {}",
-        unit_cure(if millis < 1e17 { "us" } else { "ns" })
+        unit_help(if millis < LIKELY_NANOS_FROM { "us" } else { "ns" })
     );
     ensure!(
         millis.fract() == 0.0 || millis >= EARLIEST_WITH_FRACTION,
-        "has a fraction, so it may be epoch seconds or a spreadsheet's serial date; {CURE}; or {}",
-        unit_cure("s")
+        "has a fraction, so it may be epoch seconds or a spreadsheet's serial date; {HELP}; or {}",
+        unit_help("s")
     );
     Ok(millis as Millis)
 }
 
-fn spelled(text: &str) -> Result<Timestamp> {
+/// Reads a date-time that is not ISO 8601, by the tables of layouts.
+fn parse_by_layouts(text: &str) -> Result<Timestamp> {
     // Locales put a no-break space before AM and PM.
     let text = text.replace(char::is_whitespace, " ");
     let (date, rest) = take_date(skip_weekday(&text))?;
     let rest = rest.trim_start_matches([' ', ',', 'T', ':', '_']);
     let (time, zone) = take_time(rest.strip_prefix("at ").unwrap_or(rest));
     let zone = zone.trim();
-    if let Some(offset) = offset(zone) {
+    if let Some(offset) = parse_offset(zone) {
         return offset.to_timestamp(date.to_datetime(time)).ok().context("is out of range");
     }
     if RFC_2822_ZONES.contains(&zone)
@@ -245,11 +264,11 @@ fn spelled(text: &str) -> Result<Timestamp> {
         "names its time zone as {}; write UTC or an offset such as +02:00 instead",
         excerpt(zone)
     );
-    bail!("has no valid time of day and offset after its date; {CURE}")
+    bail!("has no valid time of day and offset after its date; {HELP}")
 }
 
 /// Matches a layout at the start of the text, unless that would cut a number or a word in two.
-fn take<'a>(layout: &str, text: &'a str) -> Option<(BrokenDownTime, &'a str)> {
+fn take_layout<'a>(layout: &str, text: &'a str) -> Option<(BrokenDownTime, &'a str)> {
     let (fields, length) = BrokenDownTime::parse_prefix(layout, text).ok()?;
     let (taken, rest) = text.split_at_checked(length)?;
     let cuts = |class: fn(char) -> bool| taken.ends_with(class) && rest.starts_with(class);
@@ -257,16 +276,16 @@ fn take<'a>(layout: &str, text: &'a str) -> Option<(BrokenDownTime, &'a str)> {
 }
 
 fn skip_weekday(text: &str) -> &str {
-    let taken = take("%A", text).or_else(|| take("%a", text));
+    let taken = take_layout("%A", text).or_else(|| take_layout("%a", text));
     taken.map_or(text, |(_, rest)| rest.trim_start_matches([',', ' ']))
 }
 
 fn take_date(text: &str) -> Result<(Date, &str)> {
     let mut readings = DATE_LAYOUTS.iter().filter_map(|layout| {
-        let (fields, rest) = take(layout, text)?;
+        let (fields, rest) = take_layout(layout, text)?;
         Some((fields.to_date().ok()?, rest))
     });
-    let (date, rest) = readings.next().with_context(|| format!("is not a valid date; {CURE}"))?;
+    let (date, rest) = readings.next().with_context(|| format!("is not a valid date; {HELP}"))?;
     ensure!(
         date.year() >= 100 || text.starts_with("000"),
         "has a year of two digits, which leaves the century and the order open; write the date \
@@ -280,13 +299,14 @@ fn take_date(text: &str) -> Result<(Date, &str)> {
 
 fn take_time(text: &str) -> (Time, &str) {
     let taken = TIME_LAYOUTS.iter().find_map(|layout| {
-        let (fields, rest) = take(layout, text)?;
+        let (fields, rest) = take_layout(layout, text)?;
         Some((fields.to_time().ok()?, rest))
     });
     taken.unwrap_or((Time::midnight(), text))
 }
 
-fn offset(zone: &str) -> Option<Offset> {
+/// Reads a zone that is empty, a name for UTC, or a numeric offset.
+fn parse_offset(zone: &str) -> Option<Offset> {
     // Mail and JavaScript name the zone in brackets after its offset.
     let zone = zone.split_once(" (").map_or(zone, |(offset, _)| offset).to_ascii_uppercase();
     let numeric = ["UTC", "GMT", "UT", "Z"].iter().find_map(|name| zone.strip_prefix(name));

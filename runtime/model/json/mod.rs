@@ -1,20 +1,24 @@
 //! JSON as text: checking it, walking an object's members and compacting it, all without a tree.
 //!
 //! A value is passed around as the `&str` that spells it, so numbers keep every digit.
+//!
+//! This file checks and compacts JSON, and reads strings. `walk` visits one level of an object or an array,
+//! `parts` collects that level and matches its members to names, and `write` appends JSON to a buffer.
 
 mod parts;
+mod walk;
 mod write;
 
 use std::borrow::Cow;
-use std::fmt;
 
 use anyhow::{Error, Result, anyhow, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde::de::{Deserializer as _, IgnoredAny, MapAccess, SeqAccess, Visitor};
-use serde_json::value::RawValue;
+use serde::de::IgnoredAny;
 
 use crate::diagnostic::excerpt;
+
 pub use parts::{Members, elements, members};
+pub use walk::{for_each_element, for_each_member};
 pub use write::{write, write_array, write_bytes, write_float, write_object};
 
 /// How deep arrays and objects may nest.
@@ -23,12 +27,15 @@ pub const MAX_DEPTH: usize = 128;
 /// Follows JSON a byte at a time, far enough to tell structure from the inside of a string.
 #[derive(Default)]
 pub struct Nesting {
+    /// How many arrays and objects are open.
     pub depth: usize,
     pub in_string: bool,
+    /// Whether the last byte was a backslash that escapes the next.
     escaped: bool,
 }
 
 impl Nesting {
+    #[inline]
     pub fn step(&mut self, byte: u8) {
         match byte {
             _ if self.escaped => self.escaped = false,
@@ -42,10 +49,14 @@ impl Nesting {
 }
 
 /// Refuses JSON that nests past [`MAX_DEPTH`]; serde_json has no limit for values that it skips.
+#[inline]
 pub fn check_depth(json: &str) -> Result<()> {
-    let bytes = json.as_bytes();
-    if bytes.len() <= MAX_DEPTH || memchr::memchr2_iter(b'[', b'{', bytes).nth(MAX_DEPTH).is_none()
-    {
+    if json.len() <= MAX_DEPTH { Ok(()) } else { check_depth_of_long(json.as_bytes()) }
+}
+
+fn check_depth_of_long(bytes: &[u8]) -> Result<()> {
+    // Counting opening brackets is far cheaper than following the nesting, and nearly always enough.
+    if memchr::memchr2_iter(b'[', b'{', bytes).nth(MAX_DEPTH).is_none() {
         return Ok(());
     }
     let mut nesting = Nesting::default();
@@ -64,22 +75,24 @@ pub fn check_syntax(json: &str) -> serde_json::Result<()> {
     serde_json::from_str(json).map(|IgnoredAny| ())
 }
 
-/// Checks that the text is one JSON value, and gives it without the space around it.
+/// Checks that the text is one JSON value, and returns the value without the white space around it.
+#[inline]
 pub fn check(text: &str) -> Result<&str> {
     check_depth(text)?;
     check_syntax(text).map_err(|error| not_json(text, &error))?;
     Ok(text.trim_ascii())
 }
 
+/// The error for text that has a syntax error.
 #[cold]
 pub fn not_json(text: &str, error: &serde_json::Error) -> Error {
     let (line, column) = (error.line(), error.column());
-    let cause = cause(error);
+    let cause = describe_error(error);
     anyhow!("{} is not JSON: {cause} at line {line}, column {column} of it", excerpt(text))
 }
 
 /// What a syntax error says, without its position.
-pub fn cause(error: &serde_json::Error) -> String {
+pub fn describe_error(error: &serde_json::Error) -> String {
     if error.is_eof() {
         return "it ends too early".into();
     }
@@ -87,71 +100,21 @@ pub fn cause(error: &serde_json::Error) -> String {
     message.split(" at line ").next().unwrap_or_default().into()
 }
 
-/// Hands each member of an object to `visit`, in order, and checks the syntax on the way.
-pub fn for_each_member<'a>(
-    object: &'a str,
-    visit: impl FnMut(Cow<'a, str>, &'a str),
-) -> serde_json::Result<()> {
-    let mut parser = serde_json::Deserializer::from_str(object);
-    parser.deserialize_map(EachMember(visit))?;
-    parser.end()
-}
-
-struct EachMember<F>(F);
-
-impl<'a, F: FnMut(Cow<'a, str>, &'a str)> Visitor<'a> for EachMember<F> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<M: MapAccess<'a>>(mut self, mut map: M) -> Result<(), M::Error> {
-        while let Some((Text(name), value)) = map.next_entry::<_, &RawValue>()? {
-            self.0(name, value.get());
-        }
-        Ok(())
-    }
-}
-
-/// Hands each element of an array to `visit`, in order.
-pub fn for_each_element<'a>(array: &'a str, visit: impl FnMut(&'a str)) -> Result<()> {
-    serde_json::Deserializer::from_str(array)
-        .deserialize_seq(Elements(visit))
-        .map_err(|_| anyhow!("{} is not an array", excerpt(array)))
-}
-
-struct Elements<F>(F);
-
-impl<'a, F: FnMut(&'a str)> Visitor<'a> for Elements<F> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an array")
-    }
-
-    fn visit_seq<S: SeqAccess<'a>>(mut self, mut elements: S) -> Result<(), S::Error> {
-        while let Some(element) = elements.next_element::<&RawValue>()? {
-            self.0(element.get());
-        }
-        Ok(())
-    }
-}
-
-/// A string that is borrowed unless it has escapes.
-#[derive(serde::Deserialize)]
-#[serde(transparent)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
-
 /// What a valid value stands for as text: a string's contents, or else the JSON itself.
+#[inline]
 pub fn text(json: &str) -> Result<Cow<'_, str>> {
     match json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
         None => Ok(json.into()),
         Some(plain) if !plain.contains('\\') => Ok(plain.into()),
-        Some(_) => serde_json::from_str(json).map(Cow::Owned).map_err(|_| {
-            anyhow!("the string {} has half of a \\u surrogate pair; mend it", excerpt(json))
-        }),
+        Some(_) => unescape(json).map(Cow::Owned),
     }
+}
+
+/// The contents of a JSON string that has escapes.
+fn unescape(string: &str) -> Result<String> {
+    serde_json::from_str(string).map_err(|_| {
+        anyhow!("the string {} has half of a \\u surrogate pair; mend it", excerpt(string))
+    })
 }
 
 /// The bytes that a string holds in base64.
@@ -162,10 +125,12 @@ pub fn bytes(json: &str) -> Result<Vec<u8>> {
 /// Appends valid JSON without the white space between its tokens.
 pub fn compact(json: &str, out: &mut Vec<u8>) {
     let mut nesting = Nesting::default();
-    out.extend(json.bytes().filter(|&byte| {
+    for byte in json.bytes() {
         nesting.step(byte);
-        nesting.in_string || !byte.is_ascii_whitespace()
-    }));
+        if nesting.in_string || !byte.is_ascii_whitespace() {
+            out.push(byte);
+        }
+    }
 }
 
 #[cfg(test)]

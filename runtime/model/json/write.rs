@@ -4,17 +4,18 @@ use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
 
-/// Appends a string, a number or a truth, none of which can fail.
+/// Appends a string, a number or a boolean, none of which can fail to serialize.
 pub fn write(value: &(impl Serialize + ?Sized), out: &mut Vec<u8>) {
-    let _ = serde_json::to_writer(out, value);
+    let written = serde_json::to_writer(out, value);
+    debug_assert!(written.is_ok(), "a value cannot be written as JSON: {written:?}");
 }
 
-/// As a string of base64.
+/// Appends bytes as a string of base64.
 pub fn write_bytes(bytes: &[u8], out: &mut Vec<u8>) {
     write(&BASE64_STANDARD.encode(bytes), out);
 }
 
-/// One that is not finite is a string, as Java and Protobuf spell it.
+/// Appends a float. A float that is not finite becomes a string, as Java and Protobuf spell it.
 pub fn write_float(number: impl Into<f64> + Serialize + Copy, out: &mut Vec<u8>) {
     match number.into() {
         f64::INFINITY => write("Infinity", out),
@@ -24,31 +25,37 @@ pub fn write_float(number: impl Into<f64> + Serialize + Copy, out: &mut Vec<u8>)
     }
 }
 
+/// Appends an array, calling `write_item` to append each element.
 pub fn write_array<T>(
     items: impl IntoIterator<Item = T>,
     out: &mut Vec<u8>,
-    mut each: impl FnMut(T, &mut Vec<u8>) -> Result<()>,
+    mut write_item: impl FnMut(T, &mut Vec<u8>) -> Result<()>,
 ) -> Result<()> {
     out.push(b'[');
-    for (place, item) in items.into_iter().enumerate() {
-        out.extend((place > 0).then_some(b','));
-        each(item, out)?;
+    for (index, item) in items.into_iter().enumerate() {
+        if index > 0 {
+            out.push(b',');
+        }
+        write_item(item, out)?;
     }
     out.push(b']');
     Ok(())
 }
 
+/// Appends an object, calling `write_item` to append each member's value.
 pub fn write_object<T>(
     members: impl IntoIterator<Item = (impl AsRef<str>, T)>,
     out: &mut Vec<u8>,
-    mut each: impl FnMut(T, &mut Vec<u8>) -> Result<()>,
+    mut write_item: impl FnMut(T, &mut Vec<u8>) -> Result<()>,
 ) -> Result<()> {
     out.push(b'{');
-    for (place, (name, item)) in members.into_iter().enumerate() {
-        out.extend((place > 0).then_some(b','));
+    for (index, (name, item)) in members.into_iter().enumerate() {
+        if index > 0 {
+            out.push(b',');
+        }
         write(name.as_ref(), out);
         out.push(b':');
-        each(item, out)?;
+        write_item(item, out)?;
     }
     out.push(b'}');
     Ok(())

@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 
+use super::headers::{Headers, NULL_LENGTH, packed_length};
 use super::time::Millis;
-use super::{Headers, Record, check_size};
+use super::{Record, check_size};
 
-/// Lengths kept for each record: key, value, headers.
+/// How many lengths are kept for each record: those of its key, its value and its headers.
 const PARTS: usize = 3;
 
 /// What a record costs in memory beyond its bytes.
@@ -16,13 +17,16 @@ const RECORD_OVERHEAD: usize = PARTS * size_of::<i32>() + size_of::<Millis>() + 
 /// A growable list of records.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Batch {
+    /// The key, value and headers of each record, end to end.
     bytes: Vec<u8>,
+    /// [`PARTS`] lengths for each record.
     lengths: Vec<i32>,
     timestamps: Vec<Millis>,
+    /// Where each record begins in `bytes`.
     starts: Vec<usize>,
 }
 
-/// The buffers of `wit/`'s `batch`, borrowed.
+/// A batch as it crosses the sandbox: the buffers of the `batch` type in `wit/`, borrowed.
 #[derive(Clone, Copy)]
 pub struct Packed<'a> {
     pub bytes: &'a [u8],
@@ -31,6 +35,7 @@ pub struct Packed<'a> {
 }
 
 impl Batch {
+    #[inline]
     pub fn with_capacity(records: usize, bytes: usize) -> Self {
         Self {
             bytes: Vec::with_capacity(bytes),
@@ -40,15 +45,18 @@ impl Batch {
         }
     }
 
+    #[inline]
     pub fn len(&self) -> usize {
         self.starts.len()
     }
 
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.starts.is_empty()
     }
 
     /// The memory that the records take.
+    #[inline]
     pub fn size(&self) -> usize {
         self.bytes.len() + self.len() * RECORD_OVERHEAD
     }
@@ -66,8 +74,10 @@ impl Batch {
 
     #[inline]
     pub fn get(&self, index: usize) -> Record<'_> {
-        let (mut rest, lengths) =
-            (&self.bytes[self.starts[index]..], self.lengths.as_chunks::<PARTS>().0[index]);
+        let mut rest = &self.bytes[self.starts[index]..];
+        let lengths = self.lengths.as_chunks::<PARTS>().0[index];
+        debug_assert!(lengths[2] >= 0, "a record's headers are never null");
+        // A negative length gives null.
         let mut part = |n: usize| rest.split_off(..usize::try_from(lengths[n]).ok()?);
         Record {
             key: part(0),
@@ -77,6 +87,7 @@ impl Batch {
         }
     }
 
+    #[inline]
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Record<'_>> {
         (0..self.len()).map(|index| self.get(index))
     }
@@ -87,6 +98,7 @@ impl Batch {
     }
 
     /// Keeps the first `len` records.
+    #[inline]
     pub fn truncate(&mut self, len: usize) {
         self.bytes.truncate(self.start(len));
         self.lengths.truncate(len * PARTS);
@@ -94,11 +106,13 @@ impl Batch {
         self.starts.truncate(len);
     }
 
+    #[inline]
     pub fn clear(&mut self) {
         self.truncate(0);
     }
 
     /// The buffers of some of the records, with no copy.
+    #[inline]
     pub fn packed(&self, range: Range<usize>) -> Packed<'_> {
         Packed {
             bytes: &self.bytes[self.start(range.start)..self.start(range.end)],
@@ -107,10 +121,10 @@ impl Batch {
         }
     }
 
-    /// Appends buffers that a guest wrote, trusting nothing in them. On error nothing is appended.
+    /// Appends buffers that a guest wrote, trusting nothing in the buffers. On error nothing is appended.
     pub fn extend_checked(&mut self, packed: Packed<'_>) -> Result<()> {
         let before = self.len();
-        let checked = self.push_starts(packed);
+        let checked = self.check_and_push_starts(packed);
         if checked.is_ok() {
             self.bytes.extend_from_slice(packed.bytes);
             self.lengths.extend_from_slice(packed.lengths);
@@ -121,7 +135,8 @@ impl Batch {
         checked
     }
 
-    fn push_starts(&mut self, packed: Packed<'_>) -> Result<()> {
+    /// Checks each record in a guest's buffers, and notes where the record will begin in `bytes`.
+    fn check_and_push_starts(&mut self, packed: Packed<'_>) -> Result<()> {
         ensure!(
             packed.lengths.len() == packed.timestamps.len() * PARTS,
             "{} lengths do not fit {} timestamps",
@@ -131,7 +146,10 @@ impl Batch {
         let mut at = 0;
         for (lengths, &timestamp) in packed.lengths.chunks_exact(PARTS).zip(packed.timestamps) {
             let (key, value, headers) = (lengths[0], lengths[1], lengths[2]);
-            ensure!(key >= -1 && value >= -1 && headers >= 0, "a length is negative");
+            ensure!(
+                key >= NULL_LENGTH && value >= NULL_LENGTH && headers >= 0,
+                "a length is negative"
+            );
             ensure!(timestamp >= 0, "the timestamp {timestamp} is before 1970");
             let headers_at = key.max(0) as usize + value.max(0) as usize;
             let size = headers_at + headers as usize;
@@ -145,6 +163,8 @@ impl Batch {
         Ok(())
     }
 
+    /// Where a record begins in `bytes`. Past the last record, this is the end of the bytes.
+    #[inline]
     fn start(&self, index: usize) -> usize {
         self.starts.get(index).copied().unwrap_or(self.bytes.len())
     }
@@ -153,14 +173,11 @@ impl Batch {
 impl<'a> FromIterator<Record<'a>> for Batch {
     fn from_iter<I: IntoIterator<Item = Record<'a>>>(records: I) -> Self {
         let mut batch = Self::default();
-        records.into_iter().for_each(|record| batch.push(record));
+        for record in records {
+            batch.push(record);
+        }
         batch
     }
-}
-
-/// -1 for null. Neither Kafka nor a guest can hand over a part of 2 GiB or more.
-pub(super) fn packed_length(part: Option<&[u8]>) -> i32 {
-    part.map_or(-1, |bytes| bytes.len() as i32)
 }
 
 #[cfg(test)]
@@ -188,7 +205,7 @@ mod tests {
     }
 
     #[test]
-    fn buffers_that_lie_are_refused_whole() {
+    fn inconsistent_buffers_are_refused_whole() {
         type Case<'a> = (&'a [u8], &'a [i32], &'a [i64], &'a str);
         let cases: [Case; 7] = [
             (b"", &[0, 0], &[0], "do not fit"),

@@ -2,13 +2,13 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
-/// A point in time. Records never have a negative one.
+/// A point in time. A record's timestamp is never negative.
 pub type Millis = i64;
 
-/// The clock of an input that has had no record.
+/// The watermark of an input that has had no record.
 pub const NOT_BEGUN: Millis = Millis::MIN;
 
-/// The clock of an input that is over for good.
+/// The watermark of an input that has ended for good.
 pub const INFINITY: Millis = Millis::MAX;
 
 /// The wall clock.
@@ -16,12 +16,12 @@ pub fn now() -> Millis {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, millis)
 }
 
-/// What an application tells the time by. A simulation has its own.
+/// An application's source of wall-clock time. A simulation has its own.
 pub trait Clock: Send + Sync {
     /// The wall clock.
     fn now(&self) -> Millis;
 
-    /// For measuring how long things take.
+    /// Monotonic time, for measuring how long things take.
     fn instant(&self) -> Instant;
 }
 
@@ -37,7 +37,8 @@ impl Clock for SystemClock {
     }
 }
 
-/// A duration in whole milliseconds.
+/// A duration in milliseconds, rounded down.
+#[inline]
 pub fn millis(duration: Duration) -> Millis {
     duration.as_millis().try_into().unwrap_or(Millis::MAX)
 }

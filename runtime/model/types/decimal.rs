@@ -7,7 +7,7 @@ use bigdecimal::num_bigint::BigInt;
 use crate::diagnostic::excerpt;
 use crate::json;
 
-/// Converting between digits and bits takes the square of this.
+/// The most digits that a decimal may have. Converting between digits and bits takes quadratic time.
 const MAX_DIGITS: u64 = 1000;
 
 /// The number that valid JSON is, or that a string holds.
@@ -20,7 +20,7 @@ pub fn parse(value: &str) -> Result<BigDecimal> {
         .with_context(|| format!("{} is not a decimal number", excerpt(value)))
 }
 
-/// The digits of a number that has to fit exactly.
+/// The unscaled digits of a number. A number that does not fit the precision and scale exactly is refused.
 pub fn unscaled(number: &BigDecimal, precision: u64, scale: u64) -> Result<BigInt> {
     ensure!(scale <= MAX_DIGITS, "the scale is over the limit of {MAX_DIGITS} digits");
     let scaled = number.with_scale(scale.cast_signed());
@@ -34,6 +34,7 @@ pub fn unscaled(number: &BigDecimal, precision: u64, scale: u64) -> Result<BigIn
 
 /// Appends a JSON number with every digit.
 pub fn write(unscaled: BigInt, scale: i64, out: &mut Vec<u8>) -> Result<()> {
+    // Ten bits make about three digits.
     ensure!(
         unscaled.bits() * 3 / 10 <= MAX_DIGITS && scale.unsigned_abs() <= MAX_DIGITS,
         "a decimal is over the limit of {MAX_DIGITS} digits"
@@ -43,7 +44,7 @@ pub fn write(unscaled: BigInt, scale: i64, out: &mut Vec<u8>) -> Result<()> {
     Ok(())
 }
 
-/// As [`write`], from big-endian two's complement, which is how Java keeps the digits.
+/// Like [`write()`], but from big-endian two's complement, which is how Java keeps the digits.
 pub fn write_from_bytes(unscaled: &[u8], scale: i64, out: &mut Vec<u8>) -> Result<()> {
     write(BigInt::from_signed_bytes_be(unscaled), scale, out)
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// How the values of a topic are encoded.
+/// What kind of values a stream holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Format {

@@ -1,8 +1,13 @@
 //! SQL's types, and the one JSON spelling that a value of each has inside an application.
+//!
+//! `parse` reads a [`Type`] from SQL, and `coerce` converts JSON to a type's own spelling. `integer`,
+//! `decimal` and `moment` handle integers, exact decimals, and dates and times. `format` says whether a stream's
+//! values are JSON at all. `samples` makes random types and values for tests.
 
+mod coerce;
 pub mod decimal;
-mod fit;
 mod format;
+mod integer;
 pub mod moment;
 mod parse;
 #[cfg(any(test, feature = "testing"))]
@@ -10,19 +15,27 @@ pub mod samples;
 #[cfg(test)]
 mod tests;
 
-pub use format::Format;
-
 use std::fmt;
 
 use anyhow::{Error, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-pub use fit::{fit_columns, whole};
+use crate::identifier::Name;
 
+pub use coerce::fit_columns;
+pub use format::Format;
+pub use integer::parse_integer;
+
+/// How deep a type may nest.
 const MAX_DEPTH: usize = 16;
+
+/// How many types one type may be made of, counting itself.
 const MAX_PARTS: usize = 2000;
+
+/// The most digits that a `DECIMAL` may have.
 pub const MAX_PRECISION: u32 = 64;
 
+/// The type of a column.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub enum Type {
@@ -30,21 +43,22 @@ pub enum Type {
     Int,
     BigInt,
     Double,
-    /// With its precision and scale.
+    /// An exact number, with its precision and scale.
     Decimal(u32, u32),
     Text,
-    /// Base64.
+    /// Spelled as a string of base64.
     Bytes,
-    /// Epoch milliseconds.
+    /// Spelled as epoch milliseconds.
     Timestamp,
-    /// Days since 1970.
+    /// Spelled as days since 1970.
     Date,
     Array(Box<Type>),
-    /// Its keys are text.
+    /// A map from text to values of this type.
     Map(Box<Type>),
     Struct(Columns),
 }
 
+/// The names and types of a row's columns, or of a struct's fields.
 pub type Columns = Vec<(String, Type)>;
 
 impl Type {
@@ -52,37 +66,41 @@ impl Type {
         matches!(self, Self::Array(_) | Self::Map(_) | Self::Struct(_))
     }
 
-    /// Refuses one that is past the limits.
+    /// Refuses a type that nests too deep or has too many parts.
     pub fn checked(self) -> Result<Self> {
-        self.count(1, &mut 0).map(|()| self)
+        self.count_parts(1, &mut 0)?;
+        Ok(self)
     }
 
-    fn count(&self, depth: usize, parts: &mut usize) -> Result<()> {
-        check_room(depth, parts)?;
+    fn count_parts(&self, depth: usize, parts: &mut usize) -> Result<()> {
+        count_part(depth, parts)?;
         match self {
-            Self::Array(item) | Self::Map(item) => item.count(depth + 1, parts),
-            Self::Struct(fields) => fields.iter().try_for_each(|it| it.1.count(depth + 1, parts)),
+            Self::Array(item) | Self::Map(item) => item.count_parts(depth + 1, parts),
+            Self::Struct(fields) => {
+                fields.iter().try_for_each(|(_, kind)| kind.count_parts(depth + 1, parts))
+            }
             _ => Ok(()),
         }
     }
 }
 
-/// Counts one more part of a type that is being built.
-pub fn check_room(depth: usize, parts: &mut usize) -> Result<()> {
+/// Counts one more part of a type that is being built, and refuses the type once it is past a limit.
+pub fn count_part(depth: usize, parts: &mut usize) -> Result<()> {
     *parts += 1;
     ensure!(depth <= MAX_DEPTH, "the type nests deeper than the limit of {MAX_DEPTH} levels");
     ensure!(*parts <= MAX_PARTS, "the type has more than the limit of {MAX_PARTS} parts");
     Ok(())
 }
 
-/// Shows a name as SQL, which folds case, needs it typed.
+/// Displays a name as it must be typed in a SQL statement, which folds unquoted names to upper case.
 pub struct SqlName<'a>(pub &'a str);
 
 impl fmt::Display for SqlName<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0.to_uppercase() == self.0 {
-            true => crate::fields::Name(self.0).fmt(f),
-            false => write!(f, "\"{}\"", self.0.replace('"', "\"\"")),
+        if self.0.to_uppercase() == self.0 {
+            Name(self.0).fmt(f)
+        } else {
+            write!(f, "\"{}\"", self.0.replace('"', "\"\""))
         }
     }
 }

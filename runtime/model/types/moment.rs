@@ -1,17 +1,17 @@
 //! Instants, dates and times of day as columns hold them: to the nanosecond, and before 1970 too.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use jiff::civil::{Date, Time};
 use jiff::tz::Offset;
 
-use super::whole;
+use super::integer::parse_integer;
 use crate::diagnostic::excerpt;
 use crate::fields::{parse_time, time};
 use crate::json;
 use crate::record::time::Millis;
 
-/// Since 1970, or since midnight.
+/// Nanoseconds since 1970 or, for a time of day, since midnight.
 pub type Nanos = i128;
 
 pub const MICROSECOND: Nanos = 1000;
@@ -25,23 +25,30 @@ pub fn instant(value: &str) -> Result<Nanos> {
         return Ok(Nanos::from(millis) * MILLISECOND);
     }
     let text = json::text(value)?;
-    match time::iso(text.trim()) {
+    match time::parse_iso(text.trim()) {
         Some(instant) => Ok(instant.as_nanosecond()),
         None => Ok(Nanos::from(parse_time(&text)?) * MILLISECOND),
     }
 }
 
+/// Rounds an instant down to epoch milliseconds.
 pub fn millis(instant: Nanos) -> Nanos {
     instant.div_euclid(MILLISECOND)
 }
 
-/// Reads valid JSON that is a date, or its days since 1970.
+/// Reads valid JSON that is a date or a count of days, as days since 1970.
 pub fn days(value: &str) -> Result<i32> {
-    let days = whole::<i32>(value)
-        .map_or_else(|| instant(value).map(|at| at.div_euclid(DAY)), |days| Ok(days.into()))?;
-    date(days.try_into()?).and(Ok(days.try_into()?))
+    let days = match parse_integer::<i32>(value) {
+        Some(days) => days.into(),
+        None => instant(value)?.div_euclid(DAY),
+    };
+    let days = i32::try_from(days)?;
+    // This refuses a day that is outside the calendar's range.
+    date(days.into())?;
+    Ok(days)
 }
 
+/// The date that is a number of days after the start of 1970.
 pub fn date(days: i64) -> Result<Date> {
     Ok(Offset::UTC.to_datetime(timestamp(Nanos::from(days) * DAY)?).date())
 }
@@ -52,8 +59,9 @@ pub fn time_of_day(value: &str) -> Result<Nanos> {
         let time: Time = json::text(value).ok()?.parse().ok()?;
         Some(time.duration_since(Time::midnight()).as_nanos())
     };
-    let nanos =
-        whole::<u32>(value).map(|millis| Nanos::from(millis) * MILLISECOND).or_else(spelled);
+    let nanos = parse_integer::<u32>(value)
+        .map(|millis| Nanos::from(millis) * MILLISECOND)
+        .or_else(spelled);
     nanos.with_context(|| format!("{} is not a time of day, such as 09:30:00", excerpt(value)))
 }
 
@@ -65,19 +73,20 @@ pub fn write_instant(instant: Nanos, is_local: bool, out: &mut Vec<u8>) -> Resul
 }
 
 pub fn write_date(days: i64, out: &mut Vec<u8>) -> Result<()> {
-    date(days).map(|date| json::write(&date.to_string(), out))
+    json::write(&date(days)?.to_string(), out);
+    Ok(())
 }
 
 pub fn write_time_of_day(nanos: Nanos, out: &mut Vec<u8>) -> Result<()> {
-    let time = (0..DAY).contains(&nanos).then(|| timestamp(nanos));
-    let time = time.context("a time of day is not within a day")??;
+    ensure!((0..DAY).contains(&nanos), "a time of day is not within a day");
+    let time = timestamp(nanos)?;
     json::write(&Offset::UTC.to_datetime(time).time().to_string(), out);
     Ok(())
 }
 
 fn timestamp(instant: Nanos) -> Result<Timestamp> {
     let seconds = i64::try_from(instant.div_euclid(SECOND)).ok();
-    let timestamp =
-        seconds.and_then(|it| Timestamp::new(it, instant.rem_euclid(SECOND) as i32).ok());
+    let nanos = instant.rem_euclid(SECOND) as i32;
+    let timestamp = seconds.and_then(|seconds| Timestamp::new(seconds, nanos).ok());
     timestamp.context("a time is outside the years -9999 to 9999")
 }

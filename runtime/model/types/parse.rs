@@ -6,23 +6,24 @@ use anyhow::{Error, Result, anyhow, bail, ensure};
 use sqlparser::dialect::GenericDialect;
 use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
-use super::{Columns, MAX_PRECISION, Type, check_room};
+use super::{Columns, MAX_PRECISION, Type, count_part};
 use crate::diagnostic::excerpt;
 
-struct Reader<'a> {
+struct TypeParser<'a> {
     rest: &'a [TokenWithSpan],
-    /// Half of a `>>` has been taken.
-    is_halfway: bool,
+    /// Whether the next token is a `>>` whose first `>` has already closed a type.
+    is_inside_shift: bool,
+    /// How many types have been read, for the limit on a type's parts.
     parts: usize,
 }
 
 impl Type {
-    /// Reads the type that some tokens, without white space, begin with. Returns how many it has.
+    /// Reads the type at the start of some tokens, which hold no white space. Also returns how many tokens it took.
     pub fn read(tokens: &[TokenWithSpan]) -> Result<(Self, usize)> {
-        let mut reader = Reader { rest: tokens, is_halfway: false, parts: 0 };
-        let kind = reader.kind(1)?;
-        ensure!(!reader.is_halfway, "the type has one `>` too many");
-        Ok((kind, tokens.len() - reader.rest.len()))
+        let mut parser = TypeParser { rest: tokens, is_inside_shift: false, parts: 0 };
+        let kind = parser.parse_type(1)?;
+        ensure!(!parser.is_inside_shift, "the type has one `>` too many");
+        Ok((kind, tokens.len() - parser.rest.len()))
     }
 }
 
@@ -38,14 +39,18 @@ impl FromStr for Type {
     }
 }
 
-impl<'a> Reader<'a> {
+impl<'a> TypeParser<'a> {
     fn peek(&self) -> &'a Token {
         self.rest.first().map_or(&Token::EOF, |first| &first.token)
     }
 
+    /// Takes the next token if it is the wanted one.
     fn take(&mut self, wanted: &Token) -> bool {
-        self.rest.first().is_some_and(|first| first.token == *wanted)
-            && self.rest.split_off_first().is_some()
+        let is_next = self.rest.first().is_some_and(|first| first.token == *wanted);
+        if is_next {
+            self.rest = &self.rest[1..];
+        }
+        is_next
     }
 
     fn expected(&self, what: &str) -> Error {
@@ -62,12 +67,15 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
+    /// Takes the `>` that closes a type. The tokenizer reads `>>` as one token, which closes two types.
     fn close(&mut self) -> Result<()> {
         if *self.peek() != Token::ShiftRight {
             return self.expect(&Token::Gt);
         }
-        self.is_halfway ^= true;
-        self.rest = &self.rest[usize::from(!self.is_halfway)..];
+        if self.is_inside_shift {
+            self.rest = &self.rest[1..];
+        }
+        self.is_inside_shift = !self.is_inside_shift;
         Ok(())
     }
 
@@ -83,8 +91,8 @@ impl<'a> Reader<'a> {
         Ok(number)
     }
 
-    fn kind(&mut self, depth: usize) -> Result<Type> {
-        check_room(depth, &mut self.parts)?;
+    fn parse_type(&mut self, depth: usize) -> Result<Type> {
+        count_part(depth, &mut self.parts)?;
         let name = self.word()?.to_uppercase();
         Ok(match &*name {
             "BOOLEAN" => Type::Boolean,
@@ -102,11 +110,12 @@ impl<'a> Reader<'a> {
             "ARRAY" | "MAP" | "STRUCT" => {
                 self.expect(&Token::Lt)?;
                 let kind = match &*name {
-                    "ARRAY" => Type::Array(self.kind(depth + 1)?.into()),
+                    "ARRAY" => Type::Array(self.parse_type(depth + 1)?.into()),
                     "MAP" => Type::Map(self.map(depth + 1)?.into()),
                     _ => Type::Struct(self.fields(depth + 1)?),
                 };
-                self.close().map(|()| kind)?
+                self.close()?;
+                kind
             }
             _ => bail!(
                 "the type {} is not supported; use BOOLEAN, INT, BIGINT, DOUBLE, DECIMAL(p, s), \
@@ -129,19 +138,24 @@ impl<'a> Reader<'a> {
         Ok(Type::Decimal(precision, scale))
     }
 
+    /// Reads the inside of `MAP<…>`, and returns the type of its values.
     fn map(&mut self, depth: usize) -> Result<Type> {
-        let key = self.kind(depth)?;
+        let key = self.parse_type(depth)?;
         ensure!(key == Type::Text, "a MAP with {key} keys is not supported; make them VARCHAR");
         self.expect(&Token::Comma)?;
-        self.kind(depth)
+        self.parse_type(depth)
     }
 
     fn fields(&mut self, depth: usize) -> Result<Columns> {
         let mut fields = Columns::new();
         while fields.is_empty() || self.take(&Token::Comma) {
             let name = self.word()?;
-            ensure!(fields.iter().all(|it| it.0 != name), "the STRUCT has {} twice", excerpt(name));
-            fields.push((name.to_owned(), self.kind(depth)?));
+            ensure!(
+                fields.iter().all(|(earlier, _)| earlier != name),
+                "the STRUCT has {} twice",
+                excerpt(name)
+            );
+            fields.push((name.to_owned(), self.parse_type(depth)?));
         }
         Ok(fields)
     }

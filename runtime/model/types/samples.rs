@@ -9,16 +9,17 @@ use crate::json;
 
 const TEXTS: [&str; 7] = ["", "a", "Zoë", "山田", "two\nlines", "\"quoted\", \\", "null"];
 
-/// An array or a map never holds another directly, since Protobuf has no such type.
+/// Random columns, nested up to `depth`. An array or a map never holds another directly, since Protobuf has
+/// no such type.
 pub fn columns(random: &mut StdRng, depth: usize) -> Columns {
-    let column = |place| {
+    let column = |index| {
         let item = plain_or_struct(random, depth);
         let kind = match random.random_range(0..6) {
             0 => Type::Array(item.into()),
             1 => Type::Map(item.into()),
             _ => item,
         };
-        (format!("C{place}"), kind)
+        (format!("C{index}"), kind)
     };
     (0..1 + depth * 2).map(column).collect()
 }
@@ -34,17 +35,17 @@ fn plain_or_struct(random: &mut StdRng, depth: usize) -> Type {
     all.choose(random).unwrap().clone()
 }
 
-/// In the type's own spelling. Only a struct's fields are ever null, and those not if they are
-/// arrays or maps.
+/// A random value, in the type's own spelling. Only a struct's fields are ever null, and never a field that is an
+/// array or a map.
 pub fn value(random: &mut StdRng, kind: &Type) -> String {
     let mut out = Vec::new();
-    let wide = random.random::<i64>() >> random.random_range(0..64);
+    let integer = random.random::<i64>() >> random.random_range(0..64);
     match kind {
         Type::Boolean => json::write(&random.random::<bool>(), &mut out),
-        Type::Int => json::write(&(wide as i32), &mut out),
-        Type::BigInt => json::write(&wide, &mut out),
+        Type::Int => json::write(&(integer as i32), &mut out),
+        Type::BigInt => json::write(&integer, &mut out),
         Type::Double => {
-            json::write(&(wide as f64 * 10_f64.powi(random.random_range(-280..280))), &mut out);
+            json::write(&(integer as f64 * 10_f64.powi(random.random_range(-280..280))), &mut out);
         }
         &Type::Decimal(precision, scale) => {
             let digits = random.random::<i128>() % 10_i128.pow(precision);
@@ -52,17 +53,17 @@ pub fn value(random: &mut StdRng, kind: &Type) -> String {
         }
         Type::Text => json::write(TEXTS.choose(random).unwrap(), &mut out),
         Type::Bytes => {
-            json::write_bytes(&wide.to_le_bytes()[random.random_range(0..9)..], &mut out)
+            json::write_bytes(&integer.to_le_bytes()[random.random_range(0..9)..], &mut out)
         }
-        Type::Timestamp => json::write(&(wide % 50_000_000_000_000), &mut out),
-        Type::Date => json::write(&(wide % 500_000), &mut out),
+        Type::Timestamp => json::write(&(integer % 50_000_000_000_000), &mut out),
+        Type::Date => json::write(&(integer % 500_000), &mut out),
         Type::Array(item) => {
-            let items = (0..wide.rem_euclid(4)).map(|_| value(random, item));
+            let items = (0..integer.rem_euclid(4)).map(|_| value(random, item));
             return format!("[{}]", Vec::from_iter(items).join(","));
         }
         Type::Map(item) => {
             let members =
-                (0..wide.rem_euclid(4)).map(|key| format!("\"k{key}\":{}", value(random, item)));
+                (0..integer.rem_euclid(4)).map(|key| format!("\"k{key}\":{}", value(random, item)));
             return format!("{{{}}}", Vec::from_iter(members).join(","));
         }
         Type::Struct(fields) => {
@@ -85,9 +86,12 @@ pub fn damage<T: Clone>(random: &mut StdRng, parts: &[T], spares: &[T]) -> Vec<T
         if parts.is_empty() {
             return vec![spare];
         }
-        let [at, other] = [(); 2].map(|()| random.random_range(0..parts.len()));
+        let at = random.random_range(0..parts.len());
+        let other = random.random_range(0..parts.len());
         match random.random_range(0..9) {
-            0 | 1 => drop(parts.remove(at)),
+            0 | 1 => {
+                parts.remove(at);
+            }
             2 => parts.insert(at, parts[other].clone()),
             3 => parts.swap(at, other),
             4 => parts.truncate(at),

@@ -3,7 +3,8 @@ use rand::rngs::StdRng;
 
 use super::{Type, samples};
 
-fn fit(kind: &str, value: &str) -> String {
+/// A value coerced to a type, or else the error's message.
+fn coerce(kind: &str, value: &str) -> String {
     let mut out = Vec::new();
     match kind.parse::<Type>().unwrap().fit(value, &mut out) {
         Ok(()) => String::from_utf8(out).unwrap(),
@@ -22,13 +23,14 @@ fn a_type_reads_back_as_it_is_shown_and_its_values_fit_unchanged() {
         let kind = Type::Struct(samples::columns(&mut random, 3));
         assert_eq!(kind.to_string().parse::<Type>().unwrap(), kind);
         let value = samples::value(&mut random, &kind);
-        assert_eq!(fit(&kind.to_string(), &value), value, "{kind}");
+        assert_eq!(coerce(&kind.to_string(), &value), value, "{kind}");
     }
 }
 
 #[test]
 fn a_damaged_type_is_refused_or_reads_back() {
-    let (mut random, mut accepted) = (StdRng::seed_from_u64(2), 0);
+    let mut random = StdRng::seed_from_u64(2);
+    let mut accepted = 0;
     let spares = Vec::from_iter("<>>(),\"`' 09é\0".chars());
     for _ in 0..10_000 {
         let text =
@@ -83,6 +85,6 @@ fn other_spellings_come_to_the_types_own() {
         ("STRUCT<A ARRAY<INT>>", r#"{"a":[1,"x"]}"#, "`A`: `\"x\"` is not of the type INTEGER"),
     ];
     for (kind, value, expected) in cases {
-        assert_eq!(fit(kind, value), expected, "{value} as {kind}");
+        assert_eq!(coerce(kind, value), expected, "{value} as {kind}");
     }
 }

@@ -1,4 +1,4 @@
-//! Field names, spelled as SQL spells a column, so that each is also an expression with the same
+//! Paths of fields, spelled as SQL spells a column, so that each is also an expression with the same
 //! meaning: `fare`, `"total fare"`, `card."issued by"`. Case always matters.
 
 use std::fmt;
@@ -6,27 +6,11 @@ use std::fmt;
 use anyhow::{Result, bail};
 
 use crate::diagnostic::excerpt;
-
-/// Words that SQL reads as a value or an operator, unless they are quoted.
-const RESERVED: [&str; 14] = [
-    "rowkey",
-    "rowtime",
-    "rowvalue",
-    "null",
-    "true",
-    "false",
-    "not",
-    "case",
-    "select",
-    "current_date",
-    "current_time",
-    "current_timestamp",
-    "localtime",
-    "localtimestamp",
-];
+use crate::identifier::{Name, is_identifier, is_reserved};
 
 /// A path of one or more names into a JSON object.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[deprecated(note = "rename: FieldPath")]
 pub struct Field {
     pub(crate) first: String,
     pub(crate) rest: Vec<String>,
@@ -54,7 +38,7 @@ impl Field {
         )
     }
 
-    /// Like [`Field::parse`], but any other text is one name, since a shell drops the quotes.
+    /// Like [`Self::parse`], but takes text that is not a path as a single name, since a shell drops the quotes.
     pub fn named(text: &str) -> Self {
         Self::parse_path(text).unwrap_or_else(|| Self { first: text.into(), rest: Vec::new() })
     }
@@ -72,23 +56,14 @@ impl Field {
 impl fmt::Display for Field {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", Name(&self.first))?;
-        self.rest.iter().try_for_each(|name| write!(f, ".{}", Name(name)))
-    }
-}
-
-/// Shows one name as a user must type it.
-pub struct Name<'a>(pub &'a str);
-
-impl fmt::Display for Name<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if is_identifier(self.0) {
-            f.write_str(self.0)
-        } else {
-            write!(f, "\"{}\"", self.0.replace('"', "\"\""))
+        for name in &self.rest {
+            write!(f, ".{}", Name(name))?;
         }
+        Ok(())
     }
 }
 
+/// Takes an identifier, or a name in double quotes, from the start of `text`.
 fn take_name(text: &mut &str) -> Option<String> {
     let Some(mut rest) = text.strip_prefix('"') else {
         let (name, rest) = text.split_at(text.find('.').unwrap_or(text.len()));
@@ -106,16 +81,6 @@ fn take_name(text: &mut &str) -> Option<String> {
         name.push('"');
         rest = more;
     }
-}
-
-fn is_identifier(name: &str) -> bool {
-    name.starts_with(|c: char| c.is_alphabetic() || c == '_')
-        && name.chars().all(|c| c.is_alphabetic() || c.is_ascii_digit() || c == '_')
-        && !is_reserved(name)
-}
-
-fn is_reserved(name: &str) -> bool {
-    RESERVED.iter().any(|word| word.eq_ignore_ascii_case(name))
 }
 
 #[cfg(test)]
