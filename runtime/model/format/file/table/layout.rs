@@ -10,16 +10,32 @@ use std::collections::HashMap;
 use anyhow::{Result, bail, ensure};
 
 use super::number;
-use crate::csv::Cells;
+use crate::csv::{Cells, Splitter};
 use crate::diagnostic::excerpt;
 use crate::fields::parse_time;
 
 const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
 
-/// A title, or a label and its value, such as the date of an export.
+/// The most cells in a row above the header: a title, or a label and its value, such as the date of an export.
 const MAX_TITLE_CELLS: usize = 2;
 
-const TITLE_CURE: &str = "if that line is a title or a row of group names, delete it";
+const TITLE_HELP: &str = "if that line is a title or a row of group names, delete it";
+
+/// One of the first lines of a file, which are sampled to work out its layout.
+pub struct SampleLine {
+    pub number: u64,
+    pub text: String,
+}
+
+/// How well a separator suits the sample. A greater fit is better, and the fields count in this order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct SeparatorFit {
+    splits_header: bool,
+    /// How many rows have the commonest width.
+    rows_of_width: usize,
+    /// The commonest width of more than one cell.
+    width: usize,
+}
 
 /// Reads the `sep=;` line that Excel understands.
 pub fn declared_separator(line: &str) -> Option<u8> {
@@ -35,11 +51,12 @@ pub fn declared_separator(line: &str) -> Option<u8> {
     }
 }
 
-/// The rows of the sample, up to the first that is malformed or cut short.
-pub fn split_sample(sample: &[(u64, String)], separator: u8) -> Vec<Cells> {
-    let (mut rows, mut cells) = (Vec::new(), Cells::default());
-    for (number, line) in sample {
-        match cells.feed(line, *number, separator) {
+/// The rows of the sample, up to the first row that is malformed or cut short.
+pub fn split_sample(sample: &[SampleLine], splitter: &mut Splitter) -> Vec<Cells> {
+    let mut rows = Vec::new();
+    let mut cells = Cells::default();
+    for line in sample {
+        match splitter.feed(&mut cells, &line.text, line.number) {
             Ok(true) => rows.push(std::mem::take(&mut cells)),
             Ok(false) => {}
             Err(_) => break,
@@ -49,8 +66,11 @@ pub fn split_sample(sample: &[(u64, String)], separator: u8) -> Vec<Cells> {
 }
 
 /// The separator that fits best. `usual` wins a tie, and serves a table of one column.
-pub fn find_separator(sample: &[(u64, String)], usual: u8) -> Result<u8> {
-    let mut fits = SEPARATORS.map(|separator| (fit(&split_sample(sample, separator)), separator));
+pub fn find_separator(sample: &[SampleLine], usual: u8) -> Result<u8> {
+    let mut fits = SEPARATORS.map(|separator| {
+        let rows = split_sample(sample, &mut Splitter::new(separator));
+        (separator_fit(&rows), separator)
+    });
     fits.sort_by_key(|&(fit, separator)| Reverse((fit, separator == usual)));
     let [(best, separator), (second_best, other), ..] = fits;
     if best.is_none() {
@@ -60,22 +80,24 @@ pub fn find_separator(sample: &[(u64, String)], usual: u8) -> Result<u8> {
         best != second_best || separator == usual,
         "line {}: cells may be separated by {:?} or by {:?}; say which in a first line such as \
          `sep=;`",
-        sample.first().map_or(1, |(number, _)| *number),
+        sample.first().map_or(1, |line| line.number),
         char::from(separator),
         char::from(other)
     );
     Ok(separator)
 }
 
-/// Whether the header is split, how many rows share the commonest width, and that width.
-fn fit(rows: &[Cells]) -> Option<(bool, usize, usize)> {
+/// Judges the separator that gave these rows. It does not fit at all unless it splits the header, or gives most
+/// rows one width.
+fn separator_fit(rows: &[Cells]) -> Option<SeparatorFit> {
     let header_line = find_header(rows);
     let table = rows.iter().filter(|row| row.line >= header_line && row.filled() > 0);
     let widths: Vec<_> = table.map(Cells::len).collect();
     let count = |width| widths.iter().filter(|&&other| other == width).count();
-    let (sharing, width) = widths.iter().filter(|&&w| w > 1).map(|&w| (count(w), w)).max()?;
+    let (rows_of_width, width) = widths.iter().filter(|&&w| w > 1).map(|&w| (count(w), w)).max()?;
     let splits_header = widths.first() > Some(&1);
-    (splits_header || sharing * 2 > widths.len()).then_some((splits_header, sharing, width))
+    let fit = SeparatorFit { splits_header, rows_of_width, width };
+    (splits_header || rows_of_width * 2 > widths.len()).then_some(fit)
 }
 
 /// The line of a header that stands below a title, or else 0.
@@ -88,24 +110,27 @@ pub fn find_header(rows: &[Cells]) -> u64 {
         }
         let ends_title = above.filled() == 0 || above.get(0).starts_with('#');
         let is_wider = row.filled() > title_cells && !row.get(0).starts_with('#');
-        let set_off = title_cells > 0 && ends_title && is_wider;
-        if set_off && !row.iter().any(number::is_number) && data_in(row).is_none() {
+        let follows_title = title_cells > 0 && ends_title && is_wider;
+        if follows_title && !row.iter().any(number::is_number) && find_data_cell(row).is_none() {
             return row.line;
         }
     }
     0
 }
 
-/// A cell that no header would have. Whole numbers after the first, such as years, can be names.
-fn data_in(row: &Cells) -> Option<&str> {
-    let is_data = |&(index, cell): &(usize, &str)| match number::is_number(cell) {
-        true => index == 0 || cell.contains('.'),
-        false => cell.contains(':') && parse_time(cell).is_ok(),
+/// A cell that no header would have. An integer after the first cell, such as a year, can be a name.
+fn find_data_cell(row: &Cells) -> Option<&str> {
+    let is_data = |&(index, cell): &(usize, &str)| {
+        if number::is_number(cell) {
+            index == 0 || cell.contains('.')
+        } else {
+            cell.contains(':') && parse_time(cell).is_ok()
+        }
     };
     row.iter().enumerate().find(is_data).map(|(_, cell)| cell)
 }
 
-/// Refuses a first row that holds only words, and those only where the other rows hold numbers.
+/// Refuses a first row that looks like units: it holds only words, and only where the other rows hold numbers.
 fn check_for_units(rows: &[&Cells]) -> Result<()> {
     let [first, others @ ..] = rows else { return Ok(()) };
     let is_unit = |(index, cell): (usize, &str)| {
@@ -124,9 +149,9 @@ fn check_for_units(rows: &[&Cells]) -> Result<()> {
 /// A table's header, and the widths that its rows may have.
 pub struct Layout {
     header: Cells,
-    /// The columns up to the last that has a name.
+    /// The number of columns, up to the last column that has a name.
     width: usize,
-    /// Those among them that have none.
+    /// The indexes of the columns within `width` that have no name, in order.
     unnamed: Vec<usize>,
     /// The width of every sampled row, where they agree: some programs end rows with a separator.
     sampled_width: Option<usize>,
@@ -135,7 +160,7 @@ pub struct Layout {
 impl Layout {
     pub fn new(header: Cells, sampled: &[Cells]) -> Result<Self> {
         let line = header.line;
-        if let Some(cell) = data_in(&header) {
+        if let Some(cell) = find_data_cell(&header) {
             bail!(
                 "line {line}: the header holds {}, which looks like data; begin the table with a \
                  row of column names",
@@ -143,7 +168,8 @@ impl Layout {
             );
         }
         let mut seen = HashMap::new();
-        let (mut width, mut unnamed) = (0, Vec::new());
+        let mut width = 0;
+        let mut unnamed = Vec::new();
         for (column, name) in (1..).zip(header.iter().map(str::trim)) {
             if name.is_empty() {
                 continue;
@@ -155,7 +181,7 @@ impl Layout {
             if let Some(earlier) = seen.insert(name, column) {
                 bail!(
                     "line {line}: columns {earlier} and {column} are both named {}; rename one, \
-                     or {TITLE_CURE}",
+                     or {TITLE_HELP}",
                     excerpt(name)
                 );
             }
@@ -173,7 +199,9 @@ impl Layout {
         let sampled_width = widths.next().filter(|&first| widths.all(|other| other == first));
         let layout = Self { header, width, unnamed, sampled_width };
         // If the header is really a title, say so before any row is read under the wrong names.
-        rows.iter().try_for_each(|row| layout.check_fit(row))?;
+        for row in &rows {
+            layout.check_fit(row)?;
+        }
         check_for_units(&rows)?;
         Ok(layout)
     }
@@ -182,7 +210,7 @@ impl Layout {
         self.header.get(index).trim()
     }
 
-    /// The name of each column that is read.
+    /// The name of each column, or `None` for a column that has no name and is not read.
     pub fn names(&self) -> impl Iterator<Item = Option<&str>> {
         let name = |index| self.unnamed.binary_search(&index).is_err().then(|| self.name(index));
         (0..self.width).map(name)
@@ -196,7 +224,9 @@ impl Layout {
 
     /// Refuses a row whose cells may not be under their own names.
     pub fn check_fit(&self, row: &Cells) -> Result<()> {
-        let (line, header_line, length) = (row.line, self.header.line, row.len());
+        let line = row.line;
+        let header_line = self.header.line;
+        let length = row.len();
         let mut nameless = self.unnamed.iter().copied().chain(self.width..length);
         let stray = nameless.find(|&index| !row.get(index).is_empty());
         let fits = (self.width..=self.header.len()).contains(&length)
@@ -222,7 +252,7 @@ impl Layout {
         let Some(index) = stray else { return Ok(()) };
         bail!(
             "line {line}, column {}: {} is in a column that has no name in the header on line \
-             {header_line}; name the column, or {TITLE_CURE}",
+             {header_line}; name the column, or {TITLE_HELP}",
             index + 1,
             excerpt(row.get(index))
         )

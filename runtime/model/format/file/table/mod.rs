@@ -1,7 +1,8 @@
 //! CSV and TSV files, whose rows become JSON objects.
 //!
 //! The first lines settle the `layout`: the separator and the header. After that each row is split
-//! into `cells` and must fit the header, so that no cell can land under the wrong name.
+//! into cells and must fit the header, so that no cell can land under the wrong name. `number` decides which
+//! cells become JSON numbers.
 
 mod layout;
 mod number;
@@ -12,12 +13,11 @@ use std::collections::VecDeque;
 
 use anyhow::{Result, anyhow, bail, ensure};
 
-use self::layout::Layout;
-use super::Row;
+use self::layout::{Layout, SampleLine};
 use super::lines::Lines;
-use crate::csv::Cells;
+use crate::csv::{Cells, Splitter};
 use crate::diagnostic::excerpt;
-use crate::record::check_size;
+use crate::record::{Row, check_size};
 
 /// How much of the file is read to settle its layout: whichever comes first.
 const SAMPLE_LINES: usize = 32;
@@ -26,54 +26,55 @@ const SAMPLE_BYTES: usize = 1 << 20;
 const TOTALS_LABELS: [&str; 4] = ["total", "totals", "grand total", "sum"];
 
 pub struct Table {
-    rows: Rows,
-    /// Absent until the first row is asked for.
-    objects: Option<Objects>,
+    rows: RowReader,
+    /// `None` until the header has been read.
+    writer: Option<ObjectWriter>,
     cells: Cells,
     /// A row that was read to see whether the one before it was the last.
     ahead: Option<Cells>,
 }
 
 impl Table {
-    /// `separator` is the one that the file's kind suggests.
+    /// `separator` is what the file's kind suggests. The first lines may show that the file has another.
     pub fn new(lines: Lines, separator: u8) -> Self {
-        let rows = Rows { sample: VecDeque::new(), lines, separator };
-        Self { rows, objects: None, cells: Cells::default(), ahead: None }
+        let rows = RowReader { sample: VecDeque::new(), lines, splitter: Splitter::new(separator) };
+        Self { rows, writer: None, cells: Cells::default(), ahead: None }
     }
 
     pub fn next(&mut self) -> Result<Option<Row<'_>>> {
-        if self.objects.is_none() {
-            self.objects = self.rows.read_header()?.map(Objects::new).transpose()?;
+        if self.writer.is_none() {
+            self.writer = self.rows.read_header()?.map(ObjectWriter::new).transpose()?;
         }
-        let Some(objects) = &mut self.objects else { return Ok(None) };
+        let Some(writer) = &mut self.writer else { return Ok(None) };
         if let Some(ahead) = self.ahead.take() {
             self.cells = ahead;
-        } else if !self.rows.next_data(&mut self.cells, &objects.layout)? {
+        } else if !self.rows.next_data(&mut self.cells, &writer.layout)? {
             return Ok(None);
         }
-        let (line, label) = (self.cells.line, self.cells.get(0).trim_end_matches(':'));
-        if self.cells.filled() > 1 && TOTALS_LABELS.iter().any(|it| it.eq_ignore_ascii_case(label))
-        {
+        let line = self.cells.line;
+        let label = self.cells.get(0).trim_end_matches(':');
+        let is_totals_label = |known: &&str| known.eq_ignore_ascii_case(label);
+        if self.cells.filled() > 1 && TOTALS_LABELS.iter().any(is_totals_label) {
             ensure!(
-                self.rows.next_data(self.ahead.insert(Cells::default()), &objects.layout)?,
+                self.rows.next_data(self.ahead.insert(Cells::default()), &writer.layout)?,
                 "line {line}: the last row begins with {}, so it may be a totals row; delete it, \
                  or move it up if it is data",
                 excerpt(label)
             );
         }
-        Ok(Some(Row::of_value(objects.write(&self.cells)?, line)))
+        Ok(Some(Row::from_value(writer.write(&self.cells)?, line)))
     }
 }
 
-/// The rows of the file: first those of the sample, then the rest.
-struct Rows {
-    sample: VecDeque<(u64, String)>,
+/// Reads the rows of the file: first the rows of the sample, then the rest.
+struct RowReader {
+    sample: VecDeque<SampleLine>,
     lines: Lines,
-    separator: u8,
+    splitter: Splitter,
 }
 
-impl Rows {
-    /// Settles the layout and moves past the header. An empty file has none.
+impl RowReader {
+    /// Settles the layout and moves past the header. An empty file has no layout.
     fn read_header(&mut self) -> Result<Option<Layout>> {
         let mut size = 0;
         while self.sample.len() < SAMPLE_LINES && size < SAMPLE_BYTES {
@@ -81,18 +82,22 @@ impl Rows {
             let text = line.text()?;
             size += text.len();
             if !(self.sample.is_empty() && text.trim().is_empty()) {
-                self.sample.push_back((line.number, text.into()));
+                self.sample.push_back(SampleLine { number: line.number, text: text.into() });
             }
         }
-        let declared = self.sample.front().and_then(|(_, line)| layout::declared_separator(line));
-        self.separator = match declared {
+        let declared = self.sample.front().and_then(|line| layout::declared_separator(&line.text));
+        let usual = self.splitter.separator();
+        let separator = match declared {
             Some(separator) => {
                 self.sample.pop_front();
                 separator
             }
-            None => layout::find_separator(self.sample.make_contiguous(), self.separator)?,
+            None => layout::find_separator(self.sample.make_contiguous(), usual)?,
         };
-        let sampled = layout::split_sample(self.sample.make_contiguous(), self.separator);
+        if separator != usual {
+            self.splitter = Splitter::new(separator);
+        }
+        let sampled = layout::split_sample(self.sample.make_contiguous(), &mut self.splitter);
         let header_line = layout::find_header(&sampled);
         let mut header = Cells::default();
         while self.next(&mut header)? {
@@ -103,7 +108,7 @@ impl Rows {
         Ok(None)
     }
 
-    /// Skips blank rows, and the header where files that were joined end to end repeat it.
+    /// Reads the next row of data. Skips blank rows, and the repeated header of files that were joined end to end.
     fn next_data(&mut self, cells: &mut Cells, layout: &Layout) -> Result<bool> {
         while self.next(cells)? {
             if cells.filled() > 0 && !layout.is_repeated_header(cells) {
@@ -113,14 +118,16 @@ impl Rows {
         Ok(false)
     }
 
+    /// Reads the next row into `cells`. Returns false at the end of the file.
     fn next(&mut self, cells: &mut Cells) -> Result<bool> {
         loop {
-            let complete = if let Some((number, text)) = self.sample.pop_front() {
-                cells.feed(&text, number, self.separator)?
+            let complete = if let Some(line) = self.sample.pop_front() {
+                self.splitter.feed(cells, &line.text, line.number)?
             } else if let Some(line) = self.lines.next()? {
-                cells.feed(line.text()?, line.number, self.separator)?
+                self.splitter.feed(cells, line.text()?, line.number)?
             } else {
-                return cells.check_closed().map(|()| false);
+                cells.check_closed()?;
+                return Ok(false);
             };
             if complete {
                 return Ok(true);
@@ -130,7 +137,7 @@ impl Rows {
 }
 
 /// Writes rows as JSON objects.
-struct Objects {
+struct ObjectWriter {
     layout: Layout,
     columns: Vec<Column>,
     json: Vec<u8>,
@@ -143,7 +150,7 @@ struct Column {
     has_text: bool,
 }
 
-impl Objects {
+impl ObjectWriter {
     fn new(layout: Layout) -> Result<Self> {
         let column = |name: Option<&str>| {
             let label = name.map(serde_json::to_string).transpose()?.map(|name| name + ":");
@@ -155,7 +162,8 @@ impl Objects {
 
     fn write(&mut self, cells: &Cells) -> Result<&[u8]> {
         self.layout.check_fit(cells)?;
-        let (json, line) = (&mut self.json, cells.line);
+        let line = cells.line;
+        let json = &mut self.json;
         json.clear();
         for (index, (column, cell)) in self.columns.iter_mut().zip(cells.iter()).enumerate() {
             let Some(label) = &column.label else { continue };
@@ -165,10 +173,10 @@ impl Objects {
                 json.extend_from_slice(b"null");
             } else if !number::write(cell, json) {
                 if !column.has_text
-                    && let Some(doubt) = number::doubt(cell)
+                    && let Some(ambiguity) = number::ambiguity(cell)
                 {
                     bail!(
-                        "line {line}, column {} ({}): {} {doubt}; write numbers like -1234.5, or \
+                        "line {line}, column {} ({}): {} {ambiguity}; write numbers like -1234.5, or \
                          give the rows as JSON lines if this is text",
                         index + 1,
                         excerpt(self.layout.name(index)),

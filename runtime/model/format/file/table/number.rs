@@ -8,9 +8,10 @@ const MIN_TELEPHONE_DIGITS: usize = 8;
 /// What locales put between thousands, beside commas and points.
 const GROUP_MARKS: [char; 5] = ['\u{a0}', '\u{202f}', '\u{2009}', '\'', '’'];
 
+/// The parts of a cell that is a number. The exponent includes its `e`.
 struct Number<'a> {
     negative: bool,
-    whole: &'a str,
+    integer: &'a str,
     fraction: &'a str,
     exponent: &'a str,
 }
@@ -21,18 +22,18 @@ fn split_digits(text: &str) -> (&str, &str) {
 
 fn parse(cell: &str) -> Option<Number<'_>> {
     let unsigned = cell.strip_prefix(['-', '−', '+']).unwrap_or(cell);
-    let (whole, rest) = split_digits(unsigned);
+    let (integer, rest) = split_digits(unsigned);
     let (fraction, exponent) = rest.strip_prefix('.').map_or(("", rest), split_digits);
-    let has_digits = !(whole.is_empty() && fraction.is_empty());
-    let is_code = whole.len() > 1 && whole.starts_with('0');
+    let has_digits = !(integer.is_empty() && fraction.is_empty());
+    let is_code = integer.len() > 1 && integer.starts_with('0');
     let is_telephone =
-        cell.starts_with('+') && rest.is_empty() && whole.len() >= MIN_TELEPHONE_DIGITS;
+        cell.starts_with('+') && rest.is_empty() && integer.len() >= MIN_TELEPHONE_DIGITS;
     // An id such as 12e3456 is beyond any JSON reader's numbers.
-    let ends_well = exponent.is_empty() || unsigned.parse().is_ok_and(f64::is_finite);
+    let has_valid_exponent = exponent.is_empty() || unsigned.parse().is_ok_and(f64::is_finite);
     let negative = cell.starts_with(['-', '−']);
-    (has_digits && !is_code && !is_telephone && ends_well).then_some(Number {
+    (has_digits && !is_code && !is_telephone && has_valid_exponent).then_some(Number {
         negative,
-        whole,
+        integer,
         fraction,
         exponent,
     })
@@ -48,13 +49,13 @@ pub fn is_placeholder(cell: &str) -> bool {
     placeholders.iter().any(|placeholder| placeholder.eq_ignore_ascii_case(cell))
 }
 
-/// Appends the cell as a JSON number, if it is one.
+/// Appends the cell as a JSON number. Returns false, and appends nothing, if the cell is not a number.
 pub fn write(cell: &str, json: &mut Vec<u8>) -> bool {
-    let Some(Number { negative, whole, fraction, exponent }) = parse(cell) else { return false };
+    let Some(Number { negative, integer, fraction, exponent }) = parse(cell) else { return false };
     if negative {
         json.push(b'-');
     }
-    json.extend_from_slice(if whole.is_empty() { b"0" } else { whole.as_bytes() });
+    json.extend_from_slice(if integer.is_empty() { b"0" } else { integer.as_bytes() });
     if !fraction.is_empty() {
         json.push(b'.');
         json.extend_from_slice(fraction.as_bytes());
@@ -64,10 +65,10 @@ pub fn write(cell: &str, json: &mut Vec<u8>) -> bool {
 }
 
 /// Why a cell that is not written as a number may yet be meant as one.
-pub fn doubt(cell: &str) -> Option<&'static str> {
+pub fn ambiguity(cell: &str) -> Option<&'static str> {
     let bracketed = cell.strip_prefix('(').and_then(|rest| rest.strip_suffix(')'));
     let magnitude = bracketed.or_else(|| cell.strip_suffix('-'));
-    if magnitude.is_some_and(|it| is_number(it) || is_grouped(it)) {
+    if magnitude.is_some_and(|digits| is_number(digits) || is_grouped(digits)) {
         Some("may be a negative number, in brackets or with its minus sign last")
     } else if is_grouped(cell.strip_prefix(['-', '−', '+']).unwrap_or(cell)) {
         Some("may be a number with a decimal comma or a thousands separator")
@@ -121,14 +122,14 @@ mod tests {
     fn codes_and_words_are_text() {
         let cells = ["007", "-", ".", "1e", "e5", "NaN", "inf", "--1", "12e3456", "+15551234567"];
         for cell in cells.into_iter().chain(["1,2,3", "10.100.200.1", "2020-07-01", "5 kg"]) {
-            assert!(!is_number(cell) && doubt(cell).is_none(), "{cell}");
+            assert!(!is_number(cell) && ambiguity(cell).is_none(), "{cell}");
         }
     }
 
     #[test]
-    fn local_spellings_are_doubted() {
+    fn local_spellings_are_ambiguous() {
         for cell in ["12,5", "-1,234.5", "1.234,5", "1\u{a0}234", "(12.5)", "12.5-", "１２"] {
-            assert!(doubt(cell).is_some(), "{cell}");
+            assert!(ambiguity(cell).is_some(), "{cell}");
         }
     }
 }
