@@ -1,4 +1,4 @@
-//! What is said of a topic's keys and values before any is read.
+//! How a topic's keys and values are serialized, as a manifest or a command's flags declare it.
 
 use std::fmt;
 use std::sync::Arc;
@@ -6,10 +6,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::registry::Wanted;
-use super::schema::{Schema, SchemaKind};
+use super::schema::Schema;
+use super::schema_text::SchemaKind;
 use super::windows::KeyWindow;
 use crate::types::{Columns, Format};
 
+/// How the bytes of a key or a value are serialized on a topic.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Encoding {
@@ -39,14 +41,16 @@ pub enum Encoding {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[deprecated(note = "rename: RecordPart")]
 pub enum Part {
     Key,
     Value,
 }
 
-/// How a schema's subject is named.
+/// How a schema's subject is named: after the topic, after the schema's record, or after both.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[deprecated(note = "rename: SubjectNameStrategy")]
 pub enum Naming {
     #[default]
     Topic,
@@ -54,37 +58,42 @@ pub enum Naming {
     TopicRecord,
 }
 
-/// Of keys, or of values.
+/// How a topic's keys, or its values, are serialized.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Coding {
     pub encoding: Encoding,
-    /// From a file, or made from the columns.
+    /// The schema that was read from a file, or generated from the columns.
     pub schema: Option<Arc<Schema>>,
-    /// Where the registry has the schema, or is to keep it.
+    /// Where the registry has the schema, or is to keep it, if that was given.
+    #[deprecated(note = "rename: selector")]
     pub wanted: Option<Wanted>,
     /// The Protobuf message, if not the first.
     pub message: Option<String>,
+    /// The declared columns, to which each key or value is coerced.
     pub columns: Option<Columns>,
 }
 
+/// How a topic's records are serialized.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TopicCoding {
     pub topic: String,
     pub key: Coding,
     pub value: Coding,
-    /// Avro and Protobuf begin with the id of their schema in the registry.
+    /// Whether Avro and Protobuf begin with the id of their schema in the registry.
+    #[deprecated(note = "rename: uses_registry")]
     pub is_framed: bool,
     pub naming: Naming,
-    /// Between the cells of CSV.
+    /// The byte between the cells of CSV.
     pub delimiter: u8,
-    /// Keys end in a window, as Kafka Streams writes them.
+    /// Set if keys end in a window, as Kafka Streams writes them.
     pub windows: Option<KeyWindow>,
-    /// A guest's function stands between the value's format and its JSON.
+    /// Whether a guest's function converts between the value's encoding and the JSON that steps see.
+    #[deprecated(note = "rename: has_guest_codec")]
     pub is_custom: bool,
 }
 
 impl Encoding {
-    /// What it is once it is decoded.
+    /// The format of a key or a value once it is decoded.
     pub fn format(self) -> Format {
         match self {
             Self::Text => Format::Text,
@@ -93,7 +102,7 @@ impl Encoding {
         }
     }
 
-    /// Whether it is held as it comes.
+    /// Whether the bytes need no decoding.
     pub fn is_plain(self) -> bool {
         matches!(self, Self::Json | Self::Text | Self::Bytes)
     }
@@ -124,7 +133,7 @@ impl From<Encoding> for Coding {
 }
 
 impl TopicCoding {
-    /// With keys that are text.
+    /// A topic whose keys are text, and whose other settings are the defaults.
     pub fn new(topic: &str, value: Encoding) -> Self {
         Self {
             topic: topic.to_owned(),
@@ -142,42 +151,46 @@ impl TopicCoding {
         if part == Part::Key { &self.key } else { &self.value }
     }
 
-    /// Of the values that steps see.
+    /// The format of the values that steps see.
     pub fn format(&self) -> Format {
         let is_json = self.is_custom || self.value.columns.is_some();
         if is_json { Format::Json } else { self.value.encoding.format() }
     }
 
-    /// Whether a key's bytes are its text, so that its hash says where it is.
+    /// Whether a key has the same bytes on the topic as inside the application, so that the hash of the decoded
+    /// key gives the record's partition.
+    #[deprecated(note = "rename: preserves_key_bytes")]
     pub fn keeps_keys(&self) -> bool {
-        let is_one = self.key.columns.as_ref().is_none_or(|columns| columns.len() == 1);
-        let is_itself = match self.key.encoding {
+        let is_one_column = self.key.columns.as_ref().is_none_or(|columns| columns.len() == 1);
+        let is_unchanged = match self.key.encoding {
             Encoding::Bytes => self.key.columns.is_none(),
-            other => other == Encoding::Text && is_one,
+            other => other == Encoding::Text && is_one_column,
         };
-        is_itself && self.windows.is_none()
+        is_unchanged && self.windows.is_none()
     }
 
-    /// Whether records are the same on the topic as inside.
+    /// Whether records are the same on the topic as inside the application.
     pub fn is_plain(&self) -> bool {
-        self.keeps_keys()
-            && self.value.encoding.is_plain()
-            && !self.is_custom
-            && self.key.columns.is_none()
-            && self.value.columns.is_none()
+        self.keeps_keys() && self.key.columns.is_none() && self.has_plain_values()
     }
 
-    /// Whether a value is one column alone, and not a row of them.
+    /// Whether values are the same on the topic as inside the application.
+    pub(super) fn has_plain_values(&self) -> bool {
+        self.value.encoding.is_plain() && !self.is_custom && self.value.columns.is_none()
+    }
+
+    /// Whether a value's encoding can hold only a single column, and not a row.
+    #[deprecated(note = "rename: holds_single_column")]
     pub fn holds_one_value(&self) -> bool {
         use Encoding::{Bytes, Double, Int, Long, Text};
         !self.is_custom && matches!(self.value.encoding, Text | Bytes | Long | Int | Double)
     }
 
     /// Where a part's schema is, or is to be, in the registry.
-    pub fn wanted(&self, part: Part) -> Wanted {
+    pub fn schema_selector(&self, part: Part) -> Wanted {
         let Coding { schema, wanted, message, .. } = self.part(part);
-        let (topic, record) =
-            (&self.topic, schema.as_ref().and_then(|it| it.name(message.as_deref())));
+        let topic = &self.topic;
+        let record = schema.as_ref().and_then(|schema| schema.name(message.as_deref()));
         let subject = match (self.naming, record) {
             (Naming::Record, Some(record)) => record,
             (Naming::TopicRecord, Some(record)) => format!("{topic}-{record}"),
@@ -186,12 +199,12 @@ impl TopicCoding {
         wanted.clone().unwrap_or(Wanted::Subject { subject, version: None })
     }
 
-    /// The subjects that it uses which are not named after its topic.
+    /// The subjects in use that are not named after the topic.
     pub fn foreign_subjects(&self) -> impl Iterator<Item = String> {
         [Part::Key, Part::Value].into_iter().filter_map(|part| {
             let is_foreign = self.part(part).wanted.is_some() || self.naming == Naming::Record;
             let is_used = self.is_framed && self.part(part).encoding.schema_kind().is_some();
-            match self.wanted(part) {
+            match self.schema_selector(part) {
                 Wanted::Subject { subject, .. } if is_foreign && is_used => Some(subject),
                 _ => None,
             }

@@ -1,51 +1,47 @@
-//! How a topic's bytes become the JSON and the text keys that steps work on, and back.
+//! Converts between a topic's bytes and the application's records, whose values are JSON and whose keys are text.
 //!
-//! A [`TopicCoding`] is what a manifest says of a topic. Opening it, with the operator's
-//! [`Registry`], gives a [`TopicCodec`]. Only sources, sinks and the commands that show topics have
-//! one: repartitions and changelogs never hold anything but decoded records.
-//! `docs/schemas.md` is the reference for users.
+//! Files, scenarios and printed JSON, which people handle, are the job of `format`. Neither module imports the
+//! other.
+//!
+//! A [`TopicCoding`] (in `coding`) is what a manifest says of a topic's serialization. Opening it with the schema
+//! registry gives a [`TopicCodec`] (in `topic`), which plays the part of a pair of serdes in Kafka Streams. Only
+//! sources, sinks and the commands that read or write topics have a codec: repartitions and changelogs hold
+//! nothing but decoded records. `docs/schemas.md` is the reference for users.
+//!
+//! - `part` converts one key or one value, and hands the larger encodings to `avro`, `protobuf` and `delimited`.
+//!   `budget` bounds the work for one record. `debezium` takes the row out of a change event.
+//! - `schema_text` and `schema` are a schema before and after it is compiled. `registry` fetches schemas.
+//! - `keys` gives a key one spelling in every encoding, and `windows` puts a window in a key or in headers.
+//! - `presence` notes which declared columns the records have had.
+//!
+//! To add an encoding, give [`Encoding`] a variant, write a module that turns its bytes into JSON and back, and
+//! call that module from `decode` and `encode` in `part`. If the encoding has schemas, also add a [`SchemaKind`]
+//! and its compiled form in `schema`, and name the kind in [`Encoding::schema_kind`]. Manifests and flags take
+//! the name from the variant. SQL's names for formats, and the settings that each allows, are in the plan crate.
 
 mod avro;
+mod budget;
 mod coding;
 mod debezium;
 mod delimited;
 mod keys;
 mod part;
+mod presence;
 mod protobuf;
 mod registry;
 mod schema;
+mod schema_text;
 #[cfg(test)]
 mod tests;
 mod topic;
 mod windows;
 
-pub use crate::fields::Search;
 pub use coding::{Coding, Encoding, Naming, Part, TopicCoding};
+pub use presence::ColumnPresence;
 pub use registry::{
     Confluent, Outage, Pending, Published, Registry, SchemaBackend, Unusable, Wanted,
 };
-pub use schema::{MAX_SCHEMA_BYTES, Schema, SchemaKind, SchemaText};
+pub use schema::Schema;
+pub use schema_text::{MAX_SCHEMA_BYTES, SchemaKind, SchemaText};
 pub use topic::{Buffers, TopicCodec};
 pub use windows::{KeyWindow, Window};
-
-/// A decoder or an encoder gives up on a record after this many values, since a schema can make
-/// any number of them out of no input.
-const MAX_VALUES: usize = 1 << 20;
-
-/// How deep a record's values may nest.
-const MAX_DEPTH: usize = 64;
-
-/// What one record has used of those.
-#[derive(Default)]
-struct Budget {
-    values: usize,
-}
-
-impl Budget {
-    fn spend(&mut self, depth: usize) -> anyhow::Result<()> {
-        self.values += 1;
-        anyhow::ensure!(self.values <= MAX_VALUES, "it has over the limit of {MAX_VALUES} values");
-        anyhow::ensure!(depth <= MAX_DEPTH, "it nests deeper than the limit of {MAX_DEPTH} levels");
-        Ok(())
-    }
-}

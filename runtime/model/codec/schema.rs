@@ -1,4 +1,4 @@
-//! A schema with all that it refers to: as text, and compiled.
+//! Gets a schema's text from files or from columns, and compiles the text.
 
 use std::fmt;
 use std::path::Path;
@@ -6,110 +6,75 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use prost_reflect::FileDescriptor;
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
 
+use super::schema_text::{MAX_REFERENCES, SchemaKind, SchemaText};
 use super::{avro, protobuf};
 use crate::diagnostic::with_line_feeds;
 use crate::types::{Columns, Type};
 
-/// With its references.
-pub const MAX_SCHEMA_BYTES: usize = 1 << 20;
-const MAX_REFERENCES: usize = 64;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "UPPERCASE")]
-pub enum SchemaKind {
-    #[default]
-    Avro,
-    Protobuf,
-    Json,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub struct SchemaText {
-    pub kind: SchemaKind,
-    pub text: String,
-    /// Names and texts of all that it refers to, however indirectly. Each is after those that it needs.
-    pub references: Vec<(String, String)>,
-}
-
+/// A compiled schema of any kind, with its text.
 pub struct Schema {
     pub source: SchemaText,
     pub(super) compiled: Compiled,
 }
 
 pub(super) enum Compiled {
-    Avro(avro::Schema),
+    Avro(avro::AvroSchema),
     Protobuf(FileDescriptor),
-    /// Its records are JSON, which is not checked against it.
+    /// The records are JSON, and are not checked against the schema.
     Json,
 }
 
 /// Gives the text of a file, by its path from the manifest's folder.
-type Read<'a> = &'a mut dyn FnMut(&str) -> Result<String>;
+type ReadFile<'a> = &'a mut dyn FnMut(&str) -> Result<String>;
 
 impl SchemaText {
-    /// Reads a file, the Avro files that it is said to refer to, and what Protobuf files import.
-    pub fn read(kind: SchemaKind, file: &str, references: &[String], read: Read) -> Result<Self> {
-        let read: Read = &mut |file| read(file).map(|text| with_line_feeds(&text));
+    /// Reads a schema's file, the Avro files that are listed as its references, and any Protobuf imports.
+    pub fn read(
+        kind: SchemaKind,
+        file: &str,
+        references: &[String],
+        read: ReadFile,
+    ) -> Result<Self> {
+        let read: ReadFile = &mut |file| read(file).map(|text| with_line_feeds(&text));
         let mut schema = Self { kind, text: read(file)?, references: Vec::new() };
         for file in references {
             let text = read(file)?;
-            schema.add(avro::name_in(&text).with_context(|| file.clone())?, text)?;
+            schema.add_reference(avro::name_in(&text).with_context(|| file.clone())?, text)?;
         }
         if kind == SchemaKind::Protobuf {
             let folder = Path::new(file).parent().unwrap_or(Path::new(""));
-            schema.import((file, &schema.text.clone()), folder, read, 0)?;
+            schema.import(file, &schema.text.clone(), folder, read, 0)?;
         }
         Ok(schema)
     }
 
-    /// An import's path starts at the schema's folder, or at one above it.
+    /// Adds what a Protobuf file imports. An import's path starts at the schema's folder, or at any above it.
     fn import(
         &mut self,
-        (name, text): (&str, &str),
+        name: &str,
+        text: &str,
         folder: &Path,
-        read: Read,
+        read: ReadFile,
         depth: usize,
     ) -> Result<()> {
         ensure!(depth <= MAX_REFERENCES, "{name} imports itself, or too much");
         for import in protobuf::imports(name, text)? {
-            if self.has(&import) || protobuf::is_known(&import) {
+            if self.has_reference(&import) || protobuf::is_built_in(&import) {
                 continue;
             }
             let mut paths = folder.ancestors().map(|folder| folder.join(&import));
             let text = paths.find_map(|path| read(&path.to_string_lossy()).ok());
             let text =
                 text.with_context(|| format!("{name} imports {import}, which is not there"))?;
-            self.import((&import, &text), folder, read, depth + 1)?;
-            self.add(import, text)?;
+            self.import(&import, &text, folder, read, depth + 1)?;
+            self.add_reference(import, text)?;
         }
         Ok(())
     }
 
-    pub(super) fn has(&self, name: &str) -> bool {
-        self.references.iter().any(|(own, _)| own == name)
-    }
-
-    pub(super) fn add(&mut self, name: String, text: String) -> Result<()> {
-        self.references.push((name, text));
-        self.check_size()
-    }
-
-    pub(super) fn size(&self) -> usize {
-        self.text.len() + self.references.iter().map(|it| it.0.len() + it.1.len()).sum::<usize>()
-    }
-
-    fn check_size(&self) -> Result<()> {
-        ensure!(
-            self.size() <= MAX_SCHEMA_BYTES && self.references.len() <= MAX_REFERENCES,
-            "the schema is over the limit of 1 MiB, or of {MAX_REFERENCES} references"
-        );
-        Ok(())
-    }
-
-    /// One that holds these columns, or the one column of a key if that can stand alone.
+    /// Generates a schema that holds these columns. In Avro, a key's only column is not wrapped in a record.
+    #[deprecated(note = "rename: from_columns")]
     pub fn of(
         kind: SchemaKind,
         columns: &Columns,
@@ -126,7 +91,7 @@ impl SchemaText {
     pub fn compile(self) -> Result<Arc<Schema>> {
         self.check_size()?;
         let compiled = match self.kind {
-            SchemaKind::Avro => Compiled::Avro(avro::Schema::parse(&self)?),
+            SchemaKind::Avro => Compiled::Avro(avro::AvroSchema::parse(&self)?),
             SchemaKind::Protobuf => Compiled::Protobuf(protobuf::compile(&self)?),
             SchemaKind::Json => Compiled::Json,
         };
@@ -135,7 +100,7 @@ impl SchemaText {
 }
 
 impl Schema {
-    /// The full name of its record, or of one of its messages.
+    /// The full name of the Avro record, or of the chosen Protobuf message.
     pub fn name(&self, message: Option<&str>) -> Option<String> {
         match &self.compiled {
             Compiled::Avro(schema) => schema.name(),
@@ -146,14 +111,15 @@ impl Schema {
         }
     }
 
+    /// Refuses a Protobuf schema that lacks the chosen message.
     pub fn check_message(&self, message: Option<&str>) -> Result<()> {
-        match &self.compiled {
-            Compiled::Protobuf(file) => protobuf::message(file, message).map(drop),
-            _ => Ok(()),
+        if let Compiled::Protobuf(file) = &self.compiled {
+            protobuf::message(file, message)?;
         }
+        Ok(())
     }
 
-    /// The type that holds its values.
+    /// The SQL type that holds the schema's values.
     pub fn sql_type(&self, message: Option<&str>) -> Result<Type> {
         match &self.compiled {
             Compiled::Avro(schema) => schema.sql_type(),
@@ -162,10 +128,11 @@ impl Schema {
         }
     }
 
-    /// The names of its fields, if it is of a record or a message.
+    /// The names of the fields, if the schema is of a record or a message.
+    #[deprecated(note = "rename: field_names")]
     pub fn fields(&self, message: Option<&str>) -> Option<Vec<String>> {
         match &self.compiled {
-            Compiled::Avro(schema) => schema.fields(),
+            Compiled::Avro(schema) => schema.field_names(),
             Compiled::Protobuf(file) => {
                 let message = protobuf::message(file, message).ok()?;
                 Some(message.fields().map(|field| field.name().to_owned()).collect())
@@ -184,15 +151,5 @@ impl PartialEq for Schema {
 impl fmt::Debug for Schema {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.source.fmt(f)
-    }
-}
-
-impl fmt::Display for SchemaKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Avro => "Avro",
-            Self::Protobuf => "Protobuf",
-            Self::Json => "JSON",
-        })
     }
 }

@@ -20,16 +20,16 @@ impl Expectation {
         &self.0
     }
 
-    /// Whether an output has one of the expected fields right. It has if that field is not expected.
+    /// Whether an output has the expected value in one field. This is true of any field that is not expected.
     pub fn agrees_on(&self, name: &str, output: &str) -> bool {
         let wanted = json::members(&self.0).unwrap_or_default().get(name);
-        wanted.is_none_or(|wanted| differ_in_field(name, wanted, output).is_none())
+        wanted.is_none_or(|wanted| difference_in_field(name, wanted, output).is_none())
     }
 
     /// The first expected field that an output does not have, as a path with both values.
     pub fn difference(&self, output: &str) -> Option<String> {
         let fields = json::members(&self.0).unwrap_or_default().0;
-        fields.iter().find_map(|(name, wanted)| differ_in_field(name, wanted, output))
+        fields.iter().find_map(|(name, wanted)| difference_in_field(name, wanted, output))
     }
 }
 
@@ -39,28 +39,37 @@ fn compact(text: &str) -> String {
     String::from_utf8_lossy(&out).into_owned()
 }
 
-fn differ_in_field(name: &str, wanted: &str, output: &str) -> Option<String> {
+fn difference_in_field(name: &str, wanted: &str, output: &str) -> Option<String> {
     let found = json::members(output).unwrap_or_default().get(name);
     // Keys and headers are text, which a scenario may spell as a number.
-    differ(name, wanted, found, matches!(name, "key" | "headers"))
+    first_difference(name, wanted, found, matches!(name, "key" | "headers"))
 }
 
-fn differ(path: &str, wanted: &str, found: Option<&str>, is_text: bool) -> Option<String> {
+/// Describes the first place at which `found` is not as wanted. An object may have more members than are wanted.
+/// With `is_text`, a string also matches the number or the boolean that it spells.
+fn first_difference(
+    path: &str,
+    wanted: &str,
+    found: Option<&str>,
+    is_text: bool,
+) -> Option<String> {
     let Some(found) = found else {
         return Some(format!("`{path}` is missing, and should be {wanted}"));
     };
     let is_equal = match (wanted.as_bytes(), found.as_bytes()) {
         ([b'{', ..], [b'{', ..]) => {
-            let [wanted, found] = [wanted, found].map(|it| json::members(it).unwrap_or_default());
+            let wanted = json::members(wanted).unwrap_or_default();
+            let found = json::members(found).unwrap_or_default();
             return wanted.0.iter().find_map(|(name, wanted)| {
-                differ(&format!("{path}.{name}"), wanted, found.get(name), is_text)
+                first_difference(&format!("{path}.{name}"), wanted, found.get(name), is_text)
             });
         }
         ([b'[', ..], [b'[', ..]) => {
-            let [wanted, found] = [wanted, found].map(|it| json::elements(it).unwrap_or_default());
+            let wanted = json::elements(wanted).unwrap_or_default();
+            let found = json::elements(found).unwrap_or_default();
             if wanted.len() == found.len() {
                 return wanted.iter().zip(found).enumerate().find_map(|(n, (wanted, found))| {
-                    differ(&format!("{path}[{n}]"), wanted, Some(found), is_text)
+                    first_difference(&format!("{path}[{n}]"), wanted, Some(found), is_text)
                 });
             }
             false

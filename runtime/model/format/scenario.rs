@@ -1,63 +1,71 @@
-//! Scenarios: records to feed an application, with moves of its clocks and expectations between.
+//! Scenarios: records to feed an application, between which stand expectations of its output, and advances of the
+//! watermark or the wall clock.
 
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail, ensure};
 
 use super::expectation::Expectation;
-use super::file::{FileKind, FileOptions, FileReader, Row};
-use super::record_json::Parts;
+use super::file::{FileKind, FileOptions, FileReader};
+use super::record_json::RecordBuffer;
 use crate::diagnostic::{excerpt, nearest};
 use crate::fields::time;
 use crate::json;
-use crate::record::Batch;
 use crate::record::time::Millis;
+use crate::record::{Batch, Row};
 use crate::types::Format;
 
 const COMMANDS: [&str; 4] = ["watermark", "wall-clock", "expect", "replay"];
 
+/// One line of a scenario.
 pub enum Line {
-    /// Of one record.
+    /// A record to write to a topic.
     Input {
         topic: String,
+        /// A batch of one record.
         record: Batch,
         /// The partition that the line names.
         partition: Option<u32>,
-        /// As in a file's row.
+        /// Whether the key, and the value, were given in base64.
+        #[deprecated(note = "rename: is_base64")]
         is_exact: [bool; 2],
     },
+    /// Advances the watermark to this time.
     Watermark(Millis),
+    /// Advances the wall clock to this time.
     WallClock(Millis),
-    /// The JSON of a capsule's transcript.
+    /// The transcript of a capsule, as JSON. A capsule records a guest's failed call so that it can be run again.
     Replay(String),
     /// Fields of the next output, or none if there must be no output waiting.
     Expect(Option<Expectation>),
 }
 
-/// Reads a whole scenario, each line with its number. `topics` are those that it may write to.
+/// Reads a whole scenario, each line with its number. `topics` are the topics that its records may go to.
 pub fn read(path: &Path, topics: &[(&str, Format)]) -> Result<Vec<(u64, Line)>> {
     let options =
         FileOptions { records: false, format: Some(Format::Json), kind: Some(FileKind::Jsonl) };
-    let (mut file, mut lines, mut parts) =
-        (FileReader::open(path, options)?, Vec::new(), Parts::default());
+    let mut file = FileReader::open(path, options)?;
+    let mut lines = Vec::new();
+    let mut buffer = RecordBuffer::default();
     while let Some(row) = file.next()? {
         let text = str::from_utf8(row.record.value.unwrap_or(b"null"))?;
-        let line = line(text, topics, &mut parts)
+        let line = parse_line(text, topics, &mut buffer)
             .map_err(|error| anyhow!("{}, line {}: {error}", path.display(), row.line))?;
         lines.push((row.line, line));
     }
     Ok(lines)
 }
 
-fn line(text: &str, topics: &[(&str, Format)], parts: &mut Parts) -> Result<Line> {
+fn parse_line(text: &str, topics: &[(&str, Format)], buffer: &mut RecordBuffer) -> Result<Line> {
     let mut members = Vec::new();
     json::for_each_member(text, |name, value| members.push((name, value)))
         .map_err(|_| anyhow!("{} is not a JSON object", excerpt(text)))?;
     if let Some((command, value)) = members.iter().find(|(name, _)| COMMANDS.contains(&&**name)) {
         ensure!(members.len() == 1, "`{command}` must have a line to itself");
-        // Either may stand for the end of time, far past any date.
-        let time = || {
-            value.parse().ok().filter(|&time| time >= 0).map_or_else(|| time::from_json(value), Ok)
+        // An integer is taken as it is, since it may stand for the end of time, far past any date.
+        let time = || match value.parse::<Millis>() {
+            Ok(millis) if millis >= 0 => Ok(millis),
+            _ => time::from_json(value),
         };
         return Ok(match &**command {
             "watermark" => Line::Watermark(time()?),
@@ -81,16 +89,16 @@ fn line(text: &str, topics: &[(&str, Format)], parts: &mut Parts) -> Result<Line
         .iter()
         .find(|(topic, _)| named.as_ref().map_or(topics.len() == 1, |named| named == topic));
     let Some(&(topic, format)) = found else {
-        let wrong = named.map_or("the record has no `topic`".into(), |named| {
+        let cause = named.map_or("the record has no `topic`".into(), |named| {
             format!("nothing reads the topic {}", excerpt(&named))
         });
         bail!(
-            "{wrong}; the application reads `{}`",
+            "{cause}; the application reads `{}`",
             Vec::from_iter(topics.iter().map(|(topic, _)| *topic)).join("`, `")
         );
     };
-    parts.read_record(text, format)?;
-    let Row { record, partition, is_exact, .. } = parts.row(0);
+    buffer.read_record(text, format)?;
+    let Row { record, partition, is_exact, .. } = buffer.file_record(0);
     Ok(Line::Input {
         topic: topic.to_owned(),
         record: Batch::from_iter([record]),

@@ -1,49 +1,53 @@
-//! Between Avro's types and SQL's.
+//! Maps Avro's types to SQL's, and generates an Avro schema from SQL's types.
 
 use anyhow::{Context, Result, bail};
-use apache_avro::Schema as Node;
+use apache_avro::Schema as AvroType;
 use serde_json::{Value, json};
 
-use super::{Count, Schema, count_of};
-use crate::fields::Name;
-use crate::types::{Columns, MAX_PRECISION, Type, check_room};
+use super::{AvroSchema, TimeKind, time_kind_and_unit};
+use crate::identifier::Name;
+use crate::types::{Columns, MAX_PRECISION, Type, count_part};
 
-/// What ksqlDB calls a record that it has made up.
+/// What ksqlDB calls a record whose schema it has generated.
 const DEFAULT_NAME: &str = "io.confluent.ksql.avro_schemas.KsqlDataSourceSchema";
 
-impl Schema {
+impl AvroSchema {
     pub fn sql_type(&self) -> Result<Type> {
         self.type_of(self.root(), 1, &mut 0)
     }
 
-    fn type_of(&self, node: &Node, depth: usize, parts: &mut usize) -> Result<Type> {
-        check_room(depth, parts)?;
-        let branches = self.branches(self.follow(node)).filter(|it| !matches!(it, Node::Null));
-        let [node] = Vec::from_iter(branches)[..] else {
+    fn type_of(&self, avro_type: &AvroType, depth: usize, parts: &mut usize) -> Result<Type> {
+        count_part(depth, parts)?;
+        let branches = self
+            .branches(self.follow(avro_type))
+            .filter(|branch| !matches!(branch, AvroType::Null));
+        let [avro_type] = Vec::from_iter(branches)[..] else {
             bail!("a union of other than one type and null has no SQL type")
         };
-        let mut within = |node| self.type_of(node, depth + 1, parts);
-        Ok(match node {
-            Node::Boolean => Type::Boolean,
-            Node::Int => Type::Int,
-            Node::Long => Type::BigInt,
-            Node::Float | Node::Double => Type::Double,
-            Node::Bytes | Node::Fixed(_) => Type::Bytes,
-            Node::Decimal(size) if size.precision.get() <= MAX_PRECISION as usize => {
+        let mut inner_type = |avro_type| self.type_of(avro_type, depth + 1, parts);
+        Ok(match avro_type {
+            AvroType::Boolean => Type::Boolean,
+            AvroType::Int => Type::Int,
+            AvroType::Long => Type::BigInt,
+            AvroType::Float | AvroType::Double => Type::Double,
+            AvroType::Bytes | AvroType::Fixed(_) => Type::Bytes,
+            AvroType::Decimal(size) if size.precision.get() <= MAX_PRECISION as usize => {
                 Type::Decimal(size.precision.get() as u32, size.scale as u32)
             }
-            Node::Date => Type::Date,
-            Node::Array(array) => Type::Array(within(&array.items)?.into()),
-            Node::Map(map) => Type::Map(within(&map.types)?.into()),
-            Node::Record(record) => {
+            AvroType::Date => Type::Date,
+            AvroType::Array(array) => Type::Array(inner_type(&array.items)?.into()),
+            AvroType::Map(map) => Type::Map(inner_type(&map.types)?.into()),
+            AvroType::Record(record) => {
                 let fields = record.fields.iter().map(|field| {
-                    let kind =
-                        within(&field.schema).with_context(|| format!("`{}`", Name(&field.name)));
+                    let kind = inner_type(&field.schema)
+                        .with_context(|| format!("`{}`", Name(&field.name)));
                     Ok((field.name.to_uppercase(), kind?))
                 });
                 Type::Struct(fields.collect::<Result<_>>()?)
             }
-            _ if count_of(node).is_some_and(|(count, _)| count != Count::TimeOfDay) => {
+            _ if time_kind_and_unit(avro_type)
+                .is_some_and(|(kind, _)| kind != TimeKind::TimeOfDay) =>
+            {
                 Type::Timestamp
             }
             _ => Type::Text,
@@ -51,24 +55,24 @@ impl Schema {
     }
 }
 
-/// A schema in which everything may be null, as ksqlDB makes.
+/// Generates a schema in which everything may be null, as ksqlDB does.
 pub fn generate(columns: &Columns, name: Option<&str>, is_key: bool) -> String {
     let name = name.unwrap_or(DEFAULT_NAME);
-    match &columns[..] {
-        [(_, only)] if is_key => node(only, name),
-        _ => record(columns, name),
-    }
-    .to_string()
+    let schema = match &columns[..] {
+        [(_, only)] if is_key => generate_type(only, name),
+        _ => generate_record(columns, name),
+    };
+    schema.to_string()
 }
 
-fn record(columns: &Columns, name: &str) -> Value {
+fn generate_record(columns: &Columns, name: &str) -> Value {
     let fields = columns.iter().map(|(field, kind)| {
-        json!({"name": field, "type": ["null", node(kind, &format!("{name}_{field}"))], "default": null})
+        json!({"name": field, "type": ["null", generate_type(kind, &format!("{name}_{field}"))], "default": null})
     });
     json!({"type": "record", "name": name, "fields": Value::from_iter(fields)})
 }
 
-fn node(kind: &Type, name: &str) -> Value {
+fn generate_type(kind: &Type, name: &str) -> Value {
     match kind {
         Type::Boolean => json!("boolean"),
         Type::Int => json!("int"),
@@ -81,8 +85,8 @@ fn node(kind: &Type, name: &str) -> Value {
         Type::Bytes => json!("bytes"),
         Type::Timestamp => json!({"type": "long", "logicalType": "timestamp-millis"}),
         Type::Date => json!({"type": "int", "logicalType": "date"}),
-        Type::Array(item) => json!({"type": "array", "items": ["null", node(item, name)]}),
-        Type::Map(item) => json!({"type": "map", "values": ["null", node(item, name)]}),
-        Type::Struct(fields) => record(fields, name),
+        Type::Array(item) => json!({"type": "array", "items": ["null", generate_type(item, name)]}),
+        Type::Map(item) => json!({"type": "map", "values": ["null", generate_type(item, name)]}),
+        Type::Struct(fields) => generate_record(fields, name),
     }
 }

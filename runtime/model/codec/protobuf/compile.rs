@@ -12,29 +12,31 @@ use protox::Compiler;
 use protox::file::{File, FileResolver, GoogleFileResolver};
 use regex::Regex;
 
-use crate::codec::SchemaText;
+use crate::codec::schema_text::SchemaText;
 
+/// The file name under which the schema itself is compiled.
 const ROOT: &str = "schema.proto";
 
-/// The parser recurses, and has no limit of its own.
+/// Limits on brackets, and on the dots in one statement. The parser recurses, and has no limit of its own.
 const MAX_NESTING: usize = 32;
 const MAX_DOTS: usize = 100;
 
-/// What a registry takes for granted, beside Protobuf's own files.
-const KNOWN: [(&str, &str); 4] = [
+/// The files that a registry's schema may import without listing them as references, beside Protobuf's own files.
+const BUILT_IN: [(&str, &str); 4] = [
     ("confluent/meta.proto", include_str!("known/meta.proto")),
     ("confluent/type/decimal.proto", include_str!("known/decimal.proto")),
     ("google/type/date.proto", include_str!("known/date.proto")),
     ("google/type/timeofday.proto", include_str!("known/timeofday.proto")),
 ];
 
+/// Resolves imports to the built-in files, or to the schema's own files by name.
 struct Files(HashMap<String, File>);
 
 impl FileResolver for Files {
     fn open_file(&self, name: &str) -> Result<File, protox::Error> {
-        match KNOWN.iter().find(|(known, _)| *known == name) {
+        match BUILT_IN.iter().find(|(known, _)| *known == name) {
             Some((_, text)) => File::from_source(name, text),
-            // Google's come first, so that a message which has one of their names has their fields.
+            // Google's files come first, so that a message with a well-known name has the well-known fields.
             None => GoogleFileResolver::new()
                 .open_file(name)
                 .or_else(|absent| self.0.get(name).cloned().ok_or(absent)),
@@ -42,7 +44,8 @@ impl FileResolver for Files {
     }
 }
 
-pub fn is_known(name: &str) -> bool {
+/// Whether a file is built in, so that it need not be read.
+pub fn is_built_in(name: &str) -> bool {
     Files(HashMap::new()).open_file(name).is_ok()
 }
 
@@ -60,7 +63,7 @@ pub fn compile(schema: &SchemaText) -> Result<FileDescriptor> {
     compiler.descriptor_pool().get_file_by_name(ROOT).context("the Protobuf schema is empty")
 }
 
-/// Some clients register a file's descriptor, in base64, in place of its text.
+/// Parses one file. Some clients register a file's descriptor, in base64, in place of its text.
 fn parse(name: &str, text: &str) -> Result<File> {
     if let Ok(bytes) = BASE64_STANDARD.decode(text) {
         let file = FileDescriptorProto::decode(&*bytes).context("the Protobuf schema is wrong")?;
@@ -71,7 +74,7 @@ fn parse(name: &str, text: &str) -> Result<File> {
     File::from_source(name, text).map_err(explain)
 }
 
-/// Only its `Debug` has the line and column.
+/// Words a compiler's error. Only the error's `Debug` form has the line and column.
 fn explain(error: protox::Error) -> anyhow::Error {
     anyhow!(
         "the Protobuf schema is wrong: {}",
@@ -79,13 +82,17 @@ fn explain(error: protox::Error) -> anyhow::Error {
     )
 }
 
+/// Refuses text that could overflow the parser's stack.
 fn check_nesting(text: &str) -> Result<()> {
-    static MARKS: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {
+    // Comments and strings are matched whole, so that the punctuation inside them is passed over.
+    static TOKENS: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {
         Regex::new(r#"//.*|/\*(?s:.*?)\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|[{}<>.;#]"#)
     });
-    let (mut braces, mut angles, mut dots) = (0_usize, 0_usize, 0);
-    for mark in MARKS.as_ref().map_err(Clone::clone)?.find_iter(text) {
-        match mark.as_str() {
+    let mut braces = 0_usize;
+    let mut angles = 0_usize;
+    let mut dots = 0;
+    for token in TOKENS.as_ref().map_err(Clone::clone)?.find_iter(text) {
+        match token.as_str() {
             "{" => braces += 1,
             "}" => braces = braces.saturating_sub(1),
             "<" => angles += 1,

@@ -3,13 +3,13 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use prost_reflect::{Cardinality, DynamicMessage, FieldDescriptor, Kind, MessageDescriptor, Value};
 
-use super::{DATE, DECIMAL, TIMESTAMP, has_own_json, wrapped};
-use crate::codec::Budget;
+use super::{DATE, DECIMAL, TIMESTAMP, has_special_json, wrapped_field};
+use crate::codec::budget::Budget;
 use crate::diagnostic::excerpt;
-use crate::fields::Name;
+use crate::identifier::Name;
 use crate::json;
 use crate::types::moment::{self, SECOND};
-use crate::types::{decimal, whole};
+use crate::types::{decimal, parse_integer};
 
 pub fn message(
     descriptor: &MessageDescriptor,
@@ -38,19 +38,20 @@ pub fn message(
             set("month", Value::I32(date.month().into()))?;
             set("day", Value::I32(date.day().into()))?;
         }
-        _ if has_own_json(descriptor) => {
+        _ if has_special_json(descriptor) => {
             let mut text = serde_json::Deserializer::from_str(json);
             return Ok(DynamicMessage::deserialize(descriptor.clone(), &mut text)?);
         }
-        _ if let Some(only) = wrapped(descriptor) => {
+        _ if let Some(only) = wrapped_field(descriptor) => {
             set("value", field(&only, json, budget, depth + 1)?)?
         }
-        _ => fill(&mut built, descriptor, json, budget, depth + 1)?,
+        _ => set_fields(&mut built, descriptor, json, budget, depth + 1)?,
     }
     Ok(built)
 }
 
-fn fill(
+/// Sets the fields of an ordinary message from the members of an object.
+fn set_fields(
     built: &mut DynamicMessage,
     descriptor: &MessageDescriptor,
     json: &str,
@@ -58,17 +59,18 @@ fn fill(
     depth: usize,
 ) -> Result<()> {
     let fields = Vec::from_iter(descriptor.fields());
-    let found = json::members(json)?.assign_all(fields.iter().map(FieldDescriptor::name))?;
+    let found =
+        json::members(json)?.match_names_strictly(fields.iter().map(FieldDescriptor::name))?;
     for (own, json) in fields.iter().zip(found) {
         let mut set = || {
             let Some(json) = json.filter(|&json| json != "null") else {
                 ensure!(own.cardinality() != Cardinality::Required, "it is required");
                 return budget.spend(depth);
             };
-            let rivals =
-                own.containing_oneof().into_iter().flat_map(|it| Vec::from_iter(it.fields()));
-            if let Some(rival) = rivals.into_iter().find(|rival| built.has_field(rival)) {
-                bail!("`{}` is set too, and they are of one `oneof`", rival.name());
+            let alternatives =
+                own.containing_oneof().into_iter().flat_map(|oneof| Vec::from_iter(oneof.fields()));
+            if let Some(other) = alternatives.into_iter().find(|other| built.has_field(other)) {
+                bail!("`{}` is set too, and they are of one `oneof`", other.name());
             }
             Ok(built.try_set_field(own, field(own, json, budget, depth)?)?)
         };
@@ -77,12 +79,13 @@ fn fill(
     Ok(())
 }
 
+/// Builds the value of a field, which may be a map or a list.
 fn field(own: &FieldDescriptor, json: &str, budget: &mut Budget, depth: usize) -> Result<Value> {
-    let mut one = |kind: &Kind, json: &str| single(kind, json, budget, depth);
+    let mut one = |kind: &Kind, json: &str| single_value(kind, json, budget, depth);
     match own.kind() {
         Kind::Message(entry) if own.is_map() => {
-            let (keys, items) =
-                (entry.map_entry_key_field().kind(), entry.map_entry_value_field().kind());
+            let keys = entry.map_entry_key_field().kind();
+            let items = entry.map_entry_value_field().kind();
             let entries = json::members(json)?.0.into_iter().map(|(key, item)| {
                 let key = one(&keys, &serde_json::to_string(&key)?)?.into_map_key();
                 Ok((key.context("a map cannot have such a key")?, one(&items, item)?))
@@ -97,23 +100,24 @@ fn field(own: &FieldDescriptor, json: &str, budget: &mut Budget, depth: usize) -
     }
 }
 
-fn single(kind: &Kind, json: &str, budget: &mut Budget, depth: usize) -> Result<Value> {
+/// Builds one value: that of a plain field, an element of a list, or a key or a value of a map.
+fn single_value(kind: &Kind, json: &str, budget: &mut Budget, depth: usize) -> Result<Value> {
     budget.spend(depth)?;
     ensure!(json != "null", "Protobuf has no null in a list or a map");
     let text = || json::text(json);
     let value = match kind {
         Kind::Bool => text()?.parse().ok().map(Value::Bool),
-        Kind::Int32 | Kind::Sint32 | Kind::Sfixed32 => whole(json).map(Value::I32),
-        Kind::Int64 | Kind::Sint64 | Kind::Sfixed64 => whole(json).map(Value::I64),
-        Kind::Uint32 | Kind::Fixed32 => whole(json).map(Value::U32),
-        Kind::Uint64 | Kind::Fixed64 => whole(json).map(Value::U64),
+        Kind::Int32 | Kind::Sint32 | Kind::Sfixed32 => parse_integer(json).map(Value::I32),
+        Kind::Int64 | Kind::Sint64 | Kind::Sfixed64 => parse_integer(json).map(Value::I64),
+        Kind::Uint32 | Kind::Fixed32 => parse_integer(json).map(Value::U32),
+        Kind::Uint64 | Kind::Fixed64 => parse_integer(json).map(Value::U64),
         Kind::Float => text()?.parse().ok().map(Value::F32),
         Kind::Double => text()?.parse().ok().map(Value::F64),
         Kind::String => Some(Value::String(text()?.into())),
         Kind::Bytes => Some(Value::Bytes(json::bytes(json)?.into())),
         Kind::Enum(known) => {
-            let named = known.get_value_by_name(&text()?).map(|it| it.number());
-            named.or_else(|| whole(json)).map(Value::EnumNumber)
+            let named = known.get_value_by_name(&text()?).map(|value| value.number());
+            named.or_else(|| parse_integer(json)).map(Value::EnumNumber)
         }
         Kind::Message(inner) => Some(Value::Message(message(inner, json, budget, depth)?)),
     };

@@ -1,4 +1,4 @@
-//! The few calls of Confluent's HTTP API that are needed.
+//! A client for the few calls of Confluent's HTTP API that Weir needs.
 
 use std::time::Duration;
 
@@ -11,26 +11,43 @@ use ureq::Agent;
 use ureq::http::{Method, Request, Uri};
 use ureq::tls::{RootCerts, TlsConfig, TlsProvider};
 
-use super::{Outage, Published, SchemaBackend, Wanted};
-use crate::codec::{MAX_SCHEMA_BYTES, SchemaKind, SchemaText};
+use super::backend::{Outage, Published, SchemaBackend, Wanted};
+use crate::codec::schema_text::{MAX_SCHEMA_BYTES, SchemaKind, SchemaText};
 
 const CONTENT_TYPE: &str = "application/vnd.schemaregistry.v1+json";
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REFERENCE_DEPTH: usize = 16;
+
+/// Escapes in JSON can make a response several times the size of its schema.
+const MAX_RESPONSE_BYTES: u64 = 8 * MAX_SCHEMA_BYTES as u64;
+
+/// How much of the registry's error message is passed on.
+const MAX_MESSAGE_CHARS: usize = 1000;
+
+/// The characters of a subject that are percent-encoded in a path.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
-/// Its codes for a subject, a version and a schema that are not there. A bare 404 may be a proxy's.
-const ABSENT: [u32; 3] = [40401, 40402, 40403];
+/// The error codes for a subject, a version and a schema that are absent. A bare 404 may be a proxy's.
+const NOT_FOUND_CODES: [u32; 3] = [40401, 40402, 40403];
 
+#[deprecated(note = "rename: ConfluentClient")]
 pub struct Confluent {
-    /// Each with its `Authorization` header. They are tried in turn.
-    servers: Vec<(String, Option<String>)>,
+    /// The servers of the one registry, which are tried in turn.
+    servers: Vec<Server>,
     agent: Agent,
 }
 
+struct Server {
+    /// The address, without credentials or a trailing slash.
+    url: String,
+    /// The value of the `Authorization` header.
+    authorization: Option<String>,
+}
+
+/// A schema as the API sends and takes it.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Document {
+struct SchemaDocument {
     #[serde(default, skip_serializing)]
     id: u32,
     #[serde(default, skip_serializing)]
@@ -56,34 +73,39 @@ struct Registered {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Complaint {
+struct ErrorResponse {
     error_code: u32,
     message: String,
 }
 
-impl Confluent {
-    /// `urls` have commas between them. `secret` is `USER:PASSWORD`, or else a bearer token; a URL's
-    /// own user and password go before it.
-    pub fn new(urls: &str, secret: Option<&str>, authorities: Option<RootCerts>) -> Result<Self> {
-        let server = |url: &str| {
-            let uri = url.trim().parse::<Uri>().ok();
-            let parts = uri
-                .as_ref()
-                .and_then(|it| Some((it.scheme_str()?, it.authority()?.as_str(), it.path())));
-            let Some((scheme @ ("http" | "https"), authority, path)) = parts else {
-                bail!(
-                    "write the schema registry's address as http://HOST:PORT or https://HOST:PORT"
-                );
-            };
-            let (own, host) =
-                authority.rsplit_once('@').map_or((None, authority), |it| (Some(it.0), it.1));
-            let own = own.map(|it| percent_decode_str(it).decode_utf8_lossy());
-            let header = own.as_deref().or(secret).map(|secret| match secret.contains(':') {
-                true => format!("Basic {}", BASE64_STANDARD.encode(secret)),
-                false => format!("Bearer {secret}"),
-            });
-            Ok((format!("{scheme}://{host}{}", path.trim_end_matches('/')), header))
+impl Server {
+    fn parse(url: &str, secret: Option<&str>) -> Result<Self> {
+        let uri = url.trim().parse::<Uri>().ok();
+        let parts = uri
+            .as_ref()
+            .and_then(|uri| Some((uri.scheme_str()?, uri.authority()?.as_str(), uri.path())));
+        let Some((scheme @ ("http" | "https"), authority, path)) = parts else {
+            bail!("write the schema registry's address as http://HOST:PORT or https://HOST:PORT");
         };
+        let (own_secret, host) = match authority.rsplit_once('@') {
+            Some((user, host)) => (Some(percent_decode_str(user).decode_utf8_lossy()), host),
+            None => (None, authority),
+        };
+        let authorization = own_secret.as_deref().or(secret).map(|secret| {
+            if secret.contains(':') {
+                format!("Basic {}", BASE64_STANDARD.encode(secret))
+            } else {
+                format!("Bearer {secret}")
+            }
+        });
+        Ok(Self { url: format!("{scheme}://{host}{}", path.trim_end_matches('/')), authorization })
+    }
+}
+
+impl Confluent {
+    /// `urls` are separated by commas. `secret` is `USER:PASSWORD`, or else a bearer token. A user and password
+    /// in a URL take precedence over `secret`.
+    pub fn new(urls: &str, secret: Option<&str>, authorities: Option<RootCerts>) -> Result<Self> {
         let roots = authorities.unwrap_or(RootCerts::PlatformVerifier);
         let config = Agent::config_builder()
             .http_status_as_error(false)
@@ -94,16 +116,24 @@ impl Confluent {
                 TlsConfig::builder().provider(TlsProvider::NativeTls).root_certs(roots).build(),
             );
         Ok(Self {
-            servers: urls.split(',').map(server).collect::<Result<_>>()?,
+            servers: urls
+                .split(',')
+                .map(|url| Server::parse(url, secret))
+                .collect::<Result<_>>()?,
             agent: config.build().into(),
         })
     }
 
-    /// None if it says that there is no such thing.
-    fn call<T: DeserializeOwned>(&self, path: &str, body: Option<&Document>) -> Result<Option<T>> {
+    /// Makes a request of the first server that has no outage. Returns `None` if the registry says that there is
+    /// no such subject, version or schema.
+    fn call<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: Option<&SchemaDocument>,
+    ) -> Result<Option<T>> {
         let mut answer = Ok(None);
         for server in &self.servers {
-            answer = self.ask(server, path, body);
+            answer = self.call_server(server, path, body);
             if !answer.as_ref().is_err_and(|error| error.is::<Outage>()) {
                 break;
             }
@@ -111,12 +141,12 @@ impl Confluent {
         answer
     }
 
-    /// Tenants see these errors, so none has the address.
-    fn ask<T: DeserializeOwned>(
+    /// Makes a request of one server. Tenants see the errors, so no error may hold the server's address.
+    fn call_server<T: DeserializeOwned>(
         &self,
-        (url, authorization): &(String, Option<String>),
+        Server { url, authorization }: &Server,
         path: &str,
-        body: Option<&Document>,
+        body: Option<&SchemaDocument>,
     ) -> Result<Option<T>> {
         let mut request = Request::builder()
             .method(if body.is_some() { Method::POST } else { Method::GET })
@@ -129,19 +159,21 @@ impl Confluent {
         let sent = body.map(serde_json::to_vec).transpose()?.unwrap_or_default();
         let exchange = || {
             let (head, mut body) = self.agent.run(request.body(sent)?)?.into_parts();
-            let body = body.with_config().limit(8 * MAX_SCHEMA_BYTES as u64).read_to_vec()?;
+            let body = body.with_config().limit(MAX_RESPONSE_BYTES).read_to_vec()?;
             Ok((head.status, body))
         };
         let (status, text) =
             exchange().map_err(|error: ureq::Error| Outage(format!("did not answer: {error}")))?;
         if status.is_success() {
-            let strange = |_| Outage("did not answer as one does; check its address".into());
-            return Ok(Some(serde_json::from_slice(&text).map_err(strange)?));
+            let not_a_registry = |_| Outage("did not answer as one does; check its address".into());
+            return Ok(Some(serde_json::from_slice(&text).map_err(not_a_registry)?));
         }
-        let Complaint { error_code, message } = serde_json::from_slice(&text).unwrap_or_default();
-        let message = String::from_iter(message.chars().filter(|it| !it.is_control()).take(1000));
+        let ErrorResponse { error_code, message } =
+            serde_json::from_slice(&text).unwrap_or_default();
+        let message =
+            String::from_iter(message.chars().filter(|c| !c.is_control()).take(MAX_MESSAGE_CHARS));
         match status.as_u16() {
-            404 if ABSENT.contains(&error_code) => Ok(None),
+            404 if NOT_FOUND_CODES.contains(&error_code) => Ok(None),
             409 | 422 if body.is_some() => bail!("the schema registry refuses it: {message}"),
             401 | 403 => {
                 bail!(Outage(format!("answered {status}; check the operator's credentials")))
@@ -150,12 +182,17 @@ impl Confluent {
         }
     }
 
-    fn version(&self, subject: &str, version: Option<i64>) -> Result<Option<Document>> {
-        let version = version.filter(|&it| it > 0).map_or("latest".into(), |it| it.to_string());
+    /// Fetches a version of a subject. No version, or a version below 1, means the latest.
+    fn fetch_version(&self, subject: &str, version: Option<i64>) -> Result<Option<SchemaDocument>> {
+        let version = match version {
+            Some(number) if number > 0 => number.to_string(),
+            _ => "latest".into(),
+        };
         self.call(&format!("{}/versions/{version}", subject_path(subject)?), None)
     }
 
-    fn gather(
+    /// Adds references to a schema, each after the references that it needs itself.
+    fn fetch_references(
         &self,
         references: &[Reference],
         schema: &mut SchemaText,
@@ -166,19 +203,19 @@ impl Confluent {
                 depth < MAX_REFERENCE_DEPTH,
                 "its references nest over {MAX_REFERENCE_DEPTH} deep"
             );
-            if !schema.has(name) {
-                let found = self.version(subject, Some((*version).into()))?;
+            if !schema.has_reference(name) {
+                let found = self.fetch_version(subject, Some((*version).into()))?;
                 let found = found
                     .with_context(|| format!("the schema registry lacks its reference `{name}`"))?;
-                self.gather(&found.references, schema, depth + 1)?;
-                schema.add(name.clone(), found.schema)?;
+                self.fetch_references(&found.references, schema, depth + 1)?;
+                schema.add_reference(name.clone(), found.schema)?;
             }
         }
         Ok(())
     }
 
-    /// Looks first, since that needs no right to write.
-    fn publish(&self, subject: &str, document: &Document) -> Result<Document> {
+    /// Registers a schema unless the subject has it already. Looking it up first needs no right to write.
+    fn publish(&self, subject: &str, document: &SchemaDocument) -> Result<SchemaDocument> {
         let path = subject_path(subject)?;
         if let Some(known) = self.call(&path, Some(document))? {
             return Ok(known);
@@ -186,8 +223,10 @@ impl Confluent {
         let registered: Option<Registered> =
             self.call(&format!("{path}/versions"), Some(document))?;
         let lost = || Outage("has not kept a schema that it was given".into());
-        let (id, found) = (registered.ok_or_else(lost)?.id, self.call(&path, Some(document))?);
-        Ok(Document { id, ..found.ok_or_else(lost)? })
+        let id = registered.ok_or_else(lost)?.id;
+        // Only a lookup gives the version.
+        let found = self.call(&path, Some(document))?;
+        Ok(SchemaDocument { id, ..found.ok_or_else(lost)? })
     }
 }
 
@@ -197,35 +236,37 @@ fn subject_path(subject: &str) -> Result<String> {
 }
 
 impl SchemaBackend for Confluent {
-    fn fetch(&self, wanted: &Wanted) -> Result<Option<Published>> {
-        let found = match *wanted {
+    fn fetch(&self, selector: &Wanted) -> Result<Option<Published>> {
+        let found = match *selector {
             Wanted::Id(id) if i32::try_from(id).is_err() => None,
-            Wanted::Id(id) => {
-                self.call(&format!("/schemas/ids/{id}"), None)?.map(|it| Document { id, ..it })
-            }
+            Wanted::Id(id) => self
+                .call(&format!("/schemas/ids/{id}"), None)?
+                .map(|found| SchemaDocument { id, ..found }),
             Wanted::Subject { ref subject, version } => {
-                self.version(subject, version.map(i64::from))?
+                self.fetch_version(subject, version.map(i64::from))?
             }
         };
-        let Some(Document { id, schema_type: kind, schema: text, references, .. }) = found else {
+        let Some(SchemaDocument { id, schema_type: kind, schema: text, references, .. }) = found
+        else {
             return Ok(None);
         };
         let mut schema = SchemaText { kind, text, references: Vec::new() };
-        self.gather(&references, &mut schema, 0)?;
+        self.fetch_references(&references, &mut schema, 0)?;
         Ok(Some(Published { id, schema }))
     }
 
-    /// References go under subjects that begin with the schema's own, which no other tenant's do.
+    /// References are registered under subjects that begin with the schema's own subject, so that they cannot be
+    /// another tenant's subjects.
     fn register(&self, subject: &str, schema: &SchemaText) -> Result<u32> {
         let document = |text: &String, known: &[Reference]| {
-            let is_used = |it: &&Reference| match schema.kind {
+            let is_used = |reference: &&Reference| match schema.kind {
                 SchemaKind::Avro => {
-                    it.name.rsplit('.').next().is_some_and(|name| text.contains(name))
+                    reference.name.rsplit('.').next().is_some_and(|name| text.contains(name))
                 }
-                _ => text.contains(&it.name),
+                _ => text.contains(&reference.name),
             };
             let references = known.iter().filter(is_used).cloned().collect();
-            Document {
+            SchemaDocument {
                 id: 0,
                 version: 0,
                 schema_type: schema.kind,

@@ -1,112 +1,98 @@
-//! The schema registry, as the operator has named it, with what has been fetched from it.
+//! The schema registry that the administrator has named, with a cache of what has been fetched from it.
 //!
-//! Only a registry's own word that there is no such schema makes a record a bad one. A schema that
-//! Weir cannot compile is [`Unusable`], and stops the task. Anything else is an [`Outage`], after
-//! which the registry is asked again.
+//! A record is at fault only if the registry itself says that there is no such schema. A schema that Weir cannot
+//! compile is an [`UnusableSchema`], and stops the task. Any other failure is a [`RegistryOutage`], after which
+//! the registry is asked again.
+//!
+//! `backend` is the interface to a registry. `confluent` implements it over HTTP, and `scratch` in memory.
 
+mod backend;
 mod confluent;
 mod scratch;
 
 use std::collections::HashMap;
-use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, anyhow, bail};
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
 
-use self::scratch::Scratch;
-use super::schema::{Schema, SchemaText};
+use self::scratch::ScratchBackend;
+use super::schema::Schema;
+
+pub use backend::{Outage, Published, SchemaBackend, Wanted};
 pub use confluent::Confluent;
 
-/// Past either, the cache starts again.
+/// Past either of these limits, the cache is emptied.
 const MAX_ENTRIES: usize = 10_000;
 const MAX_BYTES: usize = 16 << 20;
 
+/// How many fetches may be in flight, each on a thread of its own.
 const MAX_FETCHES: usize = 8;
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
-/// How long it is believed that there is no such schema.
-const ABSENT_FOR: Duration = Duration::from_secs(10);
+/// The bounds of the wait before a fetch is retried. Between them, the wait is as long as the outage has been.
+const MIN_BACKOFF: Duration = Duration::from_millis(100);
+const MAX_BACKOFF: Duration = Duration::from_secs(5);
 
-/// How long one who waits for a schema bears an outage.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// How long the cache remembers that a schema is absent or unusable.
+const NEGATIVE_TTL: Duration = Duration::from_secs(10);
 
-/// The registry cannot be used at present. It may be later.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("the schema registry {0}")]
-pub struct Outage(pub String);
+/// How long a blocking caller waits through an outage before it gets the error.
+const MAX_OUTAGE_WAIT: Duration = Duration::from_secs(30);
+
+/// How often a blocking caller looks whether its schema has arrived.
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 /// The registry has a schema that Weir cannot compile. The records that name it are not at fault.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error(
     "{0}; Weir cannot use that schema, so it stops before the first record that names it, and nothing is lost"
 )]
+#[deprecated(note = "rename: UnusableSchema")]
 pub struct Unusable(String);
 
-/// A schema is on its way. The record is to be decoded again in a moment.
+/// A record's schema is being fetched. The record is to be decoded again in a moment.
 #[derive(Debug, thiserror::Error)]
 #[error("its schema has not been fetched yet")]
+#[deprecated(note = "rename: SchemaPending")]
 pub struct Pending;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Wanted {
-    Id(u32),
-    /// With no version, the latest.
-    Subject {
-        subject: String,
-        version: Option<u32>,
-    },
-}
-
-#[derive(Serialize, Deserialize, ToSchema)]
-#[schema(as = Schema)]
-pub struct Published {
-    pub id: u32,
-    #[serde(flatten)]
-    pub schema: SchemaText,
-}
-
-/// Where schemas are kept. Each call makes one attempt.
-pub trait SchemaBackend: Send + Sync {
-    fn fetch(&self, wanted: &Wanted) -> Result<Option<Published>>;
-
-    /// Returns the schema's id, whether or not it was there before.
-    fn register(&self, subject: &str, schema: &SchemaText) -> Result<u32>;
-}
-
-/// The default is none at all.
+/// A handle on the schema registry. Clones share one cache. The default handle has no registry behind it.
 #[derive(Clone, Default)]
+#[deprecated(note = "rename: SchemaRegistry")]
 pub struct Registry {
     backend: Option<Arc<dyn SchemaBackend>>,
-    cache: Arc<Mutex<Cache>>,
-    /// Its user would rather wait for a schema than hear that it is [`Pending`].
-    waits: bool,
+    cache: Arc<Mutex<SchemaCache>>,
+    /// Whether a caller waits for a schema to be fetched, instead of getting [`SchemaPending`].
+    is_blocking: bool,
+    /// Whether the handle belongs to a throwaway run.
     pub(super) is_scratch: bool,
 }
 
 #[derive(Default)]
-struct Cache {
-    entries: HashMap<u32, Entry>,
+struct SchemaCache {
+    /// What is known of each schema, by its id.
+    entries: HashMap<u32, CacheEntry>,
+    /// The size of the cached schemas' texts.
     bytes: usize,
+    /// How many fetches are in flight.
     fetches: usize,
 }
 
-enum Entry {
+enum CacheEntry {
     Ready(Arc<Schema>),
     Fetching,
-    /// The registry has no such schema, as far as is known until then.
+    /// The registry has no such schema. It is asked again after `until`.
     Absent {
         until: Instant,
     },
+    /// The schema does not compile. It is fetched again after `until`.
     Unusable {
         why: Unusable,
         until: Instant,
     },
-    Hindered {
+    /// Every fetch of the schema has failed from `since` on.
+    Retrying {
         outage: Outage,
         since: Instant,
         retry_at: Instant,
@@ -118,14 +104,20 @@ impl Registry {
         Self { backend: Some(Arc::new(backend)), ..Self::default() }
     }
 
-    /// For a thread of its own, or a command.
+    /// A handle that waits for schemas. It is for a command, or for a thread that is not a worker.
+    #[deprecated(note = "rename: blocking")]
     pub fn waiting(&self) -> Self {
-        Self { waits: true, ..self.clone() }
+        Self { is_blocking: true, ..self.clone() }
     }
 
-    /// For a throwaway run: one that reads this, and keeps what it is given to itself.
+    /// A handle for a throwaway run, such as a test or a shadow. It reads this registry, but keeps the schemas
+    /// that it registers in memory.
     pub fn scratch(&self) -> Self {
-        Self { waits: true, is_scratch: true, ..Self::new(Scratch::over(self.backend.clone())) }
+        Self {
+            is_blocking: true,
+            is_scratch: true,
+            ..Self::new(ScratchBackend::over(self.backend.clone()))
+        }
     }
 
     pub fn exists(&self) -> bool {
@@ -138,38 +130,41 @@ impl Registry {
             .context("there is no schema registry; the operator names one with --schema-registry")
     }
 
-    pub fn fetch(&self, wanted: &Wanted) -> Result<Option<Published>> {
-        self.backend()?.fetch(wanted)
+    pub fn fetch(&self, selector: &Wanted) -> Result<Option<Published>> {
+        self.backend()?.fetch(selector)
     }
 
-    /// The schema that a record names. No worker waits for the network: the error is [`Pending`].
+    /// The schema that a record names. No worker may wait for the network, so unless the handle is blocking,
+    /// a schema that is not cached gives [`SchemaPending`].
     pub(super) fn schema(&self, id: u32) -> Result<Arc<Schema>> {
         loop {
             match self.poll(id) {
-                Err(error) if self.waits && error.is::<Pending>() => {
-                    std::thread::sleep(Duration::from_millis(2))
+                Err(error) if self.is_blocking && error.is::<Pending>() => {
+                    std::thread::sleep(POLL_INTERVAL)
                 }
                 found => return found,
             }
         }
     }
 
+    /// Returns a schema from the cache, or starts to fetch it.
     fn poll(&self, id: u32) -> Result<Arc<Schema>> {
-        let (backend, now, mut cache) =
-            (self.backend()?.clone(), Instant::now(), self.cache.lock());
+        let backend = self.backend()?.clone();
+        let now = Instant::now();
+        let mut cache = self.cache.lock();
         let since = match cache.entries.get(&id) {
-            Some(Entry::Ready(schema)) => return Ok(schema.clone()),
-            Some(Entry::Absent { until }) if now < *until => {
+            Some(CacheEntry::Ready(schema)) => return Ok(schema.clone()),
+            Some(CacheEntry::Absent { until }) if now < *until => {
                 bail!("the schema registry has no schema {id}")
             }
-            Some(Entry::Unusable { why, until }) if now < *until => bail!(why.clone()),
-            Some(Entry::Hindered { outage, since, retry_at }) if now < *retry_at => {
-                let is_too_long = self.waits && now - *since > PATIENCE;
+            Some(CacheEntry::Unusable { why, until }) if now < *until => bail!(why.clone()),
+            Some(CacheEntry::Retrying { outage, since, retry_at }) if now < *retry_at => {
+                let is_too_long = self.is_blocking && now - *since > MAX_OUTAGE_WAIT;
                 return Err(if is_too_long { outage.clone().into() } else { Pending.into() });
             }
-            Some(Entry::Fetching) => bail!(Pending),
+            Some(CacheEntry::Fetching) => bail!(Pending),
             _ if cache.fetches >= MAX_FETCHES => bail!(Pending),
-            Some(Entry::Hindered { outage, since, .. }) => {
+            Some(CacheEntry::Retrying { outage, since, .. }) => {
                 tracing::warn!("{outage}; asking it again for schema {id}");
                 *since
             }
@@ -177,57 +172,51 @@ impl Registry {
         };
         let shared = self.cache.clone();
         let fetch = move || {
-            let fetched =
-                std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| load(&*backend, id)));
+            let fetched = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+                fetch_and_compile(&*backend, id)
+            }));
             let fetched =
                 fetched.unwrap_or_else(|_| Err(anyhow!("schema {id} cannot be compiled")));
-            shared.lock().settle(id, fetched, since);
+            shared.lock().finish_fetch(id, fetched, since);
         };
         if std::thread::Builder::new().name("weir-schema".into()).spawn(fetch).is_ok() {
             cache.fetches += 1;
-            cache.entries.insert(id, Entry::Fetching);
+            cache.entries.insert(id, CacheEntry::Fetching);
         }
         bail!(Pending)
     }
 }
 
-fn load(backend: &dyn SchemaBackend, id: u32) -> Result<Option<Arc<Schema>>> {
+fn fetch_and_compile(backend: &dyn SchemaBackend, id: u32) -> Result<Option<Arc<Schema>>> {
     let published = backend.fetch(&Wanted::Id(id))?;
-    published.map(|it| it.schema.compile().with_context(|| format!("schema {id}"))).transpose()
+    let Some(published) = published else { return Ok(None) };
+    published.schema.compile().map(Some).with_context(|| format!("schema {id}"))
 }
 
-impl Cache {
-    fn settle(&mut self, id: u32, fetched: Result<Option<Arc<Schema>>>, since: Instant) {
+impl SchemaCache {
+    /// Stores the outcome of a fetch. `since` is when the current run of attempts began.
+    fn finish_fetch(&mut self, id: u32, fetched: Result<Option<Arc<Schema>>>, since: Instant) {
         if self.entries.len() > MAX_ENTRIES || self.bytes > MAX_BYTES {
-            self.entries.retain(|_, entry| matches!(entry, Entry::Fetching));
+            self.entries.retain(|_, entry| matches!(entry, CacheEntry::Fetching));
             self.bytes = 0;
         }
         let now = Instant::now();
         self.fetches -= 1;
-        self.bytes += fetched.iter().flatten().map(|schema| schema.source.size()).sum::<usize>();
+        if let Ok(Some(schema)) = &fetched {
+            self.bytes += schema.source.size();
+        }
         let entry = match fetched.map_err(Error::downcast) {
-            Ok(Some(schema)) => Entry::Ready(schema),
-            Ok(None) => Entry::Absent { until: now + ABSENT_FOR },
+            Ok(Some(schema)) => CacheEntry::Ready(schema),
+            Ok(None) => CacheEntry::Absent { until: now + NEGATIVE_TTL },
             Err(Ok(outage)) => {
-                let retry_at = now + (now - since).clamp(FIRST_PAUSE, LONGEST_PAUSE);
-                Entry::Hindered { outage, since, retry_at }
+                let retry_at = now + (now - since).clamp(MIN_BACKOFF, MAX_BACKOFF);
+                CacheEntry::Retrying { outage, since, retry_at }
             }
-            Err(Err(error)) => {
-                Entry::Unusable { why: Unusable(format!("{error:#}")), until: now + ABSENT_FOR }
-            }
+            Err(Err(error)) => CacheEntry::Unusable {
+                why: Unusable(format!("{error:#}")),
+                until: now + NEGATIVE_TTL,
+            },
         };
         self.entries.insert(id, entry);
-    }
-}
-
-impl fmt::Display for Wanted {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Id(id) => write!(f, "schema {id}"),
-            Self::Subject { subject, version: None } => write!(f, "subject `{subject}`"),
-            Self::Subject { subject, version: Some(it) } => {
-                write!(f, "version {it} of subject `{subject}`")
-            }
-        }
     }
 }

@@ -7,10 +7,10 @@ fn record(fields: Value) -> String {
 }
 
 fn resolve(writer: Value, reader: Value, value: &str) -> String {
-    pass(SchemaKind::Avro, [&record(writer), &record(reader)], value)
+    write_then_read(SchemaKind::Avro, &record(writer), &record(reader), value)
 }
 
-/// As [`resolve`], for the type of one field and its value.
+/// Like [`resolve`], for the type of one field and its value.
 fn convert(writer: &Value, reader: &Value, value: &str) -> String {
     let [writer, reader] = [writer, reader].map(|kind| json!([{"name": "a", "type": kind}]));
     let read = resolve(writer, reader, &format!("{{\"a\":{value}}}"));
@@ -29,7 +29,7 @@ fn decimal(precision: u32, scale: u32) -> Value {
 fn decode(text: &str, bytes: &[u8]) -> String {
     let coding =
         TopicCoding { is_framed: false, ..coding(&schema(SchemaKind::Avro, text).unwrap()) };
-    Wire::new().read(&coding, bytes).unwrap_or_else(|error| format!("{error:#}"))
+    ValueSerde::new().read(&coding, bytes).unwrap_or_else(|error| format!("{error:#}"))
 }
 
 #[test]
@@ -135,7 +135,7 @@ fn a_default_that_holds_itself_is_refused() {
     assert_has(resolve(json!([]), endless, "{}"), "limit of 64 levels");
 }
 
-/// Each level has two of the one below, so the last would have 2^40 values, and takes no bytes.
+/// Each level holds the level below twice, so the last level would have 2^40 values, and takes no bytes.
 #[test]
 fn records_that_double_are_given_up_on() {
     let doubled = (1..=40).fold(json!({"type": "record", "name": "R0", "fields": []}), |inner, level| {

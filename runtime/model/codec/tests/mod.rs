@@ -1,3 +1,5 @@
+//! Helpers for the codec's tests, and the properties that Avro and Protobuf share.
+
 mod avro;
 mod protobuf;
 mod registry;
@@ -27,15 +29,16 @@ fn coding(schema: &Arc<Schema>) -> TopicCoding {
 }
 
 /// Writes and reads values through a registry of its own.
-struct Wire(Registry);
+struct ValueSerde(Registry);
 
-impl Wire {
+impl ValueSerde {
     fn new() -> Self {
         Self(Registry::default().scratch())
     }
 
     fn write(&self, coding: &TopicCoding, json: &str) -> Result<Vec<u8>> {
-        let (codec, buffers) = (TopicCodec::open(coding, true, &self.0)?, &mut Buffers::default());
+        let codec = TopicCodec::open(coding, true, &self.0)?;
+        let buffers = &mut Buffers::default();
         let record = Record { value: Some(json.as_bytes()), ..Record::default() };
         Ok(codec
             .write(record, Format::Json, buffers, &mut |_| unreachable!())?
@@ -45,7 +48,8 @@ impl Wire {
     }
 
     fn read(&self, coding: &TopicCoding, bytes: &[u8]) -> Result<String> {
-        let (codec, buffers) = (TopicCodec::open(coding, false, &self.0)?, &mut Buffers::default());
+        let codec = TopicCodec::open(coding, false, &self.0)?;
+        let buffers = &mut Buffers::default();
         let record = Record { value: Some(bytes), ..Record::default() };
         let (record, _) = codec.read(record, buffers, &mut |_| unreachable!())?;
         Ok(str::from_utf8(record.value.unwrap_or(b"null"))?.into())
@@ -53,13 +57,13 @@ impl Wire {
 }
 
 /// What a reader with one schema makes of a value that was written with another, or why it cannot.
-fn pass(kind: SchemaKind, [writer, reader]: [&str; 2], json: &str) -> String {
-    let wire = Wire::new();
-    let pass = || {
-        let bytes = wire.write(&coding(&schema(kind, writer)?), json)?;
-        wire.read(&coding(&schema(kind, reader)?), &bytes)
+fn write_then_read(kind: SchemaKind, writer: &str, reader: &str, json: &str) -> String {
+    let serde = ValueSerde::new();
+    let write_then_read = || {
+        let bytes = serde.write(&coding(&schema(kind, writer)?), json)?;
+        serde.read(&coding(&schema(kind, reader)?), &bytes)
     };
-    pass().unwrap_or_else(|error| format!("{error:#}"))
+    write_then_read().unwrap_or_else(|error| format!("{error:#}"))
 }
 
 #[track_caller]
@@ -68,7 +72,7 @@ fn assert_has(text: impl AsRef<str>, phrase: &str) {
 }
 
 /// Random columns, with the schema that is made for them, and some of their rows.
-fn tables(seed: u64) -> impl Iterator<Item = (TopicCoding, Vec<String>)> {
+fn random_tables(seed: u64) -> impl Iterator<Item = (TopicCoding, Vec<String>)> {
     let mut random = StdRng::seed_from_u64(seed);
     [SchemaKind::Avro, SchemaKind::Protobuf].into_iter().cycle().take(200).map(move |kind| {
         let columns = samples::columns(&mut random, 2);
@@ -83,12 +87,13 @@ fn tables(seed: u64) -> impl Iterator<Item = (TopicCoding, Vec<String>)> {
 
 #[test]
 fn any_row_comes_back_as_it_was_written() {
-    for (coding, rows) in tables(1) {
+    for (coding, rows) in random_tables(1) {
         for is_framed in [true, false] {
-            let (wire, coding) = (Wire::new(), TopicCoding { is_framed, ..coding.clone() });
+            let serde = ValueSerde::new();
+            let coding = TopicCoding { is_framed, ..coding.clone() };
             for row in &rows {
-                let bytes = wire.write(&coding, row).unwrap();
-                assert_eq!(wire.read(&coding, &bytes).unwrap(), *row, "{coding:?}");
+                let bytes = serde.write(&coding, row).unwrap();
+                assert_eq!(serde.read(&coding, &bytes).unwrap(), *row, "{coding:?}");
             }
         }
     }
@@ -96,26 +101,34 @@ fn any_row_comes_back_as_it_was_written() {
 
 #[test]
 fn damaged_bytes_are_refused_or_give_valid_json() {
-    let (mut random, mut outcomes) = (StdRng::seed_from_u64(2), [0, 0]);
-    for (mut coding, rows) in tables(3) {
-        (coding.is_framed, coding.value.columns) = (false, None);
-        let wire = Wire::new();
-        for bytes in rows.iter().map(|row| wire.write(&coding, row).unwrap()) {
+    let mut random = StdRng::seed_from_u64(2);
+    let mut accepted = 0;
+    let mut refused = 0;
+    for (mut coding, rows) in random_tables(3) {
+        coding.is_framed = false;
+        coding.value.columns = None;
+        let serde = ValueSerde::new();
+        for bytes in rows.iter().map(|row| serde.write(&coding, row).unwrap()) {
             for _ in 0..10 {
                 let bytes =
                     samples::damage(&mut random, &bytes, &[0, 1, 2, 0x7f, 0x80, 0xfe, 0xff]);
-                let read = wire.read(&coding, &bytes);
-                outcomes[usize::from(read.is_ok())] += 1;
-                read.iter().for_each(|json| _ = crate::json::check(json).unwrap());
+                match serde.read(&coding, &bytes) {
+                    Ok(json) => {
+                        crate::json::check(&json).unwrap();
+                        accepted += 1;
+                    }
+                    Err(_) => refused += 1,
+                }
             }
         }
     }
-    assert!(outcomes.iter().all(|&count| count > 500), "{outcomes:?}");
+    assert!(accepted > 500 && refused > 500, "{accepted} accepted, {refused} refused");
 }
 
 #[test]
 fn a_damaged_schema_is_refused_or_can_be_used() {
-    let (mut random, mut accepted) = (StdRng::seed_from_u64(4), 0);
+    let mut random = StdRng::seed_from_u64(4);
+    let mut accepted = 0;
     let spares = [
         "null",
         "int",
@@ -134,16 +147,20 @@ fn a_damaged_schema_is_refused_or_can_be_used() {
         ".",
     ];
     let words = regex::Regex::new(r"\w+|(?s:.)").unwrap();
-    for (whole, rows) in tables(5) {
-        let source = &whole.value.schema.as_ref().unwrap().source;
-        let parts = Vec::from_iter(words.find_iter(&source.text).map(|it| it.as_str()));
+    for (intact, rows) in random_tables(5) {
+        let source = &intact.value.schema.as_ref().unwrap().source;
+        let parts = Vec::from_iter(words.find_iter(&source.text).map(|token| token.as_str()));
         for row in &rows {
             let text = samples::damage(&mut random, &parts, &spares).concat();
             let Ok(schema) = schema(source.kind, &text) else { continue };
-            let (wire, damaged) = (Wire::new(), coding(&schema));
-            let _ = (schema.sql_type(None), wire.write(&damaged, row));
-            let read = wire.read(&damaged, &wire.write(&whole, row).unwrap());
-            read.iter().for_each(|json| _ = crate::json::check(json).unwrap());
+            let serde = ValueSerde::new();
+            let damaged = coding(&schema);
+            // These calls may fail, but must not panic.
+            let _ = schema.sql_type(None);
+            let _ = serde.write(&damaged, row);
+            if let Ok(json) = serde.read(&damaged, &serde.write(&intact, row).unwrap()) {
+                crate::json::check(&json).unwrap();
+            }
             accepted += 1;
         }
     }

@@ -13,7 +13,7 @@ fn file(body: &str) -> String {
 fn resolve(writer: &str, reader: &str, json: &str) -> String {
     let [writer, reader] =
         [writer, reader].map(|fields| file(&format!("message M {{ {fields} }}")));
-    pass(SchemaKind::Protobuf, [&writer, &reader], json)
+    write_then_read(SchemaKind::Protobuf, &writer, &reader, json)
 }
 
 fn refusal(text: &str) -> String {
@@ -43,17 +43,18 @@ fn a_record_says_which_message_it_is() {
         &file("message A {} message B { message C { int32 n = 1; } }"),
     )
     .unwrap();
-    let (wire, mut nested) = (Wire::new(), coding(&schema));
+    let serde = ValueSerde::new();
+    let mut nested = coding(&schema);
     nested.value.message = Some("B.C".into());
-    let bytes = wire.write(&nested, r#"{"n":3}"#).unwrap();
+    let bytes = serde.write(&nested, r#"{"n":3}"#).unwrap();
     assert_eq!(bytes[5..], [4, 2, 0, 8, 3]);
     assert_eq!(
-        wire.read(&TopicCoding::new("t", Encoding::Protobuf), &bytes).unwrap(),
+        serde.read(&TopicCoding::new("t", Encoding::Protobuf), &bytes).unwrap(),
         r#"{"n":3}"#
     );
-    assert_eq!(wire.write(&coding(&schema), "{}").unwrap()[5..], [0]);
-    let astray = wire.read(&nested, &[&bytes[..5], &[2, 18]].concat()).unwrap_err();
-    assert_has(format!("{astray:#}"), "names no message");
+    assert_eq!(serde.write(&coding(&schema), "{}").unwrap()[5..], [0]);
+    let error = serde.read(&nested, &[&bytes[..5], &[2, 18]].concat()).unwrap_err();
+    assert_has(format!("{error:#}"), "names no message");
 }
 
 #[test]

@@ -2,7 +2,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use super::*;
 
-/// It has one schema, with the id 1, and is out of order for its first few calls.
+/// A backend that has one schema, with the id 1, and has an outage for its first few calls.
 struct Flaky {
     calls: Arc<AtomicUsize>,
     failures: usize,
@@ -25,10 +25,10 @@ fn flaky(failures: usize) -> (Registry, Arc<AtomicUsize>) {
     (Registry::new(Flaky { calls: calls.clone(), failures }), calls)
 }
 
-/// Reads the number 21, as of a schema, for as long as that is pending.
+/// Decodes the number 21 by the schema with this id, and retries for as long as the schema is pending.
 fn read(registry: &Registry, id: u8) -> Result<String> {
     loop {
-        match Wire(registry.clone())
+        match ValueSerde(registry.clone())
             .read(&TopicCoding::new("t", Encoding::Avro), &[0, 0, 0, 0, id, 42])
         {
             Err(error) if error.is::<Pending>() => std::thread::yield_now(),
@@ -40,12 +40,14 @@ fn read(registry: &Registry, id: u8) -> Result<String> {
 #[test]
 fn an_outage_is_waited_out_and_a_schema_is_fetched_once() {
     let (registry, calls) = flaky(2);
-    (0..10).for_each(|_| assert_eq!(read(&registry, 1).unwrap(), "21"));
+    for _ in 0..10 {
+        assert_eq!(read(&registry, 1).unwrap(), "21");
+    }
     assert_eq!(calls.load(SeqCst), 3);
 }
 
 #[test]
-fn only_the_registrys_word_makes_a_record_bad() {
+fn a_record_is_refused_only_once_the_registry_says_its_schema_is_absent() {
     let (registry, calls) = flaky(1);
     for _ in 0..10 {
         assert_has(format!("{:#}", read(&registry, 9).unwrap_err()), "has no schema 9");

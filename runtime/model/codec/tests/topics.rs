@@ -1,4 +1,4 @@
-//! The formats that have no schema.
+//! Keys, and the encodings that have no schema.
 
 use serde_json::json;
 
@@ -16,16 +16,33 @@ fn open(coding: &TopicCoding) -> TopicCodec {
 
 #[test]
 fn any_row_of_cells_comes_back_as_it_was_written() {
-    let (mut random, wire) = (StdRng::seed_from_u64(1), Wire::new());
+    let mut random = StdRng::seed_from_u64(1);
+    let serde = ValueSerde::new();
     let value = typed(Encoding::Csv, "A VARCHAR, B DECIMAL(30, 5), C DOUBLE, D BYTES, E VARCHAR");
     let row = Type::Struct(value.columns.clone().unwrap());
     for delimiter in b",;\t|".iter().copied().cycle().take(2000) {
         let coding =
             TopicCoding { value: value.clone(), delimiter, ..TopicCoding::new("t", Encoding::Csv) };
         let row = samples::value(&mut random, &row);
-        let read = wire.read(&coding, &wire.write(&coding, &row).unwrap()).unwrap();
+        let read = serde.read(&coding, &serde.write(&coding, &row).unwrap()).unwrap();
         assert_eq!(read, row.replace(":\"\"", ":null"));
     }
+}
+
+#[test]
+fn an_unclosed_quote_does_not_reach_the_next_record() {
+    let buffers = &mut Buffers::default();
+    let mut read = |delimiter, row: &str| {
+        let codec = open(&TopicCoding { delimiter, ..TopicCoding::new("t", Encoding::Csv) });
+        let record = Record { value: Some(row.as_bytes()), ..Record::default() };
+        match codec.read(record, buffers, &mut |_| unreachable!()) {
+            Ok((record, _)) => String::from_utf8_lossy(record.value.unwrap()).into_owned(),
+            Err(error) => format!("{error:#}"),
+        }
+    };
+    assert_has(read(b',', "a,\"b"), "a quote is not closed");
+    assert_eq!(read(b',', "c,d;e"), r#"["c","d;e"]"#);
+    assert_eq!(read(b';', "c,d;e"), r#"["c,d","e"]"#);
 }
 
 #[test]
@@ -43,7 +60,7 @@ fn a_key_is_the_same_text_whatever_format_it_has_been_through() {
             let made = encoding
                 .schema_kind()
                 .map(|kind| SchemaText::of(kind, key.columns.as_ref().unwrap(), None, true));
-            key.schema = made.map(|it| it.unwrap().compile().unwrap());
+            key.schema = made.map(|text| text.unwrap().compile().unwrap());
             let codec = open(&TopicCoding { key, ..TopicCoding::new("t", Json) });
             let [there, back] = &mut <[Buffers; 2]>::default();
             let record = Record { key: Some(text.as_bytes()), ..Record::default() };
@@ -59,13 +76,14 @@ fn a_key_is_the_same_text_whatever_format_it_has_been_through() {
 }
 
 #[test]
-fn a_windowed_key_is_parted_from_its_window() {
+fn a_windowed_key_is_split_from_its_window() {
     let window = Window { start: 60_000, end: 120_000 };
     for windows in [KeyWindow::Time(60_000), KeyWindow::Session] {
         let codec =
             open(&TopicCoding { windows: Some(windows), ..TopicCoding::new("t", Encoding::Json) });
-        let (mut key, mut headers, buffers) =
-            (b"ada".to_vec(), HeadersBuf::default(), &mut Buffers::default());
+        let mut key = b"ada".to_vec();
+        let mut headers = HeadersBuf::default();
+        let buffers = &mut Buffers::default();
         window.add_to_key(windows == KeyWindow::Session, &mut key);
         window.add_to(&mut headers);
         let record = Record { key: Some(&key), ..Record::default() };
@@ -82,7 +100,7 @@ fn a_windowed_key_is_parted_from_its_window() {
 #[test]
 fn what_is_no_change_event_is_refused() {
     let read = |event: serde_json::Value| {
-        let read = Wire::new()
+        let read = ValueSerde::new()
             .read(&TopicCoding::new("t", Encoding::Debezium), event.to_string().as_bytes());
         read.unwrap_or_else(|error| format!("{error:#}"))
     };
@@ -99,8 +117,8 @@ fn what_is_no_change_event_is_refused() {
 #[test]
 fn a_damaged_change_event_is_refused_or_gives_valid_json() {
     let recording = include_str!("../../../../tests/recordings/debezium/with-schema.jsonl");
-    let (mut random, words) =
-        (StdRng::seed_from_u64(2), regex::Regex::new(r#""(?:\\.|[^"\\])*"|[-\w.]+|."#).unwrap());
+    let mut random = StdRng::seed_from_u64(2);
+    let words = regex::Regex::new(r#""(?:\\.|[^"\\])*"|[-\w.]+|."#).unwrap();
     let spares = [
         "null",
         "{}",
@@ -111,12 +129,14 @@ fn a_damaged_change_event_is_refused_or_gives_valid_json() {
         "\"99999\"",
         "\"org.apache.kafka.connect.data.Decimal\"",
     ];
-    let (coding, wire, mut accepted) = (TopicCoding::new("t", Encoding::Debezium), Wire::new(), 0);
+    let coding = TopicCoding::new("t", Encoding::Debezium);
+    let serde = ValueSerde::new();
+    let mut accepted = 0;
     for line in recording.lines() {
         let event = crate::json::members(line).unwrap().get("value").unwrap();
-        let parts = Vec::from_iter(words.find_iter(event).map(|it| it.as_str()));
+        let parts = Vec::from_iter(words.find_iter(event).map(|token| token.as_str()));
         for _ in 0..200 {
-            if let Ok(row) = wire
+            if let Ok(row) = serde
                 .read(&coding, samples::damage(&mut random, &parts, &spares).concat().as_bytes())
             {
                 crate::json::check(&row).unwrap();

@@ -1,8 +1,10 @@
 //! Input files, read a record at a time in bounded memory.
 //!
-//! A file is unzipped and turned into UTF-8, then cut up by `lines`, `values` or `table`. Their
-//! errors all begin with the line, and [`FileReader`] puts the file's name before that.
+//! A file is unzipped and turned into UTF-8, which gives its `input`. The input is then cut up by `lines`
+//! (text and JSON lines), `values` (a JSON file) or `table` (CSV and TSV). Their errors all begin with the line,
+//! and [`FileReader`] puts the file's name in front.
 
+mod input;
 mod lines;
 mod table;
 #[cfg(test)]
@@ -18,19 +20,20 @@ use clap::ValueEnum;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
+use self::input::Input;
 use self::lines::Lines;
 use self::table::Table;
-use self::values::Values;
-use super::record_json::Parts;
+use self::values::JsonValues;
+use super::record_json::RecordBuffer;
 use crate::diagnostic::excerpt;
 use crate::json;
-use crate::record::{MAX_RECORD_BYTES, Record};
+use crate::record::{MAX_RECORD_BYTES, Row};
 use crate::types::Format;
 
 /// The longest text of a whole record. Escapes can make a record six times its size.
 const MAX_WHOLE_RECORD_TEXT_BYTES: usize = 8 * MAX_RECORD_BYTES;
 
-type Input = BufReader<Box<dyn Read + Send>>;
+const READ_BUFFER_BYTES: usize = 64 << 10;
 
 /// How a file is laid out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -51,7 +54,7 @@ pub enum FileKind {
 /// What the caller knows about a file.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct FileOptions {
-    /// Each JSON value is a whole record, as `write_record` prints it.
+    /// Whether each JSON value is a whole record, as `write_record` prints it.
     pub records: bool,
     /// The format that the values are to have.
     pub format: Option<Format>,
@@ -59,38 +62,30 @@ pub struct FileOptions {
     pub kind: Option<FileKind>,
 }
 
-/// One record of a file.
-#[derive(Clone, Copy, Debug)]
-pub struct Row<'a> {
-    pub record: Record<'a>,
-    /// Where it begins, counting from 1.
-    pub line: u64,
-    /// The partition that a whole record named.
-    pub partition: Option<u32>,
-    /// Whether a whole record gave the timestamp, which is otherwise 0.
-    pub timed: bool,
-    /// Whether its key, and its value, were given in base64.
-    pub is_exact: [bool; 2],
-}
-
-impl<'a> Row<'a> {
-    fn of_value(value: &'a [u8], line: u64) -> Self {
-        let record = Record { value: Some(value), ..Record::default() };
-        Self { record, line, partition: None, timed: false, is_exact: [false; 2] }
-    }
-}
-
 /// Reads the records of a file or of standard input.
 pub struct FileReader {
     name: String,
-    source: Source,
+    parser: FileParser,
 }
 
-enum Source {
-    Text { lines: Lines, any_bytes: bool },
-    JsonLines { lines: Lines, decoder: Decoder, may_be_text: bool },
-    Json { values: Values, decoder: Decoder },
-    Table(Table),
+/// Cuts a file into records, in the way that its kind calls for.
+enum FileParser {
+    Text {
+        lines: Lines,
+        /// Whether a line need not be UTF-8.
+        any_bytes: bool,
+    },
+    JsonLines {
+        lines: Lines,
+        decoder: JsonDecoder,
+        /// Whether only the format, and not the file's kind, says that lines are JSON. This decides an error's help.
+        may_be_text: bool,
+    },
+    Json {
+        values: JsonValues,
+        decoder: JsonDecoder,
+    },
+    Table(Box<Table>),
 }
 
 impl FileReader {
@@ -115,27 +110,30 @@ impl FileReader {
             "{name} is a table, but whole records are JSON; leave out --records"
         );
         let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
-        let input: Input = BufReader::with_capacity(64 << 10, Box::new(text));
-        Ok(Self { name, source: Source::new(input, kind.unwrap_or(FileKind::Text), options) })
+        let input: Input = BufReader::with_capacity(READ_BUFFER_BYTES, Box::new(text));
+        Ok(Self { name, parser: FileParser::new(input, kind.unwrap_or(FileKind::Text), options) })
     }
 
     /// The next record, or `None` at the end. Do not read on after an error.
     #[allow(clippy::should_implement_trait, reason = "a row borrows from the reader")]
     pub fn next(&mut self) -> Result<Option<Row<'_>>> {
-        self.source.next().map_err(|error| anyhow!("{}, {error:#}", self.name))
+        self.parser.next().map_err(|error| anyhow!("{}, {error:#}", self.name))
     }
 }
 
-impl Source {
+impl FileParser {
     fn new(input: Input, kind: FileKind, options: FileOptions) -> Self {
         let FileOptions { records, format, .. } = options;
         let limit = if records { MAX_WHOLE_RECORD_TEXT_BYTES } else { MAX_RECORD_BYTES };
-        let decoder =
-            Decoder { records, format: format.unwrap_or_default(), parts: Parts::default() };
+        let decoder = JsonDecoder {
+            records,
+            format: format.unwrap_or_default(),
+            buffer: RecordBuffer::default(),
+        };
         match kind {
-            FileKind::Csv => Self::Table(Table::new(Lines::new(input, limit), b',')),
-            FileKind::Tsv => Self::Table(Table::new(Lines::new(input, limit), b'\t')),
-            FileKind::Json => Self::Json { values: Values::new(input, limit), decoder },
+            FileKind::Csv => Self::Table(Box::new(Table::new(Lines::new(input, limit), b','))),
+            FileKind::Tsv => Self::Table(Box::new(Table::new(Lines::new(input, limit), b'\t'))),
+            FileKind::Json => Self::Json { values: JsonValues::new(input, limit), decoder },
             FileKind::Text if !records && format != Some(Format::Json) => {
                 let any_bytes = format == Some(Format::Bytes);
                 Self::Text { lines: Lines::new(input, limit), any_bytes }
@@ -150,18 +148,20 @@ impl Source {
     fn next(&mut self) -> Result<Option<Row<'_>>> {
         match self {
             Self::Text { lines, any_bytes } => {
-                let Some(line) = lines.next_filled()? else { return Ok(None) };
+                let Some(line) = lines.next_non_blank()? else { return Ok(None) };
                 if !*any_bytes {
                     line.text()?;
                 }
-                Ok(Some(Row::of_value(line.bytes, line.number)))
+                Ok(Some(Row::from_value(line.bytes, line.number)))
             }
             Self::JsonLines { lines, decoder, may_be_text } => {
-                let Some(line) = lines.next_filled()? else { return Ok(None) };
+                let Some(line) = lines.next_non_blank()? else { return Ok(None) };
                 let text = line.text()?;
                 json::check_syntax(text).map_err(|error| {
-                    let (number, column) = (line.number, error.column());
-                    let (shown, cause) = (excerpt(text), json::cause(&error));
+                    let number = line.number;
+                    let column = error.column();
+                    let shown = excerpt(text);
+                    let cause = json::describe_error(&error);
                     let help = if *may_be_text {
                         "for lines of text set `format = \"text\"`, and name a table .csv or .tsv"
                     } else {
@@ -169,10 +169,11 @@ impl Source {
                     };
                     anyhow!("line {number}, column {column}: {shown} is not JSON: {cause}; {help}")
                 })?;
-                decoder.row(text.trim_ascii(), line.number).map(Some)
+                decoder.decode(text.trim_ascii(), line.number).map(Some)
             }
             Self::Json { values, decoder } => {
-                values.next()?.map(|(value, line)| decoder.row(value, line)).transpose()
+                let Some((value, line)) = values.next()? else { return Ok(None) };
+                decoder.decode(value, line).map(Some)
             }
             Self::Table(table) => table.next(),
         }
@@ -180,17 +181,21 @@ impl Source {
 }
 
 /// Turns the JSON values of a file into records.
-struct Decoder {
+struct JsonDecoder {
+    /// Whether each JSON value is a whole record, and not only a record's value.
     records: bool,
     format: Format,
-    parts: Parts,
+    buffer: RecordBuffer,
 }
 
-impl Decoder {
-    fn row(&mut self, json: &str, line: u64) -> Result<Row<'_>> {
-        let read = if self.records { Parts::read_record } else { Parts::read_value };
-        read(&mut self.parts, json, self.format)
-            .map_err(|error| anyhow!("line {line}: {error}"))?;
-        Ok(self.parts.row(line))
+impl JsonDecoder {
+    fn decode(&mut self, json: &str, line: u64) -> Result<Row<'_>> {
+        let read = if self.records {
+            self.buffer.read_record(json, self.format)
+        } else {
+            self.buffer.read_value(json, self.format)
+        };
+        read.map_err(|error| anyhow!("line {line}: {error}"))?;
+        Ok(self.buffer.file_record(line))
     }
 }

@@ -8,6 +8,7 @@ use proptest::test_runner::{Config, RngSeed};
 use super::*;
 use crate::diagnostic::assert_refused;
 use crate::fields::{Extractor, Field};
+use crate::record::Record;
 
 /// Each row as `LINE VALUE`.
 pub fn read_with(name: &str, bytes: impl AsRef<[u8]>, options: FileOptions) -> Result<Vec<String>> {
@@ -119,8 +120,8 @@ fn each_whole_record_starts_afresh() {
 fn endless_input_is_refused_at_the_limit() {
     for kind in FileKind::value_variants() {
         let input: Input = BufReader::new(Box::new(io::repeat(b'7')));
-        let mut source = Source::new(input, *kind, FileOptions::default());
-        assert_refused(source.next(), &["line 1", "limit of 4 MiB"]);
+        let mut parser = FileParser::new(input, *kind, FileOptions::default());
+        assert_refused(parser.next(), &["line 1", "limit of 4 MiB"]);
     }
     assert_eq!(read("a.txt", "x".repeat(MAX_RECORD_BYTES) + "\r\n").unwrap().len(), 1);
     let deep = "[".repeat(200) + &"]".repeat(200);
@@ -137,16 +138,24 @@ fn the_taxi_trips_match_their_published_figures() {
         writeln!(io::stderr(), "skipped: {} is absent", path.display()).unwrap();
         return;
     }
-    let (key, time) = (Field::named("PULocationID"), Field::named("lpep_pickup_datetime"));
+    let key = Field::named("PULocationID");
+    let time = Field::named("lpep_pickup_datetime");
     let extractor = Extractor::new(Some(key), Some(time));
     let mut reader = FileReader::open(&path, FileOptions::default()).unwrap();
-    let (mut rows, mut in_zone_74, mut out_of_order, mut latest) = (0, 0, 0, 0);
+    let mut rows = 0;
+    let mut in_zone_74 = 0;
+    let mut out_of_order = 0;
+    let mut latest = 0;
     let mut key_buffer = Vec::new();
     while let Some(row) = reader.next().unwrap() {
         let record = extractor.apply(row.record, &mut key_buffer).unwrap();
         rows += 1;
-        in_zone_74 += u32::from(record.key == Some(b"74"));
-        out_of_order += u32::from(record.timestamp < latest);
+        if record.key == Some(b"74") {
+            in_zone_74 += 1;
+        }
+        if record.timestamp < latest {
+            out_of_order += 1;
+        }
         latest = latest.max(record.timestamp);
     }
     assert_eq!((rows, in_zone_74, out_of_order), (40_000, 6_002, 37_823));
@@ -161,9 +170,9 @@ proptest! {
     ) {
         for kind in [FileKind::Csv, FileKind::Tsv, FileKind::Jsonl, FileKind::Json] {
             let input: Input = BufReader::with_capacity(3, Box::new(io::Cursor::new(text.clone())));
-            let mut source = Source::new(input, kind, FileOptions::default());
+            let mut parser = FileParser::new(input, kind, FileOptions::default());
             let refusal = loop {
-                match source.next() {
+                match parser.next() {
                     Ok(Some(row)) => {
                         let value = row.record.value.unwrap_or(b"null");
                         prop_assert!(json::check_syntax(str::from_utf8(value)?).is_ok());

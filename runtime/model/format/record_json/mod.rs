@@ -1,13 +1,13 @@
-//! Whole records as text: one JSON object each, which `write` prints and `read` takes back.
+//! Whole records as text: one JSON object each, which `write` prints and `read` parses.
 //!
 //! A key or value that is not UTF-8 goes under `key_base64` or `value_base64`. `headers` is an
 //! object, unless a name repeats or is not UTF-8: then it is a list of `[name, value]` pairs, since
-//! JSON tools would lose one or the other. In both, bytes are a string, `null` or `{"base64":…}`.
+//! JSON tools would lose such a name. In both forms, bytes are a string, `null` or `{"base64":…}`.
 
 mod read;
 mod write;
 
-pub(super) use read::Parts;
+pub(super) use read::RecordBuffer;
 pub use write::{Place, as_one_line, write_record};
 
 #[cfg(test)]
@@ -29,9 +29,10 @@ mod tests {
         String::from_utf8(out).unwrap()
     }
 
-    fn read(json: &str, format: Format) -> Result<Parts> {
-        let mut parts = Parts::default();
-        parts.read_record(json, format).map(|()| parts)
+    fn read(json: &str, format: Format) -> Result<RecordBuffer> {
+        let mut buffer = RecordBuffer::default();
+        buffer.read_record(json, format)?;
+        Ok(buffer)
     }
 
     #[test]
@@ -40,7 +41,8 @@ mod tests {
         headers.push(b"a", Some(b"0"));
         headers.push(b"b", None);
         headers.push(b"c", Some(b"\xff"));
-        let (key, value) = (Some(&b"7"[..]), Some(&br#"{"n": 2.0}"#[..]));
+        let key = Some(&b"7"[..]);
+        let value = Some(&br#"{"n": 2.0}"#[..]);
         let record = Record { key, value, headers: headers.headers(), timestamp: 41 };
         let expected = r#"{"topic":"out","partition":2,"offset":9,"key":"7","value":{"n": 2.0},"timestamp":41,"headers":{"a":"0","b":null,"c":{"base64":"/w=="}}}"#;
         assert_eq!(line(record, Format::Json, Some(9)), format!("{expected}\n"));
@@ -73,8 +75,8 @@ mod tests {
 
     #[test]
     fn records_written_by_hand_may_be_brief() {
-        let parts = read(r#"{"key":7,"value":"a","headers":{"n":1}}"#, Format::Json).unwrap();
-        let row = parts.row(1);
+        let buffer = read(r#"{"key":7,"value":"a","headers":{"n":1}}"#, Format::Json).unwrap();
+        let row = buffer.file_record(1);
         assert_eq!((row.record.key, row.record.value), (Some(&b"7"[..]), Some(&b"\"a\""[..])));
         assert!(row.record.headers.iter().eq([(&b"n"[..], Some(&b"1"[..]))]));
         assert_eq!((row.partition, row.timed), (None, false));
@@ -113,11 +115,13 @@ mod tests {
             timestamp in 0..4_000_000_000_000_i64,
         ) {
             let mut headers = HeadersBuf::default();
-            pairs.iter().for_each(|(name, value)| headers.push(name, value.as_deref()));
+            for (name, value) in &pairs {
+                headers.push(name, value.as_deref());
+            }
             let (key, value) = (key.as_deref(), value.as_deref());
             let record = Record { key, value, headers: headers.headers(), timestamp };
-            let parts = read(&line(record, Format::Bytes, Some(5)), Format::Bytes).unwrap();
-            let row = parts.row(1);
+            let buffer = read(&line(record, Format::Bytes, Some(5)), Format::Bytes).unwrap();
+            let row = buffer.file_record(1);
             prop_assert_eq!((row.record, row.partition, row.timed), (record, Some(2), true));
         }
     }

@@ -10,12 +10,12 @@ use smallvec::SmallVec;
 
 use crate::diagnostic::{excerpt, nearest};
 use crate::fields::time;
-use crate::format::file::Row;
 use crate::json;
 use crate::record::time::Millis;
-use crate::record::{HeadersBuf, Record, check_size};
+use crate::record::{HeadersBuf, Record, Row, check_size};
 use crate::types::Format;
 
+/// The members that a whole record may have.
 const NAMES: [&str; 9] = [
     "key",
     "key_base64",
@@ -28,26 +28,28 @@ const NAMES: [&str; 9] = [
     "offset",
 ];
 
-const PLAIN_VALUES: &str = "if the file holds plain values, leave out --records";
+const PLAIN_VALUES_HELP: &str = "if the file holds plain values, leave out --records";
 
-/// The record that was read last, in buffers that the next one reuses.
+/// The record that was read last, in buffers that the next record reuses.
 #[derive(Debug, Default)]
-pub struct Parts {
-    key: Nullable,
-    value: Nullable,
+pub struct RecordBuffer {
+    key: NullableBytes,
+    value: NullableBytes,
     headers: HeadersBuf,
     timestamp: Option<Millis>,
     partition: Option<u32>,
-    is_exact: [bool; 2],
+    is_key_base64: bool,
+    is_value_base64: bool,
 }
 
+/// Bytes or null, in a buffer that keeps its capacity either way.
 #[derive(Debug, Default)]
-struct Nullable {
+struct NullableBytes {
     bytes: Vec<u8>,
     present: bool,
 }
 
-impl Nullable {
+impl NullableBytes {
     fn set(&mut self, bytes: Option<&[u8]>) {
         self.bytes.clear();
         self.bytes.extend_from_slice(bytes.unwrap_or_default());
@@ -59,8 +61,8 @@ impl Nullable {
     }
 }
 
-impl Parts {
-    pub fn row(&self, line: u64) -> Row<'_> {
+impl RecordBuffer {
+    pub fn file_record(&self, line: u64) -> Row<'_> {
         let record = Record {
             key: self.key.get(),
             value: self.value.get(),
@@ -72,7 +74,7 @@ impl Parts {
             line,
             partition: self.partition,
             timed: self.timestamp.is_some(),
-            is_exact: self.is_exact,
+            is_exact: [self.is_key_base64, self.is_value_base64],
         }
     }
 
@@ -89,18 +91,20 @@ impl Parts {
     /// Takes valid JSON as a whole record.
     pub fn read_record(&mut self, object: &str, format: Format) -> Result<()> {
         let mut members = SmallVec::<[_; NAMES.len()]>::new();
-        json::for_each_member(object, |name, member| members.push((name, member)))
-            .map_err(|_| anyhow!("{} is not a whole record; {PLAIN_VALUES}", excerpt(object)))?;
+        json::for_each_member(object, |name, member| members.push((name, member))).map_err(
+            |_| anyhow!("{} is not a whole record; {PLAIN_VALUES_HELP}", excerpt(object)),
+        )?;
 
         self.key.set(None);
         self.headers.clear();
-        (self.timestamp, self.partition) = (None, None);
-        self.is_exact =
-            ["key_base64", "value_base64"].map(|exact| members.iter().any(|it| it.0 == exact));
+        self.timestamp = None;
+        self.partition = None;
+        self.is_key_base64 = members.iter().any(|(name, _)| name == "key_base64");
+        self.is_value_base64 = members.iter().any(|(name, _)| name == "value_base64");
         let mut seen = SmallVec::<[_; NAMES.len()]>::new();
         for (name, member) in &members {
             if !NAMES.contains(&name.as_ref()) {
-                return Err(unknown(name));
+                return Err(unknown_member(name));
             }
             let part = name.trim_end_matches("_base64");
             ensure!(!seen.contains(&part), "the record gives its `{part}` twice; keep one");
@@ -111,7 +115,7 @@ impl Parts {
             seen.contains(&"value"),
             "the record has no `value`; for a tombstone, write `\"value\":null`"
         );
-        check_size("the record", self.row(0).record.size())
+        check_size("the record", self.file_record(0).record.size())
     }
 
     fn read_member(&mut self, name: &str, member: &str, format: Format) -> Result<()> {
@@ -130,7 +134,9 @@ impl Parts {
                 })?;
                 self.partition = Some(number);
             }
-            _ => {}
+            // A printed record has these members, but they are not part of the record.
+            ("topic" | "offset", _) => {}
+            _ => return Err(unknown_member(name)),
         }
         Ok(())
     }
@@ -153,14 +159,15 @@ impl Parts {
     }
 }
 
-fn unknown(name: &str) -> Error {
-    let hint = match nearest(name, NAMES) {
+fn unknown_member(name: &str) -> Error {
+    let help = match nearest(name, NAMES) {
         Some(near) => format!("did you mean `{near}`?"),
-        None => format!("it has {}; {PLAIN_VALUES}", NAMES.join(", ")),
+        None => format!("it has {}; {PLAIN_VALUES_HELP}", NAMES.join(", ")),
     };
-    anyhow!("a whole record has no {}; {hint}", excerpt(name))
+    anyhow!("a whole record has no {}; {help}", excerpt(name))
 }
 
+/// The bytes of a value's text, or `None` for null.
 fn text(value: &str) -> Result<Option<Cow<'_, [u8]>>> {
     Ok(match json::text(value)? {
         _ if value == "null" => None,
@@ -175,6 +182,7 @@ fn base64(text: &str) -> Result<Vec<u8>> {
     })
 }
 
+/// Reads a header's name or value: text, null, or an object that holds base64.
 fn header_part(value: &str) -> Result<Option<Cow<'_, [u8]>>> {
     #[derive(serde::Deserialize)]
     #[serde(deny_unknown_fields)]

@@ -13,10 +13,11 @@ use crate::types::Format;
 
 /// Where a record is, or is going.
 #[derive(Clone, Copy, Debug)]
+#[deprecated(note = "rename: RecordLocation")]
 pub struct Place<'a> {
     pub topic: &'a str,
     pub partition: u32,
-    /// Left out of the line if there is none.
+    /// `None` for a record that is not in a topic yet. The printed line then has no offset.
     pub offset: Option<i64>,
 }
 
@@ -64,13 +65,17 @@ fn is_json(text: &str) -> bool {
     json::check_depth(text).is_ok() && json::check_syntax(text).is_ok()
 }
 
-/// None if it is not JSON.
+/// JSON without its white space, or `None` if the text is not JSON.
 pub fn as_one_line(text: &str) -> Option<String> {
+    if !is_json(text) {
+        return None;
+    }
     let mut line = Vec::with_capacity(text.len());
-    is_json(text).then(|| json::compact(text, &mut line))?;
+    json::compact(text, &mut line);
     String::from_utf8(line).ok()
 }
 
+/// Writes a JSON value byte for byte, unless it must be compacted to fit on one line.
 fn put_json_value(out: &mut impl Write, value: &str) -> io::Result<()> {
     out.write_all(b",\"value\":")?;
     if memchr::memchr2(b'\n', b'\r', value.as_bytes()).is_none() {
@@ -95,6 +100,7 @@ fn put_headers(out: &mut impl Write, headers: Headers<'_>) -> io::Result<()> {
     out.write_all(close.as_bytes())
 }
 
+/// Whether the headers' names are all different and all UTF-8.
 fn fits_an_object(headers: Headers<'_>) -> bool {
     let mut names: SmallVec<[_; 8]> = headers.iter().map(|(name, _)| name).collect();
     names.sort_unstable();

@@ -1,0 +1,57 @@
+//! The interface to a place that keeps schemas.
+
+use std::fmt;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::codec::schema_text::SchemaText;
+
+/// The registry cannot be used at present. It may be later.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("the schema registry {0}")]
+#[deprecated(note = "rename: RegistryOutage")]
+pub struct Outage(pub String);
+
+/// Which of the registry's schemas is meant.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[deprecated(note = "rename: SchemaSelector")]
+pub enum Wanted {
+    Id(u32),
+    /// A version of a subject. With no version, the latest is meant.
+    Subject {
+        subject: String,
+        version: Option<u32>,
+    },
+}
+
+/// A schema in the registry, with its id.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[schema(as = Schema)]
+pub struct Published {
+    pub id: u32,
+    #[serde(flatten)]
+    pub schema: SchemaText,
+}
+
+/// Where schemas are kept. Each call makes one attempt.
+pub trait SchemaBackend: Send + Sync {
+    /// Returns `None` only if the backend itself says that there is no such schema.
+    fn fetch(&self, selector: &Wanted) -> Result<Option<Published>>;
+
+    /// Returns the schema's id, whether or not the schema was registered before.
+    fn register(&self, subject: &str, schema: &SchemaText) -> Result<u32>;
+}
+
+impl fmt::Display for Wanted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Id(id) => write!(f, "schema {id}"),
+            Self::Subject { subject, version: None } => write!(f, "subject `{subject}`"),
+            Self::Subject { subject, version: Some(version) } => {
+                write!(f, "version {version} of subject `{subject}`")
+            }
+        }
+    }
+}

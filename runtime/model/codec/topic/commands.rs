@@ -1,0 +1,158 @@
+//! Decodes a topic's records for a command to print, and encodes the records that a person gave a command.
+
+use anyhow::{Context, Error, Result, bail};
+
+use super::decode::DecodedValue;
+use super::{Buffers, Stages, TopicCodec};
+use crate::codec::coding::{Encoding, Part};
+use crate::codec::part::{DecodeCache, has_schema_id};
+use crate::codec::registry::Outage;
+use crate::codec::windows::{KeyWindow, Window};
+use crate::json;
+use crate::record::{Record, Row};
+use crate::types::Format;
+
+impl TopicCodec {
+    /// Returns a topic's record for printing, with the format of its value. A key or a value that does not
+    /// decode is left as it is, and the first such error is returned too. A key or a value that names a schema
+    /// in the registry is decoded by that schema, even if the coding declares none. Only an outage fails the call.
+    #[deprecated(note = "rename: decode_for_display")]
+    pub fn show<'a>(
+        &self,
+        record: Record<'a>,
+        buffers: &'a mut Buffers,
+    ) -> Result<(Record<'a>, Format, Option<Error>)> {
+        let Buffers { key, value, headers, stages, key_cache, value_cache, .. } = buffers;
+        let mut format = self.coding.value.encoding.format();
+        let mut first_error = None;
+        let mut record = match self.move_window_to_headers(record, headers) {
+            Ok(record) => record,
+            Err(error) => {
+                first_error = Some(error);
+                record
+            }
+        };
+        // Failing to decode is worth reporting only for an encoding that was declared, and not for a guess.
+        let mut was_decoded = |outcome: Result<bool>, is_declared: bool| match outcome {
+            Err(error) if error.is::<Outage>() => Err(error),
+            Err(error) => {
+                if is_declared && first_error.is_none() {
+                    first_error = Some(error);
+                }
+                Ok(false)
+            }
+            Ok(is_decoded) => Ok(is_decoded),
+        };
+        if let Some(bytes) = record.key {
+            let is_declared = self.coding.key.encoding.format() == Format::Json;
+            let mut decode = || -> Result<bool> {
+                let json = if is_declared {
+                    self.decode_key(bytes, key_cache, stages)?
+                } else if self.decode_by_guess(Part::Key, bytes, key_cache, &mut stages.first)? {
+                    str::from_utf8(&stages.first)?
+                } else {
+                    return Ok(false);
+                };
+                json::text(json)?.as_bytes().clone_into(key);
+                Ok(true)
+            };
+            if was_decoded(decode().context("the key"), is_declared)? {
+                record.key = Some(key);
+            }
+        }
+        if let Some(bytes) = record.value {
+            let is_declared = !self.coding.value.encoding.is_plain() && !self.coding.is_custom;
+            let mut decode = || {
+                if !is_declared {
+                    return self.decode_by_guess(Part::Value, bytes, value_cache, value);
+                }
+                let DecodedValue { json, is_deletion } =
+                    self.decode_value(bytes, value_cache, stages, &mut |json| Ok(json.into()))?;
+                let shown = if is_deletion { "null" } else { json };
+                shown.as_bytes().clone_into(value);
+                Ok(true)
+            };
+            if was_decoded(decode().context("the value"), is_declared)? {
+                record.value = Some(value);
+                format = Format::Json;
+            } else if is_declared {
+                format = Format::Bytes;
+            }
+        }
+        Ok((record, format, first_error))
+    }
+
+    /// Decodes bytes that begin with a schema's id, if the part has its default encoding. Returns whether it did.
+    fn decode_by_guess(
+        &self,
+        part: Part,
+        bytes: &[u8],
+        cache: &mut DecodeCache,
+        out: &mut Vec<u8>,
+    ) -> Result<bool> {
+        let (codec, default) = match part {
+            Part::Key => (&self.key, Encoding::Text),
+            Part::Value => (&self.value, Encoding::Json),
+        };
+        out.clear();
+        if !(self.coding.is_framed && codec.coding.encoding == default && has_schema_id(bytes)) {
+            return Ok(false);
+        }
+        codec.decode_by_schema_id(bytes, cache, out)?;
+        Ok(true)
+    }
+
+    /// The format in which a file's values must be read for [`Self::encode_input`].
+    pub fn file_format(&self) -> Format {
+        match self.coding.value.encoding {
+            Encoding::Csv => Format::Text,
+            other => other.format(),
+        }
+    }
+
+    /// Returns a record that a person wrote as its topic is to hold it. A key or a value that was given in base64
+    /// is taken to be encoded already. The second buffers serve to decode the record again, to find its key.
+    #[deprecated(note = "rename: encode_input")]
+    pub fn take<'a>(
+        &self,
+        input: Row<'a>,
+        [encoded, decoded]: &'a mut [Buffers; 2],
+    ) -> Result<Record<'a>> {
+        let Buffers { key, value, stages: Stages { first, .. }, .. } = encoded;
+        let mut record = input.record;
+        let [is_key_base64, is_value_base64] = input.is_exact;
+        let encoding = self.coding.value.encoding;
+        if let Some(text) = record.value
+            && !is_value_base64
+            && !encoding.is_plain()
+        {
+            let text = str::from_utf8(text)?;
+            // The rows of a CSV file arrive as objects. A throwaway run keeps them so, to match columns by name.
+            let is_row = encoding == Encoding::Csv && !self.is_scratch && text.starts_with("{\"");
+            if is_row || !matches!(encoding, Encoding::Csv | Encoding::Debezium) {
+                self.value.encode(json::check(text)?, value).context("the value")?;
+                record.value = Some(value);
+            }
+        }
+        if let Some(text) = record.key
+            && !is_key_base64
+        {
+            match self.coding.key.encoding {
+                Encoding::Text | Encoding::Bytes | Encoding::Debezium => text.clone_into(key),
+                _ => self.encode_key(text, first, key).context("the key")?,
+            }
+            if let Some(windows) = self.coding.windows {
+                let window = Window::of(record.headers)
+                    .context("it needs the headers `window-start` and `window-end`")?;
+                window.add_to_key(windows == KeyWindow::Session, key);
+            }
+            record.key = Some(key);
+        }
+        if record.key.is_none() && self.coding.key.columns.is_some() && self.coding.keeps_keys() {
+            // The key comes from the value. A record that does not decode is handled by `on-error` later.
+            let found = self.decode_record(record, true, decoded, &mut |_| bail!("no guest"));
+            record.key = found.ok().and_then(|(found, _)| found.key);
+        }
+        Ok(record)
+    }
+}
