@@ -1,19 +1,15 @@
 //! Splits a row into cells, and quotes a cell, by the rules of RFC 4180.
 //!
-//! `csv_core` applies the quoting rules, but it never fails: it reads an unclosed quote as one cell to the end
-//! of the file, joins any text after a closing quote to the cell, and cuts `a, "b, c"` at the quoted comma. So
-//! it is driven a field at a time, which lets the first two be refused and the third be read. White space
-//! around a cell is dropped, and kept only inside quotes.
+//! The readers of `csv` and `csv_core` do not serve here, because they never fail: they read an unclosed quote
+//! as one cell to the end of the file, join any text after a closing quote to the cell, and cut `a, "b, c"` at
+//! the quoted comma. Correcting that around them takes more code than splitting does, and is slower. Here the
+//! first two are refused and the third is read. White space around a cell is dropped, except inside quotes.
 
 use anyhow::{Result, bail, ensure};
-use csv_core::{ReadFieldResult, Reader, ReaderBuilder, Terminator};
 
 use crate::record::MAX_RECORD_BYTES;
 
 const QUOTING_HELP: &str = "close the quotes, and double any quote inside them (\"\")";
-
-/// A byte that UTF-8 never holds. With this as its terminator, `csv_core` leaves it to the caller to cut lines.
-const NO_TERMINATOR: u8 = 0xff;
 
 /// One row, which takes several lines if a quoted cell does.
 #[derive(Default)]
@@ -66,14 +62,9 @@ impl Cells {
     }
 }
 
-/// Splits lines into [`Cells`]. Building a splitter is costly, so keep one for all the rows of a file or a topic.
+/// Splits lines into [`Cells`].
 pub struct Splitter {
-    reader: Reader,
     separator: u8,
-    /// The line as `reader` is given it.
-    input: String,
-    /// Where `reader` writes a field without its quoting.
-    output: Vec<u8>,
 }
 
 impl Splitter {
@@ -83,9 +74,7 @@ impl Splitter {
             separator.is_ascii() && separator != b'"',
             "{separator} cannot separate cells"
         );
-        let terminator = Terminator::Any(NO_TERMINATOR);
-        let reader = ReaderBuilder::new().delimiter(separator).terminator(terminator).build();
-        Self { reader, separator, input: String::new(), output: Vec::new() }
+        Self { separator }
     }
 
     pub fn separator(&self) -> u8 {
@@ -94,7 +83,7 @@ impl Splitter {
 
     /// Starts a row with a line of text, or continues a row that has an open quote. Returns whether the row is
     /// complete. `line` is the number of the line.
-    pub fn feed(&mut self, cells: &mut Cells, text: &str, line: u64) -> Result<bool> {
+    pub fn feed(&self, cells: &mut Cells, text: &str, line: u64) -> Result<bool> {
         if cells.open_quote.is_some() {
             cells.text.push('\n');
             ensure!(
@@ -109,69 +98,49 @@ impl Splitter {
             cells.clear();
             cells.line = line;
         }
-        self.load(text, cells.open_quote.is_some());
-
-        let separator = char::from(self.separator);
-        let mut rest = self.input.as_str();
-        while !rest.is_empty() {
-            rest = rest.trim_start_matches(|c: char| c != separator && c.is_whitespace());
-            let (result, read, written) = self.reader.read_field(rest.as_bytes(), &mut self.output);
-            // The last byte that was read is always a separator.
-            let field = &rest[..read - 1];
-            rest = &rest[read..];
-            if let Some(quoted) = field.strip_prefix('"') {
-                let opened = cells.open_quote.take().unwrap_or(line);
-                let unquoted = str::from_utf8(&self.output[..written])?;
-                if result == ReadFieldResult::InputEmpty {
-                    // The quote is still open, so the separator that `load` added was copied as text.
-                    cells.text.push_str(&unquoted[..written - 1]);
-                    cells.open_quote = Some(opened);
-                    return Ok(false);
+        let next_separator = |rest: &str| rest.bytes().position(|byte| byte == self.separator);
+        let mut rest = text;
+        loop {
+            let mut end = next_separator(rest);
+            if cells.open_quote.is_none() {
+                let cell = &rest[..end.unwrap_or(rest.len())];
+                let padding = cell.len() - cell.trim_start().len();
+                if cell[padding..].starts_with('"') {
+                    cells.open_quote = Some(line);
+                    rest = &rest[padding + 1..];
+                } else {
+                    cells.text.push_str(cell.trim());
                 }
-                let Some(contents) = contents_if_closed(quoted, unquoted) else {
-                    bail!(
-                        "line {opened}, column {}: text follows the cell's closing quote, on line \
-                         {line}; {QUOTING_HELP}",
-                        cells.len() + 1
-                    );
-                };
-                cells.text.push_str(contents);
-            } else {
-                cells.text.push_str(field.trim_end());
+            }
+            if let Some(opened) = cells.open_quote {
+                let Some(after_quote) = unquote(rest, &mut cells.text) else { return Ok(false) };
+                cells.open_quote = None;
+                rest = after_quote;
+                end = next_separator(rest);
+                ensure!(
+                    rest[..end.unwrap_or(rest.len())].trim().is_empty(),
+                    "line {opened}, column {}: text follows the cell's closing quote, on line \
+                     {line}; {QUOTING_HELP}",
+                    cells.len() + 1
+                );
             }
             cells.ends.push(cells.text.len());
+            let Some(end) = end else { return Ok(true) };
+            rest = &rest[end + 1..];
         }
-        Ok(true)
-    }
-
-    /// Prepares to read a line. A separator is added, so that the last field ends as the others do. A line that
-    /// continues a quoted cell gets an opening quote of its own.
-    fn load(&mut self, text: &str, is_in_quotes: bool) {
-        self.input.clear();
-        if is_in_quotes {
-            self.input.push('"');
-        }
-        self.input.push_str(text);
-        self.input.push(self.separator.into());
-        if self.output.len() < self.input.len() {
-            self.output.resize(self.input.len(), 0);
-        }
-        // A reset reader drops a byte-order mark from its first field, so that field is an empty one.
-        self.reader.reset();
-        self.reader.read_field(&[self.separator], &mut self.output);
     }
 }
 
-/// The contents of a quoted cell, unless more than white space follows its closing quote. `quoted` is the field
-/// after its opening quote, and `unquoted` is what `csv_core` made of the field.
-fn contents_if_closed<'a>(quoted: &str, unquoted: &'a str) -> Option<&'a str> {
-    let trimmed = quoted.trim_end();
-    let inside = trimmed.strip_suffix('"')?;
-    let padding = quoted.len() - trimmed.len();
-    let contents = &unquoted[..unquoted.len() - padding];
-    // The last quote is the closing one only if every quote that was kept had been doubled.
-    let kept_quotes = contents.bytes().filter(|&byte| byte == b'"').count();
-    (inside.len() == contents.len() + kept_quotes).then_some(contents)
+/// Appends quoted text to `out`, and returns what follows the closing quote if `rest` has one.
+fn unquote<'a>(mut rest: &'a str, out: &mut String) -> Option<&'a str> {
+    while let Some((part, after)) = rest.split_once('"') {
+        out.push_str(part);
+        let Some(more) = after.strip_prefix('"') else { return Some(after) };
+        out.push('"');
+        rest = more;
+    }
+    out.push_str(rest);
+    None
 }
 
 /// Appends a cell, in quotes if it would not read back the same without them. `csv_core`'s own `Writer` would
@@ -198,7 +167,7 @@ mod tests {
 
     /// The cells of the row that these lines make.
     fn split(lines: &[&str]) -> Result<Vec<String>> {
-        let mut splitter = Splitter::new(b',');
+        let splitter = Splitter::new(b',');
         let mut cells = Cells::default();
         for (number, line) in (1..).zip(lines) {
             splitter.feed(&mut cells, line, number)?;

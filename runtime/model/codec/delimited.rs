@@ -6,11 +6,9 @@ use crate::csv::{self, Cells, Splitter};
 use crate::json;
 use crate::types::Columns;
 
-/// Decodes rows, and keeps what is costly to build from one row to the next.
+/// Decodes rows, and keeps its buffers from one row to the next.
 #[derive(Default)]
 pub struct RowDecoder {
-    /// A splitter for each delimiter so far. A command may print several topics through one set of buffers.
-    splitters: Vec<Splitter>,
     cells: Cells,
 }
 
@@ -39,14 +37,9 @@ impl RowDecoder {
     }
 
     fn split(&mut self, row: &str, delimiter: u8) -> Result<&Cells> {
-        let known = self.splitters.iter().position(|splitter| splitter.separator() == delimiter);
-        let index = known.unwrap_or(self.splitters.len());
-        if known.is_none() {
-            self.splitters.push(Splitter::new(delimiter));
-        }
         // The last record may have left a quote open.
         self.cells.clear();
-        ensure!(self.splitters[index].feed(&mut self.cells, row, 1)?, "a quote is not closed");
+        ensure!(Splitter::new(delimiter).feed(&mut self.cells, row, 1)?, "a quote is not closed");
         Ok(&self.cells)
     }
 }

@@ -96,9 +96,8 @@ impl<'a> ValueBuilder<'a> {
                 let found = given.match_names(record.fields.iter().map(|field| &*field.name));
                 let matched = found.iter().flatten().count();
                 // Each member or field that has no partner costs more than taking the object as a map. One member
-                // can match several fields that differ only in case. If the count then wraps, the branch is last.
-                let unmatched = (given.0.len() + found.len()).wrapping_sub(2 * matched);
-                unmatched.wrapping_mul(2)
+                // can match several fields that differ only in case.
+                2 * (given.0.len().saturating_sub(matched) + found.len() - matched)
             }),
             (first, _) if matches!(self.scalar(json, branch), Ok(Some(_))) => {
                 // Quoting that does not suit the type costs most. Float and bytes yield to double and string.

@@ -52,7 +52,7 @@ pub fn declared_separator(line: &str) -> Option<u8> {
 }
 
 /// The rows of the sample, up to the first row that is malformed or cut short.
-pub fn split_sample(sample: &[SampleLine], splitter: &mut Splitter) -> Vec<Cells> {
+pub fn split_sample(sample: &[SampleLine], splitter: &Splitter) -> Vec<Cells> {
     let mut rows = Vec::new();
     let mut cells = Cells::default();
     for line in sample {
@@ -68,7 +68,7 @@ pub fn split_sample(sample: &[SampleLine], splitter: &mut Splitter) -> Vec<Cells
 /// The separator that fits best. `usual` wins a tie, and serves a table of one column.
 pub fn find_separator(sample: &[SampleLine], usual: u8) -> Result<u8> {
     let mut fits = SEPARATORS.map(|separator| {
-        let rows = split_sample(sample, &mut Splitter::new(separator));
+        let rows = split_sample(sample, &Splitter::new(separator));
         (separator_fit(&rows), separator)
     });
     fits.sort_by_key(|&(fit, separator)| Reverse((fit, separator == usual)));

@@ -97,7 +97,7 @@ impl RowReader {
         if separator != usual {
             self.splitter = Splitter::new(separator);
         }
-        let sampled = layout::split_sample(self.sample.make_contiguous(), &mut self.splitter);
+        let sampled = layout::split_sample(self.sample.make_contiguous(), &self.splitter);
         let header_line = layout::find_header(&sampled);
         let mut header = Cells::default();
         while self.next(&mut header)? {
