@@ -12,7 +12,7 @@ use rustix::process::Signal;
 use super::group::Group;
 use super::workload::{Feeder, application, manifest};
 use super::{seed, variable};
-use crate::kafka::rig::{Cluster, Follower, delete_group, set_produce_quota};
+use crate::kafka::rig::{Cluster, Follower, delete_group, opened, set_produce_quota};
 use crate::support::now;
 
 /// From a fault until every partition of the output has a result of input that was sent after it.
@@ -40,8 +40,10 @@ enum Fault {
     Kill,
     /// SIGKILL, and a restart with the folder gone.
     Wipe,
-    /// SIGSTOP until the others have taken over, then SIGCONT.
+    /// SIGSTOP until the others have taken over. A `Thaw` follows.
     Freeze,
+    /// SIGCONT. The node finds that it has lost its tasks, rejoins, and restores those that it is given.
+    Thaw,
     JoinOrLeave,
     /// SIGTERM to each broker in turn, which counts as three faults.
     RollingRestart,
@@ -85,8 +87,15 @@ impl Chaos<'_> {
             }),
             Fault::Freeze => {
                 self.time(fault, |chaos| chaos.group.signal(victim, Signal::STOP));
-                self.group.signal(victim, Signal::CONT);
+                self.time(Fault::Thaw, |Self { group, .. }| {
+                    let opened_before = opened(&group.nodes[victim].process.stderr()).len();
+                    group.signal(victim, Signal::CONT);
+                    group.wait_until("the node to open a task", |group| {
+                        opened(&group.nodes[victim].process.stderr()).len() > opened_before
+                    });
+                });
             }
+            Fault::Thaw => unreachable!("it only follows a freeze"),
             Fault::JoinOrLeave => self.time(fault, |chaos| chaos.join_or_leave(victim)),
             Fault::RollingRestart => self.restart_each_broker(),
             Fault::KillLeader => self.kill_a_leader(),
