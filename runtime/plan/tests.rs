@@ -187,7 +187,7 @@ fn wrong_steps_are_refused_at_their_line() {
 
 #[test]
 fn diagnostics_are_shown_on_their_line_with_help() {
-    let cases: [(&str, &[&str]); 18] = [
+    let cases: [(&str, &[&str]); 19] = [
         (
             "step.a = { form = 'in' }",
             &["app.toml:4:12", "unknown key `form`", "did you mean `from`?"],
