@@ -10,19 +10,18 @@ use weir_model::types::Format;
 use weir_plan::{Aggregate, OperatorKind, OperatorSpec, Plan};
 use weir_state::{Shard, Store};
 
-use crate::operators::{Functions, Launcher, Listing, OperatorState, Query, Selection};
+use crate::operators::{GuestInstances, GuestLauncher, Listing, OperatorState, Query, Selection};
 use crate::task::{Setup, subtopology_watermarks};
 
 /// A table, an aggregate or a processor's store that users can query.
 #[derive(Clone, Debug)]
-#[deprecated(note = "rename: QueryableStore")]
-pub struct Queryable {
+pub struct QueryableStore {
     /// The name of the table or the step, or `STEP.STORE` for a processor's store.
     pub name: String,
     /// The format of the values. `None` for a guest's bytes.
     pub format: Option<Format>,
     pub is_windowed: bool,
-    pub place: StorePlace,
+    pub place: StoreLocation,
     /// The index of the store's operator in its subtopology. A global table has no operator, and has 0.
     operator: usize,
     contents: Contents,
@@ -30,8 +29,7 @@ pub struct Queryable {
 
 /// Where a store's rows are.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[deprecated(note = "rename: StoreLocation")]
-pub enum StorePlace {
+pub enum StoreLocation {
     /// Each task of the subtopology has one partition, in its shard of this changelog.
     Tasks { subtopology: usize, changelog: String },
     /// Every node has all the rows, in the plan's global table with this index.
@@ -46,13 +44,13 @@ enum Contents {
     ProcessorStore { name: String, ttl: Option<Duration> },
 }
 
-impl Queryable {
+impl QueryableStore {
     pub fn all(plan: &Plan) -> Vec<Self> {
-        let globals = plan.globals.iter().enumerate().map(|(index, input)| Self {
+        let globals = plan.global_tables.iter().enumerate().map(|(index, input)| Self {
             name: input.name.clone(),
             format: input.source().map(|source| source.format),
             is_windowed: false,
-            place: StorePlace::Global(index),
+            place: StoreLocation::Global(index),
             operator: 0,
             contents: Contents::Table { ttl: None },
         });
@@ -67,15 +65,15 @@ impl Queryable {
     fn of_operator(subtopology: usize, index: usize, operator: &OperatorSpec) -> Vec<Self> {
         let Some(changelog) = &operator.changelog else { return Vec::new() };
         let new = |name, format, is_windowed, contents| {
-            let place = StorePlace::Tasks { subtopology, changelog: changelog.clone() };
+            let place = StoreLocation::Tasks { subtopology, changelog: changelog.clone() };
             Self { name, format, is_windowed, place, operator: index, contents }
         };
         match (&operator.kind, &operator.guest) {
-            (OperatorKind::Table(table), _) if operator.is_result => {
+            (OperatorKind::Table(table), _) if operator.is_queryable => {
                 let contents = Contents::Table { ttl: table.retention.ttl };
                 vec![new(operator.name.clone(), Some(table.format), table.windowed, contents)]
             }
-            (OperatorKind::Aggregate(aggregate), _) if operator.is_result => {
+            (OperatorKind::Aggregate(aggregate), _) if operator.is_queryable => {
                 let is_windowed = aggregate.windows.is_some();
                 let contents = Contents::Aggregate(aggregate.clone());
                 vec![new(operator.name.clone(), Some(Format::Json), is_windowed, contents)]
@@ -102,7 +100,7 @@ impl Queryable {
         watermarks: &[Millis],
         selection: &Selection,
     ) -> Result<Listing> {
-        let StorePlace::Tasks { subtopology, changelog } = &self.place else {
+        let StoreLocation::Tasks { subtopology, changelog } = &self.place else {
             return Query { shard, watermark: NOT_BEGUN, selection }.table(None, false);
         };
         let subtopology = &setup.plan.subtopologies[*subtopology];
@@ -117,13 +115,13 @@ impl Queryable {
             Contents::ProcessorStore { name, ttl } => query.store(name, *ttl),
             Contents::Aggregate(aggregate) => {
                 let operator = &subtopology.operators[self.operator];
-                let launcher = Launcher::new(
+                let launcher = GuestLauncher::new(
                     operator,
                     setup.bind_guest_of(operator, partition, &Arc::default()),
                 );
                 let changelog = (changelog.clone(), setup.topics[changelog].clone());
                 let state = OperatorState::shared(Store::new(shard.clone(), 0), changelog);
-                query.aggregate(aggregate, &mut state.lock(), Functions::new(launcher))
+                query.aggregate(aggregate, &mut state.lock(), GuestInstances::new(launcher))
             }
         }
     }

@@ -14,7 +14,7 @@ use crate::{Fence, TopicPartition};
 pub trait Consumer: Send {
     /// Returns a bounded number of events, and never blocks. After an empty result, the consumer raises its
     /// signal when there is more to poll.
-    fn poll(&mut self) -> Result<Vec<Event>>;
+    fn poll(&mut self) -> Result<Vec<ConsumerEvent>>;
 
     /// Begins to read each partition at the given offset, beside those that are assigned already.
     fn assign(&mut self, partitions: &[(TopicPartition, i64)]) -> Result<()>;
@@ -33,8 +33,7 @@ pub trait Consumer: Send {
 }
 
 /// Records that a consumer has read, or a change in its membership of its group.
-#[deprecated(note = "rename: ConsumerEvent")]
-pub enum Event {
+pub enum ConsumerEvent {
     Fetched(TopicPartition, Fetched),
     /// The group has assigned these partition numbers to this member. Nothing is read until the caller
     /// calls [`Consumer::assign`].

@@ -21,14 +21,12 @@ pub struct Member {
     pub max_message_bytes: usize,
     /// Whether the node may host hundreds of applications. Idling cheaply then matters more than hearing of
     /// a rebalance soon.
-    #[deprecated(note = "rename: is_hosted")]
-    pub is_one_of_many: bool,
+    pub is_hosted: bool,
 }
 
 /// A group's offset in one partition, as in Kafka's `OffsetAndMetadata`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[deprecated(note = "rename: CommittedOffset")]
-pub struct Committed {
+pub struct CommittedOffset {
     pub offset: i64,
     pub metadata: String,
 }

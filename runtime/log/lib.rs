@@ -26,13 +26,14 @@ mod topic;
 mod transaction;
 
 pub use weir_model::topic::{
-    Guarantee, INTERNAL_PREFIX, Purpose, TopicPartition, check_topic_name, check_users_topic_name,
+    Guarantee, INTERNAL_PREFIX, TopicPartition, TopicPurpose, check_topic_name,
+    check_users_topic_name,
 };
 
-pub use self::consumer::{Consumer, Event, Fetched};
+pub use self::consumer::{Consumer, ConsumerEvent, Fetched};
 pub use self::embedded::EmbeddedLog;
 pub use self::error::{OutOfRange, Unavailable};
-pub use self::group::{Committed, Fence, Member, anchor_topic};
+pub use self::group::{CommittedOffset, Fence, Member, anchor_topic};
 pub use self::kafka::{KafkaLog, KafkaSettings};
 pub use self::log::{Log, Topics, describe_or_create};
 pub use self::offsets_topic::{WithOffsetsTopic, offsets_topic};
@@ -40,4 +41,4 @@ pub use self::producer::{Commit, CommitError, Output, Producer};
 pub use self::scan::{ScanTo, scan};
 pub use self::signal::Signal;
 pub use self::topic::{MAX_MESSAGE_BYTES, TooOld, TopicInfo};
-pub use self::transaction::{Class, ExactlyOnce, Fault, Transactions};
+pub use self::transaction::{ExactlyOnceProducer, FaultClass, ProducerFault, TransactionalClient};

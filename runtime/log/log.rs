@@ -9,7 +9,8 @@ use anyhow::{Context, Result, bail};
 use weir_model::record::time::Millis;
 
 use crate::{
-    Committed, Consumer, Member, Producer, Purpose, Signal, TopicInfo, TopicPartition, Unavailable,
+    CommittedOffset, Consumer, Member, Producer, Signal, TopicInfo, TopicPartition, TopicPurpose,
+    Unavailable,
 };
 
 /// Creates and describes topics, and reads and writes their records outside any consumer group.
@@ -21,7 +22,7 @@ pub trait Topics: Send + Sync {
     fn describe(&self, topic: &str) -> Result<Option<TopicInfo>>;
 
     /// Returns false, and changes nothing, if the topic exists.
-    fn create(&self, topic: &str, partitions: u32, purpose: Purpose) -> Result<bool>;
+    fn create(&self, topic: &str, partitions: u32, purpose: TopicPurpose) -> Result<bool>;
 
     /// Turns off deletion by age in a topic. Fails if the topic overrides any of the brokers' settings.
     fn keep_forever(&self, topic: &str) -> Result<()> {
@@ -41,8 +42,7 @@ pub trait Topics: Send + Sync {
 /// What running an application needs beyond [`Topics`]: consumer groups, offsets and cleaning up.
 pub trait Log: Topics {
     /// The offset of the first record with this timestamp or a later one.
-    #[deprecated(note = "rename: offset_for_time")]
-    fn offset_at(&self, partition: &TopicPartition, time: Millis) -> Result<Option<i64>>;
+    fn offset_for_time(&self, partition: &TopicPartition, time: Millis) -> Result<Option<i64>>;
 
     /// A topic's id and partition count. In an outage this fails quickly, with [`Unavailable`].
     fn identify(&self, topic: &str) -> Result<Option<(String, u32)>> {
@@ -61,8 +61,7 @@ pub trait Log: Topics {
     }
 
     /// How many members a group has. A member that was killed counts until its session times out.
-    #[deprecated(note = "rename: member_count")]
-    fn members(&self, _group: &str) -> Result<usize> {
+    fn member_count(&self, _group: &str) -> Result<usize> {
         Ok(0)
     }
 
@@ -73,8 +72,10 @@ pub trait Log: Topics {
     }
 
     /// The partitions' end offsets. In an outage this fails quickly, with [`Unavailable`].
-    #[deprecated(note = "rename: end_offsets")]
-    fn ends(&self, partitions: BTreeSet<TopicPartition>) -> Result<HashMap<TopicPartition, i64>> {
+    fn end_offsets(
+        &self,
+        partitions: BTreeSet<TopicPartition>,
+    ) -> Result<HashMap<TopicPartition, i64>> {
         partitions
             .into_iter()
             .map(|partition| self.offset_range(&partition).map(|range| (partition, range.end)))
@@ -87,14 +88,14 @@ pub trait Log: Topics {
         &self,
         group: &str,
         partitions: &[TopicPartition],
-    ) -> Result<Option<Vec<Option<Committed>>>>;
+    ) -> Result<Option<Vec<Option<CommittedOffset>>>>;
 
     /// A group's committed offset in each partition, even if an open transaction is about to change it.
     fn last_committed(
         &self,
         group: &str,
         partitions: &[TopicPartition],
-    ) -> Result<Vec<Option<Committed>>> {
+    ) -> Result<Vec<Option<CommittedOffset>>> {
         self.committed(group, partitions)?.ok_or_else(|| Unavailable.into())
     }
 
@@ -124,7 +125,7 @@ pub fn describe_or_create(
     log: &dyn Topics,
     topic: &str,
     partitions: u32,
-    purpose: Purpose,
+    purpose: TopicPurpose,
 ) -> Result<(TopicInfo, bool)> {
     if let Some(info) = log.describe(topic)? {
         return Ok((info, false));

@@ -21,8 +21,8 @@ use weir_model::record::time::{self, Millis};
 use weir_model::record::{Batch, Record};
 
 use crate::{
-    Commit, CommitError, Committed, Consumer, INTERNAL_PREFIX, Log, Member, Output, Producer,
-    Purpose, ScanTo, Signal, TopicInfo, TopicPartition, Topics, describe_or_create, scan,
+    Commit, CommitError, CommittedOffset, Consumer, INTERNAL_PREFIX, Log, Member, Output, Producer,
+    ScanTo, Signal, TopicInfo, TopicPartition, TopicPurpose, Topics, describe_or_create, scan,
 };
 
 /// A log whose groups' offsets last for as long as their offsets topics do.
@@ -38,7 +38,7 @@ struct CopiedOffsets {
     topic_id: String,
     /// The offset to read next in the offsets topic.
     next_offset: i64,
-    by_key: HashMap<Vec<u8>, Committed>,
+    by_key: HashMap<Vec<u8>, CommittedOffset>,
 }
 
 /// Adds a copy of its offsets to each commit.
@@ -68,9 +68,9 @@ impl<L: Log> WithOffsetsTopic<L> {
         &self,
         group: &str,
         partitions: &[TopicPartition],
-        mut offsets: Vec<Option<Committed>>,
+        mut offsets: Vec<Option<CommittedOffset>>,
         scan_to: ScanTo,
-    ) -> Result<Vec<Option<Committed>>> {
+    ) -> Result<Vec<Option<CommittedOffset>>> {
         if offsets.iter().all(Option::is_some) || !group.starts_with(INTERNAL_PREFIX) {
             return Ok(offsets);
         }
@@ -140,7 +140,7 @@ impl<L: Log> Log for WithOffsetsTopic<L> {
         &self,
         group: &str,
         partitions: &[TopicPartition],
-    ) -> Result<Option<Vec<Option<Committed>>>> {
+    ) -> Result<Option<Vec<Option<CommittedOffset>>>> {
         let offsets = self.log.committed(group, partitions)?;
         offsets
             .map(|offsets| self.fill_missing(group, partitions, offsets, ScanTo::End))
@@ -151,7 +151,7 @@ impl<L: Log> Log for WithOffsetsTopic<L> {
         &self,
         group: &str,
         partitions: &[TopicPartition],
-    ) -> Result<Vec<Option<Committed>>> {
+    ) -> Result<Vec<Option<CommittedOffset>>> {
         let offsets = self.log.last_committed(group, partitions)?;
         self.fill_missing(group, partitions, offsets, ScanTo::LastStable)
     }
@@ -164,8 +164,8 @@ impl<L: Log> Log for WithOffsetsTopic<L> {
         signal: Arc<Signal>,
     ) -> Result<(Box<dyn Consumer>, Box<dyn Producer>)> {
         let topic = offsets_topic(&member.group);
-        let (info, _) = describe_or_create(&self.log, &topic, 1, Purpose::Changelog)?;
-        info.check_internal(&topic, Purpose::Changelog)?;
+        let (info, _) = describe_or_create(&self.log, &topic, 1, TopicPurpose::Changelog)?;
+        info.check_internal(&topic, TopicPurpose::Changelog)?;
         let max_message_bytes = member.max_message_bytes.min(info.max_message_bytes);
         let (consumer, producer) =
             self.log.join(&Member { max_message_bytes, ..member.clone() }, signal)?;
@@ -182,8 +182,8 @@ impl<L: Log> Log for WithOffsetsTopic<L> {
         self.log.delete(&offsets_topic(group))
     }
 
-    fn offset_at(&self, partition: &TopicPartition, time: Millis) -> Result<Option<i64>> {
-        self.log.offset_at(partition, time)
+    fn offset_for_time(&self, partition: &TopicPartition, time: Millis) -> Result<Option<i64>> {
+        self.log.offset_for_time(partition, time)
     }
 
     fn identify(&self, topic: &str) -> Result<Option<(String, u32)>> {
@@ -194,16 +194,19 @@ impl<L: Log> Log for WithOffsetsTopic<L> {
         self.log.delete(topic)
     }
 
-    fn members(&self, group: &str) -> Result<usize> {
-        self.log.members(group)
+    fn member_count(&self, group: &str) -> Result<usize> {
+        self.log.member_count(group)
     }
 
     fn fence_if_gone(&self, member: &Member) -> Result<()> {
         self.log.fence_if_gone(member)
     }
 
-    fn ends(&self, partitions: BTreeSet<TopicPartition>) -> Result<HashMap<TopicPartition, i64>> {
-        self.log.ends(partitions)
+    fn end_offsets(
+        &self,
+        partitions: BTreeSet<TopicPartition>,
+    ) -> Result<HashMap<TopicPartition, i64>> {
+        self.log.end_offsets(partitions)
     }
 
     fn purge(&self, before: &[(TopicPartition, i64)]) -> Result<()> {
@@ -228,7 +231,7 @@ impl<L: Log> Topics for WithOffsetsTopic<L> {
         self.log.describe(topic)
     }
 
-    fn create(&self, topic: &str, partitions: u32, purpose: Purpose) -> Result<bool> {
+    fn create(&self, topic: &str, partitions: u32, purpose: TopicPurpose) -> Result<bool> {
         self.log.create(topic, partitions, purpose)
     }
 

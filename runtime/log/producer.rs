@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use weir_model::record::Batch;
 
-use crate::{Committed, Fence, TopicPartition};
+use crate::{CommittedOffset, Fence, TopicPartition};
 
 /// Writes commits, one at a time.
 pub trait Producer: Send {
@@ -34,7 +34,7 @@ pub struct Commit {
     /// Changelog records. Their timestamps are not kept.
     pub changes: Vec<Output>,
     /// The group's new offsets in the input partitions.
-    pub offsets: Vec<(TopicPartition, Committed)>,
+    pub offsets: Vec<(TopicPartition, CommittedOffset)>,
     /// The records that copy `offsets` to the offsets topic. They are written at the same point of the commit
     /// as `offsets`, because they can stand in for them.
     pub offset_copies: Option<Output>,

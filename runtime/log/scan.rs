@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 
 use weir_model::record::Record;
 
-use crate::{Event, Signal, TopicPartition, Topics, Unavailable};
+use crate::{ConsumerEvent, Signal, TopicPartition, Topics, Unavailable};
 
 /// A scan fails after this many empty polls in a row. They take 30 seconds, which outlasts the transaction of
 /// a node that was killed.
@@ -48,7 +48,7 @@ pub fn scan(
             signal.wait(POLL_INTERVAL);
         }
         for event in events {
-            let Event::Fetched(_, fetched) = event else {
+            let ConsumerEvent::Fetched(_, fetched) = event else {
                 bail!("a reader of {partition} was rebalanced, although it is in no group")
             };
             for (record, &offset) in fetched.records.iter().zip(&fetched.offsets) {

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use weir_model::record::time::Millis;
 use weir_model::record::{MAX_RECORD_BYTES, Record};
 
-use crate::Purpose;
+use crate::TopicPurpose;
 
 /// The largest message on a topic that Weir creates: a whole record, and what Weir adds to it.
 pub const MAX_MESSAGE_BYTES: usize = MAX_RECORD_BYTES + (512 << 10);
@@ -103,9 +103,9 @@ impl TopicInfo {
     }
 
     /// Refuses an internal topic whose cleanup policy would lose what Weir keeps there.
-    pub fn check_internal(&self, topic: &str, purpose: Purpose) -> Result<()> {
+    pub fn check_internal(&self, topic: &str, purpose: TopicPurpose) -> Result<()> {
         self.check_settings_known(topic)?;
-        if purpose == Purpose::Changelog {
+        if purpose == TopicPurpose::Changelog {
             ensure!(
                 !self.drops_records(),
                 "topic `{topic}` deletes old records, which would lose state; set its cleanup.policy to \

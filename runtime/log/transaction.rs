@@ -10,23 +10,22 @@ use crate::{Commit, CommitError, Fence, Producer, Unavailable};
 const MAX_ATTEMPTS: usize = 3;
 
 /// The calls of a transactional producer. Kafka's client implements them, and so does the simulator's.
-#[deprecated(note = "rename: TransactionalClient")]
-pub trait Transactions: Send {
+pub trait TransactionalClient: Send {
     /// Replaces the underlying client. The new client ends any transaction that an earlier client with the
     /// same transactional id left open.
-    fn init(&mut self) -> Result<(), Fault>;
+    fn init(&mut self) -> Result<(), ProducerFault>;
 
     /// Begins a transaction, sends the commit's records, and waits until the log has them. Returns the same
     /// offsets as [`Producer::commit`].
-    fn write(&mut self, commit: &Commit) -> Result<Vec<Option<i64>>, Fault>;
+    fn write(&mut self, commit: &Commit) -> Result<Vec<Option<i64>>, ProducerFault>;
 
     /// Adds the commit's offsets to the transaction. This is the only call in which the group checks the
     /// fence.
-    fn send_offsets(&mut self, commit: &Commit, fence: &Fence) -> Result<(), Fault>;
+    fn send_offsets(&mut self, commit: &Commit, fence: &Fence) -> Result<(), ProducerFault>;
 
-    fn commit(&mut self) -> Result<(), Fault>;
+    fn commit(&mut self) -> Result<(), ProducerFault>;
 
-    fn abort(&mut self) -> Result<(), Fault>;
+    fn abort(&mut self) -> Result<(), ProducerFault>;
 
     /// How long the log lets a transaction stay open.
     fn timeout(&self) -> Duration;
@@ -36,16 +35,14 @@ pub trait Transactions: Send {
 }
 
 /// A failed call to a producer.
-#[deprecated(note = "rename: ProducerFault")]
-pub struct Fault {
-    pub class: Class,
+pub struct ProducerFault {
+    pub class: FaultClass,
     pub cause: Error,
 }
 
 /// What can be done after a failed call to a producer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[deprecated(note = "rename: FaultClass")]
-pub enum Class {
+pub enum FaultClass {
     /// The same call may be made again.
     Retriable,
     /// The transaction is lost. The client can be used again after it aborts the transaction.
@@ -57,23 +54,25 @@ pub enum Class {
 }
 
 /// A [`Producer`] that makes each commit one transaction.
-#[deprecated(note = "rename: ExactlyOnceProducer")]
-pub struct ExactlyOnce<C> {
+pub struct ExactlyOnceProducer<C> {
     client: C,
     /// Whether the client can begin a transaction. If not, it must be initialised again.
     is_ready: bool,
 }
 
-impl<C: Transactions> ExactlyOnce<C> {
-    pub fn open(mut client: C) -> Result<Self, Fault> {
+impl<C: TransactionalClient> ExactlyOnceProducer<C> {
+    pub fn open(mut client: C) -> Result<Self, ProducerFault> {
         client.init()?;
         Ok(Self { client, is_ready: true })
     }
 
-    fn retry(&mut self, call: impl Fn(&mut C) -> Result<(), Fault>) -> Result<(), Fault> {
+    fn retry(
+        &mut self,
+        call: impl Fn(&mut C) -> Result<(), ProducerFault>,
+    ) -> Result<(), ProducerFault> {
         for _ in 1..MAX_ATTEMPTS {
             match call(&mut self.client) {
-                Err(Fault { class: Class::Retriable, .. }) => {}
+                Err(ProducerFault { class: FaultClass::Retriable, .. }) => {}
                 outcome => return outcome,
             }
         }
@@ -81,7 +80,11 @@ impl<C: Transactions> ExactlyOnce<C> {
     }
 
     /// Sends a commit's records and offsets. If this fails, the transaction will never be committed.
-    fn write_all(&mut self, commit: &Commit, fence: &Fence) -> Result<Vec<Option<i64>>, Fault> {
+    fn write_all(
+        &mut self,
+        commit: &Commit,
+        fence: &Fence,
+    ) -> Result<Vec<Option<i64>>, ProducerFault> {
         // The records go first, because offsets are refused routinely in a rebalance. A refusal while records
         // are still queued would leave a gap in their sequence numbers, and fail the next transaction too.
         let end_offsets = self.client.write(commit)?;
@@ -90,13 +93,13 @@ impl<C: Transactions> ExactlyOnce<C> {
     }
 
     /// Ends a failed transaction at once, so that readers need not wait for it to time out.
-    fn recover(&mut self, class: Class) {
-        let may_abort = matches!(class, Class::Abortable | Class::Refused);
+    fn recover(&mut self, class: FaultClass) {
+        let may_abort = matches!(class, FaultClass::Abortable | FaultClass::Refused);
         self.is_ready = (may_abort && self.retry(C::abort).is_ok()) || self.client.init().is_ok();
     }
 }
 
-impl<C: Transactions> Producer for ExactlyOnce<C> {
+impl<C: TransactionalClient> Producer for ExactlyOnceProducer<C> {
     fn commit(&mut self, commit: &mut Commit) -> Result<Vec<Option<i64>>, CommitError> {
         // With no offsets the broker would not check the fence.
         let Some(fence) = commit.fence.as_ref().filter(|_| !commit.offsets.is_empty()) else {
@@ -107,7 +110,7 @@ impl<C: Transactions> Producer for ExactlyOnce<C> {
             self.client.init().map_err(|fault| fault.into_error(unavailable))?;
             self.is_ready = true;
         }
-        let (fault, to_error): (Fault, fn(Error) -> CommitError) =
+        let (fault, to_error): (ProducerFault, fn(Error) -> CommitError) =
             match self.write_all(commit, fence) {
                 Err(fault) => (fault, CommitError::Aborted),
                 Ok(end_offsets) => match self.retry(C::commit) {
@@ -131,11 +134,11 @@ impl<C: Transactions> Producer for ExactlyOnce<C> {
     }
 }
 
-impl Fault {
+impl ProducerFault {
     /// Turns a refusal into [`CommitError::Refused`], and any other fault into `unless_refused`.
     pub fn into_error(self, unless_refused: fn(Error) -> CommitError) -> CommitError {
         match self.class {
-            Class::Refused => CommitError::Refused(self.cause),
+            FaultClass::Refused => CommitError::Refused(self.cause),
             _ => unless_refused(self.cause),
         }
     }

@@ -24,8 +24,7 @@ pub enum FunctionKind {
 }
 
 impl Function {
-    #[deprecated(note = "rename: has_feature")]
-    pub fn has(&self, feature: &str) -> bool {
+    pub fn has_feature(&self, feature: &str) -> bool {
         self.features.iter().any(|own| own == feature)
     }
 

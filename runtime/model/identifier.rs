@@ -21,10 +21,9 @@ const RESERVED: [&str; 14] = [
 ];
 
 /// Displays a field's name as a user must type it: in double quotes, unless it is a plain identifier.
-#[deprecated(note = "rename: FieldName")]
-pub struct Name<'a>(pub &'a str);
+pub struct FieldName<'a>(pub &'a str);
 
-impl fmt::Display for Name<'_> {
+impl fmt::Display for FieldName<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if is_identifier(self.0) {
             f.write_str(self.0)

@@ -16,8 +16,7 @@ const ROOT_UID: u32 = 0;
 
 /// Creates a private folder, or makes an existing folder private. A folder that other users could have written
 /// to is refused, since what it holds cannot be trusted.
-#[deprecated(note = "rename: create_or_restrict")]
-pub fn provide(folder: &Path) -> Result<()> {
+pub fn create_or_restrict(folder: &Path) -> Result<()> {
     DirBuilder::new().recursive(true).mode(OWNER_ONLY).create(folder)?;
     let metadata = fs::metadata(folder)?;
     let shown = folder.display();

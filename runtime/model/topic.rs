@@ -20,8 +20,7 @@ pub struct TopicPartition {
 
 /// What a topic is for, which decides the settings that it is created with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[deprecated(note = "rename: TopicPurpose")]
-pub enum Purpose {
+pub enum TopicPurpose {
     /// A user's topic, with the log's defaults.
     Records,
     /// A user's topic that keeps the latest value of each key.

@@ -29,22 +29,20 @@ impl Invalid {
 
 /// The file that the user wrote: a manifest, or the SQL that a manifest was generated from.
 #[derive(Clone, Debug)]
-#[deprecated(note = "rename: SourceText")]
-pub struct Written {
+pub struct SourceText {
     /// The file's name in error messages. The file is never opened.
     pub path: String,
     pub text: String,
     /// For each line of a generated manifest, in order: the offset at which the line starts, and the span
     /// of `text` that it was generated from. Empty if `text` is the manifest itself.
-    #[deprecated(note = "rename: source_map")]
-    pub places: Vec<(usize, Range<usize>)>,
+    pub source_map: Vec<(usize, Range<usize>)>,
 }
 
-impl Written {
+impl SourceText {
     /// Renders a diagnostic whose span lies in the manifest, at the matching place in the user's text.
     pub(crate) fn render(&self, mut diagnostic: Diagnostic) -> Invalid {
         if let Some((_, origin)) =
-            self.places.iter().rfind(|(line_start, _)| *line_start <= diagnostic.span.start)
+            self.source_map.iter().rfind(|(line_start, _)| *line_start <= diagnostic.span.start)
         {
             diagnostic.span = origin.clone();
         }

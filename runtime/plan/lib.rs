@@ -51,22 +51,25 @@ mod tests;
 mod topology;
 mod values;
 
-pub use compatibility::layout::Layout;
-pub use compatibility::{Incompatible, check_compatibility, refill_tables, retired_repartitions};
-pub use diagnostics::{Invalid, Written};
-pub use display::outline::{INTAKE, Vertex};
+pub use compatibility::layout::StateLayout;
+pub use compatibility::{
+    Incompatible, check_compatibility, retired_repartitions, rewind_fresh_tables,
+};
+pub use diagnostics::{Invalid, SourceText};
+pub use display::outline::{INPUT_METER_PREFIX, Vertex};
 pub use manifest::build::{Language, Recipe};
-pub use manifest::{Declared, Manifest};
+pub use manifest::{DeclaredTopic, Manifest};
 pub use topology::app_version::{AppVersion, DEFAULT_TENANT, Rewind, WatermarkReset};
 pub use topology::inputs::{
-    DEFAULT_MAX_FUTURE, Input, InputKind, Reading, Receiver, Role, Source, Start,
+    DEFAULT_MAX_FUTURE, Extraction, Input, InputKind, InputRole, RepartitionReceiver, Source,
+    StartPosition,
 };
 pub use topology::on_error::OnError;
 pub use topology::operators::{
-    Aggregate, Cadence, Changes, Emit, Explode, ForeignKey, Guest, Join, JoinKind, KeyFormat,
-    Lookup, Mode, Nulls, OperatorKind, Process, Retention, Sink, SinkFeed, StreamJoin, Table,
-    Transform,
+    AccumulationMode, Aggregate, Cadence, ChangeOutput, Emit, Explode, ForeignKey, GuestSpec, Join,
+    JoinKind, KeyFormat, Lookup, NullHandling, OperatorKind, Process, Retention, Sink, SinkFeed,
+    StreamJoin, Table, Transform,
 };
-pub use topology::windows::{Grid, WatermarkHold, Window, Windows};
+pub use topology::windows::{WatermarkHold, Window, WindowGrid, Windows};
 pub use topology::{OperatorSpec, Plan, Subtopology, TableRef, late_topic};
 pub use values::Name;

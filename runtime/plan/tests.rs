@@ -69,7 +69,7 @@ fn a_new_key_repartitions_once_just_before_state() {
         Vec::from_iter(operators().filter_map(|operator| operator.changelog.as_deref()));
     assert_eq!(changelogs, ["weir.default.app.kept.changelog", "weir.default.app.late.changelog"]);
     let keyed_by = Vec::from_iter(operators().filter_map(|operator| match &operator.kind {
-        OperatorKind::Process(process) => Some(process.keyed_by[0].as_deref()),
+        OperatorKind::Process(process) => Some(process.key_needed_by[0].as_deref()),
         _ => None,
     }));
     assert_eq!(keyed_by, [None, Some("kept"), Some("late"), None]);
@@ -82,8 +82,11 @@ fn a_task_that_reads_its_own_repartition_does_not_wait_for_it() {
             .unwrap();
     assert_eq!(operator_names(&plan), ["rekey plain >kept kept late out"]);
     let receiver = plan.subtopologies[0].inputs[1].receiver().unwrap();
-    assert_eq!((receiver.senders, receiver.reader, &receiver.awaited_by[..]), (2, 3, &[][..]));
-    assert_eq!(plan.subtopologies[0].operators[3].watermark.inputs, [1]);
+    assert_eq!(
+        (receiver.sender_count, receiver.reading_operator, &receiver.awaited_by[..]),
+        (2, 3, &[][..])
+    );
+    assert_eq!(plan.subtopologies[0].operators[3].watermark_sources.inputs, [1]);
 }
 
 #[test]
@@ -252,7 +255,7 @@ fn conflicts(old: &str, new: &str, reset: &[&str]) -> Vec<String> {
         let mut manifest = Manifest::parse("app.toml", &text).unwrap();
         manifest.app_version.generations.extend(reset.iter().map(|&step| (step.to_owned(), 2)));
         let partitions = |topic: &str| if topic == "wide" { 4 } else { 2 };
-        Layout::of(&manifest, &Plan::new(&manifest, |_| &FUNCTIONS[..], partitions).unwrap())
+        StateLayout::of(&manifest, &Plan::new(&manifest, |_| &FUNCTIONS[..], partitions).unwrap())
     };
     let found = layout(old, &[]).conflicts(&layout(new, reset), |step| reset.contains(&step));
     found.iter().map(ToString::to_string).collect()
@@ -425,15 +428,15 @@ fn only_earlier_generations_of_its_own_topics_are_obsolete() {
         ("weir.red.app.tasks", false),
         ("weir.red.app2.a.changelog", false),
     ] {
-        assert_eq!(app_version.has_outlived("app", topic), is_obsolete, "{topic}");
+        assert_eq!(app_version.is_obsolete_topic("app", topic), is_obsolete, "{topic}");
     }
 }
 
-fn layout(sections: &str) -> Layout {
+fn layout(sections: &str) -> StateLayout {
     let manifest =
         Manifest::parse("app.toml", &format!("name = 'app'\ntable.t.topic = 't'\n{sections}"))
             .unwrap();
-    Layout::of(&manifest, &Plan::new(&manifest, |_| &[], |_| 2).unwrap())
+    StateLayout::of(&manifest, &Plan::new(&manifest, |_| &[], |_| 2).unwrap())
 }
 
 #[test]

@@ -63,7 +63,7 @@ impl Compiler {
     /// component `name`.
     pub(super) fn load(&self, engine: &Engine, name: &str, wasm: &[u8]) -> Result<Component> {
         check_wasm(name, wasm)?;
-        private_dir::provide(&self.cache)
+        private_dir::create_or_restrict(&self.cache)
             .and_then(|()| self.cache.parent().map_or(Ok(()), private_dir::check_parent))
             .context(
                 "cannot keep compiled components; WEIR_CACHE_DIR names another folder for them",

@@ -15,7 +15,7 @@ use crate::bindings::Functions;
 use crate::bindings::exports::weir::guest::catalog;
 use crate::compile::{self, Compiler};
 use crate::guest_context::GuestContext;
-use crate::instance_binding::Binding;
+use crate::instance_binding::InstanceBinding;
 use crate::seed::Seed;
 use crate::ticker::Ticker;
 use crate::trap::explain;
@@ -84,10 +84,10 @@ impl Sandbox {
             ticker: self.ticker.clone(),
         };
         component.functions = component
-            .read_catalog(Binding {
+            .read_catalog(InstanceBinding {
                 limits,
                 usage: Usage::new(account.clone()).into(),
-                ..Binding::default()
+                ..InstanceBinding::default()
             })
             .with_context(|| format!("cannot list the functions of {name}"))?;
         Ok(component)
@@ -106,7 +106,7 @@ impl Component {
     }
 
     /// Starts an instance only to ask which functions the component has.
-    fn read_catalog(&self, binding: Binding) -> Result<Vec<Function>> {
+    fn read_catalog(&self, binding: InstanceBinding) -> Result<Vec<Function>> {
         let catalog = catalog::GuestIndices::new(&self.linked).map_err(|error| {
             anyhow!("it is not a Weir component ({error}); build it with a Weir SDK")
         })?;
@@ -139,7 +139,7 @@ impl Component {
     /// Starts an instance in a wasmtime store of its own, since a trap ruins the whole store.
     pub(super) fn instantiate(
         &self,
-        binding: Binding,
+        binding: InstanceBinding,
         seed: Seed,
     ) -> Result<(Store<GuestContext>, Instance)> {
         let mut store = Store::new(self.linked.engine(), GuestContext::new(binding, seed));

@@ -5,7 +5,7 @@ use wasmtime::component::ResourceTable;
 use weir_model::record::time::Millis;
 
 use crate::inputs::Emitted;
-use crate::instance_binding::Binding;
+use crate::instance_binding::InstanceBinding;
 use crate::meter::Meter;
 use crate::seed::Seed;
 use crate::transcript::TranscriptRecorder;
@@ -13,7 +13,7 @@ use crate::wasi_context::WasiContext;
 
 /// All that one instance can reach. `imports.rs` and `wasi.rs` implement the guest's imports on it.
 pub(super) struct GuestContext {
-    pub binding: Binding,
+    pub binding: InstanceBinding,
     /// Present only during the batch in which the instance started, and only if that batch is recorded.
     pub recorder: Option<Box<TranscriptRecorder>>,
     pub meter: Meter,
@@ -28,7 +28,7 @@ pub(super) struct GuestContext {
 }
 
 impl GuestContext {
-    pub fn new(binding: Binding, seed: Seed) -> Self {
+    pub fn new(binding: InstanceBinding, seed: Seed) -> Self {
         let is_recording = binding.env.is_recording();
         Self {
             recorder: is_recording.then(|| Box::new(TranscriptRecorder::new(&binding, seed))),

@@ -14,10 +14,10 @@ use crate::component::Component;
 use crate::guest_context::GuestContext;
 use crate::host::TimerKind;
 use crate::inputs::{Emitted, Inputs};
-use crate::instance_binding::Binding;
+use crate::instance_binding::InstanceBinding;
 use crate::journal::printable;
 use crate::seed::Seed;
-use crate::strings::{Operation, Strings, Work};
+use crate::strings::{AggregatorWork, Operation, Strings};
 use crate::ticker::Ticker;
 use crate::transcript::Call;
 use crate::trap::explain;
@@ -53,7 +53,7 @@ fn guest_result<T>(outcome: wasmtime::Result<Result<T, String>>) -> Result<T> {
 
 impl Instance {
     /// Starts an instance, and opens one of the component's functions in it.
-    pub fn new(component: &Component, function: &str, binding: Binding) -> Result<Self> {
+    pub fn new(component: &Component, function: &str, binding: InstanceBinding) -> Result<Self> {
         let seed = binding.env.next_seed();
         Self::with_seed(component, function, binding, seed)
     }
@@ -61,7 +61,7 @@ impl Instance {
     pub(super) fn with_seed(
         component: &Component,
         function: &str,
-        binding: Binding,
+        binding: InstanceBinding,
         seed: Seed,
     ) -> Result<Self> {
         let listed = component.functions().iter().find(|listed| listed.name == function);
@@ -122,17 +122,15 @@ impl Instance {
 
     /// Whether the instance should be replaced, before a slow leak of memory fails a record that is not at
     /// fault.
-    #[deprecated(note = "rename: is_near_memory_limit")]
     #[inline]
-    pub fn is_worn(&self) -> bool {
+    pub fn is_near_memory_limit(&self) -> bool {
         self.store.data().meter.is_near_memory_limit(self.memory_at_start)
     }
 
     /// Whether the instance's [`GuestEnv`](crate::GuestEnv) has been restarted, so that the instance must be
     /// replaced.
-    #[deprecated(note = "rename: is_stale")]
     #[inline]
-    pub fn is_outlived(&self) -> bool {
+    pub fn is_stale(&self) -> bool {
         self.generation != self.store.data().binding.env.generation()
     }
 
@@ -228,7 +226,7 @@ impl Instance {
     }
 
     /// Calls an aggregator. Returns the new accumulators, and a result for each `Finish` operation.
-    pub fn fold(&mut self, work: Work) -> Result<(Strings, Strings)> {
+    pub fn fold(&mut self, work: AggregatorWork) -> Result<(Strings, Strings)> {
         let bytes = work.accumulators.size() + work.values.size();
         if let Some(recorder) = &mut self.store.data_mut().recorder {
             recorder.on_call(bytes, Call::fold(&work));
@@ -239,7 +237,7 @@ impl Instance {
 
     fn call_aggregator(
         &mut self,
-        Work { accumulators, values, steps }: Work,
+        AggregatorWork { accumulators, values, steps }: AggregatorWork,
     ) -> Result<(Strings, Strings)> {
         let Exports::Aggregator(exports) = &self.exports else { bail!("it is not an aggregator") };
         let count = accumulators.count();

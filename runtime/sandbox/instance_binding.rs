@@ -14,8 +14,7 @@ use crate::usage::Usage;
 
 /// Ties an instance to a step and a task. All of it outlives the instance, and is given to its replacement.
 #[derive(Clone, Default)]
-#[deprecated(note = "rename: InstanceBinding")]
-pub struct Binding {
+pub struct InstanceBinding {
     pub config: Arc<StepConfig>,
     pub partition: u32,
     pub limits: Limits,

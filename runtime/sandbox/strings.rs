@@ -18,8 +18,7 @@ pub struct Strings {
 
 /// The arguments of one call to an aggregator.
 #[derive(Default)]
-#[deprecated(note = "rename: AggregatorWork")]
-pub struct Work {
+pub struct AggregatorWork {
     pub accumulators: Strings,
     pub values: Strings,
     /// What to do, in order. Each item is an operation, the index of the accumulator that it is applied to,

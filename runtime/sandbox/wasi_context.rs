@@ -12,7 +12,7 @@ use wasmtime_wasi::p2::{OutputStream, Pollable, StreamResult};
 use wasmtime_wasi::{HostWallClock, WasiCtx, async_trait};
 
 use crate::guest_env::GuestEnv;
-use crate::instance_binding::Binding;
+use crate::instance_binding::InstanceBinding;
 use crate::journal::Journal;
 use crate::seed::Seed;
 
@@ -28,7 +28,7 @@ pub(super) struct WasiContext {
 }
 
 impl WasiContext {
-    pub fn new(Binding { journal, env, .. }: &Binding, seed: Seed) -> Self {
+    pub fn new(InstanceBinding { journal, env, .. }: &InstanceBinding, seed: Seed) -> Self {
         let mut seeds = StdRng::from_seed(seed);
         let context = WasiCtx::builder()
             .wall_clock(WallClock(env.clone()))

@@ -69,8 +69,7 @@ impl StateDb {
 
     /// Deletes the shards of each topic whose name begins with `prefix` and passes `should_delete`. None of
     /// those shards may be in use.
-    #[deprecated(note = "rename: delete_shards")]
-    pub fn forget(&self, prefix: &str, should_delete: impl Fn(&str) -> bool) -> Result<()> {
+    pub fn delete_shards(&self, prefix: &str, should_delete: impl Fn(&str) -> bool) -> Result<()> {
         let mut writes = Writes::default();
         self.for_each_shard(prefix, |topic, shard| {
             if should_delete(topic) {
@@ -104,8 +103,7 @@ impl StateDb {
 
     /// Stores a topic's id under a name, as the checkpoint of an empty shard. Returns whether another id was
     /// stored there before, which means that the topic has been re-created.
-    #[deprecated(note = "rename: record_topic_id")]
-    pub fn note_topic(&self, name: &str, id: &str) -> Result<bool> {
+    pub fn record_topic_id(&self, name: &str, id: &str) -> Result<bool> {
         let (shard, stored) = self.shard(name, 0, |_| true)?;
         let checkpoint = Checkpoint { topic_id: id.to_owned(), ..Checkpoint::default() };
         if stored.as_ref() != Some(&checkpoint) {

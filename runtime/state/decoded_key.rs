@@ -6,8 +6,7 @@ use crate::keys::{self, Kind};
 const TIME_BYTES: usize = 8;
 
 /// The parts of a changelog key that a user would recognise.
-#[deprecated(note = "rename: DecodedKey")]
-pub struct Meaning {
+pub struct DecodedKey {
     kind: Kind,
     /// The name of the processor's store, if the entry is in one.
     store: Option<String>,
@@ -15,7 +14,7 @@ pub struct Meaning {
     pub key: Option<Vec<u8>>,
 }
 
-impl Meaning {
+impl DecodedKey {
     /// Decodes a changelog key. Whatever cannot be decoded is left out.
     pub fn of(stored: &[u8]) -> Self {
         let (&kind, rest) = stored.split_first_chunk().unwrap_or((&[0; 2], &[]));
@@ -28,15 +27,14 @@ impl Meaning {
                 (None, rest.get(TIME_BYTES..).map(Vec::from))
             }
             keys::ROWS | keys::SESSIONS => (None, Some(rest.into())),
-            keys::PANES => (None, keys::split_ended(rest).ok().map(|(key, _)| key)),
+            keys::PANES => (None, keys::split_terminated(rest).ok().map(|(key, _)| key)),
             _ => (None, None),
         };
         Self { kind, store, key }
     }
 
     /// Says in words which part of a step's state the entry is in.
-    #[deprecated(note = "rename: location")]
-    pub fn place(&self, step: &str) -> String {
+    pub fn location(&self, step: &str) -> String {
         match (&self.store, self.kind) {
             (Some(store), _) => format!("store `{step}.{store}`"),
             (_, keys::ROWS) => format!("table `{step}`"),

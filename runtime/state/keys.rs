@@ -52,32 +52,26 @@ pub const PROCESSING_TIMERS: Kind = [VERSION, 3];
 const SENDER_WATERMARKS: Kind = [VERSION, 4];
 const NUMBERS: Kind = [VERSION, 5];
 pub const ROWS: Kind = [VERSION, 6];
-#[deprecated(note = "rename: ROW_VERSIONS")]
-pub const VERSIONS: Kind = [VERSION, 7];
+pub const ROW_VERSIONS: Kind = [VERSION, 7];
 pub const PANES: Kind = [VERSION, 8];
 pub const SESSIONS: Kind = [VERSION, 9];
 pub const BAGS: Kind = [VERSION, 10];
 pub const RESULTS: Kind = [VERSION, 11];
-#[deprecated(note = "rename: SEGMENTED_RECORDS")]
-pub const ARCHIVE: Kind = [VERSION, 12];
-#[deprecated(note = "rename: WAITING_RECORDS")]
-pub const HELD: Kind = [VERSION, 13];
-#[deprecated(note = "rename: LOOKUP_RESULTS")]
-pub const FOUND: Kind = [VERSION, 14];
+pub const SEGMENTED_RECORDS: Kind = [VERSION, 12];
+pub const WAITING_RECORDS: Kind = [VERSION, 13];
+pub const LOOKUP_RESULTS: Kind = [VERSION, 14];
 pub const SUBSCRIBERS: Kind = [VERSION, 15];
 pub const STATE_VERSIONS: Kind = [VERSION, 16];
 
 /// Names one of the single numbers that an operator keeps in its state.
 #[derive(Clone, Copy, PartialEq, Eq)]
-#[deprecated(note = "rename: StoredNumber")]
-pub enum Number {
+pub enum StoredNumber {
     /// The last sequence number that was given out.
     Sequence,
     /// How much time a segment of kind 12 covers.
     SegmentSpan,
     /// The largest timestamp on one side of a join, which is 0 or 1.
-    #[deprecated(note = "rename: MaxTimestamp")]
-    Latest(usize),
+    MaxTimestamp(usize),
     /// Set once a processor has handled a record, after which its stores are not seeded again.
     Seeded,
     /// The next offset to read in a partition of a global table.
@@ -89,14 +83,14 @@ pub enum Number {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key(SmallVec<[u8; 64]>);
 
-impl Number {
+impl StoredNumber {
     #[inline]
     pub fn key(self) -> Key {
         let key = Key::new(NUMBERS);
         match self {
             Self::Sequence => key.byte(0),
             Self::SegmentSpan => key.byte(1),
-            Self::Latest(side) => key.byte(2 + side as u8),
+            Self::MaxTimestamp(side) => key.byte(2 + side as u8),
             Self::Seeded => key.byte(4),
             Self::Offset(partition) => key.byte(5).number(partition.into()),
         }
@@ -132,8 +126,7 @@ impl Key {
     /// Appends bytes with a terminator. They are as unambiguous as with [`Self::sized`], and also keep their
     /// sort order, whatever follows them.
     #[inline(always)]
-    #[deprecated(note = "rename: terminated")]
-    pub fn ended(mut self, mut bytes: &[u8]) -> Self {
+    pub fn terminated(mut self, mut bytes: &[u8]) -> Self {
         while let Some(at) = bytes.iter().position(|&byte| matches!(byte, END | ESCAPE)) {
             self = self.bytes(&bytes[..at]).bytes(&[ESCAPE, bytes[at] + 1]);
             bytes = &bytes[at + 1..];
@@ -172,9 +165,8 @@ impl Borrow<[u8]> for Key {
 }
 
 /// Undoes [`Key::terminated`] at the start of `key`. Returns the bytes, and the rest of the key.
-#[deprecated(note = "rename: split_terminated")]
 #[inline]
-pub fn split_ended(key: &[u8]) -> Result<(Vec<u8>, &[u8])> {
+pub fn split_terminated(key: &[u8]) -> Result<(Vec<u8>, &[u8])> {
     let end = memchr::memchr(END, key).context("a stored key is cut short")?;
     let mut bytes = Vec::with_capacity(end);
     let mut escaped = key[..end].iter();
@@ -211,9 +203,8 @@ pub fn split_store(key: &[u8]) -> Result<(&str, &[u8])> {
 }
 
 /// The key of the last watermark from one sending partition of a repartition.
-#[deprecated(note = "rename: sender_watermark")]
 #[inline]
-pub fn sender(partition: u32, suffix: &str) -> Key {
+pub fn sender_watermark(partition: u32, suffix: &str) -> Key {
     Key::new(SENDER_WATERMARKS).bytes(&partition.to_be_bytes()).bytes(suffix.as_bytes())
 }
 

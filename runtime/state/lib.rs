@@ -30,7 +30,7 @@ mod tests;
 mod tuning;
 
 pub use self::db::StateDb;
-pub use self::decoded_key::Meaning;
+pub use self::decoded_key::DecodedKey;
 pub use self::disk::{Cursor, Damaged, Disk, Durability, Writes};
 #[cfg(any(test, feature = "testing"))]
 pub use self::memory::MemoryDisk;

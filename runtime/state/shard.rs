@@ -128,8 +128,7 @@ impl Shard {
     }
 
     /// Turns an empty shard into an overlay, which reads as `snapshot` does wherever it has not been written.
-    #[deprecated(note = "rename: overlay_on")]
-    pub fn over(self, snapshot: Self) -> Self {
+    pub fn overlay_on(self, snapshot: Self) -> Self {
         Self { base: Some(snapshot.into()), ..self }
     }
 

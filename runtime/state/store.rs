@@ -96,8 +96,7 @@ impl Store {
     }
 
     /// Brings the entries of keys that are about to be used into the CPU's cache. This changes only speed.
-    #[deprecated(note = "rename: prefetch")]
-    pub fn expect(&self, keys: impl Iterator<Item: Deref<Target = [u8]>>) {
+    pub fn prefetch(&self, keys: impl Iterator<Item: Deref<Target = [u8]>>) {
         if self.entries.end() > CPU_CACHE_BYTES {
             let hashes = Vec::from_iter(keys.map(|key| self.entries.hash(&key)));
             self.entries.prefetch(&hashes);
@@ -113,9 +112,8 @@ impl Store {
 
     /// Deletes a key that is known to have a value, so that the disk need not be asked whether it needs a
     /// tombstone.
-    #[deprecated(note = "rename: delete_existing")]
     #[inline]
-    pub fn remove(&mut self, key: &[u8]) {
+    pub fn delete_existing(&mut self, key: &[u8]) {
         self.write(key, None, true);
     }
 
@@ -150,9 +148,8 @@ impl Store {
     }
 
     /// Whether the open commit has written a key.
-    #[deprecated(note = "rename: is_in_open_commit")]
     #[inline]
-    pub fn is_open(&self, key: &[u8]) -> bool {
+    pub fn is_in_open_commit(&self, key: &[u8]) -> bool {
         self.entries.find(key, self.entries.hash(key)).is_some_and(|entry| entry.has(OPEN))
     }
 
@@ -227,8 +224,7 @@ impl Store {
     }
 
     /// The changes that the shard may not have yet: the open commit, and the commit in flight.
-    #[deprecated(note = "rename: unapplied_changes")]
-    pub fn unapplied(&self) -> Batch {
+    pub fn unapplied_changes(&self) -> Batch {
         self.entries
             .since(self.pinned_from)
             .filter(|entry| entry.is_latest() && entry.has(PINNED))
@@ -244,8 +240,7 @@ impl Store {
 
     /// Puts the open commit in flight, and returns it as changelog records: one for each changed key, in key
     /// order. The previous commit in flight must be on disk by now.
-    #[deprecated(note = "rename: take_changes")]
-    pub fn freeze(&mut self) -> Batch {
+    pub fn take_changes(&mut self) -> Batch {
         self.debug_assert_layers(self.pinned_from);
         let mut position = self.pinned_from;
         let mut changed = Vec::new();

@@ -78,7 +78,7 @@ proptest! {
                 }
                 Action::Remove(key) => {
                     if map.remove(&key).is_some() {
-                        store.remove(&key);
+                        store.delete_existing(&key);
                     }
                 }
                 Action::Scan(start, end) => {
@@ -98,7 +98,7 @@ proptest! {
                     on_disk = taken.clone();
                     if let Action::TakeChanges = action {
                         let had_changes = store.open_bytes() > 0;
-                        in_flight = store.freeze();
+                        in_flight = store.take_changes();
                         prop_assert!(had_changes || in_flight.is_empty());
                         let mut tombstones = in_flight.iter().filter(|change| change.value.is_none());
                         prop_assert!(tombstones.all(|change| on_disk.contains_key(change.key.unwrap())), "none is needless");
@@ -128,10 +128,10 @@ fn a_store_is_back_within_its_budget_once_a_large_commit_is_on_disk() {
     for key in 0..=255 {
         store.set(&[1, key], Some(&[key; 1000]));
     }
-    shard.apply(&store.freeze(), Checkpoint::default()).unwrap();
+    shard.apply(&store.take_changes(), Checkpoint::default()).unwrap();
     assert!(store.size() > 256_000);
     store.set(&[1], Some(b"little"));
-    store.freeze();
+    store.take_changes();
     assert!(store.size() <= 10_000);
     assert_eq!(store.get(&[1, 7], <[u8]>::to_vec).unwrap(), Some(vec![7; 1000]));
 }
@@ -181,8 +181,8 @@ fn a_checkpoint_goes_back_only_to_an_unknown_offset_or_in_another_topic() {
 fn changelog_keys_keep_their_released_form() {
     assert_eq!(keys::store_prefix("counts"), b"\x01\x01\x06counts");
     assert_eq!([keys::EVENT_TIMERS, keys::PROCESSING_TIMERS], [[1, 2], [1, 3]]);
-    assert_eq!(*keys::sender(258, ""), [1, 4, 0, 0, 1, 2]);
-    let pane = keys::Key::new(keys::PANES).ended(b"k\0\x01\x02").number(-2);
+    assert_eq!(*keys::sender_watermark(258, ""), [1, 4, 0, 0, 1, 2]);
+    let pane = keys::Key::new(keys::PANES).terminated(b"k\0\x01\x02").number(-2);
     assert_eq!(*pane, *b"\x01\x08k\x01\x01\x01\x02\x02\0\x7f\xff\xff\xff\xff\xff\xff\xfe");
     assert_eq!(*keys::Key::new(keys::RESULTS).sized(b"k"), *b"\x01\x0b\x01k");
     for foreign in [None, Some(&b"\x02\x01"[..])] {
@@ -210,7 +210,7 @@ proptest! {
                 model.insert(key, value);
             }
         }
-        let own = own.over(live.snapshot());
+        let own = own.overlay_on(live.snapshot());
         for action in after {
             match action {
                 Action::Set(key, value) => {

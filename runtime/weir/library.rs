@@ -12,18 +12,20 @@ use axum::http::StatusCode;
 use parking_lot::Mutex;
 
 use weir_engine::node::{
-    Application, Control, DataDir, Definition, Node, Resets, RunOptions, State, Writer, existing,
+    Application, DataDir, Definition, Node, Resets, RunControl, RunOptions, State, TopicWriter,
+    describe_existing,
 };
 use weir_engine::task::DebugHooks;
-use weir_log::{KafkaLog, KafkaSettings, Log, Purpose, check_users_topic_name};
-use weir_model::codec::{Confluent, Registry};
+use weir_log::{KafkaLog, KafkaSettings, Log, TopicPurpose, check_users_topic_name};
+use weir_model::codec::{ConfluentClient, SchemaRegistry};
 use weir_model::record::{Record, time};
 use weir_plan::DEFAULT_TENANT;
 use weir_sandbox::{Compiler, Sandbox};
 use weir_state::{Durability, Tuning};
 
 use crate::api::{
-    Credentials, Listen, Page, Protection, Query, Refusal, Served, Server, Status, Tls, router,
+    ApiError, AppApi, Credentials, ListenConfig, Page, Query, Server, Status, Tls, TlsOptions,
+    router,
 };
 
 /// Sets up an application. Its settings are named as in `weir run`, and have the same defaults.
@@ -57,9 +59,9 @@ pub struct Builder {
 /// An application that runs on threads of its own. Dropping it stops it, as [`App::stop`] does.
 pub struct App {
     _server: Option<Server>,
-    served: Arc<Served>,
-    control: Arc<Control>,
-    writers: Mutex<HashMap<String, Writer>>,
+    served: Arc<AppApi>,
+    control: Arc<RunControl>,
+    writers: Mutex<HashMap<String, TopicWriter>>,
     thread: Option<JoinHandle<anyhow::Result<()>>>,
     url: Option<String>,
     node: Arc<Node>,
@@ -220,8 +222,9 @@ impl Builder {
             Some(text) => Definition { path: self.path.clone(), text },
             None => Definition::read(&self.path)?,
         };
-        let registry = self.schema_registry.as_ref().map(|urls| Confluent::new(urls, None, None));
-        let registry = registry.transpose()?.map(Registry::new).unwrap_or_default();
+        let registry =
+            self.schema_registry.as_ref().map(|urls| ConfluentClient::new(urls, None, None));
+        let registry = registry.transpose()?.map(SchemaRegistry::new).unwrap_or_default();
         let mut application = Application::load(&definition, name, &sandbox, &registry)?;
         let listen = |address: &String| {
             let tls = self
@@ -229,21 +232,26 @@ impl Builder {
                 .as_ref()
                 .map(|(certificate, key)| Tls::new(certificate, key))
                 .transpose()?;
-            let protection = Protection { tls, has_proxy: self.has_tls_proxy };
-            Listen::new(address, self.advertise.as_deref(), self.token.as_deref(), protection)?
-                .bind()
+            let protection = TlsOptions { tls, has_proxy: self.has_tls_proxy };
+            ListenConfig::new(
+                address,
+                self.advertise.as_deref(),
+                self.token.as_deref(),
+                protection,
+            )?
+            .bind()
         };
         let listener = self.listen.as_ref().map(listen).transpose()?;
-        let (node, control) = (Arc::new(self.node()?), Arc::<Control>::default());
+        let (node, control) = (Arc::new(self.node()?), Arc::<RunControl>::default());
         let app_context = Arc::default();
         node.admit(&mut application, &self.resets, &app_context)?;
-        let mut credentials = Credentials::of(self.token);
+        let mut credentials = Credentials::with_token(self.token);
         if let Some(file) = &self.authorities {
             let pem =
                 std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
             credentials = credentials.trusting(&pem)?;
         }
-        let served = Arc::new(Served::new(
+        let served = Arc::new(AppApi::new(
             &application.plan.name,
             control.clone(),
             node.log.clone(),
@@ -253,7 +261,7 @@ impl Builder {
         let server = listener.map(|listener| listener.serve(router(served.clone()))).transpose()?;
 
         let debug_hooks =
-            DebugHooks::keeping(node.data.capsules(DEFAULT_TENANT, &application.plan.name));
+            DebugHooks::with_capsules(node.data.capsules(DEFAULT_TENANT, &application.plan.name));
         let options = RunOptions {
             debug_hooks,
             app_context,
@@ -291,7 +299,9 @@ impl Builder {
                 settings.check()?;
                 Arc::new(KafkaLog::connect(settings)?)
             }
-            (None, properties) if properties.is_empty() => Arc::new(data.log(Durability::Synced)?),
+            (None, properties) if properties.is_empty() => {
+                Arc::new(data.open_embedded_log(Durability::Synced)?)
+            }
             (None, _) => anyhow::bail!("properties are for Kafka; name its brokers too"),
         };
         for (topic, partitions) in &self.topics {
@@ -300,7 +310,7 @@ impl Builder {
                 (1..=10_000).contains(partitions),
                 "topic `{topic}` must have 1 to 10,000 partitions"
             );
-            log.create(topic, *partitions, Purpose::Records)?;
+            log.create(topic, *partitions, TopicPurpose::Records)?;
         }
         Node::new(data, log, self.workers, tuning)
     }
@@ -340,8 +350,10 @@ impl App {
         let produce = || {
             check_users_topic_name(topic)?;
             let (log, known) = (&*self.node.log, self.writers.lock().remove(topic));
-            let mut writer =
-                known.map_or_else(|| Writer::new(log, topic, &existing(log, topic)?), Ok)?;
+            let mut writer = known.map_or_else(
+                || TopicWriter::new(log, topic, &describe_existing(log, topic)?),
+                Ok,
+            )?;
             for (key, value) in records {
                 let (key, value) = (key.as_ref().map(K::as_ref), value.as_ref().map(V::as_ref));
                 writer.write(
@@ -390,7 +402,7 @@ impl Error {
     /// Whether the same query may well be answered a moment later, as when a task is moving.
     pub fn is_retriable(&self) -> bool {
         self.0
-            .downcast_ref::<Refusal>()
+            .downcast_ref::<ApiError>()
             .is_some_and(|it| it.status == StatusCode::SERVICE_UNAVAILABLE)
     }
 }

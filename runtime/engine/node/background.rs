@@ -21,14 +21,13 @@ pub trait Steppable: Send + 'static {
 }
 
 /// A thread that gives a [`Steppable`] its turns. Dropping this stops the thread, and waits for it to end.
-#[deprecated(note = "rename: BackgroundThread")]
-pub struct Background {
+pub struct BackgroundThread {
     is_ending: Arc<AtomicBool>,
     signal: Arc<Signal>,
     thread: Option<JoinHandle<()>>,
 }
 
-impl Background {
+impl BackgroundThread {
     pub fn start(name: &str, mut work: impl Steppable) -> std::io::Result<Self> {
         let is_ending = Arc::new(AtomicBool::new(false));
         let signal = work.signal();
@@ -47,7 +46,7 @@ impl Background {
     }
 }
 
-impl Drop for Background {
+impl Drop for BackgroundThread {
     fn drop(&mut self) {
         self.is_ending.store(true, SeqCst);
         self.signal.raise();

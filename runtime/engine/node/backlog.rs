@@ -114,8 +114,9 @@ impl BacklogMonitor {
         let mut to_suspend = BTreeSet::new();
         for (receiver, subtopology) in plan.subtopologies.iter().enumerate() {
             let inputs = subtopology.inputs.iter();
-            let repartitions =
-                Vec::from_iter(inputs.filter_map(|input| Some((input, input.receiver()?.senders))));
+            let repartitions = Vec::from_iter(
+                inputs.filter_map(|input| Some((input, input.receiver()?.sender_count))),
+            );
             for &(input, sender_tasks) in &repartitions {
                 let OffsetSums { committed, end } = sums[&*input.topic];
                 let moved_at = self.note_progress(&input.topic, committed, now);
@@ -159,7 +160,7 @@ fn read_offset_sums(log: &dyn Log, setup: &Setup) -> Result<HashMap<Arc<str>, Of
     let partitions =
         Vec::from_iter(plan.repartitions().flat_map(|input| setup.partitions(&input.topic)));
     let committed = log.last_committed(&plan.group, &partitions)?;
-    let end_offsets = log.ends(partitions.iter().cloned().collect())?;
+    let end_offsets = log.end_offsets(partitions.iter().cloned().collect())?;
     let mut sums = HashMap::<Arc<str>, OffsetSums>::new();
     for (partition, committed) in partitions.iter().zip(committed) {
         let sum = sums.entry(partition.topic.clone()).or_default();

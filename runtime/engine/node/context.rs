@@ -12,7 +12,7 @@ use weir_state::StateDb;
 use super::backlog::RepartitionWrites;
 use super::cleanup::PendingCleanup;
 use super::pool::WorkQueue;
-use super::status::control::Control;
+use super::status::control::RunControl;
 use crate::task::{Counts, Setup};
 
 /// What an application's driver, committer and state updater share.
@@ -22,10 +22,10 @@ pub struct RunContext {
     pub log: Arc<dyn Log>,
     pub state: StateDb,
     pub workers: Arc<WorkQueue>,
-    pub control: Arc<Control>,
+    pub control: Arc<RunControl>,
     pub commit_interval: Duration,
     pub keeps_standbys: bool,
-    pub observer: Option<Arc<dyn Observer>>,
+    pub observer: Option<Arc<dyn RunObserver>>,
     pub pending_cleanup: Mutex<PendingCleanup>,
     pub repartition_writes: RepartitionWrites,
     /// A slow commit of at most this size leads to a longer timeout, and not to smaller commits.
@@ -33,16 +33,13 @@ pub struct RunContext {
 }
 
 /// Is told of a run's progress, for instance to draw a progress bar.
-#[deprecated(note = "rename: RunObserver")]
-pub trait Observer: Send + Sync {
+pub trait RunObserver: Send + Sync {
     /// Called as a bounded run starts, with an estimate of how many records the run has to read.
-    #[deprecated(note = "rename: on_bounded_start")]
-    fn expect(&self, records: u64);
+    fn on_bounded_start(&self, records: u64);
 
     /// Called after each successful commit. `diverted` has the records that a throwaway run would have
     /// written to the user's topics. An error stops the run.
-    #[deprecated(note = "rename: on_commit")]
-    fn committed(&self, diverted: &[Output], totals: &Counts) -> Result<()>;
+    fn on_commit(&self, diverted: &[Output], totals: &Counts) -> Result<()>;
 }
 
 impl RunContext {

@@ -46,7 +46,7 @@ impl DataDir {
     pub fn open(path: &Path) -> Result<Self> {
         let open = || {
             ensure!(!path.is_file(), "it is a file");
-            weir_model::private_dir::provide(path)?;
+            weir_model::private_dir::create_or_restrict(path)?;
             let lock = acquire_lock(&path.join("lock"))?;
             let _ = fs::remove_file(path.join("url"));
             anyhow::Ok(Self {
@@ -63,20 +63,17 @@ impl DataDir {
     }
 
     /// Returns the folder in which a server keeps the machine code of components.
-    #[deprecated(note = "rename: component_cache")]
-    pub fn components(&self) -> PathBuf {
+    pub fn component_cache(&self) -> PathBuf {
         self.path.join("components")
     }
 
     /// Writes the server's URL, so that a command which finds the folder locked can call the server instead.
-    #[deprecated(note = "rename: write_server_url")]
-    pub fn announce(&self, url: &str) -> Result<()> {
+    pub fn write_server_url(&self, url: &str) -> Result<()> {
         Ok(fs::write(self.path.join("url"), url)?)
     }
 
     /// Returns the URL of the server that has a data folder locked, if any server has.
-    #[deprecated(note = "rename: read_server_url")]
-    pub fn server(path: &Path) -> Option<String> {
+    pub fn read_server_url(path: &Path) -> Option<String> {
         let url = fs::read_to_string(path.join("url")).ok()?;
         let lock = File::open(path.join("lock")).ok()?;
         let is_locked = matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock));
@@ -91,8 +88,7 @@ impl DataDir {
         &self.identity.id
     }
 
-    #[deprecated(note = "rename: open_embedded_log")]
-    pub fn log(&self, durability: Durability) -> Result<EmbeddedLog> {
+    pub fn open_embedded_log(&self, durability: Durability) -> Result<EmbeddedLog> {
         EmbeddedLog::open(&self.path.join("log"), durability)
     }
 

@@ -70,21 +70,24 @@ use self::pool::WorkerPool;
 
 pub use application::Application;
 pub use application::definition::{Definition, read_text};
-pub use background::{Background, Steppable};
-pub use context::Observer;
+pub use background::{BackgroundThread, Steppable};
+pub use context::RunObserver;
 pub use data_dir::DataDir;
 pub use run::{RunOptions, Until};
 pub use startup::admission::check_stopped;
-pub use startup::drain::{has_acknowledged, unfinished_repartition, watermark_reset};
+pub use startup::drain::{has_acknowledged_drain, unfinished_repartition, watermark_reset};
 pub use startup::resets::Resets;
-pub use startup::scattered::find_scattered;
+pub use startup::scattered::find_scattered_sources;
 pub use startup::stored_plan::StoredPlan;
-pub use startup::topics::{check_declared, existing, has_state, plan, provide_declared};
-pub use status::control::Control;
+pub use startup::topics::{
+    check_declared_partitions, create_declared_topics, describe_existing, has_state,
+    plan_application,
+};
+pub use status::control::RunControl;
 pub use status::rates::RateHistory;
 pub use status::{AppStatus, State};
-pub use test_driver::{TestDriver, Workbench};
-pub use topic_writer::Writer;
+pub use test_driver::{TestDriver, TestEnvironment};
+pub use topic_writer::TopicWriter;
 
 /// What all the applications of one Weir process share: the log, the workers and the local state.
 pub struct Node {
@@ -112,8 +115,7 @@ impl Node {
     }
 
     /// Gives the workers a lower priority than the other threads. Meant for a node with untrusted guests.
-    #[deprecated(note = "rename: lower_worker_priority")]
-    pub fn defer_workers(&self) {
+    pub fn lower_worker_priority(&self) {
         self.pool.lower_priority();
     }
 

@@ -226,9 +226,11 @@ impl WorkQueue {
             return;
         };
         let mut state = self.state.lock();
-        let served = account.served.load(Relaxed);
-        let is_slot_wanted =
-            state.tenants.iter().any(|tenant| tenant.account.served.load(Relaxed) <= served);
+        let served = account.weighted_worker_nanos.load(Relaxed);
+        let is_slot_wanted = state
+            .tenants
+            .iter()
+            .any(|tenant| tenant.account.weighted_worker_nanos.load(Relaxed) <= served);
         if is_slot_wanted
             && state.busy_slots >= self.slots
             && (state.idle_threads > 0 || self.spawn_thread(&mut state).is_ok())
@@ -254,7 +256,7 @@ impl QueueState {
             None => {
                 // A tenant cannot save up the time in which it was idle.
                 let least = self.virtual_time.saturating_sub(HEAD_START_NANOS);
-                account.served.fetch_max(least, Relaxed);
+                account.weighted_worker_nanos.fetch_max(least, Relaxed);
                 self.tenants.push(TenantQueue { account: account.clone(), turns: [turn].into() });
             }
         }
@@ -262,7 +264,8 @@ impl QueueState {
 
     /// Takes the first turn of the tenant that has been served the least.
     fn pop(&mut self) -> Option<(Arc<Account>, Turn)> {
-        let served = self.tenants.iter().map(|tenant| tenant.account.served.load(Relaxed));
+        let served =
+            self.tenants.iter().map(|tenant| tenant.account.weighted_worker_nanos.load(Relaxed));
         let (least_served, index) = served.zip(0..).min()?;
         self.virtual_time = self.virtual_time.max(least_served);
         let tenant = &mut self.tenants[index];
@@ -286,7 +289,7 @@ impl CpuSlice {
         let Self { account, began, cpu_at_start } = CPU_SLICE.take()?;
         let nanos = began.elapsed().as_nanos() as u64;
         let weighted_nanos = nanos * STANDARD_CPU_SHARE / account.quotas().cpu_share.max(1);
-        account.served.fetch_add(weighted_nanos, Relaxed);
+        account.weighted_worker_nanos.fetch_add(weighted_nanos, Relaxed);
         account.add_cpu(thread_cpu().saturating_sub(cpu_at_start));
         Some(account)
     }
@@ -331,7 +334,7 @@ mod tests {
         let quiet = Arc::new(Account::default());
         let mut state = QueueState::default();
         let turn = || Turn::New(Arc::new(FnJob(|| {})));
-        busy.served.store(100 * HEAD_START_NANOS, Relaxed);
+        busy.weighted_worker_nanos.store(100 * HEAD_START_NANOS, Relaxed);
         for _ in 0..3 {
             state.push(&busy, turn());
         }
@@ -340,7 +343,7 @@ mod tests {
             state.push(&quiet, turn());
         }
         assert!(Arc::ptr_eq(&state.pop().unwrap().0, &quiet));
-        quiet.served.fetch_add(2 * HEAD_START_NANOS, Relaxed);
+        quiet.weighted_worker_nanos.fetch_add(2 * HEAD_START_NANOS, Relaxed);
         assert!(Arc::ptr_eq(&state.pop().unwrap().0, &busy));
     }
 }

@@ -17,13 +17,12 @@ use crate::task::Setup;
 impl Node {
     /// Makes a shadow of `candidate`. The live tasks begin to feed the shadow once it is in their
     /// `DebugHooks`. Its turns on the workers are charged to the live application's tenant.
-    #[deprecated(note = "rename: set_up_shadow")]
-    pub fn shadow(
+    pub fn set_up_shadow(
         &self,
         (live, live_toml): (&Setup, &str),
         candidate: &Application,
     ) -> Result<Arc<Shadow>> {
-        let (plan, mut known_topics) = topics::plan(&*self.log, candidate)?;
+        let (plan, mut known_topics) = topics::plan_application(&*self.log, candidate)?;
         for subtopology in &plan.subtopologies {
             let changelogs =
                 subtopology.operators.iter().filter_map(|operator| operator.changelog.as_deref());
@@ -43,7 +42,7 @@ impl Node {
         }
         let account = live.app_context.account.clone();
         let workers = self.pool.queue();
-        let app_context = Arc::new(AppContext::new(account.spare()));
+        let app_context = Arc::new(AppContext::new(account.for_shadow()));
         let setup = Setup {
             globals: live.globals.clone(),
             throttle: Some(self.pool.throttle()),

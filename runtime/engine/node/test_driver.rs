@@ -9,7 +9,7 @@ use rand::rngs::StdRng;
 use rand::seq::SliceRandom as _;
 
 use weir_log::{
-    Commit, Consumer, EmbeddedLog, Event, Log, Output, Purpose, TopicPartition, Topics,
+    Commit, Consumer, ConsumerEvent, EmbeddedLog, Log, Output, TopicPartition, TopicPurpose, Topics,
 };
 use weir_model::record::time::Millis;
 use weir_state::{Durability, StateDb, Tuning};
@@ -19,8 +19,8 @@ use super::commit::writer::{CommitWriter, PendingCommit};
 use super::data_dir::DataDir;
 use super::run::globals::GlobalTableUpdater;
 use super::startup::topics;
-use crate::restore::{Orders, Restorer};
-use crate::task::{Counts, Locate, Setup, Step, Task};
+use crate::restore::{RestoreRequest, Restorer};
+use crate::task::{Counts, RecordLocator, Setup, Task, TaskOutcome};
 
 /// Bounds [`TestDriver::run_until_idle`]. The wall clock stands still, so a timer that keeps setting itself
 /// for the present would otherwise fire for ever.
@@ -28,24 +28,22 @@ const MAX_BATCHES: usize = 100_000;
 
 /// A throwaway log and local state, on which a [`TestDriver`] runs.
 #[derive(Clone)]
-#[deprecated(note = "rename: TestEnvironment")]
-pub struct Workbench {
+pub struct TestEnvironment {
     log: Arc<EmbeddedLog>,
     state: StateDb,
 }
 
-impl Workbench {
+impl TestEnvironment {
     pub fn open(data: &DataDir) -> Result<Self> {
         Ok(Self {
-            log: data.log(Durability::Flushed)?.into(),
+            log: data.open_embedded_log(Durability::Flushed)?.into(),
             state: data.open_state(&Tuning::default())?,
         })
     }
 
     /// Creates a source's topic. A topic that is not created like this gets one partition.
-    #[deprecated(note = "rename: create_topic")]
-    pub fn create(&self, topic: &str, partitions: u32) -> Result<()> {
-        self.log.create(topic, partitions, Purpose::Records)?;
+    pub fn create_topic(&self, topic: &str, partitions: u32) -> Result<()> {
+        self.log.create(topic, partitions, TopicPurpose::Records)?;
         Ok(())
     }
 }
@@ -69,13 +67,13 @@ impl TestDriver {
     /// Opens all of the application's tasks. The environment must not have run the application yet.
     pub fn start(
         application: &Application,
-        Workbench { log, state }: Workbench,
+        TestEnvironment { log, state }: TestEnvironment,
         batch_size: usize,
-        locate: Option<Locate>,
+        locate: Option<RecordLocator>,
         now: Millis,
     ) -> Result<Self> {
         for (input, _) in application.plan.read_topics() {
-            log.create(&input.topic, 1, Purpose::Records)?;
+            log.create(&input.topic, 1, TopicPurpose::Records)?;
         }
         let setup = Setup {
             is_throwaway: true,
@@ -116,9 +114,9 @@ impl TestDriver {
             Arc::default(),
             Arc::default(),
         );
-        restorer.obey(Orders {
+        restorer.set_request(RestoreRequest {
             open: self.setup.tasks().map(|id| (id, 0)).collect(),
-            ..Orders::default()
+            ..RestoreRequest::default()
         });
         let mut restored = Vec::new();
         while restored.len() < self.setup.tasks().count() {
@@ -148,22 +146,19 @@ impl TestDriver {
     }
 
     /// Deletes the records that the tasks have processed from the topics that the tasks read.
-    #[deprecated(note = "rename: purge_processed_input")]
-    pub fn forget_input(&mut self) -> Result<()> {
+    pub fn purge_processed_input(&mut self) -> Result<()> {
         self.log.purge(&self.next_offsets())
     }
 
     /// Moves the watermarks of the steps that read sources to `time`, if they are behind it.
-    #[deprecated(note = "rename: advance_watermarks")]
-    pub fn advance(&mut self, time: Millis) {
+    pub fn advance_watermarks(&mut self, time: Millis) {
         for task in &mut self.tasks {
-            task.advance(time);
+            task.advance_watermarks(time);
         }
     }
 
     /// Runs until nothing is left to do, and adds the records for the user's topics to `written`.
-    #[deprecated(note = "rename: run_until_idle")]
-    pub fn settle(&mut self, written: &mut Vec<Output>) -> Result<()> {
+    pub fn run_until_idle(&mut self, written: &mut Vec<Output>) -> Result<()> {
         let mut batches = 0;
         loop {
             let work = self.turn(MAX_BATCHES, written)?;
@@ -195,7 +190,7 @@ impl TestDriver {
             // What was done before a failure is committed, as in any run.
             task.flush(now)?;
             if task.has_changed(now) {
-                let mut pending = PendingCommit::new(&self.setup, vec![task.freeze(now)]);
+                let mut pending = PendingCommit::new(&self.setup, vec![task.prepare_commit(now)]);
                 self.writer.commit(&mut pending)?;
                 self.totals.add(pending.counts);
                 written.extend(pending.diverted);
@@ -217,7 +212,7 @@ impl TestDriver {
                 return Ok(());
             }
             for event in events {
-                if let Event::Fetched(partition, fetched) = event {
+                if let ConsumerEvent::Fetched(partition, fetched) = event {
                     inboxes[&partition].push(fetched);
                 }
             }
@@ -226,8 +221,8 @@ impl TestDriver {
 
     /// Returns a store's shard and its task's watermarks, for a query. Between turns, all work is committed.
     #[cfg(test)]
-    pub fn stored(&self, place: &crate::query::StorePlace) -> (weir_state::Shard, Vec<Millis>) {
-        use crate::query::StorePlace::{Global, Tasks};
+    pub fn stored(&self, place: &crate::query::StoreLocation) -> (weir_state::Shard, Vec<Millis>) {
+        use crate::query::StoreLocation::{Global, Tasks};
 
         match place {
             Global(table) => (self.setup.globals[*table].shard.clone(), Vec::new()),
@@ -249,7 +244,7 @@ impl TestDriver {
 /// Runs a task until it must wait, for at most `max_batches` batches. Returns how many batches it ran.
 fn run_batches(task: &mut Task, now: Millis, max_batches: usize) -> Result<usize> {
     let mut batches = 0;
-    while batches < max_batches && matches!(task.step(now)?, Step::Worked) {
+    while batches < max_batches && matches!(task.run_once(now)?, TaskOutcome::Worked) {
         batches += 1;
     }
     Ok(batches)

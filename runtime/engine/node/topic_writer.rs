@@ -5,17 +5,16 @@ use anyhow::{Result, anyhow};
 use weir_log::{Commit, Producer, TopicInfo, Topics};
 use weir_model::record::{Record, time};
 
-use crate::operators::Sink;
+use crate::operators::SinkBuffer;
 
 /// Buffered records are sent once they add up to this size.
 const MAX_BUFFERED_BYTES: usize = 4 << 20;
 
 /// Buffers records and assigns them to a topic's partitions: by key as Java clients do, and round-robin for
 /// records with no key.
-#[deprecated(note = "rename: TopicWriter")]
-pub struct Writer {
+pub struct TopicWriter {
     producer: Box<dyn Producer>,
-    sink: Sink,
+    sink: SinkBuffer,
     partitions: u32,
     /// How many records have been accepted, whether they have been sent yet or not.
     pub rows: u64,
@@ -23,10 +22,10 @@ pub struct Writer {
     failure: Option<String>,
 }
 
-impl Writer {
+impl TopicWriter {
     pub fn new(log: &dyn Topics, topic: &str, info: &TopicInfo) -> Result<Self> {
         let producer = log.writer(info.max_message_bytes)?;
-        let sink = Sink::new(topic, info, 0);
+        let sink = SinkBuffer::new(topic, info, 0);
         Ok(Self { producer, sink, partitions: info.partitions, rows: 0, failure: None })
     }
 
@@ -45,7 +44,8 @@ impl Writer {
 
     /// Returns once the log has every record so far. After one failure, every later call fails too.
     pub fn send(&mut self) -> Result<()> {
-        let mut commit = Commit { outputs: self.sink.freeze().collect(), ..Commit::default() };
+        let mut commit =
+            Commit { outputs: self.sink.prepare_commit().collect(), ..Commit::default() };
         if self.failure.is_none()
             && !commit.outputs.is_empty()
             && let Err(error) = self.producer.commit(&mut commit)

@@ -6,10 +6,10 @@ use anyhow::{Context, Result};
 
 use weir_model::codec::TopicCodec;
 use weir_plan::{OperatorKind, OperatorSpec};
-use weir_sandbox::{Binding, Component};
+use weir_sandbox::{Component, InstanceBinding};
 
 use super::aggregate::Aggregator;
-use super::base::guest_functions::{Functions, Launcher};
+use super::base::guest_functions::{GuestInstances, GuestLauncher};
 use super::base::operator::Operator;
 use super::base::per_record::{Stateful, StatefulAdapter, Stateless, StatelessAdapter};
 use super::join::{LookupJoin, Resolver, Responder, StreamJoiner, Subscriber, TableJoiner};
@@ -19,14 +19,14 @@ use super::state::SharedState;
 use super::stateless::encode::Encoder;
 use super::stateless::explode::Exploder;
 use super::stateless::transform::Transformer;
-use super::table::{Rows, TableWriter};
+use super::table::{TableRows, TableWriter};
 
 /// What a task provides to one of its operators.
 pub struct OperatorDeps {
     pub state: Option<SharedState>,
     /// The tables that the operator reads. A table's own operator gets its own rows first.
-    pub tables: Vec<Rows>,
-    pub guest: Option<(Arc<Component>, Binding)>,
+    pub tables: Vec<TableRows>,
+    pub guest: Option<(Arc<Component>, InstanceBinding)>,
     /// The codec of the sink that has the operator's name.
     pub codec: Option<Arc<TopicCodec>>,
 }
@@ -34,9 +34,9 @@ pub struct OperatorDeps {
 /// Returns `None` for an operator that only passes records on, or writes them to a topic.
 pub fn build(operator: &OperatorSpec, deps: OperatorDeps) -> Result<Option<Box<dyn Operator>>> {
     let OperatorDeps { state, tables, guest, codec } = deps;
-    let launcher = Launcher::new(operator, guest);
+    let launcher = GuestLauncher::new(operator, guest);
     let table = tables.first().cloned().context("the plan gives a node no table");
-    let guests = Functions::new(launcher.clone());
+    let guests = GuestInstances::new(launcher.clone());
     Ok(Some(match operator.kind.clone() {
         OperatorKind::Merge | OperatorKind::Sink(_) | OperatorKind::Repartition { .. } => {
             return Ok(None);
@@ -74,13 +74,13 @@ pub fn build(operator: &OperatorSpec, deps: OperatorDeps) -> Result<Option<Box<d
     }))
 }
 
-fn stateless(logic: impl Stateless + 'static, guests: Functions) -> Box<dyn Operator> {
+fn stateless(logic: impl Stateless + 'static, guests: GuestInstances) -> Box<dyn Operator> {
     Box::new(StatelessAdapter { logic, guests })
 }
 
 fn stateful(
     logic: impl Stateful + 'static,
-    guests: Functions,
+    guests: GuestInstances,
     state: Option<SharedState>,
 ) -> Result<Box<dyn Operator>> {
     let state = state.context("the plan gives a node with state no changelog")?;

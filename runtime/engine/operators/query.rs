@@ -71,7 +71,7 @@ impl KeyLayout<'_> {
     /// The store key at which the entries of `key` with this window start or a later one begin.
     fn at(&self, key: &[u8], start: Millis) -> Key {
         let prefix = Key::from(self.prefix);
-        if self.has_start { prefix.ended(key).number(start) } else { prefix.bytes(key) }
+        if self.has_start { prefix.terminated(key).number(start) } else { prefix.bytes(key) }
     }
 
     /// The store key just past all the entries of `key`.
@@ -84,7 +84,7 @@ impl KeyLayout<'_> {
         if !self.has_start {
             return Ok(StoredEntry { key: rest.to_vec(), start: 0, id, value });
         }
-        let (key, window) = keys::split_ended(rest)?;
+        let (key, window) = keys::split_terminated(rest)?;
         let (_, start) = keys::split_last_number(window.get(..size_of::<Millis>()).unwrap_or(&[]))?;
         Ok(StoredEntry { key, start, id, value })
     }

@@ -36,7 +36,7 @@ impl Stateful for RateLimiter {
             cx.emit(record);
             return Ok(());
         }
-        let key = row_key(keys::HELD, record, true);
+        let key = row_key(keys::WAITING_RECORDS, record, true);
         if state.get(&key, |_| Ok(()))?.is_none() {
             state.set_timer(
                 TimerKind::EventTime,

@@ -17,8 +17,7 @@ const PIECE_BYTES: usize = 60 << 10;
 /// A generous bound on what adding a window to a key can add to a record.
 const WINDOW_KEY_BYTES: usize = 512;
 
-#[deprecated(note = "rename: SinkBuffer")]
-pub struct Sink {
+pub struct SinkBuffer {
     topic: String,
     info: TopicInfo,
     /// Records with no key all go to one partition, and so keep their order.
@@ -44,7 +43,8 @@ pub fn shape_for_sink<'a>(
     if tag.change.retracts() && !retractions {
         return None;
     }
-    let window = (key_format != KeyFormat::Text).then(|| Window::of(record.headers)).flatten();
+    let window =
+        (key_format != KeyFormat::Text).then(|| Window::from_headers(record.headers)).flatten();
     let Some(window @ Window { start, end }) = window else { return Some(record) };
     record.key.unwrap_or_default().clone_into(key);
     if key_format == KeyFormat::Windowed {
@@ -58,7 +58,7 @@ pub fn shape_for_sink<'a>(
     Some(Record { key: Some(key), ..record })
 }
 
-impl Sink {
+impl SinkBuffer {
     pub fn new(topic: &str, info: &TopicInfo, task: u32) -> Self {
         Self {
             topic: topic.to_owned(),
@@ -121,8 +121,7 @@ impl Sink {
     }
 
     /// Hands over all the buffered records, for a commit.
-    #[deprecated(note = "rename: prepare_commit")]
-    pub fn freeze(&mut self) -> impl Iterator<Item = Output> {
+    pub fn prepare_commit(&mut self) -> impl Iterator<Item = Output> {
         self.bytes = 0;
         let last = (0..).zip(&mut self.open_pieces).filter(|(_, records)| !records.is_empty());
         let last = last.map(|(partition, records)| (partition, std::mem::take(records)));

@@ -36,6 +36,6 @@ mod restorer;
 mod resume;
 
 pub use self::reload::Reload;
-pub use self::restorer::{Claim, Orders, Replayed, Restorer};
+pub use self::restorer::{OwnershipEpoch, RestoreProgress, RestoreRequest, Restorer};
 
 pub(crate) use self::reload::have_same_inputs;

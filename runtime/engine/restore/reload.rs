@@ -47,14 +47,13 @@ impl Reload {
 
     /// Turns a task into one of the new version, or returns `None` if the task must be restored instead. All
     /// that `old` has done must be committed and applied.
-    #[deprecated(note = "rename: convert_task")]
-    pub fn task(&self, old: Task, state: &StateDb) -> Result<Option<Task>> {
+    pub fn convert_task(&self, old: Task, state: &StateDb) -> Result<Option<Task>> {
         let setup = &self.setup;
-        let is_successor = |new| have_same_inputs(old.subtopology(), new, Input::decodes_as);
+        let is_successor = |new| have_same_inputs(old.subtopology(), new, Input::decodes_same_as);
         let Some(subtopology) = setup.plan.subtopologies.iter().position(is_successor) else {
             return Ok(None);
         };
-        if !setup.plan.app_version.continues(old.task_progress().version) {
+        if !setup.plan.app_version.can_resume_from(old.task_progress().version) {
             return Ok(None);
         }
         let id = TaskId { subtopology, partition: old.id.partition };
@@ -91,7 +90,7 @@ pub(crate) fn have_same_inputs(
     is_same: impl Fn(&Input, &Input) -> bool,
 ) -> bool {
     let senders_changelog = |subtopology: &Subtopology, input: &Input| {
-        subtopology.operators[input.receiver()?.reader].changelog.clone()
+        subtopology.operators[input.receiver()?.reading_operator].changelog.clone()
     };
     let is_alike = |(old_input, new_input): (&Input, &Input)| {
         is_same(old_input, new_input)

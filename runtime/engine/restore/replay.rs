@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use weir_log::{Consumer, Event, Log, OutOfRange, Signal, TopicInfo, TopicPartition};
+use weir_log::{Consumer, ConsumerEvent, Log, OutOfRange, Signal, TopicInfo, TopicPartition};
 use weir_model::record::time::{self, Millis};
 use weir_state::{Checkpoint, Shard, StateDb};
 
@@ -175,7 +175,7 @@ impl ChangelogReader {
         let Some(consumer) = &mut self.consumer else { return Ok(false) };
         let events = consumer.poll()?;
         for event in &events {
-            let Event::Fetched(at, fetched) = event else { continue };
+            let ConsumerEvent::Fetched(at, fetched) = event else { continue };
             let Some(copy) = self.copies.get_mut(at) else { continue };
             copy.checkpoint.offset = check_offsets_rise(at, fetched, copy.checkpoint.offset)?;
             copy.is_caught_up = fetched.caught_up_at.is_some();

@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use weir_log::{Committed, Log, Member, Signal, TopicPartition};
+use weir_log::{CommittedOffset, Log, Member, Signal, TopicPartition};
 use weir_model::record::time::Millis;
 use weir_state::StateDb;
 
 use super::replay::{ChangelogReader, LocalCopy, ReadUntil};
 use super::resume::TaskBuilder;
-use crate::task::{Recorded, Setup, Task, TaskId};
+use crate::task::{CommittedProgress, Setup, Task, TaskId};
 
 /// How often to ask for offsets that are withheld.
 const ASK_EVERY: Millis = 50;
@@ -23,21 +23,18 @@ const LOG_WAIT_AFTER: Millis = 1000;
 
 /// Tells one period of owning a task from the next. A restore that began in one period is void in another,
 /// since another node may have run the task in between.
-#[deprecated(note = "rename: OwnershipEpoch")]
-pub type Claim = u64;
+pub type OwnershipEpoch = u64;
 
 /// The tasks to open, and those to keep as standbys. Nothing else may write the shards of these tasks until
 /// they have been opened, or left out of a later request.
 #[derive(Clone, Default, PartialEq, Eq)]
-#[deprecated(note = "rename: RestoreRequest")]
-pub struct Orders {
-    pub open: BTreeMap<TaskId, Claim>,
+pub struct RestoreRequest {
+    pub open: BTreeMap<TaskId, OwnershipEpoch>,
     pub standby: BTreeSet<TaskId>,
 }
 
 /// For each of a task's changelogs, the offsets that have been replayed, and those that are still to be.
-#[deprecated(note = "rename: RestoreProgress")]
-pub type Replayed = Vec<(TopicPartition, [Range<i64>; 2])>;
+pub type RestoreProgress = Vec<(TopicPartition, [Range<i64>; 2])>;
 
 /// Restores one application's tasks on one node.
 pub struct Restorer {
@@ -46,14 +43,14 @@ pub struct Restorer {
     changelogs: ChangelogReader,
     /// The driver's signal, for the inboxes of the tasks that are opened.
     driver: Arc<Signal>,
-    request: Orders,
+    request: RestoreRequest,
     /// Whether the changelogs that are followed may not be those that the request calls for.
     needs_reassignment: bool,
     restores: BTreeMap<TaskId, TaskRestore>,
 }
 
 struct TaskRestore {
-    epoch: Claim,
+    epoch: OwnershipEpoch,
     phase: RestorePhase,
     /// When the restore began. `None` once a wait has been logged, so that it is logged only once.
     waiting_since: Option<Millis>,
@@ -66,7 +63,7 @@ enum RestorePhase {
     },
     /// `committed` has the offset of each partition that the task reads.
     Replaying {
-        committed: Vec<Option<Committed>>,
+        committed: Vec<Option<CommittedOffset>>,
     },
     Done,
 }
@@ -85,32 +82,29 @@ impl Restorer {
             changelogs: ChangelogReader::new(log.clone(), state, signal),
             log,
             driver,
-            request: Orders::default(),
+            request: RestoreRequest::default(),
             needs_reassignment: false,
             restores: BTreeMap::new(),
         }
     }
 
     /// Whether the restorer opens tasks with this very setup.
-    #[deprecated(note = "rename: has_setup")]
-    pub fn is_of(&self, setup: &Arc<Setup>) -> bool {
+    pub fn has_setup(&self, setup: &Arc<Setup>) -> bool {
         Arc::ptr_eq(&self.setup, setup)
     }
 
     /// Goes over to another version's setup, and gives up the restores of the old one.
-    #[deprecated(note = "rename: set_setup")]
-    pub fn adopt(&mut self, setup: &Arc<Setup>) {
-        if !self.is_of(setup) {
+    pub fn set_setup(&mut self, setup: &Arc<Setup>) {
+        if !self.has_setup(setup) {
             self.changelogs.clear();
             self.restores.clear();
             self.setup = setup.clone();
-            self.request = Orders::default();
+            self.request = RestoreRequest::default();
         }
     }
 
     /// Replaces the request. A restore goes on only if its task is still wanted, in the same epoch.
-    #[deprecated(note = "rename: set_request")]
-    pub fn obey(&mut self, request: Orders) {
+    pub fn set_request(&mut self, request: RestoreRequest) {
         let now = self.setup.wall_clock.now();
         self.restores.retain(|id, restore| request.open.get(id) == Some(&restore.epoch));
         for (&id, &epoch) in &request.open {
@@ -123,7 +117,7 @@ impl Restorer {
 
     /// Does a bounded amount of work, and adds the tasks that it completes to `opened`. Returns how long the
     /// next turn can wait for the signal. An error loses nothing that was replayed, and turns may go on.
-    pub fn turn(&mut self, opened: &mut Vec<(Claim, Task)>) -> Result<Duration> {
+    pub fn turn(&mut self, opened: &mut Vec<(OwnershipEpoch, Task)>) -> Result<Duration> {
         let result = self.try_turn(opened);
         if result.is_err() {
             // The changelogs' end offsets go with the reader, and may be asked for only after the offsets.
@@ -138,7 +132,7 @@ impl Restorer {
         result
     }
 
-    fn try_turn(&mut self, opened: &mut Vec<(Claim, Task)>) -> Result<Duration> {
+    fn try_turn(&mut self, opened: &mut Vec<(OwnershipEpoch, Task)>) -> Result<Duration> {
         self.reassign_changelogs()?;
         self.fence_last_owners()?;
         let has_read = self.changelogs.poll()?;
@@ -197,7 +191,7 @@ impl Restorer {
         if !inputs.is_empty() {
             let offsets = self.log.last_committed(&self.setup.plan.group, &inputs)?;
             for committed in offsets.iter().flatten() {
-                if let (_, Some(stamp)) = Recorded::decode(committed)? {
+                if let (_, Some(stamp)) = CommittedProgress::decode(committed)? {
                     owners.insert(stamp.node_id);
                 }
             }
@@ -242,7 +236,7 @@ impl Restorer {
     }
 
     /// Builds the tasks whose shards are all complete. If one cannot be built, none is added to `opened`.
-    fn open_restored_tasks(&mut self, opened: &mut Vec<(Claim, Task)>) -> Result<()> {
+    fn open_restored_tasks(&mut self, opened: &mut Vec<(OwnershipEpoch, Task)>) -> Result<()> {
         let mut builder = TaskBuilder::new(&self.setup, &*self.log, &self.driver);
         let mut tasks = Vec::new();
         for (&id, restore) in &self.restores {
@@ -302,7 +296,7 @@ impl Restorer {
     }
 
     /// The progress of each task that is being opened or is a standby, if all its changelogs are followed.
-    pub fn progress(&self) -> BTreeMap<TaskId, Replayed> {
+    pub fn progress(&self) -> BTreeMap<TaskId, RestoreProgress> {
         let progress_of = |id| {
             let changelogs = self.setup.changelogs(id).map(|(_, at)| {
                 let ranges = self.changelogs.get(&at)?.replayed_and_remaining();

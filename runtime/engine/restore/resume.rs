@@ -6,15 +6,15 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use weir_log::{Committed, Log, OutOfRange, Signal, TopicPartition, Unavailable};
+use weir_log::{CommittedOffset, Log, OutOfRange, Signal, TopicPartition, Unavailable};
 use weir_model::record::time::{self, Millis};
-use weir_plan::{DEFAULT_MAX_FUTURE, Input, InputKind, Plan, Receiver, Start};
+use weir_plan::{DEFAULT_MAX_FUTURE, Input, InputKind, Plan, RepartitionReceiver, StartPosition};
 use weir_state::Shard;
 
-use crate::operators::repartition::Senders;
+use crate::operators::repartition::SenderWatermarks;
 use crate::task::{
-    Decoder, Inbox, Inherited, InputStart, InputState, Lineage, Pipeline, Progress, Setup, Stamp,
-    TableSync, Task, TaskId, TaskInput, WatermarkCap, show_time,
+    Decoder, Inbox, InputProgress, InputStart, InputState, Lineage, OffsetStamp, Pipeline,
+    ResumePoint, Setup, TableSync, Task, TaskId, TaskInput, WatermarkCap, show_time,
 };
 
 /// Builds the tasks whose restores are complete in one turn.
@@ -37,7 +37,7 @@ impl<'a> TaskBuilder<'a> {
     pub fn build(
         &mut self,
         id: TaskId,
-        committed: &[Option<Committed>],
+        committed: &[Option<CommittedOffset>],
         shards: HashMap<usize, Shard>,
     ) -> Result<Task> {
         let setup = self.setup;
@@ -76,20 +76,27 @@ impl<'a> TaskBuilder<'a> {
     ) -> Result<InputState> {
         match &input.kind {
             InputKind::Source(source) => {
-                let end = self.setup.ending.as_ref().and_then(|bounds| bounds.offsets.get(at?));
+                let end = self.setup.bounds.as_ref().and_then(|bounds| bounds.offsets.get(at?));
                 let decoder =
                     Decoder::new(self.setup, input, source, at.map_or(0, |at| at.partition));
                 Ok(InputState::Source { decoder: decoder.into(), end: end.copied() })
             }
-            InputKind::Repartition(Receiver { senders, reader, lane, fed_by, .. }) => {
+            InputKind::Repartition(RepartitionReceiver {
+                sender_count: senders,
+                reading_operator: reader,
+                suffix: lane,
+                upstream_topics: fed_by,
+                ..
+            }) => {
                 let state =
                     pipeline.state(*reader).context("a repartition's reader has no changelog")?;
-                let mut stored = Senders::load(&mut state.lock().store, *senders, lane)?;
-                stored.doubt(|sender| self.sender_has_backlog(fed_by, sender))?;
+                let mut stored = SenderWatermarks::load(&mut state.lock().store, *senders, lane)?;
+                stored
+                    .await_senders_with_backlog(|sender| self.sender_has_backlog(fed_by, sender))?;
                 // The end offset is read after the backlogs. So if a sender has worked off its backlog in
                 // between, what it sent lies before this end.
                 if let Some(at) = at {
-                    stored.doubt_before(self.log.offset_range(at)?.end);
+                    stored.await_all_until(self.log.offset_range(at)?.end);
                 }
                 // `stored` keeps the old watermarks, so that the first commit writes those that are set back.
                 let mut finished = stored.clone();
@@ -140,10 +147,10 @@ impl<'a> TaskBuilder<'a> {
     }
 
     /// A partition's latest offset, whether or not an open transaction is about to change it.
-    fn last_committed(&self, at: &TopicPartition) -> Result<Inherited> {
+    fn last_committed(&self, at: &TopicPartition) -> Result<ResumePoint> {
         let Plan { group, app_version, .. } = &self.setup.plan;
         let committed = self.log.last_committed(group, std::slice::from_ref(at))?.pop().flatten();
-        Inherited::new(app_version, at, committed.as_ref())
+        ResumePoint::new(app_version, at, committed.as_ref())
     }
 
     /// Works out where an input begins, and fails if it cannot go on from there without losing something.
@@ -151,18 +158,18 @@ impl<'a> TaskBuilder<'a> {
         &self,
         input: &Input,
         at: &TopicPartition,
-        committed: Option<&Committed>,
+        committed: Option<&CommittedOffset>,
     ) -> Result<InputStart> {
         let topic = &self.setup.topics[&*at.topic];
         let range = self.log.offset_range(at)?;
         let app_version = &self.setup.plan.app_version;
-        let point = Inherited::new(app_version, at, committed)?;
+        let point = ResumePoint::new(app_version, at, committed)?;
         let old_stamp = point.stamp.as_ref();
         if let Some(old_stamp) = old_stamp {
             old_stamp.check_not_superseded(app_version)?;
         }
         let lineage = Lineage::of(&self.setup.topics);
-        let stamp = Stamp {
+        let stamp = OffsetStamp {
             topic: topic.id.clone(),
             partitions: old_stamp.map_or(topic.partitions, |old| old.partitions),
             lineage: lineage.text(),
@@ -174,7 +181,7 @@ impl<'a> TaskBuilder<'a> {
         };
         let mut progress = match point.recorded {
             Some(committed) => committed.progress,
-            None => Progress::at(self.first_offset(input, at, &range)?),
+            None => InputProgress::at(self.first_offset(input, at, &range)?),
         };
         if point.is_rewound {
             progress.position.offset = progress.position.offset.clamp(range.start, range.end);
@@ -259,18 +266,22 @@ impl<'a> TaskBuilder<'a> {
     fn first_offset(&self, input: &Input, at: &TopicPartition, range: &Range<i64>) -> Result<i64> {
         let start = input.source().map(|source| &source.start).filter(|_| !self.setup.is_throwaway);
         Ok(match start {
-            None | Some(Start::Earliest) => range.start,
-            Some(Start::Latest) if self.is_new_partition(at)? => range.start,
-            Some(Start::Latest) => range.end,
-            Some(Start::Time(time)) => self.log.offset_at(at, time.0)?.unwrap_or(range.end),
-            Some(Start::Group(group)) => self.offset_of_group(group, at)?.unwrap_or(range.start),
+            None | Some(StartPosition::Earliest) => range.start,
+            Some(StartPosition::Latest) if self.is_new_partition(at)? => range.start,
+            Some(StartPosition::Latest) => range.end,
+            Some(StartPosition::Time(time)) => {
+                self.log.offset_for_time(at, time.0)?.unwrap_or(range.end)
+            }
+            Some(StartPosition::Group(group)) => {
+                self.offset_of_group(group, at)?.unwrap_or(range.start)
+            }
         })
     }
 
     /// Whether a partition was created after the application began, so that all its records came later too.
     fn is_new_partition(&self, at: &TopicPartition) -> Result<bool> {
         let stamp = self.last_committed(&TopicPartition::new(&at.topic, 0))?.stamp;
-        Ok(self.setup.renewed.contains(&*at.topic)
+        Ok(self.setup.recreated_topics.contains(&*at.topic)
             || stamp.is_some_and(|stamp| at.partition >= stamp.partitions))
     }
 

@@ -15,9 +15,10 @@ pub fn find(live: &Setup, candidate: &Setup) -> Result<Vec<usize>> {
         let guest = input.source()?.guest.as_ref()?;
         Some((setup.components[&guest.component].digest.clone(), guest.config.json.clone()))
     };
-    let idleness = |input: &Input| input.source().map(|source| (source.idle, input.idle_lag));
+    let idleness =
+        |input: &Input| input.source().map(|source| (source.idle_timeout, input.idle_lag));
     let is_alike = |old: &Input, new: &Input| {
-        old.is_read_as(new)
+        old.has_same_read_settings(new)
             && idleness(old) == idleness(new)
             && decoding_guest(live, old) == decoding_guest(candidate, new)
     };
@@ -38,11 +39,11 @@ pub fn find(live: &Setup, candidate: &Setup) -> Result<Vec<usize>> {
     };
     let counterparts = Vec::from_iter(live.plan.subtopologies.iter().filter_map(counterpart));
     let is_all_paired = |plan: &Plan| plan.subtopologies.len() == counterparts.len();
-    let mut globals = live.plan.globals.iter().zip(&candidate.plan.globals);
+    let mut globals = live.plan.global_tables.iter().zip(&candidate.plan.global_tables);
     ensure!(
         is_all_paired(&live.plan)
             && is_all_paired(&candidate.plan)
-            && live.plan.globals.len() == candidate.plan.globals.len()
+            && live.plan.global_tables.len() == candidate.plan.global_tables.len()
             && globals.all(|(old, new)| old.name == new.name && is_alike(old, new)),
         "the candidate cannot be given the live tasks' input, since its sources, tables or repartitions are \
          not those of the live version; compare the two with `weir check`"

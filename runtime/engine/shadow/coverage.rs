@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use weir_log::TopicPartition;
 
-use crate::task::{Progress, Setup, TaskProgress};
+use crate::task::{InputProgress, Setup, TaskProgress};
 
 /// An offset, and how many entries of the repartition message at that offset are done.
 pub type CoveragePosition = (i64, usize);
@@ -64,14 +64,14 @@ pub struct Delay {
     pub has_sent: bool,
 }
 
-pub fn position_of(progress: &Progress) -> CoveragePosition {
+pub fn position_of(progress: &InputProgress) -> CoveragePosition {
     (progress.position.offset, progress.position.within)
 }
 
 /// Whether a task has fired every event-time timer that its watermarks have made due.
 pub fn has_fired_due_timers(task_progress: &TaskProgress) -> bool {
     task_progress
-        .waits
+        .pending_timers
         .iter()
         .all(|timer| timer.watermark.is_none_or(|watermark| watermark < timer.until))
 }

@@ -13,7 +13,7 @@ use weir_sandbox::Seed;
 use weir_state::Shard;
 
 use super::coverage::CoveragePosition;
-use crate::operators::{Flow, Tag, Wake, shape_for_sink};
+use crate::operators::{Flow, Tag, WakeReason, shape_for_sink};
 use crate::task::{BatchFailure, BatchWatermarks, FailureOwner, Pipeline, input_flow};
 
 /// The memory that an event is charged for, beyond its records.
@@ -78,7 +78,7 @@ pub enum BatchContents {
     /// The records of each of the task's inputs.
     Records(Vec<InputRecords>),
     Timers {
-        wake: Wake,
+        wake: WakeReason,
         at_most: usize,
     },
 }
@@ -186,7 +186,9 @@ impl SentRecords {
             OperatorKind::Sink(sink) => {
                 let is_encoded = |&stream| {
                     let writer = subtopology.writer(stream);
-                    writer.is_some_and(|writer| subtopology.operators[writer].encodes().is_some())
+                    writer.is_some_and(|writer| {
+                        subtopology.operators[writer].encoder_coding().is_some()
+                    })
                 };
                 let is_encoded = Vec::from_iter(spec.from.iter().map(is_encoded));
                 let mut records = Batch::default();

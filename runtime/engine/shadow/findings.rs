@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use weir_model::record::time::Millis;
 use weir_model::record::{Batch, Record};
 use weir_plan::OnError;
-use weir_state::{Meaning, Shard, keys};
+use weir_state::{DecodedKey, Shard, keys};
 
 use super::event::{BatchResult, SentRecords, StepFailure};
 use super::report::{Example, ShadowReport, Subject, clip};
@@ -251,11 +251,11 @@ impl Findings {
         let mut report = self.report.clone();
         for StoreDifferences { step, entries } in self.stores.values() {
             for (key, values) in entries {
-                let meaning = Meaning::of(key);
+                let meaning = DecodedKey::of(key);
                 let show = |value: &Option<Vec<u8>>| {
                     value.as_ref().map(|value| meaning.value(value).map_or("some".into(), clip))
                 };
-                report.add_difference(Subject::State, &meaning.place(step), || {
+                report.add_difference(Subject::State, &meaning.location(step), || {
                     Example::new(meaning.key.as_deref(), values.each_ref().map(show))
                 });
             }

@@ -192,7 +192,11 @@ impl Shadow {
         if partitions.is_empty() {
             return Ok(EndOffsets::new());
         }
-        Ok(log.ends(partitions)?.into_iter().map(|(at, end)| (at.to_string(), end)).collect())
+        Ok(log
+            .end_offsets(partitions)?
+            .into_iter()
+            .map(|(at, end)| (at.to_string(), end))
+            .collect())
     }
 
     /// Takes no more events from the live tasks.

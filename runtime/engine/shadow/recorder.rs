@@ -18,7 +18,7 @@ use super::event::{
 use super::queue::ReplicaQueue;
 use crate::operators::Flow;
 use crate::task::{
-    BatchFailure, BatchKind, BatchOutcome, BatchSpec, FailureOwner, Pipeline, Progress,
+    BatchFailure, BatchKind, BatchOutcome, BatchSpec, FailureOwner, InputProgress, Pipeline,
     TaskObserver, TaskProgress, TaskRecorder,
 };
 
@@ -53,7 +53,7 @@ impl TaskObserver for Shadow {
     fn start_recording(
         self: Arc<Self>,
         pipeline: &mut Pipeline,
-        progress: &[Progress],
+        progress: &[InputProgress],
     ) -> Result<Box<dyn TaskRecorder>> {
         Ok(Box::new(ShadowRecorder::fork(&self, pipeline, progress)?))
     }
@@ -62,7 +62,11 @@ impl TaskObserver for Shadow {
 impl ShadowRecorder {
     /// Starts the live task's operators and guests afresh, so that they are as the replica's will be, and
     /// queues a snapshot of its state. The pipeline's open commit must be empty.
-    fn fork(shadow: &Arc<Shadow>, pipeline: &mut Pipeline, progress: &[Progress]) -> Result<Self> {
+    fn fork(
+        shadow: &Arc<Shadow>,
+        pipeline: &mut Pipeline,
+        progress: &[InputProgress],
+    ) -> Result<Self> {
         pipeline.rebuild_operators()?;
         let inputs =
             Vec::from_iter(pipeline.setup.inputs(pipeline.id).map(|(index, at)| RecordedInput {
@@ -84,7 +88,7 @@ impl ShadowRecorder {
         let stores = pipeline.stores().map(|(changelog, state)| StoreSnapshot {
             changelog: changelog.to_owned(),
             shard: state.shard.snapshot(),
-            unapplied: state.shared.lock().store.unapplied(),
+            unapplied: state.shared.lock().store.unapplied_changes(),
         });
         queue.push(TaskEvent::Fork { stores: stores.collect(), watermarks });
         let recorder = Self { queue, inputs, unfinished_batch: None, source_records: 0 };

@@ -23,7 +23,7 @@ use super::event::{
     StoreSnapshot, TaskEvent,
 };
 use super::findings::{CANDIDATE, CommitOutputs, Findings, LIVE};
-use crate::operators::{Firing, Tag, Wake, is_units_fault};
+use crate::operators::{FiringMode, Tag, WakeReason, should_isolate_unit};
 use crate::task::{BatchWatermarks, Counts, FailureOwner, Pipeline, TaskId, first_due, input_flow};
 
 /// The most timers in a batch that only the candidate runs.
@@ -101,7 +101,7 @@ impl Replica {
                 snapshots.iter().position(|snapshot| snapshot.changelog == *at.topic)
             {
                 let snapshot = snapshots.remove(index);
-                shard = shard.over(snapshot.shard);
+                shard = shard.overlay_on(snapshot.shard);
                 changes = snapshot.unapplied;
                 compared_changelogs.insert(snapshot.changelog);
             }
@@ -179,21 +179,21 @@ impl Replica {
     /// Some events say that the live task had no timer of some kinds due. Takes such an event's watermarks,
     /// and returns a batch of the candidate's own timers if any of those kinds is due. That batch goes first.
     fn own_timers_before(&mut self, event: &TaskEvent) -> Result<Option<TaskEvent>> {
-        let (wakes, now): (&[Wake], Millis) = match event {
+        let (wakes, now): (&[WakeReason], Millis) = match event {
             TaskEvent::Settled { watermarks, now, may_fire_processing_timers } => {
                 self.watermarks.clone_from(watermarks);
                 if *may_fire_processing_timers {
-                    (&[Wake::EventTime, Wake::ProcessingTime], *now)
+                    (&[WakeReason::EventTime, WakeReason::ProcessingTime], *now)
                 } else {
-                    (&[Wake::EventTime], *now)
+                    (&[WakeReason::EventTime], *now)
                 }
             }
             TaskEvent::Commit(live) => match &live.settled_watermarks {
                 Some(watermarks) => {
                     self.watermarks.clone_from(watermarks);
-                    (&[Wake::EventTime, Wake::Commit], live.now)
+                    (&[WakeReason::EventTime, WakeReason::Commit], live.now)
                 }
-                None => (&[Wake::Commit], live.now),
+                None => (&[WakeReason::Commit], live.now),
             },
             _ => return Ok(None),
         };
@@ -237,15 +237,17 @@ impl Replica {
     }
 
     /// The index of the operator whose timers of a kind go next, if any is due.
-    fn next_due(&mut self, wake: Wake, now: Millis) -> Result<Option<usize>> {
+    fn next_due(&mut self, wake: WakeReason, now: Millis) -> Result<Option<usize>> {
         let timers = self.pipeline.next_timers(wake)?;
         Ok(match wake {
-            Wake::EventTime => first_due(&timers, &self.pipeline.watermarks(&self.watermarks)),
-            Wake::ProcessingTime => {
+            WakeReason::EventTime => {
+                first_due(&timers, &self.pipeline.watermarks(&self.watermarks))
+            }
+            WakeReason::ProcessingTime => {
                 let due = timers.into_iter().filter(|&(_, time)| time <= now);
                 due.min_by_key(|&(_, time)| time).map(|(operator, _)| operator)
             }
-            Wake::Commit => timers.first().map(|&(operator, _)| operator),
+            WakeReason::Commit => timers.first().map(|&(operator, _)| operator),
         })
     }
 
@@ -269,8 +271,8 @@ impl Replica {
             }
         };
         let firing = |operator| match timers {
-            None => Firing::of_records(units),
-            Some((wake, due)) => Firing::of_timers(operator, due, wake, units),
+            None => FiringMode::of_records(units),
+            Some((wake, due)) => FiringMode::of_timers(operator, due, wake, units),
         };
         let cpu_before = thread_cpu();
         let result = self.pipeline.run(&batch.watermarks, firing, now, false);
@@ -285,7 +287,7 @@ impl Replica {
 
         let mut failed_timer = None;
         if let Err(failure) = result {
-            if !is_units_fault(&failure.cause, units) {
+            if !should_isolate_unit(&failure.cause, units) {
                 return Err(failure.cause);
             }
             // As in a live task, a unit is at fault only if it fails alone, on fresh guests.
@@ -362,7 +364,7 @@ impl Replica {
         let stores = self.pipeline.stores().map(|(changelog, state)| StoreChanges {
             changelog: changelog.to_owned(),
             shard: state.shard.clone(),
-            changes: state.shared.lock().store.freeze(),
+            changes: state.shared.lock().store.take_changes(),
         });
         stores.collect()
     }
@@ -396,8 +398,8 @@ impl Replica {
 
     /// Tells the shadow that a commit has been compared.
     fn extend_coverage(&mut self, live: LiveCommit, shadow: &Shadow) -> Result<()> {
-        let mut timers = self.pipeline.next_timers(Wake::EventTime)?;
-        timers.extend(self.pipeline.next_timers(Wake::ProcessingTime)?);
+        let mut timers = self.pipeline.next_timers(WakeReason::EventTime)?;
+        timers.extend(self.pipeline.next_timers(WakeReason::ProcessingTime)?);
         let mut coverage = shadow.coverage.lock();
         for (at, range) in live.read {
             let partition = coverage.partition(&at);
@@ -452,6 +454,6 @@ impl StoreChanges {
 impl Drop for ReplicaShards {
     fn drop(&mut self) {
         // Shards that cannot be deleted here are deleted when the server next starts.
-        let _ = self.state.forget(&self.prefix, |_| true);
+        let _ = self.state.delete_shards(&self.prefix, |_| true);
     }
 }

@@ -37,8 +37,16 @@ fn sinks(plan: &Plan) -> BTreeMap<&str, &Sink> {
 
 /// All that decides the bytes of a record, with the manifest's name for each setting.
 fn settings(sink: &Sink) -> [(&'static str, String); 10] {
-    let TopicCoding { topic: _, key, value, is_framed, naming, delimiter, windows, is_custom } =
-        &*sink.coding;
+    let TopicCoding {
+        topic: _,
+        key,
+        value,
+        uses_registry: is_framed,
+        naming,
+        delimiter,
+        windows,
+        has_guest_codec: is_custom,
+    } = &*sink.coding;
     let windowed =
         sink.feeds.iter().map(|feed| feed.key_format).find(|&format| format != KeyFormat::Text);
     [
@@ -56,7 +64,7 @@ fn settings(sink: &Sink) -> [(&'static str, String); 10] {
 }
 
 /// The columns and the schema, on one line.
-fn schema(Coding { encoding: _, schema, wanted, message, columns }: &Coding) -> String {
+fn schema(Coding { encoding: _, schema, selector: wanted, message, columns }: &Coding) -> String {
     let columns = columns.iter().flatten().map(|(name, kind)| format!("{name} {kind}"));
     let texts = schema.iter().flat_map(|schema| {
         let references = schema.source.references.iter().map(|(_, text)| text);

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use weir_sandbox::Metric;
 
-use crate::operators::{Tally, Warnings};
+use crate::operators::{WarningCounts, Warnings};
 
 /// The most guest metrics that are kept. A guest can think up new names each time that it is started.
 const MAX_METRICS: usize = 2000;
@@ -47,7 +47,7 @@ impl Counts {
         if later.last_failure.is_some() {
             self.last_failure = later.last_failure;
         }
-        self.warnings.add(later.warnings);
+        self.warnings.merge(later.warnings);
         for (vertex, records) in later.flowed {
             *self.flowed.entry(vertex).or_default() += records;
         }
@@ -57,9 +57,9 @@ impl Counts {
     }
 
     /// Adds the warnings of the step or table with this name.
-    pub(super) fn add_warnings(&mut self, name: &str, warnings: Tally) {
+    pub(super) fn add_warnings(&mut self, name: &str, warnings: WarningCounts) {
         self.late += warnings.late();
-        self.warnings.count(name, warnings);
+        self.warnings.add_counts(name, warnings);
     }
 
     pub(super) fn add_metric(&mut self, name: String, update: Metric) {

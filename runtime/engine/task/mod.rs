@@ -61,16 +61,18 @@ mod prepared_commit;
 mod setup;
 mod state_machine;
 
-pub use self::batch::failure::Stuck;
-pub use self::batch::late::as_it_was;
+pub use self::batch::failure::PoisonPill;
+pub use self::batch::late::with_original_timestamp;
 pub use self::counts::Counts;
 pub use self::id::TaskId;
-pub use self::offsets::progress::{Inherited, Position, Progress, Recorded, Stamp};
+pub use self::offsets::progress::{
+    CommittedProgress, InputPosition, InputProgress, OffsetStamp, ResumePoint,
+};
 pub use self::pipeline::watermarks::task_watermark;
-pub use self::prepared_commit::{TaskProgress, Wait};
+pub use self::prepared_commit::{PendingTimer, TaskProgress};
 pub use self::setup::debug_hooks::DebugHooks;
 pub use self::setup::global_table::GlobalTable;
-pub use self::setup::{DEFAULT_BATCH_SIZE, Locate, Setup};
+pub use self::setup::{DEFAULT_BATCH_SIZE, RecordLocator, Setup};
 
 pub(crate) use self::batch::outcome::{BatchFailure, BatchOutcome, FailureOwner};
 pub(crate) use self::batch::spec::{BatchKind, BatchSpec, BatchWatermarks};
@@ -87,7 +89,7 @@ pub(crate) use self::offsets::progress::Superseded;
 pub(crate) use self::pipeline::Pipeline;
 pub(crate) use self::pipeline::stage::input_flow;
 pub(crate) use self::pipeline::watermarks::{first_due, subtopology_watermarks};
-pub(crate) use self::prepared_commit::Frozen;
-pub(crate) use self::setup::Ending;
+pub(crate) use self::prepared_commit::PreparedCommit;
+pub(crate) use self::setup::RunBounds;
 pub(crate) use self::setup::codecs::Codecs;
-pub(crate) use self::state_machine::{Step, Task};
+pub(crate) use self::state_machine::{Task, TaskOutcome};

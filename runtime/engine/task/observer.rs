@@ -12,7 +12,7 @@ use weir_state::Shard;
 
 use super::batch::outcome::{BatchFailure, BatchOutcome};
 use super::batch::spec::BatchSpec;
-use super::offsets::progress::Progress;
+use super::offsets::progress::InputProgress;
 use super::pipeline::Pipeline;
 use super::prepared_commit::TaskProgress;
 
@@ -29,7 +29,7 @@ pub trait TaskObserver: Any + Send + Sync {
     fn start_recording(
         self: Arc<Self>,
         pipeline: &mut Pipeline,
-        progress: &[Progress],
+        progress: &[InputProgress],
     ) -> Result<Box<dyn TaskRecorder>>;
 }
 

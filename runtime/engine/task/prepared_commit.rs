@@ -1,23 +1,22 @@
 //! A task's share of a commit, and where that commit leaves the task.
 
-use weir_log::{Committed, Output, TopicPartition};
+use weir_log::{CommittedOffset, Output, TopicPartition};
 use weir_model::record::time::Millis;
 use weir_state::Shard;
 
 use super::counts::Counts;
 use super::id::TaskId;
-use super::offsets::progress::Progress;
+use super::offsets::progress::InputProgress;
 
 /// All that a task has done since it last prepared a commit.
 #[derive(Default)]
-#[deprecated(note = "rename: PreparedCommit")]
-pub struct Frozen {
+pub struct PreparedCommit {
     /// The records for sinks, repartitions, dead-letter topics and the topic of late records.
     pub outputs: Vec<Output>,
     /// The records for each changelog, with the shard to apply them to once they are committed.
     pub changes: Vec<(Output, Shard)>,
     /// The offset of every input, whether or not it has moved, since the broker fences on offsets.
-    pub offsets: Vec<(TopicPartition, Committed)>,
+    pub offsets: Vec<(TopicPartition, CommittedOffset)>,
     pub counts: Counts,
     pub task_progress: TaskProgress,
     /// The size of the outputs and changes that a lower limit on the open commit would have made smaller.
@@ -30,18 +29,16 @@ pub struct Frozen {
 #[derive(Clone, Default)]
 pub struct TaskProgress {
     pub task: TaskId,
-    pub inputs: Vec<Progress>,
+    pub inputs: Vec<InputProgress>,
     /// The version of the application that the task runs.
     pub version: u32,
     pub is_migrating: bool,
-    #[deprecated(note = "rename: pending_timers")]
-    pub waits: Vec<Wait>,
+    pub pending_timers: Vec<PendingTimer>,
 }
 
 /// An operator's earliest timer of event time, or of processing time.
 #[derive(Clone)]
-#[deprecated(note = "rename: PendingTimer")]
-pub struct Wait {
+pub struct PendingTimer {
     pub operator: usize,
     /// The time that the timer is set for.
     pub until: Millis,

@@ -11,7 +11,7 @@ use weir_model::record::time::{INFINITY, Millis};
 use weir_plan::{OperatorKind, OperatorSpec, Subtopology};
 use weir_state::Shard;
 
-use super::batch::failure::{FailedUnit, Stuck};
+use super::batch::failure::{FailedUnit, PoisonPill};
 use super::batch::outcome::{BatchFailure, BatchOutcome, FailureOwner};
 use super::batch::runner::BatchRunner;
 use super::batch::spec::BatchWatermarks;
@@ -21,13 +21,13 @@ use super::input::idleness;
 use super::input::inbox::Inbox;
 use super::input::select::select;
 use super::input::task_input::TaskInput;
-use super::offsets::progress::Position;
+use super::offsets::progress::InputPosition;
 use super::pipeline::Pipeline;
 use super::pipeline::watermarks::first_due;
-use super::prepared_commit::{Frozen, TaskProgress, Wait};
+use super::prepared_commit::{PendingTimer, PreparedCommit, TaskProgress};
 use super::setup::Setup;
-use crate::operators::repartition::{SenderWatermark, Status};
-use crate::operators::{Tag, Wake};
+use crate::operators::repartition::{SenderStatus, SenderWatermark};
+use crate::operators::{Tag, WakeReason};
 
 /// One partition of one subtopology, open and ready to run.
 pub struct Task {
@@ -55,8 +55,7 @@ pub struct Task {
 
 /// What came of a call to [`Task::run_once`].
 #[derive(Debug, PartialEq, Eq)]
-#[deprecated(note = "rename: TaskOutcome")]
-pub enum Step {
+pub enum TaskOutcome {
     /// The task did some work, and may have more.
     Worked,
     /// The task can do nothing until it has prepared a commit.
@@ -78,7 +77,7 @@ impl Task {
             inputs,
             pipeline,
             batches: BatchRunner::new(setup.clone(), id),
-            max_open_bytes: setup.open_bytes(),
+            max_open_bytes: setup.max_open_bytes(),
             wake_grace: idleness::wake_grace(&setup.plan),
             input_ended_at: None,
             timers_went_last: false,
@@ -106,18 +105,18 @@ impl Task {
             inputs: self.inputs.iter().map(|input| input.progress).collect(),
             version: self.setup.plan.app_version.number,
             is_migrating: self.pipeline.is_migrating(),
-            waits: self.pending_timers(),
+            pending_timers: self.pending_timers(),
         }
     }
 
     /// Each operator's earliest event-time timer, and then each operator's earliest processing-time timer.
-    fn pending_timers(&self) -> Vec<Wait> {
+    fn pending_timers(&self) -> Vec<PendingTimer> {
         let watermarks = self.pipeline.watermarks(&self.watermarks());
         let mut timers = Vec::new();
         for (operator, stage) in self.pipeline.stages.iter().enumerate() {
             if let Some(until) = stage.next_event_timer {
                 let behind = self.slowest_sender(&self.subtopology().operators[operator]);
-                timers.push(Wait {
+                timers.push(PendingTimer {
                     operator,
                     until,
                     watermark: Some(watermarks[operator]),
@@ -127,7 +126,7 @@ impl Task {
         }
         for (operator, stage) in self.pipeline.stages.iter().enumerate() {
             if let Some(until) = stage.next_processing_timer {
-                timers.push(Wait { operator, until, watermark: None, behind: None });
+                timers.push(PendingTimer { operator, until, watermark: None, behind: None });
             }
         }
         timers
@@ -135,7 +134,7 @@ impl Task {
 
     /// The index of the slowest repartition that feeds an operator, and that repartition's slowest sender.
     fn slowest_sender(&self, operator: &OperatorSpec) -> Option<(usize, u32)> {
-        let repartitions = operator.watermark.repartitions.iter().copied();
+        let repartitions = operator.watermark_sources.repartitions.iter().copied();
         let slowest = repartitions.min_by_key(|&input| self.inputs[input].progress.watermark)?;
         Some((slowest, self.inputs[slowest].senders()?.slowest()?))
     }
@@ -156,13 +155,12 @@ impl Task {
     }
 
     /// Whether any record or timer has been skipped or dead-lettered since the last prepared commit.
-    #[deprecated(note = "rename: has_failures")]
-    pub fn has_passed_over(&self) -> bool {
+    pub fn has_failures(&self) -> bool {
         self.batches.counts.failed > 0
     }
 
     /// Whether the task is done with the record at a position.
-    pub fn is_past(&self, at: &TopicPartition, position: Position) -> bool {
+    pub fn is_past(&self, at: &TopicPartition, position: InputPosition) -> bool {
         self.inputs
             .iter()
             .any(|input| input.partition.as_ref() == Some(at) && input.progress.position > position)
@@ -174,17 +172,15 @@ impl Task {
     }
 
     /// Whether no input has anything to read at present.
-    #[deprecated(note = "rename: is_caught_up")]
-    pub fn is_drained(&self) -> bool {
+    pub fn is_caught_up(&self) -> bool {
         self.inputs.iter().all(TaskInput::has_nothing_to_read)
     }
 
     /// Runs at most one batch. After an error, the work before the error can still be committed.
-    #[deprecated(note = "rename: run_once")]
-    pub fn step(&mut self, now: Millis) -> Result<Step> {
+    pub fn run_once(&mut self, now: Millis) -> Result<TaskOutcome> {
         let open_bytes = self.pipeline.open_bytes();
         if self.is_full(open_bytes) {
-            return Ok(Step::Full);
+            return Ok(TaskOutcome::Full);
         }
         self.drain = self.setup.drain();
         for input in &mut self.inputs {
@@ -195,12 +191,12 @@ impl Task {
             input.refill(now, self.wake_grace)?;
         }
         if let Some(until) = self.throttled_until.filter(|&until| now < until) {
-            return Ok(Step::Waiting { wake_at: Some(until) });
+            return Ok(TaskOutcome::Waiting { wake_at: Some(until) });
         }
         // A node that has taken up a later version may have sent records that only that version can read.
         let has_unknown_source = self.inputs.iter().any(|input| input.chunk.has_unknown_source);
         if has_unknown_source && self.setup.is_outdated() {
-            return Ok(Step::Waiting { wake_at: None });
+            return Ok(TaskOutcome::Waiting { wake_at: None });
         }
         let outcome = self.migrate_or_work(open_bytes, now);
         self.charge_tenant(open_bytes, now);
@@ -211,13 +207,13 @@ impl Task {
         open_bytes >= self.max_open_bytes.min(self.setup.commit_limit.load(Relaxed))
     }
 
-    fn migrate_or_work(&mut self, open_bytes: usize, now: Millis) -> Result<Step> {
+    fn migrate_or_work(&mut self, open_bytes: usize, now: Millis) -> Result<TaskOutcome> {
         if self.pipeline.is_migrating() {
             self.pipeline.migrate(&mut self.batches.counts, now)?;
-            return Ok(Step::Worked);
+            return Ok(TaskOutcome::Worked);
         }
         if !self.update_recorder(open_bytes)? {
-            return Ok(Step::Full);
+            return Ok(TaskOutcome::Full);
         }
         self.work(now)
     }
@@ -253,14 +249,14 @@ impl Task {
 
     /// Fires due event-time timers if there are any. Otherwise runs input or processing-time timers. With
     /// nothing to run, works out when the task must wake.
-    fn work(&mut self, now: Millis) -> Result<Step> {
+    fn work(&mut self, now: Millis) -> Result<TaskOutcome> {
         idleness::follow_peers(&mut self.inputs, now, self.wake_grace);
         let watermarks = self.pipeline.watermarks(&self.watermarks());
         self.pipeline.debug_assert_watermarks_rise(&watermarks);
-        let event_timers = self.pipeline.next_timers(Wake::EventTime)?;
+        let event_timers = self.pipeline.next_timers(WakeReason::EventTime)?;
         if let Some(operator) = first_due(&event_timers, &watermarks) {
-            self.fire(operator, Wake::EventTime, now)?;
-            return Ok(Step::Worked);
+            self.fire(operator, WakeReason::EventTime, now)?;
+            return Ok(TaskOutcome::Worked);
         }
 
         let is_reading = self.inputs.iter().any(|input| input.is_reading_source(now));
@@ -286,11 +282,11 @@ impl Task {
         let timers_go_first = due_timer.is_some() && is_timers_turn;
         self.timers_went_last = false;
         if !timers_go_first && self.read(now)? {
-            return Ok(Step::Worked);
+            return Ok(TaskOutcome::Worked);
         }
         if let Some((operator, _)) = due_timer {
             self.timers_went_last = true;
-            self.fire(operator, Wake::ProcessingTime, now)?;
+            self.fire(operator, WakeReason::ProcessingTime, now)?;
         }
 
         let makes_timer_due = |inputs: &[Millis]| {
@@ -302,27 +298,27 @@ impl Task {
         };
         let has_ended_time = self.end_event_time();
         if has_ended_time || has_swept || due_timer.is_some() || advance_at == Some(now) {
-            return Ok(Step::Worked);
+            return Ok(TaskOutcome::Worked);
         }
         let deadlines =
             self.inputs.iter().flat_map(TaskInput::deadlines).filter(|&deadline| deadline > now);
-        Ok(Step::Waiting {
+        Ok(TaskOutcome::Waiting {
             wake_at: deadlines.chain(advance_at).chain(next_timer.map(|(_, time)| time)).min(),
         })
     }
 
     /// The earliest processing-time timer that this run will fire: its operator, and its time.
     fn next_processing_timer(&mut self, now: Millis) -> Result<Option<(usize, Millis)>> {
-        let has_ended = self.setup.ending.is_some()
-            && self.inputs.iter().all(|input| input.status(now) == Status::End);
+        let has_ended = self.setup.bounds.is_some()
+            && self.inputs.iter().all(|input| input.status(now) == SenderStatus::End);
         self.input_ended_at = has_ended.then_some(self.input_ended_at.unwrap_or(now));
-        let timers = self.pipeline.next_timers(Wake::ProcessingTime)?;
+        let timers = self.pipeline.next_timers(WakeReason::ProcessingTime)?;
         let next = timers.into_iter().min_by_key(|&(_, time)| time);
         Ok(next.filter(|&(_, time)| self.input_ended_at.is_none_or(|ended_at| time <= ended_at)))
     }
 
     /// Runs a batch of one operator's due timers.
-    fn fire(&mut self, operator: usize, wake: Wake, now: Millis) -> Result<()> {
+    fn fire(&mut self, operator: usize, wake: WakeReason, now: Millis) -> Result<()> {
         let watermarks = BatchWatermarks {
             before: self.inputs.iter().map(|input| input.progress.settled).collect(),
             after_each: self.watermarks(),
@@ -330,7 +326,7 @@ impl Task {
         let first_partition = self.inputs.iter().find_map(|input| input.partition.as_ref());
         self.batches
             .fire_timers(&mut self.pipeline, &watermarks, operator, wake, now)
-            .map_err(|error| Stuck::wrap(error, first_partition, None))
+            .map_err(|error| PoisonPill::wrap(error, first_partition, None))
     }
 
     /// Runs a batch of input. Returns false if no input is ready.
@@ -417,7 +413,7 @@ impl Task {
         self.batches
             .handle_failure(&mut self.pipeline, failure, input.chunk.original(index), failed, now)
             .map_err(|error| {
-                Stuck::wrap(error, input.partition.as_ref(), Some(input.progress.position))
+                PoisonPill::wrap(error, input.partition.as_ref(), Some(input.progress.position))
             })?;
         if input.is_source() {
             self.batches.counts.read += 1;
@@ -440,8 +436,7 @@ impl Task {
     }
 
     /// Raises the sources' watermarks so that steps see `time`, whatever their `watermark-delay`.
-    #[deprecated(note = "rename: advance_watermarks")]
-    pub fn advance(&mut self, time: Millis) {
+    pub fn advance_watermarks(&mut self, time: Millis) {
         let operators = &self.setup.subtopology(self.id).operators;
         let is_versioned_table = |operator: &&OperatorSpec| match &operator.kind {
             OperatorKind::Table(table) => table.retention.history.is_some(),
@@ -453,7 +448,7 @@ impl Task {
             let has_history = operators
                 .iter()
                 .filter(is_versioned_table)
-                .any(|operator| operator.watermark.inputs.contains(&index));
+                .any(|operator| operator.watermark_sources.inputs.contains(&index));
             if !(source.is_table && has_history) {
                 input
                     .raise_watermark(time.saturating_add(source.watermark_delay).min(INFINITY - 1));
@@ -463,14 +458,14 @@ impl Task {
 
     /// Whether some results wait for the next commit. They must be flushed before it can be prepared.
     pub fn has_unsent(&mut self) -> bool {
-        !self.pipeline.next_timers(Wake::Commit).is_ok_and(|timers| timers.is_empty())
+        !self.pipeline.next_timers(WakeReason::Commit).is_ok_and(|timers| timers.is_empty())
     }
 
     /// Emits the results that wait for the next commit.
     pub fn flush(&mut self, now: Millis) -> Result<()> {
         let open_bytes = self.pipeline.open_bytes();
-        while let Some(&(operator, _)) = self.pipeline.next_timers(Wake::Commit)?.first() {
-            self.fire(operator, Wake::Commit, now)?;
+        while let Some(&(operator, _)) = self.pipeline.next_timers(WakeReason::Commit)?.first() {
+            self.fire(operator, WakeReason::Commit, now)?;
         }
         self.charge_tenant(open_bytes, now);
         Ok(())
@@ -489,11 +484,10 @@ impl Task {
     }
 
     /// Hands over the open commit. The commit that was last prepared must be committed and applied by now.
-    #[deprecated(note = "rename: prepare_commit")]
-    pub fn freeze(&mut self, now: Millis) -> Frozen {
+    pub fn prepare_commit(&mut self, now: Millis) -> PreparedCommit {
         for input in &mut self.inputs {
             if let Some(receiver) = input.spec.receiver()
-                && let Some(state) = self.pipeline.state(receiver.reader)
+                && let Some(state) = self.pipeline.state(receiver.reading_operator)
             {
                 input.save_senders(&mut state.lock().store);
             }
@@ -510,6 +504,6 @@ impl Task {
         if let Some(recorder) = &mut self.batches.recorder {
             recorder.on_commit(&prepared.changes, &task_progress, now);
         }
-        Frozen { offsets, task_progress, bytes, was_full: self.is_full(bytes), ..prepared }
+        PreparedCommit { offsets, task_progress, bytes, was_full: self.is_full(bytes), ..prepared }
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::storage::Storage;
-use crate::{Consumer, Event, Fence, Signal, TopicPartition};
+use crate::{Consumer, ConsumerEvent, Fence, Signal, TopicPartition};
 
 /// The most partitions that one poll reads.
 const READS_PER_POLL: usize = 8;
@@ -45,10 +45,10 @@ impl EmbeddedConsumer {
 }
 
 impl Consumer for EmbeddedConsumer {
-    fn poll(&mut self) -> Result<Vec<Event>> {
+    fn poll(&mut self) -> Result<Vec<ConsumerEvent>> {
         let mut events = Vec::new();
         if let Some(partitions) = self.pending_assignment.take() {
-            events.push(Event::Assigned(partitions));
+            events.push(ConsumerEvent::Assigned(partitions));
         }
         let mut ready =
             Vec::from_iter(self.positions.iter_mut().filter(|(partition, position)| {
@@ -64,7 +64,7 @@ impl Consumer for EmbeddedConsumer {
             position.next =
                 fetched.next_offset().context("a read of the embedded log made no progress")?;
             position.has_reported_end = fetched.caught_up_at.is_some();
-            events.push(Event::Fetched(partition.clone(), fetched));
+            events.push(ConsumerEvent::Fetched(partition.clone(), fetched));
         }
         Ok(events)
     }

@@ -22,8 +22,8 @@ use self::compaction::Compaction;
 use self::consumer::EmbeddedConsumer;
 use self::storage::Storage;
 use crate::{
-    Commit, CommitError, Committed, Consumer, INTERNAL_PREFIX, Log, Member, Producer, Purpose,
-    Signal, TopicInfo, TopicPartition, Topics, check_topic_name,
+    Commit, CommitError, CommittedOffset, Consumer, INTERNAL_PREFIX, Log, Member, Producer, Signal,
+    TopicInfo, TopicPartition, TopicPurpose, Topics, check_topic_name,
 };
 
 /// The log that Weir uses when it is given no brokers.
@@ -54,12 +54,12 @@ impl Topics for EmbeddedLog {
         }))
     }
 
-    fn create(&self, topic: &str, partitions: u32, purpose: Purpose) -> Result<bool> {
+    fn create(&self, topic: &str, partitions: u32, purpose: TopicPurpose) -> Result<bool> {
         check_topic_name(topic)?;
         self.storage.create(
             topic,
             partitions,
-            matches!(purpose, Purpose::Table | Purpose::Changelog),
+            matches!(purpose, TopicPurpose::Table | TopicPurpose::Changelog),
         )
     }
 
@@ -77,7 +77,7 @@ impl Topics for EmbeddedLog {
 }
 
 impl Log for EmbeddedLog {
-    fn offset_at(&self, partition: &TopicPartition, time: Millis) -> Result<Option<i64>> {
+    fn offset_for_time(&self, partition: &TopicPartition, time: Millis) -> Result<Option<i64>> {
         let mut next = self.storage.offset_range(partition).start;
         loop {
             let fetched = self.storage.read(partition, next)?;
@@ -101,7 +101,7 @@ impl Log for EmbeddedLog {
         &self,
         group: &str,
         partitions: &[TopicPartition],
-    ) -> Result<Option<Vec<Option<Committed>>>> {
+    ) -> Result<Option<Vec<Option<CommittedOffset>>>> {
         partitions
             .iter()
             .map(|partition| self.storage.committed(group, partition))

@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 use weir_model::record::{Batch, Record, wire};
 use weir_state::{Cursor, Damaged, Disk, Durability, Tuning, Writes};
 
-use crate::{Commit, Committed, Fetched, OutOfRange, Output, Signal, TopicPartition};
+use crate::{Commit, CommittedOffset, Fetched, OutOfRange, Output, Signal, TopicPartition};
 
 // The first byte of each kind of key.
 const TOPIC: u8 = b't';
@@ -168,7 +168,11 @@ impl Storage {
         self.disk.stream(&chunk_key(partition, offsets.start), &chunk_key(partition, offsets.end))
     }
 
-    pub fn committed(&self, group: &str, partition: &TopicPartition) -> Result<Option<Committed>> {
+    pub fn committed(
+        &self,
+        group: &str,
+        partition: &TopicPartition,
+    ) -> Result<Option<CommittedOffset>> {
         get_json(&self.disk, &key(OFFSET, partition, group.as_bytes()))
     }
 

@@ -11,7 +11,7 @@ use weir_model::record::Record;
 use weir_state::Durability;
 
 use super::EmbeddedLog;
-use crate::{Commit, Log, OutOfRange, Output, Purpose, TopicPartition, Topics};
+use crate::{Commit, Log, OutOfRange, Output, TopicPartition, TopicPurpose, Topics};
 
 fn write(log: &EmbeddedLog, to: &TopicPartition, entries: &[(&str, Option<&str>)]) {
     let records = entries.iter().map(|(key, value)| Record {
@@ -32,19 +32,21 @@ fn offsets(log: &EmbeddedLog, partition: &TopicPartition, from: i64) -> (Vec<i64
 fn a_changelog_is_compacted_as_far_as_state_is_flushed_and_a_table_keeps_its_tombstones() {
     let folder = TempDir::new().unwrap();
     let log = EmbeddedLog::open(folder.path(), Durability::Synced).unwrap();
-    let [changelog, table] = [("weir.changelog", Purpose::Changelog), ("table", Purpose::Table)]
-        .map(|(topic, purpose)| {
-            let partition = TopicPartition::new(topic, 0);
-            log.create(topic, 1, purpose).unwrap();
-            write(
-                &log,
-                &partition,
-                &[("a", Some("1")), ("b", Some("1")), ("a", Some("2")), ("c", None)],
-            );
-            write(&log, &partition, &[("b", None), ("c", Some("back"))]);
-            write(&log, &partition, &[("a", None)]);
-            partition
-        });
+    let [changelog, table] =
+        [("weir.changelog", TopicPurpose::Changelog), ("table", TopicPurpose::Table)].map(
+            |(topic, purpose)| {
+                let partition = TopicPartition::new(topic, 0);
+                log.create(topic, 1, purpose).unwrap();
+                write(
+                    &log,
+                    &partition,
+                    &[("a", Some("1")), ("b", Some("1")), ("a", Some("2")), ("c", None)],
+                );
+                write(&log, &partition, &[("b", None), ("c", Some("back"))]);
+                write(&log, &partition, &[("a", None)]);
+                partition
+            },
+        );
     log.compact(&[(changelog.clone(), 6)], &|| false).unwrap();
     assert_eq!(offsets(&log, &changelog, 0), (vec![2, 5, 6], Some(7)));
     assert_eq!(offsets(&log, &changelog, 3), (vec![5, 6], Some(7)));
@@ -56,7 +58,7 @@ fn compaction_keeps_the_table_however_many_passes_it_takes_and_wherever_it_stops
     let folder = TempDir::new().unwrap();
     let partition = TopicPartition::new("weir.changelog", 0);
     let log = EmbeddedLog::open(folder.path(), Durability::Flushed).unwrap();
-    log.create(&partition.topic, 1, Purpose::Changelog).unwrap();
+    log.create(&partition.topic, 1, TopicPurpose::Changelog).unwrap();
     let mut random = StdRng::seed_from_u64(1);
     let mut expected = HashMap::new();
     for round in 0..40 {
@@ -95,7 +97,7 @@ fn a_purge_moves_the_start_for_good() {
     let folder = TempDir::new().unwrap();
     let partition = TopicPartition::new("topic", 0);
     let log = EmbeddedLog::open(folder.path(), Durability::Synced).unwrap();
-    log.create("topic", 1, Purpose::Repartition).unwrap();
+    log.create("topic", 1, TopicPurpose::Repartition).unwrap();
     write(&log, &partition, &[("a", None); 2]);
     write(&log, &partition, &[("a", None); 3]);
     log.purge(&[(partition.clone(), 3)]).unwrap();
@@ -112,7 +114,7 @@ fn a_read_loses_nothing_to_a_compaction_that_overtakes_it() {
     let folder = TempDir::new().unwrap();
     let partition = TopicPartition::new("table", 0);
     let log = EmbeddedLog::open(folder.path(), Durability::Flushed).unwrap();
-    log.create("table", 1, Purpose::Table).unwrap();
+    log.create("table", 1, TopicPurpose::Table).unwrap();
     write(&log, &partition, &[("a", Some("1")), ("b", Some("1"))]);
     let range_before = log.offset_range(&partition).unwrap();
     write(&log, &partition, &[("c", Some("1"))]);
@@ -127,13 +129,13 @@ fn a_compaction_writes_nothing_into_a_topic_that_was_recreated_meanwhile() {
     let folder = TempDir::new().unwrap();
     let partition = TopicPartition::new("table", 0);
     let log = EmbeddedLog::open(folder.path(), Durability::Flushed).unwrap();
-    log.create("table", 1, Purpose::Table).unwrap();
+    log.create("table", 1, TopicPurpose::Table).unwrap();
     write(&log, &partition, &[("old", Some("1")), ("old", Some("2"))]);
     let is_recreated = Cell::new(false);
     let recreate_once = || {
         if !is_recreated.replace(true) {
             log.delete("table").unwrap();
-            log.create("table", 1, Purpose::Table).unwrap();
+            log.create("table", 1, TopicPurpose::Table).unwrap();
         }
         false
     };

@@ -18,7 +18,7 @@ use weir_model::record::HeadersBuf;
 
 use super::raw::{self, Queue, partition_list};
 use super::settings;
-use crate::{Consumer, Event, Fence, Fetched, OutOfRange, Signal, TopicPartition};
+use crate::{Consumer, ConsumerEvent, Fence, Fetched, OutOfRange, Signal, TopicPartition};
 
 /// A poll stops once it has this many bytes of records.
 const POLL_BYTES: usize = 256 << 10;
@@ -59,23 +59,23 @@ impl Membership {
         &mut self,
         client: &BaseConsumer,
         event: &raw::Event<'_>,
-        events: &mut Vec<Event>,
+        events: &mut Vec<ConsumerEvent>,
     ) -> Result<()> {
         // A static member that is thrown out while it rejoins comes back under a new id, and
         // librdkafka does not count that as a loss.
         let member_id = raw::member_id(client);
         if self.member_id.is_some() && (self.member_id != member_id || client.assignment_lost()) {
             self.member_id = None;
-            events.push(Event::Lost);
+            events.push(ConsumerEvent::Lost);
         }
         if event.code() == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
             self.member_id = Some(member_id.unwrap_or_default());
             // The group needs an answer, but the anchor's partitions are never read.
             client.incremental_assign(&TopicPartitionList::new())?;
-            events.push(Event::Assigned(event.partitions()));
+            events.push(ConsumerEvent::Assigned(event.partitions()));
         } else {
             self.is_revoking = true;
-            events.push(Event::Revoked(event.partitions()));
+            events.push(ConsumerEvent::Revoked(event.partitions()));
         }
         Ok(())
     }
@@ -141,7 +141,7 @@ impl KafkaConsumer {
     /// Adds an event for each partition that has caught up. librdkafka reports the end of a partition only
     /// after a further fetch has waited in vain. The consumer's position, which passes transaction markers,
     /// shows the end sooner.
-    fn find_caught_up(&mut self, events: &mut Vec<Event>) -> Result<()> {
+    fn find_caught_up(&mut self, events: &mut Vec<ConsumerEvent>) -> Result<()> {
         if self.catching_up.is_empty() {
             return Ok(());
         }
@@ -208,12 +208,12 @@ fn drop_repeats(fetched: &mut Fetched, next: &mut i64) {
     *next = fetched.next_offset().unwrap_or(*next);
 }
 
-fn caught_up(partition: TopicPartition, offset: i64) -> Event {
-    Event::Fetched(partition, Fetched { caught_up_at: Some(offset), ..Fetched::default() })
+fn caught_up(partition: TopicPartition, offset: i64) -> ConsumerEvent {
+    ConsumerEvent::Fetched(partition, Fetched { caught_up_at: Some(offset), ..Fetched::default() })
 }
 
 impl Consumer for KafkaConsumer {
-    fn poll(&mut self) -> Result<Vec<Event>> {
+    fn poll(&mut self) -> Result<Vec<ConsumerEvent>> {
         let mut events = Vec::new();
         let mut bytes = 0;
         // The partition of the last item of `events`, while more records may be added to that item.
@@ -230,9 +230,10 @@ impl Consumer for KafkaConsumer {
                     if open_partition != Some(message.partition_id()) {
                         open_partition = Some(message.partition_id());
                         self.catching_up.insert(message.partition());
-                        events.push(Event::Fetched(message.partition(), Fetched::default()));
+                        events
+                            .push(ConsumerEvent::Fetched(message.partition(), Fetched::default()));
                     }
-                    let Some(Event::Fetched(_, fetched)) = events.last_mut() else {
+                    let Some(ConsumerEvent::Fetched(_, fetched)) = events.last_mut() else {
                         bail!("a record of {} has no batch to join", message.partition());
                     };
                     let before = fetched.records.size();
@@ -259,7 +260,7 @@ impl Consumer for KafkaConsumer {
             }
         }
         for event in &mut events {
-            if let Event::Fetched(partition, fetched) = event
+            if let ConsumerEvent::Fetched(partition, fetched) = event
                 && let Some(next) = self.assigned.get_mut(partition)
             {
                 let from = *next;

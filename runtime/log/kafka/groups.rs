@@ -20,7 +20,7 @@ use super::admin::SHORT_TIMEOUT;
 use super::errors;
 use super::raw::{self, ListEntry, Owned, Queue, error_code, partition_list, set_timeout};
 use super::settings::KafkaSettings;
-use crate::{Committed, TopicPartition, Unavailable};
+use crate::{CommittedOffset, TopicPartition, Unavailable};
 
 /// The longest timeout that librdkafka allows a request.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -71,7 +71,7 @@ impl GroupReader {
         group: &str,
         partitions: &[TopicPartition],
         require_stable: bool,
-    ) -> Result<Option<Vec<Option<Committed>>>> {
+    ) -> Result<Option<Vec<Option<CommittedOffset>>>> {
         let client = self.client(settings, group)?;
         let entries = match client.list_offsets(group, partitions, require_stable) {
             Ok(entries) => entries,

@@ -35,8 +35,8 @@ use self::admin::{Admin, REQUEST_TIMEOUT, ResourceKind, SHORT_TIMEOUT};
 use self::consumer::KafkaConsumer;
 use self::groups::GroupReader;
 use crate::{
-    Committed, Consumer, Guarantee, Log, Member, Producer, Purpose, Signal, TopicInfo,
-    TopicPartition, Topics, Unavailable, WithOffsetsTopic, anchor_topic, check_topic_name,
+    CommittedOffset, Consumer, Guarantee, Log, Member, Producer, Signal, TopicInfo, TopicPartition,
+    TopicPurpose, Topics, Unavailable, WithOffsetsTopic, anchor_topic, check_topic_name,
 };
 
 pub use self::settings::KafkaSettings;
@@ -182,7 +182,8 @@ impl KafkaLog {
         let anchor = anchor_topic(&member.group);
         let found =
             self.admin.identify(&anchor, REQUEST_TIMEOUT)?.map(|(_, partitions)| partitions);
-        let is_new = found.is_none() && self.create(&anchor, member.partitions, Purpose::Anchor)?;
+        let is_new =
+            found.is_none() && self.create(&anchor, member.partitions, TopicPurpose::Anchor)?;
         if !is_new && found < Some(member.partitions) {
             self.admin.add_partitions(&anchor, member.partitions)?;
             self.wait_for_metadata(&anchor, |info| info.partitions >= member.partitions)?;
@@ -217,7 +218,7 @@ impl Topics for KafkaLog {
         }))
     }
 
-    fn create(&self, topic: &str, partitions: u32, purpose: Purpose) -> Result<bool> {
+    fn create(&self, topic: &str, partitions: u32, purpose: TopicPurpose) -> Result<bool> {
         check_topic_name(topic)?;
         let settings = self.settings.topic_settings(topic, purpose);
         let created =
@@ -261,7 +262,7 @@ impl Topics for KafkaLog {
 }
 
 impl Log for KafkaLog {
-    fn offset_at(&self, partition: &TopicPartition, time: Millis) -> Result<Option<i64>> {
+    fn offset_for_time(&self, partition: &TopicPartition, time: Millis) -> Result<Option<i64>> {
         let found = self.ask_leaders(&[&*partition.topic].into(), REQUEST_TIMEOUT, |timeout| {
             self.admin.offsets_for_times([(partition, Offset::Offset(time))], timeout)
         });
@@ -277,7 +278,7 @@ impl Log for KafkaLog {
         self.admin.delete_group(group)
     }
 
-    fn members(&self, group: &str) -> Result<usize> {
+    fn member_count(&self, group: &str) -> Result<usize> {
         Ok(self.groups.members(&self.settings, group)?.len())
     }
 
@@ -299,7 +300,10 @@ impl Log for KafkaLog {
         self.look_up(topic, || self.admin.identify(topic, SHORT_TIMEOUT))
     }
 
-    fn ends(&self, partitions: BTreeSet<TopicPartition>) -> Result<HashMap<TopicPartition, i64>> {
+    fn end_offsets(
+        &self,
+        partitions: BTreeSet<TopicPartition>,
+    ) -> Result<HashMap<TopicPartition, i64>> {
         let topics = partitions.iter().map(|at| &*at.topic).collect();
         self.ask_leaders(&topics, SHORT_TIMEOUT, |timeout| {
             self.admin.offsets_for_times(partitions.iter().map(|at| (at, Offset::End)), timeout)
@@ -310,7 +314,7 @@ impl Log for KafkaLog {
         &self,
         group: &str,
         partitions: &[TopicPartition],
-    ) -> Result<Option<Vec<Option<Committed>>>> {
+    ) -> Result<Option<Vec<Option<CommittedOffset>>>> {
         self.groups.committed(&self.settings, group, partitions, true)
     }
 
@@ -318,7 +322,7 @@ impl Log for KafkaLog {
         &self,
         group: &str,
         partitions: &[TopicPartition],
-    ) -> Result<Vec<Option<Committed>>> {
+    ) -> Result<Vec<Option<CommittedOffset>>> {
         self.groups.committed(&self.settings, group, partitions, false)?.context(Unavailable)
     }
 

@@ -13,8 +13,8 @@ use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use super::sender::{CommitPart, EFFECT_PARTS, Sender};
 use super::settings::KafkaSettings;
 use crate::{
-    Class, Commit, CommitError, ExactlyOnce, Fault, Fence, Guarantee, Producer, Transactions,
-    Unavailable,
+    Commit, CommitError, ExactlyOnceProducer, FaultClass, Fence, Guarantee, Producer,
+    ProducerFault, TransactionalClient, Unavailable,
 };
 
 const INIT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -46,13 +46,15 @@ pub fn open(
         }));
     }
     let config = ProducerConfig::new(config, settings, "transaction.timeout.ms");
-    match ExactlyOnce::open(TransactionalProducer { config, sender: None, offset_errors }) {
+    match ExactlyOnceProducer::open(TransactionalProducer { config, sender: None, offset_errors }) {
         Ok(producer) => Ok(Box::new(producer)),
-        Err(Fault { class: Class::Retriable, cause }) => Err(cause.context(Unavailable).context(
-            "there is no transaction coordinator; on a cluster of under three brokers, check \
+        Err(ProducerFault { class: FaultClass::Retriable, cause }) => {
+            Err(cause.context(Unavailable).context(
+                "there is no transaction coordinator; on a cluster of under three brokers, check \
              transaction.state.log.replication.factor",
-        )),
-        Err(Fault { cause, .. }) => Err(cause.context("cannot begin Kafka transactions")),
+            ))
+        }
+        Err(ProducerFault { cause, .. }) => Err(cause.context("cannot begin Kafka transactions")),
     }
 }
 
@@ -100,21 +102,21 @@ struct TransactionalProducer {
 }
 
 impl TransactionalProducer {
-    fn sender(&mut self) -> Result<&mut Sender, Fault> {
+    fn sender(&mut self) -> Result<&mut Sender, ProducerFault> {
         self.sender.as_mut().ok_or_else(no_client)
     }
 }
 
 /// After a call times out, it is made again or the client is replaced. Any other call would confuse
 /// librdkafka.
-impl Transactions for TransactionalProducer {
-    fn init(&mut self) -> Result<(), Fault> {
+impl TransactionalClient for TransactionalProducer {
+    fn init(&mut self) -> Result<(), ProducerFault> {
         self.sender = None;
         let sender = self.sender.insert(Sender::open(&self.config.client).map_err(fatal)?);
         Ok(sender.client.init_transactions(INIT_TIMEOUT)?)
     }
 
-    fn write(&mut self, commit: &Commit) -> Result<Vec<Option<i64>>, Fault> {
+    fn write(&mut self, commit: &Commit) -> Result<Vec<Option<i64>>, ProducerFault> {
         let sender = self.sender()?;
         sender.client.begin_transaction()?;
         // The transaction makes the parts atomic, so they all go in one round.
@@ -124,7 +126,7 @@ impl Transactions for TransactionalProducer {
 
     /// librdkafka ignores this call's timeout while it waits for a group coordinator that has left the
     /// cluster. So the call has a thread of its own, which keeps the client if it does not return.
-    fn send_offsets(&mut self, commit: &Commit, fence: &Fence) -> Result<(), Fault> {
+    fn send_offsets(&mut self, commit: &Commit, fence: &Fence) -> Result<(), ProducerFault> {
         let group = fence.0.clone().downcast::<ConsumerGroupMetadata>();
         let group = group.map_err(|_| fatal(anyhow!("the fence is another log's")))?;
         let offsets = offset_list(commit)?;
@@ -143,12 +145,12 @@ impl Transactions for TransactionalProducer {
         self.offset_errors.classify(commit, sent)
     }
 
-    fn commit(&mut self) -> Result<(), Fault> {
+    fn commit(&mut self) -> Result<(), ProducerFault> {
         let timeout = self.timeout();
         Ok(self.sender()?.client.commit_transaction(timeout)?)
     }
 
-    fn abort(&mut self) -> Result<(), Fault> {
+    fn abort(&mut self) -> Result<(), ProducerFault> {
         let timeout = self.timeout();
         Ok(self.sender()?.client.abort_transaction(timeout)?)
     }
@@ -173,7 +175,7 @@ struct NonTransactionalProducer {
 }
 
 impl NonTransactionalProducer {
-    fn try_commit(&mut self, commit: &Commit) -> Result<Vec<Option<i64>>, Fault> {
+    fn try_commit(&mut self, commit: &Commit) -> Result<Vec<Option<i64>>, ProducerFault> {
         // The sender is put back only on success, so a failure closes its client.
         let mut sender = match self.sender.take() {
             Some(sender) => sender,
@@ -193,7 +195,11 @@ impl NonTransactionalProducer {
         Ok(end_offsets)
     }
 
-    fn commit_offsets(&mut self, sender: &mut Sender, commit: &Commit) -> Result<(), Fault> {
+    fn commit_offsets(
+        &mut self,
+        sender: &mut Sender,
+        commit: &Commit,
+    ) -> Result<(), ProducerFault> {
         let Some(group) = &self.group else { return Ok(()) };
         let committed = group.commit(&offset_list(commit)?, CommitMode::Sync);
         self.offset_errors.classify(commit, committed)?;
@@ -230,7 +236,7 @@ struct OffsetErrorClassifier {
 impl OffsetErrorClassifier {
     const MAX_UNKNOWN_IN_A_ROW: u32 = 5;
 
-    fn classify(&mut self, commit: &Commit, sent: KafkaResult<()>) -> Result<(), Fault> {
+    fn classify(&mut self, commit: &Commit, sent: KafkaResult<()>) -> Result<(), ProducerFault> {
         use RDKafkaErrorCode::{
             InvalidCommitOffsetSize, MessageBatchTooLarge, MessageSizeTooLarge, Unknown,
         };
@@ -256,15 +262,15 @@ impl OffsetErrorClassifier {
             commit.offsets.len(),
             sizes.sum::<usize>()
         ));
-        Err(Fault { class: Class::Refused, cause })
+        Err(ProducerFault { class: FaultClass::Refused, cause })
     }
 }
 
-fn fatal(cause: anyhow::Error) -> Fault {
-    Fault { class: Class::Fatal, cause }
+fn fatal(cause: anyhow::Error) -> ProducerFault {
+    ProducerFault { class: FaultClass::Fatal, cause }
 }
 
-fn no_client() -> Fault {
+fn no_client() -> ProducerFault {
     fatal(anyhow!("there is no Kafka client"))
 }
 

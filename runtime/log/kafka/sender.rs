@@ -16,7 +16,7 @@ use weir_state::keys;
 
 use super::raw::{self, Queue, Topic};
 use super::settings;
-use crate::{Class, Commit, Fault, Output, TopicPartition};
+use crate::{Commit, FaultClass, Output, ProducerFault, TopicPartition};
 
 /// What a commit writes before its offsets, in the order for at-least-once. The removal of a timer is to its
 /// firing what an offset is to a record: once it is in the log, that work is not done again.
@@ -49,7 +49,7 @@ pub struct Sender {
     /// How many queued records have no delivery report yet.
     unreported: usize,
     /// The first delivery that failed.
-    failure: Option<Fault>,
+    failure: Option<ProducerFault>,
     /// Whether a record has been purged from the client's queue.
     was_purged: bool,
     /// For each item of the commit's `changes`, the offset after its last record that has been reported.
@@ -77,7 +77,7 @@ impl Sender {
         &mut self,
         commit: &Commit,
         rounds: &[&[CommitPart]],
-    ) -> Result<Vec<Option<i64>>, Fault> {
+    ) -> Result<Vec<Option<i64>>, ProducerFault> {
         self.end_offsets = vec![None; commit.changes.len()];
         for parts in rounds {
             let queued = self.enqueue_parts(commit, parts);
@@ -88,7 +88,11 @@ impl Sender {
         Ok(std::mem::take(&mut self.end_offsets))
     }
 
-    fn enqueue_parts(&mut self, commit: &Commit, parts: &[CommitPart]) -> Result<(), Fault> {
+    fn enqueue_parts(
+        &mut self,
+        commit: &Commit,
+        parts: &[CommitPart],
+    ) -> Result<(), ProducerFault> {
         if parts.contains(&CommitPart::Outputs) {
             for Output { to, records } in interleaved(&commit.outputs) {
                 self.enqueue_output(to, records)?;
@@ -112,7 +116,11 @@ impl Sender {
         Ok(())
     }
 
-    fn enqueue_output(&mut self, to: &TopicPartition, records: &Batch) -> Result<(), Fault> {
+    fn enqueue_output(
+        &mut self,
+        to: &TopicPartition,
+        records: &Batch,
+    ) -> Result<(), ProducerFault> {
         let topic = self.topic(to)?;
         for record in records.iter() {
             while let Err(code) = topic.send(to.partition, record) {
@@ -130,7 +138,7 @@ impl Sender {
         to: &TopicPartition,
         mut changes: impl Iterator<Item = Record<'a>>,
         tag: usize,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), ProducerFault> {
         let topic = self.topic(to)?;
         let mut pending = Vec::new();
         loop {
@@ -147,10 +155,10 @@ impl Sender {
         }
     }
 
-    fn topic(&mut self, partition: &TopicPartition) -> Result<Arc<Topic>, Fault> {
+    fn topic(&mut self, partition: &TopicPartition) -> Result<Arc<Topic>, ProducerFault> {
         if !self.topics.contains_key(&partition.topic) {
             let topic = Topic::open(&self.client, &partition.topic)
-                .map_err(|cause| Fault { class: Class::Refused, cause })?;
+                .map_err(|cause| ProducerFault { class: FaultClass::Refused, cause })?;
             self.topics.insert(partition.topic.clone(), topic.into());
         }
         Ok(self.topics[&partition.topic].clone())
@@ -158,16 +166,24 @@ impl Sender {
 
     /// Handles a record that the client would not queue. If the queue is full, waits a moment for it to
     /// empty. Any other refusal fails the commit.
-    fn wait_for_room(&mut self, to: &TopicPartition, code: RDKafkaErrorCode) -> Result<(), Fault> {
+    fn wait_for_room(
+        &mut self,
+        to: &TopicPartition,
+        code: RDKafkaErrorCode,
+    ) -> Result<(), ProducerFault> {
         if code != RDKafkaErrorCode::QueueFull || self.unreported == 0 {
-            return Err(classify(code, Class::Abortable, anyhow!("cannot write to {to}: {code}")));
+            return Err(classify(
+                code,
+                FaultClass::Abortable,
+                anyhow!("cannot write to {to}: {code}"),
+            ));
         }
         self.take_reports();
         if self.has_failed() { Err(transaction_ended()) } else { Ok(()) }
     }
 
     /// Waits for a delivery report on every record. `message.timeout.ms` bounds the wait.
-    fn wait_for_reports(&mut self) -> Result<(), Fault> {
+    fn wait_for_reports(&mut self) -> Result<(), ProducerFault> {
         while self.unreported > 0 {
             // After a failure, what is queued may never be sent.
             if self.has_failed() {
@@ -211,7 +227,7 @@ impl Sender {
                 }
                 if self.failure.is_none() {
                     let cause = anyhow!("cannot write to {}: {code}", report.partition());
-                    self.failure = Some(classify(code, Class::Abortable, cause));
+                    self.failure = Some(classify(code, FaultClass::Abortable, cause));
                 }
             } else if let Some(index) = report.tag().checked_sub(1) {
                 self.end_offsets[index] = (report.offset() >= 0).then(|| report.offset() + 1);
@@ -220,8 +236,8 @@ impl Sender {
     }
 }
 
-fn transaction_ended() -> Fault {
-    Fault { class: Class::Abortable, cause: anyhow!("Kafka ended the transaction") }
+fn transaction_ended() -> ProducerFault {
+    ProducerFault { class: FaultClass::Abortable, cause: anyhow!("Kafka ended the transaction") }
 }
 
 /// Orders outputs round-robin by partition, keeping the order within each partition. A partition has one
@@ -239,7 +255,7 @@ fn interleaved(outputs: &[Output]) -> impl Iterator<Item = &Output> {
 }
 
 /// Classes an error as `Refused` if sending the same records again would only meet it again.
-fn classify(code: RDKafkaErrorCode, otherwise: Class, cause: anyhow::Error) -> Fault {
+fn classify(code: RDKafkaErrorCode, otherwise: FaultClass, cause: anyhow::Error) -> ProducerFault {
     use RDKafkaErrorCode::*;
 
     let class = match code {
@@ -258,18 +274,18 @@ fn classify(code: RDKafkaErrorCode, otherwise: Class, cause: anyhow::Error) -> F
         | GroupAuthorizationFailed
         | ClusterAuthorizationFailed
         | InvalidTransactionTimeout
-        | TransactionalIdAuthorizationFailed => Class::Refused,
+        | TransactionalIdAuthorizationFailed => FaultClass::Refused,
         _ => otherwise,
     };
-    Fault { class, cause }
+    ProducerFault { class, cause }
 }
 
-impl From<KafkaError> for Fault {
+impl From<KafkaError> for ProducerFault {
     fn from(error: KafkaError) -> Self {
         let class = match &error {
-            KafkaError::Transaction(error) if error.is_retriable() => Class::Retriable,
-            KafkaError::Transaction(error) if error.txn_requires_abort() => Class::Abortable,
-            _ => Class::Fatal,
+            KafkaError::Transaction(error) if error.is_retriable() => FaultClass::Retriable,
+            KafkaError::Transaction(error) if error.txn_requires_abort() => FaultClass::Abortable,
+            _ => FaultClass::Fatal,
         };
         let code = error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Unknown);
         classify(code, class, anyhow!("{error}"))

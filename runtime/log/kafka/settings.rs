@@ -8,7 +8,7 @@ use rdkafka::ClientConfig;
 use rdkafka::config::{FromClientConfig, RDKafkaLogLevel};
 use rdkafka::error::KafkaError;
 
-use crate::{Guarantee, INTERNAL_PREFIX, MAX_MESSAGE_BYTES, Member, Purpose};
+use crate::{Guarantee, INTERNAL_PREFIX, MAX_MESSAGE_BYTES, Member, TopicPurpose};
 
 /// The properties that the administrator may not set.
 const RESERVED_PROPERTIES: &[&str] = &[
@@ -68,20 +68,24 @@ impl KafkaSettings {
     }
 
     /// The settings that a new topic is given in place of the brokers' defaults.
-    pub(super) fn topic_settings(&self, topic: &str, purpose: Purpose) -> BTreeMap<String, String> {
+    pub(super) fn topic_settings(
+        &self,
+        topic: &str,
+        purpose: TopicPurpose,
+    ) -> BTreeMap<String, String> {
         let largest = MAX_MESSAGE_BYTES.to_string();
         let large = ("max.message.bytes", largest.as_str());
         let own = match purpose {
-            Purpose::Records | Purpose::Anchor => vec![],
-            Purpose::Table => vec![("cleanup.policy", "compact")],
-            Purpose::DeadLetters | Purpose::LateRecords => {
+            TopicPurpose::Records | TopicPurpose::Anchor => vec![],
+            TopicPurpose::Table => vec![("cleanup.policy", "compact")],
+            TopicPurpose::DeadLetters | TopicPurpose::LateRecords => {
                 vec![("cleanup.policy", "delete"), large]
             }
-            Purpose::Changelog => {
+            TopicPurpose::Changelog => {
                 vec![("cleanup.policy", "compact"), ("segment.bytes", "134217728"), large]
             }
             // Only purging may delete records here, and it frees whole segments.
-            Purpose::Repartition => vec![
+            TopicPurpose::Repartition => vec![
                 ("cleanup.policy", "delete"),
                 ("retention.ms", "-1"),
                 ("retention.bytes", "-1"),
@@ -125,7 +129,7 @@ impl KafkaSettings {
     /// instead, and leaves the timeouts to the brokers.
     pub(super) fn member(&self, member: &Member) -> ClientConfig {
         let (fetch_wait, heartbeat) =
-            if member.is_one_of_many { ("500", "2000") } else { ("250", "500") };
+            if member.is_hosted { ("500", "2000") } else { ("250", "500") };
         let mut defaults = vec![("fetch.wait.max.ms", fetch_wait)];
         if self.is_classic() {
             defaults.extend([

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::registry::Wanted;
+use super::registry::SchemaSelector;
 use super::schema::Schema;
 use super::schema_text::SchemaKind;
 use super::windows::KeyWindow;
@@ -41,8 +41,7 @@ pub enum Encoding {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[deprecated(note = "rename: RecordPart")]
-pub enum Part {
+pub enum RecordPart {
     Key,
     Value,
 }
@@ -50,8 +49,7 @@ pub enum Part {
 /// How a schema's subject is named: after the topic, after the schema's record, or after both.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-#[deprecated(note = "rename: SubjectNameStrategy")]
-pub enum Naming {
+pub enum SubjectNameStrategy {
     #[default]
     Topic,
     Record,
@@ -65,8 +63,7 @@ pub struct Coding {
     /// The schema that was read from a file, or generated from the columns.
     pub schema: Option<Arc<Schema>>,
     /// Where the registry has the schema, or is to keep it, if that was given.
-    #[deprecated(note = "rename: selector")]
-    pub wanted: Option<Wanted>,
+    pub selector: Option<SchemaSelector>,
     /// The Protobuf message, if not the first.
     pub message: Option<String>,
     /// The declared columns, to which each key or value is coerced.
@@ -80,16 +77,14 @@ pub struct TopicCoding {
     pub key: Coding,
     pub value: Coding,
     /// Whether Avro and Protobuf begin with the id of their schema in the registry.
-    #[deprecated(note = "rename: uses_registry")]
-    pub is_framed: bool,
-    pub naming: Naming,
+    pub uses_registry: bool,
+    pub naming: SubjectNameStrategy,
     /// The byte between the cells of CSV.
     pub delimiter: u8,
     /// Set if keys end in a window, as Kafka Streams writes them.
     pub windows: Option<KeyWindow>,
     /// Whether a guest's function converts between the value's encoding and the JSON that steps see.
-    #[deprecated(note = "rename: has_guest_codec")]
-    pub is_custom: bool,
+    pub has_guest_codec: bool,
 }
 
 impl Encoding {
@@ -139,28 +134,27 @@ impl TopicCoding {
             topic: topic.to_owned(),
             key: Encoding::Text.into(),
             value: value.into(),
-            is_framed: true,
-            naming: Naming::Topic,
+            uses_registry: true,
+            naming: SubjectNameStrategy::Topic,
             delimiter: b',',
             windows: None,
-            is_custom: false,
+            has_guest_codec: false,
         }
     }
 
-    pub fn part(&self, part: Part) -> &Coding {
-        if part == Part::Key { &self.key } else { &self.value }
+    pub fn part(&self, part: RecordPart) -> &Coding {
+        if part == RecordPart::Key { &self.key } else { &self.value }
     }
 
     /// The format of the values that steps see.
     pub fn format(&self) -> Format {
-        let is_json = self.is_custom || self.value.columns.is_some();
+        let is_json = self.has_guest_codec || self.value.columns.is_some();
         if is_json { Format::Json } else { self.value.encoding.format() }
     }
 
     /// Whether a key has the same bytes on the topic as inside the application, so that the hash of the decoded
     /// key gives the record's partition.
-    #[deprecated(note = "rename: preserves_key_bytes")]
-    pub fn keeps_keys(&self) -> bool {
+    pub fn preserves_key_bytes(&self) -> bool {
         let is_one_column = self.key.columns.as_ref().is_none_or(|columns| columns.len() == 1);
         let is_unchanged = match self.key.encoding {
             Encoding::Bytes => self.key.columns.is_none(),
@@ -171,41 +165,41 @@ impl TopicCoding {
 
     /// Whether records are the same on the topic as inside the application.
     pub fn is_plain(&self) -> bool {
-        self.keeps_keys() && self.key.columns.is_none() && self.has_plain_values()
+        self.preserves_key_bytes() && self.key.columns.is_none() && self.has_plain_values()
     }
 
     /// Whether values are the same on the topic as inside the application.
     pub(super) fn has_plain_values(&self) -> bool {
-        self.value.encoding.is_plain() && !self.is_custom && self.value.columns.is_none()
+        self.value.encoding.is_plain() && !self.has_guest_codec && self.value.columns.is_none()
     }
 
     /// Whether a value's encoding can hold only a single column, and not a row.
-    #[deprecated(note = "rename: holds_single_column")]
-    pub fn holds_one_value(&self) -> bool {
+    pub fn holds_single_column(&self) -> bool {
         use Encoding::{Bytes, Double, Int, Long, Text};
-        !self.is_custom && matches!(self.value.encoding, Text | Bytes | Long | Int | Double)
+        !self.has_guest_codec && matches!(self.value.encoding, Text | Bytes | Long | Int | Double)
     }
 
     /// Where a part's schema is, or is to be, in the registry.
-    pub fn schema_selector(&self, part: Part) -> Wanted {
-        let Coding { schema, wanted, message, .. } = self.part(part);
+    pub fn schema_selector(&self, part: RecordPart) -> SchemaSelector {
+        let Coding { schema, selector: wanted, message, .. } = self.part(part);
         let topic = &self.topic;
         let record = schema.as_ref().and_then(|schema| schema.name(message.as_deref()));
         let subject = match (self.naming, record) {
-            (Naming::Record, Some(record)) => record,
-            (Naming::TopicRecord, Some(record)) => format!("{topic}-{record}"),
+            (SubjectNameStrategy::Record, Some(record)) => record,
+            (SubjectNameStrategy::TopicRecord, Some(record)) => format!("{topic}-{record}"),
             _ => format!("{topic}-{part}"),
         };
-        wanted.clone().unwrap_or(Wanted::Subject { subject, version: None })
+        wanted.clone().unwrap_or(SchemaSelector::Subject { subject, version: None })
     }
 
     /// The subjects in use that are not named after the topic.
     pub fn foreign_subjects(&self) -> impl Iterator<Item = String> {
-        [Part::Key, Part::Value].into_iter().filter_map(|part| {
-            let is_foreign = self.part(part).wanted.is_some() || self.naming == Naming::Record;
-            let is_used = self.is_framed && self.part(part).encoding.schema_kind().is_some();
+        [RecordPart::Key, RecordPart::Value].into_iter().filter_map(|part| {
+            let is_foreign =
+                self.part(part).selector.is_some() || self.naming == SubjectNameStrategy::Record;
+            let is_used = self.uses_registry && self.part(part).encoding.schema_kind().is_some();
             match self.schema_selector(part) {
-                Wanted::Subject { subject, .. } if is_foreign && is_used => Some(subject),
+                SchemaSelector::Subject { subject, .. } if is_foreign && is_used => Some(subject),
                 _ => None,
             }
         })
@@ -218,7 +212,7 @@ impl fmt::Display for Encoding {
     }
 }
 
-impl fmt::Display for Part {
+impl fmt::Display for RecordPart {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(if *self == Self::Key { "key" } else { "value" })
     }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::diagnostic::excerpt;
-use crate::identifier::Name;
+use crate::identifier::FieldName;
 use crate::json::{self, Members};
 use crate::types::moment::{self, MICROSECOND, MILLISECOND, Nanos};
 use crate::types::{decimal, parse_integer};
@@ -64,7 +64,7 @@ pub fn check_available(row: &str) -> Result<()> {
     {
         bail!(
             "the change event lacks the value of `{}`; give the table REPLICA IDENTITY FULL",
-            Name(name)
+            FieldName(name)
         );
     }
     Ok(())
@@ -132,7 +132,7 @@ fn convert(value: &str, schema: Option<&Members>, out: &mut Vec<u8>) -> Result<(
                 members.iter().enumerate().map(|(index, member)| (&member.0, (index, member)));
             json::write_object(members, out, |(index, (name, value)), out| {
                 convert(value, find_field(&fields, index, name), out)
-                    .with_context(|| format!("`{}`", Name(name)))
+                    .with_context(|| format!("`{}`", FieldName(name)))
             })
         }
         (_, [b'[', ..]) => {

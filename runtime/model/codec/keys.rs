@@ -8,9 +8,9 @@ use std::borrow::Cow;
 use anyhow::{Result, ensure};
 
 use crate::diagnostic::excerpt;
-use crate::fields::{integer_in_disguise, key_text};
+use crate::fields::{key_text, parse_integral_float};
 use crate::json::{self, Members};
-use crate::types::{Columns, Type, fit_columns};
+use crate::types::{Columns, Type, coerce_columns};
 
 /// Puts in `out` the key that decoded JSON stands for. Returns false if the key is null.
 pub fn from_json(value: &str, out: &mut Vec<u8>) -> Result<bool> {
@@ -26,7 +26,7 @@ pub fn from_json(value: &str, out: &mut Vec<u8>) -> Result<bool> {
         return Ok(text.is_some());
     }
     json::write_array(values, out, |value, out| {
-        match integer_in_disguise(value) {
+        match parse_integral_float(value) {
             // A string is written again, since escapes give one string many spellings.
             _ if value.starts_with('"') => json::write(&json::text(value)?, out),
             Some(integer) => json::write(&integer, out),
@@ -69,7 +69,7 @@ pub fn with_names<'a>(value: &'a str, names: &[&'a str]) -> Result<Members<'a>> 
 
 /// Appends a key or a value as an object of these columns. [`members_for`] explains `may_be_bare`.
 pub fn coerce(value: &str, columns: &Columns, may_be_bare: bool, out: &mut Vec<u8>) -> Result<()> {
-    fit_columns(columns, &members_for(value, columns, may_be_bare)?, out)
+    coerce_columns(columns, &members_for(value, columns, may_be_bare)?, out)
 }
 
 /// The members that a key or a value has for these columns. With `may_be_bare`, the JSON need not be an object

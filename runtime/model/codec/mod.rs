@@ -36,12 +36,13 @@ mod tests;
 mod topic;
 mod windows;
 
-pub use coding::{Coding, Encoding, Naming, Part, TopicCoding};
+pub use coding::{Coding, Encoding, RecordPart, SubjectNameStrategy, TopicCoding};
 pub use presence::ColumnPresence;
 pub use registry::{
-    Confluent, Outage, Pending, Published, Registry, SchemaBackend, Unusable, Wanted,
+    ConfluentClient, Published, RegistryOutage, SchemaBackend, SchemaPending, SchemaRegistry,
+    SchemaSelector, UnusableSchema,
 };
 pub use schema::Schema;
 pub use schema_text::{MAX_SCHEMA_BYTES, SchemaKind, SchemaText};
-pub use topic::{Buffers, TopicCodec};
+pub use topic::{CodecBuffers, TopicCodec};
 pub use windows::{KeyWindow, Window};

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use prost_reflect::MessageDescriptor;
 
-use super::coding::{Coding, Encoding, Part, TopicCoding};
+use super::coding::{Coding, Encoding, RecordPart, TopicCoding};
 use super::delimited::{self, RowDecoder};
 use super::protobuf;
-use super::registry::{Registry, Wanted};
+use super::registry::{SchemaRegistry, SchemaSelector};
 use super::schema::{Compiled, Schema};
 use super::schema_text::{SchemaKind, SchemaText};
 use crate::diagnostic::excerpt;
@@ -26,7 +26,7 @@ pub struct PartCodec {
     /// The chosen message, if the schema is Protobuf.
     message: Option<MessageDescriptor>,
     /// `None` if records do not name their schemas.
-    registry: Option<Registry>,
+    registry: Option<SchemaRegistry>,
     /// What each encoded key or value begins with: the schema's id, and Protobuf's message indexes.
     prefix: Vec<u8>,
     delimiter: u8,
@@ -49,23 +49,23 @@ impl PartCodec {
     /// A codec that `writes` registers the coding's own schema, or else fetches the schema to write with.
     pub fn open(
         topic: &TopicCoding,
-        part: Part,
+        part: RecordPart,
         writes: bool,
-        registry: &Registry,
+        registry: &SchemaRegistry,
     ) -> Result<Self> {
         let coding = topic.part(part).clone();
         let mut prefix = Vec::new();
         let mut schema = coding.schema.clone();
         if let Some(kind) = coding.encoding.schema_kind()
-            && topic.is_framed
+            && topic.uses_registry
         {
             let backend = registry.backend()?;
             let selector = topic.schema_selector(part);
             let id = match (&schema, &selector) {
-                (Some(own), Wanted::Subject { subject, .. }) if writes => Some(
+                (Some(own), SchemaSelector::Subject { subject, .. }) if writes => Some(
                     backend.register(subject, &own.source).with_context(|| selector.to_string())?,
                 ),
-                (None, _) if writes || coding.wanted.is_some() => {
+                (None, _) if writes || coding.selector.is_some() => {
                     let (id, found) = fetch(registry, &selector, kind)?;
                     schema = Some(found);
                     Some(id)
@@ -80,17 +80,17 @@ impl PartCodec {
         let mut message = None;
         if let Some(Compiled::Protobuf(file)) = schema.as_ref().map(|schema| &schema.compiled) {
             let message = message.insert(protobuf::message(file, coding.message.as_deref())?);
-            if topic.is_framed {
+            if topic.uses_registry {
                 protobuf::write_message_indexes(message, &mut prefix);
             }
         }
-        let registry = topic.is_framed.then(|| registry.clone());
+        let registry = topic.uses_registry.then(|| registry.clone());
         Ok(Self { coding, schema, message, registry, prefix, delimiter: topic.delimiter })
     }
 
     /// The names of the schema's fields, if the schema is of a record or a message.
     pub fn field_names(&self) -> Option<Vec<String>> {
-        self.schema.as_ref()?.fields(self.coding.message.as_deref())
+        self.schema.as_ref()?.field_names(self.coding.message.as_deref())
     }
 
     /// Returns valid JSON with no white space around it, which borrows from `bytes` or from `out`.
@@ -226,7 +226,11 @@ impl PartCodec {
 
 /// Fetches and compiles a schema, and returns it with its id. If the registry lacks the schema, a throwaway run
 /// takes any JSON.
-fn fetch(registry: &Registry, selector: &Wanted, kind: SchemaKind) -> Result<(u32, Arc<Schema>)> {
+fn fetch(
+    registry: &SchemaRegistry,
+    selector: &SchemaSelector,
+    kind: SchemaKind,
+) -> Result<(u32, Arc<Schema>)> {
     let (id, text) = match registry.fetch(selector)? {
         Some(found) => {
             ensure!(

@@ -1,8 +1,8 @@
 //! Notes which of a topic's declared columns its records have had. A column that is absent is read
 //! as null, so nothing else would show that its name is misspelled.
 
-use crate::fields::Search;
-use crate::identifier::Name;
+use crate::fields::ColumnStats;
+use crate::identifier::FieldName;
 use crate::json::{self, Members};
 use crate::types::{Columns, Type};
 
@@ -11,7 +11,7 @@ use crate::types::{Columns, Type};
 pub struct ColumnPresence(Option<Vec<WatchedColumn>>);
 
 struct WatchedColumn {
-    stats: Search,
+    stats: ColumnStats,
     /// If the column is a struct, those of its fields that are still watched.
     fields: Vec<WatchedColumn>,
 }
@@ -23,8 +23,7 @@ impl ColumnPresence {
     }
 
     /// Reports on the columns that were looked for, and stops looking for the columns that were found.
-    #[deprecated(note = "rename: take_stats")]
-    pub fn take(&mut self) -> Vec<Search> {
+    pub fn take_stats(&mut self) -> Vec<ColumnStats> {
         let mut all_stats = Vec::new();
         if let Some(watched) = &mut self.0 {
             report(watched, &mut all_stats);
@@ -35,12 +34,18 @@ impl ColumnPresence {
 
 fn watch(columns: &Columns, prefix: &str) -> Vec<WatchedColumn> {
     let watched = columns.iter().map(|(name, kind)| {
-        let path = format!("{prefix}{}", Name(name));
+        let path = format!("{prefix}{}", FieldName(name));
         let fields = match kind {
             Type::Struct(fields) => watch(fields, &format!("{path}.")),
             _ => Vec::new(),
         };
-        let stats = Search { name: name.clone(), path, rows: 0, found: false, others: Vec::new() };
+        let stats = ColumnStats {
+            name: name.clone(),
+            path,
+            rows: 0,
+            found: false,
+            other_fields: Vec::new(),
+        };
         WatchedColumn { stats, fields }
     });
     watched.collect()
@@ -52,7 +57,7 @@ fn note(watched: &mut [WatchedColumn], given: &Members) {
         stats.rows += 1;
         stats.found |= value.is_some();
         if !stats.found && stats.rows == 1 {
-            stats.others = given.0.iter().map(|(name, _)| name.to_string()).collect();
+            stats.other_fields = given.0.iter().map(|(name, _)| name.to_string()).collect();
         }
         if let Some(object) = value
             && !fields.is_empty()
@@ -63,15 +68,15 @@ fn note(watched: &mut [WatchedColumn], given: &Members) {
     }
 }
 
-fn report(watched: &mut Vec<WatchedColumn>, all_stats: &mut Vec<Search>) {
+fn report(watched: &mut Vec<WatchedColumn>, all_stats: &mut Vec<ColumnStats>) {
     watched.retain_mut(|WatchedColumn { stats, fields }| {
         if stats.rows > 0 {
-            all_stats.push(Search {
+            all_stats.push(ColumnStats {
                 name: stats.name.clone(),
                 path: stats.path.clone(),
                 rows: std::mem::take(&mut stats.rows),
                 found: stats.found,
-                others: std::mem::take(&mut stats.others),
+                other_fields: std::mem::take(&mut stats.other_fields),
             });
         }
         report(fields, all_stats);

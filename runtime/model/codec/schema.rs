@@ -74,8 +74,7 @@ impl SchemaText {
     }
 
     /// Generates a schema that holds these columns. In Avro, a key's only column is not wrapped in a record.
-    #[deprecated(note = "rename: from_columns")]
-    pub fn of(
+    pub fn from_columns(
         kind: SchemaKind,
         columns: &Columns,
         name: Option<&str>,
@@ -129,8 +128,7 @@ impl Schema {
     }
 
     /// The names of the fields, if the schema is of a record or a message.
-    #[deprecated(note = "rename: field_names")]
-    pub fn fields(&self, message: Option<&str>) -> Option<Vec<String>> {
+    pub fn field_names(&self, message: Option<&str>) -> Option<Vec<String>> {
         match &self.compiled {
             Compiled::Avro(schema) => schema.field_names(),
             Compiled::Protobuf(file) => {

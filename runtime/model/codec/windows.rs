@@ -31,13 +31,11 @@ pub enum KeyWindow {
 
 impl Window {
     /// The window of a windowed result.
-    #[deprecated(note = "rename: from_headers")]
-    pub fn of(headers: Headers<'_>) -> Option<Self> {
+    pub fn from_headers(headers: Headers<'_>) -> Option<Self> {
         Some(Self { start: headers.number(START_HEADER)?, end: headers.number(END_HEADER)? })
     }
 
-    #[deprecated(note = "rename: add_to_headers")]
-    pub fn add_to(self, headers: &mut HeadersBuf) {
+    pub fn add_to_headers(self, headers: &mut HeadersBuf) {
         for (name, bound) in [(START_HEADER, self.start), (END_HEADER, self.end)] {
             headers.push(name, Some(itoa::Buffer::new().format(bound).as_bytes()));
         }

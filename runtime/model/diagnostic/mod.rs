@@ -13,7 +13,7 @@ use std::ops::Range;
 
 use toml::Spanned;
 
-pub use spelling::{nearest, suggest};
+pub use spelling::{nearest, suggest_field};
 #[cfg(any(test, feature = "testing"))]
 pub use testing::assert_refused;
 pub use text::{excerpt, with_line_feeds};
@@ -49,8 +49,7 @@ impl Diagnostic {
     }
 
     /// Points at a key or a value of a manifest, with an error and its causes as the message.
-    #[deprecated(note = "rename: from_error_at")]
-    pub fn caused<T>(place: &Spanned<T>, error: &anyhow::Error) -> Self {
+    pub fn from_error_at<T>(place: &Spanned<T>, error: &anyhow::Error) -> Self {
         Self::at(place, format!("{error:#}"))
     }
 

@@ -1,7 +1,7 @@
 //! Finds the name that a user probably meant.
 
 use super::text::excerpt;
-use crate::identifier::Name;
+use crate::identifier::FieldName;
 
 /// How many field names a help text lists.
 const MAX_LISTED: usize = 30;
@@ -10,9 +10,8 @@ const MAX_LISTED: usize = 30;
 const MIN_SIMILARITY: f64 = 0.85;
 
 /// Help for an unknown field: the field name nearest to the wrong one, or else a list of the fields.
-#[deprecated(note = "rename: suggest_field")]
-pub fn suggest(wrong: &str, names: &[&str]) -> String {
-    let spell = |name: &str| excerpt(&Name(name).to_string());
+pub fn suggest_field(wrong: &str, names: &[&str]) -> String {
+    let spell = |name: &str| excerpt(&FieldName(name).to_string());
     match nearest(wrong, names.iter().copied()) {
         Some(near) => format!("did you mean {}?", spell(near)),
         None if names.is_empty() => "there are no fields".into(),

@@ -9,8 +9,7 @@ use super::eval::{Evaluator, Expr, LabeledExpr};
 
 /// The function that an aggregate call applies.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[deprecated(note = "rename: AggregateFunction")]
-pub enum Aggregate {
+pub enum AggregateFunction {
     Count,
     CountDistinct,
     Sum,
@@ -37,9 +36,8 @@ pub enum Aggregate {
 
 /// One distinct call of an aggregate function.
 #[derive(Clone, Debug)]
-#[deprecated(note = "rename: AggregateCall")]
-pub struct Call {
-    pub aggregate: Aggregate,
+pub struct AggregateCall {
+    pub aggregate: AggregateFunction,
     /// The call's canonical text, under which its state is stored.
     pub id: String,
     pub span: Range<usize>,
@@ -47,8 +45,7 @@ pub struct Call {
 
 /// What one record contributes to one aggregate call.
 #[derive(Clone, Debug)]
-#[deprecated(note = "rename: AggregateArgument")]
-pub struct Argument<'a> {
+pub struct AggregateArgument<'a> {
     /// For a guest's aggregator, this is always a [`Value::Json`] with the text to send, whatever its type.
     pub value: Value<'a>,
     /// What `min_by`, `max_by` or `top_k` returns in place of the value.
@@ -69,16 +66,16 @@ impl CallInputs {
     #[inline]
     pub fn argument<'a>(
         &'a self,
-        aggregate: Aggregate,
+        aggregate: AggregateFunction,
         evaluator: &mut Evaluator<'a, '_>,
-    ) -> Result<Option<Argument<'a>>> {
+    ) -> Result<Option<AggregateArgument<'a>>> {
         if let Some(filter) = &self.filter
             && !filter.eval_with(|expr| evaluator.is_true(expr))?
         {
             return Ok(None);
         }
         let value = self.value.eval_with(|expr| match (aggregate, expr) {
-            (Aggregate::Guest(_), Expr::Apply(_, args)) => evaluator.guest_argument(args),
+            (AggregateFunction::Guest(_), Expr::Apply(_, args)) => evaluator.guest_argument(args),
             _ => evaluator.eval(expr),
         })?;
         if value.is_null() {
@@ -86,6 +83,6 @@ impl CallInputs {
         }
         let payload =
             self.payload.as_ref().map(|payload| payload.eval_with(|expr| evaluator.eval(expr)));
-        Ok(Some(Argument { value, payload: payload.transpose()? }))
+        Ok(Some(AggregateArgument { value, payload: payload.transpose()? }))
     }
 }

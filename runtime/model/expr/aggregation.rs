@@ -4,7 +4,7 @@
 use anyhow::Result;
 use smallvec::SmallVec;
 
-use super::aggregate_call::{Argument, Call, CallInputs};
+use super::aggregate_call::{AggregateArgument, AggregateCall, CallInputs};
 use super::compile::{InputScope, Scope};
 use super::eval::{Evaluator, Expr, LabeledExpr, ObjectWriter};
 use super::fields::FieldTree;
@@ -13,20 +13,19 @@ use super::kinds::{ANY, BOOL};
 use super::projection::compile_columns;
 use super::shape::UNKNOWN;
 use super::syntax::{Term, parse};
-use super::{FieldStats, Guests, Scratch, Shape, Signature, Text, Value};
+use super::{ExprText, FieldStats, GuestCaller, GuestSignature, Scratch, Shape, Value};
 use crate::diagnostic::Diagnostic;
 use crate::record::time::Millis;
 use crate::record::{Record, check_size};
 
 /// The expressions that an [`Aggregation`] is compiled from.
 #[derive(Debug, Default)]
-#[deprecated(note = "rename: AggregationSpec")]
-pub struct GroupParts<'a> {
-    pub group_by: Vec<Text<'a>>,
+pub struct AggregationSpec<'a> {
+    pub group_by: Vec<ExprText<'a>>,
     pub windowed: bool,
-    pub columns: Vec<(String, Text<'a>)>,
-    pub having: Option<Text<'a>>,
-    pub select: Option<Vec<(String, Text<'a>)>>,
+    pub columns: Vec<(String, ExprText<'a>)>,
+    pub having: Option<ExprText<'a>>,
+    pub select: Option<Vec<(String, ExprText<'a>)>>,
 }
 
 /// A group whose result row is to be built.
@@ -42,7 +41,7 @@ pub struct Group<'a> {
 /// A step's `aggregate`, `having` and `select`.
 #[derive(Debug)]
 pub struct Aggregation {
-    calls: Vec<Call>,
+    calls: Vec<AggregateCall>,
     /// The inputs of each of `calls`, in the same order.
     call_inputs: Vec<CallInputs>,
     having: Option<LabeledExpr>,
@@ -56,9 +55,9 @@ pub struct Aggregation {
 
 impl Aggregation {
     pub fn compile(
-        parts: GroupParts,
+        parts: AggregationSpec,
         input: &Shape,
-        functions: &[Signature],
+        functions: &[GuestSignature],
     ) -> Result<Self, Diagnostic> {
         let mut scope = GroupScope {
             input: InputScope::new(input),
@@ -107,7 +106,7 @@ impl Aggregation {
 
     /// The distinct calls, from the columns, `having` and `select`.
     #[inline]
-    pub fn calls(&self) -> &[Call] {
+    pub fn calls(&self) -> &[AggregateCall] {
         &self.calls
     }
 
@@ -117,8 +116,7 @@ impl Aggregation {
     }
 
     /// The indexes of the guests' scalar functions that the aggregation calls.
-    #[deprecated(note = "rename: called_scalars")]
-    pub fn guests(&self) -> Vec<usize> {
+    pub fn called_scalars(&self) -> Vec<usize> {
         self.guests.clone()
     }
 
@@ -143,8 +141,8 @@ impl Aggregation {
         &'a self,
         record: Record<'a>,
         scratch: &mut Scratch,
-        guests: &mut dyn Guests,
-    ) -> Result<SmallVec<[Option<Argument<'a>>; 3]>> {
+        guests: &mut dyn GuestCaller,
+    ) -> Result<SmallVec<[Option<AggregateArgument<'a>>; 3]>> {
         let mut evaluator = Evaluator::new(record, &self.fields, &mut scratch.counters, guests);
         let mut arguments = SmallVec::new();
         for (call, inputs) in self.calls.iter().zip(&self.call_inputs) {
@@ -159,7 +157,7 @@ impl Aggregation {
         &self,
         group: Group<'_>,
         scratch: &'a mut Scratch,
-        guests: &mut dyn Guests,
+        guests: &mut dyn GuestCaller,
     ) -> Result<Option<&'a [u8]>> {
         let Scratch { value, columns, counters, .. } = scratch;
         let record =

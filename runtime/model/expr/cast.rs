@@ -13,8 +13,7 @@ use crate::types;
 
 /// The type that a `CAST` names.
 #[derive(Clone, Debug)]
-#[deprecated(note = "rename: CastType")]
-pub enum Target {
+pub enum CastType {
     Boolean,
     /// The result always has 64 bits. `is_small` only tells SQL to give the column a type of 32 bits.
     Int {
@@ -32,7 +31,7 @@ pub enum Target {
     Column(types::Type),
 }
 
-impl Target {
+impl CastType {
     pub fn kinds(&self) -> Kinds {
         match self {
             Self::Boolean => kinds::BOOL,
@@ -64,7 +63,7 @@ impl Target {
             Self::Date => CalendarUnit::Day.truncate(value.to_time()?)?,
             Self::Column(ref kind) => {
                 let mut out = Vec::new();
-                kind.fit(&value.to_json(), &mut out)?;
+                kind.coerce(&value.to_json(), &mut out)?;
                 Value::from_checked(str::from_utf8(&out)?)?.into_owned()
             }
         })
@@ -106,7 +105,7 @@ fn decimal(number: &Value, size: Option<(u32, u32)>) -> Option<Decimal> {
     (integer_part < 10_u128.pow(precision - scale)).then_some(rounded)
 }
 
-impl fmt::Display for Target {
+impl fmt::Display for CastType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Boolean => "BOOLEAN",

@@ -10,9 +10,9 @@ use super::op::Op;
 use super::pattern::{self, Matching};
 use super::shape::UNKNOWN;
 use super::syntax::Term;
-use super::{Shape, Text, Value, json};
+use super::{ExprText, Shape, Value, json};
 use crate::diagnostic::{Diagnostic, excerpt};
-use crate::fields::Name;
+use crate::fields::FieldName;
 use crate::types::Format;
 
 /// A compiled expression, and what is known about its values.
@@ -79,7 +79,7 @@ pub trait Scope {
                 self.input().field(object, name)
             }
             Term::Apply(op, args) => {
-                let branches = matches!(op, Op::Case | Op::Switch | Op::Coalesce);
+                let branches = matches!(op, Op::Case | Op::SimpleCase | Op::Coalesce);
                 let mut bound = Vec::new();
                 for (position, arg) in args.iter().enumerate() {
                     bound.push(self.bind(arg, is_conditional || (branches && position > 0))?);
@@ -105,7 +105,7 @@ pub trait Scope {
     fn compile(
         &mut self,
         term: &Term,
-        text: &Text,
+        text: &ExprText,
         role: &str,
         wanted: Kinds,
     ) -> Result<(LabeledExpr, Shape), Diagnostic> {
@@ -187,7 +187,7 @@ impl InputScope {
             }
             (_, [only]) => {
                 Op::Index.check(&[object.kinds, kinds::TEXT]).map_err(|_| {
-                    Diagnostic::new(format!("{} has no field `{}`", object.kinds, Name(name)))
+                    Diagnostic::new(format!("{} has no field `{}`", object.kinds, FieldName(name)))
                 })?;
                 only.sides.iter().chain([&name]).fold(object.expr, |expr, name| {
                     let name = Expr::Constant(Value::Text(name.to_string().into()));
@@ -195,8 +195,11 @@ impl InputScope {
                 })
             }
             _ => {
-                return Err(Diagnostic::new(format!("`{}` may be on either side", Name(name)))
-                    .with_help("put the side's name before it"));
+                return Err(Diagnostic::new(format!(
+                    "`{}` may be on either side",
+                    FieldName(name)
+                ))
+                .with_help("put the side's name before it"));
             }
         };
         Ok(BoundExpr { expr, kinds: kinds::ANY, shape })

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::fields::{FieldCounter, FieldReader, FieldTree, ROOT};
 use super::functions::text::check_length;
 use super::op::Op;
-use super::{Guests, Value, json};
+use super::{GuestCaller, Value, json};
 use crate::diagnostic::excerpt;
 use crate::record::time::Millis;
 use crate::record::{Record, check_size};
@@ -115,7 +115,7 @@ impl ObjectWriter {
 pub struct Evaluator<'a, 's> {
     record: Record<'a>,
     reader: FieldReader<'a, 's>,
-    guests: &'s mut dyn Guests,
+    guests: &'s mut dyn GuestCaller,
     /// The object that `select` wrote, and the position of each column in it.
     pub selected: (&'a [u8], &'a [Range<usize>]),
     /// The results of a group's aggregate calls.
@@ -126,7 +126,7 @@ pub struct Evaluator<'a, 's> {
 
 struct NoGuests;
 
-impl Guests for NoGuests {
+impl GuestCaller for NoGuests {
     fn call(&mut self, _: usize, _: &[u8]) -> Result<String> {
         bail!("a constant cannot call a guest")
     }
@@ -138,7 +138,7 @@ impl<'a, 's> Evaluator<'a, 's> {
         record: Record<'a>,
         fields: &'a FieldTree,
         counters: &'s mut Vec<FieldCounter>,
-        guests: &'s mut dyn Guests,
+        guests: &'s mut dyn GuestCaller,
     ) -> Self {
         let reader = FieldReader::new(fields, record.value, counters);
         Self { record, reader, guests, selected: (&[], &[]), results: &[], window: None }
@@ -251,7 +251,7 @@ impl<'a, 's> Evaluator<'a, 's> {
             }
             Op::In => self.is_in(args),
             Op::Case => self.case(None, args),
-            Op::Switch => {
+            Op::SimpleCase => {
                 let operand = self.eval(&args[0])?;
                 self.case(Some(operand), &args[1..])
             }

@@ -10,8 +10,8 @@ use anyhow::{Result, bail};
 use smallvec::{SmallVec, smallvec};
 
 use super::json;
-use crate::diagnostic::suggest;
-use crate::fields::{Name, Search};
+use crate::diagnostic::suggest_field;
+use crate::fields::{ColumnStats, FieldName};
 use crate::json::{check_depth, for_each_member};
 
 /// The field that is the whole value.
@@ -28,10 +28,10 @@ pub struct FieldStats {
     pub hint: Option<String>,
 }
 
-impl From<Search> for FieldStats {
-    fn from(Search { name, path, rows, found, others }: Search) -> Self {
+impl From<ColumnStats> for FieldStats {
+    fn from(ColumnStats { name, path, rows, found, other_fields: others }: ColumnStats) -> Self {
         let others = Vec::from_iter(others.iter().map(String::as_str));
-        Self { field: path, rows, found, hint: (!found).then(|| suggest(&name, &others)) }
+        Self { field: path, rows, found, hint: (!found).then(|| suggest_field(&name, &others)) }
     }
 }
 
@@ -95,8 +95,10 @@ impl FieldTree {
 
     fn path(&self, field: usize) -> String {
         match &self.all[field] {
-            FieldEntry { name, parent: ROOT, .. } => Name(name).to_string(),
-            FieldEntry { name, parent, .. } => format!("{}.{}", self.path(*parent), Name(name)),
+            FieldEntry { name, parent: ROOT, .. } => FieldName(name).to_string(),
+            FieldEntry { name, parent, .. } => {
+                format!("{}.{}", self.path(*parent), FieldName(name))
+            }
         }
     }
 
@@ -114,7 +116,7 @@ impl FieldTree {
             let hint = hints.min_by_key(|hint| !hint.ends_with('?')).cloned();
             let field = match group[..] {
                 [only] => self.path(only),
-                _ => Name(&self.all[group[0]].name).to_string(),
+                _ => FieldName(&self.all[group[0]].name).to_string(),
             };
             Some(FieldStats { field, rows, found, hint })
         };
@@ -174,7 +176,7 @@ impl<'a, 's> FieldReader<'a, 's> {
             {
                 bail!(
                     "`{}` is ambiguous: both sides have it; write `{}` or `{}`",
-                    Name(&self.fields.all[field].name),
+                    FieldName(&self.fields.all[field].name),
                     self.fields.path(other),
                     self.fields.path(field)
                 );
@@ -241,5 +243,5 @@ fn hint(missing: &str, object: &str) -> String {
     // A flattened export has `a.b` as one name.
     let is_dotted =
         |name: &&&str| name.strip_prefix(missing).is_some_and(|rest| rest.starts_with('.'));
-    suggest(names.iter().find(is_dotted).unwrap_or(&missing), &names)
+    suggest_field(names.iter().find(is_dotted).unwrap_or(&missing), &names)
 }

@@ -8,9 +8,9 @@ use super::eval::{Expr, LabeledExpr};
 use super::kinds::{ANY, BOOL, JSON, Kinds, NUMBER, TIME};
 use super::op::Op;
 use super::syntax::{AggregateTerm, Term};
-use super::{Aggregate, Call, Shape};
+use super::{AggregateCall, AggregateFunction, Shape};
 use crate::diagnostic::{Diagnostic, excerpt, nearest};
-use crate::fields::Name;
+use crate::fields::FieldName;
 
 pub const WINDOW_COLUMNS: [&str; 2] = ["window_start", "window_end"];
 
@@ -22,7 +22,7 @@ pub struct GroupScope {
     /// The columns that `having` and `select` can name. Each use is compiled as the column's own term, so
     /// that `having` can guard a column that would fail.
     pub named: Vec<(String, Term)>,
-    pub calls: Vec<Call>,
+    pub calls: Vec<AggregateCall>,
     pub call_inputs: Vec<CallInputs>,
 }
 
@@ -53,7 +53,7 @@ impl Scope for GroupScope {
         }
         if let Some(group) = self.group(term) {
             let call = AggregateTerm {
-                aggregate: Aggregate::Group,
+                aggregate: AggregateFunction::Group,
                 spelling: format!("group({group})"),
                 values: vec![group],
                 payload: None,
@@ -85,7 +85,8 @@ impl GroupScope {
         let (Term::Column(name), Shape::Joined(sides)) = (term, &self.input.shape) else {
             return None;
         };
-        let qualified = sides.each_ref().map(|(side, _)| format!("{}.{}", Name(side), Name(name)));
+        let qualified =
+            sides.each_ref().map(|(side, _)| format!("{}.{}", FieldName(side), FieldName(name)));
         let mut groups = self.group_by.iter().filter(|(other, _)| qualified.contains(other));
         match (groups.next(), groups.next()) {
             (Some((_, only)), None) => Some(only.clone()),
@@ -107,10 +108,12 @@ impl GroupScope {
     fn call(&mut self, id: String, term: &AggregateTerm) -> Result<BoundExpr, Diagnostic> {
         let aggregate = term.aggregate;
         let (accepted, returned) = match aggregate {
-            Aggregate::Count | Aggregate::CountDistinct => (ANY, NUMBER),
-            Aggregate::Sum => (NUMBER, NUMBER),
-            Aggregate::Avg | Aggregate::Percentile(_) => (NUMBER.or(TIME), NUMBER),
-            Aggregate::Collect | Aggregate::CollectSet | Aggregate::TopK(_) => (ANY, JSON),
+            AggregateFunction::Count | AggregateFunction::CountDistinct => (ANY, NUMBER),
+            AggregateFunction::Sum => (NUMBER, NUMBER),
+            AggregateFunction::Avg | AggregateFunction::Percentile(_) => (NUMBER.or(TIME), NUMBER),
+            AggregateFunction::Collect
+            | AggregateFunction::CollectSet
+            | AggregateFunction::TopK(_) => (ANY, JSON),
             _ => (ANY, ANY),
         };
         if let Some(known) = self.calls.iter().position(|call| call.id == id) {
@@ -123,7 +126,7 @@ impl GroupScope {
         let values = term.values.iter().map(|value| bind(value, &role, accepted));
         let mut values = values.collect::<Result<Vec<_>, _>>()?;
         let value = match aggregate {
-            Aggregate::Guest(_) => Expr::Apply(Op::Array, values),
+            AggregateFunction::Guest(_) => Expr::Apply(Op::Array, values),
             _ => values.remove(0),
         };
         let payload = term.payload.as_ref().map(|part| bind(part, &role, ANY)).transpose()?;
@@ -136,7 +139,7 @@ impl GroupScope {
             payload: payload.map(label),
         };
         self.call_inputs.push(inputs);
-        self.calls.push(Call { aggregate, id, span: self.input.span.clone() });
+        self.calls.push(AggregateCall { aggregate, id, span: self.input.span.clone() });
         Ok(BoundExpr::new(Expr::AggregateResult(self.calls.len() - 1), returned))
     }
 

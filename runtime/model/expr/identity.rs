@@ -2,14 +2,14 @@
 
 use super::op::Op;
 use super::syntax::{Term, parse};
-use super::{Parts, Signature, Text};
+use super::{ExprText, GuestSignature, ProjectionSpec};
 use crate::diagnostic::Diagnostic;
 
-impl Parts<'_> {
+impl ProjectionSpec<'_> {
     /// Returns a text that is equal for specs that keep the same records and produce the same results,
     /// however their expressions are spaced, bracketed or capitalized.
-    pub fn identity(&self, functions: &[Signature]) -> Result<String, Diagnostic> {
-        let canonical = |text: &Text| parse(text, functions).map(|term| term.to_string());
+    pub fn identity(&self, functions: &[GuestSignature]) -> Result<String, Diagnostic> {
+        let canonical = |text: &ExprText| parse(text, functions).map(|term| term.to_string());
         let mut conditions = Vec::new();
         if let Some(filter) = &self.filter {
             add_conditions(parse(filter, functions)?, &mut conditions);

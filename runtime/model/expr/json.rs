@@ -6,7 +6,7 @@ use base64::engine::general_purpose::STANDARD;
 
 use super::Value;
 use crate::diagnostic::excerpt;
-use crate::fields::Name;
+use crate::fields::FieldName;
 use crate::json::{self, Nesting, not_json};
 use crate::types::Format;
 
@@ -46,7 +46,7 @@ pub fn utf8(value: &[u8]) -> Result<&str> {
 /// The error that explains why `text` could not be searched for the field `name`.
 #[cold]
 pub fn not_an_object(text: &str, name: &str) -> Error {
-    let name = Name(name);
+    let name = FieldName(name);
     match json::check_syntax(text) {
         Ok(()) => anyhow!("{} is not a JSON object, so it has no field `{name}`", excerpt(text)),
         Err(error) => anyhow!(

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::eval::{Evaluator, Expr, LabeledExpr};
 use super::{Value, json};
-use crate::fields::integer_in_disguise;
+use crate::fields::parse_integral_float;
 use crate::json::compact;
 use crate::record::check_size;
 
@@ -66,7 +66,7 @@ fn write_unless_text<'a>(
             }
         },
     };
-    match integer_in_disguise(json_text) {
+    match parse_integral_float(json_text) {
         Some(integer) => json::write(&integer, out),
         None => compact(json_text, out),
     }

@@ -40,20 +40,20 @@ mod value;
 use std::ops::Range;
 
 pub use crate::diagnostic::Diagnostic;
-pub use aggregate_call::{Aggregate, Argument, Call};
-pub use aggregation::{Aggregation, Group, GroupParts};
+pub use aggregate_call::{AggregateArgument, AggregateCall, AggregateFunction};
+pub use aggregation::{Aggregation, AggregationSpec, Group};
 pub use fields::FieldStats;
 pub use functions::without_constant_checks;
 pub use json::{read as read_value, write_as_json};
 pub use pattern::with_pattern_budget;
-pub use projection::{Parts, Projection};
+pub use projection::{Projection, ProjectionSpec};
 pub use shape::Shape;
 pub use syntax::names as function_names;
 pub use value::Value;
 
 /// Parsed expressions whose names are not bound yet. The SQL compiler gives them types of its own.
 pub mod terms {
-    pub use super::cast::Target;
+    pub use super::cast::CastType;
     pub use super::kinds::{ANY, BOOL, JSON, Kinds, NUMBER, TEXT, TIME};
     pub use super::number::Arithmetic;
     pub use super::op::Op;
@@ -63,23 +63,20 @@ pub mod terms {
 
 /// The text of an expression, and its position in the manifest.
 #[derive(Clone, Debug)]
-#[deprecated(note = "rename: ExprText")]
-pub struct Text<'a> {
+pub struct ExprText<'a> {
     pub text: &'a str,
     pub span: Range<usize>,
 }
 
 /// A function that a guest exports: an aggregator, or else a scalar function.
 #[derive(Clone, Debug)]
-#[deprecated(note = "rename: GuestSignature")]
-pub struct Signature {
+pub struct GuestSignature {
     pub name: String,
     pub is_aggregator: bool,
 }
 
 /// Calls the scalar functions of guests.
-#[deprecated(note = "rename: GuestCaller")]
-pub trait Guests {
+pub trait GuestCaller {
     /// `function` is an index into the signatures that the expression was compiled with. `value` is the JSON
     /// of the only argument, or else an array of the arguments. The result is checked to be JSON.
     fn call(&mut self, function: usize, value: &[u8]) -> anyhow::Result<String>;

@@ -5,7 +5,7 @@ use std::fmt;
 
 use regex::Regex;
 
-use super::cast::Target;
+use super::cast::CastType;
 use super::functions::Builtin;
 use super::kinds::{ANY, BOOL, JSON, Kinds, NUMBER, TEXT, TIME};
 use super::number::Arithmetic;
@@ -27,11 +27,10 @@ pub enum Op {
     /// `CASE WHEN …`. The arguments are pairs of a condition and a result, then the `ELSE` result.
     Case,
     /// `CASE x WHEN …`. The arguments are `x`, pairs of a value and a result, then the `ELSE` result.
-    #[deprecated(note = "rename: SimpleCase")]
-    Switch,
+    SimpleCase,
     Coalesce,
-    Cast(Target),
-    TryCast(Target),
+    Cast(CastType),
+    TryCast(CastType),
     /// `LIKE` or a regular expression function. Holds the compiled pattern if the pattern is constant.
     Match(Matching, Option<Regex>),
     /// `container[index]`.
@@ -97,7 +96,7 @@ impl Op {
                 (0..last).step_by(2).try_for_each(|at| require(at, BOOL))?;
                 Ok(results(1))
             }
-            Self::Switch => {
+            Self::SimpleCase => {
                 (1..last).step_by(2).try_for_each(compare)?;
                 Ok(results(2))
             }
@@ -130,8 +129,8 @@ impl Op {
             }
             Self::Array | Self::Object(_) => Ok(JSON),
             Self::Function(builtin) => {
-                (0..args.len()).try_for_each(|at| require(at, builtin.takes(at)))?;
-                Ok(builtin.gives)
+                (0..args.len()).try_for_each(|at| require(at, builtin.parameter_kinds(at)))?;
+                Ok(builtin.returns)
             }
             Self::Guest(..) => Ok(ANY),
         }
@@ -154,7 +153,7 @@ impl fmt::Display for Op {
             Self::In => "IN",
             Self::Arithmetic(arithmetic) => arithmetic.symbol(),
             Self::Case => "CASE WHEN",
-            Self::Switch => "CASE",
+            Self::SimpleCase => "CASE",
             Self::Coalesce => "coalesce",
             Self::Cast(target) => return write!(f, "CAST AS {target}"),
             Self::TryCast(target) => return write!(f, "TRY_CAST AS {target}"),

@@ -9,23 +9,22 @@ use super::eval::{Evaluator, Expr, LabeledExpr, ObjectWriter};
 use super::fields::FieldTree;
 use super::kinds::{ANY, BOOL, JSON, TIME_LIKE};
 use super::syntax::{Term, parse};
-use super::{FieldStats, Guests, Scratch, Shape, Signature, Text, Value, key};
+use super::{ExprText, FieldStats, GuestCaller, GuestSignature, Scratch, Shape, Value, key};
 use crate::diagnostic::Diagnostic;
-use crate::fields::{Name, TimeUnit, event_time};
+use crate::fields::{FieldName, TimeUnit, event_time};
 use crate::record::time::Millis;
 use crate::record::{Record, check_size};
 
 /// The expressions that a [`Projection`] is compiled from.
 #[derive(Debug, Default)]
-#[deprecated(note = "rename: ProjectionSpec")]
-pub struct Parts<'a> {
-    pub filter: Option<Text<'a>>,
-    pub select: Option<Vec<(String, Text<'a>)>>,
+pub struct ProjectionSpec<'a> {
+    pub filter: Option<ExprText<'a>>,
+    pub select: Option<Vec<(String, ExprText<'a>)>>,
     /// The parts of the new key. With no part a record keeps its key, and several parts make a JSON array.
-    pub key: Vec<Text<'a>>,
+    pub key: Vec<ExprText<'a>>,
     /// Whether a null in any of several parts leaves the record with no key.
     pub key_needs_all: bool,
-    pub time: Option<Text<'a>>,
+    pub time: Option<ExprText<'a>>,
     pub time_unit: Option<TimeUnit>,
 }
 
@@ -47,19 +46,19 @@ pub struct Projection {
 
 impl Projection {
     pub fn compile(
-        parts: Parts,
+        parts: ProjectionSpec,
         input: &Shape,
-        functions: &[Signature],
+        functions: &[GuestSignature],
     ) -> Result<Self, Diagnostic> {
         Self::compile_in(InputScope::new(input), parts, functions)
     }
 
     /// Compiles a join's `on` as the key to look up. A column in `on` may be qualified with `side`.
     pub fn foreign_key(
-        on: Text,
+        on: ExprText,
         side: &str,
         input: &Shape,
-        functions: &[Signature],
+        functions: &[GuestSignature],
     ) -> Result<Self, Diagnostic> {
         let scope = || InputScope { qualifier: Some(side.to_owned()), ..InputScope::new(input) };
         if scope().bind(&parse(&on, functions)?, false).is_ok_and(|bound| bound.kinds == BOOL) {
@@ -69,15 +68,18 @@ impl Projection {
                 .with_help("write only this side's column, and give the other side a `key`")
                 .with_span(&on.span));
         }
-        Self::compile_in(scope(), Parts { key: vec![on], ..Parts::default() }, functions)
+        Self::compile_in(
+            scope(),
+            ProjectionSpec { key: vec![on], ..ProjectionSpec::default() },
+            functions,
+        )
     }
 
     /// Compiles a select of the arrays that an `explode` takes apart.
-    #[deprecated(note = "rename: for_explode")]
-    pub fn of_arrays(
-        arrays: Vec<(String, Text)>,
+    pub fn for_explode(
+        arrays: Vec<(String, ExprText)>,
         input: &Shape,
-        functions: &[Signature],
+        functions: &[GuestSignature],
     ) -> Result<Self, Diagnostic> {
         for (_, text) in &arrays {
             InputScope::new(input).compile(
@@ -87,7 +89,11 @@ impl Projection {
                 JSON,
             )?;
         }
-        Self::compile(Parts { select: Some(arrays), ..Parts::default() }, input, functions)
+        Self::compile(
+            ProjectionSpec { select: Some(arrays), ..ProjectionSpec::default() },
+            input,
+            functions,
+        )
     }
 
     /// The input columns that the projection reads, or `None` if it needs the whole value.
@@ -107,8 +113,8 @@ impl Projection {
 
     fn compile_in(
         mut scope: InputScope,
-        parts: Parts,
-        functions: &[Signature],
+        parts: ProjectionSpec,
+        functions: &[GuestSignature],
     ) -> Result<Self, Diagnostic> {
         let mut filter = None;
         if let Some(text) = &parts.filter {
@@ -155,8 +161,7 @@ impl Projection {
     }
 
     /// The indexes of the guests' scalar functions that the projection calls.
-    #[deprecated(note = "rename: called_scalars")]
-    pub fn guests(&self) -> Vec<usize> {
+    pub fn called_scalars(&self) -> Vec<usize> {
         self.guests.clone()
     }
 
@@ -166,7 +171,7 @@ impl Projection {
         &'a self,
         mut record: Record<'a>,
         scratch: &'a mut Scratch,
-        guests: &mut dyn Guests,
+        guests: &mut dyn GuestCaller,
     ) -> Result<Option<Record<'a>>> {
         let Scratch { key, value, columns, temp, counters } = scratch;
         let mut evaluator = Evaluator::new(record, &self.fields, counters, guests);
@@ -203,14 +208,15 @@ impl Projection {
 /// Compiles the columns of an object, and adds their names and shapes to `shapes`.
 pub(super) fn compile_columns(
     scope: &mut impl Scope,
-    texts: &[(String, Text)],
-    functions: &[Signature],
+    texts: &[(String, ExprText)],
+    functions: &[GuestSignature],
     shapes: &mut Vec<(String, Shape)>,
 ) -> Result<ObjectWriter, Diagnostic> {
     let mut columns = ObjectWriter::default();
     for (name, text) in texts {
         if shapes.iter().any(|(other, _)| other == name) {
-            let diagnostic = Diagnostic::new(format!("there are two columns `{}`", Name(name)));
+            let diagnostic =
+                Diagnostic::new(format!("there are two columns `{}`", FieldName(name)));
             return Err(diagnostic.with_help("rename one").with_span(&text.span));
         }
         let (expression, shape) = scope.compile(&parse(text, functions)?, text, "a column", ANY)?;

@@ -1,7 +1,7 @@
 //! What is known about the columns of a value before any record is read.
 
-use crate::diagnostic::{Diagnostic, suggest};
-use crate::fields::Name;
+use crate::diagnostic::{Diagnostic, suggest_field};
+use crate::fields::FieldName;
 use crate::types::Format;
 
 /// The shape of a column that nothing is known about.
@@ -45,7 +45,7 @@ impl Shape {
         } else {
             locations = self.locations(name, false);
         }
-        let shown = Name(name);
+        let shown = FieldName(name);
         let certain: Vec<_> =
             locations.iter().filter(|location| location.shape.is_some()).collect();
         if let [first, second, ..] = certain[..] {
@@ -63,7 +63,7 @@ impl Shape {
             ))
             .with_help("use ROWVALUE for the whole value, or read it with `format = \"json\"`")),
             _ => Err(Diagnostic::new(format!("there is no column `{shown}`"))
-                .with_help(suggest(name, &self.names()))),
+                .with_help(suggest_field(name, &self.names()))),
         }
     }
 
@@ -108,7 +108,7 @@ impl Shape {
 
 impl ColumnLocation<'_> {
     fn qualified_name(&self, name: &str) -> String {
-        self.sides.iter().map(|side| format!("{}.", Name(side))).collect::<String>()
-            + &Name(name).to_string()
+        self.sides.iter().map(|side| format!("{}.", FieldName(side))).collect::<String>()
+            + &FieldName(name).to_string()
     }
 }

@@ -9,10 +9,10 @@ use std::io::Write as _;
 
 use anyhow::{Error, Result, anyhow};
 
-use super::path::Field;
+use super::path::FieldPath;
 use super::time::{TimeUnit, event_time};
 use crate::diagnostic::{excerpt, nearest};
-use crate::identifier::Name;
+use crate::identifier::FieldName;
 use crate::json;
 use crate::record::{Record, check_size};
 
@@ -22,14 +22,14 @@ const MAX_LISTED: usize = 30;
 /// Applies a source's `key` and `time` settings: the fields that hold each record's key and timestamp.
 #[derive(Clone, Debug)]
 pub struct Extractor {
-    key: Option<Field>,
-    time: Option<Field>,
+    key: Option<FieldPath>,
+    time: Option<FieldPath>,
     time_unit: Option<TimeUnit>,
 }
 
 impl Extractor {
     /// Where no field is given, a record keeps its own key or timestamp.
-    pub fn new(key: Option<Field>, time: Option<Field>) -> Self {
+    pub fn new(key: Option<FieldPath>, time: Option<FieldPath>) -> Self {
         Self { key, time, time_unit: None }
     }
 
@@ -82,7 +82,7 @@ impl Extractor {
 /// `role` is "key" or "time", for the error message.
 fn descend<'a>(
     role: &str,
-    field: &Field,
+    field: &FieldPath,
     object: &str,
     member: Option<&'a str>,
 ) -> Result<&'a str> {
@@ -114,7 +114,7 @@ pub fn key_text<'a>(value: &'a str, buffer: &'a mut Vec<u8>) -> Result<Option<&'
             Cow::Borrowed(text) => return Ok(Some(text.as_bytes())),
             Cow::Owned(text) => buffer.extend_from_slice(text.as_bytes()),
         },
-        spelling => match integer_in_disguise(value) {
+        spelling => match parse_integral_float(value) {
             Some(integer) => write!(buffer, "{integer}")?,
             None => return Ok(Some(spelling)),
         },
@@ -124,8 +124,7 @@ pub fn key_text<'a>(value: &'a str, buffer: &'a mut Vec<u8>) -> Result<Option<&'
 
 /// Reads an integer that is spelled as a float, such as `7.0` or `7e0`. Exporters write ids that way, and such an
 /// id must match `7` in a join.
-#[deprecated(note = "rename: parse_integral_float")]
-pub fn integer_in_disguise(number: &str) -> Option<i64> {
+pub fn parse_integral_float(number: &str) -> Option<i64> {
     // A double tells apart all decimals of up to 15 digits. The length allows for a point and an exponent too.
     const EXACT_BELOW: f64 = 1e15;
     const MAX_LENGTH: usize = 19;
@@ -138,7 +137,7 @@ pub fn integer_in_disguise(number: &str) -> Option<i64> {
 }
 
 #[cold]
-fn not_an_object(value: &str, field: &Field, error: &serde_json::Error) -> Error {
+fn not_an_object(value: &str, field: &FieldPath, error: &serde_json::Error) -> Error {
     let shown = excerpt(value);
     let syntax_error = json::check_syntax(value).err();
     if syntax_error.is_none() && error.is_data() {
@@ -158,12 +157,12 @@ fn not_an_object(value: &str, field: &Field, error: &serde_json::Error) -> Error
 }
 
 #[cold]
-fn missing_field(role: &str, field: &Field, missing: &str, object: &str) -> Error {
+fn missing_field(role: &str, field: &FieldPath, missing: &str, object: &str) -> Error {
     let mut names = Vec::new();
     let walked = json::for_each_member(object, |name, _| names.push(name));
     debug_assert!(walked.is_ok(), "the object has been walked once already");
     let names = || names.iter().map(Cow::as_ref);
-    let spell = |name| excerpt(&Name(name).to_string());
+    let spell = |name| excerpt(&FieldName(name).to_string());
 
     let dotted = field.to_string();
     let help = match names().find(|name| *name == dotted).or_else(|| nearest(missing, names())) {
@@ -185,7 +184,7 @@ mod tests {
 
     /// The key and timestamp of a record that came with the key `old` and the timestamp 1.
     fn extract(key: &str, time: &str, value: &str) -> Result<(Option<String>, i64)> {
-        let field = |text: &str| Field::parse(text).ok();
+        let field = |text: &str| FieldPath::parse(text).ok();
         let value = Some(value.as_bytes());
         let record = Record { key: Some(b"old"), value, timestamp: 1, ..Record::default() };
         let mut buffer = b"stale".to_vec();
@@ -227,7 +226,7 @@ mod tests {
     fn tombstones_and_unread_values_pass() {
         assert_eq!(extract("", "", "not JSON").unwrap(), (Some("old".into()), 1));
         let tombstone = Record { key: Some(b"k"), timestamp: 3, ..Record::default() };
-        let extractor = Extractor::new(Some(Field::named("a")), Some(Field::named("b")));
+        let extractor = Extractor::new(Some(FieldPath::named("a")), Some(FieldPath::named("b")));
         assert_eq!(extractor.apply(tombstone, &mut Vec::new()).unwrap(), tombstone);
     }
 

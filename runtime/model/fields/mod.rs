@@ -8,8 +8,8 @@ mod path;
 mod stats;
 pub(crate) mod time;
 
-pub use crate::identifier::Name;
-pub use extract::{Extractor, integer_in_disguise, key_text};
-pub use path::Field;
-pub use stats::Search;
+pub use crate::identifier::FieldName;
+pub use extract::{Extractor, key_text, parse_integral_float};
+pub use path::FieldPath;
+pub use stats::ColumnStats;
 pub use time::{LIKELY_SECONDS, TimeUnit, event_time, parse_time};

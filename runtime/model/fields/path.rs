@@ -6,17 +6,16 @@ use std::fmt;
 use anyhow::{Result, bail};
 
 use crate::diagnostic::excerpt;
-use crate::identifier::{Name, is_identifier, is_reserved};
+use crate::identifier::{FieldName, is_identifier, is_reserved};
 
 /// A path of one or more names into a JSON object.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[deprecated(note = "rename: FieldPath")]
-pub struct Field {
+pub struct FieldPath {
     pub(crate) first: String,
     pub(crate) rest: Vec<String>,
 }
 
-impl Field {
+impl FieldPath {
     /// Reads an identifier, a name in double quotes, or a dotted path of them.
     pub fn parse(text: &str) -> Result<Self> {
         let text = text.trim();
@@ -34,7 +33,7 @@ impl Field {
         bail!(
             "{shown} is not a field name; write a name such as `user_id` or a path such as \
              `user.id`, and put any other name in double quotes: `{}`",
-            Name(name)
+            FieldName(name)
         )
     }
 
@@ -53,11 +52,11 @@ impl Field {
     }
 }
 
-impl fmt::Display for Field {
+impl fmt::Display for FieldPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", Name(&self.first))?;
+        write!(f, "{}", FieldName(&self.first))?;
         for name in &self.rest {
-            write!(f, ".{}", Name(name))?;
+            write!(f, ".{}", FieldName(name))?;
         }
         Ok(())
     }
@@ -99,7 +98,7 @@ mod tests {
             ("card.\"issued by\".id", &["card", "issued by", "id"]),
         ];
         for (text, names) in cases {
-            let field = Field::parse(text).unwrap();
+            let field = FieldPath::parse(text).unwrap();
             assert_eq!(field.first, names[0]);
             assert_eq!(field.rest, names[1..]);
             assert_eq!(field.to_string(), text);
@@ -109,16 +108,16 @@ mod tests {
     #[test]
     fn text_that_sql_reads_otherwise_is_refused() {
         for text in ["user-id", "a + b", "7", "a.", ".a", "a..b", "\"a", "\"a\"b", "f(x)", "a[0]"] {
-            assert_refused(Field::parse(text), &["not a field name", "double quotes"]);
+            assert_refused(FieldPath::parse(text), &["not a field name", "double quotes"]);
         }
-        assert_refused(Field::parse("'user id'"), &["`\"user id\"`"]);
-        assert_refused(Field::parse("NULL"), &["`\"NULL\"`"]);
-        assert_refused(Field::parse(" "), &["empty"]);
+        assert_refused(FieldPath::parse("'user id'"), &["`\"user id\"`"]);
+        assert_refused(FieldPath::parse("NULL"), &["`\"NULL\"`"]);
+        assert_refused(FieldPath::parse(" "), &["empty"]);
     }
 
     #[test]
     fn the_command_line_needs_no_quotes() {
-        assert_eq!(Field::named("user id"), Field::parse("\"user id\"").unwrap());
-        assert_eq!(Field::named("user.id"), Field::parse("user.id").unwrap());
+        assert_eq!(FieldPath::named("user id"), FieldPath::parse("\"user id\"").unwrap());
+        assert_eq!(FieldPath::named("user.id"), FieldPath::parse("user.id").unwrap());
     }
 }

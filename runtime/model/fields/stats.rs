@@ -1,8 +1,7 @@
 //! Statistics that show whether a declared column is ever present in a topic's records.
 
 /// How a column, or a field of a struct, has fared since the last report.
-#[deprecated(note = "rename: ColumnStats")]
-pub struct Search {
+pub struct ColumnStats {
     pub name: String,
     /// The name, after those of the structs that hold the field.
     pub path: String,
@@ -11,6 +10,5 @@ pub struct Search {
     /// Whether any object has had the field.
     pub found: bool,
     /// The fields of the first object that lacked this one.
-    #[deprecated(note = "rename: other_fields")]
-    pub others: Vec<String>,
+    pub other_fields: Vec<String>,
 }

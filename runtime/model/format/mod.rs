@@ -14,7 +14,7 @@ mod file;
 mod record_json;
 pub mod scenario;
 
-pub use crate::record::Row;
+pub use crate::record::FileRecord;
 pub use expectation::Expectation;
 pub use file::{FileKind, FileOptions, FileReader};
-pub use record_json::{Place, as_one_line, write_record};
+pub use record_json::{RecordLocation, as_one_line, write_record};

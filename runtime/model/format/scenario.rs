@@ -12,7 +12,7 @@ use crate::diagnostic::{excerpt, nearest};
 use crate::fields::time;
 use crate::json;
 use crate::record::time::Millis;
-use crate::record::{Batch, Row};
+use crate::record::{Batch, FileRecord};
 use crate::types::Format;
 
 const COMMANDS: [&str; 4] = ["watermark", "wall-clock", "expect", "replay"];
@@ -27,8 +27,7 @@ pub enum Line {
         /// The partition that the line names.
         partition: Option<u32>,
         /// Whether the key, and the value, were given in base64.
-        #[deprecated(note = "rename: is_base64")]
-        is_exact: [bool; 2],
+        is_base64: [bool; 2],
     },
     /// Advances the watermark to this time.
     Watermark(Millis),
@@ -98,11 +97,11 @@ fn parse_line(text: &str, topics: &[(&str, Format)], buffer: &mut RecordBuffer) 
         );
     };
     buffer.read_record(text, format)?;
-    let Row { record, partition, is_exact, .. } = buffer.file_record(0);
+    let FileRecord { record, partition, is_base64: is_exact, .. } = buffer.file_record(0);
     Ok(Line::Input {
         topic: topic.to_owned(),
         record: Batch::from_iter([record]),
         partition,
-        is_exact,
+        is_base64: is_exact,
     })
 }

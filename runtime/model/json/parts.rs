@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, bail};
 use super::walk::{for_each_element, for_each_member};
 use super::write::write_object;
 use crate::diagnostic::{excerpt, nearest};
-use crate::identifier::Name;
+use crate::identifier::FieldName;
 
 /// Enough room for the members of most objects.
 const USUAL_MEMBERS: usize = 16;
@@ -83,7 +83,7 @@ impl<'a> Members<'a> {
             let help = nearest(unknown, names).map_or("`select` only its fields".into(), |near| {
                 format!("did you mean `{near}`?")
             });
-            bail!("the schema has no field {}; {help}", excerpt(&Name(unknown).to_string()));
+            bail!("the schema has no field {}; {help}", excerpt(&FieldName(unknown).to_string()));
         }
         Ok(found)
     }

@@ -38,8 +38,7 @@ pub struct Account {
     pub(super) logs: RateLimiter,
     changes: RateLimiter,
     /// The tenant's time on the workers, weighted by its CPU share. The tenant with the least goes next.
-    #[deprecated(note = "rename: weighted_worker_nanos")]
-    pub served: AtomicU64,
+    pub weighted_worker_nanos: AtomicU64,
 }
 
 /// What a tenant uses on one node. Totals count from the node's start.
@@ -79,15 +78,14 @@ impl Default for Account {
             output: RateLimiter::default(),
             logs: RateLimiter::default(),
             changes: RateLimiter::default(),
-            served: AtomicU64::new(0),
+            weighted_worker_nanos: AtomicU64::new(0),
         }
     }
 }
 
 impl Account {
     /// An account for a shadow, which may have whatever memory the tenant's live work leaves unused.
-    #[deprecated(note = "rename: for_shadow")]
-    pub fn spare(self: &Arc<Self>) -> Arc<Self> {
+    pub fn for_shadow(self: &Arc<Self>) -> Arc<Self> {
         Self { parent: Some(self.clone()), ..Self::default() }.into()
     }
 
@@ -120,14 +118,12 @@ impl Account {
     }
 
     /// Charges for output that has been written. Returns when the writer may write again.
-    #[deprecated(note = "rename: charge_output")]
-    pub fn take_output(&self, bytes: u64, now: Millis) -> Millis {
+    pub fn charge_output(&self, bytes: u64, now: Millis) -> Millis {
         self.output.charge(bytes, self.quotas().output_bytes_per_second, now)
     }
 
     /// Charges for one change to the catalog. Returns false, and charges nothing, if the tenant must wait.
-    #[deprecated(note = "rename: try_charge_change")]
-    pub fn take_change(&self, now: Millis) -> bool {
+    pub fn try_charge_change(&self, now: Millis) -> bool {
         if self.changes.paid_at() > now {
             return false;
         }
@@ -140,8 +136,7 @@ impl Account {
         self.output.paid_at()
     }
 
-    #[deprecated(note = "rename: usage")]
-    pub fn metered(&self) -> Metered {
+    pub fn usage(&self) -> Metered {
         Metered {
             cpu_seconds: Duration::from_nanos(self.cpu_nanos.load(Relaxed)).as_secs_f64(),
             memory_bytes: self.memory.load(Relaxed) + self.shadow_memory.load(Relaxed),
@@ -202,7 +197,7 @@ impl RateLimiter {
     /// Returns when this amount, and all that was charged before it, is paid for.
     pub(super) fn charge(&self, amount: u64, per_second: u64, now: Millis) -> Millis {
         self.total.fetch_add(amount, Relaxed);
-        if amount == 0 || per_second >= Quotas::NONE {
+        if amount == 0 || per_second >= Quotas::NO_LIMIT {
             return now;
         }
         let cost_micros = amount.saturating_mul(MICROS_PER_SECOND).div_ceil(per_second.max(1));

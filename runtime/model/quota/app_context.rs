@@ -18,8 +18,7 @@ const REPORT_THROTTLE_FOR: Millis = 1000;
 pub struct AppContext {
     pub account: Arc<Account>,
     /// The latest version of the application that this node has heard of.
-    #[deprecated(note = "rename: deployed_version")]
-    pub deployed: AtomicU32,
+    pub deployed_version: AtomicU32,
     /// Set while a server has the application finish what it has read.
     pub drain: Mutex<Option<Drain>>,
     /// The user's topics that Weir has created for the application, or for its tenant.

@@ -52,18 +52,17 @@ impl Default for Quotas {
 
 impl Quotas {
     /// Stands for no limit. It is the largest integer that every reader of JSON keeps exact.
-    #[deprecated(note = "rename: NO_LIMIT")]
-    pub const NONE: u64 = (1 << 53) - 1;
+    pub const NO_LIMIT: u64 = (1 << 53) - 1;
 
     pub const UNLIMITED: Self = Self {
-        applications: Self::NONE,
-        partitions: Self::NONE,
-        memory_bytes: Self::NONE,
-        call_millis: Self::NONE,
+        applications: Self::NO_LIMIT,
+        partitions: Self::NO_LIMIT,
+        memory_bytes: Self::NO_LIMIT,
+        call_millis: Self::NO_LIMIT,
         cpu_share: 100,
-        state_bytes: Self::NONE,
-        output_bytes_per_second: Self::NONE,
-        log_lines_per_second: Self::NONE,
+        state_bytes: Self::NO_LIMIT,
+        output_bytes_per_second: Self::NO_LIMIT,
+        log_lines_per_second: Self::NO_LIMIT,
     };
 }
 

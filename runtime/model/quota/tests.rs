@@ -30,7 +30,7 @@ fn memory_that_is_refused_is_not_counted() {
     assert_eq!(first.add(60), Ok(()));
     assert_eq!(second.add(41), Err(OverQuota::Memory(100)));
     assert_eq!(second.cover(FREE_BYTES as usize + 40), Ok(()));
-    assert_eq!(account.metered().memory_bytes, 100);
+    assert_eq!(account.usage().memory_bytes, 100);
     drop(first);
-    assert_eq!(account.metered().memory_bytes, 40);
+    assert_eq!(account.usage().memory_bytes, 40);
 }

@@ -13,7 +13,7 @@ use anyhow::{Error, Result, anyhow};
 
 pub use batch::{Batch, Packed};
 pub use headers::{Headers, HeadersBuf};
-pub use input::Row;
+pub use input::FileRecord;
 
 /// The most that a record's key, value and headers, or a store's key and value, may add up to.
 pub const MAX_RECORD_BYTES: usize = 4 << 20;

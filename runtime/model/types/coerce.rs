@@ -6,14 +6,13 @@ use bigdecimal::RoundingMode;
 use super::integer::parse_integer;
 use super::{Type, decimal, moment};
 use crate::diagnostic::excerpt;
-use crate::identifier::Name;
+use crate::identifier::FieldName;
 use crate::json::{self, Members};
 use crate::record::check_size;
 
 impl Type {
     /// Appends valid JSON as a value of this type. A string that spells a number or a boolean counts as one.
-    #[deprecated(note = "rename: coerce")]
-    pub fn fit(&self, value: &str, out: &mut Vec<u8>) -> Result<()> {
+    pub fn coerce(&self, value: &str, out: &mut Vec<u8>) -> Result<()> {
         let wrong_type = || anyhow!("{} is not of the type {self}", excerpt(value));
         match self {
             _ if value == "null" => out.extend_from_slice(b"null"),
@@ -46,14 +45,14 @@ impl Type {
             Self::Date => json::write(&moment::days(value)?, out),
             Self::Array(item) => {
                 let items = json::elements(value).map_err(|_| wrong_type())?;
-                json::write_array(items, out, |value, out| item.fit(value, out))?;
+                json::write_array(items, out, |value, out| item.coerce(value, out))?;
             }
             Self::Map(item) => {
                 let members = json::members(value).map_err(|_| wrong_type())?.0;
-                json::write_object(members, out, |value, out| item.fit(value, out))?;
+                json::write_object(members, out, |value, out| item.coerce(value, out))?;
             }
             Self::Struct(fields) => {
-                fit_columns(fields, &json::members(value).map_err(|_| wrong_type())?, out)?;
+                coerce_columns(fields, &json::members(value).map_err(|_| wrong_type())?, out)?;
             }
         }
         check_size("the row", out.len())
@@ -61,11 +60,14 @@ impl Type {
 }
 
 /// Appends an object of exactly these columns. Names match in any case, and an absent column is null.
-#[deprecated(note = "rename: coerce_columns")]
-pub fn fit_columns(columns: &[(String, Type)], given: &Members, out: &mut Vec<u8>) -> Result<()> {
+pub fn coerce_columns(
+    columns: &[(String, Type)],
+    given: &Members,
+    out: &mut Vec<u8>,
+) -> Result<()> {
     let found = given.match_names(columns.iter().map(|(name, _)| &**name));
     let columns = columns.iter().zip(found).map(|(column, value)| (&column.0, (column, value)));
     json::write_object(columns, out, |((name, kind), value), out| {
-        kind.fit(value.unwrap_or("null"), out).with_context(|| format!("`{}`", Name(name)))
+        kind.coerce(value.unwrap_or("null"), out).with_context(|| format!("`{}`", FieldName(name)))
     })
 }

@@ -20,9 +20,9 @@ use std::fmt;
 use anyhow::{Error, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::identifier::Name;
+use crate::identifier::FieldName;
 
-pub use coerce::fit_columns;
+pub use coerce::coerce_columns;
 pub use format::Format;
 pub use integer::parse_integer;
 
@@ -98,7 +98,7 @@ pub struct SqlName<'a>(pub &'a str);
 impl fmt::Display for SqlName<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.0.to_uppercase() == self.0 {
-            Name(self.0).fmt(f)
+            FieldName(self.0).fmt(f)
         } else {
             write!(f, "\"{}\"", self.0.replace('"', "\"\""))
         }

@@ -6,7 +6,7 @@ use super::{Type, samples};
 /// A value coerced to a type, or else the error's message.
 fn coerce(kind: &str, value: &str) -> String {
     let mut out = Vec::new();
-    match kind.parse::<Type>().unwrap().fit(value, &mut out) {
+    match kind.parse::<Type>().unwrap().coerce(value, &mut out) {
         Ok(()) => String::from_utf8(out).unwrap(),
         Err(error) => format!("{error:#}"),
     }

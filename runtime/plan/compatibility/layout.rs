@@ -18,8 +18,7 @@ use crate::topology::{OperatorSpec, Plan, Subtopology, TableRef};
 const JOIN_CHANGED: &str = "its join has changed";
 
 /// What the state of one version of an application means.
-#[deprecated(note = "rename: StateLayout")]
-pub struct Layout {
+pub struct StateLayout {
     /// The layout of each changelog, by topic.
     changelogs: BTreeMap<String, ChangelogLayout>,
 }
@@ -75,7 +74,7 @@ pub enum ConflictReason {
     MissedRows(String),
 }
 
-impl Layout {
+impl StateLayout {
     pub fn of(manifest: &Manifest, plan: &Plan) -> Self {
         let mut changelogs = BTreeMap::new();
         let mut tracer = LineageTracer::new(&manifest.document);
@@ -201,8 +200,8 @@ impl Layout {
 fn only_filters_tombstones(subtopology: &Subtopology, index: usize) -> bool {
     let OperatorKind::Table(table) = &subtopology.operators[index].kind else { return false };
     let looks_up_rows = |reader: &OperatorSpec| reader.tables.contains(&TableRef::Operator(index));
-    !table.repeats_tombstones
-        && table.changes.is_empty()
+    !table.forwards_all_tombstones
+        && table.change_outputs.is_empty()
         && !subtopology.operators.iter().any(looks_up_rows)
 }
 
@@ -213,15 +212,18 @@ impl ChangelogLayout {
 
     /// Adds the facts that decide which task has a key, for the operator with this index.
     fn add_partitioning_facts(&mut self, subtopology: &Subtopology, index: usize) {
-        self.add_fact("its number of partitions has changed", subtopology.tasks);
-        let is_repartitioned = !subtopology.operators[index].watermark.repartitions.is_empty();
+        self.add_fact("its number of partitions has changed", subtopology.task_count);
+        let is_repartitioned =
+            !subtopology.operators[index].watermark_sources.repartitions.is_empty();
         if !matches!(subtopology.operators[index].kind, OperatorKind::Table(_)) {
             self.add_fact("a repartition before it has come or gone", is_repartitioned);
         }
         for input in &subtopology.inputs {
-            if let Some(receiver) = input.receiver().filter(|receiver| receiver.reader == index) {
+            if let Some(receiver) =
+                input.receiver().filter(|receiver| receiver.reading_operator == index)
+            {
                 let message = format!("its repartition {} has changed or gone", input.topic);
-                self.add_fact(message, (input.partitions, receiver.senders));
+                self.add_fact(message, (input.partitions, receiver.sender_count));
             }
         }
     }
@@ -234,7 +236,12 @@ impl ChangelogLayout {
             .map(|on| normalize_spacing(on.get_ref()));
         // No pattern here has a wildcard, so whoever adds a setting must decide whether state rests on it.
         match &operator.kind {
-            OperatorKind::Process(Process { ttls, function: _, seeded: _, keyed_by: _ }) => {
+            OperatorKind::Process(Process {
+                ttls,
+                function: _,
+                seeded_stores: _,
+                key_needed_by: _,
+            }) => {
                 debug_assert!(
                     operator.guest.is_some(),
                     "the processor {} has no guest",
@@ -256,8 +263,8 @@ impl ChangelogLayout {
                 format,
                 windowed,
                 retention,
-                repeats_tombstones: _,
-                changes: _,
+                forwards_all_tombstones: _,
+                change_outputs: _,
             }) => {
                 self.add_fact("the format of its rows has changed", (format, windowed));
                 self.add_fact("its `ttl` or `history` has changed", retention);
@@ -275,14 +282,21 @@ impl ChangelogLayout {
             // The interval may change, since the records that are held back have their timers already.
             OperatorKind::RateLimit(_) => {}
             OperatorKind::Lookup(
-                lookup @ Lookup { join, grace, retracts, windowed, restores_key: _, of_table: _ },
+                lookup @ Lookup {
+                    join,
+                    grace,
+                    retracts,
+                    windowed,
+                    restores_key: _,
+                    outputs_table: _,
+                },
             ) => {
                 if !lookup.has_state() {
                     return false;
                 }
                 self.add_fact(JOIN_CHANGED, (on, join.formats, grace, retracts, windowed));
             }
-            OperatorKind::StreamJoin(StreamJoin { join, reach, grace, retracts }) => {
+            OperatorKind::StreamJoin(StreamJoin { join, time_bounds: reach, grace, retracts }) => {
                 self.add_fact(JOIN_CHANGED, (on, join.kind, join.formats, reach, grace, retracts));
             }
             OperatorKind::Respond => self.add_fact(JOIN_CHANGED, on),
@@ -311,7 +325,7 @@ impl ChangelogLayout {
             emit,
             retracts,
             restores_key: _,
-            of_table: _,
+            reads_table: _,
             may_skip: _,
         } = aggregate;
         self.add_fact("its window has changed", (windows, grace));

@@ -11,11 +11,11 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 
-use self::layout::{ConflictReason, Layout};
+use self::layout::{ConflictReason, StateLayout};
 use crate::diagnostics::Invalid;
 use crate::topology::Plan;
 use crate::topology::app_version::{AppVersion, Rewind};
-use crate::topology::inputs::{Input, Role, Start};
+use crate::topology::inputs::{Input, InputRole, StartPosition};
 
 /// The error for a version that cannot replace the one before it as things stand. Nothing has been changed.
 #[derive(Debug, thiserror::Error)]
@@ -24,11 +24,11 @@ pub struct Incompatible(pub String);
 
 /// Refuses a version that would orphan or misread the state of any step that is not in `reset`.
 pub fn check_compatibility(
-    old: Option<&Layout>,
-    new: &Layout,
+    old: Option<&StateLayout>,
+    new: &StateLayout,
     reset: &BTreeSet<String>,
 ) -> Result<()> {
-    let known: BTreeSet<_> = old.into_iter().chain([new]).flat_map(Layout::steps).collect();
+    let known: BTreeSet<_> = old.into_iter().chain([new]).flat_map(StateLayout::steps).collect();
     if let Some(step) = reset.iter().find(|step| !known.contains(step.as_str())) {
         let known = Vec::from_iter(known).join("`, `");
         let message = format!(
@@ -59,12 +59,15 @@ pub fn retired_repartitions<'a>(old: &'a Plan, new: &Plan) -> Vec<&'a Input> {
 
 /// Rewinds the topic of each table and seed to its start, if `is_fresh` says that the table or the seeded
 /// step begins with empty state.
-#[deprecated(note = "rename: rewind_fresh_tables")]
-pub fn refill_tables(app_version: &mut AppVersion, plan: &Plan, is_fresh: impl Fn(&str) -> bool) {
+pub fn rewind_fresh_tables(
+    app_version: &mut AppVersion,
+    plan: &Plan,
+    is_fresh: impl Fn(&str) -> bool,
+) {
     for input in plan.inputs().filter(|input| is_fresh(&input.name)) {
         if let Some(source) = input.source()
-            && (source.is_table || input.role == Role::Preloaded)
-            && source.start == Start::Earliest
+            && (source.is_table || input.role == InputRole::Preloaded)
+            && source.start == StartPosition::Earliest
         {
             let rewind =
                 Rewind { version: app_version.number, offsets: Vec::new(), is_skip: false };

@@ -16,7 +16,7 @@ use crate::topology::{OperatorSpec, Plan, Subtopology, TableRef};
 impl Display for Plan {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "{} ({}, group {})", self.name, self.guarantee, self.group)?;
-        for global in &self.globals {
+        for global in &self.global_tables {
             writeln!(f, "\nglobal {} <- topic {}", input_label(global), global.topic)?;
         }
         for (index, subtopology) in self.subtopologies.iter().enumerate() {
@@ -136,7 +136,10 @@ impl Plan {
                 vec![format!("{} join, by lookup", variant_name(lookup.join.kind))]
             }
             OperatorKind::StreamJoin(StreamJoin {
-                join, reach: [after, before], grace, ..
+                join,
+                time_bounds: [after, before],
+                grace,
+                ..
             }) => {
                 setting("grace", Some(*grace));
                 let kind = variant_name(join.kind);
@@ -171,7 +174,7 @@ impl Plan {
     ) -> impl Iterator<Item = &'a str> {
         operator.tables.iter().map(|table| match *table {
             TableRef::Operator(operator) => subtopology.operators[operator].name.as_str(),
-            TableRef::Global(global) => self.globals[global].name.as_str(),
+            TableRef::Global(global) => self.global_tables[global].name.as_str(),
         })
     }
 
@@ -192,7 +195,7 @@ impl Plan {
             "name": self.name,
             "group": self.group,
             "guarantee": self.guarantee.to_string(),
-            "globals": Value::from_iter(self.globals.iter().map(input_json)),
+            "globals": Value::from_iter(self.global_tables.iter().map(input_json)),
             "subtopologies": Value::from_iter(subtopologies),
         })
     }

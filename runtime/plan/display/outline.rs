@@ -11,8 +11,7 @@ use crate::topology::operators::OperatorKind;
 use crate::topology::{OperatorSpec, Plan, Subtopology, TableRef};
 
 /// Put before a step's id, this gives the id of the meter that counts the records which go into the step.
-#[deprecated(note = "rename: INPUT_METER_PREFIX")]
-pub const INTAKE: &str = "into:";
+pub const INPUT_METER_PREFIX: &str = "into:";
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Vertex {
@@ -105,7 +104,7 @@ impl Plan {
                 }
                 let tables = operator.tables.iter().filter_map(|table| match *table {
                     TableRef::Operator(table) => vertex_id(&subtopology.operators[table]),
-                    TableRef::Global(table) => Some(source_id(&self.globals[table])),
+                    TableRef::Global(table) => Some(source_id(&self.global_tables[table])),
                 });
                 for id in tables {
                     vertex.add_edge(Edge { id, is_repartition: false });
@@ -174,7 +173,7 @@ impl Plan {
             let is_from_outside = |stream: &&usize| {
                 self.incoming_edges(subtopology, **stream).iter().any(|edge| edge.id != id)
             };
-            let streams = meters.entry(format!("{INTAKE}{id}")).or_default();
+            let streams = meters.entry(format!("{INPUT_METER_PREFIX}{id}")).or_default();
             streams.extend(operator.from.iter().filter(is_from_outside));
         }
         meters

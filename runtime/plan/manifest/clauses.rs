@@ -9,8 +9,8 @@ use weir_model::diagnostic::Diagnostic;
 use weir_model::record::time::Millis;
 
 use crate::diagnostics::forbid;
-use crate::topology::operators::{Cadence, Emit, JoinKind, Mode, Retention, Trigger};
-use crate::topology::windows::{Grid, Windows};
+use crate::topology::operators::{AccumulationMode, Cadence, Emit, JoinKind, Retention, Trigger};
+use crate::topology::windows::{WindowGrid, Windows};
 use crate::values::{Period, optional_millis, positive_millis};
 
 #[derive(Debug, Deserialize)]
@@ -78,7 +78,7 @@ struct EmitTable {
     early: Option<Cadence>,
     late: Option<Cadence>,
     on_time: Option<OnTime>,
-    mode: Option<Mode>,
+    mode: Option<AccumulationMode>,
 }
 
 #[derive(Deserialize, PartialEq, Eq)]
@@ -156,7 +156,7 @@ impl WindowClause {
             ));
         }
         Ok(Windows::Fixed {
-            grid: Grid {
+            grid: WindowGrid {
                 size,
                 advance,
                 offset: optional_millis(&self.offset).unwrap_or(0) % advance,

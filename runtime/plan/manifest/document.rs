@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use toml::Spanned;
 
-use weir_model::codec::{Encoding, KeyWindow, Naming};
+use weir_model::codec::{Encoding, KeyWindow, SubjectNameStrategy};
 use weir_model::fields::TimeUnit;
 use weir_model::guest::{self, FunctionKind};
 use weir_model::topic::Guarantee;
@@ -15,7 +15,7 @@ use super::clauses::{EmitClause, JoinClause, WindowClause};
 use super::topic_formats::{
     ColumnTypes, Delimiter, Endpoint, KeyFormatName, Partitions, SchemaName,
 };
-use crate::topology::inputs::Start;
+use crate::topology::inputs::StartPosition;
 use crate::topology::on_error::OnError;
 use crate::values::{ExplodeClause, Name, Period, Size, StoresClause, StringList, Topic};
 
@@ -84,7 +84,7 @@ pub(crate) struct SourceSection {
     #[serde(default)]
     pub copartitioned: bool,
     pub on_error: Option<Spanned<OnError>>,
-    pub start: Option<Spanned<Start>>,
+    pub start: Option<Spanned<StartPosition>>,
     pub global: Option<Spanned<bool>>,
     pub preload: Option<Spanned<bool>>,
     pub history: Option<Spanned<Period>>,
@@ -167,7 +167,7 @@ pub(crate) struct SinkSection {
     component: Option<Spanned<String>>,
     encode: Option<Spanned<String>>,
     #[serde(default)]
-    subject_naming: Naming,
+    subject_naming: SubjectNameStrategy,
     pub windowed_keys: Option<Spanned<bool>>,
     /// The expression for the timestamp of the written records. By default that is their event time.
     pub time: Option<Spanned<String>>,
@@ -326,7 +326,7 @@ impl Document {
         source: &'a SourceSection,
     ) -> Endpoint<'a> {
         let is_compacted = self.table.contains_key(name);
-        endpoint!(self, name, source, is_compacted, is_sink: false, naming: Naming::Topic, function: &source.decode)
+        endpoint!(self, name, source, is_compacted, is_sink: false, naming: SubjectNameStrategy::Topic, function: &source.decode)
     }
 
     pub fn sink_endpoint<'a>(

@@ -23,13 +23,13 @@ use toml::Spanned;
 
 use weir_model::diagnostic::Diagnostic;
 use weir_model::guest;
-use weir_model::topic::Purpose;
+use weir_model::topic::TopicPurpose;
 
 use self::build::Recipe;
 use self::document::Document;
 use self::graph::Graph;
 use self::topic_formats::Schemas;
-use crate::diagnostics::{Invalid, Written};
+use crate::diagnostics::{Invalid, SourceText};
 use crate::topology::app_version::AppVersion;
 
 /// The manifest format that this release reads. A manifest that names none is version 1.
@@ -38,7 +38,7 @@ const FORMAT_VERSION: i64 = 1;
 /// A manifest whose names all resolve and whose steps form no cycle.
 #[derive(Debug)]
 pub struct Manifest {
-    source_text: Written,
+    source_text: SourceText,
     /// The manifest's text. If the user wrote SQL, this is the manifest that was generated from it.
     pub toml: String,
     /// The texts of the schema files that have been read, by their paths from the manifest's folder.
@@ -52,22 +52,23 @@ pub struct Manifest {
 }
 
 /// A topic whose partitions the manifest states, so that Weir creates it if it is missing.
-#[deprecated(note = "rename: DeclaredTopic")]
-pub struct Declared<'a> {
+pub struct DeclaredTopic<'a> {
     pub topic: &'a str,
     pub partitions: u32,
-    pub purpose: Purpose,
+    pub purpose: TopicPurpose,
 }
 
 impl Manifest {
     /// Reads a manifest's text. `path` only labels errors.
     pub fn parse(path: &str, text: &str) -> Result<Self, Invalid> {
-        Self::made_from(Written { path: path.into(), text: text.into(), places: Vec::new() }, text)
+        Self::parse_generated(
+            SourceText { path: path.into(), text: text.into(), source_map: Vec::new() },
+            text,
+        )
     }
 
     /// Reads the manifest `toml`, which was generated from `source_text`. Diagnostics quote `source_text`.
-    #[deprecated(note = "rename: parse_generated")]
-    pub fn made_from(source_text: Written, toml: &str) -> Result<Self, Invalid> {
+    pub fn parse_generated(source_text: SourceText, toml: &str) -> Result<Self, Invalid> {
         let read = || {
             check_version(toml)?;
             let document = toml::from_str(toml)?;
@@ -130,11 +131,12 @@ impl Manifest {
         Ok(())
     }
 
-    pub fn declared_topics(&self) -> impl Iterator<Item = Declared<'_>> {
+    pub fn declared_topics(&self) -> impl Iterator<Item = DeclaredTopic<'_>> {
         self.document.endpoints().filter_map(|endpoint| {
-            let purpose = if endpoint.is_compacted { Purpose::Table } else { Purpose::Records };
+            let purpose =
+                if endpoint.is_compacted { TopicPurpose::Table } else { TopicPurpose::Records };
             let topic = &endpoint.topic.get_ref().0;
-            Some(Declared { topic, partitions: endpoint.partitions?, purpose })
+            Some(DeclaredTopic { topic, partitions: endpoint.partitions?, purpose })
         })
     }
 
@@ -181,7 +183,7 @@ impl Manifest {
             let diagnostic = Diagnostic::at(file, "no `component` names this file");
             return Err(self.render(diagnostic.suggest(file.get_ref(), named)));
         }
-        let is_generated = !self.source_text.places.is_empty();
+        let is_generated = !self.source_text.source_map.is_empty();
         if is_generated || !build.is_empty() {
             return Ok(());
         }
@@ -203,7 +205,7 @@ impl Manifest {
         for (_, file, limits) in self.document.guests() {
             if !components.contains_key(file.get_ref()) {
                 let component = load(file.get_ref(), limits)
-                    .map_err(|error| self.render(Diagnostic::caused(file, &error)))?;
+                    .map_err(|error| self.render(Diagnostic::from_error_at(file, &error)))?;
                 components.insert(file.get_ref().clone(), component);
             }
         }
@@ -211,8 +213,7 @@ impl Manifest {
     }
 
     /// The error for a step whose guest would not start. It points at the step in the manifest.
-    #[deprecated(note = "rename: step_start_error")]
-    pub fn refuse_step(&self, step: &str, cause: &anyhow::Error) -> Invalid {
+    pub fn step_start_error(&self, step: &str, cause: &anyhow::Error) -> Invalid {
         let place =
             self.document.guests().map(|(name, ..)| name).find(|name| name.get_ref().0 == step);
         self.render(Diagnostic::at(

@@ -9,7 +9,8 @@ use serde::de::{self, IntoDeserializer};
 use toml::Spanned;
 
 use weir_model::codec::{
-    Coding, Encoding, KeyWindow, Naming, Part, Schema, SchemaText, TopicCoding, Wanted,
+    Coding, Encoding, KeyWindow, RecordPart, Schema, SchemaSelector, SchemaText,
+    SubjectNameStrategy, TopicCoding,
 };
 use weir_model::diagnostic::Diagnostic;
 use weir_model::types::{Columns, Type};
@@ -39,7 +40,7 @@ pub(crate) struct Endpoint<'a> {
     pub columns: [&'a Option<ColumnTypes>; 2],
     pub registry: &'a Option<Spanned<bool>>,
     pub delimiter: &'a Option<Spanned<Delimiter>>,
-    pub naming: Naming,
+    pub naming: SubjectNameStrategy,
     /// The guest's function that decodes or encodes values, if any.
     pub function: &'a Option<Spanned<String>>,
     pub component: Option<&'a Spanned<String>>,
@@ -83,16 +84,16 @@ pub(crate) struct Partitions(pub u32);
 
 impl Endpoint<'_> {
     /// The encoding of keys or of values. `default` is that of the values if no setting decides it.
-    fn encoding(&self, part: Part, default: Encoding) -> Encoding {
+    fn encoding(&self, part: RecordPart, default: Encoding) -> Encoding {
         match (part, self.format, self.key_format.as_ref().map(Spanned::get_ref)) {
-            (Part::Value, Some(format), _) => *format.get_ref(),
-            (Part::Value, None, _) if self.function.is_some() => Encoding::Bytes,
-            (Part::Value, None, _) => default,
-            (Part::Key, _, Some(&KeyFormatName::Encoded(encoding))) => encoding,
-            (Part::Key, Some(format), None) if *format.get_ref() == Encoding::Debezium => {
+            (RecordPart::Value, Some(format), _) => *format.get_ref(),
+            (RecordPart::Value, None, _) if self.function.is_some() => Encoding::Bytes,
+            (RecordPart::Value, None, _) => default,
+            (RecordPart::Key, _, Some(&KeyFormatName::Encoded(encoding))) => encoding,
+            (RecordPart::Key, Some(format), None) if *format.get_ref() == Encoding::Debezium => {
                 Encoding::Debezium
             }
-            (Part::Key, ..) => Encoding::Text,
+            (RecordPart::Key, ..) => Encoding::Text,
         }
     }
 
@@ -102,7 +103,7 @@ impl Endpoint<'_> {
         schemas: &mut Schemas,
         read: &mut dyn FnMut(&str) -> Result<String>,
     ) -> Result<(), Diagnostic> {
-        for (part, name) in [Part::Key, Part::Value].into_iter().zip(self.schemas) {
+        for (part, name) in [RecordPart::Key, RecordPart::Value].into_iter().zip(self.schemas) {
             if let Some(name) = name
                 && let SchemaSettings { file: Some(file), references, message, .. } =
                     &name.get_ref().0
@@ -113,7 +114,7 @@ impl Endpoint<'_> {
                     schema.check_message(message.as_deref())?;
                     anyhow::Ok(schema)
                 };
-                let schema = compile().map_err(|error| Diagnostic::caused(name, &error))?;
+                let schema = compile().map_err(|error| Diagnostic::from_error_at(name, &error))?;
                 schemas.insert(name.span().start, schema);
             }
         }
@@ -129,13 +130,13 @@ impl Endpoint<'_> {
     ) -> Result<TopicCoding, Diagnostic> {
         let coding = TopicCoding {
             topic: self.topic.get_ref().0.clone(),
-            key: self.part_coding(Part::Key, default, schemas)?,
-            value: self.part_coding(Part::Value, default, schemas)?,
-            is_framed: self.is_framed(),
+            key: self.part_coding(RecordPart::Key, default, schemas)?,
+            value: self.part_coding(RecordPart::Value, default, schemas)?,
+            uses_registry: self.is_framed(),
             naming: self.naming,
             delimiter: self.delimiter.as_ref().map_or(b',', |delimiter| delimiter.get_ref().0),
             windows,
-            is_custom: self.function.is_some(),
+            has_guest_codec: self.function.is_some(),
         };
         self.check(&coding)?;
         Ok(coding)
@@ -149,7 +150,7 @@ impl Endpoint<'_> {
     /// The coding of keys or of values.
     fn part_coding(
         &self,
-        part: Part,
+        part: RecordPart,
         default: Encoding,
         schemas: &Schemas,
     ) -> Result<Coding, Diagnostic> {
@@ -170,14 +171,14 @@ impl Endpoint<'_> {
             name.as_ref().map_or(&unset, |name| &name.get_ref().0);
         let wanted = subject
             .clone()
-            .map(|subject| Wanted::Subject { subject, version: *version })
-            .or(id.map(Wanted::Id));
+            .map(|subject| SchemaSelector::Subject { subject, version: *version })
+            .or(id.map(SchemaSelector::Id));
         let mut schema = name.as_ref().and_then(|name| schemas.get(&name.span().start)).cloned();
         // A sink's schema must have a field for every column that it writes.
         let fields = schema
             .as_ref()
-            .filter(|_| self.is_sink && part == Part::Value)
-            .and_then(|schema| schema.fields(message.as_deref()));
+            .filter(|_| self.is_sink && part == RecordPart::Value)
+            .and_then(|schema| schema.field_names(message.as_deref()));
         if let (Some(fields), Some(columns), Some(place)) = (fields, &columns, name)
             && let Some((stray, _)) = columns
                 .iter()
@@ -193,21 +194,26 @@ impl Endpoint<'_> {
         if let (None, None, Some(columns), Some(place)) = (&schema, &wanted, &columns, types)
             && (self.is_sink || !self.is_framed())
         {
-            let generated = SchemaText::of(kind, columns, message.as_deref(), part == Part::Key)
-                .and_then(SchemaText::compile);
-            schema = Some(generated.map_err(|error| Diagnostic::caused(place, &error))?);
+            let generated = SchemaText::from_columns(
+                kind,
+                columns,
+                message.as_deref(),
+                part == RecordPart::Key,
+            )
+            .and_then(SchemaText::compile);
+            schema = Some(generated.map_err(|error| Diagnostic::from_error_at(place, &error))?);
         }
         if let Some(registry) =
             self.registry.as_ref().filter(|_| !self.is_framed() && schema.is_none())
         {
-            let setting = if part == Part::Key { "key-schema" } else { "schema" };
+            let setting = if part == RecordPart::Key { "key-schema" } else { "schema" };
             return Err(Diagnostic::at(
                 registry,
                 format!("with no registry, {kind} needs a schema from a file"),
             )
             .with_help(format!("add `{setting} = \"FILE\"`")));
         }
-        Ok(Coding { encoding, schema, wanted, message: message.clone(), columns })
+        Ok(Coding { encoding, schema, selector: wanted, message: message.clone(), columns })
     }
 
     /// Refuses settings that do not go with the encodings.
@@ -251,7 +257,7 @@ impl Endpoint<'_> {
         if value_columns.is_none() && !self.is_sink {
             forbid(key_setting, "the key's columns go in a row with the value's", "add `columns`")?;
         }
-        if value_columns.is_some_and(|columns| columns.len() != 1) && coding.holds_one_value() {
+        if value_columns.is_some_and(|columns| columns.len() != 1) && coding.holds_single_column() {
             let why = format!("the format `{}` holds one column", coding.value.encoding);
             forbid(value_setting, &why, "use another")?;
         }
@@ -275,7 +281,9 @@ impl Endpoint<'_> {
 
 fn checked_columns(types: &ColumnTypes) -> Result<Columns, Diagnostic> {
     let columns = Columns::from_iter(types.get_ref().clone());
-    Type::Struct(columns.clone()).checked().map_err(|error| Diagnostic::caused(types, &error))?;
+    Type::Struct(columns.clone())
+        .checked()
+        .map_err(|error| Diagnostic::from_error_at(types, &error))?;
     Ok(columns)
 }
 

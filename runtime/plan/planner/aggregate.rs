@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use weir_model::diagnostic::Diagnostic;
-use weir_model::expr::{self, Aggregation, GroupParts};
+use weir_model::expr::{self, Aggregation, AggregationSpec};
 
 use super::builder::Planner;
 use super::graph::Owner;
@@ -15,7 +15,7 @@ use crate::diagnostics::forbid;
 use crate::manifest::clauses::{EmitClause, WindowClause, retention};
 use crate::manifest::document::{ColumnExpressions, Step};
 use crate::topology::on_error::OnError;
-use crate::topology::operators::{Aggregate, Changes, Emit, Mode, OperatorKind};
+use crate::topology::operators::{AccumulationMode, Aggregate, ChangeOutput, Emit, OperatorKind};
 
 /// The most windows that one source record may update. A record is added to every hopping window that
 /// contains it, and the counts multiply when one such aggregate reads another's updates.
@@ -30,7 +30,7 @@ impl Planner<'_> {
         mut input: PlannedStream,
     ) -> Result<PlannedStream, Diagnostic> {
         let (windows, grace) = step.window.as_ref().map(WindowClause::check).transpose()?.unzip();
-        let parts = GroupParts {
+        let parts = AggregationSpec {
             group_by: texts(&step.group_by),
             windowed: windows.is_some(),
             columns: named_texts(columns),
@@ -60,15 +60,17 @@ impl Planner<'_> {
             windows.is_some_and(|windows| windows.is_session()),
         )?;
         if reads_table {
-            let ranks_by_time = |call: &expr::Call| {
+            let ranks_by_time = |call: &expr::AggregateCall| {
                 matches!(
                     call.aggregate,
-                    expr::Aggregate::Earliest { .. } | expr::Aggregate::Latest { .. }
+                    expr::AggregateFunction::Earliest { .. }
+                        | expr::AggregateFunction::Latest { .. }
                 )
             };
             // Where a row's time decides its window or its rank, its retraction must have the same time.
             let uses_row_time = windows.is_some() || aggregation.calls().iter().any(ranks_by_time);
-            let changes = if uses_row_time { Changes::AtRowTime } else { Changes::AtUpdateTime };
+            let changes =
+                if uses_row_time { ChangeOutput::AtRowTime } else { ChangeOutput::AtUpdateTime };
             input = self.table_changes(input, changes)?;
         }
         let restores_key =
@@ -87,8 +89,8 @@ impl Planner<'_> {
             _ => Emit::Changes,
         };
         let kind = match emit.mode() {
-            Some(Mode::Retracting) => StreamKind::Retracting,
-            _ if emit.updates() => StreamKind::Table,
+            Some(AccumulationMode::Retracting) => StreamKind::Retracting,
+            _ if emit.is_upsert() => StreamKind::Table,
             _ => StreamKind::Events,
         };
         let shape = aggregation.shape().clone();
@@ -102,7 +104,7 @@ impl Planner<'_> {
             emit,
             retracts,
             restores_key,
-            of_table: reads_table,
+            reads_table: reads_table,
             may_skip: owner.on_error != OnError::Stop,
         };
         check_accumulator_ids(&aggregate)?;

@@ -16,7 +16,7 @@ use crate::manifest::topic_formats::Schemas;
 use crate::topology::app_version::AppVersion;
 use crate::topology::inputs::{Input, InputKind, Source};
 use crate::topology::on_error::OnError;
-use crate::topology::operators::{Guest, OperatorKind};
+use crate::topology::operators::{GuestSpec, OperatorKind};
 use crate::topology::windows::WatermarkHold;
 use crate::values::{Name, StringList, Topic};
 
@@ -80,7 +80,7 @@ impl<'a> Planner<'a> {
         &mut self,
         name: &Spanned<Name>,
         on_error: Option<&Spanned<OnError>>,
-        guest: Option<Arc<Guest>>,
+        guest: Option<Arc<GuestSpec>>,
     ) -> Owner {
         let on_error = on_error.or(self.document.on_error.as_ref());
         let owner = Owner {

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::graph::{GraphVertex, OperatorDraft, Port};
 use super::waits;
-use crate::topology::inputs::{Input, InputKind, Role};
+use crate::topology::inputs::{Input, InputKind, InputRole};
 use crate::topology::operators::OperatorKind;
 use crate::topology::{OperatorSpec, Subtopology, TableRef, WatermarkSources};
 
@@ -27,7 +27,7 @@ pub fn into_subtopologies(vertices: &[GraphVertex]) -> Vec<Subtopology> {
             let mut input = input.clone();
             if let InputKind::Repartition(receiver) = &mut input.kind {
                 let sender = index - 1;
-                receiver.senders = task_counts[subtopology_of[sender]];
+                receiver.sender_count = task_counts[subtopology_of[sender]];
             }
             builder.add_input(index, input);
         }
@@ -38,7 +38,7 @@ pub fn into_subtopologies(vertices: &[GraphVertex]) -> Vec<Subtopology> {
         }
         builder.assign_repartition_readers();
         builder.link_inputs();
-        Subtopology { tasks: task_counts[number], ..builder.built }
+        Subtopology { task_count: task_counts[number], ..builder.built }
     };
     let mut subtopologies = Vec::from_iter((0..count).map(build));
     waits::decide(&mut subtopologies);
@@ -91,7 +91,7 @@ impl SubtopologyBuilder {
     fn add_input(&mut self, vertex: usize, input: Input) {
         self.first_streams.insert(vertex, self.built.inputs.len());
         self.built.inputs.push(input);
-        self.built.streams = self.built.inputs.len();
+        self.built.stream_count = self.built.inputs.len();
     }
 
     fn add_operator(&mut self, vertex: usize, draft: &OperatorDraft) {
@@ -122,7 +122,7 @@ impl SubtopologyBuilder {
             upstream.extend(&self.built.operators[writer].upstream);
             upstream.insert(writer);
         }
-        let outputs = self.built.streams..self.built.streams + draft.output_count;
+        let outputs = self.built.stream_count..self.built.stream_count + draft.output_count;
         let operator = OperatorSpec {
             name,
             upstream: Vec::from_iter(upstream),
@@ -130,17 +130,17 @@ impl SubtopologyBuilder {
             seeds: self.stream_numbers(&draft.seeds),
             tables: tables.collect(),
             outputs: outputs.clone(),
-            watermark: self.watermark_sources(&watermark_from),
-            hold: draft.watermark_hold,
+            watermark_sources: self.watermark_sources(&watermark_from),
+            watermark_hold: draft.watermark_hold,
             changelog: draft.changelog.clone(),
-            is_result: draft.is_queryable,
+            is_queryable: draft.is_queryable,
             on_error: draft.owner.on_error.clone(),
             guest: draft.owner.guest.clone(),
             kind,
         };
         self.first_streams.insert(vertex, outputs.start);
         self.operator_numbers.insert(vertex, self.built.operators.len());
-        self.built.streams = outputs.end;
+        self.built.stream_count = outputs.end;
         self.built.operators.push(operator);
         self.watermark_matters.push(draft.watermark_matters);
     }
@@ -164,18 +164,18 @@ impl SubtopologyBuilder {
                 continue;
             };
             let operator = &self.built.operators[writer];
-            inputs.extend(&operator.watermark.inputs);
+            inputs.extend(&operator.watermark_sources.inputs);
             // The nearest hold is enough, since that operator's own watermark is behind the earlier holds.
-            if operator.hold.is_some() {
+            if operator.watermark_hold.is_some() {
                 holding_operators.push(writer);
             } else {
-                holding_operators.extend(&operator.watermark.holders);
+                holding_operators.extend(&operator.watermark_sources.holding_operators);
             }
         }
         let inputs = sorted_set(inputs);
         let is_repartition = |&input: &usize| self.built.inputs[input].receiver().is_some();
         let repartitions = inputs.iter().copied().filter(is_repartition).collect();
-        WatermarkSources { inputs, repartitions, holders: sorted_set(holding_operators) }
+        WatermarkSources { inputs, repartitions, holding_operators: sorted_set(holding_operators) }
     }
 
     /// Finds the operator that reads each repartition. That operator keeps the senders' watermarks in its
@@ -188,9 +188,9 @@ impl SubtopologyBuilder {
                 operator.from.contains(&stream) || operator.seeds.contains(&stream)
             });
             debug_assert!(reader.is_some(), "no operator reads the repartition {}", input.topic);
-            receiver.reader = reader.unwrap_or_default();
+            receiver.reading_operator = reader.unwrap_or_default();
             let changelog = format!("{}changelog", input.topic.trim_end_matches("repartition"));
-            operators[receiver.reader].changelog.get_or_insert(changelog);
+            operators[receiver.reading_operator].changelog.get_or_insert(changelog);
         }
     }
 
@@ -199,11 +199,11 @@ impl SubtopologyBuilder {
         for index in 0..self.built.operators.len() {
             let operator = self.built.operators[index].clone();
             if self.watermark_matters[index] {
-                self.note_held_back_inputs(&operator.watermark);
+                self.note_held_back_inputs(&operator.watermark_sources);
             }
             if matches!(operator.kind, OperatorKind::Lookup(_) | OperatorKind::Process(_)) {
                 for table in operator.tables.iter().filter_map(TableRef::operator) {
-                    self.link_table(table, &operator.watermark);
+                    self.link_table(table, &operator.watermark_sources);
                 }
             }
         }
@@ -214,8 +214,10 @@ impl SubtopologyBuilder {
     fn note_held_back_inputs(&mut self, sources: &WatermarkSources) {
         let Subtopology { inputs, operators, .. } = &mut self.built;
         let repartitions = sources.repartitions.iter().map(std::slice::from_ref);
-        let before_holds =
-            sources.holders.iter().map(|&holding| &operators[holding].watermark.inputs[..]);
+        let before_holds = sources
+            .holding_operators
+            .iter()
+            .map(|&holding| &operators[holding].watermark_sources.inputs[..]);
         for capping in repartitions.chain(before_holds) {
             let others = sources.inputs.iter().filter(|input| !capping.contains(input));
             for &input in capping {
@@ -228,14 +230,14 @@ impl SubtopologyBuilder {
     /// Ties a table to an operator that looks up rows in it, given that operator's watermark sources.
     fn link_table(&mut self, table: usize, reader_sources: &WatermarkSources) {
         let Subtopology { inputs, operators, .. } = &mut self.built;
-        let table_sources = &mut operators[table].watermark;
+        let table_sources = &mut operators[table].watermark_sources;
         // The table expires rows by its watermark, and a reader that is behind may still need those rows.
         let repartitions = table_sources.repartitions.iter().chain(&reader_sources.repartitions);
         table_sources.repartitions = sorted_set(repartitions.copied());
         // An input that feeds the table and not the reader goes first between equal timestamps.
         for &input in &table_sources.inputs {
             if !reader_sources.inputs.contains(&input) {
-                inputs[input].role = inputs[input].role.min(Role::Table);
+                inputs[input].role = inputs[input].role.min(InputRole::Table);
             }
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use toml::Spanned;
 
 use weir_model::diagnostic::Diagnostic;
-use weir_model::expr::{Parts, Projection, Shape, Text};
+use weir_model::expr::{ExprText, Projection, ProjectionSpec, Shape};
 use weir_model::types::Format;
 
 use super::builder::Planner;
@@ -24,12 +24,12 @@ impl Planner<'_> {
         owner: &Owner,
         input: PlannedStream,
         clause: &Spanned<ExplodeClause>,
-        remaining: Parts<'_>,
+        remaining: ProjectionSpec<'_>,
         becomes_table: bool,
     ) -> Result<PlannedStream, Diagnostic> {
-        let Parts { filter, select, key, .. } = remaining;
-        let mut before = Parts { filter, ..Parts::default() };
-        let mut after = Parts { key, ..Parts::default() };
+        let ProjectionSpec { filter, select, key, .. } = remaining;
+        let mut before = ProjectionSpec { filter, ..ProjectionSpec::default() };
+        let mut after = ProjectionSpec { key, ..ProjectionSpec::default() };
         let quoted: Vec<_>;
         let columns: Vec<_> = match clause.get_ref() {
             ExplodeClause::Named(arrays) => {
@@ -45,17 +45,18 @@ impl Planner<'_> {
                 before.select = select;
                 quoted =
                     names.iter().map(|name| format!("\"{}\"", name.replace('"', "\"\""))).collect();
-                let texts = quoted.iter().map(|text| Text { text, span: clause.span() });
+                let texts = quoted.iter().map(|text| ExprText { text, span: clause.span() });
                 names.iter().cloned().zip(texts).collect()
             }
         };
 
         let input = self.transform(owner, input, before, false)?;
         let names = Vec::from_iter(columns.iter().map(|(name, _)| name.clone()));
-        let arrays = Arc::new(Projection::of_arrays(columns, &input.shape, &signatures(owner))?);
+        let arrays = Arc::new(Projection::for_explode(columns, &input.shape, &signatures(owner))?);
         let shape = with_columns(&input.shape, &names);
         let format = input.format();
-        let explode = OperatorKind::Explode(Explode { names, arrays, format, needed: None });
+        let explode =
+            OperatorKind::Explode(Explode { names, arrays, format, needed_columns: None });
         let exploded = PlannedStream { shape, ..self.add(owner, input, explode).into_stream() };
 
         let has_select = after.select.is_some();
@@ -64,7 +65,7 @@ impl Planner<'_> {
         if has_select && let OperatorKind::Transform(transform) = &self.writer(&output)?.kind {
             let columns_read = transform.projection.columns_read();
             if let OperatorKind::Explode(explode) = &mut self.writer(&exploded)?.kind {
-                explode.needed = columns_read;
+                explode.needed_columns = columns_read;
             }
         }
         Ok(output)

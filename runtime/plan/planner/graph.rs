@@ -10,7 +10,7 @@ use toml::Spanned;
 use crate::topology::TableRef;
 use crate::topology::inputs::Input;
 use crate::topology::on_error::OnError;
-use crate::topology::operators::{Emit, Guest, OperatorKind};
+use crate::topology::operators::{Emit, GuestSpec, OperatorKind};
 use crate::topology::windows::WatermarkHold;
 
 pub enum GraphVertex {
@@ -48,7 +48,7 @@ pub struct OperatorDraft {
 pub struct Owner {
     pub name: String,
     pub on_error: OnError,
-    pub guest: Option<Arc<Guest>>,
+    pub guest: Option<Arc<GuestSpec>>,
     /// Where the manifest has the name.
     pub span: Spanned<()>,
 }

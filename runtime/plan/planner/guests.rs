@@ -5,18 +5,18 @@ use std::sync::Arc;
 use toml::Spanned;
 
 use weir_model::diagnostic::Diagnostic;
-use weir_model::expr::{self, Aggregation, Signature};
+use weir_model::expr::{self, Aggregation, GuestSignature};
 use weir_model::guest::{Function, FunctionKind, StepConfig};
 
 use super::graph::Owner;
 use crate::manifest::document::{Document, Step};
 use crate::manifest::topic_formats::Endpoint;
-use crate::topology::operators::Guest;
+use crate::topology::operators::GuestSpec;
 
 /// The guest functions that the owner's expressions can call, as the expression compiler takes them.
-pub(super) fn signatures(owner: &Owner) -> Vec<Signature> {
+pub(super) fn signatures(owner: &Owner) -> Vec<GuestSignature> {
     let functions = owner.guest.iter().flat_map(|guest| &guest.functions);
-    let signature = |function: &Function| Signature {
+    let signature = |function: &Function| GuestSignature {
         name: function.name.clone(),
         is_aggregator: function.kind == FunctionKind::Aggregator,
     };
@@ -31,7 +31,7 @@ pub(super) fn check_aggregate_functions(
     retracts: bool,
     merges: bool,
 ) -> Result<(), Diagnostic> {
-    use expr::Aggregate::{Earliest, Guest, Latest};
+    use expr::AggregateFunction::{Earliest, Guest, Latest};
 
     for call in aggregation.calls() {
         let refuse = |message: String, help| {
@@ -48,7 +48,7 @@ pub(super) fn check_aggregate_functions(
             (Guest(function), Some(guest)) => {
                 let function = &guest.functions[function];
                 let name = &function.name;
-                if retracts && !function.has("retract") {
+                if retracts && !function.has_feature("retract") {
                     let message = format!(
                         "the input has updates or retractions, but `{name}` cannot retract"
                     );
@@ -57,7 +57,7 @@ pub(super) fn check_aggregate_functions(
                         "give the aggregator a `retract`, or read the input `as = \"stream\"`",
                     );
                 }
-                if merges && !function.has("merge") {
+                if merges && !function.has_feature("merge") {
                     let message = format!("sessions can join up, but `{name}` cannot merge");
                     return refuse(message, "give the aggregator a `merge`");
                 }
@@ -74,7 +74,7 @@ pub(super) fn step_guest<'f>(
     name: &str,
     step: &Step,
     functions: impl Fn(&str) -> &'f [Function],
-) -> Result<Option<Arc<Guest>>, Diagnostic> {
+) -> Result<Option<Arc<GuestSpec>>, Diagnostic> {
     let Some(component) = document.component_of(step) else { return Ok(None) };
     let of_kind = |kinds: &'static [FunctionKind]| {
         functions(component.get_ref()).iter().filter(|function| kinds.contains(&function.kind))
@@ -88,7 +88,7 @@ pub(super) fn step_guest<'f>(
     });
     let processor = processor.transpose()?;
     let stores = step.stores.0.keys().map(|name| name.0.clone());
-    Ok(Some(Arc::new(Guest {
+    Ok(Some(Arc::new(GuestSpec {
         component: component.get_ref().clone(),
         config: Arc::new(StepConfig {
             step: name.to_owned(),
@@ -96,7 +96,7 @@ pub(super) fn step_guest<'f>(
             sources: step.input_names(),
             stores: stores.chain(step.tables.iter().map(|name| name.get_ref().clone())).collect(),
             outputs: step.outputs.iter().map(|name| name.0.clone()).collect(),
-            has_timers: processor.is_some_and(|function| function.has("timers")),
+            has_timers: processor.is_some_and(|function| function.has_feature("timers")),
             state_version: processor.map_or(1, Function::state_version),
         }),
         limits: document.limits_of(&step.limits),
@@ -117,7 +117,7 @@ pub(super) fn codec_guest<'f>(
     document: &Document,
     endpoint: &Endpoint,
     functions: impl Fn(&str) -> &'f [Function],
-) -> Result<Option<Arc<Guest>>, Diagnostic> {
+) -> Result<Option<Arc<GuestSpec>>, Diagnostic> {
     let Some((name, component)) = endpoint.function.as_ref().zip(endpoint.component) else {
         return Ok(None);
     };
@@ -127,7 +127,7 @@ pub(super) fn codec_guest<'f>(
         state_version: 1,
         ..StepConfig::default()
     };
-    Ok(Some(Arc::new(Guest {
+    Ok(Some(Arc::new(GuestSpec {
         component: component.get_ref().clone(),
         config: Arc::new(config),
         limits: document.limits_of(&document.limits),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use toml::Spanned;
 
 use weir_model::diagnostic::Diagnostic;
-use weir_model::expr::{Parts, Projection, Shape};
+use weir_model::expr::{Projection, ProjectionSpec, Shape};
 use weir_model::record::time::Millis;
 
 use super::builder::{Planner, Resolved};
@@ -19,8 +19,8 @@ use crate::manifest::document::Step;
 use crate::manifest::graph::StreamRef;
 use crate::topology::TableRef;
 use crate::topology::operators::{
-    Changes, ForeignKey, Join, JoinKind, Lookup, Nulls, OperatorKind, Retention, StreamJoin,
-    Transform,
+    ChangeOutput, ForeignKey, Join, JoinKind, Lookup, NullHandling, OperatorKind, Retention,
+    StreamJoin, Transform,
 };
 use crate::topology::windows::WatermarkHold;
 use crate::values::optional_millis;
@@ -145,10 +145,11 @@ impl Planner<'_> {
         saves_key: bool,
     ) -> Result<PlannedStream, Diagnostic> {
         let Some(on) = &context.clause.on else { return Ok(left) };
-        let nulls = if left.kind == StreamKind::Table { Nulls::Delete } else { Nulls::Drop };
+        let nulls =
+            if left.kind == StreamKind::Table { NullHandling::Delete } else { NullHandling::Drop };
         let projection = context.compile_on(on, &left)?;
         let summary = vec![format!("look for {on}")];
-        let key = Parts { key: vec![text(on)], ..Parts::default() };
+        let key = ProjectionSpec { key: vec![text(on)], ..ProjectionSpec::default() };
         let identity = key.identity(&signatures(context.owner))?;
         let transform =
             Transform { projection, summary, identity, nulls, saves_key, keeps_source: false };
@@ -174,7 +175,7 @@ impl Planner<'_> {
         let lookup = Lookup {
             join: context.join.clone(),
             restores_key,
-            of_table: outputs_table,
+            outputs_table: outputs_table,
             grace,
             retracts: left.kind == StreamKind::Retracting,
             windowed: left.windows.is_some(),
@@ -215,7 +216,7 @@ impl Planner<'_> {
         let grace = optional_millis(&clause.grace).unwrap_or(0);
         let settings = StreamJoin {
             join: join.clone(),
-            reach: time_bounds,
+            time_bounds: time_bounds,
             grace,
             retracts: both.kind == StreamKind::Retracting,
         };
@@ -289,7 +290,7 @@ impl Planner<'_> {
         let left = self.materialize(left)?;
         let right = self.materialize(right)?;
 
-        let changes = self.table_changes(left.clone(), Changes::AtUpdateTime)?;
+        let changes = self.table_changes(left.clone(), ChangeOutput::AtUpdateTime)?;
         let subscribe = OperatorKind::Subscribe(foreign_key.clone());
         let requests = self.add(owner, changes, subscribe).rekeyed();
 

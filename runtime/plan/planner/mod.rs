@@ -66,7 +66,7 @@ impl Plan {
             guarantee: manifest.document.guarantee,
             subtopologies: cut::into_subtopologies(&planner.vertices),
             group: planner.group,
-            globals: planner.global_tables,
+            global_tables: planner.global_tables,
         })
     }
 }

@@ -83,8 +83,8 @@ impl Planner<'_> {
         let kind = OperatorKind::Process(Process {
             function: function.get_ref().clone(),
             ttls: step.stores.0.values().map(|store| store.ttl.map(|ttl| ttl.0)).collect(),
-            seeded: seeded_stores,
-            keyed_by: vec![None; output_count],
+            seeded_stores: seeded_stores,
+            key_needed_by: vec![None; output_count],
         });
         let emitted = if has_state {
             self.add_stateful(owner, "", input, kind)

@@ -5,7 +5,7 @@ use weir_model::diagnostic::Diagnostic;
 use super::builder::{Planner, planner_bug};
 use super::graph::{Owner, Port};
 use super::stream::{Partitioning, PlannedStream, StoreName, StreamKind};
-use crate::topology::inputs::{Input, InputKind, Receiver, Role};
+use crate::topology::inputs::{Input, InputKind, InputRole, RepartitionReceiver};
 use crate::topology::operators::OperatorKind;
 
 /// The most partitions on either side of a repartition. Every sender writes its watermark to every partition,
@@ -45,13 +45,13 @@ impl Planner<'_> {
             topic,
             partitions,
             on_error: owner.on_error.clone(),
-            role: if sent.is_preloaded { Role::Preloaded } else { Role::Stream },
+            role: if sent.is_preloaded { InputRole::Preloaded } else { InputRole::Stream },
             holds_back: Vec::new(),
             idle_lag: sent.idle_lag,
-            kind: InputKind::Repartition(Receiver {
-                lane: suffix.into(),
+            kind: InputKind::Repartition(RepartitionReceiver {
+                suffix: suffix.into(),
                 sources,
-                ..Receiver::default()
+                ..RepartitionReceiver::default()
             }),
         });
         Ok(PlannedStream {
@@ -86,7 +86,7 @@ impl Planner<'_> {
             let OperatorKind::Process(process) = &mut self.draft(vertex)?.kind else {
                 return Err(planner_bug("another operator in place of a processor"));
             };
-            process.keyed_by[output].get_or_insert_with(|| owner.name.clone());
+            process.key_needed_by[output].get_or_insert_with(|| owner.name.clone());
         }
         if stream.is_keyed_over(partitions) {
             self.require_same_partitioner(owner, &stream.partitioning);

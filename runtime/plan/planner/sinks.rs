@@ -6,7 +6,7 @@ use toml::Spanned;
 
 use weir_model::codec::TopicCoding;
 use weir_model::diagnostic::Diagnostic;
-use weir_model::expr::Parts;
+use weir_model::expr::ProjectionSpec;
 use weir_model::guest::Function;
 
 use super::builder::{LateOutput, Planner, merge_all};
@@ -79,10 +79,10 @@ impl Planner<'_> {
 
         let mut timestamped = Vec::new();
         for stream in streams {
-            let parts = Parts {
+            let parts = ProjectionSpec {
                 time: section.time.as_ref().map(text),
                 time_unit: section.time_unit,
-                ..Parts::default()
+                ..ProjectionSpec::default()
             };
             timestamped.push(self.transform(&owner, stream, parts, false)?);
         }

@@ -7,8 +7,8 @@ use toml::Spanned;
 
 use weir_model::codec::{Encoding, TopicCoding};
 use weir_model::diagnostic::Diagnostic;
-use weir_model::expr::{Parts, Projection, Shape};
-use weir_model::fields::{Extractor, Field, TimeUnit};
+use weir_model::expr::{Projection, ProjectionSpec, Shape};
+use weir_model::fields::{Extractor, FieldPath, TimeUnit};
 use weir_model::guest::Function;
 use weir_model::record::time::Millis;
 use weir_model::types::Format;
@@ -22,7 +22,7 @@ use crate::diagnostics::forbid;
 use crate::manifest::clauses::retention;
 use crate::manifest::document::SourceSection;
 use crate::manifest::topic_formats::KeyFormatName;
-use crate::topology::inputs::{Input, InputKind, Reading, Role, Source, Start};
+use crate::topology::inputs::{Extraction, Input, InputKind, InputRole, Source, StartPosition};
 use crate::topology::operators::Retention;
 use crate::topology::windows::Windows;
 use crate::values::{Name, Period, StringList};
@@ -55,7 +55,8 @@ impl Planner<'_> {
         let shape = decoded_shape(&coding);
         let is_scattered =
             section.repartition || self.app_version.scattered.contains(&coding.topic);
-        let is_partitioned_by_key = coding.keeps_keys() && keys.is_empty() && !is_scattered;
+        let is_partitioned_by_key =
+            coding.preserves_key_bytes() && keys.is_empty() && !is_scattered;
         check_time_settings(section)?;
         let (time, time_unit) = match section.event_time() {
             Some((time, unit)) => (Some(time), unit),
@@ -64,21 +65,24 @@ impl Planner<'_> {
         let watermark_delay = section.watermark_delay.or(document.watermark_delay);
         let source = Source {
             guest: codec_guest(document, &endpoint, functions)?,
-            reading: compile_extraction(&keys, time.as_ref(), time_unit, &shape)?,
-            keying: compile_extraction(&keys, None, None, &shape)?,
-            spelling: decoding_fingerprint(&keys, time.as_ref(), time_unit, &coding),
+            extraction: compile_extraction(&keys, time.as_ref(), time_unit, &shape)?,
+            key_extraction: compile_extraction(&keys, None, None, &shape)?,
+            decoding_fingerprint: decoding_fingerprint(&keys, time.as_ref(), time_unit, &coding),
             watermark_delay: watermark_delay.map_or(0, Period::millis),
             max_future: section.max_future.or(document.max_future).map(Period::millis),
-            idle: section.idle.or(document.idle).map_or(DEFAULT_IDLE_TIMEOUT, Period::millis),
+            idle_timeout: section
+                .idle
+                .or(document.idle)
+                .map_or(DEFAULT_IDLE_TIMEOUT, Period::millis),
             start: section.start.as_ref().map(|start| start.get_ref().clone()).unwrap_or_default(),
             is_table,
             is_copartitioned: section.copartitioned,
             ..default_source(coding)
         };
         let role = match &section.preload {
-            Some(preload) if *preload.get_ref() => Role::Preloaded,
-            _ if is_table => Role::Table,
-            _ => Role::Stream,
+            Some(preload) if *preload.get_ref() => InputRole::Preloaded,
+            _ if is_table => InputRole::Table,
+            _ => InputRole::Stream,
         };
         let mut input = self.topic_input(&owner, &section.topic.get_ref().0, role, source);
         if section.advance_when_idle.unwrap_or(document.advance_when_idle) {
@@ -107,13 +111,13 @@ impl Planner<'_> {
     /// Adds the input that gives one of a processor's stores its first contents.
     pub(super) fn seed(&mut self, owner: &Owner, topic: &str) -> Result<PlannedStream, Diagnostic> {
         let source = Source {
-            idle: self.document.idle.map_or(DEFAULT_IDLE_TIMEOUT, Period::millis),
+            idle_timeout: self.document.idle.map_or(DEFAULT_IDLE_TIMEOUT, Period::millis),
             ..default_source(TopicCoding::new(topic, Encoding::Json))
         };
-        self.add_source(self.topic_input(owner, topic, Role::Preloaded, source))
+        self.add_source(self.topic_input(owner, topic, InputRole::Preloaded, source))
     }
 
-    fn topic_input(&self, owner: &Owner, topic: &str, role: Role, source: Source) -> Input {
+    fn topic_input(&self, owner: &Owner, topic: &str, role: InputRole, source: Source) -> Input {
         Input {
             name: owner.name.clone(),
             topic: topic.to_owned(),
@@ -140,7 +144,7 @@ impl Planner<'_> {
             fan_out: 1,
             key_preserving_outputs: Vec::new(),
             timestamp_sources: vec![port.vertex],
-            is_preloaded: input.role == Role::Preloaded,
+            is_preloaded: input.role == InputRole::Preloaded,
             idle_lag: input.idle_lag.map(|_| source.watermark_delay),
             retention: Retention::default(),
             store_name: StoreName::new(&input.name, ""),
@@ -180,13 +184,13 @@ fn default_source(coding: TopicCoding) -> Source {
         format: coding.format(),
         coding: coding.into(),
         guest: None,
-        reading: None,
-        keying: None,
-        spelling: String::new(),
+        extraction: None,
+        key_extraction: None,
+        decoding_fingerprint: String::new(),
         watermark_delay: 0,
         max_future: None,
-        idle: DEFAULT_IDLE_TIMEOUT,
-        start: Start::Earliest,
+        idle_timeout: DEFAULT_IDLE_TIMEOUT,
+        start: StartPosition::Earliest,
         is_table: false,
         timestamps_needed_by: None,
         is_copartitioned: false,
@@ -228,24 +232,25 @@ fn compile_extraction(
     time: Option<&Spanned<String>>,
     time_unit: Option<TimeUnit>,
     shape: &Shape,
-) -> Result<Option<Reading>, Diagnostic> {
+) -> Result<Option<Extraction>, Diagnostic> {
     if keys.is_empty() && time.is_none() {
         return Ok(None);
     }
-    let parts = Parts {
+    let parts = ProjectionSpec {
         key: keys.iter().map(|key| text(key)).collect(),
         time: time.map(text),
         time_unit,
-        ..Parts::default()
+        ..ProjectionSpec::default()
     };
     // Plain fields are compiled too, so that they are checked against the shape.
     let projection = Projection::compile(parts, shape, &[])?;
-    let as_field =
-        |text: Option<&Spanned<String>>| text.map(|text| Field::parse(text.get_ref())).transpose();
+    let as_field = |text: Option<&Spanned<String>>| {
+        text.map(|text| FieldPath::parse(text.get_ref())).transpose()
+    };
     Ok(Some(match (as_field(keys.first().copied()), as_field(time)) {
         (Ok(key), Ok(time)) if keys.len() <= 1 => {
-            Reading::Fields(Extractor::new(key, time).with_time_unit(time_unit))
+            Extraction::Fields(Extractor::new(key, time).with_time_unit(time_unit))
         }
-        _ => Reading::Expressions(Arc::new(projection)),
+        _ => Extraction::Expressions(Arc::new(projection)),
     }))
 }

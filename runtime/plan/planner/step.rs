@@ -1,7 +1,7 @@
 //! Plans one step, clause by clause, in SQL's order.
 
 use weir_model::diagnostic::Diagnostic;
-use weir_model::expr::Parts;
+use weir_model::expr::ProjectionSpec;
 use weir_model::guest::Function;
 use weir_model::record::time::Millis;
 
@@ -40,7 +40,7 @@ impl Planner<'_> {
         }
 
         // The stateless clauses that are left to apply after the aggregate or the processor, if any.
-        let mut remaining = Parts { key: texts(&step.key), ..Parts::default() };
+        let mut remaining = ProjectionSpec { key: texts(&step.key), ..ProjectionSpec::default() };
         let mut outputs = Vec::new();
         let mut aggregate_vertex = None;
         if let Some(columns) = &step.aggregate {

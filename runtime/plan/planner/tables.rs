@@ -5,7 +5,7 @@ use weir_model::diagnostic::Diagnostic;
 use super::builder::{Planner, Resolved, planner_bug};
 use super::graph::Port;
 use super::stream::{PlannedStream, StreamKind};
-use crate::topology::operators::{Changes, OperatorKind, Table};
+use crate::topology::operators::{ChangeOutput, OperatorKind, Table};
 
 /// A table operator's outputs: its updates, and one for each `ChangeOutput`.
 const TABLE_OUTPUTS: usize = 3;
@@ -38,8 +38,8 @@ impl Planner<'_> {
             format: stream.format(),
             retention: stream.retention,
             windowed: stream.windows.is_some(),
-            repeats_tombstones: forwards_all_tombstones,
-            changes: Vec::new(),
+            forwards_all_tombstones: forwards_all_tombstones,
+            change_outputs: Vec::new(),
         };
         let owner = self.owners[&stream.store_name.owner].clone();
         let suffix = stream.store_name.suffix.clone();
@@ -56,14 +56,14 @@ impl Planner<'_> {
     pub(super) fn table_changes(
         &mut self,
         table: PlannedStream,
-        output: Changes,
+        output: ChangeOutput,
     ) -> Result<PlannedStream, Diagnostic> {
         let table = self.materialize(table)?;
         let OperatorKind::Table(settings) = &mut self.writer(&table)?.kind else {
             return Err(planner_bug("another operator in place of a table"));
         };
-        if !settings.changes.contains(&output) {
-            settings.changes.push(output);
+        if !settings.change_outputs.contains(&output) {
+            settings.change_outputs.push(output);
         }
         let ports = vec![Port { vertex: table.vertex(), output: output as usize }];
         Ok(PlannedStream { ports, kind: StreamKind::Retracting, ..table.into_stream() })

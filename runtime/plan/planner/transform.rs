@@ -5,14 +5,14 @@ use std::sync::Arc;
 use toml::Spanned;
 
 use weir_model::diagnostic::Diagnostic;
-use weir_model::expr::{Parts, Projection, Text};
+use weir_model::expr::{ExprText, Projection, ProjectionSpec};
 
 use super::builder::Planner;
 use super::graph::Owner;
 use super::guests::signatures;
 use super::stream::{PlannedStream, StreamKind};
 use crate::manifest::document::{ColumnExpressions, Step};
-use crate::topology::operators::{Nulls, OperatorKind, Transform};
+use crate::topology::operators::{NullHandling, OperatorKind, Transform};
 use crate::values::StringList;
 
 impl Planner<'_> {
@@ -22,7 +22,7 @@ impl Planner<'_> {
         &mut self,
         owner: &Owner,
         input: PlannedStream,
-        parts: Parts<'_>,
+        parts: ProjectionSpec<'_>,
         becomes_table: bool,
     ) -> Result<PlannedStream, Diagnostic> {
         let rekeys = !parts.key.is_empty();
@@ -34,15 +34,15 @@ impl Planner<'_> {
         let projection = Arc::new(Projection::compile(parts, &input.shape, &signatures(owner))?);
         let shape = projection.shape().clone();
         let nulls = if projection.key_reads_value() {
-            Nulls::Drop
+            NullHandling::Drop
         } else if rekeys {
-            Nulls::Evaluate
+            NullHandling::Evaluate
         } else if input.kind == StreamKind::Table {
-            Nulls::Delete
+            NullHandling::Delete
         } else if becomes_table {
-            Nulls::Pass
+            NullHandling::Pass
         } else {
-            Nulls::Evaluate
+            NullHandling::Evaluate
         };
         let transform = Transform {
             projection,
@@ -66,11 +66,11 @@ impl Planner<'_> {
         input: PlannedStream,
         saves_key: bool,
     ) -> Result<PlannedStream, Diagnostic> {
-        let parts = Parts {
+        let parts = ProjectionSpec {
             filter: step.filter.as_ref().map(text),
             key: texts(&step.group_by),
             key_needs_all: step.group_nulls.as_ref().is_some_and(|setting| !setting.get_ref()),
-            ..Parts::default()
+            ..ProjectionSpec::default()
         };
         let vertices_before = self.vertices.len();
         let output = self.transform(owner, input, parts, false)?;
@@ -85,7 +85,7 @@ impl Planner<'_> {
 }
 
 /// The lines that `weir check` shows for a transform.
-fn summarize(parts: &Parts<'_>) -> Vec<String> {
+fn summarize(parts: &ProjectionSpec<'_>) -> Vec<String> {
     let clauses = [
         ("filter", Vec::from_iter(parts.filter.iter().map(|filter| filter.text))),
         ("select", parts.select.iter().flatten().map(|(name, _)| name.as_str()).collect()),
@@ -100,14 +100,14 @@ fn summarize(parts: &Parts<'_>) -> Vec<String> {
 }
 
 /// An expression of the manifest, in the form that the expression compiler takes.
-pub(super) fn text(expression: &Spanned<String>) -> Text<'_> {
-    Text { text: expression.get_ref(), span: expression.span() }
+pub(super) fn text(expression: &Spanned<String>) -> ExprText<'_> {
+    ExprText { text: expression.get_ref(), span: expression.span() }
 }
 
-pub(super) fn texts(list: &Option<StringList>) -> Vec<Text<'_>> {
+pub(super) fn texts(list: &Option<StringList>) -> Vec<ExprText<'_>> {
     list.iter().flat_map(StringList::iter).map(text).collect()
 }
 
-pub(super) fn named_texts(columns: &ColumnExpressions) -> Vec<(String, Text<'_>)> {
+pub(super) fn named_texts(columns: &ColumnExpressions) -> Vec<(String, ExprText<'_>)> {
     columns.get_ref().iter().map(|(name, expression)| (name.clone(), text(expression))).collect()
 }

@@ -7,7 +7,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use crate::topology::Subtopology;
-use crate::topology::inputs::{InputKind, Role};
+use crate::topology::inputs::{InputKind, InputRole};
 use crate::topology::operators::OperatorKind;
 
 /// One input of the plan.
@@ -20,7 +20,7 @@ struct InputId {
 /// An input that is a repartition.
 struct RepartitionInput {
     id: InputId,
-    role: Role,
+    role: InputRole,
     /// The inputs of the sending subtopology that feed the repartition.
     sender_inputs: Vec<InputId>,
 }
@@ -68,7 +68,7 @@ pub fn decide(subtopologies: &mut [Subtopology]) {
         }
         let input = &mut subtopologies[id.subtopology].inputs[id.input];
         if let InputKind::Repartition(receiver) = &mut input.kind {
-            receiver.fed_by = upstream_topics;
+            receiver.upstream_topics = upstream_topics;
         }
     }
 
@@ -80,7 +80,7 @@ pub fn decide(subtopologies: &mut [Subtopology]) {
         let inputs = &mut subtopologies[id.subtopology].inputs;
         let loops_back = needed.iter().any(|other| other.subtopology == id.subtopology);
         // To wait for a stream that loops back would only let its senders' inputs run ahead.
-        let is_worth_waiting = role != Role::Stream || !loops_back;
+        let is_worth_waiting = role != InputRole::Stream || !loops_back;
         let mut waiting = Vec::new();
         for input in 0..inputs.len() {
             let other = InputId { subtopology: id.subtopology, input };
@@ -100,7 +100,7 @@ fn find_repartitions(subtopologies: &[Subtopology]) -> Vec<RepartitionInput> {
     for (number, subtopology) in subtopologies.iter().enumerate() {
         for operator in &subtopology.operators {
             if let OperatorKind::Repartition { topic, .. } = &operator.kind {
-                let inputs = operator.watermark.inputs.iter();
+                let inputs = operator.watermark_sources.inputs.iter();
                 let ids = inputs.map(|&input| InputId { subtopology: number, input });
                 sender_inputs_by_topic.insert(topic, Vec::from_iter(ids));
             }

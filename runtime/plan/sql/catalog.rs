@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use weir_model::codec::Part;
-use weir_model::diagnostic::suggest;
+use weir_model::codec::RecordPart;
+use weir_model::diagnostic::suggest_field;
 use weir_model::types::{Columns, Type};
 
 use super::SqlResult;
@@ -70,8 +70,8 @@ impl Relation {
     }
 
     /// The columns of the key, or those of the value.
-    pub(super) fn columns_of(&self, part: Part) -> Columns {
-        let is_key = part == Part::Key;
+    pub(super) fn columns_of(&self, part: RecordPart) -> Columns {
+        let is_key = part == RecordPart::Key;
         let columns = self.columns.iter().filter(|column| column.is_key == is_key);
         columns.map(|column| (column.name.clone(), column.kind.clone())).collect()
     }
@@ -95,7 +95,7 @@ pub(super) fn find_relation<'r>(
         let help = if names.is_empty() {
             "declare it with CREATE STREAM or CREATE TABLE".into()
         } else {
-            suggest(name, &names).replace("the fields there are", "there are")
+            suggest_field(name, &names).replace("the fields there are", "there are")
         };
         return Err(name
             .diagnostic(format!("there is no stream or table `{}`", name.inner))

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use weir_model::codec::Part;
+use weir_model::codec::RecordPart;
 
 use super::SqlResult;
 use super::ast::{CreateFunction, Located, Span};
@@ -139,10 +139,10 @@ pub fn sink_section(relation: &Relation, span: &Span) -> Section {
 fn topic_section(kind: &str, relation: &Relation, span: &Span) -> Section {
     let mut section = Section::new(kind, &relation.name, span);
     section.set("topic", &*relation.topic);
-    let key_columns = relation.columns_of(Part::Key);
+    let key_columns = relation.columns_of(RecordPart::Key);
     if !key_columns.is_empty() {
         section.set_columns("key-columns", key_columns);
     }
-    section.set_columns("columns", relation.columns_of(Part::Value));
+    section.set_columns("columns", relation.columns_of(RecordPart::Value));
     section
 }

@@ -3,7 +3,9 @@
 use anyhow::{Context, Result, bail};
 use toml::{Table, Value};
 
-use weir_model::codec::{Outage, Part, Registry, SchemaKind, SchemaText, Wanted};
+use weir_model::codec::{
+    RecordPart, RegistryOutage, SchemaKind, SchemaRegistry, SchemaSelector, SchemaText,
+};
 use weir_model::diagnostic::nearest;
 use weir_model::types::{Columns, Type};
 
@@ -18,17 +20,14 @@ use super::typing::{column_text, is_reserved, quoted};
 const MAX_NAME: usize = 48;
 
 /// Access to the schemas from which columns are inferred when a statement does not list them.
-#[deprecated(note = "rename: SchemaAccess")]
-pub struct Surroundings<'a> {
-    pub registry: &'a Registry,
+pub struct SchemaAccess<'a> {
+    pub registry: &'a SchemaRegistry,
     /// Returns the text of a file, given its path relative to the application's folder.
     pub read: &'a mut dyn FnMut(&str) -> Result<String>,
     /// Fails if the caller may not read this subject of the schema registry.
-    #[deprecated(note = "rename: check_subject")]
-    pub admit: &'a dyn Fn(&str) -> Result<()>,
+    pub check_subject: &'a dyn Fn(&str) -> Result<()>,
     /// Set when a statement fails because the schema registry is unavailable, and not by its own fault.
-    #[deprecated(note = "rename: outage")]
-    pub hindrance: Option<anyhow::Error>,
+    pub outage: Option<anyhow::Error>,
 }
 
 pub fn check_name(name: &Located<String>) -> SqlResult<()> {
@@ -72,7 +71,7 @@ pub fn declare_function(
 pub fn declare_relation(
     create: &CreateRelation,
     functions: &[CreateFunction],
-    schemas: &mut Surroundings,
+    schemas: &mut SchemaAccess,
 ) -> SqlResult<Relation> {
     check_name(&create.name)?;
     let mut properties = Properties::new(&create.properties)?;
@@ -112,7 +111,7 @@ pub fn declare_relation(
             .diagnostic("this has no columns")
             .with_help("list them after the name, as in (id BIGINT, name VARCHAR)"));
     }
-    if create.is_table && relation.columns_of(Part::Key).is_empty() {
+    if create.is_table && relation.columns_of(RecordPart::Key).is_empty() {
         return Err(create
             .name
             .diagnostic("a table needs a PRIMARY KEY")
@@ -167,20 +166,20 @@ fn add_listed_columns(relation: &mut Relation, listed: &[ColumnDefinition]) -> S
 fn add_inferred_columns(
     relation: &mut Relation,
     location: &Located<()>,
-    schemas: &mut Surroundings,
+    schemas: &mut SchemaAccess,
 ) -> SqlResult<()> {
-    for part in [Part::Value, Part::Key] {
+    for part in [RecordPart::Value, RecordPart::Key] {
         let inferred = match infer_columns(relation, part, schemas) {
             Ok(inferred) => inferred,
             Err(error) => {
                 let diagnostic = location.diagnostic(format!(
                     "the columns of the {part} are not given, and cannot be found: {error:#}"
                 ));
-                schemas.hindrance = if error.is::<Outage>() { Some(error) } else { None };
+                schemas.outage = if error.is::<RegistryOutage>() { Some(error) } else { None };
                 return Err(diagnostic.with_help("mend that, or list them after the name"));
             }
         };
-        let is_key = part == Part::Key;
+        let is_key = part == RecordPart::Key;
         for (name, kind) in inferred {
             // A value often repeats a column of its key. The key's column wins.
             if is_key {
@@ -199,10 +198,10 @@ fn add_inferred_columns(
 /// schema.
 fn infer_columns(
     relation: &mut Relation,
-    part: Part,
-    schemas: &mut Surroundings,
+    part: RecordPart,
+    schemas: &mut SchemaAccess,
 ) -> Result<Columns> {
-    let (format, setting) = if part == Part::Key {
+    let (format, setting) = if part == RecordPart::Key {
         (&relation.key_format, "key-schema")
     } else {
         (&relation.value_format, "schema")
@@ -223,10 +222,10 @@ fn infer_columns(
         Some(file) => SchemaText::read(kind, &file, &[], schemas.read)?,
         None => {
             let subject = subject.unwrap_or_else(|| format!("{}-{part}", relation.topic));
-            (schemas.admit)(&subject)?;
+            (schemas.check_subject)(&subject)?;
             let wanted = match reference.get("id").and_then(Value::as_integer) {
-                Some(id) => Wanted::Id(id.try_into()?),
-                None => Wanted::Subject { subject, version: None },
+                Some(id) => SchemaSelector::Id(id.try_into()?),
+                None => SchemaSelector::Subject { subject, version: None },
             };
             let found = schemas.registry.fetch(&wanted)?;
             let found = found.with_context(|| format!("the schema registry has no {wanted}"))?;
@@ -241,7 +240,7 @@ fn infer_columns(
     }
     Ok(match schema.compile()?.sql_type(message.as_deref())? {
         Type::Struct(fields) => fields,
-        only => vec![(if part == Part::Key { "ROWKEY" } else { "ROWVAL" }.into(), only)],
+        only => vec![(if part == RecordPart::Key { "ROWKEY" } else { "ROWVAL" }.into(), only)],
     })
 }
 

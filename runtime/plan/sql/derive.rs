@@ -1,6 +1,6 @@
 //! `CREATE STREAM … AS SELECT` and `CREATE TABLE … AS SELECT`.
 
-use weir_model::codec::Part;
+use weir_model::codec::RecordPart;
 
 use super::SqlResult;
 use super::ast::{CreateRelation, Query};
@@ -29,9 +29,9 @@ pub fn derive_relation(
     // As in ksqlDB, the formats default to those of the relation in FROM.
     let from = find_relation(&compiler.relations, &query.from.name)?;
     relation.key_format =
-        inherit_format(&from.key_format, &relation, Part::Key).unwrap_or("TEXT").into();
+        inherit_format(&from.key_format, &relation, RecordPart::Key).unwrap_or("TEXT").into();
     relation.value_format =
-        inherit_format(&from.value_format, &relation, Part::Value).unwrap_or("JSON").into();
+        inherit_format(&from.value_format, &relation, RecordPart::Value).unwrap_or("JSON").into();
 
     let mut properties = Properties::new(&create.properties)?;
     relation.topic =
@@ -51,7 +51,7 @@ pub fn derive_relation(
 }
 
 /// Returns an input's `format` if a part of `relation` can be written in it.
-fn inherit_format<'a>(format: &'a str, relation: &Relation, part: Part) -> Option<&'a str> {
+fn inherit_format<'a>(format: &'a str, relation: &Relation, part: RecordPart) -> Option<&'a str> {
     let is_usable = !matches!(format, "DEBEZIUM" | "CUSTOM")
         && encoding(format, part, &relation.columns_of(part)).is_some();
     is_usable.then_some(format)

@@ -6,7 +6,7 @@ use toml::Value;
 use weir_model::types::Columns;
 
 use super::ast::Span;
-use crate::{Invalid, Manifest, Written};
+use crate::{Invalid, Manifest, SourceText};
 
 #[derive(Default)]
 pub struct ManifestDraft {
@@ -119,6 +119,9 @@ impl ManifestDraft {
         for section in &self.sections {
             section.write(&mut toml, &mut origins);
         }
-        Manifest::made_from(Written { path: path.into(), text: sql.into(), places: origins }, &toml)
+        Manifest::parse_generated(
+            SourceText { path: path.into(), text: sql.into(), source_map: origins },
+            &toml,
+        )
     }
 }

@@ -35,10 +35,10 @@ use std::path::Path;
 use weir_model::diagnostic::Diagnostic;
 
 pub use catalog::Relation;
-pub use declare::Surroundings;
+pub use declare::SchemaAccess;
 pub use parse::is_complete;
 pub use script::compile;
-pub use session::{Lookup, Prepared, Reply, Session};
+pub use session::{PreparedQuery, Reply, Session, StoreLookup};
 
 type SqlResult<T> = Result<T, Diagnostic>;
 

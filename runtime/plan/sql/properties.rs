@@ -2,7 +2,7 @@
 
 use toml::Table;
 
-use weir_model::codec::Part;
+use weir_model::codec::RecordPart;
 use weir_model::diagnostic::nearest;
 use weir_model::types::{Columns, Type};
 
@@ -172,9 +172,9 @@ fn format_name(given: &Located<String>) -> SqlResult<String> {
 }
 
 /// The manifest's name for a SQL format with these columns, or `None` if the format cannot hold them.
-pub fn encoding(format: &str, part: Part, columns: &Columns) -> Option<&'static str> {
+pub fn encoding(format: &str, part: RecordPart, columns: &Columns) -> Option<&'static str> {
     Some(match (format, &columns[..]) {
-        (_, []) if part == Part::Key => "text",
+        (_, []) if part == RecordPart::Key => "text",
         ("JSON", _) => "json",
         ("AVRO" | "AVRO_NOSR", _) => "avro",
         ("PROTOBUF" | "PROTOBUF_NOSR", _) => "protobuf",
@@ -192,8 +192,8 @@ pub fn encoding(format: &str, part: Part, columns: &Columns) -> Option<&'static 
 /// Adds the settings `key-format` and `format`, which depend on the relation's columns.
 pub fn set_encodings(relation: &mut Relation, location: &Located<()>) -> SqlResult<()> {
     for (part, format, setting) in [
-        (Part::Key, &relation.key_format, "key-format"),
-        (Part::Value, &relation.value_format, "format"),
+        (RecordPart::Key, &relation.key_format, "key-format"),
+        (RecordPart::Value, &relation.value_format, "format"),
     ] {
         let name = encoding(format, part, &relation.columns_of(part)).ok_or_else(|| {
             location.diagnostic(format!("the format {format} cannot hold the columns of this {part}")).with_help(format!(

@@ -11,7 +11,7 @@ use super::SqlResult;
 use super::ast::{CreateFunction, CreateRelation, Located, Query, Statement};
 use super::catalog::{Relation, find_relation};
 use super::compiler::{Compiler, sink_section};
-use super::declare::{Surroundings, declare_function, declare_relation, should_replace};
+use super::declare::{SchemaAccess, declare_function, declare_relation, should_replace};
 use super::derive::derive_relation;
 use super::draft::Section;
 use super::errors::render;
@@ -46,7 +46,7 @@ struct Insert {
 pub fn compile(
     path: &str,
     text: &str,
-    schemas: &mut Surroundings,
+    schemas: &mut SchemaAccess,
 ) -> Result<(Manifest, Vec<Relation>), Invalid> {
     let text = &with_line_feeds(text);
     let render = |diagnostic| render(path, text, diagnostic);
@@ -125,7 +125,7 @@ impl Script {
         &self,
         text: &str,
         compiler: &mut Compiler,
-        schemas: &mut Surroundings,
+        schemas: &mut SchemaAccess,
     ) -> SqlResult<()> {
         for (&name, value) in &self.settings {
             match name {

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use weir_model::codec::Part;
+use weir_model::codec::RecordPart;
 use weir_model::expr::terms::Term;
 use weir_model::expr::{Value, function_names};
 use weir_model::types::{Columns, SqlName, Type};
@@ -15,7 +15,7 @@ use super::ast::{
 };
 use super::catalog::{Relation, find_relation};
 use super::compiler::Compiler;
-use super::declare::{Surroundings, declare_function, declare_relation, should_replace};
+use super::declare::{SchemaAccess, declare_function, declare_relation, should_replace};
 use super::derive::derive_relation;
 use super::draft::Section;
 use super::errors::render;
@@ -52,7 +52,7 @@ pub enum Reply {
     /// List the server's topics.
     Topics,
     /// Run a query.
-    Run(Box<(Prepared, Manifest)>),
+    Run(Box<(PreparedQuery, Manifest)>),
     /// Print the plan of this manifest.
     Plan(Box<Manifest>),
     /// Print the plan of the deployed application with this name.
@@ -61,8 +61,7 @@ pub enum Reply {
 }
 
 /// What the shell needs, beside the manifest, to run a query.
-#[deprecated(note = "rename: PreparedQuery")]
-pub struct Prepared {
+pub struct PreparedQuery {
     /// The columns to show.
     pub columns: Columns,
     /// Whether the result is a table, in which a row replaces the previous row with the same key and window.
@@ -73,12 +72,11 @@ pub struct Prepared {
     pub starts_at_end: bool,
     pub limit: Option<u64>,
     /// If set, the query's only source is filled from this store, and not from its topic.
-    pub lookup: Option<Lookup>,
+    pub lookup: Option<StoreLookup>,
 }
 
 /// A read of a deployed application's store, which answers a pull query.
-#[deprecated(note = "rename: StoreLookup")]
-pub struct Lookup {
+pub struct StoreLookup {
     pub app: String,
     pub store: String,
     /// The only key that can match, or `None` to scan the whole store.
@@ -87,18 +85,16 @@ pub struct Lookup {
 
 impl Session {
     /// Splits `text` into tokens, from which [`Self::execute_next`] parses one statement at a time.
-    #[deprecated(note = "rename: tokenize")]
-    pub fn read(text: &str) -> Result<Statements<'_>, Invalid> {
+    pub fn tokenize(text: &str) -> Result<Statements<'_>, Invalid> {
         Statements::new(text).map_err(|diagnostic| render(QUERY_NAME, text, diagnostic))
     }
 
     /// Executes the next of the `statements` of `text`. Returns `None` if there are no more.
-    #[deprecated(note = "rename: execute_next")]
-    pub fn answer(
+    pub fn execute_next(
         &mut self,
         text: &str,
         statements: &mut Statements,
-        schemas: &mut Surroundings,
+        schemas: &mut SchemaAccess,
     ) -> Result<Option<Reply>, Invalid> {
         let render = |diagnostic| render(QUERY_NAME, text, diagnostic);
         let Some(statement) = statements.next(&self.functions).map_err(render)? else {
@@ -141,7 +137,7 @@ impl Session {
         &mut self,
         text: &str,
         statement: Located<Statement>,
-        schemas: &mut Surroundings,
+        schemas: &mut SchemaAccess,
     ) -> SqlResult<Reply> {
         let location = statement.location();
         Ok(match statement.inner {
@@ -174,7 +170,7 @@ impl Session {
         &mut self,
         create: &CreateRelation,
         statement: &str,
-        schemas: &mut Surroundings,
+        schemas: &mut SchemaAccess,
     ) -> SqlResult<()> {
         let is_earlier =
             |relation: &Relation| relation.app.is_none() && relation.name == create.name.inner;
@@ -252,7 +248,7 @@ impl Session {
         Reply::Rows(vec!["NAME"], names.into_iter().map(|name| vec![name]).collect())
     }
 
-    fn prepare(&self, text: &str, query: &Query) -> Result<(Prepared, Manifest), Invalid> {
+    fn prepare(&self, text: &str, query: &Query) -> Result<(PreparedQuery, Manifest), Invalid> {
         let render = |diagnostic| render(QUERY_NAME, text, diagnostic);
         let mut compiler = Compiler::new(QUERY_NAME, self.relations.clone(), &self.functions);
         if self.skips_errors {
@@ -263,7 +259,7 @@ impl Session {
             compile_transient(query, &mut compiler).map_err(render)?;
         let selected = relation.columns.into_iter().take(selected_count);
         let is_push = query.emit.is_some();
-        let prepared = Prepared {
+        let prepared = PreparedQuery {
             columns: selected.map(|column| (column.name, column.kind)).collect(),
             updates: relation.is_table,
             is_push,
@@ -286,13 +282,14 @@ fn describe(relation: &Relation) -> Reply {
 
 /// Decides whether a deployed store can answer the query, which it can for a pull query with no join. If so,
 /// the compiler's relations are replaced with a stream of the store's rows.
-fn use_store(query: &Query, compiler: &mut Compiler) -> SqlResult<Option<Lookup>> {
+fn use_store(query: &Query, compiler: &mut Compiler) -> SqlResult<Option<StoreLookup>> {
     let from = find_relation(&compiler.relations, &query.from.name)?;
     let Some(app) = &from.app else { return Ok(None) };
     if !from.is_stored || query.emit.is_some() || !query.joins.is_empty() {
         return Ok(None);
     }
-    let lookup = Lookup { app: app.clone(), store: from.name.clone(), key: point_key(query, from) };
+    let lookup =
+        StoreLookup { app: app.clone(), store: from.name.clone(), key: point_key(query, from) };
     // The store gives each row once, with the key's columns in the value.
     let mut rows =
         Relation { is_table: false, settings: Default::default(), app: None, ..from.clone() };
@@ -335,7 +332,7 @@ fn compile_transient(query: &Query, compiler: &mut Compiler) -> SqlResult<Compil
 /// The only key that the query can match, if `table` has one key column and `WHERE` equates it with a literal.
 fn point_key(query: &Query, table: &Relation) -> Option<String> {
     let filter = query.filter.as_ref()?;
-    let key_columns = table.columns_of(Part::Key);
+    let key_columns = table.columns_of(RecordPart::Key);
     let [(key_name, key_type)] = &key_columns[..] else { return None };
     let is_key = |term: &Term| match term {
         Term::Column(name) => name == key_name,

@@ -101,8 +101,11 @@ impl AppVersion {
 
     /// Marks as `scattered` each topic that has more partitions `now` than `before`. A key's earlier records
     /// stay in the partition that they were written to.
-    #[deprecated(note = "rename: note_added_partitions")]
-    pub fn note_growth(&mut self, before: &BTreeMap<String, u32>, now: &BTreeMap<String, u32>) {
+    pub fn note_added_partitions(
+        &mut self,
+        before: &BTreeMap<String, u32>,
+        now: &BTreeMap<String, u32>,
+    ) {
         let grown =
             now.iter().filter(|(topic, now)| before.get(*topic).is_some_and(|before| before < now));
         self.scattered.extend(grown.map(|(topic, _)| topic.clone()));
@@ -110,8 +113,7 @@ impl AppVersion {
 
     /// Whether the offsets that `version` committed belong to a deleted application. State that was taken
     /// over from `weir run` is older than `first`, and its offsets still count.
-    #[deprecated(note = "rename: ignores_offsets_of")]
-    pub fn has_disowned_offsets_of(&self, version: u32) -> bool {
+    pub fn ignores_offsets_of(&self, version: u32) -> bool {
         version < self.first.min(self.generation)
     }
 
@@ -142,8 +144,7 @@ impl AppVersion {
     }
 
     /// Whether `topic` is a changelog or repartition of the application that a reset has replaced for good.
-    #[deprecated(note = "rename: is_obsolete_topic")]
-    pub fn has_outlived(&self, application: &str, topic: &str) -> bool {
+    pub fn is_obsolete_topic(&self, application: &str, topic: &str) -> bool {
         let Some(rest) = topic.strip_prefix(&format!("{}.", self.group(application))) else {
             return false;
         };
@@ -158,8 +159,11 @@ impl AppVersion {
 
     /// Whether a record that `version` read at this partition and offset no longer matters. Either that
     /// version belongs to a deleted application, or a rewind has the record read again.
-    #[deprecated(note = "rename: is_obsolete_record")]
-    pub fn has_disowned(&self, version: u32, (partition, offset): (&TopicPartition, i64)) -> bool {
+    pub fn is_obsolete_record(
+        &self,
+        version: u32,
+        (partition, offset): (&TopicPartition, i64),
+    ) -> bool {
         let rewind = self.rewinds.get(&*partition.topic);
         let rewind = rewind.filter(|rewind| version < rewind.version && !rewind.is_skip);
         version < self.first || rewind.is_some_and(|rewind| offset >= rewind.offset(partition))
@@ -167,8 +171,7 @@ impl AppVersion {
 
     /// Whether tasks can go on from the positions of `version`'s tasks. They cannot if offsets, watermarks
     /// or all of the state have been reset since.
-    #[deprecated(note = "rename: can_resume_from")]
-    pub fn continues(&self, version: u32) -> bool {
+    pub fn can_resume_from(&self, version: u32) -> bool {
         let rewinds = self.rewinds.values().map(|rewind| rewind.version);
         let watermarks = self.watermark_reset.iter().map(|reset| reset.version);
         rewinds.chain(watermarks).chain([self.first, self.generation]).all(|since| since <= version)

@@ -12,7 +12,7 @@ use weir_model::record::time::Millis;
 use weir_model::types::Format;
 
 use super::on_error::OnError;
-use super::operators::Guest;
+use super::operators::GuestSpec;
 use crate::values::Timestamp;
 
 /// How far ahead of the wall clock an event time may be, unless the manifest sets `max-future`.
@@ -27,7 +27,7 @@ pub struct Input {
     /// Task N reads partition N, or nothing of this topic if there is no such partition.
     pub partitions: u32,
     pub on_error: OnError,
-    pub role: Role,
+    pub role: InputRole,
     /// The other inputs whose watermarks this input holds back, at some operator that they both feed.
     /// While this input is idle, its watermark follows theirs instead.
     pub holds_back: Vec<usize>,
@@ -38,8 +38,7 @@ pub struct Input {
 
 /// Decides which input a task reads first. Between records with equal timestamps, the lesser role wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[deprecated(note = "rename: InputRole")]
-pub enum Role {
+pub enum InputRole {
     /// The input is read to its end before the other inputs.
     Preloaded,
     /// The input fills a table, which should be ahead of the records that are looked up in it.
@@ -50,7 +49,7 @@ pub enum Role {
 #[derive(Clone, Debug)]
 pub enum InputKind {
     Source(Box<Source>),
-    Repartition(Receiver),
+    Repartition(RepartitionReceiver),
 }
 
 /// How one of the user's topics is read, as a source, a table or a store's seed.
@@ -58,26 +57,22 @@ pub enum InputKind {
 pub struct Source {
     pub coding: Arc<TopicCoding>,
     /// The guest that decodes values, if any. It has exactly one function.
-    pub guest: Option<Arc<Guest>>,
+    pub guest: Option<Arc<GuestSpec>>,
     /// The format of the values once they are decoded.
     pub format: Format,
     /// Takes a record's key and event time from its value. `None` if the source sets neither.
-    #[deprecated(note = "rename: extraction")]
-    pub reading: Option<Reading>,
+    pub extraction: Option<Extraction>,
     /// Takes the key alone, for a row that is being deleted.
-    #[deprecated(note = "rename: key_extraction")]
-    pub keying: Option<Reading>,
+    pub key_extraction: Option<Extraction>,
     /// Text that changes whenever a setting that decides the keys, values or times does. It is stored with a
     /// node's copy of a global table, so a release that builds it differently reloads every such table.
-    #[deprecated(note = "rename: decoding_fingerprint")]
-    pub spelling: String,
+    pub decoding_fingerprint: String,
     pub watermark_delay: Millis,
     /// How far ahead of the wall clock an event time may be. `None` means [`DEFAULT_MAX_FUTURE`].
     pub max_future: Option<Millis>,
     /// How long a partition must be silent to count as idle.
-    #[deprecated(note = "rename: idle_timeout")]
-    pub idle: Millis,
-    pub start: Start,
+    pub idle_timeout: Millis,
+    pub start: StartPosition,
     pub is_table: bool,
     /// A step, if any, that uses the records' own timestamps as event time. Errors about them name the step.
     pub timestamps_needed_by: Option<String>,
@@ -90,8 +85,7 @@ pub struct Source {
 
 /// How a source takes a record's key and event time from its value.
 #[derive(Clone, Debug)]
-#[deprecated(note = "rename: Extraction")]
-pub enum Reading {
+pub enum Extraction {
     /// From plain fields, which must be present.
     Fields(Extractor),
     Expressions(Arc<Projection>),
@@ -100,8 +94,7 @@ pub enum Reading {
 /// Where a source begins on a partition for which the application has committed no offset.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Eq)]
 #[serde(rename_all = "kebab-case")]
-#[deprecated(note = "rename: StartPosition")]
-pub enum Start {
+pub enum StartPosition {
     #[default]
     Earliest,
     Latest,
@@ -112,24 +105,19 @@ pub enum Start {
 
 /// The reading end of a repartition. The tasks that write the topic are its *senders*.
 #[derive(Clone, Debug, Default)]
-#[deprecated(note = "rename: RepartitionReceiver")]
-pub struct Receiver {
-    #[deprecated(note = "rename: sender_count")]
-    pub senders: u32,
+pub struct RepartitionReceiver {
+    pub sender_count: u32,
     /// The operator that reads the repartition, and keeps the senders' watermarks in its changelog.
-    #[deprecated(note = "rename: reading_operator")]
-    pub reader: usize,
+    pub reading_operator: usize,
     /// The part of the topic's name that tells it from the step's other repartitions, such as `left`. It is
     /// empty for the step's main repartition.
-    #[deprecated(note = "rename: suffix")]
-    pub lane: String,
+    pub suffix: String,
     /// The inputs of the same subtopology that wait while the senders have a backlog. An input is left out
     /// if its waiting would stop the senders.
     pub awaited_by: Vec<usize>,
     /// The user's topics that feed the senders. Each comes with whether the senders read it directly, in
     /// which case only its partition N feeds sender N.
-    #[deprecated(note = "rename: upstream_topics")]
-    pub fed_by: BTreeSet<(String, bool)>,
+    pub upstream_topics: BTreeSet<(String, bool)>,
     /// The names in the step's `from`, by which a processor tells its inputs apart. A repartition that has a
     /// suffix has only that name.
     pub sources: Vec<String>,
@@ -142,35 +130,33 @@ impl Input {
     }
 
     #[inline]
-    pub fn receiver(&self) -> Option<&Receiver> {
+    pub fn receiver(&self) -> Option<&RepartitionReceiver> {
         if let InputKind::Repartition(receiver) = &self.kind { Some(receiver) } else { None }
     }
 
     /// Whether records that were decoded for `other` are what this input would have decoded them to. That
     /// is never certain if a guest decodes them.
-    #[deprecated(note = "rename: decodes_same_as")]
-    pub fn decodes_as(&self, other: &Self) -> bool {
+    pub fn decodes_same_as(&self, other: &Self) -> bool {
         let has_guest = |input: &Self| input.source().is_some_and(|source| source.guest.is_some());
-        self.is_read_as(other) && !has_guest(self) && !has_guest(other)
+        self.has_same_read_settings(other) && !has_guest(self) && !has_guest(other)
     }
 
     /// Whether both inputs read the same partitions and decode them with the same settings. Guests that
     /// decode values are not compared.
-    #[deprecated(note = "rename: has_same_read_settings")]
-    pub fn is_read_as(&self, other: &Self) -> bool {
+    pub fn has_same_read_settings(&self, other: &Self) -> bool {
         if self.topic != other.topic || self.partitions != other.partitions {
             return false;
         }
         match (&self.kind, &other.kind) {
             (InputKind::Source(a), InputKind::Source(b)) => {
                 a.format == b.format
-                    && a.spelling == b.spelling
+                    && a.decoding_fingerprint == b.decoding_fingerprint
                     && a.watermark_delay == b.watermark_delay
                     && a.max_future == b.max_future
                     && a.is_table == b.is_table
             }
             (InputKind::Repartition(a), InputKind::Repartition(b)) => {
-                a.senders == b.senders && a.sources == b.sources
+                a.sender_count == b.sender_count && a.sources == b.sources
             }
             _ => false,
         }

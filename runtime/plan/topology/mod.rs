@@ -27,7 +27,7 @@ use weir_model::topic::Guarantee;
 use self::app_version::AppVersion;
 use self::inputs::{Input, Source};
 use self::on_error::OnError;
-use self::operators::{Guest, OperatorKind, Sink};
+use self::operators::{GuestSpec, OperatorKind, Sink};
 use self::windows::WatermarkHold;
 
 /// One version of an application, ready to run.
@@ -40,8 +40,7 @@ pub struct Plan {
     pub guarantee: Guarantee,
     pub subtopologies: Vec<Subtopology>,
     /// The tables that every node reads whole. They belong to no task.
-    #[deprecated(note = "rename: global_tables")]
-    pub globals: Vec<Input>,
+    pub global_tables: Vec<Input>,
 }
 
 /// Operators that hand records to each other in memory. A subtopology runs as one task for each partition.
@@ -54,11 +53,9 @@ pub struct Subtopology {
     pub inputs: Vec<Input>,
     /// The operators in topological order: each comes after all those that it reads.
     pub operators: Vec<OperatorSpec>,
-    #[deprecated(note = "rename: stream_count")]
-    pub streams: usize,
+    pub stream_count: usize,
     /// The largest number of partitions among the inputs. Each changelog has this many partitions too.
-    #[deprecated(note = "rename: task_count")]
-    pub tasks: u32,
+    pub task_count: u32,
 }
 
 /// One operator of a subtopology. A step is made of one or more operators, which all have the step's name.
@@ -75,18 +72,15 @@ pub struct OperatorSpec {
     pub outputs: Range<usize>,
     /// The operators of the same subtopology that feed this one, directly or not.
     pub upstream: Vec<usize>,
-    #[deprecated(note = "rename: watermark_sources")]
-    pub watermark: WatermarkSources,
+    pub watermark_sources: WatermarkSources,
     /// How far the watermark that later operators see trails this operator's own.
-    #[deprecated(note = "rename: watermark_hold")]
-    pub hold: Option<WatermarkHold>,
+    pub watermark_hold: Option<WatermarkHold>,
     /// The changelog topic, if the operator has state or reads a repartition.
     pub changelog: Option<String>,
     /// Whether a query for the step's name returns the rows in this operator's state.
-    #[deprecated(note = "rename: is_queryable")]
-    pub is_result: bool,
+    pub is_queryable: bool,
     pub on_error: OnError,
-    pub guest: Option<Arc<Guest>>,
+    pub guest: Option<Arc<GuestSpec>>,
     pub kind: OperatorKind,
 }
 
@@ -109,8 +103,7 @@ pub struct WatermarkSources {
     pub repartitions: Vec<usize>,
     /// The nearest earlier operators that have a [`WatermarkHold`]. The operator's watermark is never ahead
     /// of their held watermarks.
-    #[deprecated(note = "rename: holding_operators")]
-    pub holders: Vec<usize>,
+    pub holding_operators: Vec<usize>,
 }
 
 impl Plan {
@@ -162,7 +155,7 @@ impl Plan {
 
     /// Every input that is one of the user's topics, global tables included.
     pub fn read_topics(&self) -> impl Iterator<Item = (&Input, &Source)> {
-        self.inputs().chain(&self.globals).filter_map(|input| Some((input, input.source()?)))
+        self.inputs().chain(&self.global_tables).filter_map(|input| Some((input, input.source()?)))
     }
 
     /// The user's topics that the application writes, each with its coding. A dead-letter topic is taken to
@@ -184,7 +177,7 @@ impl Plan {
     }
 
     /// Each operator and input that has a guest: its name, the guest, and the functions that it calls.
-    pub fn guests(&self) -> impl Iterator<Item = (&str, &Guest, Vec<&str>)> {
+    pub fn guests(&self) -> impl Iterator<Item = (&str, &GuestSpec, Vec<&str>)> {
         let operators = self.operators().filter_map(|operator| {
             let guest = operator.guest.as_deref()?;
             let called = operator.called_functions().into_iter();
@@ -219,8 +212,7 @@ impl Subtopology {
     }
 
     /// Whether any operator reads more than one stream.
-    #[deprecated(note = "rename: has_merge")]
-    pub fn merges(&self) -> bool {
+    pub fn has_merge(&self) -> bool {
         self.operators.iter().any(|operator| operator.from.len() > 1)
     }
 
@@ -238,9 +230,8 @@ impl OperatorSpec {
     }
 
     /// The coding of the sink's topic, if this operator encodes records for a sink.
-    #[deprecated(note = "rename: encoder_coding")]
     #[inline]
-    pub fn encodes(&self) -> Option<&TopicCoding> {
+    pub fn encoder_coding(&self) -> Option<&TopicCoding> {
         if let OperatorKind::Encode { coding, .. } = &self.kind { Some(coding) } else { None }
     }
 
@@ -258,20 +249,20 @@ impl OperatorSpec {
     /// The functions that the operator's expressions or its encoder call, as indexes into the guest's.
     fn called_functions(&self) -> Vec<usize> {
         match &self.kind {
-            OperatorKind::Transform(transform) => transform.projection.guests(),
-            OperatorKind::Explode(explode) => explode.arrays.guests(),
+            OperatorKind::Transform(transform) => transform.projection.called_scalars(),
+            OperatorKind::Explode(explode) => explode.arrays.called_scalars(),
             // An encoder's guest has only the function that encodes.
-            OperatorKind::Encode { coding, .. } if coding.is_custom => vec![0],
+            OperatorKind::Encode { coding, .. } if coding.has_guest_codec => vec![0],
             OperatorKind::Subscribe(foreign_key) | OperatorKind::Resolve(foreign_key) => {
-                foreign_key.on.guests()
+                foreign_key.on.called_scalars()
             }
             OperatorKind::Aggregate(aggregate) => {
                 let calls = aggregate.aggregation.calls().iter();
                 let aggregators = calls.filter_map(|call| match call.aggregate {
-                    expr::Aggregate::Guest(function) => Some(function),
+                    expr::AggregateFunction::Guest(function) => Some(function),
                     _ => None,
                 });
-                aggregators.chain(aggregate.aggregation.guests()).collect()
+                aggregators.chain(aggregate.aggregation.called_scalars()).collect()
             }
             _ => Vec::new(),
         }

@@ -10,7 +10,7 @@ use anyhow::{Context, Error, Result};
 use serde::Deserialize;
 
 use weir_model::codec::TopicCoding;
-use weir_model::expr::{Aggregation, Call, Projection};
+use weir_model::expr::{AggregateCall, Aggregation, Projection};
 use weir_model::guest::{Function, Limits, StepConfig};
 use weir_model::record::time::Millis;
 use weir_model::types::Format;
@@ -75,14 +75,12 @@ pub struct Explode {
     /// The format of the input. Only a JSON object has other columns to keep.
     pub format: Format,
     /// The only columns that the rest of the step reads, if they are known.
-    #[deprecated(note = "rename: needed_columns")]
-    pub needed: Option<Vec<String>>,
+    pub needed_columns: Option<Vec<String>>,
 }
 
 /// The WebAssembly component whose functions a step calls, with the step's settings for it.
 #[derive(Debug)]
-#[deprecated(note = "rename: GuestSpec")]
-pub struct Guest {
+pub struct GuestSpec {
     /// The component's path, as the manifest has it.
     pub component: String,
     pub config: Arc<StepConfig>,
@@ -99,7 +97,7 @@ pub struct Transform {
     pub summary: Vec<String>,
     /// The expressions in a canonical form, which the compatibility check compares between versions.
     pub identity: String,
-    pub nulls: Nulls,
+    pub nulls: NullHandling,
     /// Whether the old key is added as the last header, for a later operator to restore.
     pub saves_key: bool,
     /// Whether records still say which name in the step's `from` they came through.
@@ -108,8 +106,7 @@ pub struct Transform {
 
 /// What a [`Transform`] does with a record whose value is null.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[deprecated(note = "rename: NullHandling")]
-pub enum Nulls {
+pub enum NullHandling {
     /// Evaluates the expressions, on a row of nulls.
     Evaluate,
     /// Passes the record on as a table's tombstone. A row that the filter drops becomes a tombstone too.
@@ -127,12 +124,10 @@ pub struct Process {
     /// The time to live of each store. In the guest's list of stores, the step's tables come after these.
     pub ttls: Vec<Option<Duration>>,
     /// For each of the operator's `seeds`, the index of the store that it fills.
-    #[deprecated(note = "rename: seeded_stores")]
-    pub seeded: Vec<usize>,
+    pub seeded_stores: Vec<usize>,
     /// For each output, a later step, if any, that works by key with no repartition in between. The processor
     /// must not change the keys of such an output.
-    #[deprecated(note = "rename: key_needed_by")]
-    pub keyed_by: Vec<Option<String>>,
+    pub key_needed_by: Vec<Option<String>>,
 }
 
 /// Keeps the latest value of each key. Output 0 has the updates, and each [`ChangeOutput`] is another output.
@@ -144,18 +139,15 @@ pub struct Table {
     /// window.
     pub windowed: bool,
     /// Whether a tombstone is passed on even if the table has no such row.
-    #[deprecated(note = "rename: forwards_all_tombstones")]
-    pub repeats_tombstones: bool,
+    pub forwards_all_tombstones: bool,
     /// The change outputs that some operator reads. The others are not written.
-    #[deprecated(note = "rename: change_outputs")]
-    pub changes: Vec<Changes>,
+    pub change_outputs: Vec<ChangeOutput>,
 }
 
 /// An output of a [`Table`] in which each update retracts the old row and adds the new one. The discriminant
 /// is the number of the output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[deprecated(note = "rename: ChangeOutput")]
-pub enum Changes {
+pub enum ChangeOutput {
     /// A retraction has the timestamp of the update.
     AtUpdateTime = 1,
     /// A retraction has the old row's timestamp, and so finds the window that the row went to.
@@ -184,8 +176,7 @@ pub struct Aggregate {
     /// Whether the aggregates' arguments, and late records, get back the key from before `group-by`.
     pub restores_key: bool,
     /// Whether the input is a table's changes.
-    #[deprecated(note = "rename: reads_table")]
-    pub of_table: bool,
+    pub reads_table: bool,
     /// Whether `on-error` can drop a record, so that the replacement of a retracted row may never come.
     pub may_skip: bool,
 }
@@ -210,7 +201,7 @@ pub struct Trigger {
     pub late: Option<Cadence>,
     /// Whether the on-time pane is emitted even if no record has come since the last pane.
     pub always_on_time: bool,
-    pub mode: Mode,
+    pub mode: AccumulationMode,
 }
 
 /// When an early or a late pane is emitted, once the window has new records.
@@ -228,8 +219,7 @@ pub enum Cadence {
 /// What a pane holds.
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
 #[serde(rename_all = "kebab-case")]
-#[deprecated(note = "rename: AccumulationMode")]
-pub enum Mode {
+pub enum AccumulationMode {
     /// The result for the whole window so far.
     #[default]
     Accumulating,
@@ -263,8 +253,7 @@ pub struct Lookup {
     /// Whether the results get back the key that the left records had before `on` replaced it.
     pub restores_key: bool,
     /// Whether the left side and the result are tables, so that a row that finds no match is deleted.
-    #[deprecated(note = "rename: outputs_table")]
-    pub of_table: bool,
+    pub outputs_table: bool,
     /// How long a record waits, in event time, before it is looked up in a versioned table.
     pub grace: Option<Millis>,
     /// Whether the left side has retractions. A retraction must find the same row as the record it retracts.
@@ -279,8 +268,7 @@ pub struct Lookup {
 pub struct StreamJoin {
     pub join: Join,
     /// For each side, how much later than one of its records a match may be: `after`, then `before`.
-    #[deprecated(note = "rename: time_bounds")]
-    pub reach: [Millis; 2],
+    pub time_bounds: [Millis; 2],
     pub grace: Millis,
     pub retracts: bool,
 }
@@ -327,7 +315,7 @@ pub enum KeyFormat {
 
 impl OperatorKind {
     /// Whether the operator's output depends on its watermark.
-    pub(crate) fn uses_watermark(&self, guest: Option<&Guest>) -> bool {
+    pub(crate) fn uses_watermark(&self, guest: Option<&GuestSpec>) -> bool {
         match self {
             Self::Process(process) => {
                 guest.is_some_and(|guest| guest.config.has_timers)
@@ -344,8 +332,8 @@ impl OperatorKind {
 
 impl Aggregate {
     /// The id under which a call's accumulator is stored. It must be the same in every release.
-    pub fn accumulator_id(&self, call: &Call) -> u32 {
-        use weir_model::expr::Aggregate::{Avg, Count, Guest, Sum};
+    pub fn accumulator_id(&self, call: &AggregateCall) -> u32 {
+        use weir_model::expr::AggregateFunction::{Avg, Count, Guest, Sum};
 
         // Under retractions, all but these aggregates keep every value. That is another layout, so it gets
         // another id.
@@ -372,15 +360,15 @@ impl JoinKind {
 impl Emit {
     /// The accumulation mode, if the results are panes.
     #[inline]
-    pub fn mode(self) -> Option<Mode> {
+    pub fn mode(self) -> Option<AccumulationMode> {
         if let Self::Panes(trigger) = self { Some(trigger.mode) } else { None }
     }
 
     /// Whether each result replaces the last one of its key and window, as in a table.
-    #[deprecated(note = "rename: is_upsert")]
     #[inline]
-    pub fn updates(self) -> bool {
-        matches!(self, Self::Changes | Self::PerCommit) || self.mode() == Some(Mode::Accumulating)
+    pub fn is_upsert(self) -> bool {
+        matches!(self, Self::Changes | Self::PerCommit)
+            || self.mode() == Some(AccumulationMode::Accumulating)
     }
 }
 

@@ -11,7 +11,7 @@ pub use weir_model::codec::Window;
 pub enum Windows {
     /// Tumbling or hopping windows.
     Fixed {
-        grid: Grid,
+        grid: WindowGrid,
         /// Whether each key's windows are shifted by a hash of the key, so that they do not all close at
         /// once.
         unaligned: bool,
@@ -31,8 +31,7 @@ pub enum Windows {
 
 /// Windows of one size that start every `advance`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[deprecated(note = "rename: WindowGrid")]
-pub struct Grid {
+pub struct WindowGrid {
     pub size: Millis,
     pub advance: Millis,
     /// How far the starts are shifted from the multiples of `advance`. It is less than `advance`.
@@ -48,7 +47,7 @@ pub struct Grid {
 pub struct WatermarkHold {
     pub lag: Millis,
     /// If there is a grid, the lagging watermark is rounded up to the next start of a window.
-    pub grid: Option<Grid>,
+    pub grid: Option<WindowGrid>,
 }
 
 impl Windows {
@@ -56,7 +55,7 @@ impl Windows {
     pub(crate) fn from_key_window(windows: KeyWindow) -> Self {
         match windows {
             KeyWindow::Time(size) => {
-                let grid = Grid { size, advance: size, offset: 0 };
+                let grid = WindowGrid { size, advance: size, offset: 0 };
                 Self::Fixed { grid, unaligned: false, by_wall_clock: false }
             }
             KeyWindow::Session => Self::Session { gap: 0, max_length: None, max_count: None },
@@ -66,9 +65,8 @@ impl Windows {
     /// How these windows are written at the end of a sink's keys.
     pub(crate) fn key_window(self) -> KeyWindow {
         match self {
-            Self::Fixed { grid: Grid { size, .. }, .. } | Self::Sliding { difference: size } => {
-                KeyWindow::Time(size)
-            }
+            Self::Fixed { grid: WindowGrid { size, .. }, .. }
+            | Self::Sliding { difference: size } => KeyWindow::Time(size),
             Self::Session { .. } => KeyWindow::Session,
         }
     }
@@ -112,7 +110,7 @@ impl Windows {
     }
 }
 
-impl Grid {
+impl WindowGrid {
     /// The same windows, shifted by a hash of `key`. Stored windows rest on the hash, so it must never
     /// change.
     #[inline]
@@ -130,9 +128,8 @@ impl Grid {
 
     /// The windows that contain `time`, in order. As in Kafka Streams, no window starts before 0, except the
     /// one that an offset puts around 0.
-    #[deprecated(note = "rename: windows_containing")]
     #[inline]
-    pub fn around(self, time: Millis) -> impl Iterator<Item = Window> {
+    pub fn windows_containing(self, time: Millis) -> impl Iterator<Item = Window> {
         let first = self.next_start(time.saturating_sub(self.size).max(-self.advance) + 1);
         let starts =
             std::iter::successors(Some(first), move |start| start.checked_add(self.advance));
@@ -166,7 +163,10 @@ mod tests {
     use super::*;
 
     fn starts(size: Millis, advance: Millis, offset: Millis, time: Millis) -> Vec<Millis> {
-        Grid { size, advance, offset }.around(time).map(|window| window.start).collect()
+        WindowGrid { size, advance, offset }
+            .windows_containing(time)
+            .map(|window| window.start)
+            .collect()
     }
 
     #[test]
@@ -183,11 +183,11 @@ mod tests {
     #[test]
     fn the_held_watermark_is_the_start_of_the_earliest_open_window() {
         for (size, advance, offset, grace) in [(10, 10, 0, 0), (10, 4, 3, 5), (1, 1, 0, 2)] {
-            let grid = Grid { size, advance, offset };
+            let grid = WindowGrid { size, advance, offset };
             let windows = Windows::Fixed { grid, unaligned: false, by_wall_clock: false };
             let hold = windows.watermark_hold(grace).unwrap();
             for watermark in 30..70 {
-                let mut all = (0..100).flat_map(|time| grid.around(time));
+                let mut all = (0..100).flat_map(|time| grid.windows_containing(time));
                 let open = all.find(|window| windows.complete_at(window.end) + grace > watermark);
                 assert_eq!(hold.apply(watermark), open.unwrap().start);
             }

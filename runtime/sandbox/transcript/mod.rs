@@ -16,10 +16,10 @@ use weir_model::record::time::Millis;
 use crate::host::TimerKind;
 use crate::inputs::Inputs;
 use crate::seed::Seed;
-use crate::strings::{Operation, Strings, Work};
+use crate::strings::{AggregatorWork, Operation, Strings};
 
 pub(super) use self::recorder::TranscriptRecorder;
-pub use self::replay::Replay;
+pub use self::replay::ReplayOutcome;
 
 /// One instance's calls, and the host's answers to it. This format is stored in capsules and scenarios.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -129,7 +129,7 @@ impl Call {
         })
     }
 
-    pub fn fold(Work { accumulators, values, steps }: &Work) -> Self {
+    pub fn fold(AggregatorWork { accumulators, values, steps }: &AggregatorWork) -> Self {
         let copy = |strings: &Strings| strings.iter().map(Bytes::from).collect();
         Self::Fold {
             accumulators: copy(accumulators),

@@ -6,7 +6,7 @@ use anyhow::Error;
 
 use super::{Bytes, Call, RecordedScan, StoreEntry, Transcript};
 use crate::host::Page;
-use crate::instance_binding::Binding;
+use crate::instance_binding::InstanceBinding;
 use crate::seed::Seed;
 
 /// The largest transcript that is kept. It has room for the largest record, and half as much state.
@@ -24,7 +24,7 @@ pub struct TranscriptRecorder {
 }
 
 impl TranscriptRecorder {
-    pub fn new(binding: &Binding, seed: Seed) -> Self {
+    pub fn new(binding: &InstanceBinding, seed: Seed) -> Self {
         let transcript = Transcript {
             function: String::new(),
             config: (*binding.config).clone(),

@@ -15,14 +15,13 @@ use crate::component::Component;
 use crate::host::{Host, Page, TimerKind};
 use crate::inputs::Inputs;
 use crate::instance::Instance;
-use crate::instance_binding::Binding;
-use crate::strings::{Strings, Work};
+use crate::instance_binding::InstanceBinding;
+use crate::strings::{AggregatorWork, Strings};
 use crate::trap::Trapped;
 
 /// What came of running a transcript.
 #[derive(Default)]
-#[deprecated(note = "rename: ReplayOutcome")]
-pub struct Replay {
+pub struct ReplayOutcome {
     /// Each record that was emitted, with the name of its output: the step's name, or `STEP.OUTPUT`. The
     /// result of a scalar function or an aggregator appears as a record's value.
     pub outputs: Vec<(String, Batch)>,
@@ -55,23 +54,24 @@ struct ReplayHost {
 
 impl Transcript {
     /// Fails if the transcript cannot be run at all. An error in one of the guest's calls is in the outcome.
-    pub fn replay(&self, component: &Component) -> Result<Replay> {
+    pub fn replay(&self, component: &Component) -> Result<ReplayOutcome> {
         ensure!(!self.calls.is_empty(), "it has no `calls`, so there is nothing to run");
         let function = component.functions().iter().find(|function| function.name == self.function);
         let function = function
             .with_context(|| format!("the component has no function {:?}", self.function))?;
-        let config = StepConfig { has_timers: function.has("timers"), ..self.config.clone() };
+        let config =
+            StepConfig { has_timers: function.has_feature("timers"), ..self.config.clone() };
         let host = Arc::new(Mutex::new(ReplayHost::new(self)));
-        let binding = Binding {
+        let binding = InstanceBinding {
             config: config.into(),
             partition: self.partition,
             limits: self.limits,
             host: Some(host.clone()),
-            ..Binding::default()
+            ..InstanceBinding::default()
         };
         binding.env.begin_batch(self.now, false);
         let journal = binding.journal.clone();
-        let mut replay = Replay::default();
+        let mut replay = ReplayOutcome::default();
         let mut instance = Instance::with_seed(component, &self.function, binding, self.seed)?;
         instance.begin_batch();
         for call in &self.calls {
@@ -99,7 +99,12 @@ impl Transcript {
         Ok(replay)
     }
 
-    fn replay_call(&self, call: &Call, instance: &mut Instance, replay: &mut Replay) -> Result<()> {
+    fn replay_call(
+        &self,
+        call: &Call,
+        instance: &mut Instance,
+        replay: &mut ReplayOutcome,
+    ) -> Result<()> {
         let mut add_result = |value: &[u8]| {
             let record = Record { value: Some(value), ..Record::default() };
             replay.outputs.push((self.config.step.clone(), Batch::from_iter([record])));
@@ -116,7 +121,7 @@ impl Transcript {
                 let steps = steps
                     .iter()
                     .map(|&FoldOperation(operation, target, operand)| (operation, target, operand));
-                let (_, results) = instance.fold(Work {
+                let (_, results) = instance.fold(AggregatorWork {
                     accumulators: to_strings(accumulators),
                     values: to_strings(values),
                     steps: steps.collect(),

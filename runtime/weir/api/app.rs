@@ -5,17 +5,16 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use weir_engine::node::Control;
-use weir_engine::task::{Inherited, Progress, Setup, TaskId};
+use weir_engine::node::RunControl;
+use weir_engine::task::{InputProgress, ResumePoint, Setup, TaskId};
 use weir_log::Log;
 
-use super::{Client, Credentials, Refusal, unresponsive};
+use super::{ApiError, Client, Credentials, unresponsive};
 
 /// Answers for one application. `status_collector.rs`, `query_executor.rs` and `lag.rs` add its methods.
-#[deprecated(note = "rename: AppApi")]
-pub struct Served {
+pub struct AppApi {
     pub(super) name: String,
-    pub(super) control: Arc<Control>,
+    pub(super) control: Arc<RunControl>,
     pub(super) log: Arc<dyn Log>,
     /// What this node presents to its peers. A node of `weir run` demands the same token of its own callers.
     pub(super) credentials: Credentials,
@@ -29,13 +28,13 @@ pub(super) struct LastCommit {
     /// The version of the application that made the commit.
     pub version: u32,
     /// The progress of each of the task's inputs, by the input's index.
-    pub inputs: BTreeMap<usize, Progress>,
+    pub inputs: BTreeMap<usize, InputProgress>,
 }
 
-impl Served {
+impl AppApi {
     pub fn new(
         name: &str,
-        control: Arc<Control>,
+        control: Arc<RunControl>,
         log: Arc<dyn Log>,
         credentials: Credentials,
     ) -> Self {
@@ -62,8 +61,8 @@ impl Served {
         }
         let offsets = self.log.last_committed(&setup.plan.group, &partitions)?;
         for (((id, index), at), committed) in inputs.into_iter().zip(&partitions).zip(offsets) {
-            if let Inherited { recorded: Some(recorded), stamp, .. } =
-                Inherited::new(&setup.plan.app_version, at, committed.as_ref())?
+            if let ResumePoint { recorded: Some(recorded), stamp, .. } =
+                ResumePoint::new(&setup.plan.app_version, at, committed.as_ref())?
             {
                 let commit = commits.entry(id).or_default();
                 if let Some(stamp) = stamp {
@@ -81,8 +80,8 @@ impl Served {
     pub(super) fn ask_each<A: Sync, T: Send>(
         &self,
         peers: &BTreeMap<&str, A>,
-        ask: impl Fn(&Client, &A) -> Result<T, Refusal> + Sync,
-    ) -> Vec<Result<T, Refusal>> {
+        ask: impl Fn(&Client, &A) -> Result<T, ApiError> + Sync,
+    ) -> Vec<Result<T, ApiError>> {
         let ask = &ask;
         std::thread::scope(|scope| {
             let mut threads = Vec::new();

@@ -10,18 +10,18 @@ use axum::middleware::Next;
 use axum::response::Response;
 use subtle::ConstantTimeEq;
 
-use super::{Refusal, Served};
+use super::{ApiError, AppApi};
 
 /// The middleware of `weir run`. It demands the node's token or, if there is none, a loopback `Host` header.
 pub async fn require_token(
-    State(api): State<Arc<Served>>,
+    State(api): State<Arc<AppApi>>,
     request: Request,
     next: Next,
-) -> Result<Response, Refusal> {
+) -> Result<Response, ApiError> {
     match &api.credentials.token {
         Some(token) if !has_token(request.headers(), token) => Err(unauthorized()),
         // This stops DNS rebinding: a web page could point its own host name at loopback, and read answers.
-        None if !has_loopback_host(request.headers()) => Err(Refusal::forbidden(
+        None if !has_loopback_host(request.headers()) => Err(ApiError::forbidden(
             "a node with no token answers only to localhost or a loopback address",
         )),
         _ => Ok(next.run(request).await),
@@ -42,8 +42,8 @@ pub fn has_token(headers: &HeaderMap, token: &str) -> bool {
     bearer_token(headers).is_some_and(|given| given.as_bytes().ct_eq(token.as_bytes()).into())
 }
 
-pub fn unauthorized() -> Refusal {
-    Refusal::new(
+pub fn unauthorized() -> ApiError {
+    ApiError::new(
         StatusCode::UNAUTHORIZED,
         "the token is missing or wrong; set WEIR_TOKEN, or send `Authorization: Bearer TOKEN`",
     )

@@ -12,7 +12,7 @@ use ureq::tls::{PemItem, RootCerts, TlsConfig, TlsProvider, parse_pem};
 
 use super::error::Problem;
 use super::query::PartialPage;
-use super::{PageText, Query, QueryText, Refusal, Status};
+use super::{ApiError, PageText, Query, QueryText, Status};
 
 pub(super) const TENANT_HEADER: &str = "weir-tenant";
 
@@ -54,8 +54,7 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    #[deprecated(note = "rename: with_token")]
-    pub fn of(token: Option<String>) -> Self {
+    pub fn with_token(token: Option<String>) -> Self {
         Self { token, ..Self::default() }
     }
 
@@ -100,8 +99,7 @@ impl Client {
     }
 
     /// A copy of this client for requests that may take minutes, such as a deploy.
-    #[deprecated(note = "rename: with_long_timeout")]
-    pub fn patient(&self) -> Self {
+    pub fn with_long_timeout(&self) -> Self {
         Self { timeout: LONG_TIMEOUT, ..self.clone() }
     }
 
@@ -114,12 +112,12 @@ impl Client {
         matches!(body, Err(ureq::Error::Timeout(_)))
     }
 
-    pub fn status(&self, application: &str) -> Result<Status, Refusal> {
+    pub fn status(&self, application: &str) -> Result<Status, ApiError> {
         self.get(&["apps", application], ())
     }
 
     /// The status of a peer's own tasks.
-    pub(super) fn peer_status(&self, application: &str) -> Result<Status, Refusal> {
+    pub(super) fn peer_status(&self, application: &str) -> Result<Status, ApiError> {
         self.get(&["apps", application], [("local", true)]).map_err(|error| self.relay_error(error))
     }
 
@@ -128,7 +126,7 @@ impl Client {
         application: &str,
         store: &str,
         query: &QueryText,
-    ) -> Result<PageText, Refusal> {
+    ) -> Result<PageText, ApiError> {
         self.get(&["apps", application, "stores", store], query)
     }
 
@@ -138,7 +136,7 @@ impl Client {
         application: &str,
         store: &str,
         query: &Query,
-    ) -> Result<PartialPage, Refusal> {
+    ) -> Result<PartialPage, ApiError> {
         let page = self.page(application, store, &QueryText::new(query));
         let (rows, has_more) = page.map_err(|error| self.relay_error(error))?.parse()?;
         Ok(PartialPage { rows, has_more })
@@ -146,14 +144,14 @@ impl Client {
 
     /// Turns a peer's error into this node's. An internal error is passed on, since a store that fails on the
     /// peer would fail anywhere. Any other error is a matter between the nodes, and the caller may retry.
-    fn relay_error(&self, error: Refusal) -> Refusal {
+    fn relay_error(&self, error: ApiError) -> ApiError {
         match error.status {
             StatusCode::INTERNAL_SERVER_ERROR => error,
-            StatusCode::UNAUTHORIZED => Refusal::unavailable(format!(
+            StatusCode::UNAUTHORIZED => ApiError::unavailable(format!(
                 "node {} refuses this node's token; give every node the same",
                 self.url
             )),
-            _ => Refusal::unavailable(format!("node {}: {error}", self.url)),
+            _ => ApiError::unavailable(format!("node {}: {error}", self.url)),
         }
     }
 
@@ -162,8 +160,8 @@ impl Client {
         &self,
         path: &[&str],
         query: impl Serialize,
-    ) -> Result<T, Refusal> {
-        let query = serde_urlencoded::to_string(query).map_err(Refusal::invalid)?;
+    ) -> Result<T, ApiError> {
+        let query = serde_urlencoded::to_string(query).map_err(ApiError::invalid)?;
         self.call(Method::GET, path, &query, &[])
     }
 
@@ -173,21 +171,20 @@ impl Client {
         method: Method,
         path: &[&str],
         body: &impl Serialize,
-    ) -> Result<T, Refusal> {
-        self.ask(method, path, (), body)
+    ) -> Result<T, ApiError> {
+        self.send_with_query(method, path, (), body)
     }
 
     /// Sends a request with both a query string and a JSON body.
-    #[deprecated(note = "rename: send_with_query")]
-    pub fn ask<T: DeserializeOwned>(
+    pub fn send_with_query<T: DeserializeOwned>(
         &self,
         method: Method,
         path: &[&str],
         query: impl Serialize,
         body: &impl Serialize,
-    ) -> Result<T, Refusal> {
-        let query = serde_urlencoded::to_string(query).map_err(Refusal::invalid)?;
-        self.call(method, path, &query, &serde_json::to_vec(body).map_err(Refusal::invalid)?)
+    ) -> Result<T, ApiError> {
+        let query = serde_urlencoded::to_string(query).map_err(ApiError::invalid)?;
+        self.call(method, path, &query, &serde_json::to_vec(body).map_err(ApiError::invalid)?)
     }
 
     /// Sends a request, and retries for up to half the timeout while the server answers 429. That is safe,
@@ -198,7 +195,7 @@ impl Client {
         path: &[&str],
         query: &str,
         body: &[u8],
-    ) -> Result<T, Refusal> {
+    ) -> Result<T, ApiError> {
         let started_at = Instant::now();
         let mut delays = BUSY_BACKOFF.build();
         loop {
@@ -221,7 +218,7 @@ impl Client {
         path: &[&str],
         query: &str,
         body: &[u8],
-    ) -> Result<T, Refusal> {
+    ) -> Result<T, ApiError> {
         let path = String::from_iter(path.iter().map(|name| format!("/{}", path_segment(name))));
         let mut request =
             Request::builder().method(method).uri(format!("{}/v1{path}?{query}", self.url));
@@ -237,23 +234,23 @@ impl Client {
         let request = request
             .header("content-type", "application/json")
             .body(body)
-            .map_err(Refusal::invalid)?;
+            .map_err(ApiError::invalid)?;
         let request =
             self.agent.configure_request(request).timeout_global(Some(self.timeout)).build();
         let no_answer = |error| {
-            Refusal::new(StatusCode::BAD_GATEWAY, format!("no answer from {}: {error}", self.url))
+            ApiError::new(StatusCode::BAD_GATEWAY, format!("no answer from {}: {error}", self.url))
         };
         let (head, mut body) = self.agent.run(request).map_err(no_answer)?.into_parts();
         let body = body.with_config().limit(MAX_RESPONSE_BYTES).read_to_vec().map_err(no_answer)?;
         let not_weir = |_| {
             let message = format!("{} answered {}, and not as Weir does", self.url, head.status);
-            Refusal::new(StatusCode::BAD_GATEWAY, message)
+            ApiError::new(StatusCode::BAD_GATEWAY, message)
         };
         if head.status.is_success() {
             return serde_json::from_slice(&body).map_err(not_weir);
         }
         let Problem { error } = serde_json::from_slice(&body).map_err(not_weir)?;
-        Err(Refusal::new(head.status, error))
+        Err(ApiError::new(head.status, error))
     }
 }
 

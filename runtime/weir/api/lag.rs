@@ -10,12 +10,12 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use parking_lot::{Condvar, Mutex};
 
-use weir_engine::node::{Background, State, Steppable};
-use weir_engine::task::Inherited;
+use weir_engine::node::{BackgroundThread, State, Steppable};
+use weir_engine::task::ResumePoint;
 use weir_log::{Log, Signal, TopicPartition};
-use weir_plan::{Plan, Start};
+use weir_plan::{Plan, StartPosition};
 
-use super::Served;
+use super::AppApi;
 use super::status::lag_between;
 
 /// How long a scrape waits for a new measurement, unless the previous measurement took longer than this.
@@ -39,7 +39,7 @@ pub struct Lags {
 /// Keeps the latest lags of each application. `K` identifies an application.
 pub struct LagMonitor<K> {
     shared: Arc<SharedMonitorState<K>>,
-    _thread: Option<Background>,
+    _thread: Option<BackgroundThread>,
 }
 
 struct SharedMonitorState<K> {
@@ -85,8 +85,10 @@ impl<K: Clone + Ord + Send + 'static> LagMonitor<K> {
             round_ended: Condvar::new(),
             signal: Arc::default(),
         });
-        let thread =
-            Background::start("weir-lag", LagMeasurer { shared: shared.clone(), list, measure });
+        let thread = BackgroundThread::start(
+            "weir-lag",
+            LagMeasurer { shared: shared.clone(), list, measure },
+        );
         if let Err(error) = &thread {
             tracing::warn!("cannot measure lags: {error}");
         }
@@ -150,7 +152,7 @@ where
     }
 }
 
-impl Served {
+impl AppApi {
     /// Measures the lags of this node's tasks. If the node has no tasks because the application does not run,
     /// measures the lags of all the inputs. `deployed` gives the plan of an application that has no run.
     pub(super) fn measure_lags(&self, deployed: impl FnOnce() -> Option<Plan>) -> Option<Lags> {
@@ -196,12 +198,12 @@ pub fn of_plan(log: &dyn Log, plan: &Plan) -> Result<BTreeMap<TopicPartition, u6
         return Ok(lags);
     }
     let offsets = log.last_committed(&plan.group, &partitions)?;
-    let ends = log.ends(partitions.iter().cloned().collect())?;
+    let ends = log.end_offsets(partitions.iter().cloned().collect())?;
     for ((at, committed), start) in partitions.into_iter().zip(offsets).zip(starts) {
         let Some(&end) = ends.get(&at) else { continue };
-        let offset = match Inherited::new(&plan.app_version, &at, committed.as_ref())?.recorded {
+        let offset = match ResumePoint::new(&plan.app_version, &at, committed.as_ref())?.recorded {
             Some(recorded) => recorded.progress.position.offset,
-            None if end == 0 || start == Some(&Start::Latest) => end,
+            None if end == 0 || start == Some(&StartPosition::Latest) => end,
             None => log.offset_range(&at)?.start,
         };
         lags.insert(at, lag_between(offset, end));

@@ -17,7 +17,7 @@ use weir_engine::task::Setup;
 use weir_sandbox::Metric;
 
 use super::lag::Lags;
-use super::{Refusal, Status};
+use super::{ApiError, Status};
 
 /// The names and values of labels. Every value is a name that Weir has checked, so none needs escaping.
 pub type Labels = Vec<(&'static str, String)>;
@@ -79,12 +79,12 @@ impl Scrape {
         }
     }
 
-    pub fn finish(self) -> Result<Response, Refusal> {
+    pub fn finish(self) -> Result<Response, ApiError> {
         let mut registry = Registry::with_prefix("weir");
         let mut text = String::new();
         registry.register_collector(Box::new(self));
         prometheus_client::encoding::text::encode(&mut text, &registry)
-            .map_err(|error| Refusal::internal(error.into()))?;
+            .map_err(|error| ApiError::internal(error.into()))?;
         let kind = "application/openmetrics-text; version=1.0.0; charset=utf-8";
         Ok(([(header::CONTENT_TYPE, kind)], text).into_response())
     }

@@ -28,14 +28,14 @@ mod status;
 mod status_collector;
 mod unresponsive;
 
-pub use self::app::Served;
+pub use self::app::AppApi;
 pub use self::auth::is_loopback;
 pub use self::client::{Client, Credentials};
-pub use self::error::Refusal;
+pub use self::error::ApiError;
 pub use self::query::{Page, Query, Row};
 pub use self::query_text::{PageText, QueryText};
 pub use self::routes::router;
-pub use self::server::{Listen, Listener, Protection, Server, Tls, is_exposed};
+pub use self::server::{ListenConfig, Listener, Server, Tls, TlsOptions, is_remote_plain_http};
 pub use self::status::{
     InputStatus, NodeStatus, RecordCounts, Restored, StandbyStatus, Status, TaskStatus,
 };

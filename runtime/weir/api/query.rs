@@ -3,9 +3,9 @@
 use std::ops::RangeInclusive;
 
 use weir_engine::operators::Selection;
-use weir_engine::query::Queryable;
+use weir_engine::query::QueryableStore;
 
-use super::Refusal;
+use super::ApiError;
 
 const DEFAULT_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 10_000;
@@ -101,15 +101,15 @@ impl Query {
         self.limit.unwrap_or(DEFAULT_LIMIT)
     }
 
-    pub(super) fn check(&self, store: &Queryable) -> Result<(), Refusal> {
+    pub(super) fn check(&self, store: &QueryableStore) -> Result<(), ApiError> {
         if !(1..=MAX_LIMIT).contains(&self.max_rows()) {
-            Err(Refusal::invalid(format!("the limit must be from 1 to {MAX_LIMIT}")))
+            Err(ApiError::invalid(format!("the limit must be from 1 to {MAX_LIMIT}")))
         } else if self.window_from.or(self.window_to).is_some() && !store.is_windowed {
-            Err(Refusal::invalid(format!("store `{}` has no windows", store.name)))
+            Err(ApiError::invalid(format!("store `{}` has no windows", store.name)))
         } else if self.from.as_ref().zip(self.to.as_ref()).is_some_and(|(from, to)| from > to)
             || self.window_from.zip(self.window_to).is_some_and(|(from, to)| from > to)
         {
-            Err(Refusal::invalid(
+            Err(ApiError::invalid(
                 "the range ends before it starts; keys are in byte order, so 10 is before 9",
             ))
         } else {

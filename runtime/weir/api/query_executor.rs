@@ -9,42 +9,42 @@ use axum::http::StatusCode;
 
 use weir_engine::node::State;
 use weir_engine::operators::StoredRow;
-use weir_engine::query::{Queryable, StorePlace};
+use weir_engine::query::{QueryableStore, StoreLocation};
 use weir_engine::task::{Setup, TaskId};
 use weir_model::diagnostic::nearest;
 use weir_model::types::Format;
 
 use super::query::PartialPage;
-use super::{Page, PageText, Query, QueryText, Refusal, Row, Served};
+use super::{ApiError, AppApi, Page, PageText, Query, QueryText, Row};
 
-impl Served {
+impl AppApi {
     /// Answers a query in its HTTP form.
-    pub(super) fn page(&self, store: &str, text: QueryText) -> Result<PageText, Refusal> {
+    pub(super) fn page(&self, store: &str, text: QueryText) -> Result<PageText, ApiError> {
         let is_base64 = text.base64 == Some(true);
         let (page, format) = self.query(store, &text.parse()?)?;
         Ok(PageText::new(page, format, is_base64))
     }
 
     /// Returns a page of rows, and the format of the values, if the store has one.
-    pub fn query(&self, store: &str, query: &Query) -> Result<(Page, Option<Format>), Refusal> {
+    pub fn query(&self, store: &str, query: &Query) -> Result<(Page, Option<Format>), ApiError> {
         let app_status = self.control.app_status.lock();
         let setup = app_status.setup.clone();
         let state = app_status.state;
         drop(app_status);
         let setup = setup.ok_or_else(|| match state {
             State::Failed | State::Stopped => {
-                Refusal::new(StatusCode::CONFLICT, format!("{} has {state}", self.name))
+                ApiError::new(StatusCode::CONFLICT, format!("{} has {state}", self.name))
             }
-            _ => Refusal::unavailable(format!("{} is {state}", self.name)),
+            _ => ApiError::unavailable(format!("{} is {state}", self.name)),
         })?;
         let store = self.find_store(&setup, store)?;
         query.check(&store)?;
         let found = match &store.place {
-            StorePlace::Global(table) => {
+            StoreLocation::Global(table) => {
                 let shard = setup.globals[*table].shard.snapshot();
                 partial_page(0, store.read(&setup, 0, &shard, &[], &query.selection(0)))?
             }
-            StorePlace::Tasks { subtopology, changelog } => {
+            StoreLocation::Tasks { subtopology, changelog } => {
                 self.read_partitions(&setup, &store, *subtopology, changelog, query)?
             }
         };
@@ -52,11 +52,12 @@ impl Served {
         Ok((Page { rows: found.rows, next }, store.format))
     }
 
-    fn find_store(&self, setup: &Setup, name: &str) -> Result<Queryable, Refusal> {
-        let stores = Queryable::all(&setup.plan);
+    fn find_store(&self, setup: &Setup, name: &str) -> Result<QueryableStore, ApiError> {
+        let stores = QueryableStore::all(&setup.plan);
         // A processor's store `STEP.STORE` can be called `STORE` alone, if no other step has such a store.
-        let has_short_name =
-            |store: &&Queryable| store.name.split_once('.').is_some_and(|(_, own)| own == name);
+        let has_short_name = |store: &&QueryableStore| {
+            store.name.split_once('.').is_some_and(|(_, own)| own == name)
+        };
         let found = match Vec::from_iter(stores.iter().filter(has_short_name))[..] {
             [only] => Some(only),
             _ => None,
@@ -68,7 +69,7 @@ impl Served {
                 None if names.is_empty() => "it has none".to_owned(),
                 None => format!("it has `{}`", names.join("`, `")),
             };
-            Refusal::new(
+            ApiError::new(
                 StatusCode::NOT_FOUND,
                 format!("{} has no store {name:?}; {help}", self.name),
             )
@@ -79,14 +80,14 @@ impl Served {
     fn read_partitions(
         &self,
         setup: &Setup,
-        store: &Queryable,
+        store: &QueryableStore,
         subtopology: usize,
         changelog: &str,
         query: &Query,
-    ) -> Result<PartialPage, Refusal> {
-        let tasks = setup.plan.subtopologies[subtopology].tasks;
+    ) -> Result<PartialPage, ApiError> {
+        let tasks = setup.plan.subtopologies[subtopology].task_count;
         if query.partitions.iter().flatten().any(|&partition| partition >= tasks) {
-            return Err(Refusal::invalid(format!(
+            return Err(ApiError::invalid(format!(
                 "store `{}` has {tasks} partition(s)",
                 store.name
             )));
@@ -105,7 +106,7 @@ impl Served {
                 .lock()
                 .tasks
                 .get(&id)
-                .map(|open| open.as_ref()?.view(changelog));
+                .map(|open| open.as_ref()?.snapshot(changelog));
             match view {
                 Some(Some((shard, watermarks))) => {
                     let read = store.read(
@@ -117,9 +118,9 @@ impl Served {
                     );
                     found = query.merge(found, partial_page(partition, read)?);
                 }
-                Some(None) => return Err(Refusal::unavailable(format!("task {id} is restoring"))),
+                Some(None) => return Err(ApiError::unavailable(format!("task {id} is restoring"))),
                 None if query.is_local => {
-                    return Err(Refusal::unavailable(format!("task {id} is not on this node")));
+                    return Err(ApiError::unavailable(format!("task {id} is not on this node")));
                 }
                 None => elsewhere.push(id),
             }
@@ -127,16 +128,16 @@ impl Served {
 
         let commits = self
             .last_commits(setup, &elsewhere)
-            .map_err(|error| Refusal::unavailable(format!("{error:#}")))?;
+            .map_err(|error| ApiError::unavailable(format!("{error:#}")))?;
         let mut nodes = BTreeMap::<_, Vec<u32>>::new();
         for id in elsewhere {
             let node = commits
                 .get(&id)
-                .ok_or_else(|| Refusal::unavailable(format!("task {id} has not begun")))?
+                .ok_or_else(|| ApiError::unavailable(format!("task {id} has not begun")))?
                 .node
                 .as_deref()
                 .ok_or_else(|| {
-                    Refusal::unavailable(format!(
+                    ApiError::unavailable(format!(
                         "task {id} last ran on a node that has no --listen"
                     ))
                 })?;
@@ -158,8 +159,8 @@ impl Served {
 fn partial_page(
     partition: u32,
     read: anyhow::Result<(Vec<StoredRow>, bool)>,
-) -> Result<PartialPage, Refusal> {
-    let (rows, has_more) = read.map_err(Refusal::internal)?;
+) -> Result<PartialPage, ApiError> {
+    let (rows, has_more) = read.map_err(ApiError::internal)?;
     let row = |StoredRow { key, window, timestamp, value }| Row {
         key,
         value,

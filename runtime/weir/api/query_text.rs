@@ -9,7 +9,7 @@ use weir_model::format::as_one_line;
 use weir_model::record::wire;
 use weir_model::types::Format;
 
-use super::Refusal;
+use super::ApiError;
 use super::query::{Page, Query, Row, RowPosition};
 
 /// A [`Query`] as the parameters of a URL.
@@ -88,21 +88,21 @@ impl QueryText {
         }
     }
 
-    pub(super) fn parse(self) -> Result<Query, Refusal> {
+    pub(super) fn parse(self) -> Result<Query, ApiError> {
         if self.key.is_some() && (self.from.is_some() || self.to.is_some()) {
-            return Err(Refusal::invalid("give `key`, or `from` and `to`, but not both"));
+            return Err(ApiError::invalid("give `key`, or `from` and `to`, but not both"));
         }
         let bytes =
             |key: String| if self.base64 == Some(true) { decode(&key) } else { Ok(key.into()) };
         let numbers = |list: String| {
             let numbers = list.split(',').map(str::parse).collect::<Result<_, _>>();
             numbers.map_err(|_| {
-                Refusal::invalid("`partitions` takes numbers, with commas between them")
+                ApiError::invalid("`partitions` takes numbers, with commas between them")
             })
         };
         let position = |page: String| {
             decode_page_token(&page)
-                .map_err(|_| Refusal::invalid("`page` is not the `next` of a page"))
+                .map_err(|_| ApiError::invalid("`page` is not the `next` of a page"))
         };
         Ok(Query {
             from: self.from.or(self.key.clone()).map(bytes).transpose()?,
@@ -149,7 +149,7 @@ impl PageText {
     }
 
     /// Decodes a page that was asked for in base64. Returns its rows, and whether there may be more.
-    pub fn parse(self) -> Result<(Vec<Row>, bool), Refusal> {
+    pub fn parse(self) -> Result<(Vec<Row>, bool), ApiError> {
         let row = |row: RowText| {
             Ok(Row {
                 key: decode(&row.key_base64.unwrap_or_default())?,
@@ -159,14 +159,14 @@ impl PageText {
                 partition: row.partition,
             })
         };
-        Ok((self.rows.into_iter().map(row).collect::<Result<_, Refusal>>()?, self.next.is_some()))
+        Ok((self.rows.into_iter().map(row).collect::<Result<_, ApiError>>()?, self.next.is_some()))
     }
 }
 
-fn decode(text: &str) -> Result<Vec<u8>, Refusal> {
+fn decode(text: &str) -> Result<Vec<u8>, ApiError> {
     BASE64_STANDARD
         .decode(text)
-        .map_err(|error| Refusal::invalid(format!("a key is not base64: {error}")))
+        .map_err(|error| ApiError::invalid(format!("a key is not base64: {error}")))
 }
 
 /// The text that a client gives back as `page`, to go on after the row at this position.

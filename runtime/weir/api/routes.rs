@@ -21,7 +21,7 @@ use weir_engine::node;
 use super::error::Problem;
 use super::lag::LagMonitor;
 use super::metrics::{Scrape, label};
-use super::{PageText, QueryText, Refusal, Served, Status, auth};
+use super::{ApiError, AppApi, PageText, QueryText, Status, auth};
 
 /// Limits the requests that are worked on at once. A request over the limit fails and never waits, since nodes
 /// wait for each other's answers and could deadlock.
@@ -45,9 +45,9 @@ pub(super) struct Scope {
     pub local: Option<bool>,
 }
 
-type AppState = State<Arc<Served>>;
+type AppState = State<Arc<AppApi>>;
 
-pub fn router(api: Arc<Served>) -> Router {
+pub fn router(api: Arc<AppApi>) -> Router {
     let guard = middleware::from_fn_with_state(api.clone(), auth::require_token);
     let watched = api.clone();
     let lags = LagMonitor::start(|| vec![()], move |()| watched.measure_lags(|| None));
@@ -77,18 +77,18 @@ pub(super) fn documented<S: Clone + Send + Sync + 'static>() -> OpenApiRouter<S>
     OpenApiRouter::with_openapi(document)
 }
 
-async fn no_route_in_run() -> Refusal {
+async fn no_route_in_run() -> ApiError {
     let message = "there is no such route: this is `weir run`, which answers for status, queries \
                    and metrics, and all else needs `weir serve`; see /openapi.json";
-    Refusal::new(StatusCode::NOT_FOUND, message)
+    ApiError::new(StatusCode::NOT_FOUND, message)
 }
 
-pub(super) async fn no_route() -> Refusal {
-    Refusal::new(StatusCode::NOT_FOUND, "there is no such route; see /openapi.json")
+pub(super) async fn no_route() -> ApiError {
+    ApiError::new(StatusCode::NOT_FOUND, "there is no such route; see /openapi.json")
 }
 
-pub(super) async fn no_method() -> Refusal {
-    Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "the route has no such method; see /openapi.json")
+pub(super) async fn no_method() -> ApiError {
+    ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "the route has no such method; see /openapi.json")
 }
 
 /// Whether the node is alive.
@@ -126,9 +126,9 @@ async fn status(
     State(api): AppState,
     app: Result<Path<String>, PathRejection>,
     scope: Result<Query<Scope>, QueryRejection>,
-) -> Result<Json<Status>, Refusal> {
-    api.check_name(&app.map_err(Refusal::invalid)?)?;
-    let is_local = scope.map_err(Refusal::invalid)?.local == Some(true);
+) -> Result<Json<Status>, ApiError> {
+    api.check_name(&app.map_err(ApiError::invalid)?)?;
+    let is_local = scope.map_err(ApiError::invalid)?.local == Some(true);
     run_blocking(move || Json(api.status(is_local))).await
 }
 
@@ -147,9 +147,9 @@ async fn query(
     State(api): AppState,
     names: Result<Path<(String, String)>, PathRejection>,
     text: Result<Query<QueryText>, QueryRejection>,
-) -> Result<Json<PageText>, Refusal> {
-    let Path((app, store)) = names.map_err(Refusal::invalid)?;
-    let Query(text) = text.map_err(Refusal::invalid)?;
+) -> Result<Json<PageText>, ApiError> {
+    let Path((app, store)) = names.map_err(ApiError::invalid)?;
+    let Query(text) = text.map_err(ApiError::invalid)?;
     api.check_name(&app)?;
     run_blocking(move || api.page(&store, text).map(Json)).await?
 }
@@ -161,7 +161,7 @@ async fn query(
 async fn metrics(
     State(api): AppState,
     Extension(lags): Extension<Arc<LagMonitor<()>>>,
-) -> Result<Response, Refusal> {
+) -> Result<Response, ApiError> {
     run_blocking(move || {
         let mut scrape = Scrape::default();
         scrape.owner = label("app", &api.name);
@@ -177,25 +177,25 @@ async fn metrics(
 /// Runs work that may block on another thread, since one thread serves all connections.
 async fn run_blocking<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, Refusal> {
+) -> Result<T, ApiError> {
     let permit = REQUEST_PERMITS
         .try_acquire()
-        .map_err(|_| Refusal::unavailable("too many requests are being worked on"))?;
+        .map_err(|_| ApiError::unavailable("too many requests are being worked on"))?;
     let done = tokio::task::spawn_blocking(move || {
         // The permit is held until the work is done, even if the client has gone.
         let _permit = permit;
         work()
     })
     .await;
-    done.map_err(|error| Refusal::internal(error.into()))
+    done.map_err(|error| ApiError::internal(error.into()))
 }
 
-impl Served {
-    fn check_name(&self, name: &str) -> Result<(), Refusal> {
+impl AppApi {
+    fn check_name(&self, name: &str) -> Result<(), ApiError> {
         if name == self.name {
             return Ok(());
         }
         let message = format!("this node has no application {name:?}; it runs `{}`", self.name);
-        Err(Refusal::new(StatusCode::NOT_FOUND, message))
+        Err(ApiError::new(StatusCode::NOT_FOUND, message))
     }
 }

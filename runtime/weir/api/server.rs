@@ -34,17 +34,15 @@ const MAX_URL_BYTES: usize = 255;
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Where to listen and how, once that has been checked to be safe.
-#[deprecated(note = "rename: ListenConfig")]
-pub struct Listen {
+pub struct ListenConfig {
     address: SocketAddr,
     advertise: Option<String>,
     tls: Option<Tls>,
 }
 
 /// How tokens are kept from being read on the network.
-#[deprecated(note = "rename: TlsOptions")]
 #[derive(Default)]
-pub struct Protection {
+pub struct TlsOptions {
     pub tls: Option<Tls>,
     /// The administrator says that a proxy or a service mesh provides TLS.
     pub has_proxy: bool,
@@ -69,14 +67,14 @@ pub struct Server {
     thread: Option<JoinHandle<()>>,
 }
 
-impl Listen {
+impl ListenConfig {
     /// `address` is `HOST:PORT`, or a port on loopback. Fails if other machines could reach the API without a
     /// token, or would send their token unencrypted.
     pub fn new(
         address: &str,
         advertise: Option<&str>,
         token: Option<&str>,
-        Protection { tls, has_proxy }: Protection,
+        TlsOptions { tls, has_proxy }: TlsOptions,
     ) -> Result<Self> {
         let address = match address.trim_start_matches(':').parse::<u16>() {
             Ok(port) => Some((Ipv4Addr::LOCALHOST, port).into()),
@@ -113,7 +111,7 @@ impl Listen {
                 "cannot advertise {text:?}: write it as {scheme}://HOST:PORT"
             );
             ensure!(
-                has_proxy || !is_exposed(&url),
+                has_proxy || !is_remote_plain_http(&url),
                 "other nodes would send tokens to {url} in plain http; advertise https, or give --tls-proxy \
                  if a proxy provides TLS"
             );
@@ -169,8 +167,7 @@ impl Tls {
 }
 
 /// Whether a request to a URL would leave this machine unencrypted.
-#[deprecated(note = "rename: is_remote_plain_http")]
-pub fn is_exposed(url: &str) -> bool {
+pub fn is_remote_plain_http(url: &str) -> bool {
     url.parse::<Uri>().is_ok_and(|uri| {
         uri.scheme_str() == Some("http") && !uri.host().is_some_and(super::is_loopback)
     })

@@ -4,12 +4,12 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use weir_engine::node::{AppStatus, State};
-use weir_engine::restore::Replayed;
-use weir_engine::task::{Counts, Progress, Setup, TaskId, task_watermark};
+use weir_engine::restore::RestoreProgress;
+use weir_engine::task::{Counts, InputProgress, Setup, TaskId, task_watermark};
 use weir_log::TopicPartition;
 use weir_model::record::time::NOT_BEGUN;
 
-use super::Refusal;
+use super::ApiError;
 
 /// The status of an application. Offsets, lags and watermarks are as of the last commit.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -153,7 +153,7 @@ impl NodeStatus {
     }
 
     /// The status of a peer that gave no answer.
-    pub(super) fn absent(address: &str, error: &Refusal) -> Self {
+    pub(super) fn absent(address: &str, error: &ApiError) -> Self {
         Self {
             address: Some(address.to_owned()),
             counts: None,
@@ -169,7 +169,7 @@ impl TaskStatus {
     pub(super) fn new(
         setup: &Setup,
         id: TaskId,
-        progress: impl Fn(usize) -> Option<Progress>,
+        progress: impl Fn(usize) -> Option<InputProgress>,
     ) -> Self {
         let inputs = Vec::from_iter(setup.inputs(id).map(|(input, at)| InputStatus {
             topic: at.topic.to_string(),
@@ -205,7 +205,7 @@ impl InputStatus {
 }
 
 impl Restored {
-    pub(super) fn new(changelogs: &Replayed) -> Self {
+    pub(super) fn new(changelogs: &RestoreProgress) -> Self {
         let mut done = 0;
         let mut left = 0;
         for (_, [replayed, remaining]) in changelogs {

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use weir_engine::node::State;
-use weir_engine::query::Queryable;
+use weir_engine::query::QueryableStore;
 use weir_engine::task::{Setup, TaskId};
 
 use super::app::LastCommit;
 use super::status::lag_between;
 use super::{
-    InputStatus, NodeStatus, RecordCounts, Restored, Served, StandbyStatus, Status, TaskStatus,
+    AppApi, InputStatus, NodeStatus, RecordCounts, Restored, StandbyStatus, Status, TaskStatus,
     unresponsive,
 };
 
@@ -26,7 +26,7 @@ enum Reach {
     LogAndPeers,
 }
 
-impl Served {
+impl AppApi {
     /// The status of the whole application or, with `is_local`, of only this node's tasks and standbys.
     pub fn status(&self, is_local: bool) -> Status {
         self.status_within(if is_local { Reach::Log } else { Reach::LogAndPeers })
@@ -61,7 +61,7 @@ impl Served {
             .iter()
             .map(|(&id, open)| (id, open.as_ref().map(|open| open.task_progress.clone())));
         let own = BTreeMap::from_iter(own);
-        let replayed = app_status.replayed.clone();
+        let replayed = app_status.restore_progress.clone();
         drop(app_status);
 
         let ids = Vec::from_iter(setup.tasks().filter(|id| !is_local || own.contains_key(id)));
@@ -95,7 +95,7 @@ impl Served {
             }
             status.tasks.push(task);
         }
-        status.stores.extend(Queryable::all(&setup.plan).into_iter().map(|store| store.name));
+        status.stores.extend(QueryableStore::all(&setup.plan).into_iter().map(|store| store.name));
         match reach {
             Reach::Memory => return status,
             Reach::LogAndPeers if is_log_up => {
@@ -112,7 +112,7 @@ impl Served {
             status.tasks.iter().flat_map(|task| &task.inputs).map(InputStatus::topic_partition);
         let changelogs =
             standbys.clone().flat_map(|(_, changelogs)| changelogs).map(|(at, _)| at.clone());
-        let ends = self.log.ends(inputs.chain(changelogs).collect()).unwrap_or_default();
+        let ends = self.log.end_offsets(inputs.chain(changelogs).collect()).unwrap_or_default();
         for task in &mut status.tasks {
             for input in &mut task.inputs {
                 input.end = ends.get(&input.topic_partition()).copied();

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::{Client, Refusal};
+use super::{ApiError, Client};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -20,7 +20,7 @@ const FORGET_AFTER: Duration = Duration::from_secs(30);
 static UNRESPONSIVE: Mutex<BTreeMap<String, Instant>> = Mutex::new(BTreeMap::new());
 
 /// Fails if the peer hangs. A peer that refuses connections passes, since a request to it fails at once.
-pub fn check(address: &str, peer: &Client) -> Result<(), Refusal> {
+pub fn check(address: &str, peer: &Client) -> Result<(), ApiError> {
     if !is_known(address) && !peer.is_unresponsive_for(PROBE_TIMEOUT) {
         return Ok(());
     }
@@ -33,7 +33,7 @@ pub fn check(address: &str, peer: &Client) -> Result<(), Refusal> {
             UNRESPONSIVE.lock().remove(address);
         }
     }
-    Err(Refusal::unavailable(format!("node {address} does not answer")))
+    Err(ApiError::unavailable(format!("node {address} does not answer")))
 }
 
 /// Whether the peer has been found to hang, and has not answered since.

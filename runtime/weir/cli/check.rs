@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::Args;
 
 use weir_engine::node::{Application, Definition};
-use weir_model::codec::Registry;
+use weir_model::codec::SchemaRegistry;
 use weir_sandbox::{Compiler, Sandbox};
 
 use super::formats::Schemas;
@@ -29,7 +29,7 @@ impl App {
         self.app.parent().filter(|_| !self.app.is_dir()).unwrap_or(&self.app)
     }
 
-    pub fn load(&self, registry: &Registry) -> Result<Application> {
+    pub fn load(&self, registry: &SchemaRegistry) -> Result<Application> {
         Application::load(
             &Definition::read(&self.app)?,
             self.name.as_deref(),

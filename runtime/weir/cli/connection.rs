@@ -66,7 +66,7 @@ impl Reach {
     fn server(&self) -> Result<Option<String>> {
         let Connection { data_dir, .. } = &self.connection;
         let named = self.remote.url.clone().filter(|_| data_dir.is_none());
-        let found = || named.or_else(|| DataDir::server(self.connection.folder()));
+        let found = || named.or_else(|| DataDir::read_server_url(self.connection.folder()));
         Ok(self.connection.kafka()?.is_none().then(found).flatten())
     }
 
@@ -115,7 +115,7 @@ impl Connection {
             Some(settings) => (Arc::new(KafkaLog::connect(settings)?), None),
             None => {
                 let data = self.data_dir()?;
-                (Arc::new(data.log(Durability::Synced)?), Some(data))
+                (Arc::new(data.open_embedded_log(Durability::Synced)?), Some(data))
             }
         })
     }

@@ -8,10 +8,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 
-use weir_engine::node::existing;
-use weir_log::{Event, Signal, TopicPartition};
+use weir_engine::node::describe_existing;
+use weir_log::{ConsumerEvent, Signal, TopicPartition};
 use weir_model::codec::Encoding;
-use weir_model::format::Place;
+use weir_model::format::RecordLocation;
 
 use super::connection::Reach;
 use super::formats::{Formats, Schemas, Screen};
@@ -52,7 +52,7 @@ impl Consume {
         let (log, until_end) = (&*connected.log, self.until_end || connected.data.is_some());
         let registry = self.schemas.or_of(connected.server.as_ref())?;
         let mut screen = Screen::new([self.formats.coding(&self.topic, self.format)?], &registry)?;
-        let partitions = existing(log, &self.topic)?.partitions;
+        let partitions = describe_existing(log, &self.topic)?.partitions;
         ensure!(
             self.partition.is_none_or(|wanted| wanted < partitions),
             "topic `{}` has partitions 0 to {}",
@@ -83,7 +83,7 @@ impl Consume {
                 signal.wait(Duration::from_secs(5));
             }
             for event in events {
-                let Event::Fetched(at, fetched) = event else { continue };
+                let ConsumerEvent::Fetched(at, fetched) = event else { continue };
                 let Some(&end) = ends.get(&at.partition) else { continue };
                 for (record, &offset) in fetched
                     .records
@@ -92,8 +92,11 @@ impl Consume {
                     .take_while(|&(_, &offset)| offset < end)
                     .take(left)
                 {
-                    let place =
-                        Place { topic: &at.topic, partition: at.partition, offset: Some(offset) };
+                    let place = RecordLocation {
+                        topic: &at.topic,
+                        partition: at.partition,
+                        offset: Some(offset),
+                    };
                     screen.print(&mut out, place, record)?;
                     left -= 1;
                 }

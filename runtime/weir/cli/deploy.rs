@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::Args;
 
 use weir_engine::node::{Definition, State};
-use weir_model::codec::Registry;
+use weir_model::codec::SchemaRegistry;
 use weir_sandbox::read_wasm;
 
 use super::check::App;
@@ -80,14 +80,16 @@ pub fn upload(
 ) -> Result<(String, u32)> {
     let (name, deployment) = bundle(client, app)?;
     let deployment = Deployment { paused, reset: reset.into_iter().collect(), ..deployment };
-    let Accepted { version } = client.patient().send(Method::PUT, &["apps", &name], &deployment)?;
+    let Accepted { version } =
+        client.with_long_timeout().send(Method::PUT, &["apps", &name], &deployment)?;
     Ok((name, version))
 }
 
 /// An application's name, and all that a server needs of it.
 pub fn bundle(client: &Client, app: &App) -> Result<(String, Deployment)> {
     let definition = Definition::read(&app.app)?;
-    let manifest = definition.manifest(app.name.as_deref(), &Registry::new(client.clone()))?;
+    let manifest =
+        definition.manifest(app.name.as_deref(), &SchemaRegistry::new(client.clone()))?;
     let encode = |file: &str, _| Ok(BASE64_STANDARD.encode(read_wasm(&app.folder().join(file))?));
     let components = manifest.load_components(encode)?.into_iter().collect();
     let deployment = Deployment {

@@ -7,9 +7,9 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Args;
 
-use weir_engine::node::{Application, Definition, Node, provide_declared};
-use weir_log::{Purpose, describe_or_create};
-use weir_model::codec::Registry;
+use weir_engine::node::{Application, Definition, Node, create_declared_topics};
+use weir_log::{TopicPurpose, describe_or_create};
+use weir_model::codec::SchemaRegistry;
 use weir_plan::Recipe;
 use weir_sandbox::{Compiler, Sandbox};
 
@@ -39,7 +39,7 @@ pub struct Dev {
 /// A project's files, as they stood when each was last acted on.
 struct Watch {
     app: App,
-    registry: Registry,
+    registry: SchemaRegistry,
     /// For each component that was built, what its recipe and its inputs were.
     built: HashMap<String, (Recipe, Snapshot)>,
     seen: Files,
@@ -91,7 +91,8 @@ impl Watch {
         let mut plain =
             vec![self.app.app.clone(), self.app.app.join("app.toml"), self.app.app.join("app.sql")];
         // With no registry, which is not to be asked so often.
-        let Ok((manifest, project)) = project::open(&self.app.app, &Registry::default()) else {
+        let Ok((manifest, project)) = project::open(&self.app.app, &SchemaRegistry::default())
+        else {
             return Files { plain: Snapshot::of(plain), ..Files::default() };
         };
         let foreign = manifest.components().filter(|file| !project.recipes.contains_key(*file));
@@ -125,18 +126,20 @@ impl Watch {
         manifest.check_recipes()?;
         self.build(&project)?;
         // With the server's own cache, so that nothing is compiled twice.
-        let compiler =
-            Compiler { program: Some(super::serve::own_program()?), cache: node.data.components() };
+        let compiler = Compiler {
+            program: Some(super::serve::own_program()?),
+            cache: node.data.component_cache(),
+        };
         let Application { manifest, plan, .. } = Application::load(
             &Definition::read(&self.app.app)?,
             self.app.name.as_deref(),
             &Sandbox::new(compiler)?,
             &self.registry,
         )?;
-        provide_declared(&*node.log, &manifest, &Default::default())?;
+        create_declared_topics(&*node.log, &manifest, &Default::default())?;
         let sources = Vec::from_iter(manifest.read_topics().map(|(topic, _)| topic));
         for topic in &sources {
-            describe_or_create(&*node.log, topic, partitions, Purpose::Records)?;
+            describe_or_create(&*node.log, topic, partitions, TopicPurpose::Records)?;
         }
         tail.follow(plan.written_topics().into_values(), &self.registry)?;
         Ok(match sources[..] {

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 
-use weir_engine::node::{Application, Writer};
-use weir_engine::task::Locate;
-use weir_log::{Log, Purpose, TopicPartition, describe_or_create};
+use weir_engine::node::{Application, TopicWriter};
+use weir_engine::task::RecordLocator;
+use weir_log::{Log, TopicPartition, TopicPurpose, describe_or_create};
 use weir_model::codec::TopicCodec;
 
 use super::produce::{Reading, file_name};
@@ -79,7 +79,7 @@ pub fn load(
     inputs: &[Input],
     partitions: u32,
     reading: &Reading,
-) -> Result<Locate> {
+) -> Result<RecordLocator> {
     let topics = Vec::from_iter(plan.read_topics().map(|(input, _)| input.topic.as_str()));
     if let Some(stray) = inputs.iter().find(|input| !topics.contains(&input.topic.as_str())) {
         bail!(Usage(format!(
@@ -92,9 +92,9 @@ pub fn load(
     let mut lines = HashMap::new();
     for (input, source) in plan.read_topics() {
         let (topic, name) = (input.topic.as_str(), format!("{} `{}`", input.noun(), input.name));
-        let (info, _) = describe_or_create(log, topic, partitions, Purpose::Records)?;
+        let (info, _) = describe_or_create(log, topic, partitions, TopicPurpose::Records)?;
         let (mut writer, mut dealt) =
-            (Writer::new(log, topic, &info)?, vec![Lines::default(); partitions as usize]);
+            (TopicWriter::new(log, topic, &info)?, vec![Lines::default(); partitions as usize]);
         let (codec, mut buffers) =
             (TopicCodec::open(&source.coding, true, registry)?, Default::default());
         let mut files = inputs.iter().filter(|input| input.topic == topic).peekable();
@@ -107,7 +107,9 @@ pub fn load(
                 Arc::from(file_name(&input.path)),
             );
             while let Some(row) = reader.next()? {
-                if let Some(step) = source.timestamps_needed_by.as_ref().filter(|_| !row.timed) {
+                if let Some(step) =
+                    source.timestamps_needed_by.as_ref().filter(|_| !row.has_timestamp)
+                {
                     bail!(Usage(format!(
                         "step `{step}` goes by event time, but the row at {file}:{} has none; give {name} a \
          `time` (in SQL, a TIMESTAMP), or use --records with a `timestamp` in each",
@@ -115,7 +117,7 @@ pub fn load(
                     )));
                 }
                 let partition = codec
-                    .take(row, &mut buffers)
+                    .encode_input(row, &mut buffers)
                     .and_then(|record| writer.write(record, row.partition))
                     .with_context(|| format!("{file}:{}", row.line))?;
                 dealt[partition as usize].push(&file, row.line);
@@ -126,7 +128,7 @@ pub fn load(
         lines.extend((0..).map(|partition| TopicPartition::new(topic, partition)).zip(dealt));
     }
     for topic in plan.written_topics().keys() {
-        log.create(topic, partitions, Purpose::Records)?;
+        log.create(topic, partitions, TopicPurpose::Records)?;
     }
     Ok(Arc::new(move |partition, offset| lines.get(partition)?.find(offset.try_into().ok()?)))
 }

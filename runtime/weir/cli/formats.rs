@@ -9,9 +9,10 @@ use indexmap::IndexMap;
 
 use weir_engine::node::read_text;
 use weir_model::codec::{
-    Buffers, Coding, Confluent, Encoding, KeyWindow, Registry, SchemaText, TopicCodec, TopicCoding,
+    CodecBuffers, Coding, ConfluentClient, Encoding, KeyWindow, SchemaRegistry, SchemaText,
+    TopicCodec, TopicCoding,
 };
-use weir_model::format::{Place, write_record};
+use weir_model::format::{RecordLocation, write_record};
 use weir_model::record::Record;
 
 use super::{Usage, remote, usage};
@@ -27,23 +28,23 @@ pub struct Schemas {
 }
 
 impl Schemas {
-    pub fn registry(&self) -> Result<Registry> {
+    pub fn registry(&self) -> Result<SchemaRegistry> {
         let Some(urls) = self.schema_registry.as_ref().filter(|urls| !urls.is_empty()) else {
-            return Ok(Registry::default());
+            return Ok(SchemaRegistry::default());
         };
         let (secret, trusted) = (
             remote::token("WEIR_SCHEMA_REGISTRY_AUTH"),
             remote::trusting("WEIR_SCHEMA_REGISTRY_CA", None)?,
         );
-        Ok(Registry::new(
-            Confluent::new(urls, secret.as_deref(), trusted.authorities).map_err(usage)?,
+        Ok(SchemaRegistry::new(
+            ConfluentClient::new(urls, secret.as_deref(), trusted.authorities).map_err(usage)?,
         ))
     }
 
     /// For a command: that one, or else the server's.
-    pub fn or_of(&self, server: Option<&Client>) -> Result<Registry> {
-        let own = Some(self.registry()?).filter(Registry::exists);
-        Ok(own.or_else(|| server.cloned().map(Registry::new)).unwrap_or_default().waiting())
+    pub fn or_of(&self, server: Option<&Client>) -> Result<SchemaRegistry> {
+        let own = Some(self.registry()?).filter(SchemaRegistry::exists);
+        Ok(own.or_else(|| server.cloned().map(SchemaRegistry::new)).unwrap_or_default().blocking())
     }
 }
 
@@ -97,7 +98,7 @@ impl Formats {
                 message: self.message.clone(),
                 ..part(format, &self.schema, "--schema")?
             },
-            is_framed: !self.no_registry,
+            uses_registry: !self.no_registry,
             windows: self.windowed_keys,
             ..TopicCoding::new(topic, format)
         })
@@ -109,28 +110,33 @@ impl Formats {
 pub struct Screen {
     /// Each with whether a record of it has failed to decode.
     topics: IndexMap<String, (TopicCodec, bool)>,
-    buffers: Buffers,
+    buffers: CodecBuffers,
 }
 
 impl Screen {
     pub fn new(
         codings: impl IntoIterator<Item = TopicCoding>,
-        registry: &Registry,
+        registry: &SchemaRegistry,
     ) -> Result<Self> {
         let mut screen = Self::default();
         codings.into_iter().try_for_each(|coding| screen.add(&coding, registry)).map(|()| screen)
     }
 
-    pub fn add(&mut self, coding: &TopicCoding, registry: &Registry) -> Result<()> {
-        let codec = TopicCodec::open(coding, false, &registry.waiting())?;
+    pub fn add(&mut self, coding: &TopicCoding, registry: &SchemaRegistry) -> Result<()> {
+        let codec = TopicCodec::open(coding, false, &registry.blocking())?;
         self.topics.insert(coding.topic.clone(), (codec, false));
         Ok(())
     }
 
-    pub fn print(&mut self, out: &mut impl Write, at: Place<'_>, record: Record<'_>) -> Result<()> {
+    pub fn print(
+        &mut self,
+        out: &mut impl Write,
+        at: RecordLocation<'_>,
+        record: Record<'_>,
+    ) -> Result<()> {
         let (codec, has_failed) =
             self.topics.get_mut(at.topic).context("no format is known for the topic")?;
-        let (record, format, trouble) = codec.show(record, &mut self.buffers)?;
+        let (record, format, trouble) = codec.decode_for_display(record, &mut self.buffers)?;
         if let Some(error) = trouble.filter(|_| !std::mem::replace(has_failed, true)) {
             let offset = at.offset.map(|offset| format!(" offset {offset}")).unwrap_or_default();
             tracing::warn!(

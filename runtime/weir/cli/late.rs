@@ -6,10 +6,10 @@ use std::ops::ControlFlow;
 use anyhow::{Context, Result};
 use clap::Args;
 
-use weir_engine::task::as_it_was;
+use weir_engine::task::with_original_timestamp;
 use weir_log::{ScanTo, TopicPartition, scan};
-use weir_model::codec::{Encoding, Registry, TopicCoding};
-use weir_model::format::Place;
+use weir_model::codec::{Encoding, SchemaRegistry, TopicCoding};
+use weir_model::format::RecordLocation;
 use weir_plan::{AppVersion, DEFAULT_TENANT, late_topic};
 
 use super::connection::Reach;
@@ -47,15 +47,16 @@ impl Late {
         let log = &*connected.log;
         let partitions = log.describe(&topic)?.with_context(none)?.partitions;
         let mut screen =
-            Screen::new([TopicCoding::new(&topic, Encoding::Json)], &Registry::default())?;
+            Screen::new([TopicCoding::new(&topic, Encoding::Json)], &SchemaRegistry::default())?;
         let mut out = BufWriter::new(std::io::stdout().lock());
         let mut left = self.limit.unwrap_or(usize::MAX);
         for at in (0..partitions).map(|partition| TopicPartition::new(&topic, partition)) {
             scan(log, (&at, log.offset_range(&at)?), ScanTo::End, |offset, record| {
                 let Some(after) = left.checked_sub(1) else { return Ok(ControlFlow::Break(())) };
                 left = after;
-                let place = Place { topic: &topic, partition: at.partition, offset: Some(offset) };
-                screen.print(&mut out, place, as_it_was(record))?;
+                let place =
+                    RecordLocation { topic: &topic, partition: at.partition, offset: Some(offset) };
+                screen.print(&mut out, place, with_original_timestamp(record))?;
                 Ok(ControlFlow::Continue(()))
             })?;
         }

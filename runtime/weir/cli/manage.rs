@@ -123,7 +123,7 @@ impl Named {
     }
 
     pub fn redrive(self) -> Result<()> {
-        let client = self.remote.client()?.patient();
+        let client = self.remote.client()?.with_long_timeout();
         let redriven: Redriven =
             client.send(Method::POST, &["apps", &self.name, "redrive"], &())?;
         report::print(&redriven, self.json, |Redriven { sent, passed_over, has_more }| {

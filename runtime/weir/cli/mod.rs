@@ -43,7 +43,7 @@ use tracing::level_filters::LevelFilter;
 use weir_plan::Invalid;
 
 use self::terminal::GuestLines;
-use crate::api::Refusal;
+use crate::api::ApiError;
 
 /// Stream processing with sandboxed WebAssembly processors, on Kafka or on one machine.
 #[derive(Parser)]
@@ -171,7 +171,7 @@ pub fn main() -> ExitCode {
     {
         return ExitCode::SUCCESS;
     }
-    let status = error.downcast_ref::<Refusal>().map(|refusal| refusal.status);
+    let status = error.downcast_ref::<ApiError>().map(|refusal| refusal.status);
     let advice = match status {
         // OpenSSL's words. Its error has no type that says so.
         Some(StatusCode::BAD_GATEWAY) if format!("{error:#}").contains("certificate verify") => {

@@ -9,11 +9,11 @@ use anyhow::{Context, Result};
 use clap::Args;
 use parking_lot::Mutex;
 
-use weir_engine::node::{Writer, existing};
-use weir_log::{Purpose, describe_or_create};
+use weir_engine::node::{TopicWriter, describe_existing};
+use weir_log::{TopicPurpose, describe_or_create};
 use weir_model::codec::{Encoding, TopicCodec};
-use weir_model::fields::{Extractor, Field, TimeUnit};
-use weir_model::format::{FileKind, FileOptions, FileReader, Row};
+use weir_model::fields::{Extractor, FieldPath, TimeUnit};
+use weir_model::format::{FileKind, FileOptions, FileReader, FileRecord};
 use weir_model::record::{Record, time};
 use weir_model::types::Format;
 
@@ -106,8 +106,12 @@ impl Produce {
             std::fs::metadata(&self.file)
                 .with_context(|| format!("cannot read {}", self.file.display()))?;
         }
-        let (mut info, created) =
-            describe_or_create(log, &self.topic, self.partitions.unwrap_or(1), Purpose::Records)?;
+        let (mut info, created) = describe_or_create(
+            log,
+            &self.topic,
+            self.partitions.unwrap_or(1),
+            TopicPurpose::Records,
+        )?;
         if created {
             terminal::say(format_args!(
                 "topic {} created with {} partition(s)",
@@ -118,7 +122,7 @@ impl Produce {
                 terminal::say(
                     "its retention.ms is -1, since Kafka would soon delete records this old",
                 );
-                info = existing(log, &self.topic)?;
+                info = describe_existing(log, &self.topic)?;
             }
         } else if self.partitions.is_some_and(|wanted| wanted != info.partitions) {
             tracing::warn!(
@@ -128,7 +132,7 @@ impl Produce {
             );
         }
 
-        let writer = Mutex::new(Writer::new(log, &self.topic, &info)?);
+        let writer = Mutex::new(TopicWriter::new(log, &self.topic, &info)?);
         let read = std::thread::scope(|scope| {
             let (_reading, finished) = channel::<()>();
             let writer = &writer;
@@ -165,7 +169,7 @@ impl Produce {
         mut take: impl FnMut(Record<'_>, Option<u32>) -> Result<()>,
     ) -> Result<()> {
         let (key, time) =
-            (self.key.as_deref().map(Field::named), self.time.as_deref().map(Field::named));
+            (self.key.as_deref().map(FieldPath::named), self.time.as_deref().map(FieldPath::named));
         let has_fields = key.is_some() || time.is_some();
         let format = self.format.map(|_| codec.file_format());
         let mut reader =
@@ -175,11 +179,13 @@ impl Produce {
             Vec::new(),
             Default::default(),
         );
-        while let Some(row @ Row { record, line, partition, timed, .. }) = reader.next()? {
+        while let Some(row @ FileRecord { record, line, partition, has_timestamp: timed, .. }) =
+            reader.next()?
+        {
             let record = if timed { record } else { Record { timestamp: time::now(), ..record } };
             let record = extractor.apply(record, &mut key);
             let taken = record.and_then(|record| {
-                take(codec.take(Row { record, ..row }, &mut buffers)?, partition)
+                take(codec.encode_input(FileRecord { record, ..row }, &mut buffers)?, partition)
             });
             taken.with_context(|| format!("{}:{line}", file_name(&self.file)))?;
         }

@@ -10,7 +10,7 @@ use clap::Args;
 use serde::Serialize;
 
 use weir_engine::node::Definition;
-use weir_model::codec::Registry;
+use weir_model::codec::SchemaRegistry;
 use weir_plan::{Language, Manifest, Name};
 
 use super::{report, terminal, usage};
@@ -56,7 +56,7 @@ impl New {
 
 impl Build {
     pub fn run(self) -> Result<()> {
-        let (manifest, project) = open(&self.app, &Registry::default())?;
+        let (manifest, project) = open(&self.app, &SchemaRegistry::default())?;
         manifest.check_recipes()?;
         if project.recipes.is_empty() {
             terminal::say("there is nothing to build: the application has no component, or is SQL");
@@ -68,7 +68,7 @@ impl Build {
     }
 }
 
-pub fn open(app: &Path, registry: &Registry) -> Result<(Manifest, Project)> {
+pub fn open(app: &Path, registry: &SchemaRegistry) -> Result<(Manifest, Project)> {
     let definition = Definition::read(app)?;
     let manifest = definition.manifest(None, registry)?;
     let project =
@@ -85,7 +85,7 @@ pub fn build<'a>(project: &Project, component: &'a str) -> Result<Built<'a>> {
 /// For commands that take the components as they are.
 pub fn warn_if_stale(app: &Path) {
     // Whatever is wrong with it, the command itself will say.
-    let Ok((_, project)) = open(app, &Registry::default()) else { return };
+    let Ok((_, project)) = open(app, &SchemaRegistry::default()) else { return };
     for component in project.recipes.keys() {
         if let Some(input) = project.newer_input(component) {
             tracing::warn!("{} is newer than {component}; run `weir build`", input.display());

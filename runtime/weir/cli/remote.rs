@@ -43,7 +43,7 @@ impl Remote {
             None => token("WEIR_ADMIN_TOKEN").or_else(|| trimmed(&kept()?)),
         };
         ensure!(
-            token.is_none() || self.tls_proxy || !api::is_exposed(url),
+            token.is_none() || self.tls_proxy || !api::is_remote_plain_http(url),
             Usage(format!(
                 "the token would travel to {url} in plain http; use https, or give --tls-proxy if a service mesh provides TLS"
             ))
@@ -62,9 +62,9 @@ pub fn credentials(token: Option<String>) -> Result<Credentials> {
 /// With the authorities in the file that a variable names.
 pub fn trusting(variable: &str, token: Option<String>) -> Result<Credentials> {
     let Some(path) = std::env::var_os(variable).filter(|path| !path.is_empty()) else {
-        return Ok(Credentials::of(token));
+        return Ok(Credentials::with_token(token));
     };
-    let read = || Credentials::of(token).trusting(&fs::read(&path)?);
+    let read = || Credentials::with_token(token).trusting(&fs::read(&path)?);
     read().with_context(|| format!("cannot use {variable}, {}", path.display()))
 }
 

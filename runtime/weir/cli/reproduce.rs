@@ -9,9 +9,9 @@ use clap::Args;
 use serde_json::{Value, json};
 
 use weir_engine::capsule::{Capsule, Label};
-use weir_model::format::{Place, write_record};
+use weir_model::format::{RecordLocation, write_record};
 use weir_model::types::Format;
-use weir_sandbox::{Component, Replay, digest, printable, read_wasm};
+use weir_sandbox::{Component, ReplayOutcome, digest, printable, read_wasm};
 
 use super::remote::Remote;
 use super::{Usage, check, report, terminal, usage};
@@ -61,7 +61,8 @@ impl Capsules {
             }
             Some(id) => id,
         };
-        let capsule: Capsule = client.patient().get(&["apps", &self.name, "capsules", &id], ())?;
+        let capsule: Capsule =
+            client.with_long_timeout().get(&["apps", &self.name, "capsules", &id], ())?;
         ensure!(
             id.chars().all(|it| it.is_ascii_hexdigit()),
             "the server's id of the capsule is strange"
@@ -102,7 +103,7 @@ impl Reproduce {
         }
         warn_of_unknown(&replay);
         if self.json {
-            let Replay { lines, backtrace, writes, .. } = &replay;
+            let ReplayOutcome { lines, backtrace, writes, .. } = &replay;
             let outputs =
                 outputs.lines().map(serde_json::from_str).collect::<Result<Vec<Value>, _>>()?;
             let report = json!({"error": error, "same": is_same, "backtrace": backtrace, "logs": lines, "outputs": outputs, "writes": writes});
@@ -152,10 +153,10 @@ fn read(path: &Path) -> Result<Capsule> {
 }
 
 /// A line for each, with its step's name for a topic.
-pub fn outputs(replay: &Replay) -> Result<String> {
+pub fn outputs(replay: &ReplayOutcome) -> Result<String> {
     let mut text = Vec::new();
     for (topic, records) in &replay.outputs {
-        let place = Place { topic, partition: 0, offset: None };
+        let place = RecordLocation { topic, partition: 0, offset: None };
         records
             .iter()
             .try_for_each(|record| write_record(&mut text, place, record, Format::Json))?;
@@ -163,7 +164,7 @@ pub fn outputs(replay: &Replay) -> Result<String> {
     Ok(String::from_utf8(text)?)
 }
 
-pub fn warn_of_unknown(replay: &Replay) {
+pub fn warn_of_unknown(replay: &ReplayOutcome) {
     for (store, key) in replay.unknown.iter().take(10) {
         let key = String::from_utf8_lossy(key);
         tracing::warn!(
@@ -180,7 +181,7 @@ fn scenario(capsule: &Capsule, outputs: &str) -> Result<String> {
     Ok(text)
 }
 
-fn tell(Capsule { label, .. }: &Capsule, replay: &Replay) -> Result<()> {
+fn tell(Capsule { label, .. }: &Capsule, replay: &ReplayOutcome) -> Result<()> {
     terminal::say(printable(&format!(
         "at {}, in {}: {}",
         report::moment(label.at),

@@ -59,7 +59,7 @@ impl Reset {
         let to = to
             .or(self.to_latest.then_some(Target::Latest))
             .or(self.to_earliest.then_some(Target::Earliest));
-        let (client, name) = (self.remote.client()?.patient(), &self.name);
+        let (client, name) = (self.remote.client()?.with_long_timeout(), &self.name);
         let ask = |confirm| {
             let topics = self.topic.iter().cloned().collect();
             let reset = hosting::Reset {

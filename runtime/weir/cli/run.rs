@@ -10,11 +10,11 @@ use clap::Args;
 use indicatif::{HumanCount, ProgressBar};
 use parking_lot::Mutex;
 
-use weir_engine::node::{Control, DataDir, Node, Observer, Resets, RunOptions, Until};
+use weir_engine::node::{DataDir, Node, Resets, RunControl, RunObserver, RunOptions, Until};
 use weir_engine::task::{Counts, DebugHooks};
 use weir_log::Output;
 use weir_model::fields::parse_time;
-use weir_model::format::Place;
+use weir_model::format::RecordLocation;
 use weir_plan::DEFAULT_TENANT;
 use weir_state::{Durability, Tuning};
 
@@ -25,7 +25,7 @@ use super::produce::Reading;
 use super::sizing::Sizing;
 use super::tls::TlsFlags;
 use super::{files, remote, signals, terminal, usage};
-use crate::api::{Listen, Served, router};
+use crate::api::{AppApi, ListenConfig, router};
 
 #[derive(Args)]
 #[command(mut_arg("records", |arg| arg.requires("input")), mut_arg("kind", |arg| arg.requires("input")))]
@@ -82,7 +82,7 @@ impl Run {
             self.on_files(tuning, &control)
         }?;
         let Counts { read, written, late, failed, metrics, warnings, .. } = &counts;
-        warnings.warnings(true).for_each(|(_, warning)| tracing::warn!("{warning}"));
+        warnings.messages(true).for_each(|(_, warning)| tracing::warn!("{warning}"));
         match (self.json, self.input.is_empty()) {
             (true, true) => writeln!(std::io::stdout(), "{}", serde_json::to_string(&counts)?)?,
             (true, false) => terminal::say(serde_json::to_string(&counts)?),
@@ -98,12 +98,13 @@ impl Run {
         Ok(())
     }
 
-    fn on_log(&self, tuning: Tuning, control: &Arc<Control>) -> Result<Counts> {
+    fn on_log(&self, tuning: Tuning, control: &Arc<RunControl>) -> Result<Counts> {
         let token = remote::token("WEIR_ADMIN_TOKEN").or_else(|| remote::token("WEIR_TOKEN"));
         let listen = |address| {
             let (advertise, protection) = (self.advertise.as_deref(), self.tls.protection()?);
             anyhow::Ok(
-                Listen::new(address, advertise, token.as_deref(), protection).map_err(usage)?,
+                ListenConfig::new(address, advertise, token.as_deref(), protection)
+                    .map_err(usage)?,
             )
         };
         let listen = self.listen.as_deref().map(listen).transpose()?;
@@ -111,20 +112,20 @@ impl Run {
         signals::watch(move || stopped.stop(), None)?;
         let mut application = self.app.load(&self.schemas.registry()?)?;
         let node = self.connection.node(self.sizing.workers, tuning)?;
-        let listener = listen.map(Listen::bind).transpose()?;
+        let listener = listen.map(ListenConfig::bind).transpose()?;
         let resets =
             Resets { steps: self.reset.iter().cloned().collect(), watermark: self.watermark };
 
         let options = RunOptions {
             until: if self.until_end { Until::End } else { Until::Stopped },
             address: listener.as_ref().map(|listener| listener.url.clone()),
-            debug_hooks: DebugHooks::keeping(
+            debug_hooks: DebugHooks::with_capsules(
                 node.data.capsules(DEFAULT_TENANT, &application.plan.name),
             ),
             ..self.options(Screen::default())
         };
         node.admit(&mut application, &resets, &options.app_context)?;
-        let served = Served::new(
+        let served = AppApi::new(
             &application.plan.name,
             control.clone(),
             node.log.clone(),
@@ -134,13 +135,13 @@ impl Run {
         node.run(&application, &options, control)
     }
 
-    fn on_files(&self, tuning: Tuning, control: &Arc<Control>) -> Result<Counts> {
+    fn on_files(&self, tuning: Tuning, control: &Arc<RunControl>) -> Result<Counts> {
         let scratch = tempfile::Builder::new().prefix("weir-").tempdir()?;
         let stopped = control.clone();
         signals::watch(move || stopped.stop(), Some(scratch.path().to_owned()))?;
         let application = self.app.load(&self.schemas.registry()?.scratch())?;
         let data = DataDir::open(scratch.path())?;
-        let log = Arc::new(data.log(Durability::Flushed)?);
+        let log = Arc::new(data.open_embedded_log(Durability::Flushed)?);
         let locate = files::load(&*log, &application, &self.input, self.partitions, &self.reading)?;
         let options = RunOptions {
             until: Until::EndForGood,
@@ -176,12 +177,12 @@ struct Display {
     screen: Mutex<Screen>,
 }
 
-impl Observer for Display {
-    fn expect(&self, records: u64) {
+impl RunObserver for Display {
+    fn on_bounded_start(&self, records: u64) {
         terminal::set_total(&self.bar, records);
     }
 
-    fn committed(&self, diverted: &[Output], totals: &Counts) -> Result<()> {
+    fn on_commit(&self, diverted: &[Output], totals: &Counts) -> Result<()> {
         self.bar.set_position(totals.read);
         self.bar.set_message(format!(
             ", written {}, late {}, failed {}",
@@ -195,7 +196,8 @@ impl Observer for Display {
         terminal::printing(|| {
             let mut out = BufWriter::with_capacity(1 << 16, std::io::stdout().lock());
             for Output { to, records } in diverted {
-                let place = Place { topic: &to.topic, partition: to.partition, offset: None };
+                let place =
+                    RecordLocation { topic: &to.topic, partition: to.partition, offset: None };
                 records
                     .iter()
                     .try_for_each(|record| self.screen.lock().print(&mut out, place, record))?;

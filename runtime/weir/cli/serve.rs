@@ -12,14 +12,14 @@ use clap::Args;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use weir_engine::node::{Node, RunOptions};
-use weir_model::codec::Registry;
+use weir_model::codec::SchemaRegistry;
 
 use super::connection::Connection;
 use super::formats::Schemas;
 use super::sizing::Sizing;
 use super::tls::TlsFlags;
 use super::{Usage, remote, signals, usage};
-use crate::api::{Client, Credentials, Listen, Listener, Server, hosted};
+use crate::api::{Client, Credentials, ListenConfig, Listener, Server, hosted};
 use crate::hosting::Hosting;
 
 #[derive(Args)]
@@ -47,7 +47,7 @@ pub struct Serve {
 /// A server that has its log, its folder and its port, and has started nothing yet.
 pub struct Opened {
     pub node: Node,
-    pub registry: Registry,
+    pub registry: SchemaRegistry,
     listener: Listener,
     options: RunOptions,
     operator: Credentials,
@@ -80,7 +80,7 @@ impl Serve {
             tracing::warn!("WEIR_ADMIN_TOKEN is short enough to guess");
         }
 
-        let listen = Listen::new(
+        let listen = ListenConfig::new(
             &self.listen,
             self.advertise.as_deref(),
             Some(&token),
@@ -97,8 +97,8 @@ impl Serve {
         let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
 
         let (node, listener) = (self.connection.node(self.sizing.workers, tuning)?, listen.bind()?);
-        node.defer_workers();
-        node.data.announce(&listener.local_url)?;
+        node.lower_worker_priority();
+        node.data.write_server_url(&listener.local_url)?;
         // Caches and commits are the half of a budget that is not RocksDB's.
         let (address, memory) = (Some(listener.url.clone()), Some(memory.saturating_mul(2)));
         let options = RunOptions { address, memory, ..self.sizing.options() };

@@ -44,7 +44,7 @@ impl Shadow {
         let (client, interrupts) = (self.remote.client()?, Interrupts::watch()?);
         let (name, deployment) = deploy::bundle(&client, &self.app)?;
         let (path, own) = (["apps", &name, "shadow"], [("id", uuid::Uuid::new_v4().to_string())]);
-        client.patient().ask::<()>(Method::PUT, &path, &own, &deployment)?;
+        client.with_long_timeout().send_with_query::<()>(Method::PUT, &path, &own, &deployment)?;
         let (began, interrupt) = (Instant::now(), interrupts.begin());
         terminal::say(format_args!(
             "shadowing {name} for up to {}",
@@ -62,7 +62,8 @@ impl Shadow {
             std::thread::sleep(ASK_EVERY);
         }
         bar.finish_and_clear();
-        let found: ShadowReport = client.patient().ask(Method::DELETE, &path, &own, &())?;
+        let found: ShadowReport =
+            client.with_long_timeout().send_with_query(Method::DELETE, &path, &own, &())?;
         let verdict = self.judge(&name, &found);
         report::print(&found, self.json, |found| describe(found, verdict.is_ok()))?;
         verdict

@@ -8,10 +8,10 @@ use anyhow::Result;
 use indexmap::IndexMap;
 use parking_lot::Mutex;
 
-use weir_engine::node::{Background, Steppable};
-use weir_log::{Consumer, Event, Log, Signal, TopicPartition};
-use weir_model::codec::{Registry, TopicCoding};
-use weir_model::format::Place;
+use weir_engine::node::{BackgroundThread, Steppable};
+use weir_log::{Consumer, ConsumerEvent, Log, Signal, TopicPartition};
+use weir_model::codec::{SchemaRegistry, TopicCoding};
+use weir_model::format::RecordLocation;
 
 use super::formats::Screen;
 
@@ -21,7 +21,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(200);
 pub struct Tail {
     log: Arc<dyn Log>,
     topics: Arc<Mutex<Followed>>,
-    _printer: Background,
+    _printer: BackgroundThread,
 }
 
 #[derive(Default)]
@@ -43,14 +43,14 @@ impl Tail {
         let (topics, signal) = (Arc::<Mutex<_>>::default(), Arc::<Signal>::default());
         let reader = log.reader(signal.clone())?;
         let printer = Printer { log: log.clone(), topics: topics.clone(), signal, reader };
-        Ok(Self { log, topics, _printer: Background::start("weir-tail", printer)? })
+        Ok(Self { log, topics, _printer: BackgroundThread::start("weir-tail", printer)? })
     }
 
     /// A topic that does not exist yet is read from its start, once it does.
     pub fn follow(
         &self,
         topics: impl Iterator<Item = TopicCoding>,
-        registry: &Registry,
+        registry: &SchemaRegistry,
     ) -> Result<()> {
         let mut followed = self.topics.lock();
         for coding in topics {
@@ -87,10 +87,13 @@ impl Printer {
         }
         let (events, mut text) = (self.reader.poll()?, Vec::new());
         for event in &events {
-            let Event::Fetched(at, fetched) = event else { continue };
+            let ConsumerEvent::Fetched(at, fetched) = event else { continue };
             for (record, &offset) in fetched.records.iter().zip(&fetched.offsets) {
-                let place =
-                    Place { topic: &at.topic, partition: at.partition, offset: Some(offset) };
+                let place = RecordLocation {
+                    topic: &at.topic,
+                    partition: at.partition,
+                    offset: Some(offset),
+                };
                 topics.screen.print(&mut text, place, record)?;
             }
         }

@@ -137,7 +137,7 @@ impl Terms {
         let globs = |given: &Vec<String>, old| if given.is_empty() { old } else { given.clone() };
         let bytes = |given: Option<ByteSize>, old| given.map_or(old, |size| size.as_u64());
         let millis =
-            self.max_call_time.map(|time| time.as_millis().try_into().unwrap_or(Quotas::NONE));
+            self.max_call_time.map(|time| time.as_millis().try_into().unwrap_or(Quotas::NO_LIMIT));
         let quotas = Quotas {
             applications: self.max_apps.unwrap_or(old.applications),
             partitions: self.max_partitions.unwrap_or(old.partitions),
@@ -176,7 +176,7 @@ fn show(TenantReport { name, settings, applications, usage }: &TenantReport) -> 
     let Settings { read, write, quotas } = settings;
     let count = |count: u64| count.to_string();
     let row = |name: &str, most: u64, show: fn(u64) -> String, used: String| {
-        [name.to_owned(), if most < Quotas::NONE { show(most) } else { "none".into() }, used]
+        [name.to_owned(), if most < Quotas::NO_LIMIT { show(most) } else { "none".into() }, used]
     };
     let rows = [
         row("applications", quotas.applications, count, applications.to_string()),

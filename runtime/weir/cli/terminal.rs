@@ -13,7 +13,7 @@ use tracing_subscriber::prelude::*;
 
 use weir_sandbox::GUEST_TARGET;
 
-use crate::hosting::Tap;
+use crate::hosting::LogCaptureLayer;
 
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
@@ -66,8 +66,9 @@ pub fn start_logging(level: LevelFilter, format: LogFormat, guests: GuestLines) 
     let lines = lines.with_filter(ours(level, shown));
     let mut layers = vec![lines.boxed()];
     layers.extend(
-        (guests != GuestLines::Shown)
-            .then(|| Tap.with_filter(ours(LevelFilter::INFO, LevelFilter::DEBUG)).boxed()),
+        (guests != GuestLines::Shown).then(|| {
+            LogCaptureLayer.with_filter(ours(LevelFilter::INFO, LevelFilter::DEBUG)).boxed()
+        }),
     );
     tracing_subscriber::registry().with(layers).init();
     IS_JSON.store(format == LogFormat::Json && level != LevelFilter::OFF, Relaxed);

@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Args;
 use clap::builder::FalseyValueParser;
 
-use crate::api::{Protection, Tls};
+use crate::api::{Tls, TlsOptions};
 
 #[derive(Args)]
 pub struct TlsFlags {
@@ -22,9 +22,9 @@ pub struct TlsFlags {
 }
 
 impl TlsFlags {
-    pub fn protection(&self) -> Result<Protection> {
+    pub fn protection(&self) -> Result<TlsOptions> {
         let files = self.tls_cert.as_ref().zip(self.tls_key.as_ref());
         let tls = files.map(|(certificate, key)| Tls::new(certificate, key)).transpose()?;
-        Ok(Protection { tls, has_proxy: self.tls_proxy })
+        Ok(TlsOptions { tls, has_proxy: self.tls_proxy })
     }
 }

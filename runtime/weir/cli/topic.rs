@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::Subcommand;
 use serde_json::json;
 
-use weir_log::{Purpose, describe_or_create};
+use weir_log::{TopicPurpose, describe_or_create};
 
 use super::connection::Reach;
 use super::terminal;
@@ -42,7 +42,7 @@ impl Topic {
         match self {
             Self::Create { topics, partitions, compact, connection } => {
                 let connected = connection.open()?;
-                let purpose = if compact { Purpose::Table } else { Purpose::Records };
+                let purpose = if compact { TopicPurpose::Table } else { TopicPurpose::Records };
                 for topic in topics {
                     let (info, created) = describe_or_create(
                         &*connected.log,

@@ -9,7 +9,7 @@ use bytesize::ByteSize;
 use weir_log::{INTERNAL_PREFIX, check_topic_name};
 use weir_model::codec::TopicCoding;
 use weir_model::quota::Quotas;
-use weir_plan::{Manifest, OperatorSpec, Plan, Start};
+use weir_plan::{Manifest, OperatorSpec, Plan, StartPosition};
 
 use super::rights::is_reserved;
 use super::{Access, Denial, Tenant};
@@ -62,7 +62,7 @@ impl Tenant {
     pub(super) fn admit_manifest(&self, manifest: &Manifest) -> Result<()> {
         self.check_topics(Access::Read, manifest.read_topics().map(|(topic, _)| topic))?;
         let max_call_time = Duration::from_millis(self.settings.quotas.call_millis);
-        let has_unlimited_memory = self.settings.quotas.memory_bytes >= Quotas::NONE;
+        let has_unlimited_memory = self.settings.quotas.memory_bytes >= Quotas::NO_LIMIT;
         for (step, limits) in manifest.limits() {
             let refuse = |limit: &str, most: &dyn fmt::Display| {
                 Denial::Forbidden(format!(
@@ -86,7 +86,7 @@ impl Tenant {
     pub(super) fn admit(&self, manifest: &Manifest, plan: &Plan) -> Result<()> {
         self.admit_manifest(manifest)?;
         self.check_topics(Access::Write, plan.written_topics().keys().map(String::as_str))?;
-        let codings = plan.operators().filter_map(OperatorSpec::encodes);
+        let codings = plan.operators().filter_map(OperatorSpec::encoder_coding);
         for subject in codings.flat_map(TopicCoding::foreign_subjects) {
             self.check_subject(Access::Write, &subject)?;
         }
@@ -95,7 +95,7 @@ impl Tenant {
             for subject in source.coding.foreign_subjects() {
                 self.check_subject(Access::Read, &subject)?;
             }
-            if let Start::Group(group) = &source.start {
+            if let StartPosition::Group(group) = &source.start {
                 let message = format!("group `{group}` is not one of tenant `{}`", self.name);
                 ensure!(
                     !group.starts_with(INTERNAL_PREFIX) || group.starts_with(&own_group_prefix),

@@ -425,7 +425,7 @@ mod tests {
         let red = catalog.tenant("red");
         let copy = red.app("copy").unwrap();
         assert_eq!((copy.is_paused, copy.began_at), (false, Some(5)));
-        assert_eq!(copy.current.plan("copy").unwrap().1.subtopologies[0].tasks, 2);
+        assert_eq!(copy.current.plan("copy").unwrap().1.subtopologies[0].task_count, 2);
         assert_eq!((red.settings.quotas.applications, red.tokens["d"].id.as_str()), (2, "t"));
         assert_eq!((red.topics.len(), catalog.component_offsets["ab"]), (2, 4));
         assert_eq!(catalog.secret.as_deref(), Some("s"));

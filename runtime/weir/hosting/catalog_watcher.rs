@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use weir_engine::node::{Background, Steppable};
+use weir_engine::node::{BackgroundThread, Steppable};
 use weir_log::Signal;
 
 use super::reconciler::AppReconciler;
-use super::{AppId, Host, Hosted};
+use super::{AppId, Host, HostedApp};
 
 /// The consumer of the control topic must be polled now and then, even if no record arrives.
 const MAX_POLL_INTERVAL: Duration = Duration::from_secs(5);
@@ -25,10 +25,10 @@ pub struct CatalogWatcher {
 
 /// A running reconciler. Dropping the handle stops the reconciler's thread.
 struct ReconcilerHandle {
-    hosted: Arc<Hosted>,
+    hosted: Arc<HostedApp>,
     /// The tenant's revision when the reconciler was last woken.
     revision: u64,
-    _thread: Background,
+    _thread: BackgroundThread,
 }
 
 impl CatalogWatcher {
@@ -49,9 +49,10 @@ impl CatalogWatcher {
     }
 
     fn start_reconciler(&mut self, id: AppId) -> Result<()> {
-        let hosted = self.host.hosted(&id)?;
+        let hosted = self.host.hosted_app(&id)?;
         let reconciler = AppReconciler::new(self.host.clone(), id.clone(), hosted.clone());
-        let thread = hosted.span.in_scope(|| Background::start("weir-steward", reconciler))?;
+        let thread =
+            hosted.span.in_scope(|| BackgroundThread::start("weir-steward", reconciler))?;
         self.reconcilers.insert(id, ReconcilerHandle { hosted, revision: 0, _thread: thread });
         Ok(())
     }

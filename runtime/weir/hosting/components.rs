@@ -11,8 +11,8 @@ use anyhow::{Result, ensure};
 use parking_lot::Mutex;
 
 use weir_log::{
-    Commit, Log, MAX_MESSAGE_BYTES, Output, Purpose, ScanTo, TopicPartition, describe_or_create,
-    scan,
+    Commit, Log, MAX_MESSAGE_BYTES, Output, ScanTo, TopicPartition, TopicPurpose,
+    describe_or_create, scan,
 };
 use weir_model::quota::Account;
 use weir_model::record::{Batch, Record, time};
@@ -34,7 +34,7 @@ pub struct Components {
 
 impl Components {
     pub fn open(log: Arc<dyn Log>, sandbox: Sandbox) -> Result<Self> {
-        describe_or_create(&*log, TOPIC, 1, Purpose::Changelog)?;
+        describe_or_create(&*log, TOPIC, 1, TopicPurpose::Changelog)?;
         Ok(Self {
             log,
             partition: TopicPartition::new(TOPIC, 0),

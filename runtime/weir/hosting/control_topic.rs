@@ -11,8 +11,8 @@ use anyhow::{Context, Result, bail, ensure};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 use weir_log::{
-    Commit, Consumer, Event, Log, MAX_MESSAGE_BYTES, Output, Producer, Purpose, Signal,
-    TopicPartition, Unavailable, describe_or_create,
+    Commit, Consumer, ConsumerEvent, Log, MAX_MESSAGE_BYTES, Output, Producer, Signal,
+    TopicPartition, TopicPurpose, Unavailable, describe_or_create,
 };
 use weir_model::record::{Batch, Record, time};
 
@@ -61,7 +61,7 @@ impl ControlTopic {
     pub fn open(log: Arc<dyn Log>) -> Result<Self> {
         let partition = TopicPartition::new(TOPIC, 0);
         let signal = Arc::<Signal>::default();
-        let (info, _) = describe_or_create(&*log, TOPIC, 1, Purpose::Changelog)?;
+        let (info, _) = describe_or_create(&*log, TOPIC, 1, TopicPurpose::Changelog)?;
         ensure!(
             info.compacted && log.offset_range(&partition)?.start == 0,
             "topic `{TOPIC}` must have cleanup.policy=compact, and all its records"
@@ -231,7 +231,7 @@ impl ControlTopic {
         };
         let events = consumer.poll()?;
         for event in &events {
-            let Event::Fetched(_, fetched) = event else { continue };
+            let ConsumerEvent::Fetched(_, fetched) = event else { continue };
             for (stored, &offset) in fetched.records.iter().zip(&fetched.offsets) {
                 debug_assert!(
                     offset >= connection.next_offset,

@@ -46,10 +46,10 @@ use anyhow::{Context, Result, bail, ensure};
 use weir_engine::node::{self, Application, Definition};
 use weir_log::Unavailable;
 use weir_model::record::time;
-use weir_plan::sql::{Relation, Surroundings};
+use weir_plan::sql::{Relation, SchemaAccess};
 use weir_plan::{
-    AppVersion, Invalid, Layout, Manifest, Plan, check_compatibility, refill_tables,
-    retired_repartitions,
+    AppVersion, Invalid, Manifest, Plan, StateLayout, check_compatibility, retired_repartitions,
+    rewind_fresh_tables,
 };
 use weir_sandbox::digest;
 
@@ -95,7 +95,7 @@ impl Host {
         let tenant_state = self.tenant_state(&id.tenant);
         check_app_quota(&tenant, &id.name)?;
         let (application, relations, components) =
-            self.prepare(&tenant, id, upload, AppVersion::new(&id.tenant, 1, 0))?;
+            self.compile_upload(&tenant, id, upload, AppVersion::new(&id.tenant, 1, 0))?;
         self.create_declared_topics(&tenant, by, &application.manifest)?;
         // `check_next_version` fills in the number, the footprint, the time and the trial.
         let mut draft = Version {
@@ -132,8 +132,7 @@ impl Host {
 
     /// Compiles an upload, tries its components, and checks it against the tenant's rights. Nothing is
     /// stored. Returns the application, the streams and tables of its SQL, and its components by path.
-    #[deprecated(note = "rename: compile_upload")]
-    pub(super) fn prepare(
+    pub(super) fn compile_upload(
         &self,
         tenant: &Tenant,
         id: &AppId,
@@ -148,11 +147,11 @@ impl Host {
                 upload.files.get(file).cloned().with_context(|| format!("{file} was not uploaded"))
             };
             let admit = &|subject: &str| tenant.check_subject(Access::Read, subject);
-            upload.definition.compile(Surroundings {
+            upload.definition.compile(SchemaAccess {
                 registry: &self.schemas,
                 read,
-                admit,
-                hindrance: None,
+                check_subject: admit,
+                outage: None,
             })
         })?;
         manifest.rename(&id.name).map_err(|error| Invalid(error.to_string()))?;
@@ -242,7 +241,7 @@ impl Host {
             let ends_drain = !paused && tenant.app(&id.name)?.is_draining();
             Ok(ends_drain.then(|| Change::Drain { app: id.name.clone(), begins: false }))
         })?;
-        self.hosted(id)?.retry_now();
+        self.hosted_app(id)?.retry_now();
         Ok(())
     }
 
@@ -276,7 +275,7 @@ impl Host {
     fn create_declared_topics(&self, tenant: &Tenant, by: &str, manifest: &Manifest) -> Result<()> {
         for declared in manifest.declared_topics() {
             if let Some((_, partitions)) = self.node.log.identify(declared.topic)? {
-                node::check_declared(&declared, partitions)
+                node::check_declared_partitions(&declared, partitions)
                     .map_err(|error| Denial::Conflict(error.to_string()))?;
             } else {
                 tenant.check_topics(Access::Write, [declared.topic])?;
@@ -294,7 +293,7 @@ impl Host {
 
     /// Asks the log for the partition count of each topic that the application reads.
     fn input_partition_counts(&self, application: &Application) -> Result<BTreeMap<String, u32>> {
-        match node::plan(&*self.node.log, application) {
+        match node::plan_application(&*self.node.log, application) {
             Ok((_, topics)) => {
                 Ok(topics.into_iter().map(|(name, info)| (name, info.partitions)).collect())
             }
@@ -379,16 +378,16 @@ impl Host {
         version.app_version = old_app_version.next(reset);
         version.at = time::now();
         if let Some(old) = &old {
-            version.app_version.note_growth(&old.partitions, &version.partitions);
+            version.app_version.note_added_partitions(&old.partitions, &version.partitions);
         }
         let (manifest, plan) = version.plan(name)?;
         tenant.admit(&manifest, &plan)?;
 
-        let old_layout = old.as_ref().map(|old| Layout::of(&old.manifest, &old.plan));
-        let new_layout = Layout::of(&manifest, &plan);
+        let old_layout = old.as_ref().map(|old| StateLayout::of(&old.manifest, &old.plan));
+        let new_layout = StateLayout::of(&manifest, &plan);
         check_compatibility(old_layout.as_ref(), &new_layout, reset)?;
         // A table that is reset or added reads its topic again from the start.
-        refill_tables(&mut version.app_version, &plan, |step| {
+        rewind_fresh_tables(&mut version.app_version, &plan, |step| {
             reset.contains(step)
                 || old_layout.as_ref().is_some_and(|old| !old.steps().contains(step))
         });
@@ -403,7 +402,7 @@ impl Host {
         for subtopology in &plan.subtopologies {
             for topic in subtopology.written_topics() {
                 if self.node.log.identify(topic)?.is_none() {
-                    new_topics.entry(topic.to_owned()).or_insert(subtopology.tasks);
+                    new_topics.entry(topic.to_owned()).or_insert(subtopology.task_count);
                 }
             }
         }
@@ -428,9 +427,9 @@ fn check_app_quota(tenant: &Tenant, name: &str) -> Result<()> {
 }
 
 /// The layout of the state that a version of the application `name` keeps.
-pub(super) fn layout(version: &Version, name: &str) -> Result<Layout> {
+pub(super) fn layout(version: &Version, name: &str) -> Result<StateLayout> {
     let (manifest, plan) = version.plan(name)?;
-    Ok(Layout::of(&manifest, &plan))
+    Ok(StateLayout::of(&manifest, &plan))
 }
 
 /// Copies version `to` from the history, or else the version that the current code replaced. The copy has
@@ -465,8 +464,8 @@ pub(super) fn footprint(plan: &Plan) -> u64 {
     for subtopology in &plan.subtopologies {
         let changelogs = subtopology.operators.iter().filter(|it| it.changelog.is_some()).count();
         let repartitions = subtopology.inputs.iter().filter(|it| it.receiver().is_some()).count();
-        partitions += u64::from(subtopology.tasks) * (changelogs + repartitions) as u64;
+        partitions += u64::from(subtopology.task_count) * (changelogs + repartitions) as u64;
     }
-    let max_tasks = plan.subtopologies.iter().map(|it| it.tasks).max().unwrap_or(0);
+    let max_tasks = plan.subtopologies.iter().map(|it| it.task_count).max().unwrap_or(0);
     partitions + u64::from(max_tasks)
 }

@@ -61,7 +61,7 @@ impl Host {
         drain_id: u64,
     ) -> Result<()> {
         let log = &*self.node.log;
-        let hosted = self.hosted(id)?;
+        let hosted = self.hosted_app(id)?;
         let started_at = Instant::now();
         loop {
             // An application that cannot run reads nothing, but will never acknowledge the drain.
@@ -70,8 +70,8 @@ impl Host {
                     hosted.control.app_status.lock().state,
                     State::Failed | State::Stopped | State::Created
                 );
-            let has_stopped_reading = node::has_acknowledged(log, plan, drain_id)?
-                || (is_down && log.members(&plan.group)? == 0);
+            let has_stopped_reading = node::has_acknowledged_drain(log, plan, drain_id)?
+                || (is_down && log.member_count(&plan.group)? == 0);
             let obstacle = if has_stopped_reading {
                 let Some(Input { name, .. }) = node::unfinished_repartition(log, plan, retired)?
                 else {

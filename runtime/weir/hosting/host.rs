@@ -17,7 +17,7 @@ use weir_sandbox::{Compiler, Sandbox};
 
 use super::components::Components;
 use super::control_topic::ControlTopic;
-use super::{App, AppId, Denial, Hosted, Tenant};
+use super::{App, AppId, Denial, HostedApp, Tenant};
 
 /// How far a tenant may be ahead of its output rate and still upload. Its own tasks keep it a little
 /// ahead for as long as they are busy.
@@ -31,10 +31,10 @@ pub struct Host {
     pub(super) options: RunOptions,
     /// This node's state for each tenant, by the tenant's name.
     tenant_states: Mutex<BTreeMap<String, Arc<TenantState>>>,
-    pub(super) apps: Mutex<BTreeMap<AppId, Arc<Hosted>>>,
+    pub(super) apps: Mutex<BTreeMap<AppId, Arc<HostedApp>>>,
     pub(super) is_stopping: AtomicBool,
     /// The schema registry that the administrator has configured.
-    pub schemas: codec::Registry,
+    pub schemas: codec::SchemaRegistry,
     pub node: Node,
 }
 
@@ -55,10 +55,10 @@ impl Host {
     pub(super) fn open(
         node: Node,
         options: RunOptions,
-        schemas: codec::Registry,
+        schemas: codec::SchemaRegistry,
         compiler: PathBuf,
     ) -> Result<Self> {
-        let cache = node.data.components();
+        let cache = node.data.component_cache();
         let sandbox = Sandbox::new(Compiler { program: Some(compiler), cache })?;
         Ok(Self {
             control_topic: ControlTopic::open(node.log.clone())?,
@@ -90,13 +90,12 @@ impl Host {
     }
 
     /// This node's state for an application, which is created on first use.
-    #[deprecated(note = "rename: hosted_app")]
-    pub fn hosted(&self, id: &AppId) -> Result<Arc<Hosted>> {
+    pub fn hosted_app(&self, id: &AppId) -> Result<Arc<HostedApp>> {
         self.app(id)?;
         let account = self.tenant_state(&id.tenant).account.clone();
         let mut apps = self.apps.lock();
         let hosted = apps.entry(id.clone()).or_insert_with(|| {
-            Hosted::new(id, account, self.node.data.capsules(&id.tenant, &id.name)).into()
+            HostedApp::new(id, account, self.node.data.capsules(&id.tenant, &id.name)).into()
         });
         Ok(hosted.clone())
     }
@@ -147,7 +146,7 @@ impl TenantState {
             self.account.output_paid_at() <= now + MAX_OUTPUT_DEBT,
             Denial::Busy(over_quota.to_string())
         );
-        self.account.take_output(bytes as u64, now);
+        self.account.charge_output(bytes as u64, now);
         Ok(())
     }
 }

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tracing::Span;
 
 use weir_engine::capsule::Capsules;
-use weir_engine::node::{Control, State};
+use weir_engine::node::{RunControl, State};
 use weir_engine::task::DebugHooks;
 use weir_log::Signal;
 use weir_model::quota::{Account, AppContext};
@@ -18,10 +18,9 @@ use super::logs::LogBuffer;
 use super::{App, AppId};
 
 /// What this node keeps for one application, across all its versions and runs.
-#[deprecated(note = "rename: HostedApp")]
-pub struct Hosted {
+pub struct HostedApp {
     /// Stops and pauses the application's run, and holds the run's status.
-    pub control: Arc<Control>,
+    pub control: Arc<RunControl>,
     pub logs: Arc<LogBuffer>,
     pub(super) app_context: Arc<AppContext>,
     pub(super) debug_hooks: Arc<DebugHooks>,
@@ -46,14 +45,14 @@ struct Blocker {
     reason: String,
 }
 
-impl Hosted {
+impl HostedApp {
     pub(super) fn new(id: &AppId, account: Arc<Account>, capsules: Capsules) -> Self {
         let (logs, span) = LogBuffer::open(id);
         Self {
             control: Arc::default(),
             logs,
             app_context: AppContext::new(account).into(),
-            debug_hooks: DebugHooks::keeping(capsules),
+            debug_hooks: DebugHooks::with_capsules(capsules),
             shadow_lease: (None, Instant::now()).into(),
             span,
             reconciler_signal: Arc::default(),
@@ -86,8 +85,7 @@ impl Hosted {
     }
 
     /// The application's state on this node and the reason for that state, as users are shown them.
-    #[deprecated(note = "rename: state_and_reason")]
-    pub fn task_progress(&self, app: &App) -> (State, Option<String>) {
+    pub fn state_and_reason(&self, app: &App) -> (State, Option<String>) {
         let blocker = self.blocker.lock().clone().filter(|it| it.version == app.current.number());
         let (state, reason) = {
             let app_status = self.control.app_status.lock();

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use weir_engine::node::Steppable;
-use weir_engine::task::Recorded;
+use weir_engine::task::CommittedProgress;
 use weir_log::{Signal, TopicPartition, offsets_topic};
 
 use super::catalog::{BY_WEIR, CLUSTER, Change};
@@ -75,7 +75,7 @@ impl Janitor {
         for (topic, _) in self.host.node.log.topics()?.into_iter().take_while(|_| !is_ending()) {
             let Some(id) = topic_owner(&topic) else { continue };
             let Ok(app) = self.host.app(&id) else { continue };
-            if !app.current.app_version.has_outlived(&id.name, &topic) {
+            if !app.current.app_version.is_obsolete_topic(&id.name, &topic) {
                 continue;
             }
             let has_switched = match has_switched_by_app.get(&id) {
@@ -103,7 +103,7 @@ impl Janitor {
         let host = &self.host;
         let log = &*host.node.log;
         let group = id.group();
-        if host.apps.lock().contains_key(id) || log.members(&group)? > 0 {
+        if host.apps.lock().contains_key(id) || log.member_count(&group)? > 0 {
             return Ok(false);
         }
         // The catalog is checked before each deletion, since a new application may have taken the name.
@@ -161,7 +161,7 @@ impl Janitor {
         });
         let offsets = self.host.node.log.last_committed(&plan.group, &Vec::from_iter(inputs))?;
         Ok(offsets.iter().all(|committed| {
-            let stamp = committed.as_ref().and_then(|it| Recorded::decode(it).ok()?.1);
+            let stamp = committed.as_ref().and_then(|it| CommittedProgress::decode(it).ok()?.1);
             stamp.is_some_and(|stamp| stamp.version >= version.number())
         }))
     }
@@ -208,11 +208,11 @@ impl Host {
         for tenant in self.control_topic.catalog().tenants() {
             for name in tenant.deleted.keys() {
                 let id = AppId { tenant: tenant.name.clone(), name: name.clone() };
-                self.node.state()?.forget(&id.topic_prefix(), |_| true)?;
+                self.node.state()?.delete_shards(&id.topic_prefix(), |_| true)?;
                 self.node.data.capsules(&id.tenant, &id.name).clear();
             }
         }
-        self.node.state()?.forget(weir_engine::shadow::SHADOW_PREFIX, |_| true)
+        self.node.state()?.delete_shards(weir_engine::shadow::SHADOW_PREFIX, |_| true)
     }
 
     /// Removes compiled code from the cache on disk, except for that of each application's latest versions.

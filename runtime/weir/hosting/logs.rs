@@ -63,8 +63,7 @@ pub struct NewLines {
 }
 
 /// The `tracing` layer that fills the log buffers.
-#[deprecated(note = "rename: LogCaptureLayer")]
-pub struct Tap;
+pub struct LogCaptureLayer;
 
 impl LogBuffer {
     /// Creates a buffer, and the span whose events go to it.
@@ -105,7 +104,7 @@ impl LogBuffer {
     }
 }
 
-impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Tap {
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for LogCaptureLayer {
     fn on_event(&self, event: &Event<'_>, context: Context<'_, S>) {
         let mut spans = context.event_scope(event).into_iter().flatten();
         if let Some(buffer) =

@@ -59,7 +59,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::Result;
 
-use weir_engine::node::{Background, Node, RunOptions};
+use weir_engine::node::{BackgroundThread, Node, RunOptions};
 use weir_model::codec;
 
 use self::catalog_watcher::CatalogWatcher;
@@ -70,8 +70,8 @@ pub use self::catalog::{App, Tenant};
 pub use self::denial::Denial;
 pub use self::deploy::Upload;
 pub use self::host::Host;
-pub use self::hosted_app::Hosted;
-pub use self::logs::{Line, NewLines, Tap};
+pub use self::hosted_app::HostedApp;
+pub use self::logs::{Line, LogCaptureLayer, NewLines};
 pub use self::redrive::Redriven;
 pub use self::reset::{Reset, ResetPlan, Target};
 pub use self::rights::{ADMINISTRATOR_ID, Access, Grant, Role, Settings, Token};
@@ -81,7 +81,7 @@ pub use self::version::{Cause, Version};
 /// A [`Host`] with its threads running. Dropping it makes every application commit and stop.
 pub struct Hosting {
     pub host: Arc<Host>,
-    _threads: [Background; 2],
+    _threads: [BackgroundThread; 2],
 }
 
 impl Hosting {
@@ -90,7 +90,7 @@ impl Hosting {
     pub fn start(
         node: Node,
         options: RunOptions,
-        schemas: codec::Registry,
+        schemas: codec::SchemaRegistry,
         compiler: PathBuf,
     ) -> Result<Self> {
         let host = Arc::new(Host::open(node, options, schemas, compiler)?);
@@ -99,8 +99,8 @@ impl Hosting {
         let janitor = Janitor::new(host.clone());
         let watcher = CatalogWatcher::new(host.clone(), janitor.signal.clone());
         let threads = [
-            Background::start("weir-warden", watcher)?,
-            Background::start("weir-janitor", janitor)?,
+            BackgroundThread::start("weir-warden", watcher)?,
+            BackgroundThread::start("weir-janitor", janitor)?,
         ];
         Ok(Self { host, _threads: threads })
     }

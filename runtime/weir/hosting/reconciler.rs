@@ -23,14 +23,14 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use tracing::subscriber::{NoSubscriber, with_default};
 
 use weir_engine::node::{Application, RunOptions, State, Steppable};
-use weir_engine::task::{GlobalTable, Stuck};
+use weir_engine::task::{GlobalTable, PoisonPill};
 use weir_log::{Signal, Unavailable};
-use weir_model::codec::Outage;
+use weir_model::codec::RegistryOutage;
 use weir_model::quota::{Drain, OverQuota};
 use weir_model::record::time::{self, Millis};
 
 use super::background_job::BackgroundJob;
-use super::{App, AppId, Host, Hosted, Settings, Tenant, Version};
+use super::{App, AppId, Host, HostedApp, Settings, Tenant, Version};
 
 /// How long a new version is on trial, which means that a failure may roll it back.
 const TRIAL_PERIOD: Millis = 30_000;
@@ -50,7 +50,7 @@ const TURN_INTERVAL: Duration = Duration::from_secs(2);
 pub struct AppReconciler {
     host: Arc<Host>,
     id: AppId,
-    hosted: Arc<Hosted>,
+    hosted: Arc<HostedApp>,
     run: Option<Run>,
     loading: Option<Loading>,
     retry: Option<Retry>,
@@ -84,7 +84,7 @@ struct Retry {
 }
 
 impl AppReconciler {
-    pub fn new(host: Arc<Host>, id: AppId, hosted: Arc<Hosted>) -> Self {
+    pub fn new(host: Arc<Host>, id: AppId, hosted: Arc<HostedApp>) -> Self {
         Self {
             host,
             id,
@@ -107,7 +107,7 @@ impl AppReconciler {
         if let Some(outcome) = self.run.as_ref().and_then(|run| run.job.outcome()) {
             self.run = None;
             // The failure of an earlier version does not count against the current one.
-            let is_current = self.hosted.control.app_status.lock().ended_as == number;
+            let is_current = self.hosted.control.app_status.lock().last_attempt_version == number;
             if let Err(error) = outcome
                 && is_current
                 && !self.try_roll_back(app, &error)
@@ -137,7 +137,7 @@ impl AppReconciler {
     /// created, and whether to pause. A tenant whose state is over its quota is paused too.
     fn update_run_context(&mut self, tenant: &Tenant, app: &App) -> Result<()> {
         let context = &self.hosted.app_context;
-        context.deployed.store(app.current.number(), SeqCst);
+        context.deployed_version.store(app.current.number(), SeqCst);
         let drain = app.drain.map(|drain| Drain {
             id: drain.id,
             version: drain.version,
@@ -145,7 +145,7 @@ impl AppReconciler {
         });
         let old_drain = std::mem::replace(&mut *context.drain.lock(), drain);
         if old_drain != drain {
-            self.hosted.control.wake();
+            self.hosted.control.wake_driver();
         }
         context.created_topics.lock().extend(tenant.topics.keys().cloned());
         let state_bytes = self.host.node.state()?.size(&self.id.topic_prefix())?;
@@ -220,10 +220,10 @@ impl AppReconciler {
         }
         if self.cleaned_version < version.number() {
             let is_obsolete = |shard: &str| {
-                version.app_version.has_outlived(&self.id.name, shard)
+                version.app_version.is_obsolete_topic(&self.id.name, shard)
                     || GlobalTable::is_unused(&setup.plan, shard)
             };
-            self.host.node.state()?.forget(&self.id.topic_prefix(), is_obsolete)?;
+            self.host.node.state()?.delete_shards(&self.id.topic_prefix(), is_obsolete)?;
             self.cleaned_version = version.number();
         }
         Ok(())
@@ -242,7 +242,7 @@ impl AppReconciler {
         let hosted = self.hosted.clone();
         let options = self.run_options();
         let version = application.plan.app_version.number;
-        hosted.control.rearm();
+        hosted.control.reset_for_next_run();
         let job = BackgroundJob::start("weir-driver", self.signal(), move || {
             host.node.run(&application, &options, &hosted.control)?;
             Ok(())
@@ -270,7 +270,7 @@ impl AppReconciler {
         if !is_on_trial {
             return false;
         }
-        let Some(stuck) = error.downcast_ref::<Stuck>() else { return false };
+        let Some(stuck) = error.downcast_ref::<PoisonPill>() else { return false };
         let previous = app.earlier.iter().find(|it| Some(it.number()) == failed.previous);
         let Some(previous) = previous else { return false };
         match self.roll_back_if_previous_passes(failed, previous, stuck) {
@@ -288,13 +288,13 @@ impl AppReconciler {
         &self,
         failed: &Version,
         previous: &Version,
-        stuck: &Stuck,
+        stuck: &PoisonPill,
     ) -> Result<bool> {
         // The previous code takes the failed version's `AppVersion`, and so opens the same state and offsets.
         let candidate = Version { app_version: failed.app_version.clone(), ..previous.clone() };
         let application = self.host.load_version(&self.id, &candidate)?;
         // The rehearsal has no effect, so what it logs is discarded.
-        let rehearse = || self.host.node.rehearse(&application, &self.run_options(), stuck);
+        let rehearse = || self.host.node.passes_dry_run(&application, &self.run_options(), stuck);
         if !with_default(NoSubscriber::new(), rehearse)? {
             tracing::warn!(
                 "version {} fails there too, so there is no rollback",
@@ -323,7 +323,7 @@ impl AppReconciler {
         self.retry = Some(Retry { version, due_at: Instant::now() + delay, delays });
         let state = if error.is::<OverQuota>() {
             State::Paused
-        } else if error.is::<Unavailable>() || error.is::<Outage>() {
+        } else if error.is::<Unavailable>() || error.is::<RegistryOutage>() {
             State::Created
         } else {
             State::Failed
@@ -342,8 +342,11 @@ impl AppReconciler {
     /// reconciler, and the janitor deletes the application's topics.
     fn remove_app(&mut self) {
         self.stop_run();
-        if let Err(error) =
-            self.host.node.state().and_then(|state| state.forget(&self.id.topic_prefix(), |_| true))
+        if let Err(error) = self
+            .host
+            .node
+            .state()
+            .and_then(|state| state.delete_shards(&self.id.topic_prefix(), |_| true))
         {
             tracing::warn!("cannot remove its state: {error:#}");
         }
@@ -365,7 +368,7 @@ impl Steppable for AppReconciler {
         }
         let tenant = self.host.control_topic.catalog().tenant(&self.id.tenant);
         let app = tenant.apps.get(&self.id.name);
-        self.hosted.tend_shadow(app.map(|app| app.current.number()));
+        self.hosted.check_shadow(app.map(|app| app.current.number()));
         match app {
             Some(app) => {
                 if let Err(error) = self.reconcile(&tenant, app) {

@@ -12,10 +12,10 @@ use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use weir_engine::operators::repartition::lone_message;
+use weir_engine::operators::repartition::single_record_message;
 use weir_log::{
-    Commit, Committed, Consumer, Event, Fetched, Guarantee, Log, Member, Output, ScanTo, Signal,
-    TopicInfo, TopicPartition, scan,
+    Commit, CommittedOffset, Consumer, ConsumerEvent, Fetched, Guarantee, Log, Member, Output,
+    ScanTo, Signal, TopicInfo, TopicPartition, scan,
 };
 use weir_model::record::{Batch, HeadersBuf, Record, time};
 use weir_plan::Plan;
@@ -102,7 +102,7 @@ impl Host {
             node: self.node.data.node_id().to_owned(),
             partitions: 1,
             guarantee: Guarantee::ExactlyOnce,
-            is_one_of_many: false,
+            is_hosted: false,
             max_message_bytes: router
                 .inputs
                 .values()
@@ -121,7 +121,7 @@ impl Host {
         // The group has one partition to assign, so only one node redrives the application at a time.
         while !poll(&mut *consumer)?
             .iter()
-            .any(|event| matches!(event, Event::Assigned(own) if own.contains(&0)))
+            .any(|event| matches!(event, ConsumerEvent::Assigned(own) if own.contains(&0)))
         {
             ensure!(Instant::now() < deadline, busy());
         }
@@ -132,7 +132,7 @@ impl Host {
                 continue;
             }
             for event in poll(&mut *consumer)? {
-                let Event::Fetched(at, fetched) = event else { bail!(busy()) };
+                let ConsumerEvent::Fetched(at, fetched) = event else { bail!(busy()) };
                 let Some(&end) = ends.get(&at) else { continue };
                 let Some(next) = fetched.next_offset() else { continue };
                 router.add_letters(&fetched, end)?;
@@ -141,13 +141,13 @@ impl Host {
                 let sources =
                     outputs.iter().filter(|output| !is_administrator && !output.to.is_internal());
                 tenant.check_topics(Access::Write, sources.map(|output| &*output.to.topic))?;
-                tenant_state.account.take_output(
+                tenant_state.account.charge_output(
                     outputs.iter().map(|it| it.records.size() as u64).sum(),
                     time::now(),
                 );
                 let offsets = vec![(
                     at.clone(),
-                    Committed { offset: next.min(end), metadata: String::new() },
+                    CommittedOffset { offset: next.min(end), metadata: String::new() },
                 )];
                 let fence = Some(consumer.fence().ok_or_else(busy)?);
                 producer.commit(&mut Commit { outputs, offsets, fence, ..Commit::default() })?;
@@ -269,7 +269,7 @@ impl LetterRouter<'_> {
         let version = added.get("weir-version").and_then(|it| it.parse().ok()).unwrap_or(0);
         if added.contains_key("weir-retraction")
             || origin.as_ref().is_some_and(|(at, offset)| {
-                self.plan.app_version.has_disowned(version, (at, *offset))
+                self.plan.app_version.is_obsolete_record(version, (at, *offset))
             })
         {
             return None;
@@ -287,8 +287,11 @@ impl LetterRouter<'_> {
                     .get("weir-from")
                     .copied()
                     .filter(|from| receiver.sources.iter().any(|own| own == from));
-                message =
-                    lone_message(record, origin.as_ref().map(|(at, offset)| (at, *offset)), from);
+                message = single_record_message(
+                    record,
+                    origin.as_ref().map(|(at, offset)| (at, *offset)),
+                    from,
+                );
                 let sent =
                     Record { value: Some(&message), timestamp: time::now(), ..Record::default() };
                 (record.partition(info.partitions, partition), sent)

@@ -11,10 +11,10 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use weir_engine::node;
-use weir_engine::task::Inherited;
+use weir_engine::task::ResumePoint;
 use weir_log::TopicPartition;
 use weir_model::record::time::{self, Millis};
-use weir_plan::{Layout, Plan, Rewind, Role, refill_tables};
+use weir_plan::{InputRole, Plan, Rewind, StateLayout, rewind_fresh_tables};
 
 use super::catalog::Change;
 use super::deploy::footprint;
@@ -138,14 +138,14 @@ impl Host {
         if !reset.keep_state {
             app_version.generation = app_version.number;
             app_version.generations.clear();
-            refill_tables(app_version, &plan, |_| true);
+            rewind_fresh_tables(app_version, &plan, |_| true);
             outcome
                 .cleared
-                .extend(Layout::of(&manifest, &plan).steps().into_iter().map(String::from));
+                .extend(StateLayout::of(&manifest, &plan).steps().into_iter().map(String::from));
         }
         for (input, source) in plan.inputs().filter_map(|input| Some((input, input.source()?))) {
             let topic = &input.topic;
-            let is_stream = !source.is_table && input.role != Role::Preloaded;
+            let is_stream = !source.is_table && input.role != InputRole::Preloaded;
             let is_refilled =
                 app_version.rewinds.get(topic).is_some_and(|it| it.version == app_version.number);
             let is_selected =
@@ -178,9 +178,9 @@ impl Host {
             }
         }
         if !reset.keep_state {
-            version.app_version.note_growth(&current.partitions, &version.partitions);
+            version.app_version.note_added_partitions(&current.partitions, &version.partitions);
             let (_, plan) = version.plan(name)?;
-            version.app_version.scattered.extend(node::find_scattered(log, &plan)?);
+            version.app_version.scattered.extend(node::find_scattered_sources(log, &plan)?);
             // More partitions, or a new repartition, make for more internal partitions.
             version.footprint = footprint(&version.plan(name)?.1);
             if version.footprint > current.footprint {
@@ -214,9 +214,9 @@ impl Host {
                 Target::Earliest => range.start,
                 Target::Latest => range.end,
                 Target::Offset(offset) => offset.clamp(range.start, range.end),
-                Target::Time(time) => log.offset_at(at, time.max(0))?.unwrap_or(range.end),
+                Target::Time(time) => log.offset_for_time(at, time.max(0))?.unwrap_or(range.end),
             };
-            let recorded = Inherited::new(&plan.app_version, at, committed.as_ref())?.recorded;
+            let recorded = ResumePoint::new(&plan.app_version, at, committed.as_ref())?.recorded;
             let from = recorded.map(|recorded| recorded.progress.position.offset);
             moves.push(Move { topic: topic.to_owned(), partition: at.partition, from, to });
         }

@@ -8,10 +8,10 @@ use anyhow::{Context, Error, Result, bail, ensure};
 use weir_engine::node::{self, State};
 use weir_engine::shadow::{Shadow, ShadowReport};
 use weir_model::quota::OverQuota;
-use weir_plan::Layout;
+use weir_plan::StateLayout;
 
 use super::deploy::layout;
-use super::{App, AppId, Denial, Host, Hosted, Upload};
+use super::{App, AppId, Denial, Host, HostedApp, Upload};
 
 /// A shadow that has not been asked about for this long is dropped.
 const LEASE: Duration = Duration::from_secs(30);
@@ -26,16 +26,16 @@ impl Host {
     /// Starts a shadow of `upload` on this node. `shadow_id` is any text by which the caller names the shadow.
     pub fn begin_shadow(&self, id: &AppId, shadow_id: Option<&str>, upload: &Upload) -> Result<()> {
         let App { current: live, is_paused, .. } = self.app(id)?;
-        let hosted = self.hosted(id)?;
+        let hosted = self.hosted_app(id)?;
         ensure!(!is_paused, Denial::Conflict(format!("{} is paused, and reads nothing", id.name)));
         let message = "a shadow runs on the live state, and can neither reset any nor be paused";
         ensure!(upload.reset.is_empty() && !upload.is_paused, Denial::Invalid(message.into()));
         // With the live `AppVersion`, the candidate's steps have the same changelogs as the live steps.
         let (candidate, ..) =
-            self.prepare(&*self.tenant(&id.tenant)?, id, upload, live.app_version.clone())?;
-        let (plan, _) = node::plan(&*self.node.log, &candidate).map_err(conflict)?;
-        let conflicts =
-            layout(&live, &id.name)?.conflicts(&Layout::of(&candidate.manifest, &plan), |_| false);
+            self.compile_upload(&*self.tenant(&id.tenant)?, id, upload, live.app_version.clone())?;
+        let (plan, _) = node::plan_application(&*self.node.log, &candidate).map_err(conflict)?;
+        let conflicts = layout(&live, &id.name)?
+            .conflicts(&StateLayout::of(&candidate.manifest, &plan), |_| false);
         if let Some(first) = conflicts.first() {
             bail!(Denial::Conflict(format!("the candidate cannot run on the live state: {first}")));
         }
@@ -44,7 +44,8 @@ impl Host {
         let setup = setup.with_context(|| {
             Denial::Conflict(format!("{} is not running; see `weir status`", id.name))
         })?;
-        let shadow = self.node.shadow((&setup, &live.manifest), &candidate).map_err(conflict)?;
+        let shadow =
+            self.node.set_up_shadow((&setup, &live.manifest), &candidate).map_err(conflict)?;
         let mut lease = hosted.shadow_lease.lock();
         let message =
             format!("{} has a shadow already; it ends when its `weir shadow` does", id.name);
@@ -57,9 +58,9 @@ impl Host {
     /// Returns the shadow on this node, after telling it what the live tasks have committed. This renews the
     /// shadow's lease.
     pub fn shadow(&self, id: &AppId, shadow_id: Option<&str>) -> Result<Arc<Shadow>> {
-        let hosted = self.hosted(id)?;
+        let hosted = self.hosted_app(id)?;
         let shadow = hosted.renew_shadow(id, shadow_id)?;
-        if let (State::Failed, Some(reason)) = hosted.task_progress(&self.app(id)?) {
+        if let (State::Failed, Some(reason)) = hosted.state_and_reason(&self.app(id)?) {
             shadow.stop(format_args!(
                 "the live version failed: {}",
                 reason.lines().next().unwrap_or_default()
@@ -80,7 +81,7 @@ impl Host {
 
     /// Ends the shadow on this node once it has worked off its backlog, and returns what it has found.
     pub fn end_shadow(&self, id: &AppId, shadow_id: Option<&str>) -> Result<ShadowReport> {
-        let hosted = self.hosted(id)?;
+        let hosted = self.hosted_app(id)?;
         let began = Instant::now();
         let shadow = self.shadow(id, shadow_id)?;
         shadow.detach(&hosted.debug_hooks);
@@ -101,7 +102,7 @@ fn conflict(error: Error) -> Denial {
     Denial::Conflict(format!("{error:#}"))
 }
 
-impl Hosted {
+impl HostedApp {
     fn shadow(&self) -> Option<Arc<Shadow>> {
         Shadow::attached_to(&self.debug_hooks)
     }
@@ -122,11 +123,10 @@ impl Hosted {
 
     /// Stops the shadow if its lease has run out, the live version has changed, or its state has taken the
     /// tenant over its quota. `version` is the application's present version, or `None` once it is deleted.
-    #[deprecated(note = "rename: check_shadow")]
-    pub(super) fn tend_shadow(&self, version: Option<u32>) {
+    pub(super) fn check_shadow(&self, version: Option<u32>) {
         let Some(shadow) = self.shadow() else { return };
         let quota = self.app_context.account.quotas().state_bytes;
-        let used = self.app_context.account.metered().state_bytes;
+        let used = self.app_context.account.usage().state_bytes;
         if version.is_none() || self.shadow_lease.lock().1.elapsed() > LEASE {
             shadow.stop("nobody is watching it");
             shadow.detach(&self.debug_hooks);

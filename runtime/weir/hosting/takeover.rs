@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, ensure};
 
 use weir_engine::node::{self, StoredPlan};
-use weir_plan::{AppVersion, DEFAULT_TENANT, Incompatible, Layout, Manifest, Plan};
+use weir_plan::{AppVersion, DEFAULT_TENANT, Incompatible, Manifest, Plan, StateLayout};
 
 use super::{Host, Tenant, Version};
 
@@ -46,7 +46,7 @@ impl Host {
         let (manifest, plan) =
             Version { app_version: app_version.clone(), ..version.clone() }.plan(name)?;
         if may_have_run && node::has_state(log, &plan)? {
-            let layout = Layout::of(&manifest, &plan);
+            let layout = StateLayout::of(&manifest, &plan);
             let kept = layout.steps().into_iter().filter(|step| !reset.contains(*step));
             let flags = String::from_iter(kept.map(|step| format!(" --reset {step}")));
             ensure!(
@@ -57,7 +57,7 @@ impl Host {
                 ))
             );
         }
-        app_version.scattered = node::find_scattered(log, &plan)?;
+        app_version.scattered = node::find_scattered_sources(log, &plan)?;
         Ok((app_version, None))
     }
 }

@@ -8,7 +8,7 @@ use openssl::pkey::PKey;
 use openssl::sign::Signer;
 use subtle::ConstantTimeEq;
 
-use weir_log::Purpose;
+use weir_log::TopicPurpose;
 use weir_model::record::time;
 use weir_plan::{AppVersion, DEFAULT_TENANT};
 use weir_sandbox::digest;
@@ -160,7 +160,7 @@ impl Host {
         by: &str,
         name: &str,
         partitions: u32,
-        purpose: Purpose,
+        purpose: TopicPurpose,
     ) -> Result<bool> {
         if self.node.log.identify(name)?.is_some() {
             return Ok(false);

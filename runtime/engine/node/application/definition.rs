@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use weir_model::codec::Registry;
-use weir_plan::sql::{self, Relation, Surroundings};
+use weir_model::codec::SchemaRegistry;
+use weir_plan::sql::{self, Relation, SchemaAccess};
 use weir_plan::{Invalid, Manifest};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -40,10 +40,14 @@ impl Definition {
     }
 
     /// Compiles the manifest, and reads its schemas' files from disk. `name` replaces the application's name.
-    pub fn manifest(&self, name: Option<&str>, registry: &Registry) -> Result<Manifest> {
+    pub fn manifest(&self, name: Option<&str>, registry: &SchemaRegistry) -> Result<Manifest> {
         let read = &mut |file: &str| read_text(&self.folder().join(file));
-        let (mut manifest, _) =
-            self.compile(Surroundings { registry, read, admit: &|_| Ok(()), hindrance: None })?;
+        let (mut manifest, _) = self.compile(SchemaAccess {
+            registry,
+            read,
+            check_subject: &|_| Ok(()),
+            outage: None,
+        })?;
         if let Some(name) = name {
             manifest.rename(name).map_err(|error| Invalid(format!("--name: {error}")))?;
         }
@@ -51,7 +55,7 @@ impl Definition {
     }
 
     /// Compiles the manifest. If the text is SQL, this also returns the streams and tables that it declares.
-    pub fn compile(&self, mut environment: Surroundings) -> Result<(Manifest, Vec<Relation>)> {
+    pub fn compile(&self, mut environment: SchemaAccess) -> Result<(Manifest, Vec<Relation>)> {
         let path = self.path.display().to_string();
         let mut files = Vec::new();
         let (mut manifest, relations) = if sql::is_sql(&path) {
@@ -61,10 +65,10 @@ impl Definition {
                 files.push((file.to_owned(), text.clone()));
                 Ok(text)
             };
-            let mut recording = Surroundings { read, hindrance: None, ..environment };
+            let mut recording = SchemaAccess { read, outage: None, ..environment };
             let compiled = sql::compile(&path, &self.text, &mut recording);
             // An outage is reported as it is, and not as a fault in the SQL.
-            compiled.map_err(|invalid| recording.hindrance.unwrap_or(invalid.into()))?
+            compiled.map_err(|invalid| recording.outage.unwrap_or(invalid.into()))?
         } else {
             (Manifest::parse(&path, &self.text)?, Vec::new())
         };

@@ -11,10 +11,10 @@ use anyhow::{Error, Result, anyhow, bail, ensure};
 use indexmap::IndexMap;
 
 use weir_log::Unavailable;
-use weir_model::codec::Registry;
+use weir_model::codec::SchemaRegistry;
 use weir_model::quota::{Account, OverQuota};
 use weir_plan::{Manifest, Plan};
-use weir_sandbox::{Binding, Component, Instance, Limits, Sandbox, Usage, thread_cpu};
+use weir_sandbox::{Component, Instance, InstanceBinding, Limits, Sandbox, Usage, thread_cpu};
 
 use self::definition::Definition;
 
@@ -27,7 +27,7 @@ pub struct Application {
     pub manifest: Manifest,
     /// The compiled components, by their paths in the manifest.
     pub components: IndexMap<String, Arc<Component>>,
-    pub registry: Registry,
+    pub registry: SchemaRegistry,
 }
 
 impl Application {
@@ -36,7 +36,7 @@ impl Application {
         definition: &Definition,
         name: Option<&str>,
         sandbox: &Sandbox,
-        registry: &Registry,
+        registry: &SchemaRegistry,
     ) -> Result<Self> {
         Self::new(
             definition.manifest(name, registry)?,
@@ -51,7 +51,7 @@ impl Application {
     /// outage is to blame.
     pub fn new(
         manifest: Manifest,
-        registry: &Registry,
+        registry: &SchemaRegistry,
         account: &Arc<Account>,
         mut load: impl FnMut(&str, Limits) -> Result<Arc<Component>>,
     ) -> Result<Self> {
@@ -70,11 +70,11 @@ impl Application {
         let began = thread_cpu();
         for (name, guest, functions) in plan.guests() {
             for function in functions {
-                let binding = Binding {
+                let binding = InstanceBinding {
                     config: guest.config.clone(),
                     limits: guest.limits,
                     usage: Arc::new(Usage::new(account.clone())),
-                    ..Binding::default()
+                    ..InstanceBinding::default()
                 };
                 let journal = binding.journal.clone();
                 let started = Instance::new(&components[&guest.component], function, binding)
@@ -88,7 +88,7 @@ impl Application {
                 if let Err(error) = started {
                     journal.lock().publish_lines(name, 0);
                     ensure!(!is_transient(&error), error);
-                    bail!(manifest.refuse_step(name, &error));
+                    bail!(manifest.step_start_error(name, &error));
                 }
             }
         }

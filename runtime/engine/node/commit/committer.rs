@@ -87,15 +87,15 @@ impl Committer {
         let totals = self.publish_status(&setup, pending, began);
         tracing::debug!(read = totals.read, written = totals.written, "committed");
         // A bounded run gives its warnings as it ends, with their totals.
-        if setup.ending.is_none() {
-            for (name, warning) in totals.warnings.warnings(false) {
+        if setup.bounds.is_none() {
+            for (name, warning) in totals.warnings.messages(false) {
                 if self.logged_warnings.insert(name) {
                     tracing::warn!("{warning}");
                 }
             }
         }
         if let Some(observer) = &self.context.observer {
-            observer.committed(&pending.diverted, &totals).map_err(CommitError::Refused)?;
+            observer.on_commit(&pending.diverted, &totals).map_err(CommitError::Refused)?;
         }
         Ok(())
     }
@@ -110,7 +110,7 @@ impl Committer {
         let Some(sizer) = &mut self.sizer else { return outcome };
         let was_too_large = match &outcome {
             Ok(_) => {
-                sizer.on_success(pending.size, took, setup.open_bytes());
+                sizer.on_success(pending.size, took, setup.max_open_bytes());
                 false
             }
             // When no broker answers, the size of the commit is not to blame.

@@ -10,7 +10,7 @@ use weir_model::record::time;
 use weir_state::{Checkpoint, Shard};
 
 use super::sizer::CommitSize;
-use crate::task::{Counts, Frozen, Setup, TaskProgress};
+use crate::task::{Counts, PreparedCommit, Setup, TaskProgress};
 
 /// The checkpoint for changes whose end offset is not known. The next restore then replays the whole
 /// changelog, which is more than it needs to, but is safe.
@@ -46,7 +46,7 @@ struct ChangeTarget {
 }
 
 impl PendingCommit {
-    pub fn new(setup: &Setup, prepared: Vec<Frozen>) -> Self {
+    pub fn new(setup: &Setup, prepared: Vec<PreparedCommit>) -> Self {
         let mut pending = Self::default();
         for task in prepared {
             pending.size.bytes += task.bytes;

@@ -42,7 +42,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result, anyhow, ensure};
 
-use weir_log::{Consumer, Event, OutOfRange};
+use weir_log::{Consumer, ConsumerEvent, OutOfRange};
 use weir_model::quota::Drain;
 
 use super::state_updater::{StateUpdater, StateUpdaterEvent, StateUpdaterHandle};
@@ -52,7 +52,7 @@ use crate::node::context::RunContext;
 use crate::node::status::State;
 use crate::node::tasks::ActiveTasks;
 use crate::node::tasks::runner::TaskReport;
-use crate::restore::{Claim, Orders};
+use crate::restore::{OwnershipEpoch, RestoreRequest};
 use crate::task::{Task, TaskId};
 
 /// How long tasks that are revoked or stopping may take to make their last commit.
@@ -72,8 +72,8 @@ pub struct Driver {
     state_updater: StateUpdaterHandle,
 
     /// The tasks that the group has assigned to this node, whether they are open or not.
-    owned: BTreeMap<TaskId, Claim>,
-    last_claim: Claim,
+    owned: BTreeMap<TaskId, OwnershipEpoch>,
+    last_claim: OwnershipEpoch,
     /// Whether the node has had an assignment, and has not lost its membership since.
     is_member: bool,
     revocation: Option<Revocation>,
@@ -309,7 +309,7 @@ impl Driver {
     }
 
     /// Starts the restored tasks that are still wanted, under the claims that they were restored for.
-    fn start_tasks(&mut self, restored: Vec<(Claim, Task)>) -> Result<()> {
+    fn start_tasks(&mut self, restored: Vec<(OwnershipEpoch, Task)>) -> Result<()> {
         let wanted = self.tasks_to_open();
         let current =
             restored.into_iter().filter(|(claim, task)| wanted.get(&task.id) == Some(claim));
@@ -326,18 +326,18 @@ impl Driver {
         Ok(())
     }
 
-    fn on_consumer_event(&mut self, event: Event, now: Instant) -> Result<()> {
+    fn on_consumer_event(&mut self, event: ConsumerEvent, now: Instant) -> Result<()> {
         let setup = self.context.setup();
         let tasks_of = |partitions: &[u32]| {
             Vec::from_iter(setup.tasks().filter(|id| partitions.contains(&id.partition)))
         };
         match event {
             // The attempt may be stopping because a poll failed. Later records might then lie beyond a gap.
-            Event::Fetched(..) if self.is_stopping() => {}
-            Event::Fetched(partition, fetched) => {
+            ConsumerEvent::Fetched(..) if self.is_stopping() => {}
+            ConsumerEvent::Fetched(partition, fetched) => {
                 self.active_tasks.router.deliver(&partition, fetched);
             }
-            Event::Assigned(partitions) => {
+            ConsumerEvent::Assigned(partitions) => {
                 let mut app_status = self.context.control.app_status.lock();
                 self.is_member = true;
                 self.last_claim += 1;
@@ -347,7 +347,7 @@ impl Driver {
                     app_status.tasks.entry(id).or_default();
                 }
             }
-            Event::Revoked(partitions) => {
+            ConsumerEvent::Revoked(partitions) => {
                 let ids = tasks_of(&partitions);
                 if self.is_member {
                     tracing::info!("handing over tasks {}", join_ids(&ids));
@@ -357,7 +357,7 @@ impl Driver {
                     self.revocation.get_or_insert(Revocation { tasks: Vec::new(), deadline });
                 revocation.tasks.extend(ids);
             }
-            Event::Lost => {
+            ConsumerEvent::Lost => {
                 let ids = join_ids(self.owned.keys());
                 tracing::warn!(
                     "the group took away tasks {ids}, and their uncommitted work with them"
@@ -437,7 +437,7 @@ impl Driver {
     }
 
     /// Returns the owned tasks that are neither open nor revoked.
-    fn tasks_to_open(&self) -> BTreeMap<TaskId, Claim> {
+    fn tasks_to_open(&self) -> BTreeMap<TaskId, OwnershipEpoch> {
         if !self.is_member || self.is_stopping() {
             return BTreeMap::new();
         }
@@ -449,7 +449,7 @@ impl Driver {
     /// finished its part of a bounded run.
     fn request_restores(&mut self) {
         let setup = self.context.setup();
-        let mut request = Orders::default();
+        let mut request = RestoreRequest::default();
         // Until an abandoned commit has ended, the committer may write the shards of the dropped tasks.
         let may_restore = !self.commits.has_abandoned_commit();
         #[cfg(test)]
@@ -460,7 +460,7 @@ impl Driver {
                 request.standby.extend(setup.tasks().filter(|id| !self.owned.contains_key(id)));
             }
         }
-        let is_finished = setup.ending.is_some()
+        let is_finished = setup.bounds.is_some()
             && self.is_member
             && !self.commits.has_pending_commit()
             && self.active_tasks.have_finished(self.owned.len());

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use weir_log::{Event, Signal};
+use weir_log::{ConsumerEvent, Signal};
 use weir_model::record::time;
 
 use super::RunOptions;
@@ -17,9 +17,9 @@ use super::globals::GlobalTableUpdater;
 use crate::node::Node;
 use crate::node::application::Application;
 use crate::node::startup::topics;
-use crate::node::status::control::Control;
-use crate::restore::{Orders, Restorer};
-use crate::task::{Setup, Step, Stuck, Task};
+use crate::node::status::control::RunControl;
+use crate::restore::{RestoreRequest, Restorer};
+use crate::task::{PoisonPill, Setup, Task, TaskOutcome};
 
 /// A dry run that has not reached the record within this time has failed.
 const DRY_RUN_TIMEOUT: Duration = Duration::from_secs(20);
@@ -33,12 +33,11 @@ const POLL_WAIT: Duration = Duration::from_millis(10);
 impl Node {
     /// Returns whether `application` gets past the record or timer that has stopped a task. Nothing is
     /// committed. The application's run on this node must be over.
-    #[deprecated(note = "rename: passes_dry_run")]
-    pub fn rehearse(
+    pub fn passes_dry_run(
         &self,
         application: &Application,
         options: &RunOptions,
-        stuck: &Stuck,
+        stuck: &PoisonPill,
     ) -> Result<bool> {
         let log = &self.log;
         let state = self.state()?;
@@ -56,13 +55,14 @@ impl Node {
             return Ok(true);
         };
         let _global_thread =
-            GlobalTableUpdater::open(&**log, &setup)?.load_and_spawn(&Control::default())?;
+            GlobalTableUpdater::open(&**log, &setup)?.load_and_spawn(&RunControl::default())?;
         let deadline = Instant::now() + DRY_RUN_TIMEOUT;
         let time_left =
             || deadline.checked_duration_since(Instant::now()).context("it took too long");
 
         let mut restorer = Restorer::new(setup, log.clone(), state, signal.clone(), signal.clone());
-        restorer.obey(Orders { open: [(id, 0)].into(), ..Orders::default() });
+        restorer
+            .set_request(RestoreRequest { open: [(id, 0)].into(), ..RestoreRequest::default() });
         let mut restored = Vec::new();
         let mut task = loop {
             let wait = restorer.turn(&mut restored)?;
@@ -83,13 +83,13 @@ impl Node {
         };
         let mut batches = 0;
         while !is_past_failure(&task, batches) {
-            match task.step(time::now()) {
+            match task.run_once(time::now()) {
                 Err(_) => return Ok(false),
-                Ok(Step::Worked) => batches += 1,
-                Ok(Step::Waiting { .. }) if !task.is_drained() => {
+                Ok(TaskOutcome::Worked) => batches += 1,
+                Ok(TaskOutcome::Waiting { .. }) if !task.is_caught_up() => {
                     signal.wait(POLL_WAIT);
                     for event in reader.poll()? {
-                        if let Event::Fetched(partition, fetched) = event {
+                        if let ConsumerEvent::Fetched(partition, fetched) = event {
                             inboxes[&partition].push(fetched);
                         }
                     }
@@ -105,5 +105,5 @@ impl Node {
 
 /// Flushes a task. Returns whether the flush succeeded, and `on-error` has handled no record or timer.
 fn ends_cleanly(task: &mut Task) -> bool {
-    task.flush(time::now()).is_ok() && !task.has_passed_over()
+    task.flush(time::now()).is_ok() && !task.has_failures()
 }

@@ -9,12 +9,12 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 
-use weir_log::{Consumer, Event, Log, Signal, TopicPartition};
+use weir_log::{Consumer, ConsumerEvent, Log, Signal, TopicPartition};
 use weir_model::quota::Account;
 use weir_model::record::time::{self, Millis};
 
-use crate::node::status::control::Control;
-use crate::task::{Counts, GlobalTable, Locate, Setup};
+use crate::node::status::control::RunControl;
+use crate::task::{Counts, GlobalTable, RecordLocator, Setup};
 
 const MAX_POLL_WAIT: Duration = Duration::from_secs(5);
 
@@ -25,7 +25,7 @@ const QUOTA_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 pub struct GlobalTableUpdater {
     tables: Arc<[GlobalTable]>,
     account: Arc<Account>,
-    locate: Option<Locate>,
+    locate: Option<RecordLocator>,
     is_throwaway: bool,
     /// `None` if there are no global tables.
     reader: Option<Box<dyn Consumer>>,
@@ -85,7 +85,7 @@ impl GlobalTableUpdater {
         let Some(reader) = &mut self.reader else { return Ok(false) };
         let events = reader.poll()?;
         for event in &events {
-            let Event::Fetched(partition, fetched) = event else { continue };
+            let ConsumerEvent::Fetched(partition, fetched) = event else { continue };
             for table in self.tables.iter().filter(|table| *table.input.topic == *partition.topic) {
                 table.apply(partition, fetched, self.locate.as_ref(), &mut self.counts, now)?;
             }
@@ -111,11 +111,11 @@ impl GlobalTableUpdater {
 
     /// Loads the tables on this thread, and then starts the thread that keeps them up to date. Loading ends
     /// early if the run is told to stop. The run's driver is woken if the new thread fails later.
-    pub fn load_and_spawn(mut self, control: &Control) -> Result<GlobalTableThread> {
+    pub fn load_and_spawn(mut self, control: &RunControl) -> Result<GlobalTableThread> {
         self.poll_until(|this| this.loading.is_empty() || control.is_stopping())?;
         let counts = std::mem::take(&mut self.counts);
         if !self.is_throwaway {
-            for (_, warning) in counts.warnings.warnings(true) {
+            for (_, warning) in counts.warnings.messages(true) {
                 tracing::warn!("{warning}");
             }
         }

@@ -24,7 +24,7 @@ use std::time::Duration;
 use anyhow::{Error, Result, ensure};
 
 use weir_log::{TooOld, TopicPartition, Unavailable};
-use weir_model::codec::Outage;
+use weir_model::codec::RegistryOutage;
 use weir_model::quota::AppContext;
 use weir_state::{StateDb, Tuning};
 
@@ -32,14 +32,14 @@ use self::driver::Driver;
 use self::globals::GlobalTableUpdater;
 use self::topic_watch::{PartitionsAdded, TopicReconfigured, TopicWatch};
 use super::application::Application;
-use super::background::Background;
+use super::background::BackgroundThread;
 use super::commit::sizer::CommitSizer;
-use super::context::{Observer, RunContext};
+use super::context::{RunContext, RunObserver};
 use super::startup::{lost_offsets, topics};
 use super::status::State;
-use super::status::control::Control;
+use super::status::control::RunControl;
 use super::{Node, backoff};
-use crate::task::{Counts, DEFAULT_BATCH_SIZE, DebugHooks, Locate, Setup, StaleTable};
+use crate::task::{Counts, DEFAULT_BATCH_SIZE, DebugHooks, RecordLocator, Setup, StaleTable};
 
 /// When a run ends. A run that ends by itself is called bounded.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -64,8 +64,8 @@ pub struct RunOptions {
     /// The address at which other nodes find this node's API.
     pub address: Option<String>,
     /// Names the place that a record came from, such as a line of a file, for error messages.
-    pub locate: Option<Locate>,
-    pub observer: Option<Arc<dyn Observer>>,
+    pub locate: Option<RecordLocator>,
+    pub observer: Option<Arc<dyn RunObserver>>,
     pub app_context: Arc<AppContext>,
     pub debug_hooks: Arc<DebugHooks>,
     /// The bytes that the run may use for caches and uncommitted work. `None` gives it the node's budget.
@@ -95,7 +95,7 @@ impl Node {
         &self,
         application: &Application,
         options: &RunOptions,
-        control: &Arc<Control>,
+        control: &Arc<RunControl>,
     ) -> Result<Counts> {
         let outcome = self.run_attempts(application, options, control);
         control.app_status.lock().reason = outcome.as_ref().err().map(|error| format!("{error:#}"));
@@ -111,11 +111,11 @@ impl Node {
         &self,
         application: &Application,
         options: &RunOptions,
-        control: &Arc<Control>,
+        control: &Arc<RunControl>,
     ) -> Result<()> {
         let mut backoff = backoff::new();
         let mut partitions_added = None;
-        control.app_status.lock().ended_as = application.plan.app_version.number;
+        control.app_status.lock().last_attempt_version = application.plan.app_version.number;
         while !control.is_stopping() {
             let state = self.state()?;
             let latest = control.app_status.lock().latest_application.clone();
@@ -124,7 +124,7 @@ impl Node {
 
             let mut app_status = control.app_status.lock();
             let last_plan = app_status.setup.as_ref().map_or(&application.plan, |last| &last.plan);
-            app_status.ended_as = last_plan.app_version.number;
+            app_status.last_attempt_version = last_plan.app_version.number;
             let needs_new_attempt = app_status.needs_new_attempt();
             // There is no setup if the attempt failed while it was starting.
             let setup = app_status.end_attempt();
@@ -184,7 +184,7 @@ impl Node {
         let lift = || {
             let count = self.log.identify(topic)?.map_or(0, |(_, partitions)| partitions);
             let partitions = (0..count).map(|partition| TopicPartition::new(topic, partition));
-            let end_offsets = self.log.ends(partitions.collect())?;
+            let end_offsets = self.log.end_offsets(partitions.collect())?;
             ensure!(end_offsets.values().all(|&end| end == 0), "it is in use");
             self.log.keep_forever(topic)
         };
@@ -216,7 +216,7 @@ impl Node {
         &self,
         application: &Application,
         options: &RunOptions,
-        control: &Arc<Control>,
+        control: &Arc<RunControl>,
         state: &StateDb,
     ) -> Result<()> {
         let setup = Arc::new(self.set_up_attempt(application, options, state)?);
@@ -242,8 +242,8 @@ impl Node {
             commit_floor_bytes: CommitSizer::DEFAULT_FLOOR_BYTES,
         };
         let (mut driver, committer, state_updater) = Driver::join_group(context)?;
-        let state_updater = Background::start("weir-keeper", state_updater)?;
-        let committer = Background::start("weir-commit", committer)?;
+        let state_updater = BackgroundThread::start("weir-keeper", state_updater)?;
+        let committer = BackgroundThread::start("weir-commit", committer)?;
         control.mark_started();
         let outcome = loop {
             let needs_new_attempt = control.app_status.lock().needs_new_attempt();
@@ -286,9 +286,9 @@ impl Node {
         lost_offsets::check(log, &setup)?;
         if options.until != Until::Stopped {
             let (ending, records) = topics::find_ending(log, &setup, ends_for_good)?;
-            setup.ending = Some(ending);
+            setup.bounds = Some(ending);
             if let Some(observer) = &options.observer {
-                observer.expect(records);
+                observer.on_bounded_start(records);
             }
         }
         Ok(setup)
@@ -301,5 +301,5 @@ fn is_retriable(error: &Error) -> bool {
         || error.is::<TopicReconfigured>()
         || error.is::<StaleTable>()
         || error.is::<Unavailable>()
-        || error.is::<Outage>()
+        || error.is::<RegistryOutage>()
 }

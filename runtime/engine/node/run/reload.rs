@@ -40,14 +40,14 @@ use weir_state::StateDb;
 use crate::node::Node;
 use crate::node::application::Application;
 use crate::node::startup::topics;
-use crate::node::status::control::Control;
+use crate::node::status::control::RunControl;
 use crate::restore::Reload;
 use crate::task::Setup;
 
 impl Node {
     /// Sets up a later version on this thread, and has the run switch to it after its next commit. If the
     /// version must join the group again or load other global tables, the run starts a new attempt instead.
-    pub fn reload(&self, application: Arc<Application>, control: &Control) -> Result<()> {
+    pub fn reload(&self, application: Arc<Application>, control: &RunControl) -> Result<()> {
         offer_version(&*self.log, &self.state()?, application, control)
     }
 }
@@ -57,7 +57,7 @@ pub(crate) fn offer_version(
     log: &dyn Log,
     state: &StateDb,
     application: Arc<Application>,
-    control: &Control,
+    control: &RunControl,
 ) -> Result<()> {
     loop {
         let running = control.app_status.lock().setup.clone();
@@ -111,9 +111,9 @@ fn can_reload_in_place(old: &Setup, new: &Setup) -> bool {
     let fits_clients = old_member.partitions == new_member.partitions
         && old_member.guarantee == new_member.guarantee
         && old_member.max_message_bytes <= new_member.max_message_bytes;
-    let has_same_globals = old.plan.globals.len() == new.plan.globals.len()
-        && old.plan.globals.iter().zip(&new.plan.globals).all(|(old, new)| {
-            old.decodes_as(new) && old.name == new.name && old.on_error == new.on_error
+    let has_same_globals = old.plan.global_tables.len() == new.plan.global_tables.len()
+        && old.plan.global_tables.iter().zip(&new.plan.global_tables).all(|(old, new)| {
+            old.decodes_same_as(new) && old.name == new.name && old.on_error == new.on_error
         });
     // No topic that both versions use has been re-created or has gained partitions.
     let has_same_topics = new.topics.iter().all(|(topic, info)| {

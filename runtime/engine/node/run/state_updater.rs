@@ -20,7 +20,7 @@ use crate::node::backlog::BacklogMonitor;
 use crate::node::backoff;
 use crate::node::context::RunContext;
 use crate::node::startup::topics;
-use crate::restore::{Claim, Orders, Restorer};
+use crate::restore::{OwnershipEpoch, RestoreRequest, Restorer};
 use crate::task::{Setup, Superseded, Task};
 
 const CLEANUP_INTERVAL: Duration = Duration::from_secs(15);
@@ -35,7 +35,7 @@ const END_CHECK_INTERVAL: Duration = Duration::from_millis(25);
 /// What the state updater tells the driver.
 pub enum StateUpdaterEvent {
     /// These tasks are ready to run. Each comes with the claim that it was restored for.
-    Restored(Vec<(Claim, Task)>),
+    Restored(Vec<(OwnershipEpoch, Task)>),
     Backpressure(Backpressure),
     /// The whole group has committed all the input of a bounded run.
     GroupFinished,
@@ -81,7 +81,7 @@ pub struct StateUpdaterHandle {
 #[derive(Default, PartialEq, Eq)]
 struct Submission {
     version: u32,
-    request: Orders,
+    request: RestoreRequest,
     is_finished: bool,
 }
 
@@ -101,7 +101,7 @@ struct MailboxContents {
 /// The tasks to restore and to keep as standbys, with the setup of the version that they belong to.
 struct VersionedRequest {
     setup: Arc<Setup>,
-    tasks: Orders,
+    tasks: RestoreRequest,
 }
 
 impl StateUpdater {
@@ -153,8 +153,8 @@ impl StateUpdater {
             (contents.request.take(), contents.is_finished)
         };
         if let Some(request) = request {
-            self.restorer.adopt(&request.setup);
-            self.restorer.obey(request.tasks);
+            self.restorer.set_setup(&request.setup);
+            self.restorer.set_request(request.tasks);
         }
         // This comes first, so that a restore which keeps failing does not keep other tasks backpressured.
         if self.backlogs.until_due(repartition_writes, now).is_zero() {
@@ -162,7 +162,7 @@ impl StateUpdater {
         }
         let mut wait = self.restore()?.min(self.backlogs.until_due(repartition_writes, now));
 
-        if is_finished && let Some(ending) = &setup.ending {
+        if is_finished && let Some(ending) = &setup.bounds {
             if topics::is_all_committed(&**log, &setup, ending)? {
                 self.send(Ok(StateUpdaterEvent::GroupFinished));
                 self.resume_at = None;
@@ -201,8 +201,8 @@ impl StateUpdater {
         let outcome = self.restorer.turn(&mut restored);
         let mut app_status = self.context.control.app_status.lock();
         // Just after a reload, the restorer's progress is still that of the old version's tasks.
-        if app_status.setup.as_ref().is_none_or(|shown| self.restorer.is_of(shown)) {
-            app_status.replayed = self.restorer.progress();
+        if app_status.setup.as_ref().is_none_or(|shown| self.restorer.has_setup(shown)) {
+            app_status.restore_progress = self.restorer.progress();
         }
         drop(app_status);
         if !restored.is_empty() {
@@ -220,7 +220,7 @@ impl StateUpdater {
     /// Whether a request for another version of the application is waiting in the mailbox.
     fn has_request_for_new_version(&self) -> bool {
         let contents = self.mailbox.contents.lock();
-        contents.request.as_ref().is_some_and(|request| !self.restorer.is_of(&request.setup))
+        contents.request.as_ref().is_some_and(|request| !self.restorer.has_setup(&request.setup))
     }
 }
 
@@ -282,7 +282,7 @@ impl Steppable for StateUpdater {
 impl StateUpdaterHandle {
     /// Passes a request to the state updater, unless it is the same as the last request. `is_finished` says
     /// that this node has done its part of a bounded run.
-    pub fn submit(&mut self, setup: Arc<Setup>, request: Orders, is_finished: bool) {
+    pub fn submit(&mut self, setup: Arc<Setup>, request: RestoreRequest, is_finished: bool) {
         let submission =
             Submission { version: setup.plan.app_version.number, request, is_finished };
         if submission != self.last_submission {

@@ -9,17 +9,17 @@ use anyhow::{Context, Result, bail, ensure};
 use weir_log::{Log, TopicPartition, Unavailable};
 use weir_model::quota::AppContext;
 use weir_plan::{
-    AppVersion, Incompatible, Input, Layout, OperatorSpec, Plan, check_compatibility,
-    refill_tables, retired_repartitions,
+    AppVersion, Incompatible, Input, OperatorSpec, Plan, StateLayout, check_compatibility,
+    retired_repartitions, rewind_fresh_tables,
 };
 
 use super::resets::Resets;
-use super::scattered::find_scattered;
+use super::scattered::find_scattered_sources;
 use super::stored_plan::StoredPlan;
 use super::{drain, topics};
 use crate::node::Node;
 use crate::node::application::Application;
-use crate::task::Recorded;
+use crate::task::CommittedProgress;
 
 /// How long to wait for a group to become empty. A node that was killed stays in its group for its session
 /// timeout, by default 10 seconds.
@@ -71,8 +71,8 @@ impl Node {
         let Plan { name, group, .. } = &application.plan;
 
         // Describe what is about to run.
-        topics::provide_declared(log, &application.manifest, app_context)?;
-        let (plan, read_topics) = topics::plan(log, application)?;
+        topics::create_declared_topics(log, &application.manifest, app_context)?;
+        let (plan, read_topics) = topics::plan_application(log, application)?;
         let partitions = read_topics.into_iter().map(|(topic, info)| (topic, info.partitions));
         let mut next = StoredPlan::new(application, BTreeMap::from_iter(partitions), requested)?;
 
@@ -110,8 +110,8 @@ impl Node {
 
     /// Deletes the shards and the internal topics that resets have left behind.
     fn delete_obsolete_state(&self, app_version: &AppVersion, name: &str) -> Result<()> {
-        let is_obsolete = |topic: &str| app_version.has_outlived(name, topic);
-        self.state()?.forget(&format!("{}.", app_version.group(name)), is_obsolete)?;
+        let is_obsolete = |topic: &str| app_version.is_obsolete_topic(name, topic);
+        self.state()?.delete_shards(&format!("{}.", app_version.group(name)), is_obsolete)?;
         for (topic, _) in self.log.topics()?.iter().filter(|(topic, _)| is_obsolete(topic)) {
             if let Err(error) = self.log.delete(topic) {
                 tracing::warn!("{error:#}; nothing needs that topic any more");
@@ -142,7 +142,7 @@ fn assume_last_plan(log: &dyn Log, plan: &Plan, next: &mut StoredPlan) -> Result
             "an earlier release has left state but no plan, so this manifest is taken to be the one that ran"
         );
     } else {
-        next.app_version.scattered = find_scattered(log, plan)?;
+        next.app_version.scattered = find_scattered_sources(log, plan)?;
     }
     Ok(next.clone())
 }
@@ -160,7 +160,7 @@ fn plan_change(
 ) -> Result<VersionChange> {
     let (old_manifest, old_plan) =
         last.plan(name).context("cannot plan the manifest that last ran")?;
-    let old_layout = Layout::of(&old_manifest, &old_plan);
+    let old_layout = StateLayout::of(&old_manifest, &old_plan);
 
     let (trial_layout, _) = plan_next_version(name, last, next, &resets.steps)?;
     let conflicts = old_layout.conflicts(&trial_layout, |step| resets.steps.contains(step));
@@ -174,7 +174,7 @@ fn plan_change(
     check_compatibility(Some(&old_layout), &new_layout, &resets.steps)?;
     let starts_empty =
         |step: &str| resets.steps.contains(step) || !old_layout.steps().contains(step);
-    refill_tables(&mut next.app_version, &new_plan, starts_empty);
+    rewind_fresh_tables(&mut next.app_version, &new_plan, starts_empty);
     Ok(VersionChange { old_plan, new_plan, resets })
 }
 
@@ -184,11 +184,11 @@ fn plan_next_version(
     last: &StoredPlan,
     next: &mut StoredPlan,
     reset_steps: &BTreeSet<String>,
-) -> Result<(Layout, Plan)> {
+) -> Result<(StateLayout, Plan)> {
     next.app_version = last.app_version.next(reset_steps);
-    next.app_version.note_growth(&last.partitions, &next.partitions);
+    next.app_version.note_added_partitions(&last.partitions, &next.partitions);
     let (manifest, plan) = next.plan(name)?;
-    Ok((Layout::of(&manifest, &plan), plan))
+    Ok((StateLayout::of(&manifest, &plan), plan))
 }
 
 /// Settles how the next version takes over from the nodes that run the last version. A change that resets
@@ -220,7 +220,7 @@ fn check_not_deployed(log: &dyn Log, plan: &Plan) -> Result<()> {
     let first_partitions =
         Vec::from_iter(plan.inputs().map(|input| TopicPartition::new(&input.topic, 0)));
     for committed in log.last_committed(&plan.group, &first_partitions)?.iter().flatten() {
-        if let (_, Some(stamp)) = Recorded::decode(committed)? {
+        if let (_, Some(stamp)) = CommittedProgress::decode(committed)? {
             stamp.check_not_superseded(&plan.app_version)?;
         }
     }
@@ -231,11 +231,11 @@ fn check_not_deployed(log: &dyn Log, plan: &Plan) -> Result<()> {
 /// records still wait in the `retired` repartitions.
 pub fn check_stopped(log: &dyn Log, plan: &Plan, retired: &[&Input]) -> Result<()> {
     let began = Instant::now();
-    if log.members(&plan.group)? > 0 {
+    if log.member_count(&plan.group)? > 0 {
         tracing::info!("waiting for the nodes that still run {} to leave its group", plan.name);
     }
     loop {
-        let members = log.members(&plan.group)?;
+        let members = log.member_count(&plan.group)?;
         if members == 0 {
             break;
         }

@@ -11,8 +11,8 @@ use weir_log::{Log, ScanTo, TopicPartition, scan};
 use weir_model::record::time::Millis;
 use weir_plan::{Input, Plan, WatermarkReset};
 
-use crate::operators::repartition::{Entry, Message};
-use crate::task::{Inherited, Position};
+use crate::operators::repartition::{MessageEntry, MessageReader};
+use crate::task::{InputPosition, ResumePoint};
 
 fn partitions_of(input: &Input) -> impl Iterator<Item = TopicPartition> {
     (0..input.partitions).map(|partition| TopicPartition::new(&input.topic, partition))
@@ -24,20 +24,19 @@ fn committed_offsets(
     log: &dyn Log,
     plan: &Plan,
     input: &Input,
-) -> Result<Option<Vec<(TopicPartition, Inherited)>>> {
+) -> Result<Option<Vec<(TopicPartition, ResumePoint)>>> {
     let partitions = Vec::from_iter(partitions_of(input));
     let Some(offsets) = log.committed(&plan.group, &partitions)? else { return Ok(None) };
     let mut found = Vec::new();
     for (partition, offset) in partitions.into_iter().zip(offsets) {
-        let committed = Inherited::new(&plan.app_version, &partition, offset.as_ref())?;
+        let committed = ResumePoint::new(&plan.app_version, &partition, offset.as_ref())?;
         found.push((partition, committed));
     }
     Ok(Some(found))
 }
 
 /// Whether every task has stopped reading its sources for the drain with this id, and has committed since.
-#[deprecated(note = "rename: has_acknowledged_drain")]
-pub fn has_acknowledged(log: &dyn Log, plan: &Plan, drain: u64) -> Result<bool> {
+pub fn has_acknowledged_drain(log: &dyn Log, plan: &Plan, drain: u64) -> Result<bool> {
     for input in plan.inputs().filter(|input| input.source().is_some()) {
         let Some(offsets) = committed_offsets(log, plan, input)? else { return Ok(false) };
         for (_, committed) in offsets {
@@ -59,7 +58,11 @@ pub fn unfinished_repartition<'a>(
     retired: &[&Input],
 ) -> Result<Option<&'a Input>> {
     let upstream_topics = |input: &'a Input| {
-        input.receiver().into_iter().flat_map(|receiver| &receiver.fed_by).map(|(topic, _)| topic)
+        input
+            .receiver()
+            .into_iter()
+            .flat_map(|receiver| &receiver.upstream_topics)
+            .map(|(topic, _)| topic)
     };
     let is_retired = |input: &&Input| retired.iter().any(|retired| retired.topic == input.topic);
     let retired = Vec::from_iter(plan.repartitions().filter(is_retired));
@@ -86,16 +89,17 @@ pub fn unfinished_repartition<'a>(
 }
 
 /// Whether a partition of a repartition topic has any record, and not only watermarks, at or after `from`.
-fn has_records(log: &dyn Log, partition: &TopicPartition, from: Position) -> Result<bool> {
+fn has_records(log: &dyn Log, partition: &TopicPartition, from: InputPosition) -> Result<bool> {
     let range = log.offset_range(partition)?;
     let unread = from.offset.max(range.start)..range.end;
     let mut has_record = false;
     scan(log, (partition, unread), ScanTo::End, |offset, message| {
-        let mut message = Message::open(message.value.unwrap_or_default())?;
+        let mut message = MessageReader::open(message.value.unwrap_or_default())?;
         // A commit can fall inside a message, whose first entries are then done.
         let mut entries_to_skip = if offset == from.offset { from.within } else { 0 };
         while !has_record && !message.is_finished() {
-            has_record = matches!(message.entry()?, Entry::Record { .. }) && entries_to_skip == 0;
+            has_record = matches!(message.next_entry()?, MessageEntry::Record { .. })
+                && entries_to_skip == 0;
             entries_to_skip = entries_to_skip.saturating_sub(1);
         }
         Ok(if has_record { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })

@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 
 use weir_log::{Log, anchor_topic, offsets_topic};
 
-use crate::task::{Inherited, Setup};
+use crate::task::{ResumePoint, Setup};
 
 /// Fails if the application has run before, and an input with records has neither an offset nor a copy.
 pub fn check(log: &dyn Log, setup: &Setup) -> Result<()> {
@@ -24,7 +24,7 @@ pub fn check(log: &dyn Log, setup: &Setup) -> Result<()> {
         let committed = log.last_committed(group, &partitions)?;
         let mut offsets = Vec::new();
         for (partition, committed) in partitions.iter().zip(&committed) {
-            offsets.push(Inherited::new(&setup.plan.app_version, partition, committed.as_ref())?);
+            offsets.push(ResumePoint::new(&setup.plan.app_version, partition, committed.as_ref())?);
         }
         // How many partitions the topic had when the application began to read it.
         let first_count =

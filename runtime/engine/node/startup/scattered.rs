@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use weir_log::{Event, Log, Signal, TopicPartition, Unavailable};
+use weir_log::{ConsumerEvent, Log, Signal, TopicPartition, Unavailable};
 use weir_model::record::{Batch, Record};
 use weir_plan::Plan;
 
@@ -22,16 +22,15 @@ const FETCH_TIMEOUT: Duration = Duration::from_secs(60);
 const POLL_WAIT: Duration = Duration::from_millis(50);
 
 /// Returns the topics of the scattered sources, for a plan whose state is about to start empty.
-#[deprecated(note = "rename: find_scattered_sources")]
-pub fn find_scattered(log: &dyn Log, plan: &Plan) -> Result<BTreeSet<String>> {
+pub fn find_scattered_sources(log: &dyn Log, plan: &Plan) -> Result<BTreeSet<String>> {
     let mut scattered = BTreeSet::new();
-    for subtopology in plan.subtopologies.iter().filter(|subtopology| subtopology.tasks > 1) {
+    for subtopology in plan.subtopologies.iter().filter(|subtopology| subtopology.task_count > 1) {
         let inputs = subtopology.inputs.iter().enumerate();
         for (index, input) in inputs.filter(|(_, input)| input.partitions > 1) {
             let Some(source) = input.source() else { continue };
             let needs_murmur2 = source.murmur2_needed_by.is_some();
             let feeds_state = subtopology.operators.iter().any(|operator| {
-                operator.changelog.is_some() && operator.watermark.inputs.contains(&index)
+                operator.changelog.is_some() && operator.watermark_sources.inputs.contains(&index)
             });
             if needs_murmur2 || feeds_state {
                 let oldest = oldest_keys(log, &input.topic, input.partitions)?;
@@ -66,7 +65,7 @@ fn oldest_keys(log: &dyn Log, topic: &str, partitions: u32) -> Result<BTreeMap<u
         let events = reader.poll()?;
         signal.wait(if events.is_empty() { POLL_WAIT } else { Duration::ZERO });
         for event in events {
-            let Event::Fetched(from, fetched) = event else { continue };
+            let ConsumerEvent::Fetched(from, fetched) = event else { continue };
             let keyed = fetched.records.iter().filter(|record| record.key.is_some());
             let keys = keyed.map(|record| Record { key: record.key, ..Record::default() });
             oldest.entry(from.partition).or_insert_with(|| keys.collect());

@@ -13,7 +13,9 @@ use std::ops::ControlFlow;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use weir_log::{Commit, Log, Output, Purpose, ScanTo, TopicPartition, describe_or_create, scan};
+use weir_log::{
+    Commit, Log, Output, ScanTo, TopicPartition, TopicPurpose, describe_or_create, scan,
+};
 use weir_model::record::{Batch, Record, time};
 use weir_plan::{AppVersion, Manifest, Plan};
 use weir_sandbox::Function;
@@ -89,14 +91,14 @@ impl StoredPlan {
     pub fn write(&self, log: &dyn Log, group: &str) -> Result<()> {
         let to = TopicPartition::new(&plan_topic(group), 0);
         let json = serde_json::to_vec(self)?;
-        let (info, _) = describe_or_create(log, &to.topic, 1, Purpose::Changelog)?;
+        let (info, _) = describe_or_create(log, &to.topic, 1, TopicPurpose::Changelog)?;
         let record = Record {
             key: Some(b"plan"),
             value: Some(&json),
             timestamp: time::now(),
             ..Record::default()
         };
-        info.check_internal(&to.topic, Purpose::Changelog)?;
+        info.check_internal(&to.topic, TopicPurpose::Changelog)?;
         info.check(&to.topic, &record, record.timestamp)?;
         let outputs = vec![Output { to, records: Batch::from_iter([record]) }];
         log.writer(info.max_message_bytes)?.commit(&mut Commit { outputs, ..Commit::default() })?;

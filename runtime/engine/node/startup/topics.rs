@@ -5,20 +5,19 @@ use std::sync::Arc;
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
 
-use weir_log::{Log, Purpose, TopicInfo, Topics, describe_or_create};
-use weir_model::codec::Registry;
+use weir_log::{Log, TopicInfo, TopicPurpose, Topics, describe_or_create};
+use weir_model::codec::SchemaRegistry;
 use weir_model::quota::AppContext;
 use weir_model::record::time::SystemClock;
-use weir_plan::{Declared, KeyFormat, Manifest, OperatorSpec, Plan, Sink, Subtopology};
+use weir_plan::{DeclaredTopic, KeyFormat, Manifest, OperatorSpec, Plan, Sink, Subtopology};
 use weir_sandbox::Usage;
 use weir_state::{StateDb, Tuning};
 
 use crate::node::application::Application;
-use crate::task::{Codecs, DEFAULT_BATCH_SIZE, Ending, GlobalTable, Setup};
+use crate::task::{Codecs, DEFAULT_BATCH_SIZE, GlobalTable, RunBounds, Setup};
 
 /// Describes a topic that must exist. The error for a missing topic suggests a similar name.
-#[deprecated(note = "rename: describe_existing")]
-pub fn existing(log: &dyn Topics, topic: &str) -> Result<TopicInfo> {
+pub fn describe_existing(log: &dyn Topics, topic: &str) -> Result<TopicInfo> {
     match log.describe(topic)? {
         Some(info) => Ok(info),
         None => {
@@ -39,8 +38,7 @@ fn missing_topic_error<'a>(topic: &str, known: impl IntoIterator<Item = &'a str>
 }
 
 /// Creates the missing topics among those whose partition counts a manifest declares, and checks the others.
-#[deprecated(note = "rename: create_declared_topics")]
-pub fn provide_declared(
+pub fn create_declared_topics(
     log: &dyn Topics,
     manifest: &Manifest,
     app_context: &AppContext,
@@ -51,14 +49,16 @@ pub fn provide_declared(
         if created {
             app_context.created_topics.lock().insert(declared.topic.to_owned());
         }
-        check_declared(&declared, info.partitions)?;
+        check_declared_partitions(&declared, info.partitions)?;
     }
     Ok(())
 }
 
 /// Fails if a topic's `actual` partition count is not the count that the manifest declares.
-#[deprecated(note = "rename: check_declared_partitions")]
-pub fn check_declared(&Declared { topic, partitions, .. }: &Declared, actual: u32) -> Result<()> {
+pub fn check_declared_partitions(
+    &DeclaredTopic { topic, partitions, .. }: &DeclaredTopic,
+    actual: u32,
+) -> Result<()> {
     ensure!(
         actual == partitions,
         "topic `{topic}` has {actual} partition(s), but the application says {partitions}; correct that, or leave it out"
@@ -67,8 +67,7 @@ pub fn check_declared(&Declared { topic, partitions, .. }: &Declared, actual: u3
 }
 
 /// Plans an application for the partitions that its topics have, and describes the topics that it reads.
-#[deprecated(note = "rename: plan_application")]
-pub fn plan(
+pub fn plan_application(
     log: &dyn Log,
     application: &Application,
 ) -> Result<(Plan, HashMap<String, TopicInfo>)> {
@@ -76,7 +75,7 @@ pub fn plan(
     let mut topics = HashMap::new();
     for (topic, reader) in manifest.read_topics() {
         let info = if manifest.app_version.is_standalone {
-            existing(log, topic)
+            describe_existing(log, topic)
         } else {
             // On a server, the error suggests no similar name, since that might be another tenant's topic.
             log.describe(topic)?.ok_or_else(|| missing_topic_error(topic, []))
@@ -98,7 +97,8 @@ pub(crate) fn set_up(
     app_context: &Arc<AppContext>,
 ) -> Result<Setup> {
     let mut setup = set_up_tasks(log, state, application, tuning, app_context)?;
-    let globals = setup.plan.globals.iter().filter_map(|input| Some((input, input.source()?)));
+    let globals =
+        setup.plan.global_tables.iter().filter_map(|input| Some((input, input.source()?)));
     let globals = globals.map(|table| GlobalTable::open(state, log, &setup, table));
     setup.globals = globals.collect::<Result<_>>()?;
     Ok(setup)
@@ -112,7 +112,7 @@ pub(crate) fn set_up_tasks(
     tuning: &Tuning,
     app_context: &Arc<AppContext>,
 ) -> Result<Setup> {
-    let (plan, mut topics) = plan(log, application)?;
+    let (plan, mut topics) = plan_application(log, application)?;
     for (input, _) in plan.read_topics().filter(|(_, source)| source.is_table) {
         topics[&input.topic].check_settings_known(&input.topic)?;
     }
@@ -120,13 +120,13 @@ pub(crate) fn set_up_tasks(
         create_written_topics(log, subtopology, &mut topics)?;
     }
     if let Some(topic) = plan.late_topic() {
-        let (info, _) = describe_or_create(log, &topic, 1, Purpose::LateRecords)?;
-        info.check_internal(&topic, Purpose::LateRecords)?;
+        let (info, _) = describe_or_create(log, &topic, 1, TopicPurpose::LateRecords)?;
+        info.check_internal(&topic, TopicPurpose::LateRecords)?;
         topics.insert(topic, info);
     }
     let mut recreated = HashSet::new();
     for (topic, _) in plan.sources() {
-        if state.note_topic(&format!("{}.{topic}.source", plan.group), &topics[topic].id)? {
+        if state.record_topic_id(&format!("{}.{topic}.source", plan.group), &topics[topic].id)? {
             tracing::warn!(
                 "topic {topic} was made anew since this node last read it, or the node has moved to another log; what was unread in the old one is left out"
             );
@@ -134,7 +134,7 @@ pub(crate) fn set_up_tasks(
         }
     }
     let setup = build_setup(plan, topics, application, &application.registry, tuning, app_context)?;
-    Ok(Setup { renewed: recreated, ..setup })
+    Ok(Setup { recreated_topics: recreated, ..setup })
 }
 
 /// Builds a setup with default options, and creates no topic. `topics` must describe every topic of the plan.
@@ -142,7 +142,7 @@ pub(crate) fn build_setup(
     plan: Plan,
     topics: HashMap<String, TopicInfo>,
     application: &Application,
-    registry: &Registry,
+    registry: &SchemaRegistry,
     tuning: &Tuning,
     app_context: &Arc<AppContext>,
 ) -> Result<Setup> {
@@ -156,8 +156,8 @@ pub(crate) fn build_setup(
         plan,
         components: application.components.clone(),
         topics,
-        renewed: HashSet::new(),
-        ending: None,
+        recreated_topics: HashSet::new(),
+        bounds: None,
         is_throwaway: false,
         batch_size: DEFAULT_BATCH_SIZE,
         throttle: None,
@@ -178,13 +178,13 @@ fn create_written_topics(
     subtopology: &Subtopology,
     topics: &mut HashMap<String, TopicInfo>,
 ) -> Result<()> {
-    let Subtopology { inputs, operators, tasks, .. } = subtopology;
+    let Subtopology { inputs, operators, task_count: tasks, .. } = subtopology;
     let repartitions = inputs.iter().filter(|input| input.receiver().is_some());
     let repartitions =
-        repartitions.map(|input| (&input.topic, input.partitions, Purpose::Repartition));
-    let changelogs = operators
-        .iter()
-        .filter_map(|operator| Some((operator.changelog.as_ref()?, *tasks, Purpose::Changelog)));
+        repartitions.map(|input| (&input.topic, input.partitions, TopicPurpose::Repartition));
+    let changelogs = operators.iter().filter_map(|operator| {
+        Some((operator.changelog.as_ref()?, *tasks, TopicPurpose::Changelog))
+    });
     for (topic, partitions, purpose) in repartitions.chain(changelogs) {
         let (info, _) = describe_or_create(log, topic, partitions, purpose)?;
         check_internal(topic, &info, partitions, purpose)?;
@@ -193,9 +193,9 @@ fn create_written_topics(
     for topic in subtopology.written_topics() {
         let sink = operators.iter().filter_map(OperatorSpec::sink).find(|sink| sink.topic == topic);
         let purpose = match sink {
-            Some(sink) if sink.is_compacted => Purpose::Table,
-            Some(_) => Purpose::Records,
-            None => Purpose::DeadLetters,
+            Some(sink) if sink.is_compacted => TopicPurpose::Table,
+            Some(_) => TopicPurpose::Records,
+            None => TopicPurpose::DeadLetters,
         };
         let (info, created) = describe_or_create(log, topic, *tasks, purpose)?;
         if created {
@@ -218,7 +218,7 @@ fn create_written_topics(
 }
 
 /// Fails unless an internal topic has one partition for each task, and the settings for its purpose.
-fn check_internal(topic: &str, info: &TopicInfo, tasks: u32, purpose: Purpose) -> Result<()> {
+fn check_internal(topic: &str, info: &TopicInfo, tasks: u32, purpose: TopicPurpose) -> Result<()> {
     ensure!(
         info.partitions == tasks,
         "topic `{topic}` has {} partitions, but the application's sources now call for {tasks}, \
@@ -240,7 +240,11 @@ pub fn has_state(log: &dyn Log, plan: &Plan) -> Result<bool> {
 }
 
 /// Returns the end offsets at which a bounded run stops, and an estimate of how many records it will read.
-pub(crate) fn find_ending(log: &dyn Log, setup: &Setup, for_good: bool) -> Result<(Ending, u64)> {
+pub(crate) fn find_ending(
+    log: &dyn Log,
+    setup: &Setup,
+    for_good: bool,
+) -> Result<(RunBounds, u64)> {
     let partitions =
         Vec::from_iter(setup.plan.sources().flat_map(|(topic, _)| setup.partitions(topic)));
     let committed = log.last_committed(&setup.plan.group, &partitions)?;
@@ -252,14 +256,14 @@ pub(crate) fn find_ending(log: &dyn Log, setup: &Setup, for_good: bool) -> Resul
         records += u64::try_from(range.end.saturating_sub(start)).unwrap_or(0);
         offsets.insert(partition, range.end);
     }
-    Ok((Ending { offsets, for_good }, records))
+    Ok((RunBounds { offsets, for_good }, records))
 }
 
 /// Whether the whole group, on whichever nodes, has committed all the input of a bounded run.
 ///
 /// The committed offsets are read before the end offsets of repartition topics. So any commit that shows in
 /// the committed offsets has already moved those end offsets.
-pub(crate) fn is_all_committed(log: &dyn Log, setup: &Setup, ending: &Ending) -> Result<bool> {
+pub(crate) fn is_all_committed(log: &dyn Log, setup: &Setup, ending: &RunBounds) -> Result<bool> {
     let partitions = Vec::from_iter(
         setup.tasks().flat_map(|id| setup.inputs(id)).map(|(_, partition)| partition),
     );

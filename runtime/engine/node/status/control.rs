@@ -11,8 +11,7 @@ use super::{AppStatus, State};
 
 /// A handle with which any thread can stop or pause a run, and read its status.
 #[derive(Default)]
-#[deprecated(note = "rename: RunControl")]
-pub struct Control {
+pub struct RunControl {
     pub app_status: Mutex<AppStatus>,
     is_stopping: AtomicBool,
     is_paused: AtomicBool,
@@ -21,7 +20,7 @@ pub struct Control {
     pub(crate) driver_signal: Arc<Signal>,
 }
 
-impl Control {
+impl RunControl {
     /// Asks the run to commit and return. Returns false if the run has not started, and so has nothing to
     /// commit.
     pub fn stop(&self) -> bool {
@@ -31,8 +30,7 @@ impl Control {
     }
 
     /// Makes this handle ready for another run, which goes on from the totals of the earlier runs.
-    #[deprecated(note = "rename: reset_for_next_run")]
-    pub fn rearm(&self) {
+    pub fn reset_for_next_run(&self) {
         self.is_stopping.store(false, SeqCst);
         self.app_status.lock().latest_application = None;
     }
@@ -47,8 +45,7 @@ impl Control {
     }
 
     /// Has the driver take a turn, so that it notices a change that the caller has made, such as a drain.
-    #[deprecated(note = "rename: wake_driver")]
-    pub fn wake(&self) {
+    pub fn wake_driver(&self) {
         self.driver_signal.raise();
     }
 

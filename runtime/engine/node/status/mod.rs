@@ -19,7 +19,7 @@ use weir_state::Shard;
 
 use self::rates::{RateHistory, VersionCounts};
 use super::application::Application;
-use crate::restore::{Reload, Replayed};
+use crate::restore::{Reload, RestoreProgress};
 use crate::task::{Counts, Setup, TaskId, TaskProgress};
 
 /// The lifecycle state of an application, or of one of its tasks.
@@ -59,8 +59,7 @@ pub struct AppStatus {
     /// Whether commits keep failing. `reason` says why.
     pub is_stalled: bool,
     /// The version that was running when the last attempt ended.
-    #[deprecated(note = "rename: last_attempt_version")]
-    pub ended_as: u32,
+    pub last_attempt_version: u32,
     /// The setup of the running version. `None` between attempts, when nothing may hold on to local state.
     pub setup: Option<Arc<Setup>>,
     /// The latest version that has been offered to the run, if the run began with an earlier version.
@@ -71,8 +70,7 @@ pub struct AppStatus {
     /// The tasks that the group has assigned to this node. The value is `None` until the task is open.
     pub tasks: BTreeMap<TaskId, Option<OpenTask>>,
     /// How far the changelogs have been replayed, for each task that is being restored and each standby.
-    #[deprecated(note = "rename: restore_progress")]
-    pub replayed: BTreeMap<TaskId, Replayed>,
+    pub restore_progress: BTreeMap<TaskId, RestoreProgress>,
     /// The totals of all that this run has committed.
     pub counts: Counts,
     pub rebalances: u64,
@@ -103,12 +101,12 @@ impl Default for AppStatus {
             state: State::Created,
             reason: None,
             is_stalled: false,
-            ended_as: 0,
+            last_attempt_version: 0,
             setup: None,
             latest_application: None,
             reload: None,
             tasks: BTreeMap::new(),
-            replayed: BTreeMap::new(),
+            restore_progress: BTreeMap::new(),
             counts: Counts::default(),
             rebalances: 0,
             failed_commits: 0,
@@ -124,8 +122,7 @@ impl Default for AppStatus {
 
 impl OpenTask {
     /// Returns a snapshot of one changelog's shard, and the watermarks of the task's inputs.
-    #[deprecated(note = "rename: snapshot")]
-    pub fn view(&self, changelog: &str) -> Option<(Shard, Vec<Millis>)> {
+    pub fn snapshot(&self, changelog: &str) -> Option<(Shard, Vec<Millis>)> {
         let (_, shard) = self.shards.iter().find(|(topic, _)| topic == changelog)?;
         let watermarks = self.task_progress.inputs.iter().map(|input| input.watermark);
         Some((shard.snapshot(), watermarks.collect()))
@@ -137,7 +134,7 @@ impl AppStatus {
     pub(super) fn end_attempt(&mut self) -> Option<Arc<Setup>> {
         self.is_stalled = false;
         self.tasks.clear();
-        self.replayed.clear();
+        self.restore_progress.clear();
         self.reload = None;
         self.setup.take()
     }

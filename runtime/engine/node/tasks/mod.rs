@@ -18,7 +18,7 @@ use self::routing::InputRouter;
 use self::runner::{TaskReport, TaskRunner};
 use super::context::RunContext;
 use super::status::{AppStatus, OpenTask};
-use crate::task::{Frozen, Task, TaskId};
+use crate::task::{PreparedCommit, Task, TaskId};
 
 /// The tasks that have been restored and are open.
 pub struct ActiveTasks {
@@ -80,7 +80,7 @@ impl ActiveTasks {
         let owned_partitions = BTreeSet::from_iter(app_status.tasks.keys().map(|id| id.partition));
         let owned_tasks = new_setup.tasks().filter(|id| owned_partitions.contains(&id.partition));
         app_status.tasks = owned_tasks.map(|id| (id, None)).collect();
-        app_status.replayed.clear();
+        app_status.restore_progress.clear();
         app_status.setup = Some(new_setup.clone());
         let old_setup = std::mem::replace(&mut *context.setup.lock(), new_setup);
 
@@ -89,7 +89,7 @@ impl ActiveTasks {
         for (id, old_runner) in std::mem::take(&mut self.runners) {
             let partitions = old_setup.inputs(id).map(|(_, partition)| partition);
             let carried_over = match old_runner.close() {
-                Some(task) => reload.task(task, &context.state),
+                Some(task) => reload.convert_task(task, &context.state),
                 None => Ok(None),
             };
             match carried_over {
@@ -180,7 +180,7 @@ impl ActiveTasks {
     }
 
     /// Prepares the commits of the tasks that are ready, and lets those tasks go on.
-    pub fn prepare_commit(&self) -> Vec<Frozen> {
+    pub fn prepare_commit(&self) -> Vec<PreparedCommit> {
         self.runners.values().filter_map(TaskRunner::prepare_commit).collect()
     }
 

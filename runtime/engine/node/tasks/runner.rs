@@ -16,7 +16,7 @@ use weir_model::quota::Account;
 use weir_model::record::time::{Clock, Millis};
 
 use crate::node::pool::{Job, WorkQueue};
-use crate::task::{Frozen, Setup, Step, Task};
+use crate::task::{PreparedCommit, Setup, Task, TaskOutcome};
 
 /// A turn ends with the first batch that takes it past this duration.
 const TURN_DURATION: Duration = Duration::from_millis(2);
@@ -60,7 +60,7 @@ impl RunnerState {
 
     /// Asserts that no offset goes back within one ownership of the task. A rewind or a reset takes effect
     /// only as a task is opened, and so in a new runner.
-    fn check_offsets_rise(&mut self, prepared: &Frozen) {
+    fn check_offsets_rise(&mut self, prepared: &PreparedCommit) {
         debug_assert_eq!(
             prepared.offsets.len(),
             self.last_offsets.len(),
@@ -180,14 +180,14 @@ impl TaskRunner {
 
     /// Takes what the task has to commit, if anything, and lets the task go on. A task that is not ready
     /// stays held for the next commit. Otherwise a task that is always in a long call would never commit.
-    pub fn prepare_commit(self: &Arc<Self>) -> Option<Frozen> {
+    pub fn prepare_commit(self: &Arc<Self>) -> Option<PreparedCommit> {
         let now = self.wall_clock.now();
         let mut state = self.state.lock();
         if state.is_running || state.report.needs_flush {
             return None;
         }
         let prepared = match &mut state.task {
-            Some(task) if task.has_changed(now) => Some(task.freeze(now)),
+            Some(task) if task.has_changed(now) => Some(task.prepare_commit(now)),
             _ => None,
         };
         if let Some(prepared) = &prepared {
@@ -257,10 +257,11 @@ fn run_turn(task: &mut Task, wall_clock: &dyn Clock, only_flush: bool) -> (TaskR
     let (now, step) = loop {
         let now = wall_clock.now();
         if only_flush {
-            break (now, task.flush(now).map(|()| Step::Worked));
+            break (now, task.flush(now).map(|()| TaskOutcome::Worked));
         }
-        let step = task.step(now);
-        if !matches!(step, Ok(Step::Worked)) || wall_clock.instant() - began >= TURN_DURATION {
+        let step = task.run_once(now);
+        if !matches!(step, Ok(TaskOutcome::Worked)) || wall_clock.instant() - began >= TURN_DURATION
+        {
             break (now, step);
         }
     };
@@ -270,10 +271,10 @@ fn run_turn(task: &mut Task, wall_clock: &dyn Clock, only_flush: bool) -> (TaskR
         commit_needed: can_commit && task.has_changed(now),
         needs_flush: can_commit && task.has_unsent(),
         can_prepare: true,
-        is_blocked_on_commit: matches!(step, Ok(Step::Full)),
-        is_waiting: matches!(step, Ok(Step::Waiting { .. })),
-        wake_at: if let Ok(Step::Waiting { wake_at }) = step { wake_at } else { None },
-        is_caught_up: task.is_drained(),
+        is_blocked_on_commit: matches!(step, Ok(TaskOutcome::Full)),
+        is_waiting: matches!(step, Ok(TaskOutcome::Waiting { .. })),
+        wake_at: if let Ok(TaskOutcome::Waiting { wake_at }) = step { wake_at } else { None },
+        is_caught_up: task.is_caught_up(),
         sources_have_ended: task.sources_have_ended(),
     };
     (report, step.map(|_| ()))

@@ -15,7 +15,7 @@ use weir_plan::Window;
 use super::rig::Rig;
 use crate::node::test_driver::TestDriver;
 use crate::operators::{Selection, StoredRow};
-use crate::query::Queryable;
+use crate::query::QueryableStore;
 
 const KEYS: [&[u8]; 12] = [
     b"",
@@ -100,7 +100,7 @@ impl App {
     }
 
     fn run_until_idle(&mut self) {
-        self.run.settle(&mut self.written).unwrap();
+        self.run.run_until_idle(&mut self.written).unwrap();
     }
 
     /// Gives every input the same records, and returns them as a plain and as a versioned table.
@@ -128,8 +128,8 @@ impl App {
         })
     }
 
-    fn stores(&self) -> Vec<Queryable> {
-        Queryable::all(&self.run.setup.plan)
+    fn stores(&self) -> Vec<QueryableStore> {
+        QueryableStore::all(&self.run.setup.plan)
     }
 
     /// Reads a page of a store. With a `watermark`, the store is read as if that watermark had been committed
@@ -168,7 +168,8 @@ impl App {
         let outputs = self.written.iter().filter(|output| *output.to.topic == *name);
         let mut values = Values::new();
         for record in outputs.flat_map(|output| output.records.iter()) {
-            let window = Window::of(record.headers).map(|window| (window.start, window.end));
+            let window =
+                Window::from_headers(record.headers).map(|window| (window.start, window.end));
             let row_key = (record.key.unwrap().to_vec(), window);
             match record.value {
                 Some(value) => values.insert(row_key, value.to_vec()),
@@ -209,7 +210,7 @@ fn pages_of_any_selection_make_up_the_filtered_listing() {
         }
     }
     app.fill(random);
-    for Queryable { name, is_windowed, .. } in app.stores() {
+    for QueryableStore { name, is_windowed, .. } in app.stores() {
         let all = app.rows(&name);
         assert!(
             all.is_sorted_by(|a, b| (&a.key, a.window) < (&b.key, b.window)) && all.len() > 1,
@@ -305,7 +306,7 @@ fn an_open_window_shows_what_it_has_not_sent_until_it_closes() {
     app.run_until_idle();
     assert_eq!(app.shown("shut"), [r#"k @3 {"n":"+1+2+3"}"#]);
     assert_eq!(app.shown("fresh"), [r#"k @3 {"n":"+3"}"#]);
-    app.run.advance(10);
+    app.run.advance_watermarks(10);
     app.run_until_idle();
     assert_eq!([app.rows("shut"), app.rows("fresh")], [[], []]);
 }
@@ -343,7 +344,7 @@ fn any_key_comes_back_whole_from_a_timer() {
         app.write("a", key, 1, Some("{}"));
     }
     app.run_until_idle();
-    app.run.advance(100);
+    app.run.advance_watermarks(100);
     app.run_until_idle();
     assert_eq!(Vec::from_iter(app.rows("alone").into_iter().map(|row| row.key)), KEYS);
 }

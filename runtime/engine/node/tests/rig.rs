@@ -16,7 +16,7 @@ use weir_sandbox::{Compiler, Component, Limits, Sandbox};
 
 use crate::node::application::Application;
 use crate::node::data_dir::DataDir;
-use crate::node::test_driver::{TestDriver, Workbench};
+use crate::node::test_driver::{TestDriver, TestEnvironment};
 
 const NOW: i64 = 1_000_000;
 
@@ -24,7 +24,7 @@ const NOW: i64 = 1_000_000;
 const END: i64 = 100_000;
 
 pub struct Rig {
-    environment: Workbench,
+    environment: TestEnvironment,
     probe: Arc<Component>,
     /// How many applications have been made.
     runs: usize,
@@ -55,7 +55,7 @@ impl Rig {
         let probe =
             Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/guests/probe/probe.wasm");
         Self {
-            environment: Workbench::open(&DataDir::open(folder.path()).unwrap()).unwrap(),
+            environment: TestEnvironment::open(&DataDir::open(folder.path()).unwrap()).unwrap(),
             probe: Arc::new(
                 sandbox.load(&probe, Limits::default()).expect("`make build` builds the probe"),
             ),
@@ -107,7 +107,7 @@ impl Rig {
         let mut outputs = Vec::new();
         for time in [None, Some(END)] {
             if let Some(time) = time {
-                run.advance(time);
+                run.advance_watermarks(time);
             }
             // Each restart begins a sweep of stores with a time to live, so the restarts must end some time.
             let mut restarts_left = 2 * inputs.len();

@@ -24,16 +24,14 @@ const MAX_TIMERS: usize = 10_000;
 
 /// When an operator's next result is due, and why.
 #[derive(Clone, Copy)]
-#[deprecated(note = "rename: DueResult")]
-pub struct Due {
+pub struct DueResult {
     pub at: Millis,
-    pub occasion: Occasion,
+    pub occasion: DueReason,
 }
 
 /// What happens when a result is due.
 #[derive(Clone, Copy)]
-#[deprecated(note = "rename: DueReason")]
-pub enum Occasion {
+pub enum DueReason {
     /// A window closes.
     Closing,
     /// A window emits its on-time result.
@@ -45,14 +43,14 @@ pub enum Occasion {
 }
 
 /// The next result that a timer of this `kind` will bring about, if no more records come.
-pub fn next_due(settings: &Aggregate, shard: &Shard, kind: TimerKind) -> Result<Option<Due>> {
+pub fn next_due(settings: &Aggregate, shard: &Shard, kind: TimerKind) -> Result<Option<DueResult>> {
     let prefix = match kind {
         TimerKind::EventTime => keys::EVENT_TIMERS,
         TimerKind::ProcessingTime => keys::PROCESSING_TIMERS,
     };
     let mut aggregator = Aggregator::new(settings.clone());
     let end = after_prefix(&prefix);
-    let mut best: Option<Due> = None;
+    let mut best: Option<DueResult> = None;
     let mut timers = 0;
     Store::new(shard.clone(), 0).scan(&prefix, &end.unwrap_or_default(), |id, _| {
         let (time, timer) = keys::split_time(&id[prefix.len()..])?;
@@ -60,12 +58,12 @@ pub fn next_due(settings: &Aggregate, shard: &Shard, kind: TimerKind) -> Result<
         if best.is_some_and(|best| best.at <= time) {
             return Ok(ControlFlow::Break(()));
         } else if timers > MAX_TIMERS {
-            best = Some(Due { at: time, occasion: Occasion::Unknown });
+            best = Some(DueResult { at: time, occasion: DueReason::Unknown });
             return Ok(ControlFlow::Break(()));
         }
         let due = aggregator.due_by(time, timer, shard)?;
         // The timer is the later of the two if the manifest's grace has been shortened since.
-        let due = due.map(|due| Due { at: due.at.max(time), ..due });
+        let due = due.map(|due| DueResult { at: due.at.max(time), ..due });
         best = best.into_iter().chain(due).min_by_key(|due| due.at);
         Ok(ControlFlow::Continue(()))
     })?;
@@ -74,9 +72,12 @@ pub fn next_due(settings: &Aggregate, shard: &Shard, kind: TimerKind) -> Result<
 
 impl Aggregator {
     /// What one timer will lead to, if no more records come.
-    fn due_by(&mut self, time: Millis, timer: &[u8], shard: &Shard) -> Result<Option<Due>> {
+    fn due_by(&mut self, time: Millis, timer: &[u8], shard: &Shard) -> Result<Option<DueResult>> {
         if let Some(SharedTimer { window, .. }) = SharedTimer::read(timer)? {
-            return Ok(Some(Due { at: self.closes_at(window.end), occasion: Occasion::Closing }));
+            return Ok(Some(DueResult {
+                at: self.closes_at(window.end),
+                occasion: DueReason::Closing,
+            }));
         }
         let Some(&purpose @ (WATERMARK | DEADLINE)) = timer.first() else { return Ok(None) };
         let (key, start) = pane_of(timer)?;
@@ -89,11 +90,11 @@ impl Aggregator {
         let complete_at = self.complete_at(end);
         let closes_at = self.closes_at(end);
         Ok(if purpose == DEADLINE {
-            (deadline == Some(time)).then_some(Due { at: time, occasion: Occasion::Pane })
+            (deadline == Some(time)).then_some(DueResult { at: time, occasion: DueReason::Pane })
         } else if self.has_pane_trigger() && !is_complete && complete_at < closes_at {
-            Some(Due { at: complete_at, occasion: Occasion::OnTimePane { closes_at } })
+            Some(DueResult { at: complete_at, occasion: DueReason::OnTimePane { closes_at } })
         } else {
-            Some(Due { at: closes_at, occasion: Occasion::Closing })
+            Some(DueResult { at: closes_at, occasion: DueReason::Closing })
         })
     }
 }

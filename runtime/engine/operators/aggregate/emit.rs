@@ -5,7 +5,7 @@ use anyhow::Result;
 
 use weir_model::record::time::{INFINITY, Millis};
 use weir_model::record::{HeadersBuf, Record};
-use weir_plan::{Emit, Mode, Window, Windows};
+use weir_plan::{AccumulationMode, Emit, Window, Windows};
 
 use super::Aggregator;
 use super::panes::{Pane, PaneHandle};
@@ -59,7 +59,7 @@ impl Aggregator {
             // The pane's earlier results stay valid, until a later result replaces them.
             let mut headers = HeadersBuf::default();
             if let Some(window) = result_key.window {
-                window.add_to(&mut headers);
+                window.add_to_headers(&mut headers);
             }
             let timestamp = self.result_timestamp(pane, cx);
             let headers = headers.headers();
@@ -69,7 +69,7 @@ impl Aggregator {
         }
         pane.pending_updates = 0;
         pane.deadline = None;
-        if self.settings.emit.mode() == Some(Mode::Discarding) {
+        if self.settings.emit.mode() == Some(AccumulationMode::Discarding) {
             let emitted =
                 std::mem::replace(&mut pane.accumulators, self.functions.create_accumulators());
             self.functions.discard(emitted, state)?;
@@ -92,7 +92,7 @@ impl Aggregator {
             // Kafka Streams deletes even a session whose bounds stay the same, unless it has no length.
             let is_replaced = old != window || (emit == Emit::Changes && old.start != old.end);
             let action = match emit.mode() {
-                Some(Mode::Retracting) => ResultAction::Withdraw,
+                Some(AccumulationMode::Retracting) => ResultAction::Withdraw,
                 None if is_session && is_replaced => ResultAction::Withdraw,
                 _ if old != window => ResultAction::Forget,
                 _ => continue,
@@ -100,7 +100,7 @@ impl Aggregator {
             let result_key = ResultKey { window: result_key.window.and(Some(old)), ..result_key };
             self.results.apply(action, result_key, &self.functions, state, cx)?;
         }
-        if self.results.keeps_results() || (is_session && emit.updates()) {
+        if self.results.keeps_results() || (is_session && emit.is_upsert()) {
             pane.emitted_windows.push(window);
         }
         let results = self.functions.results(&pane.accumulators, pane.is_empty(emit), state)?;

@@ -10,7 +10,7 @@ use weir_state::keys;
 
 use super::Aggregator;
 use super::panes::Pane;
-use crate::operators::base::guest_functions::Functions;
+use crate::operators::base::guest_functions::GuestInstances;
 use crate::operators::query::{KeyLayout, Listing, Query, StoredEntry, StoredRow};
 use crate::operators::state::OperatorState;
 
@@ -21,7 +21,7 @@ impl Query<'_> {
         &self,
         settings: &Aggregate,
         state: &mut OperatorState,
-        mut guests: Functions,
+        mut guests: GuestInstances,
     ) -> Result<Listing> {
         let mut aggregator = Aggregator::new(settings.clone());
         self.list(&KeyLayout { prefix: &keys::PANES, has_start: true }, |entry| {
@@ -46,7 +46,7 @@ impl Aggregator {
         StoredEntry { key, start, value, .. }: &StoredEntry<'_>,
         watermark: Millis,
         state: &mut OperatorState,
-        guests: &mut Functions,
+        guests: &mut GuestInstances,
     ) -> Result<Option<StoredRow>> {
         let pane = Pane::read(value, &mut self.functions)?;
         if self.has_expired(&pane, watermark) {

@@ -63,7 +63,7 @@ use anyhow::Result;
 use weir_model::expr::{FieldStats, Scratch};
 use weir_model::record::Record;
 use weir_model::record::time::Millis;
-use weir_plan::{Aggregate, Emit, Grid, Windows};
+use weir_plan::{Aggregate, Emit, WindowGrid, Windows};
 use weir_state::Store;
 
 use self::accumulators::{AggregateFunctions, AggregateInput};
@@ -81,7 +81,7 @@ use super::stateless::transform::with_saved_key;
 use super::table::update_time;
 use super::warnings::Warning;
 
-pub use self::due::{Due, Occasion, next_due};
+pub use self::due::{DueReason, DueResult, next_due};
 
 pub struct Aggregator {
     settings: Aggregate,
@@ -164,7 +164,7 @@ impl Aggregator {
         match self.settings.windows {
             Some(Windows::Fixed { grid, unaligned, .. }) => {
                 let grid = if unaligned { grid.shifted_for(key) } else { grid };
-                grid.around(time).map(|window| window.end).max().unwrap_or(time)
+                grid.windows_containing(time).map(|window| window.end).max().unwrap_or(time)
             }
             Some(Windows::Sliding { difference }) => time.saturating_add(difference),
             Some(Windows::Session { .. }) | None => time,
@@ -174,13 +174,13 @@ impl Aggregator {
     /// Adds a record to its tumbling or hopping windows. Returns whether any of them was still open.
     fn add_to_grid(
         &mut self,
-        grid: Grid,
+        grid: WindowGrid,
         incoming: &IncomingRecord<'_>,
         state: &mut OperatorState,
         cx: &mut OperatorContext<'_, '_>,
     ) -> Result<bool> {
         let mut is_on_time = false;
-        for (count, window) in (1..).zip(grid.around(incoming.time)) {
+        for (count, window) in (1..).zip(grid.windows_containing(incoming.time)) {
             cx.check_size(count * incoming.input.size())?;
             if self.closes_at(window.end) > incoming.watermark {
                 let handle =
@@ -235,11 +235,11 @@ impl Aggregator {
 
 impl Stateful for Aggregator {
     fn prefetch_for(&self, input: &Flow, store: &Store) {
-        store.expect(input.records.iter().filter_map(|Record { key, timestamp, .. }| {
+        store.prefetch(input.records.iter().filter_map(|Record { key, timestamp, .. }| {
             match self.settings.windows {
                 None => Some(panes::store_key(key?, 0)),
                 Some(Windows::Fixed { grid, .. }) => {
-                    Some(panes::store_key(key?, grid.around(timestamp).next()?.start))
+                    Some(panes::store_key(key?, grid.windows_containing(timestamp).next()?.start))
                 }
                 Some(Windows::Session { .. }) => Some(session_list::store_key(key?)),
                 Some(Windows::Sliding { .. }) => None,
@@ -273,7 +273,7 @@ impl Stateful for Aggregator {
         };
         let (time, watermark) = if self.by_wall_clock() {
             (cx.pass.now, cx.pass.now)
-        } else if self.settings.of_table && windows.is_none() {
+        } else if self.settings.reads_table && windows.is_none() {
             (update_time(record), cx.latest_watermark())
         } else {
             (record.timestamp, cx.latest_watermark())
@@ -296,7 +296,7 @@ impl Stateful for Aggregator {
             }
         };
         // A table's retraction is not reported as late: a closed window rightly keeps the old row.
-        if !(is_on_time || (self.settings.of_table && cx.is_retraction())) {
+        if !(is_on_time || (self.settings.reads_table && cx.is_retraction())) {
             let closed_at = self.closes_at(self.last_window_end(incoming));
             let overdue = watermark.saturating_sub(closed_at);
             let needed_grace = overdue.saturating_add(self.settings.grace).saturating_add(1);

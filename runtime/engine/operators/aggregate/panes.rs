@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use weir_model::record::time::Millis;
 use weir_model::record::wire;
-use weir_plan::{Emit, Mode, Window};
+use weir_plan::{AccumulationMode, Emit, Window};
 use weir_state::keys::{self, Key};
 
 use super::accumulators::{Accumulators, AggregateFunctions};
@@ -79,7 +79,7 @@ impl Pane {
     /// Whether the pane's accumulators hold no record.
     pub fn is_empty(&self, emit: Emit) -> bool {
         self.record_count == 0
-            || (self.pending_updates == 0 && emit.mode() == Some(Mode::Discarding))
+            || (self.pending_updates == 0 && emit.mode() == Some(AccumulationMode::Discarding))
     }
 
     pub fn read(bytes: &[u8], functions: &mut AggregateFunctions) -> Result<Self> {
@@ -132,7 +132,7 @@ impl PaneHandle<'_> {
 
 #[inline]
 pub fn store_key(key: &[u8], start: Millis) -> Key {
-    Key::new(keys::PANES).ended(key).number(start)
+    Key::new(keys::PANES).terminated(key).number(start)
 }
 
 impl Panes {
@@ -168,9 +168,9 @@ impl Panes {
         state: &mut OperatorState,
     ) -> bool {
         let id = store_key(key, start);
-        let is_unused = !self.slots.contains_key(&id) && !state.store.is_open(&id);
+        let is_unused = !self.slots.contains_key(&id) && !state.store.is_in_open_commit(&id);
         if is_unused {
-            state.store.remove(&id);
+            state.store.delete_existing(&id);
         }
         is_unused
     }
@@ -190,7 +190,7 @@ impl Panes {
         functions: &mut AggregateFunctions,
         state: &mut OperatorState,
     ) -> Result<()> {
-        state.store.expect(self.slots.keys().map(|key| &key[..]));
+        state.store.prefetch(self.slots.keys().map(|key| &key[..]));
         for (key, slot) in self.slots.iter().filter(|(_, slot)| slot.has_changed) {
             if let Some(pane) = &slot.pane {
                 self.buffer.clear();

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use weir_model::expr::{Aggregation, Group, Scratch, Value};
 use weir_model::record::time::Millis;
 use weir_model::record::{HeadersBuf, Record, wire};
-use weir_plan::{Aggregate, Mode, Window};
+use weir_plan::{AccumulationMode, Aggregate, Window};
 use weir_state::keys::{self, Key};
 
 use super::accumulators::AggregateFunctions;
@@ -71,12 +71,12 @@ struct WaitingAction {
 
 impl Results {
     pub fn new(settings: &Aggregate) -> Self {
-        let retracts = settings.emit.mode() == Some(Mode::Retracting);
+        let retracts = settings.emit.mode() == Some(AccumulationMode::Retracting);
         Self {
             aggregation: settings.aggregation.clone(),
             retracts,
             keeps_results: retracts
-                || (settings.emit.updates() && settings.aggregation.has_having()),
+                || (settings.emit.is_upsert() && settings.aggregation.has_having()),
             waiting: Vec::new(),
             scratch: Scratch::default(),
             headers: HeadersBuf::default(),
@@ -198,7 +198,7 @@ impl Results {
 
         self.headers.clear();
         if let Some(window) = window {
-            window.add_to(&mut self.headers);
+            window.add_to_headers(&mut self.headers);
         }
         if let Some(timing) = timing {
             self.headers.push(b"pane", Some(timing.name().as_bytes()));

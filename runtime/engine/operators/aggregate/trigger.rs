@@ -222,7 +222,7 @@ impl Aggregator {
         let Window { start, end } = shared.window;
         // The manifest may have been edited since the timer was set.
         let may_remove_unread = self.closes_without_emitting && self.closes_at(end) <= time;
-        state.store.expect(shared.keys().map(|key| panes::store_key(key, start)));
+        state.store.prefetch(shared.keys().map(|key| panes::store_key(key, start)));
         while let Some(key) = shared.next_key(cx)? {
             let is_removed = may_remove_unread && self.panes.remove_if_unused(key, start, state);
             if !is_removed {
@@ -240,7 +240,7 @@ impl Aggregator {
     ) -> Result<()> {
         if let Some(timers) = self.pending.to_prefetch() {
             let upcoming = timers.filter_map(|timer| pane_of(timer).ok());
-            state.store.expect(upcoming.map(|(key, start)| panes::store_key(key, start)));
+            state.store.prefetch(upcoming.map(|(key, start)| panes::store_key(key, start)));
         }
         let timer = self.pending.pop().context("no pane waits for the commit")?;
         let (key, start) = pane_of(&timer)?;

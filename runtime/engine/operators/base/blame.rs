@@ -41,7 +41,6 @@ fn mark(error: Error) -> Error {
 
 /// Whether a batch of `units` units that failed with `error` should be narrowed down to the unit at fault.
 /// If not, the task stops. A smaller batch may fit a memory quota that this batch exceeded.
-#[deprecated(note = "rename: should_isolate_unit")]
-pub fn is_units_fault(error: &Error, units: usize) -> bool {
+pub fn should_isolate_unit(error: &Error, units: usize) -> bool {
     error.is::<RecordFault>() || (units > 1 && error.is::<OverQuota>())
 }

@@ -8,7 +8,7 @@ use weir_model::record::{Batch, Record};
 
 use super::blame::BlameRecord;
 use super::flow::{CauseOrder, Change, Tag};
-use super::guest_functions::Functions;
+use super::guest_functions::GuestInstances;
 use super::operator::Pass;
 use crate::operators::warnings::Warning;
 
@@ -40,7 +40,7 @@ pub struct OperatorContext<'a, 'b> {
     pub cause: Cause,
     /// The operator's watermark, as the cause sees it.
     pub watermark: Millis,
-    pub guests: &'a mut Functions,
+    pub guests: &'a mut GuestInstances,
     pub pass: &'a mut Pass<'b>,
     /// How many keys a shared timer has handled. Each counts against the batch's limit of firings.
     pub extra_firings: usize,
@@ -52,7 +52,7 @@ pub struct OperatorContext<'a, 'b> {
 impl<'a, 'b> OperatorContext<'a, 'b> {
     pub(super) fn for_record(
         index: usize,
-        guests: &'a mut Functions,
+        guests: &'a mut GuestInstances,
         pass: &'a mut Pass<'b>,
     ) -> Self {
         let cause = Cause { tag: pass.input.tags[index], input: Some(index) };
@@ -60,7 +60,11 @@ impl<'a, 'b> OperatorContext<'a, 'b> {
         Self { cause, watermark, guests, pass, extra_firings: 0, dead_letter: None }
     }
 
-    pub(super) fn for_timer(unit: u32, guests: &'a mut Functions, pass: &'a mut Pass<'b>) -> Self {
+    pub(super) fn for_timer(
+        unit: u32,
+        guests: &'a mut GuestInstances,
+        pass: &'a mut Pass<'b>,
+    ) -> Self {
         pass.firings += 1;
         let tag = Tag::fired(unit, pass.operator, pass.firings);
         let cause = Cause { tag, input: None };
@@ -71,7 +75,7 @@ impl<'a, 'b> OperatorContext<'a, 'b> {
     /// The later of the operator's watermark and the one that the record met before a repartition.
     /// Aggregates and reads of tables use it to decide what is late and what has expired.
     pub fn latest_watermark(&self) -> Millis {
-        self.watermark.max(self.cause.tag.stamp)
+        self.watermark.max(self.cause.tag.upstream_watermark)
     }
 
     /// Which of the operator's inputs the record came through.
@@ -95,9 +99,9 @@ impl<'a, 'b> OperatorContext<'a, 'b> {
     /// Emits a record to the main output, as the given kind of change.
     pub fn emit_as(&mut self, record: Record<'_>, change: Change) {
         // The hold applies to the watermark that travels with the record too, or a result could be late.
-        let inherited = self.cause.tag.stamp;
+        let inherited = self.cause.tag.upstream_watermark;
         let held_back = self.pass.hold.map_or(inherited, |hold| hold.apply(inherited));
-        let tag = Tag { source: 0, stamp: held_back, change, ..self.cause.tag };
+        let tag = Tag { source: 0, upstream_watermark: held_back, change, ..self.cause.tag };
         self.push(MAIN_OUTPUT, record, tag);
     }
 

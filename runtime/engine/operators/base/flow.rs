@@ -15,8 +15,7 @@ pub struct Tag {
     pub source: u32,
     /// The latest watermark that the record has met at the sending end of a repartition, or `NOT_BEGUN`. A
     /// record that was late there stays late, however far the receiver's watermark trails.
-    #[deprecated(note = "rename: upstream_watermark")]
-    pub stamp: Millis,
+    pub upstream_watermark: Millis,
     pub change: Change,
     /// 0 if the record stems from the unit's own record. If it stems from a timer that the unit made due, 1
     /// plus the index of the timer's operator.
@@ -73,7 +72,14 @@ pub struct Flow {
 
 impl Tag {
     pub fn new(unit: u32) -> Self {
-        Self { unit, source: 0, stamp: NOT_BEGUN, change: Change::Add, fired_by: 0, firing: 0 }
+        Self {
+            unit,
+            source: 0,
+            upstream_watermark: NOT_BEGUN,
+            change: Change::Add,
+            fired_by: 0,
+            firing: 0,
+        }
     }
 
     /// The tag of what a timer of `operator` emits.

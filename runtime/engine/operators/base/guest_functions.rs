@@ -5,27 +5,25 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use weir_model::expr::Guests;
+use weir_model::expr::GuestCaller;
 use weir_plan::OperatorSpec;
-use weir_sandbox::{Binding, Component, Function, Instance};
+use weir_sandbox::{Component, Function, Instance, InstanceBinding};
 
 use super::blame::Fatal;
 
 /// All that is needed to start instances of a step's component.
 #[derive(Clone)]
-#[deprecated(note = "rename: GuestLauncher")]
-pub struct Launcher {
+pub struct GuestLauncher {
     pub component: Arc<Component>,
-    pub binding: Binding,
+    pub binding: InstanceBinding,
     /// The functions that expressions call, by the number that expressions use.
     pub functions: Vec<Function>,
 }
 
 /// The running instances of one operator's guests.
 #[derive(Default)]
-#[deprecated(note = "rename: GuestInstances")]
-pub struct Functions {
-    launcher: Option<Launcher>,
+pub struct GuestInstances {
+    launcher: Option<GuestLauncher>,
     running: RunningGuests,
 }
 
@@ -38,15 +36,18 @@ struct RunningGuest {
     was_called: bool,
 }
 
-impl Launcher {
-    pub fn new(operator: &OperatorSpec, guest: Option<(Arc<Component>, Binding)>) -> Option<Self> {
+impl GuestLauncher {
+    pub fn new(
+        operator: &OperatorSpec,
+        guest: Option<(Arc<Component>, InstanceBinding)>,
+    ) -> Option<Self> {
         let functions = operator.guest.iter().flat_map(|guest| guest.functions.clone()).collect();
         guest.map(|(component, binding)| Self { component, binding, functions })
     }
 }
 
-impl Functions {
-    pub fn new(launcher: Option<Launcher>) -> Self {
+impl GuestInstances {
+    pub fn new(launcher: Option<GuestLauncher>) -> Self {
         Self { launcher, ..Self::default() }
     }
 
@@ -66,7 +67,7 @@ impl Functions {
         self.running.retain(|_, guest| {
             guest.instance.end_batch();
             let was_called = std::mem::take(&mut guest.was_called);
-            !was_called || (kept && !guest.instance.is_worn())
+            !was_called || (kept && !guest.instance.is_near_memory_limit())
         });
     }
 }
@@ -74,10 +75,10 @@ impl Functions {
 /// The instance of the function `name`, which is started if need be.
 fn instance<'a>(
     running: &'a mut RunningGuests,
-    Launcher { component, binding, .. }: &Launcher,
+    GuestLauncher { component, binding, .. }: &GuestLauncher,
     name: &str,
 ) -> Result<&'a mut Instance> {
-    if running.get(name).is_none_or(|guest| guest.instance.is_outlived()) {
+    if running.get(name).is_none_or(|guest| guest.instance.is_stale()) {
         running.remove(name);
         let instance = Instance::new(component, name, binding.clone())
             .with_context(|| Fatal(format!("step `{}` cannot start", binding.config.step)))?;
@@ -91,7 +92,7 @@ fn instance<'a>(
     Ok(&mut guest.instance)
 }
 
-impl Guests for Functions {
+impl GuestCaller for GuestInstances {
     fn call(&mut self, function: usize, value: &[u8]) -> Result<String> {
         self.numbered(function)?.evaluate(value)
     }

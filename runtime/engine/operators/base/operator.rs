@@ -12,7 +12,7 @@ use weir_plan::WatermarkHold;
 use super::blame::BlameRecord;
 use super::flow::{Flow, Tag};
 use super::timeline::Timeline;
-use crate::operators::warnings::Tally;
+use crate::operators::warnings::WarningCounts;
 
 /// A batch is split if one operator fires more timers than this, or emits more than [`MAX_BATCH_BYTES`].
 /// Timers then fire in batches of their own, and so can go on across commits.
@@ -21,8 +21,7 @@ pub(crate) const MAX_BATCH_BYTES: usize = 16 << 20;
 
 /// What can make an operator work, other than a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[deprecated(note = "rename: WakeReason")]
-pub enum Wake {
+pub enum WakeReason {
     EventTime,
     ProcessingTime,
     /// The task is about to prepare a commit.
@@ -31,17 +30,16 @@ pub enum Wake {
 
 /// Which timers an operator fires in a batch.
 #[derive(Clone, Copy)]
-#[deprecated(note = "rename: FiringMode")]
-pub enum Firing {
+pub enum FiringMode {
     /// No timers. Those that fall due will fire in a later batch.
     Later,
     /// The event-time timers, each after the unit that makes it due.
     WhenDue,
     /// At most this many timers that are already due. The batch has no input records.
-    Now(Wake, usize),
+    Now(WakeReason, usize),
 }
 
-impl Firing {
+impl FiringMode {
     /// For a batch of `units` input units. A unit that runs alone leaves its timers to later batches, so
     /// that a failure is blamed on either the record or one timer.
     pub fn of_records(units: usize) -> Self {
@@ -49,7 +47,12 @@ impl Firing {
     }
 
     /// For `operator`, in a batch in which only the operator `due` fires timers.
-    pub fn of_timers(operator: usize, due: Option<usize>, wake: Wake, at_most: usize) -> Self {
+    pub fn of_timers(
+        operator: usize,
+        due: Option<usize>,
+        wake: WakeReason,
+        at_most: usize,
+    ) -> Self {
         if Some(operator) == due { Self::Now(wake, at_most) } else { Self::Later }
     }
 }
@@ -67,7 +70,7 @@ pub struct Pass<'a> {
     /// The wall clock.
     pub now: Millis,
     pub outputs: &'a mut [Flow],
-    pub tally: &'a mut Tally,
+    pub tally: &'a mut WarningCounts,
     /// The late records of an operator that has no `late` topic of its own, each with its unit.
     pub late: &'a mut Vec<(u32, Batch)>,
     /// How many records the operator has emitted in this batch.
@@ -101,14 +104,14 @@ pub trait Operator: Send {
     fn process_records(&mut self, range: Range<usize>, pass: &mut Pass<'_>) -> Result<usize>;
 
     /// The time of the operator's earliest timer of this kind.
-    fn next_timer(&mut self, _wake: Wake) -> Result<Option<Millis>> {
+    fn next_timer(&mut self, _wake: WakeReason) -> Result<Option<Millis>> {
         Ok(None)
     }
 
     /// Fires some of the timers that are due after `unit`, at least one, and returns how many.
     fn fire_timers(
         &mut self,
-        _wake: Wake,
+        _wake: WakeReason,
         _unit: u32,
         _at_most: usize,
         _pass: &mut Pass<'_>,
@@ -118,7 +121,7 @@ pub trait Operator: Send {
 
     /// Removes the earliest timer, which has failed, and emits nothing. Returns one record that stands for
     /// the timer in an error message or a dead letter.
-    fn abandon(&mut self, _wake: Wake, _pass: &mut Pass<'_>) -> Result<Batch> {
+    fn abandon(&mut self, _wake: WakeReason, _pass: &mut Pass<'_>) -> Result<Batch> {
         Ok(Batch::default())
     }
 
@@ -142,14 +145,18 @@ pub trait Operator: Send {
 }
 
 /// Takes an operator through a batch. Returns the units in which the operator had timers due.
-pub fn run(operator: &mut dyn Operator, pass: &mut Pass<'_>, firing: Firing) -> Result<Vec<u32>> {
+pub fn run(
+    operator: &mut dyn Operator,
+    pass: &mut Pass<'_>,
+    firing: FiringMode,
+) -> Result<Vec<u32>> {
     operator.begin(pass)?;
     let units_with_timers = match firing {
-        Firing::Now(wake, at_most) => {
+        FiringMode::Now(wake, at_most) => {
             operator.fire_timers(wake, 0, at_most, pass)?;
             vec![0]
         }
-        Firing::Later | Firing::WhenDue => interleave(operator, pass, firing)?,
+        FiringMode::Later | FiringMode::WhenDue => interleave(operator, pass, firing)?,
     };
     operator.finish(pass)?;
     Ok(units_with_timers)
@@ -159,7 +166,7 @@ pub fn run(operator: &mut dyn Operator, pass: &mut Pass<'_>, firing: Firing) -> 
 fn interleave(
     operator: &mut dyn Operator,
     pass: &mut Pass<'_>,
-    firing: Firing,
+    firing: FiringMode,
 ) -> Result<Vec<u32>> {
     let input = pass.input;
     let mut units_with_timers = Vec::new();
@@ -167,7 +174,7 @@ fn interleave(
     let mut unit = 0;
     let mut firings = 0;
     loop {
-        let earliest = operator.next_timer(Wake::EventTime)?;
+        let earliest = operator.next_timer(WakeReason::EventTime)?;
         // A timer that was set in the past is due in the present unit.
         let due_unit = earliest
             .and_then(|time| pass.timeline.first_unit_reaching(time))
@@ -180,15 +187,15 @@ fn interleave(
         } else if let Some(due) = due_unit {
             unit = due;
             units_with_timers.push(unit);
-            if let Firing::Later = firing {
+            if let FiringMode::Later = firing {
                 return Ok(units_with_timers);
             }
-            firings += operator.fire_timers(Wake::EventTime, unit, MAX_FIRINGS, pass)?;
+            firings += operator.fire_timers(WakeReason::EventTime, unit, MAX_FIRINGS, pass)?;
         } else {
             return Ok(units_with_timers);
         }
         let is_small = firings <= MAX_FIRINGS && pass.bytes() <= MAX_BATCH_BYTES;
-        if !is_small && !matches!(firing, Firing::Later) {
+        if !is_small && !matches!(firing, FiringMode::Later) {
             // The task undoes the batch, and runs its units again one at a time.
             return Err(anyhow!("too much work for one batch")).blame_record();
         }

@@ -15,8 +15,8 @@ use weir_state::Store;
 
 use super::context::OperatorContext;
 use super::flow::Flow;
-use super::guest_functions::Functions;
-use super::operator::{MAX_BATCH_BYTES, Operator, Pass, Wake};
+use super::guest_functions::GuestInstances;
+use super::operator::{MAX_BATCH_BYTES, Operator, Pass, WakeReason};
 use crate::operators::state::{OperatorState, SharedState};
 
 /// The time of an event-time timer that is due whatever the watermark is. Such a timer lets a large piece
@@ -112,7 +112,7 @@ pub trait Stateful: Send {
 
 pub struct StatelessAdapter<L> {
     pub logic: L,
-    pub guests: Functions,
+    pub guests: GuestInstances,
 }
 
 impl<L: Stateless> Operator for StatelessAdapter<L> {
@@ -142,7 +142,7 @@ impl<L: Stateless> Operator for StatelessAdapter<L> {
 
 pub struct StatefulAdapter<L> {
     pub logic: L,
-    pub guests: Functions,
+    pub guests: GuestInstances,
     pub state: SharedState,
 }
 
@@ -151,13 +151,15 @@ pub struct StatefulAdapter<L> {
 fn earliest_timer(
     logic: &impl Stateful,
     state: &mut OperatorState,
-    wake: Wake,
+    wake: WakeReason,
 ) -> Result<Option<(TimerKind, Millis)>> {
     let mut first = |kind| anyhow::Ok(state.first_timer(kind)?.map(|(time, _)| (kind, time)));
     Ok(match wake {
-        Wake::Commit => logic.has_pending_results().then_some((TimerKind::EventTime, NOT_BEGUN)),
-        Wake::ProcessingTime => first(TimerKind::ProcessingTime)?,
-        Wake::EventTime => match first(TimerKind::EventTime)? {
+        WakeReason::Commit => {
+            logic.has_pending_results().then_some((TimerKind::EventTime, NOT_BEGUN))
+        }
+        WakeReason::ProcessingTime => first(TimerKind::ProcessingTime)?,
+        WakeReason::EventTime => match first(TimerKind::EventTime)? {
             Some((kind, DUE_AT_ONCE)) => Some((kind, NOT_BEGUN)),
             None if logic.ends_with_event_time() => {
                 first(TimerKind::ProcessingTime)?.map(|(kind, _)| (kind, INFINITY))
@@ -170,12 +172,12 @@ fn earliest_timer(
 /// Removes and handles the timer that [`earliest_timer`] has just found.
 fn fire_one(
     logic: &mut impl Stateful,
-    wake: Wake,
+    wake: WakeReason,
     kind: TimerKind,
     state: &mut OperatorState,
     cx: &mut OperatorContext<'_, '_>,
 ) -> Result<()> {
-    if wake == Wake::Commit {
+    if wake == WakeReason::Commit {
         return logic.emit_pending_result(state, cx);
     }
     let (time, key) = state.first_timer(kind)?.context("a timer that was due is gone")?;
@@ -195,13 +197,13 @@ impl<L: Stateful> Operator for StatefulAdapter<L> {
     fn process_records(&mut self, range: Range<usize>, pass: &mut Pass<'_>) -> Result<usize> {
         let input = pass.input;
         let state = &mut *self.state.lock();
-        let timer_before = earliest_timer(&self.logic, state, Wake::EventTime)?;
+        let timer_before = earliest_timer(&self.logic, state, WakeReason::EventTime)?;
         for (count, index) in (1..).zip(range.clone()) {
             let cx = &mut OperatorContext::for_record(index, &mut self.guests, pass);
             self.logic.on_record(input.records.get(index), state, cx)?;
             cx.check_size(0)?;
             // A new earliest timer may have to fire before the next record.
-            if earliest_timer(&self.logic, state, Wake::EventTime)? != timer_before
+            if earliest_timer(&self.logic, state, WakeReason::EventTime)? != timer_before
                 || pass.bytes() > MAX_BATCH_BYTES
             {
                 return Ok(count);
@@ -210,19 +212,19 @@ impl<L: Stateful> Operator for StatefulAdapter<L> {
         Ok(range.len())
     }
 
-    fn next_timer(&mut self, wake: Wake) -> Result<Option<Millis>> {
+    fn next_timer(&mut self, wake: WakeReason) -> Result<Option<Millis>> {
         Ok(earliest_timer(&self.logic, &mut self.state.lock(), wake)?.map(|(_, time)| time))
     }
 
     fn fire_timers(
         &mut self,
-        wake: Wake,
+        wake: WakeReason,
         unit: u32,
         at_most: usize,
         pass: &mut Pass<'_>,
     ) -> Result<usize> {
         let due_until =
-            if wake == Wake::ProcessingTime { pass.now } else { pass.timeline.after(unit) };
+            if wake == WakeReason::ProcessingTime { pass.now } else { pass.timeline.after(unit) };
         let state = &mut *self.state.lock();
         let mut fired = 0;
         while let Some((kind, time)) = earliest_timer(&self.logic, state, wake)?
@@ -237,7 +239,7 @@ impl<L: Stateful> Operator for StatefulAdapter<L> {
         Ok(fired)
     }
 
-    fn abandon(&mut self, wake: Wake, pass: &mut Pass<'_>) -> Result<Batch> {
+    fn abandon(&mut self, wake: WakeReason, pass: &mut Pass<'_>) -> Result<Batch> {
         let state = &mut *self.state.lock();
         let mut cx = OperatorContext::for_timer(0, &mut self.guests, pass);
         cx.dead_letter = Some(Batch::default());

@@ -24,8 +24,7 @@ impl Timeline {
 
     /// Keeps this watermark from running ahead of the results that an upstream operator may still emit.
     /// `holder` is that operator's timeline, and `hold` is its watermark hold.
-    #[deprecated(note = "rename: apply_hold")]
-    pub fn restrain(&mut self, holder: &Self, hold: WatermarkHold) {
+    pub fn apply_hold(&mut self, holder: &Self, hold: WatermarkHold) {
         debug_assert_eq!(self.watermarks.len(), holder.watermarks.len());
         for (watermark, &upstream) in self.watermarks.iter_mut().zip(&holder.watermarks) {
             *watermark = hold.apply(upstream).min(*watermark);
@@ -35,8 +34,7 @@ impl Timeline {
 
     /// Notes that an upstream operator has timers due in `unit`. Their results must arrive before the
     /// watermark that released them, so the records of that unit see the watermark from before the unit.
-    #[deprecated(note = "rename: mark_upstream_timers")]
-    pub fn hold(&mut self, unit: u32) {
+    pub fn mark_upstream_timers(&mut self, unit: u32) {
         self.has_upstream_timers[unit as usize] = true;
     }
 

@@ -28,7 +28,7 @@ use crate::operators::base::per_record::{
     DUE_AT_ONCE, MAX_JOINED_BYTES, MAX_SCAN_ENTRIES, Stateful, Stateless,
 };
 use crate::operators::state::{OperatorState, key_and_value};
-use crate::operators::table::Rows;
+use crate::operators::table::TableRows;
 use crate::operators::warnings::Warning;
 
 #[derive(Clone, Copy)]
@@ -105,7 +105,7 @@ impl Stateless for Subscriber {
 
 /// Stores the subscriptions, and answers the requests and the right table's updates.
 pub struct Responder {
-    pub right: Rows,
+    pub right: TableRows,
 }
 
 impl Responder {
@@ -198,12 +198,12 @@ impl Stateful for Responder {
 pub struct Resolver {
     extractor: ForeignKeyExtractor,
     row_builder: RowBuilder,
-    left: Rows,
+    left: TableRows,
     buffer: Vec<u8>,
 }
 
 impl Resolver {
-    pub fn new(settings: ForeignKey, left: Rows) -> Self {
+    pub fn new(settings: ForeignKey, left: TableRows) -> Self {
         let row_builder = RowBuilder::new(settings.join.clone());
         Self {
             extractor: ForeignKeyExtractor { settings, scratch: Scratch::default() },

@@ -14,7 +14,7 @@ use crate::operators::base::flow::{Change, Flow};
 use crate::operators::base::per_record::{Stateful, Stateless};
 use crate::operators::state::OperatorState;
 use crate::operators::stateless::transform::with_saved_key;
-use crate::operators::table::{RowLookup, Rows};
+use crate::operators::table::{RowLookup, TableRows};
 use crate::operators::warnings::Warning;
 
 /// The join runs as [`Stateful`] only to wait out a grace, or to honour retractions. Each timer's key is
@@ -22,12 +22,12 @@ use crate::operators::warnings::Warning;
 pub struct LookupJoin {
     settings: Lookup,
     row_builder: RowBuilder,
-    table: Rows,
+    table: TableRows,
     buffer: Vec<u8>,
 }
 
 impl LookupJoin {
-    pub fn new(settings: Lookup, table: Rows) -> Self {
+    pub fn new(settings: Lookup, table: TableRows) -> Self {
         Self {
             row_builder: RowBuilder::new(settings.join.clone()),
             settings,
@@ -38,7 +38,7 @@ impl LookupJoin {
 
     /// The table's value for a record. A record that has no key, or is too old, is counted in a warning.
     fn find<'a>(
-        table: &Rows,
+        table: &TableRows,
         record: Record<'_>,
         buffer: &'a mut Vec<u8>,
         cx: &mut OperatorContext<'_, '_>,
@@ -65,7 +65,7 @@ impl LookupJoin {
     ) -> Result<()> {
         let record = if self.settings.restores_key { with_saved_key(record) } else { record };
         let value = self.row_builder.row(LEFT, record.value, found)?;
-        if value.is_some() || self.settings.of_table {
+        if value.is_some() || self.settings.outputs_table {
             cx.emit_as(Record { value, ..record }, change);
         }
         Ok(())
@@ -82,7 +82,7 @@ impl LookupJoin {
         cx: &mut OperatorContext<'_, '_>,
     ) -> Result<()> {
         let mut buffer = std::mem::take(&mut self.buffer);
-        let id = Key::new(keys::FOUND)
+        let id = Key::new(keys::LOOKUP_RESULTS)
             .number(record.timestamp)
             .sized(record.key.unwrap_or_default())
             .bytes(record.value.unwrap_or_default());
@@ -118,7 +118,7 @@ impl Stateless for LookupJoin {
     }
 
     fn on_record(&mut self, record: Record<'_>, cx: &mut OperatorContext<'_, '_>) -> Result<()> {
-        if self.settings.of_table && cx.cause.tag.change == Change::Stale {
+        if self.settings.outputs_table && cx.cause.tag.change == Change::Stale {
             return Ok(());
         }
         let mut buffer = std::mem::take(&mut self.buffer);
@@ -148,8 +148,8 @@ impl Stateful for LookupJoin {
         let Some(due) = due.filter(|&due| due > cx.watermark) else {
             return self.join(record, cx.cause.tag.derived().change, state, cx);
         };
-        let id = Key::new(keys::HELD)
-            .ended(record.key.unwrap_or_default())
+        let id = Key::new(keys::WAITING_RECORDS)
+            .terminated(record.key.unwrap_or_default())
             .number(state.next_sequence()?);
         let mut entry = vec![cx.is_retraction().into()];
         wire::put_record(&mut entry, record);
@@ -169,7 +169,7 @@ impl Stateful for LookupJoin {
             return Ok(());
         }
         state.delete(id);
-        if id.starts_with(&keys::HELD) {
+        if id.starts_with(&keys::WAITING_RECORDS) {
             let mut entry = wire::Reader(&entry);
             let change = Change::retracting(entry.byte()? != 0);
             let record = entry.record()?;

@@ -11,7 +11,7 @@ use weir_model::record::time::Millis;
 use weir_model::record::{Batch, Record, wire};
 use weir_plan::StreamJoin;
 use weir_sandbox::TimerKind;
-use weir_state::keys::{self, Key, Number};
+use weir_state::keys::{self, Key, StoredNumber};
 
 use super::{LEFT, RIGHT, RowBuilder};
 use crate::operators::base::context::OperatorContext;
@@ -92,7 +92,7 @@ impl<'a> Search<'a> {
             wire::put_number(&mut bytes, number);
         }
         wire::put_record(&mut bytes, self.record);
-        let id = Key::new(keys::HELD).number(self.sequence);
+        let id = Key::new(keys::WAITING_RECORDS).number(self.sequence);
         state.put(&id, &bytes)?;
         state.set_timer(TimerKind::EventTime, &[&[SEARCH], &id[..]].concat(), until)
     }
@@ -108,7 +108,7 @@ impl<'a> Search<'a> {
 
 impl StreamJoiner {
     pub fn new(settings: StreamJoin) -> Self {
-        let search_span = settings.reach[LEFT].saturating_add(settings.reach[RIGHT]);
+        let search_span = settings.time_bounds[LEFT].saturating_add(settings.time_bounds[RIGHT]);
         let stores = [LEFT, RIGHT].map(|side| SegmentedStore::new(side as u8, search_span));
         Self {
             row_builder: RowBuilder::new(settings.join.clone()),
@@ -120,15 +120,15 @@ impl StreamJoiner {
 
     /// The least watermark at which no more matches for a record are expected.
     fn closes_at(&self, side: usize, timestamp: Millis) -> Millis {
-        let last_match = timestamp.saturating_add(self.settings.reach[side]);
+        let last_match = timestamp.saturating_add(self.settings.time_bounds[side]);
         last_match.saturating_add(self.settings.grace).saturating_add(1)
     }
 
     /// The earliest time that a side's store still has. As in Kafka Streams, it follows the side's own
     /// records. But it never runs ahead of the watermark, so that a backfill loses nothing.
     fn horizon(&self, side: usize, state: &mut OperatorState, watermark: Millis) -> Result<Millis> {
-        let StreamJoin { reach, grace, .. } = self.settings;
-        let latest = state.number(Number::Latest(side))?.unwrap_or(0);
+        let StreamJoin { time_bounds: reach, grace, .. } = self.settings;
+        let latest = state.number(StoredNumber::MaxTimestamp(side))?.unwrap_or(0);
         let retention = reach[LEFT].saturating_add(reach[RIGHT]).saturating_add(grace);
         Ok(latest.min(watermark).saturating_sub(retention))
     }
@@ -144,7 +144,7 @@ impl StreamJoiner {
     ) -> Result<()> {
         let purpose = if side == LEFT { LEFT_NON_MATCH } else { RIGHT_NON_MATCH };
         let timer = Key::from(&[purpose][..])
-            .ended(key)
+            .terminated(key)
             .number(position.timestamp)
             .number(position.sequence);
         let time = self.closes_at(side, position.timestamp);
@@ -208,7 +208,7 @@ impl StreamJoiner {
         let key = search.key();
         let other = 1 - side;
         cx.set_timer_subject(record);
-        let until = record.timestamp.saturating_add(self.settings.reach[side]);
+        let until = record.timestamp.saturating_add(self.settings.time_bounds[side]);
         let mut found = std::mem::take(&mut self.found);
         let mut rest = self.stores[other].find(state, key, from, until, &mut found)?;
         let delta = if change.retracts() { -1 } else { 1 };
@@ -290,7 +290,7 @@ impl StreamJoiner {
         cx: &mut OperatorContext<'_, '_>,
     ) -> Result<()> {
         let position = RecordPosition::of(timer)?;
-        let key = &keys::split_ended(timer)?.0[..];
+        let key = &keys::split_terminated(timer)?.0[..];
         let id = self.stores[side].entry_key(state, key, position)?;
         let mut bytes = Vec::new();
         if !state.copy(&id, &mut bytes)? {
@@ -330,10 +330,10 @@ impl Stateful for StreamJoiner {
         };
         if self.closes_at(side, time) <= cx.watermark {
             // A late record is reported, and still joins with whatever is left.
-            let last_match = time.saturating_add(self.settings.reach[side]);
+            let last_match = time.saturating_add(self.settings.time_bounds[side]);
             cx.report_late(record, Warning::LateForJoin, cx.watermark.saturating_sub(last_match));
         }
-        let earliest = time.saturating_sub(self.settings.reach[1 - side]);
+        let earliest = time.saturating_sub(self.settings.time_bounds[1 - side]);
         let from = RecordPosition::at(earliest.max(self.horizon(1 - side, state, cx.watermark)?));
         let search = Search { side, record, change, sequence: state.next_sequence()?, from };
         if change.retracts() {
@@ -341,8 +341,8 @@ impl Stateful for StreamJoiner {
             return if was_stored { self.search(search, state, cx) } else { Ok(()) };
         }
 
-        if state.number(Number::Latest(side))?.is_none_or(|latest| latest < time) {
-            state.set_number(Number::Latest(side), time);
+        if state.number(StoredNumber::MaxTimestamp(side))?.is_none_or(|latest| latest < time) {
+            state.set_number(StoredNumber::MaxTimestamp(side), time);
         }
         let entry = StoredRecord { matches: 0, emitted_alone: false, record };
         self.stores[side].put(state, key, search.position(), &entry.bytes())?;

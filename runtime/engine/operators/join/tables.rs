@@ -9,18 +9,18 @@ use super::{RIGHT, RowBuilder};
 use crate::operators::base::context::OperatorContext;
 use crate::operators::base::flow::Change;
 use crate::operators::base::per_record::Stateless;
-use crate::operators::table::Rows;
+use crate::operators::table::TableRows;
 
 /// Reads the updates of both tables, and looks each update's key up in the other table.
 pub struct TableJoiner {
     row_builder: RowBuilder,
-    tables: Vec<Rows>,
+    tables: Vec<TableRows>,
     windowed: bool,
     buffer: Vec<u8>,
 }
 
 impl TableJoiner {
-    pub fn new(join: Join, tables: Vec<Rows>, windowed: bool) -> Self {
+    pub fn new(join: Join, tables: Vec<TableRows>, windowed: bool) -> Self {
         Self { row_builder: RowBuilder::new(join), tables, windowed, buffer: Vec::new() }
     }
 }

@@ -12,14 +12,14 @@ use weir_model::record::time::{Millis, NOT_BEGUN};
 use weir_model::record::{Batch, Record, after_prefix};
 use weir_plan::Process;
 use weir_sandbox::{Host, Page, StepConfig, TimerKind};
-use weir_state::keys::{self, Key, Number};
+use weir_state::keys::{self, Key, StoredNumber};
 
 use super::expiry::Expiry;
 use crate::operators::base::context::ReadPoint;
 use crate::operators::base::flow::CauseOrder;
 use crate::operators::state::{OperatorState, SharedState};
-use crate::operators::table::Rows;
-use crate::operators::warnings::{Tally, Warning};
+use crate::operators::table::TableRows;
+use crate::operators::warnings::{Warning, WarningCounts};
 
 /// How many keys one range call may look at before it hands the guest a short page.
 const PAGE_KEYS: usize = 4096;
@@ -35,7 +35,7 @@ const SWEEP_KEYS_PER_WRITE: usize = 8;
 pub struct StepHost {
     state: Option<SharedState>,
     stores: Vec<NamedStore>,
-    tables: Vec<(String, Rows)>,
+    tables: Vec<(String, TableRows)>,
     /// The times of each input of the present call.
     pub input_times: Vec<InputTimes>,
     /// The input and key of each timer that the present call has set. `None` if the step is free to change
@@ -86,7 +86,7 @@ impl StepHost {
         process: &Process,
         config: &StepConfig,
         state: Option<SharedState>,
-        tables: Vec<Rows>,
+        tables: Vec<TableRows>,
     ) -> Self {
         let mut names = config.stores.iter();
         let stores = process.ttls.iter().zip(&mut names).map(|(ttl, name)| {
@@ -104,7 +104,7 @@ impl StepHost {
             stores: stores.collect(),
             tables: names.cloned().zip(tables).collect(),
             input_times: Vec::new(),
-            new_timers: process.keyed_by.iter().any(Option::is_some).then(Vec::new),
+            new_timers: process.key_needed_by.iter().any(Option::is_some).then(Vec::new),
             firing: None,
             fault: None,
             value: Vec::new(),
@@ -117,9 +117,9 @@ impl StepHost {
         &mut self,
         seeds: impl Iterator<Item = (usize, Record<'a>)>,
         seal: bool,
-        tally: &mut Tally,
+        tally: &mut WarningCounts,
     ) -> Result<()> {
-        if lock(&self.state)?.number(Number::Seeded)?.is_some() {
+        if lock(&self.state)?.number(StoredNumber::Seeded)?.is_some() {
             return Ok(());
         }
         for (store, record) in seeds {
@@ -131,7 +131,7 @@ impl StepHost {
             }
         }
         if seal {
-            lock(&self.state)?.set_number(Number::Seeded, 1);
+            lock(&self.state)?.set_number(StoredNumber::Seeded, 1);
         }
         Ok(())
     }
@@ -140,7 +140,7 @@ impl StepHost {
     pub fn prefetch_for(&self, records: &Batch) {
         if let (Some(state), Some(store)) = (&self.state, self.stores.first()) {
             let keys = records.iter().filter_map(|record| record.key);
-            state.lock().store.expect(keys.map(|key| store.prefix.clone().bytes(key)));
+            state.lock().store.prefetch(keys.map(|key| store.prefix.clone().bytes(key)));
         }
     }
 
@@ -219,7 +219,7 @@ impl StepHost {
     }
 
     /// The table that the guest's store number stands for, if it stands for a table.
-    fn table(&self, store: usize) -> Option<&(String, Rows)> {
+    fn table(&self, store: usize) -> Option<&(String, TableRows)> {
         self.tables.get(store.checked_sub(self.stores.len())?)
     }
 

@@ -26,17 +26,17 @@ use self::host::{InputTimes, StepHost};
 use self::migration::Migration;
 use super::base::blame::BlameRecord;
 use super::base::flow::{Flow, Tag};
-use super::base::guest_functions::{Functions, Launcher};
-use super::base::operator::{Operator, Pass, Wake};
+use super::base::guest_functions::{GuestInstances, GuestLauncher};
+use super::base::operator::{Operator, Pass, WakeReason};
 use super::base::timeline::Timeline;
 use super::state::SharedState;
-use super::table::Rows;
+use super::table::TableRows;
 
 pub struct ProcessOperator {
     settings: Process,
     config: Arc<StepConfig>,
     host: Arc<Mutex<StepHost>>,
-    guests: Functions,
+    guests: GuestInstances,
     migration: Option<Migration>,
     /// How many inputs to hand over in one call. A guest that keeps stopping early is given fewer, since
     /// what it leaves must be copied again.
@@ -53,9 +53,9 @@ enum CallInputs<'a> {
 impl ProcessOperator {
     pub fn new(
         settings: Process,
-        mut launcher: Launcher,
+        mut launcher: GuestLauncher,
         state: Option<SharedState>,
-        tables: Vec<Rows>,
+        tables: Vec<TableRows>,
     ) -> Result<Self> {
         let config = launcher.binding.config.clone();
         let migration = match &state {
@@ -64,16 +64,16 @@ impl ProcessOperator {
         };
         let host = Arc::new(Mutex::new(StepHost::new(&settings, &config, state, tables)));
         launcher.binding.host = Some(host.clone());
-        let guests = Functions::new(Some(launcher));
+        let guests = GuestInstances::new(Some(launcher));
         Ok(Self { settings, config, host, guests, migration, max_inputs: usize::MAX })
     }
 
-    fn timer_kind(&self, wake: Wake) -> Option<TimerKind> {
+    fn timer_kind(&self, wake: WakeReason) -> Option<TimerKind> {
         match wake {
             _ if !self.config.has_timers => None,
-            Wake::EventTime => Some(TimerKind::EventTime),
-            Wake::ProcessingTime => Some(TimerKind::ProcessingTime),
-            Wake::Commit => None,
+            WakeReason::EventTime => Some(TimerKind::EventTime),
+            WakeReason::ProcessingTime => Some(TimerKind::ProcessingTime),
+            WakeReason::Commit => None,
         }
     }
 
@@ -111,7 +111,7 @@ impl ProcessOperator {
             emitted.records.iter().zip(&emitted.outputs).zip(&emitted.causes)
         {
             let index = range.start + input as usize;
-            if let Some(keyed_step) = &self.settings.keyed_by[output as usize]
+            if let Some(keyed_step) = &self.settings.key_needed_by[output as usize]
                 && !call.has_key(index, record.key)
             {
                 return Err(changed_key_error(
@@ -124,7 +124,7 @@ impl ProcessOperator {
             pass.emit(output as usize, record, call.tag(index).derived(), input);
         }
         // A timer's output may keep the timer's key, so that key must be the key of the input that set it.
-        if let Some(keyed_step) = self.settings.keyed_by.iter().flatten().next() {
+        if let Some(keyed_step) = self.settings.key_needed_by.iter().flatten().next() {
             let is_for_another_key = |(input, key): (usize, Vec<u8>)| {
                 records.get(range.start + input).key.unwrap_or_default() != key
             };
@@ -158,16 +158,18 @@ impl Operator for ProcessOperator {
 
     fn begin(&mut self, pass: &mut Pass<'_>) -> Result<()> {
         self.host.lock().prefetch_for(&pass.input.records);
-        if self.settings.seeded.is_empty() {
+        if self.settings.seeded_stores.is_empty() {
             return Ok(());
         }
         // Only the seeds that come before the processor's first record count.
         let first_unit = pass.input.tags.first().map(|tag| tag.unit);
-        let seeds = self.settings.seeded.iter().zip(pass.seeds).flat_map(|(&store, flow)| {
-            let early =
-                flow.iter().take_while(|(_, tag)| first_unit.is_none_or(|unit| tag.unit < unit));
-            early.map(move |(record, _)| (store, record))
-        });
+        let seeds =
+            self.settings.seeded_stores.iter().zip(pass.seeds).flat_map(|(&store, flow)| {
+                let early = flow
+                    .iter()
+                    .take_while(|(_, tag)| first_unit.is_none_or(|unit| tag.unit < unit));
+                early.map(move |(record, _)| (store, record))
+            });
         self.host.lock().seed(seeds, first_unit.is_some(), pass.tally)
     }
 
@@ -176,19 +178,20 @@ impl Operator for ProcessOperator {
         self.call_guest(CallInputs::Records(pass.input, offered), pass).blame_record()
     }
 
-    fn next_timer(&mut self, wake: Wake) -> Result<Option<Millis>> {
+    fn next_timer(&mut self, wake: WakeReason) -> Result<Option<Millis>> {
         self.timer_kind(wake).map_or(Ok(None), |kind| self.host.lock().earliest_timer(kind))
     }
 
     fn fire_timers(
         &mut self,
-        wake: Wake,
+        wake: WakeReason,
         unit: u32,
         at_most: usize,
         pass: &mut Pass<'_>,
     ) -> Result<usize> {
         let Some(kind) = self.timer_kind(wake) else { return Ok(0) };
-        let due_until = if wake == Wake::EventTime { pass.timeline.after(unit) } else { pass.now };
+        let due_until =
+            if wake == WakeReason::EventTime { pass.timeline.after(unit) } else { pass.now };
         let timers =
             self.host.lock().begin_firing(kind, due_until, at_most.min(self.max_inputs))?;
         let first = Tag::fired(unit, pass.operator, pass.firings + 1);
@@ -199,7 +202,7 @@ impl Operator for ProcessOperator {
         Ok(handled)
     }
 
-    fn abandon(&mut self, wake: Wake, _: &mut Pass<'_>) -> Result<Batch> {
+    fn abandon(&mut self, wake: WakeReason, _: &mut Pass<'_>) -> Result<Batch> {
         let Some(kind) = self.timer_kind(wake) else { return Ok(Batch::default()) };
         let mut host = self.host.lock();
         let timer = host.begin_firing(kind, INFINITY, 1)?;
@@ -245,7 +248,7 @@ impl CallInputs<'_> {
         let watermark_before = timeline.before(unit);
         // A timer sees its state as of its own time, however far the watermark jumped to reach it.
         let (read_at, event_time) = match self {
-            Self::Records(..) => (timeline.at(unit).max(tag.stamp), timestamp),
+            Self::Records(..) => (timeline.at(unit).max(tag.upstream_watermark), timestamp),
             Self::Timers(_, TimerKind::EventTime, _) => {
                 (watermark_before.max(timestamp), timestamp)
             }

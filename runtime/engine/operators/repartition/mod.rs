@@ -30,8 +30,8 @@ use weir_model::record::{Record, wire};
 
 use super::base::flow::{Change, Tag};
 
-pub use self::receiver::Senders;
-pub use self::sender::Sender;
+pub use self::receiver::SenderWatermarks;
+pub use self::sender::RepartitionSender;
 
 const VERSION: u8 = 1;
 const RECORD: u8 = 16;
@@ -48,8 +48,7 @@ pub type Origin<'a> = (&'a TopicPartition, i64);
 
 /// How far a sender has read its input. A sender with several inputs has the least of their statuses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[deprecated(note = "rename: SenderStatus")]
-pub enum Status {
+pub enum SenderStatus {
     /// The sender has input left to read.
     Backlog = 0,
     CaughtUp = 1,
@@ -61,13 +60,12 @@ pub enum Status {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SenderWatermark {
-    pub status: Status,
+    pub status: SenderStatus,
     pub watermark: Millis,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-#[deprecated(note = "rename: MessageEntry")]
-pub enum Entry<'a> {
+pub enum MessageEntry<'a> {
     SenderWatermark(SenderWatermark),
     Origin(TopicPartition),
     Source(&'a str),
@@ -80,13 +78,12 @@ pub enum Entry<'a> {
 }
 
 /// Reads the entries of one message.
-#[deprecated(note = "rename: MessageReader")]
-pub struct Message<'a> {
+pub struct MessageReader<'a> {
     pub sender: u32,
     rest: wire::Reader<'a>,
 }
 
-impl Status {
+impl SenderStatus {
     fn from_byte(byte: u8) -> Result<Self> {
         match [Self::Backlog, Self::CaughtUp, Self::Idle, Self::End].get(usize::from(byte)) {
             Some(&status) => Ok(status),
@@ -97,10 +94,10 @@ impl Status {
 
 impl SenderWatermark {
     /// What a receiver assumes of a sender that it has not heard from.
-    const UNKNOWN: Self = Self { status: Status::Backlog, watermark: NOT_BEGUN };
+    const UNKNOWN: Self = Self { status: SenderStatus::Backlog, watermark: NOT_BEGUN };
 }
 
-impl Entry<'_> {
+impl MessageEntry<'_> {
     /// Appends the entry to a message, and begins the message if it is empty.
     fn write(&self, message: &mut Vec<u8>, sender: u32) {
         if message.is_empty() {
@@ -127,7 +124,7 @@ impl Entry<'_> {
                     Change::Replace => REPLACED,
                     Change::Add | Change::Overwrite | Change::Stale => RECORD,
                 });
-                wire::put_number(message, tag.stamp);
+                wire::put_number(message, tag.upstream_watermark);
                 wire::put_number(message, offset.unwrap_or(NO_OFFSET));
                 wire::put_record(message, *record);
             }
@@ -136,25 +133,24 @@ impl Entry<'_> {
 }
 
 /// A message with one record that comes from outside the application, and so moves no watermark.
-#[deprecated(note = "rename: single_record_message")]
-pub fn lone_message(
+pub fn single_record_message(
     record: Record<'_>,
     origin: Option<Origin<'_>>,
     source: Option<&str>,
 ) -> Vec<u8> {
     let mut message = Vec::new();
     if let Some((at, _)) = origin {
-        Entry::Origin(at.clone()).write(&mut message, 0);
+        MessageEntry::Origin(at.clone()).write(&mut message, 0);
     }
     if let Some(name) = source {
-        Entry::Source(name).write(&mut message, 0);
+        MessageEntry::Source(name).write(&mut message, 0);
     }
     let offset = origin.map(|(_, offset)| offset);
-    Entry::Record { record, tag: Tag::new(0), offset }.write(&mut message, 0);
+    MessageEntry::Record { record, tag: Tag::new(0), offset }.write(&mut message, 0);
     message
 }
 
-impl<'a> Message<'a> {
+impl<'a> MessageReader<'a> {
     pub fn open(bytes: &'a [u8]) -> Result<Self> {
         let mut rest = wire::Reader(bytes);
         ensure!(
@@ -168,8 +164,7 @@ impl<'a> Message<'a> {
         self.rest.is_empty()
     }
 
-    #[deprecated(note = "rename: next_entry")]
-    pub fn entry(&mut self) -> Result<Entry<'a>> {
+    pub fn next_entry(&mut self) -> Result<MessageEntry<'a>> {
         let rest = &mut self.rest;
         Ok(match rest.byte()? {
             kind @ (RECORD | RETRACTION | REPLACED) => {
@@ -180,20 +175,20 @@ impl<'a> Message<'a> {
                 } else {
                     Change::retracting(kind == RETRACTION)
                 };
-                let tag = Tag { stamp: watermark, change, ..Tag::new(0) };
-                Entry::Record {
+                let tag = Tag { upstream_watermark: watermark, change, ..Tag::new(0) };
+                MessageEntry::Record {
                     record: rest.record()?,
                     tag,
                     offset: (offset >= 0).then_some(offset),
                 }
             }
-            SOURCE => Entry::Source(str::from_utf8(rest.bytes()?.unwrap_or_default())?),
+            SOURCE => MessageEntry::Source(str::from_utf8(rest.bytes()?.unwrap_or_default())?),
             ORIGIN => {
                 let topic = str::from_utf8(rest.bytes()?.unwrap_or_default())?;
-                Entry::Origin(TopicPartition::new(topic, rest.number()?))
+                MessageEntry::Origin(TopicPartition::new(topic, rest.number()?))
             }
-            status => Entry::SenderWatermark(SenderWatermark {
-                status: Status::from_byte(status)?,
+            status => MessageEntry::SenderWatermark(SenderWatermark {
+                status: SenderStatus::from_byte(status)?,
                 watermark: rest.number()?,
             }),
         })

@@ -15,12 +15,11 @@ use anyhow::{Context, Result};
 use weir_model::record::time::{Millis, NOT_BEGUN};
 use weir_state::{Store, keys};
 
-use super::{SenderWatermark, Status};
+use super::{SenderStatus, SenderWatermark};
 
 /// The last status and watermark that each sender has sent.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[deprecated(note = "rename: SenderWatermarks")]
-pub struct Senders {
+pub struct SenderWatermarks {
     /// By the sender's partition.
     latest: Vec<SenderWatermark>,
     /// The senders that last said they were idle, but count as active.
@@ -34,19 +33,21 @@ pub struct Senders {
     suffix: String,
 }
 
-impl Senders {
+impl SenderWatermarks {
     /// Reads the stored watermarks of `count` senders.
     pub fn load(store: &mut Store, count: u32, suffix: &str) -> Result<Self> {
         let read = |bytes: &[u8]| {
             let (&status, watermark) =
                 bytes.split_first().context("a sender's stored watermark is cut short")?;
             Ok(SenderWatermark {
-                status: Status::from_byte(status)?,
+                status: SenderStatus::from_byte(status)?,
                 watermark: keys::split_time(watermark)?.0,
             })
         };
         let latest = (0..count).map(|sender| {
-            store.get(&keys::sender(sender, suffix), read)?.unwrap_or(Ok(SenderWatermark::UNKNOWN))
+            store
+                .get(&keys::sender_watermark(sender, suffix), read)?
+                .unwrap_or(Ok(SenderWatermark::UNKNOWN))
         });
         Ok(Self {
             latest: latest.collect::<Result<_>>()?,
@@ -59,8 +60,10 @@ impl Senders {
 
     /// After a restore, awaits each idle sender whose input has a backlog. A sender that is not running
     /// cannot say that it is no longer idle.
-    #[deprecated(note = "rename: await_senders_with_backlog")]
-    pub fn doubt(&mut self, mut has_backlog: impl FnMut(u32) -> Result<bool>) -> Result<()> {
+    pub fn await_senders_with_backlog(
+        &mut self,
+        mut has_backlog: impl FnMut(u32) -> Result<bool>,
+    ) -> Result<()> {
         for (sender, latest) in self.latest.iter().enumerate() {
             if latest.is_passive() && has_backlog(sender as u32)? {
                 self.awaited.insert(sender);
@@ -71,14 +74,12 @@ impl Senders {
 
     /// After a restore, awaits all senders until the offset `end`. A sender may have worked off its backlog
     /// meanwhile, and its records may lie behind those of a faster sender in the topic.
-    #[deprecated(note = "rename: await_all_until")]
-    pub fn doubt_before(&mut self, end: i64) {
+    pub fn await_all_until(&mut self, end: i64) {
         self.unread_until = Some(end);
     }
 
     /// Notes that all before `offset` has been read. Returns whether that ends [`Self::await_all_until`].
-    #[deprecated(note = "rename: note_read_up_to")]
-    pub fn reach(&mut self, offset: i64) -> bool {
+    pub fn note_read_up_to(&mut self, offset: i64) -> bool {
         self.unread_until.take_if(|end| offset >= *end).is_some()
     }
 
@@ -96,26 +97,24 @@ impl Senders {
             if stored != latest {
                 *stored = *latest;
                 let value = [&[latest.status as u8][..], &latest.watermark.to_be_bytes()].concat();
-                store.set(&keys::sender(sender, &self.suffix), Some(&value));
+                store.set(&keys::sender_watermark(sender, &self.suffix), Some(&value));
             }
         }
     }
 
     /// If no sender is active, awaits the idle ones. Whatever ends a silence that all shared is likely to
     /// reach the others too, and the first sender to wake must not make their records late.
-    #[deprecated(note = "rename: start_wake_grace")]
-    pub fn stir(&mut self) {
+    pub fn start_wake_grace(&mut self) {
         if self.are_passive() {
-            let idle =
-                (0..self.latest.len()).filter(|&sender| self.latest[sender].status == Status::Idle);
+            let idle = (0..self.latest.len())
+                .filter(|&sender| self.latest[sender].status == SenderStatus::Idle);
             self.awaited = idle.collect();
             self.has_wake_grace = true;
         }
     }
 
-    #[deprecated(note = "rename: is_in_wake_grace")]
-    pub fn is_stirred(&self) -> bool {
-        self.has_wake_grace && self.has_doubts()
+    pub fn is_in_wake_grace(&self) -> bool {
+        self.has_wake_grace && self.awaits_idle_senders()
     }
 
     /// Notes what a sender has sent.
@@ -123,10 +122,9 @@ impl Senders {
     /// The watermark may be lower than the sender's last one: after a set-back, after an edit of the
     /// manifest, or when the sender reads its input again under at-least-once. The task keeps its input's
     /// own watermark from falling with it.
-    #[deprecated(note = "rename: update")]
-    pub fn hear(&mut self, sender: u32, sent: SenderWatermark) -> Result<()> {
+    pub fn update(&mut self, sender: u32, sent: SenderWatermark) -> Result<()> {
         if !sent.is_passive() {
-            self.stir();
+            self.start_wake_grace();
         }
         let latest = self.latest.get_mut(sender as usize).context(
             "its sender is unknown here: a topic upstream has more partitions than at the start",
@@ -136,14 +134,12 @@ impl Senders {
         Ok(())
     }
 
-    #[deprecated(note = "rename: awaits_idle_senders")]
-    pub fn has_doubts(&self) -> bool {
+    pub fn awaits_idle_senders(&self) -> bool {
         !self.awaited.is_empty()
     }
 
     /// Counts the awaited senders as idle again.
-    #[deprecated(note = "rename: stop_awaiting")]
-    pub fn end_doubts(&mut self) {
+    pub fn stop_awaiting(&mut self) {
         self.awaited.clear();
         self.has_wake_grace = false;
     }
@@ -153,7 +149,7 @@ impl Senders {
         self.latest.iter().enumerate().map(|(sender, &latest)| {
             let is_awaited = self.awaited.contains(&sender) || self.unread_until.is_some();
             if is_awaited && latest.is_passive() {
-                SenderWatermark { status: Status::CaughtUp, ..latest }
+                SenderWatermark { status: SenderStatus::CaughtUp, ..latest }
             } else {
                 latest
             }
@@ -181,15 +177,15 @@ impl Senders {
     }
 
     /// The least status of any sender.
-    pub fn status(&self) -> Status {
-        self.effective().map(|sender| sender.status).min().unwrap_or(Status::End)
+    pub fn status(&self) -> SenderStatus {
+        self.effective().map(|sender| sender.status).min().unwrap_or(SenderStatus::End)
     }
 
     /// The watermark of the slowest sender that has a backlog, leaving out the sender `except`.
     pub fn backlog_watermark(&self, except: Option<u32>) -> Option<Millis> {
         let others = (0..).zip(&self.latest).filter(|&(sender, _)| Some(sender) != except);
         others
-            .filter(|(_, latest)| latest.status == Status::Backlog)
+            .filter(|(_, latest)| latest.status == SenderStatus::Backlog)
             .map(|(_, latest)| latest.watermark)
             .min()
     }
@@ -199,6 +195,7 @@ impl SenderWatermark {
     /// Whether the sender holds back no watermark. A sender that has ended a bounded run still holds it
     /// back, so that the next run drops nothing, unless that sender never had a record.
     fn is_passive(self) -> bool {
-        self.status == Status::Idle || (self.status == Status::End && self.watermark == NOT_BEGUN)
+        self.status == SenderStatus::Idle
+            || (self.status == SenderStatus::End && self.watermark == NOT_BEGUN)
     }
 }

@@ -6,7 +6,7 @@ use weir_log::{Output, TopicInfo, TopicPartition};
 use weir_model::record::time::{Millis, NOT_BEGUN};
 use weir_model::record::{Batch, Record};
 
-use super::{Entry, Origin, SenderWatermark, Status};
+use super::{MessageEntry, Origin, SenderStatus, SenderWatermark};
 use crate::operators::base::blame::BlameRecord;
 use crate::operators::base::flow::{Flow, Tag};
 use crate::operators::base::timeline::Timeline;
@@ -17,8 +17,7 @@ const MESSAGE_BYTES: usize = 64 << 10;
 /// The most that the entries around one record can add.
 const ENTRIES_BYTES: usize = 512;
 
-#[deprecated(note = "rename: RepartitionSender")]
-pub struct Sender {
+pub struct RepartitionSender {
     topic: String,
     /// The topic's limits on one record, which leave room for the rest of a message.
     info: TopicInfo,
@@ -44,7 +43,7 @@ struct PartitionBuffer {
     source: Option<u32>,
 }
 
-impl Sender {
+impl RepartitionSender {
     pub fn new(topic: &str, info: &TopicInfo, sources: &[String], task: u32) -> Self {
         let message_bytes = MESSAGE_BYTES.min(info.max_message_bytes / 4);
         let max_message_bytes =
@@ -82,9 +81,14 @@ impl Sender {
             let buffer = &mut self.partitions[partition as usize];
             let size_before = buffer.open.len();
             let watermark = timeline.before(tag.unit);
-            buffer
-                .write_watermark(SenderWatermark { status: Status::Backlog, watermark }, self.task);
-            let tag = Tag { stamp: tag.stamp.max(timeline.at(tag.unit)), ..*tag };
+            buffer.write_watermark(
+                SenderWatermark { status: SenderStatus::Backlog, watermark },
+                self.task,
+            );
+            let tag = Tag {
+                upstream_watermark: tag.upstream_watermark.max(timeline.at(tag.unit)),
+                ..*tag
+            };
             // What a timer emitted stems from no source record.
             let origin =
                 origins.get(tag.unit as usize).copied().flatten().filter(|_| tag.fired_by == 0);
@@ -92,15 +96,15 @@ impl Sender {
                 && buffer.origin.as_ref() != Some(at)
             {
                 buffer.origin = Some(at.clone());
-                Entry::Origin(at.clone()).write(&mut buffer.open, self.task);
+                MessageEntry::Origin(at.clone()).write(&mut buffer.open, self.task);
             }
             if buffer.source != Some(tag.source) {
                 buffer.source = Some(tag.source);
                 let name = self.sources.get(tag.source as usize).unwrap_or(&self.sources[0]);
-                Entry::Source(name).write(&mut buffer.open, self.task);
+                MessageEntry::Source(name).write(&mut buffer.open, self.task);
             }
             let offset = origin.map(|(_, offset)| offset);
-            Entry::Record { record, tag, offset }.write(&mut buffer.open, self.task);
+            MessageEntry::Record { record, tag, offset }.write(&mut buffer.open, self.task);
             self.bytes += buffer.open.len() - size_before;
             if buffer.open.len() >= self.message_bytes {
                 buffer.close_message(now);
@@ -114,15 +118,13 @@ impl Sender {
     }
 
     /// Whether some receiver has not been sent this status and watermark.
-    #[deprecated(note = "rename: has_unsent_watermark")]
-    pub fn has_news(&self, watermark: SenderWatermark) -> bool {
+    pub fn has_unsent_watermark(&self, watermark: SenderWatermark) -> bool {
         self.partitions.iter().any(|buffer| buffer.last_watermark != Some(watermark))
     }
 
     /// Hands over all the buffered messages, for a commit. Each partition's last entry is `watermark`,
     /// unless that partition has it already.
-    #[deprecated(note = "rename: prepare_commit")]
-    pub fn freeze(
+    pub fn prepare_commit(
         &mut self,
         watermark: SenderWatermark,
         now: Millis,
@@ -155,7 +157,7 @@ impl PartitionBuffer {
             self.last_watermark
         );
         self.last_watermark = Some(next);
-        Entry::SenderWatermark(next).write(&mut self.open, task);
+        MessageEntry::SenderWatermark(next).write(&mut self.open, task);
     }
 
     fn close_message(&mut self, now: Millis) {

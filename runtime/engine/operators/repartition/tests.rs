@@ -8,14 +8,14 @@ use super::*;
 use crate::operators::base::flow::Flow;
 use crate::operators::base::timeline::Timeline;
 
-fn sender_watermark(status: Status, watermark: Millis) -> SenderWatermark {
+fn sender_watermark(status: SenderStatus, watermark: Millis) -> SenderWatermark {
     SenderWatermark { status, watermark }
 }
 
-fn sender(partitions: u32, task: u32) -> Sender {
+fn sender(partitions: u32, task: u32) -> RepartitionSender {
     let info =
         TopicInfo { max_message_bytes: 8000, ..TopicInfo::unlimited(String::new(), partitions) };
-    Sender::new("topic", &info, &["a".into(), "b".into()], task)
+    RepartitionSender::new("topic", &info, &["a".into(), "b".into()], task)
 }
 
 #[test]
@@ -33,7 +33,7 @@ fn no_message_outgrows_its_topic() {
     }
     timeline.reset(0, [0].into_iter());
     sender.write(&flow, &timeline, &[], 1);
-    let sent = sender.freeze(sender_watermark(Status::End, 0), 1).next().unwrap();
+    let sent = sender.prepare_commit(sender_watermark(SenderStatus::End, 0), 1).next().unwrap();
     assert!(sent.records.iter().all(|message| message.size() < 8000 - 128));
 }
 
@@ -47,13 +47,14 @@ fn messages_keep_their_released_form() {
     flow.push_input(record, Tag { source: 1, ..Tag::new(0) });
     flow.push_input(
         Record::default(),
-        Tag { stamp: 20, change: Change::Retract, fired_by: 1, ..Tag::new(0) },
+        Tag { upstream_watermark: 20, change: Change::Retract, fired_by: 1, ..Tag::new(0) },
     );
     timeline.reset(5, [9].into_iter());
     let mut sender = sender(1, 3);
     let origin = TopicPartition::new("in", 4);
     sender.write(&flow, &timeline, &[Some((&origin, 7))], 1);
-    let sent = Vec::from_iter(sender.freeze(sender_watermark(Status::CaughtUp, 9), 1));
+    let sent =
+        Vec::from_iter(sender.prepare_commit(sender_watermark(SenderStatus::CaughtUp, 9), 1));
     let bytes = sent[0].records.get(0).value.unwrap();
 
     let expected: [&[u8]; 8] = [
@@ -68,43 +69,47 @@ fn messages_keep_their_released_form() {
     ];
     assert_eq!(bytes, expected.concat());
 
-    let mut message = Message::open(bytes).unwrap();
+    let mut message = MessageReader::open(bytes).unwrap();
     assert_eq!(message.sender, 3);
     let expected = [
-        Entry::SenderWatermark(sender_watermark(Status::Backlog, 5)),
-        Entry::Origin(origin.clone()),
-        Entry::Source("b"),
-        Entry::Record { record, tag: Tag { stamp: 9, ..Tag::new(0) }, offset: Some(7) },
-        Entry::Source("a"),
-        Entry::Record {
+        MessageEntry::SenderWatermark(sender_watermark(SenderStatus::Backlog, 5)),
+        MessageEntry::Origin(origin.clone()),
+        MessageEntry::Source("b"),
+        MessageEntry::Record {
+            record,
+            tag: Tag { upstream_watermark: 9, ..Tag::new(0) },
+            offset: Some(7),
+        },
+        MessageEntry::Source("a"),
+        MessageEntry::Record {
             record: Record::default(),
-            tag: Tag { stamp: 20, change: Change::Retract, ..Tag::new(0) },
+            tag: Tag { upstream_watermark: 20, change: Change::Retract, ..Tag::new(0) },
             offset: None,
         },
-        Entry::SenderWatermark(sender_watermark(Status::CaughtUp, 9)),
+        MessageEntry::SenderWatermark(sender_watermark(SenderStatus::CaughtUp, 9)),
     ];
     for entry in expected {
-        assert_eq!(message.entry().unwrap(), entry);
+        assert_eq!(message.next_entry().unwrap(), entry);
     }
     assert!(message.is_finished());
-    assert!(Message::open(b"\x02\x03").is_err());
-    assert!(Message::open(b"\x01\x03\x10\x02").unwrap().entry().is_err());
+    assert!(MessageReader::open(b"\x02\x03").is_err());
+    assert!(MessageReader::open(b"\x01\x03\x10\x02").unwrap().next_entry().is_err());
 }
 
 #[test]
 fn every_partition_hears_of_a_change_and_only_of_a_change() {
     let mut sender = sender(3, 0);
-    let caught_up = sender_watermark(Status::CaughtUp, 9);
-    assert!(sender.has_news(caught_up));
-    assert_eq!(sender.freeze(caught_up, 1).count(), 3);
-    assert!(!sender.has_news(caught_up));
-    assert_eq!(sender.freeze(caught_up, 1).count(), 0);
-    assert_eq!(sender.freeze(sender_watermark(Status::Idle, 9), 1).count(), 3);
+    let caught_up = sender_watermark(SenderStatus::CaughtUp, 9);
+    assert!(sender.has_unsent_watermark(caught_up));
+    assert_eq!(sender.prepare_commit(caught_up, 1).count(), 3);
+    assert!(!sender.has_unsent_watermark(caught_up));
+    assert_eq!(sender.prepare_commit(caught_up, 1).count(), 0);
+    assert_eq!(sender.prepare_commit(sender_watermark(SenderStatus::Idle, 9), 1).count(), 3);
 }
 
 #[test]
 fn the_watermark_is_the_slowest_active_senders() {
-    use Status::*;
+    use SenderStatus::*;
 
     let folder = TempDir::new().unwrap();
     let (shard, _) = StateDb::open(folder.path(), &Default::default())
@@ -112,7 +117,7 @@ fn the_watermark_is_the_slowest_active_senders() {
         .shard("changelog", 0, |_| true)
         .unwrap();
     let mut store = Store::new(shard, 0);
-    let mut stored = Senders::load(&mut store, 2, "").unwrap();
+    let mut stored = SenderWatermarks::load(&mut store, 2, "").unwrap();
     let mut senders = stored.clone();
     let cases = [
         (0, sender_watermark(CaughtUp, 50), NOT_BEGUN, "one has not been heard from"),
@@ -125,16 +130,16 @@ fn the_watermark_is_the_slowest_active_senders() {
         (0, sender_watermark(End, NOT_BEGUN), 20, "unless it never had a record"),
     ];
     for (sender, sent, watermark, why) in cases {
-        senders.hear(sender, sent).unwrap();
+        senders.update(sender, sent).unwrap();
         assert_eq!(senders.watermark(), watermark, "{why}");
         assert_eq!(senders.backlog_watermark(None).is_some(), senders.status() == Backlog);
         senders.save(&mut store, &mut stored);
-        senders.end_doubts();
-        let mut restored = Senders::load(&mut store, 2, "").unwrap();
-        restored.doubt(|_| Ok(true)).unwrap();
+        senders.stop_awaiting();
+        let mut restored = SenderWatermarks::load(&mut store, 2, "").unwrap();
+        restored.await_senders_with_backlog(|_| Ok(true)).unwrap();
         assert!(restored.watermark() <= watermark && !restored.are_passive(), "{why}");
-        restored.end_doubts();
+        restored.stop_awaiting();
         assert_eq!(restored, senders);
     }
-    assert!(senders.hear(2, sender_watermark(End, 0)).is_err());
+    assert!(senders.update(2, sender_watermark(End, 0)).is_err());
 }

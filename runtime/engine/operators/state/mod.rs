@@ -46,7 +46,7 @@ pub struct OperatorState {
 }
 
 struct CachedNumber {
-    name: keys::Number,
+    name: keys::StoredNumber,
     value: Option<i64>,
     /// The value has yet to be written to the store.
     is_dirty: bool,
@@ -124,7 +124,7 @@ impl OperatorState {
     }
 
     /// Reads one of the few numbers that an operator keeps beside its entries.
-    pub fn number(&mut self, name: keys::Number) -> Result<Option<i64>> {
+    pub fn number(&mut self, name: keys::StoredNumber) -> Result<Option<i64>> {
         if let Some(cached) = self.numbers.iter().find(|cached| cached.name == name) {
             return Ok(cached.value);
         }
@@ -134,15 +134,15 @@ impl OperatorState {
     }
 
     /// Sets a number, which reaches the store when the batch is kept.
-    pub fn set_number(&mut self, name: keys::Number, number: i64) {
+    pub fn set_number(&mut self, name: keys::StoredNumber, number: i64) {
         self.numbers.retain(|cached| cached.name != name);
         self.numbers.push(CachedNumber { name, value: Some(number), is_dirty: true });
     }
 
     /// The next sequence number. Sequence numbers count from 1, and never repeat.
     pub fn next_sequence(&mut self) -> Result<i64> {
-        let sequence = self.number(keys::Number::Sequence)?.unwrap_or(0) + 1;
-        self.set_number(keys::Number::Sequence, sequence);
+        let sequence = self.number(keys::StoredNumber::Sequence)?.unwrap_or(0) + 1;
+        self.set_number(keys::StoredNumber::Sequence, sequence);
         Ok(sequence)
     }
 

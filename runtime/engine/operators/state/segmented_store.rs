@@ -38,7 +38,7 @@ pub struct SegmentedStore {
 }
 
 fn segment_key(side: u8, segment: i64) -> Key {
-    Key::new(keys::ARCHIVE).byte(side).number(segment)
+    Key::new(keys::SEGMENTED_RECORDS).byte(side).number(segment)
 }
 
 impl RecordPosition {
@@ -65,7 +65,7 @@ impl SegmentedStore {
         Self {
             side,
             wanted_span,
-            swept_until: Key::new(keys::ARCHIVE).byte(side),
+            swept_until: Key::new(keys::SEGMENTED_RECORDS).byte(side),
             behind_sweep: Vec::new(),
             unswept_writes: 0,
             index: SegmentKeyIndex::default(),
@@ -74,10 +74,10 @@ impl SegmentedStore {
 
     /// How much time each segment covers. The first call stores that.
     fn span(&self, state: &mut OperatorState) -> Result<Millis> {
-        if let Some(span) = state.number(keys::Number::SegmentSpan)? {
+        if let Some(span) = state.number(keys::StoredNumber::SegmentSpan)? {
             return Ok(span);
         }
-        state.set_number(keys::Number::SegmentSpan, self.wanted_span);
+        state.set_number(keys::StoredNumber::SegmentSpan, self.wanted_span);
         Ok(self.wanted_span)
     }
 
@@ -207,7 +207,7 @@ impl SegmentedStore {
 
     /// Removes some entries of the segments that lie wholly before `horizon`. Returns whether it found any.
     pub fn sweep(&mut self, state: &mut OperatorState, horizon: Millis) -> Result<bool> {
-        let Some(span) = state.number(keys::Number::SegmentSpan)? else { return Ok(false) };
+        let Some(span) = state.number(keys::StoredNumber::SegmentSpan)? else { return Ok(false) };
         for key in self.behind_sweep.drain(..) {
             state.delete(&key);
         }
@@ -222,9 +222,9 @@ impl SegmentedStore {
         let mut expired = Batch::default();
         let has_more = state.scan(&self.swept_until, &end, budget, &mut expired)?;
         let keys = || expired.iter().filter_map(|entry| entry.key);
-        state.store.expect(keys());
+        state.store.prefetch(keys());
         for key in keys() {
-            state.store.remove(key);
+            state.store.delete_existing(key);
         }
         self.swept_until = keys().last().filter(|_| has_more).map_or(end, Key::from);
         Ok(!expired.is_empty())

@@ -61,7 +61,7 @@ impl Timers {
             "the timers in memory and in the store differ"
         );
         if self.nearest.remove(&*key) {
-            store.remove(&key);
+            store.delete_existing(&key);
         } else {
             store.set(&key, None);
         }

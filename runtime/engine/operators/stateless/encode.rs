@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use weir_model::codec::{Buffers, TopicCodec};
-use weir_model::expr::Guests;
+use weir_model::codec::{CodecBuffers, TopicCodec};
+use weir_model::expr::GuestCaller;
 use weir_model::record::Record;
 use weir_model::types::Format;
 
@@ -17,7 +17,7 @@ pub struct Encoder {
     pub codec: Arc<TopicCodec>,
     /// The format of the incoming values.
     pub format: Format,
-    pub buffers: Buffers,
+    pub buffers: CodecBuffers,
 }
 
 impl Stateless for Encoder {
@@ -25,7 +25,7 @@ impl Stateless for Encoder {
         // A guest that encodes is the operator's only function.
         let custom = &mut |json: &str| cx.guests.call(0, json.as_bytes());
         let encoded =
-            self.codec.write(record, self.format, &mut self.buffers, custom).blame_record()?;
+            self.codec.encode(record, self.format, &mut self.buffers, custom).blame_record()?;
         cx.emit(encoded);
         Ok(())
     }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 
 use weir_model::expr::{FieldStats, Scratch};
-use weir_model::fields::Name;
+use weir_model::fields::FieldName;
 use weir_model::json::{self, Members};
 use weir_model::record::{Record, check_size};
 use weir_model::types::Format;
@@ -32,7 +32,7 @@ impl Stateless for Exploder {
 impl Exploder {
     fn explode(&mut self, record: Record<'_>, cx: &mut OperatorContext<'_, '_>) -> Result<()> {
         let Some(value) = record.value else { return Ok(()) };
-        let Explode { arrays, format, needed, .. } = &self.settings;
+        let Explode { arrays, format, needed_columns: needed, .. } = &self.settings;
         let computed = arrays.apply(record, &mut self.scratch, cx.guests)?.and_then(|it| it.value);
         let computed = json::members(str::from_utf8(computed.unwrap_or(b"{}"))?)?;
 
@@ -53,7 +53,7 @@ impl Exploder {
             let items = match array {
                 "null" => Vec::new(),
                 _ => json::elements(array)
-                    .with_context(|| format!("cannot explode `{}`", Name(&name)))?,
+                    .with_context(|| format!("cannot explode `{}`", FieldName(&name)))?,
             };
             let position = row.iter().rposition(|(own, _)| *own == name).unwrap_or(row.len());
             if position == row.len() {

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use weir_model::expr::{FieldStats, Scratch};
 use weir_model::record::{HeadersBuf, Record};
-use weir_plan::{Nulls, Transform};
+use weir_plan::{NullHandling, Transform};
 
 use crate::operators::base::blame::BlameRecord;
 use crate::operators::base::context::{MAIN_OUTPUT, OperatorContext};
@@ -37,11 +37,11 @@ impl Stateless for Transformer {
     fn on_record(&mut self, record: Record<'_>, cx: &mut OperatorContext<'_, '_>) -> Result<()> {
         let Transform { projection, nulls, saves_key, keeps_source, .. } = &self.settings;
         let mut result = match (record.value, nulls) {
-            (None, Nulls::Drop) => None,
-            (None, Nulls::Delete | Nulls::Pass) => Some(record),
+            (None, NullHandling::Drop) => None,
+            (None, NullHandling::Delete | NullHandling::Pass) => Some(record),
             _ => projection.apply(record, &mut self.scratch, cx.guests).blame_record()?,
         };
-        if *nulls == Nulls::Delete {
+        if *nulls == NullHandling::Delete {
             result = result.or(Some(Record { value: None, ..record }));
         }
 

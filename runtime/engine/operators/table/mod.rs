@@ -13,7 +13,7 @@ use anyhow::Result;
 
 use weir_model::record::time::{INFINITY, Millis};
 use weir_model::record::{HeadersBuf, Record};
-use weir_plan::{Changes, Table};
+use weir_plan::{ChangeOutput, Table};
 use weir_sandbox::TimerKind;
 use weir_state::{Store, keys};
 
@@ -27,7 +27,7 @@ use super::state::OperatorState;
 use super::warnings::Warning;
 
 pub use self::row_keys::row_key;
-pub use self::rows::{RowLookup, Rows};
+pub use self::rows::{RowLookup, TableRows};
 
 /// A retraction that has its old row's timestamp carries the time of the update in this header.
 const UPDATE_TIME: &[u8] = b"weir-update-time";
@@ -41,7 +41,7 @@ pub fn update_time(change: Record<'_>) -> Millis {
 /// for the rows of one window.
 pub struct TableWriter {
     settings: Table,
-    rows: Rows,
+    rows: TableRows,
     shared_timers: SharedTimers,
     /// Turned off once a row has been deleted, since a row that came and went would join a shared timer
     /// each time.
@@ -52,7 +52,7 @@ pub struct TableWriter {
 }
 
 impl TableWriter {
-    pub fn new(settings: Table, rows: Rows) -> Self {
+    pub fn new(settings: Table, rows: TableRows) -> Self {
         Self {
             may_share_timers: settings.windowed && settings.retention.history.is_none(),
             settings,
@@ -129,11 +129,11 @@ impl TableWriter {
         let retraction =
             tag(if record.value.is_some() { Change::Replace } else { Change::Retract });
         let addition = tag(Change::Add);
-        for &changes in &self.settings.changes {
+        for &changes in &self.settings.change_outputs {
             if let Some(old) = old.filter(|old| old.value.is_some()) {
                 let mut headers = HeadersBuf::default();
                 let mut old_row = Record { value: old.value, ..record };
-                if changes == Changes::AtRowTime {
+                if changes == ChangeOutput::AtRowTime {
                     headers.set(record.headers);
                     headers.push(UPDATE_TIME, Some(record.timestamp.to_string().as_bytes()));
                     old_row.timestamp = old.timestamp;
@@ -151,7 +151,7 @@ impl TableWriter {
 impl Stateful for TableWriter {
     fn prefetch_for(&self, input: &Flow, store: &Store) {
         let id = |record| row_key(keys::ROWS, record, self.settings.windowed);
-        store.expect(input.records.iter().map(id));
+        store.prefetch(input.records.iter().map(id));
     }
 
     fn on_record(
@@ -165,7 +165,7 @@ impl Stateful for TableWriter {
             return Ok(());
         };
         let record = Record { value: record.value.filter(|_| !cx.is_retraction()), ..record };
-        Rows::check(record.value, self.settings.format, &mut self.buffer)?;
+        TableRows::check(record.value, self.settings.format, &mut self.buffer)?;
         let id = row_key(keys::ROWS, record, self.settings.windowed);
         let old = state.copy(&id, &mut self.old)?.then(|| Row::read(&self.old)).transpose()?;
         let timestamp = record.timestamp;
@@ -214,7 +214,7 @@ impl Stateful for TableWriter {
             self.may_share_timers = false;
         }
 
-        if had_row || record.value.is_some() || self.settings.repeats_tombstones {
+        if had_row || record.value.is_some() || self.settings.forwards_all_tombstones {
             cx.emit_as(record, if had_row { Change::Overwrite } else { Change::Add });
         }
         self.emit_changes(record, old, cx);
@@ -231,7 +231,7 @@ impl Stateful for TableWriter {
         let Some(mut shared) = SharedTimer::read(key)? else {
             return self.expire(time, key, state, cx);
         };
-        state.store.expect(shared.keys().map(|key| windowed_key(keys::ROWS, key, shared.window)));
+        state.store.prefetch(shared.keys().map(|key| windowed_key(keys::ROWS, key, shared.window)));
         while let Some(key) = shared.next_key(cx)? {
             self.expire(time, &windowed_key(keys::ROWS, key, shared.window), state, cx)?;
         }

@@ -14,11 +14,11 @@ pub fn row_key(kind: Kind, record: Record<'_>, windowed: bool) -> Key {
     if !windowed {
         return Key::new(kind).bytes(key);
     }
-    windowed_key(kind, key, Window::of(record.headers).unwrap_or_default())
+    windowed_key(kind, key, Window::from_headers(record.headers).unwrap_or_default())
 }
 
 pub fn windowed_key(kind: Kind, key: &[u8], window: Window) -> Key {
-    Key::new(kind).ended(key).number(window.start).number(window.end)
+    Key::new(kind).terminated(key).number(window.start).number(window.end)
 }
 
 pub fn window_of(windowed_key: &[u8]) -> Result<Window> {
@@ -28,5 +28,5 @@ pub fn window_of(windowed_key: &[u8]) -> Result<Window> {
 
 /// The store key of an earlier version of a row. A key's versions sort from the latest to the earliest.
 pub fn version_key(key: &[u8], timestamp: Millis) -> Key {
-    Key::new(keys::VERSIONS).sized(key).number(!timestamp)
+    Key::new(keys::ROW_VERSIONS).sized(key).number(!timestamp)
 }

@@ -46,8 +46,7 @@ pub enum RowLookup<'a> {
 
 /// A handle on a table, which its writer and its readers share.
 #[derive(Clone)]
-#[deprecated(note = "rename: TableRows")]
-pub struct Rows {
+pub struct TableRows {
     state: SharedState,
     retention: Retention,
     /// `None` if no reader can be behind the writer.
@@ -97,7 +96,7 @@ impl BatchWrites {
     }
 }
 
-impl Rows {
+impl TableRows {
     pub fn new(state: SharedState, retention: Retention, has_readers: bool) -> Self {
         Self { state, retention, batch: has_readers.then(Arc::default) }
     }
@@ -175,7 +174,7 @@ impl Rows {
     /// Tells the store that these records' rows are about to be looked up.
     pub fn prefetch(&self, records: &Batch) {
         let ids = records.iter().map(|record| row_key(keys::ROWS, record, false));
-        self.state.lock().store.expect(ids);
+        self.state.lock().store.prefetch(ids);
     }
 
     /// The latest row for a record's key and, if the table is `windowed`, its window.

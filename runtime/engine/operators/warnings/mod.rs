@@ -27,8 +27,7 @@ pub enum Warning {
 
 /// One operator's warnings in one batch.
 #[derive(Default)]
-#[deprecated(note = "rename: WarningCounts")]
-pub struct Tally(BTreeMap<Warning, Occurrences>);
+pub struct WarningCounts(BTreeMap<Warning, Occurrences>);
 
 #[derive(Clone, Debug, Default)]
 struct Occurrences {
@@ -60,7 +59,7 @@ struct FieldUse {
     hint: Option<String>,
 }
 
-impl Tally {
+impl WarningCounts {
     pub fn add(&mut self, warning: Warning) {
         self.0.entry(warning).or_default().count += 1;
     }
@@ -81,15 +80,13 @@ impl Tally {
 
 impl Warnings {
     /// Adds one batch's counts for the step or source `name`.
-    #[deprecated(note = "rename: add_counts")]
-    pub fn count(&mut self, name: &str, tally: Tally) {
+    pub fn add_counts(&mut self, name: &str, tally: WarningCounts) {
         for (warning, occurrences) in tally.0 {
             self.counts.entry((name.to_owned(), warning)).or_default().merge(occurrences);
         }
     }
 
-    #[deprecated(note = "rename: add_field_stats")]
-    pub fn sight(&mut self, name: &str, field_stats: Vec<FieldStats>) {
+    pub fn add_field_stats(&mut self, name: &str, field_stats: Vec<FieldStats>) {
         for FieldStats { field, rows, found, hint } in field_stats {
             self.merge_field((name.to_owned(), field), FieldUse { rows, found, hint });
         }
@@ -102,8 +99,7 @@ impl Warnings {
         field.hint = field.hint.take().or(later.hint);
     }
 
-    #[deprecated(note = "rename: merge")]
-    pub fn add(&mut self, later: Self) {
+    pub fn merge(&mut self, later: Self) {
         for (key, occurrences) in later.counts {
             self.counts.entry(key).or_default().merge(occurrences);
         }
@@ -114,8 +110,7 @@ impl Warnings {
 
     /// Each warning as an id and a message. The id stays the same until the warning's count gains a digit,
     /// so that a caller can log each id once.
-    #[deprecated(note = "rename: messages")]
-    pub fn warnings(&self, has_ended: bool) -> impl Iterator<Item = (String, String)> {
+    pub fn messages(&self, has_ended: bool) -> impl Iterator<Item = (String, String)> {
         let counted = self.counts.iter().map(|((name, warning), occurrences)| {
             let digits = occurrences.count.checked_ilog10();
             (format!("{name} {warning:?} {digits:?}"), warning.explain(name, occurrences))

@@ -11,11 +11,11 @@ use weir_plan::{OnError, OperatorKind, OperatorSpec, Plan, Subtopology};
 
 use super::outcome::FailureOwner;
 use crate::operators::repartition::Origin;
-use crate::operators::{BlameRecord, Change, RecordFault, Sink, Tag};
+use crate::operators::{BlameRecord, Change, RecordFault, SinkBuffer, Tag};
 use crate::task::counts::{FAILURES_ALWAYS_LOGGED, is_failure_logged};
-use crate::task::offsets::progress::Position;
+use crate::task::offsets::progress::InputPosition;
 use crate::task::pipeline::Pipeline;
-use crate::task::setup::Locate;
+use crate::task::setup::RecordLocator;
 
 /// A dead letter that only points at its record has the key too, unless the key is longer than this.
 const MAX_POINTER_KEY_BYTES: usize = 1024;
@@ -26,21 +26,20 @@ const SHOWN_KEY_BYTES: usize = 64;
 /// The error of a task that a record or a timer has stopped.
 #[derive(Debug, thiserror::Error)]
 #[error("{report}")]
-#[deprecated(note = "rename: PoisonPill")]
-pub struct Stuck {
+pub struct PoisonPill {
     report: String,
     /// The partition that has the record. For a timer, the first partition that the task reads.
     pub at: TopicPartition,
     /// Where the record is in that partition. `None` for a timer.
-    pub position: Option<Position>,
+    pub position: Option<InputPosition>,
 }
 
-impl Stuck {
+impl PoisonPill {
     /// Adds the place to an error that is a record's or a timer's fault. Returns any other error as it is.
     pub(crate) fn wrap(
         error: Error,
         at: Option<&TopicPartition>,
-        position: Option<Position>,
+        position: Option<InputPosition>,
     ) -> Error {
         match at {
             Some(at) if error.is::<RecordFault>() => {
@@ -60,7 +59,7 @@ pub struct UnitFailure<'a> {
     /// The record as it was read, or a record that stands for the timer.
     pub record: Record<'a>,
     pub unit: FailedUnit<'a>,
-    pub locate: Option<&'a Locate>,
+    pub locate: Option<&'a RecordLocator>,
 }
 
 #[derive(Clone, Copy)]
@@ -102,7 +101,7 @@ impl UnitFailure<'_> {
 
     /// A dead letter's timestamp is the wall clock, so that the topic's retention leaves people time to look.
     /// If the topic would refuse the letter, one is written that only points at the source record.
-    fn write_dead_letter(&self, sink: &mut Sink, now: Millis) -> Result<()> {
+    fn write_dead_letter(&self, sink: &mut SinkBuffer, now: Millis) -> Result<()> {
         let headers = self.add_headers(HeadersBuf::from(self.record.headers));
         let letter = Record { headers: headers.headers(), timestamp: now, ..self.record };
         let Err(refusal) = sink.check(&letter, now) else {

@@ -34,8 +34,7 @@ pub fn for_late_topic<'a>(
 }
 
 /// Gives a record from the topic of late records its own timestamp again, in place of the header for that.
-#[deprecated(note = "rename: with_original_timestamp")]
-pub fn as_it_was(kept: Record<'_>) -> Record<'_> {
+pub fn with_original_timestamp(kept: Record<'_>) -> Record<'_> {
     if let Some((headers, (TIMESTAMP, Some(digits)))) = kept.headers.split_last()
         && let Ok(digits) = str::from_utf8(digits)
         && let Ok(timestamp) = digits.parse()

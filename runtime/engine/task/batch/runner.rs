@@ -15,7 +15,7 @@ use super::sizer::BatchSizer;
 use super::spec::{BatchKind, BatchSpec, BatchWatermarks};
 use crate::capsule::{Capsule, Label};
 use crate::operators::repartition::Origin;
-use crate::operators::{Firing, Wake, is_units_fault};
+use crate::operators::{FiringMode, WakeReason, should_isolate_unit};
 use crate::task::counts::{Counts, is_failure_logged};
 use crate::task::id::TaskId;
 use crate::task::observer::TaskRecorder;
@@ -65,7 +65,7 @@ impl BatchRunner {
         pipeline: &mut Pipeline,
         watermarks: &BatchWatermarks,
         operator: usize,
-        wake: Wake,
+        wake: WakeReason,
         now: Millis,
     ) -> Result<()> {
         let kind = BatchKind::Timers { operator, wake, at_most: self.sizer.size() };
@@ -88,9 +88,9 @@ impl BatchRunner {
     ) -> Result<BatchOutcome> {
         let (BatchKind::Input { units } | BatchKind::Timers { at_most: units, .. }) = batch.kind;
         let firing = |index| match batch.kind {
-            BatchKind::Input { .. } => Firing::of_records(units),
+            BatchKind::Input { .. } => FiringMode::of_records(units),
             BatchKind::Timers { operator, wake, .. } => {
-                Firing::of_timers(index, Some(operator), wake, units)
+                FiringMode::of_timers(index, Some(operator), wake, units)
             }
         };
         // Guests keep a transcript for a capsule only on a unit's last try, and only if its failure would be
@@ -140,7 +140,7 @@ impl BatchRunner {
         failure: BatchFailure,
         units: usize,
     ) -> Result<BatchOutcome> {
-        if !is_units_fault(&failure.cause, units) {
+        if !should_isolate_unit(&failure.cause, units) {
             pipeline.undo(true);
             return Err(failure.cause);
         }

@@ -4,7 +4,7 @@ use std::slice::ChunksExact;
 
 use weir_model::record::time::Millis;
 
-use crate::operators::Wake;
+use crate::operators::WakeReason;
 
 #[derive(Clone, Copy)]
 pub struct BatchSpec<'a> {
@@ -19,7 +19,7 @@ pub enum BatchKind {
     /// Units from the task's inputs.
     Input { units: usize },
     /// Some of one operator's due timers.
-    Timers { operator: usize, wake: Wake, at_most: usize },
+    Timers { operator: usize, wake: WakeReason, at_most: usize },
 }
 
 /// How the inputs' watermarks move in a batch.

@@ -5,15 +5,17 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Error, Result, anyhow};
 
 use weir_log::{Fetched, TopicPartition};
-use weir_model::codec::Pending;
+use weir_model::codec::SchemaPending;
 use weir_model::record::time::{Millis, NOT_BEGUN};
 use weir_model::record::{Batch, Record};
-use weir_plan::{Input, Role};
+use weir_plan::{Input, InputRole};
 
 use super::decoder::{Decoder, is_records_fault};
 use crate::operators::Tag;
-use crate::operators::repartition::{Entry, Message, Origin, SenderWatermark, Senders};
-use crate::task::offsets::progress::Position;
+use crate::operators::repartition::{
+    MessageEntry, MessageReader, Origin, SenderWatermark, SenderWatermarks,
+};
+use crate::task::offsets::progress::InputPosition;
 
 /// A chunk ends once its decoded records pass this size, since a few bytes can decode to megabytes.
 const MAX_DECODED_BYTES: usize = 4 << 20;
@@ -51,7 +53,7 @@ pub struct WatermarkCap {
 /// The least piece of an input that a task can run: a record, or a sender's watermark.
 pub struct Unit {
     /// The input's position once this unit is finished.
-    pub next_position: Position,
+    pub next_position: InputPosition,
     /// The time by which the unit is ordered against those of other inputs.
     pub time: Millis,
     pub kind: UnitKind,
@@ -111,7 +113,7 @@ impl Chunk {
             let (record, kind) = match decoder.decode(record, at.partition, now) {
                 Ok(Some(record)) => (record, UnitKind::Record { index, tag: Tag::new(0), origin }),
                 Ok(None) => (Record::default(), UnitKind::Ignored),
-                Err(cause) if cause.is::<Pending>() => break,
+                Err(cause) if cause.is::<SchemaPending>() => break,
                 Err(cause) if !is_records_fault(&cause) => return Err(cause),
                 Err(cause) => (Record::default(), UnitKind::Undecodable { index, cause, origin }),
             };
@@ -119,7 +121,7 @@ impl Chunk {
                 decoded.push(record);
             }
             units.push(Unit {
-                next_position: Position::at(offset + 1),
+                next_position: InputPosition::at(offset + 1),
                 time: record.timestamp,
                 kind,
             });
@@ -154,7 +156,7 @@ impl Chunk {
     }
 
     /// Tombstones that go ahead of every input's records, and move neither position nor watermark.
-    pub fn of_deletions(tombstones: Batch, position: Position) -> Self {
+    pub fn of_deletions(tombstones: Batch, position: InputPosition) -> Self {
         let units = (0..tombstones.len()).map(|index| Unit {
             next_position: position,
             time: NOT_BEGUN,
@@ -171,19 +173,19 @@ impl Chunk {
     /// Unpacks a repartition's messages from `start` on, and tells `senders` of the watermarks in them.
     pub fn from_repartition(
         fetched: &Fetched,
-        start: Position,
-        senders: &mut Senders,
+        start: InputPosition,
+        senders: &mut SenderWatermarks,
         cap: Option<WatermarkCap>,
         input: &Input,
     ) -> Result<Self> {
         let mut chunk = Self { caught_up_at: fetched.caught_up_at, ..Self::default() };
         for (message, &offset) in fetched.records.iter().zip(&fetched.offsets) {
-            let from = if offset == start.offset { start } else { Position::at(offset) };
+            let from = if offset == start.offset { start } else { InputPosition::at(offset) };
             let max_watermark = match cap {
                 Some(cap) if offset < cap.end_offset => cap.time,
                 _ => Millis::MAX,
             };
-            Message::open(message.value.unwrap_or_default())
+            MessageReader::open(message.value.unwrap_or_default())
                 .and_then(|message| chunk.unpack(message, from, senders, max_watermark, input))
                 .with_context(|| format!("offset {offset}"))?;
         }
@@ -193,9 +195,9 @@ impl Chunk {
     /// Adds a unit for each record and each watermark of one message, but for those before `from`.
     fn unpack(
         &mut self,
-        mut message: Message<'_>,
-        from: Position,
-        senders: &mut Senders,
+        mut message: MessageReader<'_>,
+        from: InputPosition,
+        senders: &mut SenderWatermarks,
         max_watermark: Millis,
         input: &Input,
     ) -> Result<()> {
@@ -205,14 +207,14 @@ impl Chunk {
         let mut entries_read = 0;
         while !message.is_finished() {
             entries_read += 1;
-            let (time, kind) = match message.entry()? {
-                Entry::Origin(partition) => {
+            let (time, kind) = match message.next_entry()? {
+                MessageEntry::Origin(partition) => {
                     self.origin_partitions.push(partition);
                     continue;
                 }
                 // The manifest may have been edited since the message was sent. If the step reads only one
                 // name, there is no doubt which is meant.
-                Entry::Source(name) => {
+                MessageEntry::Source(name) => {
                     let found =
                         sources.iter().position(|source| source == name || sources.len() == 1);
                     source = found.map(|index| index as u32).ok_or(name);
@@ -220,7 +222,7 @@ impl Chunk {
                     continue;
                 }
                 _ if entries_read <= from.within => continue,
-                Entry::Record { record, tag, offset } => {
+                MessageEntry::Record { record, tag, offset } => {
                     let index = self.originals.len();
                     let origin = (self.origin_partitions.len().checked_sub(1).zip(offset))
                         .map(|(partition_index, offset)| UnitOrigin { partition_index, offset });
@@ -228,7 +230,11 @@ impl Chunk {
                     let kind = match source {
                         Ok(source) => UnitKind::Record {
                             index,
-                            tag: Tag { source, stamp: tag.stamp.min(max_watermark), ..tag },
+                            tag: Tag {
+                                source,
+                                upstream_watermark: tag.upstream_watermark.min(max_watermark),
+                                ..tag
+                            },
                             origin,
                         },
                         Err(name) => {
@@ -241,25 +247,25 @@ impl Chunk {
                     // A slower sender's earlier rows of a table lie further on in the partition. This row must
                     // not keep them waiting, so it is ordered as if it were no later than they are.
                     let mut time = record.timestamp;
-                    if input.role != Role::Stream
+                    if input.role != InputRole::Stream
                         && let Some(slowest) = senders.backlog_watermark(Some(message.sender))
                     {
                         time = time.min(slowest);
                     }
                     (time, kind)
                 }
-                Entry::SenderWatermark(sent) => {
+                MessageEntry::SenderWatermark(sent) => {
                     let watermark =
                         SenderWatermark { watermark: sent.watermark.min(max_watermark), ..sent };
-                    senders.hear(message.sender, watermark)?;
+                    senders.update(message.sender, watermark)?;
                     let kind = UnitKind::SenderWatermark { sender: message.sender, watermark };
                     (senders.watermark(), kind)
                 }
             };
             let next_position = if message.is_finished() {
-                Position::at(from.offset + 1)
+                InputPosition::at(from.offset + 1)
             } else {
-                Position { offset: from.offset, within: entries_read }
+                InputPosition { offset: from.offset, within: entries_read }
             };
             self.units.push(Unit { next_position, time, kind });
         }

@@ -6,16 +6,18 @@ use std::time::Duration;
 use anyhow::{Error, Result, bail, ensure};
 use parking_lot::Mutex;
 
-use weir_model::codec::{Buffers, Encoding, Outage, Pending, TopicCodec, Unusable};
-use weir_model::expr::{FieldStats, Guests, Scratch};
+use weir_model::codec::{
+    CodecBuffers, Encoding, RegistryOutage, SchemaPending, TopicCodec, UnusableSchema,
+};
+use weir_model::expr::{FieldStats, GuestCaller, Scratch};
 use weir_model::fields::LIKELY_SECONDS;
 use weir_model::quota::OverQuota;
 use weir_model::record::time::{self, Millis};
 use weir_model::record::{Record, check_size};
-use weir_plan::{DEFAULT_MAX_FUTURE, Input, Reading, Source};
+use weir_plan::{DEFAULT_MAX_FUTURE, Extraction, Input, Source};
 use weir_sandbox::Journal;
 
-use crate::operators::{Fatal, Functions, Launcher};
+use crate::operators::{Fatal, GuestInstances, GuestLauncher};
 use crate::task::counts::Counts;
 use crate::task::setup::Setup;
 
@@ -31,9 +33,9 @@ pub struct Decoder {
     /// Whether records' own timestamps are as any Kafka producer wrote them: perhaps none, or in seconds.
     checks_timestamps: bool,
     /// `None` if keys and values need no decoding.
-    codec: Option<(Arc<TopicCodec>, Box<Buffers>)>,
+    codec: Option<(Arc<TopicCodec>, Box<CodecBuffers>)>,
     /// The guest that decodes values, if one does.
-    guest: Functions,
+    guest: GuestInstances,
     journal: Arc<Mutex<Journal>>,
     /// How many lines the guest has logged since the tenant was last charged.
     pub logged_lines: u64,
@@ -48,7 +50,7 @@ pub struct Decoder {
 /// A source's expressions are compiled with no guest functions.
 struct NoGuests;
 
-impl Guests for NoGuests {
+impl GuestCaller for NoGuests {
     fn call(&mut self, _: usize, _: &[u8]) -> Result<String> {
         bail!("a source cannot call a guest")
     }
@@ -63,9 +65,9 @@ pub fn show_time(time: Millis) -> String {
 /// Whether an error of decoding is the record's fault, and so is handled by `on-error`. An outage of the
 /// schema registry, for instance, says nothing of the record.
 pub fn is_records_fault(error: &Error) -> bool {
-    !(error.is::<Pending>()
-        || error.is::<Outage>()
-        || error.is::<Unusable>()
+    !(error.is::<SchemaPending>()
+        || error.is::<RegistryOutage>()
+        || error.is::<UnusableSchema>()
         || error.is::<Fatal>()
         || error.is::<OverQuota>())
 }
@@ -76,12 +78,12 @@ impl Decoder {
         let guest = source.guest.as_ref().map(|guest| {
             let (component, binding) =
                 setup.bind_guest(&input.name, guest, partition, &plain.journal);
-            Launcher { component, binding, functions: guest.functions.clone() }
+            GuestLauncher { component, binding, functions: guest.functions.clone() }
         });
         let codec =
             setup.codecs.decoders.get(&input.name).map(|codec| (codec.clone(), Box::default()));
         let checks_timestamps = setup.topics[&input.topic].may_lack_timestamps;
-        Self { codec, guest: Functions::new(guest), checks_timestamps, ..plain }
+        Self { codec, guest: GuestInstances::new(guest), checks_timestamps, ..plain }
     }
 
     /// A decoder with no codec and no guest, which takes values as they come.
@@ -92,7 +94,7 @@ impl Decoder {
             partitions: input.partitions,
             checks_timestamps: false,
             codec: None,
-            guest: Functions::new(None),
+            guest: GuestInstances::new(None),
             journal: Arc::default(),
             logged_lines: 0,
             key: Vec::new(),
@@ -103,7 +105,7 @@ impl Decoder {
 
     /// Whether records may come out other than they went in.
     pub fn changes_records(&self) -> bool {
-        self.codec.is_some() || self.source.reading.is_some()
+        self.codec.is_some() || self.source.extraction.is_some()
     }
 
     /// Returns the record as operators get it, or `None` for a record that means nothing here.
@@ -119,7 +121,7 @@ impl Decoder {
             // Debezium follows a deletion with a tombstone. The deletion has removed the row already, and the
             // tombstone has no value to take the row's key from.
             let is_debezium = codec.coding.value.encoding == Encoding::Debezium;
-            if is_debezium && record.value.is_none() && self.source.keying.is_some() {
+            if is_debezium && record.value.is_none() && self.source.key_extraction.is_some() {
                 return Ok(None);
             }
             let guest = &mut self.guest;
@@ -129,21 +131,22 @@ impl Decoder {
                 answer
             };
             // As in a step, only a second failure, on a new instance, is the record's fault.
-            let read = codec.read(record, buffers, &mut |json| call(json).or_else(|_| call(json)));
+            let read =
+                codec.decode(record, buffers, &mut |json| call(json).or_else(|_| call(json)));
             if self.source.guest.is_some() {
                 self.logged_lines += self.journal.lock().publish_lines(&self.name, partition);
             }
             (record, is_deletion) = read?;
         }
         let (reading, scratch) = if is_deletion {
-            (&self.source.keying, &mut self.deletion_scratch)
+            (&self.source.key_extraction, &mut self.deletion_scratch)
         } else {
-            (&self.source.reading, &mut self.scratch)
+            (&self.source.extraction, &mut self.scratch)
         };
         let record = match reading {
             None => record,
-            Some(Reading::Fields(extractor)) => extractor.apply(record, &mut self.key)?,
-            Some(Reading::Expressions(projection)) => {
+            Some(Extraction::Fields(extractor)) => extractor.apply(record, &mut self.key)?,
+            Some(Extraction::Expressions(projection)) => {
                 projection.apply(record, scratch, &mut NoGuests)?.unwrap_or(record)
             }
         };
@@ -195,12 +198,12 @@ impl Decoder {
 
     /// Adds the field statistics and the guest's metrics since the last call to `counts`.
     pub fn move_counts_to(&mut self, counts: &mut Counts) {
-        if let Some(Reading::Expressions(projection)) = &self.source.reading {
-            counts.warnings.sight(&self.name, projection.field_stats(&mut self.scratch));
+        if let Some(Extraction::Expressions(projection)) = &self.source.extraction {
+            counts.warnings.add_field_stats(&self.name, projection.field_stats(&mut self.scratch));
         }
         if let Some((_, buffers)) = &mut self.codec {
-            let columns = buffers.presence.take().into_iter().map(FieldStats::from);
-            counts.warnings.sight(&self.name, columns.collect());
+            let columns = buffers.presence.take_stats().into_iter().map(FieldStats::from);
+            counts.warnings.add_field_stats(&self.name, columns.collect());
         }
         for (name, update) in self.journal.lock().take_metrics() {
             counts.add_metric(format!("{}.{name}", self.name), update);

@@ -3,10 +3,10 @@
 //! An input's *peers* are the inputs whose watermarks it can hold back, since they feed the same operator.
 
 use weir_model::record::time::{INFINITY, Millis};
-use weir_plan::{Plan, Role};
+use weir_plan::{InputRole, Plan};
 
 use super::task_input::TaskInput;
-use crate::operators::repartition::Status;
+use crate::operators::repartition::SenderStatus;
 
 /// No deadline is waited for that is further off than this, which is about 35 years.
 const MAX_WAIT: Millis = 1 << 40;
@@ -17,7 +17,8 @@ const MAX_WAKE_GRACE: Millis = 5000;
 /// When all senders were idle and one wakes, the others count as active for this long. What woke the first is
 /// likely to reach the others too, and their records must not be late.
 pub fn wake_grace(plan: &Plan) -> Millis {
-    let idle_timeouts = plan.read_topics().filter_map(|(input, _)| Some(input.source()?.idle));
+    let idle_timeouts =
+        plan.read_topics().filter_map(|(input, _)| Some(input.source()?.idle_timeout));
     idle_timeouts.fold(MAX_WAKE_GRACE, Millis::min)
 }
 
@@ -56,11 +57,11 @@ pub fn follow_wall_clock(
     now: Millis,
     makes_timer_due: impl Fn(&[Millis]) -> bool,
 ) -> Option<Millis> {
-    let is_idle = |input: &TaskInput| input.status(now) == Status::Idle;
+    let is_idle = |input: &TaskInput| input.status(now) == SenderStatus::Idle;
     let lags =
         Vec::from_iter(inputs.iter().map(|input| input.spec.idle_lag.filter(|_| is_idle(input))));
     let is_active_stream =
-        |input: &TaskInput| input.spec.role == Role::Stream && !input.is_passive(now);
+        |input: &TaskInput| input.spec.role == InputRole::Stream && !input.is_passive(now);
     if lags.iter().all(Option::is_none) || inputs.iter().any(is_active_stream) {
         return None;
     }

@@ -12,7 +12,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use weir_log::{Log, ScanTo, TopicPartition, scan};
-use weir_model::codec::Pending;
+use weir_model::codec::SchemaPending;
 use weir_model::record::time::Millis;
 use weir_model::record::{Batch, Record, after_prefix};
 use weir_plan::{Input, OperatorKind, Source};
@@ -174,7 +174,7 @@ impl TopicKeys {
                     let key = match decoder.decode(record, at.partition, setup.wall_clock.now()) {
                         // A tombstone's key counts too. The row is deleted when the task reads the tombstone.
                         Ok(row) => row.and_then(|row| row.key),
-                        Err(error) if error.is::<Pending>() => {
+                        Err(error) if error.is::<SchemaPending>() => {
                             std::thread::sleep(SCHEMA_POLL);
                             continue;
                         }

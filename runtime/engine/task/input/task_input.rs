@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use weir_log::{Committed, Fetched, TopicPartition};
+use weir_log::{CommittedOffset, Fetched, TopicPartition};
 use weir_model::quota::Drain;
 use weir_model::record::time::{Millis, NOT_BEGUN};
-use weir_plan::{Input, Role};
+use weir_plan::{Input, InputRole};
 use weir_state::Store;
 
 use super::chunk::{Chunk, Unit, UnitKind, WatermarkCap};
@@ -15,10 +15,12 @@ use super::decoder::Decoder;
 use super::inbox::Inbox;
 use super::start::InputStart;
 use super::table_sync::TableSync;
-use crate::operators::repartition::{SenderWatermark, Senders, Status};
+use crate::operators::repartition::{SenderStatus, SenderWatermark, SenderWatermarks};
 use crate::task::counts::Counts;
 use crate::task::offsets::order::check_offsets_rise;
-use crate::task::offsets::progress::{Position, Progress, Recorded, Stamp};
+use crate::task::offsets::progress::{
+    CommittedProgress, InputPosition, InputProgress, OffsetStamp,
+};
 use crate::task::setup::Setup;
 
 /// After a restore, an idle sender with a backlog counts as active until it is heard from, but for no longer
@@ -39,13 +41,13 @@ pub struct TaskInput {
     pub spec: Input,
     /// `None` if the topic has no partition with the task's number. Such an input has ended.
     pub partition: Option<TopicPartition>,
-    pub progress: Progress,
+    pub progress: InputProgress,
     /// The progress in the last prepared commit, or else when the task was opened.
-    prepared_progress: Progress,
+    prepared_progress: InputProgress,
     /// What the log has, or will have once the last prepared commit is through. `None` if the offset is to be
     /// committed at once.
-    committed: Option<Recorded>,
-    stamp: Stamp,
+    committed: Option<CommittedProgress>,
+    stamp: OffsetStamp,
     pub inbox: Arc<Inbox>,
     /// The least offset that the next fetch from the inbox may have.
     next_fetch_offset: i64,
@@ -85,11 +87,11 @@ pub enum InputState {
     },
     Repartition {
         /// The senders' watermarks as of the last unit that was decoded.
-        decoded: Senders,
+        decoded: SenderWatermarks,
         /// The senders' watermarks as of the last unit that was finished.
-        finished: Senders,
+        finished: SenderWatermarks,
         /// The senders' watermarks as the store has them.
-        stored: Senders,
+        stored: SenderWatermarks,
         cap: Option<WatermarkCap>,
     },
 }
@@ -179,13 +181,13 @@ impl TaskInput {
             }
         }
         self.note_if_table_is_current(now)?;
-        self.is_loaded |= self.status(now) != Status::Backlog;
+        self.is_loaded |= self.status(now) != SenderStatus::Backlog;
         self.update_wake_grace(now, wake_grace);
         if self.idle_at().is_some_and(|idle_at| now >= idle_at)
             && let InputState::Repartition { decoded, finished, .. } = &mut self.state
         {
-            decoded.end_doubts();
-            finished.end_doubts();
+            decoded.stop_awaiting();
+            finished.stop_awaiting();
             let watermark = finished.watermark();
             self.raise_watermark(watermark);
         }
@@ -196,8 +198,8 @@ impl TaskInput {
     /// waiting in the topic. Once it has, the idle senders no longer hold the watermark back.
     fn note_position_to_senders(&mut self) {
         let InputState::Repartition { decoded, finished, .. } = &mut self.state else { return };
-        let has_decoded_backlog = decoded.reach(self.progress.position.offset);
-        let has_finished_backlog = finished.reach(self.progress.position.offset);
+        let has_decoded_backlog = decoded.note_read_up_to(self.progress.position.offset);
+        let has_finished_backlog = finished.note_read_up_to(self.progress.position.offset);
         if has_decoded_backlog || has_finished_backlog {
             let watermark = finished.watermark();
             self.raise_watermark(watermark);
@@ -241,7 +243,7 @@ impl TaskInput {
     }
 
     fn note_if_table_is_current(&mut self, now: Millis) -> Result<()> {
-        let is_current = self.is_caught_up && self.status(now) != Status::Backlog;
+        let is_current = self.is_caught_up && self.status(now) != SenderStatus::Backlog;
         if is_current && let Some(table) = &mut self.table {
             table.note_current(now)?;
         }
@@ -283,8 +285,8 @@ impl TaskInput {
     /// woken.
     pub fn begin_wake_grace(&mut self, now: Millis, wake_grace: Millis) {
         if let InputState::Repartition { decoded, finished, .. } = &mut self.state {
-            decoded.stir();
-            finished.stir();
+            decoded.start_wake_grace();
+            finished.start_wake_grace();
         }
         self.wake_grace_until = None;
         self.update_wake_grace(now, wake_grace);
@@ -292,7 +294,7 @@ impl TaskInput {
 
     /// Sets the end of a wake grace that has just begun, or forgets the end of one that is over.
     fn update_wake_grace(&mut self, now: Millis, wake_grace: Millis) {
-        if self.senders().is_some_and(Senders::is_stirred) {
+        if self.senders().is_some_and(SenderWatermarks::is_in_wake_grace) {
             self.wake_grace_until.get_or_insert(now.saturating_add(wake_grace));
         } else {
             self.wake_grace_until = None;
@@ -300,7 +302,7 @@ impl TaskInput {
     }
 
     /// A repartition's senders, as of the last unit that was finished.
-    pub fn senders(&self) -> Option<&Senders> {
+    pub fn senders(&self) -> Option<&SenderWatermarks> {
         if let InputState::Repartition { finished, .. } = &self.state {
             Some(finished)
         } else {
@@ -309,14 +311,14 @@ impl TaskInput {
     }
 
     /// Orders the input's next unit against those of other inputs. The least goes first.
-    pub fn sort_key(&self, unit: &Unit) -> (Millis, Role) {
+    pub fn sort_key(&self, unit: &Unit) -> (Millis, InputRole) {
         let time = if self.is_preloading() { NOT_BEGUN } else { unit.time };
         (time, self.spec.role)
     }
 
     /// Whether the input fills a table that must be read to its end before any other input is read.
     fn is_preloading(&self) -> bool {
-        self.spec.role == Role::Preloaded && !self.is_loaded
+        self.spec.role == InputRole::Preloaded && !self.is_loaded
     }
 
     /// Moves the watermark up to `watermark`, unless it is past that already.
@@ -342,7 +344,7 @@ impl TaskInput {
             if let UnitKind::SenderWatermark { sender, watermark } = &unit.kind
                 && let InputState::Repartition { finished, .. } = &mut self.state
             {
-                finished.hear(*sender, *watermark)?;
+                finished.update(*sender, *watermark)?;
             }
         }
         self.finished_units += count;
@@ -350,7 +352,7 @@ impl TaskInput {
             self.finished_units = 0;
             if let Some(offset) = std::mem::take(&mut self.chunk).caught_up_at {
                 // A position inside the repartition message at that offset is further on, and must stay.
-                self.progress.position = self.progress.position.max(Position::at(offset));
+                self.progress.position = self.progress.position.max(InputPosition::at(offset));
                 self.is_caught_up = true;
             }
         }
@@ -406,19 +408,19 @@ impl TaskInput {
         match self.senders() {
             _ if self.has_ended() => !self.has_begun,
             Some(senders) => self.is_caught_up && senders.are_passive(),
-            None => self.status(now) == Status::Idle,
+            None => self.status(now) == SenderStatus::Idle,
         }
     }
 
-    pub fn status(&self, now: Millis) -> Status {
+    pub fn status(&self, now: Millis) -> SenderStatus {
         match &self.state {
-            _ if self.has_ended() => Status::End,
-            _ if !self.is_caught_up => Status::Backlog,
+            _ if self.has_ended() => SenderStatus::End,
+            _ if !self.is_caught_up => SenderStatus::Backlog,
             InputState::Repartition { finished, .. } => finished.status(),
             InputState::Source { .. } if self.idle_at().is_some_and(|idle_at| now >= idle_at) => {
-                Status::Idle
+                SenderStatus::Idle
             }
-            InputState::Source { .. } => Status::CaughtUp,
+            InputState::Source { .. } => SenderStatus::CaughtUp,
         }
     }
 
@@ -426,18 +428,18 @@ impl TaskInput {
     /// the watermark that released them. So while timers are still firing, this is a backlog at the settled
     /// watermark.
     pub fn settled_watermark(&self, now: Millis) -> SenderWatermark {
-        let Progress { watermark, settled, .. } = self.progress;
-        let status = if settled == watermark { self.status(now) } else { Status::Backlog };
+        let InputProgress { watermark, settled, .. } = self.progress;
+        let status = if settled == watermark { self.status(now) } else { SenderStatus::Backlog };
         SenderWatermark { status, watermark: settled }
     }
 
     /// When a source will be idle if it stays silent. For a repartition, when the idle senders that count as
     /// active will count as idle again, if there are any.
     fn idle_at(&self) -> Option<Millis> {
-        if self.senders().is_some_and(|senders| !senders.has_doubts()) {
+        if self.senders().is_some_and(|senders| !senders.awaits_idle_senders()) {
             return None;
         }
-        let timeout = self.spec.source().map_or(MAX_WAIT_FOR_SENDER, |source| source.idle);
+        let timeout = self.spec.source().map_or(MAX_WAIT_FOR_SENDER, |source| source.idle_timeout);
         let timeout_at = self.last_active_at?.saturating_add(timeout);
         Some(self.wake_grace_until.unwrap_or(timeout_at))
     }
@@ -473,7 +475,7 @@ impl TaskInput {
         &mut self,
         counts: &mut Counts,
         now: Millis,
-    ) -> Option<(TopicPartition, Committed)> {
+    ) -> Option<(TopicPartition, CommittedOffset)> {
         let progress = self.progress;
         let earlier = std::mem::replace(&mut self.prepared_progress, progress);
         debug_assert!(
@@ -491,7 +493,7 @@ impl TaskInput {
         }
         let partition = self.partition.clone()?;
         let current_at = self.table.as_ref().map(|table| table.current_at);
-        let committed = Recorded { progress, committed_at: now, current_at };
+        let committed = CommittedProgress { progress, committed_at: now, current_at };
         self.committed = Some(committed);
         Some((partition, committed.encode(&self.stamp)))
     }

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use weir_log::{Committed, TopicPartition};
+use weir_log::{CommittedOffset, TopicPartition};
 use weir_model::record::time::{Millis, NOT_BEGUN};
 use weir_plan::AppVersion;
 
@@ -17,8 +17,7 @@ const RENEW_AFTER: Millis = 6 * 60 * 60 * 1000;
 
 /// A place in an input's partition.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-#[deprecated(note = "rename: InputPosition")]
-pub struct Position {
+pub struct InputPosition {
     pub offset: i64,
     /// How many entries of the message at `offset` are done. A repartition's message has many entries, and a
     /// commit can fall among them. In a source, this is 0.
@@ -27,10 +26,9 @@ pub struct Position {
 
 /// How far a task has come in one input, by offset and by event time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[deprecated(note = "rename: InputProgress")]
-pub struct Progress {
+pub struct InputProgress {
     /// What to read next.
-    pub position: Position,
+    pub position: InputPosition,
     pub watermark: Millis,
     /// The settled watermark: the watermark when the task last had no event-time timer due. It trails
     /// `watermark` while due timers take several batches to fire, and is never ahead of it.
@@ -39,9 +37,8 @@ pub struct Progress {
 
 /// An input's progress as it is committed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[deprecated(note = "rename: CommittedProgress")]
-pub struct Recorded {
-    pub progress: Progress,
+pub struct CommittedProgress {
+    pub progress: InputProgress,
     /// The wall clock at the commit, or 0 if the offset is to be committed again at once.
     pub committed_at: Millis,
     /// For an input that fills a table: the wall clock when the table last had all that its topic had.
@@ -50,8 +47,7 @@ pub struct Recorded {
 
 /// What a committed offset says of the topic that it is in, and of who committed it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[deprecated(note = "rename: OffsetStamp")]
-pub struct Stamp {
+pub struct OffsetStamp {
     /// The topic's id.
     pub topic: String,
     /// How many partitions the topic had when the application began to read this partition.
@@ -81,12 +77,11 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 /// Where one version of an application resumes a partition: the committed offset, with the resets since that
 /// commit applied.
 #[derive(Default)]
-#[deprecated(note = "rename: ResumePoint")]
-pub struct Inherited {
+pub struct ResumePoint {
     /// `None` if the partition has no offset that this version goes by.
-    pub recorded: Option<Recorded>,
+    pub recorded: Option<CommittedProgress>,
     /// `None` if Weir did not commit the offset, or if a reset has replaced the offset.
-    pub stamp: Option<Stamp>,
+    pub stamp: Option<OffsetStamp>,
     /// Whether a reset has chosen the offset. By now it may lie before the partition's start offset.
     pub is_rewound: bool,
     /// The time that a reset has set the watermark back to, if that is yet to be committed.
@@ -118,30 +113,30 @@ struct Metadata {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     current_at: Option<Millis>,
     #[serde(flatten)]
-    stamp: Stamp,
+    stamp: OffsetStamp,
 }
 
-impl Position {
+impl InputPosition {
     /// The place before the first entry of the message at an offset.
     pub fn at(offset: i64) -> Self {
         Self { offset, within: 0 }
     }
 }
 
-impl Default for Progress {
+impl Default for InputProgress {
     fn default() -> Self {
         Self::at(0)
     }
 }
 
-impl Progress {
+impl InputProgress {
     /// The progress of an input that begins at an offset, with no watermark yet.
     pub fn at(offset: i64) -> Self {
-        Self { position: Position::at(offset), watermark: NOT_BEGUN, settled: NOT_BEGUN }
+        Self { position: InputPosition::at(offset), watermark: NOT_BEGUN, settled: NOT_BEGUN }
     }
 }
 
-impl Stamp {
+impl OffsetStamp {
     /// Refuses a task that a later version has run. A standalone run also refuses a task that a server has
     /// run.
     pub fn check_not_superseded(&self, app_version: &AppVersion) -> Result<(), Superseded> {
@@ -157,20 +152,20 @@ impl Stamp {
     }
 }
 
-impl Recorded {
+impl CommittedProgress {
     /// Reads a committed offset. One that another tool has set has no stamp, and starts with no watermark.
-    pub fn decode(committed: &Committed) -> Result<(Self, Option<Stamp>)> {
+    pub fn decode(committed: &CommittedOffset) -> Result<(Self, Option<OffsetStamp>)> {
         let json: serde_json::Value = serde_json::from_str(&committed.metadata).unwrap_or_default();
         let Some(version) = json.get("weir") else {
-            let progress = Progress::at(committed.offset);
+            let progress = InputProgress::at(committed.offset);
             return Ok((Self { progress, committed_at: 0, current_at: None }, None));
         };
         let is_known = version.as_u64().is_some_and(|version| version <= FORMAT.into());
         ensure!(is_known, "a later release of Weir committed it, in format {version}");
         let Metadata { weir, within, watermark, settled, at, current_at, stamp } =
             serde_json::from_value(json)?;
-        let progress = Progress {
-            position: Position { offset: committed.offset, within },
+        let progress = InputProgress {
+            position: InputPosition { offset: committed.offset, within },
             watermark,
             settled,
         };
@@ -183,8 +178,9 @@ impl Recorded {
         Ok((decoded, Some(stamp)))
     }
 
-    pub fn encode(&self, stamp: &Stamp) -> Committed {
-        let Progress { position: Position { offset, within }, watermark, settled } = self.progress;
+    pub fn encode(&self, stamp: &OffsetStamp) -> CommittedOffset {
+        let InputProgress { position: InputPosition { offset, within }, watermark, settled } =
+            self.progress;
         let metadata = Metadata {
             weir: FORMAT,
             within,
@@ -194,7 +190,7 @@ impl Recorded {
             current_at: self.current_at,
             stamp: stamp.clone(),
         };
-        Committed { offset, metadata: serde_json::json!(metadata).to_string() }
+        CommittedOffset { offset, metadata: serde_json::json!(metadata).to_string() }
     }
 
     /// When the offset must be committed again, even if it has not moved.
@@ -203,28 +199,28 @@ impl Recorded {
     }
 }
 
-impl Inherited {
+impl ResumePoint {
     pub fn new(
         app_version: &AppVersion,
         at: &TopicPartition,
-        committed: Option<&Committed>,
+        committed: Option<&CommittedOffset>,
     ) -> Result<Self> {
         let mut point = Self::default();
         let mut committed_by = 0;
         if let Some(committed) = committed {
-            let (recorded, stamp) = Recorded::decode(committed)?;
+            let (recorded, stamp) = CommittedProgress::decode(committed)?;
             point.recorded = Some(recorded);
             point.stamp = stamp;
             // An offset that another tool has set counts as it is.
             let Some(stamp) = &point.stamp else { return Ok(point) };
             committed_by = stamp.version;
         }
-        if app_version.has_disowned_offsets_of(committed_by) {
+        if app_version.ignores_offsets_of(committed_by) {
             point = Self::default();
         }
         if let Some(reset) = &app_version.watermark_reset
             && committed_by < reset.version
-            && let Some(Recorded { progress, .. }) = &mut point.recorded
+            && let Some(CommittedProgress { progress, .. }) = &mut point.recorded
         {
             progress.watermark = progress.watermark.min(reset.time);
             progress.settled = progress.settled.min(reset.time);
@@ -236,7 +232,7 @@ impl Inherited {
             let old = point.recorded.map(|recorded| recorded.progress);
             // A skip never takes a partition back.
             let least_offset = old.filter(|_| rewind.is_skip).map_or(0, |old| old.position.offset);
-            let mut progress = Progress::at(rewind.offset(at).max(least_offset));
+            let mut progress = InputProgress::at(rewind.offset(at).max(least_offset));
             // If the state is kept, so is the watermark by which the state has closed its windows.
             if let Some(old) = old
                 && committed_by >= app_version.generation
@@ -244,7 +240,8 @@ impl Inherited {
                 progress.watermark = old.watermark;
                 progress.settled = old.settled;
             }
-            point.recorded = Some(Recorded { progress, committed_at: 0, current_at: None });
+            point.recorded =
+                Some(CommittedProgress { progress, committed_at: 0, current_at: None });
             point.stamp = None;
             point.is_rewound = true;
         }

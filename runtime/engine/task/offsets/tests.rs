@@ -1,10 +1,10 @@
 use std::sync::Arc;
 
-use weir_log::{Committed, Fetched, TopicPartition};
+use weir_log::{CommittedOffset, Fetched, TopicPartition};
 use weir_plan::{Manifest, Plan};
 
 use super::order::check_offsets_rise;
-use super::progress::{Position, Progress, Recorded, Stamp};
+use super::progress::{CommittedProgress, InputPosition, InputProgress, OffsetStamp};
 use crate::task::counts::Counts;
 use crate::task::input::decoder::Decoder;
 use crate::task::input::inbox::Inbox;
@@ -13,24 +13,32 @@ use crate::task::input::task_input::{InputState, TaskInput};
 
 #[test]
 fn offset_metadata_is_read_in_both_formats() {
-    let progress =
-        Progress { position: Position { offset: 7, within: 12 }, watermark: 50, settled: 40 };
-    let recorded = Recorded { progress, committed_at: 99, current_at: None };
-    let stamp =
-        Stamp { topic: "id".into(), partitions: 3, lineage: "nameSOid".into(), ..Stamp::default() };
+    let progress = InputProgress {
+        position: InputPosition { offset: 7, within: 12 },
+        watermark: 50,
+        settled: 40,
+    };
+    let recorded = CommittedProgress { progress, committed_at: 99, current_at: None };
+    let stamp = OffsetStamp {
+        topic: "id".into(),
+        partitions: 3,
+        lineage: "nameSOid".into(),
+        ..OffsetStamp::default()
+    };
     let metadata = r#"{"weir":1,"within":12,"clock":50,"settled":40,"at":99,"topic":"id","partitions":3,"lineage":"nameSOid","node":null}"#;
-    let committed = Committed { offset: 7, metadata: metadata.into() };
-    let due = Recorded { committed_at: 0, current_at: Some(99), ..recorded };
-    assert_eq!(Recorded::decode(&committed).unwrap(), (due, Some(stamp.clone())));
+    let committed = CommittedOffset { offset: 7, metadata: metadata.into() };
+    let due = CommittedProgress { committed_at: 0, current_at: Some(99), ..recorded };
+    assert_eq!(CommittedProgress::decode(&committed).unwrap(), (due, Some(stamp.clone())));
     let committed =
-        Committed { offset: 7, metadata: metadata.replace(r#""weir":1"#, r#""weir":2"#) };
+        CommittedOffset { offset: 7, metadata: metadata.replace(r#""weir":1"#, r#""weir":2"#) };
     assert_eq!(recorded.encode(&stamp), committed);
-    assert_eq!(Recorded::decode(&committed).unwrap(), (recorded, Some(stamp)));
+    assert_eq!(CommittedProgress::decode(&committed).unwrap(), (recorded, Some(stamp)));
 
-    let decode =
-        |metadata: &str| Recorded::decode(&Committed { offset: 7, metadata: metadata.into() });
-    assert_eq!(decode("").unwrap().0.progress, Progress::at(7));
-    assert_eq!(decode("AgAAAXN").unwrap().0.progress, Progress::at(7));
+    let decode = |metadata: &str| {
+        CommittedProgress::decode(&CommittedOffset { offset: 7, metadata: metadata.into() })
+    };
+    assert_eq!(decode("").unwrap().0.progress, InputProgress::at(7));
+    assert_eq!(decode("AgAAAXN").unwrap().0.progress, InputProgress::at(7));
     assert!(decode(r#"{"weir":3}"#).unwrap_err().to_string().contains("later release"));
 }
 
@@ -60,7 +68,7 @@ fn an_unmoved_offset_is_committed_again_before_kafka_would_drop_it() {
     let state = InputState::Source { decoder: Decoder::plain(spec, source).into(), end: None };
     let at = TopicPartition::new("in", 0);
     let inbox = Arc::new(Inbox::new(Arc::default()));
-    let start = InputStart { progress: Progress::at(3), ..InputStart::default() };
+    let start = InputStart { progress: InputProgress::at(3), ..InputStart::default() };
     let mut input = TaskInput::new(spec.clone(), Some(at), start, None, inbox, state);
     assert!(input.needs_commit(0), "the start is committed too");
     assert_eq!(input.prepare_commit(&mut Counts::default(), 0).unwrap().1.offset, 3);

@@ -6,10 +6,10 @@ use weir_plan::OperatorSpec;
 
 use super::Pipeline;
 use super::stage::StageKind;
-use crate::operators::Sink;
-use crate::operators::repartition::{Sender, SenderWatermark, Status};
+use crate::operators::SinkBuffer;
+use crate::operators::repartition::{RepartitionSender, SenderStatus, SenderWatermark};
 use crate::task::counts::Counts;
-use crate::task::prepared_commit::Frozen;
+use crate::task::prepared_commit::PreparedCommit;
 
 impl Pipeline {
     /// The size of the open commit: the state changes and the records that wait to be committed.
@@ -17,9 +17,9 @@ impl Pipeline {
         let stages = self.stages.iter().map(|stage| {
             let changes =
                 stage.state.as_ref().map_or(0, |state| state.shared.lock().store.open_bytes());
-            changes + stage.sender().map_or(0, Sender::open_bytes)
+            changes + stage.sender().map_or(0, RepartitionSender::open_bytes)
         });
-        stages.chain(self.sinks.values().map(Sink::open_bytes)).sum()
+        stages.chain(self.sinks.values().map(SinkBuffer::open_bytes)).sum()
     }
 
     /// What each operator would tell its receivers if it sent to a repartition, given each input's status and
@@ -38,25 +38,28 @@ impl Pipeline {
         inputs: &[SenderWatermark],
     ) -> SenderWatermark {
         let subtopology = self.subtopology();
-        let own_inputs = &spec.watermark.inputs;
+        let own_inputs = &spec.watermark_sources.inputs;
         let lacks_partition =
             |&input: &usize| subtopology.inputs[input].partitions <= self.id.partition;
         if own_inputs.iter().all(lacks_partition) {
             // The operator will never get a record on this task, so it must hold back no receiver.
-            return SenderWatermark { status: Status::End, watermark: NOT_BEGUN };
+            return SenderWatermark { status: SenderStatus::End, watermark: NOT_BEGUN };
         }
         let mut status =
-            own_inputs.iter().map(|&input| inputs[input].status).min().unwrap_or(Status::End);
+            own_inputs.iter().map(|&input| inputs[input].status).min().unwrap_or(SenderStatus::End);
         // With `advance-when-idle`, the wall clock will release the results that are held upstream. Receivers
         // must wait for those results, so the sender does not count as idle.
         let follows_wall_clock =
             own_inputs.iter().all(|&input| subtopology.inputs[input].idle_lag.is_some());
         let holds_results = |&upstream: &usize| {
-            subtopology.operators[upstream].hold.is_some()
+            subtopology.operators[upstream].watermark_hold.is_some()
                 && self.stages[upstream].next_event_timer.is_some()
         };
-        if status == Status::Idle && follows_wall_clock && spec.upstream.iter().any(holds_results) {
-            status = Status::CaughtUp;
+        if status == SenderStatus::Idle
+            && follows_wall_clock
+            && spec.upstream.iter().any(holds_results)
+        {
+            status = SenderStatus::CaughtUp;
         }
         SenderWatermark { status, watermark }
     }
@@ -66,7 +69,7 @@ impl Pipeline {
     pub fn has_unsent_watermarks(&self, inputs: &[SenderWatermark]) -> bool {
         let mut stages = self.stages.iter().zip(self.sender_watermarks(inputs));
         stages.any(|(stage, watermark)| {
-            stage.sender().is_some_and(|sender| sender.has_news(watermark))
+            stage.sender().is_some_and(|sender| sender.has_unsent_watermark(watermark))
         })
     }
 
@@ -77,29 +80,29 @@ impl Pipeline {
         inputs: &[SenderWatermark],
         counts: Counts,
         now: Millis,
-    ) -> Frozen {
-        let mut prepared = Frozen { counts, ..Frozen::default() };
+    ) -> PreparedCommit {
+        let mut prepared = PreparedCommit { counts, ..PreparedCommit::default() };
         let sender_watermarks = self.sender_watermarks(inputs);
         for meter in self.meters.iter_mut().filter(|meter| meter.records > 0) {
             prepared.counts.flowed.insert(meter.vertex.clone(), std::mem::take(&mut meter.records));
         }
         for sink in self.sinks.values_mut() {
-            prepared.outputs.extend(sink.freeze());
+            prepared.outputs.extend(sink.prepare_commit());
         }
         let specs = &self.setup.subtopology(self.id).operators;
         for ((spec, stage), watermark) in specs.iter().zip(&mut self.stages).zip(sender_watermarks)
         {
             match &mut stage.kind {
                 StageKind::Repartition(sender) => {
-                    prepared.outputs.extend(sender.freeze(watermark, now))
+                    prepared.outputs.extend(sender.prepare_commit(watermark, now))
                 }
                 StageKind::Operator(operator) => {
-                    prepared.counts.warnings.sight(&spec.name, operator.field_stats())
+                    prepared.counts.warnings.add_field_stats(&spec.name, operator.field_stats())
                 }
                 StageKind::Merge | StageKind::Sink => {}
             }
             if let (Some(changelog), Some(state)) = (&spec.changelog, &stage.state) {
-                let records = state.shared.lock().store.freeze();
+                let records = state.shared.lock().store.take_changes();
                 if !records.is_empty() {
                     let to = TopicPartition::new(changelog, self.id.partition);
                     prepared.changes.push((Output { to, records }, state.shard.clone()));

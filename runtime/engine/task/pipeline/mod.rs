@@ -35,7 +35,9 @@ use super::counts::Counts;
 use super::id::TaskId;
 use super::setup::Setup;
 use crate::operators::repartition::Origin;
-use crate::operators::{self, Fatal, Firing, Flow, Pass, SharedState, Sink, Wake, shape_for_sink};
+use crate::operators::{
+    self, Fatal, FiringMode, Flow, Pass, SharedState, SinkBuffer, WakeReason, shape_for_sink,
+};
 
 pub struct Pipeline {
     pub setup: Arc<Setup>,
@@ -45,7 +47,7 @@ pub struct Pipeline {
     /// The present batch's records in each stream. The inputs' streams come first, and the task fills them.
     pub flows: Vec<Flow>,
     /// The buffer of each topic that the task writes, for sinks, dead letters and late records alike.
-    sinks: IndexMap<String, Sink>,
+    sinks: IndexMap<String, SinkBuffer>,
     late_topic: Option<String>,
     /// How many lines the operators' guests have logged since the tenant was last charged.
     pub logged_lines: u64,
@@ -68,7 +70,7 @@ impl Pipeline {
         let subtopology = setup.subtopology(id);
         let is_transactional = setup.plan.guarantee == Guarantee::ExactlyOnce;
         let new_sink = |topic: &str| {
-            let sink = Sink::new(topic, &setup.topics[topic], id.partition);
+            let sink = SinkBuffer::new(topic, &setup.topics[topic], id.partition);
             (topic.to_owned(), sink.transactional(is_transactional))
         };
         // A shadow writes nothing, and has no topic of late records.
@@ -83,7 +85,8 @@ impl Pipeline {
         for index in 0..subtopology.operators.len() {
             stages.push(Stage::new(&setup, id, &stages, shards.remove(&index))?);
         }
-        let flows = (0..subtopology.streams).map(|_| Flow::new(subtopology.merges())).collect();
+        let flows =
+            (0..subtopology.stream_count).map(|_| Flow::new(subtopology.has_merge())).collect();
         let memory = Reservation::new(setup.app_context.account.clone());
         let meters = setup
             .plan
@@ -140,7 +143,7 @@ impl Pipeline {
             .filter_map(|(spec, stage)| Some((spec.changelog.as_deref()?, stage.state.as_ref()?)))
     }
 
-    pub fn sink(&mut self, topic: &str) -> &mut Sink {
+    pub fn sink(&mut self, topic: &str) -> &mut SinkBuffer {
         &mut self.sinks[topic]
     }
 
@@ -176,7 +179,7 @@ impl Pipeline {
     pub fn run(
         &mut self,
         watermarks: &BatchWatermarks,
-        firing: impl Fn(usize) -> Firing,
+        firing: impl Fn(usize) -> FiringMode,
         now: Millis,
         is_recording: bool,
     ) -> Result<(), BatchFailure> {
@@ -195,11 +198,11 @@ impl Pipeline {
             let after_each = watermarks.rows().map(|row| rule.before_holds(row));
             stage.timeline.reset(rule.before_holds(&watermarks.before), after_each);
             for &(holder, hold) in &rule.holders {
-                stage.timeline.restrain(&upstream[holder].timeline, hold);
+                stage.timeline.apply_hold(&upstream[holder].timeline, hold);
             }
             for &other in &spec.upstream {
                 for &unit in &upstream[other].units_with_due_timers {
-                    stage.timeline.hold(unit);
+                    stage.timeline.mark_upstream_timers(unit);
                 }
             }
 
@@ -257,7 +260,7 @@ impl Pipeline {
             input: input_flow(spec, &stage.merged_input, earlier),
             seeds: &Vec::from_iter(spec.seeds.iter().map(|&stream| &earlier[stream])),
             timeline: &stage.timeline,
-            hold: spec.hold,
+            hold: spec.watermark_hold,
             now,
             outputs: &mut later[..spec.outputs.len()],
             tally: &mut stage.warnings,
@@ -305,7 +308,7 @@ impl Pipeline {
 
     /// Deletes an operator's earliest timer, right after a batch that fired the timer was undone. Returns a
     /// record that stands for the timer. This begins a batch, which the caller must end.
-    pub fn abandon_timer(&mut self, index: usize, wake: Wake, now: Millis) -> Result<Batch> {
+    pub fn abandon_timer(&mut self, index: usize, wake: WakeReason, now: Millis) -> Result<Batch> {
         self.with_pass(index, now, |operator, pass| operator.abandon(wake, pass))
             .context("a merge, a sink or a repartition has no timer to abandon")?
     }
@@ -420,7 +423,7 @@ impl Pipeline {
 
     /// The index of each operator that has timers of a kind, in order, with the time of its earliest. The
     /// times are also noted in the stages.
-    pub fn next_timers(&mut self, wake: Wake) -> Result<Vec<(usize, Millis)>> {
+    pub fn next_timers(&mut self, wake: WakeReason) -> Result<Vec<(usize, Millis)>> {
         let mut timers = Vec::new();
         for (index, stage) in self.stages.iter_mut().enumerate() {
             let time = match stage.operator() {
@@ -431,9 +434,9 @@ impl Pipeline {
                 timers.push((index, time));
             }
             match wake {
-                Wake::EventTime => stage.next_event_timer = time,
-                Wake::ProcessingTime => stage.next_processing_timer = time,
-                Wake::Commit => {}
+                WakeReason::EventTime => stage.next_event_timer = time,
+                WakeReason::ProcessingTime => stage.next_processing_timer = time,
+                WakeReason::Commit => {}
             }
         }
         Ok(timers)
@@ -442,8 +445,8 @@ impl Pipeline {
     /// Brings the times of the stages' earliest timers up to date, for the task's progress. An error is
     /// ignored, since it comes again when the task next runs.
     pub fn refresh_next_timers(&mut self) {
-        if self.next_timers(Wake::EventTime).is_ok() {
-            let _ = self.next_timers(Wake::ProcessingTime);
+        if self.next_timers(WakeReason::EventTime).is_ok() {
+            let _ = self.next_timers(WakeReason::ProcessingTime);
         }
     }
 

@@ -12,9 +12,10 @@ use weir_sandbox::{GuestEnv, Journal};
 use weir_state::{Shard, Store};
 
 use super::watermarks::WatermarkRule;
-use crate::operators::repartition::Sender;
+use crate::operators::repartition::RepartitionSender;
 use crate::operators::{
-    Flow, Operator, OperatorDeps, OperatorState, Rows, SharedState, Tally, Timeline, build,
+    Flow, Operator, OperatorDeps, OperatorState, SharedState, TableRows, Timeline, WarningCounts,
+    build,
 };
 use crate::task::id::TaskId;
 use crate::task::setup::Setup;
@@ -37,11 +38,11 @@ pub struct Stage {
     /// Set if the operator has a changelog.
     pub state: Option<StageState>,
     /// Set if the operator is a table. Later operators look rows up here.
-    table_rows: Option<Rows>,
+    table_rows: Option<TableRows>,
     /// What the operator's guests have logged and measured in the present batch.
     pub journal: Arc<Mutex<Journal>>,
     /// The operator's warnings in the present batch.
-    pub warnings: Tally,
+    pub warnings: WarningCounts,
     /// The late records of the present batch, each with its unit, unless the step has its own topic for them.
     pub late_records: Vec<(u32, Batch)>,
     /// Set if the operator has guests.
@@ -64,7 +65,7 @@ pub enum StageKind {
     /// Its records are checked as the batch runs, and go to the topic's buffer when the batch is kept.
     Sink,
     /// Like a sink, but the records go to a repartition topic, together with the watermark.
-    Repartition(Sender),
+    Repartition(RepartitionSender),
 }
 
 impl Stage {
@@ -96,7 +97,7 @@ impl Stage {
                     .operators
                     .iter()
                     .any(|other| other.tables.contains(&TableRef::Operator(index)));
-                Some(Rows::new(state, table.retention, has_readers))
+                Some(TableRows::new(state, table.retention, has_readers))
             }
             _ => None,
         };
@@ -117,7 +118,7 @@ impl Stage {
             (Some(operator), _) => StageKind::Operator(operator),
             (None, OperatorKind::Sink(_)) => StageKind::Sink,
             (None, OperatorKind::Repartition { topic, sources }) => StageKind::Repartition(
-                Sender::new(topic, &setup.topics[topic], sources, id.partition),
+                RepartitionSender::new(topic, &setup.topics[topic], sources, id.partition),
             ),
             (None, _) => StageKind::Merge,
         };
@@ -128,11 +129,11 @@ impl Stage {
             units_with_due_timers: Vec::new(),
             next_event_timer: None,
             next_processing_timer: None,
-            merged_input: Flow::new(subtopology.merges()),
+            merged_input: Flow::new(subtopology.has_merge()),
             state,
             table_rows,
             journal,
-            warnings: Tally::default(),
+            warnings: WarningCounts::default(),
             late_records: Vec::new(),
             env,
             kind,
@@ -151,7 +152,7 @@ impl Stage {
         matches!(&self.kind, StageKind::Operator(operator) if operator.is_migrating())
     }
 
-    pub fn sender(&self) -> Option<&Sender> {
+    pub fn sender(&self) -> Option<&RepartitionSender> {
         if let StageKind::Repartition(sender) = &self.kind { Some(sender) } else { None }
     }
 
@@ -163,7 +164,7 @@ impl Stage {
         if let Some(operator) = self.operator() {
             operator.end_batch(is_kept);
         }
-        self.warnings = Tally::default();
+        self.warnings = WarningCounts::default();
         self.late_records.clear();
         self.merged_input.clear();
     }

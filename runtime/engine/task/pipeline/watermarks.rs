@@ -40,13 +40,14 @@ pub struct WatermarkRule {
 
 impl WatermarkRule {
     pub fn new(subtopology: &Subtopology, operator: &OperatorSpec) -> Self {
-        let watermark = operator.watermark.clone();
+        let watermark = operator.watermark_sources.clone();
         let sources =
             watermark.inputs.iter().filter_map(|&input| subtopology.inputs[input].source());
-        let with_hold = |&holder: &usize| Some((holder, subtopology.operators[holder].hold?));
+        let with_hold =
+            |&holder: &usize| Some((holder, subtopology.operators[holder].watermark_hold?));
         Self {
             delay: sources.map(|source| source.watermark_delay).max().unwrap_or(0),
-            holders: watermark.holders.iter().filter_map(with_hold).collect(),
+            holders: watermark.holding_operators.iter().filter_map(with_hold).collect(),
             inputs: watermark.inputs,
             repartitions: watermark.repartitions,
         }

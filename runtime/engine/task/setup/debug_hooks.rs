@@ -16,8 +16,7 @@ pub struct DebugHooks {
 }
 
 impl DebugHooks {
-    #[deprecated(note = "rename: with_capsules")]
-    pub fn keeping(capsules: Capsules) -> Arc<Self> {
+    pub fn with_capsules(capsules: Capsules) -> Arc<Self> {
         Self { capsules: Some(capsules), ..Self::default() }.into()
     }
 

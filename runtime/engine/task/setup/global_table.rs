@@ -9,11 +9,11 @@ use parking_lot::Mutex;
 use weir_log::{Fetched, Log, TopicPartition};
 use weir_model::record::time::{self, Millis};
 use weir_plan::{Input, OnError, Plan, Retention, Source};
-use weir_state::keys::Number;
+use weir_state::keys::StoredNumber;
 use weir_state::{Checkpoint, Shard, StateDb, Store};
 
-use super::{Locate, Setup};
-use crate::operators::{OperatorState, Rows, SharedState, Tally, Warning};
+use super::{RecordLocator, Setup};
+use crate::operators::{OperatorState, SharedState, TableRows, Warning, WarningCounts};
 use crate::task::counts::{Counts, is_failure_logged};
 use crate::task::input::decoder::{Decoder, is_records_fault};
 
@@ -39,7 +39,7 @@ impl GlobalTable {
         let info = &setup.topics[&input.topic];
         let cache_bytes = setup.cache_bytes();
         let name = shard_name(&setup.plan.group, input);
-        let identity = format!("{} {} {}", info.id, source.format, source.spelling);
+        let identity = format!("{} {} {}", info.id, source.format, source.decoding_fingerprint);
         let open = |may_keep: bool| {
             let (shard, _) = state.shard(&name, 0, |checkpoint| {
                 may_keep
@@ -70,7 +70,7 @@ impl GlobalTable {
     /// Whether a shard is that of a global table which a plan does not have.
     pub fn is_unused(plan: &Plan, shard: &str) -> bool {
         shard.ends_with(".global")
-            && plan.globals.iter().all(|input| shard_name(&plan.group, input) != shard)
+            && plan.global_tables.iter().all(|input| shard_name(&plan.group, input) != shard)
     }
 
     /// Each partition, with the offset to read next if it has been read from.
@@ -78,14 +78,14 @@ impl GlobalTable {
         let offset = |partition| {
             Ok((
                 TopicPartition::new(&self.input.topic, partition),
-                self.state.lock().number(Number::Offset(partition))?,
+                self.state.lock().number(StoredNumber::Offset(partition))?,
             ))
         };
         (0..self.input.partitions).map(offset).collect()
     }
 
-    pub fn rows(&self) -> Rows {
-        Rows::new(self.state.clone(), Retention::default(), false)
+    pub fn rows(&self) -> TableRows {
+        TableRows::new(self.state.clone(), Retention::default(), false)
     }
 
     /// Writes a fetch to the table. Every node reads the topic, so a record that fails is never dead-lettered.
@@ -93,7 +93,7 @@ impl GlobalTable {
         &self,
         at: &TopicPartition,
         fetched: &Fetched,
-        locate: Option<&Locate>,
+        locate: Option<&RecordLocator>,
         counts: &mut Counts,
         now: Millis,
     ) -> Result<()> {
@@ -102,10 +102,10 @@ impl GlobalTable {
         let name = &self.input.name;
         let format = decoder.source.format;
         let mut json = Vec::new();
-        let mut warnings = Tally::default();
+        let mut warnings = WarningCounts::default();
         for (record, &offset) in fetched.records.iter().zip(&fetched.offsets) {
             let row = decoder.decode(record, at.partition, now).and_then(|row| {
-                Rows::check(row.and_then(|row| row.value), format, &mut json)?;
+                TableRows::check(row.and_then(|row| row.value), format, &mut json)?;
                 Ok(row)
             });
             let row = row.with_context(|| {
@@ -118,7 +118,7 @@ impl GlobalTable {
             match row {
                 Ok(None) => {}
                 Ok(Some(row)) if row.key.is_none() => warnings.add(Warning::NullKey),
-                Ok(Some(row)) => Rows::load(&mut state, row),
+                Ok(Some(row)) => TableRows::load(&mut state, row),
                 Err(error) if self.input.on_error == OnError::Stop || !is_records_fault(&error) => {
                     state.end_batch(false);
                     return Err(error);
@@ -135,12 +135,12 @@ impl GlobalTable {
         counts.add_warnings(name, warnings);
         decoder.move_counts_to(counts);
         if let Some(offset) = fetched.next_offset() {
-            state.set_number(Number::Offset(at.partition), offset);
+            state.set_number(StoredNumber::Offset(at.partition), offset);
         }
         state.end_batch(true);
         let checkpoint =
             Checkpoint { topic_id: self.identity.clone(), offset: 0, current_at: time::now() };
-        self.shard.apply(&state.store.freeze(), checkpoint)
+        self.shard.apply(&state.store.take_changes(), checkpoint)
     }
 }
 

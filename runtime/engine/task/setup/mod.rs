@@ -19,8 +19,8 @@ use parking_lot::Mutex;
 use weir_log::{MAX_MESSAGE_BYTES, Member, TopicInfo, TopicPartition};
 use weir_model::quota::{AppContext, Drain};
 use weir_model::record::time::Clock;
-use weir_plan::{Guest, OperatorSpec, Plan, Subtopology};
-use weir_sandbox::{Binding, Component, Journal, Throttle, Usage};
+use weir_plan::{GuestSpec, OperatorSpec, Plan, Subtopology};
+use weir_sandbox::{Component, InstanceBinding, Journal, Throttle, Usage};
 use weir_state::Tuning;
 
 use self::codecs::Codecs;
@@ -52,11 +52,9 @@ pub struct Setup {
     /// Every topic that the application reads or writes.
     pub topics: HashMap<String, TopicInfo>,
     /// The source topics that have been re-created since this node last read them.
-    #[deprecated(note = "rename: recreated_topics")]
-    pub renewed: HashSet<String>,
+    pub recreated_topics: HashSet<String>,
     /// Set if the run stops at the end of its input.
-    #[deprecated(note = "rename: bounds")]
-    pub ending: Option<Ending>,
+    pub bounds: Option<RunBounds>,
     /// Whether the log and the state last for this run only. Sources are then read from their start, and
     /// records for the user's topics are shown instead of written.
     pub is_throwaway: bool,
@@ -64,7 +62,7 @@ pub struct Setup {
     pub batch_size: usize,
     /// Makes a long guest call give up its worker now and then.
     pub throttle: Option<Throttle>,
-    pub locate: Option<Locate>,
+    pub locate: Option<RecordLocator>,
     pub wall_clock: Arc<dyn Clock>,
     pub tuning: Tuning,
     /// The node's id, which stays the same across restarts of the node.
@@ -80,8 +78,7 @@ pub struct Setup {
 }
 
 /// Where a bounded run stops.
-#[deprecated(note = "rename: RunBounds")]
-pub struct Ending {
+pub struct RunBounds {
     /// The end offset of each partition of each source.
     pub offsets: HashMap<TopicPartition, i64>,
     /// Whether nothing will ever follow, so that watermarks then go to infinity.
@@ -89,8 +86,7 @@ pub struct Ending {
 }
 
 /// Names the place that a record came from, such as a line of a file, when that says more than its offset.
-#[deprecated(note = "rename: RecordLocator")]
-pub type Locate = Arc<dyn Fn(&TopicPartition, i64) -> Option<String> + Send + Sync>;
+pub type RecordLocator = Arc<dyn Fn(&TopicPartition, i64) -> Option<String> + Send + Sync>;
 
 impl Setup {
     pub fn subtopology(&self, id: TaskId) -> &Subtopology {
@@ -118,31 +114,32 @@ impl Setup {
 
     pub fn tasks(&self) -> impl Iterator<Item = TaskId> {
         self.plan.subtopologies.iter().enumerate().flat_map(|(index, subtopology)| {
-            (0..subtopology.tasks).map(move |partition| TaskId { subtopology: index, partition })
+            (0..subtopology.task_count)
+                .map(move |partition| TaskId { subtopology: index, partition })
         })
     }
 
     /// This node's place in the application's consumer group.
     pub fn member(&self) -> Member {
-        let task_counts = self.plan.subtopologies.iter().map(|subtopology| subtopology.tasks);
+        let task_counts = self.plan.subtopologies.iter().map(|subtopology| subtopology.task_count);
         Member {
             group: self.plan.group.clone(),
             node: self.node_id.clone(),
             partitions: task_counts.max().unwrap_or(1),
             guarantee: self.plan.guarantee,
             max_message_bytes: self.max_message_bytes(),
-            is_one_of_many: !self.plan.app_version.is_standalone,
+            is_hosted: !self.plan.app_version.is_standalone,
         }
     }
 
     /// Whether a later version has been deployed.
     pub fn is_outdated(&self) -> bool {
-        self.app_context.deployed.load(Relaxed) > self.plan.app_version.number
+        self.app_context.deployed_version.load(Relaxed) > self.plan.app_version.number
     }
 
     /// Whether this is a bounded run that no input will ever follow, such as a run on files.
     pub fn ends_for_good(&self) -> bool {
-        self.ending.as_ref().is_some_and(|bounds| bounds.for_good)
+        self.bounds.as_ref().is_some_and(|bounds| bounds.for_good)
     }
 
     /// The least size limit among the topics that the application writes.
@@ -165,8 +162,7 @@ impl Setup {
     }
 
     /// The size at which a task's open commit is full, by the memory budget.
-    #[deprecated(note = "rename: max_open_bytes")]
-    pub fn open_bytes(&self) -> usize {
+    pub fn max_open_bytes(&self) -> usize {
         (self.tuning.open_bytes() / self.tasks().count()).clamp(MIN_OPEN_BYTES, MAX_OPEN_BYTES)
     }
 
@@ -175,9 +171,9 @@ impl Setup {
         let stores = self.plan.subtopologies.iter().map(|subtopology| {
             let operators =
                 subtopology.operators.iter().filter(|operator| operator.changelog.is_some());
-            operators.count() * subtopology.tasks as usize
+            operators.count() * subtopology.task_count as usize
         });
-        let stores = stores.sum::<usize>() + self.plan.globals.len();
+        let stores = stores.sum::<usize>() + self.plan.global_tables.len();
         (self.tuning.cache_bytes() / stores.max(1)).max(MIN_CACHE_BYTES)
     }
 
@@ -185,11 +181,11 @@ impl Setup {
     pub(super) fn bind_guest(
         &self,
         name: &str,
-        guest: &Guest,
+        guest: &GuestSpec,
         partition: u32,
         journal: &Arc<Mutex<Journal>>,
-    ) -> (Arc<Component>, Binding) {
-        let binding = Binding {
+    ) -> (Arc<Component>, InstanceBinding) {
+        let binding = InstanceBinding {
             config: guest.config.clone(),
             partition,
             limits: guest.limits,
@@ -208,7 +204,7 @@ impl Setup {
         operator: &OperatorSpec,
         partition: u32,
         journal: &Arc<Mutex<Journal>>,
-    ) -> Option<(Arc<Component>, Binding)> {
+    ) -> Option<(Arc<Component>, InstanceBinding)> {
         let guest = operator.guest.as_ref()?;
         Some(self.bind_guest(&operator.name, guest, partition, journal))
     }

@@ -6,7 +6,7 @@ use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::pointer::{slice, text};
-use crate::{Committed, TopicPartition};
+use crate::{CommittedOffset, TopicPartition};
 
 pub fn partition_list<'a>(
     entries: impl IntoIterator<Item = (&'a TopicPartition, Offset)>,
@@ -21,7 +21,7 @@ pub fn partition_list<'a>(
 /// A copy of one entry of a partition list.
 pub struct ListEntry {
     pub partition: TopicPartition,
-    pub committed: Committed,
+    pub committed: CommittedOffset,
     pub code: RDKafkaRespErr,
 }
 
@@ -46,7 +46,7 @@ impl ListEntry {
         let metadata = String::from_utf8_lossy(metadata.unwrap_or_default()).into_owned();
         Self {
             partition: TopicPartition::new(&topic, entry.partition as u32),
-            committed: Committed { offset: entry.offset, metadata },
+            committed: CommittedOffset { offset: entry.offset, metadata },
             code: entry.err,
         }
     }

@@ -10,7 +10,7 @@ use apache_avro::types::Value;
 use super::write::ValueBuilder;
 use super::{AvroSchema, TimeKind, describe, fields_of, time_kind_and_unit};
 use crate::codec::budget::Budget;
-use crate::identifier::Name;
+use crate::identifier::FieldName;
 use crate::json;
 use crate::record::check_size;
 use crate::types::decimal;
@@ -190,7 +190,7 @@ impl Resolver {
                     })
                     .and_then(|value| self.write(&value, to, to, depth, out)),
             };
-            outcome.with_context(|| format!("`{}`", Name(&field.name)))
+            outcome.with_context(|| format!("`{}`", FieldName(&field.name)))
         })
     }
 }

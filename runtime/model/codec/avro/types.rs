@@ -5,7 +5,7 @@ use apache_avro::Schema as AvroType;
 use serde_json::{Value, json};
 
 use super::{AvroSchema, TimeKind, time_kind_and_unit};
-use crate::identifier::Name;
+use crate::identifier::FieldName;
 use crate::types::{Columns, MAX_PRECISION, Type, count_part};
 
 /// What ksqlDB calls a record whose schema it has generated.
@@ -40,7 +40,7 @@ impl AvroSchema {
             AvroType::Record(record) => {
                 let fields = record.fields.iter().map(|field| {
                     let kind = inner_type(&field.schema)
-                        .with_context(|| format!("`{}`", Name(&field.name)));
+                        .with_context(|| format!("`{}`", FieldName(&field.name)));
                     Ok((field.name.to_uppercase(), kind?))
                 });
                 Type::Struct(fields.collect::<Result<_>>()?)

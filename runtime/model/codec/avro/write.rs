@@ -8,7 +8,7 @@ use apache_avro::{Days, Decimal, Duration, Millis, Months, Schema as AvroType};
 use super::{AvroSchema, DEFAULT_ATTRIBUTE, TimeKind, describe, fields_of, time_kind_and_unit};
 use crate::codec::budget::Budget;
 use crate::diagnostic::excerpt;
-use crate::identifier::Name;
+use crate::identifier::FieldName;
 use crate::json;
 use crate::types::{decimal, moment, parse_integer};
 
@@ -121,7 +121,10 @@ impl<'a> ValueBuilder<'a> {
                 None if field.is_nullable() => self.value("null", &field.schema, depth),
                 None => bail!("it is missing, and the schema has no default for it"),
             };
-            Ok((field.name.clone(), value().with_context(|| format!("`{}`", Name(&field.name)))?))
+            Ok((
+                field.name.clone(),
+                value().with_context(|| format!("`{}`", FieldName(&field.name)))?,
+            ))
         });
         values.collect::<Result<_>>().map(Value::Record)
     }

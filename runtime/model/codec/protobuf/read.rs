@@ -7,7 +7,7 @@ use prost_reflect::{DynamicMessage, Kind, MapKey, ReflectMessage, Value};
 
 use super::{DATE, DECIMAL, TIMESTAMP, has_special_json, wrapped_field};
 use crate::codec::budget::Budget;
-use crate::identifier::Name;
+use crate::identifier::FieldName;
 use crate::json;
 use crate::record::check_size;
 use crate::types::decimal;
@@ -51,7 +51,7 @@ pub fn message(
                     return budget.spend(depth);
                 }
                 value(&from.get_field(&field), &field.kind(), budget, depth + 1, out)
-                    .with_context(|| format!("`{}`", Name(field.name())))
+                    .with_context(|| format!("`{}`", FieldName(field.name())))
             })
         }
     }

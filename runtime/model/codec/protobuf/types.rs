@@ -8,7 +8,7 @@ use prost_reflect::{FieldDescriptor, Kind, MessageDescriptor};
 
 use super::{DATE, DECIMAL, TIMESTAMP, has_special_json, wrapped_field};
 use crate::diagnostic::excerpt;
-use crate::identifier::Name;
+use crate::identifier::FieldName;
 use crate::types::{Columns, Type, count_part};
 
 /// What ksqlDB calls a message whose schema it has generated.
@@ -50,7 +50,7 @@ fn type_of_kind(kind: &Kind, depth: usize, parts: &mut usize) -> Result<Type> {
             _ => {
                 let fields = message.fields().map(|field| {
                     let kind = type_of_field(&field, depth + 1, parts)
-                        .with_context(|| format!("`{}`", Name(field.name())));
+                        .with_context(|| format!("`{}`", FieldName(field.name())));
                     Ok((field.name().to_uppercase(), kind?))
                 });
                 Type::Struct(fields.collect::<Result<_>>()?)

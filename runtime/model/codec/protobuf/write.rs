@@ -6,7 +6,7 @@ use prost_reflect::{Cardinality, DynamicMessage, FieldDescriptor, Kind, MessageD
 use super::{DATE, DECIMAL, TIMESTAMP, has_special_json, wrapped_field};
 use crate::codec::budget::Budget;
 use crate::diagnostic::excerpt;
-use crate::identifier::Name;
+use crate::identifier::FieldName;
 use crate::json;
 use crate::types::moment::{self, SECOND};
 use crate::types::{decimal, parse_integer};
@@ -74,7 +74,7 @@ fn set_fields(
             }
             Ok(built.try_set_field(own, field(own, json, budget, depth)?)?)
         };
-        set().with_context(|| format!("`{}`", Name(own.name())))?;
+        set().with_context(|| format!("`{}`", FieldName(own.name())))?;
     }
     Ok(())
 }

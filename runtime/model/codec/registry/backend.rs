@@ -11,13 +11,11 @@ use crate::codec::schema_text::SchemaText;
 /// The registry cannot be used at present. It may be later.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("the schema registry {0}")]
-#[deprecated(note = "rename: RegistryOutage")]
-pub struct Outage(pub String);
+pub struct RegistryOutage(pub String);
 
 /// Which of the registry's schemas is meant.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[deprecated(note = "rename: SchemaSelector")]
-pub enum Wanted {
+pub enum SchemaSelector {
     Id(u32),
     /// A version of a subject. With no version, the latest is meant.
     Subject {
@@ -38,13 +36,13 @@ pub struct Published {
 /// Where schemas are kept. Each call makes one attempt.
 pub trait SchemaBackend: Send + Sync {
     /// Returns `None` only if the backend itself says that there is no such schema.
-    fn fetch(&self, selector: &Wanted) -> Result<Option<Published>>;
+    fn fetch(&self, selector: &SchemaSelector) -> Result<Option<Published>>;
 
     /// Returns the schema's id, whether or not the schema was registered before.
     fn register(&self, subject: &str, schema: &SchemaText) -> Result<u32>;
 }
 
-impl fmt::Display for Wanted {
+impl fmt::Display for SchemaSelector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Id(id) => write!(f, "schema {id}"),

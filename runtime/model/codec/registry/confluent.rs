@@ -11,7 +11,7 @@ use ureq::Agent;
 use ureq::http::{Method, Request, Uri};
 use ureq::tls::{RootCerts, TlsConfig, TlsProvider};
 
-use super::backend::{Outage, Published, SchemaBackend, Wanted};
+use super::backend::{Published, RegistryOutage, SchemaBackend, SchemaSelector};
 use crate::codec::schema_text::{MAX_SCHEMA_BYTES, SchemaKind, SchemaText};
 
 const CONTENT_TYPE: &str = "application/vnd.schemaregistry.v1+json";
@@ -30,8 +30,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'
 /// The error codes for a subject, a version and a schema that are absent. A bare 404 may be a proxy's.
 const NOT_FOUND_CODES: [u32; 3] = [40401, 40402, 40403];
 
-#[deprecated(note = "rename: ConfluentClient")]
-pub struct Confluent {
+pub struct ConfluentClient {
     /// The servers of the one registry, which are tried in turn.
     servers: Vec<Server>,
     agent: Agent,
@@ -102,7 +101,7 @@ impl Server {
     }
 }
 
-impl Confluent {
+impl ConfluentClient {
     /// `urls` are separated by commas. `secret` is `USER:PASSWORD`, or else a bearer token. A user and password
     /// in a URL take precedence over `secret`.
     pub fn new(urls: &str, secret: Option<&str>, authorities: Option<RootCerts>) -> Result<Self> {
@@ -134,7 +133,7 @@ impl Confluent {
         let mut answer = Ok(None);
         for server in &self.servers {
             answer = self.call_server(server, path, body);
-            if !answer.as_ref().is_err_and(|error| error.is::<Outage>()) {
+            if !answer.as_ref().is_err_and(|error| error.is::<RegistryOutage>()) {
                 break;
             }
         }
@@ -162,10 +161,11 @@ impl Confluent {
             let body = body.with_config().limit(MAX_RESPONSE_BYTES).read_to_vec()?;
             Ok((head.status, body))
         };
-        let (status, text) =
-            exchange().map_err(|error: ureq::Error| Outage(format!("did not answer: {error}")))?;
+        let (status, text) = exchange()
+            .map_err(|error: ureq::Error| RegistryOutage(format!("did not answer: {error}")))?;
         if status.is_success() {
-            let not_a_registry = |_| Outage("did not answer as one does; check its address".into());
+            let not_a_registry =
+                |_| RegistryOutage("did not answer as one does; check its address".into());
             return Ok(Some(serde_json::from_slice(&text).map_err(not_a_registry)?));
         }
         let ErrorResponse { error_code, message } =
@@ -176,9 +176,11 @@ impl Confluent {
             404 if NOT_FOUND_CODES.contains(&error_code) => Ok(None),
             409 | 422 if body.is_some() => bail!("the schema registry refuses it: {message}"),
             401 | 403 => {
-                bail!(Outage(format!("answered {status}; check the operator's credentials")))
+                bail!(RegistryOutage(format!(
+                    "answered {status}; check the operator's credentials"
+                )))
             }
-            _ => bail!(Outage(format!("answered {status} {message}").trim_end().into())),
+            _ => bail!(RegistryOutage(format!("answered {status} {message}").trim_end().into())),
         }
     }
 
@@ -222,7 +224,7 @@ impl Confluent {
         }
         let registered: Option<Registered> =
             self.call(&format!("{path}/versions"), Some(document))?;
-        let lost = || Outage("has not kept a schema that it was given".into());
+        let lost = || RegistryOutage("has not kept a schema that it was given".into());
         let id = registered.ok_or_else(lost)?.id;
         // Only a lookup gives the version.
         let found = self.call(&path, Some(document))?;
@@ -235,14 +237,14 @@ fn subject_path(subject: &str) -> Result<String> {
     Ok(format!("/subjects/{}", utf8_percent_encode(subject, ESCAPED)))
 }
 
-impl SchemaBackend for Confluent {
-    fn fetch(&self, selector: &Wanted) -> Result<Option<Published>> {
+impl SchemaBackend for ConfluentClient {
+    fn fetch(&self, selector: &SchemaSelector) -> Result<Option<Published>> {
         let found = match *selector {
-            Wanted::Id(id) if i32::try_from(id).is_err() => None,
-            Wanted::Id(id) => self
+            SchemaSelector::Id(id) if i32::try_from(id).is_err() => None,
+            SchemaSelector::Id(id) => self
                 .call(&format!("/schemas/ids/{id}"), None)?
                 .map(|found| SchemaDocument { id, ..found }),
-            Wanted::Subject { ref subject, version } => {
+            SchemaSelector::Subject { ref subject, version } => {
                 self.fetch_version(subject, version.map(i64::from))?
             }
         };

@@ -20,8 +20,8 @@ use parking_lot::Mutex;
 use self::scratch::ScratchBackend;
 use super::schema::Schema;
 
-pub use backend::{Outage, Published, SchemaBackend, Wanted};
-pub use confluent::Confluent;
+pub use backend::{Published, RegistryOutage, SchemaBackend, SchemaSelector};
+pub use confluent::ConfluentClient;
 
 /// Past either of these limits, the cache is emptied.
 const MAX_ENTRIES: usize = 10_000;
@@ -48,19 +48,16 @@ const POLL_INTERVAL: Duration = Duration::from_millis(2);
 #[error(
     "{0}; Weir cannot use that schema, so it stops before the first record that names it, and nothing is lost"
 )]
-#[deprecated(note = "rename: UnusableSchema")]
-pub struct Unusable(String);
+pub struct UnusableSchema(String);
 
 /// A record's schema is being fetched. The record is to be decoded again in a moment.
 #[derive(Debug, thiserror::Error)]
 #[error("its schema has not been fetched yet")]
-#[deprecated(note = "rename: SchemaPending")]
-pub struct Pending;
+pub struct SchemaPending;
 
 /// A handle on the schema registry. Clones share one cache. The default handle has no registry behind it.
 #[derive(Clone, Default)]
-#[deprecated(note = "rename: SchemaRegistry")]
-pub struct Registry {
+pub struct SchemaRegistry {
     backend: Option<Arc<dyn SchemaBackend>>,
     cache: Arc<Mutex<SchemaCache>>,
     /// Whether a caller waits for a schema to be fetched, instead of getting [`SchemaPending`].
@@ -88,25 +85,24 @@ enum CacheEntry {
     },
     /// The schema does not compile. It is fetched again after `until`.
     Unusable {
-        why: Unusable,
+        why: UnusableSchema,
         until: Instant,
     },
     /// Every fetch of the schema has failed from `since` on.
     Retrying {
-        outage: Outage,
+        outage: RegistryOutage,
         since: Instant,
         retry_at: Instant,
     },
 }
 
-impl Registry {
+impl SchemaRegistry {
     pub fn new(backend: impl SchemaBackend + 'static) -> Self {
         Self { backend: Some(Arc::new(backend)), ..Self::default() }
     }
 
     /// A handle that waits for schemas. It is for a command, or for a thread that is not a worker.
-    #[deprecated(note = "rename: blocking")]
-    pub fn waiting(&self) -> Self {
+    pub fn blocking(&self) -> Self {
         Self { is_blocking: true, ..self.clone() }
     }
 
@@ -130,7 +126,7 @@ impl Registry {
             .context("there is no schema registry; the operator names one with --schema-registry")
     }
 
-    pub fn fetch(&self, selector: &Wanted) -> Result<Option<Published>> {
+    pub fn fetch(&self, selector: &SchemaSelector) -> Result<Option<Published>> {
         self.backend()?.fetch(selector)
     }
 
@@ -139,7 +135,7 @@ impl Registry {
     pub(super) fn schema(&self, id: u32) -> Result<Arc<Schema>> {
         loop {
             match self.poll(id) {
-                Err(error) if self.is_blocking && error.is::<Pending>() => {
+                Err(error) if self.is_blocking && error.is::<SchemaPending>() => {
                     std::thread::sleep(POLL_INTERVAL)
                 }
                 found => return found,
@@ -160,10 +156,10 @@ impl Registry {
             Some(CacheEntry::Unusable { why, until }) if now < *until => bail!(why.clone()),
             Some(CacheEntry::Retrying { outage, since, retry_at }) if now < *retry_at => {
                 let is_too_long = self.is_blocking && now - *since > MAX_OUTAGE_WAIT;
-                return Err(if is_too_long { outage.clone().into() } else { Pending.into() });
+                return Err(if is_too_long { outage.clone().into() } else { SchemaPending.into() });
             }
-            Some(CacheEntry::Fetching) => bail!(Pending),
-            _ if cache.fetches >= MAX_FETCHES => bail!(Pending),
+            Some(CacheEntry::Fetching) => bail!(SchemaPending),
+            _ if cache.fetches >= MAX_FETCHES => bail!(SchemaPending),
             Some(CacheEntry::Retrying { outage, since, .. }) => {
                 tracing::warn!("{outage}; asking it again for schema {id}");
                 *since
@@ -183,12 +179,12 @@ impl Registry {
             cache.fetches += 1;
             cache.entries.insert(id, CacheEntry::Fetching);
         }
-        bail!(Pending)
+        bail!(SchemaPending)
     }
 }
 
 fn fetch_and_compile(backend: &dyn SchemaBackend, id: u32) -> Result<Option<Arc<Schema>>> {
-    let published = backend.fetch(&Wanted::Id(id))?;
+    let published = backend.fetch(&SchemaSelector::Id(id))?;
     let Some(published) = published else { return Ok(None) };
     published.schema.compile().map(Some).with_context(|| format!("schema {id}"))
 }
@@ -213,7 +209,7 @@ impl SchemaCache {
                 CacheEntry::Retrying { outage, since, retry_at }
             }
             Err(Err(error)) => CacheEntry::Unusable {
-                why: Unusable(format!("{error:#}")),
+                why: UnusableSchema(format!("{error:#}")),
                 until: now + NEGATIVE_TTL,
             },
         };

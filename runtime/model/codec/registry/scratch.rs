@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use parking_lot::Mutex;
 
-use super::backend::{Published, SchemaBackend, Wanted};
+use super::backend::{Published, SchemaBackend, SchemaSelector};
 use crate::codec::schema_text::SchemaText;
 
 /// No registry gives out an id with its top bit set.
@@ -24,8 +24,8 @@ impl ScratchBackend {
 }
 
 impl SchemaBackend for ScratchBackend {
-    fn fetch(&self, selector: &Wanted) -> Result<Option<Published>> {
-        if let &Wanted::Id(id @ FIRST_ID..) = selector {
+    fn fetch(&self, selector: &SchemaSelector) -> Result<Option<Published>> {
+        if let &SchemaSelector::Id(id @ FIRST_ID..) = selector {
             let schema = self.own.lock().get((id - FIRST_ID) as usize).cloned();
             return Ok(schema.map(|schema| Published { id, schema }));
         }

@@ -28,7 +28,7 @@ fn decimal(precision: u32, scale: u32) -> Value {
 /// Reads bytes with no registry.
 fn decode(text: &str, bytes: &[u8]) -> String {
     let coding =
-        TopicCoding { is_framed: false, ..coding(&schema(SchemaKind::Avro, text).unwrap()) };
+        TopicCoding { uses_registry: false, ..coding(&schema(SchemaKind::Avro, text).unwrap()) };
     ValueSerde::new().read(&coding, bytes).unwrap_or_else(|error| format!("{error:#}"))
 }
 

@@ -29,19 +29,19 @@ fn coding(schema: &Arc<Schema>) -> TopicCoding {
 }
 
 /// Writes and reads values through a registry of its own.
-struct ValueSerde(Registry);
+struct ValueSerde(SchemaRegistry);
 
 impl ValueSerde {
     fn new() -> Self {
-        Self(Registry::default().scratch())
+        Self(SchemaRegistry::default().scratch())
     }
 
     fn write(&self, coding: &TopicCoding, json: &str) -> Result<Vec<u8>> {
         let codec = TopicCodec::open(coding, true, &self.0)?;
-        let buffers = &mut Buffers::default();
+        let buffers = &mut CodecBuffers::default();
         let record = Record { value: Some(json.as_bytes()), ..Record::default() };
         Ok(codec
-            .write(record, Format::Json, buffers, &mut |_| unreachable!())?
+            .encode(record, Format::Json, buffers, &mut |_| unreachable!())?
             .value
             .unwrap()
             .into())
@@ -49,9 +49,9 @@ impl ValueSerde {
 
     fn read(&self, coding: &TopicCoding, bytes: &[u8]) -> Result<String> {
         let codec = TopicCodec::open(coding, false, &self.0)?;
-        let buffers = &mut Buffers::default();
+        let buffers = &mut CodecBuffers::default();
         let record = Record { value: Some(bytes), ..Record::default() };
-        let (record, _) = codec.read(record, buffers, &mut |_| unreachable!())?;
+        let (record, _) = codec.decode(record, buffers, &mut |_| unreachable!())?;
         Ok(str::from_utf8(record.value.unwrap_or(b"null"))?.into())
     }
 }
@@ -76,8 +76,9 @@ fn random_tables(seed: u64) -> impl Iterator<Item = (TopicCoding, Vec<String>)> 
     let mut random = StdRng::seed_from_u64(seed);
     [SchemaKind::Avro, SchemaKind::Protobuf].into_iter().cycle().take(200).map(move |kind| {
         let columns = samples::columns(&mut random, 2);
-        let mut coding =
-            coding(&SchemaText::of(kind, &columns, None, false).unwrap().compile().unwrap());
+        let mut coding = coding(
+            &SchemaText::from_columns(kind, &columns, None, false).unwrap().compile().unwrap(),
+        );
         let rows =
             (0..10).map(|_| samples::value(&mut random, &Type::Struct(columns.clone()))).collect();
         coding.value.columns = Some(columns);
@@ -90,7 +91,7 @@ fn any_row_comes_back_as_it_was_written() {
     for (coding, rows) in random_tables(1) {
         for is_framed in [true, false] {
             let serde = ValueSerde::new();
-            let coding = TopicCoding { is_framed, ..coding.clone() };
+            let coding = TopicCoding { uses_registry: is_framed, ..coding.clone() };
             for row in &rows {
                 let bytes = serde.write(&coding, row).unwrap();
                 assert_eq!(serde.read(&coding, &bytes).unwrap(), *row, "{coding:?}");
@@ -105,7 +106,7 @@ fn damaged_bytes_are_refused_or_give_valid_json() {
     let mut accepted = 0;
     let mut refused = 0;
     for (mut coding, rows) in random_tables(3) {
-        coding.is_framed = false;
+        coding.uses_registry = false;
         coding.value.columns = None;
         let serde = ValueSerde::new();
         for bytes in rows.iter().map(|row| serde.write(&coding, row).unwrap()) {

@@ -9,10 +9,13 @@ struct Flaky {
 }
 
 impl SchemaBackend for Flaky {
-    fn fetch(&self, wanted: &Wanted) -> Result<Option<Published>> {
-        anyhow::ensure!(self.calls.fetch_add(1, SeqCst) >= self.failures, Outage("is down".into()));
+    fn fetch(&self, wanted: &SchemaSelector) -> Result<Option<Published>> {
+        anyhow::ensure!(
+            self.calls.fetch_add(1, SeqCst) >= self.failures,
+            RegistryOutage("is down".into())
+        );
         let schema = SchemaText { text: "\"int\"".into(), ..SchemaText::default() };
-        Ok((*wanted == Wanted::Id(1)).then_some(Published { id: 1, schema }))
+        Ok((*wanted == SchemaSelector::Id(1)).then_some(Published { id: 1, schema }))
     }
 
     fn register(&self, _: &str, _: &SchemaText) -> Result<u32> {
@@ -20,18 +23,18 @@ impl SchemaBackend for Flaky {
     }
 }
 
-fn flaky(failures: usize) -> (Registry, Arc<AtomicUsize>) {
+fn flaky(failures: usize) -> (SchemaRegistry, Arc<AtomicUsize>) {
     let calls = Arc::<AtomicUsize>::default();
-    (Registry::new(Flaky { calls: calls.clone(), failures }), calls)
+    (SchemaRegistry::new(Flaky { calls: calls.clone(), failures }), calls)
 }
 
 /// Decodes the number 21 by the schema with this id, and retries for as long as the schema is pending.
-fn read(registry: &Registry, id: u8) -> Result<String> {
+fn read(registry: &SchemaRegistry, id: u8) -> Result<String> {
     loop {
         match ValueSerde(registry.clone())
             .read(&TopicCoding::new("t", Encoding::Avro), &[0, 0, 0, 0, id, 42])
         {
-            Err(error) if error.is::<Pending>() => std::thread::yield_now(),
+            Err(error) if error.is::<SchemaPending>() => std::thread::yield_now(),
             done => return done,
         }
     }
@@ -59,7 +62,7 @@ fn a_record_is_refused_only_once_the_registry_says_its_schema_is_absent() {
 fn an_address_is_http() {
     for wrong in ["localhost:8081", "file:///etc/passwd", "http://a:1,"] {
         assert_has(
-            Confluent::new(wrong, None, None).err().unwrap().to_string(),
+            ConfluentClient::new(wrong, None, None).err().unwrap().to_string(),
             "http://HOST:PORT",
         );
     }

@@ -11,7 +11,7 @@ fn typed(encoding: Encoding, columns: &str) -> Coding {
 }
 
 fn open(coding: &TopicCoding) -> TopicCodec {
-    TopicCodec::open(coding, true, &Registry::default().scratch()).unwrap()
+    TopicCodec::open(coding, true, &SchemaRegistry::default().scratch()).unwrap()
 }
 
 #[test]
@@ -31,11 +31,11 @@ fn any_row_of_cells_comes_back_as_it_was_written() {
 
 #[test]
 fn an_unclosed_quote_does_not_reach_the_next_record() {
-    let buffers = &mut Buffers::default();
+    let buffers = &mut CodecBuffers::default();
     let mut read = |delimiter, row: &str| {
         let codec = open(&TopicCoding { delimiter, ..TopicCoding::new("t", Encoding::Csv) });
         let record = Record { value: Some(row.as_bytes()), ..Record::default() };
-        match codec.read(record, buffers, &mut |_| unreachable!()) {
+        match codec.decode(record, buffers, &mut |_| unreachable!()) {
             Ok((record, _)) => String::from_utf8_lossy(record.value.unwrap()).into_owned(),
             Err(error) => format!("{error:#}"),
         }
@@ -57,15 +57,16 @@ fn a_key_is_the_same_text_whatever_format_it_has_been_through() {
     for (columns, text) in keys {
         for encoding in [Text, Json, Csv, Avro, Protobuf] {
             let mut key = typed(encoding, columns);
-            let made = encoding
-                .schema_kind()
-                .map(|kind| SchemaText::of(kind, key.columns.as_ref().unwrap(), None, true));
+            let made = encoding.schema_kind().map(|kind| {
+                SchemaText::from_columns(kind, key.columns.as_ref().unwrap(), None, true)
+            });
             key.schema = made.map(|text| text.unwrap().compile().unwrap());
             let codec = open(&TopicCoding { key, ..TopicCoding::new("t", Json) });
-            let [there, back] = &mut <[Buffers; 2]>::default();
+            let [there, back] = &mut <[CodecBuffers; 2]>::default();
             let record = Record { key: Some(text.as_bytes()), ..Record::default() };
-            let record = codec.write(record, Format::Json, there, &mut |_| unreachable!()).unwrap();
-            let (record, _) = codec.read(record, back, &mut |_| unreachable!()).unwrap();
+            let record =
+                codec.encode(record, Format::Json, there, &mut |_| unreachable!()).unwrap();
+            let (record, _) = codec.decode(record, back, &mut |_| unreachable!()).unwrap();
             assert_eq!(
                 str::from_utf8(record.key.unwrap()).unwrap(),
                 text,
@@ -83,15 +84,18 @@ fn a_windowed_key_is_split_from_its_window() {
             open(&TopicCoding { windows: Some(windows), ..TopicCoding::new("t", Encoding::Json) });
         let mut key = b"ada".to_vec();
         let mut headers = HeadersBuf::default();
-        let buffers = &mut Buffers::default();
+        let buffers = &mut CodecBuffers::default();
         window.add_to_key(windows == KeyWindow::Session, &mut key);
-        window.add_to(&mut headers);
+        window.add_to_headers(&mut headers);
         let record = Record { key: Some(&key), ..Record::default() };
-        let (read, _) = codec.read(record, buffers, &mut |_| unreachable!()).unwrap();
-        assert_eq!((read.key, Window::of(read.headers)), (Some(&b"ada"[..]), Some(window)));
+        let (read, _) = codec.decode(record, buffers, &mut |_| unreachable!()).unwrap();
+        assert_eq!(
+            (read.key, Window::from_headers(read.headers)),
+            (Some(&b"ada"[..]), Some(window))
+        );
         let plain = Record { key: Some(b"no window in this key"), ..record };
         assert_has(
-            codec.read(plain, buffers, &mut |_| unreachable!()).unwrap_err().to_string(),
+            codec.decode(plain, buffers, &mut |_| unreachable!()).unwrap_err().to_string(),
             "does not end in a window",
         );
     }

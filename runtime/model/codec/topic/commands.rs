@@ -3,26 +3,25 @@
 use anyhow::{Context, Error, Result, bail};
 
 use super::decode::DecodedValue;
-use super::{Buffers, Stages, TopicCodec};
-use crate::codec::coding::{Encoding, Part};
+use super::{CodecBuffers, Stages, TopicCodec};
+use crate::codec::coding::{Encoding, RecordPart};
 use crate::codec::part::{DecodeCache, has_schema_id};
-use crate::codec::registry::Outage;
+use crate::codec::registry::RegistryOutage;
 use crate::codec::windows::{KeyWindow, Window};
 use crate::json;
-use crate::record::{Record, Row};
+use crate::record::{FileRecord, Record};
 use crate::types::Format;
 
 impl TopicCodec {
     /// Returns a topic's record for printing, with the format of its value. A key or a value that does not
     /// decode is left as it is, and the first such error is returned too. A key or a value that names a schema
     /// in the registry is decoded by that schema, even if the coding declares none. Only an outage fails the call.
-    #[deprecated(note = "rename: decode_for_display")]
-    pub fn show<'a>(
+    pub fn decode_for_display<'a>(
         &self,
         record: Record<'a>,
-        buffers: &'a mut Buffers,
+        buffers: &'a mut CodecBuffers,
     ) -> Result<(Record<'a>, Format, Option<Error>)> {
-        let Buffers { key, value, headers, stages, key_cache, value_cache, .. } = buffers;
+        let CodecBuffers { key, value, headers, stages, key_cache, value_cache, .. } = buffers;
         let mut format = self.coding.value.encoding.format();
         let mut first_error = None;
         let mut record = match self.move_window_to_headers(record, headers) {
@@ -34,7 +33,7 @@ impl TopicCodec {
         };
         // Failing to decode is worth reporting only for an encoding that was declared, and not for a guess.
         let mut was_decoded = |outcome: Result<bool>, is_declared: bool| match outcome {
-            Err(error) if error.is::<Outage>() => Err(error),
+            Err(error) if error.is::<RegistryOutage>() => Err(error),
             Err(error) => {
                 if is_declared && first_error.is_none() {
                     first_error = Some(error);
@@ -48,7 +47,12 @@ impl TopicCodec {
             let mut decode = || -> Result<bool> {
                 let json = if is_declared {
                     self.decode_key(bytes, key_cache, stages)?
-                } else if self.decode_by_guess(Part::Key, bytes, key_cache, &mut stages.first)? {
+                } else if self.decode_by_guess(
+                    RecordPart::Key,
+                    bytes,
+                    key_cache,
+                    &mut stages.first,
+                )? {
                     str::from_utf8(&stages.first)?
                 } else {
                     return Ok(false);
@@ -61,10 +65,11 @@ impl TopicCodec {
             }
         }
         if let Some(bytes) = record.value {
-            let is_declared = !self.coding.value.encoding.is_plain() && !self.coding.is_custom;
+            let is_declared =
+                !self.coding.value.encoding.is_plain() && !self.coding.has_guest_codec;
             let mut decode = || {
                 if !is_declared {
-                    return self.decode_by_guess(Part::Value, bytes, value_cache, value);
+                    return self.decode_by_guess(RecordPart::Value, bytes, value_cache, value);
                 }
                 let DecodedValue { json, is_deletion } =
                     self.decode_value(bytes, value_cache, stages, &mut |json| Ok(json.into()))?;
@@ -85,17 +90,18 @@ impl TopicCodec {
     /// Decodes bytes that begin with a schema's id, if the part has its default encoding. Returns whether it did.
     fn decode_by_guess(
         &self,
-        part: Part,
+        part: RecordPart,
         bytes: &[u8],
         cache: &mut DecodeCache,
         out: &mut Vec<u8>,
     ) -> Result<bool> {
         let (codec, default) = match part {
-            Part::Key => (&self.key, Encoding::Text),
-            Part::Value => (&self.value, Encoding::Json),
+            RecordPart::Key => (&self.key, Encoding::Text),
+            RecordPart::Value => (&self.value, Encoding::Json),
         };
         out.clear();
-        if !(self.coding.is_framed && codec.coding.encoding == default && has_schema_id(bytes)) {
+        if !(self.coding.uses_registry && codec.coding.encoding == default && has_schema_id(bytes))
+        {
             return Ok(false);
         }
         codec.decode_by_schema_id(bytes, cache, out)?;
@@ -112,15 +118,14 @@ impl TopicCodec {
 
     /// Returns a record that a person wrote as its topic is to hold it. A key or a value that was given in base64
     /// is taken to be encoded already. The second buffers serve to decode the record again, to find its key.
-    #[deprecated(note = "rename: encode_input")]
-    pub fn take<'a>(
+    pub fn encode_input<'a>(
         &self,
-        input: Row<'a>,
-        [encoded, decoded]: &'a mut [Buffers; 2],
+        input: FileRecord<'a>,
+        [encoded, decoded]: &'a mut [CodecBuffers; 2],
     ) -> Result<Record<'a>> {
-        let Buffers { key, value, stages: Stages { first, .. }, .. } = encoded;
+        let CodecBuffers { key, value, stages: Stages { first, .. }, .. } = encoded;
         let mut record = input.record;
-        let [is_key_base64, is_value_base64] = input.is_exact;
+        let [is_key_base64, is_value_base64] = input.is_base64;
         let encoding = self.coding.value.encoding;
         if let Some(text) = record.value
             && !is_value_base64
@@ -142,13 +147,16 @@ impl TopicCodec {
                 _ => self.encode_key(text, first, key).context("the key")?,
             }
             if let Some(windows) = self.coding.windows {
-                let window = Window::of(record.headers)
+                let window = Window::from_headers(record.headers)
                     .context("it needs the headers `window-start` and `window-end`")?;
                 window.add_to_key(windows == KeyWindow::Session, key);
             }
             record.key = Some(key);
         }
-        if record.key.is_none() && self.coding.key.columns.is_some() && self.coding.keeps_keys() {
+        if record.key.is_none()
+            && self.coding.key.columns.is_some()
+            && self.coding.preserves_key_bytes()
+        {
             // The key comes from the value. A record that does not decode is handled by `on-error` later.
             let found = self.decode_record(record, true, decoded, &mut |_| bail!("no guest"));
             record.key = found.ok().and_then(|(found, _)| found.key);

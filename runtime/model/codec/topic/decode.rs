@@ -2,14 +2,14 @@
 
 use anyhow::{Context, Result, anyhow};
 
-use super::{Buffers, GuestCodec, Stages, TopicCodec};
+use super::{CodecBuffers, GuestCodec, Stages, TopicCodec};
 use crate::codec::coding::Encoding;
 use crate::codec::part::{DecodeCache, has_schema_id};
 use crate::codec::windows::Window;
 use crate::codec::{debezium, keys};
 use crate::json;
 use crate::record::{HeadersBuf, Record, check_size};
-use crate::types::{Format, fit_columns};
+use crate::types::{Format, coerce_columns};
 
 pub(super) struct DecodedValue<'a> {
     pub json: &'a str,
@@ -19,16 +19,15 @@ pub(super) struct DecodedValue<'a> {
 
 impl TopicCodec {
     /// Returns a topic's record as steps see it, and whether the record deletes the row that is its value.
-    #[deprecated(note = "rename: decode")]
-    pub fn read<'a>(
+    pub fn decode<'a>(
         &self,
         record: Record<'a>,
-        buffers: &'a mut Buffers,
+        buffers: &'a mut CodecBuffers,
         guest: GuestCodec,
     ) -> Result<(Record<'a>, bool)> {
         // A key that is taken from the value says nothing of the record's partition, so none is taken where the
         // plan relies on keys being partitioned as they are.
-        let key_from_value = !self.coding.keeps_keys();
+        let key_from_value = !self.coding.preserves_key_bytes();
         self.decode_record(record, key_from_value, buffers, guest)
     }
 
@@ -37,10 +36,10 @@ impl TopicCodec {
         &self,
         record: Record<'a>,
         key_from_value: bool,
-        buffers: &'a mut Buffers,
+        buffers: &'a mut CodecBuffers,
         guest: GuestCodec,
     ) -> Result<(Record<'a>, bool)> {
-        let Buffers { key, value, headers, stages, key_row, key_cache, value_cache, presence } =
+        let CodecBuffers { key, value, headers, stages, key_row, key_cache, value_cache, presence } =
             buffers;
         let mut record = self.move_window_to_headers(record, headers)?;
         let key_columns = &self.coding.key.columns;
@@ -73,7 +72,7 @@ impl TopicCodec {
                 Some(columns) if row != "null" => {
                     let is_bare = columns.len() == 1 && !row.starts_with('{');
                     let given = keys::members_for(row, columns, is_bare).context("the value")?;
-                    fit_columns(columns, &given, value).context("the value")?;
+                    coerce_columns(columns, &given, value).context("the value")?;
                     // A deletion may have nothing but the key.
                     if !is_deletion {
                         presence.note(columns, &given);
@@ -104,8 +103,8 @@ impl TopicCodec {
         let Some((windows, key)) = self.coding.windows.zip(record.key) else { return Ok(record) };
         let (key, window) = windows.split(key)?;
         headers.set(record.headers);
-        if Window::of(record.headers) != Some(window) {
-            window.add_to(headers);
+        if Window::from_headers(record.headers) != Some(window) {
+            window.add_to_headers(headers);
         }
         Ok(Record { key: Some(key), headers: headers.headers(), ..record })
     }
@@ -170,7 +169,7 @@ impl TopicCodec {
         let json = self.value.decode(bytes, cache, first)?;
         second.clear();
         let mut is_deletion = false;
-        if self.coding.is_custom {
+        if self.coding.has_guest_codec {
             second.extend_from_slice(json::check(&guest(json)?)?.as_bytes());
         } else if self.coding.value.encoding == Encoding::Debezium {
             is_deletion = debezium::write_row(json, second)?;

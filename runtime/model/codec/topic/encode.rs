@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use super::{Buffers, GuestCodec, Stages, TopicCodec};
+use super::{CodecBuffers, GuestCodec, Stages, TopicCodec};
 use crate::codec::keys;
 use crate::json::{self, Members};
 use crate::record::{Record, check_size};
@@ -11,17 +11,17 @@ use crate::types::Format;
 impl TopicCodec {
     /// Returns a step's record as its topic is to hold it, except that the sink adds any window to the key.
     /// `format` is the format of the record's value.
-    #[deprecated(note = "rename: encode")]
-    pub fn write<'a>(
+    pub fn encode<'a>(
         &self,
         mut record: Record<'a>,
         format: Format,
-        buffers: &'a mut Buffers,
+        buffers: &'a mut CodecBuffers,
         guest: GuestCodec,
     ) -> Result<Record<'a>> {
-        let Buffers { key, value, stages: Stages { first, second }, .. } = buffers;
+        let CodecBuffers { key, value, stages: Stages { first, second }, .. } = buffers;
         if let Some(text) = record.key
-            && (self.coding.key.encoding.format() == Format::Json || !self.coding.keeps_keys())
+            && (self.coding.key.encoding.format() == Format::Json
+                || !self.coding.preserves_key_bytes())
         {
             self.encode_key(text, first, key).context("the key")?;
             record.key = Some(key);
@@ -99,12 +99,12 @@ impl TopicCodec {
             row.clear();
             keys::coerce(json, columns, !json.starts_with('{'), row)?;
             json = str::from_utf8(row)?;
-            if self.coding.holds_one_value() {
+            if self.coding.holds_single_column() {
                 json = json::members(json)?.values().next().unwrap_or("null");
             }
         }
         let answer;
-        if self.coding.is_custom {
+        if self.coding.has_guest_codec {
             answer = guest(json)?;
             json = json::check(&answer)?;
         }

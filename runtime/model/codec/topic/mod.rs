@@ -9,10 +9,10 @@ mod encode;
 
 use anyhow::{Context, Result};
 
-use super::coding::{Part, TopicCoding};
+use super::coding::{RecordPart, TopicCoding};
 use super::part::{DecodeCache, PartCodec};
 use super::presence::ColumnPresence;
-use super::registry::Registry;
+use super::registry::SchemaRegistry;
 use crate::record::HeadersBuf;
 
 /// The decoder and encoder of one topic. Tasks share it, and each brings buffers of its own.
@@ -29,8 +29,7 @@ pub type GuestCodec<'a> = &'a mut dyn FnMut(&str) -> Result<String>;
 
 /// What one user of a codec keeps from record to record. A converted record borrows from these buffers.
 #[derive(Default)]
-#[deprecated(note = "rename: CodecBuffers")]
-pub struct Buffers {
+pub struct CodecBuffers {
     key: Vec<u8>,
     value: Vec<u8>,
     headers: HeadersBuf,
@@ -52,15 +51,15 @@ struct Stages {
 
 impl TopicCodec {
     /// Fetches the schemas that the coding names. A codec that `writes` also registers its own schemas.
-    pub fn open(coding: &TopicCoding, writes: bool, registry: &Registry) -> Result<Self> {
+    pub fn open(coding: &TopicCoding, writes: bool, registry: &SchemaRegistry) -> Result<Self> {
         let open = |part| {
             PartCodec::open(coding, part, writes, registry)
                 .with_context(|| format!("the {part}s of topic `{}`", coding.topic))
         };
         Ok(Self {
             coding: coding.clone(),
-            key: open(Part::Key)?,
-            value: open(Part::Value)?,
+            key: open(RecordPart::Key)?,
+            value: open(RecordPart::Value)?,
             is_scratch: registry.is_scratch,
         })
     }

@@ -18,8 +18,7 @@ pub struct Builtin {
     /// How many arguments a call may have.
     pub arity: RangeInclusive<usize>,
     parameters: &'static [Kinds],
-    #[deprecated(note = "rename: returns")]
-    pub gives: Kinds,
+    pub returns: Kinds,
     /// Whether the implementation is called with null arguments. If not, any null makes the result null.
     accepts_nulls: bool,
     implementation: Implementation,
@@ -36,7 +35,7 @@ impl Builtin {
             names,
             arity: parameters.len()..=parameters.len(),
             parameters,
-            gives,
+            returns: gives,
             accepts_nulls: false,
             implementation,
         }
@@ -57,8 +56,7 @@ impl Builtin {
     }
 
     /// The kinds that the argument at `position` may have.
-    #[deprecated(note = "rename: parameter_kinds")]
-    pub fn takes(&self, position: usize) -> Kinds {
+    pub fn parameter_kinds(&self, position: usize) -> Kinds {
         self.parameters[position.min(self.parameters.len() - 1)]
     }
 
@@ -74,7 +72,7 @@ impl Builtin {
 
     #[inline]
     pub(super) fn check_kind(&self, position: usize, arg: &Value) -> Result<()> {
-        let wanted = self.takes(position);
+        let wanted = self.parameter_kinds(position);
         if !arg.kinds().intersects(wanted) {
             bail!(
                 "`{}` takes {wanted}, not {}; convert it with CAST(… AS type)",

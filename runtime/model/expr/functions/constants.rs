@@ -44,7 +44,7 @@ impl Builtin {
     /// Converts a constant argument as the function would, and discards the result.
     fn check_value(&self, position: usize, value: &Value) -> Result<()> {
         match (self.names[0], position) {
-            (name, _) if name == "from_unixtime" || self.takes(position) == TIME_LIKE => {
+            (name, _) if name == "from_unixtime" || self.parameter_kinds(position) == TIME_LIKE => {
                 value.to_time()?;
             }
             ("format_timestamp", 1) => time_format::check_for_formatting(value.as_str()?)?,

@@ -3,30 +3,30 @@
 use super::parsed_call::{ParsedCall, check_arity};
 use super::term::{AggregateTerm, Term, join_terms};
 use crate::diagnostic::Diagnostic;
-use crate::expr::{Aggregate, Signature, Value};
+use crate::expr::{AggregateFunction, GuestSignature, Value};
 
 const MAX_TOP_K: usize = 1000;
 
 /// The built-in aggregates. The first name of each is the canonical one. The parameters of `top_k` and
 /// `approx_percentile` are placeholders, which a call's argument replaces.
-const AGGREGATES: [(&[&str], Aggregate); 17] = [
-    (&["count"], Aggregate::Count),
-    (&["count_distinct"], Aggregate::CountDistinct),
-    (&["sum"], Aggregate::Sum),
-    (&["avg"], Aggregate::Avg),
-    (&["min"], Aggregate::Min),
-    (&["max"], Aggregate::Max),
-    (&["min_by"], Aggregate::Min),
-    (&["max_by"], Aggregate::Max),
-    (&["earliest"], Aggregate::Earliest { by_arrival: false }),
-    (&["latest"], Aggregate::Latest { by_arrival: false }),
-    (&["earliest_by_offset"], Aggregate::Earliest { by_arrival: true }),
-    (&["latest_by_offset"], Aggregate::Latest { by_arrival: true }),
-    (&["collect", "collect_list", "array_agg"], Aggregate::Collect),
-    (&["collect_set"], Aggregate::CollectSet),
-    (&["top_k", "topk"], Aggregate::TopK(0)),
-    (&["approx_percentile", "percentile"], Aggregate::Percentile(0.0)),
-    (&["median"], Aggregate::Percentile(0.5)),
+const AGGREGATES: [(&[&str], AggregateFunction); 17] = [
+    (&["count"], AggregateFunction::Count),
+    (&["count_distinct"], AggregateFunction::CountDistinct),
+    (&["sum"], AggregateFunction::Sum),
+    (&["avg"], AggregateFunction::Avg),
+    (&["min"], AggregateFunction::Min),
+    (&["max"], AggregateFunction::Max),
+    (&["min_by"], AggregateFunction::Min),
+    (&["max_by"], AggregateFunction::Max),
+    (&["earliest"], AggregateFunction::Earliest { by_arrival: false }),
+    (&["latest"], AggregateFunction::Latest { by_arrival: false }),
+    (&["earliest_by_offset"], AggregateFunction::Earliest { by_arrival: true }),
+    (&["latest_by_offset"], AggregateFunction::Latest { by_arrival: true }),
+    (&["collect", "collect_list", "array_agg"], AggregateFunction::Collect),
+    (&["collect_set"], AggregateFunction::CollectSet),
+    (&["top_k", "topk"], AggregateFunction::TopK(0)),
+    (&["approx_percentile", "percentile"], AggregateFunction::Percentile(0.0)),
+    (&["median"], AggregateFunction::Percentile(0.5)),
 ];
 
 pub fn names() -> impl Iterator<Item = &'static str> {
@@ -34,7 +34,7 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 }
 
 /// Finds an aggregate and its canonical name.
-fn named(name: &str) -> Result<(&'static str, Aggregate), Diagnostic> {
+fn named(name: &str) -> Result<(&'static str, AggregateFunction), Diagnostic> {
     let found = AGGREGATES.into_iter().find(|(names, _)| names.contains(&name));
     found
         .map(|(names, aggregate)| (names[0], aggregate))
@@ -43,12 +43,16 @@ fn named(name: &str) -> Result<(&'static str, Aggregate), Diagnostic> {
 
 /// Builds a call of a guest's aggregator. The canonical text quotes the name, so that a guest's aggregator
 /// never inherits the stored state of a built-in.
-pub fn guest(index: usize, signature: &Signature, call: ParsedCall) -> Result<Term, Diagnostic> {
+pub fn guest(
+    index: usize,
+    signature: &GuestSignature,
+    call: ParsedCall,
+) -> Result<Term, Diagnostic> {
     if call.is_distinct {
         return Err(distinct_unsupported(&call.name));
     }
     Ok(Term::Aggregate(Box::new(AggregateTerm {
-        aggregate: Aggregate::Guest(index),
+        aggregate: AggregateFunction::Guest(index),
         spelling: format!("\"{}\"({})", signature.name, join_terms(&call.args, ", ")),
         values: call.args,
         payload: None,
@@ -81,11 +85,11 @@ pub fn builtin(call: ParsedCall) -> Result<Term, Diagnostic> {
         }
         "min_by" | "max_by" => payload = Some(args.remove(0)),
         "top_k" => {
-            aggregate = Aggregate::TopK(top_k_count(&written_name, &args[1])?);
+            aggregate = AggregateFunction::TopK(top_k_count(&written_name, &args[1])?);
             payload = args.drain(2..).next();
         }
         "approx_percentile" => {
-            aggregate = Aggregate::Percentile(percentile_fraction(&written_name, &args[1])?)
+            aggregate = AggregateFunction::Percentile(percentile_fraction(&written_name, &args[1])?)
         }
         _ => {}
     }

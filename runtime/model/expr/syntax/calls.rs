@@ -10,7 +10,7 @@ use crate::expr::calendar::CalendarUnit;
 use crate::expr::number::Arithmetic;
 use crate::expr::op::Op;
 use crate::expr::pattern::Matching;
-use crate::expr::{Signature, Value, functions};
+use crate::expr::{GuestSignature, Value, functions};
 
 /// The functions that are an [`Op`] of their own, and how many arguments each takes.
 const OPERATIONS: [(&str, Op, RangeInclusive<usize>); 10] = [
@@ -30,7 +30,7 @@ const OPERATIONS: [(&str, Op, RangeInclusive<usize>); 10] = [
 const TAKES_UNIT_FIRST: [&str; 4] = ["timestampdiff", "timestampadd", "timestampsub", "date_trunc"];
 
 /// Converts a call into a term. `guests` are the functions that the step's component exports.
-pub fn resolve(call: ParsedCall, guests: &[Signature]) -> Result<Term, Diagnostic> {
+pub fn resolve(call: ParsedCall, guests: &[GuestSignature]) -> Result<Term, Diagnostic> {
     let guest = find_guest(&call.name, guests);
     match guest {
         Some((index, signature)) if signature.is_aggregator => {
@@ -59,7 +59,11 @@ pub fn resolve(call: ParsedCall, guests: &[Signature]) -> Result<Term, Diagnosti
 
 /// Resolves a call that names neither a guest's function nor an aggregate. `guests` only serve for
 /// suggestions.
-fn resolve_scalar(name: &str, args: Vec<Term>, guests: &[Signature]) -> Result<Term, Diagnostic> {
+fn resolve_scalar(
+    name: &str,
+    args: Vec<Term>,
+    guests: &[GuestSignature],
+) -> Result<Term, Diagnostic> {
     if let Some((_, op, arity)) = OPERATIONS.into_iter().find(|(known, ..)| *known == name) {
         check_arity(name, args.len(), arity)?;
         return Ok(Term::Apply(op, args));
@@ -120,7 +124,10 @@ pub fn object(names: Vec<String>, values: Vec<Term>) -> Result<Term, Diagnostic>
 
 /// Finds a guest's function and its index. An exact match wins. Otherwise case is ignored, and `_` stands for
 /// `-`, which SQL would read as a minus.
-pub fn find_guest<'a>(name: &str, guests: &'a [Signature]) -> Option<(usize, &'a Signature)> {
+pub fn find_guest<'a>(
+    name: &str,
+    guests: &'a [GuestSignature],
+) -> Option<(usize, &'a GuestSignature)> {
     let normalize = |name: &str| name.to_lowercase().replace('-', "_");
     let all = || guests.iter().enumerate();
     all()

@@ -10,7 +10,7 @@ use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, TokenizerError};
 use super::calls::find_guest;
 use super::term::{MAX_DEPTH, too_deep};
 use crate::diagnostic::{Diagnostic, excerpt};
-use crate::expr::Signature;
+use crate::expr::GuestSignature;
 use crate::types::Type;
 
 const MAX_BYTES: usize = 64 << 10;
@@ -33,7 +33,7 @@ const SPECIAL_FORMS: [Keyword; 7] = [
 ];
 
 /// Parses a text that is exactly one expression.
-pub fn parse(text: &str, functions: &[Signature]) -> Result<Expr, Diagnostic> {
+pub fn parse(text: &str, functions: &[GuestSignature]) -> Result<Expr, Diagnostic> {
     if text.len() > MAX_BYTES {
         return Err(too_long(format!("{} KiB", MAX_BYTES >> 10)));
     }
@@ -54,7 +54,7 @@ pub fn parse(text: &str, functions: &[Signature]) -> Result<Expr, Diagnostic> {
 /// Parses the expression at the start of `tokens`. Also returns the token after it, if there is one.
 pub fn parse_leading(
     tokens: Vec<TokenWithSpan>,
-    functions: &[Signature],
+    functions: &[GuestSignature],
 ) -> Result<(Expr, Option<TokenWithSpan>), Diagnostic> {
     let tokens = rewrite_tokens(tokens, functions)?;
     let mut parser = Parser::new(&WeirDialect)
@@ -94,7 +94,7 @@ fn syntax_error(cause: &str) -> Diagnostic {
 
 fn rewrite_tokens(
     mut tokens: Vec<TokenWithSpan>,
-    functions: &[Signature],
+    functions: &[GuestSignature],
 ) -> Result<Vec<TokenWithSpan>, Diagnostic> {
     let is_counted = |token: &Token| {
         !matches!(token, Token::Number(..) | Token::SingleQuotedString(_) | Token::Comma)
@@ -171,7 +171,7 @@ fn merge_type_tokens(tokens: &mut Vec<TokenWithSpan>) -> Result<(), Diagnostic> 
 fn resolve_keyword(
     tokens: &mut [TokenWithSpan],
     at: usize,
-    functions: &[Signature],
+    functions: &[GuestSignature],
 ) -> Result<(), Diagnostic> {
     let token_at = |offset| {
         at.checked_add_signed(offset).and_then(|at| tokens.get(at)).map(|found| &found.token)

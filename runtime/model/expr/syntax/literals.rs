@@ -7,7 +7,7 @@ use super::term::Term;
 use crate::diagnostic::{Diagnostic, excerpt};
 use crate::expr::Value;
 use crate::expr::calendar::{CalendarUnit, UnitLength};
-use crate::expr::cast::Target;
+use crate::expr::cast::CastType;
 
 /// The largest precision that other SQL engines allow, although a decimal here holds only 28 digits.
 const MAX_PRECISION: u64 = 38;
@@ -123,35 +123,35 @@ pub fn add_interval(
     Ok(time)
 }
 
-pub fn cast_type(named: &DataType) -> Result<Target, Diagnostic> {
+pub fn cast_type(named: &DataType) -> Result<CastType, Diagnostic> {
     use DataType::*;
     Ok(match named {
-        Bool | Boolean => Target::Boolean,
+        Bool | Boolean => CastType::Boolean,
         Int(None) | Integer(None) | SmallInt(None) | TinyInt(None) => {
-            Target::Int { is_small: true }
+            CastType::Int { is_small: true }
         }
-        BigInt(None) => Target::Int { is_small: false },
+        BigInt(None) => CastType::Int { is_small: false },
         Double(ExactNumberInfo::None) | Float(ExactNumberInfo::None) | DoublePrecision | Real => {
-            Target::Double
+            CastType::Double
         }
-        Decimal(size) | Numeric(size) | Dec(size) => Target::Decimal(match *size {
+        Decimal(size) | Numeric(size) | Dec(size) => CastType::Decimal(match *size {
             ExactNumberInfo::None => None,
             ExactNumberInfo::Precision(precision) => Some(decimal_size(precision, 0)?),
             ExactNumberInfo::PrecisionAndScale(digits, scale) => Some(decimal_size(digits, scale)?),
         }),
-        Varchar(None) | String(None) | Text => Target::Text(None),
+        Varchar(None) | String(None) | Text => CastType::Text(None),
         Varchar(Some(CharacterLength::IntegerLength { length, unit: None })) => {
-            Target::Text(usize::try_from(*length).ok())
+            CastType::Text(usize::try_from(*length).ok())
         }
-        Timestamp(None | Some(3), ast::TimezoneInfo::None) => Target::Timestamp,
-        Date => Target::Date,
+        Timestamp(None | Some(3), ast::TimezoneInfo::None) => CastType::Timestamp,
+        Date => CastType::Date,
         // `dialect::merge_type_tokens` has turned the type into one quoted name.
         Custom(name, _)
             if let [part] = &name.0[..]
                 && let Some(word) = part.as_ident()
                 && word.quote_style == Some('[') =>
         {
-            Target::Column(word.value.parse()?)
+            CastType::Column(word.value.parse()?)
         }
         _ => {
             return Err(Diagnostic::unsupported(format!("the type {}", excerpt(&named.to_string())))

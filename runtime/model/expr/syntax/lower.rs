@@ -17,18 +17,18 @@ use crate::diagnostic::{Diagnostic, excerpt};
 use crate::expr::number::Arithmetic;
 use crate::expr::op::{Comparison, Op};
 use crate::expr::pattern::Matching;
-use crate::expr::{Signature, Value};
+use crate::expr::{GuestSignature, Value};
 
 /// The context in which one part of an expression is lowered.
 #[derive(Clone, Copy)]
 pub struct Lowering<'a> {
-    functions: &'a [Signature],
+    functions: &'a [GuestSignature],
     /// How deep the part is nested in the whole expression.
     depth: usize,
 }
 
 impl<'a> Lowering<'a> {
-    pub fn new(functions: &'a [Signature]) -> Self {
+    pub fn new(functions: &'a [GuestSignature]) -> Self {
         Self { functions, depth: 0 }
     }
 
@@ -217,7 +217,7 @@ impl<'a> Lowering<'a> {
         let arms = arms.iter().flat_map(|arm| [&arm.condition, &arm.result]);
         let mut args = self.terms(operand.into_iter().chain(arms))?;
         args.push(otherwise.map_or(Ok(Term::Literal(Value::Null)), |expr| self.term(expr))?);
-        Ok(Term::Apply(if operand.is_some() { Op::Switch } else { Op::Case }, args))
+        Ok(Term::Apply(if operand.is_some() { Op::SimpleCase } else { Op::Case }, args))
     }
 
     fn object(self, members: &[DictionaryField]) -> Result<Term, Diagnostic> {

@@ -17,7 +17,7 @@ mod term;
 use sqlparser::tokenizer::TokenWithSpan;
 
 use self::lower::Lowering;
-use super::{Signature, Text};
+use super::{ExprText, GuestSignature};
 use crate::diagnostic::Diagnostic;
 
 pub use calls::names;
@@ -29,7 +29,7 @@ pub use term::{AggregateTerm, Term};
 const PARSER_STACK_BYTES: usize = 64 << 20;
 
 /// Parses a text that is exactly one expression.
-pub fn parse(text: &Text, functions: &[Signature]) -> Result<Term, Diagnostic> {
+pub fn parse(text: &ExprText, functions: &[GuestSignature]) -> Result<Term, Diagnostic> {
     let lowering = Lowering::new(functions);
     let term = on_large_stack(|| lowering.term(&dialect::parse(text.text, functions)?));
     term.map_err(|diagnostic| diagnostic.with_span(&text.span))
@@ -38,7 +38,7 @@ pub fn parse(text: &Text, functions: &[Signature]) -> Result<Term, Diagnostic> {
 /// Parses the expression at the start of `tokens`. Also returns the token after it, if there is one.
 pub fn parse_leading(
     tokens: Vec<TokenWithSpan>,
-    functions: &[Signature],
+    functions: &[GuestSignature],
 ) -> Result<(Term, Option<TokenWithSpan>), Diagnostic> {
     on_large_stack(|| {
         let (expr, next) = dialect::parse_leading(tokens, functions)?;

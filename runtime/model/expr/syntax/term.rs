@@ -4,8 +4,8 @@ use std::fmt;
 
 use crate::diagnostic::Diagnostic;
 use crate::expr::op::Op;
-use crate::expr::{Aggregate, Value};
-use crate::fields::Name;
+use crate::expr::{AggregateFunction, Value};
+use crate::fields::FieldName;
 
 /// How deep a term may nest. Compiling and evaluating recurse this far.
 pub const MAX_DEPTH: usize = 100;
@@ -26,7 +26,7 @@ pub enum Term {
 
 #[derive(Clone, Debug)]
 pub struct AggregateTerm {
-    pub aggregate: Aggregate,
+    pub aggregate: AggregateFunction,
     /// The canonical text of the call, without its filter.
     pub spelling: String,
     /// The values to aggregate. A guest's aggregator may take any number, and a built-in takes one.
@@ -45,8 +45,8 @@ impl fmt::Display for Term {
             Self::Literal(Value::Decimal(number)) if number.scale() == 0 => write!(f, "{number}."),
             Self::Literal(value) => f.write_str(&value.to_json()),
             Self::Column(name) if pseudo_column(name).is_some() => write!(f, "\"{name}\""),
-            Self::Column(name) => write!(f, "{}", Name(name)),
-            Self::Field(object, name) => write!(f, "{object}.{}", Name(name)),
+            Self::Column(name) => write!(f, "{}", FieldName(name)),
+            Self::Field(object, name) => write!(f, "{object}.{}", FieldName(name)),
             Self::RowKey => f.write_str("ROWKEY"),
             Self::RowTime => f.write_str("ROWTIME"),
             Self::RowValue => f.write_str("ROWVALUE"),

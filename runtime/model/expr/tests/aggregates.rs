@@ -2,19 +2,19 @@
 
 use super::*;
 
-fn aggregation(parts: GroupParts) -> Result<Aggregation> {
+fn aggregation(parts: AggregationSpec) -> Result<Aggregation> {
     Aggregation::compile(parts, &JSON, &signatures()).map_err(to_error)
 }
 
-fn column(expression: &str) -> GroupParts<'_> {
-    GroupParts { columns: columns(&[("x", expression)]), ..GroupParts::default() }
+fn column(expression: &str) -> AggregationSpec<'_> {
+    AggregationSpec { columns: columns(&[("x", expression)]), ..AggregationSpec::default() }
 }
 
 /// Each call's value and payload, or `-` for none.
 fn arguments(aggregation: &Aggregation, record: Record) -> Vec<String> {
     let arguments =
         aggregation.arguments(record, &mut Scratch::default(), &mut FakeGuests).unwrap();
-    let show = |Argument { value, payload }| {
+    let show = |AggregateArgument { value, payload }| {
         value.to_json()
             + &payload.map_or(String::new(), |payload| format!(" {}", payload.to_json()))
     };
@@ -31,7 +31,7 @@ fn row(aggregation: &Aggregation, results: &[Value]) -> Option<String> {
 /// Stores are keyed by these ids, so none may change.
 #[test]
 fn calls_have_canonical_ids_and_arguments() {
-    use Aggregate::*;
+    use AggregateFunction::*;
     for (written, id, aggregate, argument) in [
         ("COUNT( * )", "count(*)", Count, "true"),
         ("count(nil)", "count(nil)", Count, "-"),
@@ -73,7 +73,7 @@ fn counting_reads_no_value() {
 fn a_row_is_its_columns_and_its_window() {
     let columns = columns(&[("n", "count(*)"), ("mean", "round(sum(d) / COUNT(*), 2)")]);
     let having = Some(text("n > 0"));
-    let parts = GroupParts { columns, having, windowed: true, ..GroupParts::default() };
+    let parts = AggregationSpec { columns, having, windowed: true, ..AggregationSpec::default() };
     let aggregation = aggregation(parts).unwrap();
     assert_eq!(aggregation.shape(), &object(&["n", "mean", "window_start", "window_end"]));
     assert_eq!(
@@ -85,7 +85,7 @@ fn a_row_is_its_columns_and_its_window() {
 
 #[test]
 fn select_sees_columns_calls_and_the_group() {
-    let aggregation = aggregation(GroupParts {
+    let aggregation = aggregation(AggregationSpec {
         group_by: vec![text("LOWER(s)"), text("o.p")],
         windowed: true,
         columns: columns(&[("i", "sum(i)")]),
@@ -105,7 +105,7 @@ fn select_sees_columns_calls_and_the_group() {
 
 #[test]
 fn after_a_join_a_group_needs_no_side() {
-    let parts = GroupParts { group_by: vec![text("b.zone")], ..column("zone") };
+    let parts = AggregationSpec { group_by: vec![text("b.zone")], ..column("zone") };
     let aggregation = Aggregation::compile(parts, &joined(("a", JSON), ("b", JSON)), &[]).unwrap();
     assert_eq!(aggregation.calls()[0].id, "group(b.zone)");
 }
@@ -114,7 +114,7 @@ fn after_a_join_a_group_needs_no_side() {
 fn the_deepest_column_fits_in_the_deepest_having() {
     let nested = |inner| format!("{}{inner}{}", "abs(".repeat(97), ")".repeat(97));
     let (inner, outer) = (nested("sum(i)"), nested("x") + " > 0");
-    let parts = GroupParts { having: Some(text(&outer)), ..column(&inner) };
+    let parts = AggregationSpec { having: Some(text(&outer)), ..column(&inner) };
     assert_eq!(row(&aggregation(parts).unwrap(), &[Value::Int(-1)]).unwrap(), r#"{"x":1}"#);
 }
 

@@ -50,7 +50,7 @@ fn diagnostics_name_their_cause() {
 
 #[test]
 fn a_diagnostic_has_the_span_of_its_text() {
-    let parts = Parts { filter: Some(text("1 + 2")), ..Parts::default() };
+    let parts = ProjectionSpec { filter: Some(text("1 + 2")), ..ProjectionSpec::default() };
     let diagnostic = Projection::compile(parts, &JSON, &[]).unwrap_err();
     assert_eq!(diagnostic.span, 3..8);
     assert_eq!(diagnostic.message, "`filter` must be true or false, but this is a number");

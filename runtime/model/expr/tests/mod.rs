@@ -19,11 +19,11 @@ const ROW: &str = r#"{"i":7, "neg":-7, "zero":0, "d":2.50, "s":"Héllo", "yes":t
     "nil":null, "big":9223372036854775807, "list":[1, "two", {"x":3}], "o":{"p":{"q":1e2}, "a b":2},
     "at":"2024-01-31 09:30:15.250", "ms":1706693415250}"#;
 
-fn text(text: &str) -> Text<'_> {
-    Text { text, span: 3..3 + text.len() }
+fn text(text: &str) -> ExprText<'_> {
+    ExprText { text, span: 3..3 + text.len() }
 }
 
-fn columns<'a>(columns: &[(&str, &'a str)]) -> Vec<(String, Text<'a>)> {
+fn columns<'a>(columns: &[(&str, &'a str)]) -> Vec<(String, ExprText<'a>)> {
     columns.iter().map(|(name, expression)| (name.to_string(), text(expression))).collect()
 }
 
@@ -35,9 +35,9 @@ fn joined(left: (&str, Shape), right: (&str, Shape)) -> Shape {
     Shape::Joined(Box::new([(left.0.into(), left.1), (right.0.into(), right.1)]))
 }
 
-fn signatures() -> Vec<Signature> {
+fn signatures() -> Vec<GuestSignature> {
     [("echo-back", false), ("garble", false), ("trap", false), ("my-sketch", true)]
-        .map(|(name, is_aggregator)| Signature { name: name.into(), is_aggregator })
+        .map(|(name, is_aggregator)| GuestSignature { name: name.into(), is_aggregator })
         .into()
 }
 
@@ -48,7 +48,7 @@ struct Trap;
 /// Implements the scalar functions of [`signatures`].
 struct FakeGuests;
 
-impl Guests for FakeGuests {
+impl GuestCaller for FakeGuests {
     fn call(&mut self, function: usize, value: &[u8]) -> Result<String> {
         match function {
             0 => Ok(format!(" {}\n", str::from_utf8(value)?)),
@@ -67,12 +67,12 @@ fn to_error(diagnostic: Diagnostic) -> anyhow::Error {
     anyhow!("diagnostic: {}; {}", diagnostic.message, diagnostic.help.unwrap_or_default())
 }
 
-fn compile(parts: Parts, shape: &Shape) -> Result<Projection> {
+fn compile(parts: ProjectionSpec, shape: &Shape) -> Result<Projection> {
     Projection::compile(parts, shape, &signatures()).map_err(to_error)
 }
 
-fn select(expression: &str) -> Parts<'_> {
-    Parts { select: Some(columns(&[("x", expression)])), ..Parts::default() }
+fn select(expression: &str) -> ProjectionSpec<'_> {
+    ProjectionSpec { select: Some(columns(&[("x", expression)])), ..ProjectionSpec::default() }
 }
 
 /// Evaluates an expression for a record with this value, and returns the result as JSON.

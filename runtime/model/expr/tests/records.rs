@@ -1,12 +1,12 @@
 //! Projections of whole records: shapes, keys, times, tombstones and field statistics.
 
 use super::*;
-use crate::fields::{Extractor, Field};
+use crate::fields::{Extractor, FieldPath};
 
 type Output = Option<(Option<String>, Option<String>, i64)>;
 
 /// The key, value and timestamp that come out.
-fn apply(parts: Parts, record: Record) -> Result<Output> {
+fn apply(parts: ProjectionSpec, record: Record) -> Result<Output> {
     let (projection, mut scratch) = (compile(parts, &JSON)?, Scratch::default());
     let shown = |bytes: Option<&[u8]>| bytes.map(|bytes| String::from_utf8_lossy(bytes).into());
     let record = projection.apply(record, &mut scratch, &mut FakeGuests)?;
@@ -14,14 +14,17 @@ fn apply(parts: Parts, record: Record) -> Result<Output> {
 }
 
 fn key(parts: &[&str], value: &str) -> Option<String> {
-    let parts = Parts { key: parts.iter().map(|part| text(part)).collect(), ..Parts::default() };
+    let parts = ProjectionSpec {
+        key: parts.iter().map(|part| text(part)).collect(),
+        ..ProjectionSpec::default()
+    };
     apply(parts, record(value)).unwrap().unwrap().0
 }
 
 #[test]
 fn a_filter_passes_only_what_is_true() {
     for (filter, passes) in [("i > 1", true), ("i > 9", false), ("nil > 1", false)] {
-        let parts = Parts { filter: Some(text(filter)), ..Parts::default() };
+        let parts = ProjectionSpec { filter: Some(text(filter)), ..ProjectionSpec::default() };
         assert_eq!(apply(parts, record(ROW)).unwrap().is_some(), passes, "{filter}");
     }
 }
@@ -59,7 +62,7 @@ fn a_value_is_read_only_if_a_field_is_wanted() {
 
 #[test]
 fn keys_are_spelled_as_the_extractor_spells_them() {
-    let extractor = Extractor::new(Some(Field::named("k")), None);
+    let extractor = Extractor::new(Some(FieldPath::named("k")), None);
     let values = r#"7|7.0|1.2e1|7.50|-0|1e30|123456789012345678901234567890123|"\u00e9\n"|""|"null"|true|[1.0, "a b"]|null"#;
     for value in values.split('|') {
         let (value, mut buffer) = (format!(r#"{{"k": {value} }}"#), Vec::new());
@@ -75,7 +78,8 @@ fn keys_are_spelled_as_the_extractor_spells_them() {
 #[test]
 fn a_key_sees_the_columns_of_select_first() {
     let select = Some(columns(&[("z", "d"), ("i", "i + 1")]));
-    let parts = Parts { select, key: vec![text("i"), text("neg")], ..Parts::default() };
+    let parts =
+        ProjectionSpec { select, key: vec![text("i"), text("neg")], ..ProjectionSpec::default() };
     let (key, value, _) = apply(parts, record(ROW)).unwrap().unwrap();
     assert_eq!((key.unwrap(), value.unwrap()), ("[8,-7]".into(), r#"{"z":2.50,"i":8}"#.into()));
 }
@@ -83,7 +87,7 @@ fn a_key_sees_the_columns_of_select_first() {
 #[test]
 fn times_are_checked() {
     let time = |time| {
-        let parts = Parts { time: Some(text(time)), ..Parts::default() };
+        let parts = ProjectionSpec { time: Some(text(time)), ..ProjectionSpec::default() };
         apply(parts, record(ROW)).map(|output| output.unwrap().2)
     };
     for same in ["at", "ms", "at::timestamp", "trim(at)", "ms / 1000.0 * 1000"] {
@@ -99,7 +103,7 @@ fn times_are_checked() {
 fn a_tombstone_keeps_what_would_come_from_its_value() {
     let output = |key, time| {
         let (filter, time) = (Some(text("i IS NULL")), Some(text(time)));
-        let parts = Parts { filter, key: vec![text(key)], time, ..select("1") };
+        let parts = ProjectionSpec { filter, key: vec![text(key)], time, ..select("1") };
         apply(parts, Record { value: None, ..record("") }).unwrap().unwrap()
     };
     assert_eq!(output("i", "ms"), (Some("k".into()), None, 5));

@@ -227,10 +227,13 @@ fn guests() {
         "#,
     );
     assert!(eval("1 + trap(i)").unwrap_err().is::<Trap>());
-    assert_eq!(compile(select("[trap(1), echo_back(trap(2))]"), &JSON).unwrap().guests(), [0, 2]);
+    assert_eq!(
+        compile(select("[trap(1), echo_back(trap(2))]"), &JSON).unwrap().called_scalars(),
+        [0, 2]
+    );
     for name in ["trim", "sum", "lower", "position"] {
-        let functions = [Signature { name: name.into(), is_aggregator: false }];
+        let functions = [GuestSignature { name: name.into(), is_aggregator: false }];
         let projection = Projection::compile(select(&format!("{name}(1)")), &JSON, &functions);
-        assert_eq!(projection.unwrap().guests(), [0]);
+        assert_eq!(projection.unwrap().called_scalars(), [0]);
     }
 }

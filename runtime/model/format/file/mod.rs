@@ -27,7 +27,7 @@ use self::values::JsonValues;
 use super::record_json::RecordBuffer;
 use crate::diagnostic::excerpt;
 use crate::json;
-use crate::record::{MAX_RECORD_BYTES, Row};
+use crate::record::{FileRecord, MAX_RECORD_BYTES};
 use crate::types::Format;
 
 /// The longest text of a whole record. Escapes can make a record six times its size.
@@ -116,7 +116,7 @@ impl FileReader {
 
     /// The next record, or `None` at the end. Do not read on after an error.
     #[allow(clippy::should_implement_trait, reason = "a row borrows from the reader")]
-    pub fn next(&mut self) -> Result<Option<Row<'_>>> {
+    pub fn next(&mut self) -> Result<Option<FileRecord<'_>>> {
         self.parser.next().map_err(|error| anyhow!("{}, {error:#}", self.name))
     }
 }
@@ -145,14 +145,14 @@ impl FileParser {
         }
     }
 
-    fn next(&mut self) -> Result<Option<Row<'_>>> {
+    fn next(&mut self) -> Result<Option<FileRecord<'_>>> {
         match self {
             Self::Text { lines, any_bytes } => {
                 let Some(line) = lines.next_non_blank()? else { return Ok(None) };
                 if !*any_bytes {
                     line.text()?;
                 }
-                Ok(Some(Row::from_value(line.bytes, line.number)))
+                Ok(Some(FileRecord::from_value(line.bytes, line.number)))
             }
             Self::JsonLines { lines, decoder, may_be_text } => {
                 let Some(line) = lines.next_non_blank()? else { return Ok(None) };
@@ -189,7 +189,7 @@ struct JsonDecoder {
 }
 
 impl JsonDecoder {
-    fn decode(&mut self, json: &str, line: u64) -> Result<Row<'_>> {
+    fn decode(&mut self, json: &str, line: u64) -> Result<FileRecord<'_>> {
         let read = if self.records {
             self.buffer.read_record(json, self.format)
         } else {

@@ -7,7 +7,7 @@ use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
 use crate::diagnostic::assert_refused;
-use crate::fields::{Extractor, Field};
+use crate::fields::{Extractor, FieldPath};
 use crate::record::Record;
 
 /// Each row as `LINE VALUE`.
@@ -17,7 +17,7 @@ pub fn read_with(name: &str, bytes: impl AsRef<[u8]>, options: FileOptions) -> R
     std::fs::write(&path, bytes)?;
     let mut reader = FileReader::open(&path, options)?;
     let mut rows = Vec::new();
-    while let Some(Row { record, line, .. }) = reader.next()? {
+    while let Some(FileRecord { record, line, .. }) = reader.next()? {
         let value = record.value.map_or("tombstone".into(), String::from_utf8_lossy);
         rows.push(format!("{line} {value}"));
     }
@@ -109,9 +109,9 @@ fn each_whole_record_starts_afresh() {
     let options = FileOptions { records: true, ..FileOptions::default() };
     let mut reader = FileReader::open(file.path(), options).unwrap();
     let row = reader.next().unwrap().unwrap();
-    assert_eq!((row.record.timestamp, row.partition, row.timed), (5, Some(3), true));
+    assert_eq!((row.record.timestamp, row.partition, row.has_timestamp), (5, Some(3), true));
     let row = reader.next().unwrap().unwrap();
-    assert_eq!((row.record, row.partition, row.timed), (Record::default(), None, false));
+    assert_eq!((row.record, row.partition, row.has_timestamp), (Record::default(), None, false));
     assert_refused(reader.next(), &["line 3", "no `value`"]);
     assert_refused(read_with("a.csv", "a\n1", options), &["--records"]);
 }
@@ -138,8 +138,8 @@ fn the_taxi_trips_match_their_published_figures() {
         writeln!(io::stderr(), "skipped: {} is absent", path.display()).unwrap();
         return;
     }
-    let key = Field::named("PULocationID");
-    let time = Field::named("lpep_pickup_datetime");
+    let key = FieldPath::named("PULocationID");
+    let time = FieldPath::named("lpep_pickup_datetime");
     let extractor = Extractor::new(Some(key), Some(time));
     let mut reader = FileReader::open(&path, FileOptions::default()).unwrap();
     let mut rows = 0;

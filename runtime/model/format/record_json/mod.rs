@@ -8,7 +8,7 @@ mod read;
 mod write;
 
 pub(super) use read::RecordBuffer;
-pub use write::{Place, as_one_line, write_record};
+pub use write::{RecordLocation, as_one_line, write_record};
 
 #[cfg(test)]
 mod tests {
@@ -24,8 +24,13 @@ mod tests {
 
     fn line(record: Record<'_>, format: Format, offset: Option<i64>) -> String {
         let mut out = Vec::new();
-        write_record(&mut out, Place { topic: "out", partition: 2, offset }, record, format)
-            .unwrap();
+        write_record(
+            &mut out,
+            RecordLocation { topic: "out", partition: 2, offset },
+            record,
+            format,
+        )
+        .unwrap();
         String::from_utf8(out).unwrap()
     }
 
@@ -79,7 +84,7 @@ mod tests {
         let row = buffer.file_record(1);
         assert_eq!((row.record.key, row.record.value), (Some(&b"7"[..]), Some(&b"\"a\""[..])));
         assert!(row.record.headers.iter().eq([(&b"n"[..], Some(&b"1"[..]))]));
-        assert_eq!((row.partition, row.timed), (None, false));
+        assert_eq!((row.partition, row.has_timestamp), (None, false));
     }
 
     #[test]
@@ -122,7 +127,7 @@ mod tests {
             let record = Record { key, value, headers: headers.headers(), timestamp };
             let buffer = read(&line(record, Format::Bytes, Some(5)), Format::Bytes).unwrap();
             let row = buffer.file_record(1);
-            prop_assert_eq!((row.record, row.partition, row.timed), (record, Some(2), true));
+            prop_assert_eq!((row.record, row.partition, row.has_timestamp), (record, Some(2), true));
         }
     }
 }

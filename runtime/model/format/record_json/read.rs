@@ -12,7 +12,7 @@ use crate::diagnostic::{excerpt, nearest};
 use crate::fields::time;
 use crate::json;
 use crate::record::time::Millis;
-use crate::record::{HeadersBuf, Record, Row, check_size};
+use crate::record::{FileRecord, HeadersBuf, Record, check_size};
 use crate::types::Format;
 
 /// The members that a whole record may have.
@@ -62,19 +62,19 @@ impl NullableBytes {
 }
 
 impl RecordBuffer {
-    pub fn file_record(&self, line: u64) -> Row<'_> {
+    pub fn file_record(&self, line: u64) -> FileRecord<'_> {
         let record = Record {
             key: self.key.get(),
             value: self.value.get(),
             headers: self.headers.headers(),
             timestamp: self.timestamp.unwrap_or(0),
         };
-        Row {
+        FileRecord {
             record,
             line,
             partition: self.partition,
-            timed: self.timestamp.is_some(),
-            is_exact: [self.is_key_base64, self.is_value_base64],
+            has_timestamp: self.timestamp.is_some(),
+            is_base64: [self.is_key_base64, self.is_value_base64],
         }
     }
 

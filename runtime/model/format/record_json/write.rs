@@ -13,8 +13,7 @@ use crate::types::Format;
 
 /// Where a record is, or is going.
 #[derive(Clone, Copy, Debug)]
-#[deprecated(note = "rename: RecordLocation")]
-pub struct Place<'a> {
+pub struct RecordLocation<'a> {
     pub topic: &'a str,
     pub partition: u32,
     /// `None` for a record that is not in a topic yet. The printed line then has no offset.
@@ -24,7 +23,7 @@ pub struct Place<'a> {
 /// Writes the record and a line break, in many small writes: give it a buffered output.
 pub fn write_record(
     out: &mut impl Write,
-    at: Place<'_>,
+    at: RecordLocation<'_>,
     record: Record<'_>,
     format: Format,
 ) -> io::Result<()> {

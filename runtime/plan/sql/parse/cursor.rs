@@ -3,7 +3,7 @@
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 
 use weir_model::diagnostic::{Diagnostic, excerpt};
-use weir_model::expr::Signature;
+use weir_model::expr::GuestSignature;
 use weir_model::expr::terms::{parse_leading, tokenize};
 use weir_model::types::Type;
 
@@ -29,7 +29,7 @@ pub struct Cursor<'a> {
     position: usize,
     expression_count: usize,
     /// The functions that expressions can call, beside the built-ins.
-    pub functions: Vec<Signature>,
+    pub functions: Vec<GuestSignature>,
 }
 
 /// Returns a function that converts a line and a column to a byte offset. Its calls must be in ascending

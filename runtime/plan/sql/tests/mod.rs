@@ -3,9 +3,9 @@
 mod properties;
 mod refusals;
 
-use weir_model::codec::Registry;
+use weir_model::codec::SchemaRegistry;
 
-use super::{Relation, Surroundings, compile, is_complete};
+use super::{Relation, SchemaAccess, compile, is_complete};
 use crate::Manifest;
 
 /// The relations that the tests' queries read. They take two lines, so a test's own statement is on line 3.
@@ -15,8 +15,9 @@ CREATE TABLE u (k VARCHAR PRIMARY KEY, city VARCHAR, a INT) WITH (KAFKA_TOPIC='u
 ";
 
 fn compile_sql(text: &str) -> Result<(Manifest, Vec<Relation>), String> {
-    let (registry, read) = (&Registry::default(), &mut |_: &str| anyhow::bail!("no such file"));
-    let mut schemas = Surroundings { registry, read, admit: &|_| Ok(()), hindrance: None };
+    let (registry, read) =
+        (&SchemaRegistry::default(), &mut |_: &str| anyhow::bail!("no such file"));
+    let mut schemas = SchemaAccess { registry, read, check_subject: &|_| Ok(()), outage: None };
     compile("test.sql", text, &mut schemas).map_err(|invalid| invalid.0)
 }
 

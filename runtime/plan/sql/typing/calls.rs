@@ -1,7 +1,7 @@
 //! The types of function calls: built-ins, aggregates, and the functions of guests.
 
 use weir_model::diagnostic::Diagnostic;
-use weir_model::expr::Aggregate;
+use weir_model::expr::AggregateFunction;
 use weir_model::expr::terms::{AggregateTerm, BOOL, Kinds, NUMBER, TEXT, TIME};
 use weir_model::types::Type;
 
@@ -161,7 +161,7 @@ impl Typer<'_> {
             .iter()
             .map(|value| self.over_input(value))
             .collect::<SqlResult<Vec<_>>>()?;
-        if let Aggregate::Guest(index) = call.aggregate {
+        if let AggregateFunction::Guest(index) = call.aggregate {
             return self.guest(index - SQL_ONLY_FUNCTIONS.len(), values, &filter);
         }
         self.builtins.insert(name.into());
@@ -172,30 +172,36 @@ impl Typer<'_> {
         };
         let given = payload.as_ref().unwrap_or(&value).kind.clone().unwrap_or(Type::Int);
         let kind = match (call.aggregate, digits(&given)) {
-            (Aggregate::Count | Aggregate::CountDistinct, _) => Type::BigInt,
-            (Aggregate::Sum | Aggregate::Avg | Aggregate::Percentile(_), None)
-                if given != Type::Double =>
-            {
+            (AggregateFunction::Count | AggregateFunction::CountDistinct, _) => Type::BigInt,
+            (
+                AggregateFunction::Sum | AggregateFunction::Avg | AggregateFunction::Percentile(_),
+                None,
+            ) if given != Type::Double => {
                 return Err(Diagnostic::new(format!("`{name}` takes a number, not {given}"))
                     .with_help("convert it with CAST(… AS DOUBLE)"));
             }
-            (Aggregate::Sum, Some(digits)) if matches!(given, Type::Decimal(..)) => {
+            (AggregateFunction::Sum, Some(digits)) if matches!(given, Type::Decimal(..)) => {
                 decimal(MAX_PRECISION, digits.scale)
             }
-            (Aggregate::Sum, Some(_)) => Type::BigInt,
-            (Aggregate::Avg | Aggregate::Percentile(_), _) => Type::Double,
-            (Aggregate::Collect | Aggregate::CollectSet | Aggregate::TopK(_), _) => {
-                Type::Array(given.into())
-            }
+            (AggregateFunction::Sum, Some(_)) => Type::BigInt,
+            (AggregateFunction::Avg | AggregateFunction::Percentile(_), _) => Type::Double,
+            (
+                AggregateFunction::Collect
+                | AggregateFunction::CollectSet
+                | AggregateFunction::TopK(_),
+                _,
+            ) => Type::Array(given.into()),
             _ => given,
         };
-        let is_sum = matches!(call.aggregate, Aggregate::Sum | Aggregate::Avg);
+        let is_sum = matches!(call.aggregate, AggregateFunction::Sum | AggregateFunction::Avg);
         let value = if is_sum { value.for_computing() } else { value.for_storing() }.text;
         let args = match (call.aggregate, payload.map(|payload| payload.text)) {
             _ if call.spelling == "count(*)" => "*".into(),
-            (Aggregate::TopK(count), Some(payload)) => format!("{value}, {count}, {payload}"),
-            (Aggregate::TopK(count), None) => format!("{value}, {count}"),
-            (Aggregate::Percentile(fraction), _) if name != "median" => {
+            (AggregateFunction::TopK(count), Some(payload)) => {
+                format!("{value}, {count}, {payload}")
+            }
+            (AggregateFunction::TopK(count), None) => format!("{value}, {count}"),
+            (AggregateFunction::Percentile(fraction), _) if name != "median" => {
                 format!("{value}, {fraction}")
             }
             (_, Some(payload)) => format!("{payload}, {value}"),

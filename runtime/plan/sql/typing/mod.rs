@@ -16,9 +16,9 @@ use std::collections::BTreeSet;
 use indexmap::IndexMap;
 use toml::Table;
 
-use weir_model::diagnostic::{Diagnostic, suggest};
+use weir_model::diagnostic::{Diagnostic, suggest_field};
 use weir_model::expr::terms::{Op, Term};
-use weir_model::expr::{Signature, Value};
+use weir_model::expr::{GuestSignature, Value};
 use weir_model::types::Type;
 
 use super::SqlResult;
@@ -37,11 +37,11 @@ const EXPLODE: usize = 0;
 const AS_VALUE: usize = 1;
 
 /// The functions that the expression parser must know, beside the built-ins.
-pub fn signatures(functions: &[CreateFunction]) -> Vec<Signature> {
+pub fn signatures(functions: &[CreateFunction]) -> Vec<GuestSignature> {
     let declared =
         functions.iter().map(|function| (function.name.to_lowercase(), function.is_aggregate));
     let all = SQL_ONLY_FUNCTIONS.iter().map(|&name| (name.into(), false)).chain(declared);
-    all.map(|(name, is_aggregator)| Signature { name, is_aggregator }).collect()
+    all.map(|(name, is_aggregator)| GuestSignature { name, is_aggregator }).collect()
 }
 
 /// Whether `CREATE FUNCTION` may not use this name.
@@ -324,7 +324,7 @@ fn field(object: Typed, name: &str) -> SqlResult<Typed> {
         Some(Type::Map(item)) => item,
         Some(Type::Struct(fields)) => {
             let absent = || {
-                Diagnostic::new(format!("there is no field `{name}`")).with_help(suggest(
+                Diagnostic::new(format!("there is no field `{name}`")).with_help(suggest_field(
                     name,
                     &Vec::from_iter(fields.iter().map(|(name, _)| name.as_str())),
                 ))

@@ -2,7 +2,7 @@
 
 use weir_model::diagnostic::Diagnostic;
 use weir_model::expr::Value;
-use weir_model::expr::terms::{ANY, Arithmetic, Matching, Op, TEXT, Target, Term};
+use weir_model::expr::terms::{ANY, Arithmetic, CastType, Matching, Op, TEXT, Term};
 use weir_model::types::Type;
 
 use super::calls::builtin_call;
@@ -49,8 +49,8 @@ impl Typer<'_> {
         // Bytes are held as base64, so a text function would work on the base64 and not on the bytes.
         let takes_text = |position| match op {
             Op::Function(builtin) => {
-                builtin.gives != ANY
-                    && (builtin.takes(position) == TEXT
+                builtin.returns != ANY
+                    && (builtin.parameter_kinds(position) == TEXT
                         || builtin.names[0].starts_with("concat")
                         || builtin.names[0] == "||")
             }
@@ -69,7 +69,7 @@ impl Typer<'_> {
             Op::Arithmetic(arithmetic) => {
                 Ok(self::arithmetic(*arithmetic, args[0].clone(), args[1].clone()))
             }
-            Op::Case | Op::Switch => case(matches!(op, Op::Switch), args),
+            Op::Case | Op::SimpleCase => case(matches!(op, Op::SimpleCase), args),
             Op::Coalesce => unified_call("coalesce", args),
             Op::Cast(target) | Op::TryCast(target) => {
                 cast(args.remove(0), target, matches!(op, Op::TryCast(_)))
@@ -87,7 +87,7 @@ impl Typer<'_> {
                 ))
             }
             Op::Object(names) => object(names, args),
-            Op::Function(builtin) => builtin_call(builtin.names[0], builtin.gives, args),
+            Op::Function(builtin) => builtin_call(builtin.names[0], builtin.returns, args),
             Op::Header | Op::Match(Matching::Extract | Matching::Replace, _) => {
                 Ok(call(&op.to_string(), args, Type::Text))
             }
@@ -201,21 +201,21 @@ fn case(has_operand: bool, mut args: Vec<Typed>) -> SqlResult<Typed> {
     })
 }
 
-fn cast(value: Typed, target: &Target, is_lenient: bool) -> SqlResult<Typed> {
+fn cast(value: Typed, target: &CastType, is_lenient: bool) -> SqlResult<Typed> {
     let kind = match *target {
-        Target::Boolean => Type::Boolean,
-        Target::Int { is_small: true } => Type::Int,
-        Target::Int { is_small: false } => Type::BigInt,
-        Target::Double => Type::Double,
-        Target::Decimal(Some((precision, scale))) => Type::Decimal(precision, scale),
-        Target::Decimal(None) => {
+        CastType::Boolean => Type::Boolean,
+        CastType::Int { is_small: true } => Type::Int,
+        CastType::Int { is_small: false } => Type::BigInt,
+        CastType::Double => Type::Double,
+        CastType::Decimal(Some((precision, scale))) => Type::Decimal(precision, scale),
+        CastType::Decimal(None) => {
             return Err(Diagnostic::new("`DECIMAL` needs its size")
                 .with_help("write one like DECIMAL(12, 2)"));
         }
-        Target::Text(_) => Type::Text,
-        Target::Timestamp => Type::Timestamp,
-        Target::Date => Type::Date,
-        Target::Column(ref kind) => kind.clone(),
+        CastType::Text(_) => Type::Text,
+        CastType::Timestamp => Type::Timestamp,
+        CastType::Date => Type::Date,
+        CastType::Column(ref kind) => kind.clone(),
     };
     let value = match (&value.kind, &kind) {
         (Some(own), _)

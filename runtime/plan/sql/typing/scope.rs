@@ -2,9 +2,9 @@
 
 use toml::Table;
 
-use weir_model::diagnostic::{Diagnostic, suggest};
+use weir_model::diagnostic::{Diagnostic, suggest_field};
 use weir_model::expr::terms::Term;
-use weir_model::fields::Name;
+use weir_model::fields::FieldName;
 use weir_model::types::Type;
 
 use super::types::Typed;
@@ -42,7 +42,7 @@ pub struct ScopeColumn {
 /// A column's name in a manifest's syntax, with quotes if it needs them.
 pub fn column_text(name: &str) -> String {
     let is_keyword = KEYWORDS.iter().any(|word| word.eq_ignore_ascii_case(name));
-    if is_keyword { format!("\"{name}\"") } else { Name(name).to_string() }
+    if is_keyword { format!("\"{name}\"") } else { FieldName(name).to_string() }
 }
 
 /// A text literal in a manifest's syntax.
@@ -141,7 +141,7 @@ impl Scope {
             .columns
             .iter()
             .filter(|column| source.is_none() || column.source.as_deref() == source);
-        let help = suggest(name, &Vec::from_iter(known.map(|column| &*column.name)))
+        let help = suggest_field(name, &Vec::from_iter(known.map(|column| &*column.name)))
             .replace("the fields there are", "there are");
         Diagnostic::new(format!("there is no column `{name}`")).with_help(help)
     }

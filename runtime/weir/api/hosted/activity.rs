@@ -6,15 +6,15 @@ use axum::Extension;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use weir_engine::node::{Control, RateHistory};
+use weir_engine::node::{RateHistory, RunControl};
 use weir_model::record::time::{self, Millis};
-use weir_plan::{INTAKE, OnError, Plan, Vertex};
+use weir_plan::{INPUT_METER_PREFIX, OnError, Plan, Vertex};
 
 use super::apps::status_of;
 use super::request::{Admitted, Answer, ApiRequest, run_blocking};
 use super::{reasons, waits};
 use crate::api::error::Problem;
-use crate::api::{NodeStatus, Refusal, Status};
+use crate::api::{ApiError, NodeStatus, Status};
 
 /// What an application is doing. Counts are sums over the nodes that answer, each since that node started.
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -47,7 +47,7 @@ pub struct Activity {
 pub(super) async fn activity(Extension(request): Admitted) -> Answer<Activity> {
     run_blocking(request, |request, host| {
         let id = request.app();
-        let hosted = host.hosted(&id)?;
+        let hosted = host.hosted_app(&id)?;
         let (_, plan) = host.app(&id)?.current.plan(&id.name)?;
         let mut activity = Activity::of_node(&hosted.control, &plan);
         activity.nodes[0].address = host.address().cloned();
@@ -74,7 +74,7 @@ pub(super) async fn activity(Extension(request): Admitted) -> Answer<Activity> {
 
 impl Activity {
     /// This node's part of the activity, with the reasons that only this node knows.
-    fn of_node(control: &Control, plan: &Plan) -> Self {
+    fn of_node(control: &RunControl, plan: &Plan) -> Self {
         let policies =
             plan.inputs().map(|it| &it.on_error).chain(plan.operators().map(|it| &it.on_error));
         let dead_letters = BTreeSet::from_iter(policies.filter_map(OnError::topic));
@@ -83,7 +83,8 @@ impl Activity {
         let app_status = control.app_status.lock();
         let of_version = app_status.version_counts.of(plan.app_version.number);
         reasons.extend(reasons::of_counts(&of_version, plan));
-        let records = app_status.counts.flowed.iter().filter(|(id, _)| !id.starts_with(INTAKE));
+        let records =
+            app_status.counts.flowed.iter().filter(|(id, _)| !id.starts_with(INPUT_METER_PREFIX));
         Self {
             now: time::now(),
             graph,
@@ -101,7 +102,7 @@ impl Activity {
     }
 
     /// Asks the peers for their parts of the activity, and merges those in.
-    fn add_peers(&mut self, request: &ApiRequest, status: &Status) -> Result<(), Refusal> {
+    fn add_peers(&mut self, request: &ApiRequest, status: &Status) -> Result<(), ApiError> {
         let (absent, present): (Vec<_>, Vec<_>) =
             status.nodes[1..].iter().partition(|node| node.error.is_some());
         // A node that does not run the application has no peers in its status.

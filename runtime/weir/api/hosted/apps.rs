@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use weir_engine::node::{Definition, State};
-use weir_engine::query::Queryable;
+use weir_engine::query::QueryableStore;
 use weir_model::record::time::Millis;
 use weir_plan::Plan;
 
@@ -18,7 +18,7 @@ use super::state::ApiState;
 use super::version_diff::{self, SettingChange};
 use crate::api::error::Problem;
 use crate::api::routes::Scope;
-use crate::api::{PageText, QueryText, Refusal, Status, lag};
+use crate::api::{ApiError, PageText, QueryText, Status, lag};
 use crate::hosting::{AppId, Cause, Host, Redriven, Reset, ResetPlan, Role, Upload};
 
 const MAX_MANIFEST_BYTES: usize = 256 << 10;
@@ -96,17 +96,17 @@ pub struct PlanReport {
 }
 
 impl Deployment {
-    pub(super) fn upload(&self) -> Result<Upload, Refusal> {
+    pub(super) fn upload(&self) -> Result<Upload, ApiError> {
         let Deployment { manifest, path, components, files, paused, reset } = self;
         if files.values().chain([manifest]).map(String::len).sum::<usize>() > MAX_MANIFEST_BYTES {
-            return Err(Refusal::invalid(
+            return Err(ApiError::invalid(
                 "the manifest, with its schemas, is over the limit of 256 KiB",
             ));
         }
         let components = components.iter().map(|(file, text)| match BASE64_STANDARD.decode(text) {
             Ok(wasm) => Ok((file.clone(), wasm)),
             Err(error) => {
-                Err(Refusal::invalid(format!("component {file:?} is not base64: {error}")))
+                Err(ApiError::invalid(format!("component {file:?} is not base64: {error}")))
             }
         });
         let path = path
@@ -138,9 +138,9 @@ pub(super) struct ListQuery {
     all: Option<bool>,
 }
 
-fn summary(host: &Host, id: AppId) -> Result<AppSummary, Refusal> {
+fn summary(host: &Host, id: AppId) -> Result<AppSummary, ApiError> {
     let app = host.app(&id)?;
-    let (state, reason) = host.hosted(&id)?.task_progress(&app);
+    let (state, reason) = host.hosted_app(&id)?.state_and_reason(&app);
     Ok(AppSummary {
         tenant: id.tenant,
         name: id.name,
@@ -162,13 +162,13 @@ pub(super) fn visible_apps(request: &ApiRequest, all: bool) -> Vec<AppId> {
 }
 
 /// An application's status, from all its nodes or, with `is_local`, from this node alone.
-pub(super) fn status_of(state: &ApiState, id: &AppId, is_local: bool) -> Result<Status, Refusal> {
+pub(super) fn status_of(state: &ApiState, id: &AppId, is_local: bool) -> Result<Status, ApiError> {
     let host = &state.host;
     let mut status = with_hosting_status(host, id, state.app_api(id)?.status(is_local))?;
     // With no run on this node, the stores and the lag are worked out from the deployed version's plan.
     if !is_local && status.tasks.is_empty() {
         let Ok((_, plan)) = host.app(id)?.current.plan(&id.name) else { return Ok(status) };
-        status.stores = Queryable::all(&plan).into_iter().map(|store| store.name).collect();
+        status.stores = QueryableStore::all(&plan).into_iter().map(|store| store.name).collect();
         if matches!(status.state, State::Failed | State::Paused) {
             status.lag = lag::of_plan(&*host.node.log, &plan).ok().map(|it| it.values().sum());
         }
@@ -181,7 +181,7 @@ pub(super) fn with_hosting_status(
     host: &Host,
     id: &AppId,
     mut status: Status,
-) -> Result<Status, Refusal> {
+) -> Result<Status, ApiError> {
     let AppSummary { version, state, reason, .. } = summary(host, id.clone())?;
     let reason = reason.or(status.reason.clone().filter(|_| state == status.state));
     status.nodes[0].address = host.address().cloned();
@@ -258,7 +258,7 @@ pub(super) async fn query(Extension(request): Admitted) -> Answer<PageText> {
             AppSummary { name, state, reason: Some(reason), .. }
                 if error.status == StatusCode::CONFLICT =>
             {
-                Err(Refusal::new(
+                Err(ApiError::new(
                     error.status,
                     format!("{name} cannot be queried while it is {state}: {reason}"),
                 ))

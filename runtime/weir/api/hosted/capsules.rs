@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use weir_engine::capsule::{Capsule, Label};
 
 use super::request::{Admitted, Answer, run_blocking};
-use crate::api::Refusal;
+use crate::api::ApiError;
 use crate::api::error::Problem;
 use crate::hosting::Role;
 
@@ -47,7 +47,7 @@ pub(super) async fn download(Extension(request): Admitted) -> Answer<Capsule> {
         let app = request.app();
         let id = request.path_param("id");
         if request.grant.role < Role::Deploy && !request.is_from_peer() {
-            return Err(Refusal::forbidden(
+            return Err(ApiError::forbidden(
                 "a capsule holds the application's code, so this needs a token that may deploy",
             ));
         }
@@ -60,7 +60,7 @@ pub(super) async fn download(Extension(request): Admitted) -> Answer<Capsule> {
                 .next()
         };
         let absent = || {
-            Refusal::new(
+            ApiError::new(
                 StatusCode::NOT_FOUND,
                 format!("there is no such capsule; see `weir capsules {}`", app.name),
             )

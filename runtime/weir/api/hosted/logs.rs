@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::request::{Admitted, Answer, run_blocking};
-use crate::api::Refusal;
+use crate::api::ApiError;
 use crate::api::error::Problem;
 use crate::hosting::{Line, NewLines};
 
@@ -35,9 +35,9 @@ pub struct Logs {
 }
 
 /// A cursor has the number of the next line to read from each node's log buffer, by the buffer's id.
-fn parse_cursor(cursor: &str) -> Result<BTreeMap<String, u64>, Refusal> {
+fn parse_cursor(cursor: &str) -> Result<BTreeMap<String, u64>, ApiError> {
     serde_urlencoded::from_str(cursor)
-        .map_err(|_| Refusal::invalid("`after` is not the `next` of an answer"))
+        .map_err(|_| ApiError::invalid("`after` is not the `next` of an answer"))
 }
 
 /// An application's latest log lines: 256 KiB of them on each node.
@@ -49,7 +49,7 @@ pub(super) async fn logs(Extension(request): Admitted) -> Answer<Logs> {
     run_blocking(request, |request, host| {
         let id = request.app();
         let query = request.query::<LogQuery>()?;
-        let buffer = host.hosted(&id)?.logs.clone();
+        let buffer = host.hosted_app(&id)?.logs.clone();
         let mut cursor = parse_cursor(query.after.as_deref().unwrap_or(""))?;
         if cursor.len() > MAX_NODES {
             cursor.clear();
@@ -85,7 +85,7 @@ pub(super) async fn logs(Extension(request): Admitted) -> Answer<Logs> {
         Ok(Logs {
             lines,
             missed,
-            next: serde_urlencoded::to_string(cursor).map_err(Refusal::invalid)?,
+            next: serde_urlencoded::to_string(cursor).map_err(ApiError::invalid)?,
         })
     })
     .await

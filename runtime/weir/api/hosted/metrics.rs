@@ -11,7 +11,7 @@ use super::apps::{visible_apps, with_hosting_status};
 use super::request::{Admitted, run_blocking};
 use crate::api::lag::LagMonitor;
 use crate::api::metrics::{Scrape, label};
-use crate::api::{Credentials, Refusal, Served};
+use crate::api::{ApiError, AppApi, Credentials};
 use crate::hosting::{AppId, Host};
 
 pub(super) fn monitor_lags(host: &Arc<Host>) -> LagMonitor<AppId> {
@@ -26,10 +26,10 @@ pub(super) fn monitor_lags(host: &Arc<Host>) -> LagMonitor<AppId> {
         ids
     };
     LagMonitor::start(list, move |id| {
-        let control = host.hosted(id).ok()?.control.clone();
+        let control = host.hosted_app(id).ok()?.control.clone();
         let log = host.node.log.clone();
         let deployed = || Some(host.app(id).ok()?.current.plan(&id.name).ok()?.1);
-        Served::new(&id.name, control, log, Credentials::default()).measure_lags(deployed)
+        AppApi::new(&id.name, control, log, Credentials::default()).measure_lags(deployed)
     })
 }
 
@@ -40,7 +40,7 @@ pub(super) fn monitor_lags(host: &Arc<Host>) -> LagMonitor<AppId> {
 pub(super) async fn metrics(
     Extension(request): Admitted,
     Extension(lags): Extension<Arc<LagMonitor<AppId>>>,
-) -> Result<Response, Refusal> {
+) -> Result<Response, ApiError> {
     let scraped = run_blocking(request, move |request, host| {
         let mut scrape = Scrape::default();
         let ids = visible_apps(request, true);
@@ -50,7 +50,7 @@ pub(super) async fn metrics(
                 .state
                 .app_api(&id)
                 .and_then(|it| with_hosting_status(host, &id, it.status_from_memory()));
-            if let (Ok(status), Ok(hosted)) = (status, host.hosted(&id)) {
+            if let (Ok(status), Ok(hosted)) = (status, host.hosted_app(&id)) {
                 scrape.owner = [label("tenant", &id.tenant), label("app", &id.name)].concat();
                 scrape.add_status(&status);
                 scrape.add_lags(lags.latest(&id));
@@ -65,7 +65,7 @@ pub(super) async fn metrics(
             .filter(|it| request.is_administrator || it.name == request.grant.tenant)
         {
             scrape.owner = label("tenant", &tenant.name);
-            add_usage(&mut scrape, host.tenant_state(&tenant.name).account.metered());
+            add_usage(&mut scrape, host.tenant_state(&tenant.name).account.usage());
         }
         scrape.finish()
     });

@@ -19,7 +19,7 @@ use weir_sandbox::MAX_COMPONENT_BYTES;
 
 use super::request::ApiRequest;
 use super::state::{ApiState, ConcurrencyLimit};
-use crate::api::Refusal;
+use crate::api::ApiError;
 use crate::api::auth::{bearer_token, has_token, unauthorized};
 use crate::api::client::TENANT_HEADER;
 use crate::hosting::{ADMINISTRATOR_ID, Grant, Role};
@@ -79,7 +79,7 @@ pub async fn admit(
         }
         response
     });
-    answered.await.unwrap_or_else(|error| Refusal::internal(error.into()).into_response())
+    answered.await.unwrap_or_else(|error| ApiError::internal(error.into()).into_response())
 }
 
 /// Returns `None` if the request's token is missing or wrong.
@@ -100,8 +100,8 @@ async fn check_and_read(
     route: &str,
     head: &mut Parts,
     body: Body,
-) -> Result<ApiRequest, Refusal> {
-    let params = RawPathParams::from_request_parts(head, &()).await.map_err(Refusal::invalid)?;
+) -> Result<ApiRequest, ApiError> {
+    let params = RawPathParams::from_request_parts(head, &()).await.map_err(ApiError::invalid)?;
     let path_params =
         HashMap::from_iter(params.iter().map(|(key, value)| (key.to_owned(), value.to_owned())));
     authorize(&identity, route, head, &path_params)?;
@@ -110,7 +110,7 @@ async fn check_and_read(
     state.host.tenant(&grant.tenant)?;
     if is_change(&head.method, route)
         && !is_administrator
-        && !state.host.tenant_state(&grant.tenant).account.take_change(time::now())
+        && !state.host.tenant_state(&grant.tenant).account.try_charge_change(time::now())
     {
         return Err(too_many("changes"));
     }
@@ -144,17 +144,17 @@ fn authorize(
     route: &str,
     head: &Parts,
     path_params: &HashMap<String, String>,
-) -> Result<(), Refusal> {
+) -> Result<(), ApiError> {
     // A peer token is read-only, except that a peer relays requests about a shadow. That peer has checked
     // the role of the user's own token.
     let is_relayed = grant.app.is_some() && route == SHADOW_ROUTE;
     let mut tenants = tenant_header(head).into_iter().chain(path_params.get("tenant").cloned());
     if !is_administrator && tenants.any(|named| named != grant.tenant) {
-        Err(Refusal::forbidden(format!("this token is only for tenant `{}`", grant.tenant)))
+        Err(ApiError::forbidden(format!("this token is only for tenant `{}`", grant.tenant)))
     } else if !head.method.is_safe() && grant.role < Role::Deploy && !is_relayed {
-        Err(Refusal::forbidden("this token is read-only"))
+        Err(ApiError::forbidden("this token is read-only"))
     } else if grant.app.is_some() && grant.app.as_ref() != path_params.get("app") {
-        Err(Refusal::forbidden("this token is for one application"))
+        Err(ApiError::forbidden("this token is for one application"))
     } else {
         Ok(())
     }
@@ -165,7 +165,7 @@ async fn acquire_permits(
     state: &ApiState,
     grant: &Grant,
     is_deploy: bool,
-) -> Result<Vec<OwnedSemaphorePermit>, Refusal> {
+) -> Result<Vec<OwnedSemaphorePermit>, ApiError> {
     let limit = if grant.app.is_some() {
         ConcurrencyLimit::PeerRequests
     } else {
@@ -187,10 +187,10 @@ async fn acquire_permits(
     Ok(permits)
 }
 
-async fn read_body(body: Body, max_bytes: usize) -> Result<Bytes, Refusal> {
+async fn read_body(body: Body, max_bytes: usize) -> Result<Bytes, ApiError> {
     match tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, max_bytes)).await {
         Ok(read) => read.map_err(|_| too_large(max_bytes)),
-        Err(_) => Err(Refusal::new(StatusCode::REQUEST_TIMEOUT, "the body took too long")),
+        Err(_) => Err(ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body took too long")),
     }
 }
 
@@ -205,11 +205,11 @@ fn tenant_header(head: &Parts) -> Option<String> {
         .map(|name| String::from_utf8_lossy(name.as_bytes()).into_owned())
 }
 
-fn too_large(max_bytes: usize) -> Refusal {
+fn too_large(max_bytes: usize) -> ApiError {
     let message = format!("the request is over the limit of {}", ByteSize(max_bytes as u64));
-    Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, message)
+    ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message)
 }
 
-fn too_many(what: &str) -> Refusal {
-    Refusal::new(StatusCode::TOO_MANY_REQUESTS, format!("too many {what} are being worked on"))
+fn too_many(what: &str) -> ApiError {
+    ApiError::new(StatusCode::TOO_MANY_REQUESTS, format!("too many {what} are being worked on"))
 }

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use weir_engine::task::Inherited;
+use weir_engine::task::ResumePoint;
 use weir_log::TopicPartition;
 
 use super::request::ApiRequest;
-use crate::api::{Client, Refusal};
+use crate::api::{ApiError, Client};
 
 impl ApiRequest {
     /// Whether the request comes from a peer, which wants only this node's part of the answer.
@@ -18,8 +18,8 @@ impl ApiRequest {
     /// offsets, so the application need not be running on this node.
     pub fn ask_peers<T: Send>(
         &self,
-        ask: impl Fn(&Client) -> Result<T, Refusal> + Sync,
-    ) -> Result<Vec<Result<T, Refusal>>, Refusal> {
+        ask: impl Fn(&Client) -> Result<T, ApiError> + Sync,
+    ) -> Result<Vec<Result<T, ApiError>>, ApiError> {
         if self.is_from_peer() {
             return Ok(Vec::new());
         }
@@ -30,17 +30,17 @@ impl ApiRequest {
     pub fn ask_nodes<T: Send>(
         &self,
         addresses: &BTreeSet<String>,
-        ask: impl Fn(&Client) -> Result<T, Refusal> + Sync,
-    ) -> Result<Vec<Result<T, Refusal>>, Refusal> {
+        ask: impl Fn(&Client) -> Result<T, ApiError> + Sync,
+    ) -> Result<Vec<Result<T, ApiError>>, ApiError> {
         let nodes = BTreeMap::from_iter(addresses.iter().map(|address| (&**address, ())));
         Ok(self.state.app_api(&self.app())?.ask_each(&nodes, |node, ()| ask(node)))
     }
 
     /// The addresses of the other nodes that last committed for the application's tasks.
-    pub fn peers(&self) -> Result<BTreeSet<String>, Refusal> {
+    pub fn peers(&self) -> Result<BTreeSet<String>, ApiError> {
         let id = self.app();
         let host = &self.state.host;
-        let running = host.hosted(&id)?.control.app_status.lock().setup.clone();
+        let running = host.hosted_app(&id)?.control.app_status.lock().setup.clone();
         let plan = match &running {
             Some(setup) => &setup.plan,
             None => &host.app(&id)?.current.plan(&id.name)?.1,
@@ -53,7 +53,7 @@ impl ApiRequest {
         for (at, committed) in
             partitions.iter().zip(host.node.log.last_committed(&plan.group, &partitions)?)
         {
-            let stamp = Inherited::new(&plan.app_version, at, committed.as_ref())?.stamp;
+            let stamp = ResumePoint::new(&plan.app_version, at, committed.as_ref())?.stamp;
             if let Some(node) = stamp.and_then(|stamp| stamp.node) {
                 nodes.push(node);
             }

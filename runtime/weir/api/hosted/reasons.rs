@@ -9,11 +9,11 @@ use indexmap::IndexSet;
 
 use weir_engine::node::State;
 use weir_engine::operators::Selection;
-use weir_engine::query::{Queryable, StorePlace};
+use weir_engine::query::{QueryableStore, StoreLocation};
 use weir_engine::task::{Counts, Setup};
 use weir_log::Log;
 use weir_model::record::time::Millis;
-use weir_plan::{INTAKE, OperatorSpec, Plan, Start, Vertex};
+use weir_plan::{INPUT_METER_PREFIX, OperatorSpec, Plan, StartPosition, Vertex};
 
 use crate::api::{NodeStatus, Status};
 
@@ -30,7 +30,7 @@ const COUNT_MARK: &str = "record(s)";
 pub fn of_counts(counts: &Counts, plan: &Plan) -> Vec<String> {
     let failed = (counts.failed > 0).then(|| {
         let has_timers = |operator: &OperatorSpec| {
-            operator.hold.is_some()
+            operator.watermark_hold.is_some()
                 || operator.guest.as_ref().is_some_and(|it| it.config.has_timers)
         };
         let timers = if plan.operators().any(has_timers) { " or timer(s)" } else { "" };
@@ -47,7 +47,7 @@ pub fn of_counts(counts: &Counts, plan: &Plan) -> Vec<String> {
             latest.unwrap_or_default()
         )
     });
-    let warnings = counts.warnings.warnings(false).map(|(_, warning)| sentence(&warning));
+    let warnings = counts.warnings.messages(false).map(|(_, warning)| sentence(&warning));
     failed.into_iter().chain(warnings).take(MAX_REASONS).collect()
 }
 
@@ -172,15 +172,15 @@ impl Facts<'_> {
             let passed_over = match &source.start {
                 _ if self.count(&format!("source:{topic}")) > 0 => return None,
                 _ if self.plan.app_version.rewinds.contains_key(topic) => return None,
-                Start::Earliest => return None,
-                Start::Latest => format!(
+                StartPosition::Earliest => return None,
+                StartPosition::Latest => format!(
                     "`start = \"latest\"`, which passes over what topic `{topic}` held before it was first read"
                 ),
-                Start::Time(time) => format!(
+                StartPosition::Time(time) => format!(
                     "a `start` that passes over the records of topic `{topic}` before {}",
                     format_time(time.0)?
                 ),
-                Start::Group(group) => format!(
+                StartPosition::Group(group) => format!(
                     "a `start` that passes over what group `{group}` had read of topic `{topic}`"
                 ),
             };
@@ -193,7 +193,7 @@ impl Facts<'_> {
         // A step may take records in on one node and emit them on another, so every node's counts are needed.
         let has_all_counts = self.absent_nodes().next().is_none();
         self.graph.iter().filter_map(move |step| {
-            let given = self.count(&format!("{INTAKE}{}", step.id));
+            let given = self.count(&format!("{INPUT_METER_PREFIX}{}", step.id));
             let is_stuck = given > 0 && self.count(&step.id) == 0;
             (has_all_counts && is_stuck && self.plan.has_readers(&step.id)).then(|| {
                 format!(
@@ -223,7 +223,13 @@ impl Facts<'_> {
         )];
         let is_empty = |topic: &str| {
             let partitions = setup.filter(|it| it.topics.contains_key(topic))?.partitions(topic);
-            Some(self.log.ends(BTreeSet::from_iter(partitions)).ok()?.values().all(|&end| end == 0))
+            Some(
+                self.log
+                    .end_offsets(BTreeSet::from_iter(partitions))
+                    .ok()?
+                    .values()
+                    .all(|&end| end == 0),
+            )
         };
         let sinks = self.plan.operators().filter_map(OperatorSpec::sink);
         for sink in sinks.filter(|sink| sink.feeds.iter().any(|feed| !feed.is_late)) {
@@ -255,8 +261,8 @@ fn of_absent_node(node: &NodeStatus) -> String {
 }
 
 fn of_global_tables(setup: &Setup) -> impl Iterator<Item = String> {
-    Queryable::all(&setup.plan).into_iter().filter_map(|store| {
-        let StorePlace::Global(index) = store.place else { return None };
+    QueryableStore::all(&setup.plan).into_iter().filter_map(|store| {
+        let StoreLocation::Global(index) = store.place else { return None };
         let table = &setup.globals[index];
         let first = Selection { limit: 1, ..Selection::default() };
         let (rows, _) = store.read(setup, 0, &table.shard.snapshot(), &[], &first).ok()?;

@@ -10,8 +10,8 @@ use axum::http::{Method, StatusCode};
 use parking_lot::Mutex;
 
 use weir_log::{
-    Commit, CommitError, Consumer, Event, Fence, Fetched, Output, Producer, Purpose, Signal,
-    TopicInfo, TopicPartition, Topics,
+    Commit, CommitError, Consumer, ConsumerEvent, Fence, Fetched, Output, Producer, Signal,
+    TopicInfo, TopicPartition, TopicPurpose, Topics,
 };
 
 use super::topics::{
@@ -98,8 +98,9 @@ impl Topics for RemoteTopics {
         }))
     }
 
-    fn create(&self, topic: &str, partitions: u32, purpose: Purpose) -> Result<bool> {
-        let asked = NewTopic { partitions: Some(partitions), compact: purpose == Purpose::Table };
+    fn create(&self, topic: &str, partitions: u32, purpose: TopicPurpose) -> Result<bool> {
+        let asked =
+            NewTopic { partitions: Some(partitions), compact: purpose == TopicPurpose::Table };
         Ok(self.client.send::<Created>(Method::PUT, &["topics", topic], &asked)?.created)
     }
 
@@ -121,19 +122,19 @@ impl Topics for RemoteTopics {
     }
 
     fn writer(&self, _max_message_bytes: usize) -> Result<Box<dyn Producer>> {
-        Ok(Box::new(RemoteProducer(self.client.patient())))
+        Ok(Box::new(RemoteProducer(self.client.with_long_timeout())))
     }
 }
 
 impl Consumer for RemoteConsumer {
     /// Unlike the log's own consumers, this one blocks: on the server, and for a while once it has caught up.
-    fn poll(&mut self) -> Result<Vec<Event>> {
+    fn poll(&mut self) -> Result<Vec<ConsumerEvent>> {
         for (at, position) in self.positions.iter_mut().filter(|(_, it)| !it.is_caught_up) {
             let (fetched, next_offset) = page(&self.client, at, position.next_offset)?;
             position.is_caught_up = fetched.caught_up_at.is_some();
             if next_offset != position.next_offset {
                 position.next_offset = next_offset;
-                return Ok(vec![Event::Fetched(at.clone(), fetched)]);
+                return Ok(vec![ConsumerEvent::Fetched(at.clone(), fetched)]);
             }
         }
         std::thread::sleep(POLL_INTERVAL);

@@ -12,12 +12,12 @@ use serde_json::value::RawValue;
 use tokio::sync::OwnedSemaphorePermit;
 
 use weir_log::{OutOfRange, Unavailable};
-use weir_model::codec::Outage;
+use weir_model::codec::RegistryOutage;
 use weir_model::quota::OverQuota;
 use weir_plan::{Incompatible, Invalid};
 
 use super::state::ApiState;
-use crate::api::Refusal;
+use crate::api::ApiError;
 use crate::hosting::{AppId, Denial, Grant, Host, Role};
 
 /// A request that the middleware has admitted, with its whole body.
@@ -39,15 +39,15 @@ pub struct ApiRequest {
 pub type Admitted = Extension<ApiRequest>;
 
 /// What a handler returns.
-pub type Answer<T> = Result<Json<T>, Refusal>;
+pub type Answer<T> = Result<Json<T>, ApiError>;
 
 /// Runs a handler's work on another thread, since the work may block and one thread serves all connections.
 pub async fn run_blocking<T: Send + 'static>(
     request: ApiRequest,
-    work: impl FnOnce(&ApiRequest, &Host) -> Result<T, Refusal> + Send + 'static,
+    work: impl FnOnce(&ApiRequest, &Host) -> Result<T, ApiError> + Send + 'static,
 ) -> Answer<T> {
     let done = tokio::task::spawn_blocking(move || work(&request, &request.state.host)).await;
-    done.map_err(|error| Refusal::internal(error.into()))?.map(Json)
+    done.map_err(|error| ApiError::internal(error.into()))?.map(Json)
 }
 
 impl ApiRequest {
@@ -62,43 +62,43 @@ impl ApiRequest {
         AppId { tenant: self.grant.tenant.clone(), name: self.path_param("app").to_owned() }
     }
 
-    pub fn query<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
+    pub fn query<T: DeserializeOwned>(&self) -> Result<T, ApiError> {
         serde_urlencoded::from_str(&self.query)
-            .map_err(|error| Refusal::invalid(format!("the query is wrong: {error}")))
+            .map_err(|error| ApiError::invalid(format!("the query is wrong: {error}")))
     }
 
     /// Parses the body, which must be a JSON object. An empty body counts as an empty object.
-    pub fn body<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
+    pub fn body<T: DeserializeOwned>(&self) -> Result<T, ApiError> {
         match self.body.trim_ascii() {
             b"" | b"null" => parse(b"{}"),
-            [b'[', ..] => Err(Refusal::invalid("the body is an array, and must be an object")),
+            [b'[', ..] => Err(ApiError::invalid("the body is an array, and must be an object")),
             json => parse(json),
         }
     }
 
     /// Splits the body, which must be a JSON array, into its items without parsing them.
-    pub fn items(&self) -> Result<Vec<&RawValue>, Refusal> {
+    pub fn items(&self) -> Result<Vec<&RawValue>, ApiError> {
         parse(&self.body)
     }
 
     /// Fails unless the token has the role `admin` in its tenant. The administrator has it in every tenant.
-    pub fn check_admin_role(&self) -> Result<(), Refusal> {
+    pub fn check_admin_role(&self) -> Result<(), ApiError> {
         if self.grant.role != Role::Admin {
-            return Err(Refusal::forbidden("this needs a token with the role `admin`"));
+            return Err(ApiError::forbidden("this needs a token with the role `admin`"));
         }
         Ok(())
     }
 
     /// Fails unless the token is that of the administrator, who runs the server.
-    pub fn check_administrator(&self) -> Result<(), Refusal> {
+    pub fn check_administrator(&self) -> Result<(), ApiError> {
         if !self.is_administrator {
-            return Err(Refusal::forbidden("this needs the operator's token, WEIR_ADMIN_TOKEN"));
+            return Err(ApiError::forbidden("this needs the operator's token, WEIR_ADMIN_TOKEN"));
         }
         Ok(())
     }
 }
 
-impl From<anyhow::Error> for Refusal {
+impl From<anyhow::Error> for ApiError {
     fn from(error: anyhow::Error) -> Self {
         let status = match error.downcast_ref() {
             Some(Denial::Invalid(_)) => StatusCode::BAD_REQUEST,
@@ -109,7 +109,7 @@ impl From<anyhow::Error> for Refusal {
             None if error.is::<Invalid>() => StatusCode::BAD_REQUEST,
             None if error.is::<OverQuota>() => StatusCode::FORBIDDEN,
             None if error.is::<OutOfRange>() || error.is::<Incompatible>() => StatusCode::CONFLICT,
-            None if error.is::<Unavailable>() || error.is::<Outage>() => {
+            None if error.is::<Unavailable>() || error.is::<RegistryOutage>() => {
                 StatusCode::SERVICE_UNAVAILABLE
             }
             None => StatusCode::INTERNAL_SERVER_ERROR,
@@ -118,7 +118,7 @@ impl From<anyhow::Error> for Refusal {
     }
 }
 
-fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, Refusal> {
+fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, ApiError> {
     serde_json::from_slice(json)
-        .map_err(|error| Refusal::invalid(format!("the body is wrong: {error}")))
+        .map_err(|error| ApiError::invalid(format!("the body is wrong: {error}")))
 }

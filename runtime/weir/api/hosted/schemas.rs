@@ -7,12 +7,12 @@ use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use weir_model::codec::{Outage, Published, SchemaBackend, SchemaText, Wanted};
+use weir_model::codec::{Published, RegistryOutage, SchemaBackend, SchemaSelector, SchemaText};
 use weir_plan::sql::Relation;
 
 use super::request::{Admitted, Answer, run_blocking};
 use crate::api::error::Problem;
-use crate::api::{Client, Refusal};
+use crate::api::{ApiError, Client};
 use crate::hosting::Access;
 
 /// What an application that was deployed as SQL has declared.
@@ -61,20 +61,20 @@ pub(super) async fn declarations(Extension(request): Admitted) -> Answer<Vec<Dec
 pub(super) async fn schema(Extension(request): Admitted) -> Answer<Option<Published>> {
     run_blocking(request, |request, host| {
         let wanted = match request.query()? {
-            SchemaQuery { id: Some(id), subject: None, version: None } => Wanted::Id(id),
+            SchemaQuery { id: Some(id), subject: None, version: None } => SchemaSelector::Id(id),
             SchemaQuery { id: None, subject: Some(subject), version } => {
                 host.tenant(&request.grant.tenant)?.check_subject(Access::Read, &subject)?;
-                Wanted::Subject { subject, version }
+                SchemaSelector::Subject { subject, version }
             }
             _ => {
-                return Err(Refusal::invalid("give an `id`, or a `subject` with any `version`"));
+                return Err(ApiError::invalid("give an `id`, or a `subject` with any `version`"));
             }
         };
         host.schemas.fetch(&wanted).map_err(|error| {
-            if error.is::<Outage>() {
+            if error.is::<RegistryOutage>() {
                 error.into()
             } else {
-                Refusal::new(StatusCode::CONFLICT, format!("{error:#}"))
+                ApiError::new(StatusCode::CONFLICT, format!("{error:#}"))
             }
         })
     })
@@ -83,16 +83,16 @@ pub(super) async fn schema(Extension(request): Admitted) -> Answer<Option<Publis
 
 /// Reads schemas through the server, for commands that are given no schema registry of their own.
 impl SchemaBackend for Client {
-    fn fetch(&self, wanted: &Wanted) -> anyhow::Result<Option<Published>> {
+    fn fetch(&self, wanted: &SchemaSelector) -> anyhow::Result<Option<Published>> {
         let query = match wanted.clone() {
-            Wanted::Id(id) => SchemaQuery { id: Some(id), subject: None, version: None },
-            Wanted::Subject { subject, version } => {
+            SchemaSelector::Id(id) => SchemaQuery { id: Some(id), subject: None, version: None },
+            SchemaSelector::Subject { subject, version } => {
                 SchemaQuery { id: None, subject: Some(subject), version }
             }
         };
         self.get(&["schemas"], query).map_err(|error| {
             if error.status.is_server_error() {
-                Outage(format!("cannot be reached through the server: {error}")).into()
+                RegistryOutage(format!("cannot be reached through the server: {error}")).into()
             } else {
                 error.into()
             }

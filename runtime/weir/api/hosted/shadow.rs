@@ -13,7 +13,7 @@ use weir_engine::shadow::ShadowReport;
 use super::apps::Deployment;
 use super::request::{Admitted, Answer, ApiRequest, run_blocking};
 use crate::api::error::Problem;
-use crate::api::{Client, Refusal};
+use crate::api::{ApiError, Client};
 use crate::hosting::Host;
 
 /// How long the end of a shadow waits for the records that have been read to be wholly compared.
@@ -42,7 +42,12 @@ pub(super) async fn begin(Extension(request): Admitted) -> Answer<()> {
         let deployment = request.body::<Deployment>()?;
         host.begin_shadow(&id, query.id.as_deref(), &deployment.upload()?)?;
         let begun = request.ask_peers(|node| {
-            node.patient().ask::<()>(Method::PUT, &path(request), &query, &deployment)
+            node.with_long_timeout().send_with_query::<()>(
+                Method::PUT,
+                &path(request),
+                &query,
+                &deployment,
+            )
         });
         let begun = begun.and_then(|all| all.into_iter().collect::<Result<(), _>>());
         let outcome = begun.and_then(|()| set_baseline(request, host, &query));
@@ -92,7 +97,7 @@ pub(super) async fn end(Extension(request): Admitted) -> Answer<ShadowReport> {
     .await
 }
 
-fn set_baseline(request: &ApiRequest, host: &Host, query: &ShadowQuery) -> Result<(), Refusal> {
+fn set_baseline(request: &ApiRequest, host: &Host, query: &ShadowQuery) -> Result<(), ApiError> {
     if request.is_from_peer() {
         return Ok(());
     }
@@ -103,7 +108,11 @@ fn set_baseline(request: &ApiRequest, host: &Host, query: &ShadowQuery) -> Resul
 }
 
 /// A peer gets this node's part of the report, and a user gets the report of all nodes together.
-fn report(request: &ApiRequest, host: &Host, query: &ShadowQuery) -> Result<ShadowReport, Refusal> {
+fn report(
+    request: &ApiRequest,
+    host: &Host,
+    query: &ShadowQuery,
+) -> Result<ShadowReport, ApiError> {
     let shadow = host.shadow(&request.app(), query.id.as_deref())?;
     if request.is_from_peer() {
         return Ok(shadow.report());
@@ -117,7 +126,7 @@ fn wait_for_pending(
     request: &ApiRequest,
     host: &Host,
     query: &ShadowQuery,
-) -> Result<u64, Refusal> {
+) -> Result<u64, ApiError> {
     let started_at = Instant::now();
     let mut found = report(request, host, query)?;
     let read = found.records + found.pending_records;
@@ -136,16 +145,16 @@ fn end_on_peer(
     node: &Client,
     request: &ApiRequest,
     query: &ShadowQuery,
-) -> Result<ShadowReport, Refusal> {
-    node.ask(Method::DELETE, &path(request), query, &())
+) -> Result<ShadowReport, ApiError> {
+    node.send_with_query(Method::DELETE, &path(request), query, &())
 }
 
 /// Merges the peers' reports into this node's. A peer that does not answer marks the shadow as stopped.
 fn merge_peer_reports(
     request: &ApiRequest,
     mut report: ShadowReport,
-    ask: impl Fn(&Client) -> Result<ShadowReport, Refusal> + Sync,
-) -> Result<ShadowReport, Refusal> {
+    ask: impl Fn(&Client) -> Result<ShadowReport, ApiError> + Sync,
+) -> Result<ShadowReport, ApiError> {
     for answer in request.ask_peers(ask)? {
         let lost = |error| ShadowReport {
             stopped: Some(format!("another node's tasks are not covered: {error}")),

@@ -8,7 +8,7 @@ use tokio::sync::Semaphore;
 
 use super::audit_log::AuditLog;
 use super::producer_pool::ProducerPool;
-use crate::api::{Credentials, Refusal, Served};
+use crate::api::{ApiError, AppApi, Credentials};
 use crate::hosting::{AppId, Host};
 
 pub struct ApiState {
@@ -65,10 +65,10 @@ impl ApiState {
     }
 
     /// The handle that answers for an application's status and state. It asks peers with a peer token.
-    pub fn app_api(&self, id: &AppId) -> Result<Served, Refusal> {
+    pub fn app_api(&self, id: &AppId) -> Result<AppApi, ApiError> {
         let token = Some(self.host.peer_token(id)?);
-        let control = self.host.hosted(id)?.control.clone();
+        let control = self.host.hosted_app(id)?.control.clone();
         let credentials = Credentials { token, ..self.administrator.clone() };
-        Ok(Served::new(&id.name, control, self.host.node.log.clone(), credentials))
+        Ok(AppApi::new(&id.name, control, self.host.node.log.clone(), credentials))
     }
 }

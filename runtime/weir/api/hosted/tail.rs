@@ -9,12 +9,12 @@ use serde_json::value::RawValue;
 use utoipa::{IntoParams, ToSchema};
 
 use weir_log::{Fetched, TopicPartition};
-use weir_model::codec::{Buffers, TopicCodec};
-use weir_model::format::{Place, write_record};
+use weir_model::codec::{CodecBuffers, TopicCodec};
+use weir_model::format::{RecordLocation, write_record};
 
 use super::request::{Admitted, Answer, run_blocking};
 use super::topics::read_from;
-use crate::api::Refusal;
+use crate::api::ApiError;
 use crate::api::error::Problem;
 use crate::hosting::Access;
 
@@ -57,12 +57,12 @@ pub(super) async fn tail(Extension(request): Admitted) -> Answer<Tail> {
         let (_, plan) = host.app(&id)?.current.plan(&id.name)?;
         let coding = plan.written_topics().swap_remove(&topic);
         let coding = coding.ok_or_else(|| {
-            Refusal::new(StatusCode::NOT_FOUND, format!("{} writes no topic {topic:?}", id.name))
+            ApiError::new(StatusCode::NOT_FOUND, format!("{} writes no topic {topic:?}", id.name))
         })?;
         host.tenant(&id.tenant)?.check_topics(Access::Read, [&*topic])?;
         let mut next: BTreeMap<u32, i64> =
             serde_urlencoded::from_str(after.as_deref().unwrap_or(""))
-                .map_err(|_| Refusal::invalid("`after` is not the `next` of an answer"))?;
+                .map_err(|_| ApiError::invalid("`after` is not the `next` of an answer"))?;
         let mut starts = Vec::new();
         let mut skipped = 0;
         for partition in 0..log.identify(&topic)?.map_or(0, |(_, partitions)| partitions) {
@@ -79,8 +79,8 @@ pub(super) async fn tail(Extension(request): Admitted) -> Answer<Tail> {
                 starts.push((at, start));
             }
         }
-        let codec = TopicCodec::open(&coding, false, &host.schemas.waiting())?;
-        let mut buffers = Buffers::default();
+        let codec = TopicCodec::open(&coding, false, &host.schemas.blocking())?;
+        let mut buffers = CodecBuffers::default();
         let mut records = Vec::new();
         let mut bytes = 0;
         read_from(log, &starts, |at, fetched: Fetched| {
@@ -88,11 +88,11 @@ pub(super) async fn tail(Extension(request): Admitted) -> Answer<Tail> {
                 if bytes > MAX_BYTES {
                     return Ok(false);
                 }
-                let (shown, format, _) = codec.show(record, &mut buffers)?;
+                let (shown, format, _) = codec.decode_for_display(record, &mut buffers)?;
                 let mut line = Vec::new();
                 write_record(
                     &mut line,
-                    Place { topic: &topic, partition: at.partition, offset: Some(offset) },
+                    RecordLocation { topic: &topic, partition: at.partition, offset: Some(offset) },
                     shown,
                     format,
                 )?;
@@ -106,7 +106,7 @@ pub(super) async fn tail(Extension(request): Admitted) -> Answer<Tail> {
             Ok(true)
         })?;
         records.sort_by_key(|&(time, _)| time);
-        let next = serde_urlencoded::to_string(next).map_err(Refusal::invalid)?;
+        let next = serde_urlencoded::to_string(next).map_err(ApiError::invalid)?;
         Ok(Tail { records: records.into_iter().map(|(_, record)| record).collect(), skipped, next })
     })
     .await

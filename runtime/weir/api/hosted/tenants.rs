@@ -61,7 +61,7 @@ fn report(host: &Host, tenant: &Tenant) -> TenantReport {
         name: tenant.name.clone(),
         settings: tenant.settings.clone(),
         applications: tenant.apps.len(),
-        usage: host.tenant_state(&tenant.name).account.metered(),
+        usage: host.tenant_state(&tenant.name).account.usage(),
     }
 }
 

@@ -12,14 +12,14 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use weir_log::{
-    Commit, Event, Fetched, Output, Purpose, Signal, TopicInfo, TopicPartition, Topics,
-    Unavailable, check_topic_name,
+    Commit, ConsumerEvent, Fetched, Output, Signal, TopicInfo, TopicPartition, TopicPurpose,
+    Topics, Unavailable, check_topic_name,
 };
 use weir_model::record::time::{self, Millis};
 use weir_model::record::{Batch, HeadersBuf, Record, check_size};
 
 use super::request::{Admitted, Answer, ApiRequest, run_blocking};
-use crate::api::Refusal;
+use crate::api::ApiError;
 use crate::api::error::Problem;
 use crate::hosting::Access;
 
@@ -140,10 +140,10 @@ impl RecordText {
 impl ApiRequest {
     /// The topic in the path, if the caller has this access to it. The administrator may read any topic. A
     /// tenant may also read the topics of its applications' late records.
-    fn topic(&self, access: Access) -> Result<&str, Refusal> {
+    fn topic(&self, access: Access) -> Result<&str, ApiError> {
         let topic = self.path_param("topic");
         if self.is_unrestricted && access == Access::Read {
-            check_topic_name(topic).map_err(Refusal::invalid)?;
+            check_topic_name(topic).map_err(ApiError::invalid)?;
         } else {
             let tenant = self.state.host.tenant(&self.grant.tenant)?;
             if !(access == Access::Read && tenant.keeps_late_records_in(topic)) {
@@ -153,9 +153,9 @@ impl ApiRequest {
         Ok(topic)
     }
 
-    fn describe(&self, topic: &str) -> Result<TopicInfo, Refusal> {
+    fn describe(&self, topic: &str) -> Result<TopicInfo, ApiError> {
         let missing =
-            || Refusal::new(StatusCode::NOT_FOUND, format!("there is no topic `{topic}`"));
+            || ApiError::new(StatusCode::NOT_FOUND, format!("there is no topic `{topic}`"));
         self.state.host.node.log.describe(topic)?.ok_or_else(missing)
     }
 }
@@ -186,7 +186,7 @@ pub(super) async fn describe(Extension(request): Admitted) -> Answer<TopicReport
                 if unreadable.message == unwritable.message {
                     unreadable
                 } else {
-                    Refusal::new(unreadable.status, format!("{unreadable}\n{unwritable}"))
+                    ApiError::new(unreadable.status, format!("{unreadable}\n{unwritable}"))
                 }
             })
         })?;
@@ -225,9 +225,9 @@ pub(super) async fn create(Extension(request): Admitted) -> Answer<Created> {
         let NewTopic { partitions, compact } = request.body()?;
         let partitions = partitions.unwrap_or(1);
         if !(1..=MAX_PARTITIONS).contains(&partitions) {
-            return Err(Refusal::invalid("a topic has 1 to 10,000 partitions"));
+            return Err(ApiError::invalid("a topic has 1 to 10,000 partitions"));
         }
-        let purpose = if compact { Purpose::Table } else { Purpose::Records };
+        let purpose = if compact { TopicPurpose::Table } else { TopicPurpose::Records };
         Ok(Created {
             created: host.create_topic(
                 &request.grant.tenant,
@@ -251,7 +251,7 @@ pub(super) async fn read(Extension(request): Admitted) -> Answer<RecordPage> {
         let topic = request.topic(Access::Read)?;
         let ReadQuery { partition, offset } = request.query()?;
         if partition >= request.describe(topic)?.partitions {
-            return Err(Refusal::invalid(format!("topic `{topic}` has no partition {partition}")));
+            return Err(ApiError::invalid(format!("topic `{topic}` has no partition {partition}")));
         }
         Ok(read_page(&*host.node.log, TopicPartition::new(topic, partition), offset)?)
     })
@@ -302,7 +302,7 @@ pub(super) fn read_from(
         let events = reader.poll()?;
         signal.wait(if events.is_empty() { POLL_WAIT } else { Duration::ZERO });
         for event in events {
-            let Event::Fetched(at, fetched) = event else { continue };
+            let ConsumerEvent::Fetched(at, fetched) = event else { continue };
             if fetched.caught_up_at.is_some() {
                 left.retain(|&other| *other != at);
             }
@@ -329,13 +329,13 @@ pub(super) async fn write(Extension(request): Admitted) -> Answer<()> {
         // Records are parsed one at a time, since a parsed record can be many times the size of its JSON.
         let records = request.items()?;
         if records.len() > MAX_RECORDS {
-            return Err(Refusal::invalid(format!(
+            return Err(ApiError::invalid(format!(
                 "a request may have at most {MAX_RECORDS} records"
             )));
         }
         for (index, json) in (0..).zip(records) {
             let text: RecordText = serde_json::from_str(json.get())
-                .map_err(|error| Refusal::invalid(format!("record {index}: {error}")))?;
+                .map_err(|error| ApiError::invalid(format!("record {index}: {error}")))?;
             let taken = text.decode(|record| {
                 let wanted = text.partition.unwrap_or(index % info.partitions);
                 anyhow::ensure!(wanted < info.partitions, "there is no partition {wanted}");
@@ -346,7 +346,7 @@ pub(super) async fn write(Extension(request): Admitted) -> Answer<()> {
                 batches.entry(record.partition(info.partitions, wanted)).or_default().push(record);
                 Ok(())
             });
-            taken.map_err(|error| Refusal::invalid(format!("record {index}: {error:#}")))?;
+            taken.map_err(|error| ApiError::invalid(format!("record {index}: {error:#}")))?;
         }
         host.tenant_state(&request.grant.tenant)
             .charge_upload(batches.values().map(Batch::size).sum())?;

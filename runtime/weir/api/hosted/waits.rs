@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use weir_engine::node::Control;
-use weir_engine::operators::{Due, Occasion, next_due};
-use weir_engine::task::{TaskId, Wait};
+use weir_engine::node::RunControl;
+use weir_engine::operators::{DueReason, DueResult, next_due};
+use weir_engine::task::{PendingTimer, TaskId};
 use weir_plan::{Emit, OperatorKind, OperatorSpec, Plan};
 use weir_sandbox::TimerKind;
 use weir_state::Shard;
@@ -12,7 +12,7 @@ use weir_state::Shard;
 use super::reasons::format_time;
 
 /// One sentence for each operator and kind of time, about the window or timer that is due first on this node.
-pub fn of_node(control: &Control) -> Vec<String> {
+pub fn of_node(control: &RunControl) -> Vec<String> {
     let app_status = control.app_status.lock();
     let Some(setup) = app_status.setup.clone() else { return Vec::new() };
     let tasks =
@@ -20,9 +20,9 @@ pub fn of_node(control: &Control) -> Vec<String> {
     drop(app_status);
 
     // The key is the subtopology, the operator, and whether the wait is for the wall clock.
-    let mut earliest = BTreeMap::<_, (Due, TaskId, &Wait)>::new();
+    let mut earliest = BTreeMap::<_, (DueResult, TaskId, &PendingTimer)>::new();
     for (id, task) in &tasks {
-        for wait in &task.task_progress.waits {
+        for wait in &task.task_progress.pending_timers {
             let Some(operator) = setup.subtopology(*id).operators.get(wait.operator) else {
                 continue;
             };
@@ -45,27 +45,31 @@ pub fn of_node(control: &Control) -> Vec<String> {
 }
 
 /// When an operator will next emit a result that it holds back. Returns `None` if it holds none back.
-fn first_due(operator: &OperatorSpec, wait: &Wait, shards: &[(String, Shard)]) -> Option<Due> {
-    let first_timer = |occasion| Some(Due { at: wait.until, occasion });
+fn first_due(
+    operator: &OperatorSpec,
+    wait: &PendingTimer,
+    shards: &[(String, Shard)],
+) -> Option<DueResult> {
+    let first_timer = |occasion| Some(DueResult { at: wait.until, occasion });
     match &operator.kind {
-        OperatorKind::Process(_) => first_timer(Occasion::Closing),
+        OperatorKind::Process(_) => first_timer(DueReason::Closing),
         OperatorKind::Aggregate(it) if matches!(it.emit, Emit::Changes | Emit::PerCommit) => None,
-        _ if operator.hold.is_none() && wait.watermark.is_some() => None,
+        _ if operator.watermark_hold.is_none() && wait.watermark.is_some() => None,
         OperatorKind::Aggregate(aggregate) => {
             let (_, shard) = shards.iter().find(|it| Some(&it.0) == operator.changelog.as_ref())?;
             let kind = wait.watermark.map_or(TimerKind::ProcessingTime, |_| TimerKind::EventTime);
             let found = next_due(aggregate, &shard.snapshot(), kind);
-            found.unwrap_or_else(|_| first_timer(Occasion::Unknown))
+            found.unwrap_or_else(|_| first_timer(DueReason::Unknown))
         }
-        _ => first_timer(Occasion::Closing),
+        _ => first_timer(DueReason::Closing),
     }
 }
 
 fn describe_wait(
     plan: &Plan,
     id: TaskId,
-    wait: &Wait,
-    Due { at, occasion }: Due,
+    wait: &PendingTimer,
+    DueResult { at, occasion }: DueResult,
 ) -> Option<String> {
     let operator = &plan.subtopologies[id.subtopology].operators[wait.operator];
     let at = format_time(at)?;
@@ -77,9 +81,9 @@ fn describe_wait(
     };
     let what = match (&operator.kind, occasion) {
         (OperatorKind::Process(_), _) => format!("has a timer that fires {when}"),
-        (_, Occasion::Unknown) => format!("has no window that closes before {before}"),
-        (_, Occasion::Pane) => format!("has a pane that is due {when}"),
-        (_, Occasion::OnTimePane { closes_at }) => format!(
+        (_, DueReason::Unknown) => format!("has no window that closes before {before}"),
+        (_, DueReason::Pane) => format!("has a pane that is due {when}"),
+        (_, DueReason::OnTimePane { closes_at }) => format!(
             "has a window whose on-time pane is due {when}, and which closes at {}",
             format_time(closes_at)?
         ),
@@ -98,19 +102,21 @@ fn describe_wait(
 }
 
 /// Names the records that would move a step's watermark.
-fn describe_awaited_records(plan: &Plan, id: TaskId, wait: &Wait) -> String {
+fn describe_awaited_records(plan: &Plan, id: TaskId, wait: &PendingTimer) -> String {
     let subtopology = &plan.subtopologies[id.subtopology];
     let inputs = match wait.behind {
         Some((input, _)) => vec![input],
-        None => subtopology.operators[wait.operator].watermark.inputs.clone(),
+        None => subtopology.operators[wait.operator].watermark_sources.inputs.clone(),
     };
     // The source topics that feed those inputs, each with the partition that is behind, if that is known.
     let mut topics = Vec::new();
     for input in inputs.into_iter().map(|input| &subtopology.inputs[input]) {
         match input.receiver() {
-            Some(receiver) => topics.extend(receiver.fed_by.iter().map(|(topic, is_direct)| {
-                (&**topic, wait.behind.filter(|_| *is_direct).map(|(_, sender)| sender))
-            })),
+            Some(receiver) => {
+                topics.extend(receiver.upstream_topics.iter().map(|(topic, is_direct)| {
+                    (&**topic, wait.behind.filter(|_| *is_direct).map(|(_, sender)| sender))
+                }))
+            }
             None => topics.push((&*input.topic, Some(id.partition))),
         }
     }

@@ -16,10 +16,10 @@ use rustyline::error::ReadlineError;
 
 use weir_engine::node::{Application, read_text};
 use weir_log::Topics;
-use weir_model::codec::Registry;
+use weir_model::codec::SchemaRegistry;
 use weir_model::diagnostic::with_line_feeds;
 use weir_plan::Manifest;
-use weir_plan::sql::{Reply, Session, Surroundings, is_complete};
+use weir_plan::sql::{Reply, SchemaAccess, Session, is_complete};
 
 use self::rows::Rows;
 use super::formats::Schemas;
@@ -56,7 +56,7 @@ pub struct Sql {
 struct Shell {
     options: Sql,
     client: Client,
-    registry: Registry,
+    registry: SchemaRegistry,
     session: Session,
     /// The texts of deployed schemas, by the paths that the session knows them by.
     files: BTreeMap<String, String>,
@@ -153,17 +153,17 @@ impl Shell {
     /// Stops at the first statement that fails. Returns false if one says to exit.
     fn execute(&mut self, text: &str) -> Result<bool> {
         let text = &with_line_feeds(text);
-        let mut statements = Session::read(text)?;
+        let mut statements = Session::tokenize(text)?;
         self.refresh()?;
         loop {
             let read = &mut |file: &str| read_text(Path::new(file));
-            let mut around = Surroundings {
+            let mut around = SchemaAccess {
                 registry: &self.registry,
                 read,
-                admit: &|_| Ok(()),
-                hindrance: None,
+                check_subject: &|_| Ok(()),
+                outage: None,
             };
-            match self.session.answer(text, &mut statements, &mut around)? {
+            match self.session.execute_next(text, &mut statements, &mut around)? {
                 None => return Ok(true),
                 Some(Reply::Exit) => return Ok(false),
                 Some(reply) => self.reply(reply)?,

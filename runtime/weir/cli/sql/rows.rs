@@ -7,7 +7,7 @@ use unicode_width::UnicodeWidthStr;
 
 use weir_model::json;
 use weir_model::record::Record;
-use weir_model::types::{Columns, Type, fit_columns, moment};
+use weir_model::types::{Columns, Type, coerce_columns, moment};
 
 /// For a table whose first rows have not come yet.
 const USUAL_WIDTH: usize = 14;
@@ -47,7 +47,7 @@ impl Rows {
         for Record { key, value, .. } in records {
             let (key, mut row) = (String::from_utf8_lossy(key.unwrap_or_default()), Vec::new());
             if let Some(value) = value {
-                fit_columns(&self.columns, &json::members(str::from_utf8(value)?)?, &mut row)?;
+                coerce_columns(&self.columns, &json::members(str::from_utf8(value)?)?, &mut row)?;
             }
             match (str::from_utf8(&row)?, self.is_json) {
                 ("", true) => {

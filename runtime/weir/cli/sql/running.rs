@@ -10,12 +10,12 @@ use indexmap::IndexMap;
 use parking_lot::Mutex;
 use tracing::subscriber::{NoSubscriber, with_default};
 
-use weir_engine::node::{Application, DataDir, TestDriver, Workbench};
-use weir_engine::task::{DEFAULT_BATCH_SIZE, Locate};
+use weir_engine::node::{Application, DataDir, TestDriver, TestEnvironment};
+use weir_engine::task::{DEFAULT_BATCH_SIZE, RecordLocator};
 use weir_log::{Output, TopicPartition, Topics};
 use weir_model::codec::Window;
 use weir_model::record::{Batch, HeadersBuf, Record, time};
-use weir_plan::sql::{Lookup, Prepared};
+use weir_plan::sql::{PreparedQuery, StoreLookup};
 
 use super::backlog::Backlog;
 use super::rows::Rows;
@@ -32,7 +32,7 @@ const MAX_HELD_BYTES: usize = 256 << 20;
 type Offsets = Arc<Mutex<HashMap<TopicPartition, (usize, Vec<i64>)>>>;
 
 struct Running<'a> {
-    query: &'a Prepared,
+    query: &'a PreparedQuery,
     run: TestDriver,
     rows: Rows,
     left: usize,
@@ -43,7 +43,7 @@ struct Running<'a> {
 }
 
 pub fn run(
-    query: &Prepared,
+    query: &PreparedQuery,
     application: &Application,
     client: &Client,
     interrupt: &Interruptible,
@@ -51,7 +51,7 @@ pub fn run(
 ) -> Result<()> {
     let scratch = tempfile::Builder::new().prefix("weir-").tempdir()?;
     let (bench, topics, offsets) = (
-        Workbench::open(&DataDir::open(scratch.path())?)?,
+        TestEnvironment::open(&DataDir::open(scratch.path())?)?,
         RemoteTopics::new(client.clone()),
         Offsets::default(),
     );
@@ -62,7 +62,7 @@ pub fn run(
         let info = topics
             .describe(&input.topic)?
             .with_context(|| format!("there is no topic `{}`", input.topic))?;
-        bench.create(&input.topic, info.partitions)?;
+        bench.create_topic(&input.topic, info.partitions)?;
         // A table that is only looked in is needed whole.
         let skips = query.starts_at_end && !(source.is_table && sources.len() > 1);
         for at in (0..info.partitions).map(|partition| TopicPartition::new(&input.topic, partition))
@@ -104,7 +104,7 @@ pub fn run(
 }
 
 /// Gives a record's offset on the server.
-fn locate(offsets: Offsets) -> Locate {
+fn locate(offsets: Offsets) -> RecordLocator {
     Arc::new(move |at, own| {
         let all = offsets.lock();
         let (before, last) = all.get(at)?;
@@ -136,7 +136,7 @@ impl Running<'_> {
         Ok(())
     }
 
-    fn read_store(&mut self, client: &Client, lookup: &Lookup, topic: &str) -> Result<()> {
+    fn read_store(&mut self, client: &Client, lookup: &StoreLookup, topic: &str) -> Result<()> {
         let key = lookup.key.as_ref().map(|key| BASE64_STANDARD.encode(key));
         let mut asked =
             QueryText { key, limit: Some(PAGE_ROWS), base64: Some(true), ..QueryText::default() };
@@ -146,7 +146,8 @@ impl Running<'_> {
             asked.page.clone_from(&page.next);
             for row in page.parse()?.0 {
                 headers.clear();
-                row.window.inspect(|&(start, end)| Window { start, end }.add_to(&mut headers));
+                row.window
+                    .inspect(|&(start, end)| Window { start, end }.add_to_headers(&mut headers));
                 let (key, value) = (Some(&row.key[..]), Some(&row.value[..]));
                 records.push(Record {
                     key,
@@ -167,7 +168,8 @@ impl Running<'_> {
         let mut written = Vec::new();
         self.run.now = time::now();
         self.run.write_all(outputs)?;
-        let settled = self.run.settle(&mut written).and_then(|()| self.run.forget_input());
+        let settled =
+            self.run.run_until_idle(&mut written).and_then(|()| self.run.purge_processed_input());
         let records = written.iter().flat_map(|output| output.records.iter());
         if self.query.updates && !self.query.is_push {
             records.into_iter().try_for_each(|record| self.hold(record))?;
@@ -184,7 +186,7 @@ impl Running<'_> {
     }
 
     fn hold(&mut self, record: Record<'_>) -> Result<()> {
-        let id = (record.key.unwrap_or_default().to_vec(), Window::of(record.headers));
+        let id = (record.key.unwrap_or_default().to_vec(), Window::from_headers(record.headers));
         let overhead = id.0.len() + 100;
         let old = match record.value {
             Some(value) => self.held.insert(id, value.to_vec()),
@@ -214,7 +216,7 @@ impl Running<'_> {
         self.run
             .counts()
             .warnings
-            .warnings(true)
+            .messages(true)
             .for_each(|(_, warning)| tracing::warn!("{warning}"));
         Ok(())
     }

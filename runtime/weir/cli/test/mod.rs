@@ -14,11 +14,11 @@ use rand::{RngExt as _, SeedableRng as _};
 use serde_json::json;
 use tracing::subscriber::{NoSubscriber, with_default};
 
-use weir_engine::node::{Application, DataDir, TestDriver, Workbench};
+use weir_engine::node::{Application, DataDir, TestDriver, TestEnvironment};
 use weir_engine::task::DEFAULT_BATCH_SIZE;
 use weir_log::{Output, TopicPartition};
-use weir_model::codec::{Buffers, TopicCodec};
-use weir_model::format::Row;
+use weir_model::codec::{CodecBuffers, TopicCodec};
+use weir_model::format::FileRecord;
 use weir_model::format::scenario::{self, Line};
 use weir_model::record::Batch;
 use weir_model::record::time::{self, Millis};
@@ -141,8 +141,8 @@ impl Test {
         }
 
         let scratch = tempfile::Builder::new().prefix("weir-").tempdir()?;
-        let bench = Workbench::open(&DataDir::open(scratch.path())?)?;
-        codecs.keys().try_for_each(|topic| bench.create(topic, self.partitions()))?;
+        let bench = TestEnvironment::open(&DataDir::open(scratch.path())?)?;
+        codecs.keys().try_for_each(|topic| bench.create_topic(topic, self.partitions()))?;
         let (now, locate) =
             (if sets_wall_clock { 0 } else { time::now() }, Some(schedule::locate(path, &lines)));
         // The topics of a throwaway log are made in silence.
@@ -150,27 +150,27 @@ impl Test {
             TestDriver::start(application, bench, DEFAULT_BATCH_SIZE, locate, now)
         })?;
         run.shuffler = (self.partitions() > 1).then_some(random);
-        run.settle(&mut Vec::new())?;
+        run.run_until_idle(&mut Vec::new())?;
 
         for Scheduled { number, line, partition, settles } in lines {
             let mut written = Vec::new();
             let play = || {
                 if self.restarts && !matches!(line, Line::Expect(_)) {
                     with_default(NoSubscriber::new(), || run.restart())?;
-                    run.settle(&mut written)?;
+                    run.run_until_idle(&mut written)?;
                 }
                 match line {
                     Line::Input { topic, record: records, .. } => {
                         let to = TopicPartition::new(&topic, partition);
                         run.write_all(vec![Output { to, records }])?;
                     }
-                    Line::Watermark(time) => run.advance(time),
+                    Line::Watermark(time) => run.advance_watermarks(time),
                     Line::WallClock(time) => run.now = later(run.now, time)?,
                     Line::Replay(transcript) => return outputs.replay(application, &transcript),
                     Line::Expect(_) if self.print => return Ok(()),
                     Line::Expect(fields) => return outputs.check(fields.as_ref()),
                 }
-                if settles { run.settle(&mut written) } else { Ok(()) }
+                if settles { run.run_until_idle(&mut written) } else { Ok(()) }
             };
             let played = play();
             outputs.add(&written)?;
@@ -179,7 +179,7 @@ impl Test {
             }
             played.with_context(|| format!("{}:{number}", path.display()))?;
         }
-        run.counts().warnings.warnings(true).for_each(|(_, warning)| tracing::warn!("{warning}"));
+        run.counts().warnings.messages(true).for_each(|(_, warning)| tracing::warn!("{warning}"));
         Ok(())
     }
 
@@ -192,11 +192,17 @@ impl Test {
         random: &mut StdRng,
     ) -> Result<Scheduled> {
         let mut chosen = 0;
-        if let Line::Input { topic, record, partition, is_exact } = &mut line {
+        if let Line::Input { topic, record, partition, is_base64: is_exact } = &mut line {
             let (partition, is_exact) = (*partition, *is_exact);
-            let row = Row { record: record.get(0), line: number, partition, timed: true, is_exact };
-            let mut buffers = <[Buffers; 2]>::default();
-            let encoded = codecs[&**topic].take(row, &mut buffers)?;
+            let row = FileRecord {
+                record: record.get(0),
+                line: number,
+                partition,
+                has_timestamp: true,
+                is_base64: is_exact,
+            };
+            let mut buffers = <[CodecBuffers; 2]>::default();
+            let encoded = codecs[&**topic].encode_input(row, &mut buffers)?;
             chosen = encoded.partition(self.partitions(), partition.unwrap_or(random.random()));
             *record = Batch::from_iter([encoded]);
         }

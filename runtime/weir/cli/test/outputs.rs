@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 
 use weir_engine::node::Application;
 use weir_log::Output;
-use weir_model::format::{Expectation, Place};
+use weir_model::format::{Expectation, RecordLocation};
 use weir_sandbox::Transcript;
 
 use crate::cli::formats::Screen;
@@ -52,7 +52,7 @@ impl Outputs {
                 let (topic, partition, mut line) = (to.topic.clone(), to.partition, Vec::new());
                 self.screen.print(
                     &mut line,
-                    Place { topic: &topic, partition, offset: None },
+                    RecordLocation { topic: &topic, partition, offset: None },
                     record,
                 )?;
                 let (key, line) = (record.key.map(Vec::from), String::from_utf8(line)?);

@@ -8,7 +8,7 @@ use rand::RngExt as _;
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom as _;
 
-use weir_engine::task::Locate;
+use weir_engine::task::RecordLocator;
 use weir_log::TopicPartition;
 use weir_model::format::scenario::Line;
 
@@ -53,7 +53,7 @@ pub fn interleave(lines: Vec<Scheduled>, random: &mut StdRng) -> Vec<Scheduled> 
 }
 
 /// Finds the line of each record.
-pub fn locate(path: &Path, lines: &[Scheduled]) -> Locate {
+pub fn locate(path: &Path, lines: &[Scheduled]) -> RecordLocator {
     let (path, mut numbers) = (path.display().to_string(), HashMap::<_, Vec<_>>::new());
     for line in lines {
         if let Some(topic) = line.topic() {

@@ -6,7 +6,9 @@ use std::sync::{Arc, Weak};
 
 use anyhow::{Result, anyhow, ensure};
 
-use weir_log::{Class, Committed, Fault, Fetched, OutOfRange, Signal, TopicPartition};
+use weir_log::{
+    CommittedOffset, FaultClass, Fetched, OutOfRange, ProducerFault, Signal, TopicPartition,
+};
 use weir_model::record::time::Millis;
 use weir_model::record::{Batch, Record};
 
@@ -21,7 +23,7 @@ pub struct Broker {
     pub topics: BTreeMap<String, u32>,
     pub group: Group,
     partitions: BTreeMap<TopicPartition, Partition>,
-    offsets: BTreeMap<TopicPartition, Committed>,
+    offsets: BTreeMap<TopicPartition, CommittedOffset>,
     /// The offsets that the group no longer gives out.
     expired: BTreeSet<TopicPartition>,
     /// Every transaction so far. A transaction's number is its index here.
@@ -58,7 +60,7 @@ struct Transaction {
     is_committed: Option<bool>,
     expires_at: Millis,
     partitions: Vec<TopicPartition>,
-    offsets: Vec<(TopicPartition, Committed)>,
+    offsets: Vec<(TopicPartition, CommittedOffset)>,
 }
 
 /// What a producer names itself by. The producer is fenced once its id has a later epoch.
@@ -145,7 +147,7 @@ impl Broker {
         committed.filter_map(|(offset, entry)| Some((offset, entry.record.iter().next()?)))
     }
 
-    pub fn committed(&self, partitions: &[TopicPartition]) -> Vec<Option<Committed>> {
+    pub fn committed(&self, partitions: &[TopicPartition]) -> Vec<Option<CommittedOffset>> {
         let live = |at| self.offsets.get(at).filter(|_| !self.expired.contains(at)).cloned();
         partitions.iter().map(live).collect()
     }
@@ -185,7 +187,11 @@ impl Broker {
     }
 
     /// Begins a transaction, and returns its number.
-    pub fn begin(&mut self, session: &ProducerSession, expires_at: Millis) -> Result<usize, Fault> {
+    pub fn begin(
+        &mut self,
+        session: &ProducerSession,
+        expires_at: Millis,
+    ) -> Result<usize, ProducerFault> {
         let is_open = |number: usize| self.transactions[number].is_committed.is_none();
         assert!(
             !self.latest_transaction(session)?.is_some_and(is_open),
@@ -206,8 +212,8 @@ impl Broker {
     pub fn add_offsets(
         &mut self,
         session: &ProducerSession,
-        offsets: &[(TopicPartition, Committed)],
-    ) -> Result<(), Fault> {
+        offsets: &[(TopicPartition, CommittedOffset)],
+    ) -> Result<(), ProducerFault> {
         let number =
             self.latest_transaction(session)?.expect("offsets were sent outside a transaction");
         self.transactions[number].offsets = offsets.to_vec();
@@ -215,20 +221,23 @@ impl Broker {
     }
 
     /// Commits or aborts a producer's transaction. Ending a transaction the same way again does no harm.
-    pub fn end(&mut self, session: &ProducerSession, commits: bool) -> Result<(), Fault> {
+    pub fn end(&mut self, session: &ProducerSession, commits: bool) -> Result<(), ProducerFault> {
         let Some(number) = self.latest_transaction(session)? else { return Ok(()) };
         self.close(number, commits);
         if self.transactions[number].is_committed != Some(commits) {
-            return Err(fault(Class::Fatal, "it ended the other way"));
+            return Err(fault(FaultClass::Fatal, "it ended the other way"));
         }
         Ok(())
     }
 
     /// Returns the number of a producer's latest transaction. Fails if the producer has been fenced.
-    pub fn latest_transaction(&self, session: &ProducerSession) -> Result<Option<usize>, Fault> {
+    pub fn latest_transaction(
+        &self,
+        session: &ProducerSession,
+    ) -> Result<Option<usize>, ProducerFault> {
         let current = &self.producers[&session.transactional_id];
         if current.epoch != session.epoch {
-            return Err(fault(Class::Fatal, "fenced"));
+            return Err(fault(FaultClass::Fatal, "fenced"));
         }
         Ok(current.latest)
     }
@@ -261,6 +270,6 @@ impl Broker {
     }
 }
 
-pub fn fault(class: Class, cause: &str) -> Fault {
-    Fault { class, cause: anyhow!("{cause}") }
+pub fn fault(class: FaultClass, cause: &str) -> ProducerFault {
+    ProducerFault { class, cause: anyhow!("{cause}") }
 }

@@ -29,7 +29,11 @@ impl Connection {
     }
 
     /// Makes a call to the broker. A fault may lose the request, or only the answer.
-    fn call<T>(&self, call: &str, effect: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
+    fn call<T>(
+        &self,
+        call: &str,
+        effect: impl FnOnce() -> Result<T, ProducerFault>,
+    ) -> Result<T, ProducerFault> {
         self.cluster.interfere(&self.process, "before", call)?;
         let answer = effect();
         self.cluster.interfere(&self.process, "after", call)?;
@@ -59,7 +63,7 @@ impl Topics for Connection {
         }))
     }
 
-    fn create(&self, topic: &str, partitions: u32, _: Purpose) -> Result<bool> {
+    fn create(&self, topic: &str, partitions: u32, _: TopicPurpose) -> Result<bool> {
         Ok(self.cluster.broker.lock().topics.insert(topic.to_owned(), partitions).is_none())
     }
 
@@ -77,7 +81,7 @@ impl Topics for Connection {
 }
 
 impl Log for Connection {
-    fn offset_at(&self, _: &TopicPartition, _: Millis) -> Result<Option<i64>> {
+    fn offset_for_time(&self, _: &TopicPartition, _: Millis) -> Result<Option<i64>> {
         unreachable!("no simulated source starts at a time")
     }
 
@@ -89,14 +93,22 @@ impl Log for Connection {
         unreachable!("a run deletes no group")
     }
 
-    fn committed(&self, _: &str, at: &[TopicPartition]) -> Result<Option<Vec<Option<Committed>>>> {
+    fn committed(
+        &self,
+        _: &str,
+        at: &[TopicPartition],
+    ) -> Result<Option<Vec<Option<CommittedOffset>>>> {
         self.ask("committed", || {
             let broker = self.cluster.broker.lock();
             (!broker.withholds(at)).then(|| broker.committed(at))
         })
     }
 
-    fn last_committed(&self, _: &str, at: &[TopicPartition]) -> Result<Vec<Option<Committed>>> {
+    fn last_committed(
+        &self,
+        _: &str,
+        at: &[TopicPartition],
+    ) -> Result<Vec<Option<CommittedOffset>>> {
         Ok(self.cluster.broker.lock().committed(at))
     }
 
@@ -127,7 +139,7 @@ impl Log for Connection {
             session: ProducerSession { transactional_id: member.node.clone(), epoch: 0 },
             timeout: TRANSACTION_TIMEOUT,
         };
-        let producer = ExactlyOnce::open(client).map_err(|_| Unavailable)?;
+        let producer = ExactlyOnceProducer::open(client).map_err(|_| Unavailable)?;
         Ok((self.consumer(signal, true), Box::new(producer)))
     }
 }
@@ -148,14 +160,14 @@ struct FetchPosition {
 }
 
 impl Consumer for SimulatedConsumer {
-    fn poll(&mut self) -> Result<Vec<Event>> {
+    fn poll(&mut self) -> Result<Vec<ConsumerEvent>> {
         let Connection { cluster, process } = &self.connection;
         ensure!(!process.is_dead(), Unavailable);
         let mut events = if self.is_member { process.membership.lock().poll() } else { Vec::new() };
-        if events.iter().any(|event| matches!(event, Event::Lost)) {
+        if events.iter().any(|event| matches!(event, ConsumerEvent::Lost)) {
             process.lost_partitions.lock().extend(self.positions.keys().cloned());
             if cluster.mode == Mode::IgnoringLoss {
-                events.retain(|event| !matches!(event, Event::Lost));
+                events.retain(|event| !matches!(event, ConsumerEvent::Lost));
             }
         }
         if !events.is_empty() {
@@ -176,7 +188,7 @@ impl Consumer for SimulatedConsumer {
             }
             position.next = fetched.next_offset().unwrap_or(position.next);
             position.said_caught_up = fetched.caught_up_at.is_some();
-            events.push(Event::Fetched(partition.clone(), fetched));
+            events.push(ConsumerEvent::Fetched(partition.clone(), fetched));
         }
         // A thread that reads the offsets topic waits for its records, so other threads must go on meanwhile.
         if events.is_empty() && self.positions.keys().any(|at| at.topic.ends_with(".offsets")) {
@@ -244,14 +256,14 @@ struct SimulatedProducer {
 }
 
 impl SimulatedProducer {
-    fn end(&self, call: &str, commits: bool) -> Result<(), Fault> {
+    fn end(&self, call: &str, commits: bool) -> Result<(), ProducerFault> {
         self.connection
             .call(call, || self.connection.cluster.broker.lock().end(&self.session, commits))
     }
 }
 
-impl Transactions for SimulatedProducer {
-    fn init(&mut self) -> Result<(), Fault> {
+impl TransactionalClient for SimulatedProducer {
+    fn init(&mut self) -> Result<(), ProducerFault> {
         let init = || {
             Ok(self.connection.cluster.broker.lock().init_producer(&self.session.transactional_id))
         };
@@ -259,7 +271,7 @@ impl Transactions for SimulatedProducer {
         Ok(())
     }
 
-    fn write(&mut self, commit: &Commit) -> Result<Vec<Option<i64>>, Fault> {
+    fn write(&mut self, commit: &Commit) -> Result<Vec<Option<i64>>, ProducerFault> {
         let Self { connection, session, timeout } = &*self;
         let broker = &connection.cluster.broker;
         let now = connection.cluster.wall_clock.now();
@@ -290,13 +302,13 @@ impl Transactions for SimulatedProducer {
         })
     }
 
-    fn send_offsets(&mut self, commit: &Commit, fence: &Fence) -> Result<(), Fault> {
+    fn send_offsets(&mut self, commit: &Commit, fence: &Fence) -> Result<(), ProducerFault> {
         let cluster = &self.connection.cluster;
         let metadata = *fence.0.downcast_ref::<GroupMetadata>().unwrap();
         self.connection.call("offsets", || {
             let mut broker = cluster.broker.lock();
             if cluster.mode != Mode::NoFencing && !broker.group.accepts(metadata) {
-                return Err(fault(Class::Abortable, "the group has moved on"));
+                return Err(fault(FaultClass::Abortable, "the group has moved on"));
             }
             let lost_partitions = self.connection.process.lost_partitions.lock();
             if let Some((at, _)) =
@@ -311,11 +323,11 @@ impl Transactions for SimulatedProducer {
         })
     }
 
-    fn commit(&mut self) -> Result<(), Fault> {
+    fn commit(&mut self) -> Result<(), ProducerFault> {
         self.end("commit", true)
     }
 
-    fn abort(&mut self) -> Result<(), Fault> {
+    fn abort(&mut self) -> Result<(), ProducerFault> {
         self.end("abort", false)
     }
 

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use weir_log::{Class, Fault, TopicPartition};
+use weir_log::{FaultClass, ProducerFault, TopicPartition};
 use weir_model::record::Batch;
 use weir_model::record::time::{Clock, Millis};
 use weir_state::MemoryDisk;
@@ -188,13 +188,19 @@ impl Cluster {
 
     /// Runs before and after each call to the broker, as `side` says, and may inject a fault there. Other
     /// threads may run meanwhile, as the caller's own driver and tasks would.
-    pub fn interfere(&self, process: &ProcessState, side: &str, call: &str) -> Result<(), Fault> {
+    pub fn interfere(
+        &self,
+        process: &ProcessState,
+        side: &str,
+        call: &str,
+    ) -> Result<(), ProducerFault> {
         if self.injects_faults.load(Relaxed) && !process.is_dead() {
             match self.pick(900) {
                 0 => self.kill(process, &format!("{side} {call}")),
                 1 => self.freeze(process, &format!("{side} {call}")),
                 roll @ 2..=4 => {
-                    let class = [Class::Retriable, Class::Abortable, Class::Fatal][roll - 2];
+                    let class =
+                        [FaultClass::Retriable, FaultClass::Abortable, FaultClass::Fatal][roll - 2];
                     self.add_to_trace(&process.name, format!("{class:?} error {side} {call}"));
                     return Err(fault(class, "injected"));
                 }
@@ -215,7 +221,7 @@ impl Cluster {
         while !process.is_dead() && self.wall_clock.now() < process.frozen_until.load(Relaxed) {
             self.step();
         }
-        if process.is_dead() { Err(fault(Class::Fatal, "killed")) } else { Ok(()) }
+        if process.is_dead() { Err(fault(FaultClass::Fatal, "killed")) } else { Ok(()) }
     }
 
     pub fn kill(&self, process: &ProcessState, when: &str) {

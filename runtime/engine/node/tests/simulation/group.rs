@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use weir_log::Event;
+use weir_log::ConsumerEvent;
 use weir_model::record::time::Millis;
 
 pub const PARTITIONS: u32 = 4;
@@ -101,7 +101,7 @@ pub struct Membership {
     assigned: BTreeSet<u32>,
     /// The application has been given an assignment under this member's id.
     has_assignment: bool,
-    unpolled: Vec<Event>,
+    unpolled: Vec<ConsumerEvent>,
     /// What the application has been told to give back.
     revoking: Option<Vec<u32>>,
     /// The client has joined again under a new id while it assigned partitions, and has yet to report the loss.
@@ -129,7 +129,7 @@ impl Membership {
         }
         if answer.is_some() && self.has_rejoined {
             self.has_rejoined = false;
-            self.unpolled.push(Event::Lost);
+            self.unpolled.push(ConsumerEvent::Lost);
         }
         match answer {
             None if self.has_assignment && is_rejoining && self.instance_id.is_some() => {
@@ -138,30 +138,34 @@ impl Membership {
                 self.has_rejoined = true;
             }
             None if self.has_assignment => {
-                self.unpolled =
-                    vec![Event::Lost, Event::Revoked(self.assigned.iter().copied().collect())];
+                self.unpolled = vec![
+                    ConsumerEvent::Lost,
+                    ConsumerEvent::Revoked(self.assigned.iter().copied().collect()),
+                ];
                 self.has_assignment = false;
             }
             None => self.member = Some(group.join(self.instance_id.clone(), now)),
             Some((_, kept)) if !self.assigned.is_subset(&kept) => {
-                self.unpolled
-                    .push(Event::Revoked(self.assigned.difference(&kept).copied().collect()));
+                self.unpolled.push(ConsumerEvent::Revoked(
+                    self.assigned.difference(&kept).copied().collect(),
+                ));
             }
             Some((_, kept)) if self.assigned != kept || !self.has_assignment => {
-                self.unpolled
-                    .push(Event::Assigned(kept.difference(&self.assigned).copied().collect()));
+                self.unpolled.push(ConsumerEvent::Assigned(
+                    kept.difference(&self.assigned).copied().collect(),
+                ));
             }
             Some(_) => {}
         }
         !self.unpolled.is_empty()
     }
 
-    pub fn poll(&mut self) -> Vec<Event> {
+    pub fn poll(&mut self) -> Vec<ConsumerEvent> {
         for event in &self.unpolled {
-            if let Event::Assigned(partitions) = event {
+            if let ConsumerEvent::Assigned(partitions) = event {
                 self.assigned.extend(partitions);
                 self.has_assignment = true;
-            } else if let Event::Revoked(partitions) = event {
+            } else if let ConsumerEvent::Revoked(partitions) = event {
                 self.revoking = Some(partitions.clone());
             }
         }

@@ -25,7 +25,7 @@ use crate::node::run::driver::Driver;
 use crate::node::run::reload;
 use crate::node::run::state_updater::StateUpdater;
 use crate::node::startup::topics;
-use crate::node::status::control::Control;
+use crate::node::status::control::RunControl;
 use crate::task::Setup;
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(60);
@@ -40,7 +40,7 @@ pub struct DataFolder {
 pub struct ProcessState {
     pub name: String,
     pub membership: Mutex<Membership>,
-    pub control: Arc<Control>,
+    pub control: Arc<RunControl>,
     /// Until this time the process is stopped, as by SIGSTOP.
     pub frozen_until: AtomicI64,
     /// Until this time the process's heartbeats do not reach the coordinator.

@@ -4,13 +4,13 @@ use anyhow::{Context, Result};
 
 use weir_model::expr::{Value, read_value};
 use weir_model::types::Format;
-use weir_sandbox::{Operation, Strings, Work};
+use weir_sandbox::{AggregatorWork, Operation, Strings};
 
-use crate::operators::base::guest_functions::Functions;
+use crate::operators::base::guest_functions::GuestInstances;
 
 #[derive(Default)]
 pub struct GuestBatch {
-    work: Work,
+    work: AggregatorWork,
     results_requested: u32,
     results: Strings,
 }
@@ -38,7 +38,7 @@ impl GuestBatch {
     }
 
     /// Calls the guest, unless there is nothing to do. Accumulators and results can be read afterwards.
-    pub fn run(&mut self, function: usize, guests: &mut Functions) -> Result<()> {
+    pub fn run(&mut self, function: usize, guests: &mut GuestInstances) -> Result<()> {
         if !self.work.steps.is_empty() {
             (self.work.accumulators, self.results) =
                 guests.numbered(function)?.fold(std::mem::take(&mut self.work))?;

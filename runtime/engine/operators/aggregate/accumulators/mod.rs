@@ -24,7 +24,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use smallvec::SmallVec;
 
-use weir_model::expr::{Aggregate, Aggregation, Argument, Value};
+use weir_model::expr::{AggregateArgument, AggregateFunction, Aggregation, Value};
 use weir_model::record::time::Millis;
 use weir_model::record::{MAX_RECORD_BYTES, wire};
 use weir_sandbox::Operation;
@@ -34,7 +34,7 @@ use self::ranked::{Ranked, Ranking};
 use self::sketch::Sketch;
 use self::total::Total;
 use crate::operators::base::blame::{BlameRecord, Fatal};
-use crate::operators::base::guest_functions::Functions;
+use crate::operators::base::guest_functions::GuestInstances;
 use crate::operators::state::OperatorState;
 
 pub use self::bag::Bag;
@@ -61,7 +61,7 @@ pub enum Accumulator {
 #[derive(Clone, Copy)]
 pub struct AggregateInput<'a> {
     /// The argument of each call, or `None` if the call ignores this record.
-    pub arguments: &'a [Option<Argument<'a>>],
+    pub arguments: &'a [Option<AggregateArgument<'a>>],
     pub timestamp: Millis,
     pub retracts: bool,
 }
@@ -106,7 +106,9 @@ impl AggregateFunctions {
             retracts: settings.retracts,
             accumulator_ids: calls.iter().map(|call| settings.accumulator_id(call)).collect(),
             guest_batches: calls.iter().map(|_| GuestBatch::default()).collect(),
-            has_guests: calls.iter().any(|call| matches!(call.aggregate, Aggregate::Guest(_))),
+            has_guests: calls
+                .iter()
+                .any(|call| matches!(call.aggregate, AggregateFunction::Guest(_))),
             rank: Vec::new(),
             json: Vec::new(),
         }
@@ -118,7 +120,7 @@ impl AggregateFunctions {
 
     /// Whether a pane may own store entries other than its own.
     pub fn may_have_bags(&self) -> bool {
-        use Aggregate::*;
+        use AggregateFunction::*;
 
         self.aggregation.calls().iter().any(|call| match call.aggregate {
             Count | Sum | Avg | Percentile(_) | Group | Guest(_) => false,
@@ -127,7 +129,7 @@ impl AggregateFunctions {
         })
     }
 
-    fn aggregate(&self, call: usize) -> Aggregate {
+    fn aggregate(&self, call: usize) -> AggregateFunction {
         self.aggregation.calls()[call].aggregate
     }
 
@@ -136,7 +138,7 @@ impl AggregateFunctions {
     }
 
     fn empty(&mut self, call: usize) -> Accumulator {
-        use Aggregate::*;
+        use AggregateFunction::*;
 
         match self.aggregate(call) {
             Count => Accumulator::Count(0),
@@ -173,7 +175,7 @@ impl AggregateFunctions {
     }
 
     fn read_one(&mut self, call: usize, bytes: &[u8]) -> Result<Accumulator> {
-        if let Aggregate::Guest(_) = self.aggregate(call) {
+        if let AggregateFunction::Guest(_) = self.aggregate(call) {
             return Ok(Accumulator::Guest(self.guest_batches[call].load(bytes)));
         }
         let reader = &mut wire::Reader(bytes);
@@ -234,7 +236,7 @@ impl AggregateFunctions {
         &mut self,
         call: usize,
         accumulator: &mut Accumulator,
-        argument: &Argument<'_>,
+        argument: &AggregateArgument<'_>,
         input: &AggregateInput<'_>,
         state: &mut OperatorState,
     ) -> Result<()> {
@@ -267,20 +269,25 @@ impl AggregateFunctions {
             }
             Accumulator::Values(bag) => {
                 // `collect` keeps the order of arrival, unless a retraction must find a member by its value.
-                if aggregate == Aggregate::Collect && !self.retracts {
+                if aggregate == AggregateFunction::Collect && !self.retracts {
                     self.rank.extend(state.next_sequence()?.to_be_bytes());
                 } else {
                     value.write_sort_key(&mut self.rank);
                 }
-                let json = if aggregate == Aggregate::CountDistinct { &[] } else { &self.json[..] };
+                let json = if aggregate == AggregateFunction::CountDistinct {
+                    &[]
+                } else {
+                    &self.json[..]
+                };
                 if self.retracts
-                    || aggregate == Aggregate::Collect
+                    || aggregate == AggregateFunction::Collect
                     || !bag.has(&self.rank, state)?
                 {
                     bag.add(&self.rank, json, delta, state)?;
                 }
                 ensure!(
-                    bag.bytes < MAX_RECORD_BYTES as u64 || aggregate == Aggregate::CountDistinct,
+                    bag.bytes < MAX_RECORD_BYTES as u64
+                        || aggregate == AggregateFunction::CountDistinct,
                     "the list would be over the limit of {} MiB for a record; use `top_k`, or smaller windows",
                     MAX_RECORD_BYTES >> 20
                 );
@@ -356,16 +363,20 @@ impl AggregateFunctions {
     ) -> Result<Value<'static>> {
         Ok(match (accumulator, self.aggregate(call)) {
             (Accumulator::Count(count), _) => Value::Int(*count),
-            (Accumulator::Total(total), Aggregate::Avg) => total.mean()?,
+            (Accumulator::Total(total), AggregateFunction::Avg) => total.mean()?,
             (Accumulator::Total(_), _) if is_empty => Value::Int(0),
             (Accumulator::Total(total), _) => total.sum(),
-            (Accumulator::Ranked(ranked), Aggregate::TopK(most)) => ranked.list(most)?,
+            (Accumulator::Ranked(ranked), AggregateFunction::TopK(most)) => ranked.list(most)?,
             (Accumulator::Ranked(ranked), _) => ranked.first()?,
-            (Accumulator::Values(bag), Aggregate::CountDistinct) => Value::Int(bag.distinct as i64),
-            (Accumulator::Values(bag), aggregate) => {
-                bag.list(aggregate == Aggregate::Collect, state)?
+            (Accumulator::Values(bag), AggregateFunction::CountDistinct) => {
+                Value::Int(bag.distinct as i64)
             }
-            (Accumulator::Sketch(sketch), Aggregate::Percentile(share)) => sketch.percentile(share),
+            (Accumulator::Values(bag), aggregate) => {
+                bag.list(aggregate == AggregateFunction::Collect, state)?
+            }
+            (Accumulator::Sketch(sketch), AggregateFunction::Percentile(share)) => {
+                sketch.percentile(share)
+            }
             (Accumulator::Sketch(_), _) => {
                 bail!(Fatal(format!("call {call} has a sketch, but is no percentile")))
             }
@@ -377,9 +388,9 @@ impl AggregateFunctions {
     }
 
     /// Has each guest aggregator do all the work that the batch has collected for it.
-    pub fn call_guests(&mut self, guests: &mut Functions) -> Result<()> {
+    pub fn call_guests(&mut self, guests: &mut GuestInstances) -> Result<()> {
         for (call, guest_batch) in self.aggregation.calls().iter().zip(&mut self.guest_batches) {
-            if let Aggregate::Guest(function) = call.aggregate {
+            if let AggregateFunction::Guest(function) = call.aggregate {
                 guest_batch
                     .run(function, guests)
                     .with_context(|| format!("in `{}`", call.id))
@@ -394,7 +405,7 @@ impl AggregateFunctions {
         for ((call, guest_batch), result) in
             self.aggregation.calls().iter().zip(&self.guest_batches).zip(results)
         {
-            if let (Aggregate::Guest(_), &Value::Int(number)) = (call.aggregate, &*result) {
+            if let (AggregateFunction::Guest(_), &Value::Int(number)) = (call.aggregate, &*result) {
                 *result = guest_batch
                     .result(number as u32)
                     .with_context(|| format!("in `{}`", call.id))

@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 
 use anyhow::{Context, Result, ensure};
 
-use weir_model::expr::{Aggregate, Value};
+use weir_model::expr::{AggregateFunction, Value};
 use weir_model::record::time::Millis;
 use weir_model::record::wire;
 
@@ -31,7 +31,7 @@ struct Member {
 /// How one call ranks its values.
 #[derive(Clone, Copy)]
 pub struct Ranking {
-    pub aggregate: Aggregate,
+    pub aggregate: AggregateFunction,
     /// Whether values may be retracted.
     pub retracts: bool,
 }
@@ -39,11 +39,14 @@ pub struct Ranking {
 impl Ranking {
     /// How many members the result can need.
     fn kept(self) -> usize {
-        if let Aggregate::TopK(most) = self.aggregate { most } else { 1 }
+        if let AggregateFunction::TopK(most) = self.aggregate { most } else { 1 }
     }
 
     fn is_by_value(self) -> bool {
-        !matches!(self.aggregate, Aggregate::Earliest { .. } | Aggregate::Latest { .. })
+        !matches!(
+            self.aggregate,
+            AggregateFunction::Earliest { .. } | AggregateFunction::Latest { .. }
+        )
     }
 
     /// Writes a value's rank. Equal times are ordered by arrival, except with retractions, since a
@@ -58,7 +61,8 @@ impl Ranking {
         rank: &mut Vec<u8>,
     ) -> Result<()> {
         match self.aggregate {
-            Aggregate::Earliest { by_arrival } | Aggregate::Latest { by_arrival } => {
+            AggregateFunction::Earliest { by_arrival }
+            | AggregateFunction::Latest { by_arrival } => {
                 rank.extend(if by_arrival { 0 } else { timestamp }.to_be_bytes());
                 if !self.retracts {
                     rank.extend(state.next_sequence()?.to_be_bytes());
@@ -66,7 +70,7 @@ impl Ranking {
             }
             _ => value.write_sort_key(rank),
         }
-        if !matches!(self.aggregate, Aggregate::Min | Aggregate::Earliest { .. }) {
+        if !matches!(self.aggregate, AggregateFunction::Min | AggregateFunction::Earliest { .. }) {
             // The largest value is to sort first.
             for byte in rank.iter_mut() {
                 *byte = !*byte;

@@ -17,7 +17,7 @@ use self::layout::{Layout, SampleLine};
 use super::lines::Lines;
 use crate::csv::{Cells, Splitter};
 use crate::diagnostic::excerpt;
-use crate::record::{Row, check_size};
+use crate::record::{FileRecord, check_size};
 
 /// How much of the file is read to settle its layout: whichever comes first.
 const SAMPLE_LINES: usize = 32;
@@ -41,7 +41,7 @@ impl Table {
         Self { rows, writer: None, cells: Cells::default(), ahead: None }
     }
 
-    pub fn next(&mut self) -> Result<Option<Row<'_>>> {
+    pub fn next(&mut self) -> Result<Option<FileRecord<'_>>> {
         if self.writer.is_none() {
             self.writer = self.rows.read_header()?.map(ObjectWriter::new).transpose()?;
         }
@@ -62,7 +62,7 @@ impl Table {
                 excerpt(label)
             );
         }
-        Ok(Some(Row::from_value(writer.write(&self.cells)?, line)))
+        Ok(Some(FileRecord::from_value(writer.write(&self.cells)?, line)))
     }
 }
 
