@@ -170,7 +170,9 @@ impl Admin {
     /// Replaces all of a topic's overrides with a single setting.
     pub fn replace_settings(&self, name: &str, setting: &str, value: &str) -> Result<()> {
         let config = AlterConfig::new(ResourceSpecifier::Topic(name)).set(setting, value);
-        match block_on(self.admin.alter_configs([&config], &default_options()))?.pop() {
+        match block_on(REQUEST_TIMEOUT, self.admin.alter_configs([&config], &default_options()))?
+            .pop()
+        {
             Some(Err((_, code))) => Err(errors::from_code(code)
                 .context(format!("cannot change the settings of topic `{name}`"))),
             _ => Ok(()),
@@ -178,7 +180,9 @@ impl Admin {
     }
 
     pub fn delete_group(&self, group: &str) -> Result<()> {
-        match block_on(self.admin.delete_groups(&[group], &default_options()))?.pop() {
+        match block_on(REQUEST_TIMEOUT, self.admin.delete_groups(&[group], &default_options()))?
+            .pop()
+        {
             Some(Err((_, code))) if code != RDKafkaErrorCode::GroupIdNotFound => {
                 Err(errors::from_code(code).context(format!("cannot delete group `{group}`")))
             }
@@ -245,7 +249,9 @@ impl Admin {
     }
 
     pub fn delete(&self, name: &str) -> Result<()> {
-        match block_on(self.admin.delete_topics(&[name], &default_options()))?.pop() {
+        match block_on(REQUEST_TIMEOUT, self.admin.delete_topics(&[name], &default_options()))?
+            .pop()
+        {
             Some(Err((_, code))) if code != RDKafkaErrorCode::UnknownTopicOrPartition => {
                 Err(errors::from_code(code).context(format!("cannot delete topic `{name}`")))
             }
@@ -256,7 +262,9 @@ impl Admin {
     /// Raises a topic's partition count to `partitions`, unless another node has done so first.
     pub fn add_partitions(&self, name: &str, partitions: u32) -> Result<()> {
         let more = NewPartitions::new(name, partitions.try_into()?);
-        match block_on(self.admin.create_partitions([&more], &default_options()))?.pop() {
+        match block_on(REQUEST_TIMEOUT, self.admin.create_partitions([&more], &default_options()))?
+            .pop()
+        {
             Some(Err((_, code))) if code != RDKafkaErrorCode::InvalidPartitions => {
                 Err(errors::from_code(code)
                     .context(format!("cannot add partitions to topic `{name}`")))
@@ -364,7 +372,7 @@ impl Admin {
         )?;
         let options = AdminOptions::new().request_timeout(Some(PURGE_TIMEOUT));
         self.events.log_pending_events();
-        let purged = block_on(self.admin.delete_records(&list, &options))?;
+        let purged = block_on(PURGE_TIMEOUT, self.admin.delete_records(&list, &options))?;
         Ok(purged.elements().iter().try_for_each(|partition| partition.error())?)
     }
 }
@@ -383,9 +391,11 @@ fn default_options() -> AdminOptions {
         .operation_timeout(Some(REQUEST_TIMEOUT))
 }
 
-fn block_on<T>(future: impl Future<Output = KafkaResult<T>>) -> Result<T> {
-    tokio::runtime::Builder::new_current_thread()
-        .build()?
-        .block_on(future)
-        .map_err(errors::from_kafka_error)
+/// Waits for the answer to a request that was given `timeout`. The wait has a limit of its own, a little
+/// longer, since a request to several leaders has no timer in librdkafka that covers the whole of it.
+fn block_on<T>(timeout: Duration, answer: impl Future<Output = KafkaResult<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
+    let limit = timeout + Duration::from_secs(1);
+    let answer = runtime.block_on(async { tokio::time::timeout(limit, answer).await });
+    answer.map_err(|_| Unavailable)?.map_err(errors::from_kafka_error)
 }

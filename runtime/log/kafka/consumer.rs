@@ -16,6 +16,7 @@ use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use weir_model::record::HeadersBuf;
 
+use super::closer::Closer;
 use super::raw::{self, Queue, partition_list};
 use super::settings;
 use crate::{Consumer, ConsumerEvent, Fence, Fetched, OutOfRange, Signal, TopicPartition};
@@ -43,6 +44,7 @@ pub struct KafkaConsumer {
     paused: BTreeSet<TopicPartition>,
     /// The partitions that have had records since they were last reported as caught up.
     catching_up: BTreeSet<TopicPartition>,
+    _closer: Closer<BaseConsumer>,
 }
 
 /// What a consumer knows of its place in its group.
@@ -101,6 +103,7 @@ impl KafkaConsumer {
         let client = Arc::new(client);
         Ok(Self {
             queue: Queue::consumer(&client)?,
+            _closer: Closer::new(&client),
             client,
             membership: Membership::default(),
             headers: HeadersBuf::default(),

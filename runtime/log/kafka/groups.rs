@@ -17,6 +17,7 @@ use rdkafka::types::{RDKafkaErrorCode, RDKafkaType};
 use rdkafka::{ClientConfig, Offset};
 
 use super::admin::SHORT_TIMEOUT;
+use super::closer::Closer;
 use super::errors;
 use super::raw::{self, ListEntry, Owned, Queue, error_code, partition_list, set_timeout};
 use super::settings::KafkaSettings;
@@ -35,6 +36,7 @@ struct GroupClient {
     /// The client's log lines and connection errors.
     events: Queue<Client>,
     client: Arc<Client>,
+    _closer: Closer<Client>,
 }
 
 impl GroupReader {
@@ -99,7 +101,7 @@ impl GroupClient {
         let native_config = config.create_native_config()?;
         let kind = RDKafkaType::RD_KAFKA_CONSUMER;
         let client = Arc::new(Client::new(config, native_config, kind, DefaultClientContext)?);
-        Ok(Self { events: Queue::main(&client)?, client })
+        Ok(Self { events: Queue::main(&client)?, _closer: Closer::new(&client), client })
     }
 
     fn members(&self, group: &str) -> Result<Vec<Option<String>>> {

@@ -6,10 +6,12 @@
 //! | `admin.rs`, `groups.rs` | Send requests about topics, and about consumer groups |
 //! | `consumer.rs` | Reads records, and takes part in a group |
 //! | `producer.rs`, `sender.rs` | Order the parts of a commit, and send its records |
+//! | `closer.rs` | Bounds the wait for a client to be destroyed |
 //! | `errors.rs` | Tells an outage from other errors |
 //! | `raw/` | Wraps librdkafka's C API, where the `rdkafka` crate is not enough |
 
 mod admin;
+mod closer;
 mod consumer;
 mod errors;
 mod groups;

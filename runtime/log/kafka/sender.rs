@@ -14,6 +14,7 @@ use rdkafka::types::RDKafkaErrorCode;
 use weir_model::record::{Batch, Record};
 use weir_state::keys;
 
+use super::closer::Closer;
 use super::raw::{self, Queue, Topic};
 use super::settings;
 use crate::{Commit, FaultClass, Output, ProducerFault, TopicPartition};
@@ -54,6 +55,7 @@ pub struct Sender {
     was_purged: bool,
     /// For each item of the commit's `changes`, the offset after its last record that has been reported.
     end_offsets: Vec<Option<i64>>,
+    _closer: Closer<BaseProducer>,
 }
 
 impl Sender {
@@ -63,6 +65,7 @@ impl Sender {
         Ok(Self {
             topics: HashMap::new(),
             reports,
+            _closer: Closer::new(&client),
             client,
             unreported: 0,
             failure: None,

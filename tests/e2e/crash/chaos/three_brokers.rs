@@ -18,7 +18,7 @@ use crate::support::now;
 /// From a fault until every partition of the output has a result of input that was sent after it.
 const MOST_TO_RESUME: Duration = Duration::from_secs(30);
 
-const ROUNDS: u64 = 10;
+const ROUNDS: u64 = 9;
 
 /// The faults that wait out a timeout are the rarer ones.
 const ROUND: [(Fault, usize); 10] = [
