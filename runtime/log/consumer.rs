@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use weir_model::record::Batch;
 
-use crate::{Fence, TopicPartition};
+use crate::{GroupMetadata, TopicPartition};
 
 /// Reads committed records from the partitions that its caller assigns.
 ///
@@ -29,7 +29,7 @@ pub trait Consumer: Send {
     fn pause_cost(&self) -> Duration;
 
     /// Proof that this member may commit the work done so far, or `None` if it is not in its group.
-    fn fence(&self) -> Option<Fence>;
+    fn group_metadata(&self) -> Option<GroupMetadata>;
 }
 
 /// Records that a consumer has read, or a change in its membership of its group.

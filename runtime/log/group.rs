@@ -32,8 +32,8 @@ pub struct CommittedOffset {
 }
 
 /// A snapshot of group membership, which lets the log reject the commit of a member that has lost its
-/// partitions. On Kafka it is the consumer's group metadata. Only the log that made a fence can read it.
-pub struct Fence(pub Arc<dyn Any + Send + Sync>);
+/// partitions. On Kafka it holds the member id and the generation. Only the log that made it can read it.
+pub struct GroupMetadata(pub Arc<dyn Any + Send + Sync>);
 
 /// Names a group's anchor: an empty topic whose partitions the group assigns, in order to place tasks.
 /// The topic exists once the group has had a member.

@@ -33,7 +33,7 @@ pub use weir_model::topic::{
 pub use self::consumer::{Consumer, ConsumerEvent, Fetched};
 pub use self::embedded::EmbeddedLog;
 pub use self::error::{OutOfRange, Unavailable};
-pub use self::group::{CommittedOffset, Fence, Member, anchor_topic};
+pub use self::group::{CommittedOffset, GroupMetadata, Member, anchor_topic};
 pub use self::kafka::{KafkaLog, KafkaSettings};
 pub use self::log::{Log, Topics, describe_or_create};
 pub use self::offsets_topic::{WithOffsetsTopic, offsets_topic};

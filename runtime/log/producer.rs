@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use weir_model::record::Batch;
 
-use crate::{CommittedOffset, Fence, TopicPartition};
+use crate::{CommittedOffset, GroupMetadata, TopicPartition};
 
 /// Writes commits, one at a time.
 pub trait Producer: Send {
@@ -38,7 +38,7 @@ pub struct Commit {
     /// The records that copy `offsets` to the offsets topic. They are written at the same point of the commit
     /// as `offsets`, because they can stand in for them.
     pub offset_copies: Option<Output>,
-    pub fence: Option<Fence>,
+    pub group_metadata: Option<GroupMetadata>,
 }
 
 /// Why a commit failed, by what the caller must do next.
@@ -50,8 +50,8 @@ pub enum CommitError {
     /// The commit may or may not have happened. The caller must drop what it has in memory, and restore.
     #[error("{0:#}")]
     Unknown(anyhow::Error),
-    /// The commit outlasted the log's timeout. The caller must act as for [`Self::Unknown`], and then make
-    /// smaller commits.
+    /// The commit failed after most of the log's timeout had passed. The caller must act as for
+    /// [`Self::Unknown`], and then make smaller commits.
     #[error("{0:#}")]
     TooSlow(anyhow::Error),
     /// Sending the commit again would fail again.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Error, anyhow};
 
-use crate::{Commit, CommitError, Fence, Producer, Unavailable};
+use crate::{Commit, CommitError, GroupMetadata, Producer, Unavailable};
 
 /// The most times that a call is made if it keeps timing out. The client resumes the call where it was.
 const MAX_ATTEMPTS: usize = 3;
@@ -20,8 +20,12 @@ pub trait TransactionalClient: Send {
     fn write(&mut self, commit: &Commit) -> Result<Vec<Option<i64>>, ProducerFault>;
 
     /// Adds the commit's offsets to the transaction. This is the only call in which the group checks the
-    /// fence.
-    fn send_offsets(&mut self, commit: &Commit, fence: &Fence) -> Result<(), ProducerFault>;
+    /// group metadata.
+    fn send_offsets(
+        &mut self,
+        commit: &Commit,
+        group_metadata: &GroupMetadata,
+    ) -> Result<(), ProducerFault>;
 
     fn commit(&mut self) -> Result<(), ProducerFault>;
 
@@ -83,12 +87,12 @@ impl<C: TransactionalClient> ExactlyOnceProducer<C> {
     fn write_all(
         &mut self,
         commit: &Commit,
-        fence: &Fence,
+        group_metadata: &GroupMetadata,
     ) -> Result<Vec<Option<i64>>, ProducerFault> {
         // The records go first, because offsets are refused routinely in a rebalance. A refusal while records
         // are still queued would leave a gap in their sequence numbers, and fail the next transaction too.
         let end_offsets = self.client.write(commit)?;
-        self.retry(|client| client.send_offsets(commit, fence))?;
+        self.retry(|client| client.send_offsets(commit, group_metadata))?;
         Ok(end_offsets)
     }
 
@@ -101,26 +105,32 @@ impl<C: TransactionalClient> ExactlyOnceProducer<C> {
 
 impl<C: TransactionalClient> Producer for ExactlyOnceProducer<C> {
     fn commit(&mut self, commit: &mut Commit) -> Result<Vec<Option<i64>>, CommitError> {
-        // With no offsets the broker would not check the fence.
-        let Some(fence) = commit.fence.as_ref().filter(|_| !commit.offsets.is_empty()) else {
-            return Err(CommitError::Refused(anyhow!("a transaction needs a fence and offsets")));
+        // With no offsets the broker would not check the group metadata.
+        let Some(group_metadata) =
+            commit.group_metadata.as_ref().filter(|_| !commit.offsets.is_empty())
+        else {
+            return Err(CommitError::Refused(anyhow!(
+                "a transaction needs group metadata and offsets"
+            )));
         };
         if !self.is_ready {
             let unavailable = |cause: Error| CommitError::Aborted(cause.context(Unavailable));
             self.client.init().map_err(|fault| fault.into_error(unavailable))?;
             self.is_ready = true;
         }
-        let (fault, to_error): (ProducerFault, fn(Error) -> CommitError) =
-            match self.write_all(commit, fence) {
-                Err(fault) => (fault, CommitError::Aborted),
-                Ok(end_offsets) => match self.retry(C::commit) {
-                    Ok(()) => return Ok(end_offsets),
-                    // Whatever the fault's class, the commit may have happened and only its answer been lost.
-                    Err(fault) => (fault, CommitError::Unknown),
-                },
-            };
-        self.recover(fault.class);
-        Err(fault.into_error(to_error))
+        let end_offsets = match self.write_all(commit, group_metadata) {
+            Ok(end_offsets) => end_offsets,
+            Err(fault) => {
+                self.recover(fault.class);
+                return Err(fault.into_error(CommitError::Aborted));
+            }
+        };
+        if let Err(fault) = self.retry(C::commit) {
+            self.recover(fault.class);
+            // Whatever the fault's class, the commit may have happened and only its answer been lost.
+            return Err(fault.into_error(CommitError::Unknown));
+        }
+        Ok(end_offsets)
     }
 
     fn timeout(&self) -> Option<Duration> {

@@ -18,7 +18,7 @@ pub struct PendingCleanup {
 }
 
 impl PendingCleanup {
-    /// Notes a commit that has succeeded. `end_offsets` has an entry for each run of the commit's changes.
+    /// Notes a commit that has succeeded. `end_offsets` has an entry for each batch of the commit's changes.
     pub fn add_commit(&mut self, commit: &Commit, end_offsets: &[i64]) {
         for (partition, committed) in &commit.offsets {
             if partition.is_internal() {

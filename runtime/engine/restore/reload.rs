@@ -1,7 +1,9 @@
 //! Takes open tasks over to a later version of their application, with no restore and no rebalance.
 //!
+//! This is the part of a reload that concerns one task. `node/run/reload.rs` has the whole protocol.
+//!
 //! 1. The new version is set up while the old one runs. [`Reload::new`] asks the log which of the new
-//!    version's changelogs are still empty. That is the only question that a reload asks the log.
+//!    version's changelogs are still empty.
 //! 2. The driver stops giving the tasks input, and commits all their work. Each shard then holds the whole of
 //!    its operator's state.
 //! 3. For each task, [`Reload::convert_task`] finds the new version's subtopology that has the same inputs.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::storage::Storage;
-use crate::{Consumer, ConsumerEvent, Fence, Signal, TopicPartition};
+use crate::{Consumer, ConsumerEvent, GroupMetadata, Signal, TopicPartition};
 
 /// The most partitions that one poll reads.
 const READS_PER_POLL: usize = 8;
@@ -96,8 +96,8 @@ impl Consumer for EmbeddedConsumer {
         Duration::ZERO
     }
 
-    /// The data folder's lock keeps other nodes out, so the fence needs no content.
-    fn fence(&self) -> Option<Fence> {
-        Some(Fence(Arc::new(())))
+    /// The data folder's lock keeps other nodes out, so the group metadata needs no content.
+    fn group_metadata(&self) -> Option<GroupMetadata> {
+        Some(GroupMetadata(Arc::new(())))
     }
 }

@@ -19,7 +19,7 @@ use weir_model::record::HeadersBuf;
 use super::closer::Closer;
 use super::raw::{self, Queue, partition_list};
 use super::settings;
-use crate::{Consumer, ConsumerEvent, Fence, Fetched, OutOfRange, Signal, TopicPartition};
+use crate::{Consumer, ConsumerEvent, Fetched, GroupMetadata, OutOfRange, Signal, TopicPartition};
 
 /// A poll stops once it has this many bytes of records.
 const POLL_BYTES: usize = 256 << 10;
@@ -313,13 +313,13 @@ impl Consumer for KafkaConsumer {
 
     /// A member that has lost its partitions does not join again until they are given back, which only this
     /// thread can do. So group metadata that is read between two successful checks is of the same member.
-    fn fence(&self) -> Option<Fence> {
+    fn group_metadata(&self) -> Option<GroupMetadata> {
         let was_member = self.membership.is_current(&self.client);
         let metadata = self.client.group_metadata()?;
         let is_member = was_member
             && self.membership.is_current(&self.client)
             && !self.client.assignment_lost();
-        is_member.then(|| Fence(Arc::new(metadata)))
+        is_member.then(|| GroupMetadata(Arc::new(metadata)))
     }
 }
 

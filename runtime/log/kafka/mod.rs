@@ -292,7 +292,9 @@ impl Log for KafkaLog {
         }
         let members = self.groups.members(&self.settings, &member.group)?;
         if members.iter().all(|id| id.as_ref().is_some_and(|id| *id != member.node)) {
-            producer::fence(&self.settings.producer(Some(member), member.max_message_bytes))?;
+            producer::take_over_transactional_id(
+                &self.settings.producer(Some(member), member.max_message_bytes),
+            )?;
             tracing::info!("fenced node {}, which has left group {}", member.node, member.group);
         }
         Ok(())

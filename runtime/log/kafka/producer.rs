@@ -13,7 +13,7 @@ use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use super::sender::{CommitPart, EFFECT_PARTS, Sender};
 use super::settings::KafkaSettings;
 use crate::{
-    Commit, CommitError, ExactlyOnceProducer, FaultClass, Fence, Guarantee, Producer,
+    Commit, CommitError, ExactlyOnceProducer, FaultClass, GroupMetadata, Guarantee, Producer,
     ProducerFault, TransactionalClient, Unavailable,
 };
 
@@ -59,7 +59,7 @@ pub fn open(
 }
 
 /// Aborts any open transaction of a transactional id, by taking the id over for a moment.
-pub fn fence(config: &ClientConfig) -> Result<()> {
+pub fn take_over_transactional_id(config: &ClientConfig) -> Result<()> {
     Ok(Sender::open(config)?.client.init_transactions(INIT_TIMEOUT)?)
 }
 
@@ -126,9 +126,13 @@ impl TransactionalClient for TransactionalProducer {
 
     /// librdkafka ignores this call's timeout while it waits for a group coordinator that has left the
     /// cluster. So the call has a thread of its own, which keeps the client if it does not return.
-    fn send_offsets(&mut self, commit: &Commit, fence: &Fence) -> Result<(), ProducerFault> {
-        let group = fence.0.clone().downcast::<ConsumerGroupMetadata>();
-        let group = group.map_err(|_| fatal(anyhow!("the fence is another log's")))?;
+    fn send_offsets(
+        &mut self,
+        commit: &Commit,
+        group_metadata: &GroupMetadata,
+    ) -> Result<(), ProducerFault> {
+        let group = group_metadata.0.clone().downcast::<ConsumerGroupMetadata>();
+        let group = group.map_err(|_| fatal(anyhow!("the group metadata is another log's")))?;
         let offsets = offset_list(commit)?;
         let timeout = self.timeout();
         let (reply, replies) = sync_channel(1);

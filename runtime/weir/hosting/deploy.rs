@@ -24,8 +24,8 @@
 //!    internal topics and offers the version to the run. If there is no run yet, the reconciler starts one.
 //! 9. The run's driver stops feeding its tasks, and waits until all their work is committed. It then rebuilds
 //!    each task with the new code, around the same state and fetched records. There is no rebalance. A task
-//!    whose inputs have changed is reopened from local state. If the version needs other group settings or
-//!    other global tables, the run leaves the consumer group and joins it again.
+//!    whose inputs have changed is restored, as after a rebalance. A version that does not fit the run's
+//!    Kafka clients or global tables makes the run leave the consumer group and join it again.
 //! 10. Tasks commit their offsets with the new version's number, so a node that still has the earlier version
 //!     cannot take them over. `weir deploy` polls the status until every task shows that number.
 //!
@@ -35,9 +35,10 @@
 //! the next number, and publishes it. Nodes then follow steps 6 to 10, as for any other version.
 //!
 //! - A user's rollback is [`Host::roll_back`]. It begins at step 5, so it is checked like a deploy.
-//! - A deployed version is **on trial** for its first 30 seconds, unless it resets or migrates state. If a
-//!   record or a timer stops it then, the reconciler rehearses the previous version on the same input
-//!   (`Node::rehearse`). If the previous version succeeds, the reconciler calls `roll_back_failed`.
+//! - A deployed version is **on trial** for its first 30 seconds, unless it resets a step or raises a
+//!   processor's state version, since the previous code could not read the state then. If a
+//!   record or a timer stops it then, the reconciler tries the previous version on the same input
+//!   (`Node::passes_dry_run`). If the previous version succeeds, the reconciler calls `roll_back_failed`.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -14,8 +14,8 @@
 //! 2. **The tasks are held** (`TaskRunner::hold_for_commit` in `node/tasks/runner.rs`). Each task ends its
 //!    turn, and emits the results that wait for a commit (`Task::flush`). A task that is not ready within
 //!    20 ms stays held, and joins the next commit.
-//! 3. **The driver takes a fence** (`Consumer::fence` in `log/kafka/consumer.rs`). The fence is the
-//!    consumer's group metadata: its member id and generation. With no fence, the commit waits.
+//! 3. **The driver takes the group metadata** (`Consumer::group_metadata` in `log/kafka/consumer.rs`), which is
+//!    the consumer's member id and generation. While the consumer is not a member, the commit waits.
 //! 4. **The tasks prepare** (`TaskRunner::prepare_commit`, which calls `Task::prepare_commit`). Each hands
 //!    over its outputs, its changelog records, and the offset of every input, with the input's watermark in
 //!    the offset's metadata. The task then goes on at once. `PendingCommit::new` (`writer.rs`) merges the
@@ -26,11 +26,11 @@
 //! 5. **One transaction is written** (`ExactlyOnceProducer::commit` in `log/transaction.rs`), in this order:
 //!    1. The records: outputs to sinks and repartition topics, copies of the offsets for a compacted topic
 //!       (`log/offsets_topic.rs`), and changelog records. The brokers must acknowledge all of them.
-//!    2. The offsets, with the fence, as in `sendOffsetsToTransaction`.
+//!    2. The offsets, with the group metadata, as in `sendOffsetsToTransaction`.
 //!    3. The request to commit the transaction.
 //! 6. **The group fences the transaction** when it gets the offsets. Its coordinator refuses a stale member
 //!    id or generation, and the transaction aborts. The coordinator does not check who owns the partitions.
-//!    So a driver that has lost its membership drops all uncommitted work before it takes another fence
+//!    So a driver that has lost its membership drops all uncommitted work before it takes group metadata again
 //!    (`Driver::on_consumer_event` in `node/run/driver.rs`).
 //! 7. **RocksDB is written** (`PendingCommit::apply_to_disk`), only after the log has accepted the commit.
 //!    Each shard gets its changes and a checkpoint, the changelog's end offset, in one write. Until then the
@@ -46,15 +46,25 @@
 //!
 //! | `CommitError` | What happened | What follows |
 //! |---|---|---|
-//! | `Aborted` | It failed before step 5.3, as is usual in a rebalance | It is sent again with a new fence |
+//! | `Aborted` | It failed before step 5.3, as is usual in a rebalance | It is sent again, with new group metadata |
 //! | `Unknown` | Step 5.3 failed, or only its answer was lost | The tasks are dropped and restored |
-//! | `TooSlow` | It failed near its timeout, and can shrink | As `Unknown`, and commits become smaller |
-//! | `Refused` | The log would refuse it again, or step 7 failed | The attempt ends with the error |
+//! | `TooSlow` | It failed near its timeout, and was large | As `Unknown`, and commits become smaller |
+//! | `Refused` | The log would refuse it again, or step 7 failed | The node leaves the group, with the error |
 //!
 //! An aborted commit is sent again unchanged, after a backoff, and the tasks lose no work. After any other
 //! failure the tasks' later work may rest on a commit that never happened. So `Driver::drop_tasks` discards
-//! the tasks, and they are restored from what the log says was committed. `Committer::write_and_resize`
-//! decides that a commit was too slow, by the rules in `sizer.rs`.
+//! the tasks. Unless the commit was refused, they are then restored from what the log says was committed.
+//! `Committer::write_and_resize` decides that a commit was too slow, by the rules in `sizer.rs`.
+//!
+//! # Fencing
+//!
+//! Each node has one transactional id for each application, `GROUP.NODE_ID` (`log/kafka/settings.rs`), as
+//! under Kafka Streams' `exactly_once_v2`. A zombie is stopped in two ways:
+//!
+//! - **By the group**, in step 6. The guarantee rests on this alone.
+//! - **By its transactional id.** A node that restarts initializes its id again, and the next owner of a task
+//!   does so for a node that has left the group (`Log::fence_if_gone`). Either aborts the open transaction, so
+//!   that nobody has to wait for its timeout.
 //!
 //! # The other guarantees
 //!

@@ -1,8 +1,8 @@
 //! The driver's side of a commit: when to commit, and what to do about each outcome.
 //!
 //! ```text
-//! Open ─► Preparing ─► InFlight ─► Open
-//!                       ▲  │  └──► Abandoned ─► Open
+//! Idle ─► Preparing ─► InFlight ─► Idle
+//!                       ▲  │  └──► Abandoned ─► Idle
 //!                       │  ▼
 //!                      Aborted
 //! ```
@@ -50,8 +50,8 @@ pub struct CommitScheduler {
 
 enum CommitPhase {
     /// No commit is under way.
-    Open,
-    /// The tasks are held. The commit waits for some of them to end their turns, or for a fence.
+    Idle,
+    /// The tasks are held. The commit waits for some of them to end their turns, or for group metadata.
     Preparing,
     /// The committer is writing a commit.
     InFlight,
@@ -77,7 +77,7 @@ impl CommitScheduler {
         Self {
             context,
             committer,
-            phase: CommitPhase::Open,
+            phase: CommitPhase::Idle,
             backoff: backoff::new(),
             began_at: now,
             ended_at: now,
@@ -89,7 +89,7 @@ impl CommitScheduler {
 
     /// Whether a commit that tasks have prepared is in flight, or waits to be sent again.
     pub fn has_pending_commit(&self) -> bool {
-        !matches!(self.phase, CommitPhase::Open | CommitPhase::Preparing)
+        !matches!(self.phase, CommitPhase::Idle | CommitPhase::Preparing)
     }
 
     /// Whether the committer may still write the shards of tasks that have been dropped.
@@ -104,7 +104,7 @@ impl CommitScheduler {
     /// Gives up the commit that is under way, if any. The driver calls this when it drops every task.
     pub fn abandon(&mut self) {
         self.phase =
-            if self.is_committer_busy() { CommitPhase::Abandoned } else { CommitPhase::Open };
+            if self.is_committer_busy() { CommitPhase::Abandoned } else { CommitPhase::Idle };
     }
 
     /// How long the last successful commit took.
@@ -122,7 +122,7 @@ impl CommitScheduler {
             return Ok(DriverAction::Continue);
         };
         let was_abandoned = self.has_abandoned_commit();
-        self.phase = CommitPhase::Open;
+        self.phase = CommitPhase::Idle;
         self.ended_at = now;
         let Err(FailedCommit { error, pending }) = outcome else {
             self.backoff = backoff::new();
@@ -176,16 +176,16 @@ impl CommitScheduler {
     /// Begins a commit, submits it, or sends an aborted commit again, as far as these are due. Returns how
     /// long the driver can wait before it calls this again.
     ///
-    /// A fence is only ever attached to work on tasks that this member has owned ever since it began that
+    /// Group metadata is only ever attached to work on tasks that this member has owned ever since it began that
     /// work. The driver abandons all work when it hears that it has lost its membership, and until the
-    /// driver has heard, the consumer gives out no fence.
+    /// driver has heard, the consumer gives out none.
     pub fn advance(
         &mut self,
         active_tasks: &ActiveTasks,
         consumer: &dyn Consumer,
         now: Instant,
     ) -> Duration {
-        if let CommitPhase::Open = self.phase {
+        if let CommitPhase::Idle = self.phase {
             let wait = self.until_due(&active_tasks.reports(), now);
             if !wait.is_zero() {
                 return wait;
@@ -198,15 +198,15 @@ impl CommitScheduler {
             CommitPhase::Preparing if active_tasks.can_all_prepare() => Duration::ZERO,
             CommitPhase::Preparing => MAX_PREPARE_WAIT.saturating_sub(now - self.began_at),
             CommitPhase::Aborted { retry_at, .. } => retry_at.saturating_duration_since(now),
-            CommitPhase::Open | CommitPhase::InFlight | CommitPhase::Abandoned => Duration::MAX,
+            CommitPhase::Idle | CommitPhase::InFlight | CommitPhase::Abandoned => Duration::MAX,
         };
         if !wait.is_zero() {
             return wait;
         }
-        let Some(fence) = consumer.fence() else { return COMMIT_SPACING };
+        let Some(group_metadata) = consumer.group_metadata() else { return COMMIT_SPACING };
         // A store may hand over changes only once its previous changes are on disk.
         debug_assert!(!self.is_committer_busy(), "a commit began while another was in flight");
-        let mut pending = match std::mem::replace(&mut self.phase, CommitPhase::Open) {
+        let mut pending = match std::mem::replace(&mut self.phase, CommitPhase::Idle) {
             CommitPhase::Aborted { pending, .. } => pending,
             _ => Box::new(PendingCommit::new(&self.context.setup(), active_tasks.prepare_commit())),
         };
@@ -214,7 +214,7 @@ impl CommitScheduler {
             // No task was both ready and changed.
             return COMMIT_SPACING;
         }
-        pending.commit.fence = Some(fence);
+        pending.commit.group_metadata = Some(group_metadata);
         self.committer.submit(pending);
         self.phase = CommitPhase::InFlight;
         self.submitted_at = now;

@@ -34,11 +34,11 @@ pub struct PendingCommit {
     pub size: CommitSize,
     /// Changes that go only to the disk. A run on files is never restored, so it needs no changelog.
     unlogged_changes: Vec<Output>,
-    /// One target for each run of changes. The runs are either all in `commit` or all unlogged.
+    /// One target for each batch of changes. The batches are either all in `commit` or all unlogged.
     targets: Vec<ChangeTarget>,
 }
 
-/// Where one run of changes, the records for one changelog partition, is applied on disk.
+/// Where one batch of changes, the records for one changelog partition, is applied on disk.
 struct ChangeTarget {
     shard: Shard,
     /// The id of the changelog topic.
@@ -75,7 +75,7 @@ impl PendingCommit {
         pending
     }
 
-    /// Writes each run of changes to its shard, with a checkpoint. The log must have accepted the commit,
+    /// Writes each batch of changes to its shard, with a checkpoint. The log must have accepted the commit,
     /// and `end_offsets` must be its answer.
     fn apply_to_disk(&self, end_offsets: &[i64]) -> Result<()> {
         debug_assert!(
@@ -85,7 +85,7 @@ impl PendingCommit {
         debug_assert_eq!(
             self.targets.len(),
             end_offsets.len() + self.unlogged_changes.len(),
-            "each run of changes needs a shard, and an end offset if it is logged"
+            "each batch of changes needs a shard, and an end offset if it is logged"
         );
         let logged = self.commit.changes.iter().zip(end_offsets.iter().copied());
         let unlogged = self.unlogged_changes.iter().map(|changes| (changes, UNKNOWN_END_OFFSET));
@@ -104,10 +104,10 @@ impl CommitWriter {
     }
 
     /// Commits to the log, and then applies the changes to the disk. Returns the changelog offset after
-    /// each run of changes, which is the new checkpoint of that run's shard.
+    /// each batch of changes, which is the new checkpoint of that batch's shard.
     pub fn commit(&mut self, pending: &mut PendingCommit) -> Result<Vec<i64>, CommitError> {
         let reported = self.producer.commit(&mut pending.commit)?;
-        // A checkpoint that came from another run of changes could put a shard ahead of its changelog.
+        // A checkpoint that came from another batch of changes could put a shard ahead of its changelog.
         if reported.len() != pending.commit.changes.len() {
             return Err(CommitError::Refused(anyhow!(
                 "the log returned {} end offsets for {} changelog partitions, which is a bug in Weir",

@@ -21,7 +21,7 @@
 //!
 //! On the node that gets the task:
 //!
-//! 4. **An `Assigned` event arrives.** The driver notes the tasks as owned, under a new claim. A claim is a
+//! 4. **An `Assigned` event arrives.** The driver notes the tasks as owned, in a new ownership epoch. An epoch is a
 //!    number that tells one ownership of a task from the next.
 //! 5. **The driver asks for a restore** (`Driver::request_restores`). It does not ask while an abandoned
 //!    commit is in flight, since the committer may still write the same shards.
@@ -30,7 +30,7 @@
 //!    reads the committed offsets, which Kafka withholds while a transaction of that owner is open. Then it
 //!    replays each changelog from the shard's checkpoint to the end.
 //! 7. **The tasks start** (`Driver::start_tasks`), and the consumer fetches from their committed offsets. A
-//!    task that was restored under an outdated claim is discarded.
+//!    task that was restored under an outdated ownership epoch is discarded.
 //!
 //! **A `Lost` event** means that the node has been out of the group, so other nodes may have run its tasks.
 //! The driver drops every task without a commit, and opens none until the next assignment.
@@ -73,7 +73,7 @@ pub struct Driver {
 
     /// The tasks that the group has assigned to this node, whether they are open or not.
     owned: BTreeMap<TaskId, OwnershipEpoch>,
-    last_claim: OwnershipEpoch,
+    last_epoch: OwnershipEpoch,
     /// Whether the node has had an assignment, and has not lost its membership since.
     is_member: bool,
     revocation: Option<Revocation>,
@@ -113,7 +113,7 @@ impl Driver {
             consumer,
             state_updater: state_updater_handle,
             owned: BTreeMap::new(),
-            last_claim: 0,
+            last_epoch: 0,
             is_member: false,
             revocation: None,
             stop_deadline: None,
@@ -308,11 +308,11 @@ impl Driver {
         Ok(wait)
     }
 
-    /// Starts the restored tasks that are still wanted, under the claims that they were restored for.
+    /// Starts the restored tasks that are still wanted, under the ownership epochs that they were restored for.
     fn start_tasks(&mut self, restored: Vec<(OwnershipEpoch, Task)>) -> Result<()> {
         let wanted = self.tasks_to_open();
         let current =
-            restored.into_iter().filter(|(claim, task)| wanted.get(&task.id) == Some(claim));
+            restored.into_iter().filter(|(epoch, task)| wanted.get(&task.id) == Some(epoch));
         let tasks = Vec::from_iter(current.map(|(_, task)| task));
         if tasks.is_empty() {
             return Ok(());
@@ -340,10 +340,10 @@ impl Driver {
             ConsumerEvent::Assigned(partitions) => {
                 let mut app_status = self.context.control.app_status.lock();
                 self.is_member = true;
-                self.last_claim += 1;
+                self.last_epoch += 1;
                 app_status.rebalances += 1;
                 for id in tasks_of(&partitions) {
-                    self.owned.entry(id).or_insert(self.last_claim);
+                    self.owned.entry(id).or_insert(self.last_epoch);
                     app_status.tasks.entry(id).or_default();
                 }
             }
@@ -370,7 +370,7 @@ impl Driver {
     }
 
     /// Switches to a version that has been offered, as soon as all work is committed. Returns whether a
-    /// reload is still waiting for that. The header of `reload.rs` has the whole protocol.
+    /// reload is still waiting for that. The header of `node/run/reload.rs` has the whole protocol.
     fn reload_if_offered(&mut self) -> Result<bool> {
         if self.is_stopping() || self.context.control.app_status.lock().reload.is_none() {
             return Ok(false);
@@ -383,9 +383,9 @@ impl Driver {
         self.backpressured.clear();
         let outcome = self.active_tasks.apply_reload(&mut *self.consumer);
         // Even after an error, the new version is in place, and it may have other tasks than the old version.
-        self.last_claim += 1;
+        self.last_epoch += 1;
         let app_status = self.context.control.app_status.lock();
-        self.owned = app_status.tasks.keys().map(|&id| (id, self.last_claim)).collect();
+        self.owned = app_status.tasks.keys().map(|&id| (id, self.last_epoch)).collect();
         drop(app_status);
         outcome?;
         let plan = &self.context.setup().plan;
@@ -424,12 +424,12 @@ impl Driver {
     }
 
     /// Discards every task with all its uncommitted work. The tasks that this node still owns get a new
-    /// claim, and are restored again.
+    /// ownership epoch, and are restored again.
     fn drop_tasks(&mut self) -> Result<()> {
         self.commits.abandon();
-        self.last_claim += 1;
-        for claim in self.owned.values_mut() {
-            *claim = self.last_claim;
+        self.last_epoch += 1;
+        for epoch in self.owned.values_mut() {
+            *epoch = self.last_epoch;
         }
         let ids = Vec::from_iter(self.owned.keys().copied());
         self.active_tasks.remove(&ids, &mut *self.consumer)?;
@@ -441,7 +441,7 @@ impl Driver {
         if !self.is_member || self.is_stopping() {
             return BTreeMap::new();
         }
-        let owned = self.owned.iter().map(|(&id, &claim)| (id, claim));
+        let owned = self.owned.iter().map(|(&id, &epoch)| (id, epoch));
         owned.filter(|&(id, _)| !self.active_tasks.contains(id) && !self.is_revoked(id)).collect()
     }
 

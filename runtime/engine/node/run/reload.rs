@@ -9,8 +9,10 @@
 //!
 //! 1. **The new version is set up** (`topics::set_up_tasks` in `node/startup/topics.rs`). It is planned,
 //!    and the topics that it lacks are created.
-//! 2. **The versions are compared** (`can_reload_in_place`). The new version must fit the consumer, the
-//!    producer and the global tables that the attempt already has.
+//! 2. **The versions are compared** (`can_reload_in_place`). The consumer, the producer and the global tables
+//!    stay as they are. So the new version must have the same guarantee, the same greatest number of tasks and
+//!    the same global tables. It must not write to a topic with a lower limit on a message's size, and no topic
+//!    may have been re-created or have gained partitions.
 //! 3. **The version is offered.** It is left in the run's `AppStatus`, and the driver is woken.
 //!
 //! On the driver's thread, in `Driver::reload_if_offered` (`driver.rs`):
@@ -19,13 +21,14 @@
 //!    goes on taking turns until all work is committed and no revocation is pending.
 //! 5. **The tasks are rebuilt** (`ActiveTasks::apply_reload` in `node/tasks/mod.rs`). The new setup replaces
 //!    the old. `restore/reload.rs` rebuilds each task around its shards and inputs.
-//! 6. **Any other task is restored**, under a new claim, as after a rebalance. A task cannot be carried over
-//!    if its inputs have changed, if the version rewinds or resets them, or if it needs a changelog that
-//!    has records and that the old task did not have.
-//! 7. **The tasks commit**, and their offsets' metadata then names the new version.
+//! 6. **Any other task is restored**, as after a rebalance. It keeps its shards, and its records are fetched
+//!    again. A task cannot be carried over if its inputs have changed, if the version rewinds or resets them,
+//!    or if it needs a changelog that has records and that the old task did not have.
+//! 7. **The tasks commit**, and their offsets' metadata then names the new version. A processor with a new
+//!    state version migrates its stores (`operators/process/migration.rs`) before its task reads on.
 //!
-//! If the new version does not fit in step 2, the attempt commits and leaves the group instead.
-//! `Node::run_attempts` (`mod.rs`) then starts a new attempt with the new version.
+//! If the new version does not fit in step 2, the node commits, leaves the group, and joins it again with the
+//! new version (`Node::run_attempts` in `mod.rs`). An *attempt* is one such membership of the group.
 //!
 //! Each node reloads by itself, so two versions may share the group for a while. A node that is behind
 //! cannot restore a task whose offsets name a later version. It retries until it has that version too.
@@ -74,6 +77,7 @@ pub(crate) fn offer_version(
         // If the run has changed its setup meanwhile, the reload is prepared again for that setup.
         if app_status.setup.as_ref().map(Arc::as_ptr) == running.as_ref().map(Arc::as_ptr) {
             app_status.latest_application = Some(application);
+            // With a later application and no reload, the driver ends its attempt.
             app_status.reload = reload;
             control.driver_signal.raise();
             return Ok(());

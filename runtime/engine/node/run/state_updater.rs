@@ -34,7 +34,7 @@ const END_CHECK_INTERVAL: Duration = Duration::from_millis(25);
 
 /// What the state updater tells the driver.
 pub enum StateUpdaterEvent {
-    /// These tasks are ready to run. Each comes with the claim that it was restored for.
+    /// These tasks are ready to run. Each comes with the ownership epoch that it was restored for.
     Restored(Vec<(OwnershipEpoch, Task)>),
     Backpressure(Backpressure),
     /// The whole group has committed all the input of a bounded run.
@@ -52,7 +52,7 @@ pub struct Backpressure {
 pub struct StateUpdater {
     context: Arc<RunContext>,
     mailbox: Arc<Mailbox>,
-    /// This channel needs no bound. It holds each claim's task at most once, each change in backpressure,
+    /// This channel needs no bound. It holds each ownership epoch's task at most once, each change in backpressure,
     /// and after those an end or an error.
     events: Sender<Result<StateUpdaterEvent>>,
     restorer: Restorer,

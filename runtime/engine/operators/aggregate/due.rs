@@ -91,7 +91,7 @@ impl Aggregator {
         let closes_at = self.closes_at(end);
         Ok(if purpose == DEADLINE {
             (deadline == Some(time)).then_some(DueResult { at: time, occasion: DueReason::Pane })
-        } else if self.has_pane_trigger() && !is_complete && complete_at < closes_at {
+        } else if self.emits_early_and_late() && !is_complete && complete_at < closes_at {
             Some(DueResult { at: complete_at, occasion: DueReason::OnTimePane { closes_at } })
         } else {
             Some(DueResult { at: closes_at, occasion: DueReason::Closing })

@@ -28,11 +28,12 @@ impl Aggregator {
         ResultKey {
             key,
             window: self.settings.windows.map(|_| window),
-            timing: timing.filter(|_| self.has_pane_trigger()),
+            timing: timing.filter(|_| self.emits_early_and_late()),
         }
     }
 
-    /// Emits the pane's present result, as an early one or, if the window is complete, as a late one.
+    /// Emits the pane's present result, as an early one or, if the window is complete, as a late one. The label is
+    /// shown only by a step that emits early and late results; `result_key` drops it for any other.
     pub(super) fn emit_pane(
         &mut self,
         handle: &mut PaneHandle<'_>,
@@ -112,9 +113,9 @@ impl Aggregator {
     /// window's last millisecond instead, as in Beam.
     fn result_timestamp(&self, pane: &Pane, cx: &OperatorContext<'_, '_>) -> Millis {
         let last_millisecond = match self.settings.windows {
-            Some(Windows::Fixed { .. }) if self.has_pane_trigger() => Some(pane.end - 1),
+            Some(Windows::Fixed { .. }) if self.emits_early_and_late() => Some(pane.end - 1),
             // The end of a sliding window or a session is inclusive.
-            Some(_) if self.has_pane_trigger() => Some(pane.end),
+            Some(_) if self.emits_early_and_late() => Some(pane.end),
             _ => None,
         };
         let timestamp = last_millisecond
@@ -123,7 +124,7 @@ impl Aggregator {
         // No watermark hold covers a result that has waited on the wall clock. Such a result must not be
         // behind the watermark, or it would be late downstream.
         let has_waited =
-            self.by_wall_clock() || (self.has_pane_trigger() && cx.cause.tag.fired_by != 0);
+            self.by_wall_clock() || (self.emits_early_and_late() && cx.cause.tag.is_from_timer());
         let watermark = cx.pass.timeline.before(cx.cause.tag.unit);
         if has_waited && cx.pass.hold.is_none() && watermark != INFINITY {
             timestamp.max(watermark)

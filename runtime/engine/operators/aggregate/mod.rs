@@ -15,13 +15,15 @@
 //! 3. **The grace runs.** The record at 12 opens [10, 20). The record at 7 is out of order, but the watermark
 //!    is only 12, so [0, 10) counts 2. After each batch, `Panes::save` (panes.rs) stores the changed panes.
 //! 4. **The watermark reaches the end plus the grace.** After the record at 15, `interleave`
-//!    (base/operator.rs) fires the timer. `handle_timer` (trigger.rs) receives it, and calls `close`.
+//!    (base/operator.rs) fires the timer, or leaves it to the next batch if this one is a single
+//!    record. `handle_timer` (trigger.rs) receives it, and calls `close`.
 //! 5. **The result is emitted.** `close` calls `emit_pane` (emit.rs), and `Results::write` (results.rs)
 //!    emits the count 2. The result has the time of the window's latest record, 7.
 //! 6. **The state is removed.** `close` drops the pane, and `Panes::save` deletes its store entry. The timer
 //!    was removed when it fired.
 //! 7. **A later record is late.** For the record at 9, `add_to_grid` finds that the watermark has reached
 //!    `closes_at(10)`, and opens no pane. `on_record` hands the record to `report_late` (base/context.rs).
+//!    The record changes no result, but is counted and kept, in the step's `late` topic or the application's.
 //!
 //! **The watermark hold.** The result with the time 7 came out only at the watermark 15. If a later window
 //! saw that watermark, the result would be late for it. So operators downstream see the start of the earliest
@@ -30,7 +32,11 @@
 //! result first, and move from 0 to 10 only afterwards (`Timeline::mark_upstream_timers`).
 //!
 //! With `emit = "changes"`, `on_pane_updated` (trigger.rs) emits after each record, and closing only
-//! removes the pane.
+//! removes the pane. The keys of a window then share timers (base/shared_timers.rs), and `handle_shared_timer`
+//! (trigger.rs) removes their panes without reading them.
+//!
+//! A late *record* has missed its window's grace. A late *result* (`Timing::Late`) is Beam's term for an update
+//! that a step emits after its on-time result, within the grace.
 //!
 //! # Files
 //!

@@ -48,7 +48,7 @@ impl Aggregator {
     }
 
     /// Whether the step emits early, on-time and late results.
-    pub(super) fn has_pane_trigger(&self) -> bool {
+    pub(super) fn emits_early_and_late(&self) -> bool {
         self.settings.emit.mode().is_some()
     }
 
@@ -102,13 +102,13 @@ impl Aggregator {
         state: &mut OperatorState,
     ) -> Result<()> {
         let pane = handle.existing()?;
-        let time = if self.has_pane_trigger() && !pane.is_complete {
+        let time = if self.emits_early_and_late() && !pane.is_complete {
             self.complete_at(pane.end)
         } else {
             self.closes_at(pane.end)
         };
         // A pane with no window and no `ttl` never closes.
-        if time == INFINITY && self.settings.windows.is_none() && !self.has_pane_trigger() {
+        if time == INFINITY && self.settings.windows.is_none() && !self.emits_early_and_late() {
             return Ok(());
         }
         let kind =
@@ -154,7 +154,7 @@ impl Aggregator {
     pub(super) fn emit_by_commit(&mut self, handle: &mut PaneHandle<'_>) {
         if let Some(pane) = &mut handle.pane
             && pane.pending_updates == 0
-            && !self.has_pane_trigger()
+            && !self.emits_early_and_late()
         {
             pane.pending_updates = 1;
             self.pending.push(handle.timer_key(WATERMARK));
@@ -190,7 +190,7 @@ impl Aggregator {
                     has_changed = true;
                 }
             } else {
-                if self.has_pane_trigger() && !is_complete && self.complete_at(end) <= time {
+                if self.emits_early_and_late() && !is_complete && self.complete_at(end) <= time {
                     self.complete(&mut handle, state, cx)?;
                     has_changed = true;
                 }
@@ -275,7 +275,7 @@ impl Aggregator {
         state: &mut OperatorState,
         cx: &mut OperatorContext<'_, '_>,
     ) -> Result<()> {
-        if self.has_pane_trigger() && !handle.existing()?.is_complete {
+        if self.emits_early_and_late() && !handle.existing()?.is_complete {
             self.complete(handle, state, cx)?;
         }
         if handle.existing()?.pending_updates > 0 {

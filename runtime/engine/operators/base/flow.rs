@@ -71,6 +71,11 @@ pub struct Flow {
 }
 
 impl Tag {
+    /// Whether the record stems from a timer, and not from an input record.
+    #[inline]
+    pub fn is_from_timer(self) -> bool {
+        self.fired_by != 0
+    }
     pub fn new(unit: u32) -> Self {
         Self {
             unit,

@@ -1,4 +1,6 @@
 //! One operator's watermark at each unit of a batch.
+//!
+//! A unit is one input record, or one advance of an input's watermark. `operators/mod.rs` says more.
 
 use weir_model::record::time::Millis;
 use weir_plan::WatermarkHold;

@@ -91,7 +91,7 @@ impl RepartitionSender {
             };
             // What a timer emitted stems from no source record.
             let origin =
-                origins.get(tag.unit as usize).copied().flatten().filter(|_| tag.fired_by == 0);
+                origins.get(tag.unit as usize).copied().flatten().filter(|_| !tag.is_from_timer());
             if let Some((at, _)) = origin
                 && buffer.origin.as_ref() != Some(at)
             {

@@ -230,13 +230,13 @@ impl Consumer for SimulatedConsumer {
         Duration::ZERO
     }
 
-    fn fence(&self) -> Option<Fence> {
+    fn group_metadata(&self) -> Option<GroupMetadata> {
         self.connection
             .process
             .membership
             .lock()
             .metadata()
-            .map(|metadata| Fence(Arc::new(metadata)))
+            .map(|metadata| GroupMetadata(Arc::new(metadata)))
     }
 }
 
@@ -302,9 +302,13 @@ impl TransactionalClient for SimulatedProducer {
         })
     }
 
-    fn send_offsets(&mut self, commit: &Commit, fence: &Fence) -> Result<(), ProducerFault> {
+    fn send_offsets(
+        &mut self,
+        commit: &Commit,
+        group_metadata: &GroupMetadata,
+    ) -> Result<(), ProducerFault> {
         let cluster = &self.connection.cluster;
-        let metadata = *fence.0.downcast_ref::<GroupMetadata>().unwrap();
+        let metadata = *group_metadata.0.downcast_ref::<GroupMetadata>().unwrap();
         self.connection.call("offsets", || {
             let mut broker = cluster.broker.lock();
             if cluster.mode != Mode::NoFencing && !broker.group.accepts(metadata) {
