@@ -233,7 +233,7 @@ fn ignoring_the_loss_of_membership_is_found() {
 
 #[test]
 fn restoring_under_an_abandoned_commit_is_found() {
-    assert_found(Mode::RestoringTooSoon, &["was committed", "a disk differs"]);
+    assert_found(Mode::RestoringTooSoon, &["was committed", "a disk differs", "would go back"]);
 }
 
 #[test]
