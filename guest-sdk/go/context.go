@@ -55,8 +55,8 @@ func (cx *Context) EmitTo(output string, record Record) error {
 // Source returns the entry of the step's from that the record came from. For a timer it is the first.
 func (cx *Context) Source() string { return cx.sources[cx.source] }
 
-// Clock returns how far event time has come for this step. It never goes back. It is [math.MinInt64]
-// before event time begins, and [math.MaxInt64] once the input is over for good.
+// Clock returns the step's watermark: how far event time has come. It never goes back. It is
+// [math.MinInt64] before event time begins, and [math.MaxInt64] once the input is over for good.
 func (cx *Context) Clock() int64 { return cx.clock }
 
 // WallClock returns the time of day. It stands still during a batch.

@@ -15,9 +15,9 @@
 //
 //	func main() {}
 //
-// A returned error or a panic fails the record: its writes, timers and emits are undone, and it
-// meets the manifest's on-error policy. Only stores and timers last, since Weir may replace the
-// instance between any two records.
+// A returned error or a panic fails the record: its writes, timers and emits are undone, and it is
+// handled by the manifest's on-error policy. Only stores and timers last, since Weir may replace
+// the instance between any two records.
 //
 // A nil byte slice is null, which differs from an empty one. Times are milliseconds since 1970, as
 // from [time.Time.UnixMilli]. JSON follows the rules of [encoding/json], but null fits only a type

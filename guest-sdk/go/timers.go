@@ -2,7 +2,7 @@ package weir
 
 import "weir/internal/abi"
 
-// A TimerKind is the clock that a timer waits for.
+// A TimerKind says what a timer waits for: the watermark or the wall clock.
 type TimerKind uint8
 
 const (
@@ -12,7 +12,8 @@ const (
 	ProcessingTime
 )
 
-// A Timer is one that has fired, with what it was set with. The clock may be well past its time.
+// A Timer is one that has fired, with what it was set with. The watermark or the wall clock may be
+// well past its time.
 type Timer struct {
 	Kind TimerKind
 	Key  []byte

@@ -1,4 +1,4 @@
-//! Weir inside another program.
+//! The public library: runs one application inside another program.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -24,15 +24,20 @@ use weir_sandbox::{Compiler, Sandbox};
 use weir_state::{Durability, Tuning};
 
 use crate::api::{
-    ApiError, AppApi, Credentials, ListenConfig, Page, Query, Server, Status, Tls, TlsOptions,
-    router,
+    ApiError, AppApi, Credentials, ListenConfig, Listener, Page, Query, Server, Status, Tls,
+    TlsOptions, router,
 };
+
+/// How often [`Builder::start`] checks whether the application has left the state `Created`.
+const START_POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 /// Sets up an application. Its settings are named as in `weir run`, and have the same defaults.
 #[must_use]
 pub struct Builder {
-    /// A manifest's file, or with `text` the folder that its components are in.
+    /// The manifest's file or folder. If `text` is set, the path only names the manifest in messages, and
+    /// components are found from its parent.
     path: PathBuf,
+    /// The manifest's text, if it is not to be read from `path`.
     text: Option<String>,
     name: Option<String>,
     data_dir: PathBuf,
@@ -42,6 +47,7 @@ pub struct Builder {
     topic_config: Vec<(String, String)>,
     resets: Resets,
     schema_registry: Option<String>,
+    /// The topics to create before starting, each with its partition count.
     topics: Vec<(String, u32)>,
     workers: Option<usize>,
     memory: usize,
@@ -61,17 +67,20 @@ pub struct App {
     _server: Option<Server>,
     served: Arc<AppApi>,
     control: Arc<RunControl>,
+    /// The idle writers of [`App::produce`], by topic. A call takes its writer out, so that it holds no lock
+    /// while it waits for the log. A writer that has failed is not put back.
     writers: Mutex<HashMap<String, TopicWriter>>,
+    /// The driver's thread, until it has been joined.
     thread: Option<JoinHandle<anyhow::Result<()>>>,
     url: Option<String>,
     node: Arc<Node>,
 }
 
-/// What went wrong, in words for people.
+/// An error from Weir. Its message is meant for people, and includes its causes.
 pub struct Error(anyhow::Error);
 
 impl Builder {
-    /// From a manifest or a `.sql` file, or a folder that holds `app.toml` or `app.sql`.
+    /// Starts from a manifest, a `.sql` file, or a folder that holds `app.toml` or `app.sql`.
     pub fn from_path(path: impl Into<PathBuf>) -> Self {
         Self {
             path: path.into(),
@@ -98,7 +107,7 @@ impl Builder {
         }
     }
 
-    /// From a manifest's text. Its components are found from the working folder.
+    /// Starts from a manifest's text. Its components are found from the working folder.
     pub fn from_toml(manifest: impl Into<String>) -> Self {
         Self { text: Some(manifest.into()), ..Self::from_path("manifest") }
     }
@@ -108,12 +117,12 @@ impl Builder {
         Self { name: Some(name.into()), ..self }
     }
 
-    /// The folder for state and for the embedded log. One application uses it at a time.
+    /// Sets the folder for state and for the embedded log. Only one application can use it at a time.
     pub fn data_dir(self, folder: impl Into<PathBuf>) -> Self {
         Self { data_dir: folder.into(), ..self }
     }
 
-    /// Runs on Kafka, and not on the embedded log. Addresses have commas between them.
+    /// Runs on Kafka in place of the embedded log. Separate the brokers' addresses with commas.
     pub fn brokers(self, addresses: impl Into<String>) -> Self {
         Self { brokers: Some(addresses.into()), ..self }
     }
@@ -124,19 +133,20 @@ impl Builder {
         self
     }
 
-    /// For the Kafka topics that Weir creates, in place of the brokers' default.
+    /// Sets the replication factor of the Kafka topics that Weir creates, in place of the brokers' default.
     pub fn replication_factor(self, replicas: u16) -> Self {
         Self { replication_factor: Some(replicas), ..self }
     }
 
-    /// Sets one of the settings of the internal topics that Weir creates. An empty value leaves it to
-    /// the brokers.
+    /// Adds or overrides a setting of the internal topics that Weir creates. An empty value leaves the
+    /// setting to the brokers.
     pub fn topic_config(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.topic_config.push((name.into(), value.into()));
         self
     }
 
-    /// Gives up a step's state, which the manifest could not otherwise change or remove.
+    /// Discards a step's state. An edit of the manifest that would leave the state unused, or read it
+    /// wrongly, is refused without this.
     pub fn reset(mut self, step: impl Into<String>) -> Self {
         self.resets.steps.insert(step.into());
         self
@@ -148,7 +158,7 @@ impl Builder {
         self
     }
 
-    /// The registry of Avro and Protobuf schemas. Its URL may hold a user and a password.
+    /// Sets the registry of Avro and Protobuf schemas. Its URL may hold a user and a password.
     pub fn schema_registry(self, url: impl Into<String>) -> Self {
         Self { schema_registry: Some(url.into()), ..self }
     }
@@ -159,12 +169,12 @@ impl Builder {
         self
     }
 
-    /// How many threads run processors.
-    pub fn workers(self, threads: usize) -> Self {
-        Self { workers: Some(threads.max(1)), ..self }
+    /// Sets how many tasks can run at once. The default is one for each core.
+    pub fn workers(self, count: usize) -> Self {
+        Self { workers: Some(count.max(1)), ..self }
     }
 
-    /// The budget for caches, commits and RocksDB together.
+    /// Sets the memory budget for caches, commits and RocksDB together.
     pub fn memory(self, bytes: usize) -> Self {
         Self { memory: bytes, ..self }
     }
@@ -185,64 +195,53 @@ impl Builder {
         Self { listen: Some(address.into()), ..self }
     }
 
-    /// The address at which other nodes reach the API, if not the one that it listens on.
+    /// Sets the URL at which other nodes reach the API. The default is the address that it listens on.
     pub fn advertise(self, url: impl Into<String>) -> Self {
         Self { advertise: Some(url.into()), ..self }
     }
 
-    /// The token that the API demands, and that is shown to other nodes. It is needed off loopback.
+    /// Sets the token that the API requires, and that this node sends to other nodes. An API that listens
+    /// beyond loopback must have a token.
     pub fn token(self, token: impl Into<String>) -> Self {
         Self { token: Some(token.into()), ..self }
     }
 
-    /// Serves the API over https, with these PEM files. Off loopback it needs this or
-    /// [`Builder::tls_proxy`].
+    /// Serves the API over https, with these PEM files. An API that listens beyond loopback needs either
+    /// this or [`Builder::tls_proxy`].
     pub fn tls(self, certificate: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
         Self { tls: Some((certificate.into(), key.into())), ..self }
     }
 
-    /// Allows plain http off loopback, since a proxy or a service mesh provides TLS.
+    /// Allows plain http beyond loopback, for when a proxy or a service mesh provides TLS.
     pub fn tls_proxy(self) -> Self {
         Self { has_tls_proxy: true, ..self }
     }
 
-    /// A PEM file of the authorities that sign other nodes' certificates.
+    /// Names a PEM file of the authorities that sign other nodes' certificates.
     pub fn authorities(self, file: impl Into<PathBuf>) -> Self {
         Self { authorities: Some(file.into()), ..self }
     }
 
-    /// Returns once the application has found its topics. It may still be restoring.
+    /// Starts the application, and returns once it has found its topics. It may still be restoring state.
     pub fn start(self) -> Result<App, Error> {
         self.try_start().map_err(Error)
     }
 
     fn try_start(self) -> anyhow::Result<App> {
-        let (sandbox, name) = (Sandbox::new(Compiler::for_user(None)?)?, self.name.as_deref());
+        let sandbox = Sandbox::new(Compiler::for_user(None)?)?;
         let definition = match self.text.clone() {
             Some(text) => Definition { path: self.path.clone(), text },
             None => Definition::read(&self.path)?,
         };
-        let registry =
-            self.schema_registry.as_ref().map(|urls| ConfluentClient::new(urls, None, None));
-        let registry = registry.transpose()?.map(SchemaRegistry::new).unwrap_or_default();
-        let mut application = Application::load(&definition, name, &sandbox, &registry)?;
-        let listen = |address: &String| {
-            let tls = self
-                .tls
-                .as_ref()
-                .map(|(certificate, key)| Tls::new(certificate, key))
-                .transpose()?;
-            let protection = TlsOptions { tls, has_proxy: self.has_tls_proxy };
-            ListenConfig::new(
-                address,
-                self.advertise.as_deref(),
-                self.token.as_deref(),
-                protection,
-            )?
-            .bind()
+        let registry = match &self.schema_registry {
+            Some(urls) => SchemaRegistry::new(ConfluentClient::new(urls, None, None)?),
+            None => SchemaRegistry::default(),
         };
-        let listener = self.listen.as_ref().map(listen).transpose()?;
-        let (node, control) = (Arc::new(self.node()?), Arc::<RunControl>::default());
+        let mut application =
+            Application::load(&definition, self.name.as_deref(), &sandbox, &registry)?;
+        let listener = self.bind_listener()?;
+        let node = Arc::new(self.open_node()?);
+        let control = Arc::<RunControl>::default();
         let app_context = Arc::default();
         node.admit(&mut application, &self.resets, &app_context)?;
         let mut credentials = Credentials::with_token(self.token);
@@ -269,23 +268,42 @@ impl Builder {
             address: url.clone(),
             ..RunOptions::default()
         };
-        let (runs, controls) = (node.clone(), control.clone());
-        let run = move || runs.run(&application, &options, &controls).map(drop);
+        let driver_node = node.clone();
+        let driver_control = control.clone();
+        let run = move || driver_node.run(&application, &options, &driver_control).map(drop);
         let thread = Some(thread::Builder::new().name("weir-driver".into()).spawn(run)?);
         let mut app =
             App { _server: server, served, control, writers: Mutex::default(), thread, url, node };
         while app.state() == State::Created
-            && app.thread.as_ref().is_some_and(|it| !it.is_finished())
+            && app.thread.as_ref().is_some_and(|driver| !driver.is_finished())
         {
-            thread::sleep(Duration::from_millis(2));
+            thread::sleep(START_POLL_INTERVAL);
         }
         if app.state() == State::Failed {
-            app.join()?;
+            app.stop_and_join()?;
         }
         Ok(app)
     }
 
-    fn node(&self) -> anyhow::Result<Node> {
+    /// Binds the port of the HTTP API, if the application is to serve one.
+    fn bind_listener(&self) -> anyhow::Result<Option<Listener>> {
+        let Some(address) = &self.listen else { return Ok(None) };
+        let tls = match &self.tls {
+            Some((certificate, key)) => Some(Tls::new(certificate, key)?),
+            None => None,
+        };
+        let protection = TlsOptions { tls, has_proxy: self.has_tls_proxy };
+        let listen = ListenConfig::new(
+            address,
+            self.advertise.as_deref(),
+            self.token.as_deref(),
+            protection,
+        )?;
+        Ok(Some(listen.bind()?))
+    }
+
+    /// Opens the data folder and the log, and creates the topics that [`Builder::topic`] named.
+    fn open_node(&self) -> anyhow::Result<Node> {
         let tuning = Tuning::new(self.memory, self.rocksdb.clone())?;
         let data = DataDir::open(&self.data_dir)?;
         let log: Arc<dyn Log> = match (self.brokers.clone(), self.properties.clone()) {
@@ -317,17 +335,18 @@ impl Builder {
 }
 
 impl App {
-    /// Where it is in its life, on this node. Unlike [`App::status`], it asks nobody.
+    /// Returns the application's lifecycle state on this node. Unlike [`App::status`], this asks neither
+    /// the log nor other nodes.
     pub fn state(&self) -> State {
         self.control.app_status.lock().state
     }
 
-    /// Of all its tasks, on whichever node.
+    /// Returns the status of the application and of all its tasks, including those on other nodes.
     pub fn status(&self) -> Status {
         self.served.status(false)
     }
 
-    /// Where its HTTP API is, if it has one.
+    /// Returns the URL of the application's HTTP API, if it serves one.
     pub fn url(&self) -> Option<&str> {
         self.url.as_deref()
     }
@@ -341,7 +360,7 @@ impl App {
     }
 
     /// Writes keys and values to a topic, stamped with the present time, and returns once the log has
-    /// them. No value is a tombstone. After an error, some of them may have been written.
+    /// them. A value of `None` is a tombstone. After an error, some of the records may have been written.
     pub fn produce<K: AsRef<[u8]>, V: AsRef<[u8]>>(
         &self,
         topic: &str,
@@ -349,13 +368,15 @@ impl App {
     ) -> Result<(), Error> {
         let produce = || {
             check_users_topic_name(topic)?;
-            let (log, known) = (&*self.node.log, self.writers.lock().remove(topic));
-            let mut writer = known.map_or_else(
-                || TopicWriter::new(log, topic, &describe_existing(log, topic)?),
-                Ok,
-            )?;
+            let log = &*self.node.log;
+            let idle_writer = self.writers.lock().remove(topic);
+            let mut writer = match idle_writer {
+                Some(writer) => writer,
+                None => TopicWriter::new(log, topic, &describe_existing(log, topic)?)?,
+            };
             for (key, value) in records {
-                let (key, value) = (key.as_ref().map(K::as_ref), value.as_ref().map(V::as_ref));
+                let key = key.as_ref().map(K::as_ref);
+                let value = value.as_ref().map(V::as_ref);
                 writer.write(
                     Record { key, value, timestamp: time::now(), ..Record::default() },
                     None,
@@ -368,7 +389,7 @@ impl App {
         produce().with_context(|| format!("cannot produce to `{topic}`")).map_err(Error)
     }
 
-    /// Has this node commit, and then read nothing. It keeps its tasks, and answers queries.
+    /// Makes this node commit and then stop reading. The node keeps its tasks, and still answers queries.
     pub fn pause(&self) {
         self.control.set_paused(true);
     }
@@ -378,32 +399,33 @@ impl App {
         self.control.set_paused(false);
     }
 
-    /// Commits, leaves the group and closes the data folder. If it had failed, returns why.
+    /// Commits, leaves the group and closes the data folder. Returns the application's error, if it failed.
     pub fn stop(mut self) -> Result<(), Error> {
-        self.join().map_err(Error)
+        self.stop_and_join().map_err(Error)
     }
 
-    fn join(&mut self) -> anyhow::Result<()> {
+    /// Stops the driver, waits for its thread, and returns its result. A second call returns `Ok`.
+    fn stop_and_join(&mut self) -> anyhow::Result<()> {
         self.control.stop();
-        let joined = self.thread.take().map_or(Ok(Ok(())), JoinHandle::join);
-        joined.map_err(|_| anyhow!("the driver panicked, which is a bug in Weir"))?
+        let Some(driver) = self.thread.take() else { return Ok(()) };
+        driver.join().map_err(|_| anyhow!("the driver panicked, which is a bug in Weir"))?
     }
 }
 
 impl Drop for App {
     fn drop(&mut self) {
-        if let Err(error) = self.join() {
+        if let Err(error) = self.stop_and_join() {
             tracing::warn!("{error:#}");
         }
     }
 }
 
 impl Error {
-    /// Whether the same query may well be answered a moment later, as when a task is moving.
+    /// Whether the same query is likely to succeed a moment later, as when a task is moving between nodes.
     pub fn is_retriable(&self) -> bool {
         self.0
             .downcast_ref::<ApiError>()
-            .is_some_and(|it| it.status == StatusCode::SERVICE_UNAVAILABLE)
+            .is_some_and(|refusal| refusal.status == StatusCode::SERVICE_UNAVAILABLE)
     }
 }
 
@@ -413,7 +435,7 @@ impl fmt::Display for Error {
     }
 }
 
-/// As `Display`, since this is what a `main` that returns it prints.
+/// Prints the same as `Display`, because a `main` that returns an error prints it with `Debug`.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)

@@ -1,6 +1,7 @@
 //! The `weir` command.
 
-/// It serves librdkafka and RocksDB too, which free most memory on another thread than took it.
+/// librdkafka and RocksDB use this allocator too. They free most memory on a different thread from the one
+/// that allocated it, which mimalloc handles well.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -27,8 +27,8 @@ extern "C" {
 /// Where a call is in the source, as "file:line".
 typedef const char *weir_place;
 
-/// Fails the record with a `printf` message. Its writes, timers and emits are undone, and it meets
-/// the manifest's `on-error` policy.
+/// Fails the record with a `printf` message. Its writes, timers and emits are undone, and it is
+/// handled by the manifest's `on-error` policy.
 WEIR_NORETURN void weir_fail(weir_place at, const char *format, ...) WEIR_PRINTF(2);
 
 /// Zeroed memory, aligned for any type, that is reclaimed with the SDK's own. Never NULL.
@@ -228,13 +228,13 @@ weir_scan *weir_prefix(weir_place at, const char *store, weir_bytes prefix);
 /// Reads the next entry, or returns false if there is none.
 bool weir_next(weir_scan *scan, weir_entry *entry);
 
-// Timers and clocks, in milliseconds since 1970
+// Timers and time, in milliseconds since 1970
 
-/// Which clock a timer waits for.
+/// What a timer waits for: the watermark or the wall clock.
 typedef enum weir_timer_kind {
-    /// `weir_clock`.
+    /// The watermark, `weir_clock`.
     WEIR_EVENT_TIME,
-    /// `weir_wall_clock`.
+    /// The wall clock, `weir_wall_clock`.
     WEIR_PROCESSING_TIME,
 } weir_timer_kind;
 
@@ -245,8 +245,8 @@ void weir_set_timer(weir_place at, weir_timer_kind kind, weir_bytes key, int64_t
 /// Removes a timer, if it is set.
 void weir_cancel_timer(weir_place at, weir_timer_kind kind, weir_bytes key, int64_t time);
 
-/// How far event time has come for this step. It is `INT64_MIN` before event time begins, and
-/// `INT64_MAX` once the input is over for good.
+/// The step's watermark: how far event time has come. It is `INT64_MIN` before event time begins,
+/// and `INT64_MAX` once the input is over for good.
 int64_t weir_clock(weir_place at);
 
 /// The time of day. It stands still during a batch.
@@ -281,8 +281,8 @@ void weir_gauge(weir_place at, const char *name, double value);
 
 /// One function that a manifest can name. Set the fields of one kind, by their names.
 ///
-/// An aggregator or a scalar function has no stores, timers, clocks or outputs. Its `value` is the
-/// call's one argument, or else an array of its arguments.
+/// An aggregator or a scalar function has no stores, timers, watermark, wall clock or outputs. Its
+/// `value` is the call's one argument, or else an array of its arguments.
 typedef struct weir_function {
     /// What a manifest calls it.
     const char *name;

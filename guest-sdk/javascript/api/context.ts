@@ -10,13 +10,13 @@ export interface Context<Config = unknown> {
   /** The partition being processed. */
   readonly partition: number;
   /**
-   * How far event time has come for this step. It never goes back. It is `-Infinity` before event
-   * time begins, and `Infinity` once the input is over for good.
+   * The step's watermark: how far event time has come. It never goes back. It is `-Infinity` before
+   * event time begins, and `Infinity` once the input is over for good.
    */
   readonly clock: number;
   /** The time of day. It stands still during a batch. */
   readonly wallClock: number;
-  /** The timers that wait for {@link clock}. */
+  /** The timers that wait for the watermark, {@link clock}. */
   readonly eventTimers: Timers;
   /** The timers that wait for {@link wallClock}. */
   readonly processingTimers: Timers;

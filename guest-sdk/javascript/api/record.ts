@@ -48,7 +48,7 @@ export interface StreamRecord {
 
 /** A timer that has fired: a record with the key and time that it was set for, and a null value. */
 export interface Timer extends StreamRecord {
-  /** The clock that it waited for. */
+  /** What it waited for: the watermark or the wall clock. */
   readonly kind: "event-time" | "processing-time";
 
   /** A copy of the key that it was set for. */

@@ -7,6 +7,6 @@ export class Cursor {
   limit = 0;
   /** The input's key, or empty if that is null. */
   key: Binary = EMPTY;
-  /** The step's clock at each input. */
+  /** The step's watermark at each input. */
   clocks: bigint[] = [];
 }

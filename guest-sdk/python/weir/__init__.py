@@ -7,7 +7,8 @@
         cx.emit(record.with_value((record.text() or "").upper()))
 
 Times are milliseconds since 1970. Wherever bytes are due, a `str` stands for its UTF-8. An
-exception undoes the record's writes, timers and emits, and meets the manifest's `on-error` policy.
+exception undoes the record's writes, timers and emits, and is handled by the manifest's
+`on-error` policy.
 """
 
 from ._context import Context

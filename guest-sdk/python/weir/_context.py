@@ -75,7 +75,7 @@ class Context(Generic[C]):
 
     @property
     def event_timers(self) -> Timers:
-        """The timers that wait for `clock`. The processor needs an `on_timer`."""
+        """The timers that wait for the watermark, `clock`. The processor needs an `on_timer`."""
         return self._timers(_host.TimerKind.EVENT_TIME)
 
     @property
@@ -90,7 +90,7 @@ class Context(Generic[C]):
 
     @property
     def clock(self) -> int:
-        """How far event time has come for this step. It never goes back.
+        """The step's watermark: how far event time has come. It never goes back.
 
         It is `-2**63` before event time begins, and `2**63 - 1` once the input is over for good.
         """

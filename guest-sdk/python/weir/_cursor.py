@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class Cursor:
     """One is shared by an instance's context, stores and timers, so that those can be kept."""
 
-    # The input being handled: its index, its key, and the step's clock there.
+    # The input being handled: its index, its key, and the step's watermark there.
     input: int = 0
     key: bytes | None = None
     clock: int = 0

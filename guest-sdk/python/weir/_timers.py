@@ -43,10 +43,10 @@ class Timer:
     """A timer that has fired."""
 
     kind: Literal["event-time", "processing-time"]
-    """The clock that it waited for."""
+    """What it waited for: the watermark or the wall clock."""
     key: bytes
     """The key that it was set for."""
     time: int
-    """The time that it was set for. The clock may be well past it."""
+    """The time that it was set for. The watermark or the wall clock may be well past it."""
     record: Record
     """A record to build output from: it has the timer's key and time, and a null value."""

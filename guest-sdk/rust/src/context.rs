@@ -85,7 +85,7 @@ impl<'a, C> Context<'a, C> {
         Ok(Table(Store::new(self.raw_store(name)?, "table", name, &self.step.scratch)))
     }
 
-    /// The current key's timers that wait for [`clock`](Self::clock).
+    /// The current key's timers that wait for the watermark, [`clock`](Self::clock).
     pub fn event_timers(&self) -> Timers<'a> {
         self.timers(TimerKind::EventTime)
     }
@@ -99,8 +99,9 @@ impl<'a, C> Context<'a, C> {
         Timers { kind, key: self.key, input: self.input, input_limit: &self.step.input_limit }
     }
 
-    /// How far event time has come for this step, in milliseconds since 1970. It never goes back.
-    /// It is `i64::MIN` before event time begins, and `i64::MAX` once the input is over for good.
+    /// The step's watermark: how far event time has come, in milliseconds since 1970. It never goes
+    /// back. It is `i64::MIN` before event time begins, and `i64::MAX` once the input is over for
+    /// good.
     pub fn clock(&self) -> i64 {
         self.clock
     }

@@ -18,7 +18,8 @@
 //!
 //! The host may replace the running instance between any two records, so what must last belongs in
 //! a [`Store`] or in [`Timers`]. These commit together with the output. An error or a panic undoes
-//! everything that the record did, and the record then meets the manifest's `on-error` policy.
+//! everything that the record did, and the record is then handled by the manifest's `on-error`
+//! policy.
 //!
 //! ```
 //! use weir_sdk::{Context, Record, Result};

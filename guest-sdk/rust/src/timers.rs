@@ -5,10 +5,10 @@ use std::cell::Cell;
 use crate::Record;
 use crate::bindings::timers;
 
-/// Which clock a timer waits for.
+/// What a timer waits for: the watermark or the wall clock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TimerKind {
-    /// Fires after the record that takes the step's clock to its time or beyond.
+    /// Fires after the record that takes the step's watermark to its time or beyond.
     EventTime,
     /// Fires once the wall clock reaches its time.
     ProcessingTime,
@@ -60,7 +60,7 @@ pub struct Timer<'a> {
 }
 
 impl<'a> Timer<'a> {
-    /// The clock that it waited for.
+    /// What it waited for: the watermark or the wall clock.
     pub fn kind(&self) -> TimerKind {
         self.kind
     }
@@ -70,7 +70,7 @@ impl<'a> Timer<'a> {
         self.record.key().unwrap_or_default()
     }
 
-    /// The time that it was set for. The clock may be well past it.
+    /// The time that it was set for. The watermark or the wall clock may be well past it.
     pub fn time(&self) -> i64 {
         self.record.timestamp()
     }

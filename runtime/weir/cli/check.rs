@@ -1,63 +1,29 @@
-//! `weir check`, and loading an application for any command.
+//! `weir check`: validates an application, and prints its plan.
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
 
-use weir_engine::node::{Application, Definition};
-use weir_model::codec::SchemaRegistry;
-use weir_sandbox::{Compiler, Sandbox};
-
-use super::formats::Schemas;
+use super::app::AppFlags;
+use super::formats::SchemaRegistryFlags;
 use crate::api::hosted::apps::PlanReport;
 
 #[derive(Args)]
-pub struct App {
-    /// A manifest, a .sql file, or a folder that holds app.toml or app.sql
-    #[arg(default_value = ".")]
-    pub app: PathBuf,
-    /// Use this name in place of the manifest's. State and offsets belong to the name
-    #[arg(long)]
-    pub name: Option<String>,
-}
-
-impl App {
-    /// The one that the manifest is in.
-    pub fn folder(&self) -> &Path {
-        self.app.parent().filter(|_| !self.app.is_dir()).unwrap_or(&self.app)
-    }
-
-    pub fn load(&self, registry: &SchemaRegistry) -> Result<Application> {
-        Application::load(
-            &Definition::read(&self.app)?,
-            self.name.as_deref(),
-            &sandbox()?,
-            registry,
-        )
-    }
-}
-
-pub fn sandbox() -> Result<Sandbox> {
-    Sandbox::new(Compiler::for_user(Some(std::env::current_exe()?))?)
-}
-
-#[derive(Args)]
-pub struct Check {
+pub struct CheckCommand {
     #[command(flatten)]
-    app: App,
+    app: AppFlags,
     /// Print the plan as JSON
     #[arg(long)]
     json: bool,
-    /// Print the manifest that SQL comes to, in place of the plan
+    /// Print the manifest that SQL compiles to, in place of the plan
     #[arg(long, conflicts_with = "json")]
     manifest: bool,
     #[command(flatten)]
-    schemas: Schemas,
+    schemas: SchemaRegistryFlags,
 }
 
-impl Check {
+impl CheckCommand {
     pub fn run(self) -> Result<()> {
         let application = self.app.load(&self.schemas.registry()?)?;
         if self.manifest {
@@ -69,5 +35,10 @@ impl Check {
 
 pub fn print_plan(plan: &PlanReport, json: bool) -> Result<()> {
     let mut out = std::io::stdout();
-    Ok(if json { writeln!(out, "{}", plan.graph) } else { write!(out, "{}", plan.text) }?)
+    if json {
+        writeln!(out, "{}", plan.graph)?;
+    } else {
+        write!(out, "{}", plan.text)?;
+    }
+    Ok(())
 }

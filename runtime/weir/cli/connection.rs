@@ -1,4 +1,4 @@
-//! The flags that choose a log, and opening the one they choose.
+//! The flags that choose where topics live: in Kafka, in the embedded log, or behind a server.
 
 use std::fs::File;
 use std::io::BufReader;
@@ -13,19 +13,19 @@ use weir_engine::node::{DataDir, Node};
 use weir_log::{KafkaLog, KafkaSettings, Log, Topics};
 use weir_state::{Durability, Tuning};
 
-use super::Usage;
-use super::remote::Remote;
+use super::remote::RemoteFlags;
+use super::usage::{UsageError, parse_property};
 use crate::api::Client;
 use crate::api::hosted::RemoteTopics;
 
 #[derive(Args)]
 #[command(next_help_heading = "Where topics live")]
-pub struct Connection {
-    /// Kafka's addresses, with commas between them. Without any, the embedded log is used
+pub struct ConnectionFlags {
+    /// The Kafka brokers, separated by commas. Without any, the embedded log is used
     #[arg(long, value_name = "HOST:PORT")]
     brokers: Option<String>,
     /// A librdkafka property, such as security.protocol=SASL_SSL
-    #[arg(short = 'X', id = "property", value_name = "PROPERTY=VALUE", value_parser = property)]
+    #[arg(short = 'X', id = "property", value_name = "PROPERTY=VALUE", value_parser = parse_property)]
     overrides: Vec<(String, String)>,
     /// A file of librdkafka properties, which -X overrides. It may hold bootstrap.servers
     #[arg(long, value_name = "FILE")]
@@ -34,47 +34,55 @@ pub struct Connection {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=i64::from(i16::MAX)))]
     replication_factor: Option<u16>,
     /// A setting for the internal topics that Weir creates. An empty value leaves it to the brokers
-    #[arg(long, value_name = "NAME=VALUE", value_parser = property)]
+    #[arg(long, value_name = "NAME=VALUE", value_parser = parse_property)]
     topic_config: Vec<(String, String)>,
     /// The folder for state and for the embedded log [default: weir-data]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
 }
 
-/// For commands that only write and read records, which a server can do for them.
+/// The flags of commands that only read and write topics, which they can also do through a server.
 #[derive(Args)]
-pub struct Reach {
+pub struct TopicAccessFlags {
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionFlags,
     #[command(flatten)]
-    remote: Remote,
+    remote: RemoteFlags,
 }
 
-pub struct Connected {
+/// Open access to topics, either directly or through a server.
+pub struct TopicAccess {
     pub log: Arc<dyn Topics>,
-    /// Held while the log is the embedded one, and is not a server's.
+    /// The locked data folder, if this process has opened the embedded log itself.
     pub data: Option<DataDir>,
+    /// The server's client, if the topics are reached through a server.
     pub server: Option<Client>,
 }
 
-impl Reach {
+impl TopicAccessFlags {
     pub fn tenant(&self) -> Option<&str> {
         self.remote.tenant.as_deref()
     }
 
-    /// --brokers and --data-dir go before a URL. A folder that a server is using leads to that.
-    fn server(&self) -> Result<Option<String>> {
-        let Connection { data_dir, .. } = &self.connection;
-        let named = self.remote.url.clone().filter(|_| data_dir.is_none());
-        let found = || named.or_else(|| DataDir::read_server_url(self.connection.folder()));
-        Ok(self.connection.kafka()?.is_none().then(found).flatten())
+    /// Returns the URL of the server to go through, if any. `--brokers` and `--data-dir` take precedence
+    /// over `--url`. If a server is using the data folder, the command goes through that server.
+    fn server_url(&self) -> Result<Option<String>> {
+        if self.connection.kafka_settings()?.is_some() {
+            return Ok(None);
+        }
+        if self.connection.data_dir.is_none()
+            && let Some(url) = &self.remote.url
+        {
+            return Ok(Some(url.clone()));
+        }
+        Ok(DataDir::read_server_url(self.connection.folder()))
     }
 
-    pub fn open(&self) -> Result<Connected> {
-        Ok(match self.server()? {
+    pub fn open(&self) -> Result<TopicAccess> {
+        Ok(match self.server_url()? {
             Some(url) => {
-                let client = self.remote.client_of(&url)?;
-                Connected {
+                let client = self.remote.client_for(&url)?;
+                TopicAccess {
                     log: Arc::new(RemoteTopics::new(client.clone())),
                     data: None,
                     server: Some(client),
@@ -82,15 +90,19 @@ impl Reach {
             }
             None => {
                 let (log, data) = self.connection.open()?;
-                Connected { log, data, server: None }
+                TopicAccess { log, data, server: None }
             }
         })
     }
 
-    /// For commands that only read, and so should leave no new folder behind.
-    pub fn open_existing(&self) -> Result<Option<Connected>> {
+    /// Like [`Self::open`], but returns `None` in place of creating a data folder. A command that only reads
+    /// should leave no new folder behind.
+    pub fn open_existing(&self) -> Result<Option<TopicAccess>> {
         let folder = self.connection.folder();
-        if self.connection.kafka()?.is_none() && self.server()?.is_none() && !folder.exists() {
+        if self.connection.kafka_settings()?.is_none()
+            && self.server_url()?.is_none()
+            && !folder.exists()
+        {
             tracing::warn!("there is no data folder {}", folder.display());
             return Ok(None);
         }
@@ -98,34 +110,40 @@ impl Reach {
     }
 }
 
-impl Connection {
+impl ConnectionFlags {
     fn folder(&self) -> &Path {
         self.data_dir.as_deref().unwrap_or(Path::new(DataDir::DEFAULT))
     }
 
-    /// RocksDB creates its files with whatever mode the process allows, so that is narrowed first.
-    fn data_dir(&self) -> Result<DataDir> {
+    /// Opens the data folder. RocksDB creates its files with whatever mode the umask allows, so the umask is
+    /// narrowed first.
+    fn open_data_dir(&self) -> Result<DataDir> {
         rustix::process::umask(Mode::RWXG | Mode::RWXO);
         DataDir::open(self.folder())
     }
 
-    /// With the data folder, if the log is in it.
+    /// Opens the log. The embedded log is returned with the data folder that holds it.
     fn open(&self) -> Result<(Arc<dyn Log>, Option<DataDir>)> {
-        Ok(match self.kafka()? {
+        Ok(match self.kafka_settings()? {
             Some(settings) => (Arc::new(KafkaLog::connect(settings)?), None),
             None => {
-                let data = self.data_dir()?;
+                let data = self.open_data_dir()?;
                 (Arc::new(data.open_embedded_log(Durability::Synced)?), Some(data))
             }
         })
     }
 
-    pub fn node(&self, workers: Option<usize>, tuning: Tuning) -> Result<Node> {
+    pub fn open_node(&self, workers: Option<usize>, tuning: Tuning) -> Result<Node> {
         let (log, data) = self.open()?;
-        Node::new(data.map_or_else(|| self.data_dir(), Ok)?, log, workers, tuning)
+        let data = match data {
+            Some(data) => data,
+            None => self.open_data_dir()?,
+        };
+        Node::new(data, log, workers, tuning)
     }
 
-    fn kafka(&self) -> Result<Option<KafkaSettings>> {
+    /// Returns the settings for Kafka, or `None` if no flag or property names any brokers.
+    fn kafka_settings(&self) -> Result<Option<KafkaSettings>> {
         let mut properties = match &self.properties {
             Some(path) => {
                 read_properties(path).with_context(|| format!("cannot read {}", path.display()))?
@@ -133,17 +151,17 @@ impl Connection {
             None => Vec::new(),
         };
         properties.extend(self.overrides.iter().cloned());
-        let listed = properties
+        let bootstrap_servers = properties
             .iter()
             .rfind(|(name, _)| name == "bootstrap.servers")
             .map(|(_, brokers)| brokers);
-        let Some(brokers) = self.brokers.as_ref().or(listed).cloned() else {
+        let Some(brokers) = self.brokers.as_ref().or(bootstrap_servers).cloned() else {
             if self.properties.is_some()
                 || !properties.is_empty()
                 || self.replication_factor.is_some()
                 || !self.topic_config.is_empty()
             {
-                bail!(Usage("-X, --properties, --replication-factor and --topic-config are for Kafka; add --brokers HOST:PORT".into()));
+                bail!(UsageError("-X, --properties, --replication-factor and --topic-config are for Kafka; add --brokers HOST:PORT".into()));
             }
             return Ok(None);
         };
@@ -153,16 +171,12 @@ impl Connection {
             replication_factor: self.replication_factor,
             topic_config: self.topic_config.clone(),
         };
-        settings.check().map_err(|error| Usage(error.to_string()))?;
+        settings.check().map_err(|error| UsageError(error.to_string()))?;
         Ok(Some(settings))
     }
 }
 
-pub fn property(text: &str) -> Result<(String, String)> {
-    let (name, value) = text.split_once('=').context("write it as NAME=VALUE")?;
-    Ok((name.trim().to_owned(), value.to_owned()))
-}
-
+/// Reads a Java properties file, in UTF-8 or in the encoding that its byte order mark names.
 fn read_properties(path: &Path) -> Result<Vec<(String, String)>> {
     let text =
         encoding_rs_io::DecodeReaderBytesBuilder::new().strip_bom(true).build(File::open(path)?);

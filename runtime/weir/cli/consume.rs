@@ -1,4 +1,4 @@
-//! `weir consume`.
+//! `weir consume`: prints a topic's committed records.
 
 use std::collections::HashMap;
 use std::io::{BufWriter, Write};
@@ -13,53 +13,67 @@ use weir_log::{ConsumerEvent, Signal, TopicPartition};
 use weir_model::codec::Encoding;
 use weir_model::format::RecordLocation;
 
-use super::connection::Reach;
-use super::formats::{Formats, Schemas, Screen};
+use super::connection::TopicAccessFlags;
+use super::formats::{FormatFlags, SchemaRegistryFlags};
+use super::printer::{RecordPrinter, STDOUT_BUFFER_BYTES};
+use super::usage::parse_topic;
+
+/// The longest wait between two polls. The reader's signal ends the wait as soon as records arrive.
+const MAX_POLL_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
-pub struct Consume {
-    /// It is read from its start
-    #[arg(value_parser = super::topic_name)]
+pub struct ConsumeCommand {
+    /// The topic to read, from its start
+    #[arg(value_parser = parse_topic)]
     topic: String,
-    /// Stop at the topic's present end. On a data folder that no server is using, it always
-    /// does
+    /// Stop at the topic's current end. This is always on for a data folder that no server is using
     #[arg(long)]
     until_end: bool,
-    /// The format of the values. Under json, one that names a schema in the registry is decoded by
-    /// that, and any other that is not JSON is shown as text
+    /// The format of the values. With json, a value that names a schema in the registry is decoded with
+    /// that schema, and any other value that is not JSON is shown as text
     #[arg(long, default_value_t)]
     format: Encoding,
     #[command(flatten)]
-    formats: Formats,
+    formats: FormatFlags,
     /// Read only this partition
     #[arg(long, value_name = "N")]
     partition: Option<u32>,
     /// Stop after this many records
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
-    /// Accepted for symmetry: records are always printed as JSON lines
+    /// Has no effect: records are always printed as JSON lines
     #[arg(long, hide = true)]
     json: bool,
     #[command(flatten)]
-    connection: Reach,
+    connection: TopicAccessFlags,
     #[command(flatten)]
-    schemas: Schemas,
+    schemas: SchemaRegistryFlags,
 }
 
-impl Consume {
+impl ConsumeCommand {
     pub fn run(self) -> Result<()> {
-        let connected = self.connection.open_existing()?.with_context(|| format!("there is no topic `{}`; name its --data-dir or --brokers, or make it with `weir topic create`", self.topic))?;
-        let (log, until_end) = (&*connected.log, self.until_end || connected.data.is_some());
-        let registry = self.schemas.or_of(connected.server.as_ref())?;
-        let mut screen = Screen::new([self.formats.coding(&self.topic, self.format)?], &registry)?;
+        let access = self.connection.open_existing()?.with_context(|| {
+            format!(
+                "there is no topic `{}`; name its --data-dir or --brokers, or make it with `weir topic create`",
+                self.topic
+            )
+        })?;
+        let log = &*access.log;
+        // No other process can write to the embedded log while this process holds its folder.
+        let until_end = self.until_end || access.data.is_some();
+        let registry = self.schemas.registry_or_server(access.server.as_ref())?;
+        let mut printer =
+            RecordPrinter::new([self.formats.coding(&self.topic, self.format)?], &registry)?;
         let partitions = describe_existing(log, &self.topic)?.partitions;
         ensure!(
             self.partition.is_none_or(|wanted| wanted < partitions),
             "topic `{}` has partitions 0 to {}",
             self.topic,
-            partitions - 1
+            partitions.saturating_sub(1)
         );
-        let (mut starts, mut ends) = (Vec::new(), HashMap::new());
+        let mut starts = Vec::new();
+        // The offset to stop at, for each partition that is still being read.
+        let mut ends = HashMap::new();
         for partition in (0..partitions)
             .filter(|&partition| self.partition.is_none_or(|wanted| wanted == partition))
         {
@@ -74,13 +88,13 @@ impl Consume {
         let signal = Arc::new(Signal::default());
         let mut reader = log.reader(signal.clone())?;
         reader.assign(&starts)?;
-        let mut out = BufWriter::with_capacity(1 << 16, std::io::stdout().lock());
-        let mut left = self.limit.unwrap_or(usize::MAX);
-        while !ends.is_empty() && left > 0 {
+        let mut out = BufWriter::with_capacity(STDOUT_BUFFER_BYTES, std::io::stdout().lock());
+        let mut remaining = self.limit.unwrap_or(usize::MAX);
+        while !ends.is_empty() && remaining > 0 {
             let events = reader.poll()?;
             if events.is_empty() {
                 out.flush()?;
-                signal.wait(Duration::from_secs(5));
+                signal.wait(MAX_POLL_WAIT);
             }
             for event in events {
                 let ConsumerEvent::Fetched(at, fetched) = event else { continue };
@@ -90,15 +104,15 @@ impl Consume {
                     .iter()
                     .zip(&fetched.offsets)
                     .take_while(|&(_, &offset)| offset < end)
-                    .take(left)
+                    .take(remaining)
                 {
                     let place = RecordLocation {
                         topic: &at.topic,
                         partition: at.partition,
                         offset: Some(offset),
                     };
-                    screen.print(&mut out, place, record)?;
-                    left -= 1;
+                    printer.print(&mut out, place, record)?;
+                    remaining -= 1;
                 }
                 if fetched.next_offset() >= Some(end) {
                     ends.remove(&at.partition);

@@ -11,50 +11,53 @@ use weir_engine::node::{Definition, State};
 use weir_model::codec::SchemaRegistry;
 use weir_sandbox::read_wasm;
 
-use super::check::App;
-use super::remote::Remote;
+use super::app::AppFlags;
+use super::remote::RemoteFlags;
 use super::{report, terminal};
 use crate::api::hosted::apps::{self, Accepted, Deployment, PastVersion};
 use crate::api::{Client, Status};
 use crate::hosting::Cause;
 
-const ASK_EVERY: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+/// How long a command waits for a version before it tells the user that it is waiting.
+const ANNOUNCE_WAIT_AFTER: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
-pub struct Deploy {
+pub struct DeployCommand {
     #[command(flatten)]
-    app: App,
-    /// Have it read nothing until `weir resume`
+    app: AppFlags,
+    /// Start paused, and read nothing until `weir resume`
     #[arg(long)]
     paused: bool,
-    /// Give up this step's state, and start it afresh from where the sources now stand
+    /// Discard this step's state. The step starts empty, at the sources' current offsets
     #[arg(long, value_name = "STEP")]
     reset: Vec<String>,
     #[command(flatten)]
-    waiting: Waiting,
+    waiting: WaitFlags,
     #[command(flatten)]
-    remote: Remote,
+    remote: RemoteFlags,
 }
 
 #[derive(Args)]
-pub struct Rollback {
+pub struct RollbackCommand {
     /// The application's name
     name: String,
     /// The version to go back to [default: the one before the current code was deployed]
     #[arg(long, value_name = "VERSION")]
     to: Option<u32>,
-    /// Give up this step's state, and start it afresh from where the sources now stand
+    /// Discard this step's state. The step starts empty, at the sources' current offsets
     #[arg(long, value_name = "STEP")]
     reset: Vec<String>,
     #[command(flatten)]
-    waiting: Waiting,
+    waiting: WaitFlags,
     #[command(flatten)]
-    remote: Remote,
+    remote: RemoteFlags,
 }
 
 #[derive(Args)]
-pub struct Waiting {
-    /// How long to wait for the new version to run. With 0s, it returns once the version is accepted
+pub struct WaitFlags {
+    /// How long to wait for the new version to run. With 0s, return as soon as the version is accepted
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = humantime::parse_duration)]
     timeout: Duration,
     /// Report as JSON on stdout
@@ -62,31 +65,32 @@ pub struct Waiting {
     pub json: bool,
 }
 
-impl Deploy {
+impl DeployCommand {
     pub fn run(self) -> Result<()> {
         super::project::warn_if_stale(&self.app.app);
         let client = self.remote.client()?;
         let (name, version) = upload(&client, &self.app, self.paused, self.reset)?;
-        self.waiting.report(&client, &name, version)
+        self.waiting.wait_and_report(&client, &name, version)
     }
 }
 
-/// Returns the application's name, and the number of its new version.
+/// Deploys an application to a server. Returns the application's name, and the number of its new version.
 pub fn upload(
     client: &Client,
-    app: &App,
+    app: &AppFlags,
     paused: bool,
     reset: impl IntoIterator<Item = String>,
 ) -> Result<(String, u32)> {
-    let (name, deployment) = bundle(client, app)?;
+    let (name, deployment) = read_deployment(client, app)?;
     let deployment = Deployment { paused, reset: reset.into_iter().collect(), ..deployment };
     let Accepted { version } =
         client.with_long_timeout().send(Method::PUT, &["apps", &name], &deployment)?;
     Ok((name, version))
 }
 
-/// An application's name, and all that a server needs of it.
-pub fn bundle(client: &Client, app: &App) -> Result<(String, Deployment)> {
+/// Reads an application's manifest, schemas and components into a request. Returns it with the
+/// application's name.
+pub fn read_deployment(client: &Client, app: &AppFlags) -> Result<(String, Deployment)> {
     let definition = Definition::read(&app.app)?;
     let manifest =
         definition.manifest(app.name.as_deref(), &SchemaRegistry::new(client.clone()))?;
@@ -103,67 +107,72 @@ pub fn bundle(client: &Client, app: &App) -> Result<(String, Deployment)> {
     Ok((manifest.name().to_owned(), deployment))
 }
 
-impl Rollback {
+impl RollbackCommand {
     pub fn run(self) -> Result<()> {
-        let (client, asked) = (
-            self.remote.client()?,
-            apps::Rollback { to: self.to, reset: self.reset.into_iter().collect() },
-        );
+        let client = self.remote.client()?;
+        let request = apps::Rollback { to: self.to, reset: self.reset.into_iter().collect() };
         let Accepted { version } =
-            client.send(Method::POST, &["apps", &self.name, "rollback"], &asked)?;
-        self.waiting.report(&client, &self.name, version)
+            client.send(Method::POST, &["apps", &self.name, "rollback"], &request)?;
+        self.waiting.wait_and_report(&client, &self.name, version)
     }
 }
 
-impl Waiting {
-    pub fn up_to(timeout: Duration) -> Self {
+impl WaitFlags {
+    pub fn with_timeout(timeout: Duration) -> Self {
         Self { timeout, json: false }
     }
 
-    fn report(&self, client: &Client, name: &str, version: u32) -> Result<()> {
+    fn wait_and_report(&self, client: &Client, name: &str, version: u32) -> Result<()> {
         let state = self.wait(client, name, version)?;
         let outcome = serde_json::json!({"name": name, "version": version, "state": state});
         let state = state.map_or("accepted".into(), |state| state.to_string());
         report::print(&outcome, self.json, |_| format!("{name} version {version} is {state}"))
     }
 
-    /// Until every task has committed as the version, with its state migrated.
+    /// Waits until every task has committed as this version and has migrated its state. Returns the
+    /// application's state, or `None` if the timeout is zero or a later version has replaced this one.
     pub fn wait(&self, client: &Client, name: &str, version: u32) -> Result<Option<State>> {
-        let (began, mut was_well, mut has_spoken) = (Instant::now(), false, false);
+        let began = Instant::now();
+        let mut was_running = false;
+        let mut has_announced = false;
         while !self.timeout.is_zero() {
             let status = client.status(name)?;
             let reason =
                 status.reason.as_deref().unwrap_or("`weir status` shows how its tasks stand");
             if status.version > Some(version) {
-                return replaced(client, name, version).map(|()| None);
+                report_replacement(client, name, version)?;
+                return Ok(None);
             }
-            let is_held =
+            // The server itself keeps the application paused, as when its tenant is over a quota.
+            let is_blocked =
                 status.state == State::Paused && status.tasks.is_empty() && status.reason.is_some();
-            if status.version == Some(version) && (status.state == State::Failed || is_held) {
+            if status.version == Some(version) && (status.state == State::Failed || is_blocked) {
                 bail!("{name} version {version} is deployed, but does not run: {reason}");
             }
-            // Twice, since a task commits as a version before it reads anything.
-            let is_well = runs(&status, version);
-            if std::mem::replace(&mut was_well, is_well) && is_well {
+            // Two polls in a row must agree, because a task commits as a version before it reads anything.
+            let is_running = is_running_as(&status, version);
+            if was_running && is_running {
                 return Ok(Some(status.state));
             }
+            was_running = is_running;
             ensure!(
                 began.elapsed() < self.timeout,
                 "{name} version {version} is deployed, but does not run yet: {reason}"
             );
-            if began.elapsed() > Duration::from_secs(5) && !std::mem::replace(&mut has_spoken, true)
-            {
-                terminal::say(format_args!(
+            if began.elapsed() > ANNOUNCE_WAIT_AFTER && !has_announced {
+                has_announced = true;
+                terminal::print_message(format_args!(
                     "waiting for version {version} to run; it goes on if you stop waiting"
                 ));
             }
-            std::thread::sleep(ASK_EVERY);
+            std::thread::sleep(POLL_INTERVAL);
         }
         Ok(None)
     }
 }
 
-fn runs(status: &Status, version: u32) -> bool {
+/// Whether every task has committed as this version. Unless paused, it must also have migrated its state.
+fn is_running_as(status: &Status, version: u32) -> bool {
     let is_paused = status.state == State::Paused;
     (is_paused || status.state == State::Running)
         && !status.tasks.is_empty()
@@ -173,12 +182,13 @@ fn runs(status: &Status, version: u32) -> bool {
             .all(|task| task.version == Some(version) && (is_paused || !task.migrating))
 }
 
-/// An error if the version has failed, and not just given way to someone else's.
-fn replaced(client: &Client, name: &str, version: u32) -> Result<()> {
+/// Tells the user that a later version has replaced this one. Fails if the later version is an automatic
+/// rollback, which means that this version failed.
+fn report_replacement(client: &Client, name: &str, version: u32) -> Result<()> {
     let history: Vec<PastVersion> = client.get(&["apps", name, "history"], ())?;
     match history.iter().find(|past| past.version == version + 1).map(|past| &past.cause) {
         Some(cause @ Cause::Rollback { failure: Some(_), .. }) => bail!("{name} was {cause}"),
-        _ => terminal::say(format_args!(
+        _ => terminal::print_message(format_args!(
             "a later version of {name} has taken the place of version {version}"
         )),
     }

@@ -13,119 +13,136 @@ use weir_model::codec::SchemaRegistry;
 use weir_plan::Recipe;
 use weir_sandbox::{Compiler, Sandbox};
 
-use super::check::App;
-use super::deploy::{Waiting, upload};
-use super::serve::{Serve, Serving};
+use super::app::AppFlags;
+use super::deploy::{WaitFlags, upload};
+use super::serve::{RunningServer, ServeCommand};
 use super::tail::Tail;
+use super::usage::partition_count_parser;
 use super::{project, terminal};
-use crate::project::{Project, Snapshot};
+use crate::project::{FileStamps, Project};
 
-const LOOK_EVERY: Duration = Duration::from_millis(200);
+/// How often to check the project's files for changes.
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
-/// How long a save may go unseen while the last version is starting.
-const PATIENCE: Duration = Duration::from_secs(20);
+/// How long to wait for a new version to run. Files are not watched meanwhile, so a save may go unseen.
+const RELOAD_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Args)]
-pub struct Dev {
+pub struct DevCommand {
     #[command(flatten)]
-    app: App,
+    app: AppFlags,
     /// Partitions of each source's topic, if it has to be created
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = super::partition_count())]
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = partition_count_parser())]
     partitions: u32,
     #[command(flatten)]
-    serve: Serve,
+    serve: ServeCommand,
 }
 
-/// A project's files, as they stood when each was last acted on.
-struct Watch {
-    app: App,
+/// Watches a project's files, and rebuilds and reloads the application when they change.
+struct ProjectWatcher {
+    app: AppFlags,
     registry: SchemaRegistry,
-    /// For each component that was built, what its recipe and its inputs were.
-    built: HashMap<String, (Recipe, Snapshot)>,
-    seen: Files,
+    /// What each component was last built from, by the component's path.
+    built: HashMap<String, BuildInputs>,
+    /// The files as they were when the last rebuild began.
+    seen: WatchedFiles,
 }
 
-/// All that a round depends on.
+#[derive(PartialEq)]
+struct BuildInputs {
+    recipe: Recipe,
+    files: FileStamps,
+}
+
+/// The stamps of every file whose change causes a reload.
 #[derive(Clone, Default, PartialEq)]
-struct Files {
-    /// The manifest, its schemas, and the components that others build.
-    plain: Snapshot,
-    /// Of each component that is built here.
-    inputs: HashMap<String, Snapshot>,
+struct WatchedFiles {
+    /// The manifest, its schemas, and the components that Weir does not build.
+    direct: FileStamps,
+    /// The inputs of each component that Weir builds, by the component's path.
+    inputs: HashMap<String, FileStamps>,
 }
 
-impl Dev {
+impl DevCommand {
     pub fn run(self) -> Result<()> {
         let Self { app, partitions, serve } = self;
+        // An application that cannot be found is an error before the server opens anything.
         Definition::read(&app.app)?;
         let opened = serve.open()?;
         let registry = opened.registry.clone();
-        let mut watch = Watch { app, registry, built: HashMap::new(), seen: Files::default() };
-        watch.seen = watch.look();
+        let mut watcher =
+            ProjectWatcher { app, registry, built: HashMap::new(), seen: WatchedFiles::default() };
+        watcher.seen = watcher.read_stamps();
         let tail = Tail::start(opened.node.log.clone())?;
-        // Before the server starts, since the version of an earlier run goes on writing at once.
-        let mut ready = watch.prepare(&opened.node, &tail, partitions);
-        let serving = opened.start()?;
+        // The outputs are followed before the server starts, because the version that an earlier run deployed
+        // starts writing at once.
+        let mut prepared = watcher.prepare(&opened.node, &tail, partitions);
+        let server = opened.start()?;
         loop {
-            match ready.and_then(|feeding| watch.reload(&serving).map(|()| feeding)) {
-                Ok(feeding) => {
-                    terminal::say(format_args!("watching for changes; feed it with {feeding}"))
-                }
+            let reloaded = prepared.and_then(|produce_hint| {
+                watcher.reload(&server)?;
+                Ok(produce_hint)
+            });
+            match reloaded {
+                Ok(produce_hint) => terminal::print_message(format_args!(
+                    "watching for changes; feed it with {produce_hint}"
+                )),
                 Err(error) => {
-                    terminal::fail(format_args!("{error:#}"));
-                    terminal::say("watching for changes; what ran before goes on");
+                    terminal::print_error(format_args!("{error:#}"));
+                    terminal::print_message("watching for changes; what ran before goes on");
                 }
             }
-            let Some(changed) = watch.wait(&serving) else { break };
-            watch.seen = changed;
-            ready = watch.prepare(serving.node(), &tail, partitions);
+            let Some(changed) = watcher.wait_for_change(&server) else { break };
+            watcher.seen = changed;
+            prepared = watcher.prepare(server.node(), &tail, partitions);
         }
         drop(tail);
-        serving.stop();
+        server.stop();
         Ok(())
     }
 }
 
-impl Watch {
-    fn look(&self) -> Files {
-        let mut plain =
+impl ProjectWatcher {
+    fn read_stamps(&self) -> WatchedFiles {
+        let mut direct =
             vec![self.app.app.clone(), self.app.app.join("app.toml"), self.app.app.join("app.sql")];
-        // With no registry, which is not to be asked so often.
+        // The manifest is read without the schema registry, which should not be asked on every poll.
         let Ok((manifest, project)) = project::open(&self.app.app, &SchemaRegistry::default())
         else {
-            return Files { plain: Snapshot::of(plain), ..Files::default() };
+            return WatchedFiles { direct: FileStamps::of(direct), ..WatchedFiles::default() };
         };
-        let foreign = manifest.components().filter(|file| !project.recipes.contains_key(*file));
-        plain.extend(
-            foreign
+        let prebuilt = manifest.components().filter(|file| !project.recipes.contains_key(*file));
+        direct.extend(
+            prebuilt
                 .chain(manifest.files.keys().map(String::as_str))
                 .map(|file| -> PathBuf { project.path(file) }),
         );
         let inputs =
             project.recipes.keys().map(|component| (component.clone(), project.inputs(component)));
-        Files { plain: Snapshot::of(plain), inputs: inputs.collect() }
+        WatchedFiles { direct: FileStamps::of(direct), inputs: inputs.collect() }
     }
 
-    /// Until the files have changed and then rested, as one save can be many writes. None if the
-    /// server is asked to stop first.
-    fn wait(&self, serving: &Serving) -> Option<Files> {
+    /// Waits until the files have changed and then stayed the same for one poll, since one save can be many
+    /// writes. Returns `None` if the server is asked to stop first.
+    fn wait_for_change(&self, server: &RunningServer) -> Option<WatchedFiles> {
         let mut last = self.seen.clone();
-        while !serving.is_stopped_within(LOOK_EVERY) {
-            let now = self.look();
-            if now != self.seen && now == last {
-                return Some(now);
+        while !server.is_stopped_within(POLL_INTERVAL) {
+            let current = self.read_stamps();
+            if current != self.seen && current == last {
+                return Some(current);
             }
-            last = now;
+            last = current;
         }
         None
     }
 
-    /// Builds what has changed, and readies the topics. Returns how to feed them.
+    /// Builds the components that have changed, creates the source topics, and follows the output topics.
+    /// Returns the command that the user can run to feed the sources.
     fn prepare(&mut self, node: &Node, tail: &Tail, partitions: u32) -> Result<String> {
         let (manifest, project) = project::open(&self.app.app, &self.registry)?;
         manifest.check_recipes()?;
         self.build(&project)?;
-        // With the server's own cache, so that nothing is compiled twice.
+        // The compiler uses the server's cache, so that nothing is compiled twice.
         let compiler = Compiler {
             program: Some(super::serve::own_program()?),
             cache: node.data.component_cache(),
@@ -150,26 +167,29 @@ impl Watch {
 
     fn build(&mut self, project: &Project) -> Result<()> {
         for (component, recipe) in &project.recipes {
-            let mut from = (recipe.clone(), project.inputs(component));
-            if self.built.get(component) != Some(&from) || !project.path(component).exists() {
+            let mut inputs =
+                BuildInputs { recipe: recipe.clone(), files: project.inputs(component) };
+            if self.built.get(component) != Some(&inputs) || !project.path(component).exists() {
                 let built = project::build(project, component);
-                // Such a program may write anything, and must not set itself off again.
+                // The user's own build program may write any file, which must not trigger another build.
                 if let Recipe::Run(..) = recipe {
-                    from.1 = project.inputs(component);
-                    self.seen.inputs.insert(component.clone(), from.1.clone());
+                    inputs.files = project.inputs(component);
+                    self.seen.inputs.insert(component.clone(), inputs.files.clone());
                 }
-                terminal::say(built?);
-                self.built.insert(component.clone(), from);
+                terminal::print_message(built?);
+                self.built.insert(component.clone(), inputs);
             }
         }
         Ok(())
     }
 
-    fn reload(&self, serving: &Serving) -> Result<()> {
-        let client = serving.client();
+    fn reload(&self, server: &RunningServer) -> Result<()> {
+        let client = server.client();
         let (name, version) = upload(&client, &self.app, false, [])?;
-        let state = Waiting::up_to(PATIENCE).wait(&client, &name, version)?;
-        state.inspect(|state| terminal::say(format_args!("{name} version {version} is {state}")));
+        let state = WaitFlags::with_timeout(RELOAD_TIMEOUT).wait(&client, &name, version)?;
+        if let Some(state) = state {
+            terminal::print_message(format_args!("{name} version {version} is {state}"));
+        }
         Ok(())
     }
 }

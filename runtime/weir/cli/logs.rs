@@ -5,34 +5,34 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Args;
 
-use super::remote::Remote;
-use super::report::{self, moment, or_dash};
+use super::remote::RemoteFlags;
+use super::report::{self, format_time, or_dash};
 use super::terminal;
 use crate::api::hosted::audit::AuditEntry;
 use crate::api::hosted::logs::{self, LogQuery};
 use crate::hosting::Line;
 
-const ASK_EVERY: Duration = Duration::from_millis(250);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Args)]
-pub struct Logs {
+pub struct LogsCommand {
     /// The application's name
     name: String,
-    /// Go on printing lines as they come
+    /// Keep printing new lines as they arrive
     #[arg(long, short)]
     follow: bool,
-    /// Begin with only the last so many lines
+    /// Begin with only the last N lines
     #[arg(long, short = 'n', value_name = "N")]
     tail: Option<usize>,
     /// Print one JSON object a line
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    remote: Remote,
+    remote: RemoteFlags,
 }
 
 #[derive(Args)]
-pub struct Audit {
+pub struct AuditCommand {
     /// How many of the latest entries to print
     #[arg(long, short = 'n', value_name = "N", default_value_t = 100)]
     tail: usize,
@@ -40,26 +40,30 @@ pub struct Audit {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    remote: Remote,
+    remote: RemoteFlags,
 }
 
-impl Logs {
+impl LogsCommand {
     pub fn run(mut self) -> Result<()> {
-        let (client, mut query) = (self.remote.client()?, LogQuery::default());
+        let client = self.remote.client()?;
+        let mut query = LogQuery::default();
         loop {
             let logs::Logs { lines, missed, next } =
                 client.get(&["apps", &self.name, "logs"], &query)?;
-            if query.after.replace(next).is_some() && missed > 0 {
-                terminal::say(format_args!("{missed} line(s) went by too fast"));
+            // Lines that the server dropped before the first request are not worth a message.
+            let is_first_page = query.after.is_none();
+            query.after = Some(next);
+            if !is_first_page && missed > 0 {
+                terminal::print_message(format_args!("{missed} line(s) went by too fast"));
             }
             let skipped = self.tail.take().map_or(0, |tail| lines.len().saturating_sub(tail));
-            lines[skipped..]
-                .iter()
-                .try_for_each(|line| report::print(line, self.json, describe))?;
+            for line in &lines[skipped..] {
+                report::print(line, self.json, describe)?;
+            }
             if !self.follow {
                 return Ok(());
             }
-            std::thread::sleep(ASK_EVERY);
+            std::thread::sleep(POLL_INTERVAL);
         }
     }
 }
@@ -67,10 +71,10 @@ impl Logs {
 fn describe(Line { time, level, step, partition, message }: &Line) -> String {
     let writer =
         step.as_ref().map_or("weir".into(), |step| format!("{step}[{}]", or_dash(*partition)));
-    format!("{} {:5} {writer}: {message}", moment(*time), level.to_uppercase())
+    format!("{} {:5} {writer}: {message}", format_time(*time), level.to_uppercase())
 }
 
-impl Audit {
+impl AuditCommand {
     pub fn run(self) -> Result<()> {
         let entries: Vec<AuditEntry> =
             self.remote.client()?.get(&["audit"], [("limit", self.tail)])?;
@@ -79,8 +83,8 @@ impl Audit {
                 |AuditEntry { time, tenant, by, method, path, status, .. }| {
                     let request = format!("{method} {}", path.escape_default());
                     [
-                        moment(*time),
-                        or_dash(tenant.as_ref().map(|it| it.escape_default())),
+                        format_time(*time),
+                        or_dash(tenant.as_ref().map(|name| name.escape_default())),
                         or_dash(by.as_ref()),
                         status.to_string(),
                         request,

@@ -8,58 +8,67 @@ use clap::Args;
 
 use weir_engine::node::State;
 
-use super::remote::Remote;
-use super::report::{self, moment};
+use super::remote::RemoteFlags;
+use super::report::{self, format_time};
 use crate::api::hosted::apps::{AppSummary, PastVersion};
 use crate::hosting::Redriven;
 
-/// How long a pause or a resumption is waited for. A call may take its time limit to end.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// How long to wait for a pause or a resumption. A guest's call may run to its time limit first.
+const PAUSE_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// How long to wait before reporting an application that has failed, or that the server keeps paused.
+const BLOCKED_TIMEOUT: Duration = Duration::from_secs(3);
+
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+/// How many hex digits of a component's digest `weir history` shows.
+const SHORT_DIGEST_LENGTH: usize = 12;
 
 #[derive(Args)]
-pub struct Apps {
-    /// Those of every tenant, with the operator's token
+pub struct AppsCommand {
+    /// List every tenant's applications. This needs the operator's token
     #[arg(long)]
     all: bool,
     /// Print a JSON array
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    remote: Remote,
+    remote: RemoteFlags,
 }
 
+/// The arguments of `weir history`, `pause`, `resume`, `redrive` and `delete`.
 #[derive(Args)]
-pub struct Named {
+pub struct NamedApp {
     /// The application's name
     name: String,
     /// Report as JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    remote: Remote,
+    remote: RemoteFlags,
 }
 
 #[derive(Args)]
-pub struct Delete {
+pub struct DeleteCommand {
     #[command(flatten)]
-    app: Named,
-    /// Accepted for symmetry: it asks no question
+    app: NamedApp,
+    /// Has no effect: this command never asks for confirmation
     #[arg(long, short, hide = true)]
     yes: bool,
 }
 
-impl Apps {
+impl AppsCommand {
     pub fn run(self) -> Result<()> {
         let apps: Vec<AppSummary> = self.remote.client()?.get(&["apps"], [("all", self.all)])?;
         report::print(&apps, self.json, |apps| {
             let rows = apps.iter().map(|app| {
-                let reason = app.reason.iter().flat_map(|reason| reason.lines().next()).collect();
+                let reason = app.reason.as_deref().and_then(|reason| reason.lines().next());
                 [
                     app.name.clone(),
                     app.tenant.clone(),
                     app.version.to_string(),
                     app.state.to_string(),
-                    reason,
+                    reason.unwrap_or_default().to_owned(),
                 ]
             });
             report::table(["NAME", "TENANT", "VERSION", "STATE", "REASON"], rows)
@@ -67,18 +76,20 @@ impl Apps {
     }
 }
 
-impl Named {
+impl NamedApp {
     pub fn history(self) -> Result<()> {
         let history: Vec<PastVersion> =
             self.remote.client()?.get(&["apps", &self.name, "history"], ())?;
         report::print(&history, self.json, |history| {
             let rows = history.iter().map(|past| {
-                let digests =
-                    past.components.values().map(|digest| digest.get(..12).unwrap_or(digest));
+                let digests = past
+                    .components
+                    .values()
+                    .map(|digest| digest.get(..SHORT_DIGEST_LENGTH).unwrap_or(digest));
                 let digests = Vec::from_iter(digests).join(" ");
                 [
                     past.version.to_string(),
-                    moment(past.at),
+                    format_time(past.at),
                     past.by.clone(),
                     digests,
                     past.cause.to_string(),
@@ -88,9 +99,11 @@ impl Named {
         })
     }
 
-    /// Returns once every task that can be asked has done so.
+    /// Pauses or resumes the application. Returns once every task whose node can be reached has followed.
     pub fn set_paused(self, paused: bool) -> Result<()> {
-        let (client, name, began) = (self.remote.client()?, &self.name, Instant::now());
+        let client = self.remote.client()?;
+        let name = &self.name;
+        let began = Instant::now();
         client.send::<()>(
             Method::POST,
             &["apps", name, if paused { "pause" } else { "resume" }],
@@ -101,24 +114,28 @@ impl Named {
             let status = client.status(name)?;
             let mut states =
                 status.tasks.iter().filter_map(|task| task.state).chain([status.state]);
-            let is_done = states.all(|state| match paused {
-                true => state == State::Paused,
-                false => matches!(state, State::Running | State::Restoring),
+            let is_done = states.all(|state| {
+                if paused {
+                    state == State::Paused
+                } else {
+                    matches!(state, State::Running | State::Restoring)
+                }
             });
-            let is_held = status.state == State::Failed
+            let is_blocked = status.state == State::Failed
                 || (status.state == State::Paused && status.reason.is_some());
-            // Twice, since one that is tried again may fail again at once.
-            if (std::mem::replace(&mut was_done, is_done) && is_done)
-                || (is_held && began.elapsed() > Duration::from_secs(3))
-                || began.elapsed() > PATIENCE
+            // Two polls in a row must agree, because a retried application may fail again at once.
+            if (was_done && is_done)
+                || (is_blocked && began.elapsed() > BLOCKED_TIMEOUT)
+                || began.elapsed() > PAUSE_TIMEOUT
             {
-                let (state, reason) =
-                    (status.state, status.reason.map(|it| format!(": {it}")).unwrap_or_default());
-                ensure!(paused || !is_held, "{name} is still {state}{reason}");
+                let state = status.state;
+                let reason = status.reason.map(|reason| format!(": {reason}")).unwrap_or_default();
+                ensure!(paused || !is_blocked, "{name} is still {state}{reason}");
                 let outcome = serde_json::json!({"name": name, "state": state});
                 return report::print(&outcome, self.json, |_| format!("{name} is {state}"));
             }
-            std::thread::sleep(Duration::from_millis(100));
+            was_done = is_done;
+            std::thread::sleep(POLL_INTERVAL);
         }
     }
 
@@ -133,9 +150,9 @@ impl Named {
     }
 }
 
-impl Delete {
+impl DeleteCommand {
     pub fn run(self) -> Result<()> {
-        let Named { name, json, remote } = self.app;
+        let NamedApp { name, json, remote } = self.app;
         remote.client()?.send::<()>(Method::DELETE, &["apps", &name], &())?;
         report::print(&serde_json::json!({"name": name, "deleted": true}), json, |_| {
             format!("{name} is deleted")

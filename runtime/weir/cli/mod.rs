@@ -1,8 +1,36 @@
 //! The `weir` command. Results go to stdout; progress, warnings and logs go to stderr.
+//!
+//! This file parses the command line, runs the command, and chooses the exit status. The doc comments on
+//! clap's fields and variants are the text of `--help`.
+//!
+//! Most commands are in the file of their own name. These files hold further commands:
+//!
+//! | File | Commands |
+//! |---|---|
+//! | `project` | `new`, `build` |
+//! | `deploy` | `rollback` |
+//! | `manage` | `apps`, `history`, `pause`, `resume`, `redrive`, `delete` |
+//! | `logs` | `audit` |
+//! | `reproduce` | `capsules` |
+//!
+//! The other files hold what several commands share:
+//!
+//! | File | Holds |
+//! |---|---|
+//! | `app`, `connection`, `remote` | The flags that choose an application, a log, and a server |
+//! | `formats`, `sizing`, `tls` | The flags for formats and schemas, a node's resources, and TLS |
+//! | `files` | The flags for input files, and loading the files of `weir run --input` |
+//! | `credentials` | Finding tokens and certificate authorities |
+//! | `usage` | Usage errors and value parsers |
+//! | `report`, `printer`, `tail` | Printing to stdout: results, records, and a topic's new records |
+//! | `terminal` | Printing to stderr: logs, messages and progress bars |
+//! | `signals` | Handling SIGINT and SIGTERM |
 
+mod app;
 mod check;
 mod connection;
 mod consume;
+mod credentials;
 mod deploy;
 mod dev;
 mod files;
@@ -10,6 +38,7 @@ mod formats;
 mod late;
 mod logs;
 mod manage;
+mod printer;
 mod produce;
 mod project;
 mod query;
@@ -31,6 +60,7 @@ mod test;
 mod tls;
 mod token;
 mod topic;
+mod usage;
 
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
@@ -42,7 +72,8 @@ use tracing::level_filters::LevelFilter;
 
 use weir_plan::Invalid;
 
-use self::terminal::GuestLines;
+use self::terminal::GuestLogs;
+use self::usage::UsageError;
 use crate::api::ApiError;
 
 /// Stream processing with sandboxed WebAssembly processors, on Kafka or on one machine.
@@ -80,90 +111,91 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Write a small project that builds and passes its test
-    New(project::New),
+    New(project::NewCommand),
     /// Build an application's components from their sources
-    Build(project::Build),
-    /// Run an application, and on each save rebuild and reload it with its state kept
-    Dev(dev::Dev),
+    Build(project::BuildCommand),
+    /// Run an application, and rebuild and reload it on each save, keeping its state
+    Dev(dev::DevCommand),
     /// Run an application on files, on the embedded log, or on Kafka
-    Run(run::Run),
-    /// Feed an application scenarios, and check what it writes
-    Test(test::Test),
+    Run(run::RunCommand),
+    /// Run an application on test scenarios, and check its output
+    Test(test::TestCommand),
     /// Validate an application and draw its plan
-    Check(check::Check),
+    Check(check::CheckCommand),
     /// Host many tenants' applications, on the embedded log or on Kafka
-    Serve(serve::Serve),
-    /// Deploy an application to a server, or reload it with its state kept
-    Deploy(deploy::Deploy),
+    Serve(serve::ServeCommand),
+    /// Deploy an application to a server, or reload it and keep its state
+    Deploy(deploy::DeployCommand),
     /// Run a candidate beside the live version, commit nothing, and fail if they differ
-    Shadow(shadow::Shadow),
+    Shadow(shadow::ShadowCommand),
     /// List a server's applications
-    Apps(manage::Apps),
-    /// Show a running application's state, and each task's lag and clock
-    Status(status::Status),
+    Apps(manage::AppsCommand),
+    /// Show a running application's state, and each task's lag and watermark
+    Status(status::StatusCommand),
     /// Print a running application's committed state, one JSON object a line
-    Query(query::Query),
+    Query(query::QueryCommand),
     /// Query a server's streams and tables in SQL
-    Sql(sql::Sql),
+    Sql(sql::SqlCommand),
     /// Print a deployed application's log
-    Logs(logs::Logs),
-    /// List the failures of an application's guests, or download one's capsule
-    Capsules(reproduce::Capsules),
+    Logs(logs::LogsCommand),
+    /// List the failures of an application's guests, or download the capsule that records one
+    Capsules(reproduce::CapsulesCommand),
     /// Run a guest again on the capsule of a failure
-    Reproduce(reproduce::Reproduce),
+    Reproduce(reproduce::ReproduceCommand),
     /// List a deployed application's versions
-    History(manage::Named),
-    /// Have a deployed application commit, and then read nothing
-    Pause(manage::Named),
-    /// Undo a pause, or try a failed application again now
-    Resume(manage::Named),
-    /// Go back to an earlier version, on the state as it is now
-    Rollback(deploy::Rollback),
-    /// Have a deployed application read its sources again, from an offset or a time
-    Reset(reset::Reset),
+    History(manage::NamedApp),
+    /// Make a deployed application commit and stop reading
+    Pause(manage::NamedApp),
+    /// Resume a paused application, or retry a failed one now
+    Resume(manage::NamedApp),
+    /// Go back to an earlier version, and keep the current state
+    Rollback(deploy::RollbackCommand),
+    /// Make a deployed application read its sources again, from an offset or a time
+    Reset(reset::ResetCommand),
     /// Send a deployed application's dead letters back to where they failed
-    Redrive(manage::Named),
+    Redrive(manage::NamedApp),
     /// Print the late records that an application has kept, one JSON object a line
-    Late(late::Late),
+    Late(late::LateCommand),
     /// Stop a deployed application and delete its state
-    Delete(manage::Delete),
+    Delete(manage::DeleteCommand),
     /// Create, change and list a server's tenants
     #[command(subcommand)]
-    Tenant(tenant::Tenant),
+    Tenant(tenant::TenantCommand),
     /// Create, list and revoke a tenant's tokens
     #[command(subcommand)]
-    Token(token::Token),
-    /// Print who has asked a server to change what
-    Audit(logs::Audit),
+    Token(token::TokenCommand),
+    /// Print a server's audit log of requests for changes
+    Audit(logs::AuditCommand),
     /// Create and list topics
     #[command(subcommand)]
-    Topic(topic::Topic),
+    Topic(topic::TopicCommand),
     /// Write a file's rows to a topic
-    Produce(produce::Produce),
+    Produce(produce::ProduceCommand),
     /// Print a topic's committed records, one JSON object a line
-    Consume(consume::Consume),
+    Consume(consume::ConsumeCommand),
     /// Print a script that completes these commands in a shell
     Completions { shell: clap_complete::Shell },
     #[command(name = weir_sandbox::COMPILE_COMMAND, hide = true)]
     Compile,
 }
 
-/// A command line that parses but cannot be meant.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct Usage(String);
+/// The exit status of a command that failed.
+const EXIT_FAILURE: u8 = 1;
+
+/// The exit status for wrong usage or an invalid application.
+const EXIT_MISUSE: u8 = 2;
 
 /// Runs the `weir` command with this process's arguments.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    let guests = match cli.command {
-        Command::Serve(_) => GuestLines::Kept,
-        Command::Dev(_) => GuestLines::ShownAndKept,
-        _ => GuestLines::Shown,
+    let guest_logs = match cli.command {
+        Command::Serve(_) => GuestLogs::Buffer,
+        Command::Dev(_) => GuestLogs::StderrAndBuffer,
+        _ => GuestLogs::Stderr,
     };
-    terminal::start_logging(cli.log, cli.log_format, guests);
+    terminal::start_logging(cli.log, cli.log_format, guest_logs);
     let Err(error) = dispatch(cli.command) else { return ExitCode::SUCCESS };
-    // Whoever read our output has seen enough, as `head` does.
+    // A broken pipe is no failure: the program that reads stdout has seen enough, as `head` does.
     if error
         .root_cause()
         .downcast_ref::<io::Error>()
@@ -172,8 +204,8 @@ pub fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let status = error.downcast_ref::<ApiError>().map(|refusal| refusal.status);
-    let advice = match status {
-        // OpenSSL's words. Its error has no type that says so.
+    let help = match status {
+        // The error has no type for a failed verification, so this looks for OpenSSL's wording.
         Some(StatusCode::BAD_GATEWAY) if format!("{error:#}").contains("certificate verify") => {
             "; if a private authority signed its certificate, name that authority's file by WEIR_CA"
         }
@@ -182,10 +214,11 @@ pub fn main() -> ExitCode {
         }
         _ => "",
     };
-    terminal::fail(format_args!("{error:#}{advice}"));
-    let is_misuse =
-        error.is::<Invalid>() || error.is::<Usage>() || status == Some(StatusCode::BAD_REQUEST);
-    ExitCode::from(if is_misuse { 2 } else { 1 })
+    terminal::print_error(format_args!("{error:#}{help}"));
+    let is_misuse = error.is::<Invalid>()
+        || error.is::<UsageError>()
+        || status == Some(StatusCode::BAD_REQUEST);
+    ExitCode::from(if is_misuse { EXIT_MISUSE } else { EXIT_FAILURE })
 }
 
 fn dispatch(command: Command) -> Result<()> {
@@ -226,25 +259,8 @@ fn dispatch(command: Command) -> Result<()> {
 }
 
 fn print_completions(shell: clap_complete::Shell) -> Result<()> {
-    // In memory, since the generator panics if it cannot write.
+    // The script is generated in memory, because the generator panics if it cannot write.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "weir", &mut script);
     Ok(io::stdout().write_all(&script)?)
-}
-
-fn usage(error: anyhow::Error) -> Usage {
-    Usage(format!("{error:#}"))
-}
-
-/// Bounds what a slip of the keyboard can make the log allocate.
-fn partition_count() -> clap::builder::RangedI64ValueParser<u32> {
-    clap::value_parser!(u32).range(1..=10_000)
-}
-
-fn topic_name(name: &str) -> Result<String> {
-    weir_log::check_topic_name(name).map(|()| name.to_owned())
-}
-
-fn writable_topic(name: &str) -> Result<String> {
-    weir_log::check_users_topic_name(name).map(|()| name.to_owned())
 }

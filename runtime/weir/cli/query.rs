@@ -1,4 +1,4 @@
-//! `weir query`.
+//! `weir query`: prints the committed rows of a running application's store.
 
 use std::io::{BufWriter, Write};
 use std::time::{Duration, Instant};
@@ -9,21 +9,23 @@ use clap::Args;
 
 use weir_model::fields::parse_time;
 
-use super::remote::Remote;
+use super::remote::RemoteFlags;
 use crate::api::{Client, PageText, QueryText};
 
 const PAGE_ROWS: u64 = 1000;
 
-/// How long to go on asking while a task is moving.
-const PATIENCE: Duration = Duration::from_secs(15);
+/// How long to retry a query while a task is moving between nodes.
+const RETRY_TIMEOUT: Duration = Duration::from_secs(15);
+
+const RETRY_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Args)]
-pub struct Query {
+pub struct QueryCommand {
     /// The application's name
     name: String,
     /// A table, an aggregate's step, or STEP.STORE for a processor's store
     store: String,
-    /// One key. It is an error if the store lacks it [default: all]
+    /// The key to look up. The command fails if the store lacks it [default: all]
     #[arg(conflicts_with_all = ["from", "to"], allow_negative_numbers = true)]
     key: Option<String>,
     /// The first key of a range, in byte order
@@ -44,14 +46,14 @@ pub struct Query {
     /// Take keys, and print keys and values, in base64
     #[arg(long)]
     base64: bool,
-    /// Changes nothing: rows are always JSON
+    /// Has no effect: rows are always JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    remote: Remote,
+    remote: RemoteFlags,
 }
 
-impl Query {
+impl QueryCommand {
     pub fn run(self) -> Result<()> {
         let mut query = QueryText {
             key: self.key.clone(),
@@ -62,16 +64,20 @@ impl Query {
             base64: Some(self.base64),
             ..QueryText::default()
         };
-        let (client, mut out) = (self.remote.client()?, BufWriter::new(std::io::stdout().lock()));
-        let (limit, mut printed) = (self.limit.unwrap_or(u64::MAX), 0);
+        let client = self.remote.client()?;
+        let mut out = BufWriter::new(std::io::stdout().lock());
+        let limit = self.limit.unwrap_or(u64::MAX);
+        let mut printed = 0;
         while printed < limit {
             query.limit = Some(PAGE_ROWS.min(limit - printed) as usize);
-            let PageText { rows, next } = patient_page(&client, &self.name, &self.store, &query)?;
-            rows.iter().try_for_each(|row| {
-                anyhow::Ok(writeln!(out, "{}", serde_json::to_string(row)?)?)
-            })?;
+            let PageText { rows, next } =
+                page_with_retries(&client, &self.name, &self.store, &query)?;
+            for row in &rows {
+                writeln!(out, "{}", serde_json::to_string(row)?)?;
+            }
             out.flush()?;
-            (printed, query.page) = (printed + rows.len() as u64, next);
+            printed += rows.len() as u64;
+            query.page = next;
             if query.page.is_none() {
                 break;
             }
@@ -83,8 +89,8 @@ impl Query {
     }
 }
 
-/// Goes on asking while a task is moving.
-pub fn patient_page(
+/// Fetches one page of a store. Retries while the store is unavailable, as when its task is moving.
+pub fn page_with_retries(
     client: &Client,
     app: &str,
     store: &str,
@@ -95,9 +101,9 @@ pub fn patient_page(
         match client.page(app, store, query) {
             Err(refusal)
                 if refusal.status == StatusCode::SERVICE_UNAVAILABLE
-                    && began.elapsed() < PATIENCE =>
+                    && began.elapsed() < RETRY_TIMEOUT =>
             {
-                std::thread::sleep(Duration::from_millis(200));
+                std::thread::sleep(RETRY_INTERVAL);
             }
             page => return Ok(page?),
         }

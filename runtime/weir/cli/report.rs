@@ -1,4 +1,4 @@
-//! Results on stdout, for people or as JSON.
+//! Prints a command's result to stdout, as text for people or as JSON.
 
 use std::io::Write;
 
@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use weir_model::record::time::Millis;
 
+/// Prints a value as one line of JSON if `json` is set, and otherwise as the text that `describe` returns.
 pub fn print<T: Serialize>(
     value: &T,
     json: bool,
@@ -17,6 +18,7 @@ pub fn print<T: Serialize>(
     Ok(writeln!(std::io::stdout(), "{text}")?)
 }
 
+/// Lays out rows in aligned columns, without borders.
 pub fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
@@ -33,6 +35,7 @@ pub fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or("-".into(), |value| value.to_string())
 }
 
-pub fn moment(time: Millis) -> String {
+/// Formats epoch milliseconds as an RFC 3339 time in UTC, or as a dash if they are out of range.
+pub fn format_time(time: Millis) -> String {
     or_dash(jiff::Timestamp::from_millisecond(time).ok().map(|time| format!("{time:.3}")))
 }

@@ -1,4 +1,5 @@
-//! `weir capsules` and `weir reproduce`.
+//! `weir capsules` and `weir reproduce`. A capsule is the recording of a guest's failure: its inputs, and
+//! everything that it read from the host. Replaying a capsule needs no server, plan or state.
 
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
@@ -13,36 +14,42 @@ use weir_model::format::{RecordLocation, write_record};
 use weir_model::types::Format;
 use weir_sandbox::{Component, ReplayOutcome, digest, printable, read_wasm};
 
-use super::remote::Remote;
-use super::{Usage, check, report, terminal, usage};
+use super::app::user_sandbox;
+use super::remote::RemoteFlags;
+use super::usage::{UsageError, usage_error};
+use super::{report, terminal};
 
-/// A capsule at its largest, with the largest component that a server puts in one.
+/// The most that is read of a capsule's file. It fits the largest capsule, with the largest component that
+/// a server includes.
 const MAX_FILE_BYTES: u64 = 128 << 20;
 
+/// The most warnings that one replay gives of state that the capsule lacks.
+const MAX_MISSING_STATE_WARNINGS: usize = 10;
+
 #[derive(Args)]
-pub struct Capsules {
+pub struct CapsulesCommand {
     /// The application's name
     name: String,
     /// Download this capsule, or the `latest` [default: list them]
     id: Option<String>,
-    /// Where to put it [default: ID.capsule.json]
+    /// The file to save the capsule in [default: ID.capsule.json]
     #[arg(short, long, value_name = "FILE", requires = "id")]
     output: Option<PathBuf>,
-    /// List them as JSON on stdout
+    /// List the capsules as JSON on stdout
     #[arg(long, conflicts_with = "id")]
     json: bool,
     #[command(flatten)]
-    remote: Remote,
+    remote: RemoteFlags,
 }
 
 #[derive(Args)]
-pub struct Reproduce {
+pub struct ReproduceCommand {
     /// A capsule, from `weir capsules` or a data folder's capsules/
     file: PathBuf,
     /// Try this component in place of the one that failed
     #[arg(long, value_name = "FILE")]
     component: Option<PathBuf>,
-    /// Write a scenario for `weir test`. If the guest passes now, it expects these outputs
+    /// Write a scenario for `weir test`. If the guest now passes, the scenario expects its outputs
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
     /// Report as JSON on stdout
@@ -50,12 +57,12 @@ pub struct Reproduce {
     json: bool,
 }
 
-impl Capsules {
+impl CapsulesCommand {
     pub fn run(self) -> Result<()> {
         let client = self.remote.client()?;
         let list = || client.get::<Vec<Label>>(&["apps", &self.name, "capsules"], ());
         let id = match self.id {
-            None => return report::print(&list()?, self.json, |all| table(all)),
+            None => return report::print(&list()?, self.json, |labels| table(labels)),
             Some(id) if id == "latest" => {
                 list()?.into_iter().next().context("no guest of it has failed")?.id
             }
@@ -63,88 +70,103 @@ impl Capsules {
         };
         let capsule: Capsule =
             client.with_long_timeout().get(&["apps", &self.name, "capsules", &id], ())?;
+        // The id may become a file's name, so it must not hold a path.
         ensure!(
-            id.chars().all(|it| it.is_ascii_hexdigit()),
+            id.chars().all(|c| c.is_ascii_hexdigit()),
             "the server's id of the capsule is strange"
         );
         let path = self.output.unwrap_or_else(|| format!("{id}.capsule.json").into());
-        write(&path, serde_json::to_string_pretty(&capsule)? + "\n")?;
+        write_file(&path, serde_json::to_string_pretty(&capsule)? + "\n")?;
         Ok(writeln!(std::io::stdout(), "{}", path.display())?)
     }
 }
 
-fn table(all: &[Label]) -> String {
-    let rows = all.iter().map(|it| {
-        [it.id.clone(), report::moment(it.at), it.version.to_string(), printable(&it.failure)]
+fn table(labels: &[Label]) -> String {
+    let rows = labels.iter().map(|label| {
+        [
+            label.id.clone(),
+            report::format_time(label.at),
+            label.version.to_string(),
+            printable(&label.failure),
+        ]
     });
     report::table(["ID", "AT", "VERSION", "FAILURE"], rows)
 }
 
-fn write(path: &Path, text: String) -> Result<()> {
-    let folder = path.parent().map_or(Ok(()), std::fs::create_dir_all);
-    folder
-        .and_then(|()| std::fs::write(path, text))
-        .with_context(|| format!("cannot write {}", path.display()))
+/// Writes a file, and creates its folder if need be.
+fn write_file(path: &Path, text: String) -> Result<()> {
+    let write = || {
+        if let Some(folder) = path.parent() {
+            std::fs::create_dir_all(folder)?;
+        }
+        std::fs::write(path, text)
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
 }
 
-impl Reproduce {
+impl ReproduceCommand {
     pub fn run(self) -> Result<()> {
-        let capsule = read(&self.file)
+        let capsule = read_capsule(&self.file)
             .with_context(|| format!("cannot read {}", self.file.display()))
-            .map_err(usage)?;
-        let replay = capsule.transcript.replay(&self.component(&capsule)?)?;
-        let (outputs, error) =
-            (outputs(&replay)?, replay.error.as_ref().map(|error| format!("{error:#}")));
-        let is_same = error.as_ref() == Some(&capsule.transcript.error);
+            .map_err(usage_error)?;
+        let replay = capsule.transcript.replay(&self.load_component(&capsule)?)?;
+        let outputs = output_lines(&replay)?;
+        let error = replay.error.as_ref().map(|error| format!("{error:#}"));
+        let is_same_error = error.as_ref() == Some(&capsule.transcript.error);
         if let Some(path) = &self.save {
-            let is_other = std::fs::read(path).is_ok_and(|old| !old.starts_with(b"{\"replay\":"));
-            ensure!(!is_other, Usage(format!("{} exists, and is not from --save", path.display())));
-            write(path, scenario(&capsule, if error.is_none() { &outputs } else { "" })?)?;
+            let is_unrelated_file =
+                std::fs::read(path).is_ok_and(|old| !old.starts_with(b"{\"replay\":"));
+            ensure!(
+                !is_unrelated_file,
+                UsageError(format!("{} exists, and is not from --save", path.display()))
+            );
+            write_file(path, scenario(&capsule, if error.is_none() { &outputs } else { "" })?)?;
         }
-        warn_of_unknown(&replay);
+        warn_of_missing_state(&replay);
         if self.json {
             let ReplayOutcome { lines, backtrace, writes, .. } = &replay;
             let outputs =
                 outputs.lines().map(serde_json::from_str).collect::<Result<Vec<Value>, _>>()?;
-            let report = json!({"error": error, "same": is_same, "backtrace": backtrace, "logs": lines, "outputs": outputs, "writes": writes});
+            let report = json!({"error": error, "same": is_same_error, "backtrace": backtrace, "logs": lines, "outputs": outputs, "writes": writes});
             writeln!(std::io::stdout(), "{report}")?;
         } else {
-            tell(&capsule, &replay)?;
+            print_details(&capsule, &replay)?;
             std::io::stdout().write_all(outputs.as_bytes())?;
         }
         match error {
-            Some(error) if is_same => bail!("it fails with the same error: {error}"),
+            Some(error) if is_same_error => bail!("it fails with the same error: {error}"),
             Some(error) => bail!("it fails with another error: {error}"),
-            None => terminal::say("it passes"),
+            None => terminal::print_message("it passes"),
         }
         Ok(())
     }
 
-    fn component(&self, capsule: &Capsule) -> Result<Component> {
+    /// Loads the component that `--component` names, or else the one inside the capsule. Failing both, it
+    /// loads the file that the capsule names, if the file's digest still matches.
+    fn load_component(&self, capsule: &Capsule) -> Result<Component> {
         let wasm = match (&self.component, &capsule.wasm) {
-            (Some(path), _) => read_wasm(path).map_err(usage)?,
+            (Some(path), _) => read_wasm(path).map_err(usage_error)?,
             (None, Some(text)) => {
                 BASE64_STANDARD.decode(text).context("the capsule's component is damaged")?
             }
             (None, None) => {
                 let found = read_wasm(Path::new(&capsule.component))
                     .ok()
-                    .filter(|it| digest(it) == capsule.digest);
-                let (path, digest) = (printable(&capsule.component), printable(&capsule.digest));
-                found.ok_or(Usage(format!("the capsule does not hold {path}, whose SHA-256 is {digest}; name a file with --component")))?
+                    .filter(|wasm| digest(wasm) == capsule.digest);
+                let path = printable(&capsule.component);
+                let digest = printable(&capsule.digest);
+                found.ok_or(UsageError(format!(
+                    "the capsule does not hold {path}, whose SHA-256 is {digest}; name a file with --component"
+                )))?
             }
         };
-        check::sandbox()?.link(
-            "the component",
-            &wasm,
-            capsule.transcript.limits,
-            &Default::default(),
-        )
+        user_sandbox()?.link("the component", &wasm, capsule.transcript.limits, &Default::default())
     }
 }
 
-fn read(path: &Path) -> Result<Capsule> {
-    let (mut text, file) = (String::new(), std::fs::File::open(path)?.take(MAX_FILE_BYTES));
+fn read_capsule(path: &Path) -> Result<Capsule> {
+    let file = std::fs::File::open(path)?.take(MAX_FILE_BYTES);
+    let mut text = String::new();
     encoding_rs_io::DecodeReaderBytesBuilder::new()
         .strip_bom(true)
         .build(file)
@@ -152,20 +174,21 @@ fn read(path: &Path) -> Result<Capsule> {
     Capsule::parse(&text)
 }
 
-/// A line for each, with its step's name for a topic.
-pub fn outputs(replay: &ReplayOutcome) -> Result<String> {
+/// Returns a line of JSON for each record that a replay emitted. The step's name stands in for the topic.
+pub fn output_lines(replay: &ReplayOutcome) -> Result<String> {
     let mut text = Vec::new();
     for (topic, records) in &replay.outputs {
         let place = RecordLocation { topic, partition: 0, offset: None };
-        records
-            .iter()
-            .try_for_each(|record| write_record(&mut text, place, record, Format::Json))?;
+        for record in records.iter() {
+            write_record(&mut text, place, record, Format::Json)?;
+        }
     }
     Ok(String::from_utf8(text)?)
 }
 
-pub fn warn_of_unknown(replay: &ReplayOutcome) {
-    for (store, key) in replay.unknown.iter().take(10) {
+/// Warns of store entries that the guest read in the replay, and that the capsule did not record.
+pub fn warn_of_missing_state(replay: &ReplayOutcome) {
+    for (store, key) in replay.unknown.iter().take(MAX_MISSING_STATE_WARNINGS) {
         let key = String::from_utf8_lossy(key);
         tracing::warn!(
             "the guest read {key:?} of store {store:?}, which the capsule does not have; it was told that there is none"
@@ -173,6 +196,7 @@ pub fn warn_of_unknown(replay: &ReplayOutcome) {
     }
 }
 
+/// Returns a scenario for `weir test` that replays the capsule, and expects each line of `outputs`.
 fn scenario(capsule: &Capsule, outputs: &str) -> Result<String> {
     let mut text = format!("{}\n", json!({"replay": capsule.transcript}));
     for line in outputs.lines() {
@@ -181,24 +205,28 @@ fn scenario(capsule: &Capsule, outputs: &str) -> Result<String> {
     Ok(text)
 }
 
-fn tell(Capsule { label, .. }: &Capsule, replay: &ReplayOutcome) -> Result<()> {
-    terminal::say(printable(&format!(
+/// Prints the original failure to stderr, followed by the replay's log lines, writes and backtrace.
+fn print_details(Capsule { label, .. }: &Capsule, replay: &ReplayOutcome) -> Result<()> {
+    terminal::print_message(printable(&format!(
         "at {}, in {}: {}",
-        report::moment(label.at),
+        report::format_time(label.at),
         label.app,
         label.failure
     )));
-    replay.lines.iter().for_each(|line| terminal::say(format_args!("log: {line}")));
+    for line in &replay.lines {
+        terminal::print_message(format_args!("log: {line}"));
+    }
     for entry in &replay.writes {
-        terminal::say(format_args!("wrote: {}", printable(&serde_json::to_string(entry)?)));
+        terminal::print_message(format_args!(
+            "wrote: {}",
+            printable(&serde_json::to_string(entry)?)
+        ));
     }
     if !replay.backtrace.is_empty() {
-        terminal::say("backtrace:");
-        replay
-            .backtrace
-            .iter()
-            .enumerate()
-            .for_each(|(number, name)| terminal::say(format_args!("{number:>4}: {name}")));
+        terminal::print_message("backtrace:");
+        for (number, name) in replay.backtrace.iter().enumerate() {
+            terminal::print_message(format_args!("{number:>4}: {name}"));
+        }
     }
     Ok(())
 }

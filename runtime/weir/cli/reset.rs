@@ -1,4 +1,4 @@
-//! `weir reset`.
+//! `weir reset`: moves a deployed application's offsets, clears its state, or sets its watermarks back.
 
 use std::io::{self, IsTerminal};
 
@@ -8,59 +8,59 @@ use clap::Args;
 
 use weir_model::fields::parse_time;
 
-use super::deploy::Waiting;
-use super::remote::Remote;
+use super::deploy::WaitFlags;
+use super::remote::RemoteFlags;
 use super::report::{self, or_dash};
-use super::{Usage, terminal};
+use super::terminal;
+use super::usage::UsageError;
 use crate::hosting::{self, ResetPlan, Target};
 
 #[derive(Args)]
-pub struct Reset {
+pub struct ResetCommand {
     /// The application's name
     name: String,
-    /// The offset to read next in each partition, or the nearest that it has [default: the earliest]
+    /// The offset to read next in each partition, or the nearest one that exists [default: the earliest]
     #[arg(long, visible_alias = "offset", value_name = "N", group = "to", value_parser = clap::value_parser!(i64).range(0..))]
     to_offset: Option<i64>,
-    /// Read from the first record with this timestamp or a later one, whatever the source's `time`
-    /// says: epoch ms or a date-time
+    /// Read from the first record whose timestamp is at or after this time: epoch ms or a date-time. The
+    /// source's `time` field is not used
     #[arg(long, visible_alias = "time", value_name = "TIME", group = "to", value_parser = parse_time)]
     to_time: Option<i64>,
     /// Read from the start
     #[arg(long, group = "to")]
     to_earliest: bool,
-    /// Pass over all that is there now
+    /// Skip every record that is in the topics now
     #[arg(long, group = "to")]
     to_latest: bool,
-    /// Move only in this topic [default: those of all its streams]
+    /// Move the offsets of this topic only [default: the topics of all its streams]
     #[arg(long, value_name = "TOPIC")]
     topic: Vec<String>,
-    /// Keep its state and clocks, so that what is read again counts again, or comes late
+    /// Keep the state and the watermarks. Records that are read again then count twice, or are late
     #[arg(long)]
     keep_state: bool,
-    /// Set its watermarks back to this time: epoch ms or a date-time. No offset moves unless that is
-    /// asked for too
+    /// Set the watermarks back to this time: epoch ms or a date-time. No offset moves unless a --to-* flag
+    /// is given too
     #[arg(long, value_name = "TIME", requires = "keep_state", value_parser = parse_time)]
     watermark: Option<i64>,
     /// Show what would happen, and do nothing
     #[arg(long)]
     dry_run: bool,
-    /// Do it without asking
+    /// Do not ask for confirmation
     #[arg(long, short)]
     yes: bool,
     #[command(flatten)]
-    waiting: Waiting,
+    waiting: WaitFlags,
     #[command(flatten)]
-    remote: Remote,
+    remote: RemoteFlags,
 }
 
-impl Reset {
+impl ResetCommand {
     pub fn run(self) -> Result<()> {
-        let to = self.to_offset.map(Target::Offset).or(self.to_time.map(Target::Time));
-        let to = to
-            .or(self.to_latest.then_some(Target::Latest))
-            .or(self.to_earliest.then_some(Target::Earliest));
-        let (client, name) = (self.remote.client()?.with_long_timeout(), &self.name);
-        let ask = |confirm| {
+        let to = self.target();
+        let client = self.remote.client()?.with_long_timeout();
+        let name = &self.name;
+        // Without `confirm`, the server only returns what the reset would do.
+        let request_reset = |confirm| {
             let topics = self.topic.iter().cloned().collect();
             let reset = hosting::Reset {
                 to,
@@ -71,38 +71,64 @@ impl Reset {
             };
             client.send::<ResetPlan>(Method::POST, &["apps", name, "reset"], &reset)
         };
-        // Setting a watermark back gives up no state, and has nothing read again.
+        // A reset of the watermarks alone needs no confirmation: it discards no state, and rereads nothing.
         let is_harmless = self.watermark.is_some() && to.is_none();
         if !self.dry_run && !self.yes && !is_harmless {
-            terminal::say(describe(&ask(false)?));
+            terminal::print_message(describe(&request_reset(false)?));
             ensure!(
                 io::stdin().is_terminal(),
-                Usage("nothing was reset; confirm with --yes".into())
+                UsageError("nothing was reset; confirm with --yes".into())
             );
-            terminal::say(format_args!("Type the name `{name}` to go ahead:"));
+            terminal::print_message(format_args!("Type the name `{name}` to go ahead:"));
             let typed = io::stdin().lines().next().transpose()?;
             ensure!(typed.is_some_and(|typed| typed.trim() == name), "nothing was reset");
         }
-        let plan = ask(!self.dry_run)?;
-        plan.version.map(|version| self.waiting.wait(&client, name, version)).transpose()?;
+        let plan = request_reset(!self.dry_run)?;
+        if let Some(version) = plan.version {
+            self.waiting.wait(&client, name, version)?;
+        }
         report::print(&plan, self.waiting.json, describe)
+    }
+
+    /// Returns where the flags say to move the offsets. Clap lets at most one of the flags through.
+    fn target(&self) -> Option<Target> {
+        if let Some(offset) = self.to_offset {
+            Some(Target::Offset(offset))
+        } else if let Some(time) = self.to_time {
+            Some(Target::Time(time))
+        } else if self.to_latest {
+            Some(Target::Latest)
+        } else if self.to_earliest {
+            Some(Target::Earliest)
+        } else {
+            None
+        }
     }
 }
 
 fn describe(ResetPlan { version, moves, unmoved, cleared, watermark }: &ResetPlan) -> String {
-    let rows = moves.iter().map(|it| {
-        [it.topic.clone(), it.partition.to_string(), or_dash(it.from), it.to.to_string()]
-    });
-    let table = report::table(["TOPIC", "PARTITION", "FROM", "TO"], rows);
-    let mut lines = Vec::from_iter((!moves.is_empty()).then_some(table));
-    let is = if version.is_some() { "is" } else { "would be" };
-    lines.push(match cleared.is_empty() {
-        true => format!("all state {is} kept"),
-        false => format!("the state of `{}` {is} cleared", cleared.join("`, `")),
-    });
-    lines.extend(watermark.map(|time| {
-        format!("its watermarks {} set back to {time}", if version.is_some() { "are" } else { is })
-    }));
+    let mut lines = Vec::new();
+    if !moves.is_empty() {
+        let rows = moves.iter().map(|moved| {
+            [
+                moved.topic.clone(),
+                moved.partition.to_string(),
+                or_dash(moved.from),
+                moved.to.to_string(),
+            ]
+        });
+        lines.push(report::table(["TOPIC", "PARTITION", "FROM", "TO"], rows));
+    }
+    // Only a reset that was carried out has a version.
+    let (is, are) = if version.is_some() { ("is", "are") } else { ("would be", "would be") };
+    if cleared.is_empty() {
+        lines.push(format!("all state {is} kept"));
+    } else {
+        lines.push(format!("the state of `{}` {is} cleared", cleared.join("`, `")));
+    }
+    if let Some(time) = watermark {
+        lines.push(format!("its watermarks {are} set back to {time}"));
+    }
     if !cleared.is_empty() && !unmoved.is_empty() {
         lines.push(format!(
             "what it had from `{}` {is} lost, since that is not read again",

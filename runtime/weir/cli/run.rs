@@ -1,12 +1,10 @@
-//! `weir run`, in both its forms.
+//! `weir run`: runs one application, either on a log (Kafka or the embedded log) or on files.
 
 use std::io::{BufWriter, Write};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-
 use clap::Args;
-
 use indicatif::{HumanCount, ProgressBar};
 use parking_lot::Mutex;
 
@@ -18,47 +16,50 @@ use weir_model::format::RecordLocation;
 use weir_plan::DEFAULT_TENANT;
 use weir_state::{Durability, Tuning};
 
-use super::check::App;
-use super::connection::Connection;
-use super::formats::{Schemas, Screen};
-use super::produce::Reading;
-use super::sizing::Sizing;
+use super::app::AppFlags;
+use super::connection::ConnectionFlags;
+use super::credentials::{api_credentials, token_from_env};
+use super::files::{self, FileFlags, InputFile};
+use super::formats::SchemaRegistryFlags;
+use super::printer::{RecordPrinter, STDOUT_BUFFER_BYTES};
+use super::sizing::SizingFlags;
 use super::tls::TlsFlags;
-use super::{files, remote, signals, terminal, usage};
+use super::usage::usage_error;
+use super::{signals, terminal};
 use crate::api::{AppApi, ListenConfig, router};
 
 #[derive(Args)]
 #[command(mut_arg("records", |arg| arg.requires("input")), mut_arg("kind", |arg| arg.requires("input")))]
-pub struct Run {
+pub struct RunCommand {
     #[command(flatten)]
-    app: App,
-    /// Run on files with throwaway state, and print what the sinks get. FILE is .csv, .tsv, .jsonl,
+    app: AppFlags,
+    /// Run on files with throwaway state, and print the output records. FILE is .csv, .tsv, .jsonl,
     /// .json or lines of text; also .gz, or - for stdin
-    #[arg(long, value_name = "TOPIC=FILE", num_args = 1.., value_parser = files::Input::parse,
+    #[arg(long, value_name = "TOPIC=FILE", num_args = 1.., value_parser = InputFile::parse,
           conflicts_with_all = ["brokers", "property", "properties", "replication_factor", "topic_config", "data_dir", "listen", "standby", "reset", "watermark"])]
-    input: Vec<files::Input>,
-    /// How many partitions to deal the files' rows to
+    input: Vec<InputFile>,
+    /// How many partitions to spread the files' rows over
     #[arg(long, value_name = "N", default_value_t = 1, requires = "input", value_parser = clap::value_parser!(u32).range(1..=256))]
     partitions: u32,
     #[command(flatten)]
-    reading: Reading,
-    /// Stop once all that is in the sources now, and all that follows from it, is committed
+    reading: FileFlags,
+    /// Stop once the records that are in the sources now, and all their results, are committed
     #[arg(long)]
     until_end: bool,
-    /// Give up this step's state, so that it starts empty. If the last run had this flag too, it counts
-    /// only when an edit needs it
+    /// Discard this step's state, so that it starts empty. If the last run had the same flag, it is ignored
+    /// unless an edit needs it
     #[arg(long, value_name = "STEP")]
     reset: Vec<String>,
     /// Set the watermarks back to this time, and keep the state: epoch ms or a date-time
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     watermark: Option<i64>,
     #[command(flatten)]
-    sizing: Sizing,
-    /// Serve status, queries and metrics, at HOST:PORT or a port on loopback [default: 7700]. Off
-    /// loopback it needs TLS, and a token in WEIR_TOKEN
+    sizing: SizingFlags,
+    /// Serve status, queries and metrics, at HOST:PORT or a port on loopback [default: 7700]. Any
+    /// address but loopback needs TLS, and a token in WEIR_TOKEN
     #[arg(long, value_name = "ADDR", num_args = 0..=1, default_missing_value = "7700")]
     listen: Option<String>,
-    /// Where other nodes reach this one, if not at the address that it listens on
+    /// The URL at which other nodes reach this one [default: the address that it listens on]
     #[arg(long, value_name = "URL", requires = "listen")]
     advertise: Option<String>,
     #[command(flatten)]
@@ -67,51 +68,59 @@ pub struct Run {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionFlags,
     #[command(flatten)]
-    schemas: Schemas,
+    schemas: SchemaRegistryFlags,
 }
 
-impl Run {
+impl RunCommand {
     pub fn run(self) -> Result<()> {
         let tuning = self.sizing.tuning()?;
         let control = Arc::default();
         let counts = if self.input.is_empty() {
-            self.on_log(tuning, &control)
+            self.run_on_log(tuning, &control)?
         } else {
-            self.on_files(tuning, &control)
-        }?;
+            self.run_on_files(tuning, &control)?
+        };
         let Counts { read, written, late, failed, metrics, warnings, .. } = &counts;
-        warnings.messages(true).for_each(|(_, warning)| tracing::warn!("{warning}"));
-        match (self.json, self.input.is_empty()) {
-            (true, true) => writeln!(std::io::stdout(), "{}", serde_json::to_string(&counts)?)?,
-            (true, false) => terminal::say(serde_json::to_string(&counts)?),
-            (false, _) => {
-                for (name, metric) in metrics {
-                    terminal::say(format_args!("{name} {}", serde_json::to_string(metric)?));
-                }
-                terminal::say(format_args!(
-                    "read {read}, written {written}, late {late}, failed {failed}"
-                ));
+        for (_, warning) in warnings.messages(true) {
+            tracing::warn!("{warning}");
+        }
+        if !self.json {
+            for (name, metric) in metrics {
+                terminal::print_message(format_args!("{name} {}", serde_json::to_string(metric)?));
             }
+            terminal::print_message(format_args!(
+                "read {read}, written {written}, late {late}, failed {failed}"
+            ));
+        } else if self.input.is_empty() {
+            writeln!(std::io::stdout(), "{}", serde_json::to_string(&counts)?)?;
+        } else {
+            // A run on files prints its output records to stdout.
+            terminal::print_message(serde_json::to_string(&counts)?);
         }
         Ok(())
     }
 
-    fn on_log(&self, tuning: Tuning, control: &Arc<RunControl>) -> Result<Counts> {
-        let token = remote::token("WEIR_ADMIN_TOKEN").or_else(|| remote::token("WEIR_TOKEN"));
-        let listen = |address| {
-            let (advertise, protection) = (self.advertise.as_deref(), self.tls.protection()?);
-            anyhow::Ok(
-                ListenConfig::new(address, advertise, token.as_deref(), protection)
-                    .map_err(usage)?,
-            )
+    fn run_on_log(&self, tuning: Tuning, control: &Arc<RunControl>) -> Result<Counts> {
+        let token = token_from_env("WEIR_ADMIN_TOKEN").or_else(|| token_from_env("WEIR_TOKEN"));
+        let listen = match &self.listen {
+            Some(address) => {
+                let protection = self.tls.protection()?;
+                let listen = ListenConfig::new(
+                    address,
+                    self.advertise.as_deref(),
+                    token.as_deref(),
+                    protection,
+                );
+                Some(listen.map_err(usage_error)?)
+            }
+            None => None,
         };
-        let listen = self.listen.as_deref().map(listen).transpose()?;
-        let stopped = control.clone();
-        signals::watch(move || stopped.stop(), None)?;
+        let signal_control = control.clone();
+        signals::stop_on_signal(move || signal_control.stop(), None)?;
         let mut application = self.app.load(&self.schemas.registry()?)?;
-        let node = self.connection.node(self.sizing.workers, tuning)?;
+        let node = self.connection.open_node(self.sizing.workers, tuning)?;
         let listener = listen.map(ListenConfig::bind).transpose()?;
         let resets =
             Resets { steps: self.reset.iter().cloned().collect(), watermark: self.watermark };
@@ -122,23 +131,23 @@ impl Run {
             debug_hooks: DebugHooks::with_capsules(
                 node.data.capsules(DEFAULT_TENANT, &application.plan.name),
             ),
-            ..self.options(Screen::default())
+            ..self.options(RecordPrinter::default())
         };
         node.admit(&mut application, &resets, &options.app_context)?;
         let served = AppApi::new(
             &application.plan.name,
             control.clone(),
             node.log.clone(),
-            remote::credentials(token)?,
+            api_credentials(token)?,
         );
         let _server = listener.map(|listener| listener.serve(router(served.into()))).transpose()?;
         node.run(&application, &options, control)
     }
 
-    fn on_files(&self, tuning: Tuning, control: &Arc<RunControl>) -> Result<Counts> {
+    fn run_on_files(&self, tuning: Tuning, control: &Arc<RunControl>) -> Result<Counts> {
         let scratch = tempfile::Builder::new().prefix("weir-").tempdir()?;
-        let stopped = control.clone();
-        signals::watch(move || stopped.stop(), Some(scratch.path().to_owned()))?;
+        let signal_control = control.clone();
+        signals::stop_on_signal(move || signal_control.stop(), Some(scratch.path().to_owned()))?;
         let application = self.app.load(&self.schemas.registry()?.scratch())?;
         let data = DataDir::open(scratch.path())?;
         let log = Arc::new(data.open_embedded_log(Durability::Flushed)?);
@@ -146,7 +155,7 @@ impl Run {
         let options = RunOptions {
             until: Until::EndForGood,
             locate: Some(locate),
-            ..self.options(Screen::new(
+            ..self.options(RecordPrinter::new(
                 application.plan.written_topics().into_values(),
                 &application.registry,
             )?)
@@ -160,24 +169,24 @@ impl Run {
         Ok(counts)
     }
 
-    fn options(&self, screen: Screen) -> RunOptions {
+    fn options(&self, printer: RecordPrinter) -> RunOptions {
         RunOptions {
-            observer: Some(Arc::new(Display {
-                bar: terminal::counter("read", false),
-                screen: screen.into(),
+            observer: Some(Arc::new(ProgressObserver {
+                bar: terminal::progress_counter("read", false),
+                printer: Mutex::new(printer),
             })),
             ..self.sizing.options()
         }
     }
 }
 
-/// Shows progress, and prints what a run on files writes.
-struct Display {
+/// Shows a run's progress. In a run on files, it also prints the output records of each commit.
+struct ProgressObserver {
     bar: ProgressBar,
-    screen: Mutex<Screen>,
+    printer: Mutex<RecordPrinter>,
 }
 
-impl RunObserver for Display {
+impl RunObserver for ProgressObserver {
     fn on_bounded_start(&self, records: u64) {
         terminal::set_total(&self.bar, records);
     }
@@ -193,14 +202,14 @@ impl RunObserver for Display {
         if diverted.is_empty() {
             return Ok(());
         }
-        terminal::printing(|| {
-            let mut out = BufWriter::with_capacity(1 << 16, std::io::stdout().lock());
+        terminal::with_bars_hidden(|| {
+            let mut out = BufWriter::with_capacity(STDOUT_BUFFER_BYTES, std::io::stdout().lock());
             for Output { to, records } in diverted {
                 let place =
                     RecordLocation { topic: &to.topic, partition: to.partition, offset: None };
-                records
-                    .iter()
-                    .try_for_each(|record| self.screen.lock().print(&mut out, place, record))?;
+                for record in records.iter() {
+                    self.printer.lock().print(&mut out, place, record)?;
+                }
             }
             anyhow::Ok(out.flush()?)
         })

@@ -1,4 +1,5 @@
-//! `weir serve`.
+//! `weir serve`: hosts many tenants' applications. It starts in two steps, so that `weir dev` can prepare
+//! topics after the log is open and before any application runs.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -14,69 +15,85 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use weir_engine::node::{Node, RunOptions};
 use weir_model::codec::SchemaRegistry;
 
-use super::connection::Connection;
-use super::formats::Schemas;
-use super::sizing::Sizing;
+use super::connection::ConnectionFlags;
+use super::credentials::{api_credentials, ensure_admin_token, token_from_env};
+use super::formats::SchemaRegistryFlags;
+use super::signals;
+use super::sizing::SizingFlags;
 use super::tls::TlsFlags;
-use super::{Usage, remote, signals, usage};
+use super::usage::{UsageError, usage_error};
 use crate::api::{Client, Credentials, ListenConfig, Listener, Server, hosted};
 use crate::hosting::Hosting;
 
+const MIN_APP_MEMORY_BYTES: usize = 1 << 20;
+
+/// An administrator's token that is shorter than this causes a warning.
+const MIN_SAFE_TOKEN_LENGTH: usize = 16;
+
 #[derive(Args)]
 #[command(mut_arg("memory", |arg| arg.help("Half of this is the budget for RocksDB, which all applications share")))]
-pub struct Serve {
-    /// HOST:PORT, or a port on loopback
+pub struct ServeCommand {
+    /// Where to serve the API: HOST:PORT, or a port on loopback
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7700")]
     listen: String,
-    /// Where other nodes reach this one, if not at the address that it listens on
+    /// The URL at which other nodes reach this one [default: the address that it listens on]
     #[arg(long, value_name = "URL")]
     advertise: Option<String>,
     #[command(flatten)]
     tls: TlsFlags,
-    /// The budget for one application's caches and commits
+    /// The memory budget for one application's caches and commits
     #[arg(long, value_name = "SIZE", default_value = "16MiB")]
     app_memory: ByteSize,
     #[command(flatten)]
-    sizing: Sizing,
+    sizing: SizingFlags,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionFlags,
     #[command(flatten)]
-    schemas: Schemas,
+    schemas: SchemaRegistryFlags,
 }
 
-/// A server that has its log, its folder and its port, and has started nothing yet.
-pub struct Opened {
+/// A server that has opened its log, its data folder and its port, but runs no application yet.
+pub struct OpenedServer {
     pub node: Node,
     pub registry: SchemaRegistry,
     listener: Listener,
     options: RunOptions,
-    operator: Credentials,
-    has_begun: Arc<AtomicBool>,
-    stopped: Receiver<()>,
+    admin: Credentials,
+    /// Tells the signal handler that applications may be running, so that there may be work to commit.
+    has_started: Arc<AtomicBool>,
+    /// Receives a message on the first SIGINT or SIGTERM.
+    stop_signal: Receiver<()>,
 }
 
-pub struct Serving {
+/// A server that runs its applications and answers requests.
+pub struct RunningServer {
     hosting: Hosting,
     server: Server,
     url: String,
-    operator: Credentials,
-    stopped: Receiver<()>,
+    admin: Credentials,
+    stop_signal: Receiver<()>,
 }
 
-impl Serve {
+impl ServeCommand {
     pub fn run(self) -> Result<()> {
-        let serving = self.open()?.start()?;
-        serving.stopped.recv()?;
-        serving.stop();
+        let server = self.open()?.start()?;
+        server.stop_signal.recv()?;
+        server.stop();
         Ok(())
     }
 
-    pub fn open(self) -> Result<Opened> {
-        let (tuning, memory) = (self.sizing.tuning()?, usize::try_from(self.app_memory.as_u64())?);
-        ensure!(memory >= 1 << 20, Usage("--app-memory must be at least 1MiB".into()));
-        let token =
-            remote::token("WEIR_ADMIN_TOKEN").map_or_else(remote::provide_admin_token, Ok)?;
-        if token.len() < 16 {
+    pub fn open(self) -> Result<OpenedServer> {
+        let tuning = self.sizing.tuning()?;
+        let app_memory = usize::try_from(self.app_memory.as_u64())?;
+        ensure!(
+            app_memory >= MIN_APP_MEMORY_BYTES,
+            UsageError("--app-memory must be at least 1MiB".into())
+        );
+        let token = match token_from_env("WEIR_ADMIN_TOKEN") {
+            Some(token) => token,
+            None => ensure_admin_token()?,
+        };
+        if token.len() < MIN_SAFE_TOKEN_LENGTH {
             tracing::warn!("WEIR_ADMIN_TOKEN is short enough to guess");
         }
 
@@ -86,64 +103,74 @@ impl Serve {
             Some(&token),
             self.tls.protection()?,
         )
-        .map_err(usage)?;
-        let (operator, registry) = (remote::credentials(Some(token))?, self.schemas.registry()?);
+        .map_err(usage_error)?;
+        let admin = api_credentials(Some(token))?;
+        let registry = self.schemas.registry()?;
 
-        let ((stop, stopped), has_begun) = (sync_channel(1), Arc::new(AtomicBool::new(false)));
-        let is_at_work = has_begun.clone();
-        signals::watch(move || stop.send(()).is_ok() && is_at_work.load(SeqCst), None)?;
-        // Each application has Kafka clients of its own.
-        let most = getrlimit(Resource::Nofile).maximum;
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+        let (stop_sender, stop_signal) = sync_channel(1);
+        let has_started = Arc::new(AtomicBool::new(false));
+        let has_work_to_commit = has_started.clone();
+        signals::stop_on_signal(
+            move || stop_sender.send(()).is_ok() && has_work_to_commit.load(SeqCst),
+            None,
+        )?;
+        // Each application has its own Kafka clients, so a server needs as many open files as it may have.
+        let max_files = getrlimit(Resource::Nofile).maximum;
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: max_files, maximum: max_files });
 
-        let (node, listener) = (self.connection.node(self.sizing.workers, tuning)?, listen.bind()?);
+        let node = self.connection.open_node(self.sizing.workers, tuning)?;
+        let listener = listen.bind()?;
         node.lower_worker_priority();
         node.data.write_server_url(&listener.local_url)?;
-        // Caches and commits are the half of a budget that is not RocksDB's.
-        let (address, memory) = (Some(listener.url.clone()), Some(memory.saturating_mul(2)));
+        let address = Some(listener.url.clone());
+        // A run gives half of its budget to caches and commits, and counts the other half as RocksDB's.
+        let memory = Some(app_memory.saturating_mul(2));
         let options = RunOptions { address, memory, ..self.sizing.options() };
-        Ok(Opened { node, registry, listener, options, operator, has_begun, stopped })
+        Ok(OpenedServer { node, registry, listener, options, admin, has_started, stop_signal })
     }
 }
 
-impl Opened {
-    pub fn start(self) -> Result<Serving> {
-        let Self { node, registry, listener, options, operator, has_begun, stopped } = self;
-        let (hosting, url) =
-            (Hosting::start(node, options, registry, own_program()?)?, listener.local_url.clone());
-        has_begun.store(true, SeqCst);
-        let server = listener.serve(hosted::router(hosting.host.clone(), operator.clone())?)?;
-        Ok(Serving { hosting, server, url, operator, stopped })
+impl OpenedServer {
+    pub fn start(self) -> Result<RunningServer> {
+        let Self { node, registry, listener, options, admin, has_started, stop_signal } = self;
+        let hosting = Hosting::start(node, options, registry, own_program()?)?;
+        let url = listener.local_url.clone();
+        has_started.store(true, SeqCst);
+        let server = listener.serve(hosted::router(hosting.host.clone(), admin.clone())?)?;
+        Ok(RunningServer { hosting, server, url, admin, stop_signal })
     }
 }
 
-impl Serving {
+impl RunningServer {
     pub fn node(&self) -> &Node {
         &self.hosting.host.node
     }
 
-    /// The operator's.
+    /// Returns a client of this server that has the administrator's token.
     pub fn client(&self) -> Client {
-        Client::new(&self.url, self.operator.clone())
+        Client::new(&self.url, self.admin.clone())
     }
 
-    /// Waits so long for a signal to stop.
+    /// Waits for SIGINT or SIGTERM for at most `wait`, and returns whether one arrived.
     pub fn is_stopped_within(&self, wait: Duration) -> bool {
-        self.stopped.recv_timeout(wait).is_ok()
+        self.stop_signal.recv_timeout(wait).is_ok()
     }
 
-    /// Has every application commit.
+    /// Makes every application commit and stop, and then stops the API.
     pub fn stop(self) {
         let host = Arc::downgrade(&self.hosting.host);
-        drop((self.hosting, self.server));
-        // All is committed, but a component is still being loaded.
+        drop(self.hosting);
+        drop(self.server);
+        // If the host is still in use, a component is being loaded. All work is committed, so do not wait.
         if host.strong_count() > 0 {
             signals::exit_at_once(0);
         }
     }
 }
 
-/// A server outlives upgrades of its file, and must not load what another release has compiled.
+/// Returns the program that compiles components, which is this process's own executable. An upgrade may
+/// replace the file while a server runs, and the server must not load code that another release compiled.
+/// On Linux, `/proc/self/exe` still leads to the original.
 pub fn own_program() -> Result<PathBuf> {
     Ok(if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? })
 }

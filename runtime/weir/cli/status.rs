@@ -1,29 +1,29 @@
-//! `weir status`.
+//! `weir status`: prints the state of a running application and of each of its tasks.
 
 use anyhow::Result;
 use clap::Args;
 use indicatif::HumanCount;
 
-use super::remote::Remote;
+use super::remote::RemoteFlags;
 use super::report::{self, or_dash};
 use crate::api::hosted::activity::Activity;
 use crate::api::{self, RecordCounts, Restored, TaskStatus};
 
 #[derive(Args)]
-pub struct Status {
+pub struct StatusCommand {
     /// The application's name
     name: String,
-    /// Print it as JSON
+    /// Print the status as JSON
     #[arg(long)]
     json: bool,
-    /// Say why it has no output, if `weir serve` runs it
+    /// Explain why the application has no output. This needs `weir serve`
     #[arg(long)]
     why: bool,
     #[command(flatten)]
-    remote: Remote,
+    remote: RemoteFlags,
 }
 
-impl Status {
+impl StatusCommand {
     pub fn run(self) -> Result<()> {
         let client = self.remote.client()?;
         if self.why {
@@ -39,45 +39,62 @@ fn describe(status: &api::Status) -> String {
     let lag =
         status.lag.map(|lag| format!(", with a lag of {}", HumanCount(lag))).unwrap_or_default();
     let mut lines = vec![format!("{} is {}{lag}", status.name, status.state)];
-    lines.extend(status.reason.clone());
-    lines.extend(status.version.map(|version| format!("version {version}")));
+    if let Some(reason) = &status.reason {
+        lines.push(reason.clone());
+    }
+    if let Some(version) = status.version {
+        lines.push(format!("version {version}"));
+    }
     let since = status.nodes.first().and_then(|node| node.counted_since);
     let since = since.and_then(|since| jiff::Timestamp::from_second(since / 1000).ok());
     let since = since.map(|since| format!(", since {since}")).unwrap_or_default();
     lines.push(format!(
         "this node has read {read}, written {written}, late {late}, failed {failed}{since}"
     ));
-    lines.extend(
-        (!status.stores.is_empty()).then(|| format!("stores: {}", status.stores.join(", "))),
-    );
+    if !status.stores.is_empty() {
+        lines.push(format!("stores: {}", status.stores.join(", ")));
+    }
 
     let tasks = status.tasks.iter().map(|task| {
-        let clock = task.clock.and_then(|clock| jiff::Timestamp::from_millisecond(clock).ok());
-        let behind = task.version.filter(|_| task.version != status.version);
-        let state =
-            state(task) + &behind.map(|version| format!(", version {version}")).unwrap_or_default();
-        [task.id.clone(), state, count(task.lag), or_dash(clock), or_dash(task.node.as_ref())]
+        let watermark =
+            task.clock.and_then(|millis| jiff::Timestamp::from_millisecond(millis).ok());
+        let mut state = describe_state(task);
+        if let Some(version) = task.version
+            && task.version != status.version
+        {
+            state += &format!(", version {version}");
+        }
+        [
+            task.id.clone(),
+            state,
+            describe_lag(task.lag),
+            or_dash(watermark),
+            or_dash(task.node.as_ref()),
+        ]
     });
     let standbys = status.standbys.iter().map(|standby| {
         [
             standby.id.clone(),
             "standby".into(),
-            count(standby.lag),
+            describe_lag(standby.lag),
             "-".into(),
             or_dash(standby.node.as_ref()),
         ]
     });
     let rows = Vec::from_iter(tasks.chain(standbys));
     if !rows.is_empty() {
-        lines.push(format!("\n{}", report::table(["TASK", "STATE", "LAG", "CLOCK", "NODE"], rows)));
+        lines.push(format!(
+            "\n{}",
+            report::table(["TASK", "STATE", "LAG", "WATERMARK", "NODE"], rows)
+        ));
     }
     lines.join("\n")
 }
 
-fn state(task: &TaskStatus) -> String {
+fn describe_state(task: &TaskStatus) -> String {
     match (task.state, &task.restored) {
         (Some(state), Some(Restored { done, total: total @ 1.. })) => {
-            format!("{state} {}%", done * 100 / total)
+            format!("{state} {}%", done.saturating_mul(100) / total)
         }
         _ if task.migrating => "migrating".into(),
         (Some(state), _) => state.to_string(),
@@ -85,6 +102,6 @@ fn state(task: &TaskStatus) -> String {
     }
 }
 
-fn count(count: Option<u64>) -> String {
-    count.map_or("?".into(), |count| HumanCount(count).to_string())
+fn describe_lag(lag: Option<u64>) -> String {
+    lag.map_or("?".into(), |lag| HumanCount(lag).to_string())
 }

@@ -1,4 +1,4 @@
-//! Prints what some topics get from now on, in the background.
+//! Prints the new records of some topics from a background thread. `weir dev` shows its output this way.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -13,40 +13,47 @@ use weir_log::{Consumer, ConsumerEvent, Log, Signal, TopicPartition};
 use weir_model::codec::{SchemaRegistry, TopicCoding};
 use weir_model::format::RecordLocation;
 
-use super::formats::Screen;
+use super::printer::RecordPrinter;
 
 /// How often to look for a topic that does not exist yet.
-const LOOK_EVERY: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
+/// How long to wait after the log has returned an error.
+const RETRY_INTERVAL: Duration = Duration::from_secs(5);
+
+/// The handle of the printing thread. Dropping it stops the thread.
 pub struct Tail {
     log: Arc<dyn Log>,
-    topics: Arc<Mutex<Followed>>,
-    _printer: BackgroundThread,
+    topics: Arc<Mutex<FollowedTopics>>,
+    _thread: BackgroundThread,
 }
 
 #[derive(Default)]
-struct Followed {
-    /// Where each partition of a topic ended when it was first followed. None once it is being read.
+struct FollowedTopics {
+    /// For each topic, its partitions' end offsets when it was first followed, which is where printing
+    /// starts. The value becomes `None` once the topic is assigned to the reader.
     ends: IndexMap<String, Option<Vec<i64>>>,
-    screen: Screen,
+    printer: RecordPrinter,
 }
 
-struct Printer {
+struct TailWorker {
     log: Arc<dyn Log>,
-    topics: Arc<Mutex<Followed>>,
+    topics: Arc<Mutex<FollowedTopics>>,
     signal: Arc<Signal>,
     reader: Box<dyn Consumer>,
 }
 
 impl Tail {
     pub fn start(log: Arc<dyn Log>) -> Result<Self> {
-        let (topics, signal) = (Arc::<Mutex<_>>::default(), Arc::<Signal>::default());
+        let topics = Arc::<Mutex<_>>::default();
+        let signal = Arc::<Signal>::default();
         let reader = log.reader(signal.clone())?;
-        let printer = Printer { log: log.clone(), topics: topics.clone(), signal, reader };
-        Ok(Self { log, topics, _printer: BackgroundThread::start("weir-tail", printer)? })
+        let worker = TailWorker { log: log.clone(), topics: topics.clone(), signal, reader };
+        Ok(Self { log, topics, _thread: BackgroundThread::start("weir-tail", worker)? })
     }
 
-    /// A topic that does not exist yet is read from its start, once it does.
+    /// Starts printing the records that these topics get from now on. A topic that does not exist yet is
+    /// read from its start, once it exists.
     pub fn follow(
         &self,
         topics: impl Iterator<Item = TopicCoding>,
@@ -54,7 +61,7 @@ impl Tail {
     ) -> Result<()> {
         let mut followed = self.topics.lock();
         for coding in topics {
-            followed.screen.add(&coding, registry)?;
+            followed.printer.add(&coding, registry)?;
             let topic = coding.topic;
             if followed.ends.contains_key(&topic) {
                 continue;
@@ -69,12 +76,13 @@ impl Tail {
     }
 }
 
-impl Printer {
-    /// Returns whether there was anything to print.
-    fn print(&mut self) -> Result<bool> {
+impl TailWorker {
+    /// Assigns the followed topics that exist by now, polls once, and prints the records. Returns whether the
+    /// poll gave anything.
+    fn poll_and_print(&mut self) -> Result<bool> {
         let mut topics = self.topics.lock();
-        for (topic, unread) in &mut topics.ends {
-            if let Some(ends) = unread
+        for (topic, unassigned) in &mut topics.ends {
+            if let Some(ends) = unassigned
                 && let Some(info) = self.log.describe(topic)?
             {
                 let start = |partition: u32| {
@@ -82,10 +90,11 @@ impl Printer {
                     (TopicPartition::new(topic, partition), end.unwrap_or(0))
                 };
                 self.reader.assign(&Vec::from_iter((0..info.partitions).map(start)))?;
-                *unread = None;
+                *unassigned = None;
             }
         }
-        let (events, mut text) = (self.reader.poll()?, Vec::new());
+        let events = self.reader.poll()?;
+        let mut text = Vec::new();
         for event in &events {
             let ConsumerEvent::Fetched(at, fetched) = event else { continue };
             for (record, &offset) in fetched.records.iter().zip(&fetched.offsets) {
@@ -94,28 +103,28 @@ impl Printer {
                     partition: at.partition,
                     offset: Some(offset),
                 };
-                topics.screen.print(&mut text, place, record)?;
+                topics.printer.print(&mut text, place, record)?;
             }
         }
         drop(topics);
-        // Whoever was reading may have seen enough, which is no reason to stop the server.
+        // The program that reads stdout may have closed it, which is no reason to stop the server.
         let _ = std::io::stdout().write_all(&text);
         Ok(!events.is_empty())
     }
 }
 
-impl Steppable for Printer {
+impl Steppable for TailWorker {
     fn signal(&self) -> Arc<Signal> {
         self.signal.clone()
     }
 
     fn turn(&mut self, _: &dyn Fn() -> bool) -> Duration {
-        match self.print() {
+        match self.poll_and_print() {
             Ok(true) => Duration::ZERO,
-            Ok(false) => LOOK_EVERY,
+            Ok(false) => POLL_INTERVAL,
             Err(error) => {
                 tracing::warn!("cannot read the application's output: {error:#}");
-                Duration::from_secs(5)
+                RETRY_INTERVAL
             }
         }
     }

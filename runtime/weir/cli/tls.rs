@@ -1,4 +1,4 @@
-//! The flags that protect a node's API off loopback.
+//! The flags that protect a node's API when it listens beyond loopback.
 
 use std::path::PathBuf;
 
@@ -16,7 +16,7 @@ pub struct TlsFlags {
     /// The certificate's PEM key
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
-    /// Allow plain http off loopback, since a proxy or a service mesh provides TLS
+    /// Allow plain http beyond loopback, for when a proxy or a service mesh provides TLS
     #[arg(long, env = "WEIR_TLS_PROXY", value_parser = FalseyValueParser::new())]
     tls_proxy: bool,
 }

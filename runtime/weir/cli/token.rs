@@ -1,66 +1,68 @@
-//! `weir token`.
+//! `weir token`: creates, lists and revokes tenants' tokens.
 
 use anyhow::{Result, bail};
 use axum::http::Method;
 use clap::{Args, Subcommand};
 
-use super::remote::Remote;
-use super::report::{self, moment};
-use super::{Usage, terminal};
+use super::remote::RemoteFlags;
+use super::report::{self, format_time};
+use super::terminal;
+use super::usage::UsageError;
 use crate::api::Client;
 use crate::api::hosted::tenants::{NewToken, TenantReport, TokenRequest};
 use crate::hosting::{self, Host, Role};
 
 #[derive(Subcommand)]
-pub enum Token {
+pub enum TokenCommand {
     /// Print a new token. Only its digest is kept, so it cannot be shown again
     Create {
-        /// What it may do
+        /// What the token may do
         #[arg(long, default_value = "deploy")]
         role: Role,
         #[command(flatten)]
-        owner: Owner,
+        owner: TokenFlags,
     },
     /// List a tenant's tokens
-    List(Owner),
+    List(TokenFlags),
     /// Revoke a token, on every node
     Revoke {
-        /// Its id, or the token itself
+        /// The token's id, or the token itself
         token: String,
         #[command(flatten)]
-        owner: Owner,
+        owner: TokenFlags,
     },
 }
 
 #[derive(Args)]
-pub struct Owner {
+pub struct TokenFlags {
     /// Report as JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    remote: Remote,
+    remote: RemoteFlags,
 }
 
-impl Token {
+impl TokenCommand {
     pub fn run(self) -> Result<()> {
         match self {
             Self::Create { role, owner } => {
-                let (client, asked) = (owner.remote.client()?, TokenRequest { role: Some(role) });
+                let client = owner.remote.client()?;
+                let request = TokenRequest { role: Some(role) };
                 let [tenant] = &owner.tenants(&client)?[..] else {
-                    bail!(Usage("name its tenant with --tenant".into()))
+                    bail!(UsageError("name its tenant with --tenant".into()))
                 };
-                let made: NewToken =
-                    client.send(Method::POST, &["tenants", tenant, "tokens"], &asked)?;
-                report::print(&made, owner.json, |made| made.token.clone())
+                let created: NewToken =
+                    client.send(Method::POST, &["tenants", tenant, "tokens"], &request)?;
+                report::print(&created, owner.json, |created| created.token.clone())
             }
             Self::List(owner) => {
                 report::print(&owner.tokens(&owner.remote.client()?)?, owner.json, |tokens| {
-                    let rows = tokens.iter().map(|Listed { tenant, token }| {
+                    let rows = tokens.iter().map(|ListedToken { tenant, token }| {
                         [
                             token.id.clone(),
                             tenant.clone(),
                             token.role.to_string(),
-                            moment(token.created_at),
+                            format_time(token.created_at),
                         ]
                     });
                     report::table(["ID", "TENANT", "ROLE", "CREATED"], rows)
@@ -68,9 +70,12 @@ impl Token {
             }
             Self::Revoke { token, owner } => {
                 let client = owner.remote.client()?;
+                // The argument is either a token, from which its id follows, or the id itself.
                 let ids = [Host::token_id(&token), token];
-                let Some(Listed { tenant, token }) =
-                    owner.tokens(&client)?.into_iter().find(|it| ids.contains(&it.token.id))
+                let Some(ListedToken { tenant, token }) = owner
+                    .tokens(&client)?
+                    .into_iter()
+                    .find(|listed| ids.contains(&listed.token.id))
                 else {
                     bail!("there is no such token; `weir token list` shows their ids")
                 };
@@ -79,7 +84,10 @@ impl Token {
                     &["tenants", &tenant, "tokens", &token.id],
                     &(),
                 )?;
-                terminal::say(format_args!("token {} of tenant {tenant} revoked", token.id));
+                terminal::print_message(format_args!(
+                    "token {} of tenant {tenant} revoked",
+                    token.id
+                ));
                 Ok(())
             }
         }
@@ -87,30 +95,29 @@ impl Token {
 }
 
 #[derive(serde::Serialize)]
-struct Listed {
+struct ListedToken {
     tenant: String,
     #[serde(flatten)]
     token: hosting::Token,
 }
 
-impl Owner {
-    /// The one that is named, or else all that the caller can see.
+impl TokenFlags {
+    /// Returns the tenant that `--tenant` names, or else every tenant that the caller can see.
     fn tenants(&self, client: &Client) -> Result<Vec<String>> {
-        let all = || {
-            Ok(client
-                .get::<Vec<TenantReport>>(&["tenants"], ())?
-                .into_iter()
-                .map(|it| it.name)
-                .collect())
-        };
-        self.remote.tenant.clone().map_or_else(all, |named| Ok(vec![named]))
+        if let Some(named) = &self.remote.tenant {
+            return Ok(vec![named.clone()]);
+        }
+        let tenants: Vec<TenantReport> = client.get(&["tenants"], ())?;
+        Ok(tenants.into_iter().map(|tenant| tenant.name).collect())
     }
 
-    fn tokens(&self, client: &Client) -> Result<Vec<Listed>> {
+    fn tokens(&self, client: &Client) -> Result<Vec<ListedToken>> {
         let mut listed = Vec::new();
         for tenant in self.tenants(client)? {
             let tokens: Vec<hosting::Token> = client.get(&["tenants", &tenant, "tokens"], ())?;
-            listed.extend(tokens.into_iter().map(|token| Listed { tenant: tenant.clone(), token }));
+            listed.extend(
+                tokens.into_iter().map(|token| ListedToken { tenant: tenant.clone(), token }),
+            );
         }
         Ok(listed)
     }

@@ -149,8 +149,13 @@ impl Host {
                     at.clone(),
                     CommittedOffset { offset: next.min(end), metadata: String::new() },
                 )];
-                let fence = Some(consumer.fence().ok_or_else(busy)?);
-                producer.commit(&mut Commit { outputs, offsets, fence, ..Commit::default() })?;
+                let group_metadata = Some(consumer.group_metadata().ok_or_else(busy)?);
+                producer.commit(&mut Commit {
+                    outputs,
+                    offsets,
+                    group_metadata,
+                    ..Commit::default()
+                })?;
                 if next >= end || fetched.caught_up_at.is_some() {
                     ends.remove(&at);
                 }

@@ -1,4 +1,4 @@
-//! Finishes a core module from a toolchain that knows nothing of the WIT.
+//! Finishes a toolchain's core module: embeds the WIT world that it implements, and strips debug data.
 
 use anyhow::{Context, Result, ensure};
 use wasmparser::{Parser, Payload};
@@ -7,20 +7,24 @@ use wit_parser::{Resolve, WorldId, WorldKey};
 
 pub const WIT: &str = include_str!("../../../wit/guest.wit");
 
-pub fn functions() -> Result<(Resolve, WorldId)> {
+/// Parses the WIT, and returns it with the id of the world `functions`.
+pub fn functions_world() -> Result<(Resolve, WorldId)> {
     let mut resolve = Resolve::new();
     let package = resolve.push_str("guest.wit", WIT)?;
     let world = resolve.select_world(&[package], Some("functions"))?;
     Ok((resolve, world))
 }
 
-/// The world is `functions`, less the interfaces that the module does not export. A component, or
-/// a module that has its world, is returned as it is.
+/// Embeds a world in a module from a toolchain that knows nothing of WIT. The world is `functions`, less
+/// the interfaces that the module does not export. A component, or a module that already has a world, is
+/// returned unchanged.
 pub fn embed_world(mut wasm: Vec<u8>) -> Result<Vec<u8>> {
-    let Some(exports) = bare_exports(&wasm).context("the result is not valid WebAssembly")? else {
+    let Some(exports) =
+        exports_without_world(&wasm).context("the result is not valid WebAssembly")?
+    else {
         return Ok(wasm);
     };
-    let (mut resolve, world) = functions()?;
+    let (mut resolve, world) = functions_world()?;
     let is_exported = |key: &&WorldKey| {
         let prefix = format!("{}#", resolve.name_world_key(key));
         exports.iter().any(|name| name.starts_with(&prefix))
@@ -32,15 +36,15 @@ pub fn embed_world(mut wasm: Vec<u8>) -> Result<Vec<u8>> {
     Ok(wasm)
 }
 
-/// The names that a core module exports, if it has no world.
-fn bare_exports(wasm: &[u8]) -> Result<Option<Vec<String>>> {
+/// Returns the names that a core module exports. Returns `None` for a component, or a module with a world.
+fn exports_without_world(wasm: &[u8]) -> Result<Option<Vec<String>>> {
     if Parser::is_component(wasm) {
         return Ok(None);
     }
     let mut names = Vec::new();
     for payload in Parser::new(0).parse_all(wasm) {
         match payload? {
-            Payload::CustomSection(own) if own.name().starts_with("component-type") => {
+            Payload::CustomSection(section) if section.name().starts_with("component-type") => {
                 return Ok(None);
             }
             Payload::ExportSection(exports) => {
@@ -54,16 +58,19 @@ fn bare_exports(wasm: &[u8]) -> Result<Option<Vec<String>>> {
     Ok(Some(names))
 }
 
+/// Returns a copy of a module without its DWARF sections.
 pub fn without_debug_data(module: &[u8]) -> Result<Vec<u8>> {
-    let (mut kept, mut copied) = (Vec::new(), 0);
+    let mut kept = Vec::new();
+    let mut previous_end = 0;
     for payload in Parser::new(0).parse_all(module) {
         let payload = payload?;
         let Some((_, range)) = payload.as_section() else { continue };
-        if !matches!(payload, Payload::CustomSection(own) if own.name().starts_with(".debug_")) {
-            // From the end of the one before, so with its id and length.
-            kept.extend(&module[copied..range.end]);
+        if !matches!(payload, Payload::CustomSection(section) if section.name().starts_with(".debug_"))
+        {
+            // The copy starts where the previous section ended, so it includes this section's id and length.
+            kept.extend(&module[previous_end..range.end]);
         }
-        copied = range.end;
+        previous_end = range.end;
     }
     Ok(kept)
 }

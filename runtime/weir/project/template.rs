@@ -1,4 +1,4 @@
-//! A new project, from `guest-sdk/templates/`.
+//! Writes a new project from `guest-sdk/templates/`.
 
 use std::path::Path;
 
@@ -6,9 +6,10 @@ use anyhow::{Result, ensure};
 
 use weir_plan::Language;
 
-use super::{Project, bundle};
+use super::files::{ensure_weir_folder, write_atomically};
+use super::sdk;
 
-/// Writes a project into a folder that is absent or has nothing but hidden files, and overwrites none.
+/// Writes a project into a folder that is absent or has only hidden files. No file is overwritten.
 pub fn create(folder: &Path, name: &str, language: Language) -> Result<()> {
     let (template, source) = match language {
         Language::Rust => ("rust", "Cargo.toml"),
@@ -26,16 +27,15 @@ pub fn create(folder: &Path, name: &str, language: Language) -> Result<()> {
         folder.display()
     );
     let files =
-        ["common", template].map(|part| bundle::files(&format!("templates/{part}"))).concat();
+        ["common", template].map(|part| sdk::embedded_files(&format!("templates/{part}"))).concat();
     for (path, contents) in files {
         // The suffix keeps tools from taking a template for part of this repository.
         let path = folder.join(path.to_string_lossy().trim_end_matches(".in"));
         let text = str::from_utf8(contents)?.replace("{{name}}", name);
         if !path.exists() {
-            super::replace(&path, text.replace("{{source}}", source).as_bytes())?;
+            write_atomically(&path, text.replace("{{source}}", source).as_bytes())?;
         }
     }
-    // Now, so that an editor finds it before the first build.
-    let project = Project { folder: folder.to_owned(), recipes: Default::default() };
-    bundle::unpack_sdk(&project.own_folder()?, language)
+    // The SDK is unpacked at once, so that an editor finds it before the first build.
+    sdk::unpack_sdk(&ensure_weir_folder(folder)?, language)
 }

@@ -10,7 +10,7 @@ use axum::http::{Method, StatusCode};
 use parking_lot::Mutex;
 
 use weir_log::{
-    Commit, CommitError, Consumer, ConsumerEvent, Fence, Fetched, Output, Producer, Signal,
+    Commit, CommitError, Consumer, ConsumerEvent, Fetched, GroupMetadata, Output, Producer, Signal,
     TopicInfo, TopicPartition, TopicPurpose, Topics,
 };
 
@@ -166,7 +166,7 @@ impl Consumer for RemoteConsumer {
         Duration::ZERO
     }
 
-    fn fence(&self) -> Option<Fence> {
+    fn group_metadata(&self) -> Option<GroupMetadata> {
         None
     }
 }

@@ -1,11 +1,16 @@
-//! `weir sql`. Queries run in this process, on what the server lets the caller read.
+//! `weir sql`: a SQL shell for a server's streams and tables. Queries run in this process, on the topics and
+//! stores that the server lets the caller read.
+//!
+//! This file reads statements and answers them. `execution` runs one query, `merge` reads its topics in
+//! timestamp order, and `rows` prints its results.
 
-mod backlog;
+mod execution;
+mod merge;
 mod rows;
-mod running;
 
 use std::collections::BTreeMap;
 use std::io::{IsTerminal, Read, Write};
+use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -21,9 +26,11 @@ use weir_model::diagnostic::with_line_feeds;
 use weir_plan::Manifest;
 use weir_plan::sql::{Reply, SchemaAccess, Session, is_complete};
 
-use self::rows::Rows;
-use super::formats::Schemas;
-use super::remote::Remote;
+use self::rows::RowPrinter;
+use super::app::user_sandbox;
+use super::credentials::user_state_folder;
+use super::formats::SchemaRegistryFlags;
+use super::remote::RemoteFlags;
 use super::signals::Interrupts;
 use super::{check, terminal};
 use crate::api::Client;
@@ -33,28 +40,28 @@ use crate::api::hosted::{Declarations, RemoteTopics};
 const HELP: &str =
     "A statement ends in `;`. Try SHOW STREAMS; Ctrl-C stops a query, and Ctrl-D the shell.";
 
-/// Enough to be told that it is too much.
+/// The most that is read from stdin. It is over the parser's limit, so the parser reports a longer input.
 const MAX_INPUT_BYTES: u64 = 1 << 20;
 
 #[derive(Args)]
-pub struct Sql {
-    /// Run these statements, and end [default: those of stdin, or else a shell]
+pub struct SqlCommand {
+    /// Run these statements, and exit [default: read stdin, or open a shell on a terminal]
     #[arg(short, long, value_name = "SQL")]
     execute: Option<String>,
-    /// Know only this application's streams and tables
+    /// Use only this application's streams and tables
     #[arg(long, value_name = "NAME")]
     app: Option<String>,
     /// Print each row as a line of JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    remote: Remote,
+    remote: RemoteFlags,
     #[command(flatten)]
-    schemas: Schemas,
+    schemas: SchemaRegistryFlags,
 }
 
 struct Shell {
-    options: Sql,
+    options: SqlCommand,
     client: Client,
     registry: SchemaRegistry,
     session: Session,
@@ -63,10 +70,12 @@ struct Shell {
     interrupts: Interrupts,
 }
 
-impl Sql {
+impl SqlCommand {
     pub fn run(mut self) -> Result<()> {
-        let (client, given) = (self.remote.client()?, self.execute.take());
-        let (registry, interrupts) = (self.schemas.or_of(Some(&client))?, Interrupts::watch()?);
+        let client = self.remote.client()?;
+        let statements = self.execute.take();
+        let registry = self.schemas.registry_or_server(Some(&client))?;
+        let interrupts = Interrupts::watch()?;
         let mut shell = Shell {
             options: self,
             client,
@@ -75,11 +84,12 @@ impl Sql {
             files: BTreeMap::new(),
             interrupts,
         };
-        match given {
+        match statements {
             Some(text) => shell.execute(&text).map(drop),
-            None if std::io::stdin().is_terminal() => shell.converse(),
+            None if std::io::stdin().is_terminal() => shell.run_interactively(),
             None => {
-                let (mut text, stdin) = (String::new(), std::io::stdin().take(MAX_INPUT_BYTES));
+                let mut text = String::new();
+                let stdin = std::io::stdin().take(MAX_INPUT_BYTES);
                 let mut stdin =
                     encoding_rs_io::DecodeReaderBytesBuilder::new().strip_bom(true).build(stdin);
                 stdin.read_to_string(&mut text).context("cannot read stdin")?;
@@ -90,13 +100,17 @@ impl Sql {
 }
 
 impl Shell {
-    fn converse(&mut self) -> Result<()> {
-        self.refresh()?;
-        let (mut editor, mut text) = (DefaultEditor::new()?, String::new());
-        let history = super::remote::state_folder().map(|folder| folder.join("sql-history"));
-        // There may be none yet, or nowhere to keep one.
-        history.iter().for_each(|path| _ = editor.load_history(path));
-        terminal::say(HELP);
+    fn run_interactively(&mut self) -> Result<()> {
+        self.refresh_catalog()?;
+        let mut editor = DefaultEditor::new()?;
+        // The lines of the statement that is being typed.
+        let mut text = String::new();
+        let history = user_state_folder().map(|folder| folder.join("sql-history"));
+        if let Some(path) = &history {
+            // Errors are ignored, since there may be no history yet, or nowhere to keep one.
+            let _ = editor.load_history(path);
+        }
+        terminal::print_message(HELP);
         loop {
             match editor.readline(if text.is_empty() { "weir> " } else { "   -> " }) {
                 Ok(line)
@@ -106,7 +120,7 @@ impl Shell {
                     return Ok(());
                 }
                 Ok(line) if text.is_empty() && line.trim().eq_ignore_ascii_case("help") => {
-                    terminal::say(HELP)
+                    terminal::print_message(HELP)
                 }
                 Ok(line) => text += &format!("{line}\n"),
                 Err(ReadlineError::Interrupted) => text.clear(),
@@ -117,25 +131,28 @@ impl Shell {
                 let text = std::mem::take(&mut text);
                 editor.add_history_entry(text.trim())?;
                 if let Some(path) = &history {
-                    let _ = path.parent().map(std::fs::create_dir_all);
+                    if let Some(folder) = path.parent() {
+                        let _ = std::fs::create_dir_all(folder);
+                    }
                     let _ = editor.append_history(path);
                 }
                 match self.execute(&text) {
-                    Ok(true) => {}
-                    Ok(false) => return Ok(()),
-                    Err(error) => terminal::fail(format_args!("{error:#}")),
+                    Ok(ControlFlow::Continue(())) => {}
+                    Ok(ControlFlow::Break(())) => return Ok(()),
+                    Err(error) => terminal::print_error(format_args!("{error:#}")),
                 }
             }
         }
     }
 
-    /// Learns what the server's applications have now.
-    fn refresh(&mut self) -> Result<()> {
+    /// Replaces the session's deployed streams and tables with those that the server has now.
+    fn refresh_catalog(&mut self) -> Result<()> {
         let all: Vec<Declarations> = self.client.get(&["catalog"], ())?;
         self.session.relations.retain(|relation| relation.app.is_none());
-        for Declarations { app, relations, files } in
-            all.into_iter().filter(|it| self.options.app.as_ref().is_none_or(|app| *app == it.app))
-        {
+        for Declarations { app, relations, files } in all {
+            if self.options.app.as_ref().is_some_and(|wanted| *wanted != app) {
+                continue;
+            }
             let folder = format!("deployed:{app}/");
             self.files
                 .extend(files.into_iter().map(|(path, text)| (format!("{folder}{path}"), text)));
@@ -146,41 +163,51 @@ impl Shell {
         Ok(())
     }
 
-    fn read(&self, file: &str) -> Result<String> {
-        self.files.get(file).cloned().map_or_else(|| read_text(Path::new(file)), Ok)
+    /// Returns the text of a deployed schema, or else of a local file.
+    fn read_schema(&self, file: &str) -> Result<String> {
+        match self.files.get(file) {
+            Some(text) => Ok(text.clone()),
+            None => read_text(Path::new(file)),
+        }
     }
 
-    /// Stops at the first statement that fails. Returns false if one says to exit.
-    fn execute(&mut self, text: &str) -> Result<bool> {
+    /// Runs statements until one fails. Returns `Break` if a statement says to exit.
+    fn execute(&mut self, text: &str) -> Result<ControlFlow<()>> {
         let text = &with_line_feeds(text);
         let mut statements = Session::tokenize(text)?;
-        self.refresh()?;
+        self.refresh_catalog()?;
         loop {
             let read = &mut |file: &str| read_text(Path::new(file));
-            let mut around = SchemaAccess {
+            let mut surroundings = SchemaAccess {
                 registry: &self.registry,
                 read,
                 check_subject: &|_| Ok(()),
                 outage: None,
             };
-            match self.session.execute_next(text, &mut statements, &mut around)? {
-                None => return Ok(true),
-                Some(Reply::Exit) => return Ok(false),
-                Some(reply) => self.reply(reply)?,
+            let Some(reply) =
+                self.session.execute_next(text, &mut statements, &mut surroundings)?
+            else {
+                return Ok(ControlFlow::Continue(()));
+            };
+            if self.handle_reply(reply)?.is_break() {
+                return Ok(ControlFlow::Break(()));
             }
         }
     }
 
-    fn reply(&self, reply: Reply) -> Result<()> {
-        let (json, mut out) = (self.options.json, std::io::stdout());
+    /// Does what the session's reply to a statement asks for. Returns `Break` if that is to exit.
+    fn handle_reply(&self, reply: Reply) -> Result<ControlFlow<()>> {
+        let json = self.options.json;
+        let mut out = std::io::stdout();
         match reply {
-            Reply::Done(news) => terminal::say(news),
-            Reply::Rows(header, rows) => Rows::list(&header, rows, json)?,
+            Reply::Done(text) => terminal::print_message(text),
+            Reply::Rows(header, rows) => RowPrinter::print_table(&header, rows, json)?,
             Reply::Description(relation, ..) if json => {
                 writeln!(out, "{}", serde_json::to_string(&relation)?)?
             }
             Reply::Description(relation, header, rows) => {
-                let (key, value) = (&relation.key_format, &relation.value_format);
+                let key = &relation.key_format;
+                let value = &relation.value_format;
                 writeln!(
                     out,
                     "{} {}, on topic {}, with {key} keys and {value} values\n",
@@ -188,18 +215,18 @@ impl Shell {
                     relation.name,
                     relation.topic
                 )?;
-                Rows::list(&header, rows, json)?;
+                RowPrinter::print_table(&header, rows, json)?;
                 writeln!(
                     out,
                     "\n{};",
                     relation
                         .statement
-                        .replace(|it: char| it.is_control() && !it.is_ascii_whitespace(), " ")
+                        .replace(|c: char| c.is_control() && !c.is_ascii_whitespace(), " ")
                 )?;
             }
             Reply::Topics => {
                 let topics = RemoteTopics::new(self.client.clone()).topics()?.into_iter();
-                Rows::list(
+                RowPrinter::print_table(
                     &["NAME", "PARTITIONS"],
                     topics.map(|(name, count)| vec![name, count.to_string()]).collect(),
                     json,
@@ -213,7 +240,7 @@ impl Shell {
             }
             Reply::Run(prepared) => {
                 let (query, manifest) = *prepared;
-                running::run(
+                execution::run(
                     &query,
                     &self.load(manifest)?,
                     &self.client,
@@ -221,14 +248,14 @@ impl Shell {
                     json,
                 )?;
             }
-            Reply::Exit => {}
+            Reply::Exit => return Ok(ControlFlow::Break(())),
         }
-        Ok(())
+        Ok(ControlFlow::Continue(()))
     }
 
     fn load(&self, mut manifest: Manifest) -> Result<Application> {
-        manifest.load_schemas(|file| self.read(file))?;
-        let sandbox = check::sandbox()?;
+        manifest.load_schemas(|file| self.read_schema(file))?;
+        let sandbox = user_sandbox()?;
         Application::new(manifest, &self.registry, &Arc::default(), |file, limits| {
             sandbox.load(Path::new(file), limits).map(Arc::new)
         })

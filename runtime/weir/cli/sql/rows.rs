@@ -1,4 +1,4 @@
-//! Prints rows as they come: as a table whose widths the first of them settle, or as JSON.
+//! Prints a query's rows as they arrive, as JSON or as a table. The first rows set the table's column widths.
 
 use std::io::Write;
 
@@ -9,28 +9,31 @@ use weir_model::json;
 use weir_model::record::Record;
 use weir_model::types::{Columns, Type, coerce_columns, moment};
 
-/// For a table whose first rows have not come yet.
-const USUAL_WIDTH: usize = 14;
+/// The least width of a column, if the header is printed before any row has arrived.
+const DEFAULT_WIDTH: usize = 14;
 
-pub struct Rows {
+/// The number of spaces between two columns.
+const COLUMN_GAP: usize = 2;
+
+pub struct RowPrinter {
     columns: Columns,
     is_json: bool,
-    /// None until the header is printed.
+    /// The width of each column, or `None` until the header is printed.
     widths: Option<Vec<usize>>,
 }
 
-impl Rows {
+impl RowPrinter {
     pub fn new(columns: Columns, is_json: bool) -> Self {
         Self { columns, is_json, widths: None }
     }
 
-    /// Prints all of a table of text.
-    pub fn list(header: &[&str], rows: Vec<Vec<String>>, is_json: bool) -> Result<()> {
+    /// Prints a complete table whose columns are all text.
+    pub fn print_table(header: &[&str], rows: Vec<Vec<String>>, is_json: bool) -> Result<()> {
         let name = |name: &&str| {
             if is_json { name.to_lowercase().replace(' ', "_") } else { name.to_string() }
         };
         let mut table =
-            Self::new(header.iter().map(|it| (name(it), Type::Text)).collect(), is_json);
+            Self::new(header.iter().map(|title| (name(title), Type::Text)).collect(), is_json);
         let objects = rows
             .into_iter()
             .map(|row| serde_json::Value::from_iter(header.iter().map(name).zip(row)).to_string());
@@ -41,11 +44,15 @@ impl Rows {
         )
     }
 
-    /// A null value is a row that has been deleted.
+    /// Prints a row for each record, after the header if that is not printed yet. A record with a null value
+    /// is a deleted row, and is shown as a tombstone.
     pub fn print<'a>(&mut self, records: impl Iterator<Item = Record<'a>>) -> Result<()> {
-        let (mut out, mut lines) = (Vec::new(), Vec::new());
+        let mut out = Vec::new();
+        let mut lines = Vec::new();
         for Record { key, value, .. } in records {
-            let (key, mut row) = (String::from_utf8_lossy(key.unwrap_or_default()), Vec::new());
+            let key = String::from_utf8_lossy(key.unwrap_or_default());
+            // The row as a JSON object. It stays empty for a tombstone.
+            let mut row = Vec::new();
             if let Some(value) = value {
                 coerce_columns(&self.columns, &json::members(str::from_utf8(value)?)?, &mut row)?;
             }
@@ -59,7 +66,7 @@ impl Rows {
                     json::members(row)?
                         .values()
                         .zip(&self.columns)
-                        .map(|(it, (_, kind))| cell(it, kind))
+                        .map(|(value, (_, kind))| format_cell(value, kind))
                         .collect::<Result<_>>()?,
                 ),
             }
@@ -68,26 +75,32 @@ impl Rows {
             self.draw(lines, &mut out)?;
         }
         let mut stdout = std::io::stdout();
-        Ok(stdout.write_all(&out).and_then(|()| stdout.flush())?)
+        stdout.write_all(&out)?;
+        Ok(stdout.flush()?)
     }
 
+    /// Writes lines of cells to `out`. The first call adds the header, and fixes the column widths.
     fn draw(&mut self, mut lines: Vec<Vec<String>>, out: &mut Vec<u8>) -> Result<()> {
-        let widths = self.widths.get_or_insert_with(|| {
-            let least = if lines.is_empty() { USUAL_WIDTH } else { 0 };
-            lines.insert(0, self.columns.iter().map(|(name, _)| printable(name)).collect());
-            let widest = |place| {
-                lines
-                    .iter()
-                    .filter_map(|line| line.get(place))
-                    .map(|it: &String| it.width())
-                    .fold(least, usize::max)
-            };
-            (0..self.columns.len()).map(widest).collect()
-        });
+        let widths = match &mut self.widths {
+            Some(widths) => widths,
+            unset => {
+                let min_width = if lines.is_empty() { DEFAULT_WIDTH } else { 0 };
+                lines.insert(0, self.columns.iter().map(|(name, _)| printable(name)).collect());
+                let widest = |column| {
+                    lines
+                        .iter()
+                        .filter_map(|line| line.get(column))
+                        .map(|cell: &String| cell.width())
+                        .fold(min_width, usize::max)
+                };
+                unset.insert((0..self.columns.len()).map(widest).collect())
+            }
+        };
         for line in lines {
+            // A tombstone has two cells, even in a table of one column.
             let widths = widths.iter().chain([&0]);
             let padded = line.iter().zip(widths).map(|(cell, width)| {
-                format!("{cell}{}", " ".repeat(width.saturating_sub(cell.width()) + 2))
+                format!("{cell}{}", " ".repeat(width.saturating_sub(cell.width()) + COLUMN_GAP))
             });
             writeln!(out, "{}", String::from_iter(padded).trim_end())?;
         }
@@ -95,22 +108,23 @@ impl Rows {
     }
 }
 
-fn cell(value: &str, kind: &Type) -> Result<String> {
-    let mut spelled = Vec::new();
-    let written = match (kind, value.parse::<i64>()) {
+/// Formats a JSON value for a table: a string without quotes, and a timestamp or a date as text.
+fn format_cell(value: &str, kind: &Type) -> Result<String> {
+    let mut formatted = Vec::new();
+    let is_formatted = match (kind, value.parse::<i64>()) {
         (Type::Timestamp, Ok(_)) => moment::instant(value)
-            .and_then(|at| moment::write_instant(at, false, &mut spelled))
+            .and_then(|at| moment::write_instant(at, false, &mut formatted))
             .is_ok(),
-        (Type::Date, Ok(days)) => moment::write_date(days, &mut spelled).is_ok(),
+        (Type::Date, Ok(days)) => moment::write_date(days, &mut formatted).is_ok(),
         _ => false,
     };
-    let value = if written { str::from_utf8(&spelled)? } else { value };
+    let value = if is_formatted { str::from_utf8(&formatted)? } else { value };
     Ok(printable(&json::text(value).unwrap_or(value.into())))
 }
 
-/// Text that can do nothing to a terminal.
+/// Escapes control characters, so that the text cannot drive the terminal.
 fn printable(text: &str) -> String {
     let escaped =
-        |it: char| if it.is_control() { it.escape_debug().to_string() } else { it.to_string() };
+        |c: char| if c.is_control() { c.escape_debug().to_string() } else { c.to_string() };
     text.chars().map(escaped).collect()
 }

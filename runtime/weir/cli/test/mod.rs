@@ -1,4 +1,8 @@
-//! `weir test`.
+//! `weir test`: plays scenarios against an application on a throwaway log, and checks its output.
+//!
+//! A scenario is a file of JSON lines: input records, moves of the watermark or the wall clock, and expected
+//! outputs. `schedule` chooses the order in which the partitions' inputs arrive, and `outputs` checks what
+//! the application writes.
 
 mod outputs;
 mod schedule;
@@ -20,49 +24,50 @@ use weir_log::{Output, TopicPartition};
 use weir_model::codec::{CodecBuffers, TopicCodec};
 use weir_model::format::FileRecord;
 use weir_model::format::scenario::{self, Line};
-use weir_model::record::Batch;
-use weir_model::record::time::{self, Millis};
+use weir_model::record::{Batch, time};
 
-use self::outputs::Outputs;
-use self::schedule::Scheduled;
-use super::check::App;
-use super::formats::Schemas;
-use super::{Usage, terminal};
+use self::outputs::OutputChecker;
+use self::schedule::ScheduledLine;
+use super::app::AppFlags;
+use super::formats::SchemaRegistryFlags;
+use super::terminal;
+use super::usage::UsageError;
 
 #[derive(Args)]
-pub struct Test {
+pub struct TestCommand {
     #[command(flatten)]
-    app: App,
+    app: AppFlags,
     /// Files of JSON lines: input records, and between them {"watermark":MS}, {"wall-clock":MS} and
     /// {"expect":{...}} [default: tests/*.jsonl beside the manifest]
     scenario: Vec<PathBuf>,
     /// Show every output, and check nothing
     #[arg(long)]
     print: bool,
-    /// With --print, add to each output the scenario's "line" that brought it out
+    /// With --print, add to each output the number of the scenario's "line" that caused it
     #[arg(long, requires = "print")]
     numbered: bool,
     /// Rebuild all state from the changelogs before every line
     #[arg(long)]
     restarts: bool,
-    /// Give every topic so many partitions, and interleave them as --seed decides
+    /// Give every topic N partitions, and interleave them as --seed decides
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=256))]
     partitions: Option<u32>,
-    /// Decides how partitions interleave [default: a new one, which a failure prints]
+    /// The seed that decides how partitions interleave [default: a random one, printed on failure]
     #[arg(long, requires = "partitions")]
     seed: Option<u64>,
     /// Report each scenario as a line of JSON
     #[arg(long, conflicts_with = "print")]
     json: bool,
     #[command(flatten)]
-    schemas: Schemas,
+    schemas: SchemaRegistryFlags,
 }
 
-/// By the topic that each reads.
+/// The codecs that encode a scenario's inputs, by topic.
 type Codecs<'a> = IndexMap<&'a str, TopicCodec>;
 
-impl Test {
+impl TestCommand {
     pub fn run(mut self) -> Result<()> {
+        // APP is optional, so a first argument that ends in .jsonl is a scenario.
         if self.app.app.extension().is_some_and(|ending| ending == "jsonl") {
             self.scenario.insert(0, std::mem::replace(&mut self.app.app, ".".into()));
         }
@@ -73,25 +78,32 @@ impl Test {
         } else {
             self.scenario.clone()
         };
-        // A seed of 32 bits is short, and survives any reader of JSON.
-        self.seed =
-            self.partitions.map(|_| self.seed.unwrap_or_else(|| rand::random::<u32>().into()));
-        let flags = self.partitions.zip(self.seed);
-        let flags = flags.map(|(count, seed)| format!(" with --partitions {count} --seed {seed}"));
-        let (flags, mut failures, mut out) = (flags.unwrap_or_default(), 0, std::io::stdout());
+        // Messages quote the flags that repeat this run.
+        let mut flags = String::new();
+        if let Some(count) = self.partitions {
+            // A seed of 32 bits is short, and any JSON parser reads it exactly.
+            let seed = *self.seed.get_or_insert_with(|| rand::random::<u32>().into());
+            flags = format!(" with --partitions {count} --seed {seed}");
+        }
+        let mut failures = 0_usize;
+        let mut out = std::io::stdout();
         for path in &scenarios {
-            let mut outputs = Outputs::new(&application, self.partitions())?;
+            let mut outputs = OutputChecker::new(&application, self.partitions())?;
             if self.print && self.seed.is_some() {
-                terminal::say(format_args!("playing {}{flags}", path.display()));
+                terminal::print_message(format_args!("playing {}{flags}", path.display()));
             }
             let played = self.play(&application, path, &mut outputs);
-            let (name, checked, unchecked) = (path.display(), outputs.checked, outputs.unchecked());
+            let name = path.display();
+            let checked = outputs.checked;
+            let unchecked = outputs.unchecked();
             if self.print {
                 played?;
                 continue;
             }
             let error = played.err().map(|error| format!("{error:#}"));
-            failures += usize::from(error.is_some());
+            if error.is_some() {
+                failures += 1;
+            }
             match error {
                 _ if self.json => {
                     let report = json!({"scenario": name.to_string(), "passed": error.is_none(), "checked": checked, "unchecked": unchecked, "error": error, "seed": self.seed});
@@ -99,7 +111,7 @@ impl Test {
                 }
                 Some(error) => {
                     writeln!(out, "FAILED {name}{flags}")?;
-                    terminal::say(error);
+                    terminal::print_message(error);
                 }
                 None if unchecked > 0 => writeln!(
                     out,
@@ -116,7 +128,13 @@ impl Test {
         self.partitions.unwrap_or(1)
     }
 
-    fn play(&self, application: &Application, path: &Path, outputs: &mut Outputs) -> Result<()> {
+    /// Plays one scenario on fresh state. Stops at the first line that fails.
+    fn play(
+        &self,
+        application: &Application,
+        path: &Path,
+        outputs: &mut OutputChecker,
+    ) -> Result<()> {
         let codecs = application.plan.read_topics().map(|(input, source)| {
             Ok((&*input.topic, TopicCodec::open(&source.coding, true, &application.registry)?))
         });
@@ -132,8 +150,8 @@ impl Test {
         let sets_wall_clock = lines.iter().any(|(_, line)| matches!(line, Line::WallClock(_)));
         let mut random = StdRng::seed_from_u64(self.seed.unwrap_or(0));
         let lines = lines.into_iter().map(|(number, line)| {
-            let dealt = self.deal(number, line, &codecs, &mut random);
-            dealt.with_context(|| format!("{}:{number}", path.display()))
+            let scheduled = self.assign_partition(number, line, &codecs, &mut random);
+            scheduled.with_context(|| format!("{}:{number}", path.display()))
         });
         let mut lines = lines.collect::<Result<Vec<_>>>()?;
         if self.partitions() > 1 {
@@ -142,36 +160,45 @@ impl Test {
 
         let scratch = tempfile::Builder::new().prefix("weir-").tempdir()?;
         let bench = TestEnvironment::open(&DataDir::open(scratch.path())?)?;
-        codecs.keys().try_for_each(|topic| bench.create_topic(topic, self.partitions()))?;
-        let (now, locate) =
-            (if sets_wall_clock { 0 } else { time::now() }, Some(schedule::locate(path, &lines)));
-        // The topics of a throwaway log are made in silence.
-        let mut run = with_default(NoSubscriber::new(), || {
+        for topic in codecs.keys() {
+            bench.create_topic(topic, self.partitions())?;
+        }
+        let now = if sets_wall_clock { 0 } else { time::now() };
+        let locate = Some(schedule::locate(path, &lines));
+        // Logging is off while the driver starts, since the creation of throwaway topics is of no interest.
+        let mut driver = with_default(NoSubscriber::new(), || {
             TestDriver::start(application, bench, DEFAULT_BATCH_SIZE, locate, now)
         })?;
-        run.shuffler = (self.partitions() > 1).then_some(random);
-        run.run_until_idle(&mut Vec::new())?;
+        if self.partitions() > 1 {
+            driver.shuffler = Some(random);
+        }
+        driver.run_until_idle(&mut Vec::new())?;
 
-        for Scheduled { number, line, partition, settles } in lines {
+        for ScheduledLine { number, line, partition, settles } in lines {
             let mut written = Vec::new();
             let play = || {
                 if self.restarts && !matches!(line, Line::Expect(_)) {
-                    with_default(NoSubscriber::new(), || run.restart())?;
-                    run.run_until_idle(&mut written)?;
+                    with_default(NoSubscriber::new(), || driver.restart())?;
+                    driver.run_until_idle(&mut written)?;
                 }
                 match line {
                     Line::Input { topic, record: records, .. } => {
                         let to = TopicPartition::new(&topic, partition);
-                        run.write_all(vec![Output { to, records }])?;
+                        driver.write_all(vec![Output { to, records }])?;
                     }
-                    Line::Watermark(time) => run.advance_watermarks(time),
-                    Line::WallClock(time) => run.now = later(run.now, time)?,
+                    Line::Watermark(time) => driver.advance_watermarks(time),
+                    Line::WallClock(time) => {
+                        let now = driver.now;
+                        ensure!(time >= now, "the wall clock is at {now}, and cannot go back");
+                        driver.now = time;
+                    }
                     Line::Replay(transcript) => return outputs.replay(application, &transcript),
                     Line::Expect(_) if self.print => return Ok(()),
                     Line::Expect(fields) => return outputs.check(fields.as_ref()),
                 }
-                if settles { run.run_until_idle(&mut written) } else { Ok(()) }
+                if settles { driver.run_until_idle(&mut written) } else { Ok(()) }
             };
+            // The outputs that came before a failure are still collected and printed.
             let played = play();
             outputs.add(&written)?;
             if self.print {
@@ -179,42 +206,41 @@ impl Test {
             }
             played.with_context(|| format!("{}:{number}", path.display()))?;
         }
-        run.counts().warnings.messages(true).for_each(|(_, warning)| tracing::warn!("{warning}"));
+        for (_, warning) in driver.counts().warnings.messages(true) {
+            tracing::warn!("{warning}");
+        }
         Ok(())
     }
 
-    /// Encodes an input as its topic is to have it, and chooses its partition as a producer would.
-    fn deal(
+    /// Encodes an input line in its topic's format, and chooses its partition as a producer would. Other
+    /// lines pass through unchanged.
+    fn assign_partition(
         &self,
         number: u64,
         mut line: Line,
         codecs: &Codecs,
         random: &mut StdRng,
-    ) -> Result<Scheduled> {
+    ) -> Result<ScheduledLine> {
         let mut chosen = 0;
         if let Line::Input { topic, record, partition, is_base64: is_exact } = &mut line {
-            let (partition, is_exact) = (*partition, *is_exact);
+            let partition = *partition;
             let row = FileRecord {
                 record: record.get(0),
                 line: number,
                 partition,
                 has_timestamp: true,
-                is_base64: is_exact,
+                is_base64: *is_exact,
             };
             let mut buffers = <[CodecBuffers; 2]>::default();
             let encoded = codecs[&**topic].encode_input(row, &mut buffers)?;
             chosen = encoded.partition(self.partitions(), partition.unwrap_or(random.random()));
             *record = Batch::from_iter([encoded]);
         }
-        Ok(Scheduled { number, line, partition: chosen, settles: true })
+        Ok(ScheduledLine { number, line, partition: chosen, settles: true })
     }
 }
 
-fn later(now: Millis, time: Millis) -> Result<Millis> {
-    ensure!(time >= now, "the wall clock is at {now}, and cannot go back");
-    Ok(time)
-}
-
+/// Returns the `.jsonl` files in a folder, sorted by name. Fails if there are none.
 fn scenarios_in(folder: &Path) -> Result<Vec<PathBuf>> {
     let files = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
     let mut files = Vec::from_iter(
@@ -222,7 +248,7 @@ fn scenarios_in(folder: &Path) -> Result<Vec<PathBuf>> {
     );
     ensure!(
         !files.is_empty(),
-        Usage(format!("name a scenario, or put some .jsonl files in {}", folder.display()))
+        UsageError(format!("name a scenario, or put some .jsonl files in {}", folder.display()))
     );
     files.sort();
     Ok(files)

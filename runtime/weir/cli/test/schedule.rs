@@ -1,4 +1,4 @@
-//! Deals a scenario's inputs to partitions, and chooses the order in which they arrive.
+//! Chooses the order in which a scenario's inputs arrive on their partitions, and maps offsets back to lines.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::path::Path;
@@ -12,17 +12,18 @@ use weir_engine::task::RecordLocator;
 use weir_log::TopicPartition;
 use weir_model::format::scenario::Line;
 
-/// A line of a scenario, in its turn.
-pub struct Scheduled {
+/// A line of a scenario, ready to be played.
+pub struct ScheduledLine {
+    /// The line's number in its file.
     pub number: u64,
     pub line: Line,
-    /// Where an input is written.
+    /// The partition that an input is written to. Other lines have 0.
     pub partition: u32,
-    /// Whether the application does all that it can before the next line.
+    /// Whether the application runs until it is idle before the next line is played.
     pub settles: bool,
 }
 
-impl Scheduled {
+impl ScheduledLine {
     fn topic(&self) -> Option<&str> {
         if let Line::Input { topic, .. } = &self.line { Some(topic) } else { None }
     }
@@ -30,8 +31,9 @@ impl Scheduled {
 
 /// Interleaves the partitions within each run of consecutive inputs to one topic. Each partition
 /// keeps its order, as on Kafka, and a run is fully processed before the line that follows it.
-pub fn interleave(lines: Vec<Scheduled>, random: &mut StdRng) -> Vec<Scheduled> {
-    let (mut lines, mut shuffled) = (lines.into_iter().peekable(), Vec::new());
+pub fn interleave(lines: Vec<ScheduledLine>, random: &mut StdRng) -> Vec<ScheduledLine> {
+    let mut lines = lines.into_iter().peekable();
+    let mut shuffled = Vec::new();
     while let Some(first) = lines.next() {
         let mut run = vec![first];
         while let Some(next) =
@@ -39,22 +41,29 @@ pub fn interleave(lines: Vec<Scheduled>, random: &mut StdRng) -> Vec<Scheduled> 
         {
             run.push(next);
         }
-        let mut turns = Vec::from_iter(run.iter().map(|it| it.partition));
-        turns.shuffle(random);
+        // The shuffled list says which partition gives the next line.
+        let mut partition_order = Vec::from_iter(run.iter().map(|line| line.partition));
+        partition_order.shuffle(random);
         let mut queues = BTreeMap::<_, VecDeque<_>>::new();
-        run.into_iter().for_each(|it| queues.entry(it.partition).or_default().push_back(it));
-        for (index, partition) in turns.iter().enumerate() {
-            let settles = index + 1 == turns.len() || random.random_bool(0.5);
+        for line in run {
+            queues.entry(line.partition).or_default().push_back(line);
+        }
+        for (index, partition) in partition_order.iter().enumerate() {
+            let settles = index + 1 == partition_order.len() || random.random_bool(0.5);
             let next = queues.get_mut(partition).and_then(VecDeque::pop_front);
-            shuffled.extend(next.map(|next| Scheduled { settles, ..next }));
+            debug_assert!(next.is_some(), "partition {partition} has more turns than lines");
+            if let Some(next) = next {
+                shuffled.push(ScheduledLine { settles, ..next });
+            }
         }
     }
     shuffled
 }
 
-/// Finds the line of each record.
-pub fn locate(path: &Path, lines: &[Scheduled]) -> RecordLocator {
-    let (path, mut numbers) = (path.display().to_string(), HashMap::<_, Vec<_>>::new());
+/// Returns a function that gives the scenario's file and line for the record at an offset.
+pub fn locate(path: &Path, lines: &[ScheduledLine]) -> RecordLocator {
+    let path = path.display().to_string();
+    let mut numbers = HashMap::<_, Vec<_>>::new();
     for line in lines {
         if let Some(topic) = line.topic() {
             numbers

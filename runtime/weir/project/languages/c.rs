@@ -1,13 +1,15 @@
-//! C, by Zig's compiler, which brings a libc for WASI.
+//! Builds C with Zig's compiler, which includes a libc for WASI.
 
 use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
 
-use super::python::provide_wheel;
-use crate::project::tools::{program_in, run};
-use crate::project::{Job, OWN_FOLDER, bundle, module};
+use super::python::ensure_wheel;
+use crate::project::files::WEIR_FOLDER;
+use crate::project::job::BuildJob;
+use crate::project::tools::{command_in, run};
+use crate::project::{module, sdk};
 
 const ZIG: &str = "ziglang==0.17.1";
 
@@ -20,23 +22,25 @@ const FLAGS: &[&str] = &[
     "-Wall",
     // Zig takes -O2 to mean that `assert` is not wanted.
     "-UNDEBUG",
-    // Address 0 can be read in Wasm, so these mistakes would otherwise pass in silence.
+    // Address 0 can be read in Wasm, so without these checks such bugs would go unnoticed.
     "-fsanitize=null,array-bounds,integer-divide-by-zero",
     "-fno-sanitize-recover=all",
     "-Wl,-z,stack-size=1048576",
 ];
 
-pub fn build(job: &Job) -> Result<()> {
-    let tools = provide_wheel(job, ZIG)?;
-    let (mut zig, cache) = (program_in(job.folder, tools.join("ziglang/zig")), tools.join("cache"));
+pub fn build(job: &BuildJob) -> Result<()> {
+    let tools = ensure_wheel(job, ZIG)?;
+    let mut zig = command_in(job.folder, tools.join("ziglang/zig"));
+    let cache = tools.join("cache");
     zig.env("ZIG_GLOBAL_CACHE_DIR", &cache).env("ZIG_LOCAL_CACHE_DIR", &cache);
-    // The checks above store each file's path as it is given, whatever `-ffile-prefix-map` says.
-    let sdk = Path::new(OWN_FOLDER).join(bundle::SDK_FOLDER).join("c");
-    zig.arg("cc").args(FLAGS).arg("-I").arg(sdk.join("include"));
-    // The SDK's go first, so that its `assert` is linked and not libc's.
-    let own = bundle::files("c").into_iter().map(|(path, _)| sdk.join(path));
-    zig.args(own.filter(|path| path.extension().is_some_and(|extension| extension == "c")));
+    // The SDK's path is relative, because the sanitizer checks store each file's path as it is given,
+    // whatever `-ffile-prefix-map` says.
+    let sdk_folder = Path::new(WEIR_FOLDER).join(sdk::SDK_FOLDER).join("c");
+    zig.arg("cc").args(FLAGS).arg("-I").arg(sdk_folder.join("include"));
+    // The SDK's sources go first, so that its `assert` is linked in place of libc's.
+    let sdk_files = sdk::embedded_files("c").into_iter().map(|(path, _)| sdk_folder.join(path));
+    zig.args(sdk_files.filter(|path| path.extension().is_some_and(|extension| extension == "c")));
     run(zig.args(job.sources).arg("-o").arg(&job.output))?;
-    // That of libc is ten times the size of the code. Functions keep their names.
+    // The debug data of libc is ten times the size of the code. Functions keep their names without it.
     Ok(fs::write(&job.output, module::without_debug_data(&fs::read(&job.output)?)?)?)
 }

@@ -1,19 +1,19 @@
-//! Go, by its own toolchain.
+//! Builds Go with the machine's Go toolchain.
 
 use anyhow::Result;
 
-use crate::project::Job;
+use crate::project::job::BuildJob;
 use crate::project::tools::{Prerequisite, run};
 
 const GO: Prerequisite = Prerequisite {
     program: "go",
-    asking: "version",
+    version_arg: "version",
     name: "Go",
-    least: (1, 24),
-    from: "https://go.dev/dl",
+    min_version: (1, 24),
+    download_url: "https://go.dev/dl",
 };
 
-pub fn build(job: &Job) -> Result<()> {
+pub fn build(job: &BuildJob) -> Result<()> {
     GO.check()?;
     let mut go = GO.command(&job.source_folder());
     go.env("GOOS", "wasip1").env("GOARCH", "wasm");

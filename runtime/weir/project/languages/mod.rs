@@ -1,4 +1,4 @@
-//! How each language's sources become a module or a component.
+//! Builds a module or a component from sources. Each language's file runs that language's toolchain.
 
 mod c;
 mod go;
@@ -10,9 +10,10 @@ use anyhow::Result;
 
 use weir_plan::Language;
 
-use super::Job;
+use super::job::BuildJob;
 
-pub fn build(language: Language, job: &Job) -> Result<()> {
+/// Runs a language's toolchain, which writes `job.output`.
+pub fn build(language: Language, job: &BuildJob) -> Result<()> {
     match language {
         Language::Rust => rust::build(job),
         Language::Python => python::build(job),

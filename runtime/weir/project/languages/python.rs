@@ -1,36 +1,41 @@
-//! Python, by componentize-py. The SDK's own script does the rest.
+//! Builds Python with componentize-py, which a script in the SDK runs.
 
 use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::project::Job;
+use crate::project::job::BuildJob;
 use crate::project::tools::{Prerequisite, run};
 
-/// The SDK mends a leak in exactly this release.
+/// The SDK patches a leak in exactly this release of componentize-py.
 const COMPONENTIZE_PY: &str = "componentize-py==0.25.1";
 
 const PYTHON: Prerequisite = Prerequisite {
     program: "python3",
-    asking: "--version",
+    version_arg: "--version",
     name: "Python",
-    least: (3, 9),
-    from: "https://www.python.org/downloads",
+    min_version: (3, 9),
+    download_url: "https://www.python.org/downloads",
 };
 
-pub fn build(job: &Job) -> Result<()> {
+pub fn build(job: &BuildJob) -> Result<()> {
     PYTHON.check()?;
-    let tools = provide_wheel(job, COMPONENTIZE_PY)?;
+    let tools = ensure_wheel(job, COMPONENTIZE_PY)?;
     let mut python = PYTHON.command(job.folder);
-    python.arg("-B").arg(job.sdk("python/toolchain/build.py")).arg("--tools").arg(tools);
-    run(python.arg("--wit").arg(job.sdk("wit")).arg("--").arg(job.source()).arg(&job.output))
+    python.arg("-B").arg(job.sdk_path("python/toolchain/build.py")).arg("--tools").arg(tools);
+    run(python
+        .arg("--wit")
+        .arg(job.sdk_path("wit"))
+        .arg("--")
+        .arg(job.main_source())
+        .arg(&job.output))
 }
 
-/// Installs a tool from PyPI, and returns its folder. That takes no virtual environment, which
-/// some systems' Python cannot make.
-pub fn provide_wheel(job: &Job, pin: &str) -> Result<PathBuf> {
+/// Installs a tool from PyPI, and returns its folder. No virtual environment is used, because some
+/// systems' Python cannot create one.
+pub fn ensure_wheel(job: &BuildJob, pin: &str) -> Result<PathBuf> {
     let name = pin.split('=').next().unwrap_or(pin);
-    job.tools.provide(name, pin, |folder| {
+    job.tools.ensure_installed(name, pin, |folder| {
         PYTHON.check()?;
         let pip = || {
             let mut python = PYTHON.command(folder);

@@ -1,9 +1,9 @@
-//! Keeps the builder's folders out of a Rust module, where every possible panic names its file.
+//! Keeps the user's folder names out of a Rust module, in which every possible panic names its source file.
 //!
 //! Cargo gives rustc the workspace's own files by relative paths, and all others by absolute ones.
-//! Those are shortened to begin at their crate's folder, as in `serde_json-1.0.157/src/de.rs`. The
-//! workspace's folder is in none of the flags, so projects that share a target folder still share
-//! their compiled dependencies.
+//! The absolute paths are shortened to begin at their crate's folder, as in `serde_json-1.0.157/src/de.rs`.
+//! The workspace's folder is in none of the flags, so projects that share a target folder still share their
+//! compiled dependencies.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -13,7 +13,7 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
-use super::{TARGET, Toolchain};
+use super::toolchain::{TARGET, Toolchain};
 use crate::project::tools::capture;
 
 /// What `cargo metadata` prints.
@@ -27,16 +27,17 @@ struct Metadata {
 #[derive(Deserialize)]
 struct Package {
     manifest_path: PathBuf,
-    /// None for a dependency that is given by its path.
+    /// The registry or repository that the package comes from. `None` for a package that is given by path.
     source: Option<String>,
 }
 
-/// Has a `cargo build` shorten the paths, and keeps the flags that the user gives rustc.
-pub fn keep_out(toolchain: &Toolchain, build: &mut Command) -> Result<()> {
-    let flags = remappings(toolchain)?;
-    // Cargo takes flags from the first of these that has any: two variables, `target`, and `build`.
-    if let Some(own) = flags_in_environment() {
-        build.env("CARGO_ENCODED_RUSTFLAGS", [own, flags].concat().join("\x1f"));
+/// Makes a `cargo build` command shorten the paths, without losing the flags that the user gives rustc.
+pub fn add_remap_flags(toolchain: &Toolchain, build: &mut Command) -> Result<()> {
+    let flags = remap_flags(toolchain)?;
+    // Cargo takes rustc's flags from only the first of these places that has any: CARGO_ENCODED_RUSTFLAGS,
+    // RUSTFLAGS, the `target` tables of its configuration, and the `build` table.
+    if let Some(user_flags) = flags_in_environment() {
+        build.env("CARGO_ENCODED_RUSTFLAGS", [user_flags, flags].concat().join("\x1f"));
     } else {
         let flags = [displaced_build_flags(&toolchain.folder), flags].concat();
         // Cargo adds the flags of a matching `cfg` to those of the target's own table.
@@ -46,21 +47,24 @@ pub fn keep_out(toolchain: &Toolchain, build: &mut Command) -> Result<()> {
     Ok(())
 }
 
-fn remappings(toolchain: &Toolchain) -> Result<Vec<String>> {
+/// Returns a `--remap-path-prefix` flag for each folder that rustc sees by an absolute path.
+fn remap_flags(toolchain: &Toolchain) -> Result<Vec<String>> {
     let mut cargo = toolchain.command("cargo")?;
     cargo.args(["metadata", "--format-version=1", "--filter-platform", TARGET]);
     let metadata: Metadata =
         serde_json::from_str(&capture(&mut cargo)?).context("cannot read cargo's metadata")?;
     let sysroot = capture(toolchain.command("rustc")?.args(["--print", "sysroot"]))?;
 
-    // Of two prefixes that match, rustc takes the later, and a map puts the longer one later.
+    // If two prefixes match a path, rustc uses the later flag. The sorted map puts the longer prefix later.
     let mut prefixes = BTreeMap::from([
         (Path::new(sysroot.trim()), "rust"),
         (&metadata.target_directory, "target"),
     ]);
     for Package { manifest_path, source } in &metadata.packages {
-        if source.is_some() || !manifest_path.starts_with(&metadata.workspace_root) {
-            prefixes.extend(manifest_path.ancestors().nth(2).map(|above_crate| (above_crate, "")));
+        let has_absolute_path =
+            source.is_some() || !manifest_path.starts_with(&metadata.workspace_root);
+        if has_absolute_path && let Some(above_crate) = manifest_path.ancestors().nth(2) {
+            prefixes.insert(above_crate, "");
         }
     }
     let flag = |(from, to): (&Path, _)| format!("--remap-path-prefix={}={to}", from.display());
@@ -74,17 +78,19 @@ fn flags_in_environment() -> Option<Vec<String>> {
     }
 }
 
-/// The user's `build.rustflags`, if they are in force and would give way to flags under `target`.
+/// Returns the user's `build.rustflags`, if they are in force. Cargo ignores them once Weir adds flags under
+/// `target`, so Weir must repeat them there.
 fn displaced_build_flags(folder: &Path) -> Vec<String> {
-    let configs = configs(folder);
-    let mut targets = configs.iter().filter_map(|it| it.get("target")?.as_table()).flatten();
+    let configs = read_configs(folder);
+    let mut targets =
+        configs.iter().filter_map(|config| config.get("target")?.as_table()).flatten();
     if targets.any(|(name, table)| name.contains("wasm") && table.get("rustflags").is_some())
         || env::var_os("CARGO_TARGET_WASM32_UNKNOWN_UNKNOWN_RUSTFLAGS").is_some()
     {
         return Vec::new();
     }
     let mut flags = Vec::new();
-    for value in configs.iter().rev().filter_map(|it| it.get("build")?.get("rustflags")) {
+    for value in configs.iter().rev().filter_map(|config| config.get("build")?.get("rustflags")) {
         match value.as_str() {
             Some(text) => flags = words(text),
             None => flags.extend(value.clone().try_into::<Vec<String>>().unwrap_or_default()),
@@ -94,12 +100,16 @@ fn displaced_build_flags(folder: &Path) -> Vec<String> {
     flags
 }
 
-/// Cargo's configuration files, the nearest first. One that cannot be read is for cargo to explain.
-fn configs(folder: &Path) -> Vec<toml::Table> {
+/// Reads cargo's configuration files, the nearest first. An unreadable file is skipped: cargo reports it.
+fn read_configs(folder: &Path) -> Vec<toml::Table> {
     let mut folders = Vec::from_iter(folder.ancestors().map(|folder| folder.join(".cargo")));
     let home = env::var_os("CARGO_HOME").map(PathBuf::from);
     let home = home.or_else(|| Some(dirs::home_dir()?.join(".cargo")));
-    folders.extend(home.filter(|home| !folders.contains(home)));
+    if let Some(home) = home
+        && !folders.contains(&home)
+    {
+        folders.push(home);
+    }
     let read = |folder: PathBuf| {
         let mut names = ["config", "config.toml"].into_iter();
         names.find_map(|name| fs::read_to_string(folder.join(name)).ok())?.parse().ok()
