@@ -10,8 +10,8 @@
 //! Each of them works in **turns**. A turn is one call that does a bounded amount of work, and returns how
 //! long the thread can then sleep. So the simulator in `tests/` can run the same code on one thread.
 //!
-//! A **run** is one call of [`Node::run`]. It consists of **attempts**. Each attempt lasts from joining the
-//! consumer group to leaving it, and a failure that a restart can cure leads to another attempt.
+//! A **run** is one call of [`Node::run`]. It consists of **attempts**. Each attempt is the life of one
+//! driver, with its consumer and producer, and a failure that a restart can cure leads to another attempt.
 //!
 //! # Where to start reading
 //!

@@ -14,8 +14,9 @@
 //!    been fetched for them. Its first commit stamps the offsets with the new version, so a node that is
 //!    behind can no longer open the task.
 //!
-//! A task cannot go over if its inputs or their decoding differ, if a reset lies between the versions, or if a
-//! changelog that it has no shard of may have records. It is then dropped, and restored as after a rebalance.
+//! A task cannot go over if its inputs or their decoding differ, if offsets, watermarks or all state have been
+//! reset between the versions, or if a changelog that it has no shard of may have records. It is then dropped,
+//! and restored as after a rebalance. A step that is reset alone gets an empty shard, as a new one does.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;

@@ -281,7 +281,7 @@ fn describe_aggregate(aggregate: &Aggregate) -> [String; 2] {
     };
     let emit = match aggregate.emit {
         Emit::PerCommit => "per commit".to_owned(),
-        Emit::Panes(trigger) => format!("{} panes", variant_name(trigger.mode)),
+        Emit::Triggered(trigger) => format!("{} panes", variant_name(trigger.mode)),
         other => variant_name(other),
     };
     [format!("aggregate {}{windows}", calls.join(", ")), format!("emit {emit}")]

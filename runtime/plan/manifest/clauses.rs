@@ -201,7 +201,12 @@ impl<'de> Deserialize<'de> for EmitClause {
                 EmitTable { every: None, early, late, on_time, mode } => {
                     let always_on_time = on_time != Some(OnTime::IfChanged);
                     let mode = mode.unwrap_or_default();
-                    Ok(Self::Results(Emit::Panes(Trigger { early, late, always_on_time, mode })))
+                    Ok(Self::Results(Emit::Triggered(Trigger {
+                        early,
+                        late,
+                        always_on_time,
+                        mode,
+                    })))
                 }
                 EmitTable {
                     every: Some(every),

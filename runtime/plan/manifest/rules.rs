@@ -196,7 +196,8 @@ fn check_clauses(step: &Step) -> Result<(), Diagnostic> {
             Err(Diagnostic::at(emit, "this `emit` needs an aggregate").with_help(add_aggregate))
         }
         EmitClause::Results(
-            Emit::Final | Emit::Panes(Trigger { early: None, .. } | Trigger { late: Some(_), .. }),
+            Emit::Final
+            | Emit::Triggered(Trigger { early: None, .. } | Trigger { late: Some(_), .. }),
         ) if step.window.is_none() => {
             Err(Diagnostic::at(emit, "with no window, a result is never final, on time or late")
                 .with_help(

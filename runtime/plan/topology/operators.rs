@@ -190,7 +190,7 @@ pub enum Emit {
     PerCommit,
     /// Once, when the window closes.
     Final,
-    Panes(Trigger),
+    Triggered(Trigger),
 }
 
 /// When a window emits *panes*. As in Apache Beam, a pane is one of the several results of a window: early
@@ -361,7 +361,7 @@ impl Emit {
     /// The accumulation mode, if the results are panes.
     #[inline]
     pub fn mode(self) -> Option<AccumulationMode> {
-        if let Self::Panes(trigger) = self { Some(trigger.mode) } else { None }
+        if let Self::Triggered(trigger) = self { Some(trigger.mode) } else { None }
     }
 
     /// Whether each result replaces the last one of its key and window, as in a table.

@@ -28,14 +28,15 @@
 //!       (`log/offsets_topic.rs`), and changelog records. The brokers must acknowledge all of them.
 //!    2. The offsets, with the group metadata, as in `sendOffsetsToTransaction`.
 //!    3. The request to commit the transaction.
-//! 6. **The group fences the transaction** when it gets the offsets. Its coordinator refuses a stale member
+//! 6. **The group fences the transaction** in step 5.2. Its coordinator refuses a stale member
 //!    id or generation, and the transaction aborts. The coordinator does not check who owns the partitions.
 //!    So a driver that has lost its membership drops all uncommitted work before it takes group metadata again
 //!    (`Driver::on_consumer_event` in `node/run/driver.rs`).
 //! 7. **RocksDB is written** (`PendingCommit::apply_to_disk`), only after the log has accepted the commit.
 //!    Each shard gets its changes and a checkpoint, the changelog's end offset, in one write. Until then the
 //!    stores hold those changes in memory. So the disk is never ahead of the changelog: an abort leaves
-//!    nothing to wipe, and a restore after a crash replays only the changelog's tail.
+//!    nothing to wipe, and a restore after a crash replays only the changelog's tail. Rarely, Kafka reports
+//!    no offset for a write. The checkpoint is then 0 until the next commit that changes the shard.
 //!
 //! Back on the driver's thread:
 //!
@@ -64,7 +65,7 @@
 //! - **By the group**, in step 6. The guarantee rests on this alone.
 //! - **By its transactional id.** A node that restarts initializes its id again, and the next owner of a task
 //!   does so for a node that has left the group (`Log::fence_if_gone`). Either aborts the open transaction, so
-//!   that nobody has to wait for its timeout.
+//!   that nobody has to wait for its timeout. The next owner can do it only with static membership, the default.
 //!
 //! # The other guarantees
 //!

@@ -8,7 +8,8 @@
 //! On the caller's thread, in `offer_version`, while the old version keeps running:
 //!
 //! 1. **The new version is set up** (`topics::set_up_tasks` in `node/startup/topics.rs`). It is planned,
-//!    and the topics that it lacks are created.
+//!    and the topics that it lacks are created. The result is a `Setup`: the plan, the components and all else
+//!    that the version's tasks share.
 //! 2. **The versions are compared** (`can_reload_in_place`). The consumer, the producer and the global tables
 //!    stay as they are. So the new version must have the same guarantee, the same greatest number of tasks and
 //!    the same global tables. It must not write to a topic with a lower limit on a message's size, and no topic
@@ -22,13 +23,13 @@
 //! 5. **The tasks are rebuilt** (`ActiveTasks::apply_reload` in `node/tasks/mod.rs`). The new setup replaces
 //!    the old. `restore/reload.rs` rebuilds each task around its shards and inputs.
 //! 6. **Any other task is restored**, as after a rebalance. It keeps its shards, and its records are fetched
-//!    again. A task cannot be carried over if its inputs have changed, if the version rewinds or resets them,
-//!    or if it needs a changelog that has records and that the old task did not have.
+//!    again. A task cannot be carried over if its inputs have changed, if the version resets their offsets or
+//!    watermarks, or if it needs a changelog that has records and that the old task did not have.
 //! 7. **The tasks commit**, and their offsets' metadata then names the new version. A processor with a new
 //!    state version migrates its stores (`operators/process/migration.rs`) before its task reads on.
 //!
 //! If the new version does not fit in step 2, the node commits, leaves the group, and joins it again with the
-//! new version (`Node::run_attempts` in `mod.rs`). An *attempt* is one such membership of the group.
+//! new version (`Node::run_attempts` in `mod.rs`). An *attempt* is the life of one driver and its clients.
 //!
 //! Each node reloads by itself, so two versions may share the group for a while. A node that is behind
 //! cannot restore a task whose offsets name a later version. It retries until it has that version too.

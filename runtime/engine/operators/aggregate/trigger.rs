@@ -2,7 +2,7 @@
 //! example.
 //!
 //! A window is **complete** when the watermark reaches its end, and **closes** one grace later. Only
-//! early, on-time and late results (`Emit::Panes`) tell the two apart.
+//! early, on-time and late results (`Emit::Triggered`) tell the two apart.
 //!
 //! A pane's watermark timer is never moved. When the timer fires, the pane may be gone or may have grown,
 //! and a timer that is too early is set again. So a session that keeps growing costs no timer per record.
@@ -132,7 +132,7 @@ impl Aggregator {
                 return Ok(());
             }
             Emit::PerCommit | Emit::Final => return Ok(()),
-            Emit::Panes(trigger) => trigger,
+            Emit::Triggered(trigger) => trigger,
         };
         let cadence = if pane.is_complete { trigger.late } else { trigger.early };
         let now = cx.pass.now;
@@ -260,7 +260,7 @@ impl Aggregator {
         cx: &mut OperatorContext<'_, '_>,
     ) -> Result<()> {
         let always = self.settings.windows.is_some()
-            && matches!(self.settings.emit, Emit::Panes(trigger) if trigger.always_on_time);
+            && matches!(self.settings.emit, Emit::Triggered(trigger) if trigger.always_on_time);
         if always || handle.existing()?.pending_updates > 0 {
             self.emit_pane_as(Timing::OnTime, handle, state, cx)?;
         }

@@ -1,4 +1,6 @@
 //! The trait that every operator implements, and the loop that takes an operator through a batch.
+//!
+//! A unit is one input record, or one advance of an input's watermark. `operators/mod.rs` says more.
 
 use std::ops::Range;
 
