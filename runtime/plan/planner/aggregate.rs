@@ -104,7 +104,7 @@ impl Planner<'_> {
             emit,
             retracts,
             restores_key,
-            reads_table: reads_table,
+            reads_table,
             may_skip: owner.on_error != OnError::Stop,
         };
         check_accumulator_ids(&aggregate)?;

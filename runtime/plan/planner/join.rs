@@ -175,7 +175,7 @@ impl Planner<'_> {
         let lookup = Lookup {
             join: context.join.clone(),
             restores_key,
-            outputs_table: outputs_table,
+            outputs_table,
             grace,
             retracts: left.kind == StreamKind::Retracting,
             windowed: left.windows.is_some(),
@@ -216,7 +216,7 @@ impl Planner<'_> {
         let grace = optional_millis(&clause.grace).unwrap_or(0);
         let settings = StreamJoin {
             join: join.clone(),
-            time_bounds: time_bounds,
+            time_bounds,
             grace,
             retracts: both.kind == StreamKind::Retracting,
         };

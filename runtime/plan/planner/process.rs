@@ -83,7 +83,7 @@ impl Planner<'_> {
         let kind = OperatorKind::Process(Process {
             function: function.get_ref().clone(),
             ttls: step.stores.0.values().map(|store| store.ttl.map(|ttl| ttl.0)).collect(),
-            seeded_stores: seeded_stores,
+            seeded_stores,
             key_needed_by: vec![None; output_count],
         });
         let emitted = if has_state {

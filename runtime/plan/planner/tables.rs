@@ -38,7 +38,7 @@ impl Planner<'_> {
             format: stream.format(),
             retention: stream.retention,
             windowed: stream.windows.is_some(),
-            forwards_all_tombstones: forwards_all_tombstones,
+            forwards_all_tombstones,
             change_outputs: Vec::new(),
         };
         let owner = self.owners[&stream.store_name.owner].clone();

@@ -12,7 +12,7 @@ use weir_model::record::time::{Clock, Millis, millis};
 
 use super::broker::{ProducerSession, TRANSACTION_TIMEOUT, fault};
 use super::cluster::{Cluster, Mode};
-use super::group::GroupMetadata;
+use super::group::MemberGeneration;
 use super::machine::ProcessState;
 
 /// The `Log` that a simulated process uses.
@@ -308,7 +308,7 @@ impl TransactionalClient for SimulatedProducer {
         group_metadata: &GroupMetadata,
     ) -> Result<(), ProducerFault> {
         let cluster = &self.connection.cluster;
-        let metadata = *group_metadata.0.downcast_ref::<GroupMetadata>().unwrap();
+        let metadata = *group_metadata.0.downcast_ref::<MemberGeneration>().unwrap();
         self.connection.call("offsets", || {
             let mut broker = cluster.broker.lock();
             if cluster.mode != Mode::NoFencing && !broker.group.accepts(metadata) {

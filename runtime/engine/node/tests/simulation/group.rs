@@ -27,13 +27,13 @@ struct MemberEntry {
 
 /// All that the coordinator checks before it takes offsets. It does not check who owns the partitions.
 #[derive(Clone, Copy)]
-pub struct GroupMetadata {
+pub struct MemberGeneration {
     member: u32,
     generation: u32,
 }
 
 impl Group {
-    pub fn accepts(&self, metadata: GroupMetadata) -> bool {
+    pub fn accepts(&self, metadata: MemberGeneration) -> bool {
         self.members.contains_key(&metadata.member) && metadata.generation == self.generation
     }
 
@@ -73,7 +73,7 @@ impl Group {
 
     /// Returns a member's metadata and the partitions that it should have, or `None` if it is no longer a
     /// member. A member is assigned only partitions that no other member owns.
-    fn heartbeat(&mut self, member: u32, now: Millis) -> Option<(GroupMetadata, BTreeSet<u32>)> {
+    fn heartbeat(&mut self, member: u32, now: Millis) -> Option<(MemberGeneration, BTreeSet<u32>)> {
         let rank = self.members.keys().position(|&id| id == member)?;
         let share = (rank..PARTITIONS as usize).step_by(self.members.len()).count();
         let is_free =
@@ -87,7 +87,7 @@ impl Group {
         entry.owned.extend(gained);
         entry.last_heartbeat_at = now;
         let kept = entry.owned.iter().copied().take(share).collect();
-        Some((GroupMetadata { member, generation: self.generation }, kept))
+        Some((MemberGeneration { member, generation: self.generation }, kept))
     }
 }
 
@@ -96,7 +96,7 @@ impl Group {
 pub struct Membership {
     instance_id: Option<String>,
     member: Option<u32>,
-    metadata: Option<GroupMetadata>,
+    metadata: Option<MemberGeneration>,
     /// The partitions that the application has been assigned, and has not given back.
     assigned: BTreeSet<u32>,
     /// The application has been given an assignment under this member's id.
@@ -122,7 +122,7 @@ impl Membership {
             return false;
         }
         // A partition that was assigned and taken back before the application heard of it needs no revocation.
-        if let Some((GroupMetadata { member, .. }, kept)) = &answer {
+        if let Some((MemberGeneration { member, .. }, kept)) = &answer {
             group.retain(*member, |partition| {
                 kept.contains(partition) || self.assigned.contains(partition)
             });
@@ -189,8 +189,8 @@ impl Membership {
         }
     }
 
-    /// Returns the fence for a commit. There is none until the application has had an assignment.
-    pub fn metadata(&self) -> Option<GroupMetadata> {
+    /// Returns the group metadata for a commit. There is none until the application has had an assignment.
+    pub fn metadata(&self) -> Option<MemberGeneration> {
         self.metadata.filter(|_| self.has_assignment)
     }
 }
