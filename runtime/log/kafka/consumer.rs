@@ -19,7 +19,10 @@ use weir_model::record::HeadersBuf;
 use super::closer::Closer;
 use super::raw::{self, Queue, partition_list};
 use super::settings;
-use crate::{Consumer, ConsumerEvent, Fetched, GroupMetadata, OutOfRange, Signal, TopicPartition};
+use crate::{
+    Consumer, ConsumerEvent, Fetched, GroupMetadata, OutOfRange, Signal, TopicPartition,
+    Unavailable,
+};
 
 /// A poll stops once it has this many bytes of records.
 const POLL_BYTES: usize = 256 << 10;
@@ -54,6 +57,8 @@ struct Membership {
     member_id: Option<String>,
     /// Whether the group is waiting for the consumer to give partitions back.
     is_revoking: bool,
+    /// Whether the consumer has ever lost its membership, and so has had an earlier member id.
+    has_been_lost: bool,
 }
 
 impl Membership {
@@ -67,6 +72,7 @@ impl Membership {
         // librdkafka does not count that as a loss.
         let member_id = raw::member_id(client);
         if self.member_id.is_some() && (self.member_id != member_id || client.assignment_lost()) {
+            self.has_been_lost = true;
             self.member_id = None;
             events.push(ConsumerEvent::Lost);
         }
@@ -121,6 +127,14 @@ impl KafkaConsumer {
             (AutoOffsetReset, Some((partition, _))) => bail!(OutOfRange(partition)),
             // A reader never joins its group, so it needs no right to the group.
             (GroupAuthorizationFailed, _) if self.client.subscription()?.count() == 0 => {}
+            // A commit of offsets can wait out an outage, and arrive under the member id from before it. The
+            // consumer is then fenced by its own later self, and only a new consumer can go on.
+            (FencedInstanceId, _)
+                if self.membership.has_been_lost && event.reason().contains("OffsetCommit") =>
+            {
+                return Err(Unavailable)
+                    .context("a commit from before the node rejoined its group was refused");
+            }
             (FencedInstanceId | UnreleasedInstanceId, _) => bail!(
                 "another node has joined with this one's identity; give each node a data folder of its own"
             ),
