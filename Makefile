@@ -7,7 +7,7 @@ HOST := --release --locked
 CHECKED := $(HOST) --config .cargo/checked.toml
 GUESTS := --release --locked --workspace --exclude weir $(patsubst runtime/%/Cargo.toml,--exclude weir-%,$(wildcard runtime/*/Cargo.toml))
 
-.PHONY: build archive demo test unit chaos debezium lint peers kafka bench recovery hosting languages
+.PHONY: build archive demo test unit clusters chaos debezium lint peers kafka bench recovery hosting languages
 .NOTPARALLEL:
 
 build:
@@ -25,12 +25,15 @@ test: peers lint
 	scripts/env go -C guest-sdk/go test ./...
 	scripts/console-test
 	$(CARGO) test $(GUESTS)
-	$(CARGO) test $(CHECKED)
+	$(CARGO) test $(CHECKED) -- --skip kafka::clusters::
 	scripts/env scripts/archive-test
 
 # One crate's unit tests, as in `make unit CRATE=model FILTER=expr`.
 unit:
 	$(CARGO) test $(CHECKED) --package weir$(addprefix -,$(CRATE)) --lib $(FILTER)
+
+clusters: peers build
+	$(CARGO) test $(CHECKED) --test e2e kafka::clusters::
 
 chaos: peers build
 	$(CARGO) test $(CHECKED) --test e2e crash::chaos -- --ignored --nocapture --test-threads=1
