@@ -5,7 +5,7 @@ use crate::TopicPartition;
 /// The log no longer has, or never had, an offset that a consumer was told to read.
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "the next offset to read in {0} is not in the log: records were deleted, or the topic was made anew"
+    "the next offset to read in {0} is not in the log: records were deleted, or the topic was re-created"
 )]
 pub struct OutOfRange(pub TopicPartition);
 

@@ -11,7 +11,8 @@
 //! long the thread can then sleep. So the simulator in `tests/` can run the same code on one thread.
 //!
 //! A **run** is one call of [`Node::run`]. It consists of **attempts**. Each attempt is the life of one
-//! driver, with its consumer and producer, and a failure that a restart can cure leads to another attempt.
+//! driver, with its consumer and producer, and a failure that a restart can mend leads to
+//! another attempt.
 //!
 //! # Where to start reading
 //!

@@ -197,7 +197,7 @@ impl<'a> TaskBuilder<'a> {
         };
         ensure!(
             old_stamp.is_none_or(|old| old.topic == topic.id),
-            "the topic was made anew, and its committed offset is of the old one. {help}"
+            "the topic was re-created, and its committed offset is of the old one. {help}"
         );
         if let Some(lost) = old_stamp.and_then(|old| lineage.recreated_since(&old.lineage)) {
             bail!(
@@ -216,7 +216,7 @@ impl<'a> TaskBuilder<'a> {
         ensure!(
             (range.start..=range.end).contains(&offset),
             "offset {offset} is next, but the log runs from {} to {}: records were deleted before \
-             they were read, or the topic was made anew. {help}",
+             they were read, or the topic was re-created. {help}",
             range.start,
             range.end
         );

@@ -52,7 +52,7 @@ impl CatalogWatcher {
         let hosted = self.host.hosted_app(&id)?;
         let reconciler = AppReconciler::new(self.host.clone(), id.clone(), hosted.clone());
         let thread =
-            hosted.span.in_scope(|| BackgroundThread::start("weir-steward", reconciler))?;
+            hosted.span.in_scope(|| BackgroundThread::start("weir-reconciler", reconciler))?;
         self.reconcilers.insert(id, ReconcilerHandle { hosted, revision: 0, _thread: thread });
         Ok(())
     }

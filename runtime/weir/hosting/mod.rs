@@ -99,7 +99,7 @@ impl Hosting {
         let janitor = Janitor::new(host.clone());
         let watcher = CatalogWatcher::new(host.clone(), janitor.signal.clone());
         let threads = [
-            BackgroundThread::start("weir-warden", watcher)?,
+            BackgroundThread::start("weir-catalog", watcher)?,
             BackgroundThread::start("weir-janitor", janitor)?,
         ];
         Ok(Self { host, _threads: threads })

@@ -103,11 +103,11 @@ fn an_input_made_anew_stops_the_node_and_none_of_it_is_skipped() {
         app.input.create(1, &[]);
         app.input.send_lines("a\nb\nc\nd");
     });
-    node.finish().says(1, &[&app.input.name, "made anew"]);
+    node.finish().says(1, &[&app.input.name, "re-created"]);
     // Kafka drops the old topic's offset, but the node may have committed one since.
     let next = app.run_to_end("node", &[]);
     if !next.status.success() {
-        next.says(1, &["made anew", "reset the offsets"]);
+        next.says(1, &["re-created", "reset the offsets"]);
         app.input.commit(&app.group(), &[0]);
         app.run_to_end("node", &[]).ok();
     }

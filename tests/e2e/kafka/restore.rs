@@ -74,7 +74,7 @@ fn a_folder_that_outlived_its_topics_serves_no_stale_state() {
     }
     app.input.create(1, &[]);
     wait_for("the offsets to go", || (app.input.committed(&app.group()) == [0]).then_some(()));
-    app.run_to_end("a", &[]).says(1, &["made anew", "reset the offsets"]);
+    app.run_to_end("a", &[]).says(1, &["re-created", "reset the offsets"]);
     app.input.commit(&app.group(), &[0]);
 
     // The new changelog is first shorter than the old one, then longer.

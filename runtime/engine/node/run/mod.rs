@@ -242,7 +242,7 @@ impl Node {
             commit_floor_bytes: CommitSizer::DEFAULT_FLOOR_BYTES,
         };
         let (mut driver, committer, state_updater) = Driver::join_group(context)?;
-        let state_updater = BackgroundThread::start("weir-keeper", state_updater)?;
+        let state_updater = BackgroundThread::start("weir-updater", state_updater)?;
         let committer = BackgroundThread::start("weir-commit", committer)?;
         control.mark_started();
         let outcome = loop {

@@ -39,7 +39,7 @@ impl TopicWatch {
             self.missing.remove(topic);
             ensure!(
                 id == known.id,
-                "topic `{topic}` was deleted and made anew while the application ran, and what the \
+                "topic `{topic}` was deleted and re-created while the application ran, and what the \
                  old one held is gone"
             );
             ensure!(partitions <= known.partitions, PartitionsAdded(topic.clone()));

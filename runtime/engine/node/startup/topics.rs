@@ -128,7 +128,7 @@ pub(crate) fn set_up_tasks(
     for (topic, _) in plan.sources() {
         if state.record_topic_id(&format!("{}.{topic}.source", plan.group), &topics[topic].id)? {
             tracing::warn!(
-                "topic {topic} was made anew since this node last read it, or the node has moved to another log; what was unread in the old one is left out"
+                "topic {topic} was re-created since this node last read it, or the node has moved to another log; what was unread in the old one is left out"
             );
             recreated.insert(topic.to_owned());
         }

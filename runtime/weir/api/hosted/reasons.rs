@@ -148,7 +148,7 @@ impl Facts<'_> {
             State::Paused => Some("It is paused, and reads nothing."),
             State::Failed => Some("It has failed."),
             State::Restoring => Some("It is reading its state back from the log."),
-            State::Rebalancing => Some("It is waiting for its group to deal out tasks."),
+            State::Rebalancing => Some("It is waiting for its group to assign tasks."),
             State::Stopping | State::Stopped => Some("It is stopping."),
             _ => Some("It is not running yet."),
         };
