@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::folder::{Folder, record};
 use crate::support::{Finished, Scratch, now, sample_data};
 
 /// 2023-11-14T22:14:00Z.
@@ -166,4 +167,15 @@ fn the_grace_that_is_advised_takes_in_nearly_all_late_taxi_trips() {
     let (late, advice) = run("0s");
     let (still_late, _) = run(&advice.unwrap());
     assert!(late > 20_000 && still_late <= late / 100, "{late}, then {still_late}");
+}
+
+#[test]
+fn a_records_own_timestamp_in_epoch_seconds_is_refused_on_the_embedded_log() {
+    let folder = Folder::probe(
+        "source.in.topic = 'in'
+         step.a = { from = 'in', window.tumbling = '10s', aggregate.n = 'count(*)' }
+         sink.out = { from = 'a', topic = 'out' }",
+    );
+    folder.produce("in", &[record("k", 1_700_000_000, json!({}))]);
+    folder.weir("run . --until-end").says(1, &["1700000000", "looks like epoch seconds"]);
 }

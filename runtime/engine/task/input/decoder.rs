@@ -30,8 +30,11 @@ pub struct Decoder {
     pub source: Source,
     name: String,
     partitions: u32,
-    /// Whether records' own timestamps are as any Kafka producer wrote them: perhaps none, or in seconds.
-    checks_timestamps: bool,
+    /// Whether a record's own timestamp of 0 stands for none, as it does on Kafka.
+    may_lack_timestamps: bool,
+    /// Whether a record's own timestamp is refused if it looks like epoch seconds. It is not in scenarios and
+    /// files, whose times are often small on purpose.
+    refuses_seconds: bool,
     /// `None` if keys and values need no decoding.
     codec: Option<(Arc<TopicCodec>, Box<CodecBuffers>)>,
     /// The guest that decodes values, if one does.
@@ -82,8 +85,13 @@ impl Decoder {
         });
         let codec =
             setup.codecs.decoders.get(&input.name).map(|codec| (codec.clone(), Box::default()));
-        let checks_timestamps = setup.topics[&input.topic].may_lack_timestamps;
-        Self { codec, guest: GuestInstances::new(guest), checks_timestamps, ..plain }
+        Self {
+            codec,
+            guest: GuestInstances::new(guest),
+            may_lack_timestamps: setup.topics[&input.topic].may_lack_timestamps,
+            refuses_seconds: !setup.is_throwaway,
+            ..plain
+        }
     }
 
     /// A decoder with no codec and no guest, which takes values as they come.
@@ -92,7 +100,8 @@ impl Decoder {
             source: source.clone(),
             name: input.name.clone(),
             partitions: input.partitions,
-            checks_timestamps: false,
+            may_lack_timestamps: false,
+            refuses_seconds: false,
             codec: None,
             guest: GuestInstances::new(None),
             journal: Arc::default(),
@@ -167,16 +176,14 @@ impl Decoder {
             show_time(time),
             humantime::format_duration(Duration::from_millis(limit.unsigned_abs()))
         );
-        if self.checks_timestamps
-            && let Some(step) = &self.source.timestamps_needed_by
-        {
+        if let Some(step) = &self.source.timestamps_needed_by {
             ensure!(
-                time != 0,
+                !(self.may_lack_timestamps && time == 0),
                 "it has no timestamp, and step `{step}` needs one; take it from the value with `time`, and \
                  `time-unit` if need be"
             );
             ensure!(
-                !LIKELY_SECONDS.contains(&time),
+                !(self.refuses_seconds && LIKELY_SECONDS.contains(&time)),
                 "its timestamp, {time}, looks like epoch seconds; set `time = \"ROWTIME\"`, and say which \
                  unit it is in with `time-unit`"
             );
