@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::mpsc::sync_channel;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer as _, ConsumerGroupMetadata};
@@ -18,6 +18,10 @@ use crate::{
 };
 
 const INIT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// How long sending offsets may take at first. It does not follow a lengthened transaction timeout, since a
+/// call that waits for a dead coordinator uses up all the time that it is given.
+const SEND_OFFSETS_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How long past its timeout the call that sends offsets may run before it is abandoned.
 const SEND_OFFSETS_GRACE: Duration = Duration::from_secs(1);
@@ -46,7 +50,13 @@ pub fn open(
         }));
     }
     let config = ProducerConfig::new(config, settings, "transaction.timeout.ms");
-    match ExactlyOnceProducer::open(TransactionalProducer { config, sender: None, offset_errors }) {
+    let client = TransactionalProducer {
+        config,
+        sender: None,
+        offset_errors,
+        send_offsets_timeout: SEND_OFFSETS_TIMEOUT,
+    };
+    match ExactlyOnceProducer::open(client) {
         Ok(producer) => Ok(Box::new(producer)),
         Err(ProducerFault { class: FaultClass::Retriable, cause }) => {
             Err(cause.context(Unavailable).context(
@@ -99,6 +109,9 @@ struct TransactionalProducer {
     /// `None` until `init` has opened a client, and after a call that never returned.
     sender: Option<Sender>,
     offset_errors: OffsetErrorClassifier,
+    /// The limit for the next call that sends offsets. It doubles while calls run out of time, so that a slow
+    /// link gets as long as it needs.
+    send_offsets_timeout: Duration,
 }
 
 impl TransactionalProducer {
@@ -134,7 +147,8 @@ impl TransactionalClient for TransactionalProducer {
         let group = group_metadata.0.clone().downcast::<ConsumerGroupMetadata>();
         let group = group.map_err(|_| fatal(anyhow!("the group metadata is another log's")))?;
         let offsets = offset_list(commit)?;
-        let timeout = self.timeout();
+        let timeout = self.send_offsets_timeout.min(self.timeout());
+        let began = Instant::now();
         let (reply, replies) = sync_channel(1);
         let sender = self.sender.take().ok_or_else(no_client)?;
         let send = move || {
@@ -142,7 +156,13 @@ impl TransactionalClient for TransactionalProducer {
             let _ = reply.send((sender, sent));
         };
         std::thread::Builder::new().spawn(send).map_err(|error| fatal(error.into()))?;
-        let (sender, sent) = replies.recv_timeout(timeout + SEND_OFFSETS_GRACE).map_err(|_| {
+        let reply = replies.recv_timeout(timeout + SEND_OFFSETS_GRACE);
+        if began.elapsed() >= timeout {
+            self.send_offsets_timeout = timeout * 2;
+        } else if began.elapsed() < SEND_OFFSETS_TIMEOUT / 2 {
+            self.send_offsets_timeout = SEND_OFFSETS_TIMEOUT;
+        }
+        let (sender, sent) = reply.map_err(|_| {
             fatal(anyhow!(Unavailable).context("the group's coordinator cannot be reached"))
         })?;
         self.sender = Some(sender);
