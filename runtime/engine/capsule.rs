@@ -44,7 +44,7 @@ pub struct Capsule {
 #[derive(Serialize, Deserialize, ToSchema)]
 #[schema(as = CapsuleLabel)]
 pub struct Label {
-    /// The same each time that a guest fails in the same way on the same input and state.
+    /// The id, which repeats whenever a guest fails in the same way on the same input and state.
     pub id: String,
     pub app: String,
     /// The version of the application.

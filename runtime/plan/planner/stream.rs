@@ -108,7 +108,7 @@ impl PlannedStream {
         self.partitioning != Partitioning::Unknown && self.partitions == partitions
     }
 
-    /// The same records with new keys, which say nothing about the partitions that the records are on.
+    /// This stream with new keys, which say nothing about the partitions that its records are on.
     pub fn rekeyed(self) -> Self {
         Self {
             partitioning: Partitioning::Unknown,
@@ -117,7 +117,7 @@ impl PlannedStream {
         }
     }
 
-    /// The same records, no longer taken as a table's updates.
+    /// This stream, with its records no longer taken as a table's updates.
     pub fn into_stream(self) -> Self {
         let kind = if self.kind == StreamKind::Table { StreamKind::Events } else { self.kind };
         Self { kind, retention: Retention::default(), ..self }

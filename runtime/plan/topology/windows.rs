@@ -111,7 +111,7 @@ impl Windows {
 }
 
 impl WindowGrid {
-    /// The same windows, shifted by a hash of `key`. Stored windows rest on the hash, so it must never
+    /// This grid, shifted by a hash of `key`. Stored windows rest on the hash, so it must never
     /// change.
     #[inline]
     pub fn shifted_for(self, key: &[u8]) -> Self {

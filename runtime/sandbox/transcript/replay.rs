@@ -200,7 +200,7 @@ impl ReplayHost {
         }
     }
 
-    /// Of the recorded scans that cover a key, the scan that went furthest.
+    /// The recorded scan that went furthest among those that cover a key.
     fn covering_scan(&self, (store, key): &StoreKey) -> Option<&RecordedScan> {
         self.scans
             .iter()

@@ -69,7 +69,7 @@ pub enum MessageEntry<'a> {
     SenderWatermark(SenderWatermark),
     Origin(TopicPartition),
     Source(&'a str),
-    /// Of the tag, only the upstream watermark and whether the record retracts are sent.
+    /// A record. Its tag is sent only in part: the upstream watermark, and whether the record retracts.
     Record {
         record: Record<'a>,
         tag: Tag,

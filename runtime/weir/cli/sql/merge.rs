@@ -17,7 +17,7 @@ pub const NO_END: i64 = i64::MAX;
 
 pub struct MergedReader<'a> {
     topics: &'a RemoteTopics,
-    /// Of two records with the same timestamp, the earlier reader's goes first. So tables are added first.
+    /// One reader for each partition. The earlier reader wins a tie of timestamps, so tables are added first.
     readers: Vec<PartitionReader>,
 }
 
