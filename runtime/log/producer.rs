@@ -35,8 +35,8 @@ pub struct Commit {
     pub changes: Vec<Output>,
     /// The group's new offsets in the input partitions.
     pub offsets: Vec<(TopicPartition, CommittedOffset)>,
-    /// The records that copy `offsets` to the offsets topic. They are written at the same point of the commit
-    /// as `offsets`, because they can stand in for them.
+    /// The records that copy `offsets` to the offsets topic. Without a transaction, they are written right after
+    /// `offsets`, because they can stand in for them.
     pub offset_copies: Option<Output>,
     pub group_metadata: Option<GroupMetadata>,
 }

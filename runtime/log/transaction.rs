@@ -51,7 +51,7 @@ pub enum FaultClass {
     Retriable,
     /// The transaction is lost. The client can be used again after it aborts the transaction.
     Abortable,
-    /// The client cannot be used again, as when it has been fenced.
+    /// The client must be initialised again, as when it has been fenced. The node itself goes on.
     Fatal,
     /// The same records would be refused again.
     Refused,

@@ -60,12 +60,15 @@
 //! # Fencing
 //!
 //! Each node has one transactional id for each application, `GROUP.NODE_ID` (`log/kafka/settings.rs`), as
-//! under Kafka Streams' `exactly_once_v2`. A zombie is stopped in two ways:
+//! under Kafka Streams' `exactly_once_v2`. But only the group stops a zombie, in step 6.
 //!
-//! - **By the group**, in step 6. The guarantee rests on this alone.
-//! - **By its transactional id.** A node that restarts initializes its id again, and the next owner of a task
-//!   does so for a node that has left the group (`Log::fence_if_gone`). Either aborts the open transaction, so
-//!   that nobody has to wait for its timeout. The next owner can do it only with static membership, the default.
+//! Taking over a transactional id merely aborts its open transaction, so that nobody has to wait for the
+//! timeout. A node that restarts takes over its own id. The next owner of a task takes over that of a node that
+//! has left the group (`Log::fence_if_gone`), if members have the static ids that Weir gives them by default.
+//!
+//! Unlike in Kafka Streams, a fenced producer is therefore no reason to give up work. It initializes its id
+//! again (`ExactlyOnceProducer::recover`), and its commit is `Aborted`, or `Unknown` in step 5.3. Sending that
+//! commit again is safe: a node that is no longer a member gets no group metadata until it has dropped its work.
 //!
 //! # The other guarantees
 //!

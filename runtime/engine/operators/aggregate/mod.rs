@@ -32,8 +32,9 @@
 //! result first, and move from 0 to 10 only afterwards (`Timeline::mark_upstream_timers`).
 //!
 //! With `emit = "changes"`, `on_pane_updated` (trigger.rs) emits after each record, and closing only
-//! removes the pane. The keys of a window then share timers (base/shared_timers.rs), and `handle_shared_timer`
-//! (trigger.rs) removes their panes without reading them.
+//! removes the pane. The keys of a window then usually share timers (base/shared_timers.rs), and
+//! `handle_shared_timer` (trigger.rs) removes their panes without reading them. `closes_without_emitting` has
+//! the exceptions.
 //!
 //! A late *record* has missed its window's grace. A late *result* (`Timing::Late`) is Beam's term for an update
 //! that a step emits after its on-time result, within the grace.
