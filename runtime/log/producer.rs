@@ -54,7 +54,7 @@ pub enum CommitError {
     /// [`Self::Unknown`], and then make smaller commits.
     #[error("{0:#}")]
     TooSlow(anyhow::Error),
-    /// Sending the commit again would fail again.
+    /// Sending the commit again would fail again, or the log has it but the local disk could not be written.
     #[error("{0:#}")]
     Refused(anyhow::Error),
 }

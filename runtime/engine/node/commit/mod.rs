@@ -50,12 +50,16 @@
 //! | `Aborted` | It failed before step 5.3, as is usual in a rebalance | It is sent again, with new group metadata |
 //! | `Unknown` | Step 5.3 failed, or only its answer was lost | The tasks are dropped and restored |
 //! | `TooSlow` | It failed near its timeout, and was large | As `Unknown`, and commits become smaller |
-//! | `Refused` | The log would refuse it again, or step 7 failed | The node leaves the group, with the error |
+//! | `Refused` | The log would refuse it again, or step 7 failed | The attempt ends, with the error |
 //!
-//! An aborted commit is sent again unchanged, after a backoff, and the tasks lose no work. After any other
-//! failure the tasks' later work may rest on a commit that never happened. So `Driver::drop_tasks` discards
-//! the tasks. Unless the commit was refused, they are then restored from what the log says was committed.
-//! `Committer::write_and_resize` decides that a commit was too slow, by the rules in `sizer.rs`.
+//! An aborted commit is sent again unchanged, after a backoff. The tasks lose no work, unless the node loses its
+//! membership or a revocation's deadline passes first. After any other failure the tasks' later work may rest
+//! on a commit that never happened. So `Driver::drop_tasks` discards the tasks. Unless the commit was refused,
+//! they are then restored from what the log says was committed. `Committer::write_and_resize` decides that a
+//! commit was too slow, by the rules in `sizer.rs`.
+//!
+//! After a refusal, `run_attempts` (`node/run/mod.rs`) makes a new attempt if a topic's settings have changed or
+//! local state was damaged. Otherwise the run fails: `weir run` exits, and `weir serve` tries again, with a backoff.
 //!
 //! # Fencing
 //!

@@ -16,7 +16,8 @@
 //!    is only 12, so [0, 10) counts 2. After each batch, `Panes::save` (panes.rs) stores the changed panes.
 //! 4. **The watermark reaches the end plus the grace.** After the record at 15, `interleave`
 //!    (base/operator.rs) fires the timer, or leaves it to the next batch if this one is a single
-//!    record. `handle_timer` (trigger.rs) receives it, and calls `close`.
+//!    record, so that a failure is blamed on the record or on the timer. `handle_timer` (trigger.rs) receives
+//!    it, and calls `close`.
 //! 5. **The result is emitted.** `close` calls `emit_pane` (emit.rs), and `Results::write` (results.rs)
 //!    emits the count 2. The result has the time of the window's latest record, 7.
 //! 6. **The state is removed.** `close` drops the pane, and `Panes::save` deletes its store entry. The timer
@@ -24,12 +25,13 @@
 //! 7. **A later record is late.** For the record at 9, `add_to_grid` finds that the watermark has reached
 //!    `closes_at(10)`, and opens no pane. `on_record` hands the record to `report_late` (base/context.rs).
 //!    The record changes no result, but is counted and kept, in the step's `late` topic or the application's.
+//!    Behind a repartition, the watermark of the record's sender can make it late too (`latest_watermark`).
 //!
 //! **The watermark hold.** The result with the time 7 came out only at the watermark 15. If a later window
 //! saw that watermark, the result would be late for it. So operators downstream see the start of the earliest
-//! window that is still open here: 0 at the watermark 12, and 10 at the watermark 15. `WatermarkHold::apply`
-//! (in `weir_plan`) computes that, and `Timeline::apply_hold` (base/timeline.rs) imposes it. They get the
-//! result first, and move from 0 to 10 only afterwards (`Timeline::mark_upstream_timers`).
+//! window that could still accept a record, even if it is empty: 0 at the watermark 12, and 10 at the watermark
+//! 15. `WatermarkHold::apply` (in `weir_plan`) computes that, and `Timeline::apply_hold` (base/timeline.rs)
+//! imposes it. They get the result first, and move from 0 to 10 only afterwards (`Timeline::mark_upstream_timers`).
 //!
 //! With `emit = "changes"`, `on_pane_updated` (trigger.rs) emits after each record, and closing only
 //! removes the pane. The keys of a window then usually share timers (base/shared_timers.rs), and
