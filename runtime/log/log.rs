@@ -67,7 +67,7 @@ pub trait Log: Topics {
 
     /// Aborts the open transaction of a node that is no longer in its group, so that nobody waits for the
     /// transaction to time out. If the node is alive after all, it only has to send one commit again.
-    fn fence_if_gone(&self, _member: &Member) -> Result<()> {
+    fn abort_if_gone(&self, _member: &Member) -> Result<()> {
         Ok(())
     }
 

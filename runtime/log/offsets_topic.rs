@@ -198,8 +198,8 @@ impl<L: Log> Log for WithOffsetsTopic<L> {
         self.log.member_count(group)
     }
 
-    fn fence_if_gone(&self, member: &Member) -> Result<()> {
-        self.log.fence_if_gone(member)
+    fn abort_if_gone(&self, member: &Member) -> Result<()> {
+        self.log.abort_if_gone(member)
     }
 
     fn end_offsets(

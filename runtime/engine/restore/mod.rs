@@ -30,12 +30,12 @@
 //! - `resume` does step 5.
 //! - `reload` takes an open task over to a new version, with no restore.
 
-mod reload;
+mod carry_over;
 mod replay;
 mod restorer;
 mod resume;
 
-pub use self::reload::Reload;
+pub use self::carry_over::Reload;
 pub use self::restorer::{OwnershipEpoch, RestoreProgress, RestoreRequest, Restorer};
 
-pub(crate) use self::reload::have_same_inputs;
+pub(crate) use self::carry_over::have_same_inputs;

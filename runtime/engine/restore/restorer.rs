@@ -198,7 +198,7 @@ impl Restorer {
         }
         owners.retain(|node| !node.is_empty() && *node != self.setup.node_id);
         for node in owners {
-            if let Err(error) = self.log.fence_if_gone(&Member { node, ..self.setup.member() }) {
+            if let Err(error) = self.log.abort_if_gone(&Member { node, ..self.setup.member() }) {
                 tracing::debug!("cannot fence a task's last owner: {error:#}");
             }
         }

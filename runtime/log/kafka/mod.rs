@@ -286,7 +286,7 @@ impl Log for KafkaLog {
 
     /// Fences the node only if every member of the group is known to be another node. Only a static member
     /// shows its node's id to the group.
-    fn fence_if_gone(&self, member: &Member) -> Result<()> {
+    fn abort_if_gone(&self, member: &Member) -> Result<()> {
         if member.guarantee != Guarantee::ExactlyOnce || self.settings.has("group.instance.id") {
             return Ok(());
         }

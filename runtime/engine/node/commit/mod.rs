@@ -68,7 +68,7 @@
 //!
 //! Taking over a transactional id merely aborts its open transaction, so that nobody has to wait for the
 //! timeout. A node that restarts takes over its own id. The next owner of a task takes over that of a node that
-//! has left the group (`Log::fence_if_gone`), if members have the static ids that Weir gives them by default.
+//! has left the group (`Log::abort_if_gone`), if members have the static ids that Weir gives them by default.
 //!
 //! Unlike in Kafka Streams, a fenced producer is therefore no reason to give up work. It initializes its id
 //! again (`ExactlyOnceProducer::recover`), and its commit is `Aborted`, or `Unknown` in step 5.3. Sending that

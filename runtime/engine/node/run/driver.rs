@@ -26,7 +26,7 @@
 //! 5. **The driver asks for a restore** (`Driver::request_restores`). It does not ask while an abandoned
 //!    commit is in flight, since the committer may still write the same shards.
 //! 6. **The state updater restores the tasks** (`StateUpdater::work` in `state_updater.rs`, which calls
-//!    `Restorer::turn` in `restore/mod.rs`). It fences the last owner if that node has left the group. It
+//!    `Restorer::turn` in `restore/mod.rs`). It aborts any transaction of a last owner that has left the group. It
 //!    reads the committed offsets, which Kafka withholds while a transaction of that owner is open. Then it
 //!    replays each changelog from the shard's checkpoint to the end.
 //! 7. **The tasks start** (`Driver::start_tasks`), and the consumer fetches from their committed offsets. A

@@ -21,15 +21,15 @@
 //! 4. **Every task is suspended**, which makes a commit due at once (see `node/commit/mod.rs`). The driver
 //!    goes on taking turns until all work is committed and no revocation is pending.
 //! 5. **The tasks are rebuilt** (`ActiveTasks::apply_reload` in `node/tasks/mod.rs`). The new setup replaces
-//!    the old. `restore/reload.rs` rebuilds each task around its shards and inputs.
+//!    the old. `restore/carry_over.rs` rebuilds each task around its shards and inputs.
 //! 6. **A task that cannot be carried over is restored**, as after a rebalance. It keeps its shards, and its
-//!    records are fetched again. That is so if its inputs have changed, if the version resets their offsets or
-//!    watermarks, or if it needs a changelog that has records and that the old task did not have.
+//!    records are fetched again. That is so if its inputs or their decoding have changed, if the version resets
+//!    their offsets or watermarks, or if it needs a changelog that has records and that the old task did not have.
 //! 7. **The tasks commit**, and their offsets' metadata then names the new version. A processor with a new
 //!    state version migrates its stores (`operators/process/migration.rs`) before its task reads on.
 //!
 //! If the new version does not fit in step 2, the node commits, leaves the group, and joins it again with the
-//! new version (`Node::run_attempts` in `mod.rs`). An *attempt* is the life of one driver and its clients.
+//! new version (`Node::run_attempts` in `node/run/mod.rs`). An *attempt* is the life of one driver and its clients.
 //!
 //! Each node reloads by itself, so two versions may share the group for a while. A node that is behind
 //! cannot restore a task whose offsets name a later version. It retries until it has that version too.

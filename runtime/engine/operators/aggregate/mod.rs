@@ -15,9 +15,7 @@
 //! 3. **The grace runs.** The record at 12 opens [10, 20). The record at 7 is out of order, but the watermark
 //!    is only 12, so [0, 10) counts 2. After each batch, `Panes::save` (panes.rs) stores the changed panes.
 //! 4. **The watermark reaches the end plus the grace.** After the record at 15, `interleave`
-//!    (base/operator.rs) fires the timer, or leaves it to the next batch if this one is a single
-//!    record, so that a failure is blamed on the record or on the timer. `handle_timer` (trigger.rs) receives
-//!    it, and calls `close`.
+//!    (base/operator.rs) fires the timer. `handle_timer` (trigger.rs) receives it, and calls `close`.
 //! 5. **The result is emitted.** `close` calls `emit_pane` (emit.rs), and `Results::write` (results.rs)
 //!    emits the count 2. The result has the time of the window's latest record, 7.
 //! 6. **The state is removed.** `close` drops the pane, and `Panes::save` deletes its store entry. The timer

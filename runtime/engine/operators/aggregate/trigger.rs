@@ -1,8 +1,8 @@
 //! The life of a pane: when it opens, when it emits, and when it closes. The header of `mod.rs` has an
 //! example.
 //!
-//! A window is **complete** when the watermark reaches its end, and **closes** one grace later. Only
-//! early, on-time and late results (`Emit::Triggered`) tell the two apart.
+//! A window is **complete** when the watermark reaches its end, or a session's end plus the gap. It
+//! **closes** one grace later. Only early, on-time and late results (`Emit::Triggered`) tell the two apart.
 //!
 //! A pane's watermark timer is never moved. When the timer fires, the pane may be gone or may have grown,
 //! and a timer that is too early is set again. So a session that keeps growing costs no timer per record.

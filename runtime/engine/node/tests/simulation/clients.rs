@@ -113,7 +113,7 @@ impl Log for Connection {
     }
 
     /// Now and then this fences a node that is alive, as happens when that node has just come back.
-    fn fence_if_gone(&self, member: &Member) -> Result<()> {
+    fn abort_if_gone(&self, member: &Member) -> Result<()> {
         let is_fenced = self.cluster.pick(3) == 0;
         self.ask("fence", || {
             if is_fenced {
