@@ -13,6 +13,7 @@
     <kafka.version>4.4.0</kafka.version>
     <flink.version>2.2.0</flink.version>
     <debezium.version>3.7.1.Final</debezium.version>
+    <apicurio-converter.version>2.6.13.Final</apicurio-converter.version>
     <maven.compiler.release>17</maven.compiler.release>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
     <!-- scripts/peer points this at the cache folder. -->
@@ -134,6 +135,34 @@
           <groupId>io.debezium</groupId>
           <artifactId>debezium-connector-postgres</artifactId>
           <version>${debezium.version}</version>
+        </dependency>
+        <!-- The recorder uses only AvroData, which needs no registry client. -->
+        <dependency>
+          <groupId>io.apicurio</groupId>
+          <artifactId>apicurio-registry-utils-converter</artifactId>
+          <version>${apicurio-converter.version}</version>
+          <exclusions>
+            <exclusion>
+              <groupId>*</groupId>
+              <artifactId>*</artifactId>
+            </exclusion>
+          </exclusions>
+        </dependency>
+        <dependency>
+          <groupId>io.apicurio</groupId>
+          <artifactId>apicurio-registry-serdes-avro-serde</artifactId>
+          <version>${apicurio-converter.version}</version>
+          <exclusions>
+            <exclusion>
+              <groupId>*</groupId>
+              <artifactId>*</artifactId>
+            </exclusion>
+          </exclusions>
+        </dependency>
+        <dependency>
+          <groupId>org.apache.avro</groupId>
+          <artifactId>avro</artifactId>
+          <version>1.11.4</version>
         </dependency>
       </dependencies>
     </profile>
