@@ -7,7 +7,7 @@ HOST := --release --locked
 CHECKED := $(HOST) --config .cargo/checked.toml
 GUESTS := --release --locked --workspace --exclude weir $(patsubst runtime/%/Cargo.toml,--exclude weir-%,$(wildcard runtime/*/Cargo.toml))
 
-.PHONY: build archive demo test unit clusters chaos debezium lint peers kafka bench recovery hosting languages
+.PHONY: build archive demo test unit clusters chaos debezium fuzz lint peers kafka bench recovery hosting languages
 .NOTPARALLEL:
 
 build:
@@ -40,6 +40,9 @@ chaos: peers build
 
 debezium: peers build
 	$(CARGO) test $(CHECKED) --test e2e formats::debezium -- --ignored
+
+fuzz:
+	$(CARGO) test $(CHECKED) --package weir-model --lib codec::tests::fuzz -- --ignored --nocapture
 
 lint: build
 	scripts/env scripts/lint/sdks

@@ -101,7 +101,11 @@ impl QueryableStore {
         selection: &Selection,
     ) -> Result<Listing> {
         let StoreLocation::Tasks { subtopology, changelog } = &self.place else {
-            return Query { shard, watermark: NOT_BEGUN, selection }.table(None, false);
+            return Query { shard, watermark: NOT_BEGUN, selection }.table(
+                self.format,
+                None,
+                false,
+            );
         };
         let subtopology = &setup.plan.subtopologies[*subtopology];
         ensure!(
@@ -111,7 +115,7 @@ impl QueryableStore {
         let watermark = subtopology_watermarks(subtopology, watermarks)[self.operator];
         let query = Query { shard, watermark, selection };
         match &self.contents {
-            Contents::Table { ttl } => query.table(*ttl, self.is_windowed),
+            Contents::Table { ttl } => query.table(self.format, *ttl, self.is_windowed),
             Contents::ProcessorStore { name, ttl } => query.store(name, *ttl),
             Contents::Aggregate(aggregate) => {
                 let operator = &subtopology.operators[self.operator];

@@ -127,7 +127,7 @@ impl<C: TransactionalClient> Producer for ExactlyOnceProducer<C> {
         };
         if let Err(fault) = self.retry(C::commit) {
             self.recover(fault.class);
-            // Whatever the fault's class, the commit may have happened and only its answer been lost.
+            // Unless it was refused, the commit may have happened and only its answer been lost.
             return Err(fault.into_error(CommitError::Unknown));
         }
         Ok(end_offsets)

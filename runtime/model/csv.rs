@@ -20,6 +20,8 @@ pub struct Cells {
     text: String,
     /// Where each cell ends in `text`.
     ends: Vec<usize>,
+    /// The indexes of the cells that were in quotes.
+    quoted: Vec<usize>,
     /// The line of a quote that is still open.
     open_quote: Option<u64>,
 }
@@ -39,6 +41,10 @@ impl Cells {
         &self.text[index.checked_sub(1).map_or(0, |before| self.ends[before])..end]
     }
 
+    pub fn is_quoted(&self, index: usize) -> bool {
+        self.quoted.binary_search(&index).is_ok()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &str> {
         (0..self.len()).map(|index| self.get(index))
     }
@@ -52,6 +58,7 @@ impl Cells {
     pub fn clear(&mut self) {
         self.text.clear();
         self.ends.clear();
+        self.quoted.clear();
         self.open_quote = None;
     }
 
@@ -107,6 +114,7 @@ impl Splitter {
                 let padding = cell.len() - cell.trim_start().len();
                 if cell[padding..].starts_with('"') {
                     cells.open_quote = Some(line);
+                    cells.quoted.push(cells.ends.len());
                     rest = &rest[padding + 1..];
                 } else {
                     cells.text.push_str(cell.trim());
@@ -147,7 +155,7 @@ fn unquote<'a>(mut rest: &'a str, out: &mut String) -> Option<&'a str> {
 /// leave white space around a cell unquoted.
 pub fn write_cell(text: &str, separator: u8, out: &mut Vec<u8>) {
     let is_special = |byte| byte == separator || matches!(byte, b'"' | b'\r' | b'\n');
-    if text.trim() == text && !text.bytes().any(is_special) {
+    if !text.is_empty() && text.trim() == text && !text.bytes().any(is_special) {
         out.extend_from_slice(text.as_bytes());
         return;
     }

@@ -4,8 +4,9 @@
 //!
 //! ```text
 //! codec | format | expr        a topic's bytes | what people read and write | SQL expressions
-//! types                        SQL's types, and the JSON that stands for a value of each
-//! fields                       a record's key and timestamp, taken from fields of its value
+//! types                        SQL's types, and the conversions between them
+//! fields                       finds the fields of a record's value, and its key and timestamp in them
+//! value                        values, exact numbers and times, and their encodings between operators
 //! json                         JSON as text, without a tree
 //! csv | diagnostic | quota     the cells of a row | errors in what a user wrote | a tenant's limits
 //! record | identifier          records, batches and time | how a field's name is quoted
@@ -30,3 +31,4 @@ pub mod quota;
 pub mod record;
 pub mod topic;
 pub mod types;
+pub mod value;

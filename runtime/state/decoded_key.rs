@@ -1,5 +1,7 @@
 //! What a changelog's entry means to a user, as far as its key shows. Shadows' reports use this.
 
+use weir_model::record::wire;
+
 use crate::keys::{self, Kind};
 
 /// The length of a time, in a timer's key and at the start of a value.
@@ -50,7 +52,11 @@ impl DecodedKey {
     pub fn value<'a>(&self, stored: &'a [u8]) -> Option<&'a [u8]> {
         match self.kind {
             keys::STORES => stored.get(TIME_BYTES..),
-            keys::ROWS => stored.get(2 * TIME_BYTES..),
+            keys::ROWS => {
+                let mut row = wire::Reader(stored);
+                let _times: (i64, i64) = (row.number().ok()?, row.number().ok()?);
+                row.bytes().ok()?
+            }
             _ => None,
         }
     }

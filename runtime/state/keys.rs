@@ -23,6 +23,8 @@
 //! | 14, what a lookup found | timestamp, sized key, value | the rows |
 //! | 15, a foreign key's subscriber | sized foreign key, left key | empty |
 //! | 16, the state versions of a processor's stores | none | for each run of entries: its first key, its version |
+//! | 17, the key that a database's row has in its table | the row's primary key | the key |
+//! | 18, the row that a table's key belongs to | the key | the row's primary key |
 
 use std::borrow::Borrow;
 use std::ops::Deref;
@@ -62,6 +64,8 @@ pub const WAITING_RECORDS: Kind = [VERSION, 13];
 pub const LOOKUP_RESULTS: Kind = [VERSION, 14];
 pub const SUBSCRIBERS: Kind = [VERSION, 15];
 pub const STATE_VERSIONS: Kind = [VERSION, 16];
+pub const KEYS_BY_PRIMARY_KEY: Kind = [VERSION, 17];
+pub const PRIMARY_KEYS_BY_KEY: Kind = [VERSION, 18];
 
 /// Names one of the single numbers that an operator keeps in its state.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -17,7 +17,7 @@ use weir_engine::node::{
 };
 use weir_engine::task::DebugHooks;
 use weir_log::{KafkaLog, KafkaSettings, Log, TopicPurpose, check_users_topic_name};
-use weir_model::codec::{ConfluentClient, SchemaRegistry};
+use weir_model::codec::{ConfluentClient, RegistryTls, SchemaRegistry};
 use weir_model::record::{Record, time};
 use weir_plan::DEFAULT_TENANT;
 use weir_sandbox::{Compiler, Sandbox};
@@ -234,7 +234,9 @@ impl Builder {
             None => Definition::read(&self.path)?,
         };
         let registry = match &self.schema_registry {
-            Some(urls) => SchemaRegistry::new(ConfluentClient::new(urls, None, None)?),
+            Some(urls) => {
+                SchemaRegistry::new(ConfluentClient::new(urls, None, RegistryTls::default())?)
+            }
             None => SchemaRegistry::default(),
         };
         let mut application =

@@ -19,6 +19,7 @@ use super::state::SharedState;
 use super::stateless::encode::Encoder;
 use super::stateless::explode::Exploder;
 use super::stateless::transform::Transformer;
+use super::table::key_changes::KeyChanges;
 use super::table::{TableRows, TableWriter};
 
 /// What a task provides to one of its operators.
@@ -57,6 +58,7 @@ pub fn build(operator: &OperatorSpec, deps: OperatorDeps) -> Result<Option<Box<d
             stateful(TableWriter::new(settings, table?), guests, state)?
         }
         OperatorKind::Aggregate(aggregate) => stateful(Aggregator::new(aggregate), guests, state)?,
+        OperatorKind::KeyChanges => stateful(KeyChanges::default(), guests, state)?,
         OperatorKind::RateLimit(limit) => {
             stateful(RateLimiter { limit, buffer: Vec::new() }, guests, state)?
         }

@@ -5,6 +5,7 @@ use anyhow::Result;
 use weir_log::{Output, TopicInfo, TopicPartition};
 use weir_model::record::time::Millis;
 use weir_model::record::{Batch, Record};
+use weir_model::value::{as_json, row};
 use weir_plan::{KeyFormat, SinkFeed, Window};
 
 use super::base::blame::BlameRecord;
@@ -16,6 +17,9 @@ const PIECE_BYTES: usize = 60 << 10;
 
 /// A generous bound on what adding a window to a key can add to a record.
 const WINDOW_KEY_BYTES: usize = 512;
+
+/// A decimal of 1,000 places can take five bytes in a binary row.
+const MAX_JSON_BYTES_PER_ROW_BYTE: usize = 256;
 
 pub struct SinkBuffer {
     topic: String,
@@ -30,18 +34,29 @@ pub struct SinkBuffer {
     bytes: usize,
 }
 
-/// The record as a sink writes it, or `None` for a retraction that the sink leaves out. If the sink's key
-/// format includes the window, the new key is built in `key`.
+/// Holds what [`shape_for_sink`] makes of a record's key and value.
+#[derive(Default)]
+pub struct ShapeBuffers {
+    key: Vec<u8>,
+    value: Vec<u8>,
+}
+
+/// The record as a sink writes it, or `None` for a retraction that the sink leaves out. A binary row becomes JSON,
+/// and the key gets the window if the sink's key format includes that.
 #[inline]
 pub fn shape_for_sink<'a>(
     feeds: &[SinkFeed],
-    record: Record<'a>,
+    mut record: Record<'a>,
     tag: &Tag,
-    key: &'a mut Vec<u8>,
+    ShapeBuffers { key, value }: &'a mut ShapeBuffers,
 ) -> Option<Record<'a>> {
-    let SinkFeed { retractions, key_format, windows, .. } = feeds[tag.source as usize];
+    let SinkFeed { retractions, key_format, windows, may_have_rows, .. } =
+        feeds[tag.source as usize];
     if tag.change.retracts() && !retractions {
         return None;
+    }
+    if may_have_rows {
+        record.value = record.value.map(|bytes| as_json(bytes, value));
     }
     let window =
         (key_format != KeyFormat::Text).then(|| Window::from_headers(record.headers)).flatten();
@@ -92,12 +107,14 @@ impl SinkBuffer {
         now: Millis,
     ) -> Result<()> {
         // A window adds little to a key, so most records can be checked as they are.
-        if 2 * record.size() + WINDOW_KEY_BYTES < self.info.max_message_bytes
+        let growth =
+            if record.value.is_some_and(row::is_row) { MAX_JSON_BYTES_PER_ROW_BYTE } else { 2 };
+        if growth * record.size() + WINDOW_KEY_BYTES < self.info.max_message_bytes
             && self.check(&record, now).is_ok()
         {
             return Ok(());
         }
-        shape_for_sink(feeds, record, tag, &mut Vec::new())
+        shape_for_sink(feeds, record, tag, &mut ShapeBuffers::default())
             .map_or(Ok(()), |record| self.check(&record, now))
     }
 

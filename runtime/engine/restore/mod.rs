@@ -5,7 +5,7 @@
 //! The driver says in a [`RestoreRequest`] which tasks to open, and the state updater calls
 //! [`Restorer::turn`] until they are open. For each task, in this order:
 //!
-//! 1. **Fence.** The task's offsets name its last owner. If that node has left the group, it is fenced,
+//! 1. **Abort.** The task's offsets name its last owner. If that node has left the group, its id is taken over,
 //!    which aborts any transaction that it left open. This only saves waiting for the transaction's timeout.
 //! 2. **Ask for the committed offsets.** The log withholds them while an earlier owner's transaction is open.
 //!    So once they come, nothing more can be committed for the task. Until they do, the changelogs are
@@ -28,7 +28,7 @@
 //! - `restorer` takes tasks through these steps.
 //! - `replay` reads changelogs into shards.
 //! - `resume` does step 5.
-//! - `reload` takes an open task over to a new version, with no restore.
+//! - `carry_over` takes an open task over to a new version, with no restore.
 
 mod carry_over;
 mod replay;

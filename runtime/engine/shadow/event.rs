@@ -13,7 +13,7 @@ use weir_sandbox::Seed;
 use weir_state::Shard;
 
 use super::coverage::CoveragePosition;
-use crate::operators::{Flow, Tag, WakeReason, shape_for_sink};
+use crate::operators::{Flow, ShapeBuffers, Tag, WakeReason, shape_for_sink};
 use crate::task::{BatchFailure, BatchWatermarks, FailureOwner, Pipeline, input_flow};
 
 /// The memory that an event is charged for, beyond its records.
@@ -192,10 +192,10 @@ impl SentRecords {
                 };
                 let is_encoded = Vec::from_iter(spec.from.iter().map(is_encoded));
                 let mut records = Batch::default();
-                let mut key = Vec::new();
+                let mut buffers = ShapeBuffers::default();
                 for (record, tag) in flow.iter() {
                     if is_encoded.get(tag.source as usize) != Some(&true)
-                        && let Some(record) = shape_for_sink(&sink.feeds, record, tag, &mut key)
+                        && let Some(record) = shape_for_sink(&sink.feeds, record, tag, &mut buffers)
                     {
                         records.push(record);
                     }

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 
 use weir_model::record::time::Millis;
 use weir_model::record::{Batch, Record};
+use weir_model::value::as_json;
 use weir_plan::OnError;
 use weir_state::{DecodedKey, Shard, keys};
 
@@ -253,7 +254,11 @@ impl Findings {
             for (key, values) in entries {
                 let meaning = DecodedKey::of(key);
                 let show = |value: &Option<Vec<u8>>| {
-                    value.as_ref().map(|value| meaning.value(value).map_or("some".into(), clip))
+                    value.as_ref().map(|value| {
+                        meaning
+                            .value(value)
+                            .map_or("some".into(), |value| clip(as_json(value, &mut Vec::new())))
+                    })
                 };
                 report.add_difference(Subject::State, &meaning.location(step), || {
                     Example::new(meaning.key.as_deref(), values.each_ref().map(show))

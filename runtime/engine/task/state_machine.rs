@@ -215,6 +215,11 @@ impl Task {
         if !self.update_recorder(open_bytes)? {
             return Ok(TaskOutcome::Full);
         }
+        for input in &mut self.inputs {
+            if input.set_decodes_all(self.batches.recorder.is_some()) {
+                input.refill(now, self.wake_grace)?;
+            }
+        }
         self.work(now)
     }
 
@@ -232,6 +237,7 @@ impl Task {
             let progress = Vec::from_iter(self.inputs.iter().map(|input| input.progress));
             self.batches.recorder = Some(observer.start_recording(&mut self.pipeline, &progress)?);
         }
+
         Ok(true)
     }
 

@@ -28,6 +28,9 @@ pub enum Encoding {
     Avro,
     /// A Protobuf message
     Protobuf,
+    /// JSON that names a JSON Schema in the registry
+    #[serde(rename = "json-schema")]
+    JsonSchema,
     /// A Debezium change event
     Debezium,
     /// Java's LongSerializer
@@ -106,6 +109,7 @@ impl Encoding {
         match self {
             Self::Avro => Some(SchemaKind::Avro),
             Self::Protobuf => Some(SchemaKind::Protobuf),
+            Self::JsonSchema => Some(SchemaKind::Json),
             _ => None,
         }
     }
@@ -169,8 +173,18 @@ impl TopicCoding {
     }
 
     /// Whether values are the same on the topic as inside the application.
-    pub(super) fn has_plain_values(&self) -> bool {
+    pub fn has_plain_values(&self) -> bool {
         self.value.encoding.is_plain() && !self.has_guest_codec && self.value.columns.is_none()
+    }
+
+    /// The parts of a record whose bytes on the topic are not those inside the application.
+    pub(super) fn converted_parts(&self) -> &'static [RecordPart] {
+        match (self.preserves_key_bytes(), self.has_plain_values()) {
+            (true, true) => &[],
+            (true, false) => &[RecordPart::Value],
+            (false, true) => &[RecordPart::Key],
+            (false, false) => &[RecordPart::Key, RecordPart::Value],
+        }
     }
 
     /// Whether a value's encoding can hold only a single column, and not a row.
@@ -189,7 +203,11 @@ impl TopicCoding {
             (SubjectNameStrategy::TopicRecord, Some(record)) => format!("{topic}-{record}"),
             _ => format!("{topic}-{part}"),
         };
-        wanted.clone().unwrap_or(SchemaSelector::Subject { subject, version: None })
+        match wanted {
+            Some(SchemaSelector::Id { id, .. }) => SchemaSelector::Id { id: *id, subject },
+            Some(named) => named.clone(),
+            None => SchemaSelector::Subject { subject, version: None },
+        }
     }
 
     /// The subjects in use that are not named after the topic.

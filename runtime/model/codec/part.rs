@@ -1,22 +1,20 @@
-//! Turns the bytes of a key or a value into JSON, and back.
+//! Decodes the bytes of a key or a value, and encodes them.
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use prost_reflect::MessageDescriptor;
 
+use super::FieldFilter;
 use super::coding::{Coding, Encoding, RecordPart, TopicCoding};
 use super::delimited::{self, RowDecoder};
-use super::protobuf;
+use super::protobuf::MessageId;
 use super::registry::{SchemaRegistry, SchemaSelector};
+use super::scalars::to_f64;
 use super::schema::{Compiled, Schema};
+use super::schema_id::{Payload, SchemaId};
 use super::schema_text::{SchemaKind, SchemaText};
-use crate::diagnostic::excerpt;
 use crate::json;
-use crate::types::parse_integer;
-
-/// The first byte of Confluent's wire format. The four bytes of the schema's id follow it.
-const MAGIC: u8 = 0;
+use crate::value::{Value, has_schema_id};
 
 /// The decoder and encoder of a topic's keys, or of its values.
 pub struct PartCodec {
@@ -24,9 +22,13 @@ pub struct PartCodec {
     /// The coding's own schema, or else the schema that the registry has for the coding.
     schema: Option<Arc<Schema>>,
     /// The chosen message, if the schema is Protobuf.
-    message: Option<MessageDescriptor>,
+    message: Option<MessageId>,
+    /// The names of the schema's fields, if the schema is of a record or a message.
+    pub field_names: Option<Vec<String>>,
     /// `None` if records do not name their schemas.
     registry: Option<SchemaRegistry>,
+    /// The subject that says in which of the registry's contexts the records' ids count.
+    subject: Arc<str>,
     /// What each encoded key or value begins with: the schema's id, and Protobuf's message indexes.
     prefix: Vec<u8>,
     delimiter: u8,
@@ -35,14 +37,16 @@ pub struct PartCodec {
 /// What decoding keeps from one key, or one value, to the next.
 #[derive(Default)]
 pub struct DecodeCache {
-    /// The id that the last record named, and its schema.
-    last_schema: Option<(u32, Arc<Schema>)>,
+    last_writer: Option<WriterSchema>,
     rows: RowDecoder,
 }
 
-/// Whether the bytes begin as Confluent's wire format does.
-pub fn has_schema_id(bytes: &[u8]) -> bool {
-    matches!(bytes, [MAGIC, _, _, _, _, ..])
+/// The schema that a record named.
+struct WriterSchema {
+    id: SchemaId,
+    schema: Arc<Schema>,
+    /// Whether the codec has no other schema of its own, so that nothing is to be resolved.
+    is_readers: bool,
 }
 
 impl PartCodec {
@@ -54,174 +58,216 @@ impl PartCodec {
         registry: &SchemaRegistry,
     ) -> Result<Self> {
         let coding = topic.part(part).clone();
+        let selector = topic.schema_selector(part);
         let mut prefix = Vec::new();
         let mut schema = coding.schema.clone();
         if let Some(kind) = coding.encoding.schema_kind()
             && topic.uses_registry
         {
             let backend = registry.backend()?;
-            let selector = topic.schema_selector(part);
-            let id = match (&schema, &selector) {
-                (Some(own), SchemaSelector::Subject { subject, .. }) if writes => Some(
-                    backend.register(subject, &own.source).with_context(|| selector.to_string())?,
-                ),
-                (None, _) if writes || coding.selector.is_some() => {
-                    let (id, found) = fetch(registry, &selector, kind)?;
-                    schema = Some(found);
-                    Some(id)
+            match (&schema, &selector) {
+                (Some(own), SchemaSelector::Subject { subject, .. }) if writes => {
+                    let id = backend
+                        .register(subject, &own.source)
+                        .with_context(|| selector.to_string())?;
+                    prefix = SchemaId::prefix(id);
                 }
-                _ => None,
-            };
-            if let Some(id) = id {
-                prefix.push(MAGIC);
-                prefix.extend_from_slice(&id.to_be_bytes());
+                (None, _) if writes || coding.selector.is_some() => {
+                    let (id, found) = fetch(registry, &selector, kind, writes)?;
+                    schema = Some(found);
+                    prefix = SchemaId::prefix(id);
+                }
+                _ => {}
             }
         }
         let mut message = None;
         if let Some(Compiled::Protobuf(file)) = schema.as_ref().map(|schema| &schema.compiled) {
-            let message = message.insert(protobuf::message(file, coding.message.as_deref())?);
+            let message = message.insert(file.message(coding.message.as_deref())?);
             if topic.uses_registry {
-                protobuf::write_message_indexes(message, &mut prefix);
+                file.write_message_indexes(*message, &mut prefix);
             }
         }
-        let registry = topic.uses_registry.then(|| registry.clone());
-        Ok(Self { coding, schema, message, registry, prefix, delimiter: topic.delimiter })
-    }
-
-    /// The names of the schema's fields, if the schema is of a record or a message.
-    pub fn field_names(&self) -> Option<Vec<String>> {
-        self.schema.as_ref()?.field_names(self.coding.message.as_deref())
-    }
-
-    /// Returns valid JSON with no white space around it, which borrows from `bytes` or from `out`.
-    pub fn decode<'a>(
-        &self,
-        bytes: &'a [u8],
-        cache: &mut DecodeCache,
-        out: &'a mut Vec<u8>,
-    ) -> Result<&'a str> {
-        out.clear();
-        let text = || str::from_utf8(bytes).context("it is not UTF-8");
-        match self.coding.encoding {
-            Encoding::Debezium if has_schema_id(bytes) => {
-                self.decode_by_schema_id(bytes, cache, out)?
-            }
-            Encoding::Json | Encoding::Debezium => return json::check(text()?),
-            Encoding::Text => json::write(text()?, out),
-            Encoding::Bytes => json::write_bytes(bytes, out),
-            // The rows of a CSV file can reach a topic as JSON objects.
-            Encoding::Csv
-                if bytes.starts_with(b"{\"")
-                    && let Ok(row) = json::check(text()?) =>
-            {
-                return Ok(row);
-            }
-            Encoding::Csv => {
-                cache.rows.decode(text()?, self.delimiter, self.coding.columns.as_ref(), out)?
-            }
-            Encoding::Long => json::write(&i64::from_be_bytes(java_number(bytes, "Long")?), out),
-            Encoding::Int => json::write(&i32::from_be_bytes(java_number(bytes, "Integer")?), out),
-            Encoding::Double => {
-                json::write_float(f64::from_be_bytes(java_number(bytes, "Double")?), out)
-            }
-            Encoding::Avro | Encoding::Protobuf if self.registry.is_some() => {
-                self.decode_by_schema_id(bytes, cache, out)?;
-            }
-            Encoding::Avro | Encoding::Protobuf => match (&self.message, self.compiled()) {
-                (Some(message), _) => protobuf::decode(message, bytes, out)?,
-                (_, Some(Compiled::Avro(schema))) => schema.decode(bytes, None, out)?,
-                _ => bail!("there is no schema to read it by"),
-            },
-        }
-        Ok(str::from_utf8(out)?)
+        Ok(Self {
+            field_names: schema
+                .as_ref()
+                .and_then(|schema| schema.field_names(coding.message.as_deref())),
+            coding,
+            schema,
+            message,
+            registry: topic.uses_registry.then(|| registry.clone()),
+            subject: selector.subject().into(),
+            prefix,
+            delimiter: topic.delimiter,
+        })
     }
 
     fn compiled(&self) -> Option<&Compiled> {
         self.schema.as_ref().map(|schema| &schema.compiled)
     }
 
-    /// Decodes by the writer's schema, whose id the bytes begin with, and appends the JSON. If the codec has a
-    /// schema of its own, that is the reader's schema.
-    pub fn decode_by_schema_id(
-        &self,
-        bytes: &[u8],
-        cache: &mut DecodeCache,
-        out: &mut Vec<u8>,
-    ) -> Result<()> {
-        let (Some(registry), &[MAGIC, a, b, c, d, ref rest @ ..]) = (&self.registry, bytes) else {
-            bail!(
-                "it does not begin with the id of a schema; if the topic uses no registry, set `registry = false`"
-            );
+    /// Returns the value, and the kind of schema that it was read by. A field of the value that `wants` refuses
+    /// may be left null.
+    #[inline]
+    pub fn decode<'a>(
+        &'a self,
+        payload: Payload<'a>,
+        cache: &'a mut DecodeCache,
+        wants: FieldFilter,
+    ) -> Result<(Value<'a>, Option<SchemaKind>)> {
+        let bytes = payload.bytes;
+        let value = match self.coding.encoding {
+            Encoding::Debezium if payload.names_schema() => {
+                return self.decode_by_schema_id(payload, cache, wants);
+            }
+            Encoding::Avro | Encoding::Protobuf | Encoding::JsonSchema
+                if self.registry.is_some() =>
+            {
+                return self.decode_by_schema_id(payload, cache, wants);
+            }
+            Encoding::Json | Encoding::JsonSchema | Encoding::Debezium => {
+                self.read_json(if has_schema_id(bytes) { &bytes[5..] } else { bytes })?
+            }
+            Encoding::Text => Value::Text(text(bytes)?.into()),
+            Encoding::Bytes => Value::Bytes(bytes.into()),
+            // The rows of a CSV file can reach a topic as JSON objects.
+            Encoding::Csv
+                if bytes.starts_with(b"{\"")
+                    && let Ok(row) = json::check(text(bytes)?) =>
+            {
+                Value::Json(row.into())
+            }
+            Encoding::Csv => {
+                cache.rows.decode(text(bytes)?, self.delimiter, self.coding.columns.as_ref())?
+            }
+            Encoding::Long => Value::Int(i64::from_be_bytes(java_number(bytes, "Long")?)),
+            Encoding::Int => Value::Int(i32::from_be_bytes(java_number(bytes, "Integer")?).into()),
+            Encoding::Double => Value::Float(f64::from_be_bytes(java_number(bytes, "Double")?)),
+            Encoding::Avro | Encoding::Protobuf => match (self.compiled(), self.message) {
+                (Some(Compiled::Protobuf(file)), Some(message)) => {
+                    file.decode(message, bytes, wants)?
+                }
+                (Some(Compiled::Avro(schema)), _) => schema.decode(bytes, None, wants)?,
+                _ => bail!("there is no schema to read it by"),
+            },
         };
-        let id = u32::from_be_bytes([a, b, c, d]);
-        let mut rest = rest;
-        let writer = match &mut cache.last_schema {
-            Some((known, writer)) if *known == id => writer,
-            last_schema => &mut last_schema.insert((id, registry.schema(id)?)).1,
-        };
-        let kind = writer.source.kind;
-        let expected = self.coding.encoding.schema_kind();
-        ensure!(
-            expected.is_none_or(|expected| expected == kind)
-                || (registry.is_scratch && kind == SchemaKind::Json),
-            "its schema, {id}, is {kind} and not {}",
-            expected.unwrap_or(kind)
-        );
-        match (&writer.compiled, self.compiled()) {
-            (Compiled::Avro(writer), Some(Compiled::Avro(reader))) => {
-                writer.decode(rest, Some(reader), out)
-            }
-            (Compiled::Avro(writer), _) => writer.decode(rest, None, out),
-            (Compiled::Protobuf(file), _) => {
-                let written = protobuf::read_message_indexes(file, &mut rest)?;
-                // A topic may hold messages of several types. Unless one type was chosen, each is read as the
-                // message of the same name in the codec's own schema.
-                let own = self.message.as_ref().map(|own| {
-                    let namesake = own.parent_pool().get_message_by_name(written.full_name());
-                    namesake
-                        .filter(|_| self.coding.message.is_none())
-                        .unwrap_or_else(|| own.clone())
-                });
-                protobuf::decode(&own.unwrap_or(written), rest, out)
-            }
-            (Compiled::Json, _) => {
-                json::compact(json::check(str::from_utf8(rest)?)?, out);
-                Ok(())
-            }
-        }
+        Ok((value, None))
     }
 
-    /// Replaces `out` with the bytes for valid JSON.
-    pub fn encode(&self, value: &str, out: &mut Vec<u8>) -> Result<()> {
+    /// An object that is going to be taken apart is checked in the same pass.
+    #[inline]
+    fn read_json<'a>(&self, bytes: &'a [u8]) -> Result<Value<'a>> {
+        let json = text(bytes)?.trim_ascii();
+        if json.starts_with('{')
+            && (self.coding.columns.is_some() || self.coding.encoding == Encoding::Debezium)
+        {
+            json::check_depth(json)?;
+            return Value::Json(json.into()).into_members().map(Value::Object);
+        }
+        Ok(Value::Json(json::check(json)?.into()))
+    }
+
+    /// Decodes by the writer's schema, which the record names. If the codec has a schema of its own, that is the
+    /// reader's schema.
+    pub fn decode_by_schema_id<'a>(
+        &'a self,
+        mut payload: Payload<'a>,
+        cache: &'a mut DecodeCache,
+        wants: FieldFilter,
+    ) -> Result<(Value<'a>, Option<SchemaKind>)> {
+        let id = payload.take_id()?;
+        if cache.last_writer.as_ref().is_none_or(|writer| writer.id != id) {
+            cache.last_writer = Some(self.writer_schema(id)?);
+        }
+        let Some(writer) = &cache.last_writer else { bail!("there is no schema to read it by") };
+        let reader = self.compiled().filter(|_| !writer.is_readers);
+        let value = match (&writer.schema.compiled, reader) {
+            (Compiled::Avro(schema), _) if schema.is_plain_bytes() => {
+                Value::Bytes(payload.bytes.into())
+            }
+            (Compiled::Avro(schema), Some(Compiled::Avro(reader))) => {
+                schema.decode(payload.bytes, Some(reader), wants)?
+            }
+            (Compiled::Avro(schema), _) => schema.decode(payload.bytes, None, wants)?,
+            (Compiled::Protobuf(file), reader) => {
+                let written = file.read_message_indexes(payload.framing())?;
+                let (file, message) = match (reader, self.message) {
+                    (Some(Compiled::Protobuf(own)), Some(chosen)) => {
+                        // A topic may hold messages of several types. Unless one type was chosen, each is read as
+                        // the message of the same name in the codec's own schema.
+                        let namesake = || own.by_full_name(file.full_name(written));
+                        (
+                            own,
+                            self.coding
+                                .message
+                                .is_none()
+                                .then(namesake)
+                                .flatten()
+                                .unwrap_or(chosen),
+                        )
+                    }
+                    _ => (file, written),
+                };
+                file.decode(message, payload.bytes, wants)?
+            }
+            (Compiled::Json(_), _) => self.read_json(payload.bytes)?,
+        };
+        Ok((value, Some(writer.schema.source.kind)))
+    }
+
+    #[cold]
+    fn writer_schema(&self, id: SchemaId) -> Result<WriterSchema> {
+        let registry =
+            self.registry.as_ref().context("it names a schema, but the topic uses no registry")?;
+        let schema = registry.schema(id, &self.subject)?;
+        let kind = schema.source.kind;
+        let expected = self.coding.encoding.schema_kind().unwrap_or(kind);
+        ensure!(
+            expected == kind || (registry.is_scratch && kind == SchemaKind::Json),
+            "its schema, {id}, is {kind} and not {expected}"
+        );
+        let is_readers =
+            self.coding.message.is_none() && self.schema.as_ref().is_none_or(|own| *own == schema);
+        Ok(WriterSchema { id, schema, is_readers })
+    }
+
+    /// Replaces `out` with the bytes for a value.
+    pub fn encode(&self, value: Value, out: &mut Vec<u8>) -> Result<()> {
         self.prefix.clone_into(out);
+        let encoding = self.coding.encoding;
         let cannot_write =
-            || format!("{} cannot be written as {}", excerpt(value), self.coding.encoding);
-        match (self.coding.encoding, self.compiled()) {
-            _ if let Some(message) = &self.message => protobuf::encode(message, value, out)?,
+            |value: &Value| format!("{} cannot be written as {encoding}", value.excerpt());
+        match (encoding, self.compiled()) {
+            (_, Some(Compiled::Protobuf(file))) if let Some(message) = self.message => {
+                file.encode(message, value, out)?
+            }
+            (_, Some(Compiled::Avro(schema)))
+                if schema.is_plain_bytes() && self.registry.is_some() =>
+            {
+                out.extend_from_slice(&value.into_bytes()?);
+            }
             (_, Some(Compiled::Avro(schema))) => schema.encode(value, out)?,
-            (Encoding::Text, _) => out.extend_from_slice(json::text(value)?.as_bytes()),
-            (Encoding::Bytes, _) => out.extend(json::bytes(value)?),
+            (Encoding::Text, _) => out.extend_from_slice(value.into_spelling()?.as_bytes()),
+            (Encoding::Bytes, _) => out.extend_from_slice(&value.into_bytes()?),
             (Encoding::Csv, _) => delimited::encode(value, self.delimiter, out)?,
-            (Encoding::Long, _) => {
-                out.extend(parse_integer::<i64>(value).with_context(cannot_write)?.to_be_bytes())
-            }
-            (Encoding::Int, _) => {
-                out.extend(parse_integer::<i32>(value).with_context(cannot_write)?.to_be_bytes())
-            }
+            (Encoding::Long, _) => out.extend(
+                value.as_integer::<i64>().with_context(|| cannot_write(&value))?.to_be_bytes(),
+            ),
+            (Encoding::Int, _) => out.extend(
+                value.as_integer::<i32>().with_context(|| cannot_write(&value))?.to_be_bytes(),
+            ),
             (Encoding::Double, _) => {
-                out.extend(
-                    json::text(value)?
-                        .parse::<f64>()
-                        .ok()
-                        .with_context(cannot_write)?
-                        .to_be_bytes(),
-                );
+                out.extend(to_f64(&value).with_context(|| cannot_write(&value))?.to_be_bytes())
             }
-            // JSON is written as it is, and so is the value of a throwaway run that has no schema.
-            _ => out.extend_from_slice(value.as_bytes()),
+            // The value of a throwaway run that has no schema is written as JSON too.
+            _ => value.write_json(out),
         }
         Ok(())
     }
+}
+
+#[inline]
+fn text(bytes: &[u8]) -> Result<&str> {
+    str::from_utf8(bytes).context("it is not UTF-8")
 }
 
 /// Fetches and compiles a schema, and returns it with its id. If the registry lacks the schema, a throwaway run
@@ -230,6 +276,7 @@ fn fetch(
     registry: &SchemaRegistry,
     selector: &SchemaSelector,
     kind: SchemaKind,
+    writes: bool,
 ) -> Result<(u32, Arc<Schema>)> {
     let (id, text) = match registry.fetch(selector)? {
         Some(found) => {
@@ -238,10 +285,14 @@ fn fetch(
                 "{selector} is {}, and not {kind}",
                 found.schema.kind
             );
+            if writes && !registry.is_scratch {
+                found.check_writable().with_context(|| selector.to_string())?;
+            }
             (found.id, found.schema)
         }
         None if registry.is_scratch => {
-            let any = SchemaText { kind: SchemaKind::Json, ..SchemaText::default() };
+            let any =
+                SchemaText { kind: SchemaKind::Json, text: "{}".into(), references: Vec::new() };
             (registry.backend()?.register("", &any)?, any)
         }
         None => {

@@ -3,8 +3,8 @@
 
 use crate::fields::ColumnStats;
 use crate::identifier::FieldName;
-use crate::json::{self, Members};
 use crate::types::{Columns, Type};
+use crate::value::{Members, Value, eq_ignoring_case};
 
 /// The columns that have yet to be found, or to be reported as found. The first record starts the list.
 #[derive(Default)]
@@ -53,17 +53,24 @@ fn watch(columns: &Columns, prefix: &str) -> Vec<WatchedColumn> {
 
 fn note(watched: &mut [WatchedColumn], given: &Members) {
     for WatchedColumn { stats, fields } in watched {
-        let value = given.get_ignoring_case(&stats.name);
+        if stats.found && fields.is_empty() {
+            continue;
+        }
+        let value = given
+            .iter()
+            .find(|(name, _)| eq_ignoring_case(name, &stats.name))
+            .map(|(_, value)| value);
         stats.rows += 1;
         stats.found |= value.is_some();
         if !stats.found && stats.rows == 1 {
-            stats.other_fields = given.0.iter().map(|(name, _)| name.to_string()).collect();
+            stats.other_fields = given.iter().map(|(name, _)| name.to_string()).collect();
         }
         if let Some(object) = value
             && !fields.is_empty()
-            && object.starts_with('{')
+            && !matches!(object, Value::Union(_))
+            && object.is_object()
         {
-            note(fields, &json::members(object).unwrap_or_default());
+            note(fields, &object.borrowed().into_members().unwrap_or_default());
         }
     }
 }

@@ -4,11 +4,10 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
-use prost_reflect::FileDescriptor;
+use anyhow::{Context, Result, ensure};
 
 use super::schema_text::{MAX_REFERENCES, SchemaKind, SchemaText};
-use super::{avro, protobuf};
+use super::{avro, json_schema, protobuf};
 use crate::diagnostic::with_line_feeds;
 use crate::types::{Columns, Type};
 
@@ -20,16 +19,23 @@ pub struct Schema {
 
 pub(super) enum Compiled {
     Avro(avro::AvroSchema),
-    Protobuf(FileDescriptor),
-    /// The records are JSON, and are not checked against the schema.
-    Json,
+    Protobuf(protobuf::ProtobufSchema),
+    Json(json_schema::JsonSchema),
+}
+
+/// What a schema is generated for.
+#[derive(Clone, Copy)]
+pub struct SchemaUse {
+    pub is_key: bool,
+    /// Whether Weir writes with it. If not, it stands for the schema of another writer.
+    pub writes: bool,
 }
 
 /// Gives the text of a file, by its path from the manifest's folder.
 type ReadFile<'a> = &'a mut dyn FnMut(&str) -> Result<String>;
 
 impl SchemaText {
-    /// Reads a schema's file, the Avro files that are listed as its references, and any Protobuf imports.
+    /// Reads a schema's file, the files that are listed as its references, and any Protobuf imports.
     pub fn read(
         kind: SchemaKind,
         file: &str,
@@ -38,12 +44,34 @@ impl SchemaText {
     ) -> Result<Self> {
         let read: ReadFile = &mut |file| read(file).map(|text| with_line_feeds(&text));
         let mut schema = Self { kind, text: read(file)?, references: Vec::new() };
-        for file in references {
-            let text = read(file)?;
-            schema.add_reference(avro::name_in(&text).with_context(|| file.clone())?, text)?;
+        let folder = Path::new(file).parent().unwrap_or(Path::new(""));
+        for reference in references {
+            let text = read(reference)?;
+            let name = match kind {
+                SchemaKind::Avro => avro::name_in(&text).with_context(|| reference.clone())?,
+                // An import or a `$ref` may name the file by any end of its path.
+                _ => {
+                    let ends = reference.match_indices('/').map(|(at, _)| &reference[at + 1..]);
+                    let texts =
+                        || schema.references.iter().map(|(_, text)| text).chain([&schema.text]);
+                    let is_named =
+                        |end: &&str| texts().any(|text| text.contains(&format!("\"{end}")));
+                    [reference.as_str()]
+                        .into_iter()
+                        .chain(ends)
+                        .find(is_named)
+                        .unwrap_or(reference)
+                        .into()
+                }
+            };
+            if kind == SchemaKind::Protobuf {
+                schema.import(reference, &text, folder, read, 1)?;
+            }
+            if !schema.has_reference(&name) {
+                schema.add_reference(name, text)?;
+            }
         }
         if kind == SchemaKind::Protobuf {
-            let folder = Path::new(file).parent().unwrap_or(Path::new(""));
             schema.import(file, &schema.text.clone(), folder, read, 0)?;
         }
         Ok(schema)
@@ -73,16 +101,17 @@ impl SchemaText {
         Ok(())
     }
 
-    /// Generates a schema that holds these columns. In Avro, a key's only column is not wrapped in a record.
+    /// Generates a schema that holds these columns. Except in Protobuf, a key's only column is not wrapped.
     pub fn from_columns(
         kind: SchemaKind,
         columns: &Columns,
         name: Option<&str>,
-        is_key: bool,
+        SchemaUse { is_key, writes }: SchemaUse,
     ) -> Result<Self> {
         let text = match kind {
-            SchemaKind::Protobuf => protobuf::generate(columns, name)?,
-            _ => avro::generate(columns, name, is_key),
+            SchemaKind::Protobuf => protobuf::generate(columns, name, writes)?,
+            SchemaKind::Avro => avro::generate(columns, name, is_key),
+            SchemaKind::Json => json_schema::generate(columns, name, is_key),
         };
         Ok(Self { kind, text, references: Vec::new() })
     }
@@ -91,8 +120,8 @@ impl SchemaText {
         self.check_size()?;
         let compiled = match self.kind {
             SchemaKind::Avro => Compiled::Avro(avro::AvroSchema::parse(&self)?),
-            SchemaKind::Protobuf => Compiled::Protobuf(protobuf::compile(&self)?),
-            SchemaKind::Json => Compiled::Json,
+            SchemaKind::Protobuf => Compiled::Protobuf(protobuf::ProtobufSchema::compile(&self)?),
+            SchemaKind::Json => Compiled::Json(json_schema::JsonSchema::parse(&self)?),
         };
         Ok(Arc::new(Schema { source: self, compiled }))
     }
@@ -103,17 +132,15 @@ impl Schema {
     pub fn name(&self, message: Option<&str>) -> Option<String> {
         match &self.compiled {
             Compiled::Avro(schema) => schema.name(),
-            Compiled::Protobuf(file) => {
-                Some(protobuf::message(file, message).ok()?.full_name().into())
-            }
-            Compiled::Json => None,
+            Compiled::Protobuf(file) => Some(file.full_name(file.message(message).ok()?).into()),
+            Compiled::Json(schema) => schema.name(),
         }
     }
 
     /// Refuses a Protobuf schema that lacks the chosen message.
     pub fn check_message(&self, message: Option<&str>) -> Result<()> {
         if let Compiled::Protobuf(file) = &self.compiled {
-            protobuf::message(file, message)?;
+            file.message(message)?;
         }
         Ok(())
     }
@@ -122,8 +149,8 @@ impl Schema {
     pub fn sql_type(&self, message: Option<&str>) -> Result<Type> {
         match &self.compiled {
             Compiled::Avro(schema) => schema.sql_type(),
-            Compiled::Protobuf(file) => protobuf::sql_type(&protobuf::message(file, message)?),
-            Compiled::Json => bail!("a JSON schema is not supported"),
+            Compiled::Protobuf(file) => file.sql_type(file.message(message)?),
+            Compiled::Json(schema) => schema.sql_type(),
         }
     }
 
@@ -131,11 +158,8 @@ impl Schema {
     pub fn field_names(&self, message: Option<&str>) -> Option<Vec<String>> {
         match &self.compiled {
             Compiled::Avro(schema) => schema.field_names(),
-            Compiled::Protobuf(file) => {
-                let message = protobuf::message(file, message).ok()?;
-                Some(message.fields().map(|field| field.name().to_owned()).collect())
-            }
-            Compiled::Json => None,
+            Compiled::Protobuf(file) => Some(file.field_names(file.message(message).ok()?)),
+            Compiled::Json(schema) => schema.field_names(),
         }
     }
 }

@@ -75,10 +75,12 @@ impl CallInputs {
             return Ok(None);
         }
         let value = self.value.eval_with(|expr| match (aggregate, expr) {
-            (AggregateFunction::Guest(_), Expr::Apply(_, args)) => evaluator.guest_argument(args),
+            (AggregateFunction::Guest(_), Expr::Apply(_, args)) => {
+                evaluator.guest_argument(args).map(Value::Json)
+            }
             _ => evaluator.eval(expr),
         })?;
-        if value.is_null() {
+        if matches!(value, Value::Null) {
             return Ok(None);
         }
         let payload =

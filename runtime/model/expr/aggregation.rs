@@ -7,7 +7,6 @@ use smallvec::SmallVec;
 use super::aggregate_call::{AggregateArgument, AggregateCall, CallInputs};
 use super::compile::{InputScope, Scope};
 use super::eval::{Evaluator, Expr, LabeledExpr, ObjectWriter};
-use super::fields::FieldTree;
 use super::group_scope::{GroupScope, WINDOW_COLUMNS};
 use super::kinds::{ANY, BOOL};
 use super::projection::compile_columns;
@@ -15,6 +14,7 @@ use super::shape::UNKNOWN;
 use super::syntax::{Term, parse};
 use super::{ExprText, FieldStats, GuestCaller, GuestSignature, Scratch, Shape, Value};
 use crate::diagnostic::Diagnostic;
+use crate::fields::reader::FieldTree;
 use crate::record::time::Millis;
 use crate::record::{Record, check_size};
 

@@ -1,51 +1,71 @@
-//! Conversion of values to times, and arithmetic in calendar units. Everything here is in UTC.
+//! Conversion of values to times, and arithmetic in calendar units. The calendar is that of UTC.
+
+use std::cmp::Ordering;
 
 use anyhow::{Context, Result, bail};
-use jiff::civil::DateTime;
-use jiff::tz::Offset;
-use jiff::{Span, Timestamp};
+use jiff::tz::{Offset, TimeZone};
 
-use super::value::{Value, checked_time, timestamp};
 use crate::diagnostic::excerpt;
-use crate::fields::parse_time;
 use crate::record::time::Millis;
+use crate::types::to_plausible_instant;
+use crate::value::time::{Civil, MILLISECOND, Nanos, SECOND};
+use crate::value::{Timestamp, Value};
 
 pub const DAY: Millis = 86_400_000;
 
-pub const OUT_OF_RANGE: &str = "the time is outside the years -9999 to 9999";
+const OUT_OF_RANGE: &str = "the time is too far from 1970";
 
 impl Value<'_> {
-    /// Converts a time, a number or text to epoch milliseconds within the years -9999 to 9999.
-    pub(super) fn to_time(&self) -> Result<Millis> {
-        let time = match self {
-            Self::Text(text) => {
-                parse_time(text).or_else(|error| parse_before_1970(text).ok_or(error))?
+    /// Reads a time. A number or text is cut to milliseconds, as by `CAST(… AS TIMESTAMP)`.
+    #[inline]
+    pub(super) fn to_time(&self) -> Result<Timestamp> {
+        match self {
+            Self::Timestamp(time) => Ok(*time),
+            _ => Ok(to_plausible_instant(self)?.truncated(3)),
+        }
+    }
+
+    /// Orders two values, or gives `None` if either is null. Text that is compared with a time is read as one.
+    #[inline]
+    pub(super) fn compare(&self, other: &Value) -> Result<Option<Ordering>> {
+        match (self.order(other), self, other) {
+            (Some(order), ..) => Ok(Some(order)),
+            (_, Self::Null, _) | (_, _, Value::Null) => Ok(None),
+            (_, Self::Timestamp(_), Value::Text(_)) | (_, Self::Text(_), Value::Timestamp(_)) => {
+                Ok(Some(self.to_time()?.cmp(&other.to_time()?)))
             }
-            Self::Int(time) | Self::Time(time) => *time,
-            Self::Decimal(_) | Self::Float(_) => self.truncated()?,
-            _ => bail!("{} is not a time", self.describe()),
-        };
-        timestamp(time)?;
-        Ok(time)
+            _ => bail!(
+                "{} cannot be compared with {}; CAST one to the type of the other",
+                self.describe(),
+                other.describe()
+            ),
+        }
     }
 }
 
-/// Parses a time before 1970. No record has such a timestamp, but a column such as a date of birth may.
-fn parse_before_1970(text: &str) -> Option<Millis> {
-    let in_utc = || Offset::UTC.to_timestamp(text.parse().ok()?).ok();
-    let time = text.parse().ok().or_else(in_utc).map(Timestamp::as_millisecond)?;
-    (time < 0 && text.contains('-')).then_some(time)
+fn from_nanos(nanos: Nanos) -> Result<Timestamp> {
+    Timestamp::from_nanos(nanos).context(OUT_OF_RANGE)
 }
 
-pub fn utc_date_time(time: Millis) -> Result<DateTime> {
-    Ok(Offset::UTC.to_datetime(timestamp(time)?))
+/// A zone's offset at a time. Also returns the time as the calendar library has it, perhaps in another year.
+pub fn offset_at(time: Timestamp, zone: &TimeZone) -> Result<(jiff::Timestamp, Offset)> {
+    let instant = Offset::UTC.to_timestamp(Civil::from_nanos(time.as_nanos()).within)?;
+    Ok((instant, zone.to_offset(instant)))
 }
 
-fn from_utc_date_time(time: DateTime) -> Result<Value<'static>> {
-    Ok(Value::Time(Offset::UTC.to_timestamp(time).ok().context(OUT_OF_RANGE)?.as_millisecond()))
+/// What a zone's clocks show at a time, represented as if that were UTC.
+pub fn to_local(time: Timestamp, zone: &TimeZone) -> Result<Timestamp> {
+    from_nanos(time.as_nanos() + Nanos::from(offset_at(time, zone)?.1.seconds()) * SECOND)
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// The instant at which a zone's clocks show a time, which is represented as if it were in UTC.
+pub fn from_local(local: Nanos, zone: &TimeZone) -> Result<Timestamp> {
+    let within = Civil::from_nanos(local).within;
+    let shift = zone.to_timestamp(within)?.duration_since(Offset::UTC.to_timestamp(within)?);
+    from_nanos(local + shift.as_nanos())
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub enum CalendarUnit {
     Millisecond,
     Second,
@@ -97,52 +117,76 @@ impl CalendarUnit {
     }
 
     /// Counts the complete units from one time to another, truncating toward zero.
-    pub fn between(self, from: Millis, to: Millis) -> Result<i64> {
+    pub fn between(self, from: Timestamp, to: Timestamp) -> Result<i64> {
         let months_per_unit = match self.length() {
-            UnitLength::Millis(length) => return Ok((to - from) / length),
+            UnitLength::Millis(length) => {
+                let count = (to.as_nanos() - from.as_nanos()) / (Nanos::from(length) * MILLISECOND);
+                return count.try_into().ok().context(OUT_OF_RANGE);
+            }
             UnitLength::Months(length) => length,
         };
-        let early = utc_date_time(from.min(to))?;
-        let late = utc_date_time(from.max(to))?;
-        let month_number = |time: DateTime| i64::from(time.year()) * 12 + i64::from(time.month());
+        let [early, late] =
+            [from.min(to), from.max(to)].map(|time| Civil::from_nanos(time.as_nanos()));
         let mut months = month_number(late) - month_number(early);
-        if (late.day(), late.time()) < (early.day(), early.time()) {
+        if (late.within.day(), late.within.time()) < (early.within.day(), early.within.time()) {
             // The last month is not complete.
             months -= 1;
         }
-        Ok(months / months_per_unit * (to - from).signum())
+        Ok(months / months_per_unit * to.cmp(&from) as i64)
     }
 
     /// Adds `count` units to a time. If the new month lacks the time's day, the result is on that month's
     /// last day.
-    pub fn add(self, count: i64, time: Millis) -> Result<Value<'static>> {
+    pub fn add(self, count: i64, time: Timestamp) -> Result<Timestamp> {
         match self.length() {
+            _ if time.is_infinite() => Ok(time),
             UnitLength::Millis(length) => {
-                checked_time(time.saturating_add(count.saturating_mul(length)))
+                from_nanos(time.as_nanos() + Nanos::from(count) * Nanos::from(length) * MILLISECOND)
             }
             UnitLength::Months(length) => {
-                let start = utc_date_time(time)?;
-                let months = Span::new().try_months(count.saturating_mul(length));
-                from_utc_date_time(
-                    months.and_then(|by| start.checked_add(by)).ok().context(OUT_OF_RANGE)?,
+                let start = Civil::from_nanos(time.as_nanos());
+                let month =
+                    count.checked_mul(length).and_then(|by| month_number(start).checked_add(by));
+                let first = month.and_then(first_of_month).context(OUT_OF_RANGE)?;
+                let days = start.within.day().min(first.within.days_in_month()) - 1;
+                let day = Nanos::from(DAY) * MILLISECOND;
+                from_nanos(
+                    first.as_nanos() + Nanos::from(days) * day + time.as_nanos().rem_euclid(day),
                 )
             }
         }
     }
 
     /// Rounds a time down to the start of its unit.
-    pub fn truncate(self, time: Millis) -> Result<Value<'static>> {
+    pub fn truncate(self, time: Timestamp) -> Result<Timestamp> {
         match self.length() {
+            _ if time.is_infinite() => Ok(time),
             UnitLength::Millis(length) => {
                 // Weeks start on Monday, and 1970 began on a Thursday.
                 let offset = if self == Self::Week { 3 * DAY } else { 0 };
-                checked_time(time - (time + offset).rem_euclid(length))
+                let past_start = (time.millis.rem_euclid(length) + offset) % length;
+                time.millis
+                    .checked_sub(past_start)
+                    .map(Timestamp::from_millis)
+                    .context(OUT_OF_RANGE)
             }
             UnitLength::Months(length) => {
-                let time = utc_date_time(time)?;
-                let month = time.month() - (time.month() - 1) % length as i8;
-                from_utc_date_time(DateTime::new(time.year(), month, 1, 0, 0, 0, 0)?)
+                let month = month_number(Civil::from_nanos(time.as_nanos()));
+                from_nanos(
+                    first_of_month(month - month.rem_euclid(length))
+                        .context(OUT_OF_RANGE)?
+                        .as_nanos(),
+                )
             }
         }
     }
+}
+
+/// Counts months from the start of the year 0.
+fn month_number(time: Civil) -> i64 {
+    time.year() * 12 + i64::from(time.within.month() - 1)
+}
+
+fn first_of_month(number: i64) -> Option<Civil> {
+    Civil::from_date(number.div_euclid(12), number.rem_euclid(12) as i8 + 1, 1)
 }

@@ -2,18 +2,19 @@
 
 use std::ops::Range;
 
+use super::cast::CastType;
 use super::eval::{Evaluator, Expr, LabeledExpr};
-use super::fields::{FieldTree, ROOT};
 use super::kinds::{self, Kinds};
-use super::number::Arithmetic;
 use super::op::Op;
 use super::pattern::{self, Matching};
 use super::shape::UNKNOWN;
 use super::syntax::Term;
-use super::{ExprText, Shape, Value, json};
+use super::{ExprText, Shape, Value, functions, json};
 use crate::diagnostic::{Diagnostic, excerpt};
 use crate::fields::FieldName;
-use crate::types::Format;
+use crate::fields::reader::{FieldTree, ROOT};
+use crate::types::{Format, Type};
+use crate::value::Arithmetic;
 
 /// A compiled expression, and what is known about its values.
 pub struct BoundExpr {
@@ -67,7 +68,7 @@ pub trait Scope {
         }
         match term {
             Term::Literal(value) => {
-                Ok(BoundExpr::new(Expr::Constant(value.clone()), value.kinds()))
+                Ok(BoundExpr::new(Expr::Constant(value.clone()), Kinds::of_value(value)))
             }
             Term::Field(object, name) => {
                 let object = match &**object {
@@ -212,9 +213,10 @@ impl InputScope {
         is_conditional: bool,
     ) -> Result<BoundExpr, Diagnostic> {
         let kinds = op.check(&args.iter().map(|arg| arg.kinds).collect::<Vec<_>>())?;
-        if super::functions::are_constants_checked() {
+        if functions::are_constants_checked() {
             check_constants(&op, &args, is_conditional)?;
         }
+        let args = read_columns_as_times(&op, args);
         let (exprs, shapes): (Vec<_>, Vec<_>) =
             args.into_iter().map(|arg| (arg.expr, arg.shape)).unzip();
         let mut shape = UNKNOWN.clone();
@@ -252,6 +254,28 @@ impl InputScope {
     }
 }
 
+/// Converts each argument that is a declared `DATE` or `TIMESTAMP` column, where the operation wants a time.
+/// Otherwise the column would be a plain number, and a number of days would be taken for milliseconds.
+fn read_columns_as_times(op: &Op, args: Vec<BoundExpr>) -> Vec<BoundExpr> {
+    let has_time = args.iter().any(|arg| arg.kinds == kinds::TIME || arg.kinds == kinds::TEXT);
+    let wants_time = |position| match op {
+        Op::Function(builtin) => builtin.parameter(position).kinds == kinds::TIME_LIKE,
+        Op::Cast(target) | Op::TryCast(target) => target.kinds() == kinds::TIME,
+        Op::Compare(_) | Op::IsDistinct | Op::Between | Op::In => has_time,
+        _ => false,
+    };
+    let convert = |(position, arg): (usize, BoundExpr)| {
+        let conversion = match (&arg.shape, functions::named("from_days")) {
+            _ if !wants_time(position) => return arg,
+            (Shape::Time(Type::Date), Some(from_days)) => Op::Function(from_days),
+            (Shape::Time(kind), _) => Op::Cast(CastType::Column(kind.clone())),
+            _ => return arg,
+        };
+        BoundExpr::new(Expr::Apply(conversion, vec![arg.expr]), kinds::TIME)
+    };
+    args.into_iter().enumerate().map(convert).collect()
+}
+
 /// Refuses an operation whose constant arguments would make it fail for every record. An operation whose
 /// arguments are all constant is evaluated instead, which finds its failures.
 fn check_constants(op: &Op, args: &[BoundExpr], is_conditional: bool) -> Result<(), Diagnostic> {
@@ -265,7 +289,7 @@ fn check_constants(op: &Op, args: &[BoundExpr], is_conditional: bool) -> Result<
         {
             return Err(Diagnostic::new("this is a division by zero, whatever the record"));
         }
-        (Op::Index, [_, Some(index)]) if index.kinds() == kinds::NUMBER => {
+        (Op::Index, [_, Some(index)]) if Kinds::of_value(index) == kinds::NUMBER => {
             json::index(Value::Json("[]".into()), index)?;
         }
         (Op::Compare(_) | Op::IsDistinct | Op::Between | Op::In, _) => {

@@ -1,19 +1,21 @@
 //! Compiled expressions, and their evaluation for one record or one group.
 
+use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::ops::Range;
 
 use anyhow::{Context, Result, bail};
 use smallvec::SmallVec;
 
-use super::fields::{FieldCounter, FieldReader, FieldTree, ROOT};
 use super::functions::text::check_length;
 use super::op::Op;
 use super::{GuestCaller, Value, json};
 use crate::diagnostic::excerpt;
+use crate::fields::reader::{FieldCounter, FieldReader, FieldTree, ROOT};
 use crate::record::time::Millis;
 use crate::record::{Record, check_size};
 use crate::types::Format;
+use crate::value::{Encoded, MemberName, ObjectBuilder, row};
 
 /// An expression whose names are bound and whose types are checked.
 #[derive(Debug)]
@@ -66,47 +68,39 @@ impl LabeledExpr {
     }
 }
 
-/// Writes a JSON object with one expression for each column.
+/// Writes an object with one expression for each column.
 #[derive(Debug, Default)]
-pub struct ObjectWriter(Vec<ObjectMember>);
-
-#[derive(Debug)]
-struct ObjectMember {
-    /// The JSON before the value: the name and a colon, after a comma unless this is the first member.
-    prefix: Vec<u8>,
-    expression: LabeledExpr,
-}
+pub struct ObjectWriter(Vec<(MemberName, LabeledExpr)>);
 
 impl ObjectWriter {
     pub fn push(&mut self, name: &str, expression: LabeledExpr) {
-        let mut prefix = if self.0.is_empty() { Vec::new() } else { vec![b','] };
-        json::write(name, &mut prefix);
-        prefix.push(b':');
-        self.0.push(ObjectMember { prefix, expression });
+        self.0.push((MemberName::new(name), expression));
     }
 
     pub fn expressions(&self) -> impl Iterator<Item = &LabeledExpr> {
-        self.0.iter().map(|member| &member.expression)
+        self.0.iter().map(|(_, expression)| expression)
     }
 
-    /// Replaces `out` with the object, and `ranges` with the position of each column's value in `out`.
+    /// Replaces `out` with the object, which is a binary row if the record's value is, and JSON otherwise.
+    /// For JSON, `ranges` then has the position of each column's value in `out`.
     pub fn write<'a>(
         &'a self,
         evaluator: &mut Evaluator<'a, '_>,
         out: &mut Vec<u8>,
         ranges: &mut Vec<Range<usize>>,
     ) -> Result<()> {
-        out.clear();
         ranges.clear();
-        out.push(b'{');
-        for ObjectMember { prefix, expression } in &self.0 {
-            out.extend_from_slice(prefix);
-            let start = out.len();
-            expression.eval_with(|expr| evaluator.write(expr, out))?;
-            ranges.push(start..out.len());
-            check_size("the row", out.len() + 1)?;
+        let mut object = ObjectBuilder::new(evaluator.record.value.is_some_and(row::is_row), out);
+        for (name, expression) in &self.0 {
+            let start = object.name(name).size();
+            expression.eval_with(|expr| match evaluator.column(expr)? {
+                Some(column) => object.copy(column),
+                None => evaluator.eval_exactly(expr).map(|value| object.value(&value)),
+            })?;
+            ranges.push(start..object.size());
+            check_size("the row", object.size() + 1)?;
         }
-        out.push(b'}');
+        object.finish();
         Ok(())
     }
 }
@@ -158,18 +152,29 @@ impl<'a, 's> Evaluator<'a, 's> {
         Ok(self.eval(expr)?.truth()? == Some(true))
     }
 
-    /// Returns a plain column's JSON exactly as it is written, or `None` for any other expression.
-    pub fn raw_json(&mut self, expr: &Expr) -> Result<Option<&'a str>> {
-        let json = match expr {
+    /// Returns a plain column's value as the record has it, or `None` for any other expression.
+    #[inline]
+    pub fn column(&mut self, expr: &Expr) -> Result<Option<Encoded<'a>>> {
+        let value = match expr {
             Expr::Field(field) => self.reader.get(*field)?,
             Expr::EitherSide(fields) => self.reader.either_side(fields)?,
-            Expr::Selected(column) => {
-                let (object, ranges) = self.selected;
-                Some(str::from_utf8(&object[ranges[*column].clone()])?)
-            }
+            Expr::Selected(column) => self.selected_column(*column)?,
             _ => return Ok(None),
         };
-        Ok(Some(json.unwrap_or("null")))
+        Ok(Some(value.unwrap_or(Encoded::NULL)))
+    }
+
+    fn selected_column(&self, wanted: usize) -> Result<Option<Encoded<'a>>> {
+        let (object, ranges) = self.selected;
+        if !row::is_row(object) {
+            return Ok(Some(Encoded::Json(str::from_utf8(&object[ranges[wanted].clone()])?)));
+        }
+        let (mut position, mut found) = (0, None);
+        Encoded::unchecked(object)?.for_each_member("", |_, value| {
+            found = if position == wanted { Some(value) } else { found };
+            position += 1;
+        })?;
+        Ok(found)
     }
 
     /// Suggests the name that was probably meant, if `expr` is a field that has never been found.
@@ -177,56 +182,45 @@ impl<'a, 's> Evaluator<'a, 's> {
         if let Expr::Field(field) = expr { self.reader.hint(*field) } else { None }
     }
 
-    /// Appends the value of `expr` as JSON.
-    pub fn write(&mut self, expr: &'a Expr, out: &mut Vec<u8>) -> Result<()> {
-        match expr {
-            Expr::Apply(op @ (Op::Array | Op::Object(_)), args) => {
-                self.write_composite(op, args, out)?
-            }
-            _ => match self.raw_json(expr)? {
-                Some(json) => out.extend_from_slice(json.as_bytes()),
-                None => self.eval(expr)?.write_json(out),
-            },
+    /// Like [`Self::eval`], but a plain column keeps its type and its spelling, even inside an array or an object.
+    #[inline]
+    pub fn eval_exactly(&mut self, expr: &'a Expr) -> Result<Value<'a>> {
+        match (self.column(expr)?, expr) {
+            (Some(column), _) => column.value(),
+            (_, Expr::Apply(op @ (Op::Array | Op::Object(_)), args)) => self.composite(op, args),
+            _ => self.eval(expr),
         }
-        Ok(())
     }
 
-    /// Appends `args` as an object if `op` is [`Op::Object`], or else as an array.
-    fn write_composite(&mut self, op: &Op, args: &'a [Expr], out: &mut Vec<u8>) -> Result<()> {
-        let names = if let Op::Object(names) = op { Some(names) } else { None };
-        out.push(if names.is_some() { b'{' } else { b'[' });
-        for (position, arg) in args.iter().enumerate() {
-            if position > 0 {
-                out.push(b',');
-            }
-            if let Some(names) = names {
-                json::write(&names[position], out);
-                out.push(b':');
-            }
-            self.write(arg, out)?;
-            check_length(out.len())?;
+    /// Makes an object of `args` if `op` is [`Op::Object`], or else an array.
+    fn composite(&mut self, op: &'a Op, args: &'a [Expr]) -> Result<Value<'a>> {
+        let mut values = Vec::with_capacity(args.len());
+        let mut size = 0;
+        for arg in args {
+            size += values.push_mut(self.eval_exactly(arg)?).size();
+            check_length(size)?;
         }
-        out.push(if names.is_some() { b'}' } else { b']' });
-        Ok(())
+        Ok(match op {
+            Op::Object(names) => Value::Object(names.iter().map(Into::into).zip(values).collect()),
+            _ => Value::Array(values),
+        })
     }
 
     /// Builds what a guest's function receives: the JSON of the only argument, or else an array of the
     /// arguments.
-    pub fn guest_argument(&mut self, args: &'a [Expr]) -> Result<Value<'a>> {
-        let mut out = Vec::new();
-        match args {
-            [only] if let Some(json) = self.raw_json(only)? => return Ok(Value::Json(json.into())),
-            [only] => self.write(only, &mut out)?,
-            _ => self.write_composite(&Op::Array, args, &mut out)?,
-        }
-        Ok(Value::Json(json::into_string(out).into()))
+    pub fn guest_argument(&mut self, args: &'a [Expr]) -> Result<Cow<'a, str>> {
+        let argument = match args {
+            [only] => self.eval_exactly(only)?,
+            _ => self.composite(&Op::Array, args)?,
+        };
+        Ok(if let Value::Json(text) = argument { text } else { argument.to_json().into() })
     }
 
     pub fn eval(&mut self, expr: &'a Expr) -> Result<Value<'a>> {
         Ok(match expr {
             Expr::Constant(value) => value.borrowed(),
             Expr::Field(_) | Expr::EitherSide(_) | Expr::Selected(_) => {
-                return Value::from_checked(self.raw_json(expr)?.unwrap_or("null"));
+                return self.column(expr)?.unwrap_or(Encoded::NULL).plain();
             }
             Expr::RawValue(format) => return json::read(self.record.value, *format),
             Expr::Key => return utf8_text("the key", self.record.key),
@@ -259,11 +253,11 @@ impl<'a, 's> Evaluator<'a, 's> {
                 let mut values = args.iter().map(|arg| self.eval(arg));
                 values.find(|value| !matches!(value, Ok(Value::Null))).unwrap_or(Ok(Value::Null))
             }
-            Op::Array | Op::Object(_) => {
-                let mut out = Vec::new();
-                self.write_composite(op, args, &mut out)?;
-                Ok(Value::Json(json::into_string(out).into()))
-            }
+            Op::Array | Op::Object(_) => self.composite(op, args)?.plain(),
+            Op::Cast(target) => match self.eval(&args[0])? {
+                Value::Null => Ok(Value::Null),
+                value => target.cast(value),
+            },
             Op::Guest(function, name) => self.call_guest(*function, name, args),
             _ => {
                 let mut values = SmallVec::<[Value; 4]>::new();
@@ -276,7 +270,7 @@ impl<'a, 's> Evaluator<'a, 's> {
     }
 
     /// Applies an operation whose arguments have all been evaluated.
-    fn apply_to_values(&self, op: &Op, args: &mut [Value<'a>]) -> Result<Value<'a>> {
+    fn apply_to_values(&self, op: &'a Op, args: &mut [Value<'a>]) -> Result<Value<'a>> {
         Ok(match op {
             Op::Function(builtin) => builtin.call(args)?,
             Op::Is(None) => Value::Bool(args[0].is_null()),
@@ -291,7 +285,6 @@ impl<'a, 's> Evaluator<'a, 's> {
             },
             _ if args.iter().any(Value::is_null) => Value::Null,
             Op::Not => args[0].truth()?.map(|truth| !truth).into(),
-            Op::Cast(target) => target.cast(args[0].take())?,
             Op::TryCast(target) => target.cast(args[0].take()).unwrap_or(Value::Null),
             Op::Match(matching, Some(regex)) => matching.apply(regex, args)?,
             Op::Match(matching, None) => {
@@ -349,7 +342,7 @@ impl<'a, 's> Evaluator<'a, 's> {
     }
 
     fn call_guest(&mut self, function: usize, name: &str, args: &'a [Expr]) -> Result<Value<'a>> {
-        let message = self.guest_argument(args)?.into_text()?;
+        let message = self.guest_argument(args)?;
         let answer = self.guests.call(function, message.as_bytes())?;
         let value = check_size("it", answer.len()).and_then(|()| Value::from_json(&answer));
         value.map(Value::into_owned).with_context(|| format!("the answer of `{name}`"))

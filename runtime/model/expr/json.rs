@@ -1,75 +1,36 @@
-//! Reads and writes JSON for expressions, on top of `crate::json`.
+//! Reads a record's whole value, and the parts of an array or an object.
 
-use anyhow::{Error, Result, anyhow, bail};
-use base64::Engine as _;
-use base64::engine::general_purpose::STANDARD;
+use anyhow::{Result, bail};
 
-use super::Value;
 use crate::diagnostic::excerpt;
-use crate::fields::FieldName;
-use crate::json::{self, Nesting, not_json};
+use crate::json;
 use crate::types::Format;
+use crate::value::{Encoded, Value};
 
-pub use crate::json::{check, for_each_element, write};
-
-/// Appends a record's value as JSON. JSON is validated and copied, text is quoted, and bytes become base64.
+/// Reads a record's whole value, and checks it. Text is a string, and bytes stay bytes.
 #[inline]
-pub fn write_as_json(value: Option<&[u8]>, format: Format, out: &mut Vec<u8>) -> Result<()> {
-    match (value, format) {
-        (Some(value), Format::Json) => out.extend_from_slice(check(utf8(value)?)?.as_bytes()),
-        _ => read(value, format)?.write_json(out),
-    }
-    Ok(())
-}
-
-/// Reads a record's whole value.
-#[inline]
-pub fn read(value: Option<&[u8]>, format: Format) -> Result<Value<'_>> {
+pub fn open(value: Option<&[u8]>, format: Format) -> Result<Value<'_>> {
     Ok(match (value, format) {
         (None, _) => Value::Null,
-        (Some(value), Format::Json) => Value::from_json(utf8(value)?)?,
-        (Some(value), Format::Text) => Value::Text(utf8(value)?.into()),
-        (Some(value), Format::Bytes) => Value::Text(STANDARD.encode(value).into()),
+        (Some(value), Format::Json) => Encoded::new(value)?.value()?,
+        (Some(value), Format::Text) => Value::Text(json::utf8(value)?.into()),
+        (Some(value), Format::Bytes) => Value::Bytes(value.into()),
     })
 }
 
+/// Refuses a record's value that [`open`] would.
 #[inline]
-pub fn utf8(value: &[u8]) -> Result<&str> {
-    str::from_utf8(value).map_err(|error| {
-        anyhow!(
-            "byte {} of the value is not UTF-8; if the topic is binary, set `format = \"bytes\"`",
-            error.valid_up_to() + 1
-        )
-    })
-}
-
-/// The error that explains why `text` could not be searched for the field `name`.
-#[cold]
-pub fn not_an_object(text: &str, name: &str) -> Error {
-    let name = FieldName(name);
-    match json::check_syntax(text) {
-        Ok(()) => anyhow!("{} is not a JSON object, so it has no field `{name}`", excerpt(text)),
-        Err(error) => anyhow!(
-            "{}; if the topic holds plain text, set `format = \"text\"` and use ROWVALUE",
-            not_json(text, &error)
-        ),
+pub fn check(value: Option<&[u8]>, format: Format) -> Result<()> {
+    match (value, format) {
+        (Some(value), Format::Json) => Encoded::new(value).map(drop),
+        _ => open(value, format).map(drop),
     }
 }
 
-/// Converts JSON that an expression wrote, which is always UTF-8, to a string.
-pub fn into_string(json: Vec<u8>) -> String {
-    let text = String::from_utf8(json);
-    debug_assert!(text.is_ok(), "an expression wrote JSON that is not UTF-8");
-    text.unwrap_or_default()
-}
-
-/// The bytes of valid JSON without the white space between its tokens.
-pub fn compacted(json: &str) -> impl Iterator<Item = u8> {
-    let mut nesting = Nesting::default();
-    json.bytes().filter(move |&byte| {
-        nesting.step(byte);
-        nesting.in_string || !byte.is_ascii_whitespace()
-    })
+/// Reads a record's whole value as expressions compute with it.
+#[inline]
+pub fn read(value: Option<&[u8]>, format: Format) -> Result<Value<'_>> {
+    open(value, format)?.plain()
 }
 
 /// Evaluates `container[index]`: an object's member by name, or an array's element by position. The first
@@ -90,22 +51,22 @@ pub fn index<'a>(container: Value<'a>, index: &Value) -> Result<Value<'a>> {
 }
 
 fn member_or_element<'a>(container: &'a str, index: &Value) -> Result<Value<'a>> {
-    let mut found = "null";
+    let mut found = Encoded::NULL;
     if let Value::Text(wanted) = index {
-        json::for_each_member(container, |name, member| {
-            if name == *wanted {
+        Encoded::Json(container).for_each_member(wanted, |name, member| {
+            if name == wanted.as_bytes() {
                 found = member;
             }
-        })
-        .map_err(|_| not_an_object(container, wanted))?;
+        })?;
     } else {
         let wanted = index.to_i64()?;
         let elements = json::elements(container)?;
         let position = if wanted < 0 { wanted + elements.len() as i64 } else { wanted - 1 };
-        found = usize::try_from(position)
-            .ok()
-            .and_then(|position| elements.get(position))
-            .unwrap_or(&found);
+        if let Some(element) =
+            usize::try_from(position).ok().and_then(|position| elements.get(position))
+        {
+            found = Encoded::Json(element);
+        }
     }
-    Value::from_checked(found)
+    found.plain()
 }

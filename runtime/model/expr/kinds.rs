@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+use crate::types::Type;
+use crate::value::Value;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Kinds(u8);
 
@@ -16,6 +19,31 @@ pub const ANY: Kinds = Kinds(31);
 pub const TIME_LIKE: Kinds = TIME.or(NUMBER).or(TEXT);
 
 impl Kinds {
+    /// The kind of a type's values, as expressions compute with them.
+    pub fn of_type(kind: &Type) -> Self {
+        match kind {
+            Type::Any => ANY,
+            Type::Boolean => BOOL,
+            Type::Int | Type::BigInt | Type::Double | Type::Decimal(..) | Type::Time(_) => NUMBER,
+            Type::Text | Type::Bytes => TEXT,
+            Type::Timestamp(_) | Type::Date => TIME,
+            Type::Array(_) | Type::Map(_) | Type::Struct(_) => JSON,
+        }
+    }
+
+    /// The kind of a plain value.
+    #[inline]
+    pub fn of_value(value: &Value) -> Self {
+        match value {
+            Value::Null => ANY,
+            Value::Bool(_) => BOOL,
+            Value::Int(_) | Value::Decimal(_) | Value::Float(_) => NUMBER,
+            Value::Timestamp(_) => TIME,
+            Value::Text(_) => TEXT,
+            _ => JSON,
+        }
+    }
+
     pub const fn or(self, other: Self) -> Self {
         Self(self.0 | other.0)
     }

@@ -6,9 +6,9 @@
 //! A value is decoded only as far as an expression needs, and is borrowed where possible.
 //!
 //! - `projection` and `aggregation` are the entry points. Each holds the compiled expressions of one step.
-//!   `key` and `identity` serve the first, and `aggregate_call` and `group_scope` serve the second.
-//! - `shape` and `kinds` describe columns and types at compile time. `fields` finds columns in a record.
-//! - `value` defines the values, which `number`, `calendar`, `json` and `sort_key` work on.
+//!   `identity` serves the first, and `aggregate_call` and `group_scope` serve the second.
+//! - `shape` and `kinds` describe columns and types at compile time.
+//! - `calendar` has the arithmetic of times, and `json` reads whole values and their parts.
 //! - `op` lists the operations. `cast`, `pattern` and `functions` implement the larger ones.
 //!
 //! `docs/expressions.md` is the reference for users.
@@ -19,46 +19,43 @@ mod calendar;
 mod cast;
 mod compile;
 mod eval;
-mod fields;
 mod functions;
 mod group_scope;
 mod identity;
 mod json;
-mod key;
 mod kinds;
-mod number;
 mod op;
 mod pattern;
 mod projection;
 mod shape;
-mod sort_key;
 mod syntax;
 #[cfg(test)]
 mod tests;
-mod value;
 
 use std::ops::Range;
 
 pub use crate::diagnostic::Diagnostic;
+pub use crate::fields::reader::FieldStats;
+pub use crate::value::Value;
 pub use aggregate_call::{AggregateArgument, AggregateCall, AggregateFunction};
 pub use aggregation::{Aggregation, AggregationSpec, Group};
-pub use fields::FieldStats;
 pub use functions::without_constant_checks;
-pub use json::{read as read_value, write_as_json};
+pub use json::{check as check_value, open as open_value, read as read_value};
 pub use pattern::with_pattern_budget;
 pub use projection::{Projection, ProjectionSpec};
 pub use shape::Shape;
 pub use syntax::names as function_names;
-pub use value::Value;
 
 /// Parsed expressions whose names are not bound yet. The SQL compiler gives them types of its own.
 pub mod terms {
     pub use super::cast::CastType;
+    pub use super::functions::Builtin;
+    pub use super::functions::returns::{ArgumentForm, Call, common_type};
     pub use super::kinds::{ANY, BOOL, JSON, Kinds, NUMBER, TEXT, TIME};
-    pub use super::number::Arithmetic;
     pub use super::op::Op;
     pub use super::pattern::Matching;
     pub use super::syntax::{AggregateTerm, Term, parse_leading, tokenize};
+    pub use crate::value::Arithmetic;
 }
 
 /// The text of an expression, and its position in the manifest.
@@ -89,7 +86,7 @@ pub struct Scratch {
     value: Vec<u8>,
     /// The position of each column in `value`.
     columns: Vec<Range<usize>>,
-    /// Holds the JSON of one value while it is converted to a key or a timestamp.
+    /// Holds the JSON of one value while it is converted to a timestamp.
     temp: Vec<u8>,
-    counters: Vec<fields::FieldCounter>,
+    counters: Vec<crate::fields::reader::FieldCounter>,
 }

@@ -8,9 +8,9 @@ use regex::Regex;
 use super::cast::CastType;
 use super::functions::Builtin;
 use super::kinds::{ANY, BOOL, JSON, Kinds, NUMBER, TEXT, TIME};
-use super::number::Arithmetic;
 use super::pattern::Matching;
 use crate::diagnostic::Diagnostic;
+use crate::value::Arithmetic;
 
 #[derive(Clone, Debug)]
 pub enum Op {
@@ -129,8 +129,8 @@ impl Op {
             }
             Self::Array | Self::Object(_) => Ok(JSON),
             Self::Function(builtin) => {
-                (0..args.len()).try_for_each(|at| require(at, builtin.parameter_kinds(at)))?;
-                Ok(builtin.returns)
+                (0..args.len()).try_for_each(|at| require(at, builtin.parameter(at).kinds))?;
+                Ok(builtin.returns.kinds)
             }
             Self::Guest(..) => Ok(ANY),
         }

@@ -6,14 +6,15 @@ use anyhow::{Result, bail, ensure};
 
 use super::compile::{BoundExpr, InputScope, Scope};
 use super::eval::{Evaluator, Expr, LabeledExpr, ObjectWriter};
-use super::fields::FieldTree;
 use super::kinds::{ANY, BOOL, JSON, TIME_LIKE};
 use super::syntax::{Term, parse};
-use super::{ExprText, FieldStats, GuestCaller, GuestSignature, Scratch, Shape, Value, key};
+use super::{ExprText, FieldStats, GuestCaller, GuestSignature, Scratch, Shape};
 use crate::diagnostic::Diagnostic;
+use crate::fields::reader::FieldTree;
 use crate::fields::{FieldName, TimeUnit, event_time};
 use crate::record::time::Millis;
 use crate::record::{Record, check_size};
+use crate::value::{Value, key};
 
 /// The expressions that a [`Projection`] is compiled from.
 #[derive(Debug, Default)]
@@ -98,12 +99,22 @@ impl Projection {
 
     /// The input columns that the projection reads, or `None` if it needs the whole value.
     pub fn columns_read(&self) -> Option<Vec<String>> {
-        let selected = self.select.as_ref()?.expressions();
+        self.select.as_ref().and(self.columns_in_expressions())
+    }
+
+    /// The input columns that its expressions name, or `None` if one of them reads the whole value.
+    pub fn columns_in_expressions(&self) -> Option<Vec<String>> {
+        let selected = self.select.iter().flat_map(ObjectWriter::expressions);
         let mut all = selected.chain(&self.filter).chain(&self.key).chain(&self.time);
-        if all.any(|labeled| labeled.expr.reads_whole_value()) {
-            return None;
-        }
-        Some(self.fields.columns())
+        (!all.any(|labeled| labeled.expr.reads_whole_value())).then(|| self.fields.columns())
+    }
+
+    pub fn has_select(&self) -> bool {
+        self.select.is_some()
+    }
+
+    pub fn has_key(&self) -> bool {
+        !self.key.is_empty()
     }
 
     /// Whether a record needs a value to get a new key.
@@ -187,7 +198,7 @@ impl Projection {
             record.value = Some(value);
         }
         if !self.key.is_empty() && (has_value || !self.key_reads_value) {
-            record.key = key::compute(&self.key, self.key_needs_all, &mut evaluator, key, temp)?;
+            record.key = self.compute_key(&mut evaluator, key)?;
         }
         if let Some(time) = &self.time
             && (has_value || !self.time_reads_value)
@@ -197,6 +208,28 @@ impl Projection {
         }
         check_size("the record", record.size())?;
         Ok(Some(record))
+    }
+
+    /// Returns `None` if the key's only part is null, or if it needs all its parts and any is null.
+    fn compute_key<'a>(
+        &'a self,
+        evaluator: &mut Evaluator<'a, '_>,
+        out: &'a mut Vec<u8>,
+    ) -> Result<Option<&'a [u8]>> {
+        if let [only] = &self.key[..] {
+            return only.eval_with(|expr| key::of_one(evaluator.eval_exactly(expr)?, out));
+        }
+        out.clear();
+        for part in &self.key {
+            let value = part.eval_with(|expr| evaluator.eval_exactly(expr))?;
+            if self.key_needs_all && value.is_null() {
+                return Ok(None);
+            }
+            part.eval_with(|_| key::push(value, out))?;
+            check_size("the key", out.len())?;
+        }
+        key::finish(out);
+        Ok(Some(out))
     }
 
     /// Returns the field statistics gathered since the last call.
@@ -233,12 +266,15 @@ fn timestamp<'a>(
     evaluator: &mut Evaluator<'a, '_>,
     temp: &mut Vec<u8>,
 ) -> Result<Millis> {
-    let json = match evaluator.raw_json(expr)? {
-        Some(json) => json,
+    let json = match evaluator.column(expr)? {
+        Some(column) => column.to_json(temp)?,
         None => match evaluator.eval(expr)? {
-            Value::Time(time) => {
-                ensure!(time >= 0, "the time is before 1970; correct it, or drop the record");
-                return Ok(time);
+            Value::Timestamp(time) => {
+                ensure!(
+                    time.millis >= 0,
+                    "the time is before 1970; correct it, or drop the record"
+                );
+                return Ok(time.millis);
             }
             value => {
                 temp.clear();

@@ -2,7 +2,7 @@
 
 use crate::diagnostic::{Diagnostic, suggest_field};
 use crate::fields::FieldName;
-use crate::types::Format;
+use crate::types::{Format, Type};
 
 /// The shape of a column that nothing is known about.
 pub static UNKNOWN: Shape = Shape::Opaque(Format::Json);
@@ -12,6 +12,8 @@ pub static UNKNOWN: Shape = Shape::Opaque(Format::Json);
 pub enum Shape {
     /// The columns are unknown.
     Opaque(Format),
+    /// A declared column of a type that a row holds as a plain number: a `DATE` or a `TIMESTAMP`.
+    Time(Type),
     /// The columns that a select or an aggregate produces, in order.
     Object(Vec<(String, Shape)>),
     /// `{"LEFT": row or null, "RIGHT": row or null}`.
@@ -27,11 +29,19 @@ pub struct ColumnLocation<'a> {
 }
 
 impl Shape {
+    /// The shape of a declared column.
+    pub fn of_type(kind: &Type) -> Self {
+        match kind {
+            Type::Date | Type::Timestamp(_) => Self::Time(kind.clone()),
+            _ => UNKNOWN.clone(),
+        }
+    }
+
     /// How values of this shape are encoded.
     pub fn format(&self) -> Format {
         match self {
             Self::Opaque(format) => *format,
-            Self::Object(_) | Self::Joined(_) => Format::Json,
+            Self::Time(_) | Self::Object(_) | Self::Joined(_) => Format::Json,
         }
     }
 
@@ -72,7 +82,7 @@ impl Shape {
         let here = |shape| ColumnLocation { sides: Vec::new(), shape };
         let mut locations = Vec::new();
         match self {
-            Self::Opaque(Format::Json) if !is_side => locations.push(here(None)),
+            Self::Opaque(Format::Json) | Self::Time(_) if !is_side => locations.push(here(None)),
             Self::Object(columns) if !is_side => {
                 if let Some((_, shape)) = columns.iter().find(|(column, _)| column == name) {
                     locations.push(here(Some(shape)));
@@ -96,7 +106,7 @@ impl Shape {
 
     fn names(&self) -> Vec<&str> {
         match self {
-            Self::Opaque(_) => Vec::new(),
+            Self::Opaque(_) | Self::Time(_) => Vec::new(),
             Self::Object(columns) => columns.iter().map(|(name, _)| name.as_str()).collect(),
             Self::Joined(sides) => sides
                 .iter()

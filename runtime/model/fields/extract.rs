@@ -1,20 +1,16 @@
-//! Takes a record's key and timestamp from fields of its JSON value.
-//!
-//! One walk over the object finds both fields and checks the syntax. Only those two fields are
-//! decoded, and the key borrows from the value where it can. Whatever an error message needs is worked out
-//! after the failure, so that good records pay nothing for it.
-
-use std::borrow::Cow;
-use std::io::Write as _;
+//! Takes a record's key and timestamp from fields of its value. Unlike in an expression, a missing field is an
+//! error. Whatever its message needs is worked out after the failure, so that good records pay nothing for it.
 
 use anyhow::{Error, Result, anyhow};
 
 use super::path::FieldPath;
+use super::reader::{FieldReader, FieldTree, ROOT};
 use super::time::{TimeUnit, event_time};
 use crate::diagnostic::{excerpt, nearest};
 use crate::identifier::FieldName;
 use crate::json;
 use crate::record::{Record, check_size};
+use crate::value::{Encoded, key};
 
 /// How many of an object's fields a message lists.
 const MAX_LISTED: usize = 30;
@@ -22,159 +18,145 @@ const MAX_LISTED: usize = 30;
 /// Applies a source's `key` and `time` settings: the fields that hold each record's key and timestamp.
 #[derive(Clone, Debug)]
 pub struct Extractor {
-    key: Option<FieldPath>,
-    time: Option<FieldPath>,
+    fields: FieldTree,
+    key: Option<Field>,
+    time: Option<Field>,
     time_unit: Option<TimeUnit>,
+}
+
+#[derive(Clone, Debug)]
+struct Field {
+    /// "key" or "time".
+    role: &'static str,
+    path: FieldPath,
+    /// The index in the tree of each name in the path.
+    steps: Vec<usize>,
 }
 
 impl Extractor {
     /// Where no field is given, a record keeps its own key or timestamp.
     pub fn new(key: Option<FieldPath>, time: Option<FieldPath>) -> Self {
-        Self { key, time, time_unit: None }
+        let mut fields = FieldTree::default();
+        let mut add = |role, path: FieldPath| {
+            let steps = path.names().scan(ROOT, |parent, name| {
+                *parent = fields.child(*parent, name);
+                Some(*parent)
+            });
+            Field { role, steps: steps.collect(), path }
+        };
+        let (key, time) = (key.map(|path| add("key", path)), time.map(|path| add("time", path)));
+        Self { fields, key, time, time_unit: None }
     }
 
     pub fn with_time_unit(self, time_unit: Option<TimeUnit>) -> Self {
         Self { time_unit, ..self }
     }
 
+    /// The names of the fields that it reads, directly in the value.
+    pub fn columns_read(&self) -> Vec<String> {
+        self.fields.columns()
+    }
+
     /// The record with its key and timestamp replaced. A tombstone passes unchanged.
-    pub fn apply<'a>(&self, record: Record<'a>, key_buffer: &'a mut Vec<u8>) -> Result<Record<'a>> {
-        let (Some(value), Some(some_field)) =
-            (record.value, self.key.as_ref().or(self.time.as_ref()))
-        else {
+    pub fn apply<'a>(
+        &'a self,
+        mut record: Record<'a>,
+        buffer: &'a mut Vec<u8>,
+    ) -> Result<Record<'a>> {
+        if record.value.is_none() {
             return Ok(record);
-        };
-        let object = str::from_utf8(value).map_err(|error| {
-            anyhow!(
-                "the value is not JSON: byte {} is not UTF-8; if the topic is binary, set \
-                 `format = \"bytes\"` and leave out `key` and `time`",
-                error.valid_up_to() + 1
-            )
-        })?;
-        json::check_depth(object)?;
-
-        let mut key = None;
-        let mut time = None;
-        json::for_each_member(object, |name, member| {
-            if self.key.as_ref().is_some_and(|field| field.first == name) {
-                key = Some(member);
-            }
-            if self.time.as_ref().is_some_and(|field| field.first == name) {
-                time = Some(member);
-            }
-        })
-        .map_err(|error| not_an_object(object, some_field, &error))?;
-
-        let mut record = record;
-        if let Some(field) = &self.key {
-            record.key = key_text(descend("key", field, object, key)?, key_buffer)?;
-            check_size("the record with its new key", record.size())?;
         }
+        let counters = &mut Vec::new();
+        let mut reader = FieldReader::new(&self.fields, record.value, counters);
+        let mut find = |field: &Field| field.find(&mut reader, record.value.unwrap_or_default());
+        let key = self.key.as_ref().map(&mut find).transpose()?;
         if let Some(field) = &self.time {
-            record.timestamp = event_time(descend("time", field, object, time)?, self.time_unit)
-                .map_err(|error| anyhow!("the time field `{field}`: {error}"))?;
+            record.timestamp = event_time(find(field)?.to_json(buffer)?, self.time_unit)
+                .map_err(|error| anyhow!("the time field `{}`: {error}", field.path))?;
+        }
+        if let Some(key) = key {
+            record.key = key::of_one(key.value()?, buffer)?;
+            check_size("the record with its new key", record.size())?;
         }
         Ok(record)
     }
 }
 
-/// Follows a field's path from `member`, which is what `object` holds under the first name.
-/// `role` is "key" or "time", for the error message.
-fn descend<'a>(
-    role: &str,
-    field: &FieldPath,
-    object: &str,
-    member: Option<&'a str>,
-) -> Result<&'a str> {
-    let mut value = member.ok_or_else(|| missing_field(role, field, &field.first, object))?;
-    for name in &field.rest {
-        // As in SQL, every field of null is null.
-        if value == "null" {
-            break;
+impl Field {
+    #[inline]
+    fn find<'a>(&self, reader: &mut FieldReader<'a, '_>, whole: &[u8]) -> Result<Encoded<'a>> {
+        let mut parent = ROOT;
+        let mut found = Encoded::NULL;
+        for (depth, &step) in self.steps.iter().enumerate() {
+            found = match reader.get(step) {
+                Ok(Some(value)) => value,
+                // As in SQL, every field of null is null.
+                Ok(None) if parent != ROOT && found.is_null() => break,
+                Ok(None) => {
+                    return Err(self.missing(depth, reader.get(parent)?.unwrap_or(Encoded::NULL)));
+                }
+                Err(error) => {
+                    return Err(self.unreadable(
+                        error,
+                        Some(found).filter(|_| parent != ROOT),
+                        whole,
+                    ));
+                }
+            };
+            parent = step;
         }
-        let mut found = None;
-        json::for_each_member(value, |candidate, member| {
-            if candidate == *name {
-                found = Some(member);
+        Ok(found)
+    }
+
+    /// Rewords an error with the settings that could be wrong. `parent` is the part of the value that was
+    /// searched, unless that was the `whole`.
+    #[cold]
+    fn unreadable(&self, error: Error, parent: Option<Encoded>, whole: &[u8]) -> Error {
+        let buffer = &mut Vec::new();
+        let searched = parent.map_or_else(|| Encoded::unchecked(whole), Ok);
+        let Ok(text) = searched.and_then(|searched| searched.to_json(buffer)) else {
+            return match str::from_utf8(whole) {
+                Ok(_) => error,
+                Err(_) => anyhow!("the value is not JSON: {error} and leave out `key` and `time`"),
+            };
+        };
+        match json::check_syntax(text) {
+            Ok(()) => anyhow!(
+                "{} is not a JSON object, so there is no field `{}`; correct `key` and `time`, or leave them \
+                 out to keep the record's own",
+                excerpt(text),
+                self.path
+            ),
+            Err(error) => anyhow!(
+                "the value {}; if the topic holds plain text, set `format = \"text\"` and leave out `key` and `time`",
+                json::not_json(text, &error)
+            ),
+        }
+    }
+
+    /// The error for an object that lacks the name at this depth of the path.
+    #[cold]
+    fn missing(&self, depth: usize, object: Encoded) -> Error {
+        let Self { role, path, .. } = self;
+        let names = object.member_names();
+        let names = || names.iter().map(String::as_str);
+        let spell = |name| excerpt(&FieldName(name).to_string());
+
+        let dotted = path.to_string();
+        let missing = path.names().nth(depth).unwrap_or_default();
+        let help = match names().find(|name| *name == dotted).or_else(|| nearest(missing, names()))
+        {
+            Some(near) => format!("did you mean {}?", spell(near)),
+            None if object.is_null() => "the value is null".into(),
+            None if names().next().is_none() => "the object is empty".into(),
+            None => {
+                let listed: Vec<_> = names().take(MAX_LISTED).map(spell).collect();
+                let more = if names().count() > MAX_LISTED { ", …" } else { "" };
+                format!("the fields there are {}{more}", listed.join(", "))
             }
-        })
-        .map_err(|error| not_an_object(value, field, &error))?;
-        value = found.ok_or_else(|| missing_field(role, field, name, value))?;
+        };
+        anyhow!("the {role} field `{path}` is not in the value; {help}")
     }
-    Ok(value)
-}
-
-/// The key that a valid JSON value stands for: a string's contents, a number's digits, or compact JSON.
-pub fn key_text<'a>(value: &'a str, buffer: &'a mut Vec<u8>) -> Result<Option<&'a [u8]>> {
-    buffer.clear();
-    match value.as_bytes() {
-        b"null" => return Ok(None),
-        [b'{' | b'[', ..] => json::compact(value, buffer),
-        [b'"', ..] => match json::text(value)? {
-            Cow::Borrowed(text) => return Ok(Some(text.as_bytes())),
-            Cow::Owned(text) => buffer.extend_from_slice(text.as_bytes()),
-        },
-        spelling => match parse_integral_float(value) {
-            Some(integer) => write!(buffer, "{integer}")?,
-            None => return Ok(Some(spelling)),
-        },
-    }
-    Ok(Some(buffer))
-}
-
-/// Reads an integer that is spelled as a float, such as `7.0` or `7e0`. Exporters write ids that way, and such an
-/// id must match `7` in a join.
-pub fn parse_integral_float(number: &str) -> Option<i64> {
-    // A double tells apart all decimals of up to 15 digits. The length allows for a point and an exponent too.
-    const EXACT_BELOW: f64 = 1e15;
-    const MAX_LENGTH: usize = 19;
-    if number.contains(['e', 'E']) && number.len() <= MAX_LENGTH {
-        let float = number.parse::<f64>().ok()?;
-        return (float.fract() == 0.0 && float.abs() < EXACT_BELOW).then_some(float as i64);
-    }
-    let (integer, fraction) = number.split_once('.')?;
-    integer.parse().ok().filter(|_| fraction.bytes().all(|digit| digit == b'0'))
-}
-
-#[cold]
-fn not_an_object(value: &str, field: &FieldPath, error: &serde_json::Error) -> Error {
-    let shown = excerpt(value);
-    let syntax_error = json::check_syntax(value).err();
-    if syntax_error.is_none() && error.is_data() {
-        return anyhow!(
-            "{shown} is not a JSON object, so there is no field `{field}`; correct `key` and \
-             `time`, or leave them out to keep the record's own"
-        );
-    }
-    let error = syntax_error.as_ref().unwrap_or(error);
-    anyhow!(
-        "the value {shown} is not JSON: {} at line {}, column {} of it; if the topic holds plain \
-         text, set `format = \"text\"` and leave out `key` and `time`",
-        json::describe_error(error),
-        error.line(),
-        error.column()
-    )
-}
-
-#[cold]
-fn missing_field(role: &str, field: &FieldPath, missing: &str, object: &str) -> Error {
-    let mut names = Vec::new();
-    let walked = json::for_each_member(object, |name, _| names.push(name));
-    debug_assert!(walked.is_ok(), "the object has been walked once already");
-    let names = || names.iter().map(Cow::as_ref);
-    let spell = |name| excerpt(&FieldName(name).to_string());
-
-    let dotted = field.to_string();
-    let help = match names().find(|name| *name == dotted).or_else(|| nearest(missing, names())) {
-        Some(near) => format!("did you mean {}?", spell(near)),
-        None if names().next().is_none() => "the object is empty".into(),
-        None => {
-            let listed: Vec<_> = names().take(MAX_LISTED).map(spell).collect();
-            let more = if names().count() > MAX_LISTED { ", …" } else { "" };
-            format!("the fields there are {}{more}", listed.join(", "))
-        }
-    };
-    anyhow!("the {role} field `{field}` is not in the value; {help}")
 }
 
 #[cfg(test)]
@@ -188,7 +170,8 @@ mod tests {
         let value = Some(value.as_bytes());
         let record = Record { key: Some(b"old"), value, timestamp: 1, ..Record::default() };
         let mut buffer = b"stale".to_vec();
-        let record = Extractor::new(field(key), field(time)).apply(record, &mut buffer)?;
+        let extractor = Extractor::new(field(key), field(time));
+        let record = extractor.apply(record, &mut buffer)?;
         assert_eq!(record.value, value);
         Ok((record.key.map(|key| String::from_utf8_lossy(key).into()), record.timestamp))
     }

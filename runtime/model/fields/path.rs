@@ -42,6 +42,10 @@ impl FieldPath {
         Self::parse_path(text).unwrap_or_else(|| Self { first: text.into(), rest: Vec::new() })
     }
 
+    pub(super) fn names(&self) -> impl Iterator<Item = &str> {
+        [&self.first].into_iter().chain(&self.rest).map(String::as_str)
+    }
+
     fn parse_path(mut text: &str) -> Option<Self> {
         let mut field = Self { first: take_name(&mut text)?, rest: Vec::new() };
         while !text.is_empty() {

@@ -9,22 +9,18 @@
 //! text of the time in front.
 
 use std::ops::Range;
-use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use jiff::Timestamp;
 use jiff::civil::{Date, Time};
 use jiff::fmt::rfc2822;
 use jiff::fmt::strtime::BrokenDownTime;
-use jiff::fmt::temporal::Pieces;
 use jiff::tz::Offset;
-use rust_decimal::Decimal;
-use rust_decimal::prelude::ToPrimitive;
 use serde::Deserialize;
 
 use crate::diagnostic::excerpt;
 use crate::json;
 use crate::record::time::Millis;
+use crate::value::{Decimal, RoundingMode, Timestamp};
 
 /// The last millisecond of the year 9999.
 const LATEST: Millis = 253_402_300_799_999;
@@ -102,11 +98,10 @@ impl TimeUnit {
         let millis = match number.parse::<i64>() {
             Ok(integer) if exponent < 0 => Some(integer.div_euclid(scale)),
             Ok(integer) => integer.checked_mul(scale),
-            Err(_) => Decimal::from_str(number).ok().and_then(|count| {
-                let scale = Decimal::from(scale);
-                let millis =
-                    if exponent < 0 { count.checked_div(scale) } else { count.checked_mul(scale) };
-                millis?.floor().to_i64()
+            Err(_) => Decimal::parse(number).and_then(|count| {
+                let factor =
+                    if exponent < 0 { Decimal::new(1, -exponent as u32) } else { scale.into() };
+                count.multiply(&factor)?.round(0, RoundingMode::Floor)?.to_i128()?.try_into().ok()
             }),
         };
         let millis = millis.filter(|&millis| millis <= LATEST);
@@ -136,7 +131,7 @@ impl TimeUnit {
 pub fn parse_time(text: &str) -> Result<Millis> {
     let text = text.trim();
     let read = || {
-        if let Some(timestamp) = parse_iso(text) {
+        if let Some(timestamp) = Timestamp::parse_iso(text) {
             since_1970(timestamp)
         } else if is_number(text) {
             ensure!(
@@ -192,23 +187,10 @@ pub(crate) fn from_json(value: &str) -> Result<Millis> {
     }
 }
 
-/// Reads ISO 8601, in UTC unless it has an offset. A zone's name with no offset is not accepted.
-pub(crate) fn parse_iso(text: &str) -> Option<Timestamp> {
-    // Digits alone are a number, although ISO 8601 would take some of them for a date.
-    if text.bytes().all(|byte| byte.is_ascii_digit()) {
-        return None;
-    }
-    let pieces = Pieces::parse(text).ok()?;
-    let offset = match pieces.to_numeric_offset() {
-        None if pieces.time_zone_annotation().is_some() => return None,
-        offset => offset.unwrap_or(Offset::UTC),
-    };
-    offset.to_timestamp(pieces.date().to_datetime(pieces.time().unwrap_or_default())).ok()
-}
-
-fn since_1970(timestamp: Timestamp) -> Result<Millis> {
-    ensure!(timestamp >= Timestamp::UNIX_EPOCH, "is before 1970; correct it, or drop the record");
-    Ok(timestamp.as_millisecond())
+fn since_1970(time: Timestamp) -> Result<Millis> {
+    ensure!(time.millis >= 0, "is before 1970; correct it, or drop the record");
+    ensure!(time.millis <= LATEST, "is past the year 9999; correct it, or drop the record");
+    Ok(time.millis)
 }
 
 fn is_number(text: &str) -> bool {
@@ -252,12 +234,12 @@ fn parse_by_layouts(text: &str) -> Result<Timestamp> {
     let (time, zone) = take_time(rest.strip_prefix("at ").unwrap_or(rest));
     let zone = zone.trim();
     if let Some(offset) = parse_offset(zone) {
-        return offset.to_timestamp(date.to_datetime(time)).ok().context("is out of range");
+        return Timestamp::at_offset(date.to_datetime(time), offset).context("is out of range");
     }
     if RFC_2822_ZONES.contains(&zone)
         && let Ok(timestamp) = rfc2822::DateTimeParser::new().parse_timestamp(&text)
     {
-        return Ok(timestamp);
+        return Ok(Timestamp::from_millis(timestamp.as_millisecond()));
     }
     ensure!(
         !zone.starts_with(|c: char| c.is_alphabetic() || c == '['),
@@ -306,12 +288,15 @@ fn take_time(text: &str) -> (Time, &str) {
 }
 
 /// Reads a zone that is empty, a name for UTC, or a numeric offset.
-fn parse_offset(zone: &str) -> Option<Offset> {
+pub(crate) fn parse_offset(zone: &str) -> Option<Offset> {
     // Mail and JavaScript name the zone in brackets after its offset.
     let zone = zone.split_once(" (").map_or(zone, |(offset, _)| offset).to_ascii_uppercase();
     let numeric = ["UTC", "GMT", "UT", "Z"].iter().find_map(|name| zone.strip_prefix(name));
     match numeric.unwrap_or(&zone).trim() {
         "" => Some(Offset::UTC),
+        hour if hour.len() == 2 && hour.starts_with(['+', '-']) => {
+            Offset::from_hours(hour.parse().ok()?).ok()
+        }
         numeric => ["%z", "%:::z"]
             .iter()
             .find_map(|layout| BrokenDownTime::parse(layout, numeric).ok()?.offset()),

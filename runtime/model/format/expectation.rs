@@ -4,7 +4,7 @@
 use anyhow::{Result, ensure};
 
 use crate::json;
-use crate::types::decimal;
+use crate::value::Decimal;
 
 /// The JSON object of the fields that an output must have.
 pub struct Expectation(String);
@@ -79,8 +79,8 @@ fn first_difference(
             is_text && json::text(found).is_ok_and(|found| found == wanted)
         }
         ([b'-' | b'0'..=b'9', ..], [b'-' | b'0'..=b'9', ..]) => {
-            match (decimal::parse(wanted), decimal::parse(found)) {
-                (Ok(wanted), Ok(found)) => wanted == found,
+            match (Decimal::parse(wanted), Decimal::parse(found)) {
+                (Some(wanted), Some(found)) => wanted == found,
                 _ => wanted == found,
             }
         }

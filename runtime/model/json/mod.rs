@@ -3,7 +3,7 @@
 //! A value is passed around as the `&str` that spells it, so numbers keep every digit.
 //!
 //! This file checks and compacts JSON, and reads strings. `walk` visits one level of an object or an array,
-//! `parts` collects that level and matches its members to names, and `write` appends JSON to a buffer.
+//! `parts` collects that level, and `write` appends JSON to a buffer.
 
 mod parts;
 mod walk;
@@ -12,7 +12,6 @@ mod write;
 use std::borrow::Cow;
 
 use anyhow::{Error, Result, anyhow, ensure};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::IgnoredAny;
 
 use crate::diagnostic::excerpt;
@@ -117,20 +116,36 @@ fn unescape(string: &str) -> Result<String> {
     })
 }
 
-/// The bytes that a string holds in base64.
-pub fn bytes(json: &str) -> Result<Vec<u8>> {
-    BASE64_STANDARD.decode(&*text(json)?).map_err(|_| anyhow!("{} is not base64", excerpt(json)))
+/// Reads a record's value as text.
+#[inline]
+pub fn utf8(value: &[u8]) -> Result<&str> {
+    str::from_utf8(value).map_err(|error| {
+        anyhow!(
+            "byte {} of the value is not UTF-8; if the topic is binary, set `format = \"bytes\"`",
+            error.valid_up_to() + 1
+        )
+    })
+}
+
+/// Converts JSON that Weir wrote, which is always UTF-8, to a string.
+pub fn into_string(json: Vec<u8>) -> String {
+    let text = String::from_utf8(json);
+    debug_assert!(text.is_ok(), "JSON that is not UTF-8 was written");
+    text.unwrap_or_default()
+}
+
+/// The bytes of valid JSON without the white space between its tokens.
+pub fn compacted(json: &str) -> impl Iterator<Item = u8> {
+    let mut nesting = Nesting::default();
+    json.bytes().filter(move |&byte| {
+        nesting.step(byte);
+        nesting.in_string || !byte.is_ascii_whitespace()
+    })
 }
 
 /// Appends valid JSON without the white space between its tokens.
 pub fn compact(json: &str, out: &mut Vec<u8>) {
-    let mut nesting = Nesting::default();
-    for byte in json.bytes() {
-        nesting.step(byte);
-        if nesting.in_string || !byte.is_ascii_whitespace() {
-            out.push(byte);
-        }
-    }
+    out.extend(compacted(json));
 }
 
 #[cfg(test)]

@@ -16,11 +16,11 @@ pub fn write_bytes(bytes: &[u8], out: &mut Vec<u8>) {
 }
 
 /// Appends a float. A float that is not finite becomes a string, as Java and Protobuf spell it.
-pub fn write_float(number: impl Into<f64> + Serialize + Copy, out: &mut Vec<u8>) {
-    match number.into() {
+pub fn write_float(number: f64, out: &mut Vec<u8>) {
+    match number {
         f64::INFINITY => write("Infinity", out),
         f64::NEG_INFINITY => write("-Infinity", out),
-        wide if wide.is_nan() => write("NaN", out),
+        _ if number.is_nan() => write("NaN", out),
         _ => write(&number, out),
     }
 }

@@ -1,4 +1,5 @@
-//! What the values of a stream are inside an application, once a codec has decoded them.
+//! What the values of a stream are inside an application, once a codec has decoded them. Values of the format
+//! `json` may be held as binary rows, which stand for JSON.
 
 use std::fmt;
 

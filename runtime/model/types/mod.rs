@@ -1,14 +1,11 @@
-//! SQL's types, and the one JSON spelling that a value of each has inside an application.
+//! SQL's types.
 //!
-//! `parse` reads a [`Type`] from SQL, and `coerce` converts JSON to a type's own spelling. `integer`,
-//! `decimal` and `moment` handle integers, exact decimals, and dates and times. `format` says whether a stream's
-//! values are JSON at all. `samples` makes random types and values for tests.
+//! `parse` reads a [`Type`] from SQL, `cast` converts a value to one, and `combine` says how types go together.
+//! `format` says whether a stream's values have fields at all. `samples` makes random types and values for tests.
 
-mod coerce;
-pub mod decimal;
+mod cast;
+mod combine;
 mod format;
-mod integer;
-pub mod moment;
 mod parse;
 #[cfg(any(test, feature = "testing"))]
 pub mod samples;
@@ -22,9 +19,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::identifier::FieldName;
 
-pub use coerce::coerce_columns;
+pub use cast::{
+    CastMode, Caster, PLAUSIBLE_MILLIS, to_days, to_instant, to_plausible_instant, to_time_of_day,
+};
+pub use combine::Digits;
 pub use format::Format;
-pub use integer::parse_integer;
 
 /// How deep a type may nest.
 const MAX_DEPTH: usize = 16;
@@ -39,6 +38,8 @@ pub const MAX_PRECISION: u32 = 64;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub enum Type {
+    /// Any value, as JSON has them. It is the type of a field that holds its own type again.
+    Any,
     Boolean,
     Int,
     BigInt,
@@ -48,8 +49,11 @@ pub enum Type {
     Text,
     /// Spelled as a string of base64.
     Bytes,
-    /// Spelled as epoch milliseconds.
-    Timestamp,
+    /// An instant, with so many digits of a second. Spelled as epoch milliseconds, with any finer digits as a
+    /// fraction.
+    Timestamp(u8),
+    /// A time of day, with so many digits of a second. Spelled as milliseconds since midnight, likewise.
+    Time(u8),
     /// Spelled as days since 1970.
     Date,
     Array(Box<Type>),
@@ -62,6 +66,14 @@ pub enum Type {
 pub type Columns = Vec<(String, Type)>;
 
 impl Type {
+    pub const TIMESTAMP: Self = Self::Timestamp(3);
+    pub const TIME: Self = Self::Time(3);
+
+    /// A struct of these fields. SQL has no empty struct, so that is `ANY`.
+    pub fn of_fields(fields: Columns) -> Self {
+        if fields.is_empty() { Self::Any } else { Self::Struct(fields) }
+    }
+
     pub fn is_composite(&self) -> bool {
         matches!(self, Self::Array(_) | Self::Map(_) | Self::Struct(_))
     }
@@ -115,7 +127,11 @@ impl fmt::Display for Type {
             Self::Decimal(precision, scale) => return write!(f, "DECIMAL({precision}, {scale})"),
             Self::Text => "VARCHAR",
             Self::Bytes => "BYTES",
-            Self::Timestamp => "TIMESTAMP",
+            Self::Any => "ANY",
+            Self::Timestamp(3) => "TIMESTAMP",
+            Self::Timestamp(digits) => return write!(f, "TIMESTAMP({digits})"),
+            Self::Time(3) => "TIME",
+            Self::Time(digits) => return write!(f, "TIME({digits})"),
             Self::Date => "DATE",
             Self::Array(item) => return write!(f, "ARRAY<{item}>"),
             Self::Map(item) => return write!(f, "MAP<VARCHAR, {item}>"),

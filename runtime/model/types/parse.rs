@@ -105,7 +105,9 @@ impl<'a> TypeParser<'a> {
             }
             "VARCHAR" | "STRING" => Type::Text,
             "BYTES" => Type::Bytes,
-            "TIMESTAMP" => Type::Timestamp,
+            "TIMESTAMP" => Type::Timestamp(self.digits_of_second()?),
+            "TIME" => Type::Time(self.digits_of_second()?),
+            "ANY" => Type::Any,
             "DATE" => Type::Date,
             "ARRAY" | "MAP" | "STRUCT" => {
                 self.expect(&Token::Lt)?;
@@ -119,10 +121,23 @@ impl<'a> TypeParser<'a> {
             }
             _ => bail!(
                 "the type {} is not supported; use BOOLEAN, INT, BIGINT, DOUBLE, DECIMAL(p, s), \
-                 VARCHAR, BYTES, TIMESTAMP, DATE, ARRAY<…>, MAP<VARCHAR, …> or STRUCT<…>",
+                 VARCHAR, BYTES, TIMESTAMP, DATE, TIME, ARRAY<…>, MAP<VARCHAR, …> or STRUCT<…>",
                 excerpt(&name)
             ),
         })
+    }
+
+    fn digits_of_second(&mut self) -> Result<u8> {
+        if !self.take(&Token::LParen) {
+            return Ok(3);
+        }
+        let digits = self.number()?;
+        ensure!(
+            [3, 6, 9].contains(&digits),
+            "a time has 3, 6 or 9 digits of a second, not {digits}"
+        );
+        self.expect(&Token::RParen)?;
+        Ok(digits as u8)
     }
 
     fn decimal(&mut self) -> Result<Type> {

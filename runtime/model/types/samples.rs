@@ -4,8 +4,9 @@ use rand::RngExt as _;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom as _;
 
-use super::{Columns, Type, decimal};
+use super::{Columns, MAX_PRECISION, Type};
 use crate::json;
+use crate::value::{Decimal, Timestamp, Value};
 
 const TEXTS: [&str; 7] = ["", "a", "Zoë", "山田", "two\nlines", "\"quoted\", \\", "null"];
 
@@ -25,13 +26,25 @@ pub fn columns(random: &mut StdRng, depth: usize) -> Columns {
 }
 
 fn plain_or_struct(random: &mut StdRng, depth: usize) -> Type {
-    use Type::{BigInt, Boolean, Bytes, Date, Decimal, Double, Int, Struct, Text, Timestamp};
+    use Type::{BigInt, Boolean, Bytes, Date, Decimal, Double, Int, Struct, Text, Time, Timestamp};
     if depth > 0 && random.random_bool(0.2) {
         return Struct(columns(random, depth - 1));
     }
-    let precision = random.random_range(1..=38);
+    let precision = random.random_range(1..=MAX_PRECISION);
     let decimal = Decimal(precision, random.random_range(0..=precision));
-    let all = [Boolean, Int, BigInt, Double, decimal, Text, Bytes, Timestamp, Date];
+    let digits = 3 * random.random_range(1..=3);
+    let all = [
+        Boolean,
+        Int,
+        BigInt,
+        Double,
+        decimal,
+        Text,
+        Bytes,
+        Timestamp(digits),
+        Date,
+        Time(digits.min(6)),
+    ];
     all.choose(random).unwrap().clone()
 }
 
@@ -47,15 +60,21 @@ pub fn value(random: &mut StdRng, kind: &Type) -> String {
         Type::Double => {
             json::write(&(integer as f64 * 10_f64.powi(random.random_range(-280..280))), &mut out);
         }
-        &Type::Decimal(precision, scale) => {
-            let digits = random.random::<i128>() % 10_i128.pow(precision);
-            decimal::write(digits.into(), scale.into(), &mut out).unwrap();
-        }
-        Type::Text => json::write(TEXTS.choose(random).unwrap(), &mut out),
+        &Type::Decimal(precision, scale) => decimal(random, precision, scale).write(&mut out),
+        Type::Text | Type::Any => json::write(TEXTS.choose(random).unwrap(), &mut out),
         Type::Bytes => {
             json::write_bytes(&integer.to_le_bytes()[random.random_range(0..9)..], &mut out)
         }
-        Type::Timestamp => json::write(&(integer % 50_000_000_000_000), &mut out),
+        &Type::Timestamp(digits) | &Type::Time(digits) => {
+            let is_instant = matches!(kind, Type::Timestamp(_));
+            let millis = if is_instant {
+                integer % 9_000_000_000_000
+            } else {
+                integer.rem_euclid(86_400_000)
+            };
+            let time = Timestamp { millis, nanos: random.random_range(0..1_000_000) };
+            Value::Timestamp(time.truncated(digits)).write_json(&mut out);
+        }
         Type::Date => json::write(&(integer % 500_000), &mut out),
         Type::Array(item) => {
             let items = (0..integer.rem_euclid(4)).map(|_| value(random, item));
@@ -76,6 +95,15 @@ pub fn value(random: &mut StdRng, kind: &Type) -> String {
         }
     }
     String::from_utf8(out).unwrap()
+}
+
+/// A random decimal of at most so many digits, often with a run of nines or zeros.
+pub fn decimal(random: &mut StdRng, precision: u32, scale: u32) -> Decimal {
+    let alphabet = *[&b"0123456789"[..], b"0123456789", b"9", b"05"].choose(random).unwrap();
+    let count = random.random_range(1..=precision);
+    let digits =
+        String::from_iter((0..count).map(|_| char::from(*alphabet.choose(random).unwrap())));
+    Decimal::parse(&format!("{}{digits}e-{scale}", if random.random() { "-" } else { "" })).unwrap()
 }
 
 /// Drops, repeats, moves or replaces a few parts. Replacements are drawn from `spares`.

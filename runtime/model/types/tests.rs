@@ -1,13 +1,13 @@
 use rand::SeedableRng as _;
 use rand::rngs::StdRng;
 
-use super::{Type, samples};
+use super::{CastMode, Type, samples};
+use crate::value::Value;
 
 /// A value coerced to a type, or else the error's message.
 fn coerce(kind: &str, value: &str) -> String {
-    let mut out = Vec::new();
-    match kind.parse::<Type>().unwrap().coerce(value, &mut out) {
-        Ok(()) => String::from_utf8(out).unwrap(),
+    match kind.parse::<Type>().unwrap().cast(Value::Json(value.into()), CastMode::Read) {
+        Ok(value) => value.to_json(),
         Err(error) => format!("{error:#}"),
     }
 }
@@ -68,17 +68,17 @@ fn other_spellings_come_to_the_types_own() {
         ("INT", "7.0", "7"),
         ("INT", "7.5", "`7.5` is not of the type INTEGER"),
         ("INT", "2147483648", "`2147483648` is not of the type INTEGER"),
-        (
-            "DOUBLE",
-            "\"NaN\"",
-            "a DOUBLE is finite, and `\"NaN\"` is not; declare it VARCHAR, and TRY_CAST that",
-        ),
+        ("DOUBLE", "\"NaN\"", "\"NaN\""),
         ("BOOLEAN", "\"TRUE\"", "true"),
         ("VARCHAR", "12.50", "\"12.50\""),
-        ("DECIMAL(5, 2)", "1.005", "1.01"),
+        (
+            "DECIMAL(5, 2)",
+            "1.005",
+            "`1.005` does not fit DECIMAL(5, 2) without rounding; declare a larger scale or DOUBLE, and CAST that",
+        ),
         ("DECIMAL(5, 2)", "\"-3\"", "-3.00"),
-        ("DECIMAL(5, 2)", "1000", "`1000.00` does not fit DECIMAL(5, 2)"),
-        ("DECIMAL(5, 2)", "1e999999999", "`1e999999999` is not a decimal number"),
+        ("DECIMAL(5, 2)", "1000", "`1000` does not fit DECIMAL(5, 2)"),
+        ("DECIMAL(5, 2)", "1e999999999", "the number `1e999999999` overflows a DOUBLE"),
         ("TIMESTAMP", "\"1969-12-31T23:59:59.9995Z\"", "-1"),
         ("DATE", "\"1970-01-03\"", "2"),
         ("STRUCT<A INT, B INT>", r#"{"b":1,"z":2}"#, r#"{"A":null,"B":1}"#),

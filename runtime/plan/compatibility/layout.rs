@@ -237,6 +237,7 @@ impl ChangelogLayout {
         // No pattern here has a wildcard, so whoever adds a setting must decide whether state rests on it.
         match &operator.kind {
             OperatorKind::Process(Process {
+                may_get_rows: _,
                 ttls,
                 function: _,
                 seeded_stores: _,
@@ -281,6 +282,8 @@ impl ChangelogLayout {
             OperatorKind::Aggregate(aggregate) => self.add_aggregate_facts(aggregate),
             // The interval may change, since the records that are held back have their timers already.
             OperatorKind::RateLimit(_) => {}
+            // Its table's own facts say when its state is outdated.
+            OperatorKind::KeyChanges => {}
             OperatorKind::Lookup(
                 lookup @ Lookup {
                     join,

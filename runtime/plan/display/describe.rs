@@ -130,6 +130,7 @@ impl Plan {
                 setting("ttl", aggregate.ttl);
                 [&describe_aggregate(aggregate)[..], &store].concat()
             }
+            OperatorKind::KeyChanges => vec!["follow changed keys".into()],
             OperatorKind::RateLimit(limit) => vec![format!("emit every {}", duration(*limit))],
             OperatorKind::Lookup(lookup) => {
                 setting("grace", lookup.grace);
@@ -210,6 +211,7 @@ impl Plan {
             OperatorKind::Table(_) => "table",
             OperatorKind::Aggregate(_) => "aggregate",
             OperatorKind::RateLimit(_) => "rate-limit",
+            OperatorKind::KeyChanges => "key-changes",
             OperatorKind::Lookup(_)
             | OperatorKind::StreamJoin(_)
             | OperatorKind::TableJoin { .. }

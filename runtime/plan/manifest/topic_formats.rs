@@ -9,8 +9,8 @@ use serde::de::{self, IntoDeserializer};
 use toml::Spanned;
 
 use weir_model::codec::{
-    Coding, Encoding, KeyWindow, RecordPart, Schema, SchemaSelector, SchemaText,
-    SubjectNameStrategy, TopicCoding,
+    Coding, Encoding, KeyWindow, RecordPart, Schema, SchemaId, SchemaSelector, SchemaText,
+    SchemaUse, SubjectNameStrategy, TopicCoding,
 };
 use weir_model::diagnostic::Diagnostic;
 use weir_model::types::{Columns, Type};
@@ -162,7 +162,7 @@ impl Endpoint<'_> {
             forbid(
                 name,
                 &format!("the format `{encoding}` has no schema"),
-                "remove this, or use \"avro\" or \"protobuf\"",
+                "remove this, or use \"avro\", \"protobuf\" or \"json-schema\"",
             )?;
             return Ok(Coding { columns, ..encoding.into() });
         };
@@ -172,7 +172,8 @@ impl Endpoint<'_> {
         let wanted = subject
             .clone()
             .map(|subject| SchemaSelector::Subject { subject, version: *version })
-            .or(id.map(SchemaSelector::Id));
+            .or(id
+                .map(|id| SchemaSelector::Id { id: SchemaId::Number(id), subject: String::new() }));
         let mut schema = name.as_ref().and_then(|name| schemas.get(&name.span().start)).cloned();
         // A sink's schema must have a field for every column that it writes.
         let fields = schema
@@ -198,7 +199,7 @@ impl Endpoint<'_> {
                 kind,
                 columns,
                 message.as_deref(),
-                part == RecordPart::Key,
+                SchemaUse { is_key: part == RecordPart::Key, writes: self.is_sink },
             )
             .and_then(SchemaText::compile);
             schema = Some(generated.map_err(|error| Diagnostic::from_error_at(place, &error))?);
@@ -224,7 +225,7 @@ impl Endpoint<'_> {
             forbid(self.delimiter, "only the format `csv` has a delimiter", remove)?;
         }
         if encodings.iter().all(|encoding| encoding.schema_kind().is_none()) {
-            forbid(self.registry, "only Avro and Protobuf use a registry", remove)?;
+            forbid(self.registry, "only Avro, Protobuf and JSON Schema use a registry", remove)?;
         }
         if self.is_sink && encodings.contains(&Encoding::Debezium) {
             return Err(Diagnostic::at(
@@ -296,6 +297,7 @@ impl<'de> Deserialize<'de> for KeyFormatName {
             "csv",
             "avro",
             "protobuf",
+            "json-schema",
             "debezium",
             "long",
             "int",

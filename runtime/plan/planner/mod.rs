@@ -30,6 +30,7 @@ mod graph;
 mod guests;
 mod join;
 mod process;
+mod pruning;
 mod repartition;
 mod sinks;
 mod sources;
@@ -91,6 +92,7 @@ fn build_graph<'a, 'f>(
     }
     planner.sinks(&manifest.graph.sinks, &functions)?;
     graph::propagate_watermark_use(&mut planner.vertices);
+    pruning::mark_used_columns(&mut planner.vertices);
     planner.mark_queryable()?;
     Ok(planner)
 }

@@ -82,6 +82,7 @@ impl Planner<'_> {
         let output_count = step.outputs.len() + 1;
         let kind = OperatorKind::Process(Process {
             function: function.get_ref().clone(),
+            may_get_rows: input.format() == Format::Json,
             ttls: step.stores.0.values().map(|store| store.ttl.map(|ttl| ttl.0)).collect(),
             seeded_stores,
             key_needed_by: vec![None; output_count],

@@ -8,6 +8,7 @@ use weir_model::codec::TopicCoding;
 use weir_model::diagnostic::Diagnostic;
 use weir_model::expr::ProjectionSpec;
 use weir_model::guest::Function;
+use weir_model::types::Format;
 
 use super::builder::{LateOutput, Planner, merge_all};
 use super::graph::Owner;
@@ -42,7 +43,12 @@ impl Planner<'_> {
             pending.push(self.prepare_sink(name, section, from, &functions)?);
         }
         for LateOutput { owner, stream, topic } in std::mem::take(&mut self.late_outputs) {
-            let feeds = vec![SinkFeed { retractions: true, is_late: true, ..SinkFeed::default() }];
+            let feeds = vec![SinkFeed {
+                may_have_rows: stream.format() == Format::Json,
+                retractions: true,
+                is_late: true,
+                ..SinkFeed::default()
+            }];
             let coding = TopicCoding::new(&topic, stream.format().into()).into();
             let sink = Sink { topic, coding, is_compacted: false, feeds };
             pending.push(PendingSink { owner, input: stream, sink });
@@ -65,15 +71,18 @@ impl Planner<'_> {
         let document = self.document;
         let streams = self.read_from(from, &section.from)?;
         let named_streams = streams.iter().zip(section.from.iter());
-        let feeds = named_streams
+        let mut feeds = named_streams
             .map(|(stream, name)| sink_feed(section, stream, name))
-            .collect::<Result<_, _>>()?;
+            .collect::<Result<Vec<_>, _>>()?;
 
         let merged = merge_all(streams.clone())?;
         let endpoint = document.sink_endpoint(name, section);
         let has_windowed_keys = section.windowed_keys.as_ref().is_some_and(|set| *set.get_ref());
         let key_window = merged.windows.filter(|_| has_windowed_keys).map(Windows::key_window);
         let coding = Arc::new(endpoint.coding(merged.format().into(), key_window, self.schemas)?);
+        for feed in &mut feeds {
+            feed.may_have_rows &= coding.has_plain_values();
+        }
         let guest = codec_guest(document, &endpoint, functions)?;
         let owner = self.add_owner(name, section.on_error.as_ref(), guest);
 
@@ -127,6 +136,7 @@ fn sink_feed(
         return Err(Diagnostic::new(message).with_span(&span).with_help("remove this"));
     }
     Ok(SinkFeed {
+        may_have_rows: stream.format() == Format::Json,
         retractions: section.retractions,
         key_format,
         windows: stream.windows,

@@ -11,7 +11,6 @@ use weir_model::expr::{Projection, ProjectionSpec, Shape};
 use weir_model::fields::{Extractor, FieldPath, TimeUnit};
 use weir_model::guest::Function;
 use weir_model::record::time::Millis;
-use weir_model::types::Format;
 
 use super::builder::{Planner, Resolved, planner_bug};
 use super::graph::Owner;
@@ -23,7 +22,7 @@ use crate::manifest::clauses::retention;
 use crate::manifest::document::SourceSection;
 use crate::manifest::topic_formats::KeyFormatName;
 use crate::topology::inputs::{Extraction, Input, InputKind, InputRole, Source, StartPosition};
-use crate::topology::operators::Retention;
+use crate::topology::operators::{OperatorKind, Retention};
 use crate::topology::windows::Windows;
 use crate::values::{Name, Period, StringList};
 
@@ -63,7 +62,12 @@ impl Planner<'_> {
             None => (None, None),
         };
         let watermark_delay = section.watermark_delay.or(document.watermark_delay);
+        let saves_primary_key = is_table
+            && !section.is_global()
+            && !keys.is_empty()
+            && coding.value.encoding == Encoding::Debezium;
         let source = Source {
+            saves_primary_key,
             guest: codec_guest(document, &endpoint, functions)?,
             extraction: compile_extraction(&keys, time.as_ref(), time_unit, &shape)?,
             key_extraction: compile_extraction(&keys, None, None, &shape)?,
@@ -97,6 +101,9 @@ impl Planner<'_> {
             stream.timestamp_sources.clear();
         }
         stream.windows = key_window.map(Windows::from_key_window);
+        if saves_primary_key {
+            stream = self.add_stateful(&owner, "keys", stream, OperatorKind::KeyChanges);
+        }
         if !is_partitioned_by_key {
             stream = stream.rekeyed();
         }
@@ -186,6 +193,8 @@ fn default_source(coding: TopicCoding) -> Source {
         guest: None,
         extraction: None,
         key_extraction: None,
+        used_columns: None,
+        saves_primary_key: false,
         decoding_fingerprint: String::new(),
         watermark_delay: 0,
         max_future: None,
@@ -223,7 +232,7 @@ fn decoded_shape(coding: &TopicCoding) -> Shape {
         return Shape::Opaque(coding.format());
     }
     let columns = coding.key.columns.iter().chain(&coding.value.columns).flatten();
-    Shape::Object(columns.map(|(name, _)| (name.clone(), Shape::Opaque(Format::Json))).collect())
+    Shape::Object(columns.map(|(name, kind)| (name.clone(), Shape::of_type(kind))).collect())
 }
 
 /// Compiles a source's `key` and `time`. Returns `None` if there is neither.

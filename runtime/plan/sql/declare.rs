@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 use toml::{Table, Value};
 
 use weir_model::codec::{
-    RecordPart, RegistryOutage, SchemaKind, SchemaRegistry, SchemaSelector, SchemaText,
+    RecordPart, RegistryOutage, SchemaId, SchemaKind, SchemaRegistry, SchemaSelector, SchemaText,
 };
 use weir_model::diagnostic::nearest;
 use weir_model::types::{Columns, Type};
@@ -212,6 +212,7 @@ fn infer_columns(
     let kind = match format.trim_end_matches("_NOSR") {
         "AVRO" => SchemaKind::Avro,
         "PROTOBUF" => SchemaKind::Protobuf,
+        "JSON_SR" => SchemaKind::Json,
         _ => return Ok(Vec::new()),
     };
     let mut reference =
@@ -224,7 +225,7 @@ fn infer_columns(
             let subject = subject.unwrap_or_else(|| format!("{}-{part}", relation.topic));
             (schemas.check_subject)(&subject)?;
             let wanted = match reference.get("id").and_then(Value::as_integer) {
-                Some(id) => SchemaSelector::Id(id.try_into()?),
+                Some(id) => SchemaSelector::Id { id: SchemaId::Number(id.try_into()?), subject },
                 None => SchemaSelector::Subject { subject, version: None },
             };
             let found = schemas.registry.fetch(&wanted)?;
@@ -274,7 +275,7 @@ pub(super) fn set_time(
         (_, Some(pattern)) => {
             return Err(pattern.diagnostic("TIMESTAMP_FORMAT is for a VARCHAR column"));
         }
-        (Type::Text | Type::BigInt | Type::Int | Type::Timestamp, None) => {
+        (Type::Text | Type::BigInt | Type::Int | Type::Timestamp(_), None) => {
             column_text(&column.name)
         }
         (other, None) => {

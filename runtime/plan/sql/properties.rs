@@ -10,8 +10,9 @@ use super::SqlResult;
 use super::ast::{CreateFunction, Located, Property};
 use super::catalog::Relation;
 
-const FORMATS: [&str; 10] = [
+const FORMATS: [&str; 11] = [
     "JSON",
+    "JSON_SR",
     "AVRO",
     "PROTOBUF",
     "AVRO_NOSR",
@@ -121,7 +122,10 @@ impl Properties {
         }
         let formats = [&relation.key_format, &relation.value_format];
         if formats.iter().any(|format| format.ends_with("_NOSR")) {
-            if formats.iter().any(|format| matches!(format.as_str(), "AVRO" | "PROTOBUF")) {
+            if formats
+                .iter()
+                .any(|format| matches!(format.as_str(), "AVRO" | "PROTOBUF" | "JSON_SR"))
+            {
                 return Err(self.location.unsupported("a registry for only one of key and value"));
             }
             relation.settings.insert("registry".into(), false.into());
@@ -176,6 +180,7 @@ pub fn encoding(format: &str, part: RecordPart, columns: &Columns) -> Option<&'s
     Some(match (format, &columns[..]) {
         (_, []) if part == RecordPart::Key => "text",
         ("JSON", _) => "json",
+        ("JSON_SR", _) => "json-schema",
         ("AVRO" | "AVRO_NOSR", _) => "avro",
         ("PROTOBUF" | "PROTOBUF_NOSR", _) => "protobuf",
         ("DELIMITED", _) => "csv",
@@ -183,7 +188,7 @@ pub fn encoding(format: &str, part: RecordPart, columns: &Columns) -> Option<&'s
         ("TEXT", _) | ("KAFKA", [(_, Type::Text)]) => "text",
         ("CUSTOM", _) | ("KAFKA", [(_, Type::Bytes)]) => "bytes",
         ("KAFKA", [(_, Type::Int)]) => "int",
-        ("KAFKA", [(_, Type::BigInt | Type::Timestamp)]) => "long",
+        ("KAFKA", [(_, Type::BigInt | Type::Timestamp(3))]) => "long",
         ("KAFKA", [(_, Type::Double)]) => "double",
         _ => return None,
     })

@@ -67,6 +67,10 @@ pub struct Source {
     /// Text that changes whenever a setting that decides the keys, values or times does. It is stored with a
     /// node's copy of a global table, so a release that builds it differently reloads every such table.
     pub decoding_fingerprint: String,
+    /// Whether a record's own key is saved in a header, for `OperatorKind::KeyChanges`.
+    pub saves_primary_key: bool,
+    /// The only columns or fields of a value that anything reads. `None` if a whole value is needed.
+    pub used_columns: Option<Vec<String>>,
     pub watermark_delay: Millis,
     /// How far ahead of the wall clock an event time may be. `None` means [`DEFAULT_MAX_FUTURE`].
     pub max_future: Option<Millis>,
@@ -154,6 +158,7 @@ impl Input {
                     && a.watermark_delay == b.watermark_delay
                     && a.max_future == b.max_future
                     && a.is_table == b.is_table
+                    && a.saves_primary_key == b.saves_primary_key
             }
             (InputKind::Repartition(a), InputKind::Repartition(b)) => {
                 a.sender_count == b.sender_count && a.sources == b.sources

@@ -33,6 +33,8 @@ pub enum OperatorKind {
     },
     Process(Process),
     Table(Table),
+    /// Deletes the old row when a change event gives a database's row another key, or deletes it.
+    KeyChanges,
     /// The second output, if there is one, has the late records.
     Aggregate(Aggregate),
     /// Holds each key's latest record back for this long in event time.
@@ -121,6 +123,8 @@ pub enum NullHandling {
 #[derive(Clone, Debug)]
 pub struct Process {
     pub function: String,
+    /// Whether an input's value may be a binary row, which the guest is to get as JSON.
+    pub may_get_rows: bool,
     /// The time to live of each store. In the guest's list of stores, the step's tables come after these.
     pub ttls: Vec<Option<Duration>>,
     /// For each of the operator's `seeds`, the index of the store that it fills.
@@ -293,6 +297,8 @@ pub struct Sink {
 /// How a sink writes the records of one of the streams that it reads.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SinkFeed {
+    /// Whether a value may be a binary row, which is to be written as JSON.
+    pub may_have_rows: bool,
     /// Whether retractions are written too.
     pub retractions: bool,
     pub key_format: KeyFormat,

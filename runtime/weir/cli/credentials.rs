@@ -4,7 +4,10 @@ use std::fs;
 use std::io::Write;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use openssl::pkey::PKey;
+use openssl::x509::X509;
+use ureq::tls::{Certificate, ClientCert, PrivateKey};
 
 use crate::api::Credentials;
 use crate::hosting::new_secret;
@@ -21,6 +24,42 @@ pub fn credentials_trusting(variable: &str, token: Option<String>) -> Result<Cre
     };
     let read = || Credentials::with_token(token).trusting(&fs::read(&path)?);
     read().with_context(|| format!("cannot use {variable}, {}", path.display()))
+}
+
+/// Reads the certificate and the key in the PEM files that two environment variables name. If the second is unset,
+/// the key is in the certificate's file.
+pub fn client_certificate(variable: &str, key_variable: &str) -> Result<Option<ClientCert>> {
+    let named = |variable| {
+        std::env::var_os(variable).filter(|path| !path.is_empty()).map(|path| (variable, path))
+    };
+    let Some((variable, path)) = named(variable) else {
+        ensure!(named(key_variable).is_none(), "{key_variable} is set, but {variable} is not");
+        return Ok(None);
+    };
+    let (key_variable, key_path) = named(key_variable).unwrap_or((variable, path.clone()));
+    // The empty passphrase keeps OpenSSL from asking for one.
+    let read_key =
+        || anyhow::Ok(PKey::private_key_from_pem_passphrase(&fs::read(&key_path)?, b"")?);
+    let key = read_key().with_context(|| {
+        format!("cannot read an unencrypted key from {key_variable}, {}", key_path.display())
+    })?;
+    let read_chain = || {
+        let chain = X509::stack_from_pem(&fs::read(&path)?)?;
+        ensure!(
+            chain.first().context("it has no certificate")?.public_key()?.public_eq(&key),
+            "it is not for the key"
+        );
+        chain
+            .iter()
+            .map(|certificate| Ok(Certificate::from_der(&certificate.to_der()?).to_owned()))
+            .collect::<Result<Vec<_>>>()
+    };
+    let chain =
+        read_chain().with_context(|| format!("cannot use {variable}, {}", path.display()))?;
+    Ok(Some(ClientCert::new_with_certs(
+        &chain,
+        PrivateKey::from_pem(&key.private_key_to_pem_pkcs8()?)?,
+    )))
 }
 
 /// Returns the token in an environment variable, unless the variable is unset or blank.

@@ -7,10 +7,11 @@ use clap::Args;
 
 use weir_engine::node::read_text;
 use weir_model::codec::{
-    Coding, ConfluentClient, Encoding, KeyWindow, SchemaRegistry, SchemaText, TopicCoding,
+    Coding, ConfluentClient, Encoding, KeyWindow, RegistryTls, SchemaRegistry, SchemaText,
+    TopicCoding,
 };
 
-use super::credentials::{credentials_trusting, token_from_env};
+use super::credentials::{client_certificate, credentials_trusting, token_from_env};
 use super::usage::{UsageError, usage_error};
 use crate::api::Client;
 
@@ -18,7 +19,7 @@ use crate::api::Client;
 #[command(next_help_heading = "Where schemas live")]
 pub struct SchemaRegistryFlags {
     /// The URLs of a Confluent-compatible registry, separated by commas. WEIR_SCHEMA_REGISTRY_AUTH
-    /// holds USER:PASSWORD or a bearer token, and WEIR_SCHEMA_REGISTRY_CA may name a PEM file
+    /// holds USER:PASSWORD or a bearer token, and WEIR_SCHEMA_REGISTRY_CA, _CERT and _KEY may name PEM files
     #[arg(long, env = "WEIR_SCHEMA_REGISTRY", value_name = "URL", hide_env_values = true)]
     schema_registry: Option<String>,
 }
@@ -31,9 +32,10 @@ impl SchemaRegistryFlags {
         };
         let secret = token_from_env("WEIR_SCHEMA_REGISTRY_AUTH");
         let trusted = credentials_trusting("WEIR_SCHEMA_REGISTRY_CA", None)?;
+        let client = client_certificate("WEIR_SCHEMA_REGISTRY_CERT", "WEIR_SCHEMA_REGISTRY_KEY")?;
+        let tls = RegistryTls { authorities: trusted.authorities, client };
         Ok(SchemaRegistry::new(
-            ConfluentClient::new(urls, secret.as_deref(), trusted.authorities)
-                .map_err(usage_error)?,
+            ConfluentClient::new(urls, secret.as_deref(), tls).map_err(usage_error)?,
         ))
     }
 

@@ -35,10 +35,10 @@
 //! the next number, and publishes it. Nodes then follow steps 6 to 10, as for any other version.
 //!
 //! - A user's rollback is [`Host::roll_back`]. It begins at step 5, so it is checked like a deploy.
-//! - A deployed version is **on trial** for 30 seconds from when it is published, however long the nodes take to
-//!   load it. It is not if it resets a step or raises a processor's state version, since the previous code could
-//!   not read the state then. If a record or a timer stops it on trial, the reconciler tries the previous version
-//!   on the same input
+//! - A deployed version is **on trial** for 30 seconds from when it is published, or first resumed if it was
+//!   deployed paused, however long the nodes take to load it. It is not if it resets a step or raises a
+//!   processor's state version, since the previous code could not read the state then. If a record or a timer
+//!   stops it on trial, the reconciler tries the previous version on the same input
 //!   (`Node::passes_dry_run`). If the previous version succeeds, the reconciler calls `roll_back_failed`.
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -1,10 +1,16 @@
 //! Topics that other programs write and read, on a real broker and with a real schema registry.
 
+mod change_events;
+mod contracts;
 mod debezium;
+mod debezium_types;
+mod decimals;
 mod outages;
 mod python;
+mod round_trips;
 mod serdes;
 mod tenants;
+mod values;
 
 use std::fmt::Display;
 use std::process::Child;

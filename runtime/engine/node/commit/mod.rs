@@ -48,7 +48,7 @@
 //! | `CommitError` | What happened | What follows |
 //! |---|---|---|
 //! | `Aborted` | It failed before step 5.3, as is usual in a rebalance | It is sent again, with new group metadata |
-//! | `Unknown` | Step 5.3 failed, or only its answer was lost | The tasks are dropped and restored |
+//! | `Unknown` | Step 5.3 failed but was not refused, or its answer was lost | The tasks are dropped and restored |
 //! | `TooSlow` | It failed near its timeout, and was large | As `Unknown`, and commits become smaller |
 //! | `Refused` | The log would refuse it again, or step 7 failed | The attempt ends, with the error |
 //!
@@ -72,7 +72,8 @@
 //!
 //! Unlike in Kafka Streams, a fenced producer is therefore no reason to give up work. It initializes its id
 //! again (`ExactlyOnceProducer::recover`), and its commit is `Aborted`, or `Unknown` in step 5.3. Sending that
-//! commit again is safe: a node that is no longer a member gets no group metadata until it has dropped its work.
+//! commit again is safe: the coordinator refuses a former member's metadata, and the node gets fresh metadata only
+//! after it has dropped its work.
 //!
 //! # The other guarantees
 //!

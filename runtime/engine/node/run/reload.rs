@@ -23,7 +23,7 @@
 //! 5. **The tasks are rebuilt** (`ActiveTasks::apply_reload` in `node/tasks/mod.rs`). The new setup replaces
 //!    the old. `restore/carry_over.rs` rebuilds each task around its shards and inputs.
 //! 6. **A task that cannot be carried over is restored**, as after a rebalance. It keeps its shards, and its
-//!    records are fetched again. That is so if its inputs or their decoding have changed, if the version resets
+//!    records are fetched again. It cannot be if its inputs or their decoding have changed, if the version resets
 //!    their offsets or watermarks, or if it needs a changelog that has records and that the old task did not have.
 //! 7. **The tasks commit**, and their offsets' metadata then names the new version. A processor with a new
 //!    state version migrates its stores (`operators/process/migration.rs`) before its task reads on.

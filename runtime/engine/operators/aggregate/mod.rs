@@ -25,6 +25,10 @@
 //!    The record changes no result, but is counted and kept, in the step's `late` topic or the application's.
 //!    Behind a repartition, the watermark of the record's sender can make it late too (`latest_watermark`).
 //!
+//! In step 4, a timer usually fires in the batch of the record that makes it due. If that record is alone in its
+//! batch, or too many timers are due, they fire in batches of their own before any more input, and so perhaps in
+//! a later commit.
+//!
 //! **The watermark hold.** The result with the time 7 came out only at the watermark 15. If a later window
 //! saw that watermark, the result would be late for it. So operators downstream see the start of the earliest
 //! window that could still accept a record, even if it is empty: 0 at the watermark 12, and 10 at the watermark

@@ -1,4 +1,4 @@
-//! Joins. Every join emits rows of one form: a JSON object with both sides under their names.
+//! Joins. Every join emits rows of one form: an object with both sides under their names.
 //!
 //! - `streams.rs`: a windowed join of two streams.
 //! - `lookup.rs`: a join of a stream with a table, and any join with a global table.
@@ -13,9 +13,10 @@ mod tables;
 
 use anyhow::{Context, Result};
 
-use weir_model::expr::write_as_json;
+use weir_model::expr::{check_value, open_value};
 use weir_model::record::check_size;
 use weir_model::types::Format;
+use weir_model::value::{Encoded, MemberName, ObjectBuilder, row};
 use weir_plan::{Join, JoinKind};
 
 use super::base::blame::BlameRecord;
@@ -30,16 +31,17 @@ const RIGHT: usize = 1;
 
 struct RowBuilder {
     join: Join,
-    /// The JSON text that comes before each side's value.
-    labels: [String; 2],
+    names: [MemberName; 2],
     buffer: Vec<u8>,
 }
 
 impl RowBuilder {
     fn new(join: Join) -> Self {
-        let label =
-            |side: usize, before| format!("{before}{}:", serde_json::json!(join.names[side]));
-        Self { labels: [label(LEFT, '{'), label(RIGHT, ',')], join, buffer: Vec::new() }
+        Self {
+            names: join.names.each_ref().map(|name| MemberName::new(name)),
+            join,
+            buffer: Vec::new(),
+        }
     }
 
     fn kind(&self) -> JoinKind {
@@ -48,9 +50,8 @@ impl RowBuilder {
 
     /// Refuses a value that could not be part of a row. A table's values were checked when they were
     /// stored.
-    fn check(&mut self, side: usize, value: &[u8]) -> Result<()> {
-        self.buffer.clear();
-        write_as_json(Some(value), self.join.formats[side], &mut self.buffer)
+    fn check(&self, side: usize, value: &[u8]) -> Result<()> {
+        check_value(Some(value), self.join.formats[side])
             .with_context(|| format!("a record of `{}` cannot be joined", self.join.names[side]))
             .blame_record()
     }
@@ -70,16 +71,23 @@ impl RowBuilder {
         if !(gives_row(LEFT) || gives_row(RIGHT)) {
             return Ok(None);
         }
-        self.buffer.clear();
-        for ((label, value), format) in self.labels.iter().zip(values).zip(self.join.formats) {
-            self.buffer.extend_from_slice(label.as_bytes());
+        let sides = values.into_iter().zip(self.join.formats);
+        let has_row = sides
+            .clone()
+            .any(|(value, format)| format == Format::Json && value.is_some_and(row::is_row));
+        let mut object = ObjectBuilder::new(has_row, &mut self.buffer);
+        for (name, (value, format)) in self.names.iter().zip(sides) {
+            let object = object.name(name);
             match value {
-                Some(json) if format == Format::Json => self.buffer.extend_from_slice(json),
-                _ => write_as_json(value, format, &mut self.buffer).blame_record()?,
+                Some(checked) if format == Format::Json => {
+                    Encoded::reopen(checked).and_then(|side| object.copy(side))
+                }
+                _ => open_value(value, format).map(|side| object.value(&side)),
             }
+            .blame_record()?;
         }
-        self.buffer.push(b'}');
-        check_size("a joined row", self.buffer.len()).blame_record()?;
-        Ok(Some(&self.buffer))
+        let joined = object.finish();
+        check_size("a joined row", joined.len()).blame_record()?;
+        Ok(Some(joined))
     }
 }

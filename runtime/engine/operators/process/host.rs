@@ -10,6 +10,7 @@ use parking_lot::MutexGuard;
 
 use weir_model::record::time::{Millis, NOT_BEGUN};
 use weir_model::record::{Batch, Record, after_prefix};
+use weir_model::value::as_json;
 use weir_plan::Process;
 use weir_sandbox::{Host, Page, StepConfig, TimerKind};
 use weir_state::keys::{self, Key, StoredNumber};
@@ -252,7 +253,7 @@ impl Host for StepHost {
             let record = Record { key: Some(key), ..Record::default() };
             let mut buffer = Vec::new();
             let row = table.latest(record, false, times.read_point(), &mut buffer);
-            row.map(|row| Some(row?.value?.to_vec()))
+            row.map(|row| Some(as_json(row?.value?, &mut Vec::new()).to_vec()))
         } else {
             let store = &self.stores[store];
             let read = |stored: &[u8]| Ok(store.live(stored, times.read_at)?.map(<[u8]>::to_vec));
@@ -300,7 +301,10 @@ impl Host for StepHost {
         };
         let times = &self.input_times[input];
         let scanned = if let Some((_, table)) = self.table(store) {
-            table.range(start, end, times.read_point(), add)
+            let json = &mut Vec::new();
+            table.range(start, end, times.read_point(), |key, value| {
+                add(key, value.map(|value| as_json(value, json)))
+            })
         } else {
             let store = &self.stores[store];
             let end =

@@ -18,7 +18,9 @@ use anyhow::{Error, Result, anyhow};
 use parking_lot::Mutex;
 
 use weir_model::record::Batch;
+use weir_model::record::Record;
 use weir_model::record::time::{INFINITY, Millis};
+use weir_model::value::{as_json, row};
 use weir_plan::Process;
 use weir_sandbox::{Inputs, StepConfig, TimerKind};
 
@@ -41,6 +43,8 @@ pub struct ProcessOperator {
     /// How many inputs to hand over in one call. A guest that keeps stopping early is given fewer, since
     /// what it leaves must be copied again.
     max_inputs: usize,
+    /// The inputs of a call, if binary rows among them had to be written as JSON.
+    json_inputs: Batch,
 }
 
 /// The inputs of one call of the guest.
@@ -65,7 +69,15 @@ impl ProcessOperator {
         let host = Arc::new(Mutex::new(StepHost::new(&settings, &config, state, tables)));
         launcher.binding.host = Some(host.clone());
         let guests = GuestInstances::new(Some(launcher));
-        Ok(Self { settings, config, host, guests, migration, max_inputs: usize::MAX })
+        Ok(Self {
+            settings,
+            config,
+            host,
+            guests,
+            migration,
+            max_inputs: usize::MAX,
+            json_inputs: Batch::default(),
+        })
     }
 
     fn timer_kind(&self, wake: WakeReason) -> Option<TimerKind> {
@@ -83,7 +95,20 @@ impl ProcessOperator {
             CallInputs::Records(flow, ref range) => (&flow.records, range.clone(), None),
             CallInputs::Timers(timers, kind, _) => (timers, 0..timers.len(), Some(kind)),
         };
-        let packed = records.packed(range.clone());
+        let is_row = |index| records.get(index).value.is_some_and(row::is_row);
+        let packed = if self.settings.may_get_rows && range.clone().any(is_row) {
+            self.json_inputs.clear();
+            let json = &mut Vec::new();
+            for record in range.clone().map(|index| records.get(index)) {
+                self.json_inputs.push(Record {
+                    value: record.value.map(|value| as_json(value, json)),
+                    ..record
+                });
+            }
+            self.json_inputs.packed(0..range.len())
+        } else {
+            records.packed(range.clone())
+        };
         let timeline = pass.timeline;
         let watermarks = Vec::from_iter(range.clone().map(|index| call.watermark(index, timeline)));
         let sources = Vec::from_iter(range.clone().map(|index| call.tag(index).source));

@@ -4,9 +4,10 @@ use anyhow::{Context, Result};
 
 use weir_model::expr::{FieldStats, Scratch};
 use weir_model::fields::FieldName;
-use weir_model::json::{self, Members};
+
 use weir_model::record::{Record, check_size};
 use weir_model::types::Format;
+use weir_model::value::{Encoded, Value, row};
 use weir_plan::Explode;
 
 use crate::operators::base::blame::BlameRecord;
@@ -34,42 +35,46 @@ impl Exploder {
         let Some(value) = record.value else { return Ok(()) };
         let Explode { arrays, format, needed_columns: needed, .. } = &self.settings;
         let computed = arrays.apply(record, &mut self.scratch, cx.guests)?.and_then(|it| it.value);
-        let computed = json::members(str::from_utf8(computed.unwrap_or(b"{}"))?)?;
-
-        let mut row = match format {
-            Format::Json if value.trim_ascii_start().starts_with(b"{") => {
-                json::members(json::check(str::from_utf8(value)?)?)?.0
-            }
+        let computed = Encoded::reopen(computed.unwrap_or(b"{}"))?.value()?.into_members()?;
+        let is_row = *format == Format::Json && row::is_row(value);
+        let whole =
+            (*format == Format::Json).then(|| Encoded::reopen(value).and_then(Encoded::value));
+        let mut members = match whole {
+            Some(Ok(whole)) if whole.is_object() => whole.into_members()?,
             _ => Vec::new(),
         };
         // Copying an array into the row of each of its elements would cost the square of its size.
-        for (name, value) in &mut row {
+        for (name, value) in &mut members {
             if needed.as_ref().is_some_and(|needed| needed.iter().all(|it| it != name)) {
-                *value = "null";
+                *value = Value::Null;
             }
-        }
-        let mut columns = Vec::new();
-        for (name, array) in computed.0 {
-            let items = match array {
-                "null" => Vec::new(),
-                _ => json::elements(array)
-                    .with_context(|| format!("cannot explode `{}`", FieldName(&name)))?,
-            };
-            let position = row.iter().rposition(|(own, _)| *own == name).unwrap_or(row.len());
-            if position == row.len() {
-                row.push((name, "null"));
-            }
-            columns.push((position, items));
         }
 
-        let mut row = Members(row);
-        let mut out = Vec::new();
-        for index in 0..columns.iter().map(|(_, items)| items.len()).max().unwrap_or(0) {
-            for (position, items) in &columns {
-                row.0[*position].1 = items.get(index).unwrap_or(&"null");
+        let mut columns = Vec::new();
+        for (name, array) in computed {
+            let items = if array.is_null() { Ok(Vec::new()) } else { array.into_elements() };
+            let items = items.with_context(|| format!("cannot explode `{}`", FieldName(&name)))?;
+            let position =
+                members.iter().rposition(|(own, _)| *own == name).unwrap_or(members.len());
+            if position == members.len() {
+                members.push((name, Value::Null));
             }
-            out.clear();
-            row.write(&mut out);
+            columns.push((position, items.into_iter()));
+        }
+
+        let mut out = Vec::new();
+        for _ in 0..columns.iter().map(|(_, items)| items.len()).max().unwrap_or(0) {
+            for (position, items) in &mut columns {
+                members[*position].1 = items.next().unwrap_or_default();
+            }
+            let object = Value::Object(members);
+            if is_row {
+                row::write(&object, &mut out);
+            } else {
+                out.clear();
+                object.write_json(&mut out);
+            }
+            members = object.into_members()?;
             check_size("the row", out.len())?;
             cx.emit(Record { value: Some(&out), ..record });
             cx.check_size(0)?;

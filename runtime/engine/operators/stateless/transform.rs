@@ -2,6 +2,8 @@
 
 use anyhow::Result;
 
+use smallvec::SmallVec;
+use weir_model::codec::{RecordPart, without_schema_ids};
 use weir_model::expr::{FieldStats, Scratch};
 use weir_model::record::{HeadersBuf, Record};
 use weir_plan::{NullHandling, Transform};
@@ -12,7 +14,7 @@ use crate::operators::base::flow::{Change, Tag};
 use crate::operators::base::per_record::Stateless;
 
 /// The header that carries a record's key from before a re-keying. Users see it only in dead letters.
-const SAVED_KEY: &[u8] = b"weir-key";
+pub const SAVED_KEY: &[u8] = b"weir-key";
 
 pub struct Transformer {
     settings: Transform,
@@ -56,7 +58,16 @@ impl Stateless for Transformer {
         self.awaits_replacement = tag.change == Change::Replace && result.is_some();
 
         let Some(mut result) = result else { return Ok(()) };
-        if *saves_key {
+        if !result.headers.is_empty() && !*saves_key {
+            let rewritten = [
+                (projection.has_key(), RecordPart::Key),
+                (projection.has_select(), RecordPart::Value),
+            ];
+            let parts = SmallVec::<[_; 2]>::from_iter(
+                rewritten.into_iter().filter_map(|(is, part)| is.then_some(part)),
+            );
+            result.headers = without_schema_ids(result.headers, &parts, &mut self.headers);
+        } else if *saves_key {
             self.headers.set(record.headers);
             self.headers.push(SAVED_KEY, record.key);
             result.headers = self.headers.headers();

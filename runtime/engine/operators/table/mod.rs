@@ -5,14 +5,19 @@
 //! - `row_keys.rs`: the store keys of rows.
 //! - `list.rs`: queries.
 
+pub(super) mod key_changes;
 mod list;
 mod row_keys;
 mod rows;
 
 use anyhow::Result;
 
+use crate::operators::base::blame::BlameRecord;
+use weir_model::codec::fill_in_unchanged;
 use weir_model::record::time::{INFINITY, Millis};
 use weir_model::record::{HeadersBuf, Record};
+use weir_model::types::Format;
+use weir_model::value::has_unchanged;
 use weir_plan::{ChangeOutput, Table};
 use weir_sandbox::TimerKind;
 use weir_state::{Store, keys};
@@ -48,7 +53,6 @@ pub struct TableWriter {
     may_share_timers: bool,
     /// A buffer for the stored entry that is being replaced or removed.
     old: Vec<u8>,
-    buffer: Vec<u8>,
 }
 
 impl TableWriter {
@@ -59,7 +63,6 @@ impl TableWriter {
             rows,
             shared_timers: SharedTimers::default(),
             old: Vec::new(),
-            buffer: Vec::new(),
         }
     }
 
@@ -165,9 +168,21 @@ impl Stateful for TableWriter {
             return Ok(());
         };
         let record = Record { value: record.value.filter(|_| !cx.is_retraction()), ..record };
-        TableRows::check(record.value, self.settings.format, &mut self.buffer)?;
+        TableRows::check(record.value, self.settings.format)?;
         let id = row_key(keys::ROWS, record, self.settings.windowed);
         let old = state.copy(&id, &mut self.old)?.then(|| Row::read(&self.old)).transpose()?;
+        let mut filled = Vec::new();
+        let record = match record
+            .value
+            .filter(|value| self.settings.format == Format::Json && has_unchanged(value))
+        {
+            Some(update) => {
+                fill_in_unchanged(update, old.and_then(|old| old.value), &mut filled)
+                    .blame_record()?;
+                Record { value: Some(&filled), ..record }
+            }
+            None => record,
+        };
         let timestamp = record.timestamp;
         let history = self.settings.retention.history;
         let row =

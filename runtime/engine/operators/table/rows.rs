@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use weir_model::expr::write_as_json;
+use weir_model::expr::check_value;
 use weir_model::record::time::{INFINITY, Millis};
 use weir_model::record::{Batch, Record, after_prefix, wire};
 use weir_model::types::Format;
@@ -102,11 +102,14 @@ impl TableRows {
     }
 
     /// Refuses a value that would fail every record that looks it up.
-    pub fn check(value: Option<&[u8]>, format: Format, buffer: &mut Vec<u8>) -> Result<()> {
-        buffer.clear();
-        write_as_json(value.filter(|_| format != Format::Bytes), format, buffer)
-            .context("the row is unusable")
-            .blame_record()
+    pub fn check(value: Option<&[u8]>, format: Format) -> Result<()> {
+        check_value(value, format).context("the row is unusable").blame_record()
+    }
+
+    /// The value that a global table has for a record's key.
+    pub fn loaded(state: &mut OperatorState, record: Record<'_>) -> Result<Option<Vec<u8>>> {
+        let read = |stored: &[u8]| Ok(Row::read(stored)?.value.map(<[u8]>::to_vec));
+        Ok(state.get(&row_key(keys::ROWS, record, false), read)?.flatten())
     }
 
     /// Sets or deletes a row of a global table.

@@ -7,6 +7,7 @@ use anyhow::{Context, Error, Result, anyhow};
 use weir_log::TopicPartition;
 use weir_model::record::time::Millis;
 use weir_model::record::{HeadersBuf, Record};
+use weir_model::value::as_json;
 use weir_plan::{OnError, OperatorKind, OperatorSpec, Plan, Subtopology};
 
 use super::outcome::FailureOwner;
@@ -103,7 +104,12 @@ impl UnitFailure<'_> {
     /// If the topic would refuse the letter, one is written that only points at the source record.
     fn write_dead_letter(&self, sink: &mut SinkBuffer, now: Millis) -> Result<()> {
         let headers = self.add_headers(HeadersBuf::from(self.record.headers));
-        let letter = Record { headers: headers.headers(), timestamp: now, ..self.record };
+        let json = &mut Vec::new();
+        // A source's record is as it was read, but one from a repartition may be a binary row.
+        let is_sources = matches!(self.unit, FailedUnit::Record { input, .. } if self.subtopology.inputs[input].source().is_some());
+        let value =
+            self.record.value.map(|value| if is_sources { value } else { as_json(value, json) });
+        let letter = Record { value, headers: headers.headers(), timestamp: now, ..self.record };
         let Err(refusal) = sink.check(&letter, now) else {
             sink.write(letter);
             return Ok(());

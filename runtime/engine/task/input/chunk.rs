@@ -90,6 +90,27 @@ pub struct UnitOrigin {
 }
 
 impl Chunk {
+    /// Removes a source's units from `first` on, and returns their records as they were fetched, followed by `rest`.
+    pub fn take_back(&mut self, first: usize, rest: Option<Fetched>) -> Fetched {
+        let rest = rest.unwrap_or_else(|| Fetched {
+            caught_up_at: self.caught_up_at.take(),
+            ..Fetched::default()
+        });
+        let records = self
+            .originals
+            .iter()
+            .take(self.units.len())
+            .skip(first)
+            .chain(rest.records.iter())
+            .collect();
+        let offsets = self.units.drain(first..).map(|unit| unit.next_position.offset - 1);
+        Fetched {
+            records,
+            offsets: offsets.chain(rest.offsets).collect(),
+            caught_up_at: rest.caught_up_at,
+        }
+    }
+
     /// Decodes a source's fetch, leaving out what lies at or past `end`. Also returns the records that are
     /// left for later, because one waits for its schema or the chunk has reached a limit.
     pub fn from_source(

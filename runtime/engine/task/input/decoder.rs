@@ -13,11 +13,12 @@ use weir_model::expr::{FieldStats, GuestCaller, Scratch};
 use weir_model::fields::LIKELY_SECONDS;
 use weir_model::quota::OverQuota;
 use weir_model::record::time::{self, Millis};
-use weir_model::record::{Record, check_size};
+use weir_model::record::{HeadersBuf, Record, check_size};
+use weir_model::value::Timestamp;
 use weir_plan::{DEFAULT_MAX_FUTURE, Extraction, Input, Source};
 use weir_sandbox::Journal;
 
-use crate::operators::{Fatal, GuestInstances, GuestLauncher};
+use crate::operators::{Fatal, GuestInstances, GuestLauncher, SAVED_KEY};
 use crate::task::counts::Counts;
 use crate::task::setup::Setup;
 
@@ -37,6 +38,8 @@ pub struct Decoder {
     refuses_seconds: bool,
     /// `None` if keys and values need no decoding.
     codec: Option<(Arc<TopicCodec>, Box<CodecBuffers>)>,
+    /// Whether columns that nothing reads are decoded too.
+    decodes_all: bool,
     /// The guest that decodes values, if one does.
     guest: GuestInstances,
     journal: Arc<Mutex<Journal>>,
@@ -44,6 +47,8 @@ pub struct Decoder {
     pub logged_lines: u64,
     /// Holds the key that was last taken from a value.
     key: Vec<u8>,
+    /// Holds the headers of a record whose primary key is saved.
+    headers: HeadersBuf,
     /// For the expressions that give a record its key and time.
     scratch: Scratch,
     /// For the expressions that give a deletion its key.
@@ -59,10 +64,9 @@ impl GuestCaller for NoGuests {
     }
 }
 
-/// A time as messages show it: in milliseconds, and as a date if it has one.
+/// A time as messages show it: in milliseconds, and as a date.
 pub fn show_time(time: Millis) -> String {
-    jiff::Timestamp::from_millisecond(time)
-        .map_or_else(|_| time.to_string(), |date| format!("{time} ({date})"))
+    format!("{time} ({})", Timestamp::from_millis(time))
 }
 
 /// Whether an error of decoding is the record's fault, and so is handled by `on-error`. An outage of the
@@ -83,8 +87,12 @@ impl Decoder {
                 setup.bind_guest(&input.name, guest, partition, &plain.journal);
             GuestLauncher { component, binding, functions: guest.functions.clone() }
         });
-        let codec =
-            setup.codecs.decoders.get(&input.name).map(|codec| (codec.clone(), Box::default()));
+        let codec = setup.codecs.decoders.get(&input.name).map(|codec| {
+            let mut buffers = Box::<CodecBuffers>::default();
+            buffers.allows_unchanged = source.is_table;
+            codec.decode_only(source.used_columns.as_deref(), &mut buffers);
+            (codec.clone(), buffers)
+        });
         Self {
             codec,
             guest: GuestInstances::new(guest),
@@ -103,13 +111,28 @@ impl Decoder {
             may_lack_timestamps: false,
             refuses_seconds: false,
             codec: None,
+            decodes_all: false,
             guest: GuestInstances::new(None),
             journal: Arc::default(),
             logged_lines: 0,
             key: Vec::new(),
+            headers: HeadersBuf::default(),
             scratch: Scratch::default(),
             deletion_scratch: Scratch::default(),
         }
+    }
+
+    /// Has every column decoded, or only those that are read. Returns whether that changes anything.
+    pub fn set_decodes_all(&mut self, decodes_all: bool) -> bool {
+        let (Some((codec, buffers)), Some(used)) = (&mut self.codec, &self.source.used_columns)
+        else {
+            return false;
+        };
+        let is_changed = std::mem::replace(&mut self.decodes_all, decodes_all) != decodes_all;
+        if is_changed {
+            codec.decode_only(Some(&used[..]).filter(|_| !decodes_all), buffers);
+        }
+        is_changed
     }
 
     /// Whether records may come out other than they went in.
@@ -152,12 +175,24 @@ impl Decoder {
         } else {
             (&self.source.extraction, &mut self.scratch)
         };
-        let record = match reading {
-            None => record,
-            Some(Extraction::Fields(extractor)) => extractor.apply(record, &mut self.key)?,
-            Some(Extraction::Expressions(projection)) => {
-                projection.apply(record, scratch, &mut NoGuests)?.unwrap_or(record)
-            }
+        let extracted = match reading {
+            None => Ok(record),
+            Some(Extraction::Fields(extractor)) => extractor.apply(record, &mut self.key),
+            Some(Extraction::Expressions(projection)) => projection
+                .apply(record, scratch, &mut NoGuests)
+                .map(|applied| applied.unwrap_or(record)),
+        };
+        let record = if self.source.saves_primary_key {
+            self.headers.set(record.headers);
+            self.headers.push(SAVED_KEY, record.key);
+            // A deletion may have nothing but the primary key, by which its row is then found.
+            let lacks_key = is_deletion
+                && record.key.is_some()
+                && (record.value.is_none() || extracted.is_err());
+            let extracted = if lacks_key { Record { key: None, ..record } } else { extracted? };
+            Record { headers: self.headers.headers(), ..extracted }
+        } else {
+            extracted?
         };
         check_size("the record with its key", record.size())?;
         let time = record.timestamp;

@@ -138,7 +138,11 @@ impl TaskInput {
             && let Some(source) = spec.source()
         {
             let partition = self.partition.as_ref().map_or(0, |at| at.partition);
+            let reads_other_columns = decoder.source.used_columns != source.used_columns;
             **decoder = Decoder::new(setup, spec, source, partition);
+            if reads_other_columns {
+                self.decode_pending_again();
+            }
         }
         self.spec = spec.clone();
         self.committed = None;
@@ -146,6 +150,24 @@ impl TaskInput {
         self.stamp.drain = None;
         self.stamp.version = setup.plan.app_version.number;
         self.stamp.lineage = lineage;
+    }
+
+    /// Has a source decode every column, as a shadow needs, or only those that this version reads. Returns whether
+    /// that is a change, after which the input must be refilled.
+    pub fn set_decodes_all(&mut self, decodes_all: bool) -> bool {
+        let InputState::Source { decoder, .. } = &mut self.state else { return false };
+        let is_changed = decoder.set_decodes_all(decodes_all);
+        if is_changed {
+            self.decode_pending_again();
+        }
+        is_changed
+    }
+
+    /// Puts a source's pending units back before the records that have not been decoded.
+    fn decode_pending_again(&mut self) {
+        if !self.pending_units().is_empty() && !self.chunk.is_synthetic {
+            self.undecoded = Some(self.chunk.take_back(self.finished_units, self.undecoded.take()));
+        }
     }
 
     /// The units that are decoded and not finished.

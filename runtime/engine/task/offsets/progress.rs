@@ -56,7 +56,7 @@ pub struct OffsetStamp {
     pub lineage: String,
     /// The address of the node's API.
     pub node: Option<String>,
-    /// The node's id, by which the task's next owner fences the node. Format 1 has none.
+    /// The node's id, by which the task's next owner aborts the node's open transaction. Format 1 has none.
     #[serde(default, skip_serializing_if = "is_default")]
     pub node_id: String,
     /// The application's version.

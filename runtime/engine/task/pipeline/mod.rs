@@ -36,7 +36,8 @@ use super::id::TaskId;
 use super::setup::Setup;
 use crate::operators::repartition::Origin;
 use crate::operators::{
-    self, Fatal, FiringMode, Flow, Pass, SharedState, SinkBuffer, WakeReason, shape_for_sink,
+    self, Fatal, FiringMode, Flow, Pass, ShapeBuffers, SharedState, SinkBuffer, WakeReason,
+    shape_for_sink,
 };
 
 pub struct Pipeline {
@@ -325,9 +326,10 @@ impl Pipeline {
             let input = input_flow(spec, &stage.merged_input, &self.flows);
             if let OperatorKind::Sink(settings) = &spec.kind {
                 let sink = &mut self.sinks[&settings.topic];
-                let mut key = Vec::new();
+                let mut buffers = ShapeBuffers::default();
                 for (record, tag) in input.iter() {
-                    if let Some(record) = shape_for_sink(&settings.feeds, record, tag, &mut key) {
+                    if let Some(record) = shape_for_sink(&settings.feeds, record, tag, &mut buffers)
+                    {
                         sink.write(record);
                         if !settings.feeds[tag.source as usize].is_late {
                             counts.written += 1;

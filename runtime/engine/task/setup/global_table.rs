@@ -7,13 +7,16 @@ use anyhow::{Context, Result};
 use parking_lot::Mutex;
 
 use weir_log::{Fetched, Log, TopicPartition};
+use weir_model::codec::fill_in_unchanged;
 use weir_model::record::time::{self, Millis};
+use weir_model::types::Format;
+use weir_model::value::has_unchanged;
 use weir_plan::{Input, OnError, Plan, Retention, Source};
 use weir_state::keys::StoredNumber;
 use weir_state::{Checkpoint, Shard, StateDb, Store};
 
 use super::{RecordLocator, Setup};
-use crate::operators::{OperatorState, SharedState, TableRows, Warning, WarningCounts};
+use crate::operators::{Fatal, OperatorState, SharedState, TableRows, Warning, WarningCounts};
 use crate::task::counts::{Counts, is_failure_logged};
 use crate::task::input::decoder::{Decoder, is_records_fault};
 
@@ -101,12 +104,21 @@ impl GlobalTable {
         let mut state = self.state.lock();
         let name = &self.input.name;
         let format = decoder.source.format;
-        let mut json = Vec::new();
+        let mut filled = Vec::new();
         let mut warnings = WarningCounts::default();
         for (record, &offset) in fetched.records.iter().zip(&fetched.offsets) {
             let row = decoder.decode(record, at.partition, now).and_then(|row| {
-                TableRows::check(row.and_then(|row| row.value), format, &mut json)?;
-                Ok(row)
+                let Some(mut row) = row else { return Ok(None) };
+                TableRows::check(row.value, format)?;
+                if let Some(update) =
+                    row.value.filter(|value| format == Format::Json && has_unchanged(value))
+                {
+                    let before = TableRows::loaded(&mut state, row)
+                        .map_err(|error| Fatal(format!("{error:#}")))?;
+                    fill_in_unchanged(update, before.as_deref(), &mut filled)?;
+                    row.value = Some(&filled);
+                }
+                Ok(Some(row))
             });
             let row = row.with_context(|| {
                 let place = locate.and_then(|locate| locate(at, offset));

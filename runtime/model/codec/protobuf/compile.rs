@@ -12,6 +12,8 @@ use protox::Compiler;
 use protox::file::{File, FileResolver, GoogleFileResolver};
 use regex::Regex;
 
+use super::known;
+use super::normalize::{edition_as_proto3, normalize};
 use crate::codec::schema_text::SchemaText;
 
 /// The file name under which the schema itself is compiled.
@@ -21,21 +23,13 @@ const ROOT: &str = "schema.proto";
 const MAX_NESTING: usize = 32;
 const MAX_DOTS: usize = 100;
 
-/// The files that a registry's schema may import without listing them as references, beside Protobuf's own files.
-const BUILT_IN: [(&str, &str); 4] = [
-    ("confluent/meta.proto", include_str!("known/meta.proto")),
-    ("confluent/type/decimal.proto", include_str!("known/decimal.proto")),
-    ("google/type/date.proto", include_str!("known/date.proto")),
-    ("google/type/timeofday.proto", include_str!("known/timeofday.proto")),
-];
-
 /// Resolves imports to the built-in files, or to the schema's own files by name.
 struct Files(HashMap<String, File>);
 
 impl FileResolver for Files {
     fn open_file(&self, name: &str) -> Result<File, protox::Error> {
-        match BUILT_IN.iter().find(|(known, _)| *known == name) {
-            Some((_, text)) => File::from_source(name, text),
+        match known::text(name) {
+            Some(text) => File::from_source(name, &text),
             // Google's files come first, so that a message with a well-known name has the well-known fields.
             None => GoogleFileResolver::new()
                 .open_file(name)
@@ -66,12 +60,25 @@ pub fn compile(schema: &SchemaText) -> Result<FileDescriptor> {
 /// Parses one file. Some clients register a file's descriptor, in base64, in place of its text.
 fn parse(name: &str, text: &str) -> Result<File> {
     if let Ok(bytes) = BASE64_STANDARD.decode(text) {
-        let file = FileDescriptorProto::decode(&*bytes).context("the Protobuf schema is wrong")?;
-        let file = FileDescriptorProto { name: Some(name.into()), ..file };
-        return Ok(File::from_file_descriptor_proto(file));
+        let mut file =
+            FileDescriptorProto::decode(&*bytes).context("the Protobuf schema is wrong")?;
+        normalize(&mut file, false)?;
+        return Ok(File::from_file_descriptor_proto(FileDescriptorProto {
+            name: Some(name.into()),
+            ..file
+        }));
     }
     check_nesting(text).with_context(|| name.to_owned())?;
-    File::from_source(name, text).map_err(explain)
+    let edition = edition_as_proto3(text)?;
+    let parsed = File::from_source(name, edition.as_deref().unwrap_or(text)).map_err(explain)?;
+    let mut file = parsed.file_descriptor_proto().clone();
+    normalize(&mut file, edition.is_some())?;
+    // The file as it was parsed has its text, by which an error can name a line.
+    Ok(if file == *parsed.file_descriptor_proto() {
+        parsed
+    } else {
+        File::from_file_descriptor_proto(file)
+    })
 }
 
 /// Words a compiler's error. Only the error's `Debug` form has the line and column.

@@ -1,89 +1,103 @@
-//! Protobuf. `protox` compiles schemas, and `prost_reflect` reads and writes messages.
+//! Protobuf. `protox` compiles schemas, and messages are read and written here, straight from and to values.
 //!
-//! The JSON is not Protobuf's own mapping, in which 64-bit numbers are strings, names are changed
-//! and maps come in any order.
+//! A message's JSON is not Protobuf's own mapping, in which 64-bit numbers are strings, names are changed and
+//! maps come in any order.
 //!
-//! `compile` compiles a schema, with the files in `known/` built in. `read` turns a message into JSON, `write`
-//! builds a message from JSON, and `types` maps types to and from SQL's.
+//! `compile` compiles a schema, with the files of `known` built in, after `normalize` has adapted what `protox`
+//! would refuse. `messages` prepares the result for `read` and `write`. `types` maps types to and from SQL's.
 
 mod compile;
+mod known;
+mod messages;
+mod normalize;
 mod read;
 mod types;
 mod write;
 
-use anyhow::{Context, Result, anyhow};
+use std::collections::HashMap;
+
+use anyhow::{Context, Result};
 use integer_encoding::{VarInt, VarIntReader};
-use prost_reflect::prost::Message;
-use prost_reflect::{DynamicMessage, FileDescriptor, MessageDescriptor};
+use prost_reflect::FileDescriptor;
 
-use super::budget::Budget;
+use self::messages::MessageType;
+use super::schema_text::SchemaText;
 
-pub use compile::{compile, imports, is_built_in};
-pub use types::{generate, sql_type};
+pub use compile::{imports, is_built_in};
+pub use messages::MessageId;
+pub use types::generate;
 
-const TIMESTAMP: &str = "google.protobuf.Timestamp";
-const DECIMAL: &str = "confluent.type.Decimal";
-const DATE: &str = "google.type.Date";
-
-/// Whether a message is one of Google's well-known types for which Protobuf's special JSON mapping is used. `Any`
-/// is left out, since each `Any` that is unpacked may hold another.
-fn has_special_json(message: &MessageDescriptor) -> bool {
-    message.package_name() == "google.protobuf"
-        && ["Duration", "FieldMask", "Struct", "ListValue", "Value"].contains(&message.name())
+pub struct ProtobufSchema {
+    file: FileDescriptor,
+    /// The messages of the file, and of all that it imports.
+    messages: Vec<MessageType>,
+    ids: HashMap<String, MessageId>,
+    /// The first message of the file, which nearly every record is.
+    first: Option<MessageId>,
 }
 
-/// The only field of a wrapper message, such as `google.protobuf.Int64Value`.
-fn wrapped_field(message: &MessageDescriptor) -> Option<prost_reflect::FieldDescriptor> {
-    let is_wrapper =
-        message.package_name() == "google.protobuf" && message.name().ends_with("Value");
-    if is_wrapper { message.get_field_by_name("value") } else { None }
-}
-
-/// Finds one of a file's messages by its full name, or by the end of its full name. No name means the first.
-pub fn message(file: &FileDescriptor, name: Option<&str>) -> Result<MessageDescriptor> {
-    let Some(name) = name else {
-        return file.messages().next().context("the schema has no message");
-    };
-    let all = file.parent_pool().all_messages().filter(|message| message.parent_file() == *file);
-    let named = all.filter(|message| {
-        message.full_name() == name || message.full_name().ends_with(&format!(".{name}"))
-    });
-    named.min_by_key(|message| message.full_name().len()).with_context(|| {
-        let names = Vec::from_iter(file.messages().map(|message| message.name().to_owned()));
-        format!("the schema has no message `{name}`; it has `{}`", names.join("`, `"))
-    })
-}
-
-/// Appends the indexes that lead to a message in its file. Confluent's wire format has them after the id.
-pub fn write_message_indexes(message: &MessageDescriptor, out: &mut Vec<u8>) {
-    // A descriptor's path alternates between field numbers and indexes.
-    let indexes = Vec::from_iter(message.path().iter().skip(1).step_by(2).copied());
-    // The first message of the file is written as an empty list.
-    let indexes = if indexes == [0] { &[][..] } else { &indexes };
-    for number in [indexes.len() as i32].iter().chain(indexes) {
-        out.extend(number.encode_var_vec());
+impl ProtobufSchema {
+    pub fn compile(source: &SchemaText) -> Result<Self> {
+        let file = compile::compile(source)?;
+        let (messages, ids) = messages::compile(file.parent_pool());
+        let first = file.messages().next().map(|message| ids[message.full_name()]);
+        Ok(Self { file, messages, ids, first })
     }
-}
 
-/// Takes the message indexes from the start of `bytes`, and returns the message that they lead to.
-pub fn read_message_indexes(file: &FileDescriptor, bytes: &mut &[u8]) -> Result<MessageDescriptor> {
-    let mut next = || usize::try_from(bytes.read_varint::<i32>().ok()?).ok();
-    let mut find = || {
-        let Some(more) = next()?.checked_sub(1) else { return file.messages().next() };
-        let outer = file.messages().nth(next()?)?;
-        (0..more).try_fold(outer, |outer, _| outer.child_messages().nth(next()?))
-    };
-    find().context("it names no message of its schema")
-}
+    /// Finds one of the file's messages by its full name, or by the end of that. No name means the first.
+    pub fn message(&self, name: Option<&str>) -> Result<MessageId> {
+        let Some(name) = name else { return self.first.context("the schema has no message") };
+        let all = self.messages.iter().map(|message| &message.descriptor).enumerate();
+        let named = all.filter(|(_, message)| {
+            message.parent_file() == self.file
+                && (message.full_name() == name
+                    || message.full_name().ends_with(&format!(".{name}")))
+        });
+        named.min_by_key(|(_, message)| message.full_name().len()).map(|(id, _)| id).with_context(
+            || {
+                let names =
+                    Vec::from_iter(self.file.messages().map(|message| message.name().to_owned()));
+                format!("the schema has no message `{name}`; it has `{}`", names.join("`, `"))
+            },
+        )
+    }
 
-/// Appends a message as JSON.
-pub fn decode(message: &MessageDescriptor, bytes: &[u8], out: &mut Vec<u8>) -> Result<()> {
-    let decoded = DynamicMessage::decode(message.clone(), bytes)
-        .map_err(|error| anyhow!("it is not a `{}`: {error}", message.full_name()))?;
-    read::message(&decoded, &mut Budget::default(), 0, out)
-}
+    pub fn full_name(&self, message: MessageId) -> &str {
+        self.messages[message].descriptor.full_name()
+    }
 
-/// Appends valid JSON as a message.
-pub fn encode(message: &MessageDescriptor, json: &str, out: &mut Vec<u8>) -> Result<()> {
-    Ok(write::message(message, json, &mut Budget::default(), 0)?.encode(out)?)
+    pub fn by_full_name(&self, name: &str) -> Option<MessageId> {
+        self.ids.get(name).copied()
+    }
+
+    pub fn field_names(&self, message: MessageId) -> Vec<String> {
+        self.messages[message].fields.iter().map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Appends the indexes that lead to a message in its file. Confluent's wire format has them after the id.
+    pub fn write_message_indexes(&self, message: MessageId, out: &mut Vec<u8>) {
+        // A descriptor's path alternates between field numbers and indexes.
+        let indexes = Vec::from_iter(
+            self.messages[message].descriptor.path().iter().skip(1).step_by(2).copied(),
+        );
+        // The first message of the file is written as an empty list.
+        let indexes = if indexes == [0] { &[][..] } else { &indexes };
+        for number in [indexes.len() as i32].iter().chain(indexes) {
+            out.extend(number.encode_var_vec());
+        }
+    }
+
+    /// Takes the message indexes from the start of `bytes`, and returns the message that they lead to.
+    #[inline]
+    pub fn read_message_indexes(&self, bytes: &mut &[u8]) -> Result<MessageId> {
+        let mut next = || usize::try_from(bytes.read_varint::<i32>().ok()?).ok();
+        let mut find = || {
+            let Some(more) = next()?.checked_sub(1) else { return self.first };
+            let outer = self.file.messages().nth(next()?)?;
+            let inner =
+                (0..more).try_fold(outer, |outer, _| outer.child_messages().nth(next()?))?;
+            self.by_full_name(inner.full_name())
+        };
+        find().context("it names no message of its schema")
+    }
 }

@@ -1,13 +1,14 @@
 //! The schema registry that the administrator has named, with a cache of what has been fetched from it.
 //!
 //! A record is at fault only if the registry itself says that there is no such schema. A schema that Weir cannot
-//! compile is an [`UnusableSchema`], and stops the task. Any other failure is a [`RegistryOutage`], after which
+//! compile, or whose rules it cannot run, is an [`UnusableSchema`], and stops the task. Any other failure is a [`RegistryOutage`], after which
 //! the registry is asked again.
 //!
-//! `backend` is the interface to a registry. `confluent` implements it over HTTP, and `scratch` in memory.
+//! `backend` is the interface to a registry. `confluent` implements it, over `http`, and `scratch` in memory.
 
 mod backend;
 mod confluent;
+mod http;
 mod scratch;
 
 use std::collections::HashMap;
@@ -19,9 +20,11 @@ use parking_lot::Mutex;
 
 use self::scratch::ScratchBackend;
 use super::schema::Schema;
+use super::schema_id::SchemaId;
 
 pub use backend::{Published, RegistryOutage, SchemaBackend, SchemaSelector};
 pub use confluent::ConfluentClient;
+pub use http::RegistryTls;
 
 /// Past either of these limits, the cache is emptied.
 const MAX_ENTRIES: usize = 10_000;
@@ -68,13 +71,15 @@ pub struct SchemaRegistry {
 
 #[derive(Default)]
 struct SchemaCache {
-    /// What is known of each schema, by its id.
-    entries: HashMap<u32, CacheEntry>,
+    /// What is known of each schema, by its id and the subject that it was asked for with.
+    entries: HashMap<CacheKey, CacheEntry>,
     /// The size of the cached schemas' texts.
     bytes: usize,
     /// How many fetches are in flight.
     fetches: usize,
 }
+
+type CacheKey = (SchemaId, Arc<str>);
 
 enum CacheEntry {
     Ready(Arc<Schema>),
@@ -132,9 +137,9 @@ impl SchemaRegistry {
 
     /// The schema that a record names. No worker may wait for the network, so unless the handle is blocking,
     /// a schema that is not cached gives [`SchemaPending`].
-    pub(super) fn schema(&self, id: u32) -> Result<Arc<Schema>> {
+    pub(super) fn schema(&self, id: SchemaId, subject: &Arc<str>) -> Result<Arc<Schema>> {
         loop {
-            match self.poll(id) {
+            match self.poll(&(id, subject.clone())) {
                 Err(error) if self.is_blocking && error.is::<SchemaPending>() => {
                     std::thread::sleep(POLL_INTERVAL)
                 }
@@ -144,11 +149,12 @@ impl SchemaRegistry {
     }
 
     /// Returns a schema from the cache, or starts to fetch it.
-    fn poll(&self, id: u32) -> Result<Arc<Schema>> {
+    fn poll(&self, key: &CacheKey) -> Result<Arc<Schema>> {
+        let id = key.0;
         let backend = self.backend()?.clone();
         let now = Instant::now();
         let mut cache = self.cache.lock();
-        let since = match cache.entries.get(&id) {
+        let since = match cache.entries.get(key) {
             Some(CacheEntry::Ready(schema)) => return Ok(schema.clone()),
             Some(CacheEntry::Absent { until }) if now < *until => {
                 bail!("the schema registry has no schema {id}")
@@ -166,32 +172,41 @@ impl SchemaRegistry {
             }
             _ => now,
         };
-        let shared = self.cache.clone();
+        let (shared, wanted) = (self.cache.clone(), key.clone());
         let fetch = move || {
             let fetched = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-                fetch_and_compile(&*backend, id)
+                fetch_and_compile(&*backend, id, &wanted.1)
             }));
             let fetched =
                 fetched.unwrap_or_else(|_| Err(anyhow!("schema {id} cannot be compiled")));
-            shared.lock().finish_fetch(id, fetched, since);
+            shared.lock().finish_fetch(wanted, fetched, since);
         };
         if std::thread::Builder::new().name("weir-schema".into()).spawn(fetch).is_ok() {
             cache.fetches += 1;
-            cache.entries.insert(id, CacheEntry::Fetching);
+            cache.entries.insert(key.clone(), CacheEntry::Fetching);
         }
         bail!(SchemaPending)
     }
 }
 
-fn fetch_and_compile(backend: &dyn SchemaBackend, id: u32) -> Result<Option<Arc<Schema>>> {
-    let published = backend.fetch(&SchemaSelector::Id(id))?;
+fn fetch_and_compile(
+    backend: &dyn SchemaBackend,
+    id: SchemaId,
+    subject: &str,
+) -> Result<Option<Arc<Schema>>> {
+    let published = backend.fetch(&SchemaSelector::Id { id, subject: subject.into() })?;
     let Some(published) = published else { return Ok(None) };
     published.schema.compile().map(Some).with_context(|| format!("schema {id}"))
 }
 
 impl SchemaCache {
     /// Stores the outcome of a fetch. `since` is when the current run of attempts began.
-    fn finish_fetch(&mut self, id: u32, fetched: Result<Option<Arc<Schema>>>, since: Instant) {
+    fn finish_fetch(
+        &mut self,
+        key: CacheKey,
+        fetched: Result<Option<Arc<Schema>>>,
+        since: Instant,
+    ) {
         if self.entries.len() > MAX_ENTRIES || self.bytes > MAX_BYTES {
             self.entries.retain(|_, entry| matches!(entry, CacheEntry::Fetching));
             self.bytes = 0;
@@ -213,6 +228,6 @@ impl SchemaCache {
                 until: now + NEGATIVE_TTL,
             },
         };
-        self.entries.insert(id, entry);
+        self.entries.insert(key, entry);
     }
 }

@@ -6,6 +6,7 @@ use anyhow::Result;
 use parking_lot::Mutex;
 
 use super::backend::{Published, SchemaBackend, SchemaSelector};
+use crate::codec::schema_id::SchemaId;
 use crate::codec::schema_text::SchemaText;
 
 /// No registry gives out an id with its top bit set.
@@ -25,9 +26,9 @@ impl ScratchBackend {
 
 impl SchemaBackend for ScratchBackend {
     fn fetch(&self, selector: &SchemaSelector) -> Result<Option<Published>> {
-        if let &SchemaSelector::Id(id @ FIRST_ID..) = selector {
+        if let &SchemaSelector::Id { id: SchemaId::Number(id @ FIRST_ID..), .. } = selector {
             let schema = self.own.lock().get((id - FIRST_ID) as usize).cloned();
-            return Ok(schema.map(|schema| Published { id, schema }));
+            return Ok(schema.map(|schema| Published { id, schema, write_rules: Vec::new() }));
         }
         self.real.as_ref().map_or(Ok(None), |real| real.fetch(selector))
     }

@@ -57,7 +57,7 @@ fn fields_are_added_dropped_moved_and_renamed() {
 fn types_are_promoted_and_never_narrowed() {
     let colours = |symbols: Value| json!({"type": "enum", "name": "Colour", "symbols": symbols, "default": "OTHER"});
     let cases = [
-        (json!("int"), json!("double"), "7", "7"),
+        (json!("int"), json!("double"), "7", "7.0"),
         (json!("string"), json!("bytes"), "\"hi\"", "\"aGk=\""),
         (json!(["null", "int"]), json!("long"), "7", "7"),
         (json!("int"), json!(["string", "long"]), "7", "7"),
@@ -112,21 +112,15 @@ fn a_value_that_the_schema_cannot_hold_is_refused() {
 #[test]
 fn a_few_bytes_cannot_ask_for_much() {
     let huge = [0xfe, 0xff, 0xff, 0xff, 0xff, 0x3f, 0];
-    for kind in [
-        r#""string""#,
-        r#"{"type": "array", "items": "null"}"#,
-        r#"{"type": "map", "values": "int"}"#,
-    ] {
+    for kind in [r#""string""#, r#"{"type": "map", "values": "int"}"#] {
         assert_has(decode(kind, &huge), "not Avro of its schema");
     }
+    assert_has(decode(r#"{"type": "array", "items": "null"}"#, &huge), "limit of 1048576 values");
     let list = record(json!([{"name": "next", "type": ["null", "R"]}]));
     assert_eq!(decode(&list, &[2, 0]), r#"{"next":{"next":null}}"#);
     assert_has(decode(&list, &[vec![2; 70], vec![0]].concat()), "the value");
-    assert_has(decode(&list, &vec![2; 1 << 20]), "not Avro of its schema");
-    assert_has(
-        decode(&record(json!([{"name": "again", "type": "R"}])), &[]),
-        "not Avro of its schema",
-    );
+    assert_has(decode(&list, &vec![2; 1 << 20]), "limit of 64 levels");
+    assert_has(decode(&record(json!([{"name": "again", "type": "R"}])), &[]), "limit of 64 levels");
 }
 
 #[test]

@@ -1,8 +1,10 @@
 //! Helpers for the codec's tests, and the properties that Avro and Protobuf share.
 
 mod avro;
+mod fuzz;
 mod protobuf;
 mod registry;
+mod schemas;
 mod topics;
 
 use std::sync::Arc;
@@ -14,6 +16,7 @@ use rand::rngs::StdRng;
 use super::*;
 use crate::record::Record;
 use crate::types::{Format, Type, samples};
+use crate::value::as_json;
 
 fn schema(kind: SchemaKind, text: &str) -> Result<Arc<Schema>> {
     SchemaText { kind, text: text.into(), references: Vec::new() }.compile()
@@ -52,7 +55,7 @@ impl ValueSerde {
         let buffers = &mut CodecBuffers::default();
         let record = Record { value: Some(bytes), ..Record::default() };
         let (record, _) = codec.decode(record, buffers, &mut |_| unreachable!())?;
-        Ok(str::from_utf8(record.value.unwrap_or(b"null"))?.into())
+        Ok(str::from_utf8(as_json(record.value.unwrap_or(b"null"), &mut Vec::new()))?.into())
     }
 }
 
@@ -77,7 +80,15 @@ fn random_tables(seed: u64) -> impl Iterator<Item = (TopicCoding, Vec<String>)> 
     [SchemaKind::Avro, SchemaKind::Protobuf].into_iter().cycle().take(200).map(move |kind| {
         let columns = samples::columns(&mut random, 2);
         let mut coding = coding(
-            &SchemaText::from_columns(kind, &columns, None, false).unwrap().compile().unwrap(),
+            &SchemaText::from_columns(
+                kind,
+                &columns,
+                None,
+                SchemaUse { is_key: false, writes: true },
+            )
+            .unwrap()
+            .compile()
+            .unwrap(),
         );
         let rows =
             (0..10).map(|_| samples::value(&mut random, &Type::Struct(columns.clone()))).collect();
@@ -98,32 +109,6 @@ fn any_row_comes_back_as_it_was_written() {
             }
         }
     }
-}
-
-#[test]
-fn damaged_bytes_are_refused_or_give_valid_json() {
-    let mut random = StdRng::seed_from_u64(2);
-    let mut accepted = 0;
-    let mut refused = 0;
-    for (mut coding, rows) in random_tables(3) {
-        coding.uses_registry = false;
-        coding.value.columns = None;
-        let serde = ValueSerde::new();
-        for bytes in rows.iter().map(|row| serde.write(&coding, row).unwrap()) {
-            for _ in 0..10 {
-                let bytes =
-                    samples::damage(&mut random, &bytes, &[0, 1, 2, 0x7f, 0x80, 0xfe, 0xff]);
-                match serde.read(&coding, &bytes) {
-                    Ok(json) => {
-                        crate::json::check(&json).unwrap();
-                        accepted += 1;
-                    }
-                    Err(_) => refused += 1,
-                }
-            }
-        }
-    }
-    assert!(accepted > 500 && refused > 500, "{accepted} accepted, {refused} refused");
 }
 
 #[test]

@@ -15,7 +15,8 @@ impl SchemaBackend for Flaky {
             RegistryOutage("is down".into())
         );
         let schema = SchemaText { text: "\"int\"".into(), ..SchemaText::default() };
-        Ok((*wanted == SchemaSelector::Id(1)).then_some(Published { id: 1, schema }))
+        let is_known = matches!(wanted, SchemaSelector::Id { id: SchemaId::Number(1), .. });
+        Ok(is_known.then_some(Published { id: 1, schema, write_rules: Vec::new() }))
     }
 
     fn register(&self, _: &str, _: &SchemaText) -> Result<u32> {
@@ -62,7 +63,7 @@ fn a_record_is_refused_only_once_the_registry_says_its_schema_is_absent() {
 fn an_address_is_http() {
     for wrong in ["localhost:8081", "file:///etc/passwd", "http://a:1,"] {
         assert_has(
-            ConfluentClient::new(wrong, None, None).err().unwrap().to_string(),
+            ConfluentClient::new(wrong, None, RegistryTls::default()).err().unwrap().to_string(),
             "http://HOST:PORT",
         );
     }

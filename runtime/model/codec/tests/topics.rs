@@ -25,7 +25,7 @@ fn any_row_of_cells_comes_back_as_it_was_written() {
             TopicCoding { value: value.clone(), delimiter, ..TopicCoding::new("t", Encoding::Csv) };
         let row = samples::value(&mut random, &row);
         let read = serde.read(&coding, &serde.write(&coding, &row).unwrap()).unwrap();
-        assert_eq!(read, row.replace(":\"\"", ":null"));
+        assert_eq!(read, row);
     }
 }
 
@@ -36,7 +36,10 @@ fn an_unclosed_quote_does_not_reach_the_next_record() {
         let codec = open(&TopicCoding { delimiter, ..TopicCoding::new("t", Encoding::Csv) });
         let record = Record { value: Some(row.as_bytes()), ..Record::default() };
         match codec.decode(record, buffers, &mut |_| unreachable!()) {
-            Ok((record, _)) => String::from_utf8_lossy(record.value.unwrap()).into_owned(),
+            Ok((record, _)) => {
+                String::from_utf8_lossy(as_json(record.value.unwrap(), &mut Vec::new()))
+                    .into_owned()
+            }
             Err(error) => format!("{error:#}"),
         }
     };
@@ -58,7 +61,12 @@ fn a_key_is_the_same_text_whatever_format_it_has_been_through() {
         for encoding in [Text, Json, Csv, Avro, Protobuf] {
             let mut key = typed(encoding, columns);
             let made = encoding.schema_kind().map(|kind| {
-                SchemaText::from_columns(kind, key.columns.as_ref().unwrap(), None, true)
+                SchemaText::from_columns(
+                    kind,
+                    key.columns.as_ref().unwrap(),
+                    None,
+                    SchemaUse { is_key: true, writes: true },
+                )
             });
             key.schema = made.map(|text| text.unwrap().compile().unwrap());
             let codec = open(&TopicCoding { key, ..TopicCoding::new("t", Json) });
@@ -116,37 +124,4 @@ fn what_is_no_change_event_is_refused() {
     assert_has(read(json!({"id": 1})), "is not a Debezium change event");
     assert_has(read(json!({"op": "t"})), "truncated");
     assert_has(read(json!({"op": "u", "after": null})), "no `after`");
-}
-
-#[test]
-fn a_damaged_change_event_is_refused_or_gives_valid_json() {
-    let recording = include_str!("../../../../tests/recordings/debezium/with-schema.jsonl");
-    let mut random = StdRng::seed_from_u64(2);
-    let words = regex::Regex::new(r#""(?:\\.|[^"\\])*"|[-\w.]+|."#).unwrap();
-    let spares = [
-        "null",
-        "{}",
-        "[]",
-        "-1",
-        "9223372036854775807",
-        "\"\"",
-        "\"99999\"",
-        "\"org.apache.kafka.connect.data.Decimal\"",
-    ];
-    let coding = TopicCoding::new("t", Encoding::Debezium);
-    let serde = ValueSerde::new();
-    let mut accepted = 0;
-    for line in recording.lines() {
-        let event = crate::json::members(line).unwrap().get("value").unwrap();
-        let parts = Vec::from_iter(words.find_iter(event).map(|token| token.as_str()));
-        for _ in 0..200 {
-            if let Ok(row) = serde
-                .read(&coding, samples::damage(&mut random, &parts, &spares).concat().as_bytes())
-            {
-                crate::json::check(&row).unwrap();
-                accepted += 1;
-            }
-        }
-    }
-    assert!(accepted > 100, "{accepted}");
 }

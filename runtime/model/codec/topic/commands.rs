@@ -2,15 +2,15 @@
 
 use anyhow::{Context, Error, Result, bail};
 
-use super::decode::DecodedValue;
-use super::{CodecBuffers, Stages, TopicCodec};
+use super::{CodecBuffers, PartReader, TopicCodec};
 use crate::codec::coding::{Encoding, RecordPart};
-use crate::codec::part::{DecodeCache, has_schema_id};
 use crate::codec::registry::RegistryOutage;
+use crate::codec::schema_id::Payload;
 use crate::codec::windows::{KeyWindow, Window};
 use crate::json;
-use crate::record::{FileRecord, Record};
+use crate::record::{FileRecord, Record, check_size};
 use crate::types::Format;
+use crate::value::Value;
 
 impl TopicCodec {
     /// Returns a topic's record for printing, with the format of its value. A key or a value that does not
@@ -21,7 +21,8 @@ impl TopicCodec {
         record: Record<'a>,
         buffers: &'a mut CodecBuffers,
     ) -> Result<(Record<'a>, Format, Option<Error>)> {
-        let CodecBuffers { key, value, headers, stages, key_cache, value_cache, .. } = buffers;
+        let CodecBuffers { key, value, headers: [headers, _], key_reader, value_reader, .. } =
+            buffers;
         let mut format = self.coding.value.encoding.format();
         let mut first_error = None;
         let mut record = match self.move_window_to_headers(record, headers) {
@@ -44,20 +45,14 @@ impl TopicCodec {
         };
         if let Some(bytes) = record.key {
             let is_declared = self.coding.key.encoding.format() == Format::Json;
+            let payload = Payload { bytes, header: RecordPart::Key.schema_header(record.headers) };
             let mut decode = || -> Result<bool> {
-                let json = if is_declared {
-                    self.decode_key(bytes, key_cache, stages)?
-                } else if self.decode_by_guess(
-                    RecordPart::Key,
-                    bytes,
-                    key_cache,
-                    &mut stages.first,
-                )? {
-                    str::from_utf8(&stages.first)?
-                } else {
-                    return Ok(false);
+                let decoded = match is_declared {
+                    true => Some(self.decode_key(payload, key_reader)?.0),
+                    false => self.decode_by_guess(RecordPart::Key, payload, key_reader)?,
                 };
-                json::text(json)?.as_bytes().clone_into(key);
+                let Some(decoded) = decoded else { return Ok(false) };
+                decoded.into_spelling()?.as_bytes().clone_into(key);
                 Ok(true)
             };
             if was_decoded(decode().context("the key"), is_declared)? {
@@ -67,14 +62,22 @@ impl TopicCodec {
         if let Some(bytes) = record.value {
             let is_declared =
                 !self.coding.value.encoding.is_plain() && !self.coding.has_guest_codec;
-            let mut decode = || {
-                if !is_declared {
-                    return self.decode_by_guess(RecordPart::Value, bytes, value_cache, value);
-                }
-                let DecodedValue { json, is_deletion } =
-                    self.decode_value(bytes, value_cache, stages, &mut |json| Ok(json.into()))?;
-                let shown = if is_deletion { "null" } else { json };
-                shown.as_bytes().clone_into(value);
+            let payload =
+                Payload { bytes, header: RecordPart::Value.schema_header(record.headers) };
+            let mut decode = || -> Result<bool> {
+                let decoded = if is_declared {
+                    let change =
+                        self.decode_value(payload, value_reader, &mut |_, _| true, &mut |json| {
+                            Ok(json.into())
+                        })?;
+                    Some(if change.is_deletion { Value::Null } else { change.row })
+                } else {
+                    self.decode_by_guess(RecordPart::Value, payload, value_reader)?
+                };
+                let Some(decoded) = decoded else { return Ok(false) };
+                check_size("its decoded form", decoded.size())?;
+                value.clear();
+                value.extend(json::compacted(&decoded.to_json()));
                 Ok(true)
             };
             if was_decoded(decode().context("the value"), is_declared)? {
@@ -87,25 +90,24 @@ impl TopicCodec {
         Ok((record, format, first_error))
     }
 
-    /// Decodes bytes that begin with a schema's id, if the part has its default encoding. Returns whether it did.
-    fn decode_by_guess(
-        &self,
+    /// Decodes a key or a value that names a schema, if the part has its default encoding.
+    fn decode_by_guess<'a>(
+        &'a self,
         part: RecordPart,
-        bytes: &[u8],
-        cache: &mut DecodeCache,
-        out: &mut Vec<u8>,
-    ) -> Result<bool> {
+        payload: Payload<'a>,
+        reader: &'a mut PartReader,
+    ) -> Result<Option<Value<'a>>> {
         let (codec, default) = match part {
             RecordPart::Key => (&self.key, Encoding::Text),
             RecordPart::Value => (&self.value, Encoding::Json),
         };
-        out.clear();
-        if !(self.coding.uses_registry && codec.coding.encoding == default && has_schema_id(bytes))
+        if !(self.coding.uses_registry
+            && codec.coding.encoding == default
+            && payload.names_schema())
         {
-            return Ok(false);
+            return Ok(None);
         }
-        codec.decode_by_schema_id(bytes, cache, out)?;
-        Ok(true)
+        Ok(Some(codec.decode_by_schema_id(payload, &mut reader.cache, &mut |_, _| true)?.0))
     }
 
     /// The format in which a file's values must be read for [`Self::encode_input`].
@@ -123,7 +125,7 @@ impl TopicCodec {
         input: FileRecord<'a>,
         [encoded, decoded]: &'a mut [CodecBuffers; 2],
     ) -> Result<Record<'a>> {
-        let CodecBuffers { key, value, stages: Stages { first, .. }, .. } = encoded;
+        let CodecBuffers { key, value, .. } = encoded;
         let mut record = input.record;
         let [is_key_base64, is_value_base64] = input.is_base64;
         let encoding = self.coding.value.encoding;
@@ -135,7 +137,9 @@ impl TopicCodec {
             // The rows of a CSV file arrive as objects. A throwaway run keeps them so, to match columns by name.
             let is_row = encoding == Encoding::Csv && !self.is_scratch && text.starts_with("{\"");
             if is_row || !matches!(encoding, Encoding::Csv | Encoding::Debezium) {
-                self.value.encode(json::check(text)?, value).context("the value")?;
+                self.value
+                    .encode(Value::Json(json::check(text)?.into()), value)
+                    .context("the value")?;
                 record.value = Some(value);
             }
         }
@@ -144,7 +148,7 @@ impl TopicCodec {
         {
             match self.coding.key.encoding {
                 Encoding::Text | Encoding::Bytes | Encoding::Debezium => text.clone_into(key),
-                _ => self.encode_key(text, first, key).context("the key")?,
+                _ => self.encode_key(text, key).context("the key")?,
             }
             if let Some(windows) = self.coding.windows {
                 let window = Window::from_headers(record.headers)

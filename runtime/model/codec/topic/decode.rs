@@ -2,23 +2,22 @@
 
 use anyhow::{Context, Result, anyhow};
 
-use super::{CodecBuffers, GuestCodec, Stages, TopicCodec};
-use crate::codec::coding::Encoding;
-use crate::codec::part::{DecodeCache, has_schema_id};
+use super::{CodecBuffers, GuestCodec, PartReader, Selection, TopicCodec};
+use crate::codec::coding::{Encoding, RecordPart};
+use crate::codec::debezium::{self, Change};
+use crate::codec::schema_id::{Payload, without_schema_ids};
+use crate::codec::schema_text::SchemaKind;
 use crate::codec::windows::Window;
-use crate::codec::{debezium, keys};
+use crate::codec::{FieldFilter, columns};
+use crate::identifier::FieldName;
 use crate::json;
 use crate::record::{HeadersBuf, Record, check_size};
-use crate::types::{Format, coerce_columns};
-
-pub(super) struct DecodedValue<'a> {
-    pub json: &'a str,
-    /// Whether a change event deletes the row that `json` holds.
-    pub is_deletion: bool,
-}
+use crate::types::{CastMode, Caster, Columns, Format};
+use crate::value::{Members, Value, key, match_names, row};
 
 impl TopicCodec {
     /// Returns a topic's record as steps see it, and whether the record deletes the row that is its value.
+    #[inline]
     pub fn decode<'a>(
         &self,
         record: Record<'a>,
@@ -39,62 +38,90 @@ impl TopicCodec {
         buffers: &'a mut CodecBuffers,
         guest: GuestCodec,
     ) -> Result<(Record<'a>, bool)> {
-        let CodecBuffers { key, value, headers, stages, key_row, key_cache, value_cache, presence } =
-            buffers;
-        let mut record = self.move_window_to_headers(record, headers)?;
-        let key_columns = &self.coding.key.columns;
-        let is_key_plain =
-            self.coding.key.encoding.format() != Format::Json && key_columns.is_none();
-        key_row.clear();
-        if let Some(bytes) = record.key
-            && !is_key_plain
-        {
-            self.decode_key_row(bytes, key_cache, stages, key_row).context("the key")?;
-        }
+        let CodecBuffers {
+            key,
+            value,
+            headers: [windowed, kept],
+            key_reader,
+            value_reader,
+            selection,
+            presence,
+            allows_unchanged,
+        } = buffers;
+        let mut record = self.move_window_to_headers(record, windowed)?;
+        let key_columns = self.coding.key.columns.as_ref();
+        let takes_key = key_columns.filter(|_| key_from_value && record.key.is_none());
 
-        let mut is_deletion = false;
+        let mut change = None;
         if let Some(bytes) = record.value
             && !self.coding.has_plain_values()
         {
-            let decoded =
-                self.decode_value(bytes, value_cache, stages, guest).context("the value")?;
-            let row = decoded.json;
-            is_deletion = decoded.is_deletion;
-            if let Some(columns) = key_columns
-                && key_from_value
-                && record.key.is_none()
-                && row != "null"
-            {
-                keys::coerce(row, columns, false, key_row).context("the key in the value")?;
-            }
-            value.clear();
-            match &self.coding.value.columns {
-                Some(columns) if row != "null" => {
-                    let is_bare = columns.len() == 1 && !row.starts_with('{');
-                    let given = keys::members_for(row, columns, is_bare).context("the value")?;
-                    coerce_columns(columns, &given, value).context("the value")?;
+            let payload =
+                Payload { bytes, header: RecordPart::Value.schema_header(record.headers) };
+            let wants =
+                &mut |position, name: &str| takes_key.is_some() || selection.wants(position, name);
+            change =
+                Some(self.decode_value(payload, value_reader, wants, guest).context("the value")?);
+        }
+
+        let mut key_members = None;
+        if let Some(bytes) = record.key
+            && (self.coding.key.encoding.format() == Format::Json || key_columns.is_some())
+        {
+            let payload = Payload { bytes, header: RecordPart::Key.schema_header(record.headers) };
+            let is_mongodb = change.as_ref().is_some_and(|change| change.is_mongodb);
+            key_members =
+                Some(self.decode_key_members(payload, key_reader, is_mongodb).context("the key")?);
+        } else if let (Some(columns), Some(change)) = (takes_key, &change)
+            && !change.row.is_null()
+        {
+            let find = || {
+                let values = match_names(change.row.clone().into_members()?, columns)?;
+                cast_key(values, columns, change.has_types)
+            };
+            key_members = Some(find().context("the key in the value")?);
+        }
+        if let Some(members) = &key_members {
+            record.key = self.spell_key(members, key)?;
+        }
+
+        let is_deletion = change.as_ref().is_some_and(|change| change.is_deletion);
+        if let Some(Change { row, has_types, .. }) = change {
+            let row = match &self.coding.value.columns {
+                Some(columns) if !row.is_null() => {
+                    let given = columns::value_members(row, columns).context("the value")?;
                     // A deletion may have nothing but the key.
                     if !is_deletion {
                         presence.note(columns, &given);
                     }
-                    self.prepend_key_columns(key_row, value)?;
+                    let first = self.key_columns_of_row(key_members);
+                    Value::Object(
+                        cast_row(first, given, columns, selection, has_types)
+                            .context("the value")?,
+                    )
                 }
-                _ => value.extend_from_slice(row.as_bytes()),
+                _ => row,
+            };
+            if self.coding.value.encoding == Encoding::Debezium
+                && !(is_deletion || *allows_unchanged)
+                && let Value::Object(members) = &row
+                && let Some((name, _)) =
+                    members.iter().find(|(_, value)| matches!(value, Value::Unchanged))
+            {
+                return Err(debezium::lacks_value(name));
             }
-            if self.coding.value.encoding == Encoding::Debezium && !is_deletion {
-                debezium::check_available(str::from_utf8(value)?)?;
-            }
-            record.value = (row != "null").then_some(value);
+            record.value = write_row(&row, value);
         }
-        if !key_row.is_empty() {
-            let has_key = keys::from_json(str::from_utf8(key_row)?, key)?;
-            record.key = has_key.then_some(key);
+        if !record.headers.is_empty() {
+            record.headers =
+                without_schema_ids(record.headers, self.coding.converted_parts(), kept);
         }
         check_size("the decoded record", record.size())?;
         Ok((record, is_deletion))
     }
 
     /// If the topic has windowed keys, takes the window off the key and puts it in the headers.
+    #[inline]
     pub(super) fn move_window_to_headers<'a>(
         &self,
         record: Record<'a>,
@@ -109,89 +136,168 @@ impl TopicCodec {
         Ok(Record { key: Some(key), headers: headers.headers(), ..record })
     }
 
-    /// Appends a key as JSON, coerced to the key's columns if it has any.
-    fn decode_key_row(
-        &self,
-        bytes: &[u8],
-        cache: &mut DecodeCache,
-        stages: &mut Stages,
-        out: &mut Vec<u8>,
-    ) -> Result<()> {
-        let json = self.decode_key(bytes, cache, stages)?;
-        let Some(columns) = self.coding.key.columns.as_ref().filter(|_| json != "null") else {
-            out.extend_from_slice(json.as_bytes());
-            return Ok(());
+    /// The parts of a key, cast to its columns if it has any. A null key has one part, with no name.
+    fn decode_key_members<'a>(
+        &'a self,
+        payload: Payload<'a>,
+        reader: &'a mut PartReader,
+        is_mongodb: bool,
+    ) -> Result<Members<'a>> {
+        let (mut key, has_types) = self.decode_key(payload, reader)?;
+        if is_mongodb && key.is_object() {
+            key = debezium::read_mongodb_key(key)?;
+        }
+        let Some(columns) = self.coding.key.columns.as_ref().filter(|_| !key.is_null()) else {
+            return if key.is_object() { key.into_members() } else { Ok(vec![("".into(), key)]) };
         };
-        keys::coerce(json, columns, true, out).map_err(|error| match self.coding.key.encoding {
+        let members = columns::key_values(key, columns)
+            .and_then(|values| cast_key(values, columns, has_types));
+        members.map_err(|error| match self.coding.key.encoding {
             // These are the sizes of Java's Integer, and of its Long and Double.
-            Encoding::Text if matches!(bytes.len(), 4 | 8) => {
+            Encoding::Text if matches!(payload.bytes.len(), 4 | 8) => {
                 anyhow!("{error:#}; if Java's serializer wrote it, set KEY_FORMAT='KAFKA'")
             }
             _ => error,
         })
     }
 
-    /// A key as JSON, before it is coerced to any columns.
+    /// A key before it is cast to any columns, and whether it says what its numbers stand for.
     pub(super) fn decode_key<'a>(
-        &self,
-        bytes: &'a [u8],
-        cache: &mut DecodeCache,
-        stages: &'a mut Stages,
-    ) -> Result<&'a str> {
-        let Stages { first, second } = stages;
-        let columns = self.coding.key.columns.as_ref();
-        second.clear();
+        &'a self,
+        payload: Payload<'a>,
+        reader: &'a mut PartReader,
+    ) -> Result<(Value<'a>, bool)> {
+        let PartReader { cache, events } = reader;
         match self.coding.key.encoding {
-            Encoding::Text if !columns.is_some_and(keys::is_single_text_column) => {
-                let text = String::from_utf8_lossy(bytes);
-                second.extend_from_slice(keys::to_json(&text, false)?.as_bytes());
+            Encoding::Text
+                if !self
+                    .coding
+                    .key
+                    .columns
+                    .as_ref()
+                    .is_some_and(columns::is_single_text_column) =>
+            {
+                let key = match String::from_utf8_lossy(payload.bytes) {
+                    std::borrow::Cow::Borrowed(text) => key::to_value(text, false),
+                    damaged => Value::Text(damaged),
+                };
+                Ok((key, true))
             }
-            Encoding::Debezium => match self.key.decode(bytes, cache, first) {
-                Ok(json) => debezium::write_key(json, second)?,
-                Err(error) if has_schema_id(bytes) => return Err(error),
+            Encoding::Debezium => match self.key.decode(payload, cache, &mut |_, _| true) {
+                Ok((key, kind)) => events.key(key, kind == Some(SchemaKind::Avro)),
+                Err(error) if payload.names_schema() => Err(error),
                 // Kafka Connect can write keys as plain text.
-                Err(_) => json::write(str::from_utf8(bytes)?, second),
+                Err(_) => Ok((Value::Text(str::from_utf8(payload.bytes)?.into()), true)),
             },
-            _ => return self.key.decode(bytes, cache, first),
+            _ => Ok((self.key.decode(payload, cache, &mut |_, _| true)?.0, true)),
         }
-        Ok(str::from_utf8(second)?)
     }
 
-    /// A value as JSON, before it is coerced to any columns.
+    /// A value before it is cast to any columns. That of a topic other than Debezium's is never a deletion.
+    #[inline]
     pub(super) fn decode_value<'a>(
-        &self,
-        bytes: &'a [u8],
-        cache: &mut DecodeCache,
-        stages: &'a mut Stages,
+        &'a self,
+        payload: Payload<'a>,
+        reader: &'a mut PartReader,
+        wants: FieldFilter,
         guest: GuestCodec,
-    ) -> Result<DecodedValue<'a>> {
-        let Stages { first, second } = stages;
-        let json = self.value.decode(bytes, cache, first)?;
-        second.clear();
-        let mut is_deletion = false;
-        if self.coding.has_guest_codec {
-            second.extend_from_slice(json::check(&guest(json)?)?.as_bytes());
-        } else if self.coding.value.encoding == Encoding::Debezium {
-            is_deletion = debezium::write_row(json, second)?;
-        } else {
-            return Ok(DecodedValue { json, is_deletion: false });
+    ) -> Result<Change<'a>> {
+        let PartReader { cache, events } = reader;
+        let is_debezium = self.coding.value.encoding == Encoding::Debezium;
+        let (mut row, kind) = self
+            .value
+            .decode(payload, cache, &mut |position, name| is_debezium || wants(position, name))?;
+        // A schema's names and defaults can make a great deal of a few bytes.
+        if self.coding.value.encoding.schema_kind().or(kind).is_some() {
+            check_size("its decoded form", row.size())?;
         }
-        Ok(DecodedValue { json: str::from_utf8(second)?, is_deletion })
+        if is_debezium {
+            return events.change(row, kind == Some(SchemaKind::Avro));
+        }
+        if self.coding.has_guest_codec {
+            row = Value::Json(json::check(&guest(&row.to_json())?)?.to_owned().into());
+        }
+        Ok(Change { row, is_deletion: false, has_types: true, is_mongodb: false })
     }
 
-    /// Puts the key's columns before the value's, in the object `row`. They are null if there is no key.
-    fn prepend_key_columns(&self, key_row: &[u8], row: &mut Vec<u8>) -> Result<()> {
-        let Some(columns) = &self.coding.key.columns else { return Ok(()) };
-        let mut nulls = Vec::new();
-        let key_row = if key_row.starts_with(b"{") {
-            key_row
-        } else {
-            keys::coerce("{}", columns, false, &mut nulls)?;
-            &nulls
-        };
-        // The key's object, without its closing brace, takes the place of the row's opening brace.
-        let comma = (row.len() > "{}".len()).then_some(b',');
-        row.splice(..1, key_row[..key_row.len() - 1].iter().copied().chain(comma));
-        Ok(())
+    fn spell_key<'a>(&self, members: &Members, out: &'a mut Vec<u8>) -> Result<Option<&'a [u8]>> {
+        let mut spelled = Vec::new();
+        out.clear();
+        match &members[..] {
+            // To Java, -0.0 and 0 are different keys.
+            [(_, only @ (Value::Float(_) | Value::Json(_)))]
+                if self.coding.key.columns.is_none() && only.to_json() == "-0.0" =>
+            {
+                only.write_json(out);
+            }
+            [(_, only)] => match key::of_one(only.borrowed(), &mut spelled)? {
+                Some(text) => out.extend_from_slice(text),
+                None => return Ok(None),
+            },
+            several => {
+                several.iter().try_for_each(|(_, part)| key::push(part.borrowed(), out))?;
+                key::finish(out);
+            }
+        }
+        Ok(Some(out))
     }
+
+    /// The key's columns, which come first in a row. They are null if there is no key.
+    #[inline]
+    fn key_columns_of_row<'a>(&'a self, key: Option<Members<'a>>) -> Members<'a> {
+        let Some(columns) = &self.coding.key.columns else { return Vec::new() };
+        let key =
+            key.filter(|members| members.first().is_some_and(|(name, _)| *name == columns[0].0));
+        key.unwrap_or_else(|| columns.iter().map(|(name, _)| (name.into(), Value::Null)).collect())
+    }
+}
+
+fn cast_key<'a>(
+    mut values: Vec<Option<Value<'a>>>,
+    columns: &'a Columns,
+    has_types: bool,
+) -> Result<Members<'a>> {
+    if !has_types {
+        for (value, (_, kind)) in values.iter_mut().zip(columns) {
+            *value =
+                value.take().map(|value| debezium::read_as_declared(value, kind)).transpose()?;
+        }
+    }
+    columns::cast(values, columns, CastMode::Read)
+}
+
+/// Adds the columns that are used to `row`.
+#[inline]
+fn cast_row<'a>(
+    mut row: Members<'a>,
+    given: Members<'a>,
+    columns: &'a Columns,
+    selection: &mut Selection,
+    has_types: bool,
+) -> Result<Members<'a>> {
+    let values = selection.matcher.match_names(given, columns)?;
+    let mut caster = Caster::new(CastMode::Read);
+    row.reserve(columns.len());
+    for (index, (mut value, column @ (name, kind))) in values.into_iter().zip(columns).enumerate() {
+        if !selection.uses(index) {
+            continue;
+        }
+        if !has_types {
+            let read = value.map(|value| debezium::read_as_declared(value, kind)).transpose();
+            value = read.with_context(|| format!("`{}`", FieldName(name)))?;
+        }
+        row.push((name.into(), caster.field(value, column)?));
+    }
+    Ok(row)
+}
+
+/// Returns `None` for null. JSON that has not been taken apart stays JSON.
+#[inline]
+fn write_row<'a>(row: &Value, out: &'a mut Vec<u8>) -> Option<&'a [u8]> {
+    match row {
+        _ if row.is_null() => return None,
+        Value::Json(text) => text.as_bytes().clone_into(out),
+        _ => row::write(row, out),
+    }
+    Some(out)
 }

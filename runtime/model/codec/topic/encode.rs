@@ -2,11 +2,13 @@
 
 use anyhow::{Context, Result};
 
-use super::{CodecBuffers, GuestCodec, Stages, TopicCodec};
-use crate::codec::keys;
-use crate::json::{self, Members};
+use super::{CodecBuffers, GuestCodec, TopicCodec};
+use crate::codec::columns;
+use crate::codec::schema_id::without_schema_ids;
+use crate::json;
 use crate::record::{Record, check_size};
-use crate::types::Format;
+use crate::types::{CastMode, Format};
+use crate::value::{Encoded, NameMatcher, Value, key};
 
 impl TopicCodec {
     /// Returns a step's record as its topic is to hold it, except that the sink adds any window to the key.
@@ -18,100 +20,100 @@ impl TopicCodec {
         buffers: &'a mut CodecBuffers,
         guest: GuestCodec,
     ) -> Result<Record<'a>> {
-        let CodecBuffers { key, value, stages: Stages { first, second }, .. } = buffers;
+        let CodecBuffers { key, value, headers: [headers, _], selection, .. } = buffers;
         if let Some(text) = record.key
             && (self.coding.key.encoding.format() == Format::Json
                 || !self.coding.preserves_key_bytes())
         {
-            self.encode_key(text, first, key).context("the key")?;
+            self.encode_key(text, key).context("the key")?;
             record.key = Some(key);
         }
         if let Some(bytes) = record.value
             && !self.coding.has_plain_values()
         {
-            first.clear();
-            match format {
-                Format::Json => {
-                    first.extend_from_slice(json::check(str::from_utf8(bytes)?)?.as_bytes())
-                }
-                Format::Text => json::write(str::from_utf8(bytes)?, first),
-                Format::Bytes => json::write_bytes(bytes, first),
-            }
-            let has_value = self
-                .encode_value(str::from_utf8(first)?, second, value, guest)
+            let has_value = open(bytes, format)
+                .and_then(|row| self.encode_value(row, &mut selection.matcher, value, guest))
                 .context("the value")?;
             record.value = has_value.then_some(value);
+        }
+        if !record.headers.is_empty() {
+            record.headers =
+                without_schema_ids(record.headers, self.coding.converted_parts(), headers);
         }
         check_size("the encoded record", record.size())?;
         Ok(record)
     }
 
-    /// Replaces `out` with the bytes for a key's text. `row` is working space.
-    pub(super) fn encode_key(
-        &self,
-        text: &[u8],
-        row: &mut Vec<u8>,
-        out: &mut Vec<u8>,
-    ) -> Result<()> {
+    /// Replaces `out` with the bytes for a key's text.
+    pub(super) fn encode_key(&self, text: &[u8], out: &mut Vec<u8>) -> Result<()> {
         let columns = self.coding.key.columns.as_ref();
-        let json = keys::to_json(
-            str::from_utf8(text).context("it is not UTF-8")?,
-            columns.is_some_and(keys::is_single_text_column),
-        )?;
-        let fields = self.key.field_names();
-        let fields =
-            fields.as_ref().map(|fields| Vec::from_iter(fields.iter().map(String::as_str)));
-        row.clear();
+        let text = str::from_utf8(text).context("it is not UTF-8")?;
+        let key = key::to_value(text, columns.is_some_and(columns::is_single_text_column));
+        let fields = self.key.field_names.as_deref();
         let Some(columns) = columns else {
-            let Some(fields) = fields else { return self.key.encode(&json, out) };
-            keys::with_names(&json, &fields)?.write(row);
-            return self.key.encode(str::from_utf8(row)?, out);
+            let Some(fields) = fields else { return self.key.encode(key, out) };
+            return self.key.encode(Value::Object(columns::with_names(key, fields.iter())?), out);
         };
-        keys::coerce(&json, columns, true, row)?;
-        let row = str::from_utf8(row)?;
-        match (&columns[..], json::members(row)?.values().next(), fields.as_deref()) {
+        let mut members =
+            columns::cast(columns::key_values(key, columns)?, columns, CastMode::Write)?;
+        let key = match (&columns[..], fields) {
             // The schema wraps the only column in a record of one field, perhaps of another name.
-            ([(name, kind)], Some(only), Some([field]))
+            ([(name, kind)], Some([field]))
                 if !kind.is_composite() || field.eq_ignore_ascii_case(name) =>
             {
-                let mut wrapped = Vec::new();
-                Members(vec![((*field).into(), only)]).write(&mut wrapped);
-                self.key.encode(str::from_utf8(&wrapped)?, out)
+                members[0].0 = field.into();
+                Value::Object(members)
             }
             // Otherwise an only column is written bare.
-            ([_], Some(only), _) => self.key.encode(only, out),
-            _ => self.key.encode(row, out),
-        }
+            ([_], _) => members[0].1.take(),
+            _ => Value::Object(members),
+        };
+        self.key.encode(key, out)
     }
 
-    /// Replaces `out` with the bytes for a value, or returns false if the value is null. `row` is working space.
-    fn encode_value(
-        &self,
-        json: &str,
-        row: &mut Vec<u8>,
+    /// Replaces `out` with the bytes for a value, or returns false if the value is null.
+    #[inline]
+    fn encode_value<'a>(
+        &'a self,
+        mut row: Value<'a>,
+        matcher: &mut NameMatcher,
         out: &mut Vec<u8>,
         guest: GuestCodec,
     ) -> Result<bool> {
-        let mut json = json;
         if let Some(columns) = &self.coding.value.columns
-            && json != "null"
+            && !row.is_null()
         {
-            row.clear();
-            keys::coerce(json, columns, !json.starts_with('{'), row)?;
-            json = str::from_utf8(row)?;
-            if self.coding.holds_single_column() {
-                json = json::members(json)?.values().next().unwrap_or("null");
-            }
+            let given = columns::with_names(row, columns.iter().map(|(name, _)| name))?;
+            let mut members =
+                columns::cast(matcher.match_names(given, columns)?, columns, CastMode::Write)?;
+            row = match members.first_mut() {
+                Some((_, only)) if self.coding.holds_single_column() => only.take(),
+                _ => Value::Object(members),
+            };
         }
-        let answer;
         if self.coding.has_guest_codec {
-            answer = guest(json)?;
-            json = json::check(&answer)?;
+            row = Value::Json(json::check(&guest(&row.to_json())?)?.to_owned().into());
         }
-        if json == "null" {
+        if row.is_null() {
             return Ok(false);
         }
-        self.value.encode(json, out)?;
+        self.value.encode(row, out)?;
         Ok(true)
+    }
+}
+
+/// Reads a step's value. An object in JSON is checked in the pass that takes it apart.
+#[inline]
+fn open(value: &[u8], format: Format) -> Result<Value<'_>> {
+    match format {
+        Format::Json => match Encoded::unchecked(value)? {
+            Encoded::Json(text) if text.starts_with('{') => {
+                Value::Json(text.into()).into_members().map(Value::Object)
+            }
+            Encoded::Json(text) => Ok(Value::Json(json::check(text)?.into())),
+            row => row.value(),
+        },
+        Format::Text => Ok(Value::Text(json::utf8(value)?.into())),
+        Format::Bytes => Ok(Value::Bytes(value.into())),
     }
 }

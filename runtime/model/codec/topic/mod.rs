@@ -10,10 +10,12 @@ mod encode;
 use anyhow::{Context, Result};
 
 use super::coding::{RecordPart, TopicCoding};
+use super::debezium::EventReader;
 use super::part::{DecodeCache, PartCodec};
 use super::presence::ColumnPresence;
 use super::registry::SchemaRegistry;
 use crate::record::HeadersBuf;
+use crate::value::NameMatcher;
 
 /// The decoder and encoder of one topic. Tasks share it, and each brings buffers of its own.
 pub struct TopicCodec {
@@ -32,21 +34,28 @@ pub type GuestCodec<'a> = &'a mut dyn FnMut(&str) -> Result<String>;
 pub struct CodecBuffers {
     key: Vec<u8>,
     value: Vec<u8>,
-    headers: HeadersBuf,
-    stages: Stages,
-    /// The decoded key as JSON, which is an object if the key has columns.
-    key_row: Vec<u8>,
-    key_cache: DecodeCache,
-    value_cache: DecodeCache,
+    headers: [HeadersBuf; 2],
+    key_reader: PartReader,
+    value_reader: PartReader,
+    selection: Selection,
     /// Which of the value's columns the records have had.
     pub presence: ColumnPresence,
+    /// Whether a change event may leave out a value that is unchanged, since a table has the row before.
+    pub allows_unchanged: bool,
 }
 
-/// Holds the JSON between the stages of converting a key or a value. The second stage reads what the first wrote.
 #[derive(Default)]
-struct Stages {
-    first: Vec<u8>,
-    second: Vec<u8>,
+struct PartReader {
+    cache: DecodeCache,
+    events: EventReader,
+}
+
+/// Which of a value's members are decoded, and which column each is for.
+#[derive(Default)]
+struct Selection {
+    matcher: NameMatcher,
+    /// The declared columns, or else the only fields that are used. Each says whether it is. `None` if all is used.
+    used: Option<Vec<(String, bool)>>,
 }
 
 impl TopicCodec {
@@ -62,5 +71,30 @@ impl TopicCodec {
             value: open(RecordPart::Value)?,
             is_scratch: registry.is_scratch,
         })
+    }
+
+    /// Has `buffers` decode only these of a value's columns or fields from now on, or all if there is no list.
+    pub fn decode_only(&self, names: Option<&[String]>, buffers: &mut CodecBuffers) {
+        let used = names.map(|names| match &self.coding.value.columns {
+            Some(columns) => {
+                columns.iter().map(|(name, _)| (name.clone(), names.contains(name))).collect()
+            }
+            None => names.iter().map(|name| (name.clone(), true)).collect(),
+        });
+        buffers.selection = Selection { matcher: NameMatcher::default(), used };
+    }
+}
+
+impl Selection {
+    /// Whether the member at this position of a value is to be decoded.
+    #[inline]
+    fn wants(&mut self, position: usize, name: &str) -> bool {
+        let Some(used) = &self.used else { return true };
+        self.matcher.column(position, name, used).is_some_and(|column| used[column].1)
+    }
+
+    #[inline]
+    fn uses(&self, column: usize) -> bool {
+        self.used.as_ref().is_none_or(|used| used[column].1)
     }
 }

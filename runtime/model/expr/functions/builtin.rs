@@ -2,10 +2,12 @@
 
 use std::ops::RangeInclusive;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
-use crate::expr::Value;
+use super::parameters::Parameter;
+use super::returns::Returns;
 use crate::expr::kinds::Kinds;
+use crate::value::Value;
 
 /// Computes a result. It may move values out of the arguments, whose number and kinds have been checked.
 type Implementation = for<'a> fn(&mut [Value<'a>]) -> Result<Value<'a>>;
@@ -17,8 +19,10 @@ pub struct Builtin {
     pub names: &'static [&'static str],
     /// How many arguments a call may have.
     pub arity: RangeInclusive<usize>,
-    parameters: &'static [Kinds],
-    pub returns: Kinds,
+    parameters: &'static [Parameter],
+    /// How many of the last parameters a call may repeat.
+    repeated: usize,
+    pub returns: Returns,
     /// Whether the implementation is called with null arguments. If not, any null makes the result null.
     accepts_nulls: bool,
     implementation: Implementation,
@@ -27,15 +31,17 @@ pub struct Builtin {
 impl Builtin {
     pub(super) const fn new(
         names: &'static [&'static str],
-        parameters: &'static [Kinds],
-        gives: Kinds,
+        parameters: &'static [Parameter],
+        returns: Returns,
         implementation: Implementation,
     ) -> Self {
+        let arity = parameters.len()..=parameters.len();
         Self {
             names,
-            arity: parameters.len()..=parameters.len(),
+            arity,
             parameters,
-            returns: gives,
+            repeated: 1,
+            returns,
             accepts_nulls: false,
             implementation,
         }
@@ -51,29 +57,63 @@ impl Builtin {
         Self { arity: self.parameters.len()..=usize::MAX, ..self }
     }
 
+    /// Lets a call give the last two parameters any number of times, but at least once.
+    pub(super) const fn last_pair_repeats(self) -> Self {
+        Self { repeated: 2, ..self.last_repeats() }
+    }
+
     pub(super) const fn accepts_nulls(self) -> Self {
         Self { accepts_nulls: true, ..self }
     }
 
-    /// The kinds that the argument at `position` may have.
-    pub fn parameter_kinds(&self, position: usize) -> Kinds {
-        self.parameters[position.min(self.parameters.len() - 1)]
+    /// The parameter that the argument at `position` is for.
+    #[inline]
+    pub fn parameter(&self, position: usize) -> &Parameter {
+        self.parameters.get(position).unwrap_or_else(|| {
+            let first_repeated = self.parameters.len() - self.repeated;
+            &self.parameters[first_repeated + (position - first_repeated) % self.repeated]
+        })
     }
 
     pub fn call<'a>(&self, args: &mut [Value<'a>]) -> Result<Value<'a>> {
         if !self.accepts_nulls && args.iter().any(Value::is_null) {
             return Ok(Value::Null);
         }
+        self.check_pairs(args.len())?;
         for (position, arg) in args.iter().enumerate() {
             self.check_kind(position, arg)?;
         }
         (self.implementation)(args)
     }
 
+    /// Refuses a call whose constant arguments would make it fail for every record. `args` has the value of
+    /// each argument that is constant, and `None` for the others.
+    pub fn check_constants(&self, args: &[Option<&Value>]) -> Result<()> {
+        self.check_pairs(args.len())?;
+        for (position, arg) in args.iter().enumerate() {
+            if let Some(value) = arg.filter(|value| !value.is_null()) {
+                self.check_kind(position, value)?;
+                (self.parameter(position).check)(value)?;
+            }
+        }
+        Ok(())
+    }
+
     #[inline]
-    pub(super) fn check_kind(&self, position: usize, arg: &Value) -> Result<()> {
-        let wanted = self.parameter_kinds(position);
-        if !arg.kinds().intersects(wanted) {
+    fn check_pairs(&self, count: usize) -> Result<()> {
+        let name = self.names[0];
+        ensure!(
+            self.repeated == 1 || count.is_multiple_of(self.repeated),
+            "`{name}` takes pairs, as in {}('a' := 1)",
+            name.to_uppercase()
+        );
+        Ok(())
+    }
+
+    #[inline]
+    fn check_kind(&self, position: usize, arg: &Value) -> Result<()> {
+        let wanted = self.parameter(position).kinds;
+        if !Kinds::of_value(arg).intersects(wanted) {
             bail!(
                 "`{}` takes {wanted}, not {}; convert it with CAST(… AS type)",
                 self.names[0],

@@ -8,87 +8,139 @@ use anyhow::{Result, bail, ensure};
 use indexmap::IndexMap;
 
 use super::builtin::Builtin;
+use super::parameters::{ANY, INTEGER, JSON, Parameter, TEXT};
+use super::returns::Returns;
 use super::text::{check_length, checked_text};
-use crate::expr::kinds::{ANY, BOOL, JSON, NUMBER, TEXT};
-use crate::expr::{Value, json};
+use crate::expr::Value;
+use crate::expr::kinds;
+use crate::json;
 use crate::json::{members, write_array, write_object};
+use crate::types::Type;
+
+const KEY: Parameter = ANY.checked_by(|key| key.as_str().map(drop));
+const DIRECTION: Parameter = TEXT.checked_by(|value| is_descending(value.as_str()?).map(drop));
+const STEP: Parameter = INTEGER.checked_by(|value| series_step(value).map(drop));
+
+const ELEMENT: Returns = Returns::stored(kinds::ANY, |call| call.element(0).map(Some));
+const SAME_ARRAY: Returns =
+    Returns::stored(kinds::JSON, |call| Ok(Some(Type::Array(call.element(0)?.into()))));
+const COMMON_ARRAY: Returns =
+    Returns::stored(kinds::JSON, |call| call.element(0).and(call.common(call.types)).map(Some));
+const COMMON_MAP: Returns =
+    Returns::stored(kinds::JSON, |call| call.map_value(0).and(call.common(call.types)).map(Some));
+const SERIES: Returns =
+    Returns::stored(kinds::JSON, |call| Ok(Some(Type::Array(call.common(call.types)?.into()))));
+const MAP_KEYS: Returns = Returns::stored(kinds::JSON, |call| {
+    call.map_value(0).map(|_| Some(Type::Array(Type::Text.into())))
+});
+const MAP_VALUES: Returns =
+    Returns::stored(kinds::JSON, |call| Ok(Some(Type::Array(call.map_value(0)?.into()))));
+const MAP_OF_ARRAYS: Returns = Returns::stored(kinds::JSON, |call| {
+    Ok(Some(Type::Map(call.element(0).and(call.element(1))?.into())))
+});
+const MAP_OF_PAIRS: Returns = Returns::stored(kinds::JSON, |call| {
+    let values = Vec::from_iter(call.types.iter().skip(1).step_by(2).cloned());
+    Ok(Some(Type::Map(call.common(&values)?.into())))
+});
 
 pub static FUNCTIONS: &[Builtin] = &[
-    Builtin::new(&["array_length", "cardinality"], &[JSON], NUMBER, |args| {
-        let mut length = 0;
-        json::for_each_element(&args[0].take().into_text()?, |_| length += 1)?;
-        Ok(Value::Int(length))
+    Builtin::new(
+        &["array_length", "cardinality"],
+        &[JSON],
+        Returns::stored(kinds::NUMBER, |call| call.element(0).map(|_| Some(Type::Int))),
+        |args| {
+            let mut length = 0;
+            json::for_each_element(&args[0].take().into_text()?, |_| length += 1)?;
+            Ok(Value::Int(length))
+        },
+    ),
+    Builtin::new(
+        &["array_contains"],
+        &[JSON, ANY],
+        Returns::stored(kinds::BOOL, |call| call.element(0).map(|_| Some(Type::Boolean))),
+        |args| {
+            let mut is_found = false;
+            // An array may mix types. An element of another type is unequal, and not an error.
+            json::for_each_element(&args[0].take().into_text()?, |element| {
+                let order = || Value::from_checked(element)?.compare(&args[1]);
+                is_found = is_found || matches!(order(), Ok(Some(Ordering::Equal)));
+            })?;
+            Ok(Value::Bool(is_found))
+        },
+    ),
+    Builtin::new(&["array_distinct"], &[JSON], SAME_ARRAY, |args| {
+        array(distinct(elements(&args[0])?)?)
     }),
-    Builtin::new(&["array_contains"], &[JSON, ANY], BOOL, |args| {
-        let mut is_found = false;
-        // An array may mix types. An element of another type is unequal, and not an error.
-        json::for_each_element(&args[0].take().into_text()?, |element| {
-            let order = || Value::from_checked(element)?.compare(&args[1]);
-            is_found = is_found || matches!(order(), Ok(Some(Ordering::Equal)));
-        })?;
-        Ok(Value::Bool(is_found))
-    }),
-    Builtin::new(&["array_distinct"], &[JSON], JSON, |args| array(distinct(elements(&args[0])?)?)),
-    Builtin::new(&["array_concat"], &[JSON, JSON], JSON, |args| match args {
+    Builtin::new(&["array_concat"], &[JSON, JSON], COMMON_ARRAY, |args| match args {
         [Value::Null, only] | [only, Value::Null] => Ok(only.take()),
         _ => array([elements(&args[0])?, elements(&args[1])?].concat()),
     })
     .accepts_nulls(),
-    Builtin::new(&["array_union"], &[JSON, JSON], JSON, |args| {
+    Builtin::new(&["array_union"], &[JSON, JSON], COMMON_ARRAY, |args| {
         array(distinct([elements(&args[0])?, elements(&args[1])?].concat())?)
     }),
-    Builtin::new(&["array_intersect"], &[JSON, JSON], JSON, |args| {
+    Builtin::new(&["array_intersect"], &[JSON, JSON], COMMON_ARRAY, |args| {
         array(distinct(filter(elements(&args[0])?, Keep::In, &elements(&args[1])?)?)?)
     }),
-    Builtin::new(&["array_except"], &[JSON, JSON], JSON, |args| {
+    Builtin::new(&["array_except"], &[JSON, JSON], COMMON_ARRAY, |args| {
         array(distinct(filter(elements(&args[0])?, Keep::NotIn, &elements(&args[1])?)?)?)
     }),
-    Builtin::new(&["array_remove"], &[JSON, ANY], JSON, |args| match args[0] {
+    Builtin::new(&["array_remove"], &[JSON, ANY], SAME_ARRAY, |args| match args[0] {
         Value::Null => Ok(Value::Null),
         _ => array(filter(elements(&args[0])?, Keep::NotIn, &[&args[1].to_json()])?),
     })
     .accepts_nulls(),
-    Builtin::new(&["array_sort"], &[JSON, TEXT], JSON, array_sort).last_is_optional(),
-    Builtin::new(&["array_min"], &[JSON], ANY, |args| {
+    Builtin::new(&["array_sort"], &[JSON, DIRECTION], SAME_ARRAY, array_sort).last_is_optional(),
+    Builtin::new(&["array_min"], &[JSON], ELEMENT, |args| {
         value_or_null(sorted_non_nulls(&args[0])?.first())
     }),
-    Builtin::new(&["array_max"], &[JSON], ANY, |args| {
+    Builtin::new(&["array_max"], &[JSON], ELEMENT, |args| {
         value_or_null(sorted_non_nulls(&args[0])?.last())
     }),
-    Builtin::new(&["array_join"], &[JSON, TEXT], TEXT, array_join).last_is_optional(),
-    Builtin::new(&["slice"], &[JSON, NUMBER, NUMBER], JSON, slice),
-    Builtin::new(&["generate_series"], &[NUMBER, NUMBER, NUMBER], JSON, generate_series)
+    Builtin::new(
+        &["array_join"],
+        &[JSON, TEXT],
+        Returns::stored(kinds::TEXT, |call| call.element(0).map(|_| Some(Type::Text))),
+        array_join,
+    )
+    .last_is_optional(),
+    Builtin::new(&["slice"], &[JSON, INTEGER, INTEGER], SAME_ARRAY, slice),
+    Builtin::new(&["generate_series"], &[INTEGER, INTEGER, STEP], SERIES, generate_series)
         .last_is_optional(),
-    Builtin::new(&["map"], &[ANY, ANY], JSON, |args| {
-        check_pairs(args.len())?;
+    Builtin::new(&["map"], &[KEY, ANY], MAP_OF_PAIRS, |args| {
         let (pairs, _) = args.as_chunks();
         let entries = pairs.iter().map(|[key, value]| Ok((key.as_str()?, value.to_json())));
         object(entries.collect::<Result<Vec<_>>>()?)
     })
-    .last_repeats()
+    .last_pair_repeats()
     .accepts_nulls(),
-    Builtin::new(&["as_map"], &[JSON, JSON], JSON, |args| {
-        let keys = elements(&args[0])?.into_iter().map(crate::json::text);
+    Builtin::new(&["as_map"], &[JSON, JSON], MAP_OF_ARRAYS, |args| {
+        let keys = elements(&args[0])?.into_iter().map(json::text);
         let values = elements(&args[1])?.into_iter().chain(std::iter::repeat("null"));
         object(keys.collect::<Result<Vec<_>>>()?.into_iter().zip(values))
     }),
-    Builtin::new(&["map_keys"], &[JSON], JSON, |args| {
+    Builtin::new(&["map_keys"], &[JSON], MAP_KEYS, |args| {
         text_array(members(json_of(&args[0])?)?.0.iter().map(|(key, _)| key))
     }),
-    Builtin::new(&["map_values"], &[JSON], JSON, |args| {
+    Builtin::new(&["map_values"], &[JSON], MAP_VALUES, |args| {
         array(members(json_of(&args[0])?)?.values())
     }),
-    Builtin::new(&["map_union"], &[JSON, JSON], JSON, |args| match args {
+    Builtin::new(&["map_union"], &[JSON, JSON], COMMON_MAP, |args| match args {
         [Value::Null, only] | [only, Value::Null] => Ok(only.take()),
         _ => object([members(json_of(&args[0])?)?.0, members(json_of(&args[1])?)?.0].concat()),
     })
     .accepts_nulls(),
-    Builtin::new(&["split_to_map"], &[TEXT, TEXT, TEXT], JSON, |args| {
-        let entries = args[0].as_str()?.split(args[1].as_str()?);
-        let key_separator = args[2].as_str()?;
-        let pairs = entries.filter_map(|entry| entry.split_once(key_separator));
-        object(pairs.map(|(key, value)| (key, Value::Text(value.into()).to_json())))
-    }),
+    Builtin::new(
+        &["split_to_map"],
+        &[TEXT, TEXT, TEXT],
+        Returns::stored(kinds::JSON, |_| Ok(Some(Type::Map(Type::Text.into())))),
+        |args| {
+            let entries = args[0].as_str()?.split(args[1].as_str()?);
+            let key_separator = args[2].as_str()?;
+            let pairs = entries.filter_map(|entry| entry.split_once(key_separator));
+            object(pairs.map(|(key, value)| (key, Value::Text(value.into()).to_json())))
+        },
+    ),
 ];
 
 /// Nulls go last in either direction.
@@ -107,7 +159,7 @@ fn array_join<'a>(args: &mut [Value<'a>]) -> Result<Value<'a>> {
     let elements = elements(&args[0])?;
     let separator = args.get(1).map_or(Ok(","), Value::as_str)?;
     check_length(elements.len().saturating_mul(separator.len()))?;
-    let texts = elements.into_iter().map(crate::json::text).collect::<Result<Vec<_>>>()?;
+    let texts = elements.into_iter().map(json::text).collect::<Result<Vec<_>>>()?;
     checked_text(texts.join(separator))
 }
 
@@ -134,21 +186,16 @@ fn generate_series<'a>(args: &mut [Value<'a>]) -> Result<Value<'a>> {
 }
 
 /// Reads the direction of `array_sort`.
-pub(super) fn is_descending(direction: &str) -> Result<bool> {
+fn is_descending(direction: &str) -> Result<bool> {
     let direction = direction.to_ascii_uppercase();
     ensure!(matches!(&*direction, "ASC" | "DESC"), "`array_sort` takes 'ASC' or 'DESC'");
     Ok(direction == "DESC")
 }
 
-pub(super) fn series_step(number: &Value) -> Result<i64> {
+fn series_step(number: &Value) -> Result<i64> {
     let step = number.to_i64()?;
     ensure!(step != 0, "`generate_series` cannot step by 0");
     Ok(step)
-}
-
-pub(super) fn check_pairs(arguments: usize) -> Result<()> {
-    ensure!(arguments.is_multiple_of(2), "`map` takes pairs, as in MAP('a' := 1)");
-    Ok(())
 }
 
 /// The JSON of an argument that has been checked to be an array or an object.
@@ -161,7 +208,7 @@ fn json_of<'a>(value: &'a Value) -> Result<&'a str> {
 
 /// The JSON of each element of an array.
 fn elements<'a>(array: &'a Value) -> Result<Vec<&'a str>> {
-    crate::json::elements(json_of(array)?)
+    json::elements(json_of(array)?)
 }
 
 fn value_or_null(element: Option<&&str>) -> Result<Value<'static>> {

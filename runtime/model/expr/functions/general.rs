@@ -5,19 +5,20 @@ use std::cmp::Ordering;
 use anyhow::Result;
 
 use super::builtin::Builtin;
+use super::parameters::ANY;
+use super::returns;
 use crate::expr::Value;
-use crate::expr::kinds::ANY;
 
 pub static FUNCTIONS: &[Builtin] = &[
-    Builtin::new(&["nullif"], &[ANY, ANY], ANY, |args| {
+    Builtin::new(&["nullif"], &[ANY, ANY], returns::COMMON, |args| {
         let is_equal = args[0].compare(&args[1])? == Some(Ordering::Equal);
         Ok(if is_equal { Value::Null } else { args[0].take() })
     })
     .accepts_nulls(),
-    Builtin::new(&["greatest"], &[ANY], ANY, |args| extreme(args, Ordering::Greater))
+    Builtin::new(&["greatest"], &[ANY], returns::COMMON, |args| extreme(args, Ordering::Greater))
         .last_repeats()
         .accepts_nulls(),
-    Builtin::new(&["least"], &[ANY], ANY, |args| extreme(args, Ordering::Less))
+    Builtin::new(&["least"], &[ANY], returns::COMMON, |args| extreme(args, Ordering::Less))
         .last_repeats()
         .accepts_nulls(),
 ];

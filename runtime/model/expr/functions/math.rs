@@ -3,76 +3,101 @@
 use std::cmp::Ordering;
 
 use anyhow::{Context, Result, bail, ensure};
-use rust_decimal::RoundingStrategy::{
-    MidpointAwayFromZero, ToNegativeInfinity, ToPositiveInfinity, ToZero,
-};
-use rust_decimal::{Decimal, RoundingStrategy};
 
 use super::builtin::Builtin;
+use super::parameters::{NUMBER, Parameter, TEXT};
+use super::returns;
 use crate::diagnostic::excerpt;
-use crate::expr::Value;
-use crate::expr::kinds::{NUMBER, TEXT};
+use crate::value::RoundingMode::{self, Ceiling, Down, Floor, HalfUp};
+use crate::value::{Arithmetic, Value};
+
+/// The most places that a number can be rounded to, on either side of the point.
+const MAX_PLACES: i64 = crate::types::MAX_PRECISION as i64;
+
+const PLACES: Parameter = NUMBER.checked_by(|value| decimal_places(value).map(drop));
+const DISTANCE_UNIT: Parameter = TEXT.checked_by(|unit| earth_radius(unit.as_str()?).map(drop));
 
 pub static FUNCTIONS: &[Builtin] = &[
-    Builtin::new(&["abs"], &[NUMBER], NUMBER, |args| {
-        if args[0].to_f64()? < 0.0 { Value::Int(0).subtract(&args[0]) } else { Ok(args[0].take()) }
+    Builtin::new(&["abs"], &[NUMBER], returns::SAME_NUMBER, |args| {
+        if sign(&args[0]).is_lt() { Value::Int(0).subtract(&args[0]) } else { Ok(args[0].take()) }
     }),
-    Builtin::new(&["sign"], &[NUMBER], NUMBER, |args| {
-        Ok(Value::Int(match args[0].to_f64()?.partial_cmp(&0.0) {
-            Some(Ordering::Less) => -1,
-            Some(Ordering::Greater) => 1,
-            Some(Ordering::Equal) | None => 0,
-        }))
+    Builtin::new(&["sign"], &[NUMBER], returns::INT, |args| Ok(Value::Int(sign(&args[0]) as i64))),
+    Builtin::new(&["divide"], &[NUMBER, NUMBER, PLACES], returns::UNTYPED_NUMBER, divide),
+    Builtin::new(&["round"], &[NUMBER, PLACES], returns::ROUNDED, |args| round(args, HalfUp))
+        .last_is_optional(),
+    Builtin::new(&["floor"], &[NUMBER], returns::SAME_NUMBER, |args| round(args, Floor)),
+    Builtin::new(&["ceil", "ceiling"], &[NUMBER], returns::SAME_NUMBER, |args| {
+        round(args, Ceiling)
     }),
-    Builtin::new(&["round"], &[NUMBER, NUMBER], NUMBER, |args| round(args, MidpointAwayFromZero))
+    Builtin::new(&["trunc"], &[NUMBER, PLACES], returns::ROUNDED, |args| round(args, Down))
         .last_is_optional(),
-    Builtin::new(&["floor"], &[NUMBER], NUMBER, |args| round(args, ToNegativeInfinity)),
-    Builtin::new(&["ceil", "ceiling"], &[NUMBER], NUMBER, |args| round(args, ToPositiveInfinity)),
-    Builtin::new(&["trunc"], &[NUMBER, NUMBER], NUMBER, |args| round(args, ToZero))
-        .last_is_optional(),
-    Builtin::new(&["pi"], &[], NUMBER, |_| Ok(Value::Float(std::f64::consts::PI))),
-    Builtin::new(&["cbrt"], &[NUMBER], NUMBER, |args| float_fn("cbrt", args, f64::cbrt)),
-    Builtin::new(&["sin"], &[NUMBER], NUMBER, |args| float_fn("sin", args, f64::sin)),
-    Builtin::new(&["cos"], &[NUMBER], NUMBER, |args| float_fn("cos", args, f64::cos)),
-    Builtin::new(&["tan"], &[NUMBER], NUMBER, |args| float_fn("tan", args, f64::tan)),
-    Builtin::new(&["asin"], &[NUMBER], NUMBER, |args| float_fn("asin", args, f64::asin)),
-    Builtin::new(&["acos"], &[NUMBER], NUMBER, |args| float_fn("acos", args, f64::acos)),
-    Builtin::new(&["atan"], &[NUMBER], NUMBER, |args| float_fn("atan", args, f64::atan)),
-    Builtin::new(&["degrees"], &[NUMBER], NUMBER, |args| {
+    Builtin::new(&["pi"], &[], returns::DOUBLE, |_| Ok(Value::Float(std::f64::consts::PI))),
+    Builtin::new(&["cbrt"], &[NUMBER], returns::DOUBLE, |args| float_fn("cbrt", args, f64::cbrt)),
+    Builtin::new(&["sin"], &[NUMBER], returns::DOUBLE, |args| float_fn("sin", args, f64::sin)),
+    Builtin::new(&["cos"], &[NUMBER], returns::DOUBLE, |args| float_fn("cos", args, f64::cos)),
+    Builtin::new(&["tan"], &[NUMBER], returns::DOUBLE, |args| float_fn("tan", args, f64::tan)),
+    Builtin::new(&["asin"], &[NUMBER], returns::DOUBLE, |args| float_fn("asin", args, f64::asin)),
+    Builtin::new(&["acos"], &[NUMBER], returns::DOUBLE, |args| float_fn("acos", args, f64::acos)),
+    Builtin::new(&["atan"], &[NUMBER], returns::DOUBLE, |args| float_fn("atan", args, f64::atan)),
+    Builtin::new(&["degrees"], &[NUMBER], returns::DOUBLE, |args| {
         float_fn("degrees", args, f64::to_degrees)
     }),
-    Builtin::new(&["radians"], &[NUMBER], NUMBER, |args| {
+    Builtin::new(&["radians"], &[NUMBER], returns::DOUBLE, |args| {
         float_fn("radians", args, f64::to_radians)
     }),
-    Builtin::new(&["atan2"], &[NUMBER, NUMBER], NUMBER, |args| {
+    Builtin::new(&["atan2"], &[NUMBER, NUMBER], returns::DOUBLE, |args| {
         let x = args[1].to_f64()?;
         float_fn("atan2", args, |y| y.atan2(x))
     }),
-    Builtin::new(&["geo_distance"], &[NUMBER, NUMBER, NUMBER, NUMBER, TEXT], NUMBER, geo_distance)
-        .last_is_optional(),
-    Builtin::new(&["sqrt"], &[NUMBER], NUMBER, |args| float_fn("sqrt", args, f64::sqrt)),
-    Builtin::new(&["exp"], &[NUMBER], NUMBER, |args| float_fn("exp", args, f64::exp)),
-    Builtin::new(&["ln"], &[NUMBER], NUMBER, |args| float_fn("ln", args, f64::ln)),
-    Builtin::new(&["log10"], &[NUMBER], NUMBER, |args| float_fn("log10", args, f64::log10)),
-    Builtin::new(&["power", "pow"], &[NUMBER, NUMBER], NUMBER, |args| {
+    Builtin::new(
+        &["geo_distance"],
+        &[NUMBER, NUMBER, NUMBER, NUMBER, DISTANCE_UNIT],
+        returns::DOUBLE,
+        geo_distance,
+    )
+    .last_is_optional(),
+    Builtin::new(&["sqrt"], &[NUMBER], returns::DOUBLE, |args| float_fn("sqrt", args, f64::sqrt)),
+    Builtin::new(&["exp"], &[NUMBER], returns::DOUBLE, |args| float_fn("exp", args, f64::exp)),
+    Builtin::new(&["ln"], &[NUMBER], returns::DOUBLE, |args| float_fn("ln", args, f64::ln)),
+    Builtin::new(&["log10"], &[NUMBER], returns::DOUBLE, |args| {
+        float_fn("log10", args, f64::log10)
+    }),
+    Builtin::new(&["power", "pow"], &[NUMBER, NUMBER], returns::DOUBLE, |args| {
         let exponent = args[1].to_f64()?;
         float_fn("power", args, |base| base.powf(exponent))
     }),
 ];
 
-/// Applies `function` to the first argument as a float. Fails if the result is not finite.
+fn sign(number: &Value) -> Ordering {
+    number.order(&Value::Int(0)).unwrap_or(Ordering::Equal)
+}
+
+/// The exact quotient, rounded to a number of places.
+fn divide<'a>(args: &mut [Value<'a>]) -> Result<Value<'a>> {
+    let places = decimal_places(&args[2])?
+        .try_into()
+        .ok()
+        .context("`divide` takes no negative number of places")?;
+    let quotient = args[0].finite_decimal()?.divide(&*args[1].finite_decimal()?, places);
+    quotient
+        .map(Value::Decimal)
+        .ok_or_else(|| Arithmetic::Divide.arithmetic_error(&args[0], &args[1]))
+}
+
+/// Applies `function` to the first argument as a float. Fails if that is finite, and the result is not.
 fn float_fn(name: &str, args: &[Value], function: impl Fn(f64) -> f64) -> Result<Value<'static>> {
-    let result = function(args[0].to_f64()?);
+    let number = args[0].to_f64()?;
+    let result = function(number);
     ensure!(
-        result.is_finite(),
+        result.is_finite() || !number.is_finite(),
         "{name}({}) is not a finite number; guard it with CASE",
         args.iter().map(Value::to_json).collect::<Vec<_>>().join(", ")
     );
-    Ok(Value::Float(result))
+    Ok(Value::Float(result + 0.0))
 }
 
 /// The radius of the Earth in `unit`, which is the last argument of `geo_distance`.
-pub fn earth_radius(unit: &str) -> Result<f64> {
+fn earth_radius(unit: &str) -> Result<f64> {
     Ok(match &*unit.to_ascii_uppercase() {
         "KM" | "KILOMETER" | "KILOMETERS" | "KILOMETRE" | "KILOMETRES" => 6371.0,
         "MI" | "MILE" | "MILES" => 3959.0,
@@ -82,10 +107,12 @@ pub fn earth_radius(unit: &str) -> Result<f64> {
 
 /// Reads the number of decimal places that `round` or `trunc` keeps. A negative number rounds before the
 /// point.
-pub fn decimal_places(number: &Value) -> Result<i64> {
+fn decimal_places(number: &Value) -> Result<i64> {
     let places = number.to_i64()?;
-    let most = i64::from(Decimal::MAX_SCALE);
-    ensure!((-most..=most).contains(&places), "`round` takes from -{most} to {most} places");
+    ensure!(
+        (-MAX_PLACES..=MAX_PLACES).contains(&places),
+        "a number is rounded to from -{MAX_PLACES} to {MAX_PLACES} places"
+    );
     Ok(places)
 }
 
@@ -103,35 +130,22 @@ fn geo_distance<'a>(args: &mut [Value<'a>]) -> Result<Value<'a>> {
 }
 
 /// Rounds in decimal, so that 2.675 goes up although the nearest float is just under it.
-fn round<'a>(args: &mut [Value<'a>], strategy: RoundingStrategy) -> Result<Value<'a>> {
+fn round<'a>(args: &mut [Value<'a>], mode: RoundingMode) -> Result<Value<'a>> {
+    /// A float of this size has no fraction, and is too large to be worth spelling out.
+    const HUGE: f64 = 1e28;
+
     let places = args.get(1).map_or(Ok(0), decimal_places)?;
-    let digits = places.unsigned_abs() as u32;
     let number = args[0].take();
-    let exact = match number.to_decimal() {
-        Some(exact) => exact,
-        // A float that is too large for a decimal has no fraction.
-        None if number.to_f64()?.abs() >= 1.0 => return Ok(number),
-        // The float is too small for a decimal to hold every digit. It must not become 0 before it is
-        // rounded, or `ceil` and `floor` would lose its sign.
-        None => match (Decimal::from_f64_retain(number.to_f64()?), strategy) {
-            (Some(near), _) if !near.is_zero() => near,
-            (_, MidpointAwayFromZero | ToZero) => Decimal::ZERO,
-            _ => Decimal::new(number.to_f64()?.signum() as i64, Decimal::MAX_SCALE),
-        },
-    };
-    let rounded = if places >= 0 {
-        exact.round_dp_with_strategy(digits, strategy)
-    } else {
-        let unit = 10_i128.pow(digits);
-        let integer = exact.mantissa() / 10_i128.pow(exact.scale());
-        let half = if strategy == ToZero { 0 } else { unit / 2 };
-        let nearest = (integer + integer.signum() * half) / unit * unit;
-        Decimal::try_from_i128_with_scale(nearest, 0)
-            .ok()
-            .context("the rounded number overflows")?
-    };
-    Ok(match i64::try_from(rounded.mantissa()) {
-        Ok(integer) if places <= 0 || matches!(number, Value::Int(_)) => Value::Int(integer),
+    if matches!(number, Value::Float(float) if float.is_nan() || float.abs() >= HUGE) {
+        return Ok(number);
+    }
+    let exact = number.finite_decimal()?;
+    // Rounding adds no zeros.
+    let rounded = exact
+        .round(places.min(exact.scale().into()), mode)
+        .context("the rounded number overflows")?;
+    Ok(match rounded.to_i128() {
+        Some(integer) if places <= 0 || matches!(number, Value::Int(_)) => Value::integer(integer),
         _ => Value::Decimal(rounded),
     })
 }

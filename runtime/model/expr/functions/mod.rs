@@ -1,17 +1,11 @@
 //! The built-in scalar functions that evaluate all their arguments.
 //!
-//! `builtin` defines a function's entry, and `constants` checks constant arguments at compile time.
-//! `time_format` implements the patterns that format and parse times. Each other file has the functions of
-//! one subject.
+//! `builtin` defines a function's entry, which is made of `parameters` and `returns`. `time_format` implements the
+//! patterns that format and parse times, and `constants` is the switch for checking constant arguments. Each other
+//! file has the functions of one subject.
 //!
-//! To add a function:
-//!
-//! 1. Add a [`Builtin`] to `FUNCTIONS` in the file for its subject. A new file also goes in [`all`].
-//! 2. If a constant argument can be invalid whatever the record, check it in `constants.rs`. If the first
-//!    argument is a unit such as `DAY`, name the function in `TAKES_UNIT_FIRST` in `syntax/calls.rs`.
-//! 3. Give it a SQL type in `runtime/plan/sql/typing/calls.rs`. Without an entry there, SQL takes a `NUMBER`
-//!    result for `INT`, and refuses a function that returns `JSON` or `ANY`.
-//! 4. Add it to the table in `docs/expressions.md`, whose examples a test runs, and to `tests/values.rs`.
+//! To add a function, add one [`Builtin`] to `FUNCTIONS` in the file for its subject. That entry serves manifests
+//! and SQL alike. Then add it to the table in `docs/expressions.md`, whose examples a test runs.
 //!
 //! A function that may skip an argument, as `coalesce` does, is an `Op` instead. See `OPERATIONS` in
 //! `syntax/calls.rs`.
@@ -22,6 +16,8 @@ mod constants;
 mod general;
 mod json_text;
 mod math;
+mod parameters;
+pub mod returns;
 pub mod text;
 mod time;
 mod time_format;

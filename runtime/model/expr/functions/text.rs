@@ -6,84 +6,93 @@ use anyhow::{Result, ensure};
 use smallvec::SmallVec;
 
 use super::builtin::Builtin;
-use crate::expr::kinds::{ANY, BOOL, JSON, NUMBER, TEXT};
-use crate::expr::{Value, json};
+use super::parameters::{AS_TEXT, INTEGER, NUMBER, Parameter, TEXT};
+use super::returns;
+use crate::expr::Value;
+use crate::json;
 use crate::record::MAX_RECORD_BYTES;
 
+const PART_NUMBER: Parameter = NUMBER.checked_by(|value| part_number(value).map(drop));
+const WIDTH: Parameter = NUMBER.checked_by(|value| pad_width(value).map(drop));
+
 pub static FUNCTIONS: &[Builtin] = &[
-    Builtin::new(&["length", "len", "char_length"], &[TEXT], NUMBER, |args| {
+    Builtin::new(&["length", "len", "char_length"], &[TEXT], returns::INT, |args| {
         Ok(Value::Int(args[0].as_str()?.chars().count() as i64))
     }),
-    Builtin::new(&["lower", "lcase"], &[TEXT], TEXT, |args| {
+    Builtin::new(&["lower", "lcase"], &[TEXT], returns::TEXT, |args| {
         change_case(args[0].take(), u8::is_ascii_uppercase, str::to_lowercase)
     }),
-    Builtin::new(&["upper", "ucase"], &[TEXT], TEXT, |args| {
+    Builtin::new(&["upper", "ucase"], &[TEXT], returns::TEXT, |args| {
         change_case(args[0].take(), u8::is_ascii_lowercase, str::to_uppercase)
     }),
-    Builtin::new(&["trim"], &[TEXT, TEXT], TEXT, |args| trim(args, &[Side::Start, Side::End]))
+    Builtin::new(&["trim"], &[TEXT, TEXT], returns::TEXT, |args| {
+        trim(args, &[Side::Start, Side::End])
+    })
+    .last_is_optional(),
+    Builtin::new(&["ltrim"], &[TEXT, TEXT], returns::TEXT, |args| trim(args, &[Side::Start]))
         .last_is_optional(),
-    Builtin::new(&["ltrim"], &[TEXT, TEXT], TEXT, |args| trim(args, &[Side::Start]))
+    Builtin::new(&["rtrim"], &[TEXT, TEXT], returns::TEXT, |args| trim(args, &[Side::End]))
         .last_is_optional(),
-    Builtin::new(&["rtrim"], &[TEXT, TEXT], TEXT, |args| trim(args, &[Side::End]))
+    Builtin::new(&["substring", "substr"], &[TEXT, INTEGER, INTEGER], returns::TEXT, substring)
         .last_is_optional(),
-    Builtin::new(&["substring", "substr"], &[TEXT, NUMBER, NUMBER], TEXT, substring)
-        .last_is_optional(),
-    Builtin::new(&["left"], &[TEXT, NUMBER], TEXT, |args| {
+    Builtin::new(&["left"], &[TEXT, INTEGER], returns::TEXT, |args| {
         let count = char_count(&args[1])?;
         slice(args[0].take(), |text| first_chars(text, count))
     }),
-    Builtin::new(&["right"], &[TEXT, NUMBER], TEXT, |args| {
+    Builtin::new(&["right"], &[TEXT, INTEGER], returns::TEXT, |args| {
         let count = char_count(&args[1])?;
         slice(args[0].take(), |text| last_chars(text, count))
     }),
-    Builtin::new(&["||"], &[ANY, ANY], TEXT, |args| concat("", args)),
-    Builtin::new(&["concat"], &[ANY], TEXT, |args| concat("", args)).last_repeats().accepts_nulls(),
-    Builtin::new(&["concat_ws"], &[TEXT, ANY], TEXT, |args| match args[0].take() {
+    Builtin::new(&["||"], &[AS_TEXT, AS_TEXT], returns::TEXT, |args| concat("", args)),
+    Builtin::new(&["concat"], &[AS_TEXT], returns::TEXT, |args| concat("", args))
+        .last_repeats()
+        .accepts_nulls(),
+    Builtin::new(&["concat_ws"], &[TEXT, AS_TEXT], returns::TEXT, |args| match args[0].take() {
         Value::Text(separator) => concat(&separator, args),
         _ => Ok(Value::Null),
     })
     .last_repeats()
     .accepts_nulls(),
-    Builtin::new(&["replace"], &[TEXT, TEXT, TEXT], TEXT, replace),
-    Builtin::new(&["split"], &[TEXT, TEXT], JSON, split),
-    Builtin::new(&["split_part"], &[TEXT, TEXT, NUMBER], TEXT, split_part),
-    Builtin::new(&["position"], &[TEXT, TEXT], NUMBER, |args| position(&args[1], &args[0])),
-    Builtin::new(&["instr"], &[TEXT, TEXT], NUMBER, |args| position(&args[0], &args[1])),
-    Builtin::new(&["starts_with"], &[TEXT, TEXT], BOOL, |args| {
+    Builtin::new(&["replace"], &[TEXT, TEXT, TEXT], returns::TEXT, replace),
+    Builtin::new(&["split"], &[TEXT, TEXT], returns::TEXTS, split),
+    Builtin::new(&["split_part"], &[TEXT, TEXT, PART_NUMBER], returns::TEXT, split_part),
+    Builtin::new(&["position"], &[TEXT, TEXT], returns::INT, |args| position(&args[1], &args[0])),
+    Builtin::new(&["instr"], &[TEXT, TEXT], returns::INT, |args| position(&args[0], &args[1])),
+    Builtin::new(&["starts_with"], &[TEXT, TEXT], returns::BOOLEAN, |args| {
         Ok(Value::Bool(args[0].as_str()?.starts_with(args[1].as_str()?)))
     }),
-    Builtin::new(&["ends_with"], &[TEXT, TEXT], BOOL, |args| {
+    Builtin::new(&["ends_with"], &[TEXT, TEXT], returns::BOOLEAN, |args| {
         Ok(Value::Bool(args[0].as_str()?.ends_with(args[1].as_str()?)))
     }),
-    Builtin::new(&["lpad"], &[TEXT, NUMBER, TEXT], TEXT, |args| pad(args, Side::Start))
+    Builtin::new(&["lpad"], &[TEXT, WIDTH, TEXT], returns::TEXT, |args| pad(args, Side::Start))
         .last_is_optional(),
-    Builtin::new(&["rpad"], &[TEXT, NUMBER, TEXT], TEXT, |args| pad(args, Side::End))
+    Builtin::new(&["rpad"], &[TEXT, WIDTH, TEXT], returns::TEXT, |args| pad(args, Side::End))
         .last_is_optional(),
-    Builtin::new(&["reverse"], &[TEXT], TEXT, |args| {
+    Builtin::new(&["reverse"], &[TEXT], returns::TEXT, |args| {
         checked_text(args[0].as_str()?.chars().rev().collect())
     }),
-    Builtin::new(&["initcap"], &[TEXT], TEXT, |args| {
+    Builtin::new(&["initcap"], &[TEXT], returns::TEXT, |args| {
         let words = args[0].as_str()?.split_inclusive(char::is_whitespace);
         let halves = words.map(|word| word.split_at(first_chars(word, 1).len()));
         checked_text(
             halves.map(|(initial, rest)| initial.to_uppercase() + &rest.to_lowercase()).collect(),
         )
     }),
-    Builtin::new(&["chr"], &[NUMBER], TEXT, |args| {
+    Builtin::new(&["chr"], &[NUMBER], returns::TEXT, |args| {
         let character = u32::try_from(args[0].to_i64()?).ok().and_then(char::from_u32);
         Ok(character.map_or(Value::Null, |character| Value::Text(character.to_string().into())))
     }),
-    Builtin::new(&["mask"], &[TEXT], TEXT, |args| mask(args, |_, _, _| true)),
-    Builtin::new(&["mask_left"], &[TEXT, NUMBER], TEXT, |args| {
+    Builtin::new(&["mask"], &[TEXT], returns::TEXT, |args| mask(args, |_, _, _| true)),
+    Builtin::new(&["mask_left"], &[TEXT, INTEGER], returns::TEXT, |args| {
         mask(args, |from_start, _, count| from_start < count)
     }),
-    Builtin::new(&["mask_keep_left"], &[TEXT, NUMBER], TEXT, |args| {
+    Builtin::new(&["mask_keep_left"], &[TEXT, INTEGER], returns::TEXT, |args| {
         mask(args, |from_start, _, count| from_start >= count)
     }),
-    Builtin::new(&["mask_right"], &[TEXT, NUMBER], TEXT, |args| {
+    Builtin::new(&["mask_right"], &[TEXT, INTEGER], returns::TEXT, |args| {
         mask(args, |_, from_end, count| from_end < count)
     }),
-    Builtin::new(&["mask_keep_right"], &[TEXT, NUMBER], TEXT, |args| {
+    Builtin::new(&["mask_keep_right"], &[TEXT, INTEGER], returns::TEXT, |args| {
         mask(args, |_, from_end, count| from_end >= count)
     }),
 ];
@@ -220,7 +229,7 @@ fn split<'a>(args: &mut [Value<'a>]) -> Result<Value<'a>> {
 }
 
 /// Reads the number of the part that `split_part` returns.
-pub(super) fn part_number(number: &Value) -> Result<i64> {
+fn part_number(number: &Value) -> Result<i64> {
     let number = number.to_i64()?;
     ensure!(number != 0, "`split_part` has no part 0; the first is 1, and the last is -1");
     Ok(number)
@@ -248,7 +257,7 @@ fn position(text: &Value, wanted: &Value) -> Result<Value<'static>> {
 }
 
 /// Reads the width that `lpad` or `rpad` fills.
-pub(super) fn pad_width(number: &Value) -> Result<usize> {
+fn pad_width(number: &Value) -> Result<usize> {
     let width = char_count(number)?;
     check_length(width)?;
     Ok(width)

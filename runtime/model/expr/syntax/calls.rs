@@ -7,10 +7,10 @@ use super::parsed_call::{ParsedCall, check_arity};
 use super::term::Term;
 use crate::diagnostic::{Diagnostic, excerpt, nearest};
 use crate::expr::calendar::CalendarUnit;
-use crate::expr::number::Arithmetic;
 use crate::expr::op::Op;
 use crate::expr::pattern::Matching;
 use crate::expr::{GuestSignature, Value, functions};
+use crate::value::Arithmetic;
 
 /// The functions that are an [`Op`] of their own, and how many arguments each takes.
 const OPERATIONS: [(&str, Op, RangeInclusive<usize>); 10] = [
@@ -25,9 +25,6 @@ const OPERATIONS: [(&str, Op, RangeInclusive<usize>); 10] = [
     ("regexp_split_to_array", Op::Match(Matching::Split, None), 2..=2),
     ("regexp_replace", Op::Match(Matching::Replace, None), 3..=3),
 ];
-
-/// The canonical names of the built-ins whose first argument is a unit of time, which may be a bare word.
-const TAKES_UNIT_FIRST: [&str; 4] = ["timestampdiff", "timestampadd", "timestampsub", "date_trunc"];
 
 /// Converts a call into a term. `guests` are the functions that the step's component exports.
 pub fn resolve(call: ParsedCall, guests: &[GuestSignature]) -> Result<Term, Diagnostic> {
@@ -139,8 +136,8 @@ pub fn find_guest<'a>(
 pub fn builtin(name: &str, mut args: Vec<Term>) -> Result<Term, Diagnostic> {
     let function = functions::named(name).ok_or_else(|| Diagnostic::unsupported(excerpt(name)))?;
     check_arity(name, args.len(), function.arity.clone())?;
-    if TAKES_UNIT_FIRST.contains(&function.names[0])
-        && let Some(unit) = args.first_mut()
+    if let Some(unit) = args.first_mut()
+        && function.parameter(0).is_unit
     {
         let named = match &*unit {
             Term::Column(word) => CalendarUnit::named(word)?,

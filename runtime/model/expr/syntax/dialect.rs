@@ -156,7 +156,7 @@ fn merge_type_tokens(tokens: &mut Vec<TokenWithSpan>) -> Result<(), Diagnostic> 
         let [before, first, next] =
             [at - 1, at, at + 1].map(|at| tokens.get(at).map_or(&Token::EOF, |token| &token.token));
         let is_type = (is_word(first, &["ARRAY", "MAP", "STRUCT"]) && *next == Token::Lt)
-            || (is_word(first, &["BYTES"]) && *next == Token::RParen);
+            || (is_word(first, &["BYTES", "ANY"]) && *next == Token::RParen);
         if is_type && (is_word(before, &["AS"]) || *before == Token::DoubleColon) {
             let (kind, used) = Type::read(&tokens[at..])?;
             tokens[at].token = Token::make_word(&kind.to_string(), Some('['));

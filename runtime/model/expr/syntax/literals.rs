@@ -8,9 +8,7 @@ use crate::diagnostic::{Diagnostic, excerpt};
 use crate::expr::Value;
 use crate::expr::calendar::{CalendarUnit, UnitLength};
 use crate::expr::cast::CastType;
-
-/// The largest precision that other SQL engines allow, although a decimal here holds only 28 digits.
-const MAX_PRECISION: u64 = 38;
+use crate::types::{MAX_PRECISION, Type};
 
 pub fn value(value: &ast::Value) -> Result<Term, Diagnostic> {
     Ok(Term::Literal(match value {
@@ -23,7 +21,7 @@ pub fn value(value: &ast::Value) -> Result<Term, Diagnostic> {
 }
 
 pub fn number(digits: &str) -> Result<Term, Diagnostic> {
-    Ok(Term::Literal(crate::expr::number::parse(digits)?))
+    Ok(Term::Literal(crate::value::parse_number(digits)?))
 }
 
 /// The text of `expr`, if it is a number literal.
@@ -125,50 +123,46 @@ pub fn add_interval(
 
 pub fn cast_type(named: &DataType) -> Result<CastType, Diagnostic> {
     use DataType::*;
-    Ok(match named {
-        Bool | Boolean => CastType::Boolean,
-        Int(None) | Integer(None) | SmallInt(None) | TinyInt(None) => {
-            CastType::Int { is_small: true }
-        }
-        BigInt(None) => CastType::Int { is_small: false },
+    Ok(CastType::To(match named {
+        Bool | Boolean => Type::Boolean,
+        Int(None) | Integer(None) | SmallInt(None) | TinyInt(None) => Type::Int,
+        BigInt(None) => Type::BigInt,
         Double(ExactNumberInfo::None) | Float(ExactNumberInfo::None) | DoublePrecision | Real => {
-            CastType::Double
+            Type::Double
         }
-        Decimal(size) | Numeric(size) | Dec(size) => CastType::Decimal(match *size {
-            ExactNumberInfo::None => None,
-            ExactNumberInfo::Precision(precision) => Some(decimal_size(precision, 0)?),
-            ExactNumberInfo::PrecisionAndScale(digits, scale) => Some(decimal_size(digits, scale)?),
-        }),
-        Varchar(None) | String(None) | Text => CastType::Text(None),
+        Decimal(size) | Numeric(size) | Dec(size) => match *size {
+            ExactNumberInfo::None => return Ok(CastType::AnyDecimal),
+            ExactNumberInfo::Precision(precision) => decimal_type(precision, 0)?,
+            ExactNumberInfo::PrecisionAndScale(precision, scale) => decimal_type(precision, scale)?,
+        },
+        Varchar(None) | String(None) | Text => Type::Text,
         Varchar(Some(CharacterLength::IntegerLength { length, unit: None })) => {
-            CastType::Text(usize::try_from(*length).ok())
+            return Ok(CastType::FirstChars(usize::try_from(*length).unwrap_or(usize::MAX)));
         }
-        Timestamp(None | Some(3), ast::TimezoneInfo::None) => CastType::Timestamp,
-        Date => CastType::Date,
+        Timestamp(_, ast::TimezoneInfo::None) | Time(_, ast::TimezoneInfo::None) | Date => {
+            named.to_string().parse()?
+        }
         // `dialect::merge_type_tokens` has turned the type into one quoted name.
         Custom(name, _)
             if let [part] = &name.0[..]
                 && let Some(word) = part.as_ident()
                 && word.quote_style == Some('[') =>
         {
-            CastType::Column(word.value.parse()?)
+            word.value.parse()?
         }
         _ => {
-            return Err(Diagnostic::unsupported(format!("the type {}", excerpt(&named.to_string())))
-                .with_help("use BOOLEAN, BIGINT, DOUBLE, DECIMAL(p, s), VARCHAR, TIMESTAMP, DATE, ARRAY<…>, MAP<…> or STRUCT<…>"));
+            return Err(Diagnostic::unsupported(format!("the type {}", excerpt(&named.to_string()))).with_help(
+                "use BOOLEAN, BIGINT, DOUBLE, DECIMAL(p, s), VARCHAR, TIMESTAMP, DATE, TIME, ARRAY<…>, MAP<…> or STRUCT<…>",
+            ));
         }
-    })
+    }))
 }
 
-/// Checks the precision and the scale of a `DECIMAL`.
-fn decimal_size(precision: u64, scale: i64) -> Result<(u32, u32), Diagnostic> {
-    let most = rust_decimal::Decimal::MAX_SCALE;
-    if (1..=MAX_PRECISION).contains(&precision)
-        && (0..=precision.min(most.into()) as i64).contains(&scale)
-    {
-        return Ok((precision as u32, scale as u32));
+fn decimal_type(precision: u64, scale: i64) -> Result<Type, Diagnostic> {
+    if (1..=MAX_PRECISION.into()).contains(&precision) && (0..=precision as i64).contains(&scale) {
+        return Ok(Type::Decimal(precision as u32, scale as u32));
     }
-    Err(Diagnostic::new(format!("DECIMAL({precision}, {scale}) is out of range")).with_help(format!(
-        "the precision is from 1 to {MAX_PRECISION}, and the scale at most that and at most {most}"
-    )))
+    Err(Diagnostic::new(format!("DECIMAL({precision}, {scale}) is out of range")).with_help(
+        format!("the precision is from 1 to {MAX_PRECISION}, and the scale at most that"),
+    ))
 }

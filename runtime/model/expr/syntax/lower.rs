@@ -14,10 +14,10 @@ use super::literals;
 use super::parsed_call::ParsedCall;
 use super::term::{MAX_DEPTH, Term, pseudo_column, too_deep};
 use crate::diagnostic::{Diagnostic, excerpt};
-use crate::expr::number::Arithmetic;
 use crate::expr::op::{Comparison, Op};
 use crate::expr::pattern::Matching;
 use crate::expr::{GuestSignature, Value};
+use crate::value::Arithmetic;
 
 /// The context in which one part of an expression is lowered.
 #[derive(Clone, Copy)]

@@ -3,9 +3,9 @@
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom as _;
 use rand::{RngExt as _, SeedableRng as _};
-use rust_decimal::Decimal;
 
 use super::*;
+use crate::value::{Decimal, Timestamp};
 
 const SEED: u64 = 7;
 
@@ -21,11 +21,11 @@ fn random_value(random: &mut StdRng) -> Value<'static> {
     match random.random_range(0..8) {
         0 => Value::Int(small),
         1 => Value::Int(wide as i64),
-        2 => Value::Decimal(Decimal::new(small, random.random_range(0..3))),
-        3 => Value::Decimal(Decimal::from_i128_with_scale(wide, random.random_range(0..=28))),
+        2 => Value::Decimal(Decimal::new(small.into(), random.random_range(0..3))),
+        3 => Value::Decimal(Decimal::new(wide, random.random_range(0..=28))),
         4 => Value::Float(small as f64 / 10.0),
         5 => Value::Float(wide as f64 * 10_f64.powi(random.random_range(-330..270))),
-        6 => Value::Time(small),
+        6 => Value::Timestamp(Timestamp::from_millis(small)),
         _ => {
             let letters =
                 (0..small.abs() % 4).map(|_| *['\0', 'a', 'é', char::MAX].choose(random).unwrap());
@@ -107,7 +107,7 @@ fn no_extreme_value_panics_or_makes_bad_json() {
             if let Ok(Some(record)) =
                 projection.apply(record(&value), &mut scratch, &mut FakeGuests)
             {
-                let checked = write_as_json(record.value, Format::Json, &mut Vec::new());
+                let checked = check_value(record.value, Format::Json);
                 assert!(checked.is_ok(), "{expression} of {value}");
             }
         }

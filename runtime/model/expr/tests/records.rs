@@ -183,10 +183,8 @@ fn field_stats_report_fields_that_are_always_missing() {
 
 #[test]
 fn any_value_can_be_written_as_json() {
-    let written = |value: Option<&[u8]>, format| {
-        let mut out = Vec::new();
-        write_as_json(value, format, &mut out).map(|()| String::from_utf8(out).unwrap())
-    };
+    let written =
+        |value: Option<&[u8]>, format| open_value(value, format).map(|value| value.to_json());
     assert_eq!(written(None, Format::Text).unwrap(), "null");
     assert_eq!(written(Some(b"[1.0, 2e0]"), Format::Json).unwrap(), "[1.0, 2e0]");
     assert_eq!(written(Some(b"\"\n"), Format::Text).unwrap(), r#""\"\n""#);

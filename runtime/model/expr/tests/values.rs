@@ -135,7 +135,7 @@ fn casts() {
         [d::varchar, yes::string, s::varchar(2), [i]::text] => ["2.50","true","Hé","[7]"]
         CAST(at AS TIMESTAMP)::varchar => "2024-01-31T09:30:15.25Z"
         at::date = DATE '2024-01-31' => true
-        [TRY_CAST(s AS INT), TRY_CAST('NaN' AS DOUBLE), TRY_CAST('' AS INT)] => [null,null,null]
+        [TRY_CAST(s AS INT), TRY_CAST('NaN' AS DOUBLE), TRY_CAST('' AS INT)] => [null,"NaN",null]
         TRY_CAST(i / zero AS INT) => !division by zero
         CAST(s AS INT) => !`Héllo` is not a number
         CAST(i AS DECIMAL(2, 2)) => !overflows DECIMAL(2, 2)
@@ -209,7 +209,7 @@ fn times() {
         hour(nil) => null
         hour(s) => !not a valid date
         hour(big) => !outside the years
-        timestampadd(YEAR, big, ms) => !outside the years
+        timestampadd(YEAR, big, ms) => !too far from 1970
         parse_timestamp(s, '%Y-%m-%d') => !does not fit
         "#,
     );

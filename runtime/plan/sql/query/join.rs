@@ -15,9 +15,7 @@ use crate::sql::ast::{
 use crate::sql::catalog::noun;
 use crate::sql::compiler::Compiler;
 use crate::sql::draft::Section;
-use crate::sql::typing::{
-    Scope, ScopeColumn, Typed, Typer, column_text, common_type, digits, key_text,
-};
+use crate::sql::typing::{Scope, ScopeColumn, Typed, Typer, column_text, key_text};
 
 /// The indexes of a join's sides, after those of a `RIGHT JOIN` have been exchanged.
 const LEFT: usize = 0;
@@ -394,10 +392,16 @@ fn key_parts(typer: &mut Typer, equalities: &[Equality], side: usize) -> SqlResu
 /// Whether equal values of these two expressions are spelled as equal keys.
 fn make_equal_keys(left: &Typed, right: &Typed) -> bool {
     let (Some(left), Some(right)) = (&left.kind, &right.kind) else { return false };
-    match (digits(left), digits(right)) {
+    match (left.digits(), right.digits()) {
         (Some(left), Some(right)) => {
             left.scale == right.scale || left.scale == 0 || right.scale == 0
         }
-        _ => common_type(left, right).is_some_and(|common| common == *left && common == *right),
+        _ => {
+            left == right
+                || matches!(
+                    (left, right),
+                    (Type::Timestamp(_), Type::Timestamp(_)) | (Type::Time(_), Type::Time(_))
+                )
+        }
     }
 }

@@ -42,11 +42,11 @@ CREATE TABLE r AS SELECT k, COUNT(*) FROM s WINDOW TUMBLING (SIZE 1 ^WEEK) GROUP
 CREATE TABLE r AS SELECT k, COUNT(*) FROM s ^WINDOW TUMBLING (SIZE 0 HOURS) GROUP BY k => at least
 CREATE TABLE r AS SELECT k, COUNT(*) FROM u ^WINDOW TUMBLING (SIZE 1 HOUR) GROUP BY k => a WINDOW over a table
 CREATE TABLE ^r (a INT) WITH (KAFKA_TOPIC='r') => needs a PRIMARY KEY
-CREATE STREAM r (a ^TIME) WITH (KAFKA_TOPIC='r') => the type `TIME` is not supported
+CREATE STREAM r (a ^UUID) WITH (KAFKA_TOPIC='r') => the type `UUID` is not supported
 CREATE STREAM r (a INT ^NOT NULL) WITH (KAFKA_TOPIC='r') => NOT NULL is not supported
 CREATE STREAM r (a INT) WITH (KAFKA_TOPIC='r', ^REPLICAS=3) => the property REPLICAS is not supported
 CREATE STREAM r (a INT) WITH (KAFKA_TOPIC='r', ^SCHEMA_REGISTRY_URL='http://a') => SCHEMA_REGISTRY_URL is not supported
-CREATE STREAM r (a INT) WITH (KAFKA_TOPIC='r', VALUE_FORMAT=^'JSON_SR') => the format JSON_SR is not supported
+CREATE STREAM r (a INT) WITH (KAFKA_TOPIC='r', VALUE_FORMAT=^'XML') => the format XML is not supported
 CREATE STREAM r (a INT) WITH (KAFKA_TOPIC='r', TIMESTAMP='^b') => there is no column `b`
 CREATE STREAM r (a INT) WITH (KAFKA_TOPIC=^'r => unterminated
 INSERT INTO s ^VALUES ('a', 1) => VALUES is not supported

@@ -2,108 +2,33 @@
 
 use weir_model::diagnostic::Diagnostic;
 use weir_model::expr::AggregateFunction;
-use weir_model::expr::terms::{AggregateTerm, BOOL, Kinds, NUMBER, TEXT, TIME};
-use weir_model::types::Type;
+use weir_model::expr::terms::{AggregateTerm, ArgumentForm, Builtin, Call, Term};
+use weir_model::types::{MAX_PRECISION, Type};
 
-use super::types::{
-    MAX_PRECISION, Typed, call, concatenation, decimal, digits, is_assignable, list, unified,
-    unified_call,
-};
+use super::operations::exact_quotient;
+use super::types::{Typed, call, concatenation, is_assignable, list, types_of, unified_call};
 use super::{RowKind, SQL_ONLY_FUNCTIONS, Typer};
 use crate::sql::SqlResult;
 
-/// Types a call of a built-in function. `returns` is all that a manifest knows about the result, and decides
-/// the type of any function that is not named here.
-pub fn builtin_call(name: &str, returns: Kinds, args: Vec<Typed>) -> SqlResult<Typed> {
-    let first = args.first().and_then(|arg| arg.kind.clone());
-    let returning = |kind| Ok(call(name, args.iter().cloned().map(Typed::for_computing), kind));
-    match name {
-        "||" => {
-            Ok(concatenation(&args[0].clone().for_computing(), &args[1].clone().for_computing()))
+/// Types a call of a built-in function, as its entry directs. `terms` are the arguments as they were written.
+pub fn builtin_call(builtin: &Builtin, terms: &[Term], args: Vec<Typed>) -> SqlResult<Typed> {
+    let name = builtin.names[0];
+    let first_literal =
+        if let Some(Term::Literal(value)) = terms.first() { Some(value) } else { None };
+    let kind = (builtin.returns.type_of)(&Call { name, types: &types_of(&args), first_literal })?;
+    Ok(match (builtin.returns.form, kind) {
+        _ if name == "||" => {
+            concatenation(&args[0].clone().for_computing(), &args[1].clone().for_computing())
         }
-        "nullif" | "greatest" | "least" => unified_call(name, args),
-        "abs" | "floor" | "ceil" | "round" | "trunc" => {
-            let drops_fraction = matches!(name, "round" | "trunc") && args.len() == 1;
-            let kind = match first.unwrap_or(Type::Int) {
-                Type::Double if drops_fraction => Type::BigInt,
-                Type::Decimal(precision, scale) => {
-                    decimal(precision - scale + 1, if drops_fraction { 0 } else { scale })
-                }
-                same => same,
-            };
-            // These functions may return a DOUBLE as an integer or a decimal, which is how a row holds it too.
-            returning(kind.clone()).map(|typed| Typed { is_stored: kind == Type::Double, ..typed })
+        (ArgumentForm::Common, _) | (_, None) => unified_call(name, args)?,
+        (ArgumentForm::Stored, Some(kind)) => {
+            Typed { is_stored: true, ..call(name, args.into_iter().map(Typed::for_storing), kind) }
         }
-        "from_days" | "parse_date" => returning(Type::Date),
-        "timestampadd" | "timestampsub"
-            if args[2].kind == Some(Type::Date)
-                && ["'day'", "'week'", "'month'", "'year'"].contains(&&*args[0].text) =>
-        {
-            returning(Type::Date)
-        }
-        "unix_timestamp" | "stringtotimestamp" | "timestampdiff" => returning(Type::BigInt),
-        "sqrt" | "cbrt" | "exp" | "ln" | "log10" | "power" | "pi" | "sin" | "cos" | "tan"
-        | "asin" | "acos" | "atan" | "atan2" | "degrees" | "radians" | "geo_distance" => {
-            returning(Type::Double)
-        }
-        _ if let Some(kind) = collection_call_type(name, &args)? => Ok(Typed {
-            is_stored: true,
-            ..call(name, args.into_iter().map(Typed::for_storing), kind)
-        }),
-        _ if returns == BOOL => returning(Type::Boolean),
-        _ if returns == NUMBER => returning(Type::Int),
-        _ if returns == TEXT => returning(Type::Text),
-        _ if returns == TIME => returning(Type::Timestamp),
-        _ => Err(Diagnostic::unsupported(format_args!("`{name}`"))),
-    }
-}
-
-/// The result type of a function that builds or takes arrays or maps, or `None` for any other function.
-fn collection_call_type(name: &str, args: &[Typed]) -> SqlResult<Option<Type>> {
-    let element_type = |at: usize, is_map: bool| match (&args[at].kind, is_map) {
-        (Some(Type::Array(element)), false) | (Some(Type::Map(element)), true) => {
-            Ok(element.clone())
-        }
-        _ => Err(Diagnostic::new(format!(
-            "`{name}` takes {}, not {}",
-            if is_map { "a MAP" } else { "an ARRAY" },
-            args[at].type_name()
-        ))),
-    };
-    let common_type_of = |args: Vec<Typed>| {
-        let (_, kind) = unified(args)?;
-        kind.ok_or_else(|| {
-            Diagnostic::new(format!("this `{name}` has no type"))
-                .with_help("write CAST(NULL AS type)")
-        })
-    };
-    // Each of these fails unless the argument is an array, or a map.
-    let array_element = |at| element_type(at, false);
-    let map_value = |at| element_type(at, true);
-    Ok(Some(match name {
-        "split" | "json_keys" => Type::Array(Type::Text.into()),
-        "split_to_map" => Type::Map(Type::Text.into()),
-        "to_json_string" => Type::Text,
-        "generate_series" => Type::Array(common_type_of(args.into())?.into()),
-        "map" => {
-            Type::Map(common_type_of(args.iter().skip(1).step_by(2).cloned().collect())?.into())
-        }
-        "as_map" => array_element(0).and(array_element(1)).map(Type::Map)?,
-        "map_keys" => map_value(0).map(|_| Type::Array(Type::Text.into()))?,
-        "map_values" => Type::Array(map_value(0)?),
-        "map_union" => map_value(0).and(common_type_of(args.into()))?,
-        "array_concat" | "array_union" | "array_intersect" | "array_except" => {
-            array_element(0).and(common_type_of(args.into()))?
-        }
-        "array_distinct" | "array_remove" | "array_sort" | "slice" => {
-            Type::Array(array_element(0)?)
-        }
-        "array_min" | "array_max" => *array_element(0)?,
-        "array_length" => array_element(0).map(|_| Type::Int)?,
-        "array_contains" => array_element(0).map(|_| Type::Boolean)?,
-        "array_join" => array_element(0).map(|_| Type::Text)?,
-        _ => return Ok(None),
-    }))
+        (form, Some(kind)) => Typed {
+            is_stored: form == ArgumentForm::Rounded && kind == Type::Double,
+            ..call(name, args.into_iter().map(Typed::for_computing), kind)
+        },
+    })
 }
 
 impl Typer<'_> {
@@ -137,8 +62,8 @@ impl Typer<'_> {
         );
         let result = Typed::in_row(text, function.returns.clone());
         Ok(match &function.returns {
-            // A guest returns a DATE as a row holds it, and `CAST` cannot name a decimal this large.
-            Type::Date | Type::Decimal(39.., _) | Type::Decimal(_, 29..) => result,
+            // A guest returns a DATE as a row holds it.
+            Type::Date => result,
             kind => result.cast(kind),
         })
     }
@@ -156,6 +81,7 @@ impl Typer<'_> {
         let filter = call.filter.as_ref().map(|filter| self.over_input(filter)).transpose()?;
         let filter =
             filter.map(|filter| format!(" FILTER (WHERE {})", filter.text)).unwrap_or_default();
+        let wide_before = self.wide_decimals;
         let mut values = call
             .values
             .iter()
@@ -171,7 +97,18 @@ impl Typer<'_> {
             None => None,
         };
         let given = payload.as_ref().unwrap_or(&value).kind.clone().unwrap_or(Type::Int);
-        let kind = match (call.aggregate, digits(&given)) {
+        if call.aggregate == AggregateFunction::Avg
+            && matches!(given, Type::Decimal(..))
+            && self.wide_decimals > wide_before
+        {
+            let value = value.for_computing().text;
+            let sum = Typed::computed(format!("sum({value}){filter}"), given);
+            return Ok(exact_quotient(
+                sum,
+                Typed::computed(format!("nullif(count({value}){filter}, 0)"), Type::Int),
+            ));
+        }
+        let kind = match (call.aggregate, given.digits()) {
             (AggregateFunction::Count | AggregateFunction::CountDistinct, _) => Type::BigInt,
             (
                 AggregateFunction::Sum | AggregateFunction::Avg | AggregateFunction::Percentile(_),
@@ -181,7 +118,7 @@ impl Typer<'_> {
                     .with_help("convert it with CAST(… AS DOUBLE)"));
             }
             (AggregateFunction::Sum, Some(digits)) if matches!(given, Type::Decimal(..)) => {
-                decimal(MAX_PRECISION, digits.scale)
+                Type::computed_decimal(MAX_PRECISION, digits.scale, &[digits])
             }
             (AggregateFunction::Sum, Some(_)) => Type::BigInt,
             (AggregateFunction::Avg | AggregateFunction::Percentile(_), _) => Type::Double,

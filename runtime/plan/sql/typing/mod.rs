@@ -19,16 +19,19 @@ use toml::Table;
 use weir_model::diagnostic::{Diagnostic, suggest_field};
 use weir_model::expr::terms::{Op, Term};
 use weir_model::expr::{GuestSignature, Value};
-use weir_model::types::Type;
+use weir_model::types::{MAX_PRECISION, Type};
 
 use super::SqlResult;
 use super::ast::{CreateFunction, Expression, Span};
 use super::draft::Section;
 
 pub use scope::{Scope, ScopeColumn, column_text, key_text, quoted};
-pub use types::{Precedence, Typed, common_type, digits, is_assignable};
+pub use types::{Precedence, Typed, is_assignable};
 
 const MAX_TEXT_BYTES: usize = 64 << 10;
+
+/// A quotient or an average is a `DOUBLE`, unless it involves a `DECIMAL` of more digits than this.
+const MAX_NARROW_PRECISION: u32 = 28;
 
 /// The functions that a manifest does not have. The expression parser is told that they are guest functions,
 /// with the indexes below, and the declared functions follow them.
@@ -100,6 +103,9 @@ pub struct Typer<'a> {
     called: BTreeSet<usize>,
     /// The names of the built-ins that the expressions call.
     builtins: BTreeSet<String>,
+    /// How many columns, literals and casts so far have been decimals that are too wide for a `DOUBLE` to stand for
+    /// their quotients.
+    wide_decimals: usize,
 }
 
 impl<'a> Typer<'a> {
@@ -110,6 +116,7 @@ impl<'a> Typer<'a> {
             functions,
             called: BTreeSet::new(),
             builtins: BTreeSet::new(),
+            wide_decimals: 0,
         }
     }
 
@@ -187,6 +194,13 @@ impl<'a> Typer<'a> {
             _ if let Some((source, name)) = self.scope.as_column_name(term) => {
                 self.column(source, name)?
             }
+            Term::Literal(Value::Decimal(number))
+                if number.digits().max(number.scale()) > MAX_PRECISION =>
+            {
+                return Err(Diagnostic::new(format!(
+                    "a number has at most {MAX_PRECISION} digits"
+                )));
+            }
             Term::Literal(value) => literal(term, value),
             Term::Field(object, name) => field(self.term(object)?, name)?,
             Term::RowTime => Typed::computed("ROWTIME".into(), Type::BigInt),
@@ -206,6 +220,19 @@ impl<'a> Typer<'a> {
         }
         if let Some(kind) = &typed.kind {
             kind.clone().checked()?;
+        }
+        let is_computed = matches!(
+            term,
+            Term::Aggregate(_)
+                | Term::Apply(
+                    Op::Arithmetic(_) | Op::Function(_) | Op::Case | Op::SimpleCase | Op::Coalesce,
+                    _
+                )
+        );
+        if !is_computed
+            && matches!(typed.kind, Some(Type::Decimal(precision, _)) if precision > MAX_NARROW_PRECISION)
+        {
+            self.wide_decimals += 1;
         }
         Ok(typed)
     }
@@ -309,18 +336,18 @@ fn literal(term: &Term, value: &Value) -> Typed {
             Some(if i32::try_from(*number).is_ok() { Type::Int } else { Type::BigInt })
         }
         Value::Decimal(number) => {
-            let digits = number.mantissa().unsigned_abs().to_string().len() as u32;
-            Some(Type::Decimal(digits.max(number.scale()), number.scale()))
+            Some(Type::Decimal(number.digits().max(number.scale()), number.scale()))
         }
         Value::Float(_) => Some(Type::Double),
         Value::Text(_) => Some(Type::Text),
-        Value::Null | Value::Time(_) | Value::Json(_) => None,
+        _ => None,
     };
     Typed { text: term.to_string(), kind, precedence: Precedence::Atom, is_stored: true }
 }
 
 fn field(object: Typed, name: &str) -> SqlResult<Typed> {
     let kind = match &object.kind {
+        Some(Type::Any) => &Type::Any,
         Some(Type::Map(item)) => item,
         Some(Type::Struct(fields)) => {
             let absent = || {

@@ -2,20 +2,18 @@
 
 use weir_model::diagnostic::Diagnostic;
 use weir_model::expr::Value;
-use weir_model::expr::terms::{ANY, Arithmetic, CastType, Matching, Op, TEXT, Term};
-use weir_model::types::Type;
+use weir_model::expr::terms::{Arithmetic, CastType, Matching, Op, Term};
+use weir_model::types::{MAX_PRECISION, Type};
 
 use super::calls::builtin_call;
 use super::scope::quoted;
-use super::types::{
-    Precedence, Typed, call, common_type, concatenation, decimal, digits, list, unified,
-    unified_call,
-};
+use super::types::{Precedence, Typed, call, concatenation, list, unified, unified_call};
 use super::{SQL_ONLY_FUNCTIONS, Typer};
 use crate::sql::SqlResult;
 
 impl Typer<'_> {
     pub(super) fn apply(&mut self, op: &Op, terms: &[Term]) -> SqlResult<Typed> {
+        let wide_before = self.wide_decimals;
         let mut args = terms.iter().map(|term| self.term(term)).collect::<SqlResult<Vec<_>>>()?;
         match (op, &mut args[..]) {
             (&Op::Guest(number, ref name), _) => {
@@ -39,8 +37,20 @@ impl Typer<'_> {
             {
                 for (arg, term) in args.iter_mut().zip(terms) {
                     if matches!(term, Term::Literal(Value::Text(_))) {
-                        *arg = arg.cast(&Type::Timestamp);
+                        *arg = arg.cast(&Type::TIMESTAMP);
                     }
+                }
+            }
+            // Text that is compared with a time of day, or with a finer time than milliseconds, is read as one.
+            (Op::Compare(_) | Op::Between | Op::In | Op::IsDistinct, args)
+                if let Some(kind) = args.iter().find_map(|arg| {
+                    arg.kind
+                        .clone()
+                        .filter(|kind| matches!(kind, Type::Time(_) | Type::Timestamp(4..)))
+                }) =>
+            {
+                for arg in args.iter_mut().filter(|arg| arg.kind == Some(Type::Text)) {
+                    *arg = arg.cast(&kind);
                 }
             }
             _ => {}
@@ -48,12 +58,7 @@ impl Typer<'_> {
         op.check(&Vec::from_iter(args.iter().map(Typed::kinds)))?;
         // Bytes are held as base64, so a text function would work on the base64 and not on the bytes.
         let takes_text = |position| match op {
-            Op::Function(builtin) => {
-                builtin.returns != ANY
-                    && (builtin.parameter_kinds(position) == TEXT
-                        || builtin.names[0].starts_with("concat")
-                        || builtin.names[0] == "||")
-            }
+            Op::Function(builtin) => builtin.parameter(position).reads_text,
             other => matches!(other, Op::Match(..)),
         };
         if args
@@ -66,8 +71,15 @@ impl Typer<'_> {
         }
         self.builtins.insert(op.to_string());
         match op {
+            Op::Arithmetic(Arithmetic::Divide)
+                if self.wide_decimals > wide_before
+                    && let [Some(one), Some(other)] = [&args[0].kind, &args[1].kind]
+                    && matches!(one.common(other), Some(Type::Decimal(..))) =>
+            {
+                Ok(exact_quotient(args[0].clone(), args[1].clone()))
+            }
             Op::Arithmetic(arithmetic) => {
-                Ok(self::arithmetic(*arithmetic, args[0].clone(), args[1].clone()))
+                self::arithmetic(*arithmetic, args[0].clone(), args[1].clone())
             }
             Op::Case | Op::SimpleCase => case(matches!(op, Op::SimpleCase), args),
             Op::Coalesce => unified_call("coalesce", args),
@@ -87,7 +99,7 @@ impl Typer<'_> {
                 ))
             }
             Op::Object(names) => object(names, args),
-            Op::Function(builtin) => builtin_call(builtin.names[0], builtin.returns, args),
+            Op::Function(builtin) => builtin_call(builtin, terms, args),
             Op::Header | Op::Match(Matching::Extract | Matching::Replace, _) => {
                 Ok(call(&op.to_string(), args, Type::Text))
             }
@@ -115,7 +127,7 @@ fn predicate(op: &Op, args: Vec<Typed>) -> Typed {
     let needed = if is_logic { Precedence::Comparison } else { Precedence::Sum };
     let has_double = args.iter().any(|arg| arg.kind == Some(Type::Double));
     // A number that is compared with a DOUBLE is converted to a DOUBLE.
-    let args = args.into_iter().map(|arg| match arg.kind.as_ref().and_then(digits) {
+    let args = args.into_iter().map(|arg| match arg.kind.as_ref().and_then(Type::digits) {
         Some(_) if has_double => arg.cast(&Type::Double),
         _ => arg.for_computing(),
     });
@@ -142,29 +154,77 @@ fn predicate(op: &Op, args: Vec<Typed>) -> Typed {
     }
 }
 
-fn arithmetic(arithmetic: Arithmetic, left: Typed, right: Typed) -> Typed {
+/// The quotient of two exact numbers as a decimal, with the scale that ksqlDB gives it if there is room for that.
+pub fn exact_quotient(left: Typed, right: Typed) -> Typed {
+    const MIN_SCALE: u32 = 6;
+    let digits = |it: &Typed| {
+        it.kind.as_ref().and_then(Type::digits).map_or((0, 0), |it| (it.integer, it.scale))
+    };
+    let ((left_integer, left_scale), (right_integer, right_scale)) =
+        (digits(&left), digits(&right));
+    let integer = left_integer + right_scale;
+    let wanted = left_scale + right_integer + right_scale + 1;
+    let scale = wanted.min(MAX_PRECISION.saturating_sub(integer)).max(left_scale).max(MIN_SCALE);
+    let text =
+        format!("divide({}, {}, {scale})", left.for_computing().text, right.for_computing().text);
+    Typed::computed(text, Type::Decimal((integer + scale).min(MAX_PRECISION), scale))
+}
+
+fn arithmetic_type(arithmetic: Arithmetic, one: &Type, other: &Type) -> SqlResult<Type> {
+    use Arithmetic::{Add, Divide, Multiply, Subtract};
+    let is_instant = |kind: &Type| matches!(kind, Type::Timestamp(_) | Type::Date);
+    let digits_of_second = |kind: &Type| {
+        if let Type::Timestamp(digits) | Type::Time(digits) = kind { *digits } else { 3 }
+    };
+    let digits = digits_of_second(one).max(digits_of_second(other));
+    // A span of time is a number of milliseconds.
+    let span = if digits == 3 {
+        Type::BigInt
+    } else {
+        Type::Decimal(16 + u32::from(digits), u32::from(digits) - 3)
+    };
+    Ok(match (arithmetic, one.common(other), one.digits().zip(other.digits())) {
+        (Divide, Some(Type::Decimal(..)), _) => Type::Double,
+        (Add | Subtract, Some(Type::Decimal(..)), Some((a, b))) => {
+            Type::computed_decimal(a.integer.max(b.integer) + 1, a.scale.max(b.scale), &[a, b])
+        }
+        (Multiply, Some(Type::Decimal(..)), Some((a, b))) if a.scale + b.scale <= MAX_PRECISION => {
+            Type::computed_decimal(a.integer + b.integer + 1, a.scale + b.scale, &[a, b])
+        }
+        (Multiply, Some(Type::Decimal(..)), _) => {
+            return Err(Diagnostic::new(format!(
+                "{one} * {other} would have over {MAX_PRECISION} decimal places"
+            ))
+            .with_help("CAST one to a smaller scale"));
+        }
+        (_, Some(kind @ (Type::Int | Type::BigInt | Type::Double | Type::Decimal(..))), _) => kind,
+        _ if is_instant(one) && is_instant(other) => span,
+        (Subtract, Some(Type::Time(_)), _) => span,
+        (Add | Subtract, ..)
+            if matches!((one, other), (Type::Time(_), Type::Int | Type::BigInt)) =>
+        {
+            Type::Time(digits)
+        }
+        _ if (is_instant(one) || is_instant(other)) && ![one, other].contains(&&Type::Any) => {
+            Type::Timestamp(digits)
+        }
+        _ => {
+            return Err(Diagnostic::new(format!(
+                "`{}` cannot take {one} and {other}",
+                arithmetic.symbol()
+            ))
+            .with_help("convert them with CAST(… AS type)"));
+        }
+    })
+}
+
+fn arithmetic(arithmetic: Arithmetic, left: Typed, right: Typed) -> SqlResult<Typed> {
     use Arithmetic::{Add, Divide, Multiply, Remainder, Subtract};
     // A bare NULL takes the type of the other operand.
     let one = left.kind.as_ref().or(right.kind.as_ref());
     let other = right.kind.as_ref().or(left.kind.as_ref());
-    let kind = one.zip(other).map(|(one, other)| {
-        match (arithmetic, common_type(one, other), digits(one).zip(digits(other))) {
-            (Divide, Some(Type::Decimal(..)), _) => Type::Double,
-            (Add | Subtract, Some(Type::Decimal(..)), Some((a, b))) => {
-                decimal(a.integer.max(b.integer) + 1, a.scale.max(b.scale))
-            }
-            (Multiply, Some(Type::Decimal(..)), Some((a, b))) => {
-                decimal(a.integer + b.integer + 1, a.scale + b.scale)
-            }
-            (_, Some(kind @ (Type::Int | Type::BigInt | Type::Double | Type::Decimal(..))), _) => {
-                kind
-            }
-            _ if [one, other].iter().all(|kind| matches!(kind, Type::Timestamp | Type::Date)) => {
-                Type::BigInt
-            }
-            _ => Type::Timestamp,
-        }
-    });
+    let kind =
+        one.zip(other).map(|(one, other)| arithmetic_type(arithmetic, one, other)).transpose()?;
     let left =
         if kind == Some(Type::Double) { left.widened(kind.as_ref()) } else { left.for_computing() };
     let (precedence, tighter) = match arithmetic {
@@ -177,7 +237,7 @@ fn arithmetic(arithmetic: Arithmetic, left: Typed, right: Typed) -> Typed {
         arithmetic.symbol(),
         right.for_computing().bracketed(tighter)
     );
-    Typed { text, kind, precedence, is_stored: false }
+    Ok(Typed { text, kind, precedence, is_stored: false })
 }
 
 fn case(has_operand: bool, mut args: Vec<Typed>) -> SqlResult<Typed> {
@@ -202,31 +262,33 @@ fn case(has_operand: bool, mut args: Vec<Typed>) -> SqlResult<Typed> {
 }
 
 fn cast(value: Typed, target: &CastType, is_lenient: bool) -> SqlResult<Typed> {
-    let kind = match *target {
-        CastType::Boolean => Type::Boolean,
-        CastType::Int { is_small: true } => Type::Int,
-        CastType::Int { is_small: false } => Type::BigInt,
-        CastType::Double => Type::Double,
-        CastType::Decimal(Some((precision, scale))) => Type::Decimal(precision, scale),
-        CastType::Decimal(None) => {
+    let kind = match target {
+        CastType::To(kind) | CastType::Column(kind) => kind.clone(),
+        CastType::FirstChars(_) => Type::Text,
+        CastType::AnyDecimal => {
             return Err(Diagnostic::new("`DECIMAL` needs its size")
                 .with_help("write one like DECIMAL(12, 2)"));
         }
-        CastType::Text(_) => Type::Text,
-        CastType::Timestamp => Type::Timestamp,
-        CastType::Date => Type::Date,
-        CastType::Column(ref kind) => kind.clone(),
     };
     let value = match (&value.kind, &kind) {
         (Some(own), _)
             if kind != Type::Text
+                && ![own, &kind].contains(&&Type::Any)
                 && (own.is_composite() || kind.is_composite())
                 && std::mem::discriminant(own) != std::mem::discriminant(&kind) =>
         {
             return Err(Diagnostic::new(format!("{own} cannot be cast to {kind}")));
         }
-        (Some(own @ (Type::Timestamp | Type::Date)), Type::Text) => {
-            let pattern = if *own == Type::Date { "%Y-%m-%d" } else { "%Y-%m-%dT%H:%M:%S.%3f" };
+        (Some(Type::Time(_)), Type::Text) => {
+            Typed::computed(format!("time_to_string({})", value.text), Type::Text)
+        }
+        (Some(own @ (Type::Timestamp(_) | Type::Date)), Type::Text) => {
+            let time = if let Type::Timestamp(digits) = own {
+                format!("T%H:%M:%S.%{digits}f")
+            } else {
+                String::new()
+            };
+            let pattern = format!("%Y-%m-%d{time}");
             Typed::computed(
                 format!("format_timestamp({}, '{pattern}')", value.for_computing().text),
                 Type::Text,
@@ -241,6 +303,10 @@ fn cast(value: Typed, target: &CastType, is_lenient: bool) -> SqlResult<Typed> {
 
 fn index(container: Typed, index: Typed) -> SqlResult<Typed> {
     match (&container.kind, &index.kind) {
+        (Some(Type::Any), _) => Ok(Typed::in_row(
+            format!("{}[{}]", container.bracketed(Precedence::Atom), index.text),
+            Type::Any,
+        )),
         (Some(Type::Array(item)), None | Some(Type::Int | Type::BigInt))
         | (Some(Type::Map(item)), None | Some(Type::Text)) => Ok(Typed::in_row(
             format!("{}[{}]", container.bracketed(Precedence::Atom), index.text),

@@ -54,9 +54,12 @@ pub fn quoted(text: &str) -> String {
 pub fn key_text(kind: &Type) -> Option<String> {
     Some(match kind {
         Type::Text | Type::Bytes => "ROWKEY".into(),
-        Type::Int | Type::BigInt | Type::Timestamp | Type::Date => "CAST(ROWKEY AS BIGINT)".into(),
+        Type::Int | Type::BigInt | Type::Timestamp(3) | Type::Time(3) | Type::Date => {
+            "CAST(ROWKEY AS BIGINT)".into()
+        }
+        Type::Timestamp(_) | Type::Time(_) => "CAST(ROWKEY AS DECIMAL)".into(),
         Type::Boolean | Type::Double | Type::Decimal(..) => format!("CAST(ROWKEY AS {kind})"),
-        Type::Array(_) | Type::Map(_) | Type::Struct(_) => return None,
+        Type::Any | Type::Array(_) | Type::Map(_) | Type::Struct(_) => return None,
     })
 }
 

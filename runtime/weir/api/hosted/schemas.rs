@@ -6,8 +6,11 @@ use axum::Extension;
 use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
+use uuid::Uuid;
 
-use weir_model::codec::{Published, RegistryOutage, SchemaBackend, SchemaSelector, SchemaText};
+use weir_model::codec::{
+    Published, RegistryOutage, SchemaBackend, SchemaId, SchemaSelector, SchemaText,
+};
 use weir_plan::sql::Relation;
 
 use super::request::{Admitted, Answer, run_blocking};
@@ -24,13 +27,16 @@ pub struct Declarations {
     pub files: BTreeMap<String, String>,
 }
 
-#[derive(Serialize, Deserialize, IntoParams)]
+#[derive(Default, Serialize, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(super) struct SchemaQuery {
     /// The schema's id in the registry.
     id: Option<u32>,
-    /// A subject, in place of `id`. Without `-key` or `-value`, it must name a topic that the tenant may read.
+    /// The schema's GUID, in place of `id`.
+    #[param(value_type = Option<String>)]
+    guid: Option<Uuid>,
+    /// A subject, or with an `id` the subject in whose context that counts. Without `-key` or `-value`, it must name a topic that the tenant may read.
     subject: Option<String>,
     /// The subject's version. By default, the latest.
     version: Option<u32>,
@@ -61,13 +67,26 @@ pub(super) async fn declarations(Extension(request): Admitted) -> Answer<Vec<Dec
 pub(super) async fn schema(Extension(request): Admitted) -> Answer<Option<Published>> {
     run_blocking(request, |request, host| {
         let wanted = match request.query()? {
-            SchemaQuery { id: Some(id), subject: None, version: None } => SchemaSelector::Id(id),
-            SchemaQuery { id: None, subject: Some(subject), version } => {
+            SchemaQuery { id: Some(id), guid: None, subject, version: None } => {
+                if let Some(subject) = &subject {
+                    host.tenant(&request.grant.tenant)?.check_subject(Access::Read, subject)?;
+                }
+                SchemaSelector::Id {
+                    id: SchemaId::Number(id),
+                    subject: subject.unwrap_or_default(),
+                }
+            }
+            SchemaQuery { id: None, guid: Some(guid), subject: None, version: None } => {
+                SchemaSelector::Id { id: SchemaId::Guid(guid), subject: String::new() }
+            }
+            SchemaQuery { id: None, guid: None, subject: Some(subject), version } => {
                 host.tenant(&request.grant.tenant)?.check_subject(Access::Read, &subject)?;
                 SchemaSelector::Subject { subject, version }
             }
             _ => {
-                return Err(ApiError::invalid("give an `id`, or a `subject` with any `version`"));
+                return Err(ApiError::invalid(
+                    "give an `id`, a `guid`, or a `subject` with any `version`",
+                ));
             }
         };
         host.schemas.fetch(&wanted).map_err(|error| {
@@ -85,9 +104,16 @@ pub(super) async fn schema(Extension(request): Admitted) -> Answer<Option<Publis
 impl SchemaBackend for Client {
     fn fetch(&self, wanted: &SchemaSelector) -> anyhow::Result<Option<Published>> {
         let query = match wanted.clone() {
-            SchemaSelector::Id(id) => SchemaQuery { id: Some(id), subject: None, version: None },
+            SchemaSelector::Id { id: SchemaId::Number(id), subject } => SchemaQuery {
+                id: Some(id),
+                subject: Some(subject).filter(|it| !it.is_empty()),
+                ..SchemaQuery::default()
+            },
+            SchemaSelector::Id { id: SchemaId::Guid(guid), .. } => {
+                SchemaQuery { guid: Some(guid), ..SchemaQuery::default() }
+            }
             SchemaSelector::Subject { subject, version } => {
-                SchemaQuery { id: None, subject: Some(subject), version }
+                SchemaQuery { subject: Some(subject), version, ..SchemaQuery::default() }
             }
         };
         self.get(&["schemas"], query).map_err(|error| {

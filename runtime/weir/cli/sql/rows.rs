@@ -7,7 +7,8 @@ use unicode_width::UnicodeWidthStr;
 
 use weir_model::json;
 use weir_model::record::Record;
-use weir_model::types::{Columns, Type, coerce_columns, moment};
+use weir_model::types::{CastMode, Caster, Columns, Type, to_instant};
+use weir_model::value::{Encoded, Temporal, TemporalKind, Value, match_names};
 
 /// The least width of a column, if the header is printed before any row has arrived.
 const DEFAULT_WIDTH: usize = 14;
@@ -54,7 +55,9 @@ impl RowPrinter {
             // The row as a JSON object. It stays empty for a tombstone.
             let mut row = Vec::new();
             if let Some(value) = value {
-                coerce_columns(&self.columns, &json::members(str::from_utf8(value)?)?, &mut row)?;
+                let values =
+                    match_names(Encoded::new(value)?.value()?.into_members()?, &self.columns)?;
+                Caster::new(CastMode::Write).fields(values, &self.columns)?.write_json(&mut row);
             }
             match (str::from_utf8(&row)?, self.is_json) {
                 ("", true) => {
@@ -67,7 +70,7 @@ impl RowPrinter {
                         .values()
                         .zip(&self.columns)
                         .map(|(value, (_, kind))| format_cell(value, kind))
-                        .collect::<Result<_>>()?,
+                        .collect(),
                 ),
             }
         }
@@ -109,17 +112,19 @@ impl RowPrinter {
 }
 
 /// Formats a JSON value for a table: a string without quotes, and a timestamp or a date as text.
-fn format_cell(value: &str, kind: &Type) -> Result<String> {
-    let mut formatted = Vec::new();
-    let is_formatted = match (kind, value.parse::<i64>()) {
-        (Type::Timestamp, Ok(_)) => moment::instant(value)
-            .and_then(|at| moment::write_instant(at, false, &mut formatted))
-            .is_ok(),
-        (Type::Date, Ok(days)) => moment::write_date(days, &mut formatted).is_ok(),
-        _ => false,
+fn format_cell(value: &str, kind: &Type) -> String {
+    let millis = || to_instant(&Value::from_checked(value).ok()?).ok();
+    let text = match kind {
+        Type::Timestamp(_) if let Some(time) = millis() => time.to_string().into(),
+        Type::Time(_) if let Some(time) = millis() => {
+            Temporal::new(TemporalKind::Time, 9, time.as_nanos()).to_string().into()
+        }
+        Type::Date if let Ok(days) = value.parse() => {
+            Temporal::new(TemporalKind::Date, 0, 0).with_count(days).to_string().into()
+        }
+        _ => json::text(value).unwrap_or(value.into()),
     };
-    let value = if is_formatted { str::from_utf8(&formatted)? } else { value };
-    Ok(printable(&json::text(value).unwrap_or(value.into())))
+    printable(&text)
 }
 
 /// Escapes control characters, so that the text cannot drive the terminal.

@@ -258,8 +258,16 @@ impl AggregateFunctions {
         }
         match accumulator {
             Accumulator::Count(count) => *count += delta,
-            Accumulator::Total(total) => total.add(value, delta)?,
-            Accumulator::Sketch(sketch) => sketch.add(value.to_f64()?, delta),
+            Accumulator::Total(total) => total.add(value, delta, self.retracts)?,
+            Accumulator::Sketch(sketch) => {
+                let number = value.to_f64()?;
+                ensure!(
+                    number.is_finite(),
+                    "{} is not finite; leave it out with FILTER",
+                    value.describe()
+                );
+                sketch.add(number, delta);
+            }
             Accumulator::Group(json) => str::from_utf8(&self.json)?.clone_into(json),
             Accumulator::Guest(_) => bail!("a guest's arguments are not JSON"),
             Accumulator::Ranked(ranked) => {
@@ -365,7 +373,7 @@ impl AggregateFunctions {
             (Accumulator::Count(count), _) => Value::Int(*count),
             (Accumulator::Total(total), AggregateFunction::Avg) => total.mean()?,
             (Accumulator::Total(_), _) if is_empty => Value::Int(0),
-            (Accumulator::Total(total), _) => total.sum(),
+            (Accumulator::Total(total), _) => total.sum()?,
             (Accumulator::Ranked(ranked), AggregateFunction::TopK(most)) => ranked.list(most)?,
             (Accumulator::Ranked(ranked), _) => ranked.first()?,
             (Accumulator::Values(bag), AggregateFunction::CountDistinct) => {

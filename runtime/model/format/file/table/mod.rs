@@ -146,7 +146,7 @@ struct ObjectWriter {
 struct Column {
     /// The name as JSON, with the colon. A column with no name must stay empty.
     label: Option<String>,
-    /// Once a column has held text, a cell such as `1,2` in it is text too.
+    /// Once a column has held text, a cell such as `1,2` in it is text too, and so is `"7.0"` in quotes.
     has_text: bool,
 }
 
@@ -171,8 +171,13 @@ impl ObjectWriter {
             json.extend_from_slice(label.as_bytes());
             if cell.is_empty() {
                 json.extend_from_slice(b"null");
-            } else if !number::write(cell, json) {
+            } else if (cells.is_quoted(index)
+                && (number::may_be_code(cell)
+                    || (column.has_text && !number::keeps_spelling(cell))))
+                || !number::write(cell, json)
+            {
                 if !column.has_text
+                    && !number::is_number(cell)
                     && let Some(ambiguity) = number::ambiguity(cell)
                 {
                     bail!(

@@ -2,6 +2,9 @@
 //!
 //! A number keeps its digits and only has its spelling brought to JSON's, so nothing is rounded.
 
+use crate::json;
+use crate::value::{Value, key};
+
 /// The fewest digits after a `+` that make a telephone number, which is text.
 const MIN_TELEPHONE_DIGITS: usize = 8;
 
@@ -41,6 +44,22 @@ fn parse(cell: &str) -> Option<Number<'_>> {
 
 pub fn is_number(cell: &str) -> bool {
     parse(cell).is_some()
+}
+
+/// Whether the cell is digits around a bare `E`, as in `12E3`. Programs write a power of ten with a point or a sign.
+pub fn may_be_code(cell: &str) -> bool {
+    let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
+    cell.split_once(['e', 'E']).is_some_and(|(before, after)| is_digits(before) && is_digits(after))
+}
+
+/// Whether a key that is made of the cell as a number is spelled as the cell is.
+pub fn keeps_spelling(cell: &str) -> bool {
+    let mut json = Vec::new();
+    let is_number = write(cell, &mut json);
+    let buffer = &mut Vec::new();
+    is_number
+        && key::of_one(Value::Json(json::into_string(json).into()), buffer)
+            .is_ok_and(|key| key == Some(cell.as_bytes()))
 }
 
 /// Whether the cell is a usual stand-in for a missing number.

@@ -1,4 +1,4 @@
-//! Bounds the work of decoding or encoding one record that has a schema.
+//! Bounds the work of decoding, converting or encoding one record.
 
 use anyhow::{Result, ensure};
 
@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 const MAX_VALUES: usize = 1 << 20;
 
 /// How deep a record's values may nest.
-pub const MAX_DEPTH: usize = 64;
+const MAX_DEPTH: usize = 64;
 
 /// Counts one record's values against [`MAX_VALUES`].
 #[derive(Default)]
@@ -17,6 +17,7 @@ pub struct Budget {
 
 impl Budget {
     /// Counts one more value, which lies at this depth.
+    #[inline]
     pub fn spend(&mut self, depth: usize) -> Result<()> {
         self.values += 1;
         ensure!(self.values <= MAX_VALUES, "it has over the limit of {MAX_VALUES} values");

@@ -1,18 +1,15 @@
-//! Finds the fields that a step's expressions use in a JSON value.
+//! Finds the fields that a step uses in a record's value.
 //!
 //! The fields form a tree whose root is the value. An object is scanned once, when the first of its fields is
 //! needed, and that scan finds all of them. Each scan is counted, so that a field that is always missing, and
 //! is probably misspelled, can be reported.
 
-use std::borrow::Cow;
-
 use anyhow::{Result, bail};
 use smallvec::{SmallVec, smallvec};
 
-use super::json;
+use super::{ColumnStats, FieldName};
 use crate::diagnostic::suggest_field;
-use crate::fields::{ColumnStats, FieldName};
-use crate::json::{check_depth, for_each_member};
+use crate::value::Encoded;
 
 /// The field that is the whole value.
 pub const ROOT: usize = 0;
@@ -43,7 +40,7 @@ pub struct FieldCounter {
     hint: Option<String>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct FieldEntry {
     name: String,
     parent: usize,
@@ -52,7 +49,7 @@ struct FieldEntry {
 }
 
 /// The fields that a step's expressions use. A field is known by its index in `all`.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct FieldTree {
     all: Vec<FieldEntry>,
     /// For each [`FieldStats`], the fields that it covers: a single field, or one on each side of a join.
@@ -132,7 +129,7 @@ impl FieldTree {
 /// What has been found of one field in the current value.
 #[derive(Clone, Copy, Default)]
 struct Slot<'a> {
-    json: Option<&'a str>,
+    value: Option<Encoded<'a>>,
     /// Whether the field's own children have been searched for.
     is_scanned: bool,
 }
@@ -155,24 +152,25 @@ impl<'a, 's> FieldReader<'a, 's> {
         Self { fields, value, slots: smallvec![Slot::default(); fields.all.len()], counters }
     }
 
-    /// Returns a field's validated JSON, or `None` if the field is missing.
-    pub fn get(&mut self, field: usize) -> Result<Option<&'a str>> {
+    /// Returns a field's value, or `None` if the field is missing.
+    #[inline]
+    pub fn get(&mut self, field: usize) -> Result<Option<Encoded<'a>>> {
         if field == ROOT {
-            if let (None, Some(value)) = (self.slots[ROOT].json, self.value) {
-                self.slots[ROOT].json = Some(json::check(json::utf8(value)?)?);
+            if let (None, Some(value)) = (self.slots[ROOT].value, self.value) {
+                self.slots[ROOT].value = Some(Encoded::new(value)?);
             }
         } else if !self.slots[self.fields.all[field].parent].is_scanned {
             self.scan(field)?;
         }
-        Ok(self.slots[field].json)
+        Ok(self.slots[field].value)
     }
 
-    /// Returns the JSON of whichever of `fields` exists. Fails if more than one exists.
-    pub fn either_side(&mut self, fields: &[usize]) -> Result<Option<&'a str>> {
+    /// Returns the value of whichever of `fields` exists. Fails if more than one exists.
+    pub fn either_side(&mut self, fields: &[usize]) -> Result<Option<Encoded<'a>>> {
         let mut found = None;
         for &field in fields {
-            if let Some(json) = self.get(field)?
-                && let Some((other, _)) = found.replace((field, json))
+            if let Some(value) = self.get(field)?
+                && let Some((other, _)) = found.replace((field, value))
             {
                 bail!(
                     "`{}` is ambiguous: both sides have it; write `{}` or `{}`",
@@ -182,7 +180,7 @@ impl<'a, 's> FieldReader<'a, 's> {
                 );
             }
         }
-        Ok(found.map(|(_, json)| json))
+        Ok(found.map(|(_, value)| value))
     }
 
     pub fn hint(&self, field: usize) -> Option<&str> {
@@ -195,29 +193,28 @@ impl<'a, 's> FieldReader<'a, 's> {
         let parent = all[wanted].parent;
         let object = match (parent, self.value) {
             // The scan below checks the syntax.
-            (ROOT, Some(value)) => {
-                let text = json::utf8(value)?;
-                check_depth(text)?;
-                Some(text.trim_ascii())
-            }
+            (ROOT, Some(value)) => Some(Encoded::unchecked(value)?),
             _ => self.get(parent)?,
         };
-        if let Some(object) = object.filter(|&object| object != "null") {
+        if let Some(object) = object.filter(|object| !object.is_null()) {
             let (children, slots) = (&all[parent].children, self.slots.as_mut_slice());
-            for_each_member(object, |name, member| {
-                if let Some(&child) = children.iter().find(|&&child| all[child].name == name) {
-                    slots[child].json = Some(member);
+            object.for_each_member(&all[wanted].name, |name, member| {
+                if let Some(&child) =
+                    children.iter().find(|&&child| all[child].name.as_bytes() == name)
+                {
+                    slots[child].value = Some(member);
                 }
-            })
-            .map_err(|_| json::not_an_object(object, &all[wanted].name))?;
-            slots[parent].json = Some(object);
-            self.count_scan(children, object);
+            })?;
+            slots[parent].value = Some(object);
+            if !self.fields.stats_groups.is_empty() {
+                self.count_scan(children, object);
+            }
         }
         self.slots[parent].is_scanned = true;
         Ok(())
     }
 
-    fn count_scan(&mut self, children: &[usize], object: &str) {
+    fn count_scan(&mut self, children: &[usize], object: Encoded) {
         let all = &self.fields.all;
         if self.counters.len() < all.len() {
             self.counters.resize_with(all.len(), FieldCounter::default);
@@ -225,7 +222,7 @@ impl<'a, 's> FieldReader<'a, 's> {
         for &child in children.iter().filter(|&&child| all[child].has_stats) {
             let counter = &mut self.counters[child];
             counter.rows += 1;
-            counter.found |= self.slots[child].json.is_some();
+            counter.found |= self.slots[child].value.is_some();
             if !counter.found && counter.hint.is_none() {
                 counter.hint = Some(hint(&all[child].name, object));
             }
@@ -235,11 +232,9 @@ impl<'a, 's> FieldReader<'a, 's> {
 
 /// Suggests which of the fields of `object` was meant by the name `missing`.
 #[cold]
-fn hint(missing: &str, object: &str) -> String {
-    let mut names = Vec::new();
-    // The object has been scanned once already, so this cannot fail.
-    let _ = for_each_member(object, |name, _| names.push(name));
-    let names: Vec<_> = names.iter().map(Cow::as_ref).collect();
+fn hint(missing: &str, object: Encoded) -> String {
+    let names = object.member_names();
+    let names = Vec::from_iter(names.iter().map(String::as_str));
     // A flattened export has `a.b` as one name.
     let is_dotted =
         |name: &&&str| name.strip_prefix(missing).is_some_and(|rest| rest.starts_with('.'));
