@@ -75,7 +75,7 @@ impl Sandbox {
     ) -> Result<Component> {
         let compiled = self.compiler.load(&self.engine, name, wasm)?;
         let linked = self.linker.instantiate_pre(&compiled).map_err(|error| {
-            anyhow!("{name} needs more than Weir offers, which is weir:guest 1.0 and WASI 0.2: {error:#}")
+            anyhow!("{name} needs more than Weir offers, which is weir:guest 1.1 and WASI 0.2: {error:#}")
         })?;
         let mut component = Component {
             linked,

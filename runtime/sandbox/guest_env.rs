@@ -83,7 +83,8 @@ impl GuestEnv {
         self.generation.load(Relaxed)
     }
 
-    pub(super) fn is_recording(&self) -> bool {
+    #[inline]
+    pub fn is_recording(&self) -> bool {
         self.is_recording.load(Relaxed)
     }
 }

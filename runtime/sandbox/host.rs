@@ -12,6 +12,9 @@ pub use crate::bindings::weir::guest::timers::TimerKind;
 /// `store` is an index into the step's stores, and `input` is the index of the input that the guest is
 /// handling. The sandbox has checked that both are in range.
 pub trait Host: Send {
+    /// Whether each key of the store reads the same for every input of a call, until the guest writes it.
+    fn is_cacheable(&self, store: usize) -> bool;
+
     fn get(&mut self, store: usize, input: usize, key: &[u8]) -> Result<Option<Vec<u8>>>;
 
     /// Sets a key. A value of `None` deletes the key.

@@ -5,7 +5,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use parking_lot::MutexGuard;
 
 use weir_model::record::time::Millis;
-use weir_model::record::{Packed, after_prefix, check_size};
+use weir_model::record::{Packed, Strings, after_prefix, check_size};
 
 use crate::bindings::weir::guest::{config, emit, log, metrics, state, timers, types};
 use crate::guest_context::GuestContext;
@@ -17,6 +17,9 @@ const ENTRY_OVERHEAD: usize = 100;
 
 /// A timer's key is limited, because the nearest timers are kept in memory with their keys.
 const MAX_TIMER_KEY_BYTES: usize = 16 << 10;
+
+/// `get-many` stops reading once its answer has this many bytes.
+const MAX_READ_AHEAD_BYTES: usize = 128 << 10;
 
 impl GuestContext {
     /// Locks the host, if the guest may act for this input.
@@ -55,6 +58,40 @@ impl GuestContext {
             recorder.on_read(store, key, value.as_deref());
         }
         Ok(value)
+    }
+
+    fn read_many(&mut self, store: u32, input: u32, keys: types::Strings) -> Result<state::Values> {
+        let mut values = state::Values { bytes: Vec::new(), lengths: Vec::new() };
+        let keys = Strings::from_parts(keys.bytes, &keys.lengths, "key")?;
+        for key in keys.iter() {
+            let value = self.read(store, input, key)?;
+            values.lengths.push(value.as_ref().map_or(-1, |value| value.len() as i32));
+            values.bytes.extend(value.unwrap_or_default());
+            // The lengths count too, or there would be no limit to the absent keys that one call looks for.
+            if values.bytes.len() + size_of_val(&values.lengths[..]) >= MAX_READ_AHEAD_BYTES {
+                break;
+            }
+        }
+        Ok(values)
+    }
+
+    fn write_all(
+        &mut self,
+        store: u32,
+        inputs: &[u32],
+        keys: types::Strings,
+        state::Values { bytes, lengths }: state::Values,
+    ) -> Result<()> {
+        let keys = keys.checked("key", inputs.len())?;
+        ensure!(lengths.iter().all(|&length| length >= -1), "a value's length is below -1");
+        let sizes = lengths.iter().map(|&length| length.max(0) as u32).collect();
+        let values = types::Strings { bytes, lengths: sizes }.checked("value", inputs.len())?;
+        for (((&input, key), value), length) in
+            inputs.iter().zip(keys.iter()).zip(values.iter()).zip(lengths)
+        {
+            self.write(store, input, key, (length >= 0).then_some(value))?;
+        }
+        Ok(())
     }
 
     fn scan(
@@ -198,6 +235,32 @@ impl state::Host for GuestContext {
         let end = after_prefix(&prefix);
         let start = start.unwrap_or_default().max(prefix);
         trap_on_error(self.scan(store, input, &start, end.as_deref(), limit))
+    }
+
+    fn is_cacheable(&mut self, store: u32) -> wasmtime::Result<bool> {
+        let store = trap_on_error(self.check_store(store))?;
+        // A transcript is to show each read and write as the user's code made it.
+        let host = self.binding.host.as_ref().filter(|_| self.recorder.is_none());
+        Ok(host.is_some_and(|host| host.lock().is_cacheable(store)))
+    }
+
+    fn get_many(
+        &mut self,
+        store: u32,
+        input: u32,
+        keys: types::Strings,
+    ) -> wasmtime::Result<state::Values> {
+        trap_on_error(self.read_many(store, input, keys))
+    }
+
+    fn write_many(
+        &mut self,
+        store: u32,
+        inputs: Vec<u32>,
+        keys: types::Strings,
+        values: state::Values,
+    ) -> wasmtime::Result<()> {
+        trap_on_error(self.write_all(store, &inputs, keys, values))
     }
 }
 

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use wasmtime::Store;
 
 use weir_model::guest::FunctionKind;
-use weir_model::record::Packed;
+use weir_model::record::{Packed, Strings};
 
 use crate::bindings::exports::weir::guest::{aggregator, migration, processor, scalar};
 use crate::bindings::weir::guest::types;
@@ -17,7 +17,7 @@ use crate::inputs::{Emitted, Inputs};
 use crate::instance_binding::InstanceBinding;
 use crate::journal::printable;
 use crate::seed::Seed;
-use crate::strings::{AggregatorWork, Operation, Strings};
+use crate::strings::{AggregatorWork, Operation};
 use crate::ticker::Ticker;
 use crate::transcript::Call;
 use crate::trap::explain;
@@ -36,7 +36,7 @@ pub struct Instance {
     usage: Arc<Usage>,
     /// The guest's memory once it had been opened, before it handled any record.
     memory_at_start: usize,
-    /// How many times a scalar function has been called. The count wraps around.
+    /// How many times a scalar function has been called with a single value. The count wraps around.
     scalar_calls: u32,
 }
 
@@ -210,8 +210,8 @@ impl Instance {
     ) -> Result<(Strings, Vec<bool>)> {
         let exports = self.migration.as_ref().context("it cannot migrate")?;
         let count = keys.count();
-        let keys = keys.into_packed();
-        let values = values.into_packed();
+        let keys = keys.into();
+        let values = values.into();
         let entries = migration::Entries { store: store.to_owned(), from_version, keys, values };
         let _ticking = self.ticker.keep_ticking();
         let migration::Migrated { values, kept } =
@@ -222,7 +222,7 @@ impl Instance {
             "the guest gave the fate of {} of {count} entries",
             kept.len()
         );
-        Ok((Strings::from_guest(values, "value", count)?, kept))
+        Ok((values.checked("value", count)?, kept))
     }
 
     /// Calls an aggregator. Returns the new accumulators, and a result for each `Finish` operation.
@@ -244,8 +244,8 @@ impl Instance {
         let (operations, targets, operands): (Vec<_>, Vec<_>, Vec<_>) = steps.into_iter().collect();
         let finishes =
             operations.iter().filter(|&&operation| operation == Operation::Finish).count();
-        let accumulators = accumulators.into_packed();
-        let values = values.into_packed();
+        let accumulators = accumulators.into();
+        let values = values.into();
         let work = aggregator::Work { accumulators, values, operations, targets, operands };
         let _ticking = self.ticker.keep_ticking();
         let aggregator::Folded { accumulators, results } =
@@ -254,30 +254,33 @@ impl Instance {
             .data_mut()
             .meter
             .charge_output(accumulators.bytes.len() + results.bytes.len())?;
-        Ok((
-            Strings::from_guest(accumulators, "accumulator", count)?,
-            Strings::from_guest(results, "result", finishes)?,
-        ))
+        Ok((accumulators.checked("accumulator", count)?, results.checked("result", finishes)?))
     }
 
-    /// Calls a scalar function.
-    pub fn evaluate(&mut self, value: &[u8]) -> Result<String> {
+    /// Calls a scalar function, and returns its result for each value.
+    pub fn evaluate(&mut self, values: Strings) -> Result<Strings> {
         if let Some(recorder) = &mut self.store.data_mut().recorder {
-            recorder.on_call(value.len(), Call::Evaluate(value.into()));
+            for value in values.iter() {
+                recorder.on_call(value.len(), Call::Evaluate(value.into()));
+            }
         }
-        let result = self.call_scalar(value);
-        self.keep_transcript_on_error(result)
+        let results = self.call_scalar(values);
+        self.keep_transcript_on_error(results)
     }
 
-    fn call_scalar(&mut self, value: &[u8]) -> Result<String> {
+    fn call_scalar(&mut self, values: Strings) -> Result<Strings> {
         let Exports::Scalar(exports) = &self.exports else { bail!("it is not a scalar function") };
-        let values = types::Strings { bytes: value.into(), lengths: vec![value.len() as u32] };
+        let count = values.count();
+        let values = values.into();
         let _ticking = self.ticker.keep_ticking();
-        self.scalar_calls = self.scalar_calls.wrapping_add(1);
         let call = || exports.call_call(&mut self.store, &values);
-        let results = guest_result(self.usage.time_sampled(self.scalar_calls, call))?;
+        let results = guest_result(if count == 1 {
+            self.scalar_calls = self.scalar_calls.wrapping_add(1);
+            self.usage.time_sampled(self.scalar_calls, call)
+        } else {
+            self.usage.time(call)
+        })?;
         self.store.data_mut().meter.charge_output(results.bytes.len())?;
-        let result = Strings::from_guest(results, "result", 1)?.get(0).to_vec();
-        String::from_utf8(result).context("the guest's result is not UTF-8")
+        results.checked("result", count)
     }
 }

@@ -53,6 +53,6 @@ pub use self::instance_binding::InstanceBinding;
 pub use self::journal::{GUEST_TARGET, Journal, Metric, printable};
 pub use self::meter::Throttle;
 pub use self::seed::Seed;
-pub use self::strings::{AggregatorWork, Operation, Strings};
+pub use self::strings::{AggregatorWork, Operation};
 pub use self::transcript::{ReplayOutcome, Transcript};
 pub use self::usage::{Usage, thread_cpu};

@@ -1,6 +1,6 @@
 /// <reference path="../runtime/host.d.ts" />
 
-import { json } from "weir:guest/config@1.0.0";
+import { json } from "weir:guest/config@1.1.0";
 
 import { requireStarted } from "../runtime/start.js";
 

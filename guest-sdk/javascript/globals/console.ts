@@ -1,5 +1,5 @@
 import inspect from "object-inspect";
-import { type Level, log } from "weir:guest/log@1.0.0";
+import { type Level, log } from "weir:guest/log@1.1.0";
 
 import { describe } from "../runtime/errors.js";
 import { PackedRecord } from "../runtime/record.js";

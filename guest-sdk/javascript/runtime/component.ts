@@ -1,6 +1,6 @@
 // The entry points that the host calls. It calls `open` once, before any other.
 
-import { log } from "weir:guest/log@1.0.0";
+import { log } from "weir:guest/log@1.1.0";
 
 import type { Timer } from "../api/record.js";
 import { fold, type Work } from "./aggregator.js";

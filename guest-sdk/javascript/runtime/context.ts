@@ -1,7 +1,7 @@
-import { partition, step } from "weir:guest/config@1.0.0";
-import { open as openOutput } from "weir:guest/emit@1.0.0";
-import { count, gauge } from "weir:guest/metrics@1.0.0";
-import { now } from "weir:guest/timers@1.0.0";
+import { partition, step } from "weir:guest/config@1.1.0";
+import { open as openOutput } from "weir:guest/emit@1.1.0";
+import { count, gauge } from "weir:guest/metrics@1.1.0";
+import { now } from "weir:guest/timers@1.1.0";
 
 import { config } from "../api/config.js";
 import type { Context } from "../api/context.js";

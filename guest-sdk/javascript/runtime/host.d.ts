@@ -1,7 +1,7 @@
 // The interfaces of `wit/`, as componentize-qjs presents them. A `result` is returned or thrown. An
 // argument of the wrong type traps, so nothing reaches these unchecked.
 
-declare module "weir:guest/state@1.0.0" {
+declare module "weir:guest/state@1.1.0" {
   interface Page {
     bytes: Uint8Array;
     lengths: number[];
@@ -32,7 +32,7 @@ declare module "weir:guest/state@1.0.0" {
   export { state as default, Page };
 }
 
-declare module "weir:guest/emit@1.0.0" {
+declare module "weir:guest/emit@1.1.0" {
   interface Batch {
     bytes: Uint8Array;
     lengths: number[];
@@ -43,7 +43,7 @@ declare module "weir:guest/emit@1.0.0" {
   function emit(records: Batch, outputs: number[], causes: number[]): void;
 }
 
-declare module "weir:guest/timers@1.0.0" {
+declare module "weir:guest/timers@1.1.0" {
   type TimerKind = "event-time" | "processing-time";
 
   function set(input: number, kind: TimerKind, key: Uint8Array, time: bigint): number;
@@ -51,18 +51,18 @@ declare module "weir:guest/timers@1.0.0" {
   function now(): bigint;
 }
 
-declare module "weir:guest/log@1.0.0" {
+declare module "weir:guest/log@1.1.0" {
   type Level = "debug" | "info" | "warn" | "error";
 
   function log(level: Level, message: string): void;
 }
 
-declare module "weir:guest/metrics@1.0.0" {
+declare module "weir:guest/metrics@1.1.0" {
   function count(name: string, amount: bigint): void;
   function gauge(name: string, value: number): void;
 }
 
-declare module "weir:guest/config@1.0.0" {
+declare module "weir:guest/config@1.1.0" {
   function json(): string;
   function step(): string;
   function sources(): string[];

@@ -1,6 +1,6 @@
 // Emitted records, gathered so that a batch of input costs one call to the host.
 
-import { emit } from "weir:guest/emit@1.0.0";
+import { emit } from "weir:guest/emit@1.1.0";
 
 import { type Binary, toBytes } from "./binary.js";
 import { wrongType } from "./checks.js";

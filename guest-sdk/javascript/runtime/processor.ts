@@ -1,6 +1,6 @@
 // An open processor: turns the host's batches into one call a record.
 
-import { sources } from "weir:guest/config@1.0.0";
+import { sources } from "weir:guest/config@1.1.0";
 
 import type { Context } from "../api/context.js";
 import type { Processor } from "../api/functions.js";

@@ -1,4 +1,4 @@
-import state, { type Page } from "weir:guest/state@1.0.0";
+import state, { type Page } from "weir:guest/state@1.1.0";
 
 import type { Data } from "../api/record.js";
 import type { Store, Table } from "../api/store.js";

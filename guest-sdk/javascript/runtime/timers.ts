@@ -1,4 +1,4 @@
-import { cancel, set, type TimerKind } from "weir:guest/timers@1.0.0";
+import { cancel, set, type TimerKind } from "weir:guest/timers@1.1.0";
 
 import type { Timers } from "../api/context.js";
 import type { Data } from "../api/record.js";

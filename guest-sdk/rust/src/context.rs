@@ -6,6 +6,7 @@ use serde::de::IgnoredAny;
 
 use crate::bindings::{log, metrics, timers};
 use crate::instance::Step;
+use crate::stores::Access;
 use crate::{RawStore, Record, Result, Store, Table, TimerKind, Timers};
 
 const MAIN_OUTPUT: u32 = 0;
@@ -37,7 +38,8 @@ pub struct Context<'a, C = IgnoredAny> {
     pub(crate) step: &'a Step,
     pub(crate) config: &'a C,
     pub(crate) input: u32,
-    pub(crate) key: &'a [u8],
+    /// The keys of this input and of those after it. A null key is empty.
+    pub(crate) keys: &'a [&'a [u8]],
     pub(crate) clock: i64,
 }
 
@@ -76,7 +78,8 @@ impl<'a, C> Context<'a, C> {
     /// Like [`store`](Self::store), with values as plain bytes. It also reads a table whose rows
     /// are not JSON; writing to one fails the input.
     pub fn raw_store(&self, name: &str) -> Result<RawStore<'a>> {
-        Ok(RawStore::new(self.step.stores.get(name)?, self.input))
+        let (stores, handle) = (&self.step.stores, self.step.store_handles.get(name)?);
+        Ok(RawStore(Access { stores, handle, input: self.input, keys: self.keys }))
     }
 
     /// A table whose rows are `V`. Fails if the step's `tables` do not list it. This is cheap
@@ -96,7 +99,7 @@ impl<'a, C> Context<'a, C> {
     }
 
     fn timers(&self, kind: TimerKind) -> Timers<'a> {
-        Timers { kind, key: self.key, input: self.input, input_limit: &self.step.input_limit }
+        Timers { kind, key: self.keys[0], input: self.input, input_limit: &self.step.input_limit }
     }
 
     /// The step's watermark: how far event time has come, in milliseconds since 1970. It never goes

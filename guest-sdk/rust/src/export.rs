@@ -91,6 +91,9 @@ macro_rules! export {
     };
 }
 
+/// The feature that lets the host send arguments that are not JSON.
+const TYPED_ARGUMENTS: &str = "typed-arguments";
+
 /// One line of [`export!`], with its types erased. Public only for that macro.
 pub struct Export {
     pub(crate) name: &'static str,
@@ -136,7 +139,7 @@ impl Export {
         let features = merge.map(|_| "merge").into_iter().chain(retract.map(|_| "retract"));
         let open =
             move || Ok(Function::Aggregator(Box::new(move |work| fold(work, merge, retract))));
-        let features = features.map(String::from).collect();
+        let features = features.chain([TYPED_ARGUMENTS]).map(String::from).collect();
         Self { name, kind: "aggregator", features, migrate: None, open: Box::new(open) }
     }
 
@@ -147,7 +150,8 @@ impl Export {
     ) -> Self {
         let open =
             move || Ok(Function::Scalar(Box::new(move |values| scalar::call(function, values))));
-        Self { name, kind: "scalar", features: vec![], migrate: None, open: Box::new(open) }
+        let features = vec![TYPED_ARGUMENTS.into()];
+        Self { name, kind: "scalar", features, migrate: None, open: Box::new(open) }
     }
 }
 
@@ -242,11 +246,11 @@ mod tests {
                 r#"processor plain []"#,
                 r#"processor timed ["timers"]"#,
                 r#"processor later ["timers", "state-version=3"]"#,
-                r#"aggregator adds []"#,
-                r#"aggregator merges ["merge"]"#,
-                r#"aggregator retracts ["retract"]"#,
-                r#"aggregator both ["merge", "retract"]"#,
-                r#"scalar same []"#,
+                r#"aggregator adds ["typed-arguments"]"#,
+                r#"aggregator merges ["merge", "typed-arguments"]"#,
+                r#"aggregator retracts ["retract", "typed-arguments"]"#,
+                r#"aggregator both ["merge", "retract", "typed-arguments"]"#,
+                r#"scalar same ["typed-arguments"]"#,
             ]
         );
     }

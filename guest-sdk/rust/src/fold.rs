@@ -4,8 +4,8 @@
 //! changed it, so neither cost grows with the number of values.
 
 use crate::bindings::aggregator::{Folded, Operation, Work};
-use crate::scalar::{arguments, push_result};
-use crate::{Aggregator, Result, json, strings};
+use crate::scalar::push_result;
+use crate::{Aggregator, Result, arguments, json, strings};
 
 pub type OnMerge<A> = fn(&mut A, A) -> Result;
 pub type OnRetract<A> = fn(&mut A, <A as Aggregator>::Value) -> Result;
@@ -23,10 +23,10 @@ pub fn fold<A: Aggregator>(
     for (operation, (&target, &operand)) in work.operations.iter().zip(places) {
         let (target, operand) = (target as usize, operand as usize);
         match operation {
-            Operation::Add => slots[target].change()?.add(arguments(values[operand])?)?,
+            Operation::Add => slots[target].change()?.add(arguments::decode(values[operand])?)?,
             Operation::Retract => {
                 let retract = retract.ok_or("the aggregator does not implement `Retract`")?;
-                retract(slots[target].change()?, arguments(values[operand])?)?;
+                retract(slots[target].change()?, arguments::decode(values[operand])?)?;
             }
             Operation::Merge => {
                 let merge = merge.ok_or("the aggregator does not implement `Merge`")?;

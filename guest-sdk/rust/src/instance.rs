@@ -9,6 +9,7 @@ use crate::bindings::processor::Inputs;
 use crate::bindings::{config, emit, state};
 use crate::handles::Handles;
 use crate::outbox::Outbox;
+use crate::stores::Stores;
 use crate::{Context, Record, Result, Timer, TimerKind, batch, json};
 
 pub type OnRecord<C> = fn(Record, &Context<C>) -> Result;
@@ -25,7 +26,8 @@ pub struct Step {
     pub name: String,
     pub partition: u32,
     pub sources: Vec<String>,
-    pub stores: Handles,
+    pub store_handles: Handles,
+    pub stores: Stores,
     pub outputs: Handles,
     pub outbox: RefCell<Outbox>,
     /// Where a value is encoded on its way to a store.
@@ -50,7 +52,8 @@ impl<C: DeserializeOwned> Instance<C> {
             name: config::step(),
             partition: config::partition(),
             sources: config::sources(),
-            stores: Handles::new(state::open),
+            store_handles: Handles::new(state::open),
+            stores: Stores::default(),
             outputs: Handles::new(emit::open),
             outbox: RefCell::default(),
             scratch: RefCell::default(),
@@ -69,8 +72,11 @@ impl<C> Instance<C> {
         let Self { config, step, arena, .. } = self;
         // A call that failed leaves its emits behind, and they must never be sent.
         step.outbox.get_mut().clear();
+        step.stores.begin_call();
         step.input_limit.set(u32::MAX);
 
+        let keys = batch::unpack(&inputs.records).map(|fields| fields.key.unwrap_or_default());
+        let keys = Vec::from_iter(keys);
         let mut input = 0;
         let records = batch::unpack(&inputs.records);
         for ((fields, &clock), &source) in records.zip(&inputs.clocks).zip(&inputs.sources) {
@@ -79,10 +85,11 @@ impl<C> Instance<C> {
             }
             arena.reset();
             let record = Record { fields, source: &step.sources[source as usize], arena };
-            let key = fields.key.unwrap_or_default();
-            handle(record, &Context { step, config, input, key, clock })?;
+            let keys = &keys[input as usize..];
+            handle(record, &Context { step, config, input, keys, clock })?;
             input += 1;
         }
+        step.stores.end_call();
         step.outbox.get_mut().send();
         Ok(input)
     }

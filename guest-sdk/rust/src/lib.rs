@@ -57,8 +57,10 @@
 #![cfg_attr(not(target_family = "wasm"), allow(dead_code))]
 
 mod aggregator;
+mod arguments;
 mod batch;
 mod bindings;
+mod cache;
 mod component;
 mod config;
 mod context;
@@ -75,6 +77,7 @@ mod record;
 mod scalar;
 mod scan;
 mod store;
+mod stores;
 mod strings;
 mod table;
 mod timers;

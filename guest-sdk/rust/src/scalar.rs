@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::bindings::types::Strings;
-use crate::{Result, json, strings};
+use crate::{Result, arguments, strings};
 
 pub fn call<T: DeserializeOwned, U: Serialize>(
     function: fn(T) -> Result<U>,
@@ -12,15 +12,9 @@ pub fn call<T: DeserializeOwned, U: Serialize>(
 ) -> Result<Strings> {
     let mut results = strings::empty();
     for value in strings::unpack(values) {
-        push_result(&mut results, &function(arguments(value)?)?)?;
+        push_result(&mut results, &function(arguments::decode(value)?)?)?;
     }
     Ok(results)
-}
-
-/// Decodes what an expression passed to a function.
-pub fn arguments<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
-    json::decode_unseen(json)
-        .map_err(|error| format!("the arguments are not those expected: {error}").into())
 }
 
 pub fn push_result(results: &mut Strings, result: &impl Serialize) -> Result {

@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 
 use crate::bindings::state;
 use crate::scan::{PAGE_ENTRIES, scan};
+use crate::stores::Access;
 use crate::{Result, json};
 
 /// A store whose values are `V`, kept as JSON so that a processor in any language can read them.
@@ -65,7 +66,7 @@ impl<V: DeserializeOwned> Store<'_, V> {
     /// Reads a key. Fails if what is stored there is not a `V`.
     pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<V>> {
         let key = key.as_ref();
-        self.raw.get(key).map(|json| self.decode(key, &json)).transpose()
+        self.raw.0.get(key, |json| json.map(|json| self.decode(key, json)).transpose())
     }
 
     /// Scans from `start`, inclusive, to `end`, exclusive.
@@ -103,32 +104,22 @@ impl<V: DeserializeOwned> Store<'_, V> {
 }
 
 /// A [`Store`] whose values are plain bytes.
-pub struct RawStore<'a> {
-    handle: u32,
-    input: u32,
-    /// The host reads the time of each call from `input`, so this must not outlive that input.
-    lifetime: PhantomData<&'a ()>,
-}
+pub struct RawStore<'a>(pub(crate) Access<'a>);
 
 impl RawStore<'_> {
-    #[inline]
-    pub(crate) fn new(handle: u32, input: u32) -> Self {
-        Self { handle, input, lifetime: PhantomData }
-    }
-
     /// Reads a key.
     pub fn get(&self, key: impl AsRef<[u8]>) -> Option<Vec<u8>> {
-        state::get(self.handle, self.input, key.as_ref())
+        self.0.get(key.as_ref(), |value| value.map(Vec::from))
     }
 
     /// Writes a key.
     pub fn put(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) {
-        state::put(self.handle, self.input, key.as_ref(), value.as_ref());
+        self.0.write(key.as_ref(), Some(value.as_ref()));
     }
 
     /// Removes a key, if it is there.
     pub fn delete(&self, key: impl AsRef<[u8]>) {
-        state::delete(self.handle, self.input, key.as_ref());
+        self.0.write(key.as_ref(), None);
     }
 
     /// Scans from `start`, inclusive, to `end`, exclusive.
@@ -137,22 +128,33 @@ impl RawStore<'_> {
         start: impl AsRef<[u8]>,
         end: impl AsRef<[u8]>,
     ) -> impl Iterator<Item = (Vec<u8>, Vec<u8>)> {
-        scan(start.as_ref().into(), move |start| {
-            state::range(self.handle, self.input, start, Some(end.as_ref()), PAGE_ENTRIES)
+        self.scan(start.as_ref().into(), move |handle, input, start| {
+            state::range(handle, input, start, Some(end.as_ref()), PAGE_ENTRIES)
         })
     }
 
     /// Scans from `start`, inclusive, to the last key.
     pub fn range_from(&self, start: impl AsRef<[u8]>) -> impl Iterator<Item = (Vec<u8>, Vec<u8>)> {
-        scan(start.as_ref().into(), move |start| {
-            state::range(self.handle, self.input, start, None, PAGE_ENTRIES)
+        self.scan(start.as_ref().into(), |handle, input, start| {
+            state::range(handle, input, start, None, PAGE_ENTRIES)
         })
     }
 
     /// Scans the keys that begin with `prefix`.
     pub fn prefix(&self, prefix: impl AsRef<[u8]>) -> impl Iterator<Item = (Vec<u8>, Vec<u8>)> {
-        scan(prefix.as_ref().into(), move |start| {
-            state::prefix(self.handle, self.input, prefix.as_ref(), Some(start), PAGE_ENTRIES)
+        self.scan(prefix.as_ref().into(), move |handle, input, start| {
+            state::prefix(handle, input, prefix.as_ref(), Some(start), PAGE_ENTRIES)
+        })
+    }
+
+    fn scan(
+        &self,
+        start: Vec<u8>,
+        fetch: impl Fn(u32, u32, &[u8]) -> state::Page,
+    ) -> impl Iterator<Item = (Vec<u8>, Vec<u8>)> {
+        scan(start, move |start| {
+            self.0.flush();
+            fetch(self.0.handle, self.0.input, start)
         })
     }
 }

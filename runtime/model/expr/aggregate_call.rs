@@ -46,7 +46,7 @@ pub struct AggregateCall {
 /// What one record contributes to one aggregate call.
 #[derive(Clone, Debug)]
 pub struct AggregateArgument<'a> {
-    /// For a guest's aggregator, this is always a [`Value::Json`] with the text to send, whatever its type.
+    /// For a guest's aggregator, this is always a [`Value::Bytes`] with the value to send.
     pub value: Value<'a>,
     /// What `min_by`, `max_by` or `top_k` returns in place of the value.
     pub payload: Option<Value<'a>>,
@@ -75,8 +75,8 @@ impl CallInputs {
             return Ok(None);
         }
         let value = self.value.eval_with(|expr| match (aggregate, expr) {
-            (AggregateFunction::Guest(_), Expr::Apply(_, args)) => {
-                evaluator.guest_argument(args).map(Value::Json)
+            (AggregateFunction::Guest(function), Expr::Apply(_, args)) => {
+                evaluator.guest_arguments(function, args).map(Value::Bytes)
             }
             _ => evaluator.eval(expr),
         })?;

@@ -8,6 +8,7 @@ use super::aggregate_call::{AggregateArgument, AggregateCall, CallInputs};
 use super::compile::{InputScope, Scope};
 use super::eval::{Evaluator, Expr, LabeledExpr, ObjectWriter};
 use super::group_scope::{GroupScope, WINDOW_COLUMNS};
+use super::guest_batch::GuestBatch;
 use super::kinds::{ANY, BOOL};
 use super::projection::compile_columns;
 use super::shape::UNKNOWN;
@@ -50,6 +51,7 @@ pub struct Aggregation {
     /// An empty tree for building result rows, which read no record's value and so need no room for fields.
     no_fields: FieldTree,
     guests: Vec<usize>,
+    call_sites: usize,
     shape: Shape,
 }
 
@@ -98,10 +100,21 @@ impl Aggregation {
             }
         }
 
-        let GroupScope { input: InputScope { fields, guests, .. }, calls, call_inputs, .. } = scope;
+        let GroupScope { input, calls, call_inputs, .. } = scope;
+        let InputScope { fields, guests, call_sites, .. } = input;
         let no_fields = FieldTree::default();
         let shape = Shape::Object(shapes);
-        Ok(Self { calls, call_inputs, having, columns, fields, no_fields, guests, shape })
+        Ok(Self {
+            calls,
+            call_inputs,
+            having,
+            columns,
+            fields,
+            no_fields,
+            guests,
+            call_sites,
+            shape,
+        })
     }
 
     /// The distinct calls, from the columns, `having` and `select`.
@@ -134,6 +147,32 @@ impl Aggregation {
         self.fields.field_stats(&mut scratch.counters)
     }
 
+    /// Calls guests' scalar functions for a batch of records at once, and leaves the answers in `scratch` for
+    /// [`Self::arguments`]. `None` is a record that is not aggregated.
+    pub fn call_guests<'a>(
+        &'a self,
+        records: impl Iterator<Item = Option<Record<'a>>>,
+        scratch: &mut Scratch,
+        guests: &mut dyn GuestCaller,
+    ) -> Result<()> {
+        if self.call_sites == 0 {
+            return Ok(());
+        }
+        let (mut batch, all) =
+            GuestBatch::new(records, &self.fields, self.call_sites, scratch, guests);
+        for CallInputs { filter, value, .. } in &self.call_inputs {
+            let mut kept = all.clone();
+            if let Some(filter) = filter {
+                batch.call(filter, &kept)?;
+                if value.expr.guest_call_count() > 0 {
+                    batch.retain(filter, &mut kept)?;
+                }
+            }
+            batch.call(value, &kept)?;
+        }
+        Ok(())
+    }
+
     /// Evaluates the argument of each call for a record. An argument is `None` if the call's filter is not
     /// true, or if the call is a built-in and its value is null.
     #[inline]
@@ -144,6 +183,7 @@ impl Aggregation {
         guests: &mut dyn GuestCaller,
     ) -> Result<SmallVec<[Option<AggregateArgument<'a>>; 3]>> {
         let mut evaluator = Evaluator::new(record, &self.fields, &mut scratch.counters, guests);
+        scratch.answers.hand_to(&mut evaluator)?;
         let mut arguments = SmallVec::new();
         for (call, inputs) in self.calls.iter().zip(&self.call_inputs) {
             arguments.push(inputs.argument(call.aggregate, &mut evaluator)?);

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::cast::CastType;
-use super::eval::{Evaluator, Expr, LabeledExpr};
+use super::eval::{Evaluator, Expr, GuestCall, LabeledExpr};
 use super::kinds::{self, Kinds};
 use super::op::Op;
 use super::pattern::{self, Matching};
@@ -126,6 +126,8 @@ pub struct InputScope {
     pub fields: FieldTree,
     /// The indexes of the guests' scalar functions that are called, in ascending order.
     pub guests: Vec<usize>,
+    /// How many calls of those functions the expressions have.
+    pub call_sites: usize,
     /// Whether any expression has read the record's value since this flag was last cleared.
     pub reads_value: bool,
     /// The span of the expression that is being compiled.
@@ -149,6 +151,7 @@ impl InputScope {
             qualifier: None,
             fields: FieldTree::default(),
             guests: Vec::new(),
+            call_sites: 0,
             reads_value: false,
             span: 0..0,
         }
@@ -233,15 +236,19 @@ impl InputScope {
             (Op::Object(names), _) => {
                 shape = Shape::Object(names.iter().cloned().zip(shapes).collect())
             }
-            (Op::Guest(index, _), _) => {
-                if let Err(at) = self.guests.binary_search(index) {
-                    self.guests.insert(at, *index);
+            (Op::Guest(function, name), _) => {
+                if let Err(at) = self.guests.binary_search(function) {
+                    self.guests.insert(at, *function);
                 }
+                let (function, name, site) = (*function, name.clone(), self.call_sites);
+                self.call_sites += 1;
+                let call = GuestCall { function, name, site, args: exprs };
+                return Ok(BoundExpr::new(Expr::Guest(call.into()), kinds));
             }
             _ => {}
         }
-        let is_constant = !matches!(op, Op::Guest(..) | Op::Header)
-            && exprs.iter().all(|expr| matches!(expr, Expr::Constant(_)));
+        let is_constant =
+            !matches!(op, Op::Header) && exprs.iter().all(|expr| matches!(expr, Expr::Constant(_)));
         let mut expr = Expr::Apply(op, exprs);
         if is_constant {
             match Evaluator::constant(&expr) {

@@ -9,11 +9,11 @@ use smallvec::SmallVec;
 
 use super::functions::text::check_length;
 use super::op::Op;
-use super::{GuestCaller, Value, json};
+use super::{GuestCaller, Value, guest_arguments, json};
 use crate::diagnostic::excerpt;
 use crate::fields::reader::{FieldCounter, FieldReader, FieldTree, ROOT};
 use crate::record::time::Millis;
-use crate::record::{Record, check_size};
+use crate::record::{Record, Strings, check_size};
 use crate::types::Format;
 use crate::value::{Encoded, MemberName, ObjectBuilder, row};
 
@@ -36,15 +36,55 @@ pub enum Expr {
     WindowStart,
     WindowEnd,
     Apply(Op, Vec<Expr>),
+    Guest(Box<GuestCall>),
+}
+
+/// A call of a guest's scalar function.
+#[derive(Debug)]
+pub struct GuestCall {
+    /// The function's index in the signatures.
+    pub function: usize,
+    pub name: String,
+    /// Numbers the calls in all the expressions of one step.
+    pub site: usize,
+    pub args: Vec<Expr>,
+}
+
+impl GuestCall {
+    pub fn read_answer(&self, answer: &[u8]) -> Result<Value<'static>> {
+        let value = crate::json::utf8(answer).and_then(Value::from_json);
+        value.map(Value::into_owned).with_context(|| format!("the answer of `{}`", self.name))
+    }
+}
+
+/// What an [`Evaluator`] does at a call of a guest that it has no answer for.
+#[derive(Default)]
+pub enum GuestCalls<'a> {
+    /// It calls the guest.
+    #[default]
+    Made,
+    /// It notes the first such call with its arguments, and goes on with null for an answer. The value of the
+    /// expression then means nothing.
+    Collected(Option<(&'a GuestCall, Cow<'a, [u8]>)>),
 }
 
 impl Expr {
-    pub fn reads_whole_value(&self) -> bool {
+    fn args(&self) -> &[Self] {
         match self {
-            Self::Field(ROOT) | Self::RawValue(_) => true,
-            Self::Apply(_, args) => args.iter().any(Self::reads_whole_value),
-            _ => false,
+            Self::Apply(_, args) => args,
+            Self::Guest(call) => &call.args,
+            _ => &[],
         }
+    }
+
+    pub fn reads_whole_value(&self) -> bool {
+        matches!(self, Self::Field(ROOT) | Self::RawValue(_))
+            || self.args().iter().any(Self::reads_whole_value)
+    }
+
+    pub fn guest_call_count(&self) -> usize {
+        let own = usize::from(matches!(self, Self::Guest(_)));
+        own + self.args().iter().map(Self::guest_call_count).sum::<usize>()
     }
 }
 
@@ -108,8 +148,11 @@ impl ObjectWriter {
 /// Evaluates expressions for one record or one group, and holds everything that they can refer to.
 pub struct Evaluator<'a, 's> {
     record: Record<'a>,
-    reader: FieldReader<'a, 's>,
+    pub reader: FieldReader<'a, 's>,
     guests: &'s mut dyn GuestCaller,
+    /// The answers that guests have already given for this record, by call site.
+    pub answers: &'s [Option<Value<'static>>],
+    pub calls: GuestCalls<'a>,
     /// The object that `select` wrote, and the position of each column in it.
     pub selected: (&'a [u8], &'a [Range<usize>]),
     /// The results of a group's aggregate calls.
@@ -118,11 +161,16 @@ pub struct Evaluator<'a, 's> {
     pub window: Option<(Millis, Millis)>,
 }
 
-struct NoGuests;
+/// For expressions that were compiled with no guest functions.
+pub struct NoGuests;
 
 impl GuestCaller for NoGuests {
-    fn call(&mut self, _: usize, _: &[u8]) -> Result<String> {
-        bail!("a constant cannot call a guest")
+    fn takes_typed_arguments(&self, _: usize) -> bool {
+        false
+    }
+
+    fn call(&mut self, _: usize, _: Strings) -> Result<Strings> {
+        bail!("this expression cannot call a guest")
     }
 }
 
@@ -135,7 +183,16 @@ impl<'a, 's> Evaluator<'a, 's> {
         guests: &'s mut dyn GuestCaller,
     ) -> Self {
         let reader = FieldReader::new(fields, record.value, counters);
-        Self { record, reader, guests, selected: (&[], &[]), results: &[], window: None }
+        Self {
+            record,
+            reader,
+            guests,
+            answers: &[],
+            calls: GuestCalls::Made,
+            selected: (&[], &[]),
+            results: &[],
+            window: None,
+        }
     }
 
     /// Evaluates an expression that depends on no record.
@@ -194,26 +251,30 @@ impl<'a, 's> Evaluator<'a, 's> {
 
     /// Makes an object of `args` if `op` is [`Op::Object`], or else an array.
     fn composite(&mut self, op: &'a Op, args: &'a [Expr]) -> Result<Value<'a>> {
-        let mut values = Vec::with_capacity(args.len());
-        let mut size = 0;
-        for arg in args {
-            size += values.push_mut(self.eval_exactly(arg)?).size();
-            check_length(size)?;
-        }
+        let values = self.eval_all_exactly(args)?;
         Ok(match op {
             Op::Object(names) => Value::Object(names.iter().map(Into::into).zip(values).collect()),
             _ => Value::Array(values),
         })
     }
 
-    /// Builds what a guest's function receives: the JSON of the only argument, or else an array of the
-    /// arguments.
-    pub fn guest_argument(&mut self, args: &'a [Expr]) -> Result<Cow<'a, str>> {
-        let argument = match args {
-            [only] => self.eval_exactly(only)?,
-            _ => self.composite(&Op::Array, args)?,
-        };
-        Ok(if let Value::Json(text) = argument { text } else { argument.to_json().into() })
+    fn eval_all_exactly(&mut self, args: &'a [Expr]) -> Result<Vec<Value<'a>>> {
+        let mut values = Vec::with_capacity(args.len());
+        let mut size = 0;
+        for arg in args {
+            size += values.push_mut(self.eval_exactly(arg)?).size();
+            check_length(size)?;
+        }
+        Ok(values)
+    }
+
+    /// Builds the value that a guest's function receives for these arguments.
+    pub fn guest_arguments(&mut self, function: usize, args: &'a [Expr]) -> Result<Cow<'a, [u8]>> {
+        let is_typed = self.guests.takes_typed_arguments(function);
+        Ok(match args {
+            [only] => guest_arguments::one(self.eval_exactly(only)?, is_typed),
+            _ => guest_arguments::several(self.eval_all_exactly(args)?, is_typed).into(),
+        })
     }
 
     pub fn eval(&mut self, expr: &'a Expr) -> Result<Value<'a>> {
@@ -229,6 +290,7 @@ impl<'a, 's> Evaluator<'a, 's> {
             Expr::WindowStart => self.window.map_or(Value::Null, |(start, _)| Value::Int(start)),
             Expr::WindowEnd => self.window.map_or(Value::Null, |(_, end)| Value::Int(end)),
             Expr::Apply(op, args) => return self.apply(op, args),
+            Expr::Guest(call) => return self.call_guest(call),
         })
     }
 
@@ -258,7 +320,6 @@ impl<'a, 's> Evaluator<'a, 's> {
                 Value::Null => Ok(Value::Null),
                 value => target.cast(value),
             },
-            Op::Guest(function, name) => self.call_guest(*function, name, args),
             _ => {
                 let mut values = SmallVec::<[Value; 4]>::new();
                 for arg in args {
@@ -341,11 +402,17 @@ impl<'a, 's> Evaluator<'a, 's> {
         self.eval(&otherwise[0])
     }
 
-    fn call_guest(&mut self, function: usize, name: &str, args: &'a [Expr]) -> Result<Value<'a>> {
-        let message = self.guest_argument(args)?;
-        let answer = self.guests.call(function, message.as_bytes())?;
-        let value = check_size("it", answer.len()).and_then(|()| Value::from_json(&answer));
-        value.map(Value::into_owned).with_context(|| format!("the answer of `{name}`"))
+    fn call_guest(&mut self, call: &'a GuestCall) -> Result<Value<'a>> {
+        if let Some(Some(answer)) = self.answers.get(call.site) {
+            return Ok(answer.clone());
+        }
+        let arguments = self.guest_arguments(call.function, &call.args)?;
+        if let GuestCalls::Collected(first) = &mut self.calls {
+            first.get_or_insert((call, arguments));
+            return Ok(Value::Null);
+        }
+        let answers = self.guests.call(call.function, Strings::from_iter([&*arguments]))?;
+        call.read_answer(answers.get(0))
     }
 }
 

@@ -9,6 +9,8 @@
 //!   `identity` serves the first, and `aggregate_call` and `group_scope` serve the second.
 //! - `shape` and `kinds` describe columns and types at compile time.
 //! - `calendar` has the arithmetic of times, and `json` reads whole values and their parts.
+//! - `guest_batch` calls guests' scalar functions for many records at once, and `guest_arguments` encodes
+//!   what they are sent.
 //! - `op` lists the operations. `cast`, `pattern` and `functions` implement the larger ones.
 //!
 //! `docs/expressions.md` is the reference for users.
@@ -21,6 +23,8 @@ mod compile;
 mod eval;
 mod functions;
 mod group_scope;
+mod guest_arguments;
+mod guest_batch;
 mod identity;
 mod json;
 mod kinds;
@@ -34,11 +38,14 @@ mod tests;
 
 use std::ops::Range;
 
+use crate::record::Strings;
+
 pub use crate::diagnostic::Diagnostic;
 pub use crate::fields::reader::FieldStats;
 pub use crate::value::Value;
 pub use aggregate_call::{AggregateArgument, AggregateCall, AggregateFunction};
 pub use aggregation::{Aggregation, AggregationSpec, Group};
+pub use eval::NoGuests;
 pub use functions::without_constant_checks;
 pub use json::{check as check_value, open as open_value, read as read_value};
 pub use pattern::with_pattern_budget;
@@ -72,11 +79,14 @@ pub struct GuestSignature {
     pub is_aggregator: bool,
 }
 
-/// Calls the scalar functions of guests.
+/// Calls the scalar functions of guests. `function` is an index into the signatures that the expression was
+/// compiled with.
 pub trait GuestCaller {
-    /// `function` is an index into the signatures that the expression was compiled with. `value` is the JSON
-    /// of the only argument, or else an array of the arguments. The result is checked to be JSON.
-    fn call(&mut self, function: usize, value: &[u8]) -> anyhow::Result<String>;
+    /// Whether the function, which may also be an aggregator, is to get typed arguments in place of JSON.
+    fn takes_typed_arguments(&self, function: usize) -> bool;
+
+    /// Returns one answer for each of `values`, which holds the arguments of one call each.
+    fn call(&mut self, function: usize, values: Strings) -> anyhow::Result<Strings>;
 }
 
 /// One task's buffers and field statistics for one [`Projection`] or [`Aggregation`].
@@ -89,4 +99,16 @@ pub struct Scratch {
     /// Holds the JSON of one value while it is converted to a timestamp.
     temp: Vec<u8>,
     counters: Vec<crate::fields::reader::FieldCounter>,
+    answers: guest_batch::BatchAnswers,
+}
+
+impl Scratch {
+    /// Says which of the records that `call_guests` was given is evaluated next, so that its answers are used.
+    #[inline]
+    pub fn for_record(&mut self, index: Option<usize>) -> &mut Self {
+        if let Some(index) = index {
+            self.answers.select(index);
+        }
+        self
+    }
 }

@@ -6,6 +6,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::compile::{BoundExpr, InputScope, Scope};
 use super::eval::{Evaluator, Expr, LabeledExpr, ObjectWriter};
+use super::guest_batch::GuestBatch;
 use super::kinds::{ANY, BOOL, JSON, TIME_LIKE};
 use super::syntax::{Term, parse};
 use super::{ExprText, FieldStats, GuestCaller, GuestSignature, Scratch, Shape};
@@ -42,6 +43,7 @@ pub struct Projection {
     time_unit: Option<TimeUnit>,
     fields: FieldTree,
     guests: Vec<usize>,
+    call_sites: usize,
     shape: Shape,
 }
 
@@ -150,7 +152,7 @@ impl Projection {
         }
 
         let shape = if select.is_some() { Shape::Object(selected) } else { scope.shape.clone() };
-        let InputScope { fields, guests, reads_value: time_reads_value, .. } = scope;
+        let InputScope { fields, guests, call_sites, reads_value: time_reads_value, .. } = scope;
         Ok(Self {
             filter,
             select,
@@ -162,6 +164,7 @@ impl Projection {
             time_unit: parts.time_unit,
             fields,
             guests,
+            call_sites,
             shape,
         })
     }
@@ -176,6 +179,40 @@ impl Projection {
         self.guests.clone()
     }
 
+    /// Calls guests for a batch of records at once, and leaves the answers in `scratch` for [`Self::apply`].
+    /// That makes the calls which are left one by one: those for a tombstone, and those that depend on
+    /// the `select` or on whether a part of the key is null.
+    pub fn call_guests<'a>(
+        &'a self,
+        records: impl Iterator<Item = Record<'a>>,
+        scratch: &mut Scratch,
+        guests: &mut dyn GuestCaller,
+    ) -> Result<()> {
+        if self.call_sites == 0 {
+            return Ok(());
+        }
+        let records = records.map(|record| record.value.map(|_| record));
+        let (mut batch, mut kept) =
+            GuestBatch::new(records, &self.fields, self.call_sites, scratch, guests);
+        if let Some(filter) = &self.filter {
+            batch.call(filter, &kept)?;
+            if filter.expr.guest_call_count() == self.call_sites {
+                return Ok(());
+            }
+            batch.retain(filter, &mut kept)?;
+        }
+        let key_parts = match &self.select {
+            Some(_) => 0,
+            None if self.key_needs_all => 1,
+            None => self.key.len(),
+        };
+        let selected = self.select.iter().flat_map(ObjectWriter::expressions);
+        for expression in selected.chain(self.key.iter().take(key_parts)).chain(&self.time) {
+            batch.call(expression, &kept)?;
+        }
+        Ok(())
+    }
+
     /// Returns the new record, or `None` if the filter is not true. A tombstone stays a tombstone, and keeps
     /// its own key or time where the new one would come from the value.
     pub fn apply<'a>(
@@ -184,8 +221,9 @@ impl Projection {
         scratch: &'a mut Scratch,
         guests: &mut dyn GuestCaller,
     ) -> Result<Option<Record<'a>>> {
-        let Scratch { key, value, columns, temp, counters } = scratch;
+        let Scratch { key, value, columns, temp, counters, answers } = scratch;
         let mut evaluator = Evaluator::new(record, &self.fields, counters, guests);
+        answers.hand_to(&mut evaluator)?;
         if let Some(filter) = &self.filter
             && !filter.eval_with(|expr| evaluator.is_true(expr))?
         {

@@ -9,7 +9,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::{ColumnStats, FieldName};
 use crate::diagnostic::suggest_field;
-use crate::value::Encoded;
+use crate::value::{Encoded, Position};
 
 /// The field that is the whole value.
 pub const ROOT: usize = 0;
@@ -75,6 +75,11 @@ impl FieldTree {
         child
     }
 
+    /// How many fields there are, counting the whole value.
+    pub(crate) fn len(&self) -> usize {
+        self.all.len()
+    }
+
     /// Keeps statistics for a column that may be in any of `fields`.
     pub fn keep_stats(&mut self, fields: &[usize]) {
         for &field in fields {
@@ -134,6 +139,13 @@ struct Slot<'a> {
     is_scanned: bool,
 }
 
+/// A [`Slot`] that does not borrow the value.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SavedField {
+    position: Option<Position>,
+    is_scanned: bool,
+}
+
 /// Finds the fields of one value on demand.
 pub struct FieldReader<'a, 's> {
     fields: &'a FieldTree,
@@ -181,6 +193,25 @@ impl<'a, 's> FieldReader<'a, 's> {
             }
         }
         Ok(found.map(|(_, value)| value))
+    }
+
+    /// Writes down what has been found, for a later reader of the same value to [restore](Self::restore).
+    pub fn save(&self, saved: &mut [SavedField]) {
+        let value = self.value.unwrap_or_default();
+        saved[ROOT].is_scanned = self.slots[ROOT].is_scanned;
+        for (slot, saved) in self.slots.iter().zip(saved).skip(1) {
+            saved.position = slot.value.map(|field| field.position_in(value));
+            saved.is_scanned = slot.is_scanned;
+        }
+    }
+
+    pub fn restore(&mut self, saved: &[SavedField]) -> Result<()> {
+        let value = self.value.unwrap_or_default();
+        for (slot, saved) in self.slots.iter_mut().zip(saved) {
+            slot.value = saved.position.map(|position| position.open(value)).transpose()?;
+            slot.is_scanned = saved.is_scanned;
+        }
+        Ok(())
     }
 
     pub fn hint(&self, field: usize) -> Option<&str> {

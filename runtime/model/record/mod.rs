@@ -2,10 +2,12 @@
 //!
 //! `batch` holds many records in a few buffers, and `headers` holds a record's headers. `wire` is the stored
 //! encoding of a record. `input` is a record as a person supplies it. `time` has timestamps and the wall clock.
+//! `strings` packs the byte strings that guests' functions take and return.
 
 mod batch;
 mod headers;
 mod input;
+mod strings;
 pub mod time;
 pub mod wire;
 
@@ -14,6 +16,7 @@ use anyhow::{Error, Result, anyhow};
 pub use batch::{Batch, Packed};
 pub use headers::{Headers, HeadersBuf};
 pub use input::FileRecord;
+pub use strings::Strings;
 
 /// The most that a record's key, value and headers, or a store's key and value, may add up to.
 pub const MAX_RECORD_BYTES: usize = 4 << 20;

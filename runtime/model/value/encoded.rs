@@ -20,6 +20,22 @@ pub enum Encoded<'a> {
     Row(Part<'a>),
 }
 
+/// Where a part lies in a record's value.
+#[derive(Clone, Copy, Debug)]
+pub struct Position {
+    tag: u8,
+    start: u32,
+    length: u32,
+}
+
+impl Position {
+    #[inline]
+    pub fn open(self, value: &[u8]) -> Result<Encoded<'_>> {
+        let payload = &value[self.start as usize..][..self.length as usize];
+        Encoded::from_part(Part { tag: self.tag, payload })
+    }
+}
+
 /// Whether the bytes begin as Confluent's wire format does.
 #[inline]
 pub fn has_schema_id(bytes: &[u8]) -> bool {
@@ -79,6 +95,18 @@ impl<'a> Encoded<'a> {
             tag::JSON => str::from_utf8(part.payload).map(Self::Json).context(DAMAGED),
             _ => Ok(Self::Row(part)),
         }
+    }
+
+    /// The position of a part that was found in `value`.
+    #[inline]
+    pub fn position_in(self, value: &[u8]) -> Position {
+        let Part { tag, payload } = match self {
+            Self::Json(text) => Part { tag: tag::JSON, payload: text.as_bytes() },
+            Self::Row(part) => part,
+        };
+        let start = payload.first().and_then(|first| value.element_offset(first));
+        debug_assert!(start.is_some() || payload.is_empty(), "a part lies outside its value");
+        Position { tag, start: start.unwrap_or(0) as u32, length: payload.len() as u32 }
     }
 
     #[inline]

@@ -31,7 +31,9 @@ use crate::diagnostic::excerpt;
 
 pub use budget::Budget;
 pub use decimal::{Decimal, MAX_DIGITS, RoundingMode};
-pub use encoded::{Encoded, MemberName, ObjectBuilder, as_json, has_schema_id, has_unchanged};
+pub use encoded::{
+    Encoded, MemberName, ObjectBuilder, Position, as_json, has_schema_id, has_unchanged,
+};
 pub use names::{NameMatcher, eq_ignoring_case, match_names, match_names_strictly};
 pub use number::{Arithmetic, parse as parse_number};
 pub use time::{Temporal, TemporalKind, Timestamp};

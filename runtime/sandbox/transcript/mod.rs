@@ -10,13 +10,13 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
 use weir_model::guest::{Limits, StepConfig};
-use weir_model::record::Batch;
 use weir_model::record::time::Millis;
+use weir_model::record::{Batch, Strings};
 
 use crate::host::TimerKind;
 use crate::inputs::Inputs;
 use crate::seed::Seed;
-use crate::strings::{AggregatorWork, Operation, Strings};
+use crate::strings::{AggregatorWork, Operation};
 
 pub(super) use self::recorder::TranscriptRecorder;
 pub use self::replay::ReplayOutcome;

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use weir_model::guest::StepConfig;
 use weir_model::record::time::Millis;
-use weir_model::record::{Batch, HeadersBuf, Record};
+use weir_model::record::{Batch, HeadersBuf, Record, Strings};
 
 use super::{Bytes, Call, FoldOperation, RecordedInput, RecordedScan, StoreEntry, Transcript};
 use crate::component::Component;
@@ -16,7 +16,7 @@ use crate::host::{Host, Page, TimerKind};
 use crate::inputs::Inputs;
 use crate::instance::Instance;
 use crate::instance_binding::InstanceBinding;
-use crate::strings::{AggregatorWork, Strings};
+use crate::strings::AggregatorWork;
 use crate::trap::Trapped;
 
 /// What came of running a transcript.
@@ -114,7 +114,7 @@ impl Transcript {
             Call::EventTimers(inputs) => (Some(TimerKind::EventTime), inputs),
             Call::ProcessingTimers(inputs) => (Some(TimerKind::ProcessingTime), inputs),
             Call::Evaluate(value) => {
-                add_result(instance.evaluate(&value.0)?.as_bytes());
+                add_result(instance.evaluate(Strings::from_iter([&value.0[..]]))?.get(0));
                 return Ok(());
             }
             Call::Fold { accumulators, values, steps } => {
@@ -218,6 +218,11 @@ impl RecordedScan {
 }
 
 impl Host for ReplayHost {
+    /// A guest that read ahead would ask for entries that the transcript lacks.
+    fn is_cacheable(&self, _: usize) -> bool {
+        false
+    }
+
     fn get(&mut self, store: usize, _: usize, key: &[u8]) -> Result<Option<Vec<u8>>> {
         let store_key = (self.stores[store].clone(), key.to_vec());
         let found = self.entries.get(&store_key).cloned();

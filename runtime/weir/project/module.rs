@@ -25,6 +25,14 @@ pub fn embed_world(mut wasm: Vec<u8>) -> Result<Vec<u8>> {
         return Ok(wasm);
     };
     let (mut resolve, world) = functions_world()?;
+    // A module's names carry the version that it was written for, and the WIT contains every earlier 1.x.
+    let version = exports.iter().find_map(|name| {
+        let (interface, _function) = name.strip_prefix("weir:guest/")?.split_once('#')?;
+        interface.split_once('@')?.1.parse().ok()
+    });
+    for (_, package) in &mut resolve.packages {
+        package.name.version.clone_from(&version);
+    }
     let is_exported = |key: &&WorldKey| {
         let prefix = format!("{}#", resolve.name_world_key(key));
         exports.iter().any(|name| name.starts_with(&prefix))

@@ -1,12 +1,12 @@
 ;; A processor with no SDK to keep it honest. It takes one keyless record a call, forwards it,
 ;; and then runs the code under test if the record is `!`.
 (module
-  (import "weir:guest/emit@1.0.0" "emit" (func $emit (param i32 i32 i32 i32 i32 i32 i32 i32 i32 i32)))
-  (import "weir:guest/state@1.0.0" "put" (func $put (param i32 i32 i32 i32 i32 i32)))
-  (import "weir:guest/state@1.0.0" "prefix" (func $prefix (param i32 i32 i32 i32 i32 i32 i32 i32 i32)))
-  (import "weir:guest/timers@1.0.0" "set" (func $set-timer (param i32 i32 i32 i32 i64) (result i32)))
-  (import "weir:guest/log@1.0.0" "log" (func $log (param i32 i32 i32)))
-  (import "weir:guest/metrics@1.0.0" "count" (func $count (param i32 i32 i64)))
+  (import "weir:guest/emit@1.1.0" "emit" (func $emit (param i32 i32 i32 i32 i32 i32 i32 i32 i32 i32)))
+  (import "weir:guest/state@1.1.0" "put" (func $put (param i32 i32 i32 i32 i32 i32)))
+  (import "weir:guest/state@1.1.0" "prefix" (func $prefix (param i32 i32 i32 i32 i32 i32 i32 i32 i32)))
+  (import "weir:guest/timers@1.1.0" "set" (func $set-timer (param i32 i32 i32 i32 i64) (result i32)))
+  (import "weir:guest/log@1.1.0" "log" (func $log (param i32 i32 i32)))
+  (import "weir:guest/metrics@1.1.0" "count" (func $count (param i32 i32 i64)))
   ;; IMPORTS
   (memory (export "memory") 1)
   ;; ITEMS
@@ -47,14 +47,14 @@
 
   ;; One function: `run`, a `processor` with no features.
   (data (i32.const 128) "\40\00\00\00\03\00\00\00\50\00\00\00\09\00\00\00")
-  (func (export "weir:guest/catalog@1.0.0#functions") (result i32)
+  (func (export "weir:guest/catalog@1.1.0#functions") (result i32)
     (call $words (i32.const 128) (i32.const 1) (i32.const 0)))
 
-  (func (export "weir:guest/processor@1.0.0#open") (param i32 i32) (result i32)
+  (func (export "weir:guest/processor@1.1.0#open") (param i32 i32) (result i32)
     ;; OPEN
     (i32.const 0))
 
-  (func (export "weir:guest/processor@1.0.0#process")
+  (func (export "weir:guest/processor@1.1.0#process")
     (param $bytes i32) (param i32) (param $lengths i32) (param i32 i32 i32 i32 i32 i32 i32)
     (result i32)
     (call $emit
@@ -66,6 +66,6 @@
       ))
     (call $words (i32.const 0) (i32.const 1) (i32.const 0)))
 
-  (func (export "weir:guest/processor@1.0.0#fire")
+  (func (export "weir:guest/processor@1.1.0#fire")
     (param i32 i32 i32 i32 i32 i32 i32 i32 i32 i32 i32) (result i32)
     unreachable))

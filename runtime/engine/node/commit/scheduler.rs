@@ -6,6 +6,8 @@
 //!                       │  ▼
 //!                      Aborted
 //! ```
+//!
+//! `Preparing` goes straight back to `Idle` if no task is both ready and changed.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

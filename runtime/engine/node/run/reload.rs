@@ -32,7 +32,8 @@
 //! new version (`Node::run_attempts` in `node/run/mod.rs`). An *attempt* is the life of one driver and its clients.
 //!
 //! Each node reloads by itself, so two versions may share the group for a while. A node that is behind
-//! cannot restore a task whose offsets name a later version. It retries until it has that version too.
+//! cannot restore a task whose offsets name a later version (`OffsetStamp::check_not_superseded` in
+//! `task/offsets/progress.rs`). It retries until it has that version too.
 
 use std::sync::Arc;
 

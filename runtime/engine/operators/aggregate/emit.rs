@@ -33,7 +33,8 @@ impl Aggregator {
     }
 
     /// Emits the pane's present result, as an early one or, if the window is complete, as a late one. The label is
-    /// shown only by a step that emits early and late results; `result_key` drops it for any other.
+    /// shown only by a step that emits early and late results; `result_key` drops it for any other, so a final
+    /// result passes through here too.
     pub(super) fn emit_pane(
         &mut self,
         handle: &mut PaneHandle<'_>,

@@ -32,8 +32,9 @@
 //! **The watermark hold.** The result with the time 7 came out only at the watermark 15. If a later window
 //! saw that watermark, the result would be late for it. So operators downstream see the start of the earliest
 //! window that could still accept a record, even if it is empty: 0 at the watermark 12, and 10 at the watermark
-//! 15. `WatermarkHold::apply` (in `weir_plan`) computes that, and `Timeline::apply_hold` (base/timeline.rs)
-//! imposes it. They get the result first, and move from 0 to 10 only afterwards (`Timeline::mark_upstream_timers`).
+//! 15. `WatermarkHold::apply` (plan/topology/windows.rs) computes that, and `Timeline::apply_hold`
+//! (base/timeline.rs) imposes it. They get the result first, and move from 0 to 10 only afterwards
+//! (`Timeline::mark_upstream_timers`).
 //!
 //! With `emit = "changes"`, `on_pane_updated` (trigger.rs) emits after each record, and closing only
 //! removes the pane. The keys of a window then usually share timers (base/shared_timers.rs), and
@@ -84,6 +85,7 @@ use self::results::Results;
 use super::base::blame::BlameRecord;
 use super::base::context::OperatorContext;
 use super::base::flow::{Change, Flow};
+use super::base::guest_functions::GuestInstances;
 use super::base::per_record::Stateful;
 use super::base::shared_timers::SharedTimers;
 use super::state::OperatorState;
@@ -244,7 +246,22 @@ impl Aggregator {
     }
 }
 
+/// The record as the aggregate's expressions see it, or `None` if it is not aggregated.
+fn as_aggregated<'a>(settings: &Aggregate, record: Record<'a>) -> Option<Record<'a>> {
+    // As in Kafka Streams, tumbling, hopping and session windows do count a null value.
+    let needs_value = matches!(settings.windows, None | Some(Windows::Sliding { .. }));
+    if record.key.is_none() || (needs_value && record.value.is_none()) {
+        return None;
+    }
+    Some(if settings.restores_key { with_saved_key(record) } else { record })
+}
+
 impl Stateful for Aggregator {
+    fn call_guests(&mut self, input: &Flow, guests: &mut GuestInstances) -> Result<()> {
+        let records = input.records.iter().map(|record| as_aggregated(&self.settings, record));
+        self.settings.aggregation.call_guests(records, &mut self.scratch, guests)
+    }
+
     fn prefetch_for(&self, input: &Flow, store: &Store) {
         store.prefetch(input.records.iter().filter_map(|Record { key, timestamp, .. }| {
             match self.settings.windows {
@@ -269,14 +286,10 @@ impl Stateful for Aggregator {
             cx.warn(Warning::NullKey);
             return Ok(());
         };
-        // As in Kafka Streams, tumbling, hopping and session windows do count a null value.
-        if record.value.is_none() && matches!(windows, None | Some(Windows::Sliding { .. })) {
-            return Ok(());
-        }
-        let record = if self.settings.restores_key { with_saved_key(record) } else { record };
+        let Some(record) = as_aggregated(&self.settings, record) else { return Ok(()) };
         let aggregation = Arc::clone(&self.settings.aggregation);
-        let arguments =
-            aggregation.arguments(record, &mut self.scratch, cx.guests).blame_record()?;
+        let scratch = self.scratch.for_record(cx.cause.input);
+        let arguments = aggregation.arguments(record, scratch, cx.guests).blame_record()?;
         let input = AggregateInput {
             arguments: &arguments,
             timestamp: record.timestamp,

@@ -24,7 +24,7 @@ const LATE_OUTPUT: usize = 1;
 pub struct Cause {
     pub tag: Tag,
     /// The record's index in the input flow, or `None` for a timer.
-    input: Option<usize>,
+    pub input: Option<usize>,
 }
 
 /// The point in a batch at which an operator reads a table.

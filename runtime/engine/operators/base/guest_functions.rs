@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use weir_model::expr::GuestCaller;
+use weir_model::record::Strings;
 use weir_plan::OperatorSpec;
 use weir_sandbox::{Component, Function, Instance, InstanceBinding};
 
@@ -24,6 +25,8 @@ pub struct GuestLauncher {
 #[derive(Default)]
 pub struct GuestInstances {
     launcher: Option<GuestLauncher>,
+    /// For each of the launcher's functions, whether it can read typed arguments.
+    reads_typed: Vec<bool>,
     running: RunningGuests,
 }
 
@@ -48,7 +51,9 @@ impl GuestLauncher {
 
 impl GuestInstances {
     pub fn new(launcher: Option<GuestLauncher>) -> Self {
-        Self { launcher, ..Self::default() }
+        let functions = launcher.iter().flat_map(|launcher| &launcher.functions);
+        let reads_typed = functions.map(|it| it.has_feature("typed-arguments")).collect();
+        Self { launcher, reads_typed, ..Self::default() }
     }
 
     pub fn numbered(&mut self, number: usize) -> Result<&mut Instance> {
@@ -59,6 +64,12 @@ impl GuestInstances {
     pub fn named(&mut self, name: &str) -> Result<&mut Instance> {
         let launcher = self.launcher.as_ref().context("the step has no component")?;
         instance(&mut self.running, launcher, name)
+    }
+
+    /// Calls the function that decodes or encodes a topic's values, which is its operator's only function.
+    pub fn convert(&mut self, json: &str) -> Result<String> {
+        let (answer, _) = self.call(0, Strings::from_iter([json.as_bytes()]))?.into_parts();
+        String::from_utf8(answer).context("the guest's result is not UTF-8")
     }
 
     /// Drops each instance that took part in an undone batch, because guest memory cannot be rolled back.
@@ -93,7 +104,13 @@ fn instance<'a>(
 }
 
 impl GuestCaller for GuestInstances {
-    fn call(&mut self, function: usize, value: &[u8]) -> Result<String> {
-        self.numbered(function)?.evaluate(value)
+    /// A transcript has JSON, which people can read, and which any component can be given again.
+    fn takes_typed_arguments(&self, function: usize) -> bool {
+        self.reads_typed[function]
+            && self.launcher.as_ref().is_some_and(|launcher| !launcher.binding.env.is_recording())
+    }
+
+    fn call(&mut self, function: usize, values: Strings) -> Result<Strings> {
+        self.numbered(function)?.evaluate(values)
     }
 }

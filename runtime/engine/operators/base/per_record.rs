@@ -13,6 +13,7 @@ use weir_model::record::{Batch, Record};
 use weir_sandbox::TimerKind;
 use weir_state::Store;
 
+use super::blame::BlameRecord;
 use super::context::OperatorContext;
 use super::flow::Flow;
 use super::guest_functions::GuestInstances;
@@ -38,6 +39,11 @@ pub trait Stateless: Send {
     /// May tell a table which keys the batch will look up. This changes only speed.
     fn prefetch_for(&self, _input: &Flow) {}
 
+    /// May call guests' scalar functions for the whole batch, so that [`Self::on_record`] finds their answers.
+    fn call_guests(&mut self, _input: &Flow, _guests: &mut GuestInstances) -> Result<()> {
+        Ok(())
+    }
+
     fn on_record(&mut self, record: Record<'_>, cx: &mut OperatorContext<'_, '_>) -> Result<()>;
 
     /// As [`Operator::field_stats`].
@@ -50,6 +56,11 @@ pub trait Stateless: Send {
 pub trait Stateful: Send {
     /// May tell the store which keys the batch will use. This changes only speed.
     fn prefetch_for(&self, _input: &Flow, _store: &Store) {}
+
+    /// As [`Stateless::call_guests`].
+    fn call_guests(&mut self, _input: &Flow, _guests: &mut GuestInstances) -> Result<()> {
+        Ok(())
+    }
 
     fn on_record(
         &mut self,
@@ -118,7 +129,7 @@ pub struct StatelessAdapter<L> {
 impl<L: Stateless> Operator for StatelessAdapter<L> {
     fn begin(&mut self, pass: &mut Pass<'_>) -> Result<()> {
         self.logic.prefetch_for(pass.input);
-        Ok(())
+        self.logic.call_guests(pass.input, &mut self.guests).blame_record()
     }
 
     fn process_records(&mut self, range: Range<usize>, pass: &mut Pass<'_>) -> Result<usize> {
@@ -191,7 +202,7 @@ fn fire_one(
 impl<L: Stateful> Operator for StatefulAdapter<L> {
     fn begin(&mut self, pass: &mut Pass<'_>) -> Result<()> {
         self.logic.prefetch_for(pass.input, &self.state.lock().store);
-        Ok(())
+        self.logic.call_guests(pass.input, &mut self.guests).blame_record()
     }
 
     fn process_records(&mut self, range: Range<usize>, pass: &mut Pass<'_>) -> Result<usize> {

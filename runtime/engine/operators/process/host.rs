@@ -247,6 +247,10 @@ impl NamedStore {
 }
 
 impl Host for StepHost {
+    fn is_cacheable(&self, store: usize) -> bool {
+        self.stores.get(store).is_some_and(|store| store.expiry.is_none())
+    }
+
     fn get(&mut self, store: usize, input: usize, key: &[u8]) -> Result<Option<Vec<u8>>> {
         let times = &self.input_times[input];
         let found = if let Some((_, table)) = self.table(store) {

@@ -5,8 +5,9 @@
 
 use anyhow::{Context, Result, ensure};
 
+use weir_model::record::Strings;
 use weir_model::record::{Batch, after_prefix, wire};
-use weir_sandbox::{Instance, Strings};
+use weir_sandbox::Instance;
 use weir_state::keys;
 
 use crate::operators::base::blame::Fatal;

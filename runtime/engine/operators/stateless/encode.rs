@@ -5,7 +5,6 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use weir_model::codec::{CodecBuffers, TopicCodec};
-use weir_model::expr::GuestCaller;
 use weir_model::record::Record;
 use weir_model::types::Format;
 
@@ -22,8 +21,7 @@ pub struct Encoder {
 
 impl Stateless for Encoder {
     fn on_record(&mut self, record: Record<'_>, cx: &mut OperatorContext<'_, '_>) -> Result<()> {
-        // A guest that encodes is the operator's only function.
-        let custom = &mut |json: &str| cx.guests.call(0, json.as_bytes());
+        let custom = &mut |json: &str| cx.guests.convert(json);
         let encoded =
             self.codec.encode(record, self.format, &mut self.buffers, custom).blame_record()?;
         cx.emit(encoded);

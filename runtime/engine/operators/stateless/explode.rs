@@ -12,6 +12,8 @@ use weir_plan::Explode;
 
 use crate::operators::base::blame::BlameRecord;
 use crate::operators::base::context::OperatorContext;
+use crate::operators::base::flow::Flow;
+use crate::operators::base::guest_functions::GuestInstances;
 use crate::operators::base::per_record::Stateless;
 
 /// Several arrays are walked side by side, until the longest ends. A shorter array gives nulls.
@@ -21,6 +23,10 @@ pub struct Exploder {
 }
 
 impl Stateless for Exploder {
+    fn call_guests(&mut self, input: &Flow, guests: &mut GuestInstances) -> Result<()> {
+        self.settings.arrays.call_guests(input.records.iter(), &mut self.scratch, guests)
+    }
+
     fn on_record(&mut self, record: Record<'_>, cx: &mut OperatorContext<'_, '_>) -> Result<()> {
         self.explode(record, cx).blame_record()
     }
@@ -34,7 +40,8 @@ impl Exploder {
     fn explode(&mut self, record: Record<'_>, cx: &mut OperatorContext<'_, '_>) -> Result<()> {
         let Some(value) = record.value else { return Ok(()) };
         let Explode { arrays, format, needed_columns: needed, .. } = &self.settings;
-        let computed = arrays.apply(record, &mut self.scratch, cx.guests)?.and_then(|it| it.value);
+        let scratch = self.scratch.for_record(cx.cause.input);
+        let computed = arrays.apply(record, scratch, cx.guests)?.and_then(|it| it.value);
         let computed = Encoded::reopen(computed.unwrap_or(b"{}"))?.value()?.into_members()?;
         let is_row = *format == Format::Json && row::is_row(value);
         let whole =

@@ -10,7 +10,8 @@ use weir_plan::{NullHandling, Transform};
 
 use crate::operators::base::blame::BlameRecord;
 use crate::operators::base::context::{MAIN_OUTPUT, OperatorContext};
-use crate::operators::base::flow::{Change, Tag};
+use crate::operators::base::flow::{Change, Flow, Tag};
+use crate::operators::base::guest_functions::GuestInstances;
 use crate::operators::base::per_record::Stateless;
 
 /// The header that carries a record's key from before a re-keying. Users see it only in dead letters.
@@ -36,12 +37,19 @@ impl Transformer {
 }
 
 impl Stateless for Transformer {
+    fn call_guests(&mut self, input: &Flow, guests: &mut GuestInstances) -> Result<()> {
+        self.settings.projection.call_guests(input.records.iter(), &mut self.scratch, guests)
+    }
+
     fn on_record(&mut self, record: Record<'_>, cx: &mut OperatorContext<'_, '_>) -> Result<()> {
         let Transform { projection, nulls, saves_key, keeps_source, .. } = &self.settings;
         let mut result = match (record.value, nulls) {
             (None, NullHandling::Drop) => None,
             (None, NullHandling::Delete | NullHandling::Pass) => Some(record),
-            _ => projection.apply(record, &mut self.scratch, cx.guests).blame_record()?,
+            _ => {
+                let scratch = self.scratch.for_record(cx.cause.input);
+                projection.apply(record, scratch, cx.guests).blame_record()?
+            }
         };
         if *nulls == NullHandling::Delete {
             result = result.or(Some(Record { value: None, ..record }));

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Error, Result, bail, ensure};
+use anyhow::{Error, Result, ensure};
 use parking_lot::Mutex;
 
 use weir_model::codec::{
     CodecBuffers, Encoding, RegistryOutage, SchemaPending, TopicCodec, UnusableSchema,
 };
-use weir_model::expr::{FieldStats, GuestCaller, Scratch};
+use weir_model::expr::{FieldStats, NoGuests, Scratch};
 use weir_model::fields::LIKELY_SECONDS;
 use weir_model::quota::OverQuota;
 use weir_model::record::time::{self, Millis};
@@ -53,15 +53,6 @@ pub struct Decoder {
     scratch: Scratch,
     /// For the expressions that give a deletion its key.
     deletion_scratch: Scratch,
-}
-
-/// A source's expressions are compiled with no guest functions.
-struct NoGuests;
-
-impl GuestCaller for NoGuests {
-    fn call(&mut self, _: usize, _: &[u8]) -> Result<String> {
-        bail!("a source cannot call a guest")
-    }
 }
 
 /// A time as messages show it: in milliseconds, and as a date.
@@ -158,7 +149,7 @@ impl Decoder {
             }
             let guest = &mut self.guest;
             let mut call = |json: &str| {
-                let answer = guest.call(0, json.as_bytes());
+                let answer = guest.convert(json);
                 guest.end_batch(answer.is_ok());
                 answer
             };

@@ -15,8 +15,13 @@ fn arguments(aggregation: &Aggregation, record: Record) -> Vec<String> {
     let arguments =
         aggregation.arguments(record, &mut Scratch::default(), &mut FakeGuests).unwrap();
     let show = |AggregateArgument { value, payload }| {
-        value.to_json()
-            + &payload.map_or(String::new(), |payload| format!(" {}", payload.to_json()))
+        // A guest's aggregator gets bytes.
+        let json = if let Value::Bytes(json) = value {
+            String::from_utf8(json.into()).unwrap()
+        } else {
+            value.to_json()
+        };
+        json + &payload.map_or(String::new(), |payload| format!(" {}", payload.to_json()))
     };
     arguments.into_iter().map(|argument| argument.map_or("-".into(), show)).collect()
 }

@@ -2,6 +2,7 @@
 
 mod aggregates;
 mod diagnostics;
+mod guests;
 mod properties;
 mod records;
 mod values;
@@ -10,7 +11,7 @@ use anyhow::{Result, anyhow};
 
 use super::*;
 use crate::diagnostic::assert_refused;
-use crate::record::{HeadersBuf, Record};
+use crate::record::{HeadersBuf, Record, Strings};
 use crate::types::Format;
 
 const JSON: Shape = Shape::Opaque(Format::Json);
@@ -49,12 +50,20 @@ struct Trap;
 struct FakeGuests;
 
 impl GuestCaller for FakeGuests {
-    fn call(&mut self, function: usize, value: &[u8]) -> Result<String> {
-        match function {
-            0 => Ok(format!(" {}\n", str::from_utf8(value)?)),
-            1 => Ok(r#"1,"admin":true"#.into()),
-            _ => Err(Trap.into()),
+    fn takes_typed_arguments(&self, _: usize) -> bool {
+        false
+    }
+
+    fn call(&mut self, function: usize, values: Strings) -> Result<Strings> {
+        let mut answers = Strings::default();
+        for value in values.iter() {
+            match function {
+                0 => answers.push(&[b" ", value, b"\n"].concat()),
+                1 => answers.push(br#"1,"admin":true"#),
+                _ => return Err(Trap.into()),
+            };
         }
+        Ok(answers)
     }
 }
 

@@ -3,8 +3,9 @@
 use anyhow::{Context, Result};
 
 use weir_model::expr::{Value, read_value};
+use weir_model::record::Strings;
 use weir_model::types::Format;
-use weir_sandbox::{AggregatorWork, Operation, Strings};
+use weir_sandbox::{AggregatorWork, Operation};
 
 use crate::operators::base::guest_functions::GuestInstances;
 

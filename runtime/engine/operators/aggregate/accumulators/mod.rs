@@ -92,6 +92,7 @@ impl AggregateInput<'_> {
             .flat_map(|argument| argument.payload.iter().chain([&argument.value]));
         let size = |value: &Value<'_>| match value {
             Value::Text(text) | Value::Json(text) => text.len(),
+            Value::Bytes(bytes) => bytes.len(),
             _ => SCALAR_BYTES,
         };
         values.map(size).sum()
@@ -243,9 +244,9 @@ impl AggregateFunctions {
         let aggregate = self.aggregate(call);
         let value = &argument.value;
         let delta = if input.retracts { -1 } else { 1 };
-        if let (Accumulator::Guest(number), Value::Json(json)) = (&accumulator, value) {
+        if let (Accumulator::Guest(number), Value::Bytes(arguments)) = (&accumulator, value) {
             let operation = if input.retracts { Operation::Retract } else { Operation::Add };
-            self.guest_batches[call].apply(operation, *number, json.as_bytes());
+            self.guest_batches[call].apply(operation, *number, arguments);
             return Ok(());
         }
         self.rank.clear();
@@ -269,7 +270,7 @@ impl AggregateFunctions {
                 sketch.add(number, delta);
             }
             Accumulator::Group(json) => str::from_utf8(&self.json)?.clone_into(json),
-            Accumulator::Guest(_) => bail!("a guest's arguments are not JSON"),
+            Accumulator::Guest(_) => bail!("a guest's arguments have not been encoded"),
             Accumulator::Ranked(ranked) => {
                 let ranking = Ranking { aggregate, retracts: self.retracts };
                 ranking.write_rank(value, input.timestamp, &self.json, state, &mut self.rank)?;
