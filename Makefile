@@ -7,7 +7,7 @@ HOST := --release --locked
 CHECKED := $(HOST) --config .cargo/checked.toml
 GUESTS := --release --locked --workspace --exclude weir $(patsubst runtime/%/Cargo.toml,--exclude weir-%,$(wildcard runtime/*/Cargo.toml))
 
-.PHONY: build archive demo test unit clusters chaos debezium fuzz lint peers kafka bench recovery hosting languages
+.PHONY: build archive demo test unit clusters chaos debezium fuzz lint peers kafka bench recovery hosting formats languages
 .NOTPARALLEL:
 
 build:
@@ -68,6 +68,9 @@ recovery: peers build
 
 hosting: peers build
 	$(CARGO) test $(HOST) --bench hosting -- $(PARTS)
+
+formats: build
+	$(CARGO) test $(HOST) --bench formats
 
 languages: build
 	$(CARGO) test $(HOST) --bench languages -- $(PARTS)

@@ -98,7 +98,11 @@ impl<'de> SeqAccess<'de> for Items<'de> {
     ) -> Result<Option<S::Value>, Error> {
         let decode = |item| match item {
             Item::Scalar(value) => seed.deserialize(value),
-            Item::Json(json) => seed.deserialize(&mut serde_json::Deserializer::from_slice(json)),
+            Item::Json(json) => {
+                let mut json = serde_json::Deserializer::from_slice(json);
+                let value = seed.deserialize(&mut json)?;
+                json.end().map(|()| value)
+            }
         };
         self.next().map(decode).transpose()
     }

@@ -177,6 +177,13 @@ impl TopicCoding {
         self.value.encoding.is_plain() && !self.has_guest_codec && self.value.columns.is_none()
     }
 
+    /// Whether values are Avro or Protobuf that nothing converts further, so that they can be copied as bytes.
+    pub fn has_copyable_values(&self) -> bool {
+        matches!(self.value.encoding, Encoding::Avro | Encoding::Protobuf)
+            && !self.has_guest_codec
+            && self.value.columns.is_none()
+    }
+
     /// The parts of a record whose bytes on the topic are not those inside the application.
     pub(super) fn converted_parts(&self) -> &'static [RecordPart] {
         match (self.preserves_key_bytes(), self.has_plain_values()) {

@@ -1,5 +1,6 @@
 //! Decodes the bytes of a key or a value, and encodes them.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -8,12 +9,13 @@ use super::FieldFilter;
 use super::coding::{Coding, Encoding, RecordPart, TopicCoding};
 use super::delimited::{self, RowDecoder};
 use super::protobuf::MessageId;
-use super::registry::{SchemaRegistry, SchemaSelector};
+use super::registry::{SchemaRegistry, SchemaSelector, context_of};
 use super::scalars::to_f64;
 use super::schema::{Compiled, Schema};
 use super::schema_id::{Payload, SchemaId};
 use super::schema_text::{SchemaKind, SchemaText};
 use crate::json;
+use crate::value::row::Original;
 use crate::value::{Value, has_schema_id};
 
 /// The decoder and encoder of a topic's keys, or of its values.
@@ -32,6 +34,10 @@ pub struct PartCodec {
     /// What each encoded key or value begins with: the schema's id, and Protobuf's message indexes.
     prefix: Vec<u8>,
     delimiter: u8,
+    /// Is equal for two codecs that read any bytes as the same value.
+    fingerprint: u64,
+    /// The fingerprint that the codec would have with no schema of its own.
+    fingerprint_without_schema: u64,
 }
 
 /// What decoding keeps from one key, or one value, to the next.
@@ -87,7 +93,18 @@ impl PartCodec {
                 file.write_message_indexes(*message, &mut prefix);
             }
         }
+        let fingerprint = |schema: Option<&Arc<Schema>>| {
+            let own = schema.map(|schema| (&schema.source, &coding.message));
+            let context = topic.uses_registry.then(|| context_of(selector.subject()));
+            BuildHasherDefault::<DefaultHasher>::new().hash_one((
+                coding.encoding as u8,
+                context,
+                own,
+            ))
+        };
         Ok(Self {
+            fingerprint: fingerprint(schema.as_ref()),
+            fingerprint_without_schema: fingerprint(None),
             field_names: schema
                 .as_ref()
                 .and_then(|schema| schema.field_names(coding.message.as_deref())),
@@ -103,6 +120,19 @@ impl PartCodec {
 
     fn compiled(&self) -> Option<&Compiled> {
         self.schema.as_ref().map(|schema| &schema.compiled)
+    }
+
+    /// What a sink needs in order to copy bytes that this codec has decoded.
+    #[inline]
+    pub fn original<'a>(&self, bytes: &'a [u8]) -> Original<'a> {
+        Original { coding: self.fingerprint, bytes }
+    }
+
+    /// Whether the bytes were written with this codec's schema, and were read by no other.
+    #[inline]
+    pub fn can_copy(&self, Original { coding, bytes }: &Original) -> bool {
+        [self.fingerprint, self.fingerprint_without_schema].contains(coding)
+            && bytes.starts_with(&self.prefix)
     }
 
     /// Returns the value, and the kind of schema that it was read by. A field of the value that `wants` refuses

@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 pub const MAX_SCHEMA_BYTES: usize = 1 << 20;
 pub(super) const MAX_REFERENCES: usize = 64;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum SchemaKind {
     #[default]
@@ -19,7 +19,7 @@ pub enum SchemaKind {
     Json,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 pub struct SchemaText {
     pub kind: SchemaKind,
     pub text: String,

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
+use super::accepted::is_accepted_earlier;
 use super::cast::CastType;
+use super::check::{field_type, literal_type};
 use super::eval::{Evaluator, Expr, GuestCall, LabeledExpr};
 use super::kinds::{self, Kinds};
 use super::op::Op;
@@ -35,7 +37,7 @@ impl BoundExpr {
     /// Fails if the expression can never be of the `wanted` kinds. `role` names the expression in the
     /// message.
     pub fn require_kinds(self, role: &str, wanted: Kinds) -> Result<Self, Diagnostic> {
-        if self.kinds.intersects(wanted) {
+        if self.kinds.intersects(wanted) || is_accepted_earlier() {
             return Ok(self);
         }
         let diagnostic =
@@ -173,8 +175,12 @@ impl InputScope {
 
     fn field(&mut self, object: BoundExpr, name: &str) -> Result<BoundExpr, Diagnostic> {
         let locations = object.shape.resolve(name)?;
-        let shape = match &locations[..] {
-            [only] => only.shape.unwrap_or(&UNKNOWN).clone(),
+        let shape = match (&object.shape, &locations[..]) {
+            (Shape::Typed(kind), _) => match field_type(Some(kind), name) {
+                Err(_) if is_accepted_earlier() => UNKNOWN.clone(),
+                kind => Shape::Typed(kind?),
+            },
+            (_, [only]) => only.shape.unwrap_or(&UNKNOWN).clone(),
             _ => UNKNOWN.clone(),
         };
         let expr = match (&object.expr, &locations[..]) {
@@ -184,15 +190,17 @@ impl InputScope {
                     let path = location.sides.iter().chain([&name]);
                     fields.push(path.fold(*parent, |parent, name| self.fields.child(parent, name)));
                 }
-                if locations.iter().all(|location| location.shape.is_none()) {
+                let is_declared = matches!(object.shape, Shape::Typed(Type::Struct(_)));
+                if !is_declared && locations.iter().all(|location| location.shape.is_none()) {
                     self.fields.keep_stats(&fields);
                 }
                 if let [only] = fields[..] { Expr::Field(only) } else { Expr::EitherSide(fields) }
             }
             (_, [only]) => {
-                Op::Index.check(&[object.kinds, kinds::TEXT]).map_err(|_| {
-                    Diagnostic::new(format!("{} has no field `{}`", object.kinds, FieldName(name)))
-                })?;
+                if !(object.kinds.intersects(kinds::JSON) || is_accepted_earlier()) {
+                    let (kinds, name) = (object.kinds, FieldName(name));
+                    return Err(Diagnostic::new(format!("{kinds} has no field `{name}`")));
+                }
                 only.sides.iter().chain([&name]).fold(object.expr, |expr, name| {
                     let name = Expr::Constant(Value::Text(name.to_string().into()));
                     Expr::Apply(Op::Index, vec![expr, name])
@@ -206,7 +214,7 @@ impl InputScope {
                 .with_help("put the side's name before it"));
             }
         };
-        Ok(BoundExpr { expr, kinds: kinds::ANY, shape })
+        Ok(BoundExpr { expr, kinds: shape.kinds(), shape })
     }
 
     fn apply(
@@ -215,14 +223,19 @@ impl InputScope {
         args: Vec<BoundExpr>,
         is_conditional: bool,
     ) -> Result<BoundExpr, Diagnostic> {
-        let kinds = op.check(&args.iter().map(|arg| arg.kinds).collect::<Vec<_>>())?;
-        if functions::are_constants_checked() {
-            check_constants(&op, &args, is_conditional)?;
+        let checked = op.check(&Vec::from_iter(args.iter().map(|arg| arg.kinds)));
+        let mut kinds = if is_accepted_earlier() {
+            checked.unwrap_or(kinds::ANY)
+        } else {
+            checked.and_then(|kinds| check_constants(&op, &args, is_conditional).map(|()| kinds))?
+        };
+        let mut shape = result_type(&op, &args).map_or(UNKNOWN.clone(), Shape::Typed);
+        if kinds == kinds::ANY {
+            kinds = shape.kinds();
         }
         let args = read_columns_as_times(&op, args);
         let (exprs, shapes): (Vec<_>, Vec<_>) =
             args.into_iter().map(|arg| (arg.expr, arg.shape)).unzip();
-        let mut shape = UNKNOWN.clone();
         match (&mut op, &exprs[..]) {
             (Op::Match(matching, compiled), [_, Expr::Constant(Value::Text(text)), rest @ ..]) => {
                 let regex = compiled.insert(matching.compile_constant(text)?);
@@ -261,6 +274,22 @@ impl InputScope {
     }
 }
 
+/// The type of an operation on declared columns and constants, if it has one that later steps can rely on.
+fn result_type(op: &Op, args: &[BoundExpr]) -> Option<Type> {
+    let type_of = |arg: &BoundExpr| match &arg.shape {
+        Shape::Typed(kind) => Some(Some(kind.clone())),
+        _ => arg.constant().map(literal_type),
+    };
+    let types = args.iter().map(type_of).collect::<Option<Vec<_>>>()?;
+    if !args.iter().any(|arg| matches!(arg.shape, Shape::Typed(_))) {
+        return None;
+    }
+    // A manifest may mix types as SQL does not, as in the branches of a CASE.
+    let kind = op.result_type(&types, args[0].constant()).ok()??;
+    // A time that is computed is not in the form of a declared column, even inside an array or an object.
+    (matches!(op, Op::Index) || !(kind.is_temporal() || kind.is_composite())).then_some(kind)
+}
+
 /// Converts each argument that is a declared `DATE` or `TIMESTAMP` column, where the operation wants a time.
 /// Otherwise the column would be a plain number, and a number of days would be taken for milliseconds.
 fn read_columns_as_times(op: &Op, args: Vec<BoundExpr>) -> Vec<BoundExpr> {
@@ -274,8 +303,10 @@ fn read_columns_as_times(op: &Op, args: Vec<BoundExpr>) -> Vec<BoundExpr> {
     let convert = |(position, arg): (usize, BoundExpr)| {
         let conversion = match (&arg.shape, functions::named("from_days")) {
             _ if !wants_time(position) => return arg,
-            (Shape::Time(Type::Date), Some(from_days)) => Op::Function(from_days),
-            (Shape::Time(kind), _) => Op::Cast(CastType::Column(kind.clone())),
+            (Shape::Typed(Type::Date), Some(from_days)) => Op::Function(from_days),
+            (Shape::Typed(kind @ Type::Timestamp(_)), _) => {
+                Op::Cast(CastType::Column(kind.clone()))
+            }
             _ => return arg,
         };
         BoundExpr::new(Expr::Apply(conversion, vec![arg.expr]), kinds::TIME)

@@ -5,7 +5,7 @@ use std::mem;
 use super::aggregate_call::CallInputs;
 use super::compile::{BoundExpr, InputScope, Scope};
 use super::eval::{Expr, LabeledExpr};
-use super::kinds::{ANY, BOOL, JSON, Kinds, NUMBER, TIME};
+use super::kinds::{ANY, BOOL, Kinds, NUMBER};
 use super::op::Op;
 use super::syntax::{AggregateTerm, Term};
 use super::{AggregateCall, AggregateFunction, Shape};
@@ -107,15 +107,7 @@ impl GroupScope {
     /// Binds an aggregate call, and adds it to `calls` unless a call with the same `id` is there.
     fn call(&mut self, id: String, term: &AggregateTerm) -> Result<BoundExpr, Diagnostic> {
         let aggregate = term.aggregate;
-        let (accepted, returned) = match aggregate {
-            AggregateFunction::Count | AggregateFunction::CountDistinct => (ANY, NUMBER),
-            AggregateFunction::Sum => (NUMBER, NUMBER),
-            AggregateFunction::Avg | AggregateFunction::Percentile(_) => (NUMBER.or(TIME), NUMBER),
-            AggregateFunction::Collect
-            | AggregateFunction::CollectSet
-            | AggregateFunction::TopK(_) => (ANY, JSON),
-            _ => (ANY, ANY),
-        };
+        let (accepted, returned) = aggregate.kinds();
         if let Some(known) = self.calls.iter().position(|call| call.id == id) {
             return Ok(BoundExpr::new(Expr::AggregateResult(known), returned));
         }

@@ -7,7 +7,8 @@
 //!
 //! - `projection` and `aggregation` are the entry points. Each holds the compiled expressions of one step.
 //!   `identity` serves the first, and `aggregate_call` and `group_scope` serve the second.
-//! - `shape` and `kinds` describe columns and types at compile time.
+//! - `check` has the rules of types. `shape` and `kinds` describe columns and types at compile time, and
+//!   `accepted` relaxes the rules for stored applications.
 //! - `calendar` has the arithmetic of times, and `json` reads whole values and their parts.
 //! - `guest_batch` calls guests' scalar functions for many records at once, and `guest_arguments` encodes
 //!   what they are sent.
@@ -15,10 +16,12 @@
 //!
 //! `docs/expressions.md` is the reference for users.
 
+mod accepted;
 mod aggregate_call;
 mod aggregation;
 mod calendar;
 mod cast;
+mod check;
 mod compile;
 mod eval;
 mod functions;
@@ -43,21 +46,23 @@ use crate::record::Strings;
 pub use crate::diagnostic::Diagnostic;
 pub use crate::fields::reader::FieldStats;
 pub use crate::value::Value;
+pub use accepted::as_accepted_earlier;
 pub use aggregate_call::{AggregateArgument, AggregateCall, AggregateFunction};
 pub use aggregation::{Aggregation, AggregationSpec, Group};
 pub use eval::NoGuests;
-pub use functions::without_constant_checks;
 pub use json::{check as check_value, open as open_value, read as read_value};
 pub use pattern::with_pattern_budget;
 pub use projection::{Projection, ProjectionSpec};
 pub use shape::Shape;
 pub use syntax::names as function_names;
 
-/// Parsed expressions whose names are not bound yet. The SQL compiler gives them types of its own.
+/// Parsed expressions whose names are not bound yet, and the rules that give them types. The SQL compiler binds
+/// the names itself.
 pub mod terms {
     pub use super::cast::CastType;
+    pub use super::check::{field_type, literal_type, type_name};
     pub use super::functions::Builtin;
-    pub use super::functions::returns::{ArgumentForm, Call, common_type};
+    pub use super::functions::returns::ArgumentForm;
     pub use super::kinds::{ANY, BOOL, JSON, Kinds, NUMBER, TEXT, TIME};
     pub use super::op::Op;
     pub use super::pattern::Matching;

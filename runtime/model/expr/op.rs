@@ -1,4 +1,4 @@
-//! The operations that a `Term` or an `Expr` applies to its arguments, with their types and canonical names.
+//! The operations that a `Term` or an `Expr` applies to its arguments, with their canonical names.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -7,9 +7,7 @@ use regex::Regex;
 
 use super::cast::CastType;
 use super::functions::Builtin;
-use super::kinds::{ANY, BOOL, JSON, Kinds, NUMBER, TEXT, TIME};
 use super::pattern::Matching;
-use crate::diagnostic::Diagnostic;
 use crate::value::Arithmetic;
 
 #[derive(Clone, Debug)]
@@ -50,91 +48,6 @@ pub struct Comparison {
     pub symbol: &'static str,
     /// Whether the comparison is true when the left value has this order relative to the right.
     pub holds: fn(Ordering) -> bool,
-}
-
-impl Op {
-    /// Returns the kinds that the operation may produce. Fails if arguments of these kinds can never suit it.
-    pub fn check(&self, args: &[Kinds]) -> Result<Kinds, Diagnostic> {
-        let require = |at: usize, wanted: Kinds| match args.get(at) {
-            Some(given) if !given.intersects(wanted) => {
-                Err(Diagnostic::new(format!("`{self}` takes {wanted}, not {given}"))
-                    .with_help("convert it with CAST(… AS type)"))
-            }
-            _ => Ok(()),
-        };
-        let require_all = |wanted| (0..args.len()).try_for_each(|at| require(at, wanted));
-        let compare = |at: usize| {
-            if args[0].compares_with(args[at]) {
-                return Ok(());
-            }
-            Err(Diagnostic::new(format!("{} cannot be compared with {}", args[0], args[at]))
-                .with_help("CAST one to the type of the other"))
-        };
-        let last = args.len().saturating_sub(1);
-        // The kinds of a CASE's results: every second argument from `first`, and the last argument.
-        let results = |first| args[first..].iter().step_by(2).fold(args[last], |a, b| a.or(*b));
-        match self {
-            Self::And | Self::Or | Self::Not | Self::Is(Some(_)) => {
-                require_all(BOOL)?;
-                Ok(BOOL)
-            }
-            Self::Is(None) => Ok(BOOL),
-            Self::Compare(_) | Self::IsDistinct | Self::Between | Self::In => {
-                (1..args.len()).try_for_each(compare)?;
-                Ok(BOOL)
-            }
-            Self::Arithmetic(Arithmetic::Add | Arithmetic::Subtract) => {
-                let has_time = args.iter().any(|kinds| kinds.intersects(TIME) && *kinds != ANY);
-                require_all(NUMBER.or(TIME))?;
-                Ok(if has_time { NUMBER.or(TIME) } else { NUMBER })
-            }
-            Self::Arithmetic(_) => {
-                require_all(NUMBER)?;
-                Ok(NUMBER)
-            }
-            Self::Case => {
-                (0..last).step_by(2).try_for_each(|at| require(at, BOOL))?;
-                Ok(results(1))
-            }
-            Self::SimpleCase => {
-                (1..last).step_by(2).try_for_each(compare)?;
-                Ok(results(2))
-            }
-            Self::Coalesce => Ok(args.iter().fold(args[last], |a, b| a.or(*b))),
-            Self::Cast(target) | Self::TryCast(target) => Ok(target.kinds()),
-            Self::Match(Matching::Extract, _) => {
-                require(0, TEXT)?;
-                require(1, TEXT)?;
-                require(2, NUMBER)?;
-                Ok(TEXT)
-            }
-            Self::Match(Matching::ExtractAll | Matching::Split, _) => {
-                require(0, TEXT)?;
-                require(1, TEXT)?;
-                require(2, NUMBER)?;
-                Ok(JSON)
-            }
-            Self::Match(Matching::Replace, _) | Self::Header => {
-                require_all(TEXT)?;
-                Ok(TEXT)
-            }
-            Self::Match(..) => {
-                require_all(TEXT)?;
-                Ok(BOOL)
-            }
-            Self::Index => {
-                require(0, JSON)?;
-                require(1, NUMBER.or(TEXT))?;
-                Ok(ANY)
-            }
-            Self::Array | Self::Object(_) => Ok(JSON),
-            Self::Function(builtin) => {
-                (0..args.len()).try_for_each(|at| require(at, builtin.parameter(at).kinds))?;
-                Ok(builtin.returns.kinds)
-            }
-            Self::Guest(..) => Ok(ANY),
-        }
-    }
 }
 
 /// The canonical name. It is part of the ids under which aggregates are stored, so it must never change.

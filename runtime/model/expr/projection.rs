@@ -342,7 +342,7 @@ impl Scope for KeyScope<'_> {
         };
         self.input.reads_value = true;
         let shape = self.selected[column].1.clone();
-        Ok(Some(BoundExpr { expr: Expr::Selected(column), kinds: ANY, shape }))
+        Ok(Some(BoundExpr { expr: Expr::Selected(column), kinds: shape.kinds(), shape }))
     }
 
     fn input(&mut self) -> &mut InputScope {

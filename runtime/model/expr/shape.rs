@@ -1,5 +1,6 @@
 //! What is known about the columns of a value before any record is read.
 
+use super::kinds::{self, Kinds};
 use crate::diagnostic::{Diagnostic, suggest_field};
 use crate::fields::FieldName;
 use crate::types::{Format, Type};
@@ -12,8 +13,8 @@ pub static UNKNOWN: Shape = Shape::Opaque(Format::Json);
 pub enum Shape {
     /// The columns are unknown.
     Opaque(Format),
-    /// A declared column of a type that a row holds as a plain number: a `DATE` or a `TIMESTAMP`.
-    Time(Type),
+    /// A declared column, or a value that is computed from such columns alone.
+    Typed(Type),
     /// The columns that a select or an aggregate produces, in order.
     Object(Vec<(String, Shape)>),
     /// `{"LEFT": row or null, "RIGHT": row or null}`.
@@ -29,11 +30,33 @@ pub struct ColumnLocation<'a> {
 }
 
 impl Shape {
-    /// The shape of a declared column.
-    pub fn of_type(kind: &Type) -> Self {
-        match kind {
-            Type::Date | Type::Timestamp(_) => Self::Time(kind.clone()),
+    /// The shape of the values of two streams that are merged.
+    pub fn merge(self, other: Self) -> Self {
+        let merge_column =
+            |((name, own), (_, other)): ((String, Self), (String, Self))| (name, own.merge(other));
+        let have_same_names = |own: &[(String, Self)], others: &[(String, Self)]| {
+            own.iter().map(|(name, _)| name).eq(others.iter().map(|(name, _)| name))
+        };
+        match (self, other) {
+            (own, other) if own == other => own,
+            (Self::Object(own), Self::Object(others)) if have_same_names(&own, &others) => {
+                Self::Object(own.into_iter().zip(others).map(merge_column).collect())
+            }
+            (Self::Joined(own), Self::Joined(others)) if have_same_names(&*own, &*others) => {
+                let ([left, right], [other_left, other_right]) = (*own, *others);
+                Self::Joined([(left, other_left), (right, other_right)].map(merge_column).into())
+            }
+            (own, other) if own.format() == other.format() => Self::Opaque(own.format()),
             _ => UNKNOWN.clone(),
+        }
+    }
+
+    /// What the values of this shape may be. A row holds a date or a time as a plain number, which an operation
+    /// converts as it needs.
+    pub(super) fn kinds(&self) -> Kinds {
+        match self {
+            Self::Typed(kind) if !kind.is_temporal() => Kinds::of_type(kind),
+            _ => kinds::ANY,
         }
     }
 
@@ -41,7 +64,7 @@ impl Shape {
     pub fn format(&self) -> Format {
         match self {
             Self::Opaque(format) => *format,
-            Self::Time(_) | Self::Object(_) | Self::Joined(_) => Format::Json,
+            Self::Typed(_) | Self::Object(_) | Self::Joined(_) => Format::Json,
         }
     }
 
@@ -82,7 +105,7 @@ impl Shape {
         let here = |shape| ColumnLocation { sides: Vec::new(), shape };
         let mut locations = Vec::new();
         match self {
-            Self::Opaque(Format::Json) | Self::Time(_) if !is_side => locations.push(here(None)),
+            Self::Opaque(Format::Json) | Self::Typed(_) if !is_side => locations.push(here(None)),
             Self::Object(columns) if !is_side => {
                 if let Some((_, shape)) = columns.iter().find(|(column, _)| column == name) {
                     locations.push(here(Some(shape)));
@@ -106,7 +129,7 @@ impl Shape {
 
     fn names(&self) -> Vec<&str> {
         match self {
-            Self::Opaque(_) | Self::Time(_) => Vec::new(),
+            Self::Opaque(_) | Self::Typed(_) => Vec::new(),
             Self::Object(columns) => columns.iter().map(|(name, _)| name.as_str()).collect(),
             Self::Joined(sides) => sides
                 .iter()

@@ -55,6 +55,13 @@ impl Caster {
             | (Type::Text, value @ Value::Text(_))
             | (Type::BigInt, value @ Value::Int(_))
             | (Type::Double, value @ Value::Float(_)) => value,
+            // By way of a decimal this would be slower, and -0.0 would lose its sign.
+            (Type::Double, Value::Json(text) | Value::Text(text))
+                if let Ok(number) = text.parse::<f64>()
+                    && number.is_finite() =>
+            {
+                Value::Float(number)
+            }
             (Type::Text, value) => Value::Text(value.into_text()?),
             (Type::Bytes, value) => Value::Bytes(value.into_bytes()?),
             (Type::Array(item), value) if value.is_array() => {

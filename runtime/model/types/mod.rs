@@ -74,6 +74,10 @@ impl Type {
         if fields.is_empty() { Self::Any } else { Self::Struct(fields) }
     }
 
+    pub fn is_temporal(&self) -> bool {
+        matches!(self, Self::Date | Self::Time(_) | Self::Timestamp(_))
+    }
+
     pub fn is_composite(&self) -> bool {
         matches!(self, Self::Array(_) | Self::Map(_) | Self::Struct(_))
     }

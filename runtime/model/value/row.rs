@@ -4,6 +4,8 @@
 //!
 //! A row is [`MARKER`], and then one value. A value is a tag, the length of its payload as a varint, and the
 //! payload. So a reader can pass over a value without looking inside it.
+//!
+//! On its way from a source straight to a sink, a row may be followed by the bytes that it was decoded from.
 
 use std::borrow::Cow;
 
@@ -52,6 +54,8 @@ pub(super) mod tag {
     /// As for an object of one member, which is named after the branch.
     pub const UNION: u8 = 13;
     pub const UNCHANGED: u8 = 14;
+    /// No value, but an [`Original`](super::Original): eight bytes of its `coding`, and then its `bytes`.
+    pub const ORIGINAL: u8 = 15;
 }
 
 /// The kinds of time, by the byte that stands for each.
@@ -254,6 +258,33 @@ fn read_members(mut payload: &[u8], depth: usize) -> Option<Members<'_>> {
 pub(super) fn open(row: &[u8]) -> Result<Part<'_>> {
     let mut rest = &row[MARKER.len()..];
     let part = Part::take(&mut rest).context(DAMAGED)?;
-    ensure!(rest.is_empty(), DAMAGED);
+    ensure!(rest.is_empty() || Original::of(row).is_some(), DAMAGED);
     Ok(part)
+}
+
+/// The bytes that a row was decoded from. An operator that changes a value writes a new row, which has none.
+pub struct Original<'a> {
+    /// Identifies the encoding and the schema that the bytes were read by.
+    pub coding: u64,
+    pub bytes: &'a [u8],
+}
+
+impl<'a> Original<'a> {
+    /// The original that follows a record's value, if that is a row and has one.
+    #[inline]
+    pub fn of(value: &'a [u8]) -> Option<Self> {
+        let mut rest = value.strip_prefix(MARKER)?;
+        Part::take(&mut rest)?;
+        let part = Part::take(&mut rest).filter(|part| part.tag == tag::ORIGINAL)?;
+        let (coding, bytes) = part.payload.split_first_chunk().filter(|_| rest.is_empty())?;
+        Some(Self { coding: u64::from_be_bytes(*coding), bytes })
+    }
+
+    #[inline]
+    pub fn append_to(self, row: &mut Vec<u8>) {
+        row.push(tag::ORIGINAL);
+        write_length(size_of::<u64>() + self.bytes.len(), row);
+        row.extend(self.coding.to_be_bytes());
+        row.extend_from_slice(self.bytes);
+    }
 }

@@ -76,7 +76,7 @@ impl Planner<'_> {
 fn with_columns(shape: &Shape, names: &[String]) -> Shape {
     let mut columns = match shape {
         Shape::Opaque(Format::Json) => return shape.clone(),
-        Shape::Opaque(_) | Shape::Time(_) => Vec::new(),
+        Shape::Opaque(_) | Shape::Typed(_) => Vec::new(),
         Shape::Object(columns) => columns.clone(),
         Shape::Joined(sides) => sides.to_vec(),
     };

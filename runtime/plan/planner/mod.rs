@@ -10,6 +10,7 @@
 //! - `join`, `transform`, `aggregate`, `process`, `explode`: plan the clauses of a step.
 //! - `repartition`, `tables`: add the repartitions and the table stores that those clauses need.
 //! - `guests`: binds a step to the functions of its component.
+//! - `pruning`, `copying`: decide which columns a source decodes, and whether it keeps the original bytes.
 //! - `cut`, `waits`: cut the graph, and decide which inputs wait for which repartitions.
 //!
 //! # Adding a kind of operator
@@ -24,6 +25,7 @@
 
 mod aggregate;
 mod builder;
+mod copying;
 mod cut;
 mod explode;
 mod graph;
@@ -41,7 +43,7 @@ mod transform;
 mod waits;
 
 use weir_model::diagnostic::Diagnostic;
-use weir_model::expr::{with_pattern_budget, without_constant_checks};
+use weir_model::expr::{as_accepted_earlier, with_pattern_budget};
 use weir_model::guest::Function;
 
 use self::builder::{Planner, Resolved};
@@ -59,7 +61,7 @@ impl Plan {
         partitions: impl Fn(&str) -> u32,
     ) -> Result<Self, Invalid> {
         let build = || with_pattern_budget(|| build_graph(manifest, functions, &partitions));
-        let built = if manifest.is_stored { without_constant_checks(build) } else { build() };
+        let built = if manifest.is_stored { as_accepted_earlier(build) } else { build() };
         let planner = built.map_err(|diagnostic| manifest.render(diagnostic))?;
         Ok(Self {
             name: manifest.name().to_owned(),
@@ -93,6 +95,7 @@ fn build_graph<'a, 'f>(
     planner.sinks(&manifest.graph.sinks, &functions)?;
     graph::propagate_watermark_use(&mut planner.vertices);
     pruning::mark_used_columns(&mut planner.vertices);
+    copying::mark_copied_sources(&mut planner.vertices);
     planner.mark_queryable()?;
     Ok(planner)
 }

@@ -194,6 +194,7 @@ fn default_source(coding: TopicCoding) -> Source {
         extraction: None,
         key_extraction: None,
         used_columns: None,
+        keeps_original: false,
         saves_primary_key: false,
         decoding_fingerprint: String::new(),
         watermark_delay: 0,
@@ -232,7 +233,7 @@ fn decoded_shape(coding: &TopicCoding) -> Shape {
         return Shape::Opaque(coding.format());
     }
     let columns = coding.key.columns.iter().chain(&coding.value.columns).flatten();
-    Shape::Object(columns.map(|(name, kind)| (name.clone(), Shape::of_type(kind))).collect())
+    Shape::Object(columns.map(|(name, kind)| (name.clone(), Shape::Typed(kind.clone()))).collect())
 }
 
 /// Compiles a source's `key` and `time`. Returns `None` if there is neither.
@@ -258,7 +259,7 @@ fn compile_extraction(
     };
     Ok(Some(match (as_field(keys.first().copied()), as_field(time)) {
         (Ok(key), Ok(time)) if keys.len() <= 1 => {
-            Extraction::Fields(Extractor::new(key, time).with_time_unit(time_unit))
+            Extraction::Fields(Extractor::new(key, time).with_time_unit(time_unit).into())
         }
         _ => Extraction::Expressions(Arc::new(projection)),
     }))

@@ -130,13 +130,7 @@ impl PlannedStream {
         } else {
             Partitioning::Unknown
         };
-        let shape = if self.shape == other.shape {
-            self.shape
-        } else if self.shape.format() == other.shape.format() {
-            Shape::Opaque(self.shape.format())
-        } else {
-            Shape::Opaque(Format::default())
-        };
+        let shape = self.shape.merge(other.shape);
         let retracts = [self.kind, other.kind].contains(&StreamKind::Retracting);
         Self {
             ports: [self.ports, other.ports].concat(),

@@ -71,6 +71,8 @@ pub struct Source {
     pub saves_primary_key: bool,
     /// The only columns or fields of a value that anything reads. `None` if a whole value is needed.
     pub used_columns: Option<Vec<String>>,
+    /// Whether each decoded row carries the bytes that it came from, since a sink may copy those.
+    pub keeps_original: bool,
     pub watermark_delay: Millis,
     /// How far ahead of the wall clock an event time may be. `None` means [`DEFAULT_MAX_FUTURE`].
     pub max_future: Option<Millis>,
@@ -91,7 +93,7 @@ pub struct Source {
 #[derive(Clone, Debug)]
 pub enum Extraction {
     /// From plain fields, which must be present.
-    Fields(Extractor),
+    Fields(Box<Extractor>),
     Expressions(Arc<Projection>),
 }
 

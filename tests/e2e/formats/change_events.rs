@@ -114,3 +114,20 @@ fn a_table_by_another_key_follows_changed_keys_and_deletions() {
     table.retain(|_, id| !id.is_null());
     assert_eq!(json!(table), json!({"a": 2, "b": 1, "e": 3}));
 }
+
+#[test]
+fn a_global_table_keeps_an_unchanged_value_too() {
+    let folder = Folder::new();
+    folder.write(
+        "app.toml",
+        "name = 'a'
+         source.in = { topic = 'in' }
+         table.t = { topic = 't', format = 'debezium', global = true }
+         step.j = { from = 'in', join = { with = 't', on = 'id' }, select = { n = 't.n', a = 't.a' } }
+         sink.o = { from = 'j', topic = 'out' }",
+    );
+    let rows = [json!({"n": 1, "a": "long"}), json!({"n": 2, "a": "__debezium_unavailable_value"})];
+    folder.produce("t", &rows.map(|row| event(json!(1), "u", Value::Null, row)));
+    let out = folder.advance(&[json!({"key": "k", "value": {"id": 1}})]);
+    assert_eq!(column(&out, "/value"), json!([{"n": 2, "a": "long"}]));
+}

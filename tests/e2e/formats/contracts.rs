@@ -7,8 +7,10 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
+use openssl::ssl::{SslAcceptor, SslFiletype, SslMethod, SslVerifyMode};
 use serde_json::{Value, json};
 
+use crate::hosting::tls::certify;
 use crate::local::folder::{Folder, column};
 use crate::support::Finished;
 
@@ -149,4 +151,34 @@ fn a_registry_that_asks_for_a_pause_gets_one() {
     assert_eq!(folder.consume("out")[0]["value"], "cmF3");
     let requests = registry.requests.lock().unwrap();
     assert!(requests[1] - requests[0] >= Duration::from_secs(2));
+}
+
+#[test]
+fn a_registry_that_asks_for_a_client_certificate_gets_one() {
+    let folder = Folder::new();
+    ["server", "client"].into_iter().for_each(|name| certify(&folder, name).unwrap());
+    let mut tls = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls()).unwrap();
+    tls.set_certificate_chain_file(folder.path("server.pem")).unwrap();
+    tls.set_private_key_file(folder.path("server.key"), SslFiletype::PEM).unwrap();
+    tls.set_ca_file(folder.path("client.pem")).unwrap();
+    tls.set_verify(SslVerifyMode::PEER | SslVerifyMode::FAIL_IF_NO_PEER_CERT);
+    let (tls, listener) = (tls.build(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let url = format!("https://{}", listener.local_addr().unwrap());
+    let documents = json!({"/schemas/ids/1?subject=in-value": record("n")});
+    std::thread::spawn(move || {
+        for client in listener.incoming().flatten().filter_map(|client| tls.accept(client).ok()) {
+            answer(client, &documents, false);
+        }
+    });
+
+    folder.write("app.toml", format!("name = 'a'\n{TO_JSON}"));
+    folder.write_records("in", &[bytes(b"\0\0\0\0\x01\x0e")]);
+    folder.weir("produce in in.jsonl --records --format bytes").ok();
+    let run = ["run", ".", "--until-end", "--schema-registry", &url];
+    let authority = ("WEIR_SCHEMA_REGISTRY_CA", "server.pem");
+    folder.start_with(&[authority], &run).wait_to_say("certificate required");
+    let identity =
+        [("WEIR_SCHEMA_REGISTRY_CERT", "client.pem"), ("WEIR_SCHEMA_REGISTRY_KEY", "client.key")];
+    folder.start_with(&[authority, identity[0], identity[1]], &run).finish().ok();
+    assert_eq!(column(&folder.consume("out"), "/value"), json!([{"n": 7}]));
 }

@@ -1,4 +1,7 @@
-"""Checks the results in a folder of decimals.rs. A result may be missing only if it does not fit its type."""
+"""Checks the results in a folder of decimals.rs.
+
+A result may be missing only if it does not fit its type.
+"""
 
 import collections
 import decimal
@@ -13,11 +16,17 @@ folder = pathlib.Path(sys.argv[1])
 
 
 def read(name):
-    return [json.loads(line, parse_float=Decimal) for line in (folder / name).read_text().splitlines()]
+    return [
+        json.loads(line, parse_float=Decimal) for line in (folder / name).read_text().splitlines()
+    ]
 
 
-rows = [(Decimal(record["value"]["a"]), Decimal(record["value"]["b"])) for record in read("in.jsonl")]
-results = {(record["topic"], record["value"]["ID"]): record["value"]["R"] for record in read("out.jsonl")}
+rows = [
+    (Decimal(record["value"]["a"]), Decimal(record["value"]["b"])) for record in read("in.jsonl")
+]
+results = {
+    (record["topic"], record["value"]["ID"]): record["value"]["R"] for record in read("out.jsonl")
+}
 operations = {
     "sum": lambda a, b, _: a + b,
     "difference": lambda a, b, _: a - b,
@@ -33,14 +42,20 @@ operations = {
     "cast": lambda a, _b, _: a.quantize(Decimal(1)),
 }
 for name, operation in operations.items():
-    declared = re.search(r'^R = "DECIMAL\((\d+), (\d+)\)"', (folder / f"{name}.toml").read_text(), re.MULTILINE)
+    declared = re.search(
+        r'^R = "DECIMAL\((\d+), (\d+)\)"', (folder / f"{name}.toml").read_text(), re.MULTILINE
+    )
     precision, scale = map(int, declared.groups()) if declared else (1, 0)
-    assert sum(topic == name for topic, _ in results) > len(rows) / 20, f"{name} has too few results"
+    assert sum(topic == name for topic, _ in results) > len(rows) / 20, (
+        f"{name} has too few results"
+    )
     for index, (a, b) in enumerate(rows):
         expected = operation(a, b, scale)
         if expected is not None and abs(expected) >= 10 ** (precision - scale):
             expected = None
-        assert results.get((name, index)) == expected, f"{name} of {a} and {b} is {results.get((name, index))}, not {expected}"
+        assert results.get((name, index)) == expected, (
+            f"{name} of {a} and {b} is {results.get((name, index))}, not {expected}"
+        )
 
 counts = collections.Counter()
 for index, (a, _) in enumerate(rows):

@@ -290,3 +290,25 @@ fn any_protobuf_value_survives() {
         assert_survives("protobuf", "m.proto", &protobuf_file(&fields), &values);
     }
 }
+
+#[test]
+fn a_filter_copies_protobuf_with_the_fields_that_its_schema_lacks() {
+    let folder = Folder::new();
+    folder.write("m.proto", "syntax = \"proto3\"; message M { int32 a = 1; int32 b = 2; }");
+    let coding = "format = 'protobuf', schema = 'm.proto', registry = false";
+    folder.write(
+        "app.toml",
+        format!(
+            "name = 'app'
+             source.in = {{ topic = 'in', {coding} }}
+             step.kept = {{ from = 'in', filter = 'a = 1' }}
+             step.changed = {{ from = 'kept', select = {{ a = 'a', b = 'b + 1' }} }}
+             sink.copy = {{ from = 'kept', topic = 'copy', {coding} }}
+             sink.other = {{ from = 'changed', topic = 'other', {coding} }}"
+        ),
+    );
+    let values = [b"\x10\x02\x08\x01\x18\x03".to_vec(), b"\x08\x02".to_vec()];
+    run_on_bytes(&folder, ".", &values);
+    assert_eq!(bytes_of(&folder, "copy"), values[..1]);
+    assert_eq!(bytes_of(&folder, "other"), [b"\x08\x01\x10\x03"]);
+}

@@ -272,7 +272,7 @@ fn each_format_has_its_own_rules_for_what_is_empty_or_absent() {
 #[test]
 fn a_quoted_code_in_a_file_stays_text() {
     let folder = Folder::new();
-    folder.write("in.csv", "code,n\n\"12E3\",\"1\"\n\"A7\",\"2.5\"\n\"12000\",3e2\n");
+    folder.write("in.csv", "code,n\n\"12E3\",\"1\"\n\"A7\",\"2.5\"\n\"7.0\",3e2\n");
     folder.write(
         "app.toml",
         "name = 'a'\nsource.in.topic = 'in'\nsink.out = { from = 'in', topic = 'out' }",
@@ -280,6 +280,6 @@ fn a_quoted_code_in_a_file_stays_text() {
     let out = having(&folder.weir("run . --input in=in.csv").ok().records(), "topic", "out");
     assert_eq!(
         column(&out, "/value"),
-        json!([{"code": "12E3", "n": 1}, {"code": "A7", "n": 2.5}, {"code": "12000", "n": 300.0}])
+        json!([{"code": "12E3", "n": 1}, {"code": "A7", "n": 2.5}, {"code": "7.0", "n": 300.0}])
     );
 }

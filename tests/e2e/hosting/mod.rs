@@ -10,7 +10,7 @@ mod quotas;
 mod reload;
 mod replay;
 mod rollback;
-mod tls;
+pub mod tls;
 
 use serde_json::{Value, json};
 

@@ -109,3 +109,22 @@ fn a_table_that_is_reset_is_read_again() {
     user.settle("app");
     assert_eq!(column(&user.weir("query app t").ok().records(), "/key"), json!(["x"]));
 }
+
+#[test]
+fn a_column_that_only_the_new_version_reads_is_decoded() {
+    let (_server, user) = red("");
+    let manifest = |select: &str| {
+        format!(
+            "source.in = {{ topic = 'red-in', columns = {{ a = 'INT', b = 'INT' }} }}
+             step.picked = {{ from = 'in', select = {select} }}
+             sink.out = {{ from = 'picked', topic = 'red-out' }}"
+        )
+    };
+    user.deploy("app", &manifest("{ x = 'a' }")).ok();
+    user.weir("pause app").ok();
+    user.produce("red-in", &[record("k", 1, json!({"a": 1, "b": 2}))]);
+    user.deploy("app", &manifest("{ x = 'b' }")).ok();
+    user.weir("resume app").ok();
+    user.settle("app");
+    assert_eq!(column(&user.consume("red-out"), "/value/x"), json!([2]));
+}

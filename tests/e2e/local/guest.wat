@@ -3,6 +3,9 @@
 (module
   (import "weir:guest/emit@1.1.0" "emit" (func $emit (param i32 i32 i32 i32 i32 i32 i32 i32 i32 i32)))
   (import "weir:guest/state@1.1.0" "put" (func $put (param i32 i32 i32 i32 i32 i32)))
+  (import "weir:guest/state@1.1.0" "get-many" (func $get-many (param i32 i32 i32 i32 i32 i32 i32)))
+  (import "weir:guest/state@1.1.0" "write-many"
+    (func $write-many (param i32 i32 i32 i32 i32 i32 i32 i32 i32 i32 i32)))
   (import "weir:guest/state@1.1.0" "prefix" (func $prefix (param i32 i32 i32 i32 i32 i32 i32 i32 i32)))
   (import "weir:guest/timers@1.1.0" "set" (func $set-timer (param i32 i32 i32 i32 i64) (result i32)))
   (import "weir:guest/log@1.1.0" "log" (func $log (param i32 i32 i32)))

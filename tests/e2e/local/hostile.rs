@@ -85,6 +85,27 @@ fn a_bad_call_fails_its_record() {
 }
 
 #[test]
+fn a_bad_call_for_many_keys_fails_its_record() {
+    // The words are at 256: an input, a key's length and a value's length.
+    let with_words =
+        |words: &[i32], then: String| format!("(drop {}) {then}", call("words", words));
+    // The store, then the address and count of inputs, keys' bytes and lengths, and values' bytes and lengths.
+    let write =
+        |store, inputs| call("write-many", &[store, 256, inputs, 0, 1, 260, 1, 0, 1, 264, 1]);
+    let get = |input| call("get-many", &[0, input, 0, 1, 260, 1, 2048]);
+    check_contained(&[
+        (with_words(&[0, 1, 1], write(1, 1)), "store 1, which is not open"),
+        (with_words(&[1, 1, 1], write(0, 1)), "input 1, which is not its to handle"),
+        (with_words(&[0, 1, 1], write(0, 2)), "gave 1 of 2 keys"),
+        (with_words(&[0, 2, 1], write(0, 1)), "keys do not fit their bytes"),
+        (with_words(&[0, 1, -1], write(0, 1)), "values do not fit their bytes"),
+        (with_words(&[0, 1, -2], write(0, 1)), "below -1"),
+        (with_words(&[0, -1, 0], get(0)), "over the limit"),
+        (with_words(&[0, 1, 0], get(1)), "input 1, which is not its to handle"),
+    ]);
+}
+
+#[test]
 fn a_component_that_cannot_start_is_refused() {
     let with_items = |items: &str| Guest { items, ..Guest::default() }.build();
     let opening = |open: &str| Guest { open, ..Guest::default() }.build();

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use rand::rngs::StdRng;
+use rand::{RngExt as _, SeedableRng as _};
 use serde_json::{Value, json};
 
 use super::folder::{Folder, one_step, record, reports, script};
@@ -131,4 +133,53 @@ fn deleted_state_is_rebuilt_from_the_changelog() {
     assert_eq!(reports(&out, "add"), json!([3]));
     assert_eq!(reports(&out, "get"), json!([null, "v", null]));
     assert_eq!(reports(&out, "fired"), json!([600]));
+}
+
+/// The Rust SDK reads ahead and holds writes back within a batch, except for large entries and before a scan.
+#[test]
+fn random_reads_and_writes_give_the_same_answers_in_batches_of_any_size() {
+    let random = &mut StdRng::seed_from_u64(1);
+    let mut model = BTreeMap::<String, String>::new();
+    let (mut input, mut gets, mut scans) = (Vec::new(), Vec::new(), Vec::new());
+    for number in 0..6000 {
+        let keys = if number % 2000 < 1000 { 20 } else { 900 };
+        let own = random.random_range(0..keys).to_string();
+        let mut operations = vec![json!({"get": ["s", own]})];
+        gets.push(json!(model.get(&own)));
+        for _ in 0..2 {
+            let other = random.random_range(0..keys).to_string();
+            let key = if random.random() { own.clone() } else { other };
+            operations.push(match random.random_range(0..100) {
+                0 => {
+                    let found = model.iter().filter(|(other, _)| other.starts_with(&key));
+                    scans.push(json!(Vec::from_iter(found)));
+                    json!({"prefix": ["s", key]})
+                }
+                1..15 => {
+                    model.remove(&key);
+                    json!({"delete": ["s", key]})
+                }
+                15..40 => {
+                    gets.push(json!(model.get(&key)));
+                    json!({"get": ["s", key]})
+                }
+                40..70 => {
+                    model.insert(key.clone(), number.to_string());
+                    json!({"put": ["s", key, number.to_string()]})
+                }
+                _ => {
+                    let size = random.random_range(0..1400);
+                    model.insert(key.clone(), "x".repeat(size));
+                    json!({"put-bytes": ["s", key, size]})
+                }
+            });
+        }
+        input.push(script(&own, 0, json!(operations)));
+    }
+    let folder = Folder::probe(&one_step("", "stores = ['s']"));
+    for batch_size in [1, 7, 2000] {
+        let out = folder.run_on(&input, &format!("--batch-size {batch_size}")).ok().records();
+        assert!(reports(&out, "get") == json!(gets), "reads differ in batches of {batch_size}");
+        assert!(reports(&out, "prefix") == json!(scans), "scans differ in batches of {batch_size}");
+    }
 }

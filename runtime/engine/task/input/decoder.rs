@@ -81,6 +81,7 @@ impl Decoder {
         let codec = setup.codecs.decoders.get(&input.name).map(|codec| {
             let mut buffers = Box::<CodecBuffers>::default();
             buffers.allows_unchanged = source.is_table;
+            buffers.keeps_original = source.keeps_original;
             codec.decode_only(source.used_columns.as_deref(), &mut buffers);
             (codec.clone(), buffers)
         });

@@ -138,9 +138,10 @@ impl TaskInput {
             && let Some(source) = spec.source()
         {
             let partition = self.partition.as_ref().map_or(0, |at| at.partition);
-            let reads_other_columns = decoder.source.used_columns != source.used_columns;
+            let needs_other_rows = decoder.source.used_columns != source.used_columns
+                || decoder.source.keeps_original != source.keeps_original;
             **decoder = Decoder::new(setup, spec, source, partition);
-            if reads_other_columns {
+            if needs_other_rows {
                 self.decode_pending_again();
             }
         }

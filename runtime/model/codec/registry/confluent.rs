@@ -153,7 +153,7 @@ impl ConfluentClient {
 }
 
 /// The start of a subject that names its context, as in `:.staging:orders-value`. It is empty for the default.
-fn context_of(subject: &str) -> &str {
+pub fn context_of(subject: &str) -> &str {
     subject
         .strip_prefix(":.")
         .and_then(|rest| rest.find(':'))

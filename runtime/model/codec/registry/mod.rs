@@ -24,6 +24,7 @@ use super::schema_id::SchemaId;
 
 pub use backend::{Published, RegistryOutage, SchemaBackend, SchemaSelector};
 pub use confluent::ConfluentClient;
+pub(super) use confluent::context_of;
 pub use http::RegistryTls;
 
 /// Past either of these limits, the cache is emptied.

@@ -1,12 +1,13 @@
-//! Mutates good records of each encoding, and decodes them. `make fuzz` does so for half an hour each.
+//! Mutates good records of each encoding, and decodes them. `make fuzz` does so for half an hour of CPU time each.
 //!
 //! A record that decodes is kept for further mutation, so inputs drift far from the first ones. No record may panic,
 //! take long, or decode to what is not JSON or is over the limit.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rand::RngExt as _;
 use rand::seq::IndexedRandom as _;
+use rustix::time::{ClockId, clock_gettime};
 
 use super::*;
 use crate::value::{Encoded, row};
@@ -18,6 +19,10 @@ const SLOWEST: Duration = Duration::from_secs(5);
 const MAX_KEPT: usize = 200;
 
 const SPARES: &[u8] = b"\x00\x01\x02\x0a\x0b\x0d\x7f\x80\xfe\xff\"\\,:[]{}-.0e9";
+
+fn cpu_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap()
+}
 
 /// Topics of one encoding, each with some good values.
 fn targets(encoding: Encoding, seed: u64) -> Vec<(TopicCoding, Vec<Vec<u8>>)> {
@@ -70,11 +75,12 @@ fn fuzz(encoding: Encoding, seed: u64, tries: usize) -> [usize; 2] {
         }
         let codec = TopicCodec::open(&coding, false, &SchemaRegistry::default().scratch()).unwrap();
         let [buffers, encoded] = &mut <[CodecBuffers; 2]>::default();
+        buffers.keeps_original = true;
         for _ in 0..tries {
             let (parent, spare) = (kept.choose(random).unwrap(), [random.random()]);
             let spares = if random.random() { SPARES } else { &spare };
             let bytes = samples::damage(random, parent, spares);
-            let began = Instant::now();
+            let began = cpu_time();
             let decoded = codec.decode(
                 Record { value: Some(&bytes), ..Record::default() },
                 buffers,
@@ -95,7 +101,7 @@ fn fuzz(encoding: Encoding, seed: u64, tries: usize) -> [usize; 2] {
                     &mut |_| unreachable!(),
                 );
             }
-            assert!(began.elapsed() < SLOWEST, "{encoding}, seed {seed}: {bytes:?}");
+            assert!(cpu_time() - began < SLOWEST, "{encoding}, seed {seed}: {bytes:?}");
             counts[usize::from(decoded.is_err())] += 1;
             if decoded.is_ok() {
                 kept.push(bytes);
@@ -123,20 +129,22 @@ fn damaged_records_are_refused_or_give_valid_json() {
 #[ignore = "takes hours; `make fuzz` runs it"]
 fn nor_do_they_panic_or_hang_in_a_long_run() {
     let seconds = std::env::var("WEIR_SECONDS").map_or(1800, |text| text.parse().unwrap());
-    for encoding in ENCODINGS {
-        let (began, mut records) = (Instant::now(), 0);
-        while began.elapsed().as_secs() < seconds {
+    let run = move |encoding| {
+        let mut records = 0;
+        while cpu_time().as_secs() < seconds {
             let seed = rand::random();
             let counts = std::panic::catch_unwind(|| fuzz(encoding, seed, 2000));
-            records += counts
-                .unwrap_or_else(|_| panic!("{encoding} failed with the seed {seed}"))
-                .iter()
-                .sum::<usize>();
+            let counts =
+                counts.unwrap_or_else(|_| panic!("{encoding} failed with the seed {seed}"));
+            records += counts.iter().sum::<usize>();
         }
-        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-        println!(
-            "{encoding}: {records} records; {}",
-            status.lines().find(|line| line.starts_with("VmHWM")).unwrap_or_default()
-        );
-    }
+        println!("{encoding}: {records} records");
+    };
+    std::thread::scope(|scope| {
+        for encoding in ENCODINGS {
+            scope.spawn(move || run(encoding));
+        }
+    });
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    println!("{}", status.lines().find(|line| line.starts_with("VmHWM")).unwrap_or_default());
 }

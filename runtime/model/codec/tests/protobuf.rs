@@ -96,3 +96,35 @@ fn imports_are_found_beside_the_file_or_above_it() {
     let endless = SchemaText::read(SchemaKind::Protobuf, "loop.proto", &[], &mut read).unwrap_err();
     assert_has(endless.to_string(), "imports itself");
 }
+
+#[test]
+fn a_value_is_copied_byte_for_byte_only_to_the_schema_that_it_was_written_and_read_with() {
+    let message = |fields: &str| {
+        let text = format!("syntax = \"proto3\"; message M {{ {fields} }}");
+        coding(&schema(SchemaKind::Protobuf, &text).unwrap())
+    };
+    let (both, first) = (message("int32 a = 1; int32 b = 2;"), message("int32 a = 1;"));
+    // The fields are out of order, and the last is in no schema.
+    let body = b"\x10\x02\x08\x01\x18\x03";
+    let serde = ValueSerde::new();
+    let copy = |written: &TopicCoding, read: &TopicCoding, sink: &TopicCoding| {
+        let bytes = [&serde.write(written, "{}").unwrap()[..], body].concat();
+        let reading = &mut CodecBuffers::default();
+        reading.keeps_original = true;
+        let record = Record { value: Some(&bytes), ..Record::default() };
+        let source = TopicCodec::open(read, false, &serde.0).unwrap();
+        let (row, _) = source.decode(record, reading, &mut |_| unreachable!()).unwrap();
+        let writing = &mut CodecBuffers::default();
+        let codec = TopicCodec::open(sink, true, &serde.0).unwrap();
+        let copy = codec.encode(row, Format::Json, writing, &mut |_| unreachable!()).unwrap();
+        copy.value.unwrap().strip_prefix(&serde.write(sink, "{}").unwrap()[..]).unwrap().to_vec()
+    };
+    let as_written = TopicCoding::new("t", Encoding::Protobuf);
+    assert_eq!(copy(&both, &as_written, &both), body);
+    assert_eq!(copy(&both, &both, &both), body);
+    assert_eq!(copy(&both, &first, &both), b"\x08\x01");
+    assert_eq!(copy(&first, &as_written, &both), b"\x08\x01");
+    let [both, first] = [both, first].map(|it| TopicCoding { uses_registry: false, ..it });
+    assert_eq!(copy(&both, &both, &both), body);
+    assert_eq!(copy(&both, &first, &both), b"\x08\x01");
+}

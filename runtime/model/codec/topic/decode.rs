@@ -11,9 +11,14 @@ use crate::codec::windows::Window;
 use crate::codec::{FieldFilter, columns};
 use crate::identifier::FieldName;
 use crate::json;
-use crate::record::{HeadersBuf, Record, check_size};
+use crate::record::{HeadersBuf, MAX_RECORD_BYTES, Record, check_size};
 use crate::types::{CastMode, Caster, Columns, Format};
+use crate::value::row::Original;
 use crate::value::{Members, Value, key, match_names, row};
+
+/// A larger row goes without its original, and is encoded anew. That leaves room in the record for its key and
+/// its headers.
+const MAX_BYTES_WITH_ORIGINAL: usize = MAX_RECORD_BYTES / 4 * 3;
 
 impl TopicCodec {
     /// Returns a topic's record as steps see it, and whether the record deletes the row that is its value.
@@ -47,6 +52,7 @@ impl TopicCodec {
             selection,
             presence,
             allows_unchanged,
+            keeps_original,
         } = buffers;
         let mut record = self.move_window_to_headers(record, windowed)?;
         let key_columns = self.coding.key.columns.as_ref();
@@ -110,7 +116,11 @@ impl TopicCodec {
             {
                 return Err(debezium::lacks_value(name));
             }
-            record.value = write_row(&row, value);
+            // Bytes whose schema is named in a header mean nothing without that header.
+            let original = record.value.filter(|_| {
+                *keeps_original && RecordPart::Value.schema_header(record.headers).is_none()
+            });
+            record.value = write_row(&row, original.map(|it| self.value.original(it)), value);
         }
         if !record.headers.is_empty() {
             record.headers =
@@ -293,11 +303,22 @@ fn cast_row<'a>(
 
 /// Returns `None` for null. JSON that has not been taken apart stays JSON.
 #[inline]
-fn write_row<'a>(row: &Value, out: &'a mut Vec<u8>) -> Option<&'a [u8]> {
+fn write_row<'a>(
+    row: &Value,
+    original: Option<Original>,
+    out: &'a mut Vec<u8>,
+) -> Option<&'a [u8]> {
     match row {
         _ if row.is_null() => return None,
         Value::Json(text) => text.as_bytes().clone_into(out),
-        _ => row::write(row, out),
+        _ => {
+            row::write(row, out);
+            if let Some(original) = original
+                && out.len() + original.bytes.len() <= MAX_BYTES_WITH_ORIGINAL
+            {
+                original.append_to(out);
+            }
+        }
     }
     Some(out)
 }

@@ -8,6 +8,7 @@ use crate::codec::schema_id::without_schema_ids;
 use crate::json;
 use crate::record::{Record, check_size};
 use crate::types::{CastMode, Format};
+use crate::value::row::Original;
 use crate::value::{Encoded, NameMatcher, Value, key};
 
 impl TopicCodec {
@@ -28,7 +29,13 @@ impl TopicCodec {
             self.encode_key(text, key).context("the key")?;
             record.key = Some(key);
         }
-        if let Some(bytes) = record.value
+        if let Some(original) = record.value.and_then(Original::of)
+            && format == Format::Json
+            && self.coding.has_copyable_values()
+            && self.value.can_copy(&original)
+        {
+            record.value = Some(original.bytes);
+        } else if let Some(bytes) = record.value
             && !self.coding.has_plain_values()
         {
             let has_value = open(bytes, format)

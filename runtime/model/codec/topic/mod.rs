@@ -42,6 +42,8 @@ pub struct CodecBuffers {
     pub presence: ColumnPresence,
     /// Whether a change event may leave out a value that is unchanged, since a table has the row before.
     pub allows_unchanged: bool,
+    /// Whether a decoded row is to carry its original bytes, for a sink to copy.
+    pub keeps_original: bool,
 }
 
 #[derive(Default)]

@@ -1,8 +1,7 @@
 //! The built-in scalar functions that evaluate all their arguments.
 //!
 //! `builtin` defines a function's entry, which is made of `parameters` and `returns`. `time_format` implements the
-//! patterns that format and parse times, and `constants` is the switch for checking constant arguments. Each other
-//! file has the functions of one subject.
+//! patterns that format and parse times. Each other file has the functions of one subject.
 //!
 //! To add a function, add one [`Builtin`] to `FUNCTIONS` in the file for its subject. That entry serves manifests
 //! and SQL alike. Then add it to the table in `docs/expressions.md`, whose examples a test runs.
@@ -12,7 +11,6 @@
 
 mod builtin;
 pub mod collections;
-mod constants;
 mod general;
 mod json_text;
 mod math;
@@ -24,7 +22,6 @@ mod time_format;
 mod urls;
 
 pub use builtin::Builtin;
-pub use constants::{are_constants_checked, without_constant_checks};
 
 pub fn all() -> impl Iterator<Item = &'static Builtin> {
     let subjects = [

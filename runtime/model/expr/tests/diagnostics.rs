@@ -1,6 +1,7 @@
 //! Expressions that are refused before any record is read.
 
 use super::*;
+use crate::types::Type;
 
 #[test]
 fn diagnostics_name_their_cause() {
@@ -92,4 +93,45 @@ fn nothing_nests_far_enough_to_overflow_the_stack() {
     assert_eq!(eval(&format!("i{}", " + i".repeat(98))).unwrap(), "693");
     assert_eq!(eval(&format!("{}yes", "i = 1 OR ".repeat(500))).unwrap(), "true");
     assert_eq!(eval(&format!("i IN ({}7)", "1, ".repeat(5000))).unwrap(), "true");
+}
+
+fn declared(columns: &str) -> Shape {
+    let Ok(Type::Struct(columns)) = format!("STRUCT<{columns}>").parse() else { panic!() };
+    let typed = |(name, kind): (String, Type)| (name.to_lowercase(), Shape::Typed(kind));
+    Shape::Object(columns.into_iter().map(typed).collect())
+}
+
+const DECLARED: &str = r#"n INT, s VARCHAR, o STRUCT<"day" DATE>, days ARRAY<DATE>"#;
+
+#[test]
+fn declared_types_are_checked_wherever_they_reach() {
+    assert_results_in(
+        &declared(DECLARED),
+        r#"{"n":1,"s":"2024-01-30","o":{"day":19753},"days":[19753]}"#,
+        "upper(n) => !diagnostic: `upper` takes text, not a number
+         s = 1 => !diagnostic: text cannot be compared with a number
+         coalesce(s, 'none') * 2 => !diagnostic: `*` takes a number, not text
+         o.dya => !diagnostic: there is no field `dya`; the fields there are `day`
+         s.x => !diagnostic: there is no field `x` in VARCHAR
+         o.day = '2024-01-31' => true
+         days[1] > s => true
+         CASE WHEN n = 1 THEN s ELSE n END => \"2024-01-30\"",
+    );
+    let selected = compile(select("n + 1"), &declared(DECLARED)).unwrap().shape().clone();
+    assert_eq!(selected, declared("x INT"));
+}
+
+#[test]
+fn what_was_accepted_earlier_still_compiles() {
+    for expression in ["upper(n)", "o.dya", "upper(s).x", "n / 0"] {
+        assert!(compile(select(expression), &declared(DECLARED)).is_err());
+        as_accepted_earlier(|| compile(select(expression), &declared(DECLARED))).unwrap();
+    }
+}
+
+#[test]
+fn a_merge_keeps_the_types_that_both_streams_agree_on() {
+    let merged = declared("day DATE, x INT").merge(declared("day DATE, x VARCHAR"));
+    let row = r#"{"day":19753,"x":"a"}"#;
+    assert_results_in(&merged, row, "day = '2024-01-31' => true\n upper(x) => \"A\"");
 }

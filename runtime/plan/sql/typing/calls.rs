@@ -1,26 +1,23 @@
-//! The types of function calls: built-ins, aggregates, and the functions of guests.
+//! Translates function calls: built-ins, aggregates, and the functions of guests.
 
 use weir_model::diagnostic::Diagnostic;
 use weir_model::expr::AggregateFunction;
-use weir_model::expr::terms::{AggregateTerm, ArgumentForm, Builtin, Call, Term};
-use weir_model::types::{MAX_PRECISION, Type};
+use weir_model::expr::terms::{AggregateTerm, ArgumentForm, Builtin};
+use weir_model::types::Type;
 
 use super::operations::exact_quotient;
-use super::types::{Typed, call, concatenation, is_assignable, list, types_of, unified_call};
+use super::types::{Typed, call, concatenation, is_assignable, list, widening_call};
 use super::{RowKind, SQL_ONLY_FUNCTIONS, Typer};
 use crate::sql::SqlResult;
 
-/// Types a call of a built-in function, as its entry directs. `terms` are the arguments as they were written.
-pub fn builtin_call(builtin: &Builtin, terms: &[Term], args: Vec<Typed>) -> SqlResult<Typed> {
+/// Translates a call of a built-in function whose result has the type `kind`, as its entry directs.
+pub fn builtin_call(builtin: &Builtin, args: Vec<Typed>, kind: Option<Type>) -> Typed {
     let name = builtin.names[0];
-    let first_literal =
-        if let Some(Term::Literal(value)) = terms.first() { Some(value) } else { None };
-    let kind = (builtin.returns.type_of)(&Call { name, types: &types_of(&args), first_literal })?;
-    Ok(match (builtin.returns.form, kind) {
+    match (builtin.returns.form, kind) {
         _ if name == "||" => {
             concatenation(&args[0].clone().for_computing(), &args[1].clone().for_computing())
         }
-        (ArgumentForm::Common, _) | (_, None) => unified_call(name, args)?,
+        (ArgumentForm::Common, kind) | (_, kind @ None) => widening_call(name, args, kind),
         (ArgumentForm::Stored, Some(kind)) => {
             Typed { is_stored: true, ..call(name, args.into_iter().map(Typed::for_storing), kind) }
         }
@@ -28,7 +25,7 @@ pub fn builtin_call(builtin: &Builtin, terms: &[Term], args: Vec<Typed>) -> SqlR
             is_stored: form == ArgumentForm::Rounded && kind == Type::Double,
             ..call(name, args.into_iter().map(Typed::for_computing), kind)
         },
-    })
+    }
 }
 
 impl Typer<'_> {
@@ -108,28 +105,7 @@ impl Typer<'_> {
                 Typed::computed(format!("nullif(count({value}){filter}, 0)"), Type::Int),
             ));
         }
-        let kind = match (call.aggregate, given.digits()) {
-            (AggregateFunction::Count | AggregateFunction::CountDistinct, _) => Type::BigInt,
-            (
-                AggregateFunction::Sum | AggregateFunction::Avg | AggregateFunction::Percentile(_),
-                None,
-            ) if given != Type::Double => {
-                return Err(Diagnostic::new(format!("`{name}` takes a number, not {given}"))
-                    .with_help("convert it with CAST(… AS DOUBLE)"));
-            }
-            (AggregateFunction::Sum, Some(digits)) if matches!(given, Type::Decimal(..)) => {
-                Type::computed_decimal(MAX_PRECISION, digits.scale, &[digits])
-            }
-            (AggregateFunction::Sum, Some(_)) => Type::BigInt,
-            (AggregateFunction::Avg | AggregateFunction::Percentile(_), _) => Type::Double,
-            (
-                AggregateFunction::Collect
-                | AggregateFunction::CollectSet
-                | AggregateFunction::TopK(_),
-                _,
-            ) => Type::Array(given.into()),
-            _ => given,
-        };
+        let kind = call.aggregate.result_type(name, given)?;
         let is_sum = matches!(call.aggregate, AggregateFunction::Sum | AggregateFunction::Avg);
         let value = if is_sum { value.for_computing() } else { value.for_storing() }.text;
         let args = match (call.aggregate, payload.map(|payload| payload.text)) {

@@ -1,10 +1,12 @@
-//! Checks the types of a query's expressions, and translates them into a manifest's syntax.
+//! Binds the names in a query's expressions, and translates them into a manifest's syntax.
+//!
+//! The rules of types are those that manifests have too, in `model/expr/check.rs`.
 //!
 //! A manifest's expressions infer each value's type from its JSON, so a cast is added wherever that would
 //! differ from the column's declared type.
 //!
-//! This file walks an expression. `scope` resolves column names, `operations` and `calls` type operators and
-//! functions, and `types` defines the result and how types combine.
+//! This file walks an expression. `scope` resolves column names, `operations` and `calls` translate operators
+//! and functions, and `types` defines the result and its conversions.
 
 mod calls;
 mod operations;
@@ -16,8 +18,8 @@ use std::collections::BTreeSet;
 use indexmap::IndexMap;
 use toml::Table;
 
-use weir_model::diagnostic::{Diagnostic, suggest_field};
-use weir_model::expr::terms::{Op, Term};
+use weir_model::diagnostic::Diagnostic;
+use weir_model::expr::terms::{Op, Term, field_type, literal_type};
 use weir_model::expr::{GuestSignature, Value};
 use weir_model::types::{MAX_PRECISION, Type};
 
@@ -330,44 +332,11 @@ impl<'a> Typer<'a> {
 }
 
 fn literal(term: &Term, value: &Value) -> Typed {
-    let kind = match value {
-        Value::Bool(_) => Some(Type::Boolean),
-        Value::Int(number) => {
-            Some(if i32::try_from(*number).is_ok() { Type::Int } else { Type::BigInt })
-        }
-        Value::Decimal(number) => {
-            Some(Type::Decimal(number.digits().max(number.scale()), number.scale()))
-        }
-        Value::Float(_) => Some(Type::Double),
-        Value::Text(_) => Some(Type::Text),
-        _ => None,
-    };
+    let kind = literal_type(value);
     Typed { text: term.to_string(), kind, precedence: Precedence::Atom, is_stored: true }
 }
 
 fn field(object: Typed, name: &str) -> SqlResult<Typed> {
-    let kind = match &object.kind {
-        Some(Type::Any) => &Type::Any,
-        Some(Type::Map(item)) => item,
-        Some(Type::Struct(fields)) => {
-            let absent = || {
-                Diagnostic::new(format!("there is no field `{name}`")).with_help(suggest_field(
-                    name,
-                    &Vec::from_iter(fields.iter().map(|(name, _)| name.as_str())),
-                ))
-            };
-            let (_, kind) = fields.iter().find(|(field, _)| field == name).ok_or_else(absent)?;
-            kind
-        }
-        _ => {
-            return Err(Diagnostic::new(format!(
-                "there is no field `{name}` in {}",
-                object.type_name()
-            )));
-        }
-    };
-    Ok(Typed::in_row(
-        format!("{}[{}]", object.bracketed(Precedence::Atom), quoted(name)),
-        kind.clone(),
-    ))
+    let kind = field_type(object.kind.as_ref(), name)?;
+    Ok(Typed::in_row(format!("{}[{}]", object.bracketed(Precedence::Atom), quoted(name)), kind))
 }

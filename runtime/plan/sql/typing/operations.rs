@@ -1,4 +1,4 @@
-//! The types of operators, and of other operations that have a syntax of their own.
+//! Translates operators, and other operations that have a syntax of their own.
 
 use weir_model::diagnostic::Diagnostic;
 use weir_model::expr::Value;
@@ -7,7 +7,7 @@ use weir_model::types::{MAX_PRECISION, Type};
 
 use super::calls::builtin_call;
 use super::scope::quoted;
-use super::types::{Precedence, Typed, call, concatenation, list, unified, unified_call};
+use super::types::{Precedence, Typed, call, concatenation, list, types_of, widening_call};
 use super::{SQL_ONLY_FUNCTIONS, Typer};
 use crate::sql::SqlResult;
 
@@ -70,45 +70,45 @@ impl Typer<'_> {
                 .with_help("CAST it AS VARCHAR for its base64"));
         }
         self.builtins.insert(op.to_string());
-        match op {
-            Op::Arithmetic(Arithmetic::Divide)
+        let first_literal =
+            if let Some(Term::Literal(value)) = terms.first() { Some(value) } else { None };
+        let kind = op.result_type(&types_of(&args), first_literal)?;
+        Ok(match (op, kind) {
+            (Op::Arithmetic(Arithmetic::Divide), _)
                 if self.wide_decimals > wide_before
                     && let [Some(one), Some(other)] = [&args[0].kind, &args[1].kind]
                     && matches!(one.common(other), Some(Type::Decimal(..))) =>
             {
-                Ok(exact_quotient(args[0].clone(), args[1].clone()))
+                exact_quotient(args[0].clone(), args[1].clone())
             }
-            Op::Arithmetic(arithmetic) => {
-                self::arithmetic(*arithmetic, args[0].clone(), args[1].clone())
+            (Op::Arithmetic(arithmetic), kind) => {
+                self::arithmetic(*arithmetic, args[0].clone(), args[1].clone(), kind)
             }
-            Op::Case | Op::SimpleCase => case(matches!(op, Op::SimpleCase), args),
-            Op::Coalesce => unified_call("coalesce", args),
-            Op::Cast(target) | Op::TryCast(target) => {
-                cast(args.remove(0), target, matches!(op, Op::TryCast(_)))
+            (Op::Case | Op::SimpleCase, kind) => case(matches!(op, Op::SimpleCase), args, kind),
+            (Op::Function(builtin), kind) => builtin_call(builtin, args, kind),
+            (Op::Coalesce, kind) => widening_call("coalesce", args, kind),
+            (Op::Cast(target) | Op::TryCast(target), Some(kind)) => {
+                cast(args.remove(0), target, kind, matches!(op, Op::TryCast(_)))
             }
-            Op::Index => index(args[0].clone(), args[1].clone()),
-            Op::Array => {
-                let (items, kind) = unified(args)?;
-                let kind = kind.ok_or_else(|| {
-                    Diagnostic::new("this ARRAY has no type")
-                        .with_help("give it an element, such as CAST(NULL AS INT)")
-                })?;
-                Ok(Typed::in_row(
-                    format!("ARRAY[{}]", list(items.into_iter().map(Typed::for_storing))),
-                    Type::Array(kind.into()),
-                ))
+            (Op::Index, Some(kind)) => {
+                let container = args[0].bracketed(Precedence::Atom);
+                Typed::in_row(format!("{container}[{}]", args[1].text), kind)
             }
-            Op::Object(names) => object(names, args),
-            Op::Function(builtin) => builtin_call(builtin, terms, args),
-            Op::Header | Op::Match(Matching::Extract | Matching::Replace, _) => {
-                Ok(call(&op.to_string(), args, Type::Text))
+            (Op::Array, Some(Type::Array(item))) => {
+                let items = args.into_iter().map(|arg| arg.widened(Some(&item)).for_storing());
+                Typed::in_row(format!("ARRAY[{}]", list(items)), Type::Array(item))
             }
-            Op::Match(Matching::ExtractAll | Matching::Split, _) => {
-                Ok(call(&op.to_string(), args, Type::Array(Type::Text.into())))
+            (Op::Object(names), Some(kind)) => {
+                let member = |(name, value): (&String, Typed)| {
+                    format!("{}: {}", quoted(name), value.for_storing().text)
+                };
+                let members = Vec::from_iter(names.iter().zip(args).map(member));
+                Typed::in_row(format!("{{{}}}", members.join(", ")), kind)
             }
-            Op::Match(Matching::Test, _) => Ok(call(&op.to_string(), args, Type::Boolean)),
-            _ => Ok(predicate(op, args)),
-        }
+            (Op::Match(Matching::Like { .. }, _), _) => predicate(op, args),
+            (Op::Header | Op::Match(..), Some(kind)) => call(&op.to_string(), args, kind),
+            _ => predicate(op, args),
+        })
     }
 
     /// Whether a term is one of the columns of epoch milliseconds that ksqlDB lets a query compare with text.
@@ -121,7 +121,7 @@ impl Typer<'_> {
     }
 }
 
-/// Types an operator whose result is a boolean.
+/// Translates an operator whose result is a boolean.
 fn predicate(op: &Op, args: Vec<Typed>) -> Typed {
     let is_logic = matches!(op, Op::And | Op::Or);
     let needed = if is_logic { Precedence::Comparison } else { Precedence::Sum };
@@ -170,61 +170,8 @@ pub fn exact_quotient(left: Typed, right: Typed) -> Typed {
     Typed::computed(text, Type::Decimal((integer + scale).min(MAX_PRECISION), scale))
 }
 
-fn arithmetic_type(arithmetic: Arithmetic, one: &Type, other: &Type) -> SqlResult<Type> {
-    use Arithmetic::{Add, Divide, Multiply, Subtract};
-    let is_instant = |kind: &Type| matches!(kind, Type::Timestamp(_) | Type::Date);
-    let digits_of_second = |kind: &Type| {
-        if let Type::Timestamp(digits) | Type::Time(digits) = kind { *digits } else { 3 }
-    };
-    let digits = digits_of_second(one).max(digits_of_second(other));
-    // A span of time is a number of milliseconds.
-    let span = if digits == 3 {
-        Type::BigInt
-    } else {
-        Type::Decimal(16 + u32::from(digits), u32::from(digits) - 3)
-    };
-    Ok(match (arithmetic, one.common(other), one.digits().zip(other.digits())) {
-        (Divide, Some(Type::Decimal(..)), _) => Type::Double,
-        (Add | Subtract, Some(Type::Decimal(..)), Some((a, b))) => {
-            Type::computed_decimal(a.integer.max(b.integer) + 1, a.scale.max(b.scale), &[a, b])
-        }
-        (Multiply, Some(Type::Decimal(..)), Some((a, b))) if a.scale + b.scale <= MAX_PRECISION => {
-            Type::computed_decimal(a.integer + b.integer + 1, a.scale + b.scale, &[a, b])
-        }
-        (Multiply, Some(Type::Decimal(..)), _) => {
-            return Err(Diagnostic::new(format!(
-                "{one} * {other} would have over {MAX_PRECISION} decimal places"
-            ))
-            .with_help("CAST one to a smaller scale"));
-        }
-        (_, Some(kind @ (Type::Int | Type::BigInt | Type::Double | Type::Decimal(..))), _) => kind,
-        _ if is_instant(one) && is_instant(other) => span,
-        (Subtract, Some(Type::Time(_)), _) => span,
-        (Add | Subtract, ..)
-            if matches!((one, other), (Type::Time(_), Type::Int | Type::BigInt)) =>
-        {
-            Type::Time(digits)
-        }
-        _ if (is_instant(one) || is_instant(other)) && ![one, other].contains(&&Type::Any) => {
-            Type::Timestamp(digits)
-        }
-        _ => {
-            return Err(Diagnostic::new(format!(
-                "`{}` cannot take {one} and {other}",
-                arithmetic.symbol()
-            ))
-            .with_help("convert them with CAST(… AS type)"));
-        }
-    })
-}
-
-fn arithmetic(arithmetic: Arithmetic, left: Typed, right: Typed) -> SqlResult<Typed> {
+fn arithmetic(arithmetic: Arithmetic, left: Typed, right: Typed, kind: Option<Type>) -> Typed {
     use Arithmetic::{Add, Divide, Multiply, Remainder, Subtract};
-    // A bare NULL takes the type of the other operand.
-    let one = left.kind.as_ref().or(right.kind.as_ref());
-    let other = right.kind.as_ref().or(left.kind.as_ref());
-    let kind =
-        one.zip(other).map(|(one, other)| arithmetic_type(arithmetic, one, other)).transpose()?;
     let left =
         if kind == Some(Type::Double) { left.widened(kind.as_ref()) } else { left.for_computing() };
     let (precedence, tighter) = match arithmetic {
@@ -237,48 +184,25 @@ fn arithmetic(arithmetic: Arithmetic, left: Typed, right: Typed) -> SqlResult<Ty
         arithmetic.symbol(),
         right.for_computing().bracketed(tighter)
     );
-    Ok(Typed { text, kind, precedence, is_stored: false })
+    Typed { text, kind, precedence, is_stored: false }
 }
 
-fn case(has_operand: bool, mut args: Vec<Typed>) -> SqlResult<Typed> {
+fn case(has_operand: bool, mut args: Vec<Typed>, kind: Option<Type>) -> Typed {
     let mut text = String::from("CASE");
     if has_operand {
         text += &format!(" {}", args.remove(0).for_computing().text);
     }
-    let results = args.iter().skip(1).step_by(2).chain(args.last()).cloned();
-    let (mut results, kind) = unified(results.collect())?;
-    let Some(Typed { text: otherwise, .. }) = results.pop() else {
-        return Err(Diagnostic::new("internal error: a CASE has no results"));
-    };
-    for (condition, result) in args.into_iter().step_by(2).zip(results) {
-        text += &format!(" WHEN {} THEN {}", condition.for_computing().text, result.text);
+    let result = |arg: &Typed| arg.clone().widened(kind.as_ref()).text;
+    let (arms, otherwise) = args.as_chunks();
+    for [condition, then] in arms {
+        text += &format!(" WHEN {} THEN {}", condition.clone().for_computing().text, result(then));
     }
-    Ok(Typed {
-        text: format!("{text} ELSE {otherwise} END"),
-        kind,
-        precedence: Precedence::Atom,
-        is_stored: false,
-    })
+    text += &format!(" ELSE {} END", result(&otherwise[0]));
+    Typed { text, kind, precedence: Precedence::Atom, is_stored: false }
 }
 
-fn cast(value: Typed, target: &CastType, is_lenient: bool) -> SqlResult<Typed> {
-    let kind = match target {
-        CastType::To(kind) | CastType::Column(kind) => kind.clone(),
-        CastType::FirstChars(_) => Type::Text,
-        CastType::AnyDecimal => {
-            return Err(Diagnostic::new("`DECIMAL` needs its size")
-                .with_help("write one like DECIMAL(12, 2)"));
-        }
-    };
+fn cast(value: Typed, target: &CastType, kind: Type, is_lenient: bool) -> Typed {
     let value = match (&value.kind, &kind) {
-        (Some(own), _)
-            if kind != Type::Text
-                && ![own, &kind].contains(&&Type::Any)
-                && (own.is_composite() || kind.is_composite())
-                && std::mem::discriminant(own) != std::mem::discriminant(&kind) =>
-        {
-            return Err(Diagnostic::new(format!("{own} cannot be cast to {kind}")));
-        }
         (Some(Type::Time(_)), Type::Text) => {
             Typed::computed(format!("time_to_string({})", value.text), Type::Text)
         }
@@ -298,38 +222,5 @@ fn cast(value: Typed, target: &CastType, is_lenient: bool) -> SqlResult<Typed> {
         _ => value.for_computing(),
     };
     let name = if is_lenient { "TRY_CAST" } else { "CAST" };
-    Ok(Typed::computed(format!("{name}({} AS {target})", value.text), kind))
-}
-
-fn index(container: Typed, index: Typed) -> SqlResult<Typed> {
-    match (&container.kind, &index.kind) {
-        (Some(Type::Any), _) => Ok(Typed::in_row(
-            format!("{}[{}]", container.bracketed(Precedence::Atom), index.text),
-            Type::Any,
-        )),
-        (Some(Type::Array(item)), None | Some(Type::Int | Type::BigInt))
-        | (Some(Type::Map(item)), None | Some(Type::Text)) => Ok(Typed::in_row(
-            format!("{}[{}]", container.bracketed(Precedence::Atom), index.text),
-            Type::clone(item),
-        )),
-        _ => Err(Diagnostic::new(format!(
-            "{} cannot be indexed by {}",
-            container.type_name(),
-            index.type_name()
-        ))),
-    }
-}
-
-fn object(names: &[String], values: Vec<Typed>) -> SqlResult<Typed> {
-    let mut fields = Vec::new();
-    let mut members = Vec::new();
-    for (name, value) in names.iter().zip(values) {
-        let untyped = || {
-            Diagnostic::new(format!("the field `{name}` has no type"))
-                .with_help("write CAST(NULL AS type)")
-        };
-        fields.push((name.clone(), value.kind.clone().ok_or_else(untyped)?));
-        members.push(format!("{}: {}", quoted(name), value.for_storing().text));
-    }
-    Ok(Typed::in_row(format!("{{{}}}", members.join(", ")), Type::Struct(fields)))
+    Typed::computed(format!("{name}({} AS {target})", value.text), kind)
 }

@@ -1,9 +1,7 @@
-//! A typed expression, and the rules by which types combine.
+//! A translated expression with its type, and the conversions between its forms.
 
-use weir_model::expr::terms::{ANY, Kinds, common_type};
+use weir_model::expr::terms::{ANY, Kinds, type_name};
 use weir_model::types::Type;
-
-use crate::sql::SqlResult;
 
 /// How tightly the outermost operator of an expression's text binds, from loosest to tightest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -87,7 +85,7 @@ impl Typed {
     }
 
     pub fn type_name(&self) -> String {
-        self.kind.as_ref().map_or("NULL".into(), Type::to_string)
+        type_name(self.kind.as_ref())
     }
 }
 
@@ -99,12 +97,6 @@ pub fn is_assignable(given: Option<&Type>, required: &Type) -> bool {
         (Some(given), Type::Decimal(..)) => given.digits().is_some(),
         (Some(given), _) => given.common(required).as_ref() == Some(required),
     }
-}
-
-/// Converts values to their common type, and returns that type too. It is `None` if all are bare NULLs.
-pub fn unified(args: Vec<Typed>) -> SqlResult<(Vec<Typed>, Option<Type>)> {
-    let kind = common_type(&types_of(&args))?;
-    Ok((args.into_iter().map(|arg| arg.widened(kind.as_ref())).collect(), kind))
 }
 
 pub fn types_of(args: &[Typed]) -> Vec<Option<Type>> {
@@ -127,13 +119,8 @@ pub fn concatenation(left: &Typed, right: &Typed) -> Typed {
     Typed { precedence: Precedence::Comparison, ..Typed::computed(text, Type::Text) }
 }
 
-/// A call of a function, such as `coalesce`, whose result has the common type of its arguments.
-pub fn unified_call(name: &str, args: Vec<Typed>) -> SqlResult<Typed> {
-    let (args, kind) = unified(args)?;
-    Ok(Typed {
-        text: format!("{name}({})", list(args)),
-        kind,
-        precedence: Precedence::Atom,
-        is_stored: false,
-    })
+/// A call of a function, such as `coalesce`, whose arguments are converted to the type of its result.
+pub fn widening_call(name: &str, args: Vec<Typed>, kind: Option<Type>) -> Typed {
+    let text = format!("{name}({})", list(args.into_iter().map(|arg| arg.widened(kind.as_ref()))));
+    Typed { text, kind, precedence: Precedence::Atom, is_stored: false }
 }
