@@ -190,7 +190,6 @@ impl PartCodec {
         if json.starts_with('{')
             && (self.coding.columns.is_some() || self.coding.encoding == Encoding::Debezium)
         {
-            json::check_depth(json)?;
             return Value::Json(json.into()).into_members().map(Value::Object);
         }
         Ok(Value::Json(json::check(json)?.into()))

@@ -121,6 +121,7 @@ impl Field {
             };
         };
         match json::check_syntax(text) {
+            _ if json::check_depth(text).is_err() => error,
             Ok(()) => anyhow!(
                 "{} is not a JSON object, so there is no field `{}`; correct `key` and `time`, or leave them \
                  out to keep the record's own",

@@ -56,9 +56,8 @@ pub fn read(path: &Path, topics: &[(&str, Format)]) -> Result<Vec<(u64, Line)>> 
 }
 
 fn parse_line(text: &str, topics: &[(&str, Format)], buffer: &mut RecordBuffer) -> Result<Line> {
-    let mut members = Vec::new();
-    json::for_each_member(text, |name, value| members.push((name, value)))
-        .map_err(|_| anyhow!("{} is not a JSON object", excerpt(text)))?;
+    let members =
+        json::members_of_wrapper(text, || anyhow!("{} is not a JSON object", excerpt(text)))?;
     if let Some((command, value)) = members.iter().find(|(name, _)| COMMANDS.contains(&&**name)) {
         ensure!(members.len() == 1, "`{command}` must have a line to itself");
         // An integer is taken as it is, since it may stand for the end of time, far past any date.

@@ -2,10 +2,13 @@
 //!
 //! A value is passed around as the `&str` that spells it, so numbers keep every digit.
 //!
-//! This file checks and compacts JSON, and reads strings. `walk` visits one level of an object or an array,
-//! `parts` collects that level, and `write` appends JSON to a buffer.
+//! This file checks and compacts JSON, and reads strings. `scan` finds where values end, `walk` visits one level
+//! of an object or an array, `parts` collects that level, and `write` appends JSON to a buffer.
 
 mod parts;
+mod scan;
+#[cfg(test)]
+mod tests;
 mod walk;
 mod write;
 
@@ -14,10 +17,11 @@ use std::borrow::Cow;
 use anyhow::{Error, Result, anyhow, ensure};
 use serde::de::IgnoredAny;
 
+use self::scan::Scanner;
 use crate::diagnostic::excerpt;
 
 pub use parts::{Members, elements, members};
-pub use walk::{for_each_element, for_each_member};
+pub use walk::{for_each_element, for_each_member, members_of_wrapper};
 pub use write::{write, write_array, write_bytes, write_float, write_object};
 
 /// How deep arrays and objects may nest.
@@ -47,19 +51,14 @@ impl Nesting {
     }
 }
 
-/// Refuses JSON that nests past [`MAX_DEPTH`]; serde_json has no limit for values that it skips.
-#[inline]
+/// Refuses text that nests past [`MAX_DEPTH`], whether or not it is valid.
 pub fn check_depth(json: &str) -> Result<()> {
-    if json.len() <= MAX_DEPTH { Ok(()) } else { check_depth_of_long(json.as_bytes()) }
-}
-
-fn check_depth_of_long(bytes: &[u8]) -> Result<()> {
     // Counting opening brackets is far cheaper than following the nesting, and nearly always enough.
-    if memchr::memchr2_iter(b'[', b'{', bytes).nth(MAX_DEPTH).is_none() {
+    if memchr::memchr2_iter(b'[', b'{', json.as_bytes()).nth(MAX_DEPTH).is_none() {
         return Ok(());
     }
     let mut nesting = Nesting::default();
-    for &byte in bytes {
+    for byte in json.bytes() {
         nesting.step(byte);
         ensure!(
             nesting.depth <= MAX_DEPTH,
@@ -69,16 +68,25 @@ fn check_depth_of_long(bytes: &[u8]) -> Result<()> {
     Ok(())
 }
 
-/// Checks that the text is exactly one JSON value.
+/// Whether the text is exactly one JSON value, which nests no deeper than the limit.
+#[inline]
+pub fn is_valid(text: &str) -> bool {
+    let scanner = Scanner(text.as_bytes());
+    scanner.is_whole(scanner.value(scanner.space(0), MAX_DEPTH))
+}
+
+/// Checks that the text is exactly one JSON value, of any depth.
 pub fn check_syntax(json: &str) -> serde_json::Result<()> {
-    serde_json::from_str(json).map(|IgnoredAny| ())
+    if is_valid(json) { Ok(()) } else { serde_json::from_str(json).map(|IgnoredAny| ()) }
 }
 
 /// Checks that the text is one JSON value, and returns the value without the white space around it.
 #[inline]
 pub fn check(text: &str) -> Result<&str> {
-    check_depth(text)?;
-    check_syntax(text).map_err(|error| not_json(text, &error))?;
+    if !is_valid(text) {
+        check_depth(text)?;
+        check_syntax(text).map_err(|error| not_json(text, &error))?;
+    }
     Ok(text.trim_ascii())
 }
 
@@ -146,25 +154,4 @@ pub fn compacted(json: &str) -> impl Iterator<Item = u8> {
 /// Appends valid JSON without the white space between its tokens.
 pub fn compact(json: &str, out: &mut Vec<u8>) {
     out.extend(compacted(json));
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn depth_counts_open_brackets_outside_strings() {
-        let nested = |depth: usize| "[".repeat(depth) + &"]".repeat(depth);
-        assert!(check_depth(&nested(MAX_DEPTH)).is_ok());
-        assert!(check_depth(&nested(MAX_DEPTH + 1)).is_err());
-        assert!(check_depth(&format!(r#"["\"{}"]"#, "[".repeat(500))).is_ok());
-        assert!(check_depth(&format!("[{}1]", "{},".repeat(500))).is_ok());
-    }
-
-    #[test]
-    fn compacting_leaves_strings_and_digits_alone() {
-        let mut out = Vec::new();
-        compact("{\n \"a b\" : \"\\\" \\\\\" ,\r\n\t\"n\": [ 1.50 ] }", &mut out);
-        assert_eq!(out, br#"{"a b":"\" \\","n":[1.50]}"#);
-    }
 }

@@ -17,7 +17,7 @@ pub struct Members<'a>(pub Vec<(Cow<'a, str>, &'a str)>);
 pub fn members(object: &str) -> Result<Members<'_>> {
     let mut members = Vec::with_capacity(USUAL_MEMBERS);
     for_each_member(object, |name, value| members.push((name, value)))
-        .map_err(|_| anyhow!("{} is not an object", excerpt(object)))?;
+        .ok_or_else(|| anyhow!("{} is not an object", excerpt(object)))?;
     Ok(Members(members))
 }
 

@@ -1,66 +1,61 @@
 //! Visits the members of an object or the elements of an array, each as its own JSON text.
 
 use std::borrow::Cow;
-use std::fmt;
 
-use anyhow::{Result, anyhow};
-use serde::de::{Deserializer as _, MapAccess, SeqAccess, Visitor};
-use serde_json::value::RawValue;
+use anyhow::{Error, Result, ensure};
 
+use super::scan::Scanner;
+use super::{MAX_DEPTH, check_depth};
 use crate::diagnostic::excerpt;
 
-/// Hands each member of an object to `visit`, in order, and checks the syntax on the way.
+/// Hands each member of an object to `visit`, in order. Returns `None` if the text turns out to be no object, not
+/// to be JSON, or to nest too deep.
+#[inline]
 pub fn for_each_member<'a>(
     object: &'a str,
     visit: impl FnMut(Cow<'a, str>, &'a str),
-) -> serde_json::Result<()> {
-    let mut parser = serde_json::Deserializer::from_str(object);
-    parser.deserialize_map(MemberVisitor(visit))?;
-    parser.end()
+) -> Option<()> {
+    walk_object(object, MAX_DEPTH, visit)
 }
 
-struct MemberVisitor<F>(F);
-
-impl<'a, F: FnMut(Cow<'a, str>, &'a str)> Visitor<'a> for MemberVisitor<F> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
+/// The members of an object that holds whole values, such as a record in a file. Each value may be as deep as the
+/// limit. `complain` gives the error for text that is no object.
+pub fn members_of_wrapper(
+    object: &str,
+    complain: impl FnOnce() -> Error,
+) -> Result<Vec<(Cow<'_, str>, &str)>> {
+    let mut members = Vec::new();
+    match walk_object(object, 2 * MAX_DEPTH, |name, value| members.push((name, value))) {
+        Some(()) => Ok(members),
+        None => Err(check_depth(object).err().unwrap_or_else(complain)),
     }
+}
 
-    fn visit_map<M: MapAccess<'a>>(mut self, mut map: M) -> Result<(), M::Error> {
-        while let Some((MemberName(name), value)) = map.next_entry::<_, &RawValue>()? {
-            self.0(name, value.get());
-        }
-        Ok(())
-    }
+#[inline]
+fn walk_object<'a>(
+    object: &'a str,
+    levels: usize,
+    mut visit: impl FnMut(Cow<'a, str>, &'a str),
+) -> Option<()> {
+    let scanner = Scanner(object.as_bytes());
+    let end = scanner.object(0, levels, |(name, name_end), has_escapes, (value, end)| {
+        let name = if has_escapes {
+            Cow::Owned(serde_json::from_str(&object[name..name_end]).ok()?)
+        } else {
+            Cow::Borrowed(&object[name + 1..name_end - 1])
+        };
+        visit(name, &object[value..end]);
+        Some(())
+    });
+    scanner.is_whole(end).then_some(())
 }
 
 /// Hands each element of an array to `visit`, in order.
-pub fn for_each_element<'a>(array: &'a str, visit: impl FnMut(&'a str)) -> Result<()> {
-    serde_json::Deserializer::from_str(array)
-        .deserialize_seq(ElementVisitor(visit))
-        .map_err(|_| anyhow!("{} is not an array", excerpt(array)))
-}
-
-struct ElementVisitor<F>(F);
-
-impl<'a, F: FnMut(&'a str)> Visitor<'a> for ElementVisitor<F> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an array")
+pub fn for_each_element<'a>(array: &'a str, mut visit: impl FnMut(&'a str)) -> Result<()> {
+    let end = Scanner(array.as_bytes()).array(0, MAX_DEPTH, |start, end| visit(&array[start..end]));
+    if end.is_none() {
+        check_depth(array)?;
     }
-
-    fn visit_seq<S: SeqAccess<'a>>(mut self, mut elements: S) -> Result<(), S::Error> {
-        while let Some(element) = elements.next_element::<&RawValue>()? {
-            self.0(element.get());
-        }
-        Ok(())
-    }
+    ensure!(end.is_some(), "{} is not an array", excerpt(array));
+    Ok(())
 }
-
-/// A member's name, which is borrowed unless it has escapes.
-#[derive(serde::Deserialize)]
-#[serde(transparent)]
-struct MemberName<'a>(#[serde(borrow)] Cow<'a, str>);

@@ -68,20 +68,10 @@ impl<'a> Encoded<'a> {
         }
     }
 
-    /// Opens a record's value, and leaves the syntax of JSON for [`Self::for_each_member`] to check. JSON may
-    /// follow the prefix that Confluent's serializer gives it.
+    /// Opens a record's value without checking it, because [`Self::for_each_member`] will, or because it has been
+    /// checked before. JSON may follow the prefix that Confluent's serializer gives it.
     #[inline]
     pub fn unchecked(value: &'a [u8]) -> Result<Self> {
-        let opened = Self::reopen(value)?;
-        if let Self::Json(text) = opened {
-            json::check_depth(text)?;
-        }
-        Ok(opened)
-    }
-
-    /// Opens a record's value that has been checked before.
-    #[inline]
-    pub fn reopen(value: &'a [u8]) -> Result<Self> {
         if row::is_row(value) {
             return Self::from_part(row::open(value)?);
         }
@@ -155,7 +145,8 @@ impl<'a> Encoded<'a> {
         let mut part = match self {
             Self::Json(text) => {
                 let visit = |name: Cow<str>, member| visit(name.as_bytes(), Self::Json(member));
-                return json::for_each_member(text, visit).map_err(|_| self.not_an_object(wanted));
+                return json::for_each_member(text, visit)
+                    .ok_or_else(|| self.not_an_object(wanted));
             }
             Self::Row(part @ Part { tag: tag::OBJECT | tag::MAP | tag::UNION, .. }) => part,
             Self::Row(_) => return Err(self.not_an_object(wanted)),
@@ -188,6 +179,9 @@ impl<'a> Encoded<'a> {
             Ok(text) => text,
             Err(error) => return error,
         };
+        if let Err(error) = json::check_depth(text) {
+            return error;
+        }
         match json::check_syntax(text) {
             Ok(()) => anyhow!(
                 "{} is not a JSON object, so it has no field `{}`",

@@ -98,7 +98,7 @@ fn write_members<'m, 'a: 'm>(
 pub fn members(object: &str) -> Result<Members<'_>> {
     let mut members = Vec::with_capacity(USUAL_MEMBERS);
     json::for_each_member(object, |name, value| members.push((name, Value::Json(value.into()))))
-        .map_err(|_| {
+        .ok_or_else(|| {
             json::check(object)
                 .err()
                 .unwrap_or_else(|| anyhow!("{} is not an object", excerpt(object)))

@@ -8,13 +8,13 @@ use std::sync::Arc;
 use anyhow::Result;
 use smallvec::SmallVec;
 
-use weir_model::expr::{Aggregation, Group, Scratch, Value};
+use weir_model::expr::{Aggregation, Group, Scratch};
 use weir_model::record::time::Millis;
 use weir_model::record::{HeadersBuf, Record, wire};
 use weir_plan::{AccumulationMode, Aggregate, Window};
 use weir_state::keys::{self, Key};
 
-use super::accumulators::AggregateFunctions;
+use super::accumulators::{AggregateFunctions, CallResults};
 use crate::operators::base::blame::BlameRecord;
 use crate::operators::base::context::{Cause, OperatorContext};
 use crate::operators::base::flow::Change;
@@ -42,7 +42,7 @@ pub struct ResultKey<'a> {
 /// What to do about the result of one key and window.
 pub enum ResultAction {
     /// Emits a new result. `results` has one value for each aggregate function.
-    Emit { timestamp: Millis, results: SmallVec<[Value<'static>; 2]> },
+    Emit { timestamp: Millis, results: CallResults },
     /// Takes back the last result, with a retraction or a tombstone.
     Withdraw,
     /// Leaves the last result valid for good, and deletes what is stored about it.

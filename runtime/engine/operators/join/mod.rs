@@ -80,7 +80,7 @@ impl RowBuilder {
             let object = object.name(name);
             match value {
                 Some(checked) if format == Format::Json => {
-                    Encoded::reopen(checked).and_then(|side| object.copy(side))
+                    Encoded::unchecked(checked).and_then(|side| object.copy(side))
                 }
                 _ => open_value(value, format).map(|side| object.value(&side)),
             }

@@ -42,10 +42,10 @@ impl Exploder {
         let Explode { arrays, format, needed_columns: needed, .. } = &self.settings;
         let scratch = self.scratch.for_record(cx.cause.input);
         let computed = arrays.apply(record, scratch, cx.guests)?.and_then(|it| it.value);
-        let computed = Encoded::reopen(computed.unwrap_or(b"{}"))?.value()?.into_members()?;
+        let computed = Encoded::unchecked(computed.unwrap_or(b"{}"))?.value()?.into_members()?;
         let is_row = *format == Format::Json && row::is_row(value);
         let whole =
-            (*format == Format::Json).then(|| Encoded::reopen(value).and_then(Encoded::value));
+            (*format == Format::Json).then(|| Encoded::unchecked(value).and_then(Encoded::value));
         let mut members = match whole {
             Some(Ok(whole)) if whole.is_object() => whole.into_members()?,
             _ => Vec::new(),

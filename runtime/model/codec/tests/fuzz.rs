@@ -89,7 +89,7 @@ fn fuzz(encoding: Encoding, seed: u64, tries: usize) -> [usize; 2] {
             if let Ok((record @ Record { value: Some(value), .. }, _)) = decoded
                 && row::is_row(value)
             {
-                crate::json::check_syntax(str::from_utf8(as_json(value, &mut Vec::new())).unwrap())
+                serde_json::from_slice::<serde::de::IgnoredAny>(as_json(value, &mut Vec::new()))
                     .unwrap();
                 // What a damaged row gives may be refused, but must not panic either.
                 let damaged = samples::damage(random, value, spares);

@@ -90,10 +90,9 @@ impl RecordBuffer {
 
     /// Takes valid JSON as a whole record.
     pub fn read_record(&mut self, object: &str, format: Format) -> Result<()> {
-        let mut members = SmallVec::<[_; NAMES.len()]>::new();
-        json::for_each_member(object, |name, member| members.push((name, member))).map_err(
-            |_| anyhow!("{} is not a whole record; {PLAIN_VALUES_HELP}", excerpt(object)),
-        )?;
+        let members = json::members_of_wrapper(object, || {
+            anyhow!("{} is not a whole record; {PLAIN_VALUES_HELP}", excerpt(object))
+        })?;
 
         self.key.set(None);
         self.headers.clear();
@@ -143,7 +142,7 @@ impl RecordBuffer {
 
     fn read_headers(&mut self, headers: &str) -> Result<()> {
         let mut members = Vec::new();
-        if json::for_each_member(headers, |name, value| members.push((name, value))).is_ok() {
+        if json::for_each_member(headers, |name, value| members.push((name, value))).is_some() {
             for (name, value) in members {
                 self.headers.push(name.as_bytes(), header_part(value)?.as_deref());
             }

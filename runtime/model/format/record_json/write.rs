@@ -37,7 +37,9 @@ pub fn write_record(
         Err(bytes) => write!(out, ",\"key_base64\":\"{}\"", base64(bytes))?,
     }
     match as_text(record.value) {
-        Ok(Some(text)) if format == Format::Json && is_json(text) => put_json_value(out, text)?,
+        Ok(Some(text)) if format == Format::Json && json::is_valid(text) => {
+            put_json_value(out, text)?
+        }
         Ok(text) => put(out, ",\"value\":", text)?,
         Err(bytes) => write!(out, ",\"value_base64\":\"{}\"", base64(bytes))?,
     }
@@ -60,13 +62,9 @@ fn base64(bytes: &[u8]) -> impl std::fmt::Display {
     Base64Display::new(bytes, &BASE64_STANDARD)
 }
 
-fn is_json(text: &str) -> bool {
-    json::check_depth(text).is_ok() && json::check_syntax(text).is_ok()
-}
-
 /// JSON without its white space, or `None` if the text is not JSON.
 pub fn as_one_line(text: &str) -> Option<String> {
-    if !is_json(text) {
+    if !json::is_valid(text) {
         return None;
     }
     let mut line = Vec::with_capacity(text.len());

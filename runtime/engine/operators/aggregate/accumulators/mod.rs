@@ -43,7 +43,10 @@ pub use self::bag::Bag;
 const SCALAR_BYTES: usize = 16;
 
 /// A pane's accumulators, one for each call of an aggregate function.
-pub type Accumulators = SmallVec<[Accumulator; 2]>;
+pub type Accumulators = SmallVec<[Accumulator; 3]>;
+
+/// The result of each call of an aggregate function.
+pub type CallResults = SmallVec<[Value<'static>; 3]>;
 
 pub enum Accumulator {
     Count(i64),
@@ -354,7 +357,7 @@ impl AggregateFunctions {
         accumulators: &Accumulators,
         is_empty: bool,
         state: &mut OperatorState,
-    ) -> Result<SmallVec<[Value<'static>; 2]>> {
+    ) -> Result<CallResults> {
         let mut results = SmallVec::new();
         for (call, accumulator) in accumulators.iter().enumerate() {
             results.push(self.result(call, accumulator, is_empty, state).blame_record()?);

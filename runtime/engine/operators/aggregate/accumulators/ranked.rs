@@ -5,6 +5,7 @@
 use std::ops::ControlFlow;
 
 use anyhow::{Context, Result, ensure};
+use smallvec::SmallVec;
 
 use weir_model::expr::{AggregateFunction, Value};
 use weir_model::record::time::Millis;
@@ -22,8 +23,8 @@ pub struct Ranked {
 }
 
 struct Member {
-    rank: Vec<u8>,
-    json: Vec<u8>,
+    rank: SmallVec<[u8; 24]>,
+    json: SmallVec<[u8; 24]>,
     /// How often the value was added. It is always positive.
     count: i64,
 }
@@ -112,16 +113,28 @@ impl Ranked {
                 let last = self.best[self.best.len() - 1].rank.clone();
                 self.best.remove(index);
                 self.bag.visit(&[&last[..], &[0]].concat(), state, |rank, json, count| {
-                    self.best.push(Member { rank: rank.to_vec(), json: json.to_vec(), count });
+                    self.best.push(Member {
+                        rank: SmallVec::from_slice(rank),
+                        json: SmallVec::from_slice(json),
+                        count,
+                    });
                     ControlFlow::Break(())
                 })?;
             }
             Err(index) if delta > 0 && index < ranking.kept() => {
+                self.best.truncate(ranking.kept() - 1);
+                // Most lists only ever have one member.
+                if self.best.is_empty() {
+                    self.best.reserve_exact(1);
+                }
                 self.best.insert(
                     index,
-                    Member { rank: rank.to_vec(), json: json.to_vec(), count: delta },
+                    Member {
+                        rank: SmallVec::from_slice(rank),
+                        json: SmallVec::from_slice(json),
+                        count: delta,
+                    },
                 );
-                self.best.truncate(ranking.kept());
             }
             Err(_) => {}
         }
@@ -142,7 +155,7 @@ impl Ranked {
 
     pub fn first(&self) -> Result<Value<'static>> {
         let Some(first) = self.best.first() else { return Ok(Value::Null) };
-        Ok(Value::from_json(str::from_utf8(&first.json)?)?.into_owned())
+        Ok(Value::from_checked(str::from_utf8(&first.json)?.trim_ascii())?.into_owned())
     }
 
     pub fn list(&self, most: usize) -> Result<Value<'static>> {
@@ -168,8 +181,8 @@ impl Ranked {
 
         let mut ranked = Self { bag: Bag::read(bytes)?, best: Vec::new() };
         while !bytes.is_empty() {
-            let rank = bytes.bytes()?.context(DAMAGED)?.to_vec();
-            let json = bytes.bytes()?.context(DAMAGED)?.to_vec();
+            let rank = SmallVec::from_slice(bytes.bytes()?.context(DAMAGED)?);
+            let json = SmallVec::from_slice(bytes.bytes()?.context(DAMAGED)?);
             let count = bytes.number()?;
             ensure!(!rank.is_empty() && count > 0, DAMAGED);
             ranked.best.push(Member { rank, json, count });

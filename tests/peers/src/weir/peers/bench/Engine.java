@@ -3,12 +3,13 @@ package weir.peers.bench;
 import java.io.IOException;
 import java.util.List;
 import java.util.Optional;
+import java.util.stream.Stream;
 import weir.peers.workloads.Workload;
 
 /** A stream processor that runs as one process, exactly once, until it gets SIGTERM. */
 interface Engine {
-    List<Engine> ALL = List.of(
-            new WeirEngine(""), new WeirEngine("-expressions"), new StreamsEngine(), new FlinkEngine(), new CopyLoopEngine());
+    List<Engine> ALL = Stream.concat(
+            WeirEngine.all(), Stream.of(new StreamsEngine(), new FlinkEngine(), new CopyLoopEngine())).toList();
 
     String name();
 

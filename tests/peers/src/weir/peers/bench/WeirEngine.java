@@ -9,22 +9,32 @@ import java.util.List;
 import java.util.Optional;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
+import java.util.stream.Stream;
 import weir.peers.logic.Json;
 import weir.peers.workloads.Workload;
 
-/** Weir with its default settings. {@code variant} ends its name, and that of the manifest that it runs. */
-record WeirEngine(String variant) implements Engine {
+/**
+ * Weir with its default settings, as it is built in the checkout {@code root}. {@code variant} ends the name of the
+ * manifest that it runs.
+ */
+record WeirEngine(String name, Path root, String variant) implements Engine {
     static final Path PROGRAM = Bench.ROOT.resolve("dist/weir");
     private static final Pattern SETTING = Pattern.compile("\\b(component|topic) = \"([^\"]+)\"");
 
-    @Override
-    public String name() {
-        return "weir" + variant;
+    /** This checkout, and then any other that WEIR_BASELINE names. */
+    static Stream<Engine> all() {
+        Stream<Engine> baseline = Stream.ofNullable(System.getenv("WEIR_BASELINE"))
+                .flatMap(root -> variants("weir-baseline", Path.of(root)));
+        return Stream.concat(variants("weir", Bench.ROOT), baseline);
+    }
+
+    private static Stream<Engine> variants(String name, Path root) {
+        return Stream.of("", "-expressions").map(variant -> new WeirEngine(name + variant, root, variant));
     }
 
     @Override
     public boolean runs(Workload workload) {
-        return variant.isEmpty() || Files.exists(manifest(workload));
+        return name.equals("weir") || Files.exists(manifest(workload));
     }
 
     @Override
@@ -41,7 +51,8 @@ record WeirEngine(String variant) implements Engine {
             return "$1 = " + Matcher.quoteReplacement(new String(Json.write(own.toString()), UTF_8));
         });
         return List.of(
-                PROGRAM.toString(), "run", Files.writeString(job.folder().resolve("app.toml"), moved).toString(),
+                root.resolve("dist/weir").toString(),
+                "run", Files.writeString(job.folder().resolve("app.toml"), moved).toString(),
                 "--brokers", job.brokers(),
                 "--data-dir", job.folder().resolve("data").toString(),
                 "--workers", String.valueOf(Job.THREADS),
@@ -50,6 +61,6 @@ record WeirEngine(String variant) implements Engine {
     }
 
     private Path manifest(Workload workload) {
-        return Bench.ROOT.resolve(workload.manifest() + variant + ".toml").toAbsolutePath();
+        return root.resolve(workload.manifest() + variant + ".toml").toAbsolutePath();
     }
 }
