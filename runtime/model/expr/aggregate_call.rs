@@ -78,6 +78,9 @@ impl CallInputs {
             (AggregateFunction::Guest(function), Expr::Apply(_, args)) => {
                 evaluator.guest_arguments(function, args).map(Value::Bytes)
             }
+            (AggregateFunction::Min | AggregateFunction::Max | AggregateFunction::TopK(_), _) => {
+                evaluator.eval_to_compare(expr)
+            }
             _ => evaluator.eval(expr),
         })?;
         if matches!(value, Value::Null) {

@@ -68,6 +68,7 @@ impl Aggregation {
             named: Vec::new(),
             calls: Vec::new(),
             call_inputs: Vec::new(),
+            result_shapes: Vec::new(),
         };
         for text in &parts.group_by {
             let term = parse(text, functions)?;

@@ -32,8 +32,23 @@ impl Value<'_> {
             (Some(order), ..) => Ok(Some(order)),
             (_, Self::Null, _) | (_, _, Value::Null) => Ok(None),
             (_, Self::Timestamp(_), Value::Text(_)) | (_, Self::Text(_), Value::Timestamp(_)) => {
-                Ok(Some(self.to_time()?.cmp(&other.to_time()?)))
+                Ok(Some(to_plausible_instant(self)?.cmp(&to_plausible_instant(other)?)))
             }
+            (_, &Self::Temporal(one), &Value::Temporal(other)) => {
+                Ok(Some({ one.nanos }.cmp(&{ other.nanos })))
+            }
+            (_, &Self::Temporal(time), _) => {
+                let instant = match other {
+                    Value::Text(text) => Timestamp::parse_iso(text),
+                    Value::Timestamp(instant) => Some(*instant),
+                    _ => None,
+                };
+                match instant {
+                    Some(instant) => Ok(Some({ time.nanos }.cmp(&instant.as_nanos()))),
+                    None => self.clone().plain()?.compare(other),
+                }
+            }
+            (_, _, Value::Temporal(_)) => Ok(other.compare(self)?.map(Ordering::reverse)),
             _ => bail!(
                 "{} cannot be compared with {}; CAST one to the type of the other",
                 self.describe(),

@@ -3,15 +3,14 @@
 use std::ops::Range;
 
 use super::accepted::is_accepted_earlier;
-use super::cast::CastType;
-use super::check::{field_type, literal_type};
+use super::check::field_type;
 use super::eval::{Evaluator, Expr, GuestCall, LabeledExpr};
 use super::kinds::{self, Kinds};
 use super::op::Op;
 use super::pattern::{self, Matching};
 use super::shape::UNKNOWN;
 use super::syntax::Term;
-use super::{ExprText, Shape, Value, functions, json};
+use super::{ExprText, Shape, Value, declared, json};
 use crate::diagnostic::{Diagnostic, excerpt};
 use crate::fields::FieldName;
 use crate::fields::reader::{FieldTree, ROOT};
@@ -30,7 +29,7 @@ impl BoundExpr {
         Self { expr, kinds, shape: UNKNOWN.clone() }
     }
 
-    fn constant(&self) -> Option<&Value<'static>> {
+    pub fn constant(&self) -> Option<&Value<'static>> {
         if let Expr::Constant(value) = &self.expr { Some(value) } else { None }
     }
 
@@ -114,8 +113,11 @@ pub trait Scope {
     ) -> Result<(LabeledExpr, Shape), Diagnostic> {
         self.input().span = text.span.clone();
         let bound = self.bind(term, false).and_then(|bound| bound.require_kinds(role, wanted));
-        let BoundExpr { expr, shape, .. } =
-            bound.map_err(|diagnostic| diagnostic.with_span(&text.span))?;
+        let mut bound = bound.map_err(|diagnostic| diagnostic.with_span(&text.span))?;
+        if wanted == kinds::TIME_LIKE && bound.instant_type() == Some(&Type::Date) {
+            bound = bound.into_time();
+        }
+        let BoundExpr { expr, shape, .. } = bound;
         Ok((LabeledExpr::new(expr, text.text), shape))
     }
 }
@@ -224,16 +226,16 @@ impl InputScope {
         is_conditional: bool,
     ) -> Result<BoundExpr, Diagnostic> {
         let checked = op.check(&Vec::from_iter(args.iter().map(|arg| arg.kinds)));
+        let args = declared::convert_times(&op, args);
         let mut kinds = if is_accepted_earlier() {
             checked.unwrap_or(kinds::ANY)
         } else {
             checked.and_then(|kinds| check_constants(&op, &args, is_conditional).map(|()| kinds))?
         };
-        let mut shape = result_type(&op, &args).map_or(UNKNOWN.clone(), Shape::Typed);
+        let mut shape = declared::result_type(&op, &args).map_or(UNKNOWN.clone(), Shape::Typed);
         if kinds == kinds::ANY {
             kinds = shape.kinds();
         }
-        let args = read_columns_as_times(&op, args);
         let (exprs, shapes): (Vec<_>, Vec<_>) =
             args.into_iter().map(|arg| (arg.expr, arg.shape)).unzip();
         match (&mut op, &exprs[..]) {
@@ -272,46 +274,6 @@ impl InputScope {
         }
         Ok(BoundExpr { expr, kinds, shape })
     }
-}
-
-/// The type of an operation on declared columns and constants, if it has one that later steps can rely on.
-fn result_type(op: &Op, args: &[BoundExpr]) -> Option<Type> {
-    let type_of = |arg: &BoundExpr| match &arg.shape {
-        Shape::Typed(kind) => Some(Some(kind.clone())),
-        _ => arg.constant().map(literal_type),
-    };
-    let types = args.iter().map(type_of).collect::<Option<Vec<_>>>()?;
-    if !args.iter().any(|arg| matches!(arg.shape, Shape::Typed(_))) {
-        return None;
-    }
-    // A manifest may mix types as SQL does not, as in the branches of a CASE.
-    let kind = op.result_type(&types, args[0].constant()).ok()??;
-    // A time that is computed is not in the form of a declared column, even inside an array or an object.
-    (matches!(op, Op::Index) || !(kind.is_temporal() || kind.is_composite())).then_some(kind)
-}
-
-/// Converts each argument that is a declared `DATE` or `TIMESTAMP` column, where the operation wants a time.
-/// Otherwise the column would be a plain number, and a number of days would be taken for milliseconds.
-fn read_columns_as_times(op: &Op, args: Vec<BoundExpr>) -> Vec<BoundExpr> {
-    let has_time = args.iter().any(|arg| arg.kinds == kinds::TIME || arg.kinds == kinds::TEXT);
-    let wants_time = |position| match op {
-        Op::Function(builtin) => builtin.parameter(position).kinds == kinds::TIME_LIKE,
-        Op::Cast(target) | Op::TryCast(target) => target.kinds() == kinds::TIME,
-        Op::Compare(_) | Op::IsDistinct | Op::Between | Op::In => has_time,
-        _ => false,
-    };
-    let convert = |(position, arg): (usize, BoundExpr)| {
-        let conversion = match (&arg.shape, functions::named("from_days")) {
-            _ if !wants_time(position) => return arg,
-            (Shape::Typed(Type::Date), Some(from_days)) => Op::Function(from_days),
-            (Shape::Typed(kind @ Type::Timestamp(_)), _) => {
-                Op::Cast(CastType::Column(kind.clone()))
-            }
-            _ => return arg,
-        };
-        BoundExpr::new(Expr::Apply(conversion, vec![arg.expr]), kinds::TIME)
-    };
-    args.into_iter().enumerate().map(convert).collect()
 }
 
 /// Refuses an operation whose constant arguments would make it fail for every record. An operation whose

@@ -249,6 +249,15 @@ impl<'a, 's> Evaluator<'a, 's> {
         }
     }
 
+    /// Like [`Self::eval`], for a value that is only to be compared or ranked.
+    #[inline]
+    pub fn eval_to_compare(&mut self, expr: &'a Expr) -> Result<Value<'a>> {
+        match self.column(expr)? {
+            Some(column) => column.comparable(),
+            None => self.eval(expr),
+        }
+    }
+
     /// Makes an object of `args` if `op` is [`Op::Object`], or else an array.
     fn composite(&mut self, op: &'a Op, args: &'a [Expr]) -> Result<Value<'a>> {
         let values = self.eval_all_exactly(args)?;
@@ -299,7 +308,8 @@ impl<'a, 's> Evaluator<'a, 's> {
             Op::And => self.logic(false, args),
             Op::Or => self.logic(true, args),
             Op::Compare(comparison) => {
-                let order = self.eval(&args[0])?.compare(&self.eval(&args[1])?)?;
+                let left = self.eval_to_compare(&args[0])?;
+                let order = left.compare(&self.eval_to_compare(&args[1])?)?;
                 Ok(order.map(comparison.holds).into())
             }
             Op::Arithmetic(arithmetic) => {
@@ -322,8 +332,9 @@ impl<'a, 's> Evaluator<'a, 's> {
             },
             _ => {
                 let mut values = SmallVec::<[Value; 4]>::new();
+                let compares = matches!(op, Op::Between | Op::IsDistinct);
                 for arg in args {
-                    values.push(self.eval(arg)?);
+                    values.push(if compares { self.eval_to_compare(arg) } else { self.eval(arg) }?);
                 }
                 self.apply_to_values(op, &mut values)
             }
@@ -376,10 +387,10 @@ impl<'a, 's> Evaluator<'a, 's> {
     }
 
     fn is_in(&mut self, args: &'a [Expr]) -> Result<Value<'a>> {
-        let value = self.eval(&args[0])?;
+        let value = self.eval_to_compare(&args[0])?;
         let mut result = Some(false);
         for arg in &args[1..] {
-            match value.compare(&self.eval(arg)?)? {
+            match value.compare(&self.eval_to_compare(arg)?)? {
                 Some(Ordering::Equal) => return Ok(Value::Bool(true)),
                 Some(_) => {}
                 None => result = None,

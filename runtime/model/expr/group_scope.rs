@@ -7,6 +7,7 @@ use super::compile::{BoundExpr, InputScope, Scope};
 use super::eval::{Expr, LabeledExpr};
 use super::kinds::{ANY, BOOL, Kinds, NUMBER};
 use super::op::Op;
+use super::shape::UNKNOWN;
 use super::syntax::{AggregateTerm, Term};
 use super::{AggregateCall, AggregateFunction, Shape};
 use crate::diagnostic::{Diagnostic, excerpt, nearest};
@@ -24,6 +25,7 @@ pub struct GroupScope {
     pub named: Vec<(String, Term)>,
     pub calls: Vec<AggregateCall>,
     pub call_inputs: Vec<CallInputs>,
+    pub result_shapes: Vec<Shape>,
 }
 
 impl Scope for GroupScope {
@@ -108,31 +110,42 @@ impl GroupScope {
     fn call(&mut self, id: String, term: &AggregateTerm) -> Result<BoundExpr, Diagnostic> {
         let aggregate = term.aggregate;
         let (accepted, returned) = aggregate.kinds();
+        let result = |call: usize, shape: &Shape| BoundExpr {
+            shape: shape.clone(),
+            ..BoundExpr::new(Expr::AggregateResult(call), returned)
+        };
         if let Some(known) = self.calls.iter().position(|call| call.id == id) {
-            return Ok(BoundExpr::new(Expr::AggregateResult(known), returned));
+            return Ok(result(known, &self.result_shapes[known]));
         }
         let mut bind = |part: &Term, role: &str, wanted: Kinds| {
-            Ok::<_, Diagnostic>(self.input.bind(part, false)?.require_kinds(role, wanted)?.expr)
+            self.input.bind(part, false)?.require_kinds(role, wanted)
         };
         let role = format!("the argument of {}", excerpt(&term.spelling));
         let values = term.values.iter().map(|value| bind(value, &role, accepted));
         let mut values = values.collect::<Result<Vec<_>, _>>()?;
-        let value = match aggregate {
-            AggregateFunction::Guest(_) => Expr::Apply(Op::Array, values),
-            _ => values.remove(0),
-        };
         let payload = term.payload.as_ref().map(|part| bind(part, &role, ANY)).transpose()?;
         let filter = term.filter.as_ref().map(|part| bind(part, "FILTER", BOOL)).transpose()?;
+        let shape = match payload.as_ref().or(values.first()).map(|given| &given.shape) {
+            Some(Shape::Typed(given)) => aggregate.result_type(&id, given.clone()).ok(),
+            _ => None,
+        };
+        let shape = shape.map_or(UNKNOWN.clone(), Shape::Typed);
+        let value = match aggregate {
+            AggregateFunction::Guest(_) => {
+                Expr::Apply(Op::Array, values.into_iter().map(|value| value.expr).collect())
+            }
+            _ => values.remove(0).expr,
+        };
 
         let label = |expr| LabeledExpr::new(expr, &id);
         let inputs = CallInputs {
-            filter: filter.map(label),
+            filter: filter.map(|filter| label(filter.expr)),
             value: label(value),
-            payload: payload.map(label),
+            payload: payload.map(|payload| label(payload.expr)),
         };
         self.call_inputs.push(inputs);
         self.calls.push(AggregateCall { aggregate, id, span: self.input.span.clone() });
-        Ok(BoundExpr::new(Expr::AggregateResult(self.calls.len() - 1), returned))
+        Ok(result(self.calls.len() - 1, self.result_shapes.push_mut(shape)))
     }
 
     /// The diagnostic for a term that reads the input outside an aggregate call.

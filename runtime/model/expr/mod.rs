@@ -8,7 +8,7 @@
 //! - `projection` and `aggregation` are the entry points. Each holds the compiled expressions of one step.
 //!   `identity` serves the first, and `aggregate_call` and `group_scope` serve the second.
 //! - `check` has the rules of types. `shape` and `kinds` describe columns and types at compile time, and
-//!   `accepted` relaxes the rules for stored applications.
+//!   `declared` carries types through a manifest. `accepted` relaxes the rules for stored applications.
 //! - `calendar` has the arithmetic of times, and `json` reads whole values and their parts.
 //! - `guest_batch` calls guests' scalar functions for many records at once, and `guest_arguments` encodes
 //!   what they are sent.
@@ -23,6 +23,7 @@ mod calendar;
 mod cast;
 mod check;
 mod compile;
+mod declared;
 mod eval;
 mod functions;
 mod group_scope;

@@ -119,6 +119,11 @@ impl Projection {
         !self.key.is_empty()
     }
 
+    /// Whether the time is computed, and is not merely read from a column.
+    pub fn computes_time(&self) -> bool {
+        self.time.as_ref().is_some_and(|time| matches!(time.expr, Expr::Apply(..)))
+    }
+
     /// Whether a record needs a value to get a new key.
     pub fn key_reads_value(&self) -> bool {
         self.key_reads_value

@@ -1,9 +1,11 @@
 //! What is known about the columns of a value before any record is read.
 
+use super::accepted::is_accepted_earlier;
 use super::kinds::{self, Kinds};
 use crate::diagnostic::{Diagnostic, suggest_field};
 use crate::fields::FieldName;
-use crate::types::{Format, Type};
+use crate::types::{Columns, Format, Type};
+use crate::value::eq_ignoring_case;
 
 /// The shape of a column that nothing is known about.
 pub static UNKNOWN: Shape = Shape::Opaque(Format::Json);
@@ -30,6 +32,11 @@ pub struct ColumnLocation<'a> {
 }
 
 impl Shape {
+    pub fn of_columns<'a>(columns: impl IntoIterator<Item = &'a Columns>) -> Self {
+        let typed = |(name, kind): &(String, Type)| (name.clone(), Self::Typed(kind.clone()));
+        Self::Object(columns.into_iter().flatten().map(typed).collect())
+    }
+
     /// The shape of the values of two streams that are merged.
     pub fn merge(self, other: Self) -> Self {
         let merge_column =
@@ -49,6 +56,27 @@ impl Shape {
             (own, other) if own.format() == other.format() => Self::Opaque(own.format()),
             _ => UNKNOWN.clone(),
         }
+    }
+
+    /// Refuses a column that is a `DATE` here and a `TIMESTAMP` in `other`, or the other way round if
+    /// `is_symmetric`. Both are plain numbers, so days would be taken for milliseconds.
+    pub fn check_dates(&self, other: &Self, is_symmetric: bool) -> Result<(), Diagnostic> {
+        let (Self::Object(own), Self::Object(others)) = (self, other) else { return Ok(()) };
+        let clash = |one: &Self, other: &Self| {
+            matches!((one, other), (Self::Typed(Type::Date), Self::Typed(Type::Timestamp(_))))
+        };
+        for (name, one) in own.iter().filter(|_| !is_accepted_earlier()) {
+            let mut namesakes = others.iter().filter(|(other, _)| eq_ignoring_case(name, other));
+            if namesakes.any(|(_, other)| clash(one, other) || (is_symmetric && clash(other, one)))
+            {
+                let name = FieldName(name);
+                return Err(Diagnostic::new(format!(
+                    "`{name}` is both a DATE and a TIMESTAMP here"
+                ))
+                .with_help(format!("first select the DATE as CAST({name} AS TIMESTAMP)")));
+            }
+        }
+        Ok(())
     }
 
     /// What the values of this shape may be. A row holds a date or a time as a plain number, which an operation

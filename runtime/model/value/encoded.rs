@@ -4,8 +4,8 @@ use std::borrow::Cow;
 
 use anyhow::{Context, Error, Result, anyhow};
 
-use super::Value;
 use super::row::{self, DAMAGED, Part, tag};
+use super::{TemporalKind, Value};
 use crate::diagnostic::excerpt;
 use crate::identifier::FieldName;
 use crate::json;
@@ -119,6 +119,21 @@ impl<'a> Encoded<'a> {
         match self {
             Self::Json(text) => Value::from_checked(text),
             Self::Row(part) => part.read()?.plain(),
+        }
+    }
+
+    /// As [`Self::plain`], but an instant or a date that JSON would spell as text stays a time. Such texts do not
+    /// sort as their times do.
+    #[inline]
+    pub fn comparable(self) -> Result<Value<'a>> {
+        match self {
+            Self::Row(part @ Part { tag: tag::TEMPORAL, .. }) => match part.read()? {
+                Value::Temporal(time) if !time.is_number && time.kind != TemporalKind::Time => {
+                    Ok(Value::Temporal(time))
+                }
+                other => other.plain(),
+            },
+            _ => self.plain(),
         }
     }
 

@@ -33,6 +33,10 @@ impl Value<'_> {
             Self::Null => out.push(NULL),
             Self::Bool(truth) => out.extend([BOOL, u8::from(truth)]),
             Self::Text(ref text) => write_utf8(TEXT, text.bytes(), out),
+            // Without its `Z`, a whole second is a prefix of its fractions, and so sorts before them.
+            Self::Temporal(time) => {
+                write_utf8(TEXT, time.to_string().trim_end_matches('Z').bytes(), out)
+            }
             Self::Json(ref text) => write_utf8(JSON, json::compacted(text), out),
             _ if let Some(number) = self.to_decimal() => write_finite(&number, out),
             Self::Float(f64::NEG_INFINITY) => out.extend([NUMBER, NEGATIVE_INFINITY]),

@@ -107,7 +107,14 @@ impl<'a> Planner<'a> {
                     .with_help("join `with` it, list it in `tables`, or remove its `global`"))
             }
         };
-        from.iter().zip(names.iter()).map(read).collect()
+        let streams = from.iter().zip(names.iter()).map(read).collect::<Result<Vec<_>, _>>()?;
+        for (index, (stream, name)) in streams.iter().zip(names.iter()).enumerate() {
+            for earlier in &streams[..index] {
+                let checked = stream.shape.check_dates(&earlier.shape, true);
+                checked.map_err(|diagnostic| diagnostic.with_span(&name.span()))?;
+            }
+        }
+        Ok(streams)
     }
 
     pub fn internal_topic(&self, owner: &Owner, suffix: &str, kind: &str) -> String {

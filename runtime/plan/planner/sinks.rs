@@ -6,7 +6,7 @@ use toml::Spanned;
 
 use weir_model::codec::TopicCoding;
 use weir_model::diagnostic::Diagnostic;
-use weir_model::expr::ProjectionSpec;
+use weir_model::expr::{ProjectionSpec, Shape};
 use weir_model::guest::Function;
 use weir_model::types::Format;
 
@@ -80,6 +80,11 @@ impl Planner<'_> {
         let has_windowed_keys = section.windowed_keys.as_ref().is_some_and(|set| *set.get_ref());
         let key_window = merged.windows.filter(|_| has_windowed_keys).map(Windows::key_window);
         let coding = Arc::new(endpoint.coding(merged.format().into(), key_window, self.schemas)?);
+        let declared = Shape::of_columns(&coding.value.columns);
+        for stream in &streams {
+            let checked = stream.shape.check_dates(&declared, false);
+            checked.map_err(|diagnostic| diagnostic.with_span(&name.span()))?;
+        }
         for feed in &mut feeds {
             feed.may_have_rows &= coding.has_plain_values();
         }

@@ -232,8 +232,7 @@ fn decoded_shape(coding: &TopicCoding) -> Shape {
     if coding.value.columns.is_none() {
         return Shape::Opaque(coding.format());
     }
-    let columns = coding.key.columns.iter().chain(&coding.value.columns).flatten();
-    Shape::Object(columns.map(|(name, kind)| (name.clone(), Shape::Typed(kind.clone()))).collect())
+    Shape::of_columns(coding.key.columns.iter().chain(&coding.value.columns))
 }
 
 /// Compiles a source's `key` and `time`. Returns `None` if there is neither.
@@ -258,7 +257,7 @@ fn compile_extraction(
         text.map(|text| FieldPath::parse(text.get_ref())).transpose()
     };
     Ok(Some(match (as_field(keys.first().copied()), as_field(time)) {
-        (Ok(key), Ok(time)) if keys.len() <= 1 => {
+        (Ok(key), Ok(time)) if keys.len() <= 1 && !projection.computes_time() => {
             Extraction::Fields(Extractor::new(key, time).with_time_unit(time_unit).into())
         }
         _ => Extraction::Expressions(Arc::new(projection)),

@@ -131,3 +131,13 @@ fn a_global_table_keeps_an_unchanged_value_too() {
     let out = folder.advance(&[json!({"key": "k", "value": {"id": 1}})]);
     assert_eq!(column(&out, "/value"), json!([{"n": 2, "a": "long"}]));
 }
+
+#[test]
+fn base64_that_looks_like_a_number_is_not_taken_for_one() {
+    let rows = [json!({"id": 1, "a": "1234", "b": "12345"}), json!({"id": 1, "b": "1234"})];
+    let events = rows.map(|row| event(json!(1), "c", Value::Null, row));
+    let (rows, causes) =
+        through_table("id INT PRIMARY KEY, a DECIMAL(12, 2), b DECIMAL(12, 0)", &events);
+    assert_eq!(rows, json!([{"A": -26588.24, "B": 12345}]));
+    assert!(causes[0].contains("may be a number or its base64"), "{causes:?}");
+}

@@ -283,3 +283,49 @@ fn a_quoted_code_in_a_file_stays_text() {
         json!([{"code": "12E3", "n": 1}, {"code": "A7", "n": 2.5}, {"code": "7.0", "n": 300.0}])
     );
 }
+
+#[test]
+fn a_date_stays_one_as_a_time_and_through_an_aggregate() {
+    let folder = Folder::new();
+    folder.write(
+        "app.toml",
+        "name = 'a'
+         source.in = { topic = 'in', columns = { d = 'DATE' }, time = 'd' }
+         step.last = { from = 'in', aggregate = { d = 'max(d)', y = 'year(max(d))' } }
+         step.shown = { from = 'last', select = { y = 'y', m = 'month(d)' } }
+         sink.out = { from = 'shown', topic = 'out' }",
+    );
+    let out = folder.run_on(&[json!({"key": "k", "value": {"d": 19782}})], "").ok().records();
+    assert_eq!(out[0]["value"], json!({"y": 2024, "m": 2}));
+    assert_eq!(out[0]["timestamp"], 1_709_164_800_000_i64);
+}
+
+#[test]
+fn avros_times_are_ordered_as_times() {
+    let folder = Folder::new();
+    let time = json!({"type": "long", "logicalType": "timestamp-micros"});
+    let schema = json!({"type": "record", "name": "R", "fields": [{"name": "t", "type": time}]});
+    folder.write("r.avsc", schema.to_string());
+    folder.write(
+        "app.toml",
+        r#"name = 'a'
+        source.in = { topic = 'in', format = 'avro', schema = 'r.avsc', registry = false, key = "'k'" }
+        step.s = { from = 'in', aggregate = { first = 'min(t)', last = 'max(t)', later = "count(*) FILTER (WHERE t > '1970-01-01T00:00:00Z')" } }
+        sink.out = { from = 's', topic = 'out' }"#,
+    );
+    // 0 and 1 microseconds.
+    run_on_bytes(&folder, ".", &[vec![0], vec![2]]);
+    assert_eq!(
+        folder.consume("out")[1]["value"],
+        json!({"first": "1970-01-01T00:00:00Z", "last": "1970-01-01T00:00:00.000001Z", "later": 1})
+    );
+}
+
+#[test]
+fn a_time_of_day_and_an_int_stay_in_their_ranges() {
+    let items = "t + INTERVAL '2' HOUR AS a, t + 7200000 AS b, TRY_CAST(n AS INT) AS c, TRY_CAST(n / 4 AS INT) AS d";
+    assert_eq!(
+        select("t TIME, n BIGINT", items, r#"{"t":82800000,"n":4000000000}"#),
+        r#"{"A":3600000,"B":3600000,"C":null,"D":1000000000}"#
+    );
+}

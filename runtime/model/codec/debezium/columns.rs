@@ -4,6 +4,7 @@
 use anyhow::{Result, bail};
 
 use crate::codec::connect;
+use crate::diagnostic::excerpt;
 use crate::types::{PLAUSIBLE_MILLIS, Type};
 use crate::value::time::{DAY, MILLISECOND};
 use crate::value::{Decimal, Temporal, TemporalKind, Timestamp, Value};
@@ -26,7 +27,20 @@ pub fn read_as_declared<'a>(value: Value<'a>, kind: &Type) -> Result<Value<'a>> 
             connect::variable_scale_decimal(value)?
         }
         &Type::Decimal(_, scale) => match value.scalar()? {
-            Value::Text(text) if Decimal::parse(text.trim()).is_some() => Value::Text(text),
+            // Base64 has a multiple of four characters, and no point or minus sign.
+            Value::Text(text)
+                if (!text.len().is_multiple_of(4) || text.contains(['.', '-']))
+                    && Decimal::parse(text.trim()).is_some() =>
+            {
+                Value::Text(text)
+            }
+            Value::Text(text) if scale == 0 && text.bytes().all(|byte| byte.is_ascii_digit()) => {
+                bail!(
+                    "{} may be a number or its base64, and the event has no schema to say which; have the \
+                 connector send schemas, or declare BIGINT if it sends decimals as strings",
+                    excerpt(&text)
+                )
+            }
             unscaled @ (Value::Text(_) | Value::Bytes(_)) => {
                 connect::decimal(unscaled, Some(scale.into()))?
             }

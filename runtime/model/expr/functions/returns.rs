@@ -63,9 +63,12 @@ pub const TEXTS: Returns =
 /// A timestamp with as many digits as any argument has.
 pub const TIMESTAMP: Returns = Returns::new(kinds::TIME, |call| Ok(Some(call.timestamp())));
 
-/// As [`TIMESTAMP`], but a date stays a date if it moves by whole days.
+/// As [`TIMESTAMP`], but a date stays a date if it moves by whole days, and a time of day stays one.
 pub const MOVED_TIME: Returns = Returns::new(kinds::TIME, |call| {
     let unit = call.first_literal.and_then(|unit| CalendarUnit::named(unit.as_str().ok()?).ok());
+    if let Some(kind @ Type::Time(_)) = &call.types[2] {
+        return Ok(Some(kind.clone()));
+    }
     let is_date =
         call.types[2] == Some(Type::Date) && unit.is_some_and(|unit| unit >= CalendarUnit::Day);
     Ok(Some(if is_date { Type::Date } else { call.timestamp() }))

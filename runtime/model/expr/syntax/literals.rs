@@ -8,6 +8,7 @@ use crate::diagnostic::{Diagnostic, excerpt};
 use crate::expr::Value;
 use crate::expr::calendar::{CalendarUnit, UnitLength};
 use crate::expr::cast::CastType;
+use crate::expr::op::Op;
 use crate::types::{MAX_PRECISION, Type};
 
 pub fn value(value: &ast::Value) -> Result<Term, Diagnostic> {
@@ -119,6 +120,22 @@ pub fn add_interval(
         time = add(CalendarUnit::Millisecond, millis, time)?;
     }
     Ok(time)
+}
+
+/// Converts a literal such as `TIMESTAMP '…'`. A time keeps all the digits that it is written with.
+pub fn typed_string(named: &DataType, text: &ast::Value) -> Result<Term, Diagnostic> {
+    let (mut target, text) = (cast_type(named)?, value(text)?);
+    if let (
+        CastType::To(Type::Timestamp(digits) | Type::Time(digits)),
+        Term::Literal(Value::Text(text)),
+    ) = (&mut target, &text)
+        && matches!(named, DataType::Timestamp(None, _) | DataType::Time(None, _))
+        && let Some((_, fraction)) = text.rsplit_once('.')
+    {
+        let end = fraction.find(|c: char| !c.is_ascii_digit()).unwrap_or(fraction.len());
+        *digits = fraction[..end].trim_end_matches('0').len().next_multiple_of(3).clamp(3, 9) as u8;
+    }
+    Ok(Term::Apply(Op::Cast(target), vec![text]))
 }
 
 pub fn cast_type(named: &DataType) -> Result<CastType, Diagnostic> {

@@ -56,8 +56,7 @@ impl<'a> Lowering<'a> {
             Expr::Nested(inner) => self.term(inner),
             Expr::Value(value) => literals::value(&value.value),
             Expr::TypedString(typed) => {
-                let op = Op::Cast(literals::cast_type(&typed.data_type)?);
-                Ok(Term::Apply(op, vec![literals::value(&typed.value.value)?]))
+                literals::typed_string(&typed.data_type, &typed.value.value)
             }
             Expr::Interval(interval) => literals::interval_millis(interval),
             Expr::Identifier(name) => column(name),

@@ -135,3 +135,29 @@ fn a_merge_keeps_the_types_that_both_streams_agree_on() {
     let row = r#"{"day":19753,"x":"a"}"#;
     assert_results_in(&merged, row, "day = '2024-01-31' => true\n upper(x) => \"A\"");
 }
+
+#[test]
+fn a_declared_date_is_never_taken_for_milliseconds() {
+    assert_results_in(
+        &declared("due DATE, paid TIMESTAMP, fine TIMESTAMP(9), days ARRAY<DATE>"),
+        r#"{"due":19782,"paid":1704103200000,"fine":0.123456,"days":[19000,19782]}"#,
+        "due < paid => false
+         due - paid => 5061600000
+         due - days[1] => 782
+         greatest(due, paid) => 1709164800000
+         coalesce(due, DATE '2000-01-01') => 1709164800000
+         coalesce(due, days[1]) => 19782
+         year(coalesce(due, days[1])) => 2024
+         year(CASE WHEN ROWTIME > 0 THEN due END) => 2024
+         year(array_max(days)) => 2024
+         CAST(paid AS TIME) => 36000000
+         fine = TIMESTAMP '1970-01-01 00:00:00.000123456' => true
+         fine > '1970-01-01 00:00:00.000999' => false
+         due = 'garbage' => !diagnostic:",
+    );
+    let (date, timestamp) = (declared("d DATE"), declared("d TIMESTAMP"));
+    assert!(
+        date.check_dates(&timestamp, false).is_err() && timestamp.check_dates(&date, true).is_err()
+    );
+    timestamp.check_dates(&date, false).unwrap();
+}

@@ -21,6 +21,9 @@ pub fn builtin_call(builtin: &Builtin, args: Vec<Typed>, kind: Option<Type>) -> 
         (ArgumentForm::Stored, Some(kind)) => {
             Typed { is_stored: true, ..call(name, args.into_iter().map(Typed::for_storing), kind) }
         }
+        (_, Some(kind @ Type::Time(_))) => {
+            call(name, args.into_iter().map(Typed::for_computing), kind).within_a_day()
+        }
         (form, Some(kind)) => Typed {
             is_stored: form == ArgumentForm::Rounded && kind == Type::Double,
             ..call(name, args.into_iter().map(Typed::for_computing), kind)

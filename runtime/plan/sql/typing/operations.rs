@@ -184,7 +184,7 @@ fn arithmetic(arithmetic: Arithmetic, left: Typed, right: Typed, kind: Option<Ty
         arithmetic.symbol(),
         right.for_computing().bracketed(tighter)
     );
-    Typed { text, kind, precedence, is_stored: false }
+    Typed { text, kind, precedence, is_stored: false }.within_a_day()
 }
 
 fn case(has_operand: bool, mut args: Vec<Typed>, kind: Option<Type>) -> Typed {
@@ -202,6 +202,7 @@ fn case(has_operand: bool, mut args: Vec<Typed>, kind: Option<Type>) -> Typed {
 }
 
 fn cast(value: Typed, target: &CastType, kind: Type, is_lenient: bool) -> Typed {
+    let may_overflow = kind == Type::Int && value.kind != Some(Type::Int);
     let value = match (&value.kind, &kind) {
         (Some(Type::Time(_)), Type::Text) => {
             Typed::computed(format!("time_to_string({})", value.text), Type::Text)
@@ -222,5 +223,12 @@ fn cast(value: Typed, target: &CastType, kind: Type, is_lenient: bool) -> Typed 
         _ => value.for_computing(),
     };
     let name = if is_lenient { "TRY_CAST" } else { "CAST" };
-    Typed::computed(format!("{name}({} AS {target})", value.text), kind)
+    let cast = format!("{name}({} AS {target})", value.text);
+    if is_lenient && may_overflow {
+        // A manifest's integers all have 64 bits.
+        let (least, most) = (i32::MIN, i32::MAX);
+        let text = format!("CASE WHEN {cast} BETWEEN {least} AND {most} THEN {cast} END");
+        return Typed::computed(text, kind);
+    }
+    Typed::computed(cast, kind)
 }

@@ -80,6 +80,16 @@ impl Typed {
         }
     }
 
+    /// Wraps a computed time of day around midnight, and leaves any other value as it is.
+    pub fn within_a_day(self) -> Self {
+        match self.kind {
+            Some(Type::Time(digits)) => {
+                self.cast(&Type::Timestamp(digits)).cast(&Type::Time(digits))
+            }
+            _ => self,
+        }
+    }
+
     pub fn kinds(&self) -> Kinds {
         self.kind.as_ref().map_or(ANY, Kinds::of_type)
     }
