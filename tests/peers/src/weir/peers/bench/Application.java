@@ -4,6 +4,7 @@ import java.time.Duration;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
+import java.util.stream.Stream;
 import org.apache.kafka.clients.admin.Admin;
 import org.apache.kafka.clients.consumer.OffsetAndMetadata;
 import org.apache.kafka.common.TopicPartition;
@@ -13,6 +14,7 @@ import weir.peers.workloads.Event;
 record Application(Engine engine, Job job, Child process, Input input, Output output, Admin admin) {
     static final Duration POLL = Duration.ofMillis(25);
     static final Duration STALLED = Duration.ofSeconds(60);
+    static final double COLD_JIT_SHARE = 0.05;
     private static final Duration QUIET = Duration.ofSeconds(1);
 
     /** What one backlog took. CPU time runs on through the quiet second after it, so work that is put off counts. */
@@ -23,22 +25,38 @@ record Application(Engine engine, Job job, Child process, Input input, Output ou
             return records / cpuSeconds;
         }
 
+        /** Whether a JVM spent little of the time compiling. */
+        boolean isWarm() {
+            return jitSeconds <= COLD_JIT_SHARE * cpuSeconds;
+        }
+
         double recordsPerSecond() {
             return records / seconds;
+        }
+    }
+
+    /** Has the engine read input that gives no output. Only its offsets then show when it is done. */
+    void preload(Stream<List<Event>> parts) throws Exception {
+        parts.forEach(part -> {
+            input.stage(part);
+            input.release();
+        });
+        if (input.staged() > 0) {
+            new Progress(Optional.of(engine.group(job).orElse(job.name()))).awaitQuiet();
         }
     }
 
     /** Has the engine work off a backlog, and compares what it writes. */
     Run run(List<Event> events, Digest expected, Child broker) throws Exception {
         input.stage(events);
-        Progress progress = new Progress();
+        Progress progress = new Progress(engine.group(job));
         double jit = process.jitSeconds();
         double cpu = process.cpuSeconds();
         double brokerCpu = broker.cpuSeconds();
         long start = System.nanoTime();
         input.release();
 
-        Digest written = new Digest(job.workload().updates());
+        Digest written = new Digest(job.workload());
         while (true) {
             long movedAt = progress.awaitQuiet();
             double cpuSeconds = Math.max(process.cpuSeconds() - cpu, Child.TICK_SECONDS);
@@ -56,11 +74,13 @@ record Application(Engine engine, Job job, Child process, Input input, Output ou
 
     /** Watches offsets, since reading the output would take CPU from the engine. */
     private final class Progress {
+        private final Optional<String> group;
         private final long outputBefore;
         private long sum;
         private long movedAt = System.nanoTime();
 
-        Progress() throws Exception {
+        Progress(Optional<String> group) throws Exception {
+            this.group = group;
             outputBefore = output.end();
         }
 
@@ -71,7 +91,6 @@ record Application(Engine engine, Job job, Child process, Input input, Output ou
                 process.checkAlive();
                 long read = 0;
                 long now = output.end();
-                Optional<String> group = engine.group(job);
                 Map<TopicPartition, OffsetAndMetadata> offsets = group.isEmpty()
                         ? Map.of()
                         : admin.listConsumerGroupOffsets(group.get()).partitionsToOffsetAndMetadata().get();

@@ -8,9 +8,10 @@ import java.util.Map;
 /** Draws each engine's records per CPU second as a multiple of Kafka Streams', in SVG. */
 final class Chart {
     private static final Map<String, String> COLOURS = Map.of(
-            "weir", "#0b6e99", "weir-expressions", "#7cb9d4", "kafka-streams", "#666", "flink", "#d9822b", "copy-loop", "#bbb");
+            "weir", "#0b6e99", "weir-expressions", "#7cb9d4", "kafka-streams", "#666", "flink", "#d9822b",
+            "flink-heap", "#edc196");
     private static final int WIDTH = 720;
-    private static final int LEFT = 110;
+    private static final int LEFT = 130;
     private static final int LONGEST = 440;
     private static final int BAR = 13;
 
@@ -28,7 +29,7 @@ final class Chart {
             for (var bar : multiples(workload.getValue()).entrySet()) {
                 int length = (int) (bar.getValue() / most * LONGEST);
                 shapes.append("<rect x='%d' y='%d' width='%d' height='%d' fill='%s'/>\n"
-                        .formatted(LEFT, y, length, BAR - 1, COLOURS.get(bar.getKey())));
+                        .formatted(LEFT, y, length, BAR - 1, COLOURS.getOrDefault(bar.getKey(), "#bbb")));
                 shapes.append(text(LEFT + length + 5, y + BAR - 3, String.format(Locale.ROOT, "%.1f %s", bar.getValue(), bar.getKey())));
                 y += BAR;
             }

@@ -10,22 +10,24 @@ import weir.peers.workloads.Workload;
 
 /**
  * A summary of records that does not depend on how keys interleave. It covers each key's values in
- * order or, of a table's {@code updates}, only the last.
+ * order, if they have one, or of a table's updates only the last.
  */
 final class Digest implements Workload.Sink {
     private static final long ODD_MULTIPLIER = 0x9E3779B97F4A7C15L;
 
     private final boolean updates;
+    private final boolean ordered;
     private final Map<String, Long> hashes = new HashMap<>();
     private final CRC32C checksum = new CRC32C();
     private long records;
 
-    Digest(boolean updates) {
-        this.updates = updates;
+    Digest(Workload workload) {
+        updates = workload.updates();
+        ordered = workload.ordered();
     }
 
     static Digest expected(Workload workload, Workload.Oracle oracle, List<Event> run) {
-        Digest digest = new Digest(workload.updates());
+        Digest digest = new Digest(workload);
         oracle.process(run, digest);
         return digest;
     }
@@ -34,7 +36,7 @@ final class Digest implements Workload.Sink {
     public void accept(String key, byte[] value) {
         records++;
         if (!updates) {
-            hashes.merge(key, hash(value), (all, next) -> all * ODD_MULTIPLIER + next);
+            hashes.merge(key, hash(value), (all, next) -> (ordered ? all * ODD_MULTIPLIER : all) + next);
         } else if (value == null) {
             hashes.remove(key);
         } else {

@@ -9,7 +9,8 @@ import weir.peers.workloads.Workload;
 /** A stream processor that runs as one process, exactly once, until it gets SIGTERM. */
 interface Engine {
     List<Engine> ALL = Stream.concat(
-            WeirEngine.all(), Stream.of(new StreamsEngine(), new FlinkEngine(), new CopyLoopEngine())).toList();
+            WeirEngine.all(),
+            Stream.of(new StreamsEngine(), new FlinkEngine(false), new FlinkEngine(true), new CopyLoopEngine())).toList();
 
     String name();
 

@@ -3,21 +3,23 @@ package weir.peers.bench;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Optional;
-import java.util.Set;
 import weir.peers.workloads.Workload;
 
-/** Flink, as a cluster in one JVM. Its libraries clash with Kafka Streams', so it is built apart. */
-final class FlinkEngine implements Engine {
-    private static final Set<String> WORKLOADS = Set.of("pass-through", "word-count", "tumbling", "stream-join");
+/**
+ * Flink, as a cluster in one JVM. Its libraries clash with Kafka Streams', so it is built apart. Its state is in
+ * RocksDB, unless it is {@code onHeap}.
+ */
+record FlinkEngine(boolean onHeap) implements Engine {
+    private static final int DEFAULT_ROCKSDB_MIB = 512;
 
     @Override
     public String name() {
-        return "flink";
+        return onHeap ? "flink-heap" : "flink";
     }
 
     @Override
     public boolean runs(Workload workload) {
-        return WORKLOADS.contains(workload.name());
+        return !onHeap || (workload.stateful() && workload.memoryBudget().isEmpty());
     }
 
     /** It tells Kafka its offsets only after a poll, which with no input takes ten seconds. */
@@ -29,10 +31,12 @@ final class FlinkEngine implements Engine {
     @Override
     public List<String> command(Job job) {
         List<String> command = new ArrayList<>(List.of(
-                "env", "JDK_JAVA_OPTIONS=" + String.join(" ", StreamsEngine.JVM_OPTIONS) + " -Xmx1g",
+                "env", "JDK_JAVA_OPTIONS=" + String.join(" ", StreamsEngine.JVM_OPTIONS) + (onHeap ? " -Xmx3g" : " -Xmx1g"),
                 Bench.ROOT.resolve("scripts/peer").toString(), "flink.FlinkMain"));
         command.addAll(job.arguments());
         command.add(String.valueOf(Job.THREADS));
+        boolean usesRocksDb = job.workload().stateful() && !onHeap;
+        command.add(String.valueOf(usesRocksDb ? job.workload().memoryBudget().orElse(DEFAULT_ROCKSDB_MIB) : 0));
         return command;
     }
 }

@@ -18,7 +18,8 @@ final class Options {
                               %s
               --engines A,B   of %s (default: all)
               --scale X       multiplies the number of records in a run (default 1)
-              --warm-ups N    runs that are not counted (default 4)
+              --warm-ups N    runs that are not counted (default 2)
+              --max-warm-ups N  more of them, while a JVM spends over 5%% of its CPU time compiling (default 20)
               --runs N        runs that are counted (default 3)
               --seconds N     of latency, and of idling (default 15)
               --output FILE   (default dist/bench.json); the chart goes beside it
@@ -28,7 +29,8 @@ final class Options {
     List<String> parts = all();
     List<Engine> engines = Engine.ALL;
     double scale = 1;
-    int warmUps = 4;
+    int warmUps = 2;
+    int maxWarmUps = 20;
     int runs = 3;
     int seconds = 15;
     Path output = Bench.ROOT.resolve("dist/bench.json");
@@ -67,6 +69,7 @@ final class Options {
             case "--engines" -> engines = choose(value, Engine.ALL, Engine::name);
             case "--scale" -> scale = atLeast(0.001, Double.parseDouble(value));
             case "--warm-ups" -> warmUps = atLeast(1, Integer.parseInt(value));
+            case "--max-warm-ups" -> maxWarmUps = atLeast(1, Integer.parseInt(value));
             case "--runs" -> runs = atLeast(1, Integer.parseInt(value));
             case "--seconds" -> seconds = atLeast(1, Integer.parseInt(value));
             case "--output" -> output = file(value);

@@ -17,7 +17,6 @@ import weir.peers.workloads.Workload;
 /** The figures, as JSON and as tables. */
 final class Report {
     private static final double MIB = 1 << 20;
-    private static final double COLD_JIT_SHARE = 0.05;
 
     private final ObjectNode json = JsonNodeFactory.instance.objectNode();
     private final ObjectNode workloads = json.putObject("workloads");
@@ -125,7 +124,7 @@ final class Report {
             return "  WRONG OUTPUT";
         }
         double jitShare = figures.get("jit_share").asDouble();
-        return jitShare > COLD_JIT_SHARE ? "  not warm (%.0f%% JIT): raise --warm-ups".formatted(jitShare * 100) : "";
+        return jitShare > Application.COLD_JIT_SHARE ? "  not warm (%.0f%% JIT): raise --max-warm-ups".formatted(jitShare * 100) : "";
     }
 
     private static void addRuns(ArrayNode array, List<Run> runs) {

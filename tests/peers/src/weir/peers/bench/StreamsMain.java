@@ -9,7 +9,6 @@ import org.apache.kafka.common.serialization.Serdes;
 import org.apache.kafka.streams.KafkaStreams;
 import org.apache.kafka.streams.StreamsBuilder;
 import org.apache.kafka.streams.StreamsConfig;
-import weir.peers.workloads.StreamJoin;
 import weir.peers.workloads.Workload;
 
 /** The process that {@link StreamsEngine} starts. */
@@ -44,7 +43,7 @@ public final class StreamsMain {
         settings.put(StreamsConfig.DEFAULT_KEY_SERDE_CLASS_CONFIG, Serdes.StringSerde.class);
         settings.put(StreamsConfig.DEFAULT_VALUE_SERDE_CLASS_CONFIG, Serdes.ByteArraySerde.class);
         // So that a join's sides keep in step when one backlog appears a moment before the other.
-        settings.put(StreamsConfig.MAX_TASK_IDLE_MS_CONFIG, job.workload() instanceof StreamJoin ? 100 : 0);
+        settings.put(StreamsConfig.MAX_TASK_IDLE_MS_CONFIG, job.workload().joinsStreams() ? 100 : 0);
         settings.put(StreamsConfig.TOPOLOGY_OPTIMIZATION_CONFIG, StreamsConfig.OPTIMIZE);
         settings.put(StreamsConfig.producerPrefix(ProducerConfig.COMPRESSION_TYPE_CONFIG), Job.COMPRESSION);
         // The defaults for these three cost throughput: 16 KiB batches, and small socket buffers.

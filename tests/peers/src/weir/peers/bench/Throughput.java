@@ -29,6 +29,10 @@ final class Throughput {
             return Stream.concat(warmUps.stream(), runs.stream()).allMatch(run -> run.difference().isEmpty());
         }
 
+        boolean isWarm() {
+            return warmUps.get(warmUps.size() - 1).isWarm();
+        }
+
         double median(ToDoubleFunction<Run> figure) {
             return Throughput.median(runs.stream().mapToDouble(figure).toArray());
         }
@@ -50,18 +54,18 @@ final class Throughput {
     static Map<String, Result> measure(Rig rig, Workload workload, List<Engine> engines, Options options) throws Exception {
         List<Application> turns = new ArrayList<>(rig.start(workload, engines, Job.COMMIT_INTERVAL_MS));
         Map<String, Result> results = new LinkedHashMap<>();
-        List<Event> preload = workload.preload();
+        int records = (int) (workload.recordsPerRun() * options.scale);
         for (Application application : turns) {
             results.put(application.engine().name(), new Result());
-            if (!preload.isEmpty()) {
-                application.run(preload, new Digest(false), rig.broker());
-            }
+            application.preload(workload.preload(records));
         }
         Workload.Oracle oracle = workload.oracle();
-        for (int round = 1; round <= options.warmUps + options.runs; round++) {
-            boolean warmUp = round <= options.warmUps;
-            String label = warmUp ? "warm-up " + round : "run " + (round - options.warmUps);
-            List<Event> events = workload.generate(round, (int) (workload.recordsPerRun() * options.scale));
+        int counted = 0;
+        for (int round = 1; counted < options.runs; round++) {
+            boolean warmUp = counted == 0 && (round <= options.warmUps
+                    || (round <= options.maxWarmUps && !results.values().stream().allMatch(Result::isWarm)));
+            String label = warmUp ? "warm-up " + round : "run " + ++counted;
+            List<Event> events = workload.generate(round, records);
             Digest expected = Digest.expected(workload, oracle, events);
 
             for (Application application : turns) {

@@ -5,6 +5,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.Optional;
 import java.util.regex.Matcher;
@@ -20,6 +21,7 @@ import weir.peers.workloads.Workload;
 record WeirEngine(String name, Path root, String variant) implements Engine {
     static final Path PROGRAM = Bench.ROOT.resolve("dist/weir");
     private static final Pattern SETTING = Pattern.compile("\\b(component|topic) = \"([^\"]+)\"");
+    private static final Pattern SQL_TOPIC = Pattern.compile("KAFKA_TOPIC = '([^']+)'");
 
     /** This checkout, and then any other that WEIR_BASELINE names. */
     static Stream<Engine> all() {
@@ -34,7 +36,7 @@ record WeirEngine(String name, Path root, String variant) implements Engine {
 
     @Override
     public boolean runs(Workload workload) {
-        return name.equals("weir") || Files.exists(manifest(workload));
+        return definition(workload).isPresent();
     }
 
     @Override
@@ -44,23 +46,33 @@ record WeirEngine(String name, Path root, String variant) implements Engine {
 
     @Override
     public List<String> command(Job job) throws IOException {
-        Path original = manifest(job.workload());
+        Workload workload = job.workload();
+        Path original = definition(workload).orElseThrow();
         String moved = SETTING.matcher(Files.readString(original)).replaceAll(setting -> {
             String value = setting.group(2);
-            Object own = setting.group(1).equals("topic") ? job.topic(value) : original.resolveSibling(value);
+            Object own = setting.group(1).equals("topic")
+                    ? job.topic(value)
+                    : root.resolve(workload.manifest()).toAbsolutePath().resolveSibling(value);
             return "$1 = " + Matcher.quoteReplacement(new String(Json.write(own.toString()), UTF_8));
         });
-        return List.of(
+        moved = SQL_TOPIC.matcher(moved).replaceAll(setting -> "KAFKA_TOPIC = '" + job.topic(setting.group(1)) + "'");
+        List<String> command = new ArrayList<>(List.of(
                 root.resolve("dist/weir").toString(),
-                "run", Files.writeString(job.folder().resolve("app.toml"), moved).toString(),
+                "run", Files.writeString(job.folder().resolve(original.getFileName()), moved).toString(),
                 "--brokers", job.brokers(),
                 "--data-dir", job.folder().resolve("data").toString(),
                 "--workers", String.valueOf(Job.THREADS),
                 "--commit-interval", job.commitIntervalMs() + "ms",
-                "--name", job.name());
+                "--name", job.name()));
+        workload.memoryBudget().ifPresent(mebibytes -> command.add("--memory=" + mebibytes + "MiB"));
+        return command;
     }
 
-    private Path manifest(Workload workload) {
-        return root.resolve(workload.manifest() + variant + ".toml").toAbsolutePath();
+    /** The workload's manifest or SQL script. A baseline runs this checkout's too, but with components of its own. */
+    private Optional<Path> definition(Workload workload) {
+        return Stream.of(".toml", ".sql")
+                .map(ending -> Bench.ROOT.resolve(workload.manifest() + variant + ending))
+                .filter(Files::exists)
+                .findFirst();
     }
 }

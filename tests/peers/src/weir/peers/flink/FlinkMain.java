@@ -5,8 +5,8 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import java.nio.file.Path;
 import java.util.HashMap;
 import java.util.Map;
-import java.util.Set;
 import org.apache.flink.api.common.eventtime.WatermarkStrategy;
+import org.apache.flink.api.common.functions.MapFunction;
 import org.apache.flink.api.common.serialization.SerializationSchema;
 import org.apache.flink.api.common.typeinfo.TypeInformation;
 import org.apache.flink.api.common.typeinfo.Types;
@@ -23,6 +23,9 @@ import org.apache.flink.streaming.api.datastream.DataStream;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
 import org.apache.flink.util.Collector;
 import org.apache.kafka.clients.consumer.ConsumerRecord;
+import weir.peers.logic.Auctions;
+import weir.peers.logic.AvroShop;
+import weir.peers.logic.Shop;
 
 /** Runs one of the benchmark's workloads on a cluster in this JVM, Kafka to Kafka, exactly once. */
 public final class FlinkMain {
@@ -39,7 +42,10 @@ public final class FlinkMain {
         flink = StreamExecutionEnvironment.createLocalEnvironment(Configuration.fromMap(settings));
     }
 
-    /** Takes the workload, the job's name, the brokers, a folder, the commit interval and the number of threads. */
+    /**
+     * Takes the workload, the job's name, the brokers, a folder, the commit interval, the number of threads, and
+     * RocksDB's memory in MiB. With no memory, state is on the heap.
+     */
     public static void main(String[] args) throws Exception {
         Map<String, String> settings = new HashMap<>(Map.of(
                 "parallelism.default", args[5],
@@ -49,13 +55,12 @@ public final class FlinkMain {
                 "io.tmp.dirs", args[3],
                 "execution.checkpointing.dir", Path.of(args[3], "checkpoints").toUri().toString(),
                 "execution.checkpointing.interval", args[4] + "ms"));
-        // Word count's state is small enough to copy whole at each checkpoint, and the heap is far faster.
-        if (!Set.of("pass-through", "word-count").contains(args[0])) {
+        if (!args[6].equals("0")) {
             settings.putAll(Map.of(
                     "state.backend.type", "rocksdb",
                     "state.backend.rocksdb.use-bloom-filter", "true",
                     "execution.checkpointing.incremental", "true",
-                    "taskmanager.memory.managed.size", "512m"));
+                    "taskmanager.memory.managed.size", args[6] + "m"));
         }
         new FlinkMain(args[1], args[2], settings).run(args[0]);
     }
@@ -63,12 +68,31 @@ public final class FlinkMain {
     private void run(String workload) throws Exception {
         switch (workload) {
             case "pass-through" -> write(read("pass-in", false), "pass-out");
+            case "filter-map" -> map("purchases", Shop::tax);
+            case "sql-avro" -> map("purchases", AvroShop::tax);
+            case "nexmark-q1" -> map("bids", Auctions::inEuros);
+            case "nexmark-q2" -> map("bids", Auctions::selected);
             case "word-count" -> write(Jobs.wordCount(read("lines", false)), "word-counts");
-            case "tumbling" -> write(Jobs.tumbling(read("purchases", true)), "out");
-            case "stream-join" -> write(Jobs.streamJoin(read("purchases", true), read("payments", true)), "out");
+            case "tumbling", "skewed" -> write(Jobs.tumbling(read("purchases", true)), "out");
+            case "sessions" -> write(Jobs.sessions(read("purchases", true)), "out");
+            case "sql-group-by" -> write(Jobs.groupByMerchant(read("purchases", false)), "out");
+            case "table-join", "large-state", "sql-join" ->
+                    write(Joins.tableJoin(read("purchases", false), read("customers", false)), "out");
+            case "stream-join" ->
+                    write(Joins.streamJoin(read("purchases", true), read("payments", true), Shop.PAID_WITHIN), "out");
+            case "repeated-keys-join" ->
+                    write(Joins.streamJoin(read("purchases", true), read("payments", true), Shop.SOON_AFTER), "out");
+            case "nexmark-q3" -> write(Nexmark.localItems(read("auctions", false), read("persons", false)), "out");
+            case "nexmark-q5" -> write(Nexmark.hotItems(read("bids", true)), "out");
+            case "nexmark-q7" -> write(Nexmark.highestBid(read("bids", true)), "out");
+            case "nexmark-q8" -> write(Nexmark.newUsers(read("auctions", true), read("persons", true)), "out");
             default -> throw new IllegalArgumentException("Flink has no " + workload);
         }
         flink.execute(name);
+    }
+
+    private void map(String topic, MapFunction<byte[], byte[]> map) {
+        write(Jobs.mapValues(read(topic, false), map), "out");
     }
 
     private DataStream<Tuple2<String, byte[]>> read(String topic, boolean timed) {

@@ -3,8 +3,9 @@ package weir.peers.flink;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import java.io.IOException;
-import java.time.Duration;
+import java.util.Objects;
 import org.apache.flink.api.common.functions.AggregateFunction;
+import org.apache.flink.api.common.functions.MapFunction;
 import org.apache.flink.api.common.functions.OpenContext;
 import org.apache.flink.api.common.state.ValueState;
 import org.apache.flink.api.common.state.ValueStateDescriptor;
@@ -12,22 +13,42 @@ import org.apache.flink.api.common.typeinfo.TypeInformation;
 import org.apache.flink.api.common.typeinfo.Types;
 import org.apache.flink.api.java.tuple.Tuple2;
 import org.apache.flink.streaming.api.datastream.DataStream;
+import org.apache.flink.streaming.api.datastream.KeyedStream;
 import org.apache.flink.streaming.api.functions.KeyedProcessFunction;
-import org.apache.flink.streaming.api.functions.co.ProcessJoinFunction;
 import org.apache.flink.streaming.api.functions.windowing.ProcessWindowFunction;
 import org.apache.flink.streaming.api.windowing.assigners.TumblingEventTimeWindows;
 import org.apache.flink.streaming.api.windowing.triggers.Trigger;
 import org.apache.flink.streaming.api.windowing.triggers.TriggerResult;
 import org.apache.flink.streaming.api.windowing.windows.TimeWindow;
 import org.apache.flink.util.Collector;
+import weir.peers.logic.Json;
+import weir.peers.logic.Sale;
 import weir.peers.logic.Shop;
 import weir.peers.logic.Spend;
 import weir.peers.logic.Words;
 
-/** The stateful workloads, in Flink's DataStream API. */
+/** The workloads that map or aggregate one stream, in Flink's DataStream API. */
 @SuppressWarnings("serial")
 final class Jobs {
+    private static final TypeInformation<Tuple2<String, Long>> AMOUNT = Types.TUPLE(Types.STRING, Types.LONG);
+
     private Jobs() {}
+
+    /** Leaves out the values that map to null. */
+    static DataStream<Tuple2<String, byte[]>> mapValues(
+            DataStream<Tuple2<String, byte[]>> records, MapFunction<byte[], byte[]> map) {
+        return records.flatMap((record, out) -> {
+            byte[] value = map.map(record.f1);
+            if (value != null) {
+                out.collect(Tuple2.of(record.f0, value));
+            }
+        }, FlinkMain.RECORD);
+    }
+
+    /** The next of the times at which updates go out, which are as far apart as the other engines' commits. */
+    static long nextEmit(long processingTime) {
+        return (processingTime / 100 + 1) * 100;
+    }
 
     static DataStream<Tuple2<String, byte[]>> wordCount(DataStream<Tuple2<String, byte[]>> lines) {
         return lines
@@ -37,24 +58,92 @@ final class Jobs {
     }
 
     /** Only the amount crosses the shuffle. */
-    static DataStream<Tuple2<String, byte[]>> tumbling(DataStream<Tuple2<String, byte[]>> purchases) {
-        TypeInformation<Tuple2<String, Long>> amounts = Types.TUPLE(Types.STRING, Types.LONG);
-        TypeInformation<Spend> spend = TypeInformation.of(Spend.class);
+    private static KeyedStream<Tuple2<String, Long>, String> amounts(DataStream<Tuple2<String, byte[]>> purchases) {
         return purchases
-                .map(purchase -> Tuple2.of(purchase.f0, Spend.of(purchase.f1).cents()), amounts)
-                .keyBy(amount -> amount.f0, Types.STRING)
+                .map(purchase -> Tuple2.of(purchase.f0, Spend.of(purchase.f1).cents()), AMOUNT)
+                .keyBy(amount -> amount.f0, Types.STRING);
+    }
+
+    static DataStream<Tuple2<String, byte[]>> tumbling(DataStream<Tuple2<String, byte[]>> purchases) {
+        TypeInformation<Spend> spend = TypeInformation.of(Spend.class);
+        return amounts(purchases)
                 .window(TumblingEventTimeWindows.of(Shop.TUMBLING))
                 .trigger(new OnEachRecord())
                 .aggregate(new Spending(), new Rows(), spend, spend, FlinkMain.RECORD);
     }
 
-    static DataStream<Tuple2<String, byte[]>> streamJoin(
-            DataStream<Tuple2<String, byte[]>> purchases, DataStream<Tuple2<String, byte[]>> payments) {
+    static DataStream<Tuple2<String, byte[]>> sessions(DataStream<Tuple2<String, byte[]>> purchases) {
+        return amounts(purchases).process(new Visits(), FlinkMain.RECORD);
+    }
+
+    static DataStream<Tuple2<String, byte[]>> groupByMerchant(DataStream<Tuple2<String, byte[]>> purchases) {
         return purchases
-                .keyBy(purchase -> purchase.f0, Types.STRING)
-                .intervalJoin(payments.keyBy(payment -> payment.f0, Types.STRING))
-                .between(Duration.ZERO, Shop.PAID_WITHIN)
-                .process(new Pairs(), FlinkMain.RECORD);
+                .map(purchase -> {
+                    Sale sale = Sale.of(purchase.f1);
+                    return Tuple2.of(sale.merchant(), sale.amountCents());
+                }, AMOUNT)
+                .keyBy(amount -> amount.f0, Types.STRING)
+                .process(new Takings(), FlinkMain.RECORD);
+    }
+
+    /** Flink's own session windows cannot take back the result of a session that has grown. */
+    private static final class Visits extends KeyedProcessFunction<String, Tuple2<String, Long>, Tuple2<String, byte[]>> {
+        /** A visit's start and end, and then its spend. */
+        private transient ValueState<long[]> visit;
+
+        @Override
+        public void open(OpenContext context) {
+            visit = getRuntimeContext().getState(new ValueStateDescriptor<>("visit", long[].class));
+        }
+
+        @Override
+        public void processElement(Tuple2<String, Long> amount, Context context, Collector<Tuple2<String, byte[]>> out)
+                throws IOException {
+            long end = context.timestamp();
+            long start = end;
+            Spend spend = new Spend(1, amount.f1, amount.f1);
+            long[] last = visit.value();
+            if (last == null) {
+                context.timerService().registerEventTimeTimer(end + Shop.VISIT_GAP.toMillis());
+            } else if (end - last[1] <= Shop.VISIT_GAP.toMillis()) {
+                out.collect(Tuple2.of(amount.f0 + "@" + last[0] + "/" + last[1], null));
+                start = last[0];
+                spend = spend.plus(new Spend(last[2], last[3], last[4]));
+            }
+            visit.update(new long[] {start, end, spend.purchases(), spend.cents(), spend.largest()});
+            out.collect(Tuple2.of(amount.f0 + "@" + start + "/" + end, spend.row(start, end)));
+        }
+
+        @Override
+        public void onTimer(long time, OnTimerContext context, Collector<Tuple2<String, byte[]>> out) throws IOException {
+            long closesAt = visit.value()[1] + Shop.VISIT_GAP.toMillis();
+            if (closesAt > time) {
+                context.timerService().registerEventTimeTimer(closesAt);
+            } else {
+                visit.clear();
+            }
+        }
+    }
+
+    private static final class Takings extends KeyedProcessFunction<String, Tuple2<String, Long>, Tuple2<String, byte[]>> {
+        private transient ValueState<Spend> total;
+
+        @Override
+        public void open(OpenContext context) {
+            total = getRuntimeContext().getState(new ValueStateDescriptor<>("total", Spend.class));
+        }
+
+        @Override
+        public void processElement(Tuple2<String, Long> amount, Context context, Collector<Tuple2<String, byte[]>> out)
+                throws IOException {
+            total.update(Objects.requireNonNullElse(total.value(), Spend.NONE).plus(new Spend(1, amount.f1, amount.f1)));
+            context.timerService().registerProcessingTimeTimer(nextEmit(context.timerService().currentProcessingTime()));
+        }
+
+        @Override
+        public void onTimer(long time, OnTimerContext context, Collector<Tuple2<String, byte[]>> out) throws IOException {
+            out.collect(Tuple2.of(context.getCurrentKey(), Json.write(total.value())));
+        }
     }
 
     private static final class Counter extends KeyedProcessFunction<String, String, Tuple2<String, byte[]>> {
@@ -123,16 +212,6 @@ final class Jobs {
             long start = context.window().getStart();
             long end = context.window().getEnd();
             out.collect(Tuple2.of(key + "@" + start + "/" + end, spend.iterator().next().row(start, end)));
-        }
-    }
-
-    private static final class Pairs
-            extends ProcessJoinFunction<Tuple2<String, byte[]>, Tuple2<String, byte[]>, Tuple2<String, byte[]>> {
-        @Override
-        public void processElement(
-                Tuple2<String, byte[]> purchase, Tuple2<String, byte[]> payment, Context context,
-                Collector<Tuple2<String, byte[]>> out) {
-            out.collect(Tuple2.of(purchase.f0, Shop.paid(purchase.f1, payment.f1)));
         }
     }
 }

@@ -1,9 +1,13 @@
 package weir.peers.logic;
 
+import java.time.Duration;
 import java.util.Set;
 
 /** What Nexmark's queries do with an event; null leaves it out. tests/guests/workloads has the same in Rust. */
 public final class Auctions {
+    public static final Duration WINDOW = Duration.ofSeconds(10);
+    public static final Duration ADVANCE = Duration.ofSeconds(2);
+
     private static final Set<String> STATES = Set.of("OR", "ID", "CA");
 
     private record Bid(long auction, long bidder, long price, long dateTime, String extra) {}

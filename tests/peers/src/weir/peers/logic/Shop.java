@@ -6,6 +6,8 @@ import java.time.Duration;
 public final class Shop {
     public static final Duration TUMBLING = Duration.ofMinutes(2);
     public static final Duration PAID_WITHIN = Duration.ofSeconds(10);
+    public static final Duration SOON_AFTER = Duration.ofMillis(200);
+    public static final Duration VISIT_GAP = Duration.ofSeconds(10);
 
     private record Priced(String id, String country, long amountCents) {}
 

@@ -40,7 +40,7 @@ final class HighestBid implements Workload {
 
     @Override
     public Oracle oracle() {
-        long size = Nexmark.WINDOW.toMillis();
+        long size = Auctions.WINDOW.toMillis();
         return (run, output) -> run.stream()
                 .collect(Collectors.toMap(bid -> bid.time() / size * size, bid -> Auctions.offer(bid.value()), Leaders::plus))
                 .forEach((start, leaders) -> output.accept(start.toString(), leaders.row()));
@@ -50,7 +50,7 @@ final class HighestBid implements Workload {
     public KStream<String, byte[]> define(StreamsBuilder builder, Function<String, KStream<String, byte[]>> source) {
         return Stored.overall(source.apply(Nexmark.BIDS)
                 .groupByKey()
-                .windowedBy(TimeWindows.ofSizeWithNoGrace(Nexmark.WINDOW))
+                .windowedBy(TimeWindows.ofSizeWithNoGrace(Auctions.WINDOW))
                 .aggregate(
                         () -> Leaders.NONE,
                         (key, bid, leaders) -> leaders.plus(Auctions.offer(bid)),

@@ -1,6 +1,5 @@
 package weir.peers.workloads;
 
-import java.time.Duration;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -8,12 +7,11 @@ import java.util.function.Function;
 import org.apache.kafka.streams.StreamsBuilder;
 import org.apache.kafka.streams.kstream.KStream;
 import org.apache.kafka.streams.kstream.TimeWindows;
+import weir.peers.logic.Auctions;
 import weir.peers.logic.Leaders;
 
 /** Nexmark's q5: the auctions with most bids in each hopping window. A count only rises, so its updates need no retraction. */
 final class HotItems implements Workload {
-    private static final Duration ADVANCE = Duration.ofSeconds(2);
-
     @Override
     public String name() {
         return "nexmark-q5";
@@ -41,11 +39,11 @@ final class HotItems implements Workload {
 
     @Override
     public Oracle oracle() {
-        long advance = ADVANCE.toMillis();
+        long advance = Auctions.ADVANCE.toMillis();
         return (run, output) -> {
             Map<Long, Map<String, Long>> windows = new HashMap<>();
             for (Event bid : run) {
-                long earliest = bid.time() - Nexmark.WINDOW.toMillis();
+                long earliest = bid.time() - Auctions.WINDOW.toMillis();
                 for (long start = bid.time() / advance * advance; start > earliest; start -= advance) {
                     windows.computeIfAbsent(start, any -> new HashMap<>()).merge(bid.key(), 1L, Long::sum);
                 }
@@ -61,7 +59,7 @@ final class HotItems implements Workload {
     public KStream<String, byte[]> define(StreamsBuilder builder, Function<String, KStream<String, byte[]>> source) {
         return Stored.overall(source.apply(Nexmark.BIDS)
                 .groupByKey()
-                .windowedBy(TimeWindows.ofSizeWithNoGrace(Nexmark.WINDOW).advanceBy(ADVANCE))
+                .windowedBy(TimeWindows.ofSizeWithNoGrace(Auctions.WINDOW).advanceBy(Auctions.ADVANCE))
                 .count()
                 .toStream()
                 .mapValues((key, bids) -> Leaders.of(bids, Long.parseLong(key.key()))));

@@ -8,6 +8,7 @@ import java.util.function.UnaryOperator;
 import org.apache.kafka.streams.StreamsBuilder;
 import org.apache.kafka.streams.kstream.KStream;
 import weir.peers.logic.Auctions;
+import weir.peers.logic.AvroShop;
 import weir.peers.logic.Shop;
 
 /** Maps each value, and leaves out those that map to null. */
@@ -15,6 +16,11 @@ record Mapping(String name, String input, BiFunction<Integer, Integer, List<Even
         implements Workload {
     static final Mapping FILTER_MAP = new Mapping("filter-map", Purchases.TOPIC,
             (run, records) -> Purchases.byCustomer(Purchases.TOPIC, 100_000, run, records), Shop::tax);
+    static final Mapping AVRO_IN_SQL = new Mapping("sql-avro", Purchases.TOPIC,
+            (run, records) -> FILTER_MAP.generate(run, records).stream()
+                    .map(event -> new Event(event.topic(), event.key(), AvroShop.fromJson(event.value()), event.time()))
+                    .toList(),
+            AvroShop::tax);
     static final Mapping CURRENCY_CONVERSION = new Mapping("nexmark-q1", Nexmark.BIDS, Nexmark::bids, Auctions::inEuros);
     static final Mapping SELECTION = new Mapping("nexmark-q2", Nexmark.BIDS, Nexmark::bids, Auctions::selected);
 

@@ -46,7 +46,7 @@ final class NewUsers implements Workload {
 
     @Override
     public Oracle oracle() {
-        long size = Nexmark.WINDOW.toMillis();
+        long size = Auctions.WINDOW.toMillis();
         return (run, output) -> {
             Map<String, String> names = new HashMap<>();
             Map<String, Long> auctions = new HashMap<>();
@@ -66,7 +66,7 @@ final class NewUsers implements Workload {
     @Override
     public KStream<String, byte[]> define(StreamsBuilder builder, Function<String, KStream<String, byte[]>> source) {
         // Behind a repartition, Kafka Streams drops what one partition has raced ahead of, unless the grace covers the run.
-        TimeWindows windows = TimeWindows.ofSizeAndGrace(Nexmark.WINDOW, Duration.ofMinutes(30));
+        TimeWindows windows = TimeWindows.ofSizeAndGrace(Auctions.WINDOW, Duration.ofMinutes(30));
         KTable<Windowed<String>, String> names = source.apply(Nexmark.PERSONS)
                 .mapValues(Auctions::name)
                 .groupByKey(Grouped.with(Serdes.String(), Serdes.String()))

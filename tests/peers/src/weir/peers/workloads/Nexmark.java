@@ -1,6 +1,5 @@
 package weir.peers.workloads;
 
-import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.SplittableRandom;
@@ -16,7 +15,6 @@ final class Nexmark {
     static final String PERSONS = "persons";
     static final String AUCTIONS = "auctions";
     static final String BIDS = "bids";
-    static final Duration WINDOW = Duration.ofSeconds(10);
 
     private static final long EVENTS_PER_RUN = 50_000_000;
     private static final int HOT_FOR = 100;

@@ -1,6 +1,5 @@
 package weir.peers.workloads;
 
-import java.time.Duration;
 import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
@@ -12,12 +11,12 @@ import org.apache.kafka.streams.StreamsBuilder;
 import org.apache.kafka.streams.kstream.KStream;
 import org.apache.kafka.streams.kstream.Materialized;
 import org.apache.kafka.streams.kstream.SessionWindows;
+import weir.peers.logic.Shop;
 import weir.peers.logic.Spend;
 
 /** Sums up each visit. 20,000 customers are in the shop at a time, and one purchase in ten is a visit's last. */
 final class Sessions implements Workload {
     private static final int CUSTOMERS = 1_000_000;
-    private static final Duration GAP = Duration.ofSeconds(10);
 
     private record Session(long start, long end, Spend spend) {}
 
@@ -63,7 +62,7 @@ final class Sessions implements Workload {
             for (Event event : run) {
                 Session last = latest.get(event.key());
                 Session next = new Session(event.time(), event.time(), Spend.of(event.value()));
-                if (last != null && event.time() - last.end() <= GAP.toMillis()) {
+                if (last != null && event.time() - last.end() <= Shop.VISIT_GAP.toMillis()) {
                     output.accept(Stored.windowed(event.key(), last.start(), last.end()), null);
                     next = new Session(last.start(), next.end(), last.spend().plus(next.spend()));
                 }
@@ -78,7 +77,7 @@ final class Sessions implements Workload {
     public KStream<String, byte[]> define(StreamsBuilder builder, Function<String, KStream<String, byte[]>> source) {
         return Stored.rows(source.apply(Purchases.TOPIC)
                 .groupByKey()
-                .windowedBy(SessionWindows.ofInactivityGapWithNoGrace(GAP))
+                .windowedBy(SessionWindows.ofInactivityGapWithNoGrace(Shop.VISIT_GAP))
                 .aggregate(
                         () -> Spend.NONE,
                         (key, purchase, spend) -> spend.plus(Spend.of(purchase)),

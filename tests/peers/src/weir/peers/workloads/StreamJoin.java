@@ -16,13 +16,18 @@ import org.apache.kafka.streams.kstream.KStream;
 import weir.peers.logic.Shop;
 
 /** Pairs each purchase with its payment, which for nine in ten comes up to five seconds later. */
-public final class StreamJoin implements Workload {
-    private static final String PAYMENTS = "payments";
+final class StreamJoin implements Workload {
+    static final String PAYMENTS = "payments";
     private static final String[] METHODS = {"card", "transfer", "voucher"};
 
     @Override
     public String name() {
         return "stream-join";
+    }
+
+    @Override
+    public boolean joinsStreams() {
+        return true;
     }
 
     @Override
@@ -49,13 +54,16 @@ public final class StreamJoin implements Workload {
             String id = Purchases.newId(random);
             events.add(Event.of(Purchases.TOPIC, id, Purchases.json(id, random.nextInt(100_000), time, random), time));
             if (random.nextInt(10) != 0) {
-                long paidAt = time + random.nextInt(5_000);
-                String method = METHODS[random.nextInt(METHODS.length)];
-                String json = "{\"purchase\":\"" + id + "\",\"method\":\"" + method + "\",\"time\":" + paidAt + "}";
-                owed.add(Event.of(PAYMENTS, id, json, paidAt));
+                owed.add(payment(id, id, time + random.nextInt(5_000), random));
             }
         }
         return events;
+    }
+
+    static Event payment(String key, String purchase, long time, SplittableRandom random) {
+        String method = METHODS[random.nextInt(METHODS.length)];
+        String json = "{\"purchase\":\"" + purchase + "\",\"method\":\"" + method + "\",\"time\":" + time + "}";
+        return Event.of(PAYMENTS, key, json, time);
     }
 
     @Override
@@ -74,8 +82,12 @@ public final class StreamJoin implements Workload {
 
     @Override
     public KStream<String, byte[]> define(StreamsBuilder builder, Function<String, KStream<String, byte[]>> source) {
+        return join(source, Shop.PAID_WITHIN);
+    }
+
+    static KStream<String, byte[]> join(Function<String, KStream<String, byte[]>> source, Duration within) {
         // The grace is for when one topic's backlog appears a moment before the other's.
-        JoinWindows windows = JoinWindows.ofTimeDifferenceAndGrace(Shop.PAID_WITHIN, Duration.ofSeconds(30));
+        JoinWindows windows = JoinWindows.ofTimeDifferenceAndGrace(within, Duration.ofSeconds(30));
         return source.apply(Purchases.TOPIC).join(source.apply(PAYMENTS), Shop::paid, windows.before(Duration.ZERO));
     }
 }

@@ -1,8 +1,10 @@
 package weir.peers.workloads;
 
 import java.util.List;
+import java.util.OptionalInt;
 import java.util.function.BiConsumer;
 import java.util.function.Function;
+import java.util.stream.Stream;
 import org.apache.kafka.streams.StreamsBuilder;
 import org.apache.kafka.streams.kstream.KStream;
 
@@ -12,10 +14,16 @@ public interface Workload {
             new PassThrough(),
             Mapping.FILTER_MAP,
             new WordCount(),
-            new Tumbling(),
+            Tumbling.UNIFORM,
+            Tumbling.SKEWED,
             new Sessions(),
-            new TableJoin(),
+            TableJoin.SMALL,
+            TableJoin.LARGE,
             new StreamJoin(),
+            new RepeatedKeysJoin(),
+            new GroupByMerchant(),
+            TableJoin.IN_SQL,
+            Mapping.AVRO_IN_SQL,
             Mapping.CURRENCY_CONVERSION,
             Mapping.SELECTION,
             new LocalItems(),
@@ -42,6 +50,21 @@ public interface Workload {
         return false;
     }
 
+    /** Whether each key's output has a certain order. */
+    default boolean ordered() {
+        return true;
+    }
+
+    /** Whether it joins two streams, which must then keep in step when one backlog appears before the other. */
+    default boolean joinsStreams() {
+        return false;
+    }
+
+    /** The MiB that an engine may give to its state's caches, if not its default. */
+    default OptionalInt memoryBudget() {
+        return OptionalInt.empty();
+    }
+
     int recordsPerRun();
 
     /** The topics, as Weir's manifest names them. */
@@ -51,14 +74,14 @@ public interface Workload {
         return "out";
     }
 
-    /** Weir's manifest in the checkout, less its ending. */
+    /** Weir's manifest or SQL script in the checkout, less its ending. */
     default String manifest() {
         return "tests/guests/workloads/" + name();
     }
 
-    /** What must have been read before the first run. */
-    default List<Event> preload() {
-        return List.of();
+    /** What must have been read before the first run of so many records, in parts that fit in memory. */
+    default Stream<List<Event>> preload(int records) {
+        return Stream.empty();
     }
 
     /** The same input for the same run, in order of time. */
