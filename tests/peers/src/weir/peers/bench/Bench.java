@@ -2,7 +2,7 @@ package weir.peers.bench;
 
 import java.nio.file.Path;
 import java.util.List;
-import weir.peers.workloads.PassThrough;
+import weir.peers.bench.Latency.Scenario;
 import weir.peers.workloads.WordCount;
 import weir.peers.workloads.Workload;
 
@@ -39,11 +39,19 @@ public final class Bench {
             }
         }
         if (options.parts.contains("latency")) {
-            for (Engine engine : options.enginesFor(new PassThrough())) {
+            for (Engine engine : options.enginesFor(Scenario.PASS_THROUGH.workload())) {
                 report.addLatency(
                         engine.name(),
-                        Latency.measure(rig, engine, Job.COMMIT_INTERVAL_MS, options.seconds),
-                        Latency.measure(rig, engine, Latency.SHORT_INTERVAL_MS, options.seconds));
+                        Latency.measure(rig, engine, Scenario.PASS_THROUGH, Job.COMMIT_INTERVAL_MS, options.seconds),
+                        Latency.measure(rig, engine, Scenario.PASS_THROUGH, Latency.SHORT_INTERVAL_MS, options.seconds));
+            }
+        }
+        if (options.parts.contains("latency-at-scale")) {
+            for (Scenario scenario : Scenario.AT_SCALE) {
+                for (Engine engine : options.enginesFor(scenario.workload())) {
+                    Latency latency = Latency.measure(rig, engine, scenario, Job.COMMIT_INTERVAL_MS, options.seconds);
+                    report.addLatencyAtScale(scenario.name(), engine.name(), latency);
+                }
             }
         }
         if (options.parts.contains("idle")) {

@@ -3,6 +3,7 @@ package weir.peers.bench;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Optional;
+import weir.peers.workloads.Regrouping;
 import weir.peers.workloads.Workload;
 
 /**
@@ -19,7 +20,8 @@ record FlinkEngine(boolean onHeap) implements Engine {
 
     @Override
     public boolean runs(Workload workload) {
-        return !onHeap || (workload.stateful() && workload.memoryBudget().isEmpty());
+        return !(workload instanceof Regrouping)
+                && (!onHeap || (workload.stateful() && workload.memoryBudget().isEmpty()));
     }
 
     /** It tells Kafka its offsets only after a poll, which with no input takes ten seconds. */

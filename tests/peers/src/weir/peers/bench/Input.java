@@ -37,7 +37,7 @@ final class Input implements AutoCloseable {
         producer.beginTransaction();
         for (Event event : events) {
             byte[] key = event.key() == null ? null : event.key().getBytes(UTF_8);
-            Integer partition = key == null ? Integer.valueOf((int) (staged % Job.PARTITIONS)) : null;
+            Integer partition = key == null ? Integer.valueOf((int) (staged % job.workload().partitions())) : null;
             producer.send(new ProducerRecord<>(job.topic(event.topic()), partition, event.time(), key, event.value()));
             staged++;
         }

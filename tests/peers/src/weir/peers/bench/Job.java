@@ -6,7 +6,6 @@ import weir.peers.workloads.Workload;
 
 /** Where one engine runs one workload: under a name of its own, with its own topics and folder. */
 record Job(Workload workload, String name, String brokers, Path folder, int commitIntervalMs) {
-    static final int PARTITIONS = 4;
     static final int THREADS = 2;
     /** Weir's default, and that of Kafka Streams under exactly-once. */
     static final int COMMIT_INTERVAL_MS = 100;
@@ -23,6 +22,11 @@ record Job(Workload workload, String name, String brokers, Path folder, int comm
 
     String output() {
         return topic(workload.output());
+    }
+
+    /** The same job, as it is for an engine that reaches the broker at another address. */
+    Job at(String address) {
+        return new Job(workload, name, address, folder, commitIntervalMs);
     }
 
     /** For a peer's main class. */

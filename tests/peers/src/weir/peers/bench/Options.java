@@ -11,7 +11,7 @@ import weir.peers.workloads.Workload;
 
 /** The benchmark's command line. */
 final class Options {
-    private static final List<String> PARTS = List.of("latency", "idle", "workers");
+    private static final List<String> PARTS = List.of("latency", "latency-at-scale", "idle", "workers");
     private static final String USAGE = """
             usage: make bench BENCH_ARGS='[OPTION VALUE]...'
               --only A,B      workloads and other parts (default: all), of

@@ -24,7 +24,9 @@ final class Output implements AutoCloseable {
 
     Output(Job job, Admin admin) {
         this.admin = admin;
-        partitions = IntStream.range(0, Job.PARTITIONS).mapToObj(n -> new TopicPartition(job.output(), n)).toList();
+        partitions = IntStream.range(0, job.workload().partitions())
+                .mapToObj(n -> new TopicPartition(job.output(), n))
+                .toList();
         Map<String, Object> settings = Map.of(
                 "bootstrap.servers", job.brokers(),
                 "isolation.level", "read_committed",

@@ -23,6 +23,7 @@ final class Report {
     private final ObjectNode p50 = json.putObject("latency_p50_ms");
     private final ObjectNode p99 = json.putObject("latency_p99_ms");
     private final ObjectNode equal = json.putObject("latency_at_equal_intervals");
+    private final ObjectNode atScale = json.putObject("latency_at_scale");
     private final ObjectNode idle = json.putObject("idle");
 
     Report(Options options) {
@@ -30,13 +31,13 @@ final class Report {
                 .put("cores", Runtime.getRuntime().availableProcessors())
                 .put("architecture", System.getProperty("os.arch"))
                 .put("java", Runtime.version().toString())
-                .put("partitions", Job.PARTITIONS)
+                .put("partitions", Workload.PARTITIONS)
                 .put("threads", Job.THREADS)
                 .put("compression", Job.COMPRESSION)
                 .put("commit_interval_ms", Job.COMMIT_INTERVAL_MS)
                 .put("equal_interval_ms", Latency.SHORT_INTERVAL_MS)
                 .put("scale", options.scale)
-                .put("latency_records_per_second", Latency.RECORDS_PER_SECOND);
+                .put("latency_records_per_second", Latency.Scenario.PASS_THROUGH.recordsPerSecond());
     }
 
     void addThroughput(Workload workload, Map<String, Result> results) {
@@ -63,6 +64,12 @@ final class Report {
         p50.put(engine, round(latency.p50Ms()));
         p99.put(engine, round(latency.p99Ms()));
         equal.putObject(engine).put("p50_ms", round(atEqualIntervals.p50Ms())).put("p99_ms", round(atEqualIntervals.p99Ms()));
+    }
+
+    void addLatencyAtScale(String scenario, String engine, Latency latency) {
+        atScale.withObjectProperty(scenario).putObject(engine)
+                .put("p50_ms", round(latency.p50Ms()))
+                .put("p99_ms", round(latency.p99Ms()));
     }
 
     void addWorkers(Workers rates) {
@@ -107,6 +114,11 @@ final class Report {
                     engine, p50.get(engine).asDouble(), ms.asDouble(),
                     equal.get(engine).get("p50_ms").asDouble(), equal.get(engine).get("p99_ms").asDouble()));
         }
+        atScale.forEachEntry((scenario, engines) -> {
+            out.printf("%n%-22s %8s %8s%n", scenario, "p50 ms", "p99 ms");
+            engines.forEachEntry((engine, ms) ->
+                    out.printf("  %-20s %8.1f %8.1f%n", engine, ms.get("p50_ms").asDouble(), ms.get("p99_ms").asDouble()));
+        });
         if (!idle.isEmpty()) {
             out.printf("%n%-22s %8s %8s %10s%n", "idle", "threads", "MiB", "of a core");
             idle.forEachEntry((engine, cost) -> out.printf("  %-20s %8d %8.0f %9.2f%%%n",

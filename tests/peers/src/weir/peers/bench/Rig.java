@@ -1,5 +1,6 @@
 package weir.peers.bench;
 
+import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.ObjectMapper;
 import java.io.IOException;
 import java.nio.file.Files;
@@ -18,6 +19,7 @@ import weir.peers.workloads.Workload;
 /** The broker and the applications running on it. Nothing outlives the benchmark, even on Ctrl-C. */
 final class Rig implements AutoCloseable {
     private final List<Application> applications = new CopyOnWriteArrayList<>();
+    private final DelayedLink link = new DelayedLink();
     private final Path folder;
     private final Child broker;
     private final String address;
@@ -29,14 +31,17 @@ final class Rig implements AutoCloseable {
             throw new Failure("the benchmark reads /proc, so it needs Linux");
         }
         folder = Files.createTempDirectory("weir-bench-");
-        List<String> command = Child.java(List.of("-Xms1g", "-Xmx1g"), Broker.class, "--until-stdin-closes");
+        List<String> command = Child.java(
+                List.of("-Xms1g", "-Xmx1g"), Broker.class, "--until-stdin-closes", "--link", link.address());
         broker = Child.start("the broker", new ProcessBuilder(command), folder.resolve("broker.log"));
         Runtime.getRuntime().addShutdownHook(new Thread(this::stopProcesses));
         String description = broker.process().inputReader().readLine();
         if (description == null) {
             throw broker.failure("did not start");
         }
-        address = new ObjectMapper().readTree(description).get("plaintext").asText();
+        JsonNode listeners = new ObjectMapper().readTree(description);
+        address = listeners.get("plaintext").asText();
+        link.forwardTo(Integer.parseInt(listeners.get("linked").asText().split(":")[1]));
         admin = Admin.create(Map.of("bootstrap.servers", address));
     }
 
@@ -50,14 +55,19 @@ final class Rig implements AutoCloseable {
 
     /** Starts each engine on the workload, with empty topics of its own. */
     List<Application> start(Workload workload, List<Engine> engines, int commitIntervalMs) throws Exception {
+        return start(workload, engines, commitIntervalMs, false);
+    }
+
+    /** With {@code isRemote}, the engines reach the broker over a {@link DelayedLink}. */
+    List<Application> start(Workload workload, List<Engine> engines, int commitIntervalMs, boolean isRemote) throws Exception {
         for (Engine engine : engines) {
             String name = "bench-" + ++jobs;
             Job job = new Job(workload, name, address, Files.createDirectory(folder.resolve(name)), commitIntervalMs);
-            admin.createTopics(Stream.concat(job.inputs().stream(), Stream.of(job.output()))
-                    .map(topic -> new NewTopic(topic, Job.PARTITIONS, (short) 1).configs(Map.of("retention.ms", "-1")))
+            admin.createTopics(Stream.concat(job.inputs().stream(), workload.outputs().stream().map(job::topic))
+                    .map(topic -> new NewTopic(topic, workload.partitions(), (short) 1).configs(Map.of("retention.ms", "-1")))
                     .toList()).all().get();
-            ProcessBuilder builder =
-                    new ProcessBuilder(engine.command(job)).redirectOutput(ProcessBuilder.Redirect.DISCARD);
+            List<String> command = engine.command(isRemote ? job.at(link.address()) : job);
+            ProcessBuilder builder = new ProcessBuilder(command).redirectOutput(ProcessBuilder.Redirect.DISCARD);
             Child child = Child.start(engine.name(), builder, job.folder().resolve("log"));
             applications.add(new Application(engine, job, child, new Input(job), new Output(job, admin), admin));
         }
@@ -71,8 +81,9 @@ final class Rig implements AutoCloseable {
     }
 
     @Override
-    public void close() {
+    public void close() throws IOException {
         stopApplications();
+        link.close();
         admin.close(Duration.ZERO);
     }
 

@@ -3,12 +3,14 @@ package weir.peers.bench;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Properties;
+import java.util.stream.Stream;
 import org.apache.kafka.clients.consumer.ConsumerConfig;
 import org.apache.kafka.clients.producer.ProducerConfig;
 import org.apache.kafka.common.serialization.Serdes;
 import org.apache.kafka.streams.KafkaStreams;
 import org.apache.kafka.streams.StreamsBuilder;
 import org.apache.kafka.streams.StreamsConfig;
+import weir.peers.workloads.Regrouping;
 import weir.peers.workloads.Workload;
 
 /** The process that {@link StreamsEngine} starts. */
@@ -16,11 +18,12 @@ public final class StreamsMain {
     private StreamsMain() {}
 
     public static void main(String[] args) {
-        Workload workload = Options.named(args[0], Workload.ALL, Workload::name);
+        Workload workload = Options.named(
+                args[0], Stream.concat(Workload.ALL.stream(), Regrouping.ALL.stream()).toList(), Workload::name);
         Job job = new Job(workload, args[1], args[2], Path.of(args[3]), Integer.parseInt(args[4]));
         Properties settings = settings(job);
         StreamsBuilder builder = new StreamsBuilder();
-        workload.define(builder, input -> builder.stream(job.topic(input))).to(job.output());
+        workload.defineAll(builder, input -> builder.stream(job.topic(input)), (topic, output) -> output.to(job.topic(topic)));
 
         KafkaStreams streams = new KafkaStreams(builder.build(settings), settings);
         streams.setUncaughtExceptionHandler(error -> {

@@ -36,7 +36,7 @@ record WeirEngine(String name, Path root, String variant) implements Engine {
 
     @Override
     public boolean runs(Workload workload) {
-        return definition(workload).isPresent();
+        return definition(workload).isPresent() || (variant.isEmpty() && workload.sql().isPresent());
     }
 
     @Override
@@ -47,8 +47,9 @@ record WeirEngine(String name, Path root, String variant) implements Engine {
     @Override
     public List<String> command(Job job) throws IOException {
         Workload workload = job.workload();
-        Path original = definition(workload).orElseThrow();
-        String moved = SETTING.matcher(Files.readString(original)).replaceAll(setting -> {
+        Optional<Path> file = definition(workload);
+        String text = file.isPresent() ? Files.readString(file.get()) : workload.sql().orElseThrow();
+        String moved = SETTING.matcher(text).replaceAll(setting -> {
             String value = setting.group(2);
             Object own = setting.group(1).equals("topic")
                     ? job.topic(value)
@@ -56,9 +57,10 @@ record WeirEngine(String name, Path root, String variant) implements Engine {
             return "$1 = " + Matcher.quoteReplacement(new String(Json.write(own.toString()), UTF_8));
         });
         moved = SQL_TOPIC.matcher(moved).replaceAll(setting -> "KAFKA_TOPIC = '" + job.topic(setting.group(1)) + "'");
+        Path copy = job.folder().resolve(file.map(Path::getFileName).orElse(Path.of("app.sql")));
         List<String> command = new ArrayList<>(List.of(
                 root.resolve("dist/weir").toString(),
-                "run", Files.writeString(job.folder().resolve(original.getFileName()), moved).toString(),
+                "run", Files.writeString(copy, moved).toString(),
                 "--brokers", job.brokers(),
                 "--data-dir", job.folder().resolve("data").toString(),
                 "--workers", String.valueOf(Job.THREADS),

@@ -6,6 +6,7 @@ import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Set;
 import java.util.stream.IntStream;
+import weir.peers.workloads.Workload;
 
 /** Records a second through a guest that only computes, on a file, with one worker and with two. */
 record Workers(double one, double two) {
@@ -34,7 +35,7 @@ record Workers(double one, double two) {
     private static double seconds(int workers, Path input, Path output) throws Exception {
         ProcessBuilder builder = new ProcessBuilder(
                 WeirEngine.PROGRAM.toString(), "run", Bench.ROOT.resolve("tests/guests/workloads/stir.toml").toString(),
-                "--input", "numbers=" + input, "--partitions", String.valueOf(Job.PARTITIONS),
+                "--input", "numbers=" + input, "--partitions", String.valueOf(Workload.PARTITIONS),
                 "--workers", String.valueOf(workers));
         long start = System.nanoTime();
         Child weir = Child.start("weir", builder.redirectOutput(output.toFile()), output.resolveSibling("stirred.log"));

@@ -1,6 +1,7 @@
 package weir.peers.workloads;
 
 import java.util.List;
+import java.util.Optional;
 import java.util.OptionalInt;
 import java.util.function.BiConsumer;
 import java.util.function.Function;
@@ -10,6 +11,8 @@ import org.apache.kafka.streams.kstream.KStream;
 
 /** One task for every engine: its input, its correct output, and how Kafka Streams is told to do it. */
 public interface Workload {
+    int PARTITIONS = 4;
+
     List<Workload> ALL = List.of(
             new PassThrough(),
             Mapping.FILTER_MAP,
@@ -74,6 +77,20 @@ public interface Workload {
         return "out";
     }
 
+    /** All the topics that it writes. Only {@link #output} is read. */
+    default List<String> outputs() {
+        return List.of(output());
+    }
+
+    default int partitions() {
+        return PARTITIONS;
+    }
+
+    /** Weir's script, if it is generated. */
+    default Optional<String> sql() {
+        return Optional.empty();
+    }
+
     /** Weir's manifest or SQL script in the checkout, less its ending. */
     default String manifest() {
         return "tests/guests/workloads/" + name();
@@ -91,4 +108,11 @@ public interface Workload {
 
     /** {@code source} gives the stream of one of the inputs. */
     KStream<String, byte[]> define(StreamsBuilder builder, Function<String, KStream<String, byte[]>> source);
+
+    /** Hands {@code sink} each of the outputs, with its stream. */
+    default void defineAll(
+            StreamsBuilder builder, Function<String, KStream<String, byte[]>> source,
+            BiConsumer<String, KStream<String, byte[]>> sink) {
+        sink.accept(output(), define(builder, source));
+    }
 }
