@@ -260,21 +260,29 @@ impl<'a, 's> Evaluator<'a, 's> {
 
     /// Makes an object of `args` if `op` is [`Op::Object`], or else an array.
     fn composite(&mut self, op: &'a Op, args: &'a [Expr]) -> Result<Value<'a>> {
-        let values = self.eval_all_exactly(args)?;
         Ok(match op {
-            Op::Object(names) => Value::Object(names.iter().map(Into::into).zip(values).collect()),
-            _ => Value::Array(values),
+            Op::Object(names) => {
+                Value::Object(self.eval_all(args, |index, value| ((&names[index]).into(), value))?)
+            }
+            _ => Value::Array(self.eval_all(args, |_, value| value)?),
         })
     }
 
-    fn eval_all_exactly(&mut self, args: &'a [Expr]) -> Result<Vec<Value<'a>>> {
-        let mut values = Vec::with_capacity(args.len());
+    /// Evaluates each of `args` exactly, and collects what `item` makes of its index and its value.
+    fn eval_all<T>(
+        &mut self,
+        args: &'a [Expr],
+        item: impl Fn(usize, Value<'a>) -> T,
+    ) -> Result<Vec<T>> {
+        let mut items = Vec::with_capacity(args.len());
         let mut size = 0;
-        for arg in args {
-            size += values.push_mut(self.eval_exactly(arg)?).size();
+        for (index, arg) in args.iter().enumerate() {
+            let value = self.eval_exactly(arg)?;
+            size += value.size();
             check_length(size)?;
+            items.push(item(index, value));
         }
-        Ok(values)
+        Ok(items)
     }
 
     /// Builds the value that a guest's function receives for these arguments.
@@ -282,7 +290,7 @@ impl<'a, 's> Evaluator<'a, 's> {
         let is_typed = self.guests.takes_typed_arguments(function);
         Ok(match args {
             [only] => guest_arguments::one(self.eval_exactly(only)?, is_typed),
-            _ => guest_arguments::several(self.eval_all_exactly(args)?, is_typed).into(),
+            _ => guest_arguments::several(self.eval_all(args, |_, value| value)?, is_typed).into(),
         })
     }
 

@@ -188,7 +188,11 @@ impl Decimal {
     pub fn with_digits<T>(&self, read: impl FnOnce(&str) -> T) -> T {
         match &self.0 {
             &Digits::Small(Small { unscaled, .. }) => {
-                read(itoa::Buffer::new().format(unscaled.unsigned_abs()))
+                // Dividing 128 bits is slow.
+                match u64::try_from(unscaled.unsigned_abs()) {
+                    Ok(narrow) => read(itoa::Buffer::new().format(narrow)),
+                    Err(_) => read(itoa::Buffer::new().format(unscaled.unsigned_abs())),
+                }
             }
             Digits::Big(number) => read(&number.as_bigint_and_scale().0.magnitude().to_string()),
         }

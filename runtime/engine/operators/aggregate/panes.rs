@@ -101,7 +101,7 @@ impl Pane {
         Ok(pane)
     }
 
-    fn write(&self, functions: &mut AggregateFunctions, out: &mut Vec<u8>) {
+    fn write(&self, functions: &AggregateFunctions, out: &mut Vec<u8>) {
         for number in [self.end, self.timestamp, self.record_count] {
             wire::put_number(out, number);
         }

@@ -163,7 +163,7 @@ impl AggregateFunctions {
         bytes: &mut wire::Reader<'_>,
         accumulators: &mut Accumulators,
     ) -> Result<()> {
-        let mut stored = SmallVec::<[(u32, &[u8]); 8]>::new();
+        let mut stored = SmallVec::<[(u32, &[u8]); 4]>::new();
         while !bytes.is_empty() {
             stored.push((bytes.number()?, bytes.bytes()?.unwrap_or_default()));
         }
@@ -178,43 +178,40 @@ impl AggregateFunctions {
         Ok(())
     }
 
+    #[inline]
     fn read_one(&mut self, call: usize, bytes: &[u8]) -> Result<Accumulator> {
-        if let AggregateFunction::Guest(_) = self.aggregate(call) {
-            return Ok(Accumulator::Guest(self.guest_batches[call].load(bytes)));
-        }
+        use AggregateFunction::*;
+
         let reader = &mut wire::Reader(bytes);
-        Ok(match self.empty(call) {
-            Accumulator::Count(_) => Accumulator::Count(reader.number()?),
-            Accumulator::Total(_) => Accumulator::Total(Total::read(reader)?),
-            Accumulator::Ranked(_) => Accumulator::Ranked(Ranked::read(reader)?),
-            Accumulator::Values(_) => Accumulator::Values(Bag::read(reader)?),
-            Accumulator::Sketch(_) => Accumulator::Sketch(Sketch::read(reader)?),
-            Accumulator::Group(_) | Accumulator::Guest(_) => {
-                Accumulator::Group(str::from_utf8(bytes)?.to_owned())
+        Ok(match self.aggregate(call) {
+            Count => Accumulator::Count(reader.number()?),
+            Sum | Avg => Accumulator::Total(Total::read(reader)?),
+            Min | Max | Earliest { .. } | Latest { .. } | TopK(_) => {
+                Accumulator::Ranked(Ranked::read(reader)?)
             }
+            CountDistinct | Collect | CollectSet => Accumulator::Values(Bag::read(reader)?),
+            Percentile(_) => Accumulator::Sketch(Sketch::read(reader)?),
+            Group => Accumulator::Group(str::from_utf8(bytes)?.to_owned()),
+            Guest(_) => Accumulator::Guest(self.guest_batches[call].load(bytes)),
         })
     }
 
     /// Encodes a pane's accumulators. The guests must have been called.
-    pub fn write(&mut self, accumulators: &Accumulators, out: &mut Vec<u8>) {
-        let mut bytes = std::mem::take(&mut self.json);
+    pub fn write(&self, accumulators: &Accumulators, out: &mut Vec<u8>) {
         for (call, accumulator) in accumulators.iter().enumerate() {
-            bytes.clear();
-            match accumulator {
-                Accumulator::Count(count) => wire::put_number(&mut bytes, *count),
-                Accumulator::Total(total) => total.write(&mut bytes),
-                Accumulator::Ranked(ranked) => ranked.write(&mut bytes),
-                Accumulator::Values(bag) => bag.write(&mut bytes),
-                Accumulator::Sketch(sketch) => sketch.write(&mut bytes),
-                Accumulator::Group(json) => bytes.extend_from_slice(json.as_bytes()),
-                Accumulator::Guest(number) => {
-                    bytes.extend_from_slice(self.guest_batches[call].accumulator(*number))
-                }
-            }
             wire::put_number(out, self.accumulator_ids[call]);
-            wire::put_bytes(out, Some(&bytes));
+            wire::put_bytes_with(out, |out| match accumulator {
+                Accumulator::Count(count) => wire::put_number(out, *count),
+                Accumulator::Total(total) => total.write(out),
+                Accumulator::Ranked(ranked) => ranked.write(out),
+                Accumulator::Values(bag) => bag.write(out),
+                Accumulator::Sketch(sketch) => sketch.write(out),
+                Accumulator::Group(json) => out.extend_from_slice(json.as_bytes()),
+                Accumulator::Guest(number) => {
+                    out.extend_from_slice(self.guest_batches[call].accumulator(*number))
+                }
+            });
         }
-        self.json = bytes;
     }
 
     pub fn add(

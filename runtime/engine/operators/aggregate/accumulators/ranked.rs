@@ -179,7 +179,7 @@ impl Ranked {
     pub fn read(bytes: &mut wire::Reader<'_>) -> Result<Self> {
         const DAMAGED: &str = "a stored ranked value is damaged";
 
-        let mut ranked = Self { bag: Bag::read(bytes)?, best: Vec::new() };
+        let mut ranked = Self { bag: Bag::read(bytes)?, best: Vec::with_capacity(1) };
         while !bytes.is_empty() {
             let rank = SmallVec::from_slice(bytes.bytes()?.context(DAMAGED)?);
             let json = SmallVec::from_slice(bytes.bytes()?.context(DAMAGED)?);
