@@ -63,15 +63,23 @@ final class Rig implements AutoCloseable {
         for (Engine engine : engines) {
             String name = "bench-" + ++jobs;
             Job job = new Job(workload, name, address, Files.createDirectory(folder.resolve(name)), commitIntervalMs);
-            admin.createTopics(Stream.concat(job.inputs().stream(), workload.outputs().stream().map(job::topic))
-                    .map(topic -> new NewTopic(topic, workload.partitions(), (short) 1).configs(Map.of("retention.ms", "-1")))
-                    .toList()).all().get();
+            createTopics(Stream.concat(job.inputs().stream(), workload.outputs().stream().map(job::topic)).toList(), workload);
             List<String> command = engine.command(isRemote ? job.at(link.address()) : job);
             ProcessBuilder builder = new ProcessBuilder(command).redirectOutput(ProcessBuilder.Redirect.DISCARD);
             Child child = Child.start(engine.name(), builder, job.folder().resolve("log"));
             applications.add(new Application(engine, job, child, new Input(job), new Output(job, admin), admin));
         }
         return List.copyOf(applications);
+    }
+
+    /** Returns once the broker knows of the topics, which may be well after the controller does. */
+    private void createTopics(List<String> names, Workload workload) throws Exception {
+        admin.createTopics(names.stream()
+                .map(topic -> new NewTopic(topic, workload.partitions(), (short) 1).configs(Map.of("retention.ms", "-1")))
+                .toList()).all().get();
+        while (!admin.listTopics().names().get().containsAll(names)) {
+            Thread.sleep(Application.POLL.toMillis());
+        }
     }
 
     /** Stops the applications and deletes every topic. */
