@@ -8,7 +8,7 @@ use super::aggregate_call::{AggregateArgument, AggregateCall, CallInputs};
 use super::compile::{InputScope, Scope};
 use super::eval::{Evaluator, Expr, LabeledExpr, ObjectWriter};
 use super::group_scope::{GroupScope, WINDOW_COLUMNS};
-use super::guest_batch::GuestBatch;
+use super::guest_batch::BatchCaller;
 use super::kinds::{ANY, BOOL};
 use super::projection::compile_columns;
 use super::shape::UNKNOWN;
@@ -156,11 +156,13 @@ impl Aggregation {
         scratch: &mut Scratch,
         guests: &mut dyn GuestCaller,
     ) -> Result<()> {
-        if self.call_sites == 0 {
+        // Calls in `having` and the result's columns are made for a group, and not for a record.
+        let mut inputs = self.call_inputs.iter().flat_map(|it| it.filter.iter().chain([&it.value]));
+        if inputs.all(|input| input.expr.guest_call_count() == 0) {
             return Ok(());
         }
         let (mut batch, all) =
-            GuestBatch::new(records, &self.fields, self.call_sites, scratch, guests);
+            BatchCaller::new(records, &self.fields, self.call_sites, scratch, guests);
         for CallInputs { filter, value, .. } in &self.call_inputs {
             let mut kept = all.clone();
             if let Some(filter) = filter {

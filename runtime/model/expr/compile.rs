@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::accepted::is_accepted_earlier;
+use super::bound::BoundExpr;
 use super::check::field_type;
 use super::eval::{Evaluator, Expr, GuestCall, LabeledExpr};
 use super::kinds::{self, Kinds};
@@ -16,38 +17,6 @@ use crate::fields::FieldName;
 use crate::fields::reader::{FieldTree, ROOT};
 use crate::types::{Format, Type};
 use crate::value::Arithmetic;
-
-/// A compiled expression, and what is known about its values.
-pub struct BoundExpr {
-    pub expr: Expr,
-    pub kinds: Kinds,
-    pub shape: Shape,
-}
-
-impl BoundExpr {
-    pub fn new(expr: Expr, kinds: Kinds) -> Self {
-        Self { expr, kinds, shape: UNKNOWN.clone() }
-    }
-
-    pub fn constant(&self) -> Option<&Value<'static>> {
-        if let Expr::Constant(value) = &self.expr { Some(value) } else { None }
-    }
-
-    /// Fails if the expression can never be of the `wanted` kinds. `role` names the expression in the
-    /// message.
-    pub fn require_kinds(self, role: &str, wanted: Kinds) -> Result<Self, Diagnostic> {
-        if self.kinds.intersects(wanted) || is_accepted_earlier() {
-            return Ok(self);
-        }
-        let diagnostic =
-            Diagnostic::new(format!("{role} must be {wanted}, but this is {}", self.kinds));
-        Err(diagnostic.with_help(match self.expr {
-            Expr::Constant(Value::Text(_)) => "a column's name takes no single quotes",
-            _ if wanted == kinds::BOOL => "compare it with something",
-            _ => "convert it with CAST(… AS type)",
-        }))
-    }
-}
 
 /// Decides what the names in an expression refer to.
 pub trait Scope {

@@ -3,9 +3,9 @@
 //! A row holds a `DATE` as a number of days, and a `TIMESTAMP` as a number of milliseconds. So where such a value
 //! meets a time, it must be converted first, or days would be taken for milliseconds.
 
+use super::bound::BoundExpr;
 use super::cast::CastType;
 use super::check::literal_type;
-use super::compile::BoundExpr;
 use super::eval::Expr;
 use super::functions::returns::ArgumentForm;
 use super::op::Op;

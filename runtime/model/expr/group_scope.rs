@@ -3,7 +3,8 @@
 use std::mem;
 
 use super::aggregate_call::CallInputs;
-use super::compile::{BoundExpr, InputScope, Scope};
+use super::bound::BoundExpr;
+use super::compile::{InputScope, Scope};
 use super::eval::{Expr, LabeledExpr};
 use super::kinds::{ANY, BOOL, Kinds, NUMBER};
 use super::op::Op;

@@ -45,7 +45,7 @@ impl BatchAnswers {
 }
 
 /// Fills a step's [`BatchAnswers`]. Records are known by their index in the batch.
-pub struct GuestBatch<'a, 's> {
+pub struct BatchCaller<'a, 's> {
     records: Vec<Record<'a>>,
     fields: &'a FieldTree,
     counters: &'s mut Vec<FieldCounter>,
@@ -60,7 +60,7 @@ struct Pending<'a> {
     records: Vec<usize>,
 }
 
-impl<'a, 's> GuestBatch<'a, 's> {
+impl<'a, 's> BatchCaller<'a, 's> {
     /// Starts a batch, in which `None` is a record that the step will not evaluate. Returns the indexes of
     /// the other records too.
     pub fn new(

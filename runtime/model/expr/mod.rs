@@ -9,6 +9,7 @@
 //!   `identity` serves the first, and `aggregate_call` and `group_scope` serve the second.
 //! - `check` has the rules of types. `shape` and `kinds` describe columns and types at compile time, and
 //!   `declared` carries types through a manifest. `accepted` relaxes the rules for stored applications.
+//! - `bound` is an expression with what is known of its values, which `compile` and `declared` share.
 //! - `calendar` has the arithmetic of times, and `json` reads whole values and their parts.
 //! - `guest_batch` calls guests' scalar functions for many records at once, and `guest_arguments` encodes
 //!   what they are sent.
@@ -19,6 +20,7 @@
 mod accepted;
 mod aggregate_call;
 mod aggregation;
+mod bound;
 mod calendar;
 mod cast;
 mod check;

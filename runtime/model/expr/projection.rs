@@ -4,9 +4,10 @@ use std::mem;
 
 use anyhow::{Result, bail, ensure};
 
-use super::compile::{BoundExpr, InputScope, Scope};
+use super::bound::BoundExpr;
+use super::compile::{InputScope, Scope};
 use super::eval::{Evaluator, Expr, LabeledExpr, ObjectWriter};
-use super::guest_batch::GuestBatch;
+use super::guest_batch::BatchCaller;
 use super::kinds::{ANY, BOOL, JSON, TIME_LIKE};
 use super::syntax::{Term, parse};
 use super::{ExprText, FieldStats, GuestCaller, GuestSignature, Scratch, Shape};
@@ -185,8 +186,8 @@ impl Projection {
     }
 
     /// Calls guests for a batch of records at once, and leaves the answers in `scratch` for [`Self::apply`].
-    /// That makes the calls which are left one by one: those for a tombstone, and those that depend on
-    /// the `select` or on whether a part of the key is null.
+    /// Some calls are left for `apply` to make one at a time: those for a tombstone, and those in a key that
+    /// depends on the `select` or on whether an earlier part of the key is null.
     pub fn call_guests<'a>(
         &'a self,
         records: impl Iterator<Item = Record<'a>>,
@@ -198,7 +199,7 @@ impl Projection {
         }
         let records = records.map(|record| record.value.map(|_| record));
         let (mut batch, mut kept) =
-            GuestBatch::new(records, &self.fields, self.call_sites, scratch, guests);
+            BatchCaller::new(records, &self.fields, self.call_sites, scratch, guests);
         if let Some(filter) = &self.filter {
             batch.call(filter, &kept)?;
             if filter.expr.guest_call_count() == self.call_sites {

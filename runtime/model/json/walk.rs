@@ -3,10 +3,14 @@
 use std::borrow::Cow;
 
 use anyhow::{Error, Result, ensure};
+use smallvec::SmallVec;
 
 use super::scan::Scanner;
 use super::{MAX_DEPTH, check_depth};
 use crate::diagnostic::excerpt;
+
+/// A member's name and its value.
+type Member<'a> = (Cow<'a, str>, &'a str);
 
 /// Hands each member of an object to `visit`, in order. Returns `None` if the text turns out to be no object, not
 /// to be JSON, or to nest too deep.
@@ -23,8 +27,8 @@ pub fn for_each_member<'a>(
 pub fn members_of_wrapper(
     object: &str,
     complain: impl FnOnce() -> Error,
-) -> Result<Vec<(Cow<'_, str>, &str)>> {
-    let mut members = Vec::new();
+) -> Result<SmallVec<[Member<'_>; 8]>> {
+    let mut members = SmallVec::new();
     match walk_object(object, 2 * MAX_DEPTH, |name, value| members.push((name, value))) {
         Some(()) => Ok(members),
         None => Err(check_depth(object).err().unwrap_or_else(complain)),

@@ -29,6 +29,13 @@ struct Member {
     count: i64,
 }
 
+impl Member {
+    #[inline]
+    fn new(rank: &[u8], json: &[u8], count: i64) -> Self {
+        Self { rank: SmallVec::from_slice(rank), json: SmallVec::from_slice(json), count }
+    }
+}
+
 /// How one call ranks its values.
 #[derive(Clone, Copy)]
 pub struct Ranking {
@@ -113,11 +120,7 @@ impl Ranked {
                 let last = self.best[self.best.len() - 1].rank.clone();
                 self.best.remove(index);
                 self.bag.visit(&[&last[..], &[0]].concat(), state, |rank, json, count| {
-                    self.best.push(Member {
-                        rank: SmallVec::from_slice(rank),
-                        json: SmallVec::from_slice(json),
-                        count,
-                    });
+                    self.best.push(Member::new(rank, json, count));
                     ControlFlow::Break(())
                 })?;
             }
@@ -127,14 +130,7 @@ impl Ranked {
                 if self.best.is_empty() {
                     self.best.reserve_exact(1);
                 }
-                self.best.insert(
-                    index,
-                    Member {
-                        rank: SmallVec::from_slice(rank),
-                        json: SmallVec::from_slice(json),
-                        count: delta,
-                    },
-                );
+                self.best.insert(index, Member::new(rank, json, delta));
             }
             Err(_) => {}
         }
@@ -181,11 +177,11 @@ impl Ranked {
 
         let mut ranked = Self { bag: Bag::read(bytes)?, best: Vec::with_capacity(1) };
         while !bytes.is_empty() {
-            let rank = SmallVec::from_slice(bytes.bytes()?.context(DAMAGED)?);
-            let json = SmallVec::from_slice(bytes.bytes()?.context(DAMAGED)?);
+            let rank = bytes.bytes()?.context(DAMAGED)?;
+            let json = bytes.bytes()?.context(DAMAGED)?;
             let count = bytes.number()?;
             ensure!(!rank.is_empty() && count > 0, DAMAGED);
-            ranked.best.push(Member { rank, json, count });
+            ranked.best.push(Member::new(rank, json, count));
         }
         Ok(ranked)
     }
