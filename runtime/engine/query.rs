@@ -8,9 +8,9 @@ use anyhow::{Result, ensure};
 use weir_model::record::time::{Millis, NOT_BEGUN};
 use weir_model::types::Format;
 use weir_plan::{Aggregate, OperatorKind, OperatorSpec, Plan};
-use weir_state::{Shard, Store};
+use weir_state::{Shard, Snapshot};
 
-use crate::operators::{GuestInstances, GuestLauncher, Listing, OperatorState, Query, Selection};
+use crate::operators::{GuestInstances, GuestLauncher, Listing, Query, Selection};
 use crate::task::{Setup, subtopology_watermarks};
 
 /// A table, an aggregate or a processor's store that users can query.
@@ -96,7 +96,7 @@ impl QueryableStore {
         &self,
         setup: &Setup,
         partition: u32,
-        shard: &Shard,
+        shard: &Snapshot,
         watermarks: &[Millis],
         selection: &Selection,
     ) -> Result<Listing> {
@@ -123,8 +123,7 @@ impl QueryableStore {
                     operator,
                     setup.bind_guest_of(operator, partition, &Arc::default()),
                 );
-                let changelog = (changelog.clone(), setup.topics[changelog].clone());
-                let state = OperatorState::shared(Store::new(shard.clone(), 0), changelog);
+                let state = setup.open_state(Shard::of_snapshot(shard), changelog);
                 query.aggregate(aggregate, &mut state.lock(), GuestInstances::new(launcher))
             }
         }

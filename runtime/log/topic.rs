@@ -123,19 +123,9 @@ impl TopicInfo {
     /// Fails if the topic would refuse a record. A refusal at commit time could not say which record was at
     /// fault.
     pub fn check(&self, topic: &str, record: &Record<'_>, now: Millis) -> Result<()> {
-        /// The most bytes that Kafka's framing of a batch and of one record, and a codec's framing, add.
-        const FRAMING: usize = 128;
-
-        // A header's two lengths are no larger on the wire than packed, and a codec that fails to
-        // shrink its input adds less than one part in 256.
-        let size = record.size();
         let timestamp = record.timestamp;
-        ensure!(
-            size + size / 256 + FRAMING <= self.max_message_bytes,
-            "a record of {size} bytes is too large for topic `{topic}`, whose max.message.bytes is {}; \
-             write less, or raise that",
-            self.max_message_bytes
-        );
+        // A header's two lengths are no larger on the wire than packed.
+        self.check_size(topic, record.size())?;
         ensure!(
             record.key.is_some() || !self.compacted,
             "topic `{topic}` is compacted, so its records need keys"
@@ -152,6 +142,22 @@ impl TopicInfo {
             "the timestamp {timestamp} is too far in the past for topic `{topic}`, whose \
              message.timestamp.before.max.ms is {}",
             self.max_past
+        );
+        Ok(())
+    }
+
+    /// Fails if the topic would refuse a record of this size.
+    #[inline]
+    pub fn check_size(&self, topic: &str, size: usize) -> Result<()> {
+        /// The most bytes that Kafka's framing of a batch and of one record, and a codec's framing, add.
+        const FRAMING: usize = 128;
+
+        // A codec that fails to shrink its input adds less than one part in 256.
+        ensure!(
+            size + size / 256 + FRAMING <= self.max_message_bytes,
+            "a record of {size} bytes is too large for topic `{topic}`, whose max.message.bytes is {}; \
+             write less, or raise that",
+            self.max_message_bytes
         );
         Ok(())
     }

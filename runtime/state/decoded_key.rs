@@ -30,6 +30,7 @@ impl DecodedKey {
             }
             keys::ROWS | keys::SESSIONS => (None, Some(rest.into())),
             keys::PANES => (None, keys::split_terminated(rest).ok().map(|(key, _)| key)),
+            keys::WINDOW_PANES => (None, rest.get(TIME_BYTES..).map(Vec::from)),
             _ => (None, None),
         };
         Self { kind, store, key }
@@ -40,7 +41,9 @@ impl DecodedKey {
         match (&self.store, self.kind) {
             (Some(store), _) => format!("store `{step}.{store}`"),
             (_, keys::ROWS) => format!("table `{step}`"),
-            (_, keys::PANES | keys::SESSIONS) => format!("the aggregates of step `{step}`"),
+            (_, keys::PANES | keys::WINDOW_PANES | keys::SESSIONS) => {
+                format!("the aggregates of step `{step}`")
+            }
             (_, keys::EVENT_TIMERS | keys::PROCESSING_TIMERS) => {
                 format!("the timers of step `{step}`")
             }

@@ -1,17 +1,28 @@
 //! An ordered map on disk: all that state and the embedded log need of RocksDB.
 
-use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use anyhow::{Error, Result};
-use rocksdb::{DB, DBRawIterator, ErrorKind, Options, ReadOptions, WriteBatch, WriteOptions};
+use anyhow::{Context, Error, Result};
+use rocksdb::{
+    DB, DBRawIterator, ErrorKind, IngestExternalFileOptions, Options, ReadOptions, SstFileWriter,
+    WriteBatch, WriteOptions,
+};
 
 use crate::tuning::Tuning;
 
 /// How often [`Disk::close`] checks whether the other handles are gone.
 const CLOSE_POLL_INTERVAL: Duration = Duration::from_millis(5);
+
+/// Sorted writes of at least this size become a file of their own. That spares the memtable's work and memory,
+/// but takes several milliseconds to sync.
+const MIN_FILE_BYTES: usize = 1 << 20;
+
+/// The folder, inside the database's own, in which such files are written.
+const NEW_FILES: &str = "new";
 
 /// Which writes a crash may lose. A crash never loses part of a write, nor an earlier write without the later
 /// writes.
@@ -39,6 +50,9 @@ pub struct Disk {
 
 struct Shared {
     db: DB,
+    options: Options,
+    /// How many files have been written in [`NEW_FILES`].
+    new_files: AtomicU64,
     durability: Durability,
     /// The default options, kept because making them for each read has a cost.
     read_options: ReadOptions,
@@ -49,6 +63,17 @@ struct Shared {
 #[derive(Default)]
 pub struct Writes(WriteBatch);
 
+/// As [`Writes`], for keys that are set in ascending order. A range must be deleted before any key in it is set.
+pub(crate) struct SortedWrites<'a> {
+    disk: &'a Disk,
+    target: Target<'a>,
+}
+
+enum Target<'a> {
+    Memtable(Writes),
+    File(SstFileWriter<'a>, PathBuf),
+}
+
 /// Walks a range of keys in ascending order.
 pub struct Cursor<'a> {
     iterator: DBRawIterator<'a>,
@@ -57,7 +82,13 @@ pub struct Cursor<'a> {
 
 impl Disk {
     pub fn open(path: &Path, durability: Durability, tuning: &Tuning) -> Result<Self> {
-        Self::open_with(path, durability, &tuning.options()?)
+        let disk = Self::open_with(path, durability, &tuning.options()?)?;
+        // A crash may have left files behind.
+        let new_files = path.join(NEW_FILES);
+        let _ = std::fs::remove_dir_all(&new_files);
+        std::fs::create_dir(new_files)
+            .with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(disk)
     }
 
     pub(super) fn open_with(
@@ -68,6 +99,8 @@ impl Disk {
         let db = DB::open(options, path).map_err(|error| describe_error(error, "open", path))?;
         let shared = Arc::new(Shared {
             db,
+            options: options.clone(),
+            new_files: AtomicU64::new(0),
             durability,
             read_options: ReadOptions::default(),
             is_damaged: AtomicBool::new(false),
@@ -85,11 +118,18 @@ impl Disk {
 
     /// Calls `read` with a key's value, if the key has one.
     pub fn get<T>(&self, key: &[u8], read: impl FnOnce(&[u8]) -> T) -> Result<Option<T>> {
+        Ok(self.get_pinned(key)?.map(|value| read(&value)))
+    }
+
+    pub(crate) fn get_pinned(
+        &self,
+        key: &[u8],
+    ) -> Result<Option<impl Deref<Target = [u8]> + use<'_>>> {
         let value = match &self.snapshot {
             Some(snapshot) => snapshot.get_pinned(key),
             None => self.shared.db.get_pinned_opt(key, &self.shared.read_options),
         };
-        Ok(self.check(value, "read")?.map(|value| read(&value)))
+        self.check(value, "read")
     }
 
     /// The entries from `start`, inclusive, to `end`, exclusive, as they are now.
@@ -124,6 +164,19 @@ impl Disk {
         options.set_sync(self.shared.durability == Durability::Synced);
         options.disable_wal(self.shared.durability == Durability::Flushed);
         self.check(self.shared.db.write_opt(writes.0, &options), "write")
+    }
+
+    /// Begins writes that will come to about `bytes`.
+    pub(crate) fn sorted_writes(&self, bytes: usize) -> Result<SortedWrites<'_>> {
+        if bytes < MIN_FILE_BYTES {
+            let target = Target::Memtable(Writes::with_capacity(bytes));
+            return Ok(SortedWrites { disk: self, target });
+        }
+        let Shared { db, options, new_files, .. } = &*self.shared;
+        let path = db.path().join(NEW_FILES).join(new_files.fetch_add(1, Relaxed).to_string());
+        let file = SstFileWriter::create(options);
+        self.check(file.open(&path), "write")?;
+        Ok(SortedWrites { disk: self, target: Target::File(file, path) })
     }
 
     pub fn flush(&self) -> Result<()> {
@@ -195,6 +248,53 @@ impl Writes {
 
     pub fn size(&self) -> usize {
         self.0.size_in_bytes()
+    }
+}
+
+impl SortedWrites<'_> {
+    /// Sets a key. A value of `None` deletes the key.
+    #[inline]
+    pub fn set(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<()> {
+        match (&mut self.target, value) {
+            (Target::Memtable(writes), _) => writes.set(key, value),
+            (Target::File(file, _), Some(value)) => {
+                self.disk.check(file.put(key, value), "write")?
+            }
+            (Target::File(file, _), None) => self.disk.check(file.delete(key), "write")?,
+        }
+        Ok(())
+    }
+
+    pub fn delete_range(&mut self, start: &[u8], end: &[u8]) -> Result<()> {
+        match &mut self.target {
+            Target::Memtable(writes) => writes.delete_range(start, end),
+            Target::File(file, _) => self.disk.check(file.delete_range(start, end), "write")?,
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        let disk = self.disk;
+        match &mut self.target {
+            Target::Memtable(writes) => disk.write(std::mem::take(writes)),
+            Target::File(file, path) => {
+                disk.check(file.finish(), "write")?;
+                // The file will survive a crash, so the earlier writes must too.
+                disk.flush()?;
+                let mut options = IngestExternalFileOptions::default();
+                options.set_move_files(true);
+                disk.check(disk.shared.db.ingest_external_file_opts(&options, vec![path]), "write")
+            }
+        }
+    }
+}
+
+impl Drop for SortedWrites<'_> {
+    /// Removes a file that RocksDB has not taken, as when the disk is full.
+    fn drop(&mut self) {
+        if let Target::File(_, path) = &self.target {
+            let _ = std::fs::remove_file(path);
+        }
     }
 }
 

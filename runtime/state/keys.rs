@@ -1,9 +1,9 @@
-//! What a changelog holds, in format version 1. A shard holds the same keys and values.
+//! The keys and values of a store's entries.
 //!
-//! Every key begins with the format version and a kind. In keys, numbers are big-endian, so that
-//! they sort; those of kinds 5 and up have 8 bytes with the sign bit flipped. Their values are as in
-//! [`weir_model::record::wire`]. A *sized* key has its length before it as a varint. A *terminated* key has
-//! `1 1` for each byte 0 and `1 2` for each byte 1, and then a 0, so it sorts as the bare key does.
+//! Every key begins with the byte 1 and a kind. In keys, numbers are big-endian, so that they sort; those of
+//! kinds 5 and up have 8 bytes with the sign bit flipped. Their values are as in [`weir_model::record::wire`]. A
+//! *sized* key has its length before it as a varint. A *terminated* key has `1 1` for each byte 0 and `1 2` for
+//! each byte 1, and then a 0, so it sorts as the bare key does.
 //!
 //! | Kind | Rest of the key | Value |
 //! |---|---|---|
@@ -14,7 +14,7 @@
 //! | 5, one of an operator's [`StoredNumber`]s | which (1 byte), its partition if it has one | the number |
 //! | 6, a table's row | key or, if it is windowed, terminated key, start, end | timestamp, event time of the write, value |
 //! | 7, an earlier version of a row | sized key, the timestamp's complement | as for a row |
-//! | 8, an aggregate's pane | terminated key, start | its bounds and trigger, then each accumulator under a hash of its call |
+//! | 8, an aggregate's pane, unless it is of kind 19 | terminated key, start | its bounds and trigger, then each accumulator under a hash of its call |
 //! | 9, a key's open sessions | key | their starts (8 each) |
 //! | 10, a member of an accumulator's bag | the bag's number, rank | count, JSON |
 //! | 11, a result that has been emitted | sized key, start, end | if it may be retracted, timestamp and row |
@@ -25,18 +25,20 @@
 //! | 16, the state versions of a processor's stores | none | for each run of entries: its first key, its version |
 //! | 17, the key that a database's row has in its table | the row's primary key | the key |
 //! | 18, the row that a table's key belongs to | the key | the row's primary key |
+//! | 19, a pane of a window that all keys share | start, key | as for kind 8 |
+//! | 20, such a window while it is open | start | whether its panes must be read to close it (1 byte), the next key to close |
 
 use std::borrow::Borrow;
 use std::ops::Deref;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use integer_encoding::VarInt;
 use smallvec::SmallVec;
 
-use weir_model::record::Record;
 use weir_model::record::time::Millis;
 
-const VERSION: u8 = 1;
+/// The first byte of every key. In a changelog of format 1, it was the format's version.
+pub(crate) const VERSION: u8 = 1;
 
 /// The two bytes that are special in a terminated key.
 const END: u8 = 0;
@@ -45,7 +47,7 @@ const ESCAPE: u8 = 1;
 /// The longest varint, which is that of a 64-bit length.
 const MAX_VARINT_BYTES: usize = 10;
 
-/// The first two bytes of a key: the format version, and a kind from the table above.
+/// The first two bytes of a key: [`VERSION`], and a kind from the table above.
 pub type Kind = [u8; 2];
 
 pub const STORES: Kind = [VERSION, 1];
@@ -66,6 +68,8 @@ pub const SUBSCRIBERS: Kind = [VERSION, 15];
 pub const STATE_VERSIONS: Kind = [VERSION, 16];
 pub const KEYS_BY_PRIMARY_KEY: Kind = [VERSION, 17];
 pub const PRIMARY_KEYS_BY_KEY: Kind = [VERSION, 18];
+pub const WINDOW_PANES: Kind = [VERSION, 19];
+pub const OPEN_WINDOWS: Kind = [VERSION, 20];
 
 /// Names one of the single numbers that an operator keeps in its state.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -80,11 +84,13 @@ pub enum StoredNumber {
     Seeded,
     /// The next offset to read in a partition of a global table.
     Offset(u32),
+    /// Set once the entries that came from changelog format 1 have all been logged again, as blocks.
+    Upgraded,
 }
 
-/// A changelog key, built part by part. A call to a builder would copy the whole key, so the builders are
+/// An entry's key, built part by part. A call to a builder would copy the whole key, so the builders are
 /// always inlined.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key(SmallVec<[u8; 64]>);
 
 impl StoredNumber {
@@ -97,6 +103,7 @@ impl StoredNumber {
             Self::MaxTimestamp(side) => key.byte(2 + side as u8),
             Self::Seeded => key.byte(4),
             Self::Offset(partition) => key.byte(5).number(partition.into()),
+            Self::Upgraded => key.byte(6),
         }
     }
 }
@@ -183,6 +190,13 @@ pub fn split_terminated(key: &[u8]) -> Result<(Vec<u8>, &[u8])> {
     Ok((bytes, &key[end + 1..]))
 }
 
+/// Undoes [`Key::number`] at the start of `key`. Returns the number, and the rest of the key.
+#[inline]
+pub fn split_first_number(key: &[u8]) -> Option<(i64, &[u8])> {
+    let (number, rest) = key.split_first_chunk()?;
+    Some((i64::from_be_bytes(*number) ^ i64::MIN, rest))
+}
+
 /// Undoes [`Key::number`] at the end of `key`. Returns the rest of the key, and the number.
 #[inline]
 pub fn split_last_number(key: &[u8]) -> Result<(&[u8], i64)> {
@@ -212,18 +226,11 @@ pub fn sender_watermark(partition: u32, suffix: &str) -> Key {
     Key::new(SENDER_WATERMARKS).bytes(&partition.to_be_bytes()).bytes(suffix.as_bytes())
 }
 
-/// Whether a key is that of a sender's watermark or a [`StoredNumber`], which say nothing of the user's data.
+/// Whether a key is that of a sender's watermark, a [`StoredNumber`] or an open window, which say nothing of
+/// the user's data.
 #[inline]
 pub fn is_bookkeeping(key: &[u8]) -> bool {
-    key.starts_with(&SENDER_WATERMARKS) || key.starts_with(&NUMBERS)
-}
-
-/// Whether a changelog record is the tombstone of a timer.
-#[inline]
-pub fn removes_timer(change: &Record<'_>) -> bool {
-    let key = change.key.unwrap_or_default();
-    change.value.is_none()
-        && (key.starts_with(&EVENT_TIMERS) || key.starts_with(&PROCESSING_TIMERS))
+    [SENDER_WATERMARKS, NUMBERS, OPEN_WINDOWS].iter().any(|kind| key.starts_with(kind))
 }
 
 /// Splits a time from what follows it, in a store's value or a timer's key.
@@ -231,15 +238,4 @@ pub fn removes_timer(change: &Record<'_>) -> bool {
 pub fn split_time(bytes: &[u8]) -> Result<(Millis, &[u8])> {
     let (time, rest) = bytes.split_first_chunk().context("stored state is cut short")?;
     Ok((Millis::from_be_bytes(*time), rest))
-}
-
-/// Returns a changelog record's key, or fails if this release could misread the record.
-#[inline]
-pub fn check_version(key: Option<&[u8]>) -> Result<&[u8]> {
-    let key = key.unwrap_or_default();
-    ensure!(
-        key.first() == Some(&VERSION),
-        "a record is not in changelog format {VERSION}: a later release of Weir or another program wrote it"
-    );
-    Ok(key)
 }

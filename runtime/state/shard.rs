@@ -1,179 +1,409 @@
-//! A shard is the node's copy of one changelog partition.
+//! A shard is the node's copy of one changelog partition: RocksDB's part, and the later commits in memory.
 //!
-//! All shards share one database with one column family, so that an idle application costs no
-//! memtable, and an edit that regroups steps into other tasks moves nothing. A key is a shard's
-//! number (4 bytes, big-endian), then the changelog's key.
-//!
-//! Number 0 is the catalog. It holds each shard's number and checkpoint as JSON, under `TOPIC/PARTITION`.
-//! Under the bare number 0, it holds the last number that was given out.
-//!
-//! A shadow uses an *overlay*: a shard that starts empty, and reads from a snapshot of a *base* shard
-//! wherever it has no entry of its own. An overlay's values follow a tag byte, so that an empty value can
-//! mark a key of the base as deleted.
+//! Only committed changes reach a shard, so any of it can be written to RocksDB at any time. That happens when the
+//! node flushes its state, when the shard is over its memory budget, and when a query takes a snapshot. Each such
+//! write is atomic, and has the checkpoint that it leads to.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result, ensure};
-use serde::{Deserialize, Serialize};
+use parking_lot::{Mutex, MutexGuard};
+use smallvec::SmallVec;
 
 use weir_model::record::Batch;
-use weir_model::record::time::Millis;
 
-use crate::cursor::{SHARD_NUMBER_BYTES, ShardCursor};
-use crate::disk::{Cursor, Disk, Writes};
-use crate::keys::{self, Key};
+use crate::budget::{CacheBudget, Charge};
+use crate::cache::Cache;
+use crate::changelog::{
+    BlockKind, BlockWriter, Change, ChangelogRecord, Changes, History, Verdict, WRITE_OVERHEAD,
+};
+use crate::key_group::KeyGroup;
+use crate::scan::Scan;
+use crate::segment::Value;
+use crate::segment_id::SegmentId;
+use crate::segment_index::HashedKey;
+use crate::stored::{Checkpoint, Snapshot, StoredShard};
 
-/// The byte before each of an overlay's values.
-const OVERLAY_TAG: u8 = 1;
-
-/// What an overlay stores for a key of its base that it has deleted.
-const OVERLAY_DELETED: &[u8] = &[];
-
-/// How much of its changelog a shard holds.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Checkpoint {
-    /// Tells the changelog from another topic of the same name.
-    pub topic_id: String,
-    /// The first offset that the shard does not reflect. It is 0 if that is not known, or if the shard has no
-    /// changelog.
-    pub offset: i64,
-    /// The wall clock when the shard last held all of the changelog.
-    pub current_at: Millis,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) struct CatalogEntry {
-    pub number: u32,
-    pub checkpoint: Checkpoint,
-}
-
-impl CatalogEntry {
-    pub fn read(disk: &Disk, catalog_key: &[u8]) -> Result<Option<Self>> {
-        let entry = disk.get(catalog_key, |json| serde_json::from_slice(json))?;
-        entry.transpose().context("the data folder's list of state is damaged")
-    }
-}
+/// How many writes have their entries prefetched together.
+const PREFETCHED_WRITES: usize = 32;
 
 /// A handle to the node's copy of one changelog partition.
 #[derive(Clone)]
-pub struct Shard {
-    disk: Disk,
-    number: u32,
-    catalog_key: Arc<[u8]>,
-    /// The snapshot that shows through, if this shard is an overlay.
-    base: Option<Arc<Shard>>,
+pub struct Shard(Arc<Shared>);
+
+struct Shared {
+    contents: Mutex<Contents>,
+    /// A copy of the history's `next_block`, which can be read while the contents are locked.
+    next_block: AtomicU64,
+}
+
+pub(crate) struct Contents {
+    stored: StoredShard,
+    pub cache: Cache,
+    pub charge: Charge,
+    /// `None` until something has been applied.
+    checkpoint: Option<Checkpoint>,
+    pub history: History,
+    /// The history as of what RocksDB has.
+    stored_history: History,
+    /// Whether anything has been applied since RocksDB was last written.
+    is_dirty: bool,
+    /// How many entries the present call of [`Shard::apply`] has written.
+    applied_entries: usize,
 }
 
 impl Shard {
-    pub(super) fn new(disk: Disk, number: u32, catalog_key: Arc<[u8]>) -> Self {
-        Self { disk, number, catalog_key, base: None }
+    pub(crate) fn new(
+        stored: StoredShard,
+        checkpoint: Option<Checkpoint>,
+        history: History,
+    ) -> Self {
+        let next_block = history.next_block.into();
+        let contents = Contents {
+            stored,
+            cache: Cache::default(),
+            charge: Charge::default(),
+            checkpoint,
+            stored_history: history.clone(),
+            history,
+            is_dirty: false,
+            applied_entries: 0,
+        };
+        Self(Arc::new(Shared { contents: contents.into(), next_block }))
     }
 
-    /// Writes committed changelog records and the checkpoint that they lead to, atomically.
-    pub fn apply(&self, changes: &Batch, checkpoint: Checkpoint) -> Result<()> {
+    /// A shard that reads a snapshot, and is never written.
+    pub fn of_snapshot(snapshot: &Snapshot) -> Self {
+        Self::new(snapshot.0.clone(), None, History::default())
+    }
+
+    #[inline]
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Contents> {
+        self.0.contents.lock()
+    }
+
+    /// Whether anything but the caller has a handle to the shard, or RocksDB lacks some of it.
+    pub(crate) fn is_needed(&self) -> bool {
+        Arc::strong_count(&self.0) > 1 || self.lock().is_dirty
+    }
+
+    /// Deletes the shard, which must not be applied to afterwards.
+    pub(crate) fn delete(&self) -> Result<()> {
+        let mut contents = self.lock();
+        contents.stored.delete_entries()?;
+        contents.cache = Cache::default();
+        contents.charge = Charge::default();
+        contents.checkpoint = None;
+        contents.is_dirty = false;
+        Ok(())
+    }
+
+    /// Whether the shard has all the blocks before this one.
+    pub(crate) fn has_passed(&self, block: u64) -> bool {
+        self.0.next_block.load(Ordering::Acquire) >= block
+    }
+
+    /// Charges the shard's memory to a budget. Until then, the shard keeps nothing in memory.
+    pub fn set_budget(&self, budget: &CacheBudget) {
+        let mut contents = self.lock();
+        contents.charge = Charge::new(budget);
+        let bytes = contents.cache.bytes();
+        contents.charge.update(bytes);
+    }
+
+    /// Turns an empty shard into an overlay, which reads as `base` does wherever it has not been written.
+    pub fn overlay_on(self, base: Snapshot) -> Self {
+        self.lock().stored.overlay_on(base);
+        self
+    }
+
+    /// Applies committed changelog records, which lead to `checkpoint`, and returns how many entries they wrote.
+    /// After an error the shard has some of them, and its earlier checkpoint.
+    pub fn apply(&self, records: &Batch, checkpoint: Checkpoint) -> Result<usize> {
+        let mut contents = self.lock();
         if cfg!(debug_assertions) {
-            self.check_checkpoint_does_not_go_back(&checkpoint)?;
+            contents.check_does_not_go_back(&checkpoint)?;
         }
-        let mut writes = Writes::with_capacity(changes.size());
-        for change in changes.iter() {
-            let key = keys::check_version(change.key)?;
-            match (&self.base, change.value) {
-                (None, value) => writes.set(&self.disk_key(key), value),
-                (Some(_), Some(value)) => {
-                    writes.set(&self.disk_key(key), Some(&[&[OVERLAY_TAG], value].concat()));
-                }
-                // A key that the base lacks needs no mark, and is simply deleted.
-                (Some(base), None) => {
-                    writes.set(&self.disk_key(key), base.get(key, |_| OVERLAY_DELETED)?)
-                }
-            }
+        contents.is_dirty = true;
+        contents.applied_entries = 0;
+        for record in records.iter() {
+            contents.apply(ChangelogRecord::read(record)?, &checkpoint)?;
         }
-        let entry = CatalogEntry { number: self.number, checkpoint };
-        writes.set(&self.catalog_key, Some(&serde_json::to_vec(&entry)?));
-        self.disk.write(writes)
+        contents.checkpoint = Some(checkpoint);
+        self.0.next_block.store(contents.history.next_block, Ordering::Release);
+        contents.keep_to_budget()?;
+        Ok(contents.applied_entries)
     }
 
-    /// Fails if a checkpoint is behind the stored checkpoint of the same topic. That would mean that two
-    /// writers share the shard, or that changes are applied out of order.
-    ///
-    /// Only debug builds check this, because Kafka can cause it too. Brokers may truncate a changelog, and
-    /// librdkafka reports offsets that are too low for a batch that the broker took for a duplicate.
-    fn check_checkpoint_does_not_go_back(&self, new: &Checkpoint) -> Result<()> {
-        let is_known = new.offset != 0;
-        if is_known
-            && let Some(stored) = CatalogEntry::read(&self.disk, &self.catalog_key)?
-            && stored.number == self.number
-            && stored.checkpoint.topic_id == new.topic_id
-        {
-            ensure!(
-                new.offset >= stored.checkpoint.offset,
-                "the checkpoint of {} would go back from offset {} to {}",
-                String::from_utf8_lossy(&self.catalog_key[SHARD_NUMBER_BYTES..]),
-                stored.checkpoint.offset,
-                new.offset
-            );
+    /// Whether the shard has all the state as of its checkpoint. It lacks some while it is passing blocks that
+    /// a later snapshot in the changelog has made obsolete.
+    pub fn is_whole(&self) -> bool {
+        self.lock().history.is_whole()
+    }
+
+    /// Whether any of the shard's entries came from changelog records of format 1.
+    pub fn has_read_format_1(&self) -> bool {
+        self.lock().history.has_read_format_1
+    }
+
+    pub(crate) fn checkpoint(&self) -> Option<Checkpoint> {
+        self.lock().checkpoint.clone()
+    }
+
+    /// Writes all that RocksDB lacks, and gives back the memory that other shards need.
+    pub(crate) fn write_behind(&self) -> Result<()> {
+        let mut contents = self.lock();
+        contents.write()?;
+        contents.keep_to_budget()
+    }
+
+    /// The shard as it is now, whatever is applied later.
+    pub fn snapshot(&self) -> Result<Snapshot> {
+        let mut contents = self.lock();
+        contents.write()?;
+        Ok(contents.stored.snapshot())
+    }
+
+    /// About how many bytes the shard has on disk, or will have once it is written.
+    pub fn size(&self) -> u64 {
+        let contents = self.lock();
+        contents.stored.size() + contents.cache.dirty_bytes() as u64
+    }
+}
+
+impl Contents {
+    #[inline]
+    pub fn get(&mut self, id: SegmentId, key: HashedKey<'_>) -> Result<Value<'_>> {
+        let segment = self.cache.open(id, &self.stored, self.charge.share())?;
+        let position = match segment.find(key) {
+            Some(position) => position,
+            None if segment.is_whole => return Ok(None),
+            None => self.read_stored(id, key)?,
+        };
+        Ok(self.cache.open(id, &self.stored, 0)?.entries.at(position).value)
+    }
+
+    /// Brings a key from RocksDB into the cache, and returns its entry's position.
+    #[inline(never)]
+    fn read_stored(&mut self, id: SegmentId, key: HashedKey<'_>) -> Result<u32> {
+        self.cache.measure(id);
+        self.keep_to_budget()?;
+        // An eviction may have removed the segment, which is then loaded again.
+        let segment = self.cache.open(id, &self.stored, self.charge.share())?;
+        match segment.find(key) {
+            Some(position) => Ok(position),
+            None => self.stored.get(id, key.bytes, |value| segment.remember(key, value)),
+        }
+    }
+
+    /// Adds the shard's layers to a scan, and runs it.
+    #[inline]
+    pub fn scan<'a>(
+        &'a mut self,
+        id: SegmentId,
+        start: HashedKey<'_>,
+        end: Option<&[u8]>,
+        mut scan: Scan<'a>,
+        visit: impl FnMut(&[u8], Value<'_>) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
+        let segment = self.cache.open(id, &self.stored, self.charge.share())?;
+        let stored = (!segment.is_whole).then(|| self.stored.range_in(id, start.bytes, end));
+        scan.add(segment.entries.range(start, end), false);
+        scan.run(stored, visit)
+    }
+
+    /// As [`Store::first_segment`](crate::Store::first_segment), leaving out the segments that newer layers drop.
+    pub fn first_segment(
+        &self,
+        from: SegmentId,
+        is_dropped: impl Fn(SegmentId) -> bool,
+    ) -> Result<Option<SegmentId>> {
+        let cached = self.cache.segments_from(from).find(|&id| !is_dropped(id));
+        let mut stored = self.stored.first_segment(from)?;
+        while let Some(id) = stored.filter(|&id| is_dropped(id) || self.cache.is_dropped(id)) {
+            stored = id.next().map_or(Ok(None), |next| self.stored.first_segment(next))?;
+        }
+        Ok(cached.into_iter().chain(stored).min())
+    }
+
+    fn apply(&mut self, record: ChangelogRecord<'_>, checkpoint: &Checkpoint) -> Result<()> {
+        match record {
+            ChangelogRecord::Block(block) => {
+                let verdict = self.history.judge(&block);
+                if verdict == Verdict::Ignore {
+                    self.history.note_for_deletion(&block);
+                    return Ok(());
+                }
+                if verdict == Verdict::StartAfresh {
+                    self.stored.delete_entries()?;
+                    self.cache = Cache::default();
+                    self.history.start_afresh(&block);
+                }
+                let is_snapshot = matches!(block.kind, BlockKind::Snapshot { .. });
+                let mut garbage_bytes = 0;
+                if !is_snapshot {
+                    garbage_bytes = self.apply_changes(block.changes())?;
+                } else if !self.history.is_whole() {
+                    // A whole shard has every entry of a snapshot already.
+                    self.apply_changes(block.changes())?;
+                }
+                self.history.add(&block, garbage_bytes, checkpoint.current_at);
+            }
+            ChangelogRecord::BlockTombstone(id) => self.history.note_deletion(id),
+            // Blocks begin by repeating every record of format 1, which they then delete.
+            ChangelogRecord::Format1 { .. } if self.history.next_block > 0 => {}
+            ChangelogRecord::Format1 { segment, key, value } => {
+                self.history.has_read_format_1 = true;
+                let value = value.map(|value| (value, KeyGroup::UNKNOWN));
+                self.apply_writes(segment, &[(HashedKey::new(segment, key), value)])?;
+            }
         }
         Ok(())
     }
 
-    /// Adds the deletion of the shard's entries and its checkpoint to `writes`.
-    pub(super) fn delete_in(&self, writes: &mut Writes) {
-        writes.delete_range(&self.start_key(), &self.end_key());
-        writes.set(&self.catalog_key, None);
-    }
-
-    /// The shard as it is now, whatever is applied later.
-    pub fn snapshot(&self) -> Self {
-        Self { disk: self.disk.snapshot(), ..self.clone() }
-    }
-
-    /// Turns an empty shard into an overlay, which reads as `snapshot` does wherever it has not been written.
-    pub fn overlay_on(self, snapshot: Self) -> Self {
-        Self { base: Some(snapshot.into()), ..self }
-    }
-
-    /// About how many bytes the shard has on disk.
-    pub fn size(&self) -> u64 {
-        self.disk.size(&self.start_key(), &self.end_key())
-    }
-
-    /// Calls `read` with a key's value, if the key has one.
-    pub fn get<T>(&self, key: &[u8], read: impl FnOnce(&[u8]) -> T) -> Result<Option<T>> {
-        let Some(base) = &self.base else { return self.disk.get(&self.disk_key(key), read) };
-        match self.disk.get(&self.disk_key(key), <[u8]>::to_vec)? {
-            // The mark of a deleted key has no tag to skip, and so gives `None`.
-            Some(tagged) => Ok(tagged.get(1..).map(read)),
-            None => base.get(key, read),
+    /// Returns about how many bytes of the changelog the changes make obsolete.
+    fn apply_changes(&mut self, mut changes: Changes<'_>) -> Result<usize> {
+        let mut garbage_bytes = 0;
+        let mut writes = SmallVec::<[_; PREFETCHED_WRITES]>::new();
+        let mut written = None;
+        loop {
+            let change = changes.next().transpose().context("a block is damaged")?;
+            let next = match change {
+                Some(Change::Set { segment, .. }) => Some(segment),
+                Some(Change::DropSegment(_)) | None => None,
+            };
+            if let Some(id) =
+                written.filter(|&id| next != Some(id) || writes.len() == PREFETCHED_WRITES)
+            {
+                garbage_bytes += self.apply_writes(id, &writes)?;
+                writes.clear();
+            }
+            written = next;
+            match change {
+                Some(Change::Set { segment, key, value }) => {
+                    writes.push((HashedKey::new(segment, key), value));
+                }
+                Some(Change::DropSegment(id)) => {
+                    let bytes = self.cache.drop_segment(id);
+                    // RocksDB's files are compressed.
+                    garbage_bytes += bytes.unwrap_or_else(|| 2 * self.stored.segment_size(id));
+                }
+                None => return Ok(garbage_bytes),
+            }
         }
     }
 
-    /// Walks the entries from `start`, inclusive, to `end`, exclusive.
-    pub(super) fn range(&self, start: &[u8], end: &[u8]) -> ShardCursor<'_> {
-        self.cursor(|shard| shard.disk.range(&shard.disk_key(start), &shard.disk_key(end)))
+    fn apply_writes(
+        &mut self,
+        id: SegmentId,
+        writes: &[(HashedKey<'_>, Value<'_>)],
+    ) -> Result<usize> {
+        let segment = self.cache.open(id, &self.stored, self.charge.share())?;
+        segment.entries.prefetch(writes.iter().map(|(key, _)| key.hash));
+        let mut garbage_bytes = 0;
+        for &(key, value) in writes {
+            let logged_bytes = |value_bytes| WRITE_OVERHEAD + key.bytes.len() + value_bytes;
+            let value_bytes = value.map_or(0, |(bytes, _)| bytes.len());
+            // A value that is not in memory is taken to be as large as the one that replaces it.
+            let old_bytes = segment.set(key, value).unwrap_or(Some(value_bytes));
+            garbage_bytes += old_bytes.map_or(0, logged_bytes);
+            if value.is_none() {
+                garbage_bytes += logged_bytes(0);
+            }
+        }
+        self.cache.measure(id);
+        self.applied_entries += writes.len();
+        Ok(garbage_bytes)
     }
 
-    /// Walks all the entries from `start` on, without filling RocksDB's block cache.
-    pub(super) fn stream_from(&self, start: &[u8]) -> ShardCursor<'_> {
-        self.cursor(|shard| shard.disk.stream(&shard.disk_key(start), &shard.end_key()))
+    fn keep_to_budget(&mut self) -> Result<()> {
+        let allowed = self.charge.update(self.cache.bytes());
+        if self.cache.bytes() > allowed {
+            self.write()?;
+            self.cache.evict(allowed / 4 * 3);
+            self.charge.update(self.cache.bytes());
+        }
+        Ok(())
     }
 
-    fn cursor<'a>(&'a self, open: impl Fn(&'a Self) -> Cursor<'a>) -> ShardCursor<'a> {
-        ShardCursor::new(open(self), self.base.as_deref().map(open))
+    fn write(&mut self) -> Result<()> {
+        if self.is_dirty {
+            let checkpoint = self.checkpoint.clone().unwrap_or_default();
+            let bytes = self.cache.dirty_bytes();
+            let cache = &mut self.cache;
+            self.stored.write(checkpoint, &self.history, bytes, |writer| cache.write(writer))?;
+            self.cache.mark_clean();
+            self.stored_history = self.history.clone();
+            self.is_dirty = false;
+        }
+        Ok(())
     }
 
-    #[inline]
-    fn disk_key(&self, key: &[u8]) -> Key {
-        Key::from(&self.start_key()[..]).bytes(key)
+    /// Adds a commit's share of the work that keeps the changelog small: it deletes obsolete blocks, and goes on
+    /// with a snapshot if one is due or under way. The commit's own changes have about `changed_bytes`.
+    /// The snapshot leaves out the keys that pass `is_removed`.
+    pub fn trim_changelog(&mut self, changed_bytes: usize, is_removed: impl Fn(SegmentId, &[u8]) -> bool, blocks: &mut BlockWriter) {
+        // A shard with no changelog has no offset.
+        let Some(checkpoint) = self.checkpoint.as_ref().filter(|it| it.offset != 0) else { return };
+        self.history.obsolete_blocks().for_each(|id| blocks.delete_block(id));
+        let now = checkpoint.current_at;
+        if let Some((floor, from)) =
+            self.history.snapshot_to_write(&self.stored_history, self.charge.share(), now)
+        {
+            // If RocksDB cannot be read, the snapshot waits. Whoever needs the entries reports the error.
+            let _ = self.write_snapshot(floor, from, changed_bytes, is_removed, blocks);
+        }
     }
 
-    /// The prefix of all the shard's keys on disk.
-    #[inline]
-    fn start_key(&self) -> [u8; SHARD_NUMBER_BYTES] {
-        self.number.to_be_bytes()
+    /// Logs RocksDB's entries again, from the key `from` on. Those that have changed since RocksDB was written
+    /// are left out, since their blocks are not below the floor.
+    fn write_snapshot(
+        &self,
+        floor: u64,
+        from: &[u8],
+        changed_bytes: usize,
+        is_removed: impl Fn(SegmentId, &[u8]) -> bool,
+        blocks: &mut BlockWriter,
+    ) -> Result<()> {
+        let mut bytes_left = (changed_bytes / 2).max(blocks.block_bytes());
+        let mut cursor = self.stored.stream_from(from);
+        blocks.begin(BlockKind::Snapshot { floor, progress: None });
+        while let Some(entry) = cursor.entry()? {
+            if bytes_left == 0 {
+                blocks.end_snapshot(floor, Some(entry.key));
+                return Ok(());
+            }
+            let (id, key) = SegmentId::split(entry.key).context("a stored key is cut short")?;
+            if self.cache.is_dropped(id) {
+                cursor = self.stored.stream_from(&id.end());
+                continue;
+            }
+            if !(self.cache.is_dirty(id, key) || is_removed(id, key)) {
+                blocks.set(id, key, Some((entry.value, entry.group)));
+            }
+            bytes_left = bytes_left.saturating_sub(WRITE_OVERHEAD + key.len() + entry.value.len());
+            cursor.advance();
+        }
+        blocks.end_snapshot(floor, None);
+        Ok(())
     }
 
-    /// The first key on disk after the shard's.
-    fn end_key(&self) -> [u8; SHARD_NUMBER_BYTES] {
-        (self.number + 1).to_be_bytes()
+    /// Fails if a checkpoint is behind the shard's checkpoint of the same topic. That would mean that two writers
+    /// share the shard, or that changes are applied out of order.
+    ///
+    /// Only debug builds check this, because Kafka can cause it too. Brokers may truncate a changelog, and
+    /// librdkafka reports offsets that are too low for a batch that the broker took for a duplicate.
+    fn check_does_not_go_back(&self, new: &Checkpoint) -> Result<()> {
+        let old = self.checkpoint.as_ref().filter(|old| old.topic_id == new.topic_id);
+        let old = old.map_or(0, |old| old.offset);
+        ensure!(
+            new.offset == 0 || new.offset >= old,
+            "the checkpoint of {} would go back from offset {old} to {}",
+            self.stored.name(),
+            new.offset
+        );
+        Ok(())
     }
 }

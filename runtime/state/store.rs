@@ -1,170 +1,152 @@
-//! One operator's state on one task: three layers of writes, and a read cache, over a shard.
+//! One operator's state on one task: the writes that are not committed yet, over a shard.
 //!
-//! The layers share one set of [`Entries`], so that a read or a write is one lookup. From newest to oldest:
-//! - the writes since the **savepoint** are those of the running batch, and can be undone;
-//! - the **open commit** is the entries flagged [`OPEN`], which the next commit will write;
-//! - the **commit in flight** is the entries flagged [`IN_FLIGHT`], which may not be on disk yet.
-//!
-//! The other entries are cache. They equal the disk, and may be evicted. There is no way to drop the open
-//! commit or the commit in flight: when a commit fails, the whole store is dropped and opened again.
+//! There is no way to discard the open commit or the commit in flight. When a commit fails, the whole store is
+//! dropped and opened again.
 
 use std::ops::{ControlFlow, Deref};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use weir_model::record::{Batch, Record};
 
-use crate::entries::{Entries, Entry, Flags};
-use crate::filter::KeyFilter;
+use crate::changelog::{BlockKind, BlockWriter, ChangelogSettings, WriterId};
+use crate::changes::Changes;
+use crate::key_group::KeyGroup;
+use crate::scan::Scan;
+use crate::segment::Value;
+use crate::segment_id::SegmentId;
+use crate::segment_index::HashedKey;
 use crate::shard::Shard;
-use crate::sorted_keys::SortedKeys;
 
-const OPEN: Flags = 1;
-const IN_FLIGHT: Flags = 1 << 1;
-/// A pinned entry may differ from the disk, and so cannot be evicted.
-const PINNED: Flags = OPEN | IN_FLIGHT;
-/// The entry has been read since the last eviction.
-const USED: Flags = 1 << 2;
-/// The changelog has a value for the key.
-const LOGGED: Flags = 1 << 3;
-/// The changelog has no value for the key. If neither this nor `LOGGED` is set, that is not known.
-const UNLOGGED: Flags = 1 << 4;
-
-/// What a change costs beyond the bytes of its key and value.
-const CHANGE_OVERHEAD: usize = 64;
-
-/// A buffer of entries that is smaller than this stays in the CPU's cache without prefetching.
-const CPU_CACHE_BYTES: usize = 256 << 10;
-
-/// A task's view of one shard, with the writes that are not yet on disk.
+/// A task's view of one shard.
+///
+/// Each method takes a whole key, or has a variant that ends in `_in` and takes a segment and the rest of the key.
 pub struct Store {
     shard: Shard,
-    entries: Entries,
-    filter: KeyFilter,
-    sorted_keys: SortedKeys,
-    cache_bytes: usize,
-    /// The size of the entries at which they are next cleaned up.
-    clean_up_at: usize,
-    /// No entry before this position is pinned.
-    pinned_from: usize,
-    /// The size of the open commit, including the writes since the savepoint.
-    open_bytes: usize,
-    /// The size of the open commit at the savepoint.
-    saved_open_bytes: usize,
+    open: Changes,
+    in_flight: Changes,
+    /// The shard has the commit in flight once it has passed this block.
+    in_flight_end: u64,
+    /// The key group of what is written next.
+    pub group: KeyGroup,
+    settings: ChangelogSettings,
+    writer: WriterId,
+    /// Tombstones for records of changelog format 1, which go out with the open commit.
+    format_1_tombstones: Batch,
+}
+
+fn split(key: &[u8]) -> Result<(SegmentId, &[u8])> {
+    SegmentId::split(key).context("a stored key is cut short")
 }
 
 impl Store {
-    pub fn new(shard: Shard, cache_bytes: usize) -> Self {
+    pub fn new(shard: Shard, settings: ChangelogSettings) -> Self {
+        let writer = shard.lock().history.next_writer();
         Self {
             shard,
-            entries: Entries::default(),
-            filter: KeyFilter::new(cache_bytes / 4),
-            sorted_keys: SortedKeys::default(),
-            cache_bytes,
-            clean_up_at: 0,
-            pinned_from: 0,
-            open_bytes: 0,
-            saved_open_bytes: 0,
+            open: Changes::default(),
+            in_flight: Changes::default(),
+            in_flight_end: 0,
+            group: KeyGroup::NONE,
+            settings,
+            writer,
+            format_1_tombstones: Batch::default(),
         }
     }
 
+    pub fn shard(&self) -> &Shard {
+        &self.shard
+    }
+
     /// Calls `read` with a key's value, if the key has one.
-    pub fn get<T>(&mut self, key: &[u8], read: impl FnOnce(&[u8]) -> T) -> Result<Option<T>> {
-        let hash = self.entries.hash(key);
-        if let Some(entry) = self.entries.find(key, hash) {
-            let found = entry.value.map(read);
-            self.entries.update_flags(entry.position, 0, USED);
-            return Ok(found);
-        }
-        if self.filter.rules_out(key, hash) {
-            return Ok(None);
-        }
-        // Eviction waits for a savepoint, so reads alone must not fill the cache without end.
-        let has_room = self.entries.size() < 2 * self.cache_bytes;
-        let found = self.shard.get(key, |value| {
-            if has_room {
-                self.entries.append(key, hash, Some(value), LOGGED, 0, None);
-                self.filter.remove(key, hash);
+    #[inline]
+    pub fn get<T>(&self, key: &[u8], read: impl FnOnce(&[u8]) -> T) -> Result<Option<T>> {
+        let (segment, key) = split(key)?;
+        self.get_in(segment, key, read)
+    }
+
+    #[inline]
+    pub fn get_in<T>(
+        &self,
+        segment: SegmentId,
+        key: &[u8],
+        read: impl FnOnce(&[u8]) -> T,
+    ) -> Result<Option<T>> {
+        self.find(segment, key, |value| value.map(|(bytes, _)| read(bytes)))
+    }
+
+    /// The key group of a key's entry, or [`KeyGroup::NONE`] if it has no entry.
+    pub fn group_of(&self, key: &[u8]) -> Result<KeyGroup> {
+        let (segment, key) = split(key)?;
+        self.find(segment, key, |value| value.map_or(KeyGroup::NONE, |(_, group)| group))
+    }
+
+    #[inline]
+    fn find<T>(&self, id: SegmentId, key: &[u8], read: impl FnOnce(Value<'_>) -> T) -> Result<T> {
+        let key = HashedKey::new(id, key);
+        let mut shard;
+        Ok(read(match self.open.get(id, key).or_else(|| self.in_flight.get(id, key)) {
+            Some(value) => value,
+            None => {
+                shard = self.shard.lock();
+                shard.get(id, key)?
             }
-            read(value)
-        })?;
-        if found.is_none() && has_room {
-            self.entries.append(key, hash, None, UNLOGGED, 0, None);
-            self.filter.on_miss(&self.shard, &self.entries)?;
-        }
-        Ok(found)
+        }))
     }
 
     /// Brings the entries of keys that are about to be used into the CPU's cache. This changes only speed.
     pub fn prefetch(&self, keys: impl Iterator<Item: Deref<Target = [u8]>>) {
-        if self.entries.end() > CPU_CACHE_BYTES {
-            let hashes = Vec::from_iter(keys.map(|key| self.entries.hash(&key)));
-            self.entries.prefetch(&hashes);
-            self.filter.prefetch(&hashes);
-        }
+        self.shard.lock().cache.prefetch(keys.filter_map(|key| {
+            SegmentId::split(&key).map(|(id, key)| (id, HashedKey::new(id, key).hash))
+        }));
+    }
+
+    pub fn prefetch_in(&self, keys: impl Iterator<Item = (SegmentId, impl Deref<Target = [u8]>)>) {
+        self.shard.lock().cache.prefetch(keys.map(|(id, key)| (id, HashedKey::new(id, &key).hash)));
+    }
+
+    /// The memory that the store's shard is sure of.
+    pub fn memory_share(&self) -> usize {
+        self.shard.lock().charge.share()
     }
 
     /// Sets a key. A value of `None` deletes the key.
     #[inline]
     pub fn set(&mut self, key: &[u8], value: Option<&[u8]>) {
-        self.write(key, value, false);
-    }
-
-    /// Deletes a key that is known to have a value, so that the disk need not be asked whether it needs a
-    /// tombstone.
-    #[inline]
-    pub fn delete_existing(&mut self, key: &[u8]) {
-        self.write(key, None, true);
-    }
-
-    fn write(&mut self, key: &[u8], value: Option<&[u8]>, had_value: bool) {
-        let hash = self.entries.hash(key);
-        let length = value.map_or(0, <[u8]>::len);
-        let old = self.entries.find(key, hash);
-        let logged = match old {
-            Some(old) => old.flags & (LOGGED | UNLOGGED),
-            None if self.filter.rules_out(key, hash) => UNLOGGED,
-            None if had_value => {
-                self.filter.remove(key, hash);
-                LOGGED
-            }
-            None => 0,
-        };
-        let open = old.filter(|old| old.has(OPEN)).map(|old| (old.position, old.value_bytes()));
-        let old = old.map(|old| old.position);
-        let mut spare = 0;
-        self.open_bytes += length;
-        if let Some((position, old_length)) = open {
-            self.open_bytes -= old_length;
-            if self.entries.overwrite(position, value) {
-                return;
-            }
-            // A value that has grown within a commit may go on growing.
-            spare = length / 2;
-        } else {
-            self.open_bytes += key.len() + CHANGE_OVERHEAD;
+        let split = SegmentId::split(key);
+        debug_assert!(split.is_some(), "{key:?} is not the key of an entry");
+        if let Some((segment, key)) = split {
+            self.set_in(segment, key, value);
         }
-        self.entries.append(key, hash, value, OPEN | logged, spare, old);
     }
 
-    /// Whether the open commit has written a key.
-    #[inline]
-    pub fn is_in_open_commit(&self, key: &[u8]) -> bool {
-        self.entries.find(key, self.entries.hash(key)).is_some_and(|entry| entry.has(OPEN))
+    pub fn set_in(&mut self, segment: SegmentId, key: &[u8], value: Option<&[u8]>) {
+        let value = value.map(|bytes| (bytes, self.group));
+        self.open.set(segment, HashedKey::new(segment, key), value);
     }
 
-    #[cfg(test)]
-    pub(super) fn size(&self) -> usize {
-        self.entries.size() + self.filter.size()
+    /// Deletes all the entries of a window, or of a span of a join's records, at the cost of one write.
+    pub fn drop_segment(&mut self, segment: SegmentId) {
+        debug_assert!(!segment.has_timers());
+        self.open.drop_segment(segment);
     }
 
-    #[inline]
-    pub fn cache_bytes(&self) -> usize {
-        self.cache_bytes
+    /// The first segment that may have entries, among `from` and the later ones of the same kind and side.
+    pub fn first_segment(&self, from: SegmentId) -> Result<Option<SegmentId>> {
+        let is_dropped = |id| self.open.drops(id) || self.in_flight.drops(id);
+        let committed = self.shard.lock().first_segment(from, is_dropped)?;
+        let mut in_flight = self.in_flight.first_segment(from);
+        while let Some(dropped) = in_flight.filter(|&id| self.open.drops(id)) {
+            in_flight = dropped.next().and_then(|next| self.in_flight.first_segment(next));
+        }
+        Ok([self.open.first_segment(from), in_flight, committed].into_iter().flatten().min())
     }
 
-    /// Visits the keys from `start`, inclusive, to `end`, exclusive, in order, until told to stop.
-    /// Keys deleted in memory are visited too, with no value, so that a caller can bound its work.
+    /// Visits the keys from `start`, inclusive, to `end`, exclusive, in order, until told to stop. The scan ends
+    /// with the segment that `start` is in.
+    ///
+    /// Keys whose deletion is not committed yet are visited too, with no value. So a caller can bound its work,
+    /// and can find what the running batch has deleted.
     pub fn scan(
         &mut self,
         start: &[u8],
@@ -174,195 +156,109 @@ impl Store {
         if start >= end {
             return Ok(());
         }
-        let mut memory = self
-            .sorted_keys
-            .range(start..end, &self.entries, PINNED)
-            .filter_map(|key| self.entries.find(key, self.entries.hash(key)))
-            .filter(|entry| entry.has(PINNED))
-            .peekable();
-        let mut disk = self.shard.range(start, end);
-        loop {
-            let stored = disk.entry()?;
-            let newer = memory.next_if(|entry| stored.is_none_or(|(key, _)| entry.key <= key));
-            let (key, value) = match (newer, stored) {
-                (Some(entry), _) => (entry.key, entry.value),
-                (None, Some((key, value))) => (key, Some(value)),
-                (None, None) => return Ok(()),
-            };
-            if visit(key, value)?.is_break() {
-                return Ok(());
-            }
-            if stored.is_some_and(|(stored, _)| stored == key) {
-                disk.advance();
+        let (segment, from) = split(start)?;
+        let prefix = &start[..start.len() - from.len()];
+        let mut whole_key = prefix.to_vec();
+        self.scan_in(segment, from, end.strip_prefix(prefix), |key, value| {
+            whole_key.truncate(prefix.len());
+            whole_key.extend_from_slice(key);
+            visit(&whole_key, value.map(|(bytes, _)| bytes))
+        })
+    }
+
+    /// An `end` of `None` is the end of the segment. The keys that are visited lack the segment's prefix.
+    pub fn scan_in(
+        &mut self,
+        id: SegmentId,
+        start: &[u8],
+        end: Option<&[u8]>,
+        visit: impl FnMut(&[u8], Option<(&[u8], KeyGroup)>) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
+        if end.is_some_and(|end| start >= end) {
+            return Ok(());
+        }
+        let start = HashedKey::new(id, start);
+        let mut shard;
+        let mut scan = Scan::default();
+        for changes in [&mut self.open, &mut self.in_flight] {
+            if let Some(segment) = changes.segment(id) {
+                let is_dropped = segment.is_dropped;
+                scan.add(segment.entries.range(start, end), true);
+                if is_dropped {
+                    return scan.run(None, visit);
+                }
             }
         }
+        shard = self.shard.lock();
+        shard.scan(id, start, end, scan, visit)
     }
 
     /// Moves the writes since the savepoint into the open commit, and sets a new savepoint.
     pub fn keep(&mut self) {
-        debug_assert!(self.pinned_from <= self.entries.end());
-        self.entries.keep();
-        self.saved_open_bytes = self.open_bytes;
-        if self.entries.size() > self.clean_up_at {
-            self.clean_up();
+        self.open.keep();
+        if self.in_flight.bytes() > 0 && self.shard.has_passed(self.in_flight_end) {
+            self.in_flight.clear();
         }
     }
 
     /// Takes back the writes since the savepoint.
     pub fn undo(&mut self) {
-        debug_assert!(
-            self.pinned_from <= self.entries.saved_end(),
-            "an undo would reach into a commit"
-        );
-        self.entries.undo(|entry, hash| {
-            if !entry.has(UNLOGGED) {
-                self.filter.add(entry.key, hash);
-            }
-        });
-        self.sorted_keys.truncate(self.entries.end());
-        self.open_bytes = self.saved_open_bytes;
-    }
-
-    /// The changes that the shard may not have yet: the open commit, and the commit in flight.
-    pub fn unapplied_changes(&self) -> Batch {
-        self.entries
-            .since(self.pinned_from)
-            .filter(|entry| entry.is_latest() && entry.has(PINNED))
-            .map(|entry| Record { key: Some(entry.key), value: entry.value, ..Record::default() })
-            .collect()
+        self.open.undo();
     }
 
     /// The size of the open commit, which is 0 if it has no writes.
     #[inline]
     pub fn open_bytes(&self) -> usize {
-        self.open_bytes
+        self.open.bytes() + self.format_1_tombstones.size()
     }
 
-    /// Puts the open commit in flight, and returns it as changelog records: one for each changed key, in key
-    /// order. The previous commit in flight must be on disk by now.
+    /// Has the open commit delete the changelog record that format 1 kept for a key. The same commit must write
+    /// the key's entry again. An undo does not take this back.
+    pub fn delete_format_1_record(&mut self, key: &[u8]) {
+        self.format_1_tombstones.push(Record { key: Some(key), ..Record::default() });
+    }
+
+    /// The changes that the shard may not have yet, as the first blocks of a new changelog.
+    pub fn unapplied_changes(&self) -> Batch {
+        let mut blocks = BlockWriter::new(WriterId::default(), 0, self.settings.block_bytes);
+        for changes in [&self.in_flight, &self.open] {
+            changes.write(BlockKind::Changes, &mut blocks);
+            changes.write(BlockKind::TimerRemovals, &mut blocks);
+        }
+        blocks.finish().0
+    }
+
+    /// Puts the open commit in flight, and returns its changelog records. The shard must have been given the
+    /// records of the previous call by now.
     pub fn take_changes(&mut self) -> Batch {
-        self.debug_assert_layers(self.pinned_from);
-        let mut position = self.pinned_from;
-        let mut changed = Vec::new();
-        while position < self.entries.end() {
-            let entry = self.entries.at(position);
-            let next = entry.next;
-            let logged = if entry.value.is_some() { LOGGED } else { UNLOGGED };
-            if entry.is_latest() && entry.has(OPEN) && self.needs_changelog_record(entry) {
-                changed.push(position);
-                self.entries.update_flags(position, OPEN | LOGGED | UNLOGGED, IN_FLIGHT | logged);
-            } else if entry.has(PINNED) {
-                self.entries.update_flags(position, PINNED | LOGGED | UNLOGGED, logged);
-            }
-            position = next;
+        std::mem::swap(&mut self.open, &mut self.in_flight);
+        self.open.clear();
+        if self.in_flight.bytes() == 0 {
+            return Batch::default();
         }
-        self.pin_from(changed.first().copied().unwrap_or(position));
-        let changed = changed.into_iter().map(|position| self.entries.at(position));
-        let mut changes = Vec::from_iter(changed.map(|entry| (entry.key, entry.value)));
-        changes.sort_unstable_by_key(|&(key, _)| key);
-        let mut records = Batch::with_capacity(
-            changes.len(),
-            self.open_bytes.saturating_sub(changes.len() * CHANGE_OVERHEAD),
-        );
-        for (key, value) in changes {
-            records.push(Record { key: Some(key), value, ..Record::default() });
+        let ChangelogSettings { block_bytes, removes_timers_first } = self.settings;
+        let mut shard = self.shard.lock();
+        debug_assert!(shard.history.next_block >= self.in_flight_end, "a commit was not applied");
+        let mut blocks = BlockWriter::new(self.writer, shard.history.next_block, block_bytes);
+        blocks.reserve(self.in_flight.bytes());
+        if removes_timers_first {
+            self.in_flight.write(BlockKind::TimerRemovals, &mut blocks);
         }
-        self.open_bytes = 0;
-        // A large commit may have left the store over budget, and no later write need come to clean it up.
-        if self.entries.size() > self.cache_bytes && self.pinned_from > self.entries.end() / 8 {
-            self.clean_up_at = 0;
+        // A snapshot is of the state before this commit, so it must not undo a removal that goes ahead of it.
+        let is_removed = |id: SegmentId, key: &[u8]| {
+            removes_timers_first
+                && id.has_timers()
+                && self.in_flight.get(id, HashedKey::new(id, key)) == Some(None)
+        };
+        shard.trim_changelog(self.in_flight.bytes(), is_removed, &mut blocks);
+        drop(shard);
+        self.in_flight.write(BlockKind::Changes, &mut blocks);
+        if !removes_timers_first {
+            self.in_flight.write(BlockKind::TimerRemovals, &mut blocks);
         }
-        self.keep();
+        let mut records;
+        (records, self.in_flight_end) = blocks.finish();
+        std::mem::take(&mut self.format_1_tombstones).iter().for_each(|it| records.push(it));
         records
-    }
-
-    /// Whether a write must go to the changelog. A key that was created and deleted within one commit, as
-    /// short-lived windows and timers are, needs no tombstone.
-    fn needs_changelog_record(&self, entry: Entry<'_>) -> bool {
-        if entry.value.is_some() || entry.has(LOGGED) {
-            return true;
-        }
-        if entry.has(UNLOGGED) {
-            return false;
-        }
-        // If the disk cannot be read, a needless tombstone does no harm.
-        !matches!(self.shard.get(entry.key, |_| ()), Ok(None))
-    }
-
-    /// Asserts that the layers are in order among the entries from position `from` on, which must not be past
-    /// `pinned_from`. The commit in flight comes before the open commit, and `open_bytes` is the latter's size.
-    fn debug_assert_layers(&self, from: usize) {
-        if !cfg!(debug_assertions) {
-            return;
-        }
-        let mut has_seen_open = false;
-        let mut open_bytes = 0;
-        for entry in self.entries.since(from).filter(|entry| entry.has(PINNED)) {
-            debug_assert!(
-                entry.position >= self.pinned_from,
-                "an entry before `pinned_from` is pinned"
-            );
-            has_seen_open |= entry.has(OPEN);
-            debug_assert!(
-                !(has_seen_open && entry.has(IN_FLIGHT)),
-                "the commit in flight follows an open write"
-            );
-            if entry.has(OPEN) && entry.is_latest() {
-                open_bytes += entry.key.len() + entry.value_bytes() + CHANGE_OVERHEAD;
-            }
-        }
-        debug_assert_eq!(open_bytes, self.open_bytes, "the size of the open commit");
-    }
-
-    fn pin_from(&mut self, position: usize) {
-        self.pinned_from = position;
-        self.sorted_keys = SortedKeys::new(position);
-    }
-
-    /// Drops replaced entries, and the entries of absent keys that have not been read again. If the cache is
-    /// nearly full, evicts until a quarter of it is free: oldest first, and recently read entries last.
-    fn clean_up(&mut self) {
-        self.debug_assert_layers(0);
-        let is_useful = |entry: &Entry<'_>| entry.value.is_some() || entry.has(PINNED | USED);
-        let mut useful_bytes = 0;
-        let mut unused_bytes = 0;
-        for entry in self.entries.since(0).filter(Entry::is_latest).filter(is_useful) {
-            useful_bytes += entry.size();
-            if !entry.has(PINNED | USED) {
-                unused_bytes += entry.size();
-            }
-        }
-        let budget = self.cache_bytes.saturating_sub(self.filter.size());
-        let excess = useful_bytes.saturating_sub(budget / 4 * 3);
-        if excess > 0 || useful_bytes < self.entries.size() / 4 * 3 {
-            let mut unused_to_evict = excess.min(unused_bytes);
-            let mut used_to_evict = excess.saturating_sub(unused_bytes);
-            self.entries.retain(|entry, hash| {
-                if !is_useful(&entry) {
-                    return None;
-                }
-                let to_evict =
-                    if entry.has(USED) { &mut used_to_evict } else { &mut unused_to_evict };
-                if *to_evict == 0 || entry.has(PINNED) {
-                    // The entry stays, and must be read again to count as used.
-                    return Some(USED);
-                }
-                *to_evict = to_evict.saturating_sub(entry.size());
-                if entry.value.is_some() {
-                    self.filter.add(entry.key, hash);
-                }
-                None
-            });
-            let first_pinned = self.entries.since(0).find(|entry| entry.has(PINNED));
-            self.pin_from(first_pinned.map_or(self.entries.end(), |entry| entry.position));
-        }
-        let size = self.entries.size();
-        // A buffer that is already large is likely to grow to its budget.
-        if size > 8 * CPU_CACHE_BYTES {
-            self.entries.reserve(self.cache_bytes.min(7 * size));
-        }
-        // The next clean-up comes when the size has doubled or reached the budget. The size must grow by an
-        // eighth in any case, which keeps the cost for each write constant.
-        self.clean_up_at = (2 * size + budget / 64).min(budget).max(size + size / 8);
     }
 }

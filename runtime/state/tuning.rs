@@ -31,7 +31,7 @@ const ADJUSTABLE_SETTINGS: &[&str] = &[
 ];
 
 const MIN_MEMORY: usize = 8 << 20;
-const EMBEDDED_LOG_MEMORY: usize = 32 << 20;
+const EMBEDDED_LOG_MEMORY: usize = 64 << 20;
 const MAX_MEMTABLE_BYTES: usize = 64 << 20;
 const MAX_FIRST_LEVEL_BYTES: usize = 256 << 20;
 const BLOOM_BITS_PER_KEY: f64 = 10.0;
@@ -41,8 +41,8 @@ const DELETION_RATIO: f64 = 0.3;
 
 /// A memory budget, and the administrator's RocksDB settings.
 ///
-/// The stores' caches get three eighths of the budget, and RocksDB's block cache one eighth. RocksDB's two
-/// memtables get a quarter. The open commits and the commit in flight share the last quarter.
+/// The shards get half of the budget for what they keep in memory. RocksDB's block cache gets an eighth, and so
+/// do its two memtables together. The open commits and the commit in flight share the last quarter.
 #[derive(Clone)]
 pub struct Tuning {
     memory: usize,
@@ -86,10 +86,10 @@ impl Tuning {
         Self { memory, ..self.clone() }
     }
 
-    /// The budget of all the stores' caches together.
+    /// The budget of all the shards' memory together.
     #[inline]
     pub fn cache_bytes(&self) -> usize {
-        self.memory / 8 * 3
+        self.memory / 2
     }
 
     /// The budget of all the open commits together. The commit in flight may take as much again.
@@ -113,7 +113,7 @@ impl Tuning {
         options.create_if_missing(true);
         options.set_block_based_table_factory(&tables);
         // A restart replays what the memtables held, so they stay small however large the budget.
-        options.set_write_buffer_size((self.memory / 8).min(MAX_MEMTABLE_BYTES));
+        options.set_write_buffer_size((self.memory / 16).min(MAX_MEMTABLE_BYTES));
         options.set_memtable_whole_key_filtering(true);
         options.set_memtable_prefix_bloom_ratio(0.02);
         options.set_compression_type(DBCompressionType::Lz4);
@@ -122,7 +122,7 @@ impl Tuning {
         // In a restore, writes outrun compaction. Merging many small files at once is less work.
         options.set_level_zero_slowdown_writes_trigger(64);
         options.set_level_zero_stop_writes_trigger(96);
-        // Closed windows and fired timers leave files that are mostly deletions.
+        // Closed sessions and fired timers leave files that are mostly deletions.
         options.add_compact_on_deletion_collector_factory(0, 0, DELETION_RATIO);
         // By default RocksDB drops a damaged write and all that follow it, without a word.
         options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);

@@ -23,7 +23,8 @@ use weir_state::{Damaged, Durability, StateDb, Tuning};
 
 use crate::capsule::Capsules;
 
-const FORMAT: u32 = 1;
+/// In format 1, the values in `state/` had no key groups. They are converted when the state is opened.
+const FORMAT: u32 = 2;
 
 /// An open data folder. No other process can open the folder until this is dropped.
 pub struct DataDir {
@@ -131,24 +132,31 @@ fn acquire_lock(path: &Path) -> Result<File> {
 
 fn read_or_create_identity(folder: &Path) -> Result<Identity> {
     let path = folder.join("node.json");
-    let identity: Identity = match fs::read(&path) {
-        Ok(json) => serde_json::from_slice(&json).context("its node.json is damaged")?,
+    let id = match fs::read(&path) {
+        Ok(json) => {
+            let stored: Identity =
+                serde_json::from_slice(&json).context("its node.json is damaged")?;
+            ensure!(
+                stored.format <= FORMAT,
+                "a later release of Weir wrote it, in format {}; upgrade",
+                stored.format
+            );
+            if stored.format == FORMAT {
+                return Ok(stored);
+            }
+            stored.id
+        }
         Err(error) if error.kind() == ErrorKind::NotFound => {
-            let identity =
-                Identity { format: FORMAT, id: uuid::Uuid::new_v4().simple().to_string() };
-            let mut file = tempfile::NamedTempFile::new_in(folder)?;
-            serde_json::to_writer(&mut file, &identity)?;
-            file.as_file().sync_all()?;
-            file.persist(&path)?;
-            File::open(folder)?.sync_all()?;
-            identity
+            uuid::Uuid::new_v4().simple().to_string()
         }
         Err(error) => return Err(error.into()),
     };
-    ensure!(
-        identity.format == FORMAT,
-        "a later release of Weir wrote it, in format {}; upgrade",
-        identity.format
-    );
+    // From here on, an earlier release refuses the folder.
+    let identity = Identity { format: FORMAT, id };
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    serde_json::to_writer(&mut file, &identity)?;
+    file.as_file().sync_all()?;
+    file.persist(&path)?;
+    File::open(folder)?.sync_all()?;
     Ok(identity)
 }

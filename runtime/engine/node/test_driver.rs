@@ -221,14 +221,17 @@ impl TestDriver {
 
     /// Returns a store's shard and its task's watermarks, for a query. Between turns, all work is committed.
     #[cfg(test)]
-    pub fn stored(&self, place: &crate::query::StoreLocation) -> (weir_state::Shard, Vec<Millis>) {
+    pub fn stored(
+        &self,
+        place: &crate::query::StoreLocation,
+    ) -> (weir_state::Snapshot, Vec<Millis>) {
         use crate::query::StoreLocation::{Global, Tasks};
 
         match place {
-            Global(table) => (self.setup.globals[*table].shard.clone(), Vec::new()),
+            Global(table) => (self.setup.globals[*table].shard.snapshot().unwrap(), Vec::new()),
             Tasks { subtopology, changelog } => {
                 let (shard, _) = self.state.shard(changelog, 0, |_| true).unwrap();
-                (shard, self.tasks[*subtopology].watermarks())
+                (shard.snapshot().unwrap(), self.tasks[*subtopology].watermarks())
             }
         }
     }

@@ -86,5 +86,6 @@ fn stateful(
     state: Option<SharedState>,
 ) -> Result<Box<dyn Operator>> {
     let state = state.context("the plan gives a node with state no changelog")?;
-    Ok(Box::new(StatefulAdapter { logic, guests, state }))
+    let is_migrating = logic.needs_migration(&mut state.lock())?;
+    Ok(Box::new(StatefulAdapter { logic, guests, state, is_migrating }))
 }

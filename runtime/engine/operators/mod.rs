@@ -62,6 +62,7 @@ pub use base::timeline::Timeline;
 pub use build::{OperatorDeps, build};
 pub use query::{Listing, Query, Selection, StoredRow};
 pub use sink::{ShapeBuffers, SinkBuffer, shape_for_sink};
+pub use state::upgrade::Upgrade;
 pub use state::{OperatorState, SharedState};
 pub use stateless::transform::SAVED_KEY;
 pub use table::TableRows;

@@ -3,6 +3,7 @@
 //! This file finds the entries, in the order of the user's keys. The `list.rs` of each kind of operator
 //! turns its entries into rows.
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 use anyhow::Result;
@@ -10,10 +11,13 @@ use anyhow::Result;
 use weir_model::record::after_prefix;
 use weir_model::record::time::Millis;
 use weir_state::keys::{self, Key};
-use weir_state::{Shard, Store};
+use weir_state::{SegmentId, Snapshot};
 
 /// A page ends with the row that takes the page past this size.
 const PAGE_BYTES: usize = 4 << 20;
+
+/// The bounds on how many panes are chosen in one pass over the windows.
+const PANES_PER_PASS: (usize, usize) = (32, 4096);
 
 /// A window's start and end.
 type Bounds = (Millis, Millis);
@@ -43,7 +47,7 @@ pub struct StoredRow {
 pub type Listing = (Vec<StoredRow>, bool);
 
 pub struct Query<'a> {
-    pub shard: &'a Shard,
+    pub shard: &'a Snapshot,
     /// The operator's watermark, which decides what has expired.
     pub watermark: Millis,
     pub selection: &'a Selection,
@@ -52,7 +56,7 @@ pub struct Query<'a> {
 /// How a store's keys are put together.
 pub(super) struct KeyLayout<'a> {
     pub prefix: &'a [u8],
-    /// Whether the user's key is written with [`Key::ended`] and followed by a window's start. If not, the
+    /// Whether the user's key is written with [`Key::terminated`] and followed by a window's start. If not, the
     /// user's key is all that follows the prefix.
     pub has_start: bool,
 }
@@ -62,7 +66,7 @@ pub(super) struct StoredEntry<'a> {
     pub key: Vec<u8>,
     /// The window's start, or 0 if the layout has none.
     pub start: Millis,
-    /// The whole stored key.
+    /// The whole stored key, unless the entry is a pane that is laid out by window.
     pub id: &'a [u8],
     pub value: &'a [u8],
 }
@@ -122,35 +126,115 @@ impl Selection {
     }
 }
 
+/// The rows of a page so far.
+struct Page<'a> {
+    selection: &'a Selection,
+    rows: Vec<StoredRow>,
+    bytes: usize,
+}
+
+impl Page<'_> {
+    fn is_full(&self) -> bool {
+        self.rows.len() >= self.selection.limit || self.bytes >= PAGE_BYTES
+    }
+
+    fn add(&mut self, row: Option<StoredRow>) {
+        if let Some(row) = row.filter(|row| self.selection.has_resumed(row)) {
+            self.bytes += row.key.len() + row.value.len();
+            self.rows.push(row);
+        }
+    }
+}
+
 impl Query<'_> {
+    fn new_page(&self) -> Page<'_> {
+        Page { selection: self.selection, rows: Vec::new(), bytes: 0 }
+    }
+
     /// Reads one page. `decode` returns `None` for an entry that is not to be shown.
     pub(super) fn list(
         &self,
         layout: &KeyLayout<'_>,
         mut decode: impl FnMut(StoredEntry<'_>) -> Result<Option<StoredRow>>,
     ) -> Result<Listing> {
-        let selection = self.selection;
-        let mut store = Store::new(self.shard.clone(), 0);
-        let mut rows = Vec::new();
-        let mut bytes = 0;
+        let mut page = self.new_page();
         let mut has_more = false;
-        let (from, end) = selection.range(layout);
+        let (from, end) = self.selection.range(layout);
         let mut seek = Some(from);
         while let Some(from) = seek.take() {
-            store.scan(&from, &end, |id, value| {
-                let entry = layout.entry(id, value.unwrap_or_default())?;
-                has_more = rows.len() >= selection.limit || bytes >= PAGE_BYTES;
-                seek = selection.skip(&entry, layout).filter(|_| !has_more);
+            self.shard.scan(&from, &end, |id, value, _| {
+                let entry = layout.entry(id, value)?;
+                has_more = page.is_full();
+                seek = self.selection.skip(&entry, layout).filter(|_| !has_more);
                 if has_more || seek.is_some() {
                     return Ok(ControlFlow::Break(()));
                 }
-                if let Some(row) = decode(entry)?.filter(|row| selection.has_resumed(row)) {
-                    bytes += row.key.len() + row.value.len();
-                    rows.push(row);
-                }
+                page.add(decode(entry)?);
                 Ok(ControlFlow::Continue(()))
             })?;
         }
-        Ok((rows, has_more))
+        Ok((page.rows, has_more))
+    }
+
+    /// As [`Self::list`], for panes that are laid out by window.
+    pub(super) fn list_windows(
+        &self,
+        mut decode: impl FnMut(StoredEntry<'_>) -> Result<Option<StoredRow>>,
+    ) -> Result<Listing> {
+        let Selection { from, resume, limit, .. } = self.selection;
+        let resume =
+            resume.iter().map(|(key, window)| (key.clone(), window.map_or(Millis::MIN, |it| it.0)));
+        let mut next = resume.fold((from.clone().unwrap_or_default(), Millis::MIN), Ord::max);
+        let at_most = limit.saturating_add(2).clamp(PANES_PER_PASS.0, PANES_PER_PASS.1);
+        let mut page = self.new_page();
+        loop {
+            let panes = self.first_panes(&next, at_most)?;
+            let is_last_pass = panes.len() < at_most;
+            for (key, start) in panes {
+                if page.is_full() {
+                    return Ok((page.rows, true));
+                }
+                next = (key.clone(), start.saturating_add(1));
+                let read =
+                    |value: &[u8]| decode(StoredEntry { key: key.clone(), start, id: &[], value });
+                page.add(
+                    self.shard.get_in(SegmentId::window(start), &key, read)?.transpose()?.flatten(),
+                );
+            }
+            if is_last_pass {
+                return Ok((page.rows, false));
+            }
+        }
+    }
+
+    /// The record keys and window starts of the first selected panes, from `first` on.
+    fn first_panes(
+        &self,
+        first: &(Vec<u8>, Millis),
+        at_most: usize,
+    ) -> Result<BTreeSet<(Vec<u8>, Millis)>> {
+        let Selection { to, window_from, window_to, .. } = self.selection;
+        let mut panes = BTreeSet::<(Vec<u8>, Millis)>::new();
+        let mut next = Some(SegmentId::window(window_from.unwrap_or(Millis::MIN)));
+        while let Some(from) = next
+            && let Some(segment) = self.shard.first_segment(from)?
+            && window_to.is_none_or(|last| segment.number <= last)
+        {
+            let prefix = segment.prefix();
+            let end =
+                to.as_ref().map_or_else(|| segment.end(), |to| [&prefix, &to[..], &[0]].concat());
+            self.shard.scan(&prefix.clone().bytes(&first.0), &end, |id, _, _| {
+                let pane = (id[prefix.len()..].to_vec(), segment.number);
+                if panes.len() == at_most && panes.last().is_some_and(|last| *last < pane) {
+                    return Ok(ControlFlow::Break(()));
+                }
+                if pane >= *first && panes.insert(pane) && panes.len() > at_most {
+                    panes.pop_last();
+                }
+                Ok(ControlFlow::Continue(()))
+            })?;
+            next = segment.next();
+        }
+        Ok(panes)
     }
 }

@@ -11,7 +11,7 @@ use weir_log::{Consumer, ConsumerEvent, Log, OutOfRange, Signal, TopicInfo, Topi
 use weir_model::record::time::{self, Millis};
 use weir_state::{Checkpoint, Shard, StateDb};
 
-use crate::task::check_offsets_rise;
+use crate::task::{Setup, check_offsets_rise};
 
 /// Follows any number of changelog partitions with one consumer. After an error, the consumer's place is in
 /// doubt, and the reader must be cleared.
@@ -45,8 +45,8 @@ pub struct LocalCopy {
     is_assigned: bool,
     /// Whether the copy has all that can be read for now.
     is_caught_up: bool,
-    /// The records that have been applied since the end offset was last asked for.
-    pub replayed_records: usize,
+    /// The entries that have been written since the end offset was last asked for.
+    pub replayed_entries: usize,
 }
 
 impl LocalCopy {
@@ -56,9 +56,10 @@ impl LocalCopy {
     fn open(
         state: &StateDb,
         at: &TopicPartition,
-        info: &TopicInfo,
+        setup: &Setup,
         range: &Range<i64>,
     ) -> Result<Self> {
+        let info = &setup.topics[&*at.topic];
         let now = time::now();
         let mut unusable = Some("there is no local copy");
         let (shard, checkpoint) = state.shard(&at.topic, at.partition, |checkpoint| {
@@ -80,6 +81,7 @@ impl LocalCopy {
                 range.start
             );
         }
+        shard.set_budget(&setup.cache_budget);
         let fresh = Checkpoint { topic_id: info.id.clone(), offset: range.start, current_at: now };
         let checkpoint = checkpoint.unwrap_or(fresh);
         Ok(Self {
@@ -89,7 +91,7 @@ impl LocalCopy {
             checkpoint,
             is_assigned: false,
             is_caught_up: false,
-            replayed_records: 0,
+            replayed_entries: 0,
         })
     }
 
@@ -120,22 +122,17 @@ impl ChangelogReader {
     }
 
     /// Has a copy aim for its changelog's present end offset, and opens the copy if need be.
-    pub fn follow(
-        &mut self,
-        at: &TopicPartition,
-        info: &TopicInfo,
-        until: ReadUntil,
-    ) -> Result<()> {
+    pub fn follow(&mut self, at: &TopicPartition, setup: &Setup, until: ReadUntil) -> Result<()> {
         let range = self.log.offset_range(at)?;
         let copy = match self.copies.entry(at.clone()) {
             Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(LocalCopy::open(&self.state, at, info, &range)?),
+            Entry::Vacant(entry) => entry.insert(LocalCopy::open(&self.state, at, setup, &range)?),
         };
         // A copy is ahead only if its changelog has lost records since the copy was opened. The error is the
         // one that a consumer gives for that, so the restore is retried and the copy is judged again.
         ensure!(copy.checkpoint.offset <= range.end, OutOfRange(at.clone()));
         copy.end_offset = range.end;
-        copy.replayed_records = 0;
+        copy.replayed_entries = 0;
         if !copy.is_assigned && (until == ReadUntil::Released || !copy.is_complete()) {
             let consumer = match &mut self.consumer {
                 Some(consumer) => consumer,
@@ -182,10 +179,10 @@ impl ChangelogReader {
             if copy.is_caught_up && copy.is_complete() {
                 copy.checkpoint.current_at = time::now();
             }
-            copy.shard
+            copy.replayed_entries += copy
+                .shard
                 .apply(&fetched.records, copy.checkpoint.clone())
                 .with_context(|| format!("cannot restore {at}"))?;
-            copy.replayed_records += fetched.records.len();
         }
         Ok(!events.is_empty())
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use weir_log::{CommittedOffset, Log, Member, Signal, TopicPartition};
 use weir_model::record::time::Millis;
@@ -173,7 +173,7 @@ impl Restorer {
         self.changelogs.retain(|at| wanted_set.contains(at))?;
         if follows_standbys {
             for at in &wanted {
-                self.changelogs.follow(at, &self.setup.topics[&*at.topic], ReadUntil::Released)?;
+                self.changelogs.follow(at, &self.setup, ReadUntil::Released)?;
             }
         }
         self.needs_reassignment = false;
@@ -220,11 +220,7 @@ impl Restorer {
             // While the offsets are withheld, there is no harm in replaying what can be replayed.
             for (_, at) in self.setup.changelogs(id) {
                 if committed.is_some() || self.changelogs.get(&at).is_none() {
-                    self.changelogs.follow(
-                        &at,
-                        &self.setup.topics[&*at.topic],
-                        ReadUntil::EndOffset,
-                    )?;
+                    self.changelogs.follow(&at, &self.setup, ReadUntil::EndOffset)?;
                 }
             }
             restore.phase = match committed {
@@ -242,12 +238,19 @@ impl Restorer {
         for (&id, restore) in &self.restores {
             let RestorePhase::Replaying { committed } = &restore.phase else { continue };
             let Some(copies) = self.complete_copies(id) else { continue };
+            for ((_, at), (_, copy)) in self.setup.changelogs(id).zip(&copies) {
+                ensure!(
+                    copy.shard.is_whole(),
+                    "{at} lacks some of its records, so its step's state cannot be restored whole; give that \
+                     state up with --reset STEP"
+                );
+            }
             let shards =
                 copies.iter().map(|(operator, copy)| (*operator, copy.shard.clone())).collect();
             tasks.push((restore.epoch, builder.build(id, committed, shards)?));
-            let records: usize = copies.iter().map(|(_, copy)| copy.replayed_records).sum();
-            if records > 0 {
-                tracing::info!(task = %id, "restored {records} changelog records");
+            let entries: usize = copies.iter().map(|(_, copy)| copy.replayed_entries).sum();
+            if entries > 0 {
+                tracing::info!(task = %id, "restored {entries} changelog entries");
             }
         }
         // From here on, the tasks' own commits write their shards.

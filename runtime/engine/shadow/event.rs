@@ -10,7 +10,7 @@ use weir_model::record::Batch;
 use weir_model::record::time::Millis;
 use weir_plan::{OnError, OperatorKind, OperatorSpec};
 use weir_sandbox::Seed;
-use weir_state::Shard;
+use weir_state::Snapshot;
 
 use super::coverage::CoveragePosition;
 use crate::operators::{Flow, ShapeBuffers, Tag, WakeReason, shape_for_sink};
@@ -49,7 +49,7 @@ pub enum TaskEvent {
 /// The state of one of a live task's operators when the task forked.
 pub struct StoreSnapshot {
     pub changelog: String,
-    pub shard: Shard,
+    pub shard: Snapshot,
     /// The changes that `shard` may lack, since their commit was in flight.
     pub unapplied: Batch,
 }

@@ -13,10 +13,12 @@ use weir_model::record::time::Millis;
 use weir_model::record::{Batch, Record};
 use weir_model::value::as_json;
 use weir_plan::OnError;
-use weir_state::{DecodedKey, Shard, keys};
+use weir_state::changelog::ChangelogSettings;
+use weir_state::{DecodedKey, Shard, Store, keys};
 
 use super::event::{BatchResult, SentRecords, StepFailure};
 use super::report::{Example, ShadowReport, Subject, clip};
+use super::writes;
 
 /// The index of each version in an array of two.
 pub const LIVE: usize = 0;
@@ -201,19 +203,14 @@ impl Findings {
         changes: [&Batch; 2],
         shard: &Shard,
     ) -> Result<()> {
-        // What each version wrote to each key: `None` for nothing, and `Some(None)` for a deletion.
-        let mut written = BTreeMap::<_, [Option<Option<&[u8]>>; 2]>::new();
-        for (side, changes) in changes.into_iter().enumerate() {
-            for change in changes.iter() {
-                written.entry(change.key.unwrap_or_default()).or_default()[side] =
-                    Some(change.value);
-            }
-        }
         let store = self
             .stores
             .entry((fork, changelog.into()))
             .or_insert_with(|| StoreDifferences { step: step.into(), entries: BTreeMap::new() });
+        let agreed = &mut Store::new(shard.clone(), ChangelogSettings::default());
+        let written = writes::by_key(changes, store.entries.keys(), agreed)?;
         for (key, writes) in written.into_iter().filter(|(key, _)| !keys::is_bookkeeping(key)) {
+            let key = &key[..];
             let differed = store.entries.remove(key);
             if let Some(values) = &differed {
                 self.differing_bytes -= entry_size(key, values);
@@ -225,7 +222,7 @@ impl Findings {
                 Some(values) => values,
                 // The versions agreed until this commit, so the candidate's old value is the live one's too.
                 None => {
-                    let agreed = shard.get(key, <[u8]>::to_vec)?;
+                    let agreed = agreed.get(key, <[u8]>::to_vec)?;
                     [agreed.clone(), agreed]
                 }
             };

@@ -27,6 +27,7 @@ mod replica;
 mod report;
 mod rounds;
 mod sinks;
+mod writes;
 
 use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};

@@ -85,12 +85,14 @@ impl ShadowRecorder {
         }
         let queue = ReplicaQueue::open(shadow, pipeline.id);
         let watermarks = progress.iter().map(|input| input.settled).collect();
-        let stores = pipeline.stores().map(|(changelog, state)| StoreSnapshot {
-            changelog: changelog.to_owned(),
-            shard: state.shard.snapshot(),
-            unapplied: state.shared.lock().store.unapplied_changes(),
+        let stores = pipeline.stores().map(|(changelog, state)| {
+            Ok(StoreSnapshot {
+                changelog: changelog.to_owned(),
+                shard: state.shard.snapshot()?,
+                unapplied: state.shared.lock().store.unapplied_changes(),
+            })
         });
-        queue.push(TaskEvent::Fork { stores: stores.collect(), watermarks });
+        queue.push(TaskEvent::Fork { stores: stores.collect::<Result<_>>()?, watermarks });
         let recorder = Self { queue, inputs, unfinished_batch: None, source_records: 0 };
         recorder.restart_guests(pipeline);
         Ok(recorder)

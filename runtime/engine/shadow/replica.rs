@@ -105,7 +105,6 @@ impl Replica {
                 changes = snapshot.unapplied;
                 compared_changelogs.insert(snapshot.changelog);
             }
-            // Even no changes are applied, since that lists the shard among those to delete.
             shard.apply(&changes, Checkpoint::default())?;
             shards.insert(operator, shard);
         }
@@ -361,10 +360,15 @@ impl Replica {
 
     /// Takes each store's changes since the last call. They must then be applied.
     fn take_changes(&mut self) -> Vec<StoreChanges> {
-        let stores = self.pipeline.stores().map(|(changelog, state)| StoreChanges {
-            changelog: changelog.to_owned(),
-            shard: state.shard.clone(),
-            changes: state.shared.lock().store.take_changes(),
+        let Pipeline { setup, id, stages, .. } = &mut self.pipeline;
+        let stages = setup.subtopology(*id).operators.iter().zip(stages);
+        let stores = stages.filter_map(|(spec, stage)| {
+            let shard = stage.state.as_ref()?.shard.clone();
+            Some(StoreChanges {
+                changelog: spec.changelog.clone()?,
+                shard,
+                changes: stage.take_changes(),
+            })
         });
         stores.collect()
     }
@@ -447,7 +451,7 @@ impl StoreChanges {
         if self.changes.is_empty() {
             return Ok(());
         }
-        self.shard.apply(&self.changes, Checkpoint::default())
+        self.shard.apply(&self.changes, Checkpoint::default()).map(drop)
     }
 }
 

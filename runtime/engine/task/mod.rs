@@ -72,7 +72,7 @@ pub use self::pipeline::watermarks::task_watermark;
 pub use self::prepared_commit::{PendingTimer, TaskProgress};
 pub use self::setup::debug_hooks::DebugHooks;
 pub use self::setup::global_table::GlobalTable;
-pub use self::setup::{DEFAULT_BATCH_SIZE, RecordLocator, Setup};
+pub use self::setup::{DEFAULT_BATCH_SIZE, RecordLocator, Setup, cache_budget};
 
 pub(crate) use self::batch::outcome::{BatchFailure, BatchOutcome, FailureOwner};
 pub(crate) use self::batch::spec::{BatchKind, BatchSpec, BatchWatermarks};

@@ -12,7 +12,7 @@ use rdkafka::producer::{BaseProducer, Producer as _, PurgeConfig};
 use rdkafka::types::RDKafkaErrorCode;
 
 use weir_model::record::{Batch, Record};
-use weir_state::keys;
+use weir_state::changelog::removes_timers;
 
 use super::closer::Closer;
 use super::raw::{self, Queue, Topic};
@@ -107,7 +107,7 @@ impl Sender {
             self.enqueue_output(to, records)?;
         }
         let part_of = |change: &Record<'_>| {
-            if keys::removes_timer(change) { CommitPart::TimerRemovals } else { CommitPart::State }
+            if removes_timers(change) { CommitPart::TimerRemovals } else { CommitPart::State }
         };
         for (tag, Output { to, records }) in (1..).zip(&commit.changes) {
             self.enqueue_changes(

@@ -43,12 +43,18 @@ impl Record<'_> {
     #[inline]
     pub fn partition(&self, partitions: u32, keyless: u32) -> u32 {
         let hash = match self.key {
-            // The mask is Kafka's `Utils.toPositive`.
-            Some(key) if partitions > 1 => murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff,
+            Some(key) if partitions > 1 => partition_hash(key),
             _ => keyless,
         };
         hash % partitions
     }
+}
+
+/// The hash by which Java's Kafka clients choose a key's partition. It has 31 bits.
+#[inline]
+pub fn partition_hash(key: &[u8]) -> u32 {
+    // The mask is Kafka's `Utils.toPositive`.
+    murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff
 }
 
 /// Refuses a record or a store entry that is past [`MAX_RECORD_BYTES`].

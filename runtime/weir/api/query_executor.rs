@@ -42,7 +42,8 @@ impl AppApi {
         let found = match &store.place {
             StoreLocation::Global(table) => {
                 let shard = setup.globals[*table].shard.snapshot();
-                partial_page(0, store.read(&setup, 0, &shard, &[], &query.selection(0)))?
+                let read = |shard| store.read(&setup, 0, &shard, &[], &query.selection(0));
+                partial_page(0, shard.and_then(read))?
             }
             StoreLocation::Tasks { subtopology, changelog } => {
                 self.read_partitions(&setup, &store, *subtopology, changelog, query)?
@@ -109,13 +110,10 @@ impl AppApi {
                 .map(|open| open.as_ref()?.snapshot(changelog));
             match view {
                 Some(Some((shard, watermarks))) => {
-                    let read = store.read(
-                        setup,
-                        partition,
-                        &shard,
-                        &watermarks,
-                        &query.selection(partition),
-                    );
+                    let selection = query.selection(partition);
+                    let read = shard.and_then(|shard| {
+                        store.read(setup, partition, &shard, &watermarks, &selection)
+                    });
                     found = query.merge(found, partial_page(partition, read)?);
                 }
                 Some(None) => return Err(ApiError::unavailable(format!("task {id} is restoring"))),

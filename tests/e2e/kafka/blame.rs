@@ -8,9 +8,6 @@ use serde_json::json;
 use super::rig::{App, Message, Writer};
 use crate::support::now;
 
-/// The kind of changelog key that holds a record of a join.
-const JOINED_RECORD: u8 = 12;
-
 #[test]
 fn damaged_state_stops_a_join_that_would_skip_bad_records() {
     let app = App::declared(
@@ -25,14 +22,22 @@ fn damaged_state_stops_a_join_that_would_skip_bad_records() {
     app.topic("other").send([Message::new("{}").keyed("k")]);
     app.run_to_end("first", &[]).ok();
     let changelog = app.changelog("pairs.join");
-    let mut kept = changelog.read();
-    kept.retain(|entry| entry.key.as_ref().unwrap()[1] == JOINED_RECORD);
-    assert_eq!(kept.len(), 1);
-    changelog.send([Message { value: Some(vec![0xff]), ..kept[0].clone() }]);
+    let [block] = &changelog.read()[..] else { panic!("there is not just one block") };
+    // A block's key ends with its number.
+    let repeat = |number, value| {
+        let mut key = block.key.clone().unwrap();
+        *key.last_mut().unwrap() = number;
+        changelog.send([Message { key: Some(key), value, ..block.clone() }]);
+    };
+    // The stored record's value is given a length that it does not have.
+    let mut damaged = block.value.clone().unwrap();
+    let length = memchr::memmem::find(&damaged, b"\x03{}").unwrap();
+    damaged[length] = 0x7f;
+    repeat(1, Some(damaged));
 
     app.input.send([Message::new("{}").keyed("k")]);
     app.run_to_end("second", &[]).says(1, &[]);
-    changelog.send(kept);
+    repeat(2, block.value.clone());
     app.run_to_end("second", &[]).says(0, &["read 1, written 1"]);
 }
 

@@ -1,11 +1,9 @@
-//! What has closed leaves the changelog.
+//! What has closed leaves the state that a changelog holds.
 
 use std::collections::BTreeMap;
 
 use super::rig::{App, Events};
-
-/// The kinds of key that hold a sender's clock and a step's own numbers.
-const BOOKKEEPING: [u8; 2] = [4, 5];
+use crate::support::changelog::live_keys;
 
 const WINDOWS: [(&str, &str, &str); 6] = [
     ("tumbling", r#"tumbling = "1m""#, r#""final""#),
@@ -17,7 +15,7 @@ const WINDOWS: [(&str, &str, &str); 6] = [
 ];
 
 #[test]
-fn closed_windows_leave_tombstones_for_all_their_keys() {
+fn closed_windows_leave_no_entry() {
     // The closers move the clock and open no window.
     let mut manifest = r#"source.in.topic = "@in"
         step.kept = { from = "in", filter = "id >= 0" }"#
@@ -48,13 +46,13 @@ fn closed_windows_leave_tombstones_for_all_their_keys() {
     assert!(left.iter().all(|(_, kinds)| kinds.is_empty()), "{left:?}");
 }
 
-/// How many keys of each kind compaction would keep.
+/// How many entries of each kind a restore would give.
 fn live_kinds(app: &App, step: &str) -> BTreeMap<u8, usize> {
-    let changes = app.changelog(step).read().into_iter();
-    let last = changes.map(|change| ((change.partition, change.key.unwrap()), change.value));
+    let records = app.changelog(step).read();
     let mut kinds = BTreeMap::new();
-    for ((_, key), value) in BTreeMap::from_iter(last) {
-        if value.is_some() && !BOOKKEEPING.contains(&key[1]) {
+    for partition in 0..2 {
+        let records = records.iter().filter(|it| it.partition == Some(partition));
+        for key in live_keys(records.map(|it| (it.key.as_deref().unwrap(), it.value.as_deref()))) {
             *kinds.entry(key[1]).or_default() += 1;
         }
     }

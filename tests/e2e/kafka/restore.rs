@@ -150,7 +150,7 @@ fn a_restore_ends_wherever_its_changelog_does() {
     app.run_to_end("first", &[]).ok();
     app.input.send([committed, aborted].map(|partition| add("n").on(partition)));
     app.run_to_end("first", &[]).ok();
-    let one = changelog.read().into_iter().find(|it| it.key_text().ends_with("sn")).unwrap();
+    let one = changelog.read().into_iter().next().unwrap();
     app.input.send([committed, aborted].map(|partition| add("n").on(partition)));
     app.run_to_end("first", &[]).ok();
 

@@ -4,15 +4,13 @@ use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{app, app_of};
 use crate::local::folder::{Folder, record};
+use crate::support::changelog;
 
-/// The kinds of changelog key that hold a step's clocks and counters, and nothing of a record.
-const BOOKKEEPING: [u8; 2] = [4, 5];
-
-const PANES: u8 = 8;
+const WINDOW_PANES: u8 = 19;
 
 const BAGS: &str = "aggregate = { n = 'count(DISTINCT v)', all = 'collect(v)', \
                     top = 'top_k(v, 2)', mid = 'median(v)', max = 'max(v)' }";
@@ -27,16 +25,16 @@ fn live_keys(folder: &Folder) -> Vec<Vec<u8>> {
 }
 
 fn live_keys_of(folder: &Folder, changelog: &str) -> Vec<Vec<u8>> {
-    let mut is_live = BTreeMap::new();
-    for record in folder.consume(changelog) {
-        let key = match record["key_base64"].as_str() {
-            Some(key) => STANDARD.decode(key).unwrap(),
-            None => record["key"].as_str().unwrap().into(),
-        };
-        is_live.insert(key, record.get("value") != Some(&Value::Null));
-    }
-    is_live.retain(|key, is_live| *is_live && !BOOKKEEPING.contains(&key[1]));
-    is_live.into_keys().collect()
+    let records = folder.consume(changelog);
+    let records = Vec::from_iter(records.iter().map(|record| {
+        ["key", "value"].map(|part| match record[format!("{part}_base64")].as_str() {
+            Some(bytes) => Some(STANDARD.decode(bytes).unwrap()),
+            None => record[part].as_str().map(Vec::from),
+        })
+    }));
+    changelog::live_keys(
+        records.iter().map(|[key, value]| (key.as_deref().unwrap(), value.as_deref())),
+    )
 }
 
 /// `step` reads `in`, or its branches `left` and `right`.
@@ -75,7 +73,7 @@ fn closed_windows_and_their_bags_are_deleted() {
 }
 
 #[test]
-fn so_are_windows_that_share_their_timers() {
+fn so_are_windows_that_are_dropped_unread() {
     let window = "window = { hopping = '50ms', advance = '25ms', grace = '1s' }";
     for emit in ["changes", "per-commit"] {
         assert_expires(&format!("from = 'in', {window}, emit = '{emit}', aggregate.n = 'sum(v)'"));
@@ -84,7 +82,7 @@ fn so_are_windows_that_share_their_timers() {
 
 /// The clock closes these windows before the commit that would have sent them.
 #[test]
-fn a_window_that_shares_its_timer_still_sends_its_last_update() {
+fn a_window_that_is_dropped_unread_still_sends_its_last_update() {
     let folder = app_of("window.tumbling = '1s', emit = 'per-commit', aggregate.n = 'count(*)'");
     let input = |times: std::ops::Range<i64>| {
         Vec::from_iter(times.map(|n| record(&format!("k{}", n % 200), n, json!(0))))
@@ -96,7 +94,7 @@ fn a_window_that_shares_its_timer_still_sends_its_last_update() {
         rows.map(|row| (format!("{}{}", row["key"], row["headers"]), row["value"]["n"].clone())),
     );
     assert_eq!(Vec::from_iter(last.values()), [&json!(5); 1000]);
-    assert_eq!(live_keys(&folder).iter().filter(|key| key[1] == PANES).count(), 200);
+    assert_eq!(live_keys(&folder).iter().filter(|key| key[1] == WINDOW_PANES).count(), 200);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! A scratch folder to run `weir` in, and ways to look at what it did.
 
 mod api;
+pub mod changelog;
 mod peers;
 mod server;
 

@@ -1,11 +1,14 @@
 //! Has the present build write the fixtures of a new format. `scripts/fixtures` runs this.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use rustix::process::Signal;
+
+use weir_model::record::Record;
+use weir_state::changelog::replay;
 
 use super::site::{Site, declare};
 use super::{APPS, Fixtures, STALLED_APPS, Tokens, dump, ledger};
@@ -16,7 +19,7 @@ use crate::support::{User, repo};
 const LOW_LIMIT: u32 = 500;
 
 /// The kinds of changelog key in `runtime/state/keys.rs`.
-const KINDS_OF_STATE: std::ops::RangeInclusive<u8> = 1..=16;
+const KINDS_OF_STATE: std::ops::RangeInclusive<u8> = 1..=20;
 
 #[test]
 #[ignore = "writes into the checkout; run it through scripts/fixtures"]
@@ -142,16 +145,19 @@ fn check_dump(topics: &[dump::Topic]) {
     for (topic, partition) in
         topics.iter().flat_map(|it| it.partitions.iter().map(move |p| (it, p)))
     {
-        let mut latest = BTreeMap::new();
         for record in &partition.records {
             let headers = record.headers.iter().map(|(_, value)| value);
             for bytes in headers.chain([&record.key, &record.value]).flatten() {
                 assert_no_local_path(&topic.name, &bytes.0);
             }
-            latest.extend(record.key.as_ref().map(|key| (&key.0, &record.value)));
         }
         if topic.name.ends_with(".changelog") {
-            kinds.extend(latest.iter().filter(|(_, value)| value.is_some()).map(|(key, _)| key[1]));
+            let records = partition.records.iter().map(|record| {
+                let [key, value] =
+                    [&record.key, &record.value].map(|it| it.as_ref().map(|it| &it.0[..]));
+                Record { key, value, ..Record::default() }
+            });
+            kinds.extend(replay(records).unwrap().keys().map(|key| key[1]));
         }
     }
     assert_eq!(kinds, KINDS_OF_STATE.collect());

@@ -14,7 +14,7 @@ use weir_sandbox::Usage;
 use weir_state::{StateDb, Tuning};
 
 use crate::node::application::Application;
-use crate::task::{Codecs, DEFAULT_BATCH_SIZE, GlobalTable, RunBounds, Setup};
+use crate::task::{Codecs, DEFAULT_BATCH_SIZE, GlobalTable, RunBounds, Setup, cache_budget};
 
 /// Describes a topic that must exist. The error for a missing topic suggests a similar name.
 pub fn describe_existing(log: &dyn Topics, topic: &str) -> Result<TopicInfo> {
@@ -153,6 +153,7 @@ pub(crate) fn build_setup(
         usage: plan.guests().map(usage).collect(),
         codecs: Codecs::open(&plan, registry)?,
         globals: Arc::default(),
+        cache_budget: cache_budget(&plan, tuning),
         plan,
         components: application.components.clone(),
         topics,

@@ -15,7 +15,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use serde::{Deserialize, Serialize};
 
 use weir_model::record::time::{self, Millis};
-use weir_state::Shard;
+use weir_state::{Shard, Snapshot};
 
 use self::rates::{RateHistory, VersionCounts};
 use super::application::Application;
@@ -122,7 +122,7 @@ impl Default for AppStatus {
 
 impl OpenTask {
     /// Returns a snapshot of one changelog's shard, and the watermarks of the task's inputs.
-    pub fn snapshot(&self, changelog: &str) -> Option<(Shard, Vec<Millis>)> {
+    pub fn snapshot(&self, changelog: &str) -> Option<(anyhow::Result<Snapshot>, Vec<Millis>)> {
         let (_, shard) = self.shards.iter().find(|(topic, _)| topic == changelog)?;
         let watermarks = self.task_progress.inputs.iter().map(|input| input.watermark);
         Some((shard.snapshot(), watermarks.collect()))

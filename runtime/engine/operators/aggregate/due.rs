@@ -12,12 +12,11 @@ use weir_model::record::after_prefix;
 use weir_model::record::time::Millis;
 use weir_plan::Aggregate;
 use weir_sandbox::TimerKind;
-use weir_state::{Shard, Store, keys};
+use weir_state::{Snapshot, keys};
 
 use super::Aggregator;
-use super::panes::{self, Pane};
-use super::timer_keys::{DEADLINE, WATERMARK, pane_of};
-use crate::operators::base::shared_timers::SharedTimer;
+use super::pane::Pane;
+use super::timer_keys::{DEADLINE, WATERMARK, WINDOW, pane_of};
 
 /// Bounds the work of one search.
 const MAX_TIMERS: usize = 10_000;
@@ -43,7 +42,11 @@ pub enum DueReason {
 }
 
 /// The next result that a timer of this `kind` will bring about, if no more records come.
-pub fn next_due(settings: &Aggregate, shard: &Shard, kind: TimerKind) -> Result<Option<DueResult>> {
+pub fn next_due(
+    settings: &Aggregate,
+    shard: &Snapshot,
+    kind: TimerKind,
+) -> Result<Option<DueResult>> {
     let prefix = match kind {
         TimerKind::EventTime => keys::EVENT_TIMERS,
         TimerKind::ProcessingTime => keys::PROCESSING_TIMERS,
@@ -52,7 +55,7 @@ pub fn next_due(settings: &Aggregate, shard: &Shard, kind: TimerKind) -> Result<
     let end = after_prefix(&prefix);
     let mut best: Option<DueResult> = None;
     let mut timers = 0;
-    Store::new(shard.clone(), 0).scan(&prefix, &end.unwrap_or_default(), |id, _| {
+    shard.scan(&prefix, &end.unwrap_or_default(), |id, _, _| {
         let (time, timer) = keys::split_time(&id[prefix.len()..])?;
         timers += 1;
         if best.is_some_and(|best| best.at <= time) {
@@ -72,17 +75,19 @@ pub fn next_due(settings: &Aggregate, shard: &Shard, kind: TimerKind) -> Result<
 
 impl Aggregator {
     /// What one timer will lead to, if no more records come.
-    fn due_by(&mut self, time: Millis, timer: &[u8], shard: &Shard) -> Result<Option<DueResult>> {
-        if let Some(SharedTimer { window, .. }) = SharedTimer::read(timer)? {
-            return Ok(Some(DueResult {
-                at: self.closes_at(window.end),
-                occasion: DueReason::Closing,
-            }));
+    fn due_by(
+        &mut self,
+        time: Millis,
+        timer: &[u8],
+        shard: &Snapshot,
+    ) -> Result<Option<DueResult>> {
+        if timer.first() == Some(&WINDOW) {
+            return Ok(Some(DueResult { at: time, occasion: DueReason::Closing }));
         }
         let Some(&purpose @ (WATERMARK | DEADLINE)) = timer.first() else { return Ok(None) };
         let (key, start) = pane_of(timer)?;
-        let pane = shard
-            .get(&panes::store_key(key, start), |bytes| Pane::read(bytes, &mut self.functions))?;
+        let (segment, id) = self.panes.layout.locate(key, start);
+        let pane = shard.get_in(segment, &id, |bytes| Pane::read(bytes, &mut self.functions))?;
         self.functions.clear();
         let Some(Pane { end, deadline, is_complete, .. }) = pane.transpose()? else {
             return Ok(None);

@@ -8,7 +8,8 @@ use weir_model::record::{HeadersBuf, Record};
 use weir_plan::{AccumulationMode, Emit, Window, Windows};
 
 use super::Aggregator;
-use super::panes::{Pane, PaneHandle};
+use super::pane::Pane;
+use super::panes::PaneHandle;
 use super::results::{ResultAction, ResultKey, Timing};
 use crate::operators::base::context::OperatorContext;
 use crate::operators::state::OperatorState;

@@ -9,7 +9,8 @@ use weir_plan::Aggregate;
 use weir_state::keys;
 
 use super::Aggregator;
-use super::panes::Pane;
+use super::pane::Pane;
+use super::panes::PaneLayout;
 use crate::operators::base::guest_functions::GuestInstances;
 use crate::operators::query::{KeyLayout, Listing, Query, StoredEntry, StoredRow};
 use crate::operators::state::OperatorState;
@@ -24,7 +25,8 @@ impl Query<'_> {
         mut guests: GuestInstances,
     ) -> Result<Listing> {
         let mut aggregator = Aggregator::new(settings.clone());
-        self.list(&KeyLayout { prefix: &keys::PANES, has_start: true }, |entry| {
+        let layout = aggregator.panes.layout;
+        let decode = |entry: StoredEntry<'_>| {
             // Each row is a batch of its own, so that a page holds only one pane's accumulators.
             let row = aggregator.current_row(&entry, self.watermark, state, &mut guests);
             aggregator.functions.clear();
@@ -35,7 +37,13 @@ impl Query<'_> {
                 let key = excerpt(&String::from_utf8_lossy(&entry.key));
                 format!("cannot compute the row of {key}{}", window.unwrap_or_default())
             })
-        })
+        };
+        match layout {
+            PaneLayout::ByWindow => self.list_windows(decode),
+            PaneLayout::ByKey => {
+                self.list(&KeyLayout { prefix: &keys::PANES, has_start: true }, decode)
+            }
+        }
     }
 }
 

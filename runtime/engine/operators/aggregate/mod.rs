@@ -10,16 +10,17 @@
 //!
 //! 1. **A record is added.** For the record at 3, `on_record` and `add_to_grid` (this file) find the window
 //!    [0, 10). It has no pane yet, so `open` (trigger.rs) makes one, and `accumulate` (this file) counts 1.
-//! 2. **A timer is set.** `open` leads to `set_watermark_timer` (trigger.rs), which sets an event-time timer
-//!    for the window's end plus the grace: `closes_at(10)` is 15.
+//! 2. **A timer is set.** The pane is the window's first, so `add_to_window` (whole_windows.rs) sets an
+//!    event-time timer for the window's end plus the grace: `closes_at(10)` is 15.
 //! 3. **The grace runs.** The record at 12 opens [10, 20). The record at 7 is out of order, but the watermark
-//!    is only 12, so [0, 10) counts 2. After each batch, `Panes::save` (panes.rs) stores the changed panes.
+//!    is only 12, so [0, 10) counts 2. Before each commit, `Panes::save` (panes.rs) stores the changed panes.
 //! 4. **The watermark reaches the end plus the grace.** After the record at 15, `interleave`
-//!    (base/operator.rs) fires the timer. `handle_timer` (trigger.rs) receives it, and calls `close`.
+//!    (base/operator.rs) fires the timer. `close_window` (whole_windows.rs) calls `close` (trigger.rs) for each
+//!    of the window's panes.
 //! 5. **The result is emitted.** `close` calls `emit_pane` (emit.rs), and `Results::write` (results.rs)
 //!    emits the count 2. The result has the time of the window's latest record, 7.
-//! 6. **The state is removed.** `close` drops the pane, and `Panes::save` deletes its store entry. The timer
-//!    was removed when it fired.
+//! 6. **The state is removed.** The window is a segment of the store, and `close_window` drops that whole. The
+//!    timer was removed when it fired.
 //! 7. **A later record is late.** For the record at 9, `add_to_grid` finds that the watermark has reached
 //!    `closes_at(10)`, and opens no pane. `on_record` hands the record to `report_late` (base/context.rs).
 //!    The record changes no result, but is counted and kept, in the step's `late` topic or the application's.
@@ -36,10 +37,9 @@
 //! (base/timeline.rs) imposes it. They get the result first, and move from 0 to 10 only afterwards
 //! (`Timeline::mark_upstream_timers`).
 //!
-//! With `emit = "changes"`, `on_pane_updated` (trigger.rs) emits after each record, and closing only
-//! removes the pane. The keys of a window then usually share timers (base/shared_timers.rs), and
-//! `handle_shared_timer` (trigger.rs) removes their panes without reading them. `closes_without_emitting` has
-//! the exceptions.
+//! With `emit = "changes"`, `on_pane_updated` (trigger.rs) emits after each record, and the window's segment is
+//! usually dropped without being read. `closes_without_emitting` has the exceptions. Sessions, sliding windows and
+//! others whose bounds differ from key to key have a timer for each pane instead.
 //!
 //! A late *record* has missed its window's grace. A late *result* (`Timing::Late`) is Beam's term for an update
 //! that a step emits after its on-time result, within the grace.
@@ -51,14 +51,16 @@
 //!   sessions.
 //! - `trigger.rs` decides when a pane emits and when it closes. `timer_keys.rs` names its timers, and
 //!   `pending.rs` lists the panes that must emit before the next commit.
+//! - `whole_windows.rs` closes a tumbling or hopping window for all its keys.
 //! - `emit.rs` decides what an emit adds and takes back, and `results.rs` writes the records.
-//! - `panes.rs` reads and stores panes, and `accumulators/` has the aggregate functions.
+//! - `pane.rs` is one pane, `panes.rs` reads and stores them, and `accumulators/` has the aggregate functions.
 //! - `list.rs` and `due.rs` read committed state, for queries and for an application's status.
 
 mod accumulators;
 mod due;
 mod emit;
 mod list;
+mod pane;
 mod panes;
 mod pending;
 mod results;
@@ -67,19 +69,22 @@ mod sessions;
 mod sliding;
 mod timer_keys;
 mod trigger;
+mod whole_windows;
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use weir_model::expr::{FieldStats, Scratch};
 use weir_model::record::Record;
 use weir_model::record::time::Millis;
 use weir_plan::{Aggregate, Emit, WindowGrid, Windows};
 use weir_state::Store;
+use weir_state::keys::{self, Key};
 
 use self::accumulators::{AggregateFunctions, AggregateInput};
-use self::panes::{Pane, PaneHandle, Panes};
+use self::pane::Pane;
+use self::panes::{PaneHandle, PaneLayout, Panes};
 use self::pending::PendingPanes;
 use self::results::Results;
 use super::base::blame::BlameRecord;
@@ -87,7 +92,6 @@ use super::base::context::OperatorContext;
 use super::base::flow::{Change, Flow};
 use super::base::guest_functions::GuestInstances;
 use super::base::per_record::Stateful;
-use super::base::shared_timers::SharedTimers;
 use super::state::OperatorState;
 use super::state::segmented_store::SegmentedStore;
 use super::stateless::transform::with_saved_key;
@@ -96,15 +100,21 @@ use super::warnings::Warning;
 
 pub use self::due::{DueReason, DueResult, next_due};
 
+/// How many open windows are remembered. Forgetting one only costs a write.
+const MAX_KNOWN_WINDOWS: usize = 4096;
+
 pub struct Aggregator {
     settings: Aggregate,
     panes: Panes,
     functions: AggregateFunctions,
     results: Results,
     pending: PendingPanes,
-    /// Closing a pane only removes it, so the panes of one window can share timers.
+    /// Closing a pane only removes it, so a window can be dropped without being read.
     closes_without_emitting: bool,
-    shared_timers: SharedTimers,
+    /// The starts of some of the windows whose timers are set, under [`PaneLayout::ByWindow`].
+    open_windows: foldhash::HashSet<Millis>,
+    /// Where [`Self::move_panes_to_windows`] goes on.
+    moved_until: Key,
     /// For sliding windows: the distinct times at which each key has records.
     times: SegmentedStore,
     /// For sliding windows: the recent records, which are replayed into each new window.
@@ -135,15 +145,16 @@ impl Aggregator {
             settings.windows,
             Some(Windows::Fixed { unaligned: false, by_wall_clock: false, .. })
         );
+        let layout = if is_aligned { PaneLayout::ByWindow } else { PaneLayout::ByKey };
         Self {
-            closes_without_emitting: is_aligned
-                && matches!(settings.emit, Emit::Changes | Emit::PerCommit)
+            closes_without_emitting: matches!(settings.emit, Emit::Changes | Emit::PerCommit)
                 && !(results.keeps_results() || functions.may_have_bags()),
-            panes: Panes::default(),
+            panes: Panes::new(layout),
             functions,
             results,
-            pending: PendingPanes::default(),
-            shared_timers: SharedTimers::default(),
+            pending: PendingPanes::new(layout),
+            open_windows: Default::default(),
+            moved_until: Key::new(keys::PANES),
             times: SegmentedStore::new(0, search_span),
             recent: SegmentedStore::new(1, search_span),
             scratch: Scratch::default(),
@@ -257,22 +268,34 @@ fn as_aggregated<'a>(settings: &Aggregate, record: Record<'a>) -> Option<Record<
 }
 
 impl Stateful for Aggregator {
+    fn needs_migration(&self, state: &mut OperatorState) -> Result<bool> {
+        self.has_panes_by_key(state)
+    }
+
+    fn migrate(&mut self, state: &mut OperatorState) -> Result<bool> {
+        self.move_panes_to_windows(state)
+    }
+
     fn call_guests(&mut self, input: &Flow, guests: &mut GuestInstances) -> Result<()> {
         let records = input.records.iter().map(|record| as_aggregated(&self.settings, record));
         self.settings.aggregation.call_guests(records, &mut self.scratch, guests)
     }
 
     fn prefetch_for(&self, input: &Flow, store: &Store) {
-        store.prefetch(input.records.iter().filter_map(|Record { key, timestamp, .. }| {
-            match self.settings.windows {
-                None => Some(panes::store_key(key?, 0)),
-                Some(Windows::Fixed { grid, .. }) => {
-                    Some(panes::store_key(key?, grid.windows_containing(timestamp).next()?.start))
-                }
-                Some(Windows::Session { .. }) => Some(session_list::store_key(key?)),
-                Some(Windows::Sliding { .. }) => None,
+        let keyed = input.records.iter().filter_map(|record| Some((record.key?, record.timestamp)));
+        let layout = self.panes.layout;
+        match self.settings.windows {
+            None => store.prefetch_in(keyed.map(|(key, _)| layout.locate(key, 0))),
+            Some(Windows::Fixed { grid, .. }) => {
+                store.prefetch_in(keyed.filter_map(|(key, time)| {
+                    Some(layout.locate(key, grid.windows_containing(time).next()?.start))
+                }))
             }
-        }));
+            Some(Windows::Session { .. }) => {
+                store.prefetch(keyed.map(|(key, _)| session_list::store_key(key)));
+            }
+            Some(Windows::Sliding { .. }) => {}
+        }
     }
 
     fn on_record(
@@ -352,7 +375,8 @@ impl Stateful for Aggregator {
         state: &mut OperatorState,
         cx: &mut OperatorContext<'_, '_>,
     ) -> Result<()> {
-        self.emit_next_pending(state, cx)
+        let pane = self.pending.pop().context("no pane waits for the commit")?;
+        self.emit_pending(&pane, state, cx)
     }
 
     fn finish(
@@ -362,24 +386,29 @@ impl Stateful for Aggregator {
     ) -> Result<()> {
         self.functions.call_guests(cx.guests)?;
         self.results.write_waiting(&self.functions, state, cx)?;
-        self.shared_timers.set_timers(state)?;
-        self.panes.save(&mut self.functions, state)
+        self.panes.finish(&self.functions, state)
     }
 
-    fn end_batch(&mut self, kept: bool) {
-        self.panes.clear();
-        self.shared_timers.clear();
+    fn end_batch(&mut self, kept: bool, state: &mut OperatorState) {
+        self.panes.end_batch(kept, &self.functions, state);
         self.functions.clear();
         self.results.clear();
         self.pending.end_batch(kept);
+        if !kept || self.open_windows.len() > MAX_KNOWN_WINDOWS {
+            self.open_windows.clear();
+        }
+    }
+
+    fn save_state(&mut self, state: &mut OperatorState) {
+        self.panes.save(&self.functions, state);
     }
 
     fn sweep(&mut self, state: &mut OperatorState, watermark: Millis) -> Result<bool> {
         let Some(Windows::Sliding { difference }) = self.settings.windows else { return Ok(false) };
         let retention = self.settings.grace.saturating_add(difference).saturating_add(1);
         let horizon = watermark.saturating_sub(retention);
-        let swept_times = self.times.sweep(state, horizon)?;
-        let swept_records = self.recent.sweep(state, horizon)?;
+        let swept_times = self.times.drop_expired(state, horizon)?;
+        let swept_records = self.recent.drop_expired(state, horizon)?;
         Ok(swept_times || swept_records)
     }
 

@@ -1,42 +1,42 @@
-//! The state of one key in one window. A batch decodes each pane at most once, and encodes it at most once.
+//! The panes that the open commit has used. They stay decoded until the commit, so that a key which is updated
+//! often is read from the store once, and written to it once.
+
+use std::hash::BuildHasher;
 
 use anyhow::{Context, Result};
-use indexmap::IndexMap;
+use foldhash::fast::RandomState;
+use indexmap::map::raw_entry_v1::{RawEntryApiV1, RawEntryMut};
+use indexmap::{IndexMap, IndexSet};
 use smallvec::SmallVec;
 
 use weir_model::record::time::Millis;
-use weir_model::record::wire;
-use weir_plan::{AccumulationMode, Emit, Window};
 use weir_state::keys::{self, Key};
+use weir_state::{KeyGroup, SegmentId};
 
-use super::accumulators::{Accumulators, AggregateFunctions};
+use super::accumulators::AggregateFunctions;
+use super::pane::Pane;
 use crate::operators::state::OperatorState;
 
-/// How many slots keep their memory from one batch to the next.
-const KEPT_SLOTS: usize = 4096;
+/// About the memory that a decoded pane takes beyond the bytes of its accumulators.
+const DECODED_BYTES: usize = 400;
 
-/// How a pane with no deadline is stored.
-const NO_DEADLINE: Millis = -1;
+/// The decoded panes are saved early once they take this share of the store's memory.
+const MEMORY_DIVISOR: usize = 3;
 
-/// The state of one key in one window. The manual, like Beam, also uses "pane" for each early, on-time or
-/// late result that is emitted from this state. Comments here say "result" for that.
-pub struct Pane {
-    /// The window's end. The start is part of the pane's store key.
-    pub end: Millis,
-    /// The largest timestamp among the pane's records.
-    pub timestamp: Millis,
-    /// The records added, less those retracted. It is negative if a retraction has come with no addition.
-    pub record_count: i64,
-    /// How many updates there have been since the pane last emitted.
-    pub pending_updates: u64,
-    /// The time for the pane's on-time result has passed.
-    pub is_complete: bool,
-    /// When, on the wall clock, the pane is to emit an early or a late result.
-    pub deadline: Option<Millis>,
-    /// The windows under which the pane's earlier results went out, if those may have to be taken back.
-    /// Merged sessions have several.
-    pub emitted_windows: SmallVec<[Window; 1]>,
-    pub accumulators: Accumulators,
+/// The most that a store key adds to a record key, each of whose bytes may have to be escaped.
+const KEY_OVERHEAD: usize = 11;
+
+/// How many slots keep their memory from one commit to the next, if they were not needed.
+const KEPT_SLOTS: usize = 64;
+
+pub type RecordKey = SmallVec<[u8; 24]>;
+
+/// Where an aggregate's panes lie in its store.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum PaneLayout {
+    /// Each window is a segment. This is for windows in event time whose bounds all keys share.
+    ByWindow,
+    ByKey,
 }
 
 /// A pane that has been taken out of [`Panes`] to be worked on. `pane` is `None` if there is no such pane.
@@ -47,73 +47,38 @@ pub struct PaneHandle<'a> {
     slot: usize,
 }
 
-/// The panes that this batch has used, decoded, by store key.
-#[derive(Default)]
 pub struct Panes {
-    slots: IndexMap<Key, Slot, foldhash::fast::RandomState>,
+    pub layout: PaneLayout,
+    /// By window start and record key, in the order of first use.
+    slots: IndexMap<(Millis, RecordKey), Slot, RandomState>,
+    /// The starts of the windows whose segments have been dropped, so that their panes must not be saved.
+    dropped_windows: IndexSet<Millis, RandomState>,
+    /// The sum of the slots' `bytes`.
+    bytes: usize,
+    /// The slots that the present batch has used.
+    used: Vec<usize>,
+    savepoint: Savepoint,
     buffer: Vec<u8>,
 }
 
 struct Slot {
     pane: Option<Box<Pane>>,
-    /// The store had the pane when the batch first asked for it.
+    /// The store has an entry for the pane.
     is_stored: bool,
     has_changed: bool,
+    is_in_batch: bool,
+    /// About the size of the pane's entry, if the pane has changed.
+    bytes: u32,
 }
 
-impl Pane {
-    pub fn new(end: Millis, accumulators: Accumulators) -> Self {
-        let emitted_windows = SmallVec::new();
-        Self {
-            end,
-            timestamp: 0,
-            record_count: 0,
-            pending_updates: 0,
-            is_complete: false,
-            deadline: None,
-            emitted_windows,
-            accumulators,
-        }
-    }
-
-    /// Whether the pane's accumulators hold no record.
-    pub fn is_empty(&self, emit: Emit) -> bool {
-        self.record_count == 0
-            || (self.pending_updates == 0 && emit.mode() == Some(AccumulationMode::Discarding))
-    }
-
-    pub fn read(bytes: &[u8], functions: &mut AggregateFunctions) -> Result<Self> {
-        let bytes = &mut wire::Reader(bytes);
-        let mut pane = Self {
-            end: bytes.number()?,
-            timestamp: bytes.number()?,
-            record_count: bytes.number()?,
-            pending_updates: bytes.number()?,
-            is_complete: bytes.byte()? != 0,
-            deadline: Some(bytes.number()?).filter(|&deadline| deadline >= 0),
-            emitted_windows: SmallVec::new(),
-            accumulators: Accumulators::new(),
-        };
-        for _ in 0..bytes.number::<usize>()? {
-            pane.emitted_windows.push(Window { start: bytes.number()?, end: bytes.number()? });
-        }
-        functions.read(bytes, &mut pane.accumulators)?;
-        Ok(pane)
-    }
-
-    fn write(&self, functions: &AggregateFunctions, out: &mut Vec<u8>) {
-        for number in [self.end, self.timestamp, self.record_count] {
-            wire::put_number(out, number);
-        }
-        wire::put_number(out, self.pending_updates);
-        out.push(self.is_complete.into());
-        wire::put_number(out, self.deadline.unwrap_or(NO_DEADLINE));
-        wire::put_number(out, self.emitted_windows.len());
-        for bound in self.emitted_windows.iter().flat_map(|window| [window.start, window.end]) {
-            wire::put_number(out, bound);
-        }
-        functions.write(&self.accumulators, out);
-    }
+/// What an undo goes back to.
+#[derive(Default)]
+struct Savepoint {
+    slots: usize,
+    dropped_windows: usize,
+    bytes: usize,
+    /// The earlier contents of the slots that were there already, and that the present batch has used.
+    contents: Vec<(usize, Slot, Option<Pane>)>,
 }
 
 impl PaneHandle<'_> {
@@ -130,12 +95,32 @@ impl PaneHandle<'_> {
     }
 }
 
-#[inline]
-pub fn store_key(key: &[u8], start: Millis) -> Key {
-    Key::new(keys::PANES).terminated(key).number(start)
+impl PaneLayout {
+    /// The segment of a pane's entry, and the rest of the entry's key.
+    #[inline(always)]
+    pub fn locate(self, key: &[u8], start: Millis) -> (SegmentId, Key) {
+        match self {
+            Self::ByWindow => (SegmentId::window(start), Key::from(key)),
+            Self::ByKey => {
+                (SegmentId::of_kind(keys::PANES), Key::default().terminated(key).number(start))
+            }
+        }
+    }
 }
 
 impl Panes {
+    pub fn new(layout: PaneLayout) -> Self {
+        Self {
+            layout,
+            slots: IndexMap::default(),
+            dropped_windows: IndexSet::default(),
+            bytes: 0,
+            used: Vec::new(),
+            savepoint: Savepoint::default(),
+            buffer: Vec::new(),
+        }
+    }
+
     /// Takes out a pane, and reads it from the store on first use. The handle must be given back, by
     /// [`Self::put`] or [`Self::put_unchanged`].
     pub fn take<'a>(
@@ -145,66 +130,141 @@ impl Panes {
         functions: &mut AggregateFunctions,
         state: &mut OperatorState,
     ) -> Result<PaneHandle<'a>> {
-        let entry = self.slots.entry(store_key(key, start));
-        let slot = entry.index();
+        let hash = self.slots.hasher().hash_one((start, key));
+        let is_match = |other: &(Millis, RecordKey)| other.0 == start && *other.1 == *key;
+        let entry = self.slots.raw_entry_mut_v1().from_hash(hash, is_match);
+        let index = entry.index();
         let pane = match entry {
-            indexmap::map::Entry::Occupied(entry) => entry.into_mut().pane.take(),
-            indexmap::map::Entry::Vacant(entry) => {
-                let pane =
-                    state.get(entry.key(), |bytes| Pane::read(bytes, functions).map(Box::new))?;
-                entry.insert(Slot { pane: None, is_stored: pane.is_some(), has_changed: false });
+            RawEntryMut::Occupied(entry) => {
+                let slot = entry.into_mut();
+                let mut pane = slot.pane.take();
+                if !slot.is_in_batch {
+                    let saved = Slot { pane: None, ..*slot };
+                    self.savepoint.contents.push((index, saved, pane.as_deref().cloned()));
+                    self.used.push(index);
+                    slot.is_in_batch = true;
+                    if let Some(pane) = pane.as_mut().filter(|_| functions.has_guests()) {
+                        functions.lend_to_guests(&mut pane.accumulators);
+                    }
+                }
+                pane
+            }
+            RawEntryMut::Vacant(entry) => {
+                let (segment, id) = self.layout.locate(key, start);
+                let pane = state
+                    .get_in(segment, &id, |bytes| Pane::read(bytes, functions).map(Box::new))?;
+                let is_stored = pane.is_some();
+                let slot =
+                    Slot { pane: None, is_stored, has_changed: false, is_in_batch: true, bytes: 0 };
+                entry.insert_hashed_nocheck(hash, (start, RecordKey::from_slice(key)), slot);
+                self.used.push(index);
                 pane
             }
         };
-        Ok(PaneHandle { key, start, pane, slot })
+        Ok(PaneHandle { key, start, pane, slot: index })
     }
 
-    /// Removes a pane without reading it, unless the pane has been used since the last commit. Returns
-    /// whether it removed the pane.
-    pub fn remove_if_unused(
-        &mut self,
-        key: &[u8],
-        start: Millis,
-        state: &mut OperatorState,
-    ) -> bool {
-        let id = store_key(key, start);
-        let is_unused = !self.slots.contains_key(&id) && !state.store.is_in_open_commit(&id);
-        if is_unused {
-            state.store.delete_existing(&id);
-        }
-        is_unused
-    }
-
+    #[inline]
     pub fn put(&mut self, handle: PaneHandle<'_>) {
         self.slots[handle.slot].has_changed = true;
         self.put_unchanged(handle);
     }
 
+    #[inline]
     pub fn put_unchanged(&mut self, handle: PaneHandle<'_>) {
         self.slots[handle.slot].pane = handle.pane;
     }
 
-    /// Writes the changed panes to the store, and deletes those that have closed.
-    pub fn save(
-        &mut self,
-        functions: &mut AggregateFunctions,
-        state: &mut OperatorState,
-    ) -> Result<()> {
-        state.store.prefetch(self.slots.keys().map(|key| &key[..]));
-        for (key, slot) in self.slots.iter().filter(|(_, slot)| slot.has_changed) {
-            if let Some(pane) = &slot.pane {
-                self.buffer.clear();
-                pane.write(functions, &mut self.buffer);
-                state.put(key, &self.buffer)?;
-            } else if slot.is_stored {
-                state.delete(key);
+    /// Gives a new pane an empty entry at once, so that a scan of its window finds its key.
+    pub fn list(&mut self, handle: &PaneHandle<'_>, state: &mut OperatorState) {
+        let (segment, id) = self.layout.locate(handle.key, handle.start);
+        state.store.set_in(segment, &id, Some(&[]));
+        self.slots[handle.slot].is_stored = true;
+    }
+
+    /// Removes all the panes of a window, under [`PaneLayout::ByWindow`].
+    pub fn drop_window(&mut self, start: Millis, state: &mut OperatorState) {
+        state.store.drop_segment(SegmentId::window(start));
+        self.dropped_windows.insert(start);
+    }
+
+    /// Completes the panes that the batch has used, once the guests have been called. Fails if one of them is too
+    /// large for the changelog, since that could not be blamed on a record when it is saved.
+    pub fn finish(&mut self, functions: &AggregateFunctions, state: &OperatorState) -> Result<()> {
+        for &index in &self.used {
+            let Some(((_, key), slot)) = self.slots.get_index_mut(index) else { continue };
+            if let Some(pane) = slot.pane.as_mut().filter(|_| functions.has_guests()) {
+                functions.take_from_guests(&mut pane.accumulators);
             }
+            if !slot.has_changed {
+                continue;
+            }
+            let max_bytes = slot.pane.as_ref().map_or(0, |pane| pane.max_size());
+            if state.check_size(KEY_OVERHEAD + 2 * key.len() + max_bytes).is_err() {
+                self.buffer.clear();
+                slot.pane.iter().for_each(|pane| pane.write(functions, &mut self.buffer));
+                let (segment, id) = self.layout.locate(key, 0);
+                state.check_size(segment.prefix().len() + id.len() + self.buffer.len())?;
+            }
+            let bytes = KEY_OVERHEAD + key.len() + max_bytes;
+            self.bytes =
+                self.bytes + bytes - std::mem::replace(&mut slot.bytes, bytes as u32) as usize;
         }
         Ok(())
     }
 
-    pub fn clear(&mut self) {
-        self.slots.clear();
-        self.slots.shrink_to(KEPT_SLOTS);
+    /// Keeps or undoes what the batch has done to the panes. The store must have done the same.
+    pub fn end_batch(
+        &mut self,
+        kept: bool,
+        functions: &AggregateFunctions,
+        state: &mut OperatorState,
+    ) {
+        for index in self.used.drain(..) {
+            self.slots[index].is_in_batch = false;
+        }
+        if !kept {
+            self.slots.truncate(self.savepoint.slots);
+            self.dropped_windows.truncate(self.savepoint.dropped_windows);
+            self.bytes = self.savepoint.bytes;
+            for (index, slot, pane) in self.savepoint.contents.drain(..) {
+                self.slots[index] = Slot { pane: pane.map(Box::new), ..slot };
+            }
+        }
+        let memory = self.bytes + self.slots.len() * DECODED_BYTES;
+        if self.slots.len() > KEPT_SLOTS && memory > state.store.memory_share() / MEMORY_DIVISOR {
+            self.save(functions, state);
+        } else {
+            self.set_savepoint(state);
+        }
+    }
+
+    fn set_savepoint(&mut self, state: &mut OperatorState) {
+        self.savepoint.contents.clear();
+        self.savepoint.slots = self.slots.len();
+        self.savepoint.dropped_windows = self.dropped_windows.len();
+        self.savepoint.bytes = self.bytes;
+        state.unsaved_bytes = self.bytes;
+    }
+
+    /// Between batches, writes the changed panes to the store, and deletes those that have closed.
+    pub fn save(&mut self, functions: &AggregateFunctions, state: &mut OperatorState) {
+        let used_slots = self.slots.len();
+        for ((start, key), slot) in self.slots.drain(..) {
+            let is_needed = slot.has_changed && (slot.pane.is_some() || slot.is_stored);
+            if is_needed && !self.dropped_windows.contains(&start) {
+                self.buffer.clear();
+                slot.pane.iter().for_each(|pane| pane.write(functions, &mut self.buffer));
+                let (segment, id) = self.layout.locate(&key, start);
+                state.store.group = KeyGroup::of(Some(&key));
+                state.store.set_in(segment, &id, slot.pane.map(|_| &self.buffer[..]));
+            }
+        }
+        state.end_batch(true);
+        self.slots.shrink_to(2 * used_slots.max(KEPT_SLOTS));
+        self.savepoint.contents.shrink_to(used_slots.max(KEPT_SLOTS));
+        self.dropped_windows = IndexSet::default();
+        self.bytes = 0;
+        self.set_savepoint(state);
     }
 }

@@ -1,49 +1,75 @@
 //! The panes that must emit before the next commit, as under `emit = "per-commit"`.
 
-use weir_state::keys::Key;
+use std::collections::BTreeMap;
 
-/// A queue of panes, each named by the key of its watermark timer. The task empties the queue before it
-/// prepares a commit, so the queue need not be stored.
-#[derive(Default)]
+use weir_model::record::time::Millis;
+
+use super::panes::{PaneLayout, RecordKey};
+
+/// A pane's window start and record key.
+pub type PaneId = (Millis, RecordKey);
+
+/// Queues of panes. The task empties them before it prepares a commit, so they need not be stored.
 pub struct PendingPanes {
-    timer_keys: Vec<Key>,
-    /// How many of `timer_keys` have been taken. They stay, so that an undo can put them back.
+    layout: PaneLayout,
+    /// Where windows close whole, each has a queue under its start. Otherwise there is one queue.
+    queues: BTreeMap<Millis, Queue>,
+    /// How many panes the queues have left.
+    len: usize,
+}
+
+#[derive(Default)]
+struct Queue {
+    panes: Vec<PaneId>,
+    /// How many of `panes` have been taken. They stay, so that an undo can put them back.
     taken: usize,
     len_at_savepoint: usize,
     taken_at_savepoint: usize,
 }
 
-impl PendingPanes {
-    pub fn is_empty(&self) -> bool {
-        self.taken == self.timer_keys.len()
-    }
-
-    pub fn push(&mut self, timer_key: Key) {
-        self.timer_keys.push(timer_key);
-    }
-
-    pub fn pop(&mut self) -> Option<Key> {
-        let timer_key = self.timer_keys.get(self.taken)?.clone();
+impl Queue {
+    fn pop(&mut self) -> Option<PaneId> {
+        let (start, key) = self.panes.get(self.taken)?;
         self.taken += 1;
-        Some(timer_key)
+        Some((*start, RecordKey::from_slice(key)))
+    }
+}
+
+impl PendingPanes {
+    pub fn new(layout: PaneLayout) -> Self {
+        Self { layout, queues: BTreeMap::new(), len: 0 }
     }
 
-    /// The panes to prefetch before the next [`Self::pop`], if it is time for another prefetch.
-    pub fn to_prefetch(&self) -> Option<impl Iterator<Item = &Key>> {
-        const PREFETCH_PANES: usize = 64;
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
 
-        let is_due = self.taken.is_multiple_of(PREFETCH_PANES);
-        is_due.then(|| self.timer_keys[self.taken..].iter().take(PREFETCH_PANES))
+    pub fn push(&mut self, key: &[u8], start: Millis) {
+        let queue = if self.layout == PaneLayout::ByWindow { start } else { 0 };
+        self.queues.entry(queue).or_default().panes.push((start, RecordKey::from_slice(key)));
+        self.len += 1;
+    }
+
+    pub fn pop(&mut self) -> Option<PaneId> {
+        self.queues.values_mut().find_map(Queue::pop).inspect(|_| self.len -= 1)
+    }
+
+    /// Takes the next pane of one window, under [`PaneLayout::ByWindow`].
+    pub fn pop_in_window(&mut self, start: Millis) -> Option<PaneId> {
+        self.queues.get_mut(&start)?.pop().inspect(|_| self.len -= 1)
     }
 
     pub fn end_batch(&mut self, kept: bool) {
-        if !kept {
-            self.timer_keys.truncate(self.len_at_savepoint);
-            self.taken = self.taken_at_savepoint;
-        } else if self.is_empty() {
-            *self = Self::default();
-        }
-        self.len_at_savepoint = self.timer_keys.len();
-        self.taken_at_savepoint = self.taken;
+        self.len = 0;
+        self.queues.retain(|_, queue| {
+            if !kept {
+                queue.panes.truncate(queue.len_at_savepoint);
+                queue.taken = queue.taken_at_savepoint;
+            }
+            queue.len_at_savepoint = queue.panes.len();
+            queue.taken_at_savepoint = queue.taken;
+            self.len += queue.panes.len() - queue.taken;
+            queue.taken < queue.panes.len()
+        });
     }
 }

@@ -12,6 +12,7 @@ use weir_model::expr::{Aggregation, Group, Scratch};
 use weir_model::record::time::Millis;
 use weir_model::record::{HeadersBuf, Record, wire};
 use weir_plan::{AccumulationMode, Aggregate, Window};
+use weir_state::KeyGroup;
 use weir_state::keys::{self, Key};
 
 use super::accumulators::{AggregateFunctions, CallResults};
@@ -121,6 +122,9 @@ impl Results {
                 functions.fill_in_guest_results(results)?;
             }
             cx.cause = cause;
+            if self.keeps_results {
+                state.store.group = KeyGroup::of(Some(&key));
+            }
             self.write(action, ResultKey { key: &key, ..result_key }, state, cx)?;
         }
         self.waiting = waiting;

@@ -10,7 +10,8 @@ use smallvec::SmallVec;
 
 use weir_model::record::time::Millis;
 
-use super::panes::{Pane, PaneHandle};
+use super::pane::Pane;
+use super::panes::PaneHandle;
 use super::{Aggregator, IncomingRecord, session_list};
 use crate::operators::base::context::OperatorContext;
 use crate::operators::state::OperatorState;

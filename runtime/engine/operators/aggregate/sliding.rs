@@ -76,9 +76,9 @@ impl Aggregator {
         let mut entry = vec![incoming.input.retracts.into()];
         wire::put_record(&mut entry, record);
         let position = RecordPosition { timestamp: time, sequence: state.next_sequence()? };
-        self.recent.put(state, key, position, &entry)?;
+        self.recent.set(state, key, position, Some(&entry))?;
         if times.binary_search(&time).is_err() {
-            self.times.put(state, key, RecordPosition::at(time), &[])?;
+            self.times.set(state, key, RecordPosition::at(time), Some(&[]))?;
         }
         Ok(true)
     }

@@ -2,25 +2,35 @@
 //!
 //! | First byte | Timer | Rest of the key |
 //! |---|---|---|
-//! | 0 | A shared timer. It sorts before the timers that it sets | See `base/shared_timers.rs` |
+//! | 0, [`FORMAT_1_WINDOW`] | Nothing. In format 1, it removed some of a window's panes | |
 //! | 1 | Goes on deleting a bag | The whole key is the store key of a member of the bag |
 //! | 2, [`WATERMARK`] | Completes or closes a pane | The pane's start, and the record key |
 //! | 3, [`DEADLINE`] | Emits an early or a late result, by the wall clock | The same |
+//! | 4, [`WINDOW`] | Closes a window whose bounds all keys share | The window's start and end |
 
 use anyhow::Result;
 
 use weir_model::record::time::Millis;
+use weir_plan::Window;
 use weir_sandbox::TimerKind;
 use weir_state::keys::{self, Key};
 
 use super::panes::PaneHandle;
 use crate::operators::state::OperatorState;
 
+pub const FORMAT_1_WINDOW: u8 = 0;
 pub const WATERMARK: u8 = 2;
 pub const DEADLINE: u8 = 3;
+pub const WINDOW: u8 = 4;
 
-pub fn timer_key(purpose: u8, key: &[u8], start: Millis) -> Key {
-    Key::from(&[purpose][..]).number(start).bytes(key)
+pub fn window_timer_key(window: Window) -> Key {
+    Key::default().byte(WINDOW).number(window.start).number(window.end)
+}
+
+/// The window that a [`WINDOW`] timer is for.
+pub fn window_of(timer: &[u8]) -> Result<Window> {
+    let (rest, end) = keys::split_last_number(timer)?;
+    Ok(Window { start: keys::split_last_number(rest)?.1, end })
 }
 
 /// The record key and the start of the pane that a [`WATERMARK`] or [`DEADLINE`] timer is for.
@@ -31,7 +41,7 @@ pub fn pane_of(timer: &[u8]) -> Result<(&[u8], Millis)> {
 
 impl PaneHandle<'_> {
     pub fn timer_key(&self, purpose: u8) -> Key {
-        timer_key(purpose, self.key, self.start)
+        Key::default().byte(purpose).number(self.start).bytes(self.key)
     }
 
     /// Cancels the pane's [`DEADLINE`] timer, if it has one. Otherwise a backfill would keep such a timer

@@ -7,20 +7,21 @@
 //! A pane's watermark timer is never moved. When the timer fires, the pane may be gone or may have grown,
 //! and a timer that is too early is set again. So a session that keeps growing costs no timer per record.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 
 use weir_model::record::time::{INFINITY, Millis};
-use weir_plan::{Cadence, Emit, Window};
+use weir_plan::{Cadence, Emit};
 use weir_sandbox::TimerKind;
-use weir_state::keys;
+use weir_state::{KeyGroup, keys};
 
 use super::accumulators::Bag;
-use super::panes::{self, Pane, PaneHandle};
+use super::pane::Pane;
+use super::panes::{PaneHandle, PaneLayout};
+use super::pending::PaneId;
 use super::results::{ResultAction, Timing};
-use super::timer_keys::{DEADLINE, WATERMARK, pane_of, timer_key};
+use super::timer_keys::{DEADLINE, FORMAT_1_WINDOW, WATERMARK, WINDOW, pane_of, window_of};
 use super::{Aggregator, session_list};
 use crate::operators::base::context::OperatorContext;
-use crate::operators::base::shared_timers::SharedTimer;
 use crate::operators::state::OperatorState;
 
 impl Aggregator {
@@ -70,13 +71,15 @@ impl Aggregator {
             is_complete: self.is_complete(end, cx),
             ..Pane::new(end, self.functions.create_accumulators())
         }));
-        let window = Window { start: handle.start, end };
-        if self.closes_without_emitting
-            && self.shared_timers.add(handle.key, window, self.closes_at(end), state, cx)?
-        {
-            return Ok(());
+        if self.panes.layout == PaneLayout::ByWindow {
+            self.add_to_window(handle, end, state)?;
         }
-        self.set_timers(handle, state)
+        if self.has_timers_for_each_pane() { self.set_timers(handle, state) } else { Ok(()) }
+    }
+
+    /// In a window that closes whole, only the on-time result needs a timer for each pane.
+    fn has_timers_for_each_pane(&self) -> bool {
+        self.panes.layout == PaneLayout::ByKey || self.emits_early_and_late()
     }
 
     /// Sets the timers of a pane that is new, or of a session whose start has moved.
@@ -90,7 +93,7 @@ impl Aggregator {
             state.set_timer(TimerKind::ProcessingTime, &handle.timer_key(DEADLINE), deadline)?;
         }
         if pane.pending_updates > 0 && self.settings.emit == Emit::PerCommit {
-            self.pending.push(handle.timer_key(WATERMARK));
+            self.pending.push(handle.key, handle.start);
         }
         self.set_watermark_timer(handle, state)
     }
@@ -128,7 +131,7 @@ impl Aggregator {
         let trigger = match self.settings.emit {
             Emit::Changes => return self.emit_pane(handle, state, cx),
             Emit::PerCommit if pane.pending_updates == 1 => {
-                self.pending.push(handle.timer_key(WATERMARK));
+                self.pending.push(handle.key, handle.start);
                 return Ok(());
             }
             Emit::PerCommit | Emit::Final => return Ok(()),
@@ -157,7 +160,7 @@ impl Aggregator {
             && !self.emits_early_and_late()
         {
             pane.pending_updates = 1;
-            self.pending.push(handle.timer_key(WATERMARK));
+            self.pending.push(handle.key, handle.start);
         }
     }
 
@@ -169,16 +172,14 @@ impl Aggregator {
         state: &mut OperatorState,
         cx: &mut OperatorContext<'_, '_>,
     ) -> Result<()> {
-        if let Some(shared) = SharedTimer::read(timer)? {
-            return self.handle_shared_timer(time, shared, state, cx);
-        }
-        let Some(&purpose @ (WATERMARK | DEADLINE)) = timer.first() else {
-            ensure!(
-                timer.starts_with(&keys::BAGS),
-                "an aggregate has a stored timer of the unknown kind {:?}",
-                timer.first()
-            );
-            return Bag::discard_from(timer, state);
+        let purpose = match timer.first() {
+            Some(&WINDOW) => return self.close_window(time, window_of(timer)?, state, cx),
+            Some(&FORMAT_1_WINDOW) => return Ok(()),
+            // Format 1, or another `emit`, set this timer. The window's own timer closes all its panes in order.
+            Some(&WATERMARK) if !self.has_timers_for_each_pane() => return Ok(()),
+            Some(&purpose @ (WATERMARK | DEADLINE)) => purpose,
+            _ if timer.starts_with(&keys::BAGS) => return Bag::discard_from(timer, state),
+            other => bail!("an aggregate has a stored timer of the unknown kind {other:?}"),
         };
         let (key, start) = pane_of(timer)?;
         let mut handle = self.panes.take(key, start, &mut self.functions, state)?;
@@ -210,41 +211,15 @@ impl Aggregator {
         Ok(())
     }
 
-    /// Removes the panes of a shared timer without reading them. A pane that may still have something to
-    /// emit is left to a timer of its own.
-    fn handle_shared_timer(
+    /// Emits a pane that waits for the commit, unless that pane has emitted or closed meanwhile.
+    pub(super) fn emit_pending(
         &mut self,
-        time: Millis,
-        mut shared: SharedTimer<'_>,
+        (start, key): &PaneId,
         state: &mut OperatorState,
         cx: &mut OperatorContext<'_, '_>,
     ) -> Result<()> {
-        let Window { start, end } = shared.window;
-        // The manifest may have been edited since the timer was set.
-        let may_remove_unread = self.closes_without_emitting && self.closes_at(end) <= time;
-        state.store.prefetch(shared.keys().map(|key| panes::store_key(key, start)));
-        while let Some(key) = shared.next_key(cx)? {
-            let is_removed = may_remove_unread && self.panes.remove_if_unused(key, start, state);
-            if !is_removed {
-                state.set_timer(TimerKind::EventTime, &timer_key(WATERMARK, key, start), time)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Emits the next pane that waits for the commit, unless that pane has emitted or closed meanwhile.
-    pub(super) fn emit_next_pending(
-        &mut self,
-        state: &mut OperatorState,
-        cx: &mut OperatorContext<'_, '_>,
-    ) -> Result<()> {
-        if let Some(timers) = self.pending.to_prefetch() {
-            let upcoming = timers.filter_map(|timer| pane_of(timer).ok());
-            state.store.prefetch(upcoming.map(|(key, start)| panes::store_key(key, start)));
-        }
-        let timer = self.pending.pop().context("no pane waits for the commit")?;
-        let (key, start) = pane_of(&timer)?;
-        let mut handle = self.panes.take(key, start, &mut self.functions, state)?;
+        state.store.group = KeyGroup::of(Some(key));
+        let mut handle = self.panes.take(key, *start, &mut self.functions, state)?;
         if handle.pane.as_ref().is_some_and(|pane| pane.pending_updates > 0) {
             self.emit_pane(&mut handle, state, cx)?;
         }

@@ -9,7 +9,7 @@ use weir_model::record::{Batch, Record};
 use super::blame::BlameRecord;
 use super::flow::{CauseOrder, Change, Tag};
 use super::guest_functions::GuestInstances;
-use super::operator::Pass;
+use super::operator::{MAX_FIRING_BYTES, Pass};
 use crate::operators::warnings::Warning;
 
 /// The most that one operator may emit in a batch. A batch over this limit is split until one unit fails.
@@ -42,8 +42,10 @@ pub struct OperatorContext<'a, 'b> {
     pub watermark: Millis,
     pub guests: &'a mut GuestInstances,
     pub pass: &'a mut Pass<'b>,
-    /// How many keys a shared timer has handled. Each counts against the batch's limit of firings.
+    /// How many more keys than one the timer has handled. Each counts against the batch's limit of firings.
     pub extra_firings: usize,
+    /// The limit that [`Self::next_firing`] puts on `extra_firings`.
+    pub(super) max_extra_firings: usize,
     /// Set while a failed timer is being abandoned, when nothing is emitted. It receives the record that
     /// stands for the timer.
     pub(super) dead_letter: Option<Batch>,
@@ -57,7 +59,15 @@ impl<'a, 'b> OperatorContext<'a, 'b> {
     ) -> Self {
         let cause = Cause { tag: pass.input.tags[index], input: Some(index) };
         let watermark = pass.timeline.at(cause.tag.unit);
-        Self { cause, watermark, guests, pass, extra_firings: 0, dead_letter: None }
+        Self {
+            cause,
+            watermark,
+            guests,
+            pass,
+            extra_firings: 0,
+            max_extra_firings: 0,
+            dead_letter: None,
+        }
     }
 
     pub(super) fn for_timer(
@@ -69,7 +79,28 @@ impl<'a, 'b> OperatorContext<'a, 'b> {
         let tag = Tag::fired(unit, pass.operator, pass.firings);
         let cause = Cause { tag, input: None };
         let watermark = pass.timeline.after(unit);
-        Self { cause, watermark, guests, pass, extra_firings: 0, dead_letter: None }
+        Self {
+            cause,
+            watermark,
+            guests,
+            pass,
+            extra_firings: 0,
+            max_extra_firings: 0,
+            dead_letter: None,
+        }
+    }
+
+    /// Lets a timer that stands for many keys go on to its next key, as if that key had a timer of its own.
+    /// Returns false if the batch has no room for that, and the timer must be set again instead.
+    pub fn next_firing(&mut self) -> bool {
+        let has_room =
+            self.extra_firings < self.max_extra_firings && self.pass.bytes() < MAX_FIRING_BYTES;
+        if has_room {
+            self.extra_firings += 1;
+            self.pass.firings += 1;
+            self.cause.tag.firing = self.pass.firings;
+        }
+        has_room
     }
 
     /// The later of the operator's watermark and the one that the record met before a repartition.

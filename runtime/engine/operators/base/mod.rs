@@ -4,7 +4,6 @@
 //! - `per_record.rs`: the simpler traits `Stateless` and `Stateful`, and their adapters to `Operator`.
 //! - `context.rs`: what those two traits are given for each record or timer.
 //! - `flow.rs` and `timeline.rs`: an operator's records and its watermarks in one batch.
-//! - `shared_timers.rs`: one timer for many keys of a window.
 //! - `guest_functions.rs`: the running instances of a step's guests.
 //! - `blame.rs`: whether an error is a record's fault.
 
@@ -14,5 +13,4 @@ pub(crate) mod flow;
 pub(crate) mod guest_functions;
 pub(crate) mod operator;
 pub(crate) mod per_record;
-pub(crate) mod shared_timers;
 pub(crate) mod timeline;

@@ -21,6 +21,9 @@ use crate::operators::warnings::WarningCounts;
 const MAX_FIRINGS: usize = 4096;
 pub(crate) const MAX_BATCH_BYTES: usize = 16 << 20;
 
+/// One call of [`Operator::fire_timers`] stops once the operator has emitted this much in the batch.
+pub(crate) const MAX_FIRING_BYTES: usize = MAX_BATCH_BYTES / 8;
+
 /// What can make an operator work, other than a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WakeReason {
@@ -86,7 +89,7 @@ pub struct Pass<'a> {
 /// For each batch, [`run`] calls `begin`, then `process_records` and `fire_timers` in turns, then `finish`.
 /// The task calls `end_batch` afterwards, also if the batch failed.
 pub trait Operator: Send {
-    /// Whether the operator's state is of an earlier state version. While it is, the task only calls
+    /// Whether the operator's state is of an earlier state version or layout. While it is, the task only calls
     /// `migrate`.
     fn is_migrating(&self) -> bool {
         false
@@ -134,6 +137,10 @@ pub trait Operator: Send {
 
     /// Called once the task has kept the batch, or undone it.
     fn end_batch(&mut self, kept: bool);
+
+    /// Writes what the operator keeps decoded from one batch to the next to its store. This is called between
+    /// batches, before each commit.
+    fn save_state(&mut self) {}
 
     /// Removes some state that nothing can read any more. Returns whether there was any.
     fn sweep(&mut self, _watermark: Millis) -> Result<bool> {

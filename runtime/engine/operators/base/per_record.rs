@@ -11,13 +11,14 @@ use weir_model::expr::FieldStats;
 use weir_model::record::time::{INFINITY, Millis, NOT_BEGUN};
 use weir_model::record::{Batch, Record};
 use weir_sandbox::TimerKind;
-use weir_state::Store;
+use weir_state::{KeyGroup, Store};
 
-use super::blame::BlameRecord;
+use super::blame::{BlameRecord, Fatal};
 use super::context::OperatorContext;
 use super::flow::Flow;
 use super::guest_functions::GuestInstances;
-use super::operator::{MAX_BATCH_BYTES, Operator, Pass, WakeReason};
+use super::operator::{MAX_BATCH_BYTES, MAX_FIRING_BYTES, Operator, Pass, WakeReason};
+use crate::operators::state::timers::Timer;
 use crate::operators::state::{OperatorState, SharedState};
 
 /// The time of an event-time timer that is due whatever the watermark is. Such a timer lets a large piece
@@ -30,9 +31,6 @@ pub const MAX_SCAN_ENTRIES: usize = 1024;
 
 /// How many bytes of join results one record or timer emits before it leaves the rest to such a timer.
 pub const MAX_JOINED_BYTES: usize = 2 << 20;
-
-/// One call of [`Operator::fire_timers`] stops once the operator has emitted this much in the batch.
-const MAX_FIRING_BYTES: usize = MAX_BATCH_BYTES / 8;
 
 /// An operator with no store and no timers of its own. It may read tables.
 pub trait Stateless: Send {
@@ -54,6 +52,16 @@ pub trait Stateless: Send {
 
 /// An operator with a store and timers.
 pub trait Stateful: Send {
+    /// Whether the operator's entries must be rearranged before it can read them. It is asked once.
+    fn needs_migration(&self, _state: &mut OperatorState) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Rearranges some entries, and returns whether any are left.
+    fn migrate(&mut self, _state: &mut OperatorState) -> Result<bool> {
+        Ok(false)
+    }
+
     /// May tell the store which keys the batch will use. This changes only speed.
     fn prefetch_for(&self, _input: &Flow, _store: &Store) {}
 
@@ -108,7 +116,10 @@ pub trait Stateful: Send {
     }
 
     /// As [`Operator::end_batch`].
-    fn end_batch(&mut self, _kept: bool) {}
+    fn end_batch(&mut self, _kept: bool, _state: &mut OperatorState) {}
+
+    /// As [`Operator::save_state`].
+    fn save_state(&mut self, _state: &mut OperatorState) {}
 
     /// As [`Operator::sweep`].
     fn sweep(&mut self, _state: &mut OperatorState, _watermark: Millis) -> Result<bool> {
@@ -155,6 +166,7 @@ pub struct StatefulAdapter<L> {
     pub logic: L,
     pub guests: GuestInstances,
     pub state: SharedState,
+    pub is_migrating: bool,
 }
 
 /// The kind of the next timer to fire for `wake`, and when that timer is due. A result that waits for the
@@ -164,7 +176,7 @@ fn earliest_timer(
     state: &mut OperatorState,
     wake: WakeReason,
 ) -> Result<Option<(TimerKind, Millis)>> {
-    let mut first = |kind| anyhow::Ok(state.first_timer(kind)?.map(|(time, _)| (kind, time)));
+    let mut first = |kind| anyhow::Ok(state.first_timer(kind)?.map(|timer| (kind, timer.time)));
     Ok(match wake {
         WakeReason::Commit => {
             logic.has_pending_results().then_some((TimerKind::EventTime, NOT_BEGUN))
@@ -191,8 +203,10 @@ fn fire_one(
     if wake == WakeReason::Commit {
         return logic.emit_pending_result(state, cx);
     }
-    let (time, key) = state.first_timer(kind)?.context("a timer that was due is gone")?;
+    let Timer { time, key, group } =
+        state.first_timer(kind)?.context("a timer that was due is gone")?;
     let key = SmallVec::<[u8; 64]>::from_slice(key);
+    state.store.group = group;
     state.cancel_timer(kind, &key, time);
     logic.on_timer(time, &key, state, cx)?;
     cx.set_timer_subject(Record { timestamp: time, ..Record::default() });
@@ -200,6 +214,16 @@ fn fire_one(
 }
 
 impl<L: Stateful> Operator for StatefulAdapter<L> {
+    fn is_migrating(&self) -> bool {
+        self.is_migrating
+    }
+
+    fn migrate(&mut self) -> Result<()> {
+        let has_more = self.logic.migrate(&mut self.state.lock());
+        self.is_migrating = has_more.context(Fatal("cannot upgrade a step's state".into()))?;
+        Ok(())
+    }
+
     fn begin(&mut self, pass: &mut Pass<'_>) -> Result<()> {
         self.logic.prefetch_for(pass.input, &self.state.lock().store);
         self.logic.call_guests(pass.input, &mut self.guests).blame_record()
@@ -211,7 +235,9 @@ impl<L: Stateful> Operator for StatefulAdapter<L> {
         let timer_before = earliest_timer(&self.logic, state, WakeReason::EventTime)?;
         for (count, index) in (1..).zip(range.clone()) {
             let cx = &mut OperatorContext::for_record(index, &mut self.guests, pass);
-            self.logic.on_record(input.records.get(index), state, cx)?;
+            let record = input.records.get(index);
+            state.store.group = KeyGroup::of(record.key);
+            self.logic.on_record(record, state, cx)?;
             cx.check_size(0)?;
             // A new earliest timer may have to fire before the next record.
             if earliest_timer(&self.logic, state, WakeReason::EventTime)? != timer_before
@@ -244,6 +270,7 @@ impl<L: Stateful> Operator for StatefulAdapter<L> {
             && (fired == 0 || pass.bytes() < MAX_FIRING_BYTES)
         {
             let cx = &mut OperatorContext::for_timer(unit, &mut self.guests, pass);
+            cx.max_extra_firings = at_most - fired - 1;
             fire_one(&mut self.logic, wake, kind, state, cx)?;
             fired += 1 + cx.extra_firings;
         }
@@ -268,8 +295,12 @@ impl<L: Stateful> Operator for StatefulAdapter<L> {
     }
 
     fn end_batch(&mut self, kept: bool) {
-        self.logic.end_batch(kept);
+        self.logic.end_batch(kept, &mut self.state.lock());
         self.guests.end_batch(kept);
+    }
+
+    fn save_state(&mut self) {
+        self.logic.save_state(&mut self.state.lock());
     }
 
     fn sweep(&mut self, watermark: Millis) -> Result<bool> {

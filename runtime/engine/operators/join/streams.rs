@@ -33,6 +33,8 @@ pub struct StreamJoiner {
     stores: [SegmentedStore; 2],
     /// A reusable buffer for what a search finds.
     found: Batch,
+    /// A reusable buffer for a stored record.
+    buffer: Vec<u8>,
 }
 
 /// A record in one side's store. Its key is part of the store key, and not of the value.
@@ -66,12 +68,12 @@ impl<'a> StoredRecord<'a> {
         })
     }
 
-    fn bytes(&self) -> Vec<u8> {
-        let mut bytes = Vec::with_capacity(32 + self.record.size());
-        wire::put_number(&mut bytes, self.matches);
-        bytes.push(self.emitted_alone.into());
-        wire::put_record(&mut bytes, Record { key: None, ..self.record });
-        bytes
+    fn write<'b>(&self, buffer: &'b mut Vec<u8>) -> &'b [u8] {
+        buffer.clear();
+        wire::put_number(buffer, self.matches);
+        buffer.push(self.emitted_alone.into());
+        wire::put_record(buffer, Record { key: None, ..self.record });
+        buffer
     }
 }
 
@@ -115,6 +117,7 @@ impl StreamJoiner {
             settings,
             stores,
             found: Batch::default(),
+            buffer: Vec::new(),
         }
     }
 
@@ -131,6 +134,17 @@ impl StreamJoiner {
         let latest = state.number(StoredNumber::MaxTimestamp(side))?.unwrap_or(0);
         let retention = reach[LEFT].saturating_add(reach[RIGHT]).saturating_add(grace);
         Ok(latest.min(watermark).saturating_sub(retention))
+    }
+
+    fn put(
+        &mut self,
+        side: usize,
+        key: &[u8],
+        position: RecordPosition,
+        entry: StoredRecord<'_>,
+        state: &mut OperatorState,
+    ) -> Result<()> {
+        self.stores[side].set(state, key, position, Some(entry.write(&mut self.buffer)))
     }
 
     /// Sets or cancels the timer that emits a record as a non-match.
@@ -173,7 +187,7 @@ impl StreamJoiner {
     /// needs no non-match timer: its side is not preserved, or it is gone, or it has gone out alone
     /// already.
     fn count_matches(
-        &self,
+        &mut self,
         side: usize,
         key: &[u8],
         position: RecordPosition,
@@ -183,15 +197,20 @@ impl StreamJoiner {
         if !self.row_builder.kind().preserves(side) {
             return Ok(None);
         }
-        let id = self.stores[side].entry_key(state, key, position)?;
         let mut bytes = Vec::new();
-        if !state.copy(&id, &mut bytes)? {
+        if !self.stores[side].copy(state, key, position, &mut bytes)? {
             return Ok(None);
         }
         let entry = StoredRecord::read(&bytes)?;
         // Unless matches can be taken back, all that matters is whether there was one.
         if delta != 0 && (entry.matches == 0 || self.settings.retracts) {
-            state.put(&id, &StoredRecord { matches: entry.matches + delta, ..entry }.bytes())?;
+            self.put(
+                side,
+                key,
+                position,
+                StoredRecord { matches: entry.matches + delta, ..entry },
+                state,
+            )?;
         }
         Ok(Some(entry.matches).filter(|_| !entry.emitted_alone))
     }
@@ -271,8 +290,7 @@ impl StreamJoiner {
             Ok(())
         })?;
         let Some((position, emitted_alone)) = stored else { return Ok(false) };
-        let id = self.stores[side].entry_key(state, key, position)?;
-        state.delete(&id);
+        self.stores[side].set(state, key, position, None)?;
         if emitted_alone {
             self.emit_alone(side, record, Change::Retract, cx)?;
         } else if self.row_builder.kind().preserves(side) {
@@ -291,9 +309,8 @@ impl StreamJoiner {
     ) -> Result<()> {
         let position = RecordPosition::of(timer)?;
         let key = &keys::split_terminated(timer)?.0[..];
-        let id = self.stores[side].entry_key(state, key, position)?;
         let mut bytes = Vec::new();
-        if !state.copy(&id, &mut bytes)? {
+        if !self.stores[side].copy(state, key, position, &mut bytes)? {
             return Ok(());
         }
         let entry = StoredRecord::read(&bytes)?;
@@ -305,7 +322,13 @@ impl StreamJoiner {
         if !cx.is_abandoning() {
             self.emit_alone(side, record, Change::Add, cx)?;
             if self.settings.retracts {
-                state.put(&id, &StoredRecord { emitted_alone: true, ..entry }.bytes())?;
+                self.put(
+                    side,
+                    key,
+                    position,
+                    StoredRecord { emitted_alone: true, ..entry },
+                    state,
+                )?;
             }
         }
         Ok(())
@@ -345,10 +368,10 @@ impl Stateful for StreamJoiner {
             state.set_number(StoredNumber::MaxTimestamp(side), time);
         }
         let entry = StoredRecord { matches: 0, emitted_alone: false, record };
-        self.stores[side].put(state, key, search.position(), &entry.bytes())?;
+        self.put(side, key, search.position(), entry, state)?;
         let non_matches_are_due = state
             .first_timer(TimerKind::EventTime)?
-            .is_some_and(|(due, _)| due != DUE_AT_ONCE && due <= cx.watermark);
+            .is_some_and(|timer| timer.time != DUE_AT_ONCE && timer.time <= cx.watermark);
         if non_matches_are_due && time >= cx.watermark && !self.settings.retracts {
             return search.defer(cx.watermark, state);
         }
@@ -381,7 +404,7 @@ impl Stateful for StreamJoiner {
         let mut worked = false;
         for side in [LEFT, RIGHT] {
             let horizon = self.horizon(side, state, watermark)?;
-            worked |= self.stores[side].sweep(state, horizon)?;
+            worked |= self.stores[side].drop_expired(state, horizon)?;
         }
         Ok(worked)
     }

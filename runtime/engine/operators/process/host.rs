@@ -13,11 +13,13 @@ use weir_model::record::{Batch, Record, after_prefix};
 use weir_model::value::as_json;
 use weir_plan::Process;
 use weir_sandbox::{Host, Page, StepConfig, TimerKind};
+use weir_state::KeyGroup;
 use weir_state::keys::{self, Key, StoredNumber};
 
 use super::expiry::Expiry;
 use crate::operators::base::context::ReadPoint;
 use crate::operators::base::flow::CauseOrder;
+use crate::operators::state::timers::DueTimers;
 use crate::operators::state::{OperatorState, SharedState};
 use crate::operators::table::TableRows;
 use crate::operators::warnings::{Warning, WarningCounts};
@@ -57,8 +59,9 @@ struct NamedStore {
     unswept_writes: usize,
 }
 
-/// What time it is for one input of a call.
+/// What time it is for one input of a call, and whose state it writes.
 pub struct InputTimes {
+    pub group: KeyGroup,
     pub order: CauseOrder,
     /// The watermark before the input's unit. Timers up to this time must fire before the input is handled.
     pub watermark_before: Millis,
@@ -127,7 +130,9 @@ impl StepHost {
             // A timestamp of 0 is none, and would have the entry expire at once.
             let written_at = if record.timestamp > 0 { record.timestamp } else { NOT_BEGUN };
             match record.key {
-                Some(key) => self.put(store, key, record.value, written_at)?,
+                Some(key) => {
+                    self.put(store, key, record.value, written_at, KeyGroup::of(record.key))?
+                }
                 None => tally.add(Warning::NullKey),
             }
         }
@@ -146,7 +151,7 @@ impl StepHost {
     }
 
     pub fn earliest_timer(&mut self, kind: TimerKind) -> Result<Option<Millis>> {
-        Ok(lock(&self.state)?.first_timer(kind)?.map(|(time, _)| time))
+        Ok(lock(&self.state)?.first_timer(kind)?.map(|timer| timer.time))
     }
 
     /// Picks the next timers to fire. Each is removed only when the guest reaches it, so that the handler
@@ -156,9 +161,9 @@ impl StepHost {
         kind: TimerKind,
         watermark: Millis,
         at_most: usize,
-    ) -> Result<Batch> {
+    ) -> Result<DueTimers> {
         let timers = lock(&self.state)?.due_timers(kind, watermark, at_most)?;
-        self.firing = Some(FiringTimers { kind, timers: timers.clone(), removed: 0 });
+        self.firing = Some(FiringTimers { kind, timers: timers.records.clone(), removed: 0 });
         Ok(timers)
     }
 
@@ -205,6 +210,7 @@ impl StepHost {
         key: &[u8],
         value: Option<&[u8]>,
         written_at: Millis,
+        group: KeyGroup,
     ) -> Result<()> {
         let store = &mut self.stores[store];
         let mut state = lock(&self.state)?;
@@ -213,7 +219,8 @@ impl StepHost {
         self.value.extend(written_at.to_be_bytes());
         self.value.extend_from_slice(value.unwrap_or_default());
         // A deletion is checked too, since the changelog must take the key.
-        state.check_size(&key, &self.value)?;
+        state.check_size(key.len() + self.value.len())?;
+        state.store.group = group;
         state.store.set(&key, value.map(|_| &self.value[..]));
         store.unswept_writes += 1;
         Ok(())
@@ -276,7 +283,8 @@ impl Host for StepHost {
         if let Some((name, _)) = self.table(store) {
             bail!("the guest wrote to `{name}`, but a table is read-only; use a store of its own");
         }
-        self.put(store, key, value, self.input_times[input].written_at)
+        let InputTimes { written_at, group, .. } = self.input_times[input];
+        self.put(store, key, value, written_at, group)
     }
 
     fn range(
@@ -354,13 +362,15 @@ impl Host for StepHost {
             }
             _ => input_count,
         };
+        let group = times.group;
         self.remove_fired(input + 1)?;
         let mut state = lock(&self.state)?;
+        state.store.group = group;
         if set {
             state.set_timer(kind, key, time)?;
         } else {
             // The changelog must take the key of the timer's tombstone.
-            state.check_size(key, &time.to_be_bytes())?;
+            state.check_size(key.len() + size_of::<Millis>())?;
             state.cancel_timer(kind, key, time);
         }
         Ok(allowed)

@@ -106,6 +106,7 @@ impl Migration {
         for (number, ((key, old), is_kept)) in (0..).zip(entries.iter().zip(kept)) {
             if is_kept {
                 let written_at = keys::split_time(old)?.0.to_be_bytes();
+                state.store.group = state.store.group_of(key)?;
                 state.put(key, &[&written_at, values.get(number)].concat())?;
             } else {
                 state.delete(key);
@@ -147,6 +148,6 @@ impl VersionRanges {
             wire::put_bytes(&mut bytes, Some(first_key));
             wire::put_number(&mut bytes, *version);
         }
-        state.put(&keys::STATE_VERSIONS, &bytes)
+        state.for_all_keys(|state| state.put(&keys::STATE_VERSIONS, &bytes))
     }
 }

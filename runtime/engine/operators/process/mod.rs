@@ -23,6 +23,7 @@ use weir_model::record::time::{INFINITY, Millis};
 use weir_model::value::{as_json, row};
 use weir_plan::Process;
 use weir_sandbox::{Inputs, StepConfig, TimerKind};
+use weir_state::KeyGroup;
 
 use self::host::{InputTimes, StepHost};
 use self::migration::Migration;
@@ -32,6 +33,7 @@ use super::base::guest_functions::{GuestInstances, GuestLauncher};
 use super::base::operator::{Operator, Pass, WakeReason};
 use super::base::timeline::Timeline;
 use super::state::SharedState;
+use super::state::timers::DueTimers;
 use super::table::TableRows;
 
 pub struct ProcessOperator {
@@ -50,8 +52,8 @@ pub struct ProcessOperator {
 /// The inputs of one call of the guest.
 enum CallInputs<'a> {
     Records(&'a Flow, Range<usize>),
-    /// The timers as records, their kind, and the tag of the first timer.
-    Timers(&'a Batch, TimerKind, Tag),
+    /// The timers, their kind, and the tag of the first timer.
+    Timers(&'a DueTimers, TimerKind, Tag),
 }
 
 impl ProcessOperator {
@@ -93,7 +95,9 @@ impl ProcessOperator {
     fn call_guest(&mut self, call: CallInputs<'_>, pass: &mut Pass<'_>) -> Result<usize> {
         let (records, range, timer_kind) = match call {
             CallInputs::Records(flow, ref range) => (&flow.records, range.clone(), None),
-            CallInputs::Timers(timers, kind, _) => (timers, 0..timers.len(), Some(kind)),
+            CallInputs::Timers(timers, kind, _) => {
+                (&timers.records, 0..timers.records.len(), Some(kind))
+            }
         };
         let is_row = |index| records.get(index).value.is_some_and(row::is_row);
         let packed = if self.settings.may_get_rows && range.clone().any(is_row) {
@@ -232,7 +236,7 @@ impl Operator for ProcessOperator {
         let mut host = self.host.lock();
         let timer = host.begin_firing(kind, INFINITY, 1)?;
         host.end_firing(1)?;
-        Ok(timer)
+        Ok(timer.records)
     }
 
     fn end_batch(&mut self, kept: bool) {
@@ -280,7 +284,12 @@ impl CallInputs<'_> {
             Self::Timers(_, TimerKind::ProcessingTime, _) => (watermark_before, watermark_before),
         };
         let is_last_flush = timeline.after(unit) == INFINITY;
+        let group = match self {
+            Self::Records(flow, _) => KeyGroup::of(flow.records.get(index).key),
+            Self::Timers(timers, ..) => timers.groups[index],
+        };
         InputTimes {
+            group,
             order: tag.order(),
             watermark_before,
             read_at,
@@ -294,7 +303,7 @@ impl CallInputs<'_> {
     fn has_key(&self, index: usize, key: Option<&[u8]>) -> bool {
         match self {
             Self::Records(flow, _) => flow.records.get(index).key == key,
-            Self::Timers(timers, ..) => timers.get(index).key == key.or(Some(&[])),
+            Self::Timers(timers, ..) => timers.records.get(index).key == key.or(Some(&[])),
         }
     }
 }

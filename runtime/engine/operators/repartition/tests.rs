@@ -116,7 +116,7 @@ fn the_watermark_is_the_slowest_active_senders() {
         .unwrap()
         .shard("changelog", 0, |_| true)
         .unwrap();
-    let mut store = Store::new(shard, 0);
+    let mut store = Store::new(shard, Default::default());
     let mut stored = SenderWatermarks::load(&mut store, 2, "").unwrap();
     let mut senders = stored.clone();
     let cases = [

@@ -3,15 +3,15 @@
 //! - This file: [`OperatorState`], through which operators reach both.
 //! - `timers.rs`: the stored timers, with the nearest ones in memory.
 //! - `segmented_store.rs`: records that are found by key and time, and expire by segments of time.
-//! - `segment_index.rs`: which keys each of those segments has.
+//! - `upgrade.rs`: logs the entries of changelog format 1 again, as blocks.
 //!
 //! Under at-least-once and at-most-once, a commit's changelog records are not written atomically. After a
 //! crash, a restored store may hold only part of its last commit. So operators must tolerate a timer with
 //! no entry, and entries that disagree with each other.
 
-pub(crate) mod segment_index;
 pub(crate) mod segmented_store;
 pub(crate) mod timers;
+pub(crate) mod upgrade;
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -20,23 +20,26 @@ use anyhow::{Context, Result};
 use integer_encoding::VarInt;
 use parking_lot::Mutex;
 
-use weir_log::TopicInfo;
+use weir_log::{Guarantee, TopicInfo};
 use weir_model::record::time::Millis;
 use weir_model::record::{Batch, Record, wire};
 use weir_sandbox::TimerKind;
-use weir_state::{Store, keys};
+use weir_state::changelog::{BLOCK_OVERHEAD, ChangelogSettings};
+use weir_state::{KeyGroup, MAX_ENTRY_BYTES, SegmentId, Shard, Store, keys};
 
-use self::timers::Timers;
+use self::timers::{DueTimers, Timer, Timers};
 use super::base::blame::{BlameRecord, Fatal};
 
 /// A scan into a [`Batch`] stops once the batch has this size.
-const MAX_SCAN_BYTES: usize = 2 << 20;
+pub const MAX_SCAN_BYTES: usize = 2 << 20;
 
 pub type SharedState = Arc<Mutex<OperatorState>>;
 
 /// An error from a read is [`Fatal`]. An error from a write is the fault of the record that caused it.
 pub struct OperatorState {
     pub store: Store,
+    /// About the size of the changes that the operator keeps decoded, and will write before the next commit.
+    pub unsaved_bytes: usize,
     /// The changelog topic's name and limits.
     changelog: (String, TopicInfo),
     /// Indexed by [`TimerKind`]: event time, then processing time.
@@ -63,9 +66,64 @@ fn fatal<T>(result: Result<T>) -> Result<T> {
 }
 
 impl OperatorState {
-    pub fn shared(store: Store, changelog: (String, TopicInfo)) -> SharedState {
-        let timers = [keys::EVENT_TIMERS, keys::PROCESSING_TIMERS].map(Timers::new);
-        Arc::new(Mutex::new(Self { store, changelog, timers, numbers: Vec::new() }))
+    pub fn shared(
+        shard: Shard,
+        (topic, info): (&str, &TopicInfo),
+        guarantee: Guarantee,
+    ) -> SharedState {
+        let max_message_bytes = info.max_message_bytes.min(MAX_ENTRY_BYTES);
+        let settings =
+            ChangelogSettings::new(max_message_bytes, guarantee == Guarantee::AtMostOnce);
+        Arc::new(Mutex::new(Self {
+            store: Store::new(shard, settings),
+            unsaved_bytes: 0,
+            changelog: (topic.to_owned(), TopicInfo { max_message_bytes, ..info.clone() }),
+            timers: [keys::EVENT_TIMERS, keys::PROCESSING_TIMERS].map(Timers::new),
+            numbers: Vec::new(),
+        }))
+    }
+
+    /// The size of the changes that the next commit will log. It is 0 if there are none.
+    pub fn open_bytes(&self) -> usize {
+        self.store.open_bytes() + self.unsaved_bytes
+    }
+
+    /// Calls `write`, whose entries and timers belong to no one key.
+    pub fn for_all_keys<T>(&mut self, write: impl FnOnce(&mut Self) -> T) -> T {
+        let group = std::mem::replace(&mut self.store.group, KeyGroup::NONE);
+        let result = write(self);
+        self.store.group = group;
+        result
+    }
+
+    /// As [`Self::get`], for a key that is given as its segment and the rest.
+    #[inline]
+    pub fn get_in<T>(
+        &mut self,
+        segment: SegmentId,
+        key: &[u8],
+        read: impl FnOnce(&[u8]) -> Result<T>,
+    ) -> Result<Option<T>> {
+        fatal(self.store.get_in(segment, key, read).and_then(Option::transpose))
+    }
+
+    /// As [`Store::scan_in`], but leaves out the keys that have no value.
+    #[inline]
+    pub fn scan_in(
+        &mut self,
+        segment: SegmentId,
+        start: &[u8],
+        end: Option<&[u8]>,
+        mut visit: impl FnMut(&[u8], &[u8]) -> ControlFlow<()>,
+    ) -> Result<()> {
+        fatal(self.store.scan_in(segment, start, end, |key, value| {
+            Ok(value.map_or(ControlFlow::Continue(()), |(value, _)| visit(key, value)))
+        }))
+    }
+
+    /// As [`Store::first_segment`].
+    pub fn first_segment(&self, from: SegmentId) -> Result<Option<SegmentId>> {
+        fatal(self.store.first_segment(from))
     }
 
     /// Decodes the value under `key` with `read`, if there is a value.
@@ -83,7 +141,7 @@ impl OperatorState {
     }
 
     pub fn put(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
-        self.check_size(key, value)?;
+        self.check_size(key.len() + value.len())?;
         self.store.set(key, Some(value));
         Ok(())
     }
@@ -135,8 +193,11 @@ impl OperatorState {
 
     /// Sets a number, which reaches the store when the batch is kept.
     pub fn set_number(&mut self, name: keys::StoredNumber, number: i64) {
-        self.numbers.retain(|cached| cached.name != name);
-        self.numbers.push(CachedNumber { name, value: Some(number), is_dirty: true });
+        let new = CachedNumber { name, value: Some(number), is_dirty: true };
+        match self.numbers.iter_mut().find(|cached| cached.name == name) {
+            Some(cached) => *cached = new,
+            None => self.numbers.push(new),
+        }
     }
 
     /// The next sequence number. Sequence numbers count from 1, and never repeat.
@@ -147,7 +208,7 @@ impl OperatorState {
     }
 
     pub fn set_timer(&mut self, kind: TimerKind, key: &[u8], time: Millis) -> Result<()> {
-        self.check_size(key, &time.to_be_bytes())?;
+        self.check_size(key.len() + size_of::<Millis>())?;
         self.timers[kind as usize].set(&mut self.store, key, time);
         Ok(())
     }
@@ -156,23 +217,24 @@ impl OperatorState {
         self.timers[kind as usize].cancel(&mut self.store, key, time);
     }
 
-    /// The time and key of the earliest timer.
-    pub fn first_timer(&mut self, kind: TimerKind) -> Result<Option<(Millis, &[u8])>> {
+    #[inline]
+    pub fn first_timer(&mut self, kind: TimerKind) -> Result<Option<Timer<'_>>> {
         fatal(self.timers[kind as usize].first(&mut self.store))
     }
 
-    /// The first timers that are due at `watermark`, as records with each timer's key and time.
+    /// The first timers that are due at `watermark`.
     pub fn due_timers(
         &mut self,
         kind: TimerKind,
         watermark: Millis,
         at_most: usize,
-    ) -> Result<Batch> {
+    ) -> Result<DueTimers> {
         fatal(self.timers[kind as usize].due(&mut self.store, watermark, at_most))
     }
 
     /// Keeps or undoes all that the batch has written.
     pub fn end_batch(&mut self, kept: bool) {
+        self.store.group = KeyGroup::NONE;
         for CachedNumber { name, value, is_dirty } in self.numbers.drain(..) {
             if is_dirty {
                 self.store.set(&name.key(), value.map(VarInt::encode_var_vec).as_deref());
@@ -187,10 +249,10 @@ impl OperatorState {
         }
     }
 
-    /// Refuses an entry that is too large for the changelog topic.
-    pub fn check_size(&self, key: &[u8], value: &[u8]) -> Result<()> {
+    /// Refuses an entry whose key and value are too large for the changelog topic.
+    #[inline]
+    pub fn check_size(&self, bytes: usize) -> Result<()> {
         let (topic, info) = &self.changelog;
-        info.check(topic, &Record { key: Some(key), value: Some(value), ..Record::default() }, 0)
-            .blame_record()
+        info.check_size(topic, bytes + BLOCK_OVERHEAD).blame_record()
     }
 }

@@ -1,44 +1,44 @@
 //! Records that are kept for a while, and found by key and time. Stream joins and sliding windows use this.
 //!
-//! Entries sort by segment of time first, as in a window store of Kafka Streams. Removal then proceeds from
-//! one end, and neither removal nor a search has to step over the tombstones that earlier removals left in
-//! RocksDB.
+//! As in a window store of Kafka Streams, each span of time is a segment, and a segment expires whole.
 
-use std::ops::RangeInclusive;
+use std::ops::{ControlFlow, RangeInclusive};
 
 use anyhow::Result;
 
 use weir_model::record::time::{INFINITY, Millis};
 use weir_model::record::{Batch, Record};
+use weir_state::SegmentId;
 use weir_state::keys::{self, Key};
 
-use super::segment_index::{self, KeyLocation, SegmentKeyIndex};
-use super::{OperatorState, key_and_value};
+use super::{MAX_SCAN_BYTES, OperatorState, key_and_value};
 use crate::operators::base::per_record::MAX_SCAN_ENTRIES;
-
-pub use super::segment_index::RecordPosition;
 
 const MIN_SEGMENT_SPAN: Millis = 1000;
 
-/// The index may take as much memory as the store's cache divided by this.
-const INDEX_CACHE_DIVISOR: usize = 6;
+/// The length of a segment's prefix, which counts toward the size of an entry.
+const PREFIX_BYTES: usize = 11;
+
+/// Orders the records of one key: by time, and then by arrival.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RecordPosition {
+    pub timestamp: Millis,
+    pub sequence: i64,
+}
 
 pub struct SegmentedStore {
     /// Tells apart the segmented stores that share one operator's state.
     side: u8,
     /// How much time a segment should cover. Once state has segments, their stored span is used instead.
     wanted_span: Millis,
-    /// All the entries before this key have been removed, apart from those in `behind_sweep`.
-    swept_until: Key,
-    /// Entries that were written before `swept_until`, for records that came very late.
-    behind_sweep: Vec<Key>,
-    /// Writes since the last sweep. Each enlarges the next sweep, so that removal keeps up.
-    unswept_writes: usize,
-    index: SegmentKeyIndex,
+    /// No segment with a lower number has entries.
+    oldest: i64,
 }
 
-fn segment_key(side: u8, segment: i64) -> Key {
-    Key::new(keys::SEGMENTED_RECORDS).byte(side).number(segment)
+/// The key of a record's entry within its segment.
+#[inline(always)]
+fn entry_key(key: &[u8], position: RecordPosition) -> Key {
+    Key::default().sized(key).number(position.timestamp).number(position.sequence)
 }
 
 impl RecordPosition {
@@ -52,24 +52,13 @@ impl RecordPosition {
     pub fn at(timestamp: Millis) -> Self {
         Self { timestamp: timestamp.max(0), sequence: 0 }
     }
-
-    pub fn next(self) -> Self {
-        Self { sequence: self.sequence + 1, ..self }
-    }
 }
 
 impl SegmentedStore {
     /// `search_span` is how much time one search covers.
     pub fn new(side: u8, search_span: Millis) -> Self {
         let wanted_span = search_span.saturating_mul(2).max(MIN_SEGMENT_SPAN);
-        Self {
-            side,
-            wanted_span,
-            swept_until: Key::new(keys::SEGMENTED_RECORDS).byte(side),
-            behind_sweep: Vec::new(),
-            unswept_writes: 0,
-            index: SegmentKeyIndex::default(),
-        }
+        Self { side, wanted_span, oldest: i64::MIN }
     }
 
     /// How much time each segment covers. The first call stores that.
@@ -81,54 +70,46 @@ impl SegmentedStore {
         Ok(self.wanted_span)
     }
 
-    fn register(&mut self, segment: i64, state: &mut OperatorState) -> Result<()> {
-        let side = self.side;
-        self.index.register(segment, || {
-            let [start, end] = [segment, segment + 1].map(|segment| segment_key(side, segment));
-            Ok(!state.scan(&start, &end, 1, &mut Batch::default())?)
-        })
+    fn segment_of(&self, position: RecordPosition, state: &mut OperatorState) -> Result<SegmentId> {
+        Ok(SegmentId::records(self.side, position.timestamp / self.span(state)?))
     }
 
-    /// The key of a record's entry.
-    pub fn entry_key(
+    /// Copies a record's entry into `buffer`. Returns whether the record has one.
+    pub fn copy(
         &self,
         state: &mut OperatorState,
         key: &[u8],
         position: RecordPosition,
-    ) -> Result<Key> {
-        Ok(self.entry_key_in(position.timestamp / self.span(state)?, key, position))
+        buffer: &mut Vec<u8>,
+    ) -> Result<bool> {
+        let segment = self.segment_of(position, state)?;
+        let copy = |value: &[u8]| {
+            value.clone_into(buffer);
+            Ok(())
+        };
+        Ok(state.get_in(segment, &entry_key(key, position), copy)?.is_some())
     }
 
-    fn entry_key_in(&self, segment: i64, key: &[u8], position: RecordPosition) -> Key {
-        segment_key(self.side, segment)
-            .sized(key)
-            .number(position.timestamp)
-            .number(position.sequence)
-    }
-
-    pub fn put(
+    /// Sets a record's entry. A value of `None` deletes it.
+    pub fn set(
         &mut self,
         state: &mut OperatorState,
         key: &[u8],
         position: RecordPosition,
-        value: &[u8],
+        value: Option<&[u8]>,
     ) -> Result<()> {
-        let segment = position.timestamp / self.span(state)?;
-        let entry = self.entry_key_in(segment, key, position);
-        self.register(segment, state)?;
-        let max_keys = state.store.cache_bytes() / INDEX_CACHE_DIVISOR / segment_index::KEY_BYTES;
-        self.index.add(segment, key, position, max_keys);
-        if entry < self.swept_until {
-            self.behind_sweep.push(entry.clone());
-        }
-        self.unswept_writes += 1;
-        state.put(&entry, value)
+        let segment = self.segment_of(position, state)?;
+        let key = entry_key(key, position);
+        state.check_size(PREFIX_BYTES + key.len() + value.map_or(0, <[u8]>::len))?;
+        state.store.set_in(segment, &key, value);
+        self.oldest = self.oldest.min(segment.number);
+        Ok(())
     }
 
     /// Fills `found` with a key's entries from the position `from` to the time `until`, inclusive, but
     /// stops at [`MAX_SCAN_ENTRIES`]. Returns the position to go on from, if there may be more.
     pub fn find(
-        &mut self,
+        &self,
         state: &mut OperatorState,
         key: &[u8],
         from: RecordPosition,
@@ -137,57 +118,31 @@ impl SegmentedStore {
     ) -> Result<Option<RecordPosition>> {
         found.clear();
         let span = self.span(state)?;
-        for segment in from.timestamp / span..=until.div_euclid(span) {
-            self.register(segment, state)?;
-            debug_assert!(
-                self.index_covers(state, segment, key),
-                "the index rules out a stored record"
-            );
-            match self.index.find(segment, key) {
-                KeyLocation::Only(position) if from <= position && position.timestamp <= until => {
-                    let entry = self.entry_key_in(segment, key, position);
-                    state.get(&entry, |value| {
-                        found.push(Record {
-                            key: Some(&entry),
-                            value: Some(value),
-                            ..Record::default()
-                        });
-                        Ok(())
-                    })?;
-                }
-                KeyLocation::Nowhere | KeyLocation::Only(_) => {}
-                KeyLocation::Anywhere => {
-                    let end = RecordPosition { timestamp: until, sequence: i64::MAX };
-                    let [start, end] =
-                        [from, end].map(|position| self.entry_key_in(segment, key, position));
-                    if state.scan(&start, &end, MAX_SCAN_ENTRIES, found)? {
-                        let (last, _) = key_and_value(found.get(found.len() - 1))?;
-                        return Ok(Some(RecordPosition::of(last)?.next()));
-                    }
-                }
+        let start = entry_key(key, from);
+        let end = entry_key(key, RecordPosition { timestamp: until, sequence: i64::MAX });
+        let is_full =
+            |found: &Batch| found.len() >= MAX_SCAN_ENTRIES || found.size() >= MAX_SCAN_BYTES;
+        for number in from.timestamp / span..=until.div_euclid(span) {
+            state.scan_in(
+                SegmentId::records(self.side, number),
+                &start,
+                Some(&end),
+                |key, value| {
+                    found.push(Record { key: Some(key), value: Some(value), ..Record::default() });
+                    if is_full(found) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+                },
+            )?;
+            if is_full(found) {
+                let last = RecordPosition::of(key_and_value(found.get(found.len() - 1))?.0)?;
+                return Ok(Some(RecordPosition { sequence: last.sequence + 1, ..last }));
             }
         }
         Ok(None)
     }
 
-    /// For assertions: whether `key` has records in `segment` only where the index says that it may.
-    fn index_covers(&self, state: &mut OperatorState, segment: i64, key: &[u8]) -> bool {
-        let allowed = match self.index.find(segment, key) {
-            KeyLocation::Anywhere => return true,
-            KeyLocation::Nowhere => None,
-            KeyLocation::Only(position) => Some(self.entry_key_in(segment, key, position)),
-        };
-        let start = segment_key(self.side, segment).sized(key);
-        let last = RecordPosition { timestamp: Millis::MAX, sequence: i64::MAX };
-        let mut stored = Batch::default();
-        // A store that cannot be read is reported by whoever needs its contents.
-        state.scan(&start, &self.entry_key_in(segment, key, last), 2, &mut stored).is_err()
-            || stored.iter().all(|entry| entry.key == allowed.as_deref())
-    }
-
     /// Visits all of a key's entries in a span of time, in order.
     pub fn for_each(
-        &mut self,
+        &self,
         state: &mut OperatorState,
         key: &[u8],
         times: RangeInclusive<Millis>,
@@ -205,28 +160,21 @@ impl SegmentedStore {
         Ok(())
     }
 
-    /// Removes some entries of the segments that lie wholly before `horizon`. Returns whether it found any.
-    pub fn sweep(&mut self, state: &mut OperatorState, horizon: Millis) -> Result<bool> {
+    /// Drops some of the segments that lie wholly before `horizon`. Returns whether it found any.
+    pub fn drop_expired(&mut self, state: &mut OperatorState, horizon: Millis) -> Result<bool> {
         let Some(span) = state.number(keys::StoredNumber::SegmentSpan)? else { return Ok(false) };
-        for key in self.behind_sweep.drain(..) {
-            state.delete(&key);
-        }
         // At the end of a run on files, the whole store is about to go, so nothing need be removed.
         let first_kept = if horizon > INFINITY / 2 { 0 } else { horizon.max(0) / span };
-        self.index.forget_before(first_kept);
-        let end = segment_key(self.side, first_kept);
-        if end <= self.swept_until {
-            return Ok(false);
+        let mut dropped = 0;
+        while self.oldest < first_kept && dropped < MAX_SCAN_ENTRIES {
+            let first = state.first_segment(SegmentId::records(self.side, self.oldest))?;
+            self.oldest = first.map_or(i64::MAX, |first| first.number);
+            if let Some(expired) = first.filter(|first| first.number < first_kept) {
+                state.store.drop_segment(expired);
+                self.oldest += 1;
+                dropped += 1;
+            }
         }
-        let budget = MAX_SCAN_ENTRIES + 2 * std::mem::take(&mut self.unswept_writes);
-        let mut expired = Batch::default();
-        let has_more = state.scan(&self.swept_until, &end, budget, &mut expired)?;
-        let keys = || expired.iter().filter_map(|entry| entry.key);
-        state.store.prefetch(keys());
-        for key in keys() {
-            state.store.delete_existing(key);
-        }
-        self.swept_until = keys().last().filter(|_| has_more).map_or(end, Key::from);
-        Ok(!expired.is_empty())
+        Ok(dropped > 0)
     }
 }

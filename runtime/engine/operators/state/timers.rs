@@ -1,135 +1,172 @@
 //! An operator's timers of one kind. They all live in the operator's store, sorted by time. The nearest are
-//! also in memory, so that asking for the next timer costs no scan.
+//! also kept here, so that asking for the next timer costs no scan.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use anyhow::Result;
+use smallvec::SmallVec;
 
 use weir_model::record::time::Millis;
 use weir_model::record::{Batch, Record};
-use weir_state::Store;
-use weir_state::keys::{self, Key};
+use weir_state::keys::{self, Kind};
+use weir_state::{KeyGroup, SegmentId, Store};
 
-/// How many timers are read from the store at a time. At most twice as many are kept in memory.
+/// How many timers are read from the store at a time. At most twice as many are kept here.
 const REFILL_TIMERS: usize = 512;
 
+/// A timer's time and key. Its time is unsigned, so that timers sort as their store keys do.
+type TimerId = (u64, SmallVec<[u8; 32]>);
+
 pub struct Timers {
-    prefix: [u8; 2],
-    /// The store keys of all the timers that sort before `frontier`.
-    nearest: BTreeSet<Vec<u8>>,
-    /// The store key from which the next refill reads.
-    frontier: Vec<u8>,
-    /// At the savepoint, no timer sorted before this store key. A refill after an undo starts here, and so
-    /// skips the tombstones of timers that have fired.
-    floor: Vec<u8>,
+    segment: SegmentId,
+    /// All the timers that sort before `frontier`.
+    nearest: BTreeMap<TimerId, KeyGroup>,
+    /// The timer from which the next refill reads, or `None` if every timer is in `nearest`.
+    frontier: Option<TimerId>,
+    /// At the savepoint, no timer sorted before this one. A refill after an undo starts here, and so skips the
+    /// tombstones of timers that have fired.
+    floor: Option<TimerId>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Timer<'a> {
+    pub time: Millis,
+    pub key: &'a [u8],
+    /// The key group of the record that set the timer, which is also that of whatever the timer writes.
+    pub group: KeyGroup,
+}
+
+/// Some timers, as records with each timer's key and time, and their key groups.
+#[derive(Default)]
+pub struct DueTimers {
+    pub records: Batch,
+    pub groups: Vec<KeyGroup>,
+}
+
+#[inline]
+fn timer_id(key: &[u8], time: Millis) -> TimerId {
+    (time.cast_unsigned(), SmallVec::from_slice(key))
+}
+
+/// A timer's store key, without its segment's prefix.
+#[inline]
+fn store_key((time, key): &TimerId) -> keys::Key {
+    keys::Key::from(&time.to_be_bytes()[..]).bytes(key)
 }
 
 impl Timers {
-    pub fn new(prefix: [u8; 2]) -> Self {
-        Self { prefix, nearest: BTreeSet::new(), frontier: prefix.to_vec(), floor: prefix.to_vec() }
+    pub fn new(kind: Kind) -> Self {
+        Self {
+            segment: SegmentId::of_kind(kind),
+            nearest: BTreeMap::new(),
+            frontier: Some(TimerId::default()),
+            floor: Some(TimerId::default()),
+        }
     }
 
-    /// The store key just past all the timers of this kind.
-    fn end(&self) -> [u8; 2] {
-        [self.prefix[0], self.prefix[1] + 1]
-    }
-
-    #[inline(always)]
-    fn store_key(&self, key: &[u8], time: Millis) -> Key {
-        Key::new(self.prefix).bytes(&time.to_be_bytes()).bytes(key)
+    #[inline]
+    fn is_near(&self, id: &TimerId) -> bool {
+        self.frontier.as_ref().is_none_or(|frontier| id < frontier)
     }
 
     pub fn set(&mut self, store: &mut Store, key: &[u8], time: Millis) {
-        let key = self.store_key(key, time);
-        store.set(&key, Some(&[]));
-        if *key < *self.frontier {
-            self.nearest.insert(key.to_vec());
-            if self.nearest.len() > 2 * REFILL_TIMERS
-                && let Some(latest) = self.nearest.pop_last()
-            {
-                self.frontier = latest;
+        let id = timer_id(key, time);
+        store.set_in(self.segment, &store_key(&id), Some(&[]));
+        if self.is_near(&id) {
+            self.nearest.insert(id, store.group);
+            if self.nearest.len() > 2 * REFILL_TIMERS {
+                self.frontier = self.nearest.pop_last().map(|(latest, _)| latest);
             }
         }
     }
 
     /// Removes a timer, which need not be set.
     pub fn cancel(&mut self, store: &mut Store, key: &[u8], time: Millis) {
-        let key = self.store_key(key, time);
+        let id = timer_id(key, time);
         debug_assert!(
-            self.agrees_with_store(store, &key),
-            "the timers in memory and in the store differ"
+            self.agrees_with_store(store, &id),
+            "the nearest timers and the store differ"
         );
-        if self.nearest.remove(&*key) {
-            store.delete_existing(&key);
-        } else {
-            store.set(&key, None);
+        if !self.is_near(&id) || self.nearest.remove(&id).is_some() {
+            store.set_in(self.segment, &store_key(&id), None);
         }
     }
 
-    /// For assertions: a timer is in memory exactly if it is stored and sorts before the frontier.
-    fn agrees_with_store(&self, store: &mut Store, key: &[u8]) -> bool {
-        let is_in_memory = self.nearest.contains(key);
-        if *key >= *self.frontier {
-            return !is_in_memory;
-        }
+    /// For assertions: a timer is in `nearest` exactly if it is stored and sorts before the frontier.
+    fn agrees_with_store(&self, store: &Store, id: &TimerId) -> bool {
         // A store that cannot be read is reported by whoever needs its contents.
-        let Ok(stored) = store.get(key, |_| ()) else { return true };
-        stored.is_some() == is_in_memory
+        let Ok(stored) = store.get_in(self.segment, &store_key(id), |_| ()) else { return true };
+        self.nearest.contains_key(id) == (self.is_near(id) && stored.is_some())
     }
 
-    /// The time and key of the earliest timer.
-    pub fn first(&mut self, store: &mut Store) -> Result<Option<(Millis, &[u8])>> {
+    #[inline]
+    pub fn first(&mut self, store: &mut Store) -> Result<Option<Timer<'_>>> {
         self.refill(store)?;
-        self.nearest.first().map(|key| keys::split_time(&key[self.prefix.len()..])).transpose()
+        Ok(self.nearest.first_key_value().map(|((time, key), &group)| Timer {
+            time: time.cast_signed(),
+            key,
+            group,
+        }))
     }
 
-    /// The first timers that are due at `watermark`, as records with each timer's key and time.
-    pub fn due(&mut self, store: &mut Store, watermark: Millis, at_most: usize) -> Result<Batch> {
+    /// The first timers that are due at `watermark`.
+    pub fn due(
+        &mut self,
+        store: &mut Store,
+        watermark: Millis,
+        at_most: usize,
+    ) -> Result<DueTimers> {
         self.refill(store)?;
-        let mut due = Batch::default();
-        for key in self.nearest.iter().take(at_most) {
-            let (timestamp, key) = keys::split_time(&key[self.prefix.len()..])?;
+        let mut due = DueTimers::default();
+        for ((time, key), &group) in self.nearest.iter().take(at_most) {
+            let timestamp = time.cast_signed();
             if timestamp > watermark {
                 break;
             }
-            due.push(Record { key: Some(key), timestamp, ..Record::default() });
+            due.records.push(Record { key: Some(key), timestamp, ..Record::default() });
+            due.groups.push(group);
         }
         Ok(due)
     }
 
-    /// Reads the next timers from the store, if there are none in memory.
+    /// Reads the next timers from the store, if `nearest` is empty.
+    #[inline]
     fn refill(&mut self, store: &mut Store) -> Result<()> {
-        let end = self.end();
-        if !self.nearest.is_empty() || self.frontier == end {
-            return Ok(());
+        match &self.frontier {
+            Some(frontier) if self.nearest.is_empty() => {
+                self.read_from(&store_key(frontier), store)
+            }
+            _ => Ok(()),
         }
-        let start = std::mem::replace(&mut self.frontier, end.to_vec());
-        let scanned = store.scan(&start, &end, |key, value| {
-            if self.nearest.len() == REFILL_TIMERS {
-                self.frontier = key.to_vec();
+    }
+
+    /// After an error nothing has changed, so the next call scans again.
+    fn read_from(&mut self, start: &[u8], store: &mut Store) -> Result<()> {
+        let mut found = Vec::new();
+        let mut frontier = None;
+        store.scan_in(self.segment, start, None, |key, value| {
+            let (time, key) = keys::split_time(key)?;
+            if found.len() == REFILL_TIMERS {
+                frontier = Some(timer_id(key, time));
                 return Ok(ControlFlow::Break(()));
             }
-            if value.is_some() {
-                self.nearest.insert(key.to_vec());
+            if let Some((_, group)) = value {
+                found.push((timer_id(key, time), group));
             }
             Ok(ControlFlow::Continue(()))
-        });
-        if scanned.is_err() {
-            // The next call must scan again, or the timers that were not read would never fire.
-            self.nearest.clear();
-            self.frontier = start;
-        }
-        scanned
+        })?;
+        (self.nearest, self.frontier) = (BTreeMap::from_iter(found), frontier);
+        Ok(())
     }
 
     /// Notes that the store has set a new savepoint.
     pub fn keep(&mut self) {
-        debug_assert!(self.nearest.last().is_none_or(|latest| *latest < self.frontier));
-        self.floor.clone_from(self.nearest.first().unwrap_or(&self.frontier));
+        debug_assert!(self.nearest.keys().last().is_none_or(|latest| self.is_near(latest)));
+        self.floor = self.nearest.keys().next().or(self.frontier.as_ref()).cloned();
     }
 
-    /// Forgets the timers in memory. The store has been rolled back, and will be read again.
+    /// Forgets the nearest timers. The store has been rolled back, and will be read again.
     pub fn undo(&mut self) {
         self.nearest.clear();
         self.frontier.clone_from(&self.floor);

@@ -3,12 +3,14 @@
 //! - This file: the operator that writes a table, and emits its updates and changes.
 //! - `rows.rs`: how other operators read the table.
 //! - `row_keys.rs`: the store keys of rows.
+//! - `shared_timers.rs`: the timers that remove the rows of a windowed table.
 //! - `list.rs`: queries.
 
 pub(super) mod key_changes;
 mod list;
 mod row_keys;
 mod rows;
+mod shared_timers;
 
 use anyhow::Result;
 
@@ -20,14 +22,14 @@ use weir_model::types::Format;
 use weir_model::value::has_unchanged;
 use weir_plan::{ChangeOutput, Table};
 use weir_sandbox::TimerKind;
-use weir_state::{Store, keys};
+use weir_state::{KeyGroup, Store, keys};
 
 use self::row_keys::{version_key, window_of, windowed_key};
 use self::rows::Row;
+use self::shared_timers::{SharedTimer, SharedTimers};
 use super::base::context::OperatorContext;
 use super::base::flow::{Change, Flow, Tag};
 use super::base::per_record::Stateful;
-use super::base::shared_timers::{SharedTimer, SharedTimers};
 use super::state::OperatorState;
 use super::warnings::Warning;
 
@@ -248,6 +250,7 @@ impl Stateful for TableWriter {
         };
         state.store.prefetch(shared.keys().map(|key| windowed_key(keys::ROWS, key, shared.window)));
         while let Some(key) = shared.next_key(cx)? {
+            state.store.group = KeyGroup::of(Some(key));
             self.expire(time, &windowed_key(keys::ROWS, key, shared.window), state, cx)?;
         }
         Ok(())
@@ -262,7 +265,7 @@ impl Stateful for TableWriter {
         self.shared_timers.set_timers(state)
     }
 
-    fn end_batch(&mut self, _kept: bool) {
+    fn end_batch(&mut self, _kept: bool, _: &mut OperatorState) {
         self.rows.end_batch();
         self.shared_timers.clear();
     }

@@ -17,6 +17,7 @@ use weir_model::record::time::{INFINITY, Millis};
 use weir_model::record::{Batch, Record, after_prefix, wire};
 use weir_model::types::Format;
 use weir_plan::Retention;
+use weir_state::KeyGroup;
 use weir_state::keys::{self, Key};
 
 use super::row_keys::{row_key, version_key};
@@ -117,6 +118,7 @@ impl TableRows {
         let row =
             Row { timestamp: record.timestamp, written: record.timestamp, value: record.value };
         let key = row_key(keys::ROWS, record, false);
+        state.store.group = KeyGroup::of(record.key);
         state.store.set(&key, record.value.map(|_| row.bytes()).as_deref());
     }
 

@@ -15,8 +15,7 @@ impl Pipeline {
     /// The size of the open commit: the state changes and the records that wait to be committed.
     pub fn open_bytes(&self) -> usize {
         let stages = self.stages.iter().map(|stage| {
-            let changes =
-                stage.state.as_ref().map_or(0, |state| state.shared.lock().store.open_bytes());
+            let changes = stage.state.as_ref().map_or(0, |state| state.shared.lock().open_bytes());
             changes + stage.sender().map_or(0, RepartitionSender::open_bytes)
         });
         stages.chain(self.sinks.values().map(SinkBuffer::open_bytes)).sum()
@@ -101,12 +100,12 @@ impl Pipeline {
                 }
                 StageKind::Merge | StageKind::Sink => {}
             }
-            if let (Some(changelog), Some(state)) = (&spec.changelog, &stage.state) {
-                let records = state.shared.lock().store.take_changes();
-                if !records.is_empty() {
-                    let to = TopicPartition::new(changelog, self.id.partition);
-                    prepared.changes.push((Output { to, records }, state.shard.clone()));
-                }
+            let records = stage.take_changes();
+            if let (Some(changelog), Some(state)) = (&spec.changelog, &stage.state)
+                && !records.is_empty()
+            {
+                let to = TopicPartition::new(changelog, self.id.partition);
+                prepared.changes.push((Output { to, records }, state.shard.clone()));
             }
         }
         prepared

@@ -156,9 +156,7 @@ impl Pipeline {
     /// Migrates some state, as a batch of its own. The pipeline must be migrating.
     pub fn migrate(&mut self, counts: &mut Counts, now: Millis) -> Result<()> {
         let stage = self.stages.iter_mut().find(|stage| stage.is_migrating());
-        let operator =
-            stage.and_then(Stage::operator).context("no operator has state to migrate")?;
-        match operator.migrate() {
+        match stage.context("no operator has state to migrate")?.migrate() {
             Ok(()) => {
                 self.keep(&[], counts, now);
             }
@@ -467,7 +465,7 @@ impl Pipeline {
         for (stage, &watermark) in self.stages.iter_mut().zip(watermarks) {
             if let (StageKind::Operator(operator), Some(state)) = (&mut stage.kind, &stage.state) {
                 has_swept |= operator.sweep(watermark)?;
-                state.shared.lock().store.keep();
+                state.shared.lock().end_batch(true);
             }
         }
         Ok(has_swept)

@@ -2,19 +2,19 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use parking_lot::Mutex;
 
 use weir_model::record::Batch;
 use weir_model::record::time::{Millis, NOT_BEGUN};
 use weir_plan::{OperatorKind, OperatorSpec, TableRef};
 use weir_sandbox::{GuestEnv, Journal};
-use weir_state::{Shard, Store};
+use weir_state::Shard;
 
 use super::watermarks::WatermarkRule;
 use crate::operators::repartition::RepartitionSender;
 use crate::operators::{
-    Flow, Operator, OperatorDeps, OperatorState, SharedState, TableRows, Timeline, WarningCounts,
+    Fatal, Flow, Operator, OperatorDeps, SharedState, TableRows, Timeline, Upgrade, WarningCounts,
     build,
 };
 use crate::task::id::TaskId;
@@ -37,6 +37,8 @@ pub struct Stage {
     pub merged_input: Flow,
     /// Set if the operator has a changelog.
     pub state: Option<StageState>,
+    /// Set while the state is being moved to the present changelog format.
+    upgrade: Option<Upgrade>,
     /// Set if the operator is a table. Later operators look rows up here.
     table_rows: Option<TableRows>,
     /// What the operator's guests have logged and measured in the present batch.
@@ -73,9 +75,8 @@ impl Stage {
     pub fn new(setup: &Setup, id: TaskId, earlier: &[Self], shard: Option<Shard>) -> Result<Self> {
         let spec = &setup.subtopology(id).operators[earlier.len()];
         let state = shard.zip(spec.changelog.as_ref()).map(|(shard, topic)| {
-            let store = Store::new(shard.clone(), setup.cache_bytes());
-            let shared = OperatorState::shared(store, (topic.clone(), setup.topics[topic].clone()));
-            StageState { shared, shard }
+            shard.set_budget(&setup.cache_budget);
+            StageState { shared: setup.open_state(shard.clone(), topic), shard }
         });
         Self::with_state(setup, id, earlier, state)
     }
@@ -91,6 +92,8 @@ impl Stage {
         let index = earlier.len();
         let spec = &subtopology.operators[index];
         let shared = state.as_ref().map(|state| state.shared.clone());
+        let upgrade =
+            shared.as_ref().map_or(Ok(None), |state| Upgrade::begin(&mut state.lock()))?;
         let table_rows = match (&spec.kind, shared.clone()) {
             (OperatorKind::Table(table), Some(state)) => {
                 let has_readers = subtopology
@@ -131,6 +134,7 @@ impl Stage {
             next_processing_timer: None,
             merged_input: Flow::new(subtopology.has_merge()),
             state,
+            upgrade,
             table_rows,
             journal,
             warnings: WarningCounts::default(),
@@ -149,7 +153,30 @@ impl Stage {
     }
 
     pub fn is_migrating(&self) -> bool {
-        matches!(&self.kind, StageKind::Operator(operator) if operator.is_migrating())
+        self.upgrade.is_some()
+            || matches!(&self.kind, StageKind::Operator(operator) if operator.is_migrating())
+    }
+
+    /// Migrates some state. This begins a batch, which the caller must end.
+    pub fn migrate(&mut self) -> Result<()> {
+        let (Some(upgrade), Some(state)) = (&mut self.upgrade, &self.state) else {
+            return self.operator().context("no operator has state to migrate")?.migrate();
+        };
+        let has_more = upgrade.advance(&mut state.shared.lock());
+        if !has_more.context(Fatal("cannot upgrade a step's state".into()))? {
+            self.upgrade = None;
+        }
+        Ok(())
+    }
+
+    /// Puts the state's open commit in flight, and returns its changelog records.
+    pub fn take_changes(&mut self) -> Batch {
+        if let Some(operator) = self.operator() {
+            operator.save_state();
+        }
+        self.state
+            .as_ref()
+            .map_or_else(Batch::default, |state| state.shared.lock().store.take_changes())
     }
 
     pub fn sender(&self) -> Option<&RepartitionSender> {

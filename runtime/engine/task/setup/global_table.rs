@@ -13,10 +13,10 @@ use weir_model::types::Format;
 use weir_model::value::has_unchanged;
 use weir_plan::{Input, OnError, Plan, Retention, Source};
 use weir_state::keys::StoredNumber;
-use weir_state::{Checkpoint, Shard, StateDb, Store};
+use weir_state::{Checkpoint, Shard, StateDb};
 
 use super::{RecordLocator, Setup};
-use crate::operators::{Fatal, OperatorState, SharedState, TableRows, Warning, WarningCounts};
+use crate::operators::{Fatal, SharedState, TableRows, Warning, WarningCounts};
 use crate::task::counts::{Counts, is_failure_logged};
 use crate::task::input::decoder::{Decoder, is_records_fault};
 
@@ -40,7 +40,6 @@ impl GlobalTable {
         (input, source): (&Input, &Source),
     ) -> Result<Self> {
         let info = &setup.topics[&input.topic];
-        let cache_bytes = setup.cache_bytes();
         let name = shard_name(&setup.plan.group, input);
         let identity = format!("{} {} {}", info.id, source.format, source.decoding_fingerprint);
         let open = |may_keep: bool| {
@@ -49,12 +48,10 @@ impl GlobalTable {
                     && checkpoint.topic_id == identity
                     && time::now().saturating_sub(checkpoint.current_at) < info.tombstone_retention
             })?;
+            shard.set_budget(&setup.cache_budget);
             anyhow::Ok(Self {
                 input: input.clone(),
-                state: OperatorState::shared(
-                    Store::new(shard.clone(), cache_bytes),
-                    (input.topic.clone(), info.clone()),
-                ),
+                state: setup.open_state(shard.clone(), &input.topic),
                 shard,
                 identity: identity.clone(),
                 decoder: Mutex::new(Decoder::new(setup, input, source, 0)),
@@ -152,7 +149,7 @@ impl GlobalTable {
         state.end_batch(true);
         let checkpoint =
             Checkpoint { topic_id: self.identity.clone(), offset: 0, current_at: time::now() };
-        self.shard.apply(&state.store.take_changes(), checkpoint)
+        self.shard.apply(&state.store.take_changes(), checkpoint).map(drop)
     }
 }
 

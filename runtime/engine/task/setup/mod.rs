@@ -21,12 +21,13 @@ use weir_model::quota::{AppContext, Drain};
 use weir_model::record::time::Clock;
 use weir_plan::{GuestSpec, OperatorSpec, Plan, Subtopology};
 use weir_sandbox::{Component, InstanceBinding, Journal, Throttle, Usage};
-use weir_state::Tuning;
+use weir_state::{CacheBudget, Shard, Tuning};
 
 use self::codecs::Codecs;
 use self::debug_hooks::DebugHooks;
 use self::global_table::GlobalTable;
 use super::id::TaskId;
+use crate::operators::{OperatorState, SharedState};
 
 /// The most units in one batch, unless the run says otherwise.
 pub const DEFAULT_BATCH_SIZE: usize = 512;
@@ -38,7 +39,7 @@ const MAX_BATCH_BYTES: usize = 2 << 20;
 const MIN_OPEN_BYTES: usize = 64 << 10;
 const MAX_OPEN_BYTES: usize = 4 << 20;
 
-/// The least cache that a store gets.
+/// The least share of memory that a shard gets.
 const MIN_CACHE_BYTES: usize = 64 << 10;
 
 /// One version of an application, ready to run on this node. Every task of the version has the same setup.
@@ -65,6 +66,7 @@ pub struct Setup {
     pub locate: Option<RecordLocator>,
     pub wall_clock: Arc<dyn Clock>,
     pub tuning: Tuning,
+    pub cache_budget: CacheBudget,
     /// The node's id, which stays the same across restarts of the node.
     pub node_id: String,
     /// Where other nodes find this node's API.
@@ -87,6 +89,18 @@ pub struct RunBounds {
 
 /// Names the place that a record came from, such as a line of a file, when that says more than its offset.
 pub type RecordLocator = Arc<dyn Fn(&TopicPartition, i64) -> Option<String> + Send + Sync>;
+
+/// The budget for the memory of a plan's shards. Their shares are as if one node ran every task.
+pub fn cache_budget(plan: &Plan, tuning: &Tuning) -> CacheBudget {
+    let stores = plan.subtopologies.iter().map(|subtopology| {
+        let operators =
+            subtopology.operators.iter().filter(|operator| operator.changelog.is_some());
+        operators.count() * subtopology.task_count as usize
+    });
+    let stores = stores.sum::<usize>() + plan.global_tables.len();
+    let share = (tuning.cache_bytes() / stores.max(1)).max(MIN_CACHE_BYTES);
+    CacheBudget::new(tuning.cache_bytes(), share)
+}
 
 impl Setup {
     pub fn subtopology(&self, id: TaskId) -> &Subtopology {
@@ -166,15 +180,9 @@ impl Setup {
         (self.tuning.open_bytes() / self.tasks().count()).clamp(MIN_OPEN_BYTES, MAX_OPEN_BYTES)
     }
 
-    /// The size of each store's cache. The stores share the memory budget as if one node ran every task.
-    pub(super) fn cache_bytes(&self) -> usize {
-        let stores = self.plan.subtopologies.iter().map(|subtopology| {
-            let operators =
-                subtopology.operators.iter().filter(|operator| operator.changelog.is_some());
-            operators.count() * subtopology.task_count as usize
-        });
-        let stores = stores.sum::<usize>() + self.plan.global_tables.len();
-        (self.tuning.cache_bytes() / stores.max(1)).max(MIN_CACHE_BYTES)
+    /// Opens a store over a shard that follows a topic.
+    pub(crate) fn open_state(&self, shard: Shard, topic: &str) -> SharedState {
+        OperatorState::shared(shard, (topic, &self.topics[topic]), self.plan.guarantee)
     }
 
     /// The component of a source's or a step's guest, and what its instances on one task are bound to.

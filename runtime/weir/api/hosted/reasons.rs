@@ -265,7 +265,7 @@ fn of_global_tables(setup: &Setup) -> impl Iterator<Item = String> {
         let StoreLocation::Global(index) = store.place else { return None };
         let table = &setup.globals[index];
         let first = Selection { limit: 1, ..Selection::default() };
-        let (rows, _) = store.read(setup, 0, &table.shard.snapshot(), &[], &first).ok()?;
+        let (rows, _) = store.read(setup, 0, &table.shard.snapshot().ok()?, &[], &first).ok()?;
         rows.is_empty().then(|| {
             format!(
                 "Global table `{}` is empty, so no lookup finds a row in it. It is filled from topic `{}`.",

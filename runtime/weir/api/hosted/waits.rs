@@ -58,7 +58,7 @@ fn first_due(
         OperatorKind::Aggregate(aggregate) => {
             let (_, shard) = shards.iter().find(|it| Some(&it.0) == operator.changelog.as_ref())?;
             let kind = wait.watermark.map_or(TimerKind::ProcessingTime, |_| TimerKind::EventTime);
-            let found = next_due(aggregate, &shard.snapshot(), kind);
+            let found = shard.snapshot().and_then(|shard| next_due(aggregate, &shard, kind));
             found.unwrap_or_else(|_| first_timer(DueReason::Unknown))
         }
         _ => first_timer(DueReason::Closing),

@@ -150,7 +150,7 @@ pub fn logged(log: &str, total: &str) -> usize {
     fields.find_map(|field| field.strip_prefix(total)?.strip_prefix('=')?.parse().ok()).unwrap_or(0)
 }
 
-/// How many changelog records a node says that it has replayed.
+/// How many changelog entries a node says that it has replayed.
 pub fn restored(log: &str) -> usize {
     let count =
         |line: &str| line.split_once("restored ")?.1.split_once(" changelog")?.0.parse().ok();

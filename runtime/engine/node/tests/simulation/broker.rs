@@ -53,6 +53,8 @@ struct LogEntry {
     /// Holds one record, or none for a transaction marker.
     record: Batch,
     transaction: Option<usize>,
+    /// Compaction has removed the record, so no fetch gives it.
+    is_removed: bool,
 }
 
 struct Transaction {
@@ -96,7 +98,7 @@ impl Broker {
         }
         self.notify();
         let entries = &mut self.partitions.entry(to.clone()).or_default().entries;
-        entries.push(LogEntry { record: Batch::from_iter(record), transaction });
+        entries.push(LogEntry { record: Batch::from_iter(record), transaction, is_removed: false });
         entries.len() as i64
     }
 
@@ -110,6 +112,32 @@ impl Broker {
         self.partitions.entry(at.clone()).or_default().start = before;
     }
 
+    /// Removes some of the changelogs' records that a later one with the same key has replaced. Returns whether
+    /// it removed any.
+    pub fn compact_changelogs(&mut self, should_remove: impl Fn() -> bool) -> bool {
+        let changelogs = self.partitions.keys().filter(|at| at.topic.ends_with(".changelog"));
+        let mut replaced = Vec::new();
+        for at in changelogs {
+            // Like a consumer, Kafka's cleaner stops at an open transaction.
+            let stable_end = self.fetch(at, 0, usize::MAX).ok().and_then(|it| it.caught_up_at);
+            let mut last_offsets = BTreeMap::new();
+            for (offset, record) in self.committed_records(at).filter(|it| Some(it.0) < stable_end)
+            {
+                replaced.extend(last_offsets.insert(record.key, offset).map(|it| (at.clone(), it)));
+            }
+        }
+        replaced.retain(|_| should_remove());
+        for (at, offset) in &replaced {
+            self.partitions.entry(at.clone()).or_default().entries[*offset as usize].is_removed =
+                true;
+        }
+        !replaced.is_empty()
+    }
+
+    pub fn is_removed(&self, at: &TopicPartition, offset: i64) -> bool {
+        self.partitions[at].entries[offset as usize].is_removed
+    }
+
     /// Reads as `read_committed` does: up to the first record of an open transaction.
     pub fn fetch(&self, at: &TopicPartition, from: i64, at_most: usize) -> Result<Fetched> {
         let range = self.offset_range(at);
@@ -117,10 +145,10 @@ impl Broker {
         let entries = self.partitions.get(at).map_or(&[][..], |partition| &partition.entries);
         let mut fetched = Fetched::default();
         let mut next = from;
-        for LogEntry { record, transaction } in &entries[from as usize..] {
+        for LogEntry { record, transaction, is_removed } in &entries[from as usize..] {
             match transaction.map_or(Some(true), |number| self.transactions[number].is_committed) {
                 None => break,
-                Some(true) if !record.is_empty() => {
+                Some(true) if !(record.is_empty() || *is_removed) => {
                     if fetched.records.len() == at_most {
                         return Ok(fetched);
                     }
@@ -134,7 +162,7 @@ impl Broker {
         Ok(Fetched { caught_up_at: Some(next), ..fetched })
     }
 
-    /// Returns every committed record with its offset, even behind an open transaction.
+    /// Returns every committed record with its offset, even behind an open transaction or after compaction.
     pub fn committed_records(
         &self,
         at: &TopicPartition,

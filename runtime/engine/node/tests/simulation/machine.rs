@@ -10,8 +10,10 @@ use anyhow::{Result, ensure};
 use parking_lot::Mutex;
 
 use weir_log::{Signal, TopicPartition, WithOffsetsTopic};
+use weir_model::record::Record;
 use weir_model::record::time::{Clock, Millis, millis};
-use weir_state::{MemoryDisk, StateDb, Store, Tuning};
+use weir_state::changelog::replay;
+use weir_state::{CacheBudget, MemoryDisk, StateDb, Tuning};
 
 use super::broker::Broker;
 use super::clients::Connection;
@@ -133,7 +135,10 @@ impl Process {
             cluster: cluster.clone(),
             process: shared.clone(),
         }));
+        // With little memory, shards spill at most commits, and changelogs get snapshots.
+        let memory = [0, 1500, 1 << 20][cluster.pick(3)];
         let setup = Arc::new(Setup {
+            cache_budget: CacheBudget::new(memory, memory),
             node_id: folder.node_id.clone(),
             wall_clock: cluster.wall_clock.clone(),
             batch_size: [1, 3, 512][cluster.pick(3)],
@@ -268,32 +273,28 @@ pub fn check_disk(state: &StateDb, setup: &Setup, broker: &Broker) -> Result<()>
         let (shard, Some(checkpoint)) = state.shard(&at.topic, at.partition, |_| true)? else {
             continue;
         };
+        // A shard that has met a gap is on its way to a snapshot.
+        if !shard.is_whole() {
+            continue;
+        }
         let mut stored = BTreeMap::new();
-        Store::new(shard, 0).scan(&[], &[0xff; 8], |key, value| {
-            if let Some(value) = value {
-                stored.insert(key.to_vec(), value.to_vec());
-            }
+        shard.snapshot()?.scan(&[], &[u8::MAX], |key, value, _| {
+            stored.insert(key.to_vec(), value.to_vec());
             Ok(ControlFlow::Continue(()))
         })?;
-        let is_prefix = stored == replay_changelog(broker, &at, checkpoint.offset);
-        ensure!(is_prefix, "a disk differs from {at} at offset {}", checkpoint.offset);
+        let records = broker.committed_records(&at);
+        let mut records = Vec::from_iter(records.take_while(|it| it.0 < checkpoint.offset));
+        while stored != replay(records.iter().map(|&(_, record)| record))? {
+            // The shard may have passed blocks that were compacted away. It sees that at the next block.
+            let may_be_unread = |(offset, record): (i64, Record<'_>)| {
+                record.value.is_none() || broker.is_removed(&at, offset)
+            };
+            ensure!(
+                records.pop().is_some_and(may_be_unread),
+                "a disk differs from {at} at offset {}",
+                checkpoint.offset
+            );
+        }
     }
     Ok(())
-}
-
-/// Returns the table that a changelog's committed records make, up to the offset `before`.
-fn replay_changelog(
-    broker: &Broker,
-    at: &TopicPartition,
-    before: i64,
-) -> BTreeMap<Vec<u8>, Vec<u8>> {
-    let mut table = BTreeMap::new();
-    for (_, record) in broker.committed_records(at).take_while(|&(offset, _)| offset < before) {
-        let key = record.key.unwrap_or_default().to_vec();
-        match record.value {
-            Some(value) => table.insert(key, value.to_vec()),
-            None => table.remove(&key),
-        };
-    }
-    table
 }

@@ -183,6 +183,7 @@ fn no_fault_changes_what_is_committed() {
     if chosen_seeds().is_none() {
         for fault in [
             "reloads",
+            "removes obsolete blocks",
             "its offsets expire",
             "slow to send a large commit",
             "cut off, with a commit unanswered",

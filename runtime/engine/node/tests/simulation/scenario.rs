@@ -79,7 +79,7 @@ pub fn run_scenario(cluster: &Arc<Cluster>, records: InputRecords) -> Result<()>
 /// Does what an administrator or a failing machine might do, between two turns.
 fn inject_fault(cluster: &Cluster) {
     let Some(process) = cluster.process(cluster.pick(MACHINES)) else { return };
-    match cluster.pick(11) {
+    match cluster.pick(14) {
         0 | 1 => cluster.kill(&process.shared, "between calls"),
         2 | 3 => cluster.freeze(&process.shared, "between calls"),
         4 | 5 => {
@@ -94,6 +94,12 @@ fn inject_fault(cluster: &Cluster) {
             // Either all of the offsets expire, or about half of them.
             let spared_in_six = cluster.pick(2) * 3;
             cluster.broker.lock().expire_offsets(|| cluster.pick(6) >= spared_in_six);
+        }
+        10..13 => {
+            let spared_in_six = cluster.pick(2) * 3;
+            if cluster.broker.lock().compact_changelogs(|| cluster.pick(6) >= spared_in_six) {
+                cluster.add_to_trace("the broker", "removes obsolete blocks".into());
+            }
         }
         // The network stays slow to the end, so the work is finished only if commits adapt to it.
         _ => {

@@ -1,6 +1,7 @@
 //! Collects what one guest aggregator is to do in one batch, so that one call does the work for many keys.
 
 use anyhow::{Context, Result};
+use smallvec::SmallVec;
 
 use weir_model::expr::{Value, read_value};
 use weir_model::record::Strings;
@@ -16,24 +17,44 @@ pub struct GuestBatch {
     results: Strings,
 }
 
+/// An accumulator that only the guest can read.
+#[derive(Clone)]
+pub struct GuestAccumulator {
+    /// What it was at the end of the last batch that used it.
+    pub bytes: SmallVec<[u8; 32]>,
+    /// Its number in the present batch, if that batch has used it.
+    number: u32,
+}
+
 impl GuestBatch {
-    /// Adds a stored accumulator. Returns the number by which it is known for the rest of the batch.
-    pub fn load(&mut self, accumulator: &[u8]) -> u32 {
-        self.work.accumulators.push(accumulator)
+    /// Adds a stored accumulator to the batch.
+    pub fn load(&mut self, stored: &[u8]) -> GuestAccumulator {
+        GuestAccumulator { bytes: SmallVec::new(), number: self.work.accumulators.push(stored) }
     }
 
-    pub fn apply(&mut self, operation: Operation, accumulator: u32, value: &[u8]) {
+    /// Adds an accumulator of an earlier batch to this one.
+    pub fn lend(&mut self, accumulator: &mut GuestAccumulator) {
+        accumulator.number = self.work.accumulators.push(&accumulator.bytes);
+    }
+
+    /// Brings an accumulator's bytes up to date, after [`Self::run`].
+    pub fn take_back(&self, accumulator: &mut GuestAccumulator) {
+        accumulator.bytes.clear();
+        accumulator.bytes.extend_from_slice(self.work.accumulators.get(accumulator.number));
+    }
+
+    pub fn apply(&mut self, operation: Operation, accumulator: &GuestAccumulator, value: &[u8]) {
         let value = self.work.values.push(value);
-        self.work.steps.push((operation, accumulator, value));
+        self.work.steps.push((operation, accumulator.number, value));
     }
 
-    pub fn merge(&mut self, accumulator: u32, later: u32) {
-        self.work.steps.push((Operation::Merge, accumulator, later));
+    pub fn merge(&mut self, accumulator: &GuestAccumulator, later: &GuestAccumulator) {
+        self.work.steps.push((Operation::Merge, accumulator.number, later.number));
     }
 
     /// Asks for an accumulator's result as of this point. Returns the number of that result.
-    pub fn finish(&mut self, accumulator: u32) -> u32 {
-        self.work.steps.push((Operation::Finish, accumulator, 0));
+    pub fn finish(&mut self, accumulator: &GuestAccumulator) -> u32 {
+        self.work.steps.push((Operation::Finish, accumulator.number, 0));
         self.results_requested += 1;
         self.results_requested - 1
     }
@@ -45,10 +66,6 @@ impl GuestBatch {
                 guests.numbered(function)?.fold(std::mem::take(&mut self.work))?;
         }
         Ok(())
-    }
-
-    pub fn accumulator(&self, number: u32) -> &[u8] {
-        self.work.accumulators.get(number)
     }
 
     pub fn result(&self, number: u32) -> Result<Value<'static>> {

@@ -29,7 +29,7 @@ use weir_model::record::time::Millis;
 use weir_model::record::{MAX_RECORD_BYTES, wire};
 use weir_sandbox::Operation;
 
-use self::guest::GuestBatch;
+use self::guest::{GuestAccumulator, GuestBatch};
 use self::ranked::{Ranked, Ranking};
 use self::sketch::Sketch;
 use self::total::Total;
@@ -48,6 +48,7 @@ pub type Accumulators = SmallVec<[Accumulator; 3]>;
 /// The result of each call of an aggregate function.
 pub type CallResults = SmallVec<[Value<'static>; 3]>;
 
+#[derive(Clone)]
 pub enum Accumulator {
     Count(i64),
     Total(Total),
@@ -56,8 +57,7 @@ pub enum Accumulator {
     Sketch(Sketch),
     /// The value of a `group-by` expression, as JSON.
     Group(String),
-    /// The accumulator's number in its call's [`GuestBatch`].
-    Guest(u32),
+    Guest(GuestAccumulator),
 }
 
 /// What one record adds to a pane, or takes back.
@@ -196,7 +196,7 @@ impl AggregateFunctions {
         })
     }
 
-    /// Encodes a pane's accumulators. The guests must have been called.
+    /// Encodes a pane's accumulators. [`Self::take_from_guests`] must have come first.
     pub fn write(&self, accumulators: &Accumulators, out: &mut Vec<u8>) {
         for (call, accumulator) in accumulators.iter().enumerate() {
             wire::put_number(out, self.accumulator_ids[call]);
@@ -207,10 +207,45 @@ impl AggregateFunctions {
                 Accumulator::Values(bag) => bag.write(out),
                 Accumulator::Sketch(sketch) => sketch.write(out),
                 Accumulator::Group(json) => out.extend_from_slice(json.as_bytes()),
-                Accumulator::Guest(number) => {
-                    out.extend_from_slice(self.guest_batches[call].accumulator(*number))
-                }
+                Accumulator::Guest(guest) => out.extend_from_slice(&guest.bytes),
             });
+        }
+    }
+
+    /// No less than what [`Self::write`] writes.
+    #[inline]
+    pub fn max_size(accumulators: &Accumulators) -> usize {
+        /// Covers a call's hash, a length, and the few numbers that any accumulator has.
+        const FIXED_BYTES: usize = 48;
+
+        let variable_bytes = |accumulator: &Accumulator| match accumulator {
+            Accumulator::Count(_) | Accumulator::Values(_) => 0,
+            Accumulator::Total(total) => total.max_size(),
+            Accumulator::Ranked(ranked) => ranked.max_size(),
+            Accumulator::Sketch(sketch) => sketch.max_size(),
+            Accumulator::Group(json) => json.len(),
+            Accumulator::Guest(guest) => guest.bytes.len(),
+        };
+        accumulators.iter().map(|accumulator| FIXED_BYTES + variable_bytes(accumulator)).sum()
+    }
+
+    /// Readies the accumulators of an earlier batch for the guests' work in this one.
+    #[inline]
+    pub fn lend_to_guests(&mut self, accumulators: &mut Accumulators) {
+        for (accumulator, guest_batch) in accumulators.iter_mut().zip(&mut self.guest_batches) {
+            if let Accumulator::Guest(guest) = accumulator {
+                guest_batch.lend(guest);
+            }
+        }
+    }
+
+    /// Takes what the guests have made of accumulators that this batch has used.
+    #[inline]
+    pub fn take_from_guests(&self, accumulators: &mut Accumulators) {
+        for (accumulator, guest_batch) in accumulators.iter_mut().zip(&self.guest_batches) {
+            if let Accumulator::Guest(guest) = accumulator {
+                guest_batch.take_back(guest);
+            }
         }
     }
 
@@ -244,9 +279,9 @@ impl AggregateFunctions {
         let aggregate = self.aggregate(call);
         let value = &argument.value;
         let delta = if input.retracts { -1 } else { 1 };
-        if let (Accumulator::Guest(number), Value::Bytes(arguments)) = (&accumulator, value) {
+        if let (Accumulator::Guest(guest), Value::Bytes(arguments)) = (&accumulator, value) {
             let operation = if input.retracts { Operation::Retract } else { Operation::Add };
-            self.guest_batches[call].apply(operation, *number, arguments);
+            self.guest_batches[call].apply(operation, guest, arguments);
             return Ok(());
         }
         self.rank.clear();
@@ -318,8 +353,8 @@ impl AggregateFunctions {
                 (Accumulator::Total(total), Accumulator::Total(more)) => total.merge(&more)?,
                 (Accumulator::Sketch(sketch), Accumulator::Sketch(more)) => sketch.merge(more),
                 (Accumulator::Values(bag), Accumulator::Values(more)) => bag.merge(more, state)?,
-                (Accumulator::Guest(number), Accumulator::Guest(other)) => {
-                    self.guest_batches[call].merge(*number, other)
+                (Accumulator::Guest(guest), Accumulator::Guest(other)) => {
+                    self.guest_batches[call].merge(guest, &other)
                 }
                 (Accumulator::Ranked(ranked), Accumulator::Ranked(more)) => {
                     ranked.merge(
@@ -390,8 +425,8 @@ impl AggregateFunctions {
                 bail!(Fatal(format!("call {call} has a sketch, but is no percentile")))
             }
             (Accumulator::Group(json), _) => Value::from_json(json)?.into_owned(),
-            (Accumulator::Guest(number), _) => {
-                Value::Int(self.guest_batches[call].finish(*number).into())
+            (Accumulator::Guest(guest), _) => {
+                Value::Int(self.guest_batches[call].finish(guest).into())
             }
         })
     }
@@ -424,7 +459,7 @@ impl AggregateFunctions {
         Ok(())
     }
 
-    /// Ends a batch. No [`Accumulator::Guest`] is valid afterwards.
+    /// Ends a batch. A guest's accumulator must then be lent again before it is used.
     pub fn clear(&mut self) {
         self.guest_batches.fill_with(GuestBatch::default);
     }

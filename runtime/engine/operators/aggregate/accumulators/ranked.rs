@@ -14,7 +14,7 @@ use weir_model::record::wire;
 use super::bag::{Bag, json_array};
 use crate::operators::state::OperatorState;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Ranked {
     /// As many of the first members as the result can need, by rank.
     best: Vec<Member>,
@@ -22,6 +22,7 @@ pub struct Ranked {
     pub bag: Bag,
 }
 
+#[derive(Clone)]
 struct Member {
     rank: SmallVec<[u8; 24]>,
     json: SmallVec<[u8; 24]>,
@@ -160,6 +161,12 @@ impl Ranked {
             .iter()
             .flat_map(|member| std::iter::repeat_n((&member.json[..], 1), member.count as usize));
         json_array(each.take(most))
+    }
+
+    /// No less than what [`Self::write`] writes beyond the bag.
+    #[inline]
+    pub fn max_size(&self) -> usize {
+        self.best.iter().map(|member| 20 + member.rank.len() + member.json.len()).sum()
     }
 
     pub fn write(&self, out: &mut Vec<u8>) {

@@ -16,7 +16,7 @@ const BUCKETS_PER_DECADE: i32 = 900;
 const FIRST_DECADE: i32 = -330;
 
 /// How many values each bucket has. Every count is positive.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Sketch(BTreeMap<i32, i64>);
 
 fn bucket(value: f64) -> i32 {
@@ -71,6 +71,11 @@ impl Sketch {
     }
 
     /// Each bucket is stored as its distance from the one before, and then its count.
+    /// No less than what [`Self::write`] writes.
+    pub fn max_size(&self) -> usize {
+        15 * self.0.len()
+    }
+
     pub fn write(&self, out: &mut Vec<u8>) {
         let mut previous = 0;
         for (&bucket, &count) in &self.0 {

@@ -17,6 +17,7 @@ const DECIMAL_96: u8 = 1;
 const FLOAT: u8 = 2;
 const DECIMAL: u8 = 3;
 
+#[derive(Clone)]
 pub struct Total {
     sum: Value<'static>,
     count: i64,
@@ -25,7 +26,7 @@ pub struct Total {
 }
 
 /// The exact sum of some floats.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct FloatSum {
     /// Floats whose bits do not overlap, the smallest first, that add up to the finite values. This is Shewchuk's
     /// expansion, which has at most 40 parts.
@@ -85,6 +86,16 @@ impl Total {
             Value::Null => Value::Null,
             sum => Value::Float(sum.to_f64()? / self.count as f64),
         })
+    }
+
+    /// No less than what [`Self::write`] writes beyond a count and a number of 64 bits.
+    #[inline]
+    pub fn max_size(&self) -> usize {
+        let digits = match &self.sum {
+            Value::Int(_) | Value::Float(_) => 0,
+            sum => sum.to_decimal().map_or(0, |sum| sum.to_bytes().len()),
+        };
+        digits + self.floats.as_ref().map_or(0, |floats| 40 + size_of_val(&floats.parts[..]))
     }
 
     /// The kind of number is stored too, since it decides how the next addition rounds.

@@ -20,7 +20,7 @@ record Application(Engine engine, Job job, Child process, Input input, Output ou
     /** What one backlog took. CPU time runs on through the quiet second after it, so work that is put off counts. */
     record Run(
             int records, long outputs, double seconds, double cpuSeconds, double jitSeconds, double brokerCpuSeconds,
-            Optional<String> difference) {
+            double cpuAtEnd, Optional<String> difference) {
         double recordsPerCpuSecond() {
             return records / cpuSeconds;
         }
@@ -47,11 +47,11 @@ record Application(Engine engine, Job job, Child process, Input input, Output ou
     }
 
     /** Has the engine work off a backlog, and compares what it writes. */
-    Run run(List<Event> events, Digest expected, Child broker) throws Exception {
+    Run run(List<Event> events, Digest expected, Child broker, Optional<Run> previous) throws Exception {
         input.stage(events);
         Progress progress = new Progress(engine.group(job));
         double jit = process.jitSeconds();
-        double cpu = process.cpuSeconds();
+        double cpu = previous.filter(run -> engine.putsWorkOff()).map(Run::cpuAtEnd).orElse(process.cpuSeconds());
         double brokerCpu = broker.cpuSeconds();
         long start = System.nanoTime();
         input.release();
@@ -67,7 +67,7 @@ record Application(Engine engine, Job job, Child process, Input input, Output ou
             // An engine may pause with work left behind a repartition.
             if (difference.isEmpty() || System.nanoTime() - movedAt > 10 * QUIET.toNanos()) {
                 return new Run(events.size(), written.records(), (movedAt - start) / 1e9,
-                        cpuSeconds, jitSeconds, brokerCpuSeconds, difference);
+                        cpuSeconds, jitSeconds, brokerCpuSeconds, cpu + cpuSeconds, difference);
             }
         }
     }

@@ -21,6 +21,14 @@ interface Engine {
         return true;
     }
 
+    /**
+     * Whether it may put work off for longer than the quiet second after a run. All its CPU time since its last
+     * run then counts toward the next, even what it spent idle.
+     */
+    default boolean putsWorkOff() {
+        return false;
+    }
+
     /** The consumer group whose offsets show how far it has got, if any does. */
     default Optional<String> group(Job job) {
         return Optional.of(job.name());

@@ -4,6 +4,7 @@ import java.time.Duration;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 import weir.peers.workloads.Event;
 import weir.peers.workloads.WordCount;
 import weir.peers.workloads.Workload;
@@ -21,7 +22,7 @@ record Idle(long threads, long rssBytes, double cpuShare) {
         List<Event> events = workload.generate(0, RECORDS);
         Digest expected = Digest.expected(workload, workload.oracle(), events);
         for (Application application : applications) {
-            var difference = application.run(events, expected, rig.broker()).difference();
+            var difference = application.run(events, expected, rig.broker(), Optional.empty()).difference();
             if (difference.isPresent()) {
                 throw application.process().failure("wrote " + difference.get());
             }

@@ -4,6 +4,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 
 import java.util.Arrays;
 import java.util.List;
+import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.locks.LockSupport;
 import org.apache.kafka.clients.producer.Producer;
@@ -45,7 +46,7 @@ record Latency(double p50Ms, double p99Ms) {
         Workload workload = scenario.workload();
         Application application = rig.start(workload, List.of(engine), commitIntervalMs, scenario.isRemote()).get(0);
         List<Event> backlog = workload.generate(0, workload.recordsPerRun() / 3);
-        application.run(backlog, Digest.expected(workload, workload.oracle(), backlog), rig.broker());
+        application.run(backlog, Digest.expected(workload, workload.oracle(), backlog), rig.broker(), Optional.empty());
 
         List<Event> events = workload.generate(1, (WARM_UP_SECONDS + seconds) * scenario.recordsPerSecond());
         Latency latency = measure(application, events.stream().map(Event::value).toList(), scenario.recordsPerSecond());

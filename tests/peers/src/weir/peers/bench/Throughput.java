@@ -6,6 +6,7 @@ import java.util.Collections;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 import java.util.function.ToDoubleFunction;
 import java.util.stream.Stream;
 import weir.peers.bench.Application.Run;
@@ -27,6 +28,10 @@ final class Throughput {
 
         boolean correct() {
             return Stream.concat(warmUps.stream(), runs.stream()).allMatch(run -> run.difference().isEmpty());
+        }
+
+        Optional<Run> last() {
+            return Stream.concat(warmUps.stream(), runs.stream()).reduce((earlier, later) -> later);
         }
 
         boolean isWarm() {
@@ -69,8 +74,8 @@ final class Throughput {
             Digest expected = Digest.expected(workload, oracle, events);
 
             for (Application application : turns) {
-                Run run = application.run(events, expected, rig.broker());
                 Result result = results.get(application.engine().name());
+                Run run = application.run(events, expected, rig.broker(), result.last());
                 (warmUp ? result.warmUps : result.runs).add(run);
                 result.peakRssBytes = application.process().peakRssBytes();
                 System.err.printf("%s, %s, %s: %,.0f records per CPU second, in %.1f s%s%n",

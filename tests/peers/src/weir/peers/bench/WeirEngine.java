@@ -39,6 +39,12 @@ record WeirEngine(String name, Path root, String variant) implements Engine {
         return definition(workload).isPresent() || (variant.isEmpty() && workload.sql().isPresent());
     }
 
+    /** It writes state to RocksDB every 15 seconds. */
+    @Override
+    public boolean putsWorkOff() {
+        return true;
+    }
+
     @Override
     public Optional<String> group(Job job) {
         return Optional.of("weir.default." + job.name());

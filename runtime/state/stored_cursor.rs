@@ -1,15 +1,22 @@
-//! Walks a shard's entries in key order. For an overlay shard, it merges in the entries of the base shard.
+//! Walks a shard's entries in RocksDB, in key order. For an overlay shard, it merges in the entries of the base shard.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::disk::Cursor;
+use crate::key_group::KeyGroup;
 
 /// The length of the shard's number, with which every key on disk begins.
 pub const SHARD_NUMBER_BYTES: usize = size_of::<u32>();
 
 type KeyValue<'a> = (&'a [u8], &'a [u8]);
 
-pub struct ShardCursor<'a> {
+pub struct StoredEntry<'a> {
+    pub key: &'a [u8],
+    pub value: &'a [u8],
+    pub group: KeyGroup,
+}
+
+pub struct StoredCursor<'a> {
     own: Cursor<'a>,
     /// The base shard's entries, if the shard is an overlay.
     base: Option<Cursor<'a>>,
@@ -21,32 +28,43 @@ struct AtSmallestKey {
     base: bool,
 }
 
+/// Splits what RocksDB holds for an entry into the entry's value and its key group.
+#[inline]
+pub fn split_value(stored: &[u8]) -> Result<(&[u8], KeyGroup)> {
+    let (value, &group) = stored.split_last_chunk().context("a stored value is cut short")?;
+    Ok((value, KeyGroup::from_bytes(group)))
+}
+
 /// The entry that a cursor is at, without the shard's number.
 #[inline]
 fn current<'a>(cursor: &'a Cursor<'_>) -> Result<Option<KeyValue<'a>>> {
     Ok(cursor.entry()?.map(|(key, value)| (&key[SHARD_NUMBER_BYTES..], value)))
 }
 
-/// The key that a cursor is at. A failed read counts as the end here, and [`ShardCursor::entry`] reports it.
+/// The key that a cursor is at. A failed read counts as the end here, and [`StoredCursor::entry`] reports it.
 fn current_key<'a>(cursor: &'a Cursor<'_>) -> Option<&'a [u8]> {
     let (key, _) = current(cursor).ok()??;
     Some(key)
 }
 
-impl<'a> ShardCursor<'a> {
+impl<'a> StoredCursor<'a> {
     pub fn new(own: Cursor<'a>, base: Option<Cursor<'a>>) -> Self {
         let mut cursor = Self { own, base };
         cursor.skip_deleted();
         cursor
     }
 
-    /// The key and value that the cursor is at, or `None` past the end.
+    /// The entry that the cursor is at, or `None` past the end.
     #[inline]
-    pub fn entry(&self) -> Result<Option<KeyValue<'_>>> {
-        let Some(base) = &self.base else { return current(&self.own) };
-        // An overlay's values follow a tag byte. Its entry comes first, and so wins if the keys are equal.
-        let own = current(&self.own)?.map(|(key, value)| (key, value.get(1..).unwrap_or_default()));
-        Ok(own.into_iter().chain(current(base)?).min_by_key(|&(key, _)| key))
+    pub fn entry(&self) -> Result<Option<StoredEntry<'_>>> {
+        let mut entry = current(&self.own)?;
+        if let Some(base) = &self.base {
+            // An overlay's entry comes first, and so wins if the keys are equal.
+            entry = entry.into_iter().chain(current(base)?).min_by_key(|&(key, _)| key);
+        }
+        let Some((key, stored)) = entry else { return Ok(None) };
+        let (value, group) = split_value(stored)?;
+        Ok(Some(StoredEntry { key, value, group }))
     }
 
     #[inline]

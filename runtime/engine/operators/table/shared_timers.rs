@@ -1,4 +1,4 @@
-//! Lets the keys of one window share timers, where a timer for each key would double their writes.
+//! Lets the rows of one window share timers, where a timer for each key would double their writes.
 //!
 //! A shared timer's key is the byte [`SHARED`], and then in the `wire` encoding the window's start, its
 //! end, and the record keys.
@@ -12,7 +12,7 @@ use weir_model::record::wire;
 use weir_plan::Window;
 use weir_sandbox::TimerKind;
 
-use super::context::OperatorContext;
+use crate::operators::base::context::OperatorContext;
 use crate::operators::state::OperatorState;
 
 const SHARED: u8 = 0;
@@ -37,6 +37,14 @@ struct OpenTimer {
 pub struct SharedTimer<'a> {
     pub window: Window,
     keys: wire::Reader<'a>,
+}
+
+impl OpenTimer {
+    /// Sets the timer, which belongs to no one key.
+    fn set(&self, state: &mut OperatorState) -> Result<()> {
+        state
+            .for_all_keys(|state| state.set_timer(TimerKind::EventTime, &self.timer_key, self.time))
+    }
 }
 
 impl SharedTimers {
@@ -69,7 +77,7 @@ impl SharedTimers {
             "a shared timer does not read back as it was written"
         );
         if open.timer_key.len() + MAX_KEY_BYTES > MAX_TIMER_BYTES {
-            state.set_timer(TimerKind::EventTime, &open.timer_key, time)?;
+            open.set(state)?;
             self.0.remove(&(start, end));
         }
         Ok(true)
@@ -77,10 +85,7 @@ impl SharedTimers {
 
     /// Sets the timers that are still open, at the end of a batch.
     pub fn set_timers(&mut self, state: &mut OperatorState) -> Result<()> {
-        for OpenTimer { time, timer_key } in std::mem::take(&mut self.0).into_values() {
-            state.set_timer(TimerKind::EventTime, &timer_key, time)?;
-        }
-        Ok(())
+        std::mem::take(&mut self.0).into_values().try_for_each(|open| open.set(state))
     }
 
     pub fn clear(&mut self) {
