@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use rdkafka::bindings as c;
 use rdkafka::consumer::{BaseConsumer, Consumer as _};
 use rdkafka::types::{RDKafkaErrorCode, RDKafkaRespErr};
@@ -17,7 +17,7 @@ use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use weir_model::record::HeadersBuf;
 
 use super::closer::Closer;
-use super::raw::{self, Queue, partition_list};
+use super::raw::{self, Queue, RecordQueue, partition_list};
 use super::settings;
 use crate::{
     Consumer, ConsumerEvent, Fetched, GroupMetadata, OutOfRange, Signal, TopicPartition,
@@ -37,7 +37,9 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
 const CLOSE_POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 pub struct KafkaConsumer {
+    /// The group's rebalances, and errors that concern no one partition.
     queue: Queue<BaseConsumer>,
+    records: RecordQueue,
     pub(super) client: Arc<BaseConsumer>,
     membership: Membership,
     /// A buffer for the headers of the record that is being copied.
@@ -105,10 +107,12 @@ impl Membership {
 impl KafkaConsumer {
     pub fn new(config: &ClientConfig, signal: Arc<Signal>) -> Result<Self> {
         let mut client: BaseConsumer = settings::create(config)?;
-        client.set_nonempty_callback(move || signal.raise());
+        let events_signal = signal.clone();
+        client.set_nonempty_callback(move || events_signal.raise());
         let client = Arc::new(client);
         Ok(Self {
             queue: Queue::consumer(&client)?,
+            records: RecordQueue::new(&client, signal)?,
             _closer: Closer::new(&client),
             client,
             membership: Membership::default(),
@@ -120,17 +124,22 @@ impl KafkaConsumer {
     }
 
     /// Fails on an error that librdkafka cannot recover from, and logs any other error.
-    fn check_error(&self, event: &raw::Event<'_>) -> Result<()> {
+    fn check_error(
+        &self,
+        code: RDKafkaErrorCode,
+        reason: &str,
+        partition: Option<TopicPartition>,
+    ) -> Result<()> {
         use RDKafkaErrorCode::*;
 
-        match (event.code().into(), event.partition_and_offset()) {
-            (AutoOffsetReset, Some((partition, _))) => bail!(OutOfRange(partition)),
+        match (code, partition) {
+            (AutoOffsetReset, Some(partition)) => bail!(OutOfRange(partition)),
             // A reader never joins its group, so it needs no right to the group.
             (GroupAuthorizationFailed, _) if self.client.subscription()?.count() == 0 => {}
             // A commit of offsets can wait out an outage, and arrive under the member id from before it. The
             // consumer is then fenced by its own later self, and only a new consumer can go on.
             (FencedInstanceId, _)
-                if self.membership.has_been_lost && event.reason().contains("OffsetCommit") =>
+                if self.membership.has_been_lost && reason.contains("OffsetCommit") =>
             {
                 return Err(Unavailable)
                     .context("a commit from before the node rejoined its group was refused");
@@ -146,13 +155,75 @@ impl KafkaConsumer {
                 | InconsistentGroupProtocol
                 | BadCompression
                 | BadMessage
-                | NotImplemented,
+                | NotImplemented
+                | Fatal,
                 _,
-            ) => bail!("cannot read from Kafka: {}", event.reason()),
-            _ if event.is_fatal() => bail!("cannot read from Kafka: {}", event.reason()),
-            _ => event.log(),
+            ) => bail!("cannot read from Kafka: {reason}"),
+            _ => raw::warn(reason),
         }
         Ok(())
+    }
+
+    /// Handles the events that have come, up to the first rebalance. Returns whether there was one.
+    fn poll_group(&mut self, events: &mut Vec<ConsumerEvent>) -> Result<bool> {
+        while let Some(event) = self.queue.poll(Duration::ZERO) {
+            match event.kind() {
+                c::RD_KAFKA_EVENT_REBALANCE => {
+                    self.membership.on_rebalance(&self.client, &event, events)?;
+                    return Ok(true);
+                }
+                c::RD_KAFKA_EVENT_ERROR => {
+                    self.check_error(event.code().into(), &event.reason(), None)?;
+                    ensure!(!event.is_fatal(), "cannot read from Kafka: {}", event.reason());
+                }
+                // Its place among the records in the other queue is not known, so only a new consumer can go on.
+                c::RD_KAFKA_EVENT_FETCH => {
+                    return Err(Unavailable)
+                        .context("the Kafka client has set a partition up anew");
+                }
+                _ => event.log(),
+            }
+        }
+        Ok(false)
+    }
+
+    /// Adds about [`POLL_BYTES`] of records to `events`. Returns whether there are no more at present.
+    fn poll_records(&mut self, events: &mut Vec<ConsumerEvent>) -> Result<bool> {
+        let mut bytes = 0;
+        // The partition of the last item of `events`, while more records may be added to that item.
+        let mut open_partition = None;
+        while bytes < POLL_BYTES {
+            let messages = self.records.take();
+            for message in messages.iter() {
+                if let Some(code) = message.error() {
+                    match (code, message.failed_partition()) {
+                        (RDKafkaErrorCode::PartitionEOF, Some(partition)) => {
+                            self.catching_up.remove(&partition);
+                            events.push(caught_up(partition, message.offset()));
+                        }
+                        (_, partition) => self.check_error(code, &message.reason(), partition)?,
+                    }
+                    open_partition = None;
+                    continue;
+                }
+                if open_partition != Some(message.partition_id()) {
+                    open_partition = Some(message.partition_id());
+                    self.catching_up.insert(message.partition());
+                    events.push(ConsumerEvent::Fetched(message.partition(), Fetched::default()));
+                }
+                let Some(ConsumerEvent::Fetched(_, fetched)) = events.last_mut() else {
+                    bail!("a record of {} has no batch to join", message.partition());
+                };
+                let before = fetched.records.size();
+                fetched.records.push(message.record(&mut self.headers));
+                fetched.offsets.push(message.offset());
+                bytes += fetched.records.size() - before;
+            }
+            if messages.are_all() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Adds an event for each partition that has caught up. librdkafka reports the end of a partition only
@@ -232,49 +303,8 @@ fn caught_up(partition: TopicPartition, offset: i64) -> ConsumerEvent {
 impl Consumer for KafkaConsumer {
     fn poll(&mut self) -> Result<Vec<ConsumerEvent>> {
         let mut events = Vec::new();
-        let mut bytes = 0;
-        // The partition of the last item of `events`, while more records may be added to that item.
-        let mut open_partition = None;
-        while bytes < POLL_BYTES {
-            let Some(event) = self.queue.poll(Duration::ZERO) else {
-                self.find_caught_up(&mut events)?;
-                break;
-            };
-            match event.kind() {
-                c::RD_KAFKA_EVENT_FETCH => {
-                    let message =
-                        event.next_message().context("a fetch from Kafka has no message")?;
-                    if open_partition != Some(message.partition_id()) {
-                        open_partition = Some(message.partition_id());
-                        self.catching_up.insert(message.partition());
-                        events
-                            .push(ConsumerEvent::Fetched(message.partition(), Fetched::default()));
-                    }
-                    let Some(ConsumerEvent::Fetched(_, fetched)) = events.last_mut() else {
-                        bail!("a record of {} has no batch to join", message.partition());
-                    };
-                    let before = fetched.records.size();
-                    fetched.records.push(message.record(&mut self.headers));
-                    fetched.offsets.push(message.offset());
-                    bytes += fetched.records.size() - before;
-                }
-                c::RD_KAFKA_EVENT_REBALANCE => {
-                    self.membership.on_rebalance(&self.client, &event, &mut events)?;
-                    break;
-                }
-                c::RD_KAFKA_EVENT_ERROR => {
-                    if event.code() == RDKafkaRespErr::RD_KAFKA_RESP_ERR__PARTITION_EOF
-                        && let Some((partition, offset)) = event.partition_and_offset()
-                    {
-                        self.catching_up.remove(&partition);
-                        events.push(caught_up(partition, offset));
-                    } else {
-                        self.check_error(&event)?;
-                    }
-                    open_partition = None;
-                }
-                _ => event.log(),
-            }
+        if !self.poll_group(&mut events)? && self.poll_records(&mut events)? {
+            self.find_caught_up(&mut events)?;
         }
         for event in &mut events {
             if let ConsumerEvent::Fetched(partition, fetched) = event
@@ -289,6 +319,7 @@ impl Consumer for KafkaConsumer {
     }
 
     fn assign(&mut self, partitions: &[(TopicPartition, i64)]) -> Result<()> {
+        partitions.iter().try_for_each(|(partition, _)| self.records.add(partition))?;
         let starts =
             partitions.iter().map(|(partition, offset)| (partition, Offset::Offset(*offset)));
         self.client.incremental_assign(&partition_list(starts)?)?;
@@ -301,6 +332,7 @@ impl Consumer for KafkaConsumer {
             // In librdkafka, a pause would outlast the assignment.
             self.set_paused(partition, false)?;
             self.catching_up.remove(partition);
+            self.records.remove(partition);
         }
         let mut were_assigned = Vec::new();
         for partition in partitions {

@@ -13,7 +13,7 @@ use rdkafka::types::{RDKafkaErrorCode, RDKafkaRespErr};
 use weir_model::record::{HeadersBuf, Record};
 
 use super::list::ListEntry;
-use super::pointer::{Owned, slice, text};
+use super::pointer::{slice, text};
 use crate::TopicPartition;
 
 /// In an outage every client reports every attempt to connect, so the process logs one error in this time.
@@ -67,20 +67,6 @@ impl Event<'_> {
             && unsafe { c::rd_kafka_event_error_is_fatal(self.pointer()) != 0 }
     }
 
-    /// The partition and offset that an error is about.
-    pub fn partition_and_offset(&self) -> Option<(TopicPartition, i64)> {
-        // SAFETY: the event is alive. librdkafka returns null or a new entry for the caller to destroy, and
-        // the entry is read and destroyed here, while the client is alive.
-        let entry = unsafe {
-            let native = Owned::new(
-                c::rd_kafka_event_topic_partition(self.pointer()),
-                c::rd_kafka_topic_partition_destroy,
-            )?;
-            ListEntry::read(&*native.pointer())
-        };
-        Some((entry.partition, entry.committed.offset))
-    }
-
     /// The partition numbers that a rebalance assigns or revokes.
     pub fn partitions(&self) -> Vec<u32> {
         // SAFETY: the event is alive, and owns its list. A kind of event that has no list gives null.
@@ -89,12 +75,11 @@ impl Event<'_> {
         entries.into_iter().map(|entry| entry.partition.partition).collect()
     }
 
-    /// The next message of a fetch, which has one, or of a delivery report, which may have many.
+    /// The next message of a delivery report.
     pub fn next_message(&self) -> Option<Message<'_>> {
         // SAFETY: the event is alive, and no other thread can use it. Any other kind of event gives null. The
         // event keeps the messages that it has returned until it is destroyed.
-        let native = unsafe { c::rd_kafka_event_message_next(self.pointer()) };
-        Some(Message { native: NonNull::new(native.cast_mut())?, event: PhantomData })
+        unsafe { Message::borrow(c::rd_kafka_event_message_next(self.pointer()).cast_mut()) }
     }
 
     /// The event's text, if the event is a line of the client's log.
@@ -114,13 +99,18 @@ impl Event<'_> {
         if let Some(line) = self.log_line() {
             tracing::debug!("kafka: {line}");
         } else if self.kind() == c::RD_KAFKA_EVENT_ERROR {
-            static WARNED_AT: Mutex<Option<Instant>> = Mutex::new(None);
-            let mut warned_at = WARNED_AT.lock();
-            if warned_at.is_none_or(|at| at.elapsed() > WARNING_INTERVAL) {
-                *warned_at = Some(Instant::now());
-                tracing::warn!("kafka: {}", self.reason());
-            }
+            warn(&self.reason());
         }
+    }
+}
+
+/// Logs an error that needs no action.
+pub fn warn(reason: &str) {
+    static WARNED_AT: Mutex<Option<Instant>> = Mutex::new(None);
+    let mut warned_at = WARNED_AT.lock();
+    if warned_at.is_none_or(|at| at.elapsed() > WARNING_INTERVAL) {
+        *warned_at = Some(Instant::now());
+        tracing::warn!("kafka: {reason}");
     }
 }
 
@@ -131,7 +121,7 @@ impl Drop for Event<'_> {
     }
 }
 
-/// A record that was fetched, or the delivery report of a record that was sent.
+/// A record that was fetched, an error in fetching one, or the delivery report of a record that was sent.
 pub struct Message<'event> {
     /// Not a reference, because librdkafka uses this pointer to reach the larger structure around it.
     native: NonNull<c::rd_kafka_message_t>,
@@ -139,9 +129,25 @@ pub struct Message<'event> {
 }
 
 impl<'event> Message<'event> {
+    /// # Safety
+    /// `native` is null, or a message that stays alive and unchanged for `'event`.
+    pub(super) unsafe fn borrow(native: *mut c::rd_kafka_message_t) -> Option<Self> {
+        Some(Self { native: NonNull::new(native)?, event: PhantomData })
+    }
+
+    /// The message's error, in words.
+    pub fn reason(&self) -> String {
+        // SAFETY: the message is alive, and the text is copied at once. It is null if there is no error.
+        unsafe { text(c::rd_kafka_message_errstr(self.native.as_ptr())).into_owned() }
+    }
+
+    /// The partition that a fetch's error is about, if it is about one.
+    pub fn failed_partition(&self) -> Option<TopicPartition> {
+        (!self.fields().rkt.is_null()).then(|| self.partition())
+    }
+
     fn fields(&self) -> &c::rd_kafka_message_t {
-        // SAFETY: the borrowed event owns the message, and does not change these fields once it has returned
-        // the message.
+        // SAFETY: the message is alive, and its fields do not change.
         unsafe { self.native.as_ref() }
     }
 
@@ -164,7 +170,7 @@ impl<'event> Message<'event> {
     }
 
     pub fn partition(&self) -> TopicPartition {
-        // SAFETY: every message of a fetch or a delivery report holds a reference to its topic, which owns
+        // SAFETY: every fetched record and every delivery report holds a reference to its topic, which owns
         // the name.
         let topic = unsafe { text(c::rd_kafka_topic_name(self.fields().rkt)) };
         TopicPartition::new(&topic, self.fields().partition as u32)
@@ -177,7 +183,7 @@ impl<'event> Message<'event> {
     {
         headers.clear();
         let message = self.native.as_ptr();
-        // SAFETY: the event outlives the result, and owns the key, the value and the list of headers. Each
+        // SAFETY: the message outlives the result, and owns the key, the value and the list of headers. Each
         // index is below the list's count, so each call sets a name, which librdkafka ends with a zero byte.
         unsafe {
             let mut list = ptr::null_mut();

@@ -55,7 +55,7 @@ impl<C: KafkaClient> Queue<C> {
 }
 
 impl Queue<BaseConsumer> {
-    /// The queue of a consumer's records and rebalances. The consumer's main queue is forwarded to it.
+    /// The queue of a consumer's rebalances. The consumer's main queue is forwarded to it.
     pub fn consumer(client: &Arc<BaseConsumer>) -> Result<Self> {
         // SAFETY: the client is alive, and librdkafka returns null or a new reference to a queue of that
         // client.
