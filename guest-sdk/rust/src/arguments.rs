@@ -99,7 +99,8 @@ impl<'de> SeqAccess<'de> for Items<'de> {
         let decode = |item| match item {
             Item::Scalar(value) => seed.deserialize(value),
             Item::Json(json) => {
-                let mut json = serde_json::Deserializer::from_slice(json);
+                let json = str::from_utf8(json).map_err(de::Error::custom)?;
+                let mut json = serde_json::Deserializer::from_str(json);
                 let value = seed.deserialize(&mut json)?;
                 json.end().map(|()| value)
             }

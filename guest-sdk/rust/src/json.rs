@@ -4,14 +4,18 @@ use serde::Deserialize;
 use serde_json::Deserializer;
 
 pub fn decode<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, String> {
-    serde_json::from_slice(json).map_err(|error| explain::<T>(json, &error))
+    // Checking the whole text once is much quicker than checking each name and string in it.
+    match str::from_utf8(json).map(serde_json::from_str) {
+        Ok(Ok(value)) => Ok(value),
+        _ => decode_tracking_path(json),
+    }
 }
 
 /// For JSON that the user never sees as text, so that a position in it would mislead.
 pub fn decode_unseen<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, String> {
-    serde_json::from_slice(json).map_err(|error| {
-        let position = format!(" at line {} column {}", error.line(), error.column());
-        explain::<T>(json, &error).trim_end_matches(&position).into()
+    decode(json).map_err(|error| match error.rsplit_once(" at line ") {
+        Some((cause, position)) if position.contains(" column ") => cause.into(),
+        _ => error,
     })
 }
 
@@ -19,14 +23,17 @@ pub fn decode_config<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, String>
     decode_unseen(json.as_bytes()).map_err(|error| format!("invalid config: {error}"))
 }
 
-/// Decodes again, this time paying to track the path.
+/// Decodes again, this time paying to track the path. This succeeds if all that is wrong is a string that is not
+/// UTF-8, in a field that `T` does not have.
 #[cold]
-fn explain<'a, T: Deserialize<'a>>(json: &'a [u8], error: &serde_json::Error) -> String {
-    match serde_path_to_error::deserialize::<_, T>(&mut Deserializer::from_slice(json)) {
-        Err(tracked) if error.is_data() && tracked.path().iter().len() > 0 => {
-            format!("field `{}`: {error}", tracked.path())
+fn decode_tracking_path<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, String> {
+    let mut deserializer = Deserializer::from_slice(json);
+    match serde_path_to_error::deserialize(&mut deserializer) {
+        Ok(value) => deserializer.end().map(|()| value).map_err(|error| error.to_string()),
+        Err(error) if error.inner().is_data() && error.path().iter().len() > 0 => {
+            Err(format!("field `{}`: {}", error.path(), error.inner()))
         }
-        _ => error.to_string(),
+        Err(error) => Err(error.inner().to_string()),
     }
 }
 
@@ -55,6 +62,12 @@ mod tests {
         for float in (1..1000).map(|n| f64::from(n).sqrt()) {
             assert_eq!(decode::<f64>(&serde_json::to_vec(&float).unwrap()), Ok(float));
         }
+    }
+
+    #[test]
+    fn text_that_is_not_utf_8_matters_only_where_it_is_read() {
+        assert!(decode::<Config>(b"{\"limits\":[],\"other\":\"\xff\"}").is_ok());
+        assert!(decode::<String>(b"\"\xff\"").unwrap_err().contains("unicode"));
     }
 
     #[test]
