@@ -6,7 +6,7 @@ use std::collections::btree_map::Entry::{Occupied, Vacant};
 
 use anyhow::Result;
 
-use crate::segment::{CPU_CACHE_BYTES, Entry, Flags, Segment, Value};
+use crate::segment::{Entry, Flags, Segment, Value};
 use crate::segment_id::SegmentId;
 use crate::segment_index::HashedKey;
 use crate::stored::{StoredShard, StoredWriter};
@@ -78,8 +78,11 @@ impl CachedSegment {
     /// The position of a key's entry, which counts as used.
     #[inline]
     pub fn find(&mut self, key: HashedKey<'_>) -> Option<u32> {
-        let position = self.entries.find(key)?.position;
-        self.entries.update_flags(position, 0, USED);
+        let entry = self.entries.find(key)?;
+        let position = entry.position;
+        if !entry.has(USED) {
+            self.entries.update_flags(position, 0, USED);
+        }
         Some(position)
     }
 
@@ -197,24 +200,8 @@ impl Cache {
         }
     }
 
-    /// As [`Segment::prefetch`].
-    pub fn prefetch(&self, hashes: impl Iterator<Item = (SegmentId, u32)>) {
-        // The keys of a batch are mostly in a few segments, which may alternate.
-        const MAX_SEGMENTS: usize = 4;
-
-        if self.bytes <= CPU_CACHE_BYTES {
-            return;
-        }
-        let hashes = Vec::from_iter(hashes);
-        let mut done = Vec::new();
-        for &(id, _) in &hashes {
-            if done.len() < MAX_SEGMENTS && !done.contains(&id) {
-                done.push(id);
-                if let Some(segment) = self.segments.get(&id) {
-                    segment.entries.prefetch(hashes.iter().filter(|it| it.0 == id).map(|it| it.1));
-                }
-            }
-        }
+    pub fn entries(&self, id: SegmentId) -> Option<&Segment> {
+        self.segments.get(&id).map(|segment| &segment.entries)
     }
 
     /// Deletes a whole segment. Returns the size of its entries, if that is known.

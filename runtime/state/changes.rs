@@ -62,6 +62,10 @@ impl Changes {
         self.segments.get_mut(&id)
     }
 
+    pub fn entries(&self, id: SegmentId) -> Option<&Segment> {
+        self.segments.get(&id).map(|segment| &segment.entries)
+    }
+
     /// The key's value, or `None` if older layers must be asked.
     #[inline]
     pub fn get(&self, id: SegmentId, key: HashedKey<'_>) -> Option<Value<'_>> {

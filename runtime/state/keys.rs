@@ -28,24 +28,15 @@
 //! | 19, a pane of a window that all keys share | start, key | as for kind 8 |
 //! | 20, such a window while it is open | start | whether its panes must be read to close it (1 byte), the next key to close |
 
-use std::borrow::Borrow;
-use std::ops::Deref;
-
 use anyhow::{Context, Result};
-use integer_encoding::VarInt;
-use smallvec::SmallVec;
 
 use weir_model::record::time::Millis;
 
+pub use crate::key::Key;
+use crate::key::{END, ESCAPE};
+
 /// The first byte of every key. In a changelog of format 1, it was the format's version.
 pub(crate) const VERSION: u8 = 1;
-
-/// The two bytes that are special in a terminated key.
-const END: u8 = 0;
-const ESCAPE: u8 = 1;
-
-/// The longest varint, which is that of a 64-bit length.
-const MAX_VARINT_BYTES: usize = 10;
 
 /// The first two bytes of a key: [`VERSION`], and a kind from the table above.
 pub type Kind = [u8; 2];
@@ -88,11 +79,6 @@ pub enum StoredNumber {
     Upgraded,
 }
 
-/// An entry's key, built part by part. A call to a builder would copy the whole key, so the builders are
-/// always inlined.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key(SmallVec<[u8; 64]>);
-
 impl StoredNumber {
     #[inline]
     pub fn key(self) -> Key {
@@ -105,73 +91,6 @@ impl StoredNumber {
             Self::Offset(partition) => key.byte(5).number(partition.into()),
             Self::Upgraded => key.byte(6),
         }
-    }
-}
-
-impl Key {
-    #[inline(always)]
-    pub fn new(kind: Kind) -> Self {
-        Self::from(&kind[..])
-    }
-
-    #[inline(always)]
-    pub fn byte(mut self, byte: u8) -> Self {
-        self.0.push(byte);
-        self
-    }
-
-    #[inline(always)]
-    pub fn bytes(mut self, bytes: &[u8]) -> Self {
-        self.0.extend_from_slice(bytes);
-        self
-    }
-
-    /// Appends bytes after their length, so that they cannot be confused with a longer run of bytes.
-    #[inline(always)]
-    pub fn sized(self, bytes: &[u8]) -> Self {
-        let mut length = [0; MAX_VARINT_BYTES];
-        let used = bytes.len().encode_var(&mut length);
-        self.bytes(&length[..used]).bytes(bytes)
-    }
-
-    /// Appends bytes with a terminator. They are as unambiguous as with [`Self::sized`], and also keep their
-    /// sort order, whatever follows them.
-    #[inline(always)]
-    pub fn terminated(mut self, mut bytes: &[u8]) -> Self {
-        while let Some(at) = bytes.iter().position(|&byte| matches!(byte, END | ESCAPE)) {
-            self = self.bytes(&bytes[..at]).bytes(&[ESCAPE, bytes[at] + 1]);
-            bytes = &bytes[at + 1..];
-        }
-        self.bytes(bytes).byte(END)
-    }
-
-    /// Appends a number so that keys sort by it, negative numbers first.
-    #[inline(always)]
-    pub fn number(self, number: i64) -> Self {
-        self.bytes(&(number ^ i64::MIN).to_be_bytes())
-    }
-}
-
-impl From<&[u8]> for Key {
-    #[inline(always)]
-    fn from(bytes: &[u8]) -> Self {
-        Self(SmallVec::new()).bytes(bytes)
-    }
-}
-
-impl Deref for Key {
-    type Target = [u8];
-
-    #[inline]
-    fn deref(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-impl Borrow<[u8]> for Key {
-    #[inline]
-    fn borrow(&self) -> &[u8] {
-        self
     }
 }
 

@@ -17,11 +17,12 @@
 //!
 //! | File | What it holds |
 //! |---|---|
-//! | `keys.rs`, `decoded_key.rs` | The format of entries' keys, and what a key means to a user |
+//! | `keys.rs`, `key.rs`, `decoded_key.rs` | The format of entries' keys, their builder, and what a key means to a user |
 //! | `segment_id.rs`, `key_group.rs` | The segment that an entry lies in, and the record key that it belongs to |
 //! | `store.rs`, `changes.rs` | A task's view of a shard, and the writes of one commit |
 //! | `shard.rs`, `cache.rs`, `budget.rs` | Committed state, the part of it that is in memory, and the limit on that |
-//! | `segment.rs`, `segment_index.rs`, `scan.rs` | One segment in memory, and scans across the layers |
+//! | `segment.rs`, `segment_index.rs`, `slots.rs` | One segment in memory, and its hash index |
+//! | `scan.rs`, `prefetch.rs` | Scans across the layers, and bringing a batch's entries into the CPU's cache |
 //! | `changelog/` | The format of blocks, and how old blocks leave the changelog |
 //! | `db.rs`, `stored.rs`, `stored_cursor.rs` | The node's database, and one shard's part of it |
 //! | `disk.rs`, `tuning.rs` | The wrapper around RocksDB, and its settings |
@@ -34,15 +35,18 @@ mod changes;
 mod db;
 mod decoded_key;
 mod disk;
+mod key;
 mod key_group;
 pub mod keys;
 #[cfg(any(test, feature = "testing"))]
 mod memory;
+mod prefetch;
 mod scan;
 mod segment;
 mod segment_id;
 mod segment_index;
 mod shard;
+mod slots;
 mod store;
 mod stored;
 mod stored_cursor;

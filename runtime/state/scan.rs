@@ -24,16 +24,20 @@ impl<'a> Scan<'a> {
     /// Adds an older layer. With `shows_deletions`, the keys that the layer deletes are visited too.
     #[inline]
     pub fn add(&mut self, entries: Entries<'a>, shows_deletions: bool) {
-        let mut entries = entries.peekable();
-        if entries.peek().is_some() {
-            self.in_memory.push(Layer { entries, shows_deletions });
+        if !entries.is_known_empty() {
+            self.in_memory.push(Layer { entries: entries.peekable(), shows_deletions });
         }
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.in_memory.is_empty()
     }
 
     /// Visits each key once, in order, with its newest value. `stored` is the oldest layer, if it is needed. Its
     /// keys begin with the segment's prefix, which has `prefix_bytes`.
     pub fn run(
-        mut self,
+        &mut self,
         mut stored: Option<(StoredCursor<'_>, usize)>,
         mut visit: impl FnMut(&[u8], Value<'_>) -> Result<ControlFlow<()>>,
     ) -> Result<()> {

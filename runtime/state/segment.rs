@@ -30,8 +30,7 @@ const GROWTH_BYTES: u8 = 8;
 
 const CACHE_LINE_BYTES: usize = 64;
 
-/// A buffer that is smaller than this stays in the CPU's cache without prefetching.
-pub const CPU_CACHE_BYTES: usize = 256 << 10;
+const LARGE_BUFFER_BYTES: usize = 256 << 10;
 
 /// A buffer of up to this size is not worth compacting or shrinking.
 const SMALL_BUFFER_BYTES: usize = 16 << 10;
@@ -165,6 +164,14 @@ impl<'a> Entry<'a> {
     }
 }
 
+impl Entries<'_> {
+    /// Most of a join's searches find nothing in a segment, and can end here.
+    #[inline]
+    pub fn is_known_empty(&self) -> bool {
+        matches!(&self.positions, Positions::Listed(positions) if positions.len() == 0)
+    }
+}
+
 impl<'a> Iterator for Entries<'a> {
     type Item = Entry<'a>;
 
@@ -226,17 +233,17 @@ impl Segment {
         std::iter::successors(read(position), move |entry| read(entry.next)).filter(Entry::is_live)
     }
 
-    /// Brings the entries with these hashes into the CPU's cache. The CPU then waits for memory once, where each
-    /// lookup would wait separately.
-    pub fn prefetch(&self, hashes: impl Iterator<Item = u32>) {
-        if self.bytes.len() > CPU_CACHE_BYTES {
-            let likely = |hash| self.index.likely_position(hash).unwrap_or(0) as usize;
-            let positions = SmallVec::<[usize; 64]>::from_iter(hashes.map(likely));
-            let lines = |&position: &usize| {
-                self.bytes[position] ^ self.bytes.get(position + CACHE_LINE_BYTES).unwrap_or(&0)
-            };
-            std::hint::black_box(positions.iter().map(lines).fold(0, u8::wrapping_add));
-        }
+    /// Reads the place in the index where a lookup of this hash begins. The result means nothing.
+    #[inline]
+    pub fn touch_index(&self, hash: u32) -> u32 {
+        self.index.touch(hash)
+    }
+
+    /// Reads the start of the entry that a lookup of this hash leads to, if there is one.
+    #[inline]
+    pub fn touch_entry(&self, hash: u32) -> Option<u32> {
+        let entry = &self.bytes[self.index.likely_position(hash)? as usize..];
+        Some((entry[0] ^ entry.get(CACHE_LINE_BYTES - 1).unwrap_or(&0)).into())
     }
 
     #[inline]
@@ -327,6 +334,15 @@ impl Segment {
         self.order = Order::default();
     }
 
+    /// Lets a buffer that is large already grow to `max_bytes` without being copied. Capacity costs no memory
+    /// until it is used, whereas each doubling touches twice as much as it needs.
+    pub fn reserve_if_large(&mut self, max_bytes: usize) {
+        let (used, capacity) = (self.bytes.len(), self.bytes.capacity());
+        if used > LARGE_BUFFER_BYTES && used > capacity / 4 * 3 && capacity < max_bytes {
+            self.bytes.reserve_exact(max_bytes.min(16 * used) - used);
+        }
+    }
+
     /// Whether most of the buffer is dead entries, which [`Self::retain`] would free.
     #[inline]
     pub fn is_worth_compacting(&self) -> bool {
@@ -355,10 +371,10 @@ impl Segment {
             position = next;
         }
         self.bytes.truncate(end as usize);
-        if self.bytes.capacity() > 4 * self.bytes.len().max(SMALL_BUFFER_BYTES) {
+        if position as usize > 4 * self.bytes.len().max(SMALL_BUFFER_BYTES) {
             self.bytes.shrink_to(2 * self.bytes.len());
         }
-        self.index.shrink_to_fit();
+        self.index.shrink();
     }
 
     /// Sorts the positions of live entries by their keys.

@@ -7,9 +7,9 @@ use std::hash::{BuildHasher, Hasher};
 use std::sync::LazyLock;
 
 use foldhash::fast::RandomState;
-use hashbrown::HashTable;
 
 use crate::segment_id::SegmentId;
+use crate::slots::{Slot, Slots};
 
 /// All segments hash alike, so that a read hashes its key once for all the layers.
 static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
@@ -26,17 +26,10 @@ pub struct HashedKey<'a> {
     pub hash: u32,
 }
 
-/// A slot has its key's hash, so that the index can grow without reading any entry.
-#[derive(Clone, Copy)]
-struct Slot {
-    hash: u32,
-    target: u32,
-}
-
 /// Every method that compares keys is given `key_at`, which reads the key at a position.
 #[derive(Default)]
 pub struct SegmentIndex {
-    slots: HashTable<Slot>,
+    slots: Slots,
     lists: Vec<Vec<u32>>,
     /// How many positions have been added to lists.
     listed: usize,
@@ -63,12 +56,6 @@ impl<'a> HashedKey<'a> {
     }
 }
 
-/// The table picks a bucket by a hash's lowest bits, and tells keys apart by its highest.
-#[inline]
-fn widen(hash: u32) -> u64 {
-    u64::from(hash) << 32 | u64::from(hash)
-}
-
 impl Slot {
     #[inline]
     fn list(self) -> Option<usize> {
@@ -80,14 +67,10 @@ impl Slot {
         self.list().map_or(std::slice::from_ref(&self.target), |list| &lists[list])
     }
 
+    /// The position of the slot's last key. No list that a slot leads to is empty.
     #[inline]
-    fn is_for<'k>(
-        &self,
-        key: HashedKey<'_>,
-        lists: &[Vec<u32>],
-        key_at: impl Fn(u32) -> &'k [u8],
-    ) -> bool {
-        self.hash == key.hash && key.shares_slot_with(key_at(self.positions(lists)[0]))
+    fn last(self, lists: &[Vec<u32>]) -> u32 {
+        self.list().map_or(self.target, |list| lists[list][lists[list].len() - 1])
     }
 }
 
@@ -110,29 +93,29 @@ impl SegmentIndex {
     #[inline]
     pub fn size(&self) -> usize {
         // A list has spare room, and an allocation of its own.
-        self.slots.allocation_size() + 6 * self.listed + 40 * self.lists.len()
+        self.slots.size() + 6 * self.listed + 40 * self.lists.len()
     }
 
     /// Empties the index. It keeps its memory unless that is far more than it was using.
     pub fn clear(&mut self) {
-        let used = self.slots.len();
         self.slots.clear();
-        if self.slots.capacity() > 4 * used {
-            self.slots.shrink_to(used, |slot| widen(slot.hash));
-        }
         self.lists = Vec::new();
         self.listed = 0;
     }
 
-    pub fn shrink_to_fit(&mut self) {
-        self.slots.shrink_to(self.slots.len() / 2 * 3, |slot| widen(slot.hash));
+    pub fn shrink(&mut self) {
+        self.slots.shrink();
+    }
+
+    #[inline]
+    fn slot_of<'k>(&self, key: HashedKey<'_>, key_at: impl Fn(u32) -> &'k [u8]) -> Option<usize> {
+        self.slots.find(key.hash, |slot| key.shares_slot_with(key_at(slot.last(&self.lists))))
     }
 
     /// The positions of all the keys that share a slot with `key`, in key order.
     #[inline]
     pub fn list<'k>(&self, key: HashedKey<'_>, key_at: impl Fn(u32) -> &'k [u8]) -> &[u32] {
-        let slot = self.slots.find(widen(key.hash), |slot| slot.is_for(key, &self.lists, &key_at));
-        slot.map_or(&[], |slot| slot.positions(&self.lists))
+        self.slot_of(key, key_at).map_or(&[], |place| self.slots.at(place).positions(&self.lists))
     }
 
     #[inline]
@@ -145,11 +128,16 @@ impl SegmentIndex {
         (key_at(position) == key.bytes).then_some(position)
     }
 
-    /// A position that a lookup of this hash is likely to read.
+    /// As [`Slots::touch`].
+    #[inline]
+    pub fn touch(&self, hash: u32) -> u32 {
+        self.slots.touch(hash)
+    }
+
+    /// The position that a lookup of this hash will read first, if any.
     #[inline]
     pub fn likely_position(&self, hash: u32) -> Option<u32> {
-        let slot = self.slots.find(widen(hash), |slot| slot.hash == hash)?;
-        slot.list().is_none().then_some(slot.target)
+        Some(self.slots.at(self.slots.find(hash, |_| true)?).last(&self.lists))
     }
 
     /// Adds a key that is not in the index.
@@ -161,22 +149,18 @@ impl SegmentIndex {
         key_at: impl Fn(u32) -> &'k [u8],
     ) {
         debug_assert!(position < LIST, "a segment is too large");
-        let is_for_key = |slot: &Slot| slot.is_for(key, &self.lists, &key_at);
-        if key.is_listed()
-            && let Some(slot) = self.slots.find_mut(widen(key.hash), is_for_key)
-        {
-            let list = slot.list().unwrap_or_else(|| {
-                self.lists.push(vec![slot.target]);
-                self.lists.len() - 1
-            });
-            slot.target = LIST + list as u32;
-            let list = &mut self.lists[list];
-            list.insert(place_in(list, key.bytes, key_at), position);
-            self.listed += 1;
-        } else {
-            let slot = Slot { hash: key.hash, target: position };
-            self.slots.insert_unique(widen(key.hash), slot, |slot| widen(slot.hash));
-        }
+        let Some(place) = key.is_listed().then(|| self.slot_of(key, &key_at)).flatten() else {
+            return self.slots.insert(Slot { hash: key.hash, target: position });
+        };
+        let slot = *self.slots.at(place);
+        let list = slot.list().unwrap_or_else(|| {
+            self.lists.push(vec![slot.target]);
+            self.lists.len() - 1
+        });
+        self.slots.set_target(place, LIST + list as u32);
+        let list = &mut self.lists[list];
+        list.insert(place_in(list, key.bytes, key_at), position);
+        self.listed += 1;
     }
 
     /// Points a key that is in the index to another position, or with `None` removes the key.
@@ -186,11 +170,10 @@ impl SegmentIndex {
         new: Option<u32>,
         key_at: impl Fn(u32) -> &'k [u8],
     ) {
-        let is_for_key = |slot: &Slot| slot.is_for(key, &self.lists, &key_at);
-        let slot = self.slots.find_entry(widen(key.hash), is_for_key);
-        debug_assert!(slot.is_ok(), "a key that is being replaced is not in the index");
-        let Ok(mut slot) = slot else { return };
-        match (slot.get().list().map(|list| &mut self.lists[list]), new) {
+        let place = self.slot_of(key, &key_at);
+        debug_assert!(place.is_some(), "a key that is being replaced is not in the index");
+        let Some(place) = place else { return };
+        match (self.slots.at(place).list().map(|list| &mut self.lists[list]), new) {
             (Some(list), Some(new)) => {
                 let place = place_in(list, key.bytes, key_at);
                 list[place] = new;
@@ -198,8 +181,8 @@ impl SegmentIndex {
             (Some(list), None) if list.len() > 1 => {
                 list.remove(place_in(list, key.bytes, key_at));
             }
-            (None, Some(new)) => slot.get_mut().target = new,
-            (_, None) => drop(slot.remove()),
+            (None, Some(new)) => self.slots.set_target(place, new),
+            (_, None) => self.slots.remove(place),
         }
     }
 }

@@ -10,16 +10,16 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result, ensure};
 use parking_lot::{Mutex, MutexGuard};
-use smallvec::SmallVec;
 
 use weir_model::record::Batch;
 
 use crate::budget::{CacheBudget, Charge};
-use crate::cache::Cache;
+use crate::cache::{Cache, CachedSegment};
 use crate::changelog::{
     BlockKind, BlockWriter, Change, ChangelogRecord, Changes, History, Verdict, WRITE_OVERHEAD,
 };
 use crate::key_group::KeyGroup;
+use crate::prefetch;
 use crate::scan::Scan;
 use crate::segment::Value;
 use crate::segment_id::SegmentId;
@@ -27,7 +27,7 @@ use crate::segment_index::HashedKey;
 use crate::stored::{Checkpoint, Snapshot, StoredShard};
 
 /// How many writes have their entries prefetched together.
-const PREFETCHED_WRITES: usize = 32;
+const PREFETCHED_WRITES: usize = 128;
 
 /// A handle to the node's copy of one changelog partition.
 #[derive(Clone)]
@@ -42,7 +42,7 @@ struct Shared {
 pub(crate) struct Contents {
     stored: StoredShard,
     pub cache: Cache,
-    pub charge: Charge,
+    charge: Charge,
     /// `None` until something has been applied.
     checkpoint: Option<Checkpoint>,
     pub history: History,
@@ -174,28 +174,43 @@ impl Shard {
 }
 
 impl Contents {
+    /// Calls `read` with a key's value.
     #[inline]
-    pub fn get(&mut self, id: SegmentId, key: HashedKey<'_>) -> Result<Value<'_>> {
-        let segment = self.cache.open(id, &self.stored, self.charge.share())?;
+    pub fn get<T>(
+        &mut self,
+        id: SegmentId,
+        key: HashedKey<'_>,
+        read: impl FnOnce(Value<'_>) -> T,
+    ) -> Result<T> {
+        let mut segment = self.cache.open(id, &self.stored, self.charge.share())?;
         let position = match segment.find(key) {
-            Some(position) => position,
-            None if segment.is_whole => return Ok(None),
-            None => self.read_stored(id, key)?,
+            Some(position) => Some(position),
+            None if segment.is_whole => None,
+            None => {
+                let position;
+                (segment, position) = self.read_stored(id, key)?;
+                Some(position)
+            }
         };
-        Ok(self.cache.open(id, &self.stored, 0)?.entries.at(position).value)
+        Ok(read(position.and_then(|position| segment.entries.at(position).value)))
     }
 
-    /// Brings a key from RocksDB into the cache, and returns its entry's position.
+    /// Brings a key from RocksDB into the cache, and returns its segment and its entry's position.
     #[inline(never)]
-    fn read_stored(&mut self, id: SegmentId, key: HashedKey<'_>) -> Result<u32> {
+    fn read_stored(
+        &mut self,
+        id: SegmentId,
+        key: HashedKey<'_>,
+    ) -> Result<(&mut CachedSegment, u32)> {
         self.cache.measure(id);
         self.keep_to_budget()?;
         // An eviction may have removed the segment, which is then loaded again.
         let segment = self.cache.open(id, &self.stored, self.charge.share())?;
-        match segment.find(key) {
-            Some(position) => Ok(position),
-            None => self.stored.get(id, key.bytes, |value| segment.remember(key, value)),
-        }
+        let position = match segment.find(key) {
+            Some(position) => position,
+            None => self.stored.get(id, key.bytes, |value| segment.remember(key, value))?,
+        };
+        Ok((segment, position))
     }
 
     /// Adds the shard's layers to a scan, and runs it.
@@ -205,13 +220,13 @@ impl Contents {
         id: SegmentId,
         start: HashedKey<'_>,
         end: Option<&[u8]>,
-        mut scan: Scan<'a>,
+        scan: &mut Scan<'a>,
         visit: impl FnMut(&[u8], Value<'_>) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
         let segment = self.cache.open(id, &self.stored, self.charge.share())?;
         let stored = (!segment.is_whole).then(|| self.stored.range_in(id, start.bytes, end));
         scan.add(segment.entries.range(start, end), false);
-        scan.run(stored, visit)
+        if scan.is_empty() && stored.is_none() { Ok(()) } else { scan.run(stored, visit) }
     }
 
     /// As [`Store::first_segment`](crate::Store::first_segment), leaving out the segments that newer layers drop.
@@ -266,7 +281,7 @@ impl Contents {
     /// Returns about how many bytes of the changelog the changes make obsolete.
     fn apply_changes(&mut self, mut changes: Changes<'_>) -> Result<usize> {
         let mut garbage_bytes = 0;
-        let mut writes = SmallVec::<[_; PREFETCHED_WRITES]>::new();
+        let mut writes = Vec::new();
         let mut written = None;
         loop {
             let change = changes.next().transpose().context("a block is damaged")?;
@@ -301,7 +316,9 @@ impl Contents {
         writes: &[(HashedKey<'_>, Value<'_>)],
     ) -> Result<usize> {
         let segment = self.cache.open(id, &self.stored, self.charge.share())?;
-        segment.entries.prefetch(writes.iter().map(|(key, _)| key.hash));
+        segment.entries.reserve_if_large(2 * self.charge.share());
+        let mut hashes = Vec::from_iter(writes.iter().map(|(key, _)| key.hash));
+        prefetch::touch(&segment.entries, &mut hashes, false);
         let mut garbage_bytes = 0;
         for &(key, value) in writes {
             let logged_bytes = |value_bytes| WRITE_OVERHEAD + key.bytes.len() + value_bytes;
@@ -344,7 +361,12 @@ impl Contents {
     /// Adds a commit's share of the work that keeps the changelog small: it deletes obsolete blocks, and goes on
     /// with a snapshot if one is due or under way. The commit's own changes have about `changed_bytes`.
     /// The snapshot leaves out the keys that pass `is_removed`.
-    pub fn trim_changelog(&mut self, changed_bytes: usize, is_removed: impl Fn(SegmentId, &[u8]) -> bool, blocks: &mut BlockWriter) {
+    pub fn trim_changelog(
+        &mut self,
+        changed_bytes: usize,
+        is_removed: impl Fn(SegmentId, &[u8]) -> bool,
+        blocks: &mut BlockWriter,
+    ) {
         // A shard with no changelog has no offset.
         let Some(checkpoint) = self.checkpoint.as_ref().filter(|it| it.offset != 0) else { return };
         self.history.obsolete_blocks().for_each(|id| blocks.delete_block(id));

@@ -12,11 +12,15 @@ use weir_model::record::{Batch, Record};
 use crate::changelog::{BlockKind, BlockWriter, ChangelogSettings, WriterId};
 use crate::changes::Changes;
 use crate::key_group::KeyGroup;
+use crate::prefetch;
 use crate::scan::Scan;
 use crate::segment::Value;
 use crate::segment_id::SegmentId;
 use crate::segment_index::HashedKey;
 use crate::shard::Shard;
+
+/// A smaller store is not worth hashing a batch's keys a second time for.
+const MIN_PREFETCHED_BYTES: usize = 64 << 10;
 
 /// A task's view of one shard.
 ///
@@ -84,30 +88,31 @@ impl Store {
     #[inline]
     fn find<T>(&self, id: SegmentId, key: &[u8], read: impl FnOnce(Value<'_>) -> T) -> Result<T> {
         let key = HashedKey::new(id, key);
-        let mut shard;
-        Ok(read(match self.open.get(id, key).or_else(|| self.in_flight.get(id, key)) {
-            Some(value) => value,
-            None => {
-                shard = self.shard.lock();
-                shard.get(id, key)?
-            }
-        }))
+        match self.open.get(id, key).or_else(|| self.in_flight.get(id, key)) {
+            Some(value) => Ok(read(value)),
+            None => self.shard.lock().get(id, key, read),
+        }
     }
 
     /// Brings the entries of keys that are about to be used into the CPU's cache. This changes only speed.
+    /// The iterator must not use the store.
     pub fn prefetch(&self, keys: impl Iterator<Item: Deref<Target = [u8]>>) {
-        self.shard.lock().cache.prefetch(keys.filter_map(|key| {
+        self.prefetch_hashes(keys.filter_map(|key| {
             SegmentId::split(&key).map(|(id, key)| (id, HashedKey::new(id, key).hash))
         }));
     }
 
     pub fn prefetch_in(&self, keys: impl Iterator<Item = (SegmentId, impl Deref<Target = [u8]>)>) {
-        self.shard.lock().cache.prefetch(keys.map(|(id, key)| (id, HashedKey::new(id, &key).hash)));
+        self.prefetch_hashes(keys.map(|(id, key)| (id, HashedKey::new(id, &key).hash)));
     }
 
-    /// The memory that the store's shard is sure of.
-    pub fn memory_share(&self) -> usize {
-        self.shard.lock().charge.share()
+    fn prefetch_hashes(&self, hashes: impl Iterator<Item = (SegmentId, u32)>) {
+        let shard = self.shard.lock();
+        if shard.cache.bytes() + self.open.bytes() >= MIN_PREFETCHED_BYTES {
+            prefetch::by_segment(hashes, |id| {
+                [self.open.entries(id), self.in_flight.entries(id), shard.cache.entries(id)]
+            });
+        }
     }
 
     /// Sets a key. A value of `None` deletes the key.
@@ -190,7 +195,7 @@ impl Store {
             }
         }
         shard = self.shard.lock();
-        shard.scan(id, start, end, scan, visit)
+        shard.scan(id, start, end, &mut scan, visit)
     }
 
     /// Moves the writes since the savepoint into the open commit, and sets a new savepoint.

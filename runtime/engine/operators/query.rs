@@ -106,7 +106,7 @@ impl Selection {
             Some(to) => layout.after(to),
             None => after_prefix(layout.prefix).unwrap_or_default()[..].into(),
         };
-        (resume.fold(from, Key::max), end)
+        (resume.fold(from, |from, resume| if *resume > *from { resume } else { from }), end)
     }
 
     /// The store key to go on from, if an entry's window is out of bounds.

@@ -88,7 +88,7 @@ impl Batch {
     }
 
     #[inline]
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = Record<'_>> + DoubleEndedIterator {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Record<'_>> + DoubleEndedIterator + Clone {
         (0..self.len()).map(|index| self.get(index))
     }
 

@@ -223,6 +223,12 @@ fn keys_and_blocks_keep_their_form() {
     assert_eq!(*keys::sender_watermark(258, ""), [1, 4, 0, 0, 1, 2]);
     let pane = Key::new(keys::PANES).terminated(b"k\0\x01\x02").number(-2);
     assert_eq!(*pane, *b"\x01\x08k\x01\x01\x01\x02\x02\0\x7f\xff\xff\xff\xff\xff\xff\xfe");
+    for length in 50..200 {
+        let (long, mut expected) = (vec![7; length], vec![1, 12]);
+        weir_model::record::wire::put_number(&mut expected, length);
+        let expected = [&expected, &long, &[9][..]].concat();
+        assert_eq!(*Key::new(keys::SEGMENTED_RECORDS).sized(&long).byte(9), expected);
+    }
     assert_eq!(*Key::new(keys::RESULTS).sized(b"k"), *b"\x01\x0b\x01k");
 
     let mut store = store_on(&open(&MemoryDisk::new().unwrap().open().unwrap(), "changelog", 0));

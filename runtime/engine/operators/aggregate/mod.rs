@@ -79,7 +79,7 @@ use weir_model::expr::{FieldStats, Scratch};
 use weir_model::record::Record;
 use weir_model::record::time::Millis;
 use weir_plan::{Aggregate, Emit, WindowGrid, Windows};
-use weir_state::Store;
+use weir_state::SegmentId;
 use weir_state::keys::{self, Key};
 
 use self::accumulators::{AggregateFunctions, AggregateInput};
@@ -281,20 +281,27 @@ impl Stateful for Aggregator {
         self.settings.aggregation.call_guests(records, &mut self.scratch, guests)
     }
 
-    fn prefetch_for(&self, input: &Flow, store: &Store) {
+    fn prefetch_for(&self, input: &Flow, state: &mut OperatorState) {
+        let store = &state.store;
         let keyed = input.records.iter().filter_map(|record| Some((record.key?, record.timestamp)));
         let layout = self.panes.layout;
         match self.settings.windows {
             None => store.prefetch_in(keyed.map(|(key, _)| layout.locate(key, 0))),
-            Some(Windows::Fixed { grid, .. }) => {
+            Some(Windows::Fixed { grid, .. }) if layout == PaneLayout::ByWindow => {
                 store.prefetch_in(keyed.filter_map(|(key, time)| {
-                    Some(layout.locate(key, grid.windows_containing(time).next()?.start))
-                }))
+                    Some((SegmentId::window(grid.windows_containing(time).next()?.start), key))
+                }));
             }
             Some(Windows::Session { .. }) => {
-                store.prefetch(keyed.map(|(key, _)| session_list::store_key(key)));
+                store.prefetch_in(keyed.clone().map(|(key, _)| (session_list::SEGMENT, key)));
+                let sessions = Vec::from_iter(keyed.filter_map(|(key, time)| {
+                    Some((key, session_list::neighbours(key, time, state).ok()?[0]?))
+                }));
+                state.store.prefetch_in(
+                    sessions.into_iter().map(|(key, start)| layout.locate(key, start)),
+                );
             }
-            Some(Windows::Sliding { .. }) => {}
+            Some(Windows::Fixed { .. } | Windows::Sliding { .. }) => {}
         }
     }
 
@@ -375,6 +382,11 @@ impl Stateful for Aggregator {
         state: &mut OperatorState,
         cx: &mut OperatorContext<'_, '_>,
     ) -> Result<()> {
+        if let Some(upcoming) = self.pending.to_prefetch() {
+            state
+                .store
+                .prefetch_in(upcoming.map(|(start, key)| self.panes.layout.locate(key, *start)));
+        }
         let pane = self.pending.pop().context("no pane waits for the commit")?;
         self.emit_pending(&pane, state, cx)
     }
@@ -390,7 +402,7 @@ impl Stateful for Aggregator {
     }
 
     fn end_batch(&mut self, kept: bool, state: &mut OperatorState) {
-        self.panes.end_batch(kept, &self.functions, state);
+        self.panes.end_batch(kept, &mut self.functions, state);
         self.functions.clear();
         self.results.clear();
         self.pending.end_batch(kept);

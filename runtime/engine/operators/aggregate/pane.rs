@@ -17,7 +17,6 @@ const NUMBER_BYTES: usize = 10;
 
 /// The state of one key in one window. The manual, like Beam, also uses "pane" for each early, on-time or
 /// late result that is emitted from this state. Comments here say "result" for that.
-#[derive(Clone)]
 pub struct Pane {
     /// The window's end. The start is part of the pane's store key.
     pub end: Millis,
@@ -60,6 +59,14 @@ impl Pane {
 
     pub fn read(bytes: &[u8], functions: &mut AggregateFunctions) -> Result<Self> {
         let bytes = &mut wire::Reader(bytes);
+        let mut pane = Self::read_header(bytes)?;
+        functions.read(bytes, &mut pane.accumulators)?;
+        Ok(pane)
+    }
+
+    /// Reads all but the accumulators.
+    #[inline]
+    pub fn read_header(bytes: &mut wire::Reader<'_>) -> Result<Self> {
         let mut pane = Self {
             end: bytes.number()?,
             timestamp: bytes.number()?,
@@ -73,7 +80,6 @@ impl Pane {
         for _ in 0..bytes.number::<usize>()? {
             pane.emitted_windows.push(Window { start: bytes.number()?, end: bytes.number()? });
         }
-        functions.read(bytes, &mut pane.accumulators)?;
         Ok(pane)
     }
 
@@ -85,6 +91,12 @@ impl Pane {
     }
 
     pub fn write(&self, functions: &AggregateFunctions, out: &mut Vec<u8>) {
+        self.write_header(out);
+        functions.write(&self.accumulators, out);
+    }
+
+    /// Writes all but the accumulators.
+    pub fn write_header(&self, out: &mut Vec<u8>) {
         for number in [self.end, self.timestamp, self.record_count] {
             wire::put_number(out, number);
         }
@@ -95,6 +107,5 @@ impl Pane {
         for bound in self.emitted_windows.iter().flat_map(|window| [window.start, window.end]) {
             wire::put_number(out, bound);
         }
-        functions.write(&self.accumulators, out);
     }
 }

@@ -1,5 +1,8 @@
-//! The panes that the open commit has used. They stay decoded until the commit, so that a key which is updated
-//! often is read from the store once, and written to it once.
+//! The panes that the open commit has used, decoded.
+//!
+//! While they are few they stay decoded until the commit, so that a hot key is read from the store once and written
+//! to it once. Once they no longer fit the CPU's cache, it is quicker to decode a pane again from its few bytes in
+//! the store. They are then saved at the end of the batch.
 
 use std::hash::BuildHasher;
 
@@ -10,6 +13,7 @@ use indexmap::{IndexMap, IndexSet};
 use smallvec::SmallVec;
 
 use weir_model::record::time::Millis;
+use weir_model::record::wire;
 use weir_state::keys::{self, Key};
 use weir_state::{KeyGroup, SegmentId};
 
@@ -17,11 +21,9 @@ use super::accumulators::AggregateFunctions;
 use super::pane::Pane;
 use crate::operators::state::OperatorState;
 
-/// About the memory that a decoded pane takes beyond the bytes of its accumulators.
-const DECODED_BYTES: usize = 400;
-
-/// The decoded panes are saved early once they take this share of the store's memory.
-const MEMORY_DIVISOR: usize = 3;
+/// The panes are saved at the end of a batch if there are more than this, or they are larger in all.
+const MAX_DECODED_PANES: usize = 400;
+const MAX_DECODED_BYTES: usize = 256 << 10;
 
 /// The most that a store key adds to a record key, each of whose bytes may have to be escaped.
 const KEY_OVERHEAD: usize = 11;
@@ -63,12 +65,26 @@ pub struct Panes {
 
 struct Slot {
     pane: Option<Box<Pane>>,
+    status: Status,
+    /// How much of the pane the present batch may have changed.
+    usage: Usage,
+}
+
+#[derive(Clone, Copy)]
+struct Status {
     /// The store has an entry for the pane.
     is_stored: bool,
     has_changed: bool,
-    is_in_batch: bool,
     /// About the size of the pane's entry, if the pane has changed.
     bytes: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Usage {
+    Unused,
+    /// The pane stays, and its accumulators are only read.
+    Header,
+    Whole,
 }
 
 /// What an undo goes back to.
@@ -77,8 +93,18 @@ struct Savepoint {
     slots: usize,
     dropped_windows: usize,
     bytes: usize,
-    /// The earlier contents of the slots that were there already, and that the present batch has used.
-    contents: Vec<(usize, Slot, Option<Pane>)>,
+    /// The slots that were there already and that the present batch has used, as they were before.
+    saved_slots: Vec<SavedSlot>,
+    /// Their panes, encoded. That is cheaper than cloning them, and an undo is rare.
+    saved_panes: Vec<u8>,
+}
+
+struct SavedSlot {
+    index: usize,
+    status: Status,
+    usage: Usage,
+    /// Where the pane, or its header, begins in `saved_panes`. It has no bytes if the slot had no pane.
+    start: usize,
 }
 
 impl PaneHandle<'_> {
@@ -108,6 +134,18 @@ impl PaneLayout {
     }
 }
 
+impl Savepoint {
+    fn add(&mut self, index: usize, slot: &Slot, usage: Usage, functions: &AggregateFunctions) {
+        let start = self.saved_panes.len();
+        self.saved_slots.push(SavedSlot { index, status: slot.status, usage, start });
+        match &slot.pane {
+            Some(pane) if usage == Usage::Whole => pane.write(functions, &mut self.saved_panes),
+            Some(pane) => pane.write_header(&mut self.saved_panes),
+            None => {}
+        }
+    }
+}
+
 impl Panes {
     pub fn new(layout: PaneLayout) -> Self {
         Self {
@@ -123,8 +161,21 @@ impl Panes {
 
     /// Takes out a pane, and reads it from the store on first use. The handle must be given back, by
     /// [`Self::put`] or [`Self::put_unchanged`].
+    #[inline]
     pub fn take<'a>(
         &mut self,
+        key: &'a [u8],
+        start: Millis,
+        functions: &mut AggregateFunctions,
+        state: &mut OperatorState,
+    ) -> Result<PaneHandle<'a>> {
+        self.take_for(Usage::Whole, key, start, functions, state)
+    }
+
+    /// As [`Self::take`], for a caller that changes no more of the pane than `usage` says.
+    pub fn take_for<'a>(
+        &mut self,
+        usage: Usage,
         key: &'a [u8],
         start: Millis,
         functions: &mut AggregateFunctions,
@@ -137,25 +188,23 @@ impl Panes {
         let pane = match entry {
             RawEntryMut::Occupied(entry) => {
                 let slot = entry.into_mut();
-                let mut pane = slot.pane.take();
-                if !slot.is_in_batch {
-                    let saved = Slot { pane: None, ..*slot };
-                    self.savepoint.contents.push((index, saved, pane.as_deref().cloned()));
-                    self.used.push(index);
-                    slot.is_in_batch = true;
-                    if let Some(pane) = pane.as_mut().filter(|_| functions.has_guests()) {
-                        functions.lend_to_guests(&mut pane.accumulators);
+                if slot.usage < usage {
+                    self.savepoint.add(index, slot, usage, functions);
+                    if std::mem::replace(&mut slot.usage, usage) == Usage::Unused {
+                        self.used.push(index);
+                        if let Some(pane) = slot.pane.as_mut().filter(|_| functions.has_guests()) {
+                            functions.lend_to_guests(&mut pane.accumulators);
+                        }
                     }
                 }
-                pane
+                slot.pane.take()
             }
             RawEntryMut::Vacant(entry) => {
                 let (segment, id) = self.layout.locate(key, start);
-                let pane = state
-                    .get_in(segment, &id, |bytes| Pane::read(bytes, functions).map(Box::new))?;
-                let is_stored = pane.is_some();
-                let slot =
-                    Slot { pane: None, is_stored, has_changed: false, is_in_batch: true, bytes: 0 };
+                let read = |bytes: &[u8]| Pane::read(bytes, functions).map(Box::new);
+                let pane = state.get_in(segment, &id, read)?;
+                let status = Status { is_stored: pane.is_some(), has_changed: false, bytes: 0 };
+                let slot = Slot { pane: None, status, usage: Usage::Whole };
                 entry.insert_hashed_nocheck(hash, (start, RecordKey::from_slice(key)), slot);
                 self.used.push(index);
                 pane
@@ -166,7 +215,7 @@ impl Panes {
 
     #[inline]
     pub fn put(&mut self, handle: PaneHandle<'_>) {
-        self.slots[handle.slot].has_changed = true;
+        self.slots[handle.slot].status.has_changed = true;
         self.put_unchanged(handle);
     }
 
@@ -179,7 +228,7 @@ impl Panes {
     pub fn list(&mut self, handle: &PaneHandle<'_>, state: &mut OperatorState) {
         let (segment, id) = self.layout.locate(handle.key, handle.start);
         state.store.set_in(segment, &id, Some(&[]));
-        self.slots[handle.slot].is_stored = true;
+        self.slots[handle.slot].status.is_stored = true;
     }
 
     /// Removes all the panes of a window, under [`PaneLayout::ByWindow`].
@@ -196,7 +245,7 @@ impl Panes {
             if let Some(pane) = slot.pane.as_mut().filter(|_| functions.has_guests()) {
                 functions.take_from_guests(&mut pane.accumulators);
             }
-            if !slot.has_changed {
+            if !slot.status.has_changed {
                 continue;
             }
             let max_bytes = slot.pane.as_ref().map_or(0, |pane| pane.max_size());
@@ -207,8 +256,8 @@ impl Panes {
                 state.check_size(segment.prefix().len() + id.len() + self.buffer.len())?;
             }
             let bytes = KEY_OVERHEAD + key.len() + max_bytes;
-            self.bytes =
-                self.bytes + bytes - std::mem::replace(&mut slot.bytes, bytes as u32) as usize;
+            self.bytes = self.bytes + bytes
+                - std::mem::replace(&mut slot.status.bytes, bytes as u32) as usize;
         }
         Ok(())
     }
@@ -217,30 +266,54 @@ impl Panes {
     pub fn end_batch(
         &mut self,
         kept: bool,
-        functions: &AggregateFunctions,
+        functions: &mut AggregateFunctions,
         state: &mut OperatorState,
     ) {
         for index in self.used.drain(..) {
-            self.slots[index].is_in_batch = false;
+            self.slots[index].usage = Usage::Unused;
         }
         if !kept {
-            self.slots.truncate(self.savepoint.slots);
-            self.dropped_windows.truncate(self.savepoint.dropped_windows);
-            self.bytes = self.savepoint.bytes;
-            for (index, slot, pane) in self.savepoint.contents.drain(..) {
-                self.slots[index] = Slot { pane: pane.map(Box::new), ..slot };
-            }
+            self.undo(functions).expect("a pane reads back as it was written");
         }
-        let memory = self.bytes + self.slots.len() * DECODED_BYTES;
-        if self.slots.len() > KEPT_SLOTS && memory > state.store.memory_share() / MEMORY_DIVISOR {
+        if self.slots.len() > MAX_DECODED_PANES || self.bytes > MAX_DECODED_BYTES {
             self.save(functions, state);
         } else {
             self.set_savepoint(state);
         }
     }
 
+    fn undo(&mut self, functions: &mut AggregateFunctions) -> Result<()> {
+        let Savepoint { slots, dropped_windows, bytes, saved_slots, saved_panes } =
+            &mut self.savepoint;
+        self.slots.truncate(*slots);
+        self.dropped_windows.truncate(*dropped_windows);
+        self.bytes = *bytes;
+        while let Some(SavedSlot { index, status, usage, start }) = saved_slots.pop() {
+            let saved = saved_panes.split_off(start);
+            let slot = &mut self.slots[index];
+            slot.status = status;
+            slot.pane = match (slot.pane.take(), usage) {
+                _ if saved.is_empty() => None,
+                (pane, Usage::Header) => {
+                    let accumulators = pane.context("a pane that is in use is gone")?.accumulators;
+                    Some(Box::new(Pane {
+                        accumulators,
+                        ..Pane::read_header(&mut wire::Reader(&saved))?
+                    }))
+                }
+                _ => {
+                    let mut pane = Pane::read(&saved, functions)?;
+                    functions.take_from_guests(&mut pane.accumulators);
+                    Some(Box::new(pane))
+                }
+            };
+        }
+        Ok(())
+    }
+
     fn set_savepoint(&mut self, state: &mut OperatorState) {
-        self.savepoint.contents.clear();
+        self.savepoint.saved_slots.clear();
+        self.savepoint.saved_panes.clear();
         self.savepoint.slots = self.slots.len();
         self.savepoint.dropped_windows = self.dropped_windows.len();
         self.savepoint.bytes = self.bytes;
@@ -251,7 +324,8 @@ impl Panes {
     pub fn save(&mut self, functions: &AggregateFunctions, state: &mut OperatorState) {
         let used_slots = self.slots.len();
         for ((start, key), slot) in self.slots.drain(..) {
-            let is_needed = slot.has_changed && (slot.pane.is_some() || slot.is_stored);
+            let is_needed =
+                slot.status.has_changed && (slot.pane.is_some() || slot.status.is_stored);
             if is_needed && !self.dropped_windows.contains(&start) {
                 self.buffer.clear();
                 slot.pane.iter().for_each(|pane| pane.write(functions, &mut self.buffer));
@@ -261,8 +335,8 @@ impl Panes {
             }
         }
         state.end_batch(true);
-        self.slots.shrink_to(2 * used_slots.max(KEPT_SLOTS));
-        self.savepoint.contents.shrink_to(used_slots.max(KEPT_SLOTS));
+        self.slots.shrink_to(4 * used_slots.max(KEPT_SLOTS));
+        self.savepoint.saved_panes.shrink_to(MAX_DECODED_BYTES);
         self.dropped_windows = IndexSet::default();
         self.bytes = 0;
         self.set_savepoint(state);

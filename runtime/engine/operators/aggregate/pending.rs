@@ -54,6 +54,14 @@ impl PendingPanes {
         self.queues.values_mut().find_map(Queue::pop).inspect(|_| self.len -= 1)
     }
 
+    /// The panes to prefetch before the next [`Self::pop`], if it is time for another prefetch.
+    pub fn to_prefetch(&self) -> Option<impl Iterator<Item = &PaneId>> {
+        const PREFETCHED_PANES: usize = 128;
+
+        let upcoming = self.queues.values().flat_map(|queue| &queue.panes[queue.taken..]);
+        self.len.is_multiple_of(PREFETCHED_PANES).then(|| upcoming.take(PREFETCHED_PANES))
+    }
+
     /// Takes the next pane of one window, under [`PaneLayout::ByWindow`].
     pub fn pop_in_window(&mut self, start: Millis) -> Option<PaneId> {
         self.queues.get_mut(&start)?.pop().inspect(|_| self.len -= 1)

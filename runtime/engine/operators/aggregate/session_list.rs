@@ -9,6 +9,7 @@
 use anyhow::{Context, Result, ensure};
 
 use weir_model::record::time::Millis;
+use weir_state::SegmentId;
 use weir_state::keys::{self, Key};
 
 use crate::operators::state::OperatorState;
@@ -16,9 +17,7 @@ use crate::operators::state::OperatorState;
 /// A session's start, big-endian. Starts are never negative, so their bytes sort as they do.
 type StoredStart = [u8; size_of::<Millis>()];
 
-pub fn store_key(key: &[u8]) -> Key {
-    Key::new(keys::SESSIONS).bytes(key)
-}
+pub const SEGMENT: SegmentId = SegmentId::of_kind(keys::SESSIONS);
 
 #[inline]
 fn decode(list: &[u8]) -> Result<&[StoredStart]> {
@@ -34,7 +33,7 @@ pub fn neighbours(
     time: Millis,
     state: &mut OperatorState,
 ) -> Result<[Option<Millis>; 2]> {
-    let found = state.get(&store_key(key), |list| {
+    let found = state.get_in(SEGMENT, key, |list| {
         let starts = decode(list)?;
         let after = starts.partition_point(|&start| Millis::from_be_bytes(start) <= time);
         Ok([after.checked_sub(1), Some(after)]
@@ -50,7 +49,7 @@ pub fn update(
     added: Option<Millis>,
     state: &mut OperatorState,
 ) -> Result<()> {
-    let key = store_key(key);
+    let key = Key::new(keys::SESSIONS).bytes(key);
     let mut starts = state.get(&key, |list| Ok(decode(list)?.to_vec()))?.unwrap_or_default();
     for start in removed {
         if let Ok(index) = starts.binary_search(&start.to_be_bytes()) {

@@ -113,7 +113,7 @@ impl Aggregator {
     /// no pane if there was no session to merge.
     fn merge_sessions<'a>(
         &mut self,
-        sessions: Neighbours<'a>,
+        mut sessions: Neighbours<'a>,
         MergedSession { start, end, .. }: MergedSession,
         incoming: &IncomingRecord<'a>,
         state: &mut OperatorState,
@@ -122,20 +122,22 @@ impl Aggregator {
         let old_starts =
             SmallVec::<[_; 2]>::from_iter(sessions.iter().map(|session| session.start));
         let list_changes = old_starts[..] != [start];
+        let mut handle;
         let mut merged: Option<Box<Pane>> = None;
-        for mut session in sessions {
-            if list_changes {
-                session.cancel_deadline(state);
-            }
-            merged = match (merged, session.pane.take()) {
-                (Some(earlier), Some(later)) => Some(self.merge_panes(earlier, *later, state)?),
-                (earlier, later) => earlier.or(later),
-            };
-            self.panes.put(session);
-        }
-        let mut handle = self.panes.take(incoming.key, start, &mut self.functions, state)?;
         if list_changes {
+            for mut session in sessions {
+                session.cancel_deadline(state);
+                merged = match (merged, session.pane.take()) {
+                    (Some(earlier), Some(later)) => Some(self.merge_panes(earlier, *later, state)?),
+                    (earlier, later) => earlier.or(later),
+                };
+                self.panes.put(session);
+            }
+            handle = self.panes.take(incoming.key, start, &mut self.functions, state)?;
             session_list::update(incoming.key, &old_starts, Some(start), state)?;
+        } else {
+            handle = sessions.remove(0);
+            merged = handle.pane.take();
         }
         if let Some(mut pane) = merged {
             // A complete session that grows past the watermark will have another on-time result.

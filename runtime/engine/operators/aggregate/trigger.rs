@@ -16,7 +16,7 @@ use weir_state::{KeyGroup, keys};
 
 use super::accumulators::Bag;
 use super::pane::Pane;
-use super::panes::{PaneHandle, PaneLayout};
+use super::panes::{PaneHandle, PaneLayout, Usage};
 use super::pending::PaneId;
 use super::results::{ResultAction, Timing};
 use super::timer_keys::{DEADLINE, FORMAT_1_WINDOW, WATERMARK, WINDOW, pane_of, window_of};
@@ -219,12 +219,14 @@ impl Aggregator {
         cx: &mut OperatorContext<'_, '_>,
     ) -> Result<()> {
         state.store.group = KeyGroup::of(Some(key));
-        let mut handle = self.panes.take(key, *start, &mut self.functions, state)?;
-        if handle.pane.as_ref().is_some_and(|pane| pane.pending_updates > 0) {
-            self.emit_pane(&mut handle, state, cx)?;
-        }
+        // Only a step with early and late results can discard accumulators as it emits.
+        let mut handle =
+            self.panes.take_for(Usage::Header, key, *start, &mut self.functions, state)?;
+        let is_due = handle.pane.as_ref().is_some_and(|pane| pane.pending_updates > 0);
+        let emitted = if is_due { self.emit_pane(&mut handle, state, cx) } else { Ok(()) };
+        // An undo needs the accumulators, so the pane goes back even after an error.
         self.panes.put(handle);
-        Ok(())
+        emitted
     }
 
     /// Emits the on-time result. Every later result of the pane is a late one.

@@ -11,7 +11,7 @@ use weir_model::expr::FieldStats;
 use weir_model::record::time::{INFINITY, Millis, NOT_BEGUN};
 use weir_model::record::{Batch, Record};
 use weir_sandbox::TimerKind;
-use weir_state::{KeyGroup, Store};
+use weir_state::KeyGroup;
 
 use super::blame::{BlameRecord, Fatal};
 use super::context::OperatorContext;
@@ -63,7 +63,7 @@ pub trait Stateful: Send {
     }
 
     /// May tell the store which keys the batch will use. This changes only speed.
-    fn prefetch_for(&self, _input: &Flow, _store: &Store) {}
+    fn prefetch_for(&self, _input: &Flow, _state: &mut OperatorState) {}
 
     /// As [`Stateless::call_guests`].
     fn call_guests(&mut self, _input: &Flow, _guests: &mut GuestInstances) -> Result<()> {
@@ -225,7 +225,7 @@ impl<L: Stateful> Operator for StatefulAdapter<L> {
     }
 
     fn begin(&mut self, pass: &mut Pass<'_>) -> Result<()> {
-        self.logic.prefetch_for(pass.input, &self.state.lock().store);
+        self.logic.prefetch_for(pass.input, &mut self.state.lock());
         self.logic.call_guests(pass.input, &mut self.guests).blame_record()
     }
 

@@ -15,7 +15,7 @@ use weir_state::keys::{self, Key, StoredNumber};
 
 use super::{LEFT, RIGHT, RowBuilder};
 use crate::operators::base::context::OperatorContext;
-use crate::operators::base::flow::Change;
+use crate::operators::base::flow::{Change, Flow};
 use crate::operators::base::per_record::{DUE_AT_ONCE, MAX_JOINED_BYTES, Stateful};
 use crate::operators::state::segmented_store::{RecordPosition, SegmentedStore};
 use crate::operators::state::{OperatorState, key_and_value};
@@ -336,6 +336,24 @@ impl StreamJoiner {
 }
 
 impl Stateful for StreamJoiner {
+    fn prefetch_for(&self, input: &Flow, state: &mut OperatorState) {
+        let bounds = self.settings.time_bounds;
+        for (side, store) in self.stores.iter().enumerate() {
+            // A record is written to its own side, and searches the other.
+            let others = input.iter().filter(|(_, tag)| tag.source as usize != side);
+            store.prefetch(
+                state,
+                others.filter_map(|(Record { key, timestamp, .. }, _)| {
+                    Some((
+                        key?,
+                        timestamp.saturating_sub(bounds[side])
+                            ..=timestamp.saturating_add(bounds[1 - side]),
+                    ))
+                }),
+            );
+        }
+    }
+
     fn on_record(
         &mut self,
         record: Record<'_>,

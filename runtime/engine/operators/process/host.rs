@@ -53,7 +53,7 @@ pub struct StepHost {
 
 struct NamedStore {
     /// The store's entries lie from `prefix` up to `end`.
-    prefix: Key,
+    prefix: Vec<u8>,
     end: Vec<u8>,
     expiry: Option<Expiry>,
     unswept_writes: usize,
@@ -96,12 +96,7 @@ impl StepHost {
         let stores = process.ttls.iter().zip(&mut names).map(|(ttl, name)| {
             let prefix = keys::store_prefix(name);
             let end = after_prefix(&prefix).unwrap_or_default();
-            NamedStore {
-                prefix: prefix[..].into(),
-                end,
-                expiry: ttl.map(Expiry::new),
-                unswept_writes: 0,
-            }
+            NamedStore { prefix, end, expiry: ttl.map(Expiry::new), unswept_writes: 0 }
         });
         Self {
             state,
@@ -146,7 +141,7 @@ impl StepHost {
     pub fn prefetch_for(&self, records: &Batch) {
         if let (Some(state), Some(store)) = (&self.state, self.stores.first()) {
             let keys = records.iter().filter_map(|record| record.key);
-            state.lock().store.prefetch(keys.map(|key| store.prefix.clone().bytes(key)));
+            state.lock().store.prefetch(keys.map(|key| store.key(key)));
         }
     }
 
@@ -214,7 +209,7 @@ impl StepHost {
     ) -> Result<()> {
         let store = &mut self.stores[store];
         let mut state = lock(&self.state)?;
-        let key = store.prefix.clone().bytes(key);
+        let key = store.key(key);
         self.value.clear();
         self.value.extend(written_at.to_be_bytes());
         self.value.extend_from_slice(value.unwrap_or_default());
@@ -244,6 +239,11 @@ impl InputTimes {
 }
 
 impl NamedStore {
+    #[inline(always)]
+    fn key(&self, guests_key: &[u8]) -> Key {
+        Key::from(&self.prefix[..]).bytes(guests_key)
+    }
+
     /// The guest's part of a stored value, unless it has expired.
     fn live<'a>(&self, stored: &'a [u8], watermark: Millis) -> Result<Option<&'a [u8]>> {
         let (written, value) = keys::split_time(stored)?;
@@ -268,7 +268,7 @@ impl Host for StepHost {
         } else {
             let store = &self.stores[store];
             let read = |stored: &[u8]| Ok(store.live(stored, times.read_at)?.map(<[u8]>::to_vec));
-            lock(&self.state)?.get(&store.prefix.clone().bytes(key), read).map(Option::flatten)
+            lock(&self.state)?.get(&store.key(key), read).map(Option::flatten)
         };
         self.note_fault(found)
     }
@@ -319,9 +319,8 @@ impl Host for StepHost {
             })
         } else {
             let store = &self.stores[store];
-            let end =
-                end.map_or_else(|| store.end[..].into(), |end| store.prefix.clone().bytes(end));
-            lock(&self.state)?.scan_all(&store.prefix.clone().bytes(start), &end, |key, stored| {
+            let end = end.map_or_else(|| store.end[..].into(), |end| store.key(end));
+            lock(&self.state)?.scan_all(&store.key(start), &end, |key, stored| {
                 let value = stored.map_or(Ok(None), |stored| store.live(stored, times.read_at))?;
                 Ok(add(&key[store.prefix.len()..], value))
             })

@@ -106,6 +106,22 @@ impl SegmentedStore {
         Ok(())
     }
 
+    /// Tells the store which keys are about to be written or searched for, each in a span of time.
+    pub fn prefetch<'a>(
+        &self,
+        state: &mut OperatorState,
+        searches: impl Iterator<Item = (&'a [u8], RangeInclusive<Millis>)>,
+    ) {
+        let Ok(Some(span)) = state.number(keys::StoredNumber::SegmentSpan) else { return };
+        state.store.prefetch_in(searches.flat_map(|(key, times)| {
+            let numbers = times.start().div_euclid(span)..=times.end().div_euclid(span);
+            let entry = move |number| {
+                (SegmentId::records(self.side, number), entry_key(key, RecordPosition::at(0)))
+            };
+            numbers.take(2).map(entry)
+        }));
+    }
+
     /// Fills `found` with a key's entries from the position `from` to the time `until`, inclusive, but
     /// stops at [`MAX_SCAN_ENTRIES`]. Returns the position to go on from, if there may be more.
     pub fn find(

@@ -22,7 +22,7 @@ use weir_model::types::Format;
 use weir_model::value::has_unchanged;
 use weir_plan::{ChangeOutput, Table};
 use weir_sandbox::TimerKind;
-use weir_state::{KeyGroup, Store, keys};
+use weir_state::{KeyGroup, keys};
 
 use self::row_keys::{version_key, window_of, windowed_key};
 use self::rows::Row;
@@ -89,7 +89,8 @@ impl TableWriter {
         cx: &OperatorContext<'_, '_>,
     ) -> Result<()> {
         let version = version_key(key, row.timestamp);
-        self.rows.write(state, &version, Some(row), cx.cause.tag)?;
+        let before = state.get(&version, |bytes| Ok(bytes.to_vec()))?;
+        self.rows.write(state, &version, (before.as_deref(), Some(row)), cx.cause.tag)?;
         state.set_timer(TimerKind::EventTime, &version, until.saturating_add(1))
     }
 
@@ -119,7 +120,7 @@ impl TableWriter {
                 self.emit_changes(deletion, Some(old), cx);
             }
         }
-        self.rows.write(state, id, None, cx.cause.tag)
+        self.rows.write(state, id, (Some(&self.old), None), cx.cause.tag)
     }
 
     /// Emits an update as a retraction of the old row and an addition of the new one, on each output of
@@ -154,9 +155,9 @@ impl TableWriter {
 }
 
 impl Stateful for TableWriter {
-    fn prefetch_for(&self, input: &Flow, store: &Store) {
+    fn prefetch_for(&self, input: &Flow, state: &mut OperatorState) {
         let id = |record| row_key(keys::ROWS, record, self.settings.windowed);
-        store.prefetch(input.records.iter().map(id));
+        state.store.prefetch(input.records.iter().map(id));
     }
 
     fn on_record(
@@ -214,7 +215,7 @@ impl Stateful for TableWriter {
         }
         let kept = Some(row).filter(|row| row.value.is_some() || history.is_some());
         if kept.is_some() || old.is_some() {
-            self.rows.write(state, &id, kept, cx.cause.tag)?;
+            self.rows.write(state, &id, (old.map(|_| &self.old[..]), kept), cx.cause.tag)?;
         }
         let had_row = old.is_some_and(|old| old.value.is_some());
         // A row that is written again keeps its timer, which is set again when it fires.

@@ -9,6 +9,7 @@ use weir_state::keys::{self, Key, Kind};
 
 /// The store key of a record's row: the record's key and, if the table is `windowed`, the bounds of the
 /// record's window, or zeros if it has none.
+#[inline(always)]
 pub fn row_key(kind: Kind, record: Record<'_>, windowed: bool) -> Key {
     let key = record.key.unwrap_or_default();
     if !windowed {
@@ -17,6 +18,7 @@ pub fn row_key(kind: Kind, record: Record<'_>, windowed: bool) -> Key {
     windowed_key(kind, key, Window::from_headers(record.headers).unwrap_or_default())
 }
 
+#[inline(always)]
 pub fn windowed_key(kind: Kind, key: &[u8], window: Window) -> Key {
     Key::new(kind).terminated(key).number(window.start).number(window.end)
 }

@@ -5,7 +5,7 @@
 //! and a read undoes the writes that came later.
 
 use std::collections::HashMap;
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -17,8 +17,8 @@ use weir_model::record::time::{INFINITY, Millis};
 use weir_model::record::{Batch, Record, after_prefix, wire};
 use weir_model::types::Format;
 use weir_plan::Retention;
-use weir_state::KeyGroup;
 use weir_state::keys::{self, Key};
+use weir_state::{KeyGroup, SegmentId};
 
 use super::row_keys::{row_key, version_key};
 use crate::operators::base::blame::BlameRecord;
@@ -54,12 +54,14 @@ pub struct TableRows {
     batch: Option<Arc<Mutex<BatchWrites>>>,
 }
 
-/// For each write to one entry, in order: the write's cause, and what the entry was before.
-type Overwritten = SmallVec<[(CauseOrder, Option<Vec<u8>>); 1]>;
+/// For each write to one entry, in order: the write's cause, and where [`BatchWrites::values`] has what the
+/// entry was before.
+type Overwritten = SmallVec<[(CauseOrder, Option<Range<usize>>); 1]>;
 
 #[derive(Default)]
 struct BatchWrites {
     overwritten: HashMap<Key, Overwritten, foldhash::fast::RandomState>,
+    values: Vec<u8>,
     /// The table's watermark after each unit. Only a versioned table notes this.
     watermarks: Vec<Millis>,
 }
@@ -93,7 +95,11 @@ impl BatchWrites {
     ) -> Option<&'a [u8]> {
         let writes = self.overwritten.get(key).map_or(&[][..], SmallVec::as_slice);
         let first_unseen = writes.get(writes.partition_point(|&(order, _)| order <= at.order));
-        first_unseen.map_or(stored, |(_, before)| before.as_deref())
+        first_unseen.map_or(stored, |(_, before)| self.value(before))
+    }
+
+    fn value(&self, place: &Option<Range<usize>>) -> Option<&[u8]> {
+        place.clone().map(|place| &self.values[place])
     }
 }
 
@@ -122,17 +128,20 @@ impl TableRows {
         state.store.set(&key, record.value.map(|_| row.bytes()).as_deref());
     }
 
-    /// Sets or deletes an entry, and notes for readers what it was before.
+    /// Sets or deletes an entry, and notes for readers what it was `before`.
     pub(super) fn write(
         &self,
         state: &mut OperatorState,
         key: &[u8],
-        row: Option<Row<'_>>,
+        (before, row): (Option<&[u8]>, Option<Row<'_>>),
         tag: Tag,
     ) -> Result<()> {
         if let Some(batch) = &self.batch {
-            let before = state.get(key, |bytes| Ok(bytes.to_vec()))?;
-            batch.lock().overwritten.entry(key.into()).or_default().push((tag.order(), before));
+            let BatchWrites { overwritten, values, .. } = &mut *batch.lock();
+            let start = values.len();
+            values.extend_from_slice(before.unwrap_or_default());
+            let before = before.map(|_| start..values.len());
+            overwritten.entry(key.into()).or_default().push((tag.order(), before));
         }
         match row {
             Some(row) => state.put(key, &row.bytes())?,
@@ -149,7 +158,9 @@ impl TableRows {
 
     pub(super) fn end_batch(&self) {
         if let Some(batch) = &self.batch {
-            batch.lock().overwritten.clear();
+            let BatchWrites { overwritten, values, .. } = &mut *batch.lock();
+            overwritten.clear();
+            *values = Vec::new();
         }
     }
 
@@ -178,8 +189,8 @@ impl TableRows {
 
     /// Tells the store that these records' rows are about to be looked up.
     pub fn prefetch(&self, records: &Batch) {
-        let ids = records.iter().map(|record| row_key(keys::ROWS, record, false));
-        self.state.lock().store.prefetch(ids);
+        let keys = records.iter().filter_map(|record| record.key);
+        self.state.lock().store.prefetch_in(keys.map(|key| (SegmentId::of_kind(keys::ROWS), key)));
     }
 
     /// The latest row for a record's key and, if the table is `windowed`, its window.
@@ -210,8 +221,12 @@ impl TableRows {
         let first = writes
             .get(writes.partition_point(|&(order, _)| order < at.order))
             .filter(|&&(order, _)| order == at.order);
-        let had_row = |before: &Option<Vec<u8>>| {
-            Ok(before.as_deref().map(Row::read).transpose()?.is_some_and(|row| row.value.is_some()))
+        let had_row = |before| {
+            Ok(batch
+                .value(before)
+                .map(Row::read)
+                .transpose()?
+                .is_some_and(|row| row.value.is_some()))
         };
         first.map(|(_, before)| had_row(before)).transpose()
     }

@@ -15,7 +15,7 @@ use crate::operators::state::{OperatorState, key_and_value};
 
 /// What a pane stores about its multiset. Each member is a store entry, with the bag's number and the
 /// member's rank as its key, and a count and some JSON as its value.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Bag {
     /// Tells this bag's entries from those of other bags. It is 0 until the bag has had a member.
     number: i64,

@@ -18,7 +18,6 @@ pub struct GuestBatch {
 }
 
 /// An accumulator that only the guest can read.
-#[derive(Clone)]
 pub struct GuestAccumulator {
     /// What it was at the end of the last batch that used it.
     pub bytes: SmallVec<[u8; 32]>,

@@ -48,7 +48,6 @@ pub type Accumulators = SmallVec<[Accumulator; 3]>;
 /// The result of each call of an aggregate function.
 pub type CallResults = SmallVec<[Value<'static>; 3]>;
 
-#[derive(Clone)]
 pub enum Accumulator {
     Count(i64),
     Total(Total),

@@ -14,7 +14,7 @@ use weir_model::record::wire;
 use super::bag::{Bag, json_array};
 use crate::operators::state::OperatorState;
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Ranked {
     /// As many of the first members as the result can need, by rank.
     best: Vec<Member>,
@@ -22,7 +22,6 @@ pub struct Ranked {
     pub bag: Bag,
 }
 
-#[derive(Clone)]
 struct Member {
     rank: SmallVec<[u8; 24]>,
     json: SmallVec<[u8; 24]>,

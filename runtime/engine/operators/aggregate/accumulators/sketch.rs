@@ -16,7 +16,7 @@ const BUCKETS_PER_DECADE: i32 = 900;
 const FIRST_DECADE: i32 = -330;
 
 /// How many values each bucket has. Every count is positive.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Sketch(BTreeMap<i32, i64>);
 
 fn bucket(value: f64) -> i32 {

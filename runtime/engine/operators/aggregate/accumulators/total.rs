@@ -17,7 +17,6 @@ const DECIMAL_96: u8 = 1;
 const FLOAT: u8 = 2;
 const DECIMAL: u8 = 3;
 
-#[derive(Clone)]
 pub struct Total {
     sum: Value<'static>,
     count: i64,
@@ -26,7 +25,7 @@ pub struct Total {
 }
 
 /// The exact sum of some floats.
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct FloatSum {
     /// Floats whose bits do not overlap, the smallest first, that add up to the finite values. This is Shewchuk's
     /// expansion, which has at most 40 parts.
