@@ -11,8 +11,8 @@ use super::block::{Block, BlockId, BlockKind, WriterId};
 /// A snapshot is not worth writing for less garbage than this, or than the shard's share of memory.
 const MIN_GARBAGE_BYTES: usize = 8 << 20;
 
-/// After this long any amount is worth it, so that deleted data also leaves a small changelog.
-const MAX_GARBAGE_AGE: Millis = 24 * 60 * 60 * 1000;
+/// After this long a snapshot is due in any case, so that a deleted value also leaves a changelog that hardly changes.
+const MAX_GARBAGE_AGE: Millis = 7 * 24 * 60 * 60 * 1000;
 
 /// About what Kafka stores for a block beyond its entries, with the marker of its transaction.
 const RECORD_OVERHEAD: usize = 160;
@@ -158,11 +158,11 @@ impl History {
             return Some((self.floor, key));
         }
         let is_mostly_garbage = 3 * stored.garbage_bytes >= 2 * stored.logged_bytes;
-        let is_worth_it = stored.garbage_bytes >= MIN_GARBAGE_BYTES.min(share) as u64
-            || now.saturating_sub(stored.counted_since) >= MAX_GARBAGE_AGE;
+        let is_worth_it = stored.garbage_bytes >= MIN_GARBAGE_BYTES.min(share) as u64;
+        let is_old = now.saturating_sub(stored.counted_since) >= MAX_GARBAGE_AGE;
         let has_many_writers =
             stored.runs.iter().filter(|run| run.end > self.floor).count() > MAX_WRITERS;
-        let is_due = (is_mostly_garbage && is_worth_it) || has_many_writers;
+        let is_due = (is_mostly_garbage && is_worth_it) || is_old || has_many_writers;
         let has_present_counts = stored.floor == self.floor && stored.next_block > self.floor;
         (is_due && has_present_counts).then_some((stored.next_block, &[]))
     }

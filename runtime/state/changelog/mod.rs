@@ -6,7 +6,7 @@
 //! # How a changelog stays small
 //!
 //! The topic is compacted, but each block has a key of its own, so compaction alone would remove nothing. Once two
-//! thirds of what the blocks hold has been overwritten or deleted, the task writes a **snapshot**:
+//! thirds of what the blocks hold has been overwritten or deleted, or after a week, the task writes a **snapshot**:
 //!
 //! 1. The snapshot's **floor** is the first block that RocksDB did not have when the snapshot began.
 //! 2. Each commit also logs the next stretch of RocksDB's entries, about half as much as its own changes. A task's

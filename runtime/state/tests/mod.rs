@@ -165,6 +165,30 @@ fn a_changelog_stays_in_proportion_to_its_state_and_restores_it() {
 }
 
 #[test]
+fn a_deleted_value_leaves_even_a_changelog_that_hardly_changes() {
+    const DAY: i64 = 24 * 60 * 60 * 1000;
+    let state = MemoryDisk::new().unwrap().open().unwrap();
+    let mut store = store_on(&open(&state, "changelog", 1 << 20));
+    let mut log = Batch::default();
+    (1..1000).for_each(|number| store.set(&row(number), Some(b"stays")));
+    store.set(&row(0), Some(b"personal"));
+    commit(&mut store, &mut log);
+    store.set(&row(0), None);
+    let has_the_value_by_day = Vec::from_iter((1..=12).map(|day| {
+        store.set(&row(1), Some(&[day]));
+        let changes = store.take_changes();
+        changes.iter().for_each(|record| log.push(record));
+        let checkpoint = Checkpoint { current_at: i64::from(day) * DAY, ..at(log.len()) };
+        store.shard().apply(&changes, checkpoint).unwrap();
+        state.flush().unwrap();
+        let kept = compacted(&log);
+        kept.iter().flat_map(|it| it.value).any(|it| it.windows(8).any(|part| part == b"personal"))
+    }));
+    // The snapshot begins with the first commit after the seventh day, and the next commit deletes the old blocks.
+    assert_eq!(has_the_value_by_day, [[true; 8].as_slice(), &[false; 4]].concat());
+}
+
+#[test]
 fn a_zombies_block_replaces_none_of_the_next_owners() {
     let state = MemoryDisk::new().unwrap().open().unwrap();
     let [old, new, reader] = ["old", "new", "reader"].map(|name| open(&state, name, 10_000));
