@@ -123,8 +123,8 @@ impl ServeCommand {
         node.lower_worker_priority();
         node.data.write_server_url(&listener.local_url)?;
         let address = Some(listener.url.clone());
-        // A run gives half of its budget to caches and commits, and counts the other half as RocksDB's.
-        let memory = Some(app_memory.saturating_mul(2));
+        // A run gives three quarters of its budget to caches and commits, and counts the rest as RocksDB's.
+        let memory = Some(app_memory.saturating_add(app_memory / 3));
         let options = RunOptions { address, memory, ..self.sizing.options() };
         Ok(OpenedServer { node, registry, listener, options, admin, has_started, stop_signal })
     }

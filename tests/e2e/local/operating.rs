@@ -31,7 +31,7 @@ fn a_rocksdb_setting_reaches_rocksdb() {
     let files = files.filter(|file| file.file_name().to_string_lossy().starts_with("OPTIONS"));
     let options = fs::read_to_string(files.map(|file| file.path()).max().unwrap()).unwrap();
     assert!(options.contains("max_background_jobs=7\n"), "{options}");
-    assert!(options.contains(" write_buffer_size=2097152\n"), "{options}");
+    assert!(options.contains(" write_buffer_size=1048576\n"), "{options}");
 }
 
 #[test]

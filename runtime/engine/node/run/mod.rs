@@ -68,7 +68,7 @@ pub struct RunOptions {
     pub observer: Option<Arc<dyn RunObserver>>,
     pub app_context: Arc<AppContext>,
     pub debug_hooks: Arc<DebugHooks>,
-    /// The bytes that the run may use for caches and uncommitted work. `None` gives it the node's budget.
+    /// The memory budget that the run takes its caches' and commits' shares from. `None` gives it the node's.
     pub memory: Option<usize>,
 }
 
