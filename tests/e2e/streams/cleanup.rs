@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use serde_json::json;
 
 use super::{app, app_of};
@@ -26,12 +24,9 @@ fn live_keys(folder: &Folder) -> Vec<Vec<u8>> {
 
 fn live_keys_of(folder: &Folder, changelog: &str) -> Vec<Vec<u8>> {
     let records = folder.consume(changelog);
-    let records = Vec::from_iter(records.iter().map(|record| {
-        ["key", "value"].map(|part| match record[format!("{part}_base64")].as_str() {
-            Some(bytes) => Some(STANDARD.decode(bytes).unwrap()),
-            None => record[part].as_str().map(Vec::from),
-        })
-    }));
+    let records = Vec::from_iter(
+        records.iter().map(|record| ["key", "value"].map(|part| changelog::bytes(record, part))),
+    );
     changelog::live_keys(
         records.iter().map(|[key, value]| (key.as_deref().unwrap(), value.as_deref())),
     )

@@ -10,14 +10,16 @@ mod ledger;
 mod results;
 mod site;
 
+use std::collections::BTreeMap;
+
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use self::fixtures::{APPS, Fixtures, STALLED_APPS, Tokens};
 use self::results::Results;
 use self::site::Site;
 use crate::kafka::rig::OwnBroker;
-use crate::support::{Scratch, Server, User};
+use crate::support::{Scratch, Server, User, changelog};
 
 static FORMAT_1: Fixtures = Fixtures::new("format-1");
 
@@ -48,6 +50,38 @@ fn a_run_goes_on_from_its_data_folder() {
     let site = Site::embedded(&FORMAT_1);
     site.unpack("embedded/run.tar.gz");
     go_on_running(&site);
+}
+
+#[test]
+fn a_converted_changelog_restores_the_state_and_keeps_no_old_record() {
+    let site = Site::embedded(&FORMAT_1);
+    site.unpack("embedded/run.tar.gz");
+    let topics = site.start("topic list").finish().ok().stdout;
+    let changelogs = topics.split_whitespace().filter(|word| word.ends_with(".changelog"));
+    let commands = Vec::from_iter(changelogs.map(|topic| format!("consume {topic}")));
+    assert!(live_records_of_format_1(site.run_all(&commands)) > 0);
+
+    for app in APPS {
+        let (node, user) = site.run(app);
+        Results::default().query(&user, &[app]);
+        node.signal(Signal::TERM);
+        node.finish().ok();
+    }
+    assert_eq!(live_records_of_format_1(site.run_all(&commands)), 0);
+    std::fs::remove_dir_all(site.data_dir().join("state")).unwrap();
+    go_on_running(&site);
+}
+
+/// Counts the records that compaction would keep, and whose keys begin with the byte 1.
+fn live_records_of_format_1(changelogs: Vec<Vec<Value>>) -> usize {
+    let mut is_live = BTreeMap::new();
+    for (topic, records) in changelogs.iter().enumerate() {
+        for record in records {
+            let [key, value] = ["key", "value"].map(|part| changelog::bytes(record, part));
+            is_live.insert((key.unwrap(), topic, record["partition"].as_u64()), value.is_some());
+        }
+    }
+    is_live.iter().filter(|((key, ..), is_live)| key[0] == 1 && **is_live).count()
 }
 
 #[test]
