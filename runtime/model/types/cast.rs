@@ -55,6 +55,12 @@ impl Caster {
             | (Type::Text, value @ Value::Text(_))
             | (Type::BigInt, value @ Value::Int(_))
             | (Type::Double, value @ Value::Float(_)) => value,
+            (Type::BigInt, Value::Json(text)) if let Ok(number) = text.parse() => {
+                Value::Int(number)
+            }
+            (Type::Int, Value::Json(text)) if let Ok(number) = text.parse::<i32>() => {
+                Value::Int(number.into())
+            }
             // By way of a decimal this would be slower, and -0.0 would lose its sign.
             (Type::Double, Value::Json(text) | Value::Text(text))
                 if let Ok(number) = text.parse::<f64>()
