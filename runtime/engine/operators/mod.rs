@@ -3,7 +3,7 @@
 //! | Where | What |
 //! |---|---|
 //! | `base/` | The traits that operators implement, and the data that passes between operators |
-//! | `state/` | An operator's store and timers, and a store that expires by segments of time |
+//! | `state/` | An operator's store and timers, a store that expires by segments of time, and the move from changelog format 1 |
 //! | `stateless/` | Filters, projections, `explode`, and the encoding before a sink |
 //! | `aggregate/` | Aggregates and windows. **Its header walks through how a window closes** |
 //! | `join/` | Stream-stream, stream-table, table-table and foreign-key joins |

@@ -13,8 +13,9 @@
 //! 3. **Ask for each changelog's end offset.** This must follow step 2, or a commit could land between the
 //!    two, and the state would lack changes whose input the offsets count as done.
 //! 4. **Replay.** Each shard reads its changelog from its checkpoint to that end offset. A shard that the
-//!    replay cannot complete, such as one of a re-created topic, is emptied first and rebuilt. Being caught up
-//!    is not enough to stop, since committed records can lie behind another producer's open transaction.
+//!    replay cannot complete, such as one of a re-created topic, is emptied first and rebuilt. So is one whose
+//!    next block compaction has removed (see `weir_state::changelog`). Being caught up is not enough to stop,
+//!    since committed records can lie behind another producer's open transaction.
 //! 5. **Resume.** Each input's offset and watermark are taken from what was committed, with any reset
 //!    applied, and are checked against the topic. The task is then built on the shards.
 //!

@@ -1,4 +1,4 @@
-//! The commit protocol, from the decision to commit to the write to RocksDB.
+//! The commit protocol, from the decision to commit to the update of local state.
 //!
 //! One commit covers all of an application's tasks on this node that have something to commit. At most one
 //! commit is in flight, and the tasks go on processing meanwhile. Paths that begin with `log/` are in the
@@ -32,9 +32,9 @@
 //!    id or generation, and the transaction aborts. The coordinator does not check who owns the partitions.
 //!    So a driver that has lost its membership drops all uncommitted work before it takes group metadata again
 //!    (`Driver::on_consumer_event` in `node/run/driver.rs`).
-//! 7. **RocksDB is written** (`PendingCommit::apply_to_disk`), only after the log has accepted the commit.
-//!    Each shard gets its changes and a checkpoint, the changelog's end offset, in one write. Until then the
-//!    stores hold those changes in memory. So the disk is never ahead of the changelog: an abort leaves
+//! 7. **The shards get the changes** (`PendingCommit::apply_to_shards`), only after the log has accepted the
+//!    commit. Until then the stores hold them. Each shard also gets a checkpoint, the changelog's end offset, and
+//!    later writes both to RocksDB in one step. So a shard is never ahead of its changelog: an abort leaves
 //!    nothing to wipe, and a restore after a crash replays only the changelog's tail. Rarely, Kafka reports
 //!    no offset for a write. The checkpoint is then 0 until the next commit that changes the shard.
 //!

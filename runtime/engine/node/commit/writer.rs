@@ -1,6 +1,6 @@
-//! Writes what tasks have prepared: first to the log, and then to RocksDB.
+//! Writes what tasks have prepared: first to the log, and then to the shards.
 //!
-//! State reaches the disk only after the log has committed it, so the disk is never ahead of the
+//! A change reaches its shard only after the log has committed it, so a shard is never ahead of its
 //! changelog, and a failed commit leaves nothing to clean up.
 
 use anyhow::{Result, anyhow};
@@ -77,7 +77,7 @@ impl PendingCommit {
 
     /// Writes each batch of changes to its shard, with a checkpoint. The log must have accepted the commit,
     /// and `end_offsets` must be its answer.
-    fn apply_to_disk(&self, end_offsets: &[i64]) -> Result<()> {
+    fn apply_to_shards(&self, end_offsets: &[i64]) -> Result<()> {
         debug_assert!(
             self.commit.changes.is_empty() || self.unlogged_changes.is_empty(),
             "a commit mixes logged and unlogged changes, so they would reach the wrong shards"
@@ -103,7 +103,7 @@ impl CommitWriter {
         Self { producer }
     }
 
-    /// Commits to the log, and then applies the changes to the disk. Returns the changelog offset after
+    /// Commits to the log, and then applies the changes to the shards. Returns the changelog offset after
     /// each batch of changes, which is the new checkpoint of that batch's shard.
     pub fn commit(&mut self, pending: &mut PendingCommit) -> Result<Vec<i64>, CommitError> {
         let reported = self.producer.commit(&mut pending.commit)?;
@@ -117,7 +117,7 @@ impl CommitWriter {
         }
         let end_offsets =
             Vec::from_iter(reported.into_iter().map(|end| end.unwrap_or(UNKNOWN_END_OFFSET)));
-        pending.apply_to_disk(&end_offsets).map_err(CommitError::Refused)?;
+        pending.apply_to_shards(&end_offsets).map_err(CommitError::Refused)?;
         Ok(end_offsets)
     }
 }
