@@ -7,7 +7,7 @@ HOST := --release --locked
 CHECKED := $(HOST) --config .cargo/checked.toml
 GUESTS := --release --locked --workspace --exclude weir $(patsubst runtime/%/Cargo.toml,--exclude weir-%,$(wildcard runtime/*/Cargo.toml))
 
-.PHONY: build archive demo test unit clusters chaos debezium fuzz lint peers kafka bench recovery hosting formats languages
+.PHONY: build archive demo test unit clusters chaos debezium fuzz lint peers kafka bench recovery hosting formats files languages
 .NOTPARALLEL:
 
 build:
@@ -71,6 +71,9 @@ hosting: peers build
 
 formats: build
 	$(CARGO) test $(HOST) --bench formats
+
+files: build
+	DUCKDB=$$(scripts/duckdb) $(CARGO) test $(HOST) --bench files
 
 languages: build
 	$(CARGO) test $(HOST) --bench languages -- $(PARTS)

@@ -12,6 +12,7 @@ use rocksdb::{
     WriteBatch, WriteOptions,
 };
 
+use crate::blobs::BlobCollector;
 use crate::tuning::Tuning;
 
 /// How often [`Disk::close`] checks whether the other handles are gone.
@@ -54,6 +55,7 @@ struct Shared {
     /// How many files have been written in [`NEW_FILES`].
     new_files: AtomicU64,
     durability: Durability,
+    blobs: Option<BlobCollector>,
     /// The default options, kept because making them for each read has a cost.
     read_options: ReadOptions,
     is_damaged: AtomicBool,
@@ -82,7 +84,7 @@ pub struct Cursor<'a> {
 
 impl Disk {
     pub fn open(path: &Path, durability: Durability, tuning: &Tuning) -> Result<Self> {
-        let disk = Self::open_with(path, durability, &tuning.options()?)?;
+        let disk = Self::open_with(path, durability, &tuning.options()?, None)?;
         // A crash may have left files behind.
         let new_files = path.join(NEW_FILES);
         let _ = std::fs::remove_dir_all(&new_files);
@@ -91,10 +93,18 @@ impl Disk {
         Ok(disk)
     }
 
+    /// Opens a database for large values that are appended, and seldom deleted.
+    pub fn open_for_log(path: &Path, durability: Durability) -> Result<Self> {
+        let mut options = Tuning::for_log().options()?;
+        let blobs = BlobCollector::new(&mut options);
+        Self::open_with(path, durability, &options, Some(blobs))
+    }
+
     pub(super) fn open_with(
         path: &Path,
         durability: Durability,
         options: &Options,
+        blobs: Option<BlobCollector>,
     ) -> Result<Self> {
         let db = DB::open(options, path).map_err(|error| describe_error(error, "open", path))?;
         let shared = Arc::new(Shared {
@@ -102,6 +112,7 @@ impl Disk {
             options: options.clone(),
             new_files: AtomicU64::new(0),
             durability,
+            blobs,
             read_options: ReadOptions::default(),
             is_damaged: AtomicBool::new(false),
         });
@@ -160,6 +171,9 @@ impl Disk {
     }
 
     pub fn write(&self, writes: Writes) -> Result<()> {
+        if let Some(blobs) = &self.shared.blobs {
+            self.check(blobs.before_write(&self.shared.db, writes.size()), "write")?;
+        }
         let mut options = WriteOptions::default();
         options.set_sync(self.shared.durability == Durability::Synced);
         options.disable_wal(self.shared.durability == Durability::Flushed);

@@ -25,9 +25,10 @@
 //! | `scan.rs`, `prefetch.rs` | Scans across the layers, and bringing a batch's entries into the CPU's cache |
 //! | `changelog/` | The format of blocks, and how old blocks leave the changelog |
 //! | `db.rs`, `stored.rs`, `stored_cursor.rs` | The node's database, and one shard's part of it |
-//! | `disk.rs`, `tuning.rs` | The wrapper around RocksDB, and its settings |
+//! | `disk.rs`, `tuning.rs`, `blobs.rs` | The wrapper around RocksDB, its settings, and its files of large values |
 //! | `memory.rs` | A database in memory, for the simulator |
 
+mod blobs;
 mod budget;
 mod cache;
 pub mod changelog;

@@ -23,6 +23,11 @@ impl MemoryDisk {
 
     /// Opens the database. Closing it is like a crash: what was not flushed is lost.
     pub fn open(&self) -> Result<StateDb> {
-        StateDb::from_disk(Disk::open_with(Path::new("/state"), Durability::Flushed, &self.0)?)
+        StateDb::from_disk(Disk::open_with(
+            Path::new("/state"),
+            Durability::Flushed,
+            &self.0,
+            None,
+        )?)
     }
 }

@@ -77,7 +77,7 @@ impl Tuning {
     }
 
     /// The embedded log's tuning. That log is written and read in order, so it needs little memory.
-    pub fn for_log() -> Self {
+    pub(super) fn for_log() -> Self {
         Self { memory: EMBEDDED_LOG_MEMORY, settings: Vec::new() }
     }
 

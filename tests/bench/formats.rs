@@ -3,6 +3,7 @@
 #[allow(unused, reason = "the tests use the rest")]
 #[path = "../e2e/support/mod.rs"]
 mod support;
+mod usage;
 
 use std::io::{BufWriter, Write};
 
@@ -53,16 +54,13 @@ fn main() {
                     "CREATE STREAM purchases ({COLUMNS}) WITH (KAFKA_TOPIC = '{format}', VALUE_FORMAT = '{format}');
                      CREATE STREAM kept WITH (KAFKA_TOPIC = '{name}') AS {query};"
                 );
-                let before = children_cpu_seconds();
-                let finished = run_sql(&name, sql);
-                seconds.push(children_cpu_seconds() - before);
+                let (finished, used) = usage::measure(|| run_sql(&name, sql));
+                seconds.push(used.cpu_seconds);
                 assert_eq!(finished.records()[0]["written"], RECORDS / 2);
             }
         }
-        for (format, mut seconds) in FORMATS.into_iter().zip(seconds) {
-            seconds.sort_by(f64::total_cmp);
-            let [least, median, most] = [0, RUNS / 2, RUNS - 1].map(|rank| seconds[rank]);
-            println!("{title}, {format}: {median:.2} ({least:.2} to {most:.2})");
+        for (format, seconds) in FORMATS.into_iter().zip(seconds) {
+            println!("{title}, {format}: {}", usage::summarize(seconds).1);
         }
     }
 }
@@ -82,14 +80,4 @@ fn write_purchases(scratch: &Scratch) {
         });
         writeln!(file, "{purchase}").unwrap();
     }
-}
-
-/// The CPU time of all the child processes that have ended.
-fn children_cpu_seconds() -> f64 {
-    // SAFETY: all zeros is a valid `rusage`.
-    let mut usage = unsafe { std::mem::zeroed::<libc::rusage>() };
-    // SAFETY: the pointer is to a live value of the right type.
-    assert_eq!(unsafe { libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage) }, 0);
-    let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
-    seconds(usage.ru_utime) + seconds(usage.ru_stime)
 }

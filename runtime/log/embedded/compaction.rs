@@ -12,7 +12,8 @@ use anyhow::Result;
 use weir_model::record::Record;
 use weir_state::Writes;
 
-use super::storage::{CHUNK_BYTES, Extent, Storage, StoredRecord, chunk_key, chunk_records};
+use super::chunk::{self, CHUNK_BYTES, StoredRecord};
+use super::storage::{Extent, Storage, chunk_key};
 use crate::TopicPartition;
 
 /// A partition that is smaller than this is always worth a pass.
@@ -66,10 +67,11 @@ impl Compaction<'_> {
         let mut latest = OffsetMap::default();
         let mut noted_bytes = 0;
         let mut cursor = self.storage.chunks(self.partition, clean_to..self.before);
-        while let Some((_, chunk)) = cursor.entry()?
+        while let Some((_, stored)) = cursor.entry()?
             && (latest.offsets.len() as u64) < MIN_MAP_KEYS.max(clean_bytes / SWEPT_BYTES_PER_KEY)
         {
-            for entry in chunk_records(chunk) {
+            let chunk = chunk::decompress(stored)?;
+            for entry in chunk::records(&chunk) {
                 let StoredRecord { offset, record, .. } = entry?;
                 latest.offsets.insert(latest.digest(&record), offset);
                 clean_to = offset + 1;
@@ -106,9 +108,10 @@ impl Compaction<'_> {
         let mut kept = Vec::new();
         let mut last = 0;
         let mut cursor = self.storage.chunks(self.partition, offsets);
-        while let Some((key, chunk)) = cursor.entry()? {
+        while let Some((key, stored)) = cursor.entry()? {
+            let chunk = chunk::decompress(stored)?;
             let carried = kept.len();
-            for entry in chunk_records(chunk) {
+            for entry in chunk::records(&chunk) {
                 let StoredRecord { offset, record, bytes } = entry?;
                 if (self.keeps_tombstones || record.value.is_some())
                     && latest.offsets.get(&latest.digest(&record)).is_none_or(|&at| at == offset)
@@ -134,7 +137,8 @@ impl Compaction<'_> {
             let must_stop = (self.should_stop)();
             let must_write = is_done || must_stop || writes.size() >= WRITE_BYTES;
             if !kept.is_empty() && (is_full || must_write) {
-                writes.set(&chunk_key(self.partition, last), Some(&std::mem::take(&mut kept)));
+                writes.set(&chunk_key(self.partition, last), Some(&chunk::compress(&kept)?));
+                kept.clear();
             }
             if must_write {
                 self.storage.update_extent(

@@ -1,8 +1,9 @@
 //! A log in a folder, for one process. A commit is one atomic write, so every guarantee is exactly-once.
 //!
-//! `storage.rs` keeps the topics, records and offsets on disk. `consumer.rs` reads the records, and
-//! `compaction.rs` drops those that later records have replaced.
+//! `storage.rs` keeps the topics, records and offsets on disk, and `chunk.rs` has the records' format.
+//! `consumer.rs` reads the records, and `compaction.rs` drops those that later records have replaced.
 
+mod chunk;
 mod compaction;
 mod consumer;
 mod storage;

@@ -7,7 +7,7 @@
 //! |---|---|
 //! | `t` name | the topic, as JSON |
 //! | `w` PARTITION | the partition's [`Extent`], as JSON |
-//! | `r` PARTITION offset | a chunk of records, each after its offset; the key has the last offset |
+//! | `r` PARTITION offset | a [`chunk`] of records; the key has the last offset |
 //! | `o` PARTITION group | the group's committed offset, as JSON |
 
 use std::collections::{BTreeMap, HashMap};
@@ -20,9 +20,10 @@ use parking_lot::{Mutex, RwLock};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use weir_model::record::{Batch, Record, wire};
-use weir_state::{Cursor, Damaged, Disk, Durability, Tuning, Writes};
+use weir_model::record::{Batch, wire};
+use weir_state::{Cursor, Damaged, Disk, Durability, Writes};
 
+use super::chunk::{self, CHUNK_BYTES, StoredRecord};
 use crate::{Commit, CommittedOffset, Fetched, OutOfRange, Output, Signal, TopicPartition};
 
 // The first byte of each kind of key.
@@ -31,8 +32,6 @@ const EXTENT: u8 = b'w';
 const RECORDS: u8 = b'r';
 const OFFSET: u8 = b'o';
 
-/// A chunk ends once it has this many bytes.
-pub const CHUNK_BYTES: usize = 64 << 10;
 /// A read stops once it has this many bytes of records.
 const READ_BYTES: usize = 256 << 10;
 
@@ -55,14 +54,6 @@ pub struct Extent {
     pub clean_bytes: u64,
     /// The size of the records from `clean_to` on.
     pub dirty_bytes: u64,
-}
-
-/// One record of a chunk.
-pub struct StoredRecord<'a> {
-    pub offset: i64,
-    pub record: Record<'a>,
-    /// The bytes of the chunk that hold the offset and the record.
-    pub bytes: &'a [u8],
 }
 
 /// The log's contents on disk, with its topics and extents also held in memory.
@@ -90,17 +81,6 @@ pub fn chunk_key(partition: &TopicPartition, offset: i64) -> Vec<u8> {
     key(RECORDS, partition, &offset.to_be_bytes())
 }
 
-/// Reads each record of a chunk.
-pub fn chunk_records(chunk: &[u8]) -> impl Iterator<Item = Result<StoredRecord<'_>>> {
-    let mut reader = wire::Reader(chunk);
-    std::iter::from_fn(move || {
-        let rest = Some(reader.0).filter(|rest| !rest.is_empty())?;
-        let entry = reader.number().and_then(|offset| Ok((offset, reader.record()?)));
-        let bytes = &rest[..rest.len() - reader.0.len()];
-        Some(entry.map(|(offset, record)| StoredRecord { offset, record, bytes }))
-    })
-}
-
 fn get_json<T: DeserializeOwned>(disk: &Disk, key: &[u8]) -> Result<Option<T>> {
     disk.get(key, |json| serde_json::from_slice(json))?
         .transpose()
@@ -114,7 +94,7 @@ fn set_json(writes: &mut Writes, key: &[u8], value: &impl Serialize) -> Result<(
 
 impl Storage {
     pub fn open(path: &Path, durability: Durability) -> Result<Self> {
-        let disk = Disk::open(path, durability, &Tuning::for_log()).map_err(|error| {
+        let disk = Disk::open_for_log(path, durability).map_err(|error| {
             if error.is::<Damaged>() {
                 error.context("the embedded log is damaged, and is left as it is; restore the data folder from a backup")
             } else {
@@ -247,8 +227,8 @@ impl Storage {
         let start = self.offset_range(partition).start;
         ensure!((start..=end).contains(&from), OutOfRange(partition.clone()));
         let mut fetched = Fetched { caught_up_at: Some(end), ..Fetched::default() };
-        'chunks: while let Some((_, chunk)) = cursor.entry()? {
-            for entry in chunk_records(chunk) {
+        'chunks: while let Some((_, stored)) = cursor.entry()? {
+            for entry in chunk::records(&chunk::decompress(stored)?) {
                 let StoredRecord { offset, record, .. } = entry?;
                 if offset >= end {
                     break 'chunks;
@@ -357,7 +337,7 @@ fn append(
         wire::put_number(&mut chunk, extent.end);
         wire::put_record(&mut chunk, record);
         if chunk.len() >= CHUNK_BYTES || index + 1 == records.len() {
-            writes.set(&chunk_key(to, extent.end), Some(&chunk));
+            writes.set(&chunk_key(to, extent.end), Some(&chunk::compress(&chunk)?));
             extent.dirty_bytes += chunk.len() as u64;
             chunk.clear();
         }

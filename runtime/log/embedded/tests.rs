@@ -145,3 +145,28 @@ fn a_compaction_writes_nothing_into_a_topic_that_was_recreated_meanwhile() {
     write(&log, &partition, &[("x", None), ("y", None), ("z", None)]);
     assert_eq!(offsets(&log, &partition, 0), (vec![0, 1, 2], Some(3)));
 }
+
+#[test]
+fn purged_records_free_their_space_though_they_were_written_beside_others() {
+    let folder = TempDir::new().unwrap();
+    let log = EmbeddedLog::open(folder.path(), Durability::Flushed).unwrap();
+    let [kept, purged] = ["kept", "purged"].map(|topic| {
+        log.create(topic, 1, TopicPurpose::Records).unwrap();
+        TopicPartition::new(topic, 0)
+    });
+    let mut random = StdRng::seed_from_u64(1);
+    let noise = String::from_iter((0..50_000).map(|_| random.random_range('!'..='~')));
+    let folder_bytes = || -> u64 {
+        let files = std::fs::read_dir(folder.path()).unwrap();
+        files.filter_map(|file| file.ok()?.metadata().ok()).map(|file| file.len()).sum()
+    };
+    // Each round writes a megabyte. RocksDB frees space in the background, so this goes on until it has.
+    let has_freed_space = (1..1000).any(|round| {
+        write(&log, &kept, &[("key", Some(&noise[..10_000]))]);
+        write(&log, &purged, &[("key", Some(noise.as_str())); 20]);
+        log.purge(&[(purged.clone(), 20 * round)]).unwrap();
+        round >= 150 && folder_bytes() < 75_000_000
+    });
+    assert!(has_freed_space, "{} bytes are left", folder_bytes());
+    assert_eq!(offsets(&log, &kept, 0).0[..3], [0, 1, 2]);
+}
