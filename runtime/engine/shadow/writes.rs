@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use anyhow::Result;
 
 use weir_model::record::Batch;
-use weir_state::changelog::{BlockKind, Change, ChangelogRecord};
+use weir_state::changelog::{self, Change};
 use weir_state::{SegmentId, Store};
 
 /// What each version wrote to a key: `None` for nothing, and `Some(None)` for a deletion.
@@ -23,19 +23,13 @@ pub fn by_key<'a, 'k>(
     let mut written = BTreeMap::<_, Writes<'a>>::new();
     let mut dropped = [BTreeSet::new(), BTreeSet::new()];
     for (side, records) in changes.into_iter().enumerate() {
-        for record in records.iter() {
-            let ChangelogRecord::Block(block) = ChangelogRecord::read(record)? else { continue };
-            if matches!(block.kind, BlockKind::Snapshot { .. }) {
-                continue;
-            }
-            for change in block.changes() {
-                match change? {
-                    Change::Set { segment, key, value } => {
-                        let key = segment.prefix().bytes(key).to_vec();
-                        written.entry(key).or_default()[side] = Some(value.map(|(bytes, _)| bytes));
-                    }
-                    Change::DropSegment(segment) => drop(dropped[side].insert(segment)),
+        for change in changelog::changes(records.iter())? {
+            match change {
+                Change::Set { segment, key, value } => {
+                    let key = segment.prefix().bytes(key).to_vec();
+                    written.entry(key).or_default()[side] = Some(value.map(|(bytes, _)| bytes));
                 }
+                Change::DropSegment(segment) => drop(dropped[side].insert(segment)),
             }
         }
     }

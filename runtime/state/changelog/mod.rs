@@ -27,6 +27,10 @@ mod history;
 #[cfg(any(test, feature = "testing"))]
 mod replay;
 
+use anyhow::Result;
+
+use weir_model::record::Record;
+
 pub use self::block::{Block, BlockKind, Change, ChangelogRecord, Changes, removes_timers};
 pub(crate) use self::block::{BlockWriter, WRITE_OVERHEAD, WriterId};
 pub(crate) use self::history::{History, Verdict};
@@ -58,4 +62,17 @@ impl Default for ChangelogSettings {
     fn default() -> Self {
         Self::new(usize::MAX, false)
     }
+}
+
+/// The changes that a task made, in order. Snapshots, which only repeat entries, are left out.
+pub fn changes<'a>(records: impl IntoIterator<Item = Record<'a>>) -> Result<Vec<Change<'a>>> {
+    let mut changes = Vec::new();
+    for record in records {
+        if let ChangelogRecord::Block(block) = ChangelogRecord::read(record)?
+            && !matches!(block.kind, BlockKind::Snapshot { .. })
+        {
+            block.changes().try_for_each(|change| change.map(|it| changes.push(it)))?;
+        }
+    }
+    Ok(changes)
 }

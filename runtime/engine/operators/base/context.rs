@@ -52,13 +52,12 @@ pub struct OperatorContext<'a, 'b> {
 }
 
 impl<'a, 'b> OperatorContext<'a, 'b> {
-    pub(super) fn for_record(
-        index: usize,
+    fn new(
+        cause: Cause,
+        watermark: Millis,
         guests: &'a mut GuestInstances,
         pass: &'a mut Pass<'b>,
     ) -> Self {
-        let cause = Cause { tag: pass.input.tags[index], input: Some(index) };
-        let watermark = pass.timeline.at(cause.tag.unit);
         Self {
             cause,
             watermark,
@@ -70,6 +69,16 @@ impl<'a, 'b> OperatorContext<'a, 'b> {
         }
     }
 
+    pub(super) fn for_record(
+        index: usize,
+        guests: &'a mut GuestInstances,
+        pass: &'a mut Pass<'b>,
+    ) -> Self {
+        let cause = Cause { tag: pass.input.tags[index], input: Some(index) };
+        let watermark = pass.timeline.at(cause.tag.unit);
+        Self::new(cause, watermark, guests, pass)
+    }
+
     pub(super) fn for_timer(
         unit: u32,
         guests: &'a mut GuestInstances,
@@ -79,15 +88,7 @@ impl<'a, 'b> OperatorContext<'a, 'b> {
         let tag = Tag::fired(unit, pass.operator, pass.firings);
         let cause = Cause { tag, input: None };
         let watermark = pass.timeline.after(unit);
-        Self {
-            cause,
-            watermark,
-            guests,
-            pass,
-            extra_firings: 0,
-            max_extra_firings: 0,
-            dead_letter: None,
-        }
+        Self::new(cause, watermark, guests, pass)
     }
 
     /// Lets a timer that stands for many keys go on to its next key, as if that key had a timer of its own.
