@@ -39,6 +39,21 @@ impl Type {
     pub fn cast<'a>(&'a self, value: Value<'a>, mode: CastMode) -> Result<Value<'a>> {
         Caster::new(mode).cast(value, self)
     }
+
+    /// Whether a cast is sure to leave a value unchanged.
+    #[inline]
+    fn takes_as_it_is(&self, value: &Value) -> bool {
+        match (self, value) {
+            (_, Value::Null | Value::Unchanged)
+            | (Self::Text, Value::Text(_))
+            | (Self::Boolean, Value::Bool(_))
+            | (Self::BigInt, Value::Int(_))
+            | (Self::Double, Value::Float(_)) => true,
+            (Self::Int, &Value::Int(number)) => i32::try_from(number).is_ok(),
+            (Self::Any, value) => !value.is_null(),
+            _ => false,
+        }
+    }
 }
 
 impl Caster {
@@ -50,11 +65,7 @@ impl Caster {
         self.budget.spend(0)?;
         Ok(match (kind, value) {
             (_, value) if value.is_null() => Value::Null,
-            (Type::Any, value)
-            | (_, value @ Value::Unchanged)
-            | (Type::Text, value @ Value::Text(_))
-            | (Type::BigInt, value @ Value::Int(_))
-            | (Type::Double, value @ Value::Float(_)) => value,
+            (_, value) if kind.takes_as_it_is(&value) => value,
             (Type::BigInt, Value::Json(text)) if let Ok(number) = text.parse() => {
                 Value::Int(number)
             }
@@ -114,6 +125,15 @@ impl Caster {
     ) -> Result<Value<'a>> {
         self.inner(value.unwrap_or_default(), kind)
             .with_context(|| format!("`{}`", FieldName(name)))
+    }
+
+    /// As [`Self::field`], in place.
+    #[inline]
+    pub fn convert<'a>(&mut self, value: &mut Value<'a>, column: &'a (String, Type)) -> Result<()> {
+        if !column.1.takes_as_it_is(value) {
+            *value = self.field(Some(value.take()), column)?;
+        }
+        Ok(())
     }
 
     /// Makes an object of exactly these fields, from a value for each. One that has no value is null.

@@ -101,13 +101,26 @@ impl NameMatcher {
         self.find(position, name, columns).map(|found| found.column)
     }
 
-    /// As [`match_names`].
-    pub fn match_names<'a, C>(
+    /// A member for each of the columns, under the column's name. It is null if there was none.
+    #[inline]
+    pub fn align<'a, C>(
         &mut self,
-        members: Members<'a>,
-        columns: &[(String, C)],
-    ) -> Result<Vec<Option<Value<'a>>>> {
-        arrange(members, columns.len(), |position, name| Ok(self.find(position, name, columns)))
+        mut members: Members<'a>,
+        columns: &'a [(String, C)],
+    ) -> Result<Members<'a>> {
+        let is_in_order = members.len() == columns.len()
+            && (members.iter().enumerate()).all(|(position, (name, _))| {
+                self.column(position, name, columns) == Some(position)
+            });
+        if is_in_order {
+            members.iter_mut().zip(columns).for_each(|((own, _), (name, _))| *own = name.into());
+            return Ok(members);
+        }
+        let values = arrange(members, columns.len(), |position, name| {
+            Ok(self.find(position, name, columns))
+        })?;
+        let named = columns.iter().zip(values);
+        Ok(named.map(|((name, _), value)| (name.into(), value.unwrap_or_default())).collect())
     }
 
     #[inline]

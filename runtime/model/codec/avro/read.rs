@@ -70,7 +70,7 @@ impl AvroSchema {
     }
 
     /// Names the branch that a value has, if `id` is a union with a choice.
-    #[inline]
+    #[inline(always)]
     fn in_union<'a>(&'a self, id: TypeId, branch: TypeId, value: Value<'a>) -> Value<'a> {
         if let Kind::Union { branches, has_choice: true } = &self[id].kind
             && !value.is_null()
@@ -128,6 +128,7 @@ fn decimal(unscaled: &[u8], scale: i64) -> Result<Value<'static>> {
 
 impl<'a> Reader<'a> {
     /// Reads a value of the type `written`, as the type `wanted` of the reader's schema if there is one.
+    #[inline(always)]
     fn read(
         &mut self,
         written: TypeId,
@@ -140,20 +141,32 @@ impl<'a> Reader<'a> {
             let value = self.read_branch(&self.writer[branch], None, depth, wants)?;
             return Ok(self.writer.in_union(written, branch, value));
         };
-        let closest = self.reader.closest(wanted, &self.writer[branch])?;
-        let value =
-            self.read_branch(&self.writer[branch], Some(&self.reader[closest]), depth, wants)?;
+        self.resolve(branch, wanted, depth, wants)
+    }
+
+    /// Reads a value of a type that is no union, as the closest branch of a type of the reader's schema.
+    #[inline(never)]
+    fn resolve(
+        &mut self,
+        written: TypeId,
+        wanted: TypeId,
+        depth: usize,
+        wants: Option<FieldFilter>,
+    ) -> Result<Value<'a>> {
+        let written = &self.writer[written];
+        let closest = self.reader.closest(wanted, written)?;
+        let value = self.read_branch(written, Some(&self.reader[closest]), depth, wants)?;
         Ok(self.reader.in_union(wanted, closest, value))
     }
 
     /// Reads which branch a union has. Any other type is its own branch.
-    #[inline]
+    #[inline(always)]
     fn branch(&mut self, id: TypeId) -> Result<TypeId> {
         let Kind::Union { branches, .. } = &self.writer[id].kind else { return Ok(id) };
         Ok(self.choice(branches)?.1)
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_branch(
         &mut self,
         written: &'a AvroType,
@@ -163,10 +176,6 @@ impl<'a> Reader<'a> {
     ) -> Result<Value<'a>> {
         self.budget.spend(depth)?;
         let read = wanted.unwrap_or(written);
-        let wanted_item = wanted.and_then(|wanted| match wanted.kind {
-            Kind::Array(item) | Kind::Map(item) => Some(item),
-            _ => None,
-        });
         Ok(match (&written.kind, &read.kind) {
             (Kind::Null, _) => Value::Null,
             (Kind::Boolean, _) => match self.array()? {
@@ -177,6 +186,25 @@ impl<'a> Reader<'a> {
             (Kind::Float, _) => Value::from_f32(f32::from_le_bytes(self.array()?)),
             (Kind::Double, _) => Value::Float(f64::from_le_bytes(self.array()?)),
             (Kind::String | Kind::Bytes, Kind::String) => Value::Text(self.text()?.into()),
+            _ => return self.read_larger(written, wanted, depth, wants),
+        })
+    }
+
+    /// The rest of [`Self::read_branch`], which is kept small enough to inline for the commonest types.
+    #[inline(never)]
+    fn read_larger(
+        &mut self,
+        written: &'a AvroType,
+        wanted: Option<&'a AvroType>,
+        depth: usize,
+        wants: Option<FieldFilter>,
+    ) -> Result<Value<'a>> {
+        let read = wanted.unwrap_or(written);
+        let wanted_item = wanted.and_then(|wanted| match wanted.kind {
+            Kind::Array(item) | Kind::Map(item) => Some(item),
+            _ => None,
+        });
+        Ok(match (&written.kind, &read.kind) {
             (Kind::String | Kind::Bytes, _) => bytes(self.sized()?, written)?,
             (&Kind::Fixed(size), _) => bytes(self.take(size)?, written)?,
             (Kind::Enum { symbols, .. }, Kind::Enum { symbols: known, default }) => {

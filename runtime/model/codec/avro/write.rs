@@ -64,15 +64,22 @@ fn write_sized(bytes: &[u8], out: &mut Vec<u8>) {
 }
 
 impl Writer<'_> {
-    fn write(&mut self, value: Value, id: TypeId, depth: usize, out: &mut Vec<u8>) -> Result<()> {
+    fn write(
+        &mut self,
+        mut value: Value,
+        id: TypeId,
+        depth: usize,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
         self.budget.spend(depth)?;
-        let wanted = &self.schema[id];
+        let mut wanted = &self.schema[id];
+        if let Kind::Union { branches, has_choice } = &wanted.kind {
+            let index;
+            (index, value) = self.choose_branch(value, branches, *has_choice)?;
+            write_long(index as i64, out);
+            wanted = &self.schema[branches[index].1];
+        }
         match &wanted.kind {
-            Kind::Union { branches, has_choice } => {
-                let (index, value) = self.choose_branch(value, branches, *has_choice)?;
-                write_long(index as i64, out);
-                self.write(value, branches[index].1, depth, out)?;
-            }
             Kind::Null if value.is_null() => {}
             _ if value.is_null() => bail!("it is null, which the schema does not allow"),
             Kind::Record(fields) if value.is_object() => {

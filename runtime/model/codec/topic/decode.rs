@@ -285,19 +285,29 @@ fn cast_row<'a>(
     selection: &mut Selection,
     has_types: bool,
 ) -> Result<Members<'a>> {
-    let values = selection.matcher.match_names(given, columns)?;
+    let mut members = selection.matcher.align(given, columns)?;
     let mut caster = Caster::new(CastMode::Read);
-    row.reserve(columns.len());
-    for (index, (mut value, column @ (name, kind))) in values.into_iter().zip(columns).enumerate() {
+    let mut used = 0;
+    for (index, column @ (name, kind)) in columns.iter().enumerate() {
         if !selection.uses(index) {
             continue;
         }
+        let value = &mut members[index].1;
         if !has_types {
-            let read = value.map(|value| debezium::read_as_declared(value, kind)).transpose();
-            value = read.with_context(|| format!("`{}`", FieldName(name)))?;
+            let read = debezium::read_as_declared(value.take(), kind);
+            *value = read.with_context(|| format!("`{}`", FieldName(name)))?;
         }
-        row.push((name.into(), caster.field(value, column)?));
+        caster.convert(value, column)?;
+        if used < index {
+            members.swap(used, index);
+        }
+        used += 1;
     }
+    members.truncate(used);
+    if row.is_empty() {
+        return Ok(members);
+    }
+    row.append(&mut members);
     Ok(row)
 }
 

@@ -7,7 +7,7 @@ use crate::codec::columns;
 use crate::codec::schema_id::without_schema_ids;
 use crate::json;
 use crate::record::{Record, check_size};
-use crate::types::{CastMode, Format};
+use crate::types::{CastMode, Caster, Format};
 use crate::value::row::Original;
 use crate::value::{Encoded, NameMatcher, Value, key};
 
@@ -91,8 +91,11 @@ impl TopicCodec {
             && !row.is_null()
         {
             let given = columns::with_names(row, columns.iter().map(|(name, _)| name))?;
-            let mut members =
-                columns::cast(matcher.match_names(given, columns)?, columns, CastMode::Write)?;
+            let mut members = matcher.align(given, columns)?;
+            let mut caster = Caster::new(CastMode::Write);
+            for ((_, value), column) in members.iter_mut().zip(columns) {
+                caster.convert(value, column)?;
+            }
             row = match members.first_mut() {
                 Some((_, only)) if self.coding.holds_single_column() => only.take(),
                 _ => Value::Object(members),
