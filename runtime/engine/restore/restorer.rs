@@ -138,6 +138,7 @@ impl Restorer {
         let has_read = self.changelogs.poll()?;
         let now = self.setup.wall_clock.now();
         self.ask_for_offsets(now)?;
+        self.ask_again_after_gaps()?;
         self.open_restored_tasks(opened)?;
         if has_read || self.needs_reassignment {
             return Ok(Duration::ZERO);
@@ -231,6 +232,28 @@ impl Restorer {
         Ok(())
     }
 
+    /// A copy that has met a gap needs the snapshot that follows it. If this node has stalled, and another has run
+    /// the task meanwhile, that snapshot can lie past the end offset, so the restore asks for its offsets again.
+    fn ask_again_after_gaps(&mut self) -> Result<()> {
+        for (&id, restore) in &mut self.restores {
+            if !matches!(restore.phase, RestorePhase::Replaying { .. }) {
+                continue;
+            }
+            for (_, at) in self.setup.changelogs(id) {
+                let Some(copy) = self.changelogs.get(&at) else { continue };
+                if copy.is_complete() && !copy.shard.is_whole() {
+                    ensure!(
+                        self.log.offset_range(&at)?.end > copy.replayed_and_remaining()[0].end,
+                        "{at} lacks some of its records, so its step's state cannot be restored whole; give \
+                         that state up with --reset STEP"
+                    );
+                    restore.phase = RestorePhase::AskingForOffsets { next_try_at: 0 };
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Builds the tasks whose shards are all complete. If one cannot be built, none is added to `opened`.
     fn open_restored_tasks(&mut self, opened: &mut Vec<(OwnershipEpoch, Task)>) -> Result<()> {
         let mut builder = TaskBuilder::new(&self.setup, &*self.log, &self.driver);
@@ -238,13 +261,6 @@ impl Restorer {
         for (&id, restore) in &self.restores {
             let RestorePhase::Replaying { committed } = &restore.phase else { continue };
             let Some(copies) = self.complete_copies(id) else { continue };
-            for ((_, at), (_, copy)) in self.setup.changelogs(id).zip(&copies) {
-                ensure!(
-                    copy.shard.is_whole(),
-                    "{at} lacks some of its records, so its step's state cannot be restored whole; give that \
-                     state up with --reset STEP"
-                );
-            }
             let shards =
                 copies.iter().map(|(operator, copy)| (*operator, copy.shard.clone())).collect();
             tasks.push((restore.epoch, builder.build(id, committed, shards)?));

@@ -202,6 +202,13 @@ fn no_fault_changes_what_is_committed() {
     }
 }
 
+/// In this seed a node is frozen during a restore, and wakes after the blocks that it was to read are compacted.
+#[test]
+fn a_stalled_restore_reads_on_to_a_later_snapshot() {
+    let trace = Simulator::new().run(2775, Mode::Faults).unwrap_or_else(|error| panic!("{error}"));
+    assert!(trace.contains("removes obsolete blocks") && trace.contains("frozen"), "{trace}");
+}
+
 #[test]
 fn a_seed_always_gives_the_same_trace() {
     let mut simulator = Simulator::new();
