@@ -6,12 +6,11 @@ use std::ops::Deref;
 
 use integer_encoding::VarInt;
 
+use weir_model::record::wire::MAX_VARINT_BYTES;
+
 /// The two bytes that are special in a terminated key.
 pub(crate) const END: u8 = 0;
 pub(crate) const ESCAPE: u8 = 1;
-
-/// The longest varint, which is that of a 64-bit length.
-const MAX_VARINT_BYTES: usize = 10;
 
 const INLINE_BYTES: usize = 64;
 

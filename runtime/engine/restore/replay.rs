@@ -95,6 +95,11 @@ impl LocalCopy {
         })
     }
 
+    /// The first offset that the copy has not read.
+    pub fn next_offset(&self) -> i64 {
+        self.checkpoint.offset
+    }
+
     /// The offsets that the copy has passed since it began to follow, and those that it is known to lack.
     pub fn replayed_and_remaining(&self) -> [Range<i64>; 2] {
         let offset = self.checkpoint.offset;

@@ -243,7 +243,7 @@ impl Restorer {
                 let Some(copy) = self.changelogs.get(&at) else { continue };
                 if copy.is_complete() && !copy.shard.is_whole() {
                     ensure!(
-                        self.log.offset_range(&at)?.end > copy.replayed_and_remaining()[0].end,
+                        self.log.offset_range(&at)?.end > copy.next_offset(),
                         "{at} lacks some of its records, so its step's state cannot be restored whole; give \
                          that state up with --reset STEP"
                     );

@@ -10,7 +10,7 @@ use integer_encoding::VarInt;
 use super::{Headers, Record};
 
 /// The most bytes that a varint of 64 bits takes.
-const MAX_VARINT_BYTES: usize = 10;
+pub const MAX_VARINT_BYTES: usize = 10;
 
 /// A varint. Most that are stored take one byte, and those are converted without a call.
 pub trait Number: VarInt {

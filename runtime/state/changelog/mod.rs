@@ -31,8 +31,10 @@ use anyhow::Result;
 
 use weir_model::record::Record;
 
-pub use self::block::{Block, BlockKind, Change, ChangelogRecord, Changes, removes_timers};
-pub(crate) use self::block::{BlockWriter, WRITE_OVERHEAD, WriterId};
+pub(crate) use self::block::{
+    BlockKind, BlockWriter, ChangelogRecord, Changes, WRITE_OVERHEAD, WriterId,
+};
+pub use self::block::{Change, removes_timers};
 pub(crate) use self::history::{History, Verdict};
 #[cfg(any(test, feature = "testing"))]
 pub use self::replay::replay;

@@ -12,9 +12,6 @@ use super::accumulators::{Accumulators, AggregateFunctions};
 /// How a pane with no deadline is stored.
 const NO_DEADLINE: Millis = -1;
 
-/// The most that a varint takes.
-const NUMBER_BYTES: usize = 10;
-
 /// The state of one key in one window. The manual, like Beam, also uses "pane" for each early, on-time or
 /// late result that is emitted from this state. Comments here say "result" for that.
 pub struct Pane {
@@ -86,7 +83,7 @@ impl Pane {
     /// No less than what [`Self::write`] writes.
     #[inline]
     pub fn max_size(&self) -> usize {
-        NUMBER_BYTES * (7 + 2 * self.emitted_windows.len())
+        wire::MAX_VARINT_BYTES * (7 + 2 * self.emitted_windows.len())
             + AggregateFunctions::max_size(&self.accumulators)
     }
 

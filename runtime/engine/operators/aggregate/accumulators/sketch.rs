@@ -70,12 +70,12 @@ impl Sketch {
         Value::Null
     }
 
-    /// Each bucket is stored as its distance from the one before, and then its count.
     /// No less than what [`Self::write`] writes.
     pub fn max_size(&self) -> usize {
         15 * self.0.len()
     }
 
+    /// Each bucket is stored as its distance from the one before, and then its count.
     pub fn write(&self, out: &mut Vec<u8>) {
         let mut previous = 0;
         for (&bucket, &count) in &self.0 {
