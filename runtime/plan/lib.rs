@@ -59,16 +59,16 @@ pub use diagnostics::{Invalid, SourceText};
 pub use display::outline::{INPUT_METER_PREFIX, Vertex};
 pub use manifest::build::{Language, Recipe};
 pub use manifest::{DeclaredTopic, Manifest};
-pub use topology::app_version::{AppVersion, DEFAULT_TENANT, Rewind, WatermarkReset};
+pub use topology::app_version::{AppVersion, DEFAULT_TENANT, Rewind, Sharing, WatermarkReset};
 pub use topology::inputs::{
-    DEFAULT_MAX_FUTURE, Extraction, Input, InputKind, InputRole, RepartitionReceiver, Source,
-    StartPosition,
+    DEFAULT_MAX_FUTURE, Extraction, Input, InputKind, InputRole, MAX_REPARTITION_WIDTH,
+    RepartitionReceiver, Source, StartPosition,
 };
 pub use topology::on_error::OnError;
 pub use topology::operators::{
     AccumulationMode, Aggregate, Cadence, ChangeOutput, Emit, Explode, ForeignKey, GuestSpec, Join,
-    JoinKind, KeyFormat, Lookup, NullHandling, OperatorKind, Process, Retention, Sink, SinkFeed,
-    StreamJoin, Table, Transform,
+    JoinKind, KeyFormat, Lookup, NullHandling, OperatorKind, Process, Repartition,
+    RepartitionSource, Retention, Sink, SinkFeed, StreamJoin, Table, Transform,
 };
 pub use topology::windows::{WatermarkHold, Window, WindowGrid, Windows};
 pub use topology::{OperatorSpec, Plan, Subtopology, TableRef, late_topic};

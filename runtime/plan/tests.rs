@@ -42,7 +42,7 @@ fn repartitions(sections: &str) -> Vec<String> {
 /// The names of each subtopology's operators. The sending end of a repartition is `>STEP`.
 fn operator_names(plan: &Plan) -> Vec<String> {
     let name = |operator: &OperatorSpec| match operator.kind {
-        OperatorKind::Repartition { .. } => format!(">{}", operator.name),
+        OperatorKind::Repartition(_) => format!(">{}", operator.name),
         _ => operator.name.clone(),
     };
     plan.subtopologies

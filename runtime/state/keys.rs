@@ -10,7 +10,8 @@
 //! | 1, a store's entry | length of the store's name (1 byte), name, key | event time of the write (8), value |
 //! | 2, an event-time timer | time (8), key | empty |
 //! | 3, a processing-time timer | time (8), key | empty |
-//! | 4, a sender's watermark | the sender's partition (4), the repartition's suffix | status (1), watermark (8) |
+//! | 4, the watermarks of a repartition's senders | the byte 255, the repartition's suffix | a repartition's message |
+//! | 4 in format 1, one sender's watermark | the sender's partition (4), the repartition's suffix | status (1), watermark (8) |
 //! | 5, one of an operator's [`StoredNumber`]s | which (1 byte), its partition if it has one | the number |
 //! | 6, a table's row | key or, if it is windowed, terminated key, start, end | timestamp, event time of the write, value |
 //! | 7, an earlier version of a row | sized key, the timestamp's complement | as for a row |
@@ -139,9 +140,12 @@ pub fn split_store(key: &[u8]) -> Result<(&str, &[u8])> {
     Ok((str::from_utf8(name)?, key))
 }
 
-/// The key of the last watermark from one sending partition of a repartition.
-#[inline]
-pub fn sender_watermark(partition: u32, suffix: &str) -> Key {
+/// The key of the last watermarks from the senders of a repartition.
+pub fn sender_watermarks(suffix: &str) -> Key {
+    Key::new(SENDER_WATERMARKS).byte(u8::MAX).bytes(suffix.as_bytes())
+}
+
+pub fn format_1_sender_watermark(partition: u32, suffix: &str) -> Key {
     Key::new(SENDER_WATERMARKS).bytes(&partition.to_be_bytes()).bytes(suffix.as_bytes())
 }
 

@@ -17,9 +17,9 @@ use crate::task::Setup;
 /// How many messages may wait in one repartition topic. That is 64 MiB if all of the messages are full.
 const MAX_BACKLOG_MESSAGES: i64 = 1024;
 
-/// Each commit may write a watermark from every sender to every receiver. The watermarks of this many
-/// commits are allowed on top of the bound.
-const WATERMARK_COMMITS: i64 = 8;
+/// Each commit may write a small message from every sender to every receiver. Those of this many commits are
+/// allowed on top of the bound.
+const SMALL_MESSAGE_COMMITS: i64 = 8;
 
 /// A node checks the backlogs once it has written this many messages to repartition topics.
 const CHECK_AFTER_MESSAGES: usize = 256;
@@ -64,7 +64,7 @@ struct OffsetSums {
 impl RepartitionWrites {
     /// Counts the messages of a commit that has succeeded.
     pub fn add_commit(&self, commit: &Commit) {
-        let sent = commit.outputs.iter().filter(|output| output.to.topic.ends_with(".repartition"));
+        let sent = commit.outputs.iter().filter(|output| output.to.topic.ends_with("repartition"));
         let count = sent.map(|output| output.records.len()).sum();
         if self.messages_since_check.fetch_add(count, Relaxed) + count >= CHECK_AFTER_MESSAGES {
             self.signal.raise();
@@ -126,9 +126,9 @@ impl BacklogMonitor {
                 } else {
                     MAX_BACKLOG_MESSAGES
                 };
-                let watermark_messages =
-                    WATERMARK_COMMITS * i64::from(sender_tasks) * i64::from(input.partitions);
-                if end.saturating_sub(committed) <= max_messages + watermark_messages {
+                let small_messages =
+                    SMALL_MESSAGE_COMMITS * i64::from(sender_tasks) * i64::from(input.partitions);
+                if end.saturating_sub(committed) <= max_messages + small_messages {
                     continue;
                 }
                 let Some(sender) = sender_of(plan, input) else { continue };

@@ -77,6 +77,7 @@ pub use data_dir::DataDir;
 pub use run::{RunOptions, Until};
 pub use startup::admission::check_stopped;
 pub use startup::drain::{has_acknowledged_drain, unfinished_repartition, watermark_reset};
+pub use startup::obsolete_stores::delete_obsolete_stores;
 pub use startup::resets::Resets;
 pub use startup::scattered::find_scattered_sources;
 pub use startup::stored_plan::StoredPlan;

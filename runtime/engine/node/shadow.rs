@@ -24,8 +24,7 @@ impl Node {
     ) -> Result<Arc<Shadow>> {
         let (plan, mut known_topics) = topics::plan_application(&*self.log, candidate)?;
         for subtopology in &plan.subtopologies {
-            let changelogs =
-                subtopology.operators.iter().filter_map(|operator| operator.changelog.as_deref());
+            let changelogs = subtopology.changelog_topics();
             let inputs = subtopology.inputs.iter().map(|input| &*input.topic);
             for topic in subtopology.written_topics().into_iter().chain(changelogs).chain(inputs) {
                 let found = match live.topics.get(topic) {

@@ -190,7 +190,8 @@ impl TestDriver {
             // What was done before a failure is committed, as in any run.
             task.flush(now)?;
             if task.has_changed(now) {
-                let mut pending = PendingCommit::new(&self.setup, vec![task.prepare_commit(now)]);
+                let prepared = vec![task.prepare_commit(now)];
+                let mut pending = PendingCommit::new(&self.setup, prepared, Vec::new());
                 self.writer.commit(&mut pending)?;
                 self.totals.add(pending.counts);
                 written.extend(pending.diverted);

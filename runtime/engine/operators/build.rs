@@ -8,13 +8,14 @@ use weir_model::codec::TopicCodec;
 use weir_plan::{OperatorKind, OperatorSpec};
 use weir_sandbox::{Component, InstanceBinding};
 
-use super::aggregate::Aggregator;
+use super::aggregate::{Aggregator, Combiner};
 use super::base::guest_functions::{GuestInstances, GuestLauncher};
 use super::base::operator::Operator;
 use super::base::per_record::{Stateful, StatefulAdapter, Stateless, StatelessAdapter};
 use super::join::{LookupJoin, Resolver, Responder, StreamJoiner, Subscriber, TableJoiner};
 use super::process::ProcessOperator;
 use super::rate_limit::RateLimiter;
+use super::repartition::Router;
 use super::state::SharedState;
 use super::stateless::encode::Encoder;
 use super::stateless::explode::Exploder;
@@ -39,7 +40,7 @@ pub fn build(operator: &OperatorSpec, deps: OperatorDeps) -> Result<Option<Box<d
     let table = tables.first().cloned().context("the plan gives a node no table");
     let guests = GuestInstances::new(launcher.clone());
     Ok(Some(match operator.kind.clone() {
-        OperatorKind::Merge | OperatorKind::Sink(_) | OperatorKind::Repartition { .. } => {
+        OperatorKind::Merge | OperatorKind::Sink(_) | OperatorKind::Repartition(_) => {
             return Ok(None);
         }
         OperatorKind::Process(process) => {
@@ -58,6 +59,8 @@ pub fn build(operator: &OperatorSpec, deps: OperatorDeps) -> Result<Option<Box<d
             stateful(TableWriter::new(settings, table?), guests, state)?
         }
         OperatorKind::Aggregate(aggregate) => stateful(Aggregator::new(aggregate), guests, state)?,
+        OperatorKind::Combine(aggregate) => Box::new(Combiner::new(aggregate)),
+        OperatorKind::Route => stateless(Router, guests),
         OperatorKind::KeyChanges => stateful(KeyChanges::default(), guests, state)?,
         OperatorKind::RateLimit(limit) => {
             stateful(RateLimiter { limit, buffer: Vec::new() }, guests, state)?

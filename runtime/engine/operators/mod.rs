@@ -53,7 +53,7 @@ mod stateless;
 mod table;
 mod warnings;
 
-pub use aggregate::{DueReason, DueResult, next_due};
+pub use aggregate::{DueReason, DueResult, PRUNED_FOR, next_due};
 pub use base::blame::{BlameRecord, Fatal, RecordFault, should_isolate_unit};
 pub use base::flow::{Change, Flow, Tag};
 pub use base::guest_functions::{GuestInstances, GuestLauncher};

@@ -38,7 +38,7 @@ pub struct Reload {
 
 impl Reload {
     pub fn new(log: &dyn Log, old: &Setup, setup: Arc<Setup>) -> Result<Self> {
-        let changelogs = setup.tasks().flat_map(|id| setup.changelogs(id)).map(|(_, at)| at);
+        let changelogs = setup.tasks().flat_map(|id| setup.changelog_partitions(id));
         let mut empty_changelogs = HashSet::new();
         for at in changelogs.filter(|at| !old.topics.contains_key(&*at.topic)) {
             if log.offset_range(&at)?.end == 0 {
@@ -63,10 +63,14 @@ impl Reload {
 
         let mut old_shards = HashMap::<String, Shard>::from_iter(old.shards());
         let mut shards = HashMap::new();
+        let old_topics = old.subtopology().changelog_topics();
         for (operator, at) in setup.changelogs(id) {
+            // Only this task has written the shared partition, and it had no such store.
+            let is_new_in_shared_topic =
+                setup.plan.shared_changelog(&at.topic).is_some_and(|it| old_topics.contains(it));
             let shard = match old_shards.remove(&*at.topic) {
                 Some(shard) => shard,
-                None if self.empty_changelogs.contains(&at) => {
+                None if is_new_in_shared_topic || self.empty_changelogs.contains(&at) => {
                     let (empty, _) = state.shard(&at.topic, at.partition, |_| false)?;
                     empty
                 }

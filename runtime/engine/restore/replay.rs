@@ -1,14 +1,18 @@
 //! Reads changelog partitions into their local copies, for restores and standbys alike.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use weir_log::{Consumer, ConsumerEvent, Log, OutOfRange, Signal, TopicInfo, TopicPartition};
+use weir_log::{
+    Consumer, ConsumerEvent, Fetched, Log, OutOfRange, Signal, TopicInfo, TopicPartition,
+};
+use weir_model::record::Batch;
 use weir_model::record::time::{self, Millis};
+use weir_state::changelog::shared;
 use weir_state::{Checkpoint, Shard, StateDb};
 
 use crate::task::{Setup, check_offsets_rise};
@@ -33,9 +37,11 @@ pub enum ReadUntil {
     Released,
 }
 
-/// A shard that follows its changelog.
+/// The shards that follow one changelog partition. There is one, unless several stores share the topic.
 pub struct LocalCopy {
-    pub shard: Shard,
+    shards: Vec<FollowingShard>,
+    is_shared: bool,
+    /// The checkpoint of the shard that is furthest behind.
     checkpoint: Checkpoint,
     /// The checkpoint's offset when the copy began to follow.
     first_offset: i64,
@@ -49,43 +55,86 @@ pub struct LocalCopy {
     pub replayed_entries: usize,
 }
 
+struct FollowingShard {
+    /// The index of the store's operator.
+    operator: usize,
+    /// The name by which a shared topic knows the store.
+    store: String,
+    shard: Shard,
+    /// The shard had the records before this offset when it was opened.
+    first_offset: i64,
+}
+
+/// Opens the node's shard with this name, which follows the partition `at`, whose offsets are `range`. A shard that
+/// a replay cannot complete is emptied. That takes a whole changelog, so with any other the shard is left as it is,
+/// and the restore fails.
+fn open_shard(
+    state: &StateDb,
+    name: &str,
+    (at, range): (&TopicPartition, &Range<i64>),
+    setup: &Setup,
+) -> Result<(Shard, Checkpoint)> {
+    let info = &setup.topics[&*at.topic];
+    let now = time::now();
+    let mut unusable = Some("there is no local copy");
+    let (shard, checkpoint) = state.shard(name, at.partition, |checkpoint| {
+        unusable = why_unusable(checkpoint, info, range, now);
+        if let Some(reason) = unusable
+            && range.start == 0
+        {
+            tracing::warn!("rebuilding the local copy of {at}: {reason}");
+            return false;
+        }
+        true
+    })?;
+    if let Some(reason) = unusable
+        && range.start > 0
+    {
+        bail!(
+            "{at} has lost its records before offset {}, so its step's state cannot be restored whole \
+             ({reason}). Run the task on a node that has the state, or give that state up with --reset STEP",
+            range.start
+        );
+    }
+    shard.set_budget(&setup.cache_budget);
+    let fresh = Checkpoint { topic_id: info.id.clone(), offset: range.start, current_at: now };
+    Ok((shard, checkpoint.unwrap_or(fresh)))
+}
+
 impl LocalCopy {
-    /// Opens the node's shard of a changelog partition, whose offsets are `range`. A shard that a replay cannot
-    /// complete is emptied. That takes a whole changelog, so with any other the shard is left as it is, and
-    /// the restore fails.
+    /// Opens the shards of a changelog partition, whose offsets are `range`.
     fn open(
         state: &StateDb,
         at: &TopicPartition,
         setup: &Setup,
         range: &Range<i64>,
     ) -> Result<Self> {
-        let info = &setup.topics[&*at.topic];
-        let now = time::now();
-        let mut unusable = Some("there is no local copy");
-        let (shard, checkpoint) = state.shard(&at.topic, at.partition, |checkpoint| {
-            unusable = why_unusable(checkpoint, info, range, now);
-            if let Some(reason) = unusable
-                && range.start == 0
-            {
-                tracing::warn!("rebuilding the local copy of {at}: {reason}");
-                return false;
-            }
-            true
-        })?;
-        if let Some(reason) = unusable
-            && range.start > 0
+        let mut shards = Vec::new();
+        let mut checkpoints = Vec::new();
+        let mut is_shared = false;
+        for (operator, spec) in
+            setup.plan.subtopologies.iter().flat_map(|it| (0..).zip(&it.operators))
         {
-            bail!(
-                "{at} has lost its records before offset {}, so its step's state cannot be restored whole \
-                 ({reason}). Run the task on a node that has the state, or give that state up with --reset STEP",
-                range.start
-            );
+            if let Some(name) =
+                spec.changelog.as_ref().filter(|_| spec.changelog_topic() == Some(&at.topic))
+            {
+                let (shard, checkpoint) = open_shard(state, name, (at, range), setup)?;
+                let store = setup.plan.store_name(name).to_owned();
+                shards.push(FollowingShard {
+                    operator,
+                    store,
+                    shard,
+                    first_offset: checkpoint.offset,
+                });
+                checkpoints.push(checkpoint);
+                is_shared = spec.shared_changelog.is_some();
+            }
         }
-        shard.set_budget(&setup.cache_budget);
-        let fresh = Checkpoint { topic_id: info.id.clone(), offset: range.start, current_at: now };
-        let checkpoint = checkpoint.unwrap_or(fresh);
+        let checkpoint = checkpoints.into_iter().min_by_key(|checkpoint| checkpoint.offset);
+        let checkpoint = checkpoint.with_context(|| format!("{at} is no store's changelog"))?;
         Ok(Self {
-            shard,
+            shards,
+            is_shared,
             first_offset: checkpoint.offset,
             end_offset: range.end,
             checkpoint,
@@ -93,6 +142,32 @@ impl LocalCopy {
             is_caught_up: false,
             replayed_entries: 0,
         })
+    }
+
+    /// Each shard, with the index of its operator.
+    pub fn shards(&self) -> impl Iterator<Item = (usize, &Shard)> {
+        self.shards.iter().map(|following| (following.operator, &following.shard))
+    }
+
+    /// Applies the records that lead to the copy's checkpoint. Those of a store that is gone are passed over.
+    fn apply(&mut self, fetched: &Fetched) -> Result<()> {
+        let mut by_store = HashMap::<_, Vec<_>>::new();
+        if self.is_shared {
+            for (record, &offset) in fetched.records.iter().zip(&fetched.offsets) {
+                let (store, record) = shared::split(record)?;
+                by_store.entry(store).or_default().push((offset, record));
+            }
+        }
+        for FollowingShard { store, shard, first_offset, .. } in &self.shards {
+            if *first_offset <= self.checkpoint.offset {
+                let own = by_store.remove(&**store).unwrap_or_default().into_iter();
+                let unread = own.filter(|(offset, _)| offset >= first_offset);
+                let unread = Batch::from_iter(unread.map(|(_, record)| record));
+                let records = if self.is_shared { &unread } else { &fetched.records };
+                self.replayed_entries += shard.apply(records, self.checkpoint.clone())?;
+            }
+        }
+        Ok(())
     }
 
     /// The first offset that the copy has not read.
@@ -184,10 +259,7 @@ impl ChangelogReader {
             if copy.is_caught_up && copy.is_complete() {
                 copy.checkpoint.current_at = time::now();
             }
-            copy.replayed_entries += copy
-                .shard
-                .apply(&fetched.records, copy.checkpoint.clone())
-                .with_context(|| format!("cannot restore {at}"))?;
+            copy.apply(fetched).with_context(|| format!("cannot restore {at}"))?;
         }
         Ok(!events.is_empty())
     }

@@ -168,7 +168,7 @@ impl Restorer {
         if follows_standbys {
             ids.extend(&self.request.standby);
         }
-        let wanted = ids.iter().flat_map(|&id| self.setup.changelogs(id)).map(|(_, at)| at);
+        let wanted = ids.iter().flat_map(|&id| self.setup.changelog_partitions(id));
         let wanted = Vec::from_iter(wanted);
         let wanted_set = HashSet::<_>::from_iter(&wanted);
         self.changelogs.retain(|at| wanted_set.contains(at))?;
@@ -219,7 +219,7 @@ impl Restorer {
             let inputs = Vec::from_iter(self.setup.inputs(id).map(|(_, at)| at));
             let committed = self.log.committed(&self.setup.plan.group, &inputs)?;
             // While the offsets are withheld, there is no harm in replaying what can be replayed.
-            for (_, at) in self.setup.changelogs(id) {
+            for at in self.setup.changelog_partitions(id) {
                 if committed.is_some() || self.changelogs.get(&at).is_none() {
                     self.changelogs.follow(&at, &self.setup, ReadUntil::EndOffset)?;
                 }
@@ -239,9 +239,9 @@ impl Restorer {
             if !matches!(restore.phase, RestorePhase::Replaying { .. }) {
                 continue;
             }
-            for (_, at) in self.setup.changelogs(id) {
+            for at in self.setup.changelog_partitions(id) {
                 let Some(copy) = self.changelogs.get(&at) else { continue };
-                if copy.is_complete() && !copy.shard.is_whole() {
+                if copy.is_complete() && copy.shards().any(|(_, shard)| !shard.is_whole()) {
                     ensure!(
                         self.log.offset_range(&at)?.end > copy.next_offset(),
                         "{at} lacks some of its records, so its step's state cannot be restored whole; give \
@@ -261,10 +261,10 @@ impl Restorer {
         for (&id, restore) in &self.restores {
             let RestorePhase::Replaying { committed } = &restore.phase else { continue };
             let Some(copies) = self.complete_copies(id) else { continue };
-            let shards =
-                copies.iter().map(|(operator, copy)| (*operator, copy.shard.clone())).collect();
+            let shards = copies.iter().flat_map(|copy| copy.shards());
+            let shards = shards.map(|(operator, shard)| (operator, shard.clone())).collect();
             tasks.push((restore.epoch, builder.build(id, committed, shards)?));
-            let entries: usize = copies.iter().map(|(_, copy)| copy.replayed_entries).sum();
+            let entries: usize = copies.iter().map(|copy| copy.replayed_entries).sum();
             if entries > 0 {
                 tracing::info!(task = %id, "restored {entries} changelog entries");
             }
@@ -273,19 +273,17 @@ impl Restorer {
         let mut released = HashSet::new();
         for (_, task) in &tasks {
             self.restores.entry(task.id).and_modify(|restore| restore.phase = RestorePhase::Done);
-            released.extend(self.setup.changelogs(task.id).map(|(_, at)| at));
+            released.extend(self.setup.changelog_partitions(task.id));
             self.needs_reassignment = true;
         }
         opened.extend(tasks);
         self.changelogs.retain(|at| !released.contains(at))
     }
 
-    /// The copy of each of a task's changelogs, with its operator's index, if every copy is complete.
-    fn complete_copies(&self, id: TaskId) -> Option<Vec<(usize, &LocalCopy)>> {
-        let copies = self.setup.changelogs(id).map(|(operator, at)| {
-            Some((operator, self.changelogs.get(&at).filter(|copy| copy.is_complete())?))
-        });
-        copies.collect()
+    /// The copy of each of a task's changelogs, if every copy is complete.
+    fn complete_copies(&self, id: TaskId) -> Option<Vec<&LocalCopy>> {
+        let partitions = self.setup.changelog_partitions(id);
+        partitions.map(|at| self.changelogs.get(&at).filter(|copy| copy.is_complete())).collect()
     }
 
     /// Says, once for each restore, that it is waiting for an open transaction.
@@ -297,12 +295,9 @@ impl Restorer {
                 RestorePhase::AskingForOffsets { .. } => {
                     Some(format!("group {}", self.setup.plan.group))
                 }
-                RestorePhase::Replaying { .. } => self
-                    .setup
-                    .changelogs(id)
-                    .map(|(_, at)| at)
-                    .find(is_blocked)
-                    .map(|at| at.to_string()),
+                RestorePhase::Replaying { .. } => {
+                    self.setup.changelog_partitions(id).find(is_blocked).map(|at| at.to_string())
+                }
                 RestorePhase::Fencing | RestorePhase::Done => None,
             };
             if let Some(place) = place
@@ -317,7 +312,7 @@ impl Restorer {
     /// The progress of each task that is being opened or is a standby, if all its changelogs are followed.
     pub fn progress(&self) -> BTreeMap<TaskId, RestoreProgress> {
         let progress_of = |id| {
-            let changelogs = self.setup.changelogs(id).map(|(_, at)| {
+            let changelogs = self.setup.changelog_partitions(id).map(|at| {
                 let ranges = self.changelogs.get(&at)?.replayed_and_remaining();
                 Some((at, ranges))
             });

@@ -202,7 +202,7 @@ impl SentRecords {
                 }
                 (format!("topic `{}`", sink.topic), records)
             }
-            OperatorKind::Repartition { topic, .. } => {
+            OperatorKind::Repartition(weir_plan::Repartition { topic, .. }) => {
                 let reader = pipeline.setup.plan.inputs().find(|input| input.topic == *topic)?;
                 (format!("the input of step `{}`", reader.name), flow.records.clone())
             }

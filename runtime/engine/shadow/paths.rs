@@ -78,7 +78,7 @@ fn depth(
     }
     let upstream = predecessors(plan, (subtopology, operator));
     let mut found = upstream.map(|before| depth(plan, before, known)).max().unwrap_or(0);
-    if matches!(operator.kind, OperatorKind::Repartition { .. }) {
+    if matches!(operator.kind, OperatorKind::Repartition(_)) {
         found += 1;
     }
     known.insert(std::ptr::from_ref(operator), found);

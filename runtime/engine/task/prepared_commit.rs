@@ -7,13 +7,17 @@ use weir_state::Shard;
 use super::counts::Counts;
 use super::id::TaskId;
 use super::offsets::progress::InputProgress;
+use crate::operators::repartition::SenderProgress;
 
 /// All that a task has done since it last prepared a commit.
 #[derive(Default)]
 pub struct PreparedCommit {
     /// The records for sinks, repartitions, dead-letter topics and the topic of late records.
     pub outputs: Vec<Output>,
-    /// The records for each changelog, with the shard to apply them to once they are committed.
+    /// Where each of the task's repartition senders stands after `outputs`.
+    pub senders: Vec<SenderProgress>,
+    /// The records for each changelog, with the shard to apply them to once they are committed. Stores that
+    /// share a topic are all listed, even with no records, so that their checkpoints move together.
     pub changes: Vec<(Output, Shard)>,
     /// The offset of every input, whether or not it has moved, since the broker fences on offsets.
     pub offsets: Vec<(TopicPartition, CommittedOffset)>,

@@ -194,8 +194,10 @@ impl Task {
             return Ok(TaskOutcome::Waiting { wake_at: Some(until) });
         }
         // A node that has taken up a later version may have sent records that only that version can read.
-        let has_unknown_source = self.inputs.iter().any(|input| input.chunk.has_unknown_source);
-        if has_unknown_source && self.setup.is_outdated() {
+        let is_for_later_version = |TaskInput { chunk, .. }: &TaskInput| {
+            chunk.needs_later_version || (chunk.has_unknown_source && self.setup.is_outdated())
+        };
+        if self.inputs.iter().any(is_for_later_version) {
             return Ok(TaskOutcome::Waiting { wake_at: None });
         }
         let outcome = self.migrate_or_work(open_bytes, now);
@@ -480,6 +482,11 @@ impl Task {
     /// Each input's status and watermark, as they may be passed on through repartitions.
     fn settled_watermarks(&self, now: Millis) -> Vec<SenderWatermark> {
         self.inputs.iter().map(|input| input.settled_watermark(now)).collect()
+    }
+
+    /// Has the next commit tell all receivers of the task's watermarks.
+    pub fn announce_again(&mut self) {
+        self.pipeline.announce_again();
     }
 
     /// Whether there is anything to commit.

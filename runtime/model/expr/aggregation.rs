@@ -139,6 +139,13 @@ impl Aggregation {
         self.calls.iter().any(|call| call.id.contains(&Term::RowKey.to_string()))
     }
 
+    /// The columns that the calls read. `None` if one of them reads a whole value.
+    pub fn columns_read(&self) -> Option<Vec<String>> {
+        let inputs = self.call_inputs.iter();
+        let mut all = inputs.flat_map(|it| it.filter.iter().chain([&it.value]).chain(&it.payload));
+        (!all.any(|labeled| labeled.expr.reads_whole_value())).then(|| self.fields.columns())
+    }
+
     pub fn has_having(&self) -> bool {
         self.having.is_some()
     }
@@ -177,19 +184,22 @@ impl Aggregation {
     }
 
     /// Evaluates the argument of each call for a record. An argument is `None` if the call's filter is not
-    /// true, or if the call is a built-in and its value is null.
+    /// true, if the call is a built-in and its value is null, or if `has_columns` rejects the call's index.
     #[inline]
     pub fn arguments<'a>(
         &'a self,
         record: Record<'a>,
+        has_columns: impl Fn(usize) -> bool,
         scratch: &mut Scratch,
         guests: &mut dyn GuestCaller,
     ) -> Result<SmallVec<[Option<AggregateArgument<'a>>; 3]>> {
         let mut evaluator = Evaluator::new(record, &self.fields, &mut scratch.counters, guests);
         scratch.answers.hand_to(&mut evaluator)?;
         let mut arguments = SmallVec::new();
-        for (call, inputs) in self.calls.iter().zip(&self.call_inputs) {
-            arguments.push(inputs.argument(call.aggregate, &mut evaluator)?);
+        for (index, (call, inputs)) in self.calls.iter().zip(&self.call_inputs).enumerate() {
+            let argument =
+                has_columns(index).then(|| inputs.argument(call.aggregate, &mut evaluator));
+            arguments.push(argument.transpose()?.flatten());
         }
         Ok(arguments)
     }

@@ -80,7 +80,11 @@ impl StateLayout {
         let mut tracer = LineageTracer::new(&manifest.document);
         for subtopology in &plan.subtopologies {
             for (index, operator) in subtopology.operators.iter().enumerate() {
-                let Some(changelog) = &operator.changelog else { continue };
+                // A router's state belongs to no one step.
+                let is_router = matches!(operator.kind, OperatorKind::Route);
+                let Some(changelog) = operator.changelog.as_ref().filter(|_| !is_router) else {
+                    continue;
+                };
                 let mut layout = ChangelogLayout {
                     step: operator.name.clone(),
                     state_version: 1,
@@ -218,9 +222,20 @@ impl ChangelogLayout {
         if !matches!(subtopology.operators[index].kind, OperatorKind::Table(_)) {
             self.add_fact("a repartition before it has come or gone", is_repartitioned);
         }
+        let shared_changelog = &subtopology.operators[index].shared_changelog;
+        self.add_fact(
+            "it shares its topics with other steps, and no longer reads the same sources as they do",
+            shared_changelog,
+        );
+        let is_reader = |reader: usize| {
+            let is_shared = shared_changelog.is_some();
+            reader == index
+                || (is_shared
+                    && subtopology.operators[reader].shared_changelog == *shared_changelog)
+        };
         for input in &subtopology.inputs {
             if let Some(receiver) =
-                input.receiver().filter(|receiver| receiver.reading_operator == index)
+                input.receiver().filter(|receiver| is_reader(receiver.reading_operator))
             {
                 let message = format!("its repartition {} has changed or gone", input.topic);
                 self.add_fact(message, (input.partitions, receiver.sender_count));
@@ -311,7 +326,9 @@ impl ChangelogLayout {
             | OperatorKind::Subscribe(_)
             | OperatorKind::Resolve(_)
             | OperatorKind::Sink(_)
-            | OperatorKind::Repartition { topic: _, sources: _ } => return false,
+            | OperatorKind::Combine(_)
+            | OperatorKind::Route
+            | OperatorKind::Repartition(_) => return false,
         }
         self.add_fact("it is another kind of step", std::mem::discriminant(&operator.kind));
         // The kind goes first, since a change of kind explains the loss of any other fact.

@@ -9,7 +9,9 @@ use weir_model::record::time::Millis;
 
 use crate::topology::inputs::Input;
 use crate::topology::on_error::OnError;
-use crate::topology::operators::{Aggregate, Emit, OperatorKind, Process, Sink, StreamJoin, Table};
+use crate::topology::operators::{
+    Aggregate, Emit, OperatorKind, Process, Repartition, Sink, StreamJoin, Table,
+};
 use crate::topology::windows::Windows;
 use crate::topology::{OperatorSpec, Plan, Subtopology, TableRef};
 
@@ -36,6 +38,7 @@ impl Display for Plan {
 fn is_same_block(operator: &OperatorSpec, next: &OperatorSpec) -> bool {
     operator.name == next.name
         && !next.outputs.is_empty()
+        && !matches!(operator.kind, OperatorKind::Route)
         && !matches!(next.kind, OperatorKind::Encode { .. })
         && next.from.iter().all(|stream| operator.outputs.contains(stream))
 }
@@ -72,9 +75,10 @@ impl Plan {
             OperatorKind::Sink(sink) => {
                 return writeln!(f, "  sink {name} <- {from} -> topic {}", sink.topic);
             }
-            OperatorKind::Repartition { topic, .. } => {
+            OperatorKind::Repartition(Repartition { topic, .. }) => {
                 return writeln!(f, "  repartition <- {from} -> topic {topic}");
             }
+            OperatorKind::Route => return Ok(()),
             OperatorKind::Table(_) => writeln!(f, "  table {name} <- {from}")?,
             OperatorKind::Encode { .. } => writeln!(f, "  encoder {name} <- {from}")?,
             _ => writeln!(f, "  step {name} <- {from}")?,
@@ -104,9 +108,11 @@ impl Plan {
         };
         let store = [format!("store {}", operator.name)];
         let mut lines = match &operator.kind {
-            OperatorKind::Merge | OperatorKind::Sink(_) | OperatorKind::Repartition { .. } => {
-                Vec::new()
-            }
+            OperatorKind::Merge
+            | OperatorKind::Sink(_)
+            | OperatorKind::Repartition(_)
+            | OperatorKind::Route => Vec::new(),
+            OperatorKind::Combine(_) => vec!["combine each key's records".into()],
             OperatorKind::Transform(transform) => {
                 transform.summary.iter().map(|line| line.replace(char::is_control, " ")).collect()
             }
@@ -162,7 +168,7 @@ impl Plan {
             self.table_names(subtopology, operator).map(|table| format!("reads table {table}")),
         );
         lines.extend(operator.seeds.iter().map(|_| "seeded from a topic".to_owned()));
-        if let Some(changelog) = &operator.changelog {
+        if let Some(changelog) = operator.changelog_topic() {
             lines.push(format!("changelog {changelog}"));
         }
         lines
@@ -219,13 +225,16 @@ impl Plan {
             OperatorKind::Subscribe(_) => "subscribe",
             OperatorKind::Respond => "respond",
             OperatorKind::Sink(_) => "sink",
-            OperatorKind::Repartition { .. } => "repartition",
+            OperatorKind::Repartition(_) => "repartition",
+            OperatorKind::Combine(_) => "combine",
+            OperatorKind::Route => "route",
         };
         let from = stream_names(subtopology, &operator.from);
         let mut json = json!({"name": operator.name, "kind": kind, "from": from});
         match (&operator.kind, &operator.guest) {
             (
-                OperatorKind::Sink(Sink { topic, .. }) | OperatorKind::Repartition { topic, .. },
+                OperatorKind::Sink(Sink { topic, .. })
+                | OperatorKind::Repartition(Repartition { topic, .. }),
                 _,
             ) => {
                 json["topic"] = json!(topic);
@@ -241,7 +250,7 @@ impl Plan {
             _ => {}
         }
         json["tables"] = self.table_names(subtopology, operator).collect();
-        json["changelog"] = json!(operator.changelog);
+        json["changelog"] = json!(operator.changelog_topic());
         json
     }
 }
@@ -298,6 +307,7 @@ fn stream_names(subtopology: &Subtopology, streams: &[usize]) -> Vec<String> {
             return input.source().map_or("repartition", |_| &input.name).to_owned();
         };
         match (stream - writer.outputs.start, &writer.kind, &writer.guest) {
+            (_, OperatorKind::Route, _) => "repartition".to_owned(),
             (0, ..) | (_, OperatorKind::Table(_), _) => writer.name.clone(),
             (output, OperatorKind::Process(_), Some(guest)) => {
                 format!("{}.{}", writer.name, guest.config.outputs[output - 1])

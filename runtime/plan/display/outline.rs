@@ -41,7 +41,7 @@ fn source_id(input: &Input) -> String {
 /// The id of the vertex that an operator belongs to. `None` for an operator that only carries records on.
 fn vertex_id(operator: &OperatorSpec) -> Option<String> {
     match &operator.kind {
-        OperatorKind::Repartition { .. } | OperatorKind::Encode { .. } => None,
+        OperatorKind::Repartition(_) | OperatorKind::Route | OperatorKind::Encode { .. } => None,
         OperatorKind::Sink(sink) => Some(format!("sink:{}", sink.topic)),
         _ => Some(format!("step:{}", operator.name)),
     }
@@ -122,21 +122,28 @@ impl Plan {
     /// The edges from the vertices that a stream's records come from.
     fn incoming_edges(&self, subtopology: &Subtopology, stream: usize) -> Vec<Edge> {
         let direct = |id| vec![Edge { id, is_repartition: false }];
+        let repartitioned = |edges: Vec<Edge>| {
+            edges.into_iter().map(|edge| Edge { is_repartition: true, ..edge }).collect()
+        };
         let edges_into = |subtopology, operator: &OperatorSpec| {
             let streams = operator.from.iter();
             Vec::from_iter(streams.flat_map(|&stream| self.incoming_edges(subtopology, stream)))
         };
         if let Some(writer) = subtopology.writer(stream) {
             let writer = &subtopology.operators[writer];
+            if let OperatorKind::Route = writer.kind
+                && let Some((sending, sender)) =
+                    self.sender(&subtopology.inputs[writer.from[0]].topic)
+            {
+                let sent = sender.from[stream - writer.outputs.start];
+                return repartitioned(self.incoming_edges(sending, sent));
+            }
             return vertex_id(writer).map_or_else(|| edges_into(subtopology, writer), direct);
         }
         let input = &subtopology.inputs[stream];
         match self.sender(&input.topic) {
             None => direct(source_id(input)),
-            Some((sending, sender)) => edges_into(sending, sender)
-                .into_iter()
-                .map(|edge| Edge { is_repartition: true, ..edge })
-                .collect(),
+            Some((sending, sender)) => repartitioned(edges_into(sending, sender)),
         }
     }
 

@@ -82,7 +82,6 @@ impl Planner<'_> {
         if windows.is_some_and(|windows| !windows.by_wall_clock()) {
             self.require_timestamps(owner, &input);
         }
-        let input = self.ensure_keyed(owner, "", input)?;
 
         let emit = match step.emit.as_ref().map(|emit| *emit.get_ref()) {
             Some(EmitClause::Results(emit)) => emit,
@@ -108,6 +107,7 @@ impl Planner<'_> {
             may_skip: owner.on_error != OnError::Stop,
         };
         check_accumulator_ids(&aggregate)?;
+        let input = self.ensure_keyed_for(owner, &aggregate, input)?;
         let output =
             self.add_stateful(owner, "", input.clone(), OperatorKind::Aggregate(aggregate));
         let mut output = PlannedStream {

@@ -165,19 +165,8 @@ impl<'a> Planner<'a> {
             _ => "rows",
         };
         let vertex = self.vertices.len();
-        self.vertices.push(GraphVertex::Operator(OperatorDraft {
-            owner: owner.clone(),
-            kind,
-            from: input.ports.clone(),
-            seeds: Vec::new(),
-            tables: Vec::new(),
-            watermark_from: input.ports.clone(),
-            output_count: 1,
-            watermark_hold: None,
-            changelog,
-            is_queryable: false,
-            watermark_matters: false,
-        }));
+        let draft = OperatorDraft::new(owner.clone(), kind, input.ports.clone());
+        self.vertices.push(GraphVertex::Operator(OperatorDraft { changelog, ..draft }));
         let store_name = StoreName::new(&owner.name, store_suffix);
         PlannedStream { ports: vec![Port { vertex, output: 0 }], store_name, ..input }
     }

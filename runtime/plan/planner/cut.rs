@@ -42,7 +42,28 @@ pub fn into_subtopologies(vertices: &[GraphVertex]) -> Vec<Subtopology> {
     };
     let mut subtopologies = Vec::from_iter((0..count).map(build));
     waits::decide(&mut subtopologies);
+    skip_unused_watermarks(&mut subtopologies);
     subtopologies
+}
+
+/// Has a repartition's senders keep their watermarks to themselves if nothing would act on them.
+fn skip_unused_watermarks(subtopologies: &mut [Subtopology]) {
+    // A processor can ask for its watermark, a later repartition passes it on, and a task with several inputs
+    // orders them by it.
+    let acts_on_watermark = |operator: &OperatorSpec| match &operator.kind {
+        OperatorKind::Process(_) | OperatorKind::Repartition(_) => true,
+        OperatorKind::Table(table) if table.retention.history.is_some() => true,
+        kind => kind.uses_watermark(None) || !operator.tables.is_empty(),
+    };
+    let unused = BTreeSet::from_iter(subtopologies.iter().filter_map(|subtopology| {
+        let [input] = &subtopology.inputs[..] else { return None };
+        (!subtopology.operators.iter().any(acts_on_watermark)).then(|| input.topic.clone())
+    }));
+    for operator in subtopologies.iter_mut().flat_map(|subtopology| &mut subtopology.operators) {
+        if let OperatorKind::Repartition(repartition) = &mut operator.kind {
+            repartition.sends_watermarks = !unused.contains(&repartition.topic);
+        }
+    }
 }
 
 /// The number of each vertex's subtopology. Subtopologies are numbered in the order of their first vertices.
@@ -133,6 +154,7 @@ impl SubtopologyBuilder {
             watermark_sources: self.watermark_sources(&watermark_from),
             watermark_hold: draft.watermark_hold,
             changelog: draft.changelog.clone(),
+            shared_changelog: draft.shared_changelog.clone(),
             is_queryable: draft.is_queryable,
             on_error: draft.owner.on_error.clone(),
             guest: draft.owner.guest.clone(),

@@ -38,9 +38,30 @@ pub struct OperatorDraft {
     pub output_count: usize,
     pub watermark_hold: Option<WatermarkHold>,
     pub changelog: Option<String>,
+    pub shared_changelog: Option<String>,
     pub is_queryable: bool,
     /// Whether this operator, or any operator after it, uses its watermark.
     pub watermark_matters: bool,
+}
+
+impl OperatorDraft {
+    /// An operator with one output and no state.
+    pub fn new(owner: Owner, kind: OperatorKind, from: Vec<Port>) -> Self {
+        Self {
+            owner,
+            kind,
+            watermark_from: from.clone(),
+            from,
+            seeds: Vec::new(),
+            tables: Vec::new(),
+            output_count: 1,
+            watermark_hold: None,
+            changelog: None,
+            shared_changelog: None,
+            is_queryable: false,
+            watermark_matters: false,
+        }
+    }
 }
 
 /// The source, table, step or sink of the manifest that a vertex is made for.
@@ -77,6 +98,9 @@ pub fn propagate_watermark_use(vertices: &mut [GraphVertex]) {
             && matters_downstream[index]
         {
             aggregate.emit = Emit::Changes;
+        }
+        if matches!(draft.kind, OperatorKind::Combine(_)) && matters_downstream[index] {
+            draft.kind = OperatorKind::Merge;
         }
         draft.watermark_matters =
             matters_downstream[index] || draft.kind.uses_watermark(draft.owner.guest.as_deref());

@@ -10,6 +10,7 @@
 //! - `join`, `transform`, `aggregate`, `process`, `explode`: plan the clauses of a step.
 //! - `repartition`, `tables`: add the repartitions and the table stores that those clauses need.
 //! - `guests`: binds a step to the functions of its component.
+//! - `sharing`: merges the repartitions and changelogs of aggregates that read the same sources.
 //! - `pruning`, `copying`: decide which columns a source decodes, and whether it keeps the original bytes.
 //! - `cut`, `waits`: cut the graph, and decide which inputs wait for which repartitions.
 //!
@@ -34,6 +35,7 @@ mod join;
 mod process;
 mod pruning;
 mod repartition;
+mod sharing;
 mod sinks;
 mod sources;
 mod step;
@@ -62,7 +64,13 @@ impl Plan {
     ) -> Result<Self, Invalid> {
         let build = || with_pattern_budget(|| build_graph(manifest, functions, &partitions));
         let built = if manifest.is_stored { as_accepted_earlier(build) } else { build() };
-        let planner = built.map_err(|diagnostic| manifest.render(diagnostic))?;
+        let mut planner = built.map_err(|diagnostic| manifest.render(diagnostic))?;
+        let vertices = &mut planner.vertices;
+        graph::propagate_watermark_use(vertices);
+        pruning::mark_used_columns(vertices);
+        copying::mark_copied_sources(vertices);
+        let sharable_steps =
+            sharing::merge_repartitions(vertices, &manifest.app_version, &planner.group);
         Ok(Self {
             name: manifest.name().to_owned(),
             app_version: manifest.app_version.clone(),
@@ -70,6 +78,7 @@ impl Plan {
             subtopologies: cut::into_subtopologies(&planner.vertices),
             group: planner.group,
             global_tables: planner.global_tables,
+            sharable_steps,
         })
     }
 }
@@ -93,9 +102,6 @@ fn build_graph<'a, 'f>(
         }
     }
     planner.sinks(&manifest.graph.sinks, &functions)?;
-    graph::propagate_watermark_use(&mut planner.vertices);
-    pruning::mark_used_columns(&mut planner.vertices);
-    copying::mark_copied_sources(&mut planner.vertices);
     planner.mark_queryable()?;
     Ok(planner)
 }

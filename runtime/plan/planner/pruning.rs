@@ -1,7 +1,8 @@
 //! Finds the columns of each source that are read, so that the others need not be decoded.
 //!
-//! A column can be left out only if every path from the source leads to a `select` in the same task. Rows that are
-//! stored or sent on keep all their columns, since a later version may read them.
+//! A column can be left out only if every path from the source leads to a `select` or an aggregate that does not read
+//! it. Rows that are stored or repartitioned keep all their columns, since a later version may read them. The
+//! exception is an aggregate's repartition, whose messages say which calls their rows were pruned for.
 
 use std::collections::BTreeSet;
 
@@ -27,6 +28,13 @@ pub fn mark_used_columns(vertices: &mut [GraphVertex]) {
                         };
                         union(passed_on, projection.columns_in_expressions())
                     }
+                    OperatorKind::Aggregate(aggregate) => {
+                        aggregate.columns_needed().map(BTreeSet::from_iter)
+                    }
+                    OperatorKind::Combine(_) | OperatorKind::Merge => downstream,
+                    OperatorKind::Repartition(repartition) => {
+                        downstream.filter(|_| repartition.sources.iter().all(|it| it.is_pruned))
+                    }
                     _ => None,
                 };
                 for port in draft.from.iter().chain(&draft.seeds) {
@@ -43,6 +51,9 @@ pub fn mark_used_columns(vertices: &mut [GraphVertex]) {
                         }
                     };
                     source.used_columns = union(downstream, extracted).map(Vec::from_iter);
+                } else {
+                    let sender = index - 1;
+                    needed[sender] = downstream;
                 }
             }
         }

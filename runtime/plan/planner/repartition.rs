@@ -3,14 +3,13 @@
 use weir_model::diagnostic::Diagnostic;
 
 use super::builder::{Planner, planner_bug};
-use super::graph::{Owner, Port};
+use super::graph::{GraphVertex, Owner, Port};
 use super::stream::{Partitioning, PlannedStream, StoreName, StreamKind};
-use crate::topology::inputs::{Input, InputKind, InputRole, RepartitionReceiver};
-use crate::topology::operators::OperatorKind;
-
-/// The most partitions on either side of a repartition. Every sender writes its watermark to every partition,
-/// so a commit costs the square of this.
-const MAX_REPARTITION_WIDTH: u32 = 256;
+use crate::topology::inputs::{
+    Input, InputKind, InputRole, MAX_REPARTITION_WIDTH, RepartitionReceiver,
+};
+use crate::topology::on_error::OnError;
+use crate::topology::operators::{Aggregate, OperatorKind, Repartition, RepartitionSource};
 
 impl Planner<'_> {
     /// Sends `stream` through a repartition topic with this many partitions. `suffix` tells the topic from
@@ -33,11 +32,17 @@ impl Planner<'_> {
         }
         let topic = self.internal_topic(owner, suffix, "repartition");
         // Only a processor asks which input a record came through, and it reads the step's main repartition.
-        let sources = match self.document.step_named(&owner.name) {
+        let names = match self.document.step_named(&owner.name) {
             Some(step) if suffix.is_empty() => step.input_names(),
             _ => vec![suffix.to_owned()],
         };
-        let sender = OperatorKind::Repartition { topic: topic.clone(), sources: sources.clone() };
+        let source = |name| RepartitionSource { name, ..RepartitionSource::default() };
+        let sources = Vec::from_iter(names.into_iter().map(source));
+        let sender = OperatorKind::Repartition(Repartition {
+            topic: topic.clone(),
+            sources: sources.clone(),
+            sends_watermarks: true,
+        });
         let sent = self.add(owner, stream, sender);
         self.writer(&sent)?.output_count = 0;
         let port = self.add_input(Input {
@@ -73,6 +78,40 @@ impl Planner<'_> {
     ) -> Result<PlannedStream, Diagnostic> {
         let partitions = stream.partitions;
         self.ensure_keyed_over(owner, suffix, stream, partitions)
+    }
+
+    /// Like [`Self::ensure_keyed`], for the input of an aggregate. As little is sent as the aggregate allows.
+    pub(super) fn ensure_keyed_for(
+        &mut self,
+        owner: &Owner,
+        aggregate: &Aggregate,
+        mut stream: PlannedStream,
+    ) -> Result<PlannedStream, Diagnostic> {
+        if stream.is_keyed_over(stream.partitions) {
+            return self.ensure_keyed(owner, "", stream);
+        }
+        if aggregate.can_combine() {
+            stream = self.add(owner, stream, OperatorKind::Combine(aggregate.clone()));
+        }
+        let keyed = self.ensure_keyed(owner, "", stream)?;
+        let [GraphVertex::Operator(sender), GraphVertex::Input(input)] =
+            &mut self.vertices[keyed.vertex() - 1..]
+        else {
+            return Err(planner_bug("a repartition with no sender"));
+        };
+        if let (OperatorKind::Repartition(sender), InputKind::Repartition(receiver)) =
+            (&mut sender.kind, &mut input.kind)
+        {
+            let calls = aggregate.aggregation.calls().iter();
+            let ids = calls.flat_map(|call| aggregate.accumulator_id(call).to_be_bytes());
+            for source in &mut sender.sources {
+                source.accumulator_ids = ids.clone().collect();
+                source.is_pruned = aggregate.columns_needed().is_some()
+                    && !matches!(owner.on_error, OnError::DeadLetter(_));
+            }
+            receiver.sources.clone_from(&sender.sources);
+        }
+        Ok(keyed)
     }
 
     fn ensure_keyed_over(

@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use crate::topology::Subtopology;
 use crate::topology::inputs::{InputKind, InputRole};
-use crate::topology::operators::OperatorKind;
+use crate::topology::operators::{OperatorKind, Repartition};
 
 /// One input of the plan.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -99,7 +99,7 @@ fn find_repartitions(subtopologies: &[Subtopology]) -> Vec<RepartitionInput> {
     let mut sender_inputs_by_topic = HashMap::new();
     for (number, subtopology) in subtopologies.iter().enumerate() {
         for operator in &subtopology.operators {
-            if let OperatorKind::Repartition { topic, .. } = &operator.kind {
+            if let OperatorKind::Repartition(Repartition { topic, .. }) = &operator.kind {
                 let inputs = operator.watermark_sources.inputs.iter();
                 let ids = inputs.map(|&input| InputId { subtopology: number, input });
                 sender_inputs_by_topic.insert(topic, Vec::from_iter(ids));

@@ -42,6 +42,33 @@ pub struct AppVersion {
     pub scattered: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub watermark_reset: Option<WatermarkReset>,
+    /// The steps that share their repartition and changelog topics. That is decided when a step is added or reset,
+    /// since its state cannot move afterwards.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub shared: BTreeMap<String, Sharing>,
+}
+
+/// The topics that one step shares with others.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sharing {
+    /// The part of the topics' names between the group and the kind: the first step that had them, a dot, and the
+    /// version that made them.
+    pub topics: String,
+    /// The version in which this step began to use them.
+    pub since: u32,
+}
+
+impl Sharing {
+    /// The name under which the repartition holds a step's records.
+    pub(crate) fn source_name(&self, step: &str) -> String {
+        format!("{step}.{}", self.since)
+    }
+
+    /// Whether such a name, or that of the topics, was made after `version`.
+    pub fn is_later(name: &str, version: u32) -> bool {
+        let since = name.rsplit_once('.').and_then(|(_, since)| since.parse::<u32>().ok());
+        since.is_some_and(|since| since > version)
+    }
 }
 
 /// Sets watermarks back: those that were reached before `version` count as no later than `time`.
@@ -89,6 +116,7 @@ impl AppVersion {
             is_standalone: false,
             scattered: BTreeSet::new(),
             watermark_reset: None,
+            shared: BTreeMap::new(),
         }
     }
 
@@ -96,6 +124,7 @@ impl AppVersion {
     pub fn next(&self, reset: &BTreeSet<String>) -> Self {
         let mut next = Self { number: self.number + 1, ..self.clone() };
         next.generations.extend(reset.iter().map(|step| (step.clone(), next.number)));
+        next.shared.retain(|step, _| !reset.contains(step));
         next
     }
 
@@ -148,6 +177,10 @@ impl AppVersion {
         let Some(rest) = topic.strip_prefix(&format!("{}.", self.group(application))) else {
             return false;
         };
+        if let Some((topics, "shared-changelog" | "shared-repartition")) = rest.rsplit_once('.') {
+            let is_used = self.shared.values().any(|sharing| sharing.topics == topics);
+            return !(is_used || Sharing::is_later(topics, self.number));
+        }
         match Vec::from_iter(rest.split('.'))[..] {
             [step, ref middle @ .., "changelog" | "repartition"] => {
                 let generation = middle.last().and_then(|last| last.parse().ok());

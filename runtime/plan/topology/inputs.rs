@@ -12,11 +12,14 @@ use weir_model::record::time::Millis;
 use weir_model::types::Format;
 
 use super::on_error::OnError;
-use super::operators::GuestSpec;
+use super::operators::{GuestSpec, RepartitionSource};
 use crate::values::Timestamp;
 
 /// How far ahead of the wall clock an event time may be, unless the manifest sets `max-future`.
 pub const DEFAULT_MAX_FUTURE: Millis = 60 * 60 * 1000;
+
+/// The most partitions on either side of a repartition. Each sender has a buffer for each partition.
+pub const MAX_REPARTITION_WIDTH: u32 = 256;
 
 /// A topic that a subtopology reads, or a global table.
 #[derive(Clone, Debug)]
@@ -124,9 +127,9 @@ pub struct RepartitionReceiver {
     /// The user's topics that feed the senders. Each comes with whether the senders read it directly, in
     /// which case only its partition N feeds sender N.
     pub upstream_topics: BTreeSet<(String, bool)>,
-    /// The names in the step's `from`, by which a processor tells its inputs apart. A repartition that has a
-    /// suffix has only that name.
-    pub sources: Vec<String>,
+    pub sources: Vec<RepartitionSource>,
+    /// If several steps share the repartition, the number of the plan's version.
+    pub shared_in_version: Option<u32>,
 }
 
 impl Input {
@@ -141,8 +144,12 @@ impl Input {
     }
 
     /// Whether records that were decoded for `other` are what this input would have decoded them to. That
-    /// is never certain if a guest decodes them.
+    /// is never certain if a guest decodes them. A repartition's messages can be decoded again.
     pub fn decodes_same_as(&self, other: &Self) -> bool {
+        if let (Some(a), Some(b)) = (self.receiver(), other.receiver()) {
+            return (&self.topic, self.partitions, a.sender_count)
+                == (&other.topic, other.partitions, b.sender_count);
+        }
         let has_guest = |input: &Self| input.source().is_some_and(|source| source.guest.is_some());
         self.has_same_read_settings(other) && !has_guest(self) && !has_guest(other)
     }
@@ -163,7 +170,8 @@ impl Input {
                     && a.saves_primary_key == b.saves_primary_key
             }
             (InputKind::Repartition(a), InputKind::Repartition(b)) => {
-                a.sender_count == b.sender_count && a.sources == b.sources
+                let [a_names, b_names] = [a, b].map(|it| it.sources.iter().map(|it| &it.name));
+                a.sender_count == b.sender_count && a_names.eq(b_names)
             }
             _ => false,
         }

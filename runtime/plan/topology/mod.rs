@@ -15,6 +15,7 @@ pub(crate) mod on_error;
 pub(crate) mod operators;
 pub(crate) mod windows;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -41,6 +42,8 @@ pub struct Plan {
     pub subtopologies: Vec<Subtopology>,
     /// The tables that every node reads whole. They belong to no task.
     pub global_tables: Vec<Input>,
+    /// The groups of steps that could share their repartition and changelog topics.
+    pub(crate) sharable_steps: Vec<Vec<String>>,
 }
 
 /// Operators that hand records to each other in memory. A subtopology runs as one task for each partition.
@@ -77,6 +80,8 @@ pub struct OperatorSpec {
     pub watermark_hold: Option<WatermarkHold>,
     /// The changelog topic, if the operator has state or reads a repartition.
     pub changelog: Option<String>,
+    /// A topic that holds the changelog together with others. `changelog` then only names the state.
+    pub shared_changelog: Option<String>,
     /// Whether a query for the step's name returns the rows in this operator's state.
     pub is_queryable: bool,
     pub on_error: OnError,
@@ -138,14 +143,25 @@ impl Plan {
     pub fn sender(&self, topic: &str) -> Option<(&Subtopology, &OperatorSpec)> {
         for subtopology in &self.subtopologies {
             for operator in &subtopology.operators {
-                if let OperatorKind::Repartition { topic: written, .. } = &operator.kind
-                    && written == topic
+                if let OperatorKind::Repartition(repartition) = &operator.kind
+                    && repartition.topic == topic
                 {
                     return Some((subtopology, operator));
                 }
             }
         }
         None
+    }
+
+    /// The shared topic that holds the changelog with this name, if it has no topic of its own.
+    pub fn shared_changelog(&self, changelog: &str) -> Option<&str> {
+        let mut sharing = self.operators().filter(|operator| operator.shared_changelog.is_some());
+        sharing.find(|it| it.changelog.as_deref() == Some(changelog))?.shared_changelog.as_deref()
+    }
+
+    /// The name of a changelog without the group's, as it is in the keys of a shared topic.
+    pub fn store_name<'a>(&self, changelog: &'a str) -> &'a str {
+        changelog.strip_prefix(&self.group).unwrap_or(changelog).trim_start_matches('.')
     }
 
     /// The topic and the settings of each source, table and seed that tasks read.
@@ -211,6 +227,10 @@ impl Subtopology {
         sinks.chain(policies.filter_map(OnError::topic)).collect()
     }
 
+    pub fn changelog_topics(&self) -> BTreeSet<&str> {
+        self.operators.iter().filter_map(OperatorSpec::changelog_topic).collect()
+    }
+
     /// Whether any operator reads more than one stream.
     pub fn has_merge(&self) -> bool {
         self.operators.iter().any(|operator| operator.from.len() > 1)
@@ -224,6 +244,11 @@ impl Subtopology {
 }
 
 impl OperatorSpec {
+    /// The topic that the operator's state is restored from.
+    pub fn changelog_topic(&self) -> Option<&str> {
+        self.shared_changelog.as_deref().or(self.changelog.as_deref())
+    }
+
     #[inline]
     pub fn sink(&self) -> Option<&Sink> {
         if let OperatorKind::Sink(sink) = &self.kind { Some(sink) } else { None }

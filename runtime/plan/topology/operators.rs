@@ -37,6 +37,8 @@ pub enum OperatorKind {
     KeyChanges,
     /// The second output, if there is one, has the late records.
     Aggregate(Aggregate),
+    /// Adds up the records of each key for an aggregate, before they are repartitioned.
+    Combine(Aggregate),
     /// Holds each key's latest record back for this long in event time.
     RateLimit(Millis),
     Lookup(Lookup),
@@ -59,12 +61,30 @@ pub enum OperatorKind {
     Resolve(ForeignKey),
     /// Writes one topic for all the sinks of a subtopology that name it, so that the topic has one order.
     Sink(Sink),
-    /// Writes a repartition topic.
-    Repartition {
-        topic: String,
-        /// The names by which a processor after the repartition tells its inputs apart.
-        sources: Vec<String>,
-    },
+    Repartition(Repartition),
+    /// Reads a shared repartition. It has an output for each of the repartition's sources.
+    Route,
+}
+
+/// Writes a repartition topic.
+#[derive(Clone, Debug)]
+pub struct Repartition {
+    pub topic: String,
+    pub sources: Vec<RepartitionSource>,
+    /// Whether the tasks that read the topic act on watermarks.
+    pub sends_watermarks: bool,
+}
+
+/// One kind of record in a repartition topic.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RepartitionSource {
+    /// A name in the step's `from`, by which a processor tells its inputs apart. In a repartition that has a suffix,
+    /// it is that suffix. In a shared repartition, it names a step.
+    pub name: String,
+    /// If the records are for an aggregate, the ids of its accumulators, big-endian and end to end.
+    pub accumulator_ids: Vec<u8>,
+    /// Whether the rows may lack the columns that the aggregate does not read.
+    pub is_pruned: bool,
 }
 
 /// Makes a row for each element of some arrays.
@@ -337,6 +357,25 @@ impl OperatorKind {
 }
 
 impl Aggregate {
+    /// Whether records may be added up before a repartition. The results must not show each update, and must not
+    /// depend on the records' order. No record may have to be kept by itself, as a late or a failed one must.
+    pub fn can_combine(&self) -> bool {
+        use weir_model::expr::AggregateFunction::{Avg, Count, Group, Max, Min, Sum};
+
+        let mut calls = self.aggregation.calls().iter();
+        self.emit == Emit::PerCommit
+            && self.windows.is_none()
+            && self.ttl.is_none()
+            && !(self.retracts || self.may_skip)
+            && self.aggregation.called_scalars().is_empty()
+            && calls.all(|call| matches!(call.aggregate, Count | Sum | Avg | Min | Max | Group))
+    }
+
+    /// The only columns that the aggregate needs. `None` if it needs whole rows, as it does to keep late records.
+    pub(crate) fn columns_needed(&self) -> Option<Vec<String>> {
+        self.aggregation.columns_read().filter(|_| self.windows.is_none() && !self.retracts)
+    }
+
     /// The id under which a call's accumulator is stored. It must be the same in every release.
     pub fn accumulator_id(&self, call: &AggregateCall) -> u32 {
         use weir_model::expr::AggregateFunction::{Avg, Count, Guest, Sum};

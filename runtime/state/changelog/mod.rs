@@ -1,7 +1,8 @@
 //! What a changelog holds, in format version 2.
 //!
 //! A commit writes a store's changes as a few **blocks**, each one Kafka record with many entries. Blocks are
-//! numbered in order, and a restore applies them in order. `block.rs` has their layout.
+//! numbered in order, and a restore applies them in order. `block.rs` has their layout, and `shared.rs` says
+//! how several stores share a topic.
 //!
 //! # How a changelog stays small
 //!
@@ -26,6 +27,7 @@ mod block;
 mod history;
 #[cfg(any(test, feature = "testing"))]
 mod replay;
+pub mod shared;
 
 use anyhow::Result;
 

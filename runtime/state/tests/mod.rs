@@ -244,7 +244,7 @@ fn a_checkpoint_goes_back_only_to_an_unknown_offset_or_in_another_topic() {
 fn keys_and_blocks_keep_their_form() {
     assert_eq!(keys::store_prefix("counts"), b"\x01\x01\x06counts");
     assert_eq!([keys::EVENT_TIMERS, keys::PROCESSING_TIMERS], [[1, 2], [1, 3]]);
-    assert_eq!(*keys::sender_watermark(258, ""), [1, 4, 0, 0, 1, 2]);
+    assert_eq!(*keys::format_1_sender_watermark(258, ""), [1, 4, 0, 0, 1, 2]);
     let pane = Key::new(keys::PANES).terminated(b"k\0\x01\x02").number(-2);
     assert_eq!(*pane, *b"\x01\x08k\x01\x01\x01\x02\x02\0\x7f\xff\xff\xff\xff\xff\xff\xfe");
     for length in 50..200 {

@@ -382,10 +382,13 @@ impl Host {
         if let Some(old) = &old {
             version.app_version.note_added_partitions(&old.partitions, &version.partitions);
         }
+        let old_layout = old.as_ref().map(|old| StateLayout::of(&old.manifest, &old.plan));
+        let old_steps = old_layout.as_ref().map(StateLayout::steps).unwrap_or_default();
+        let starts_empty = |step: &str| reset.contains(step) || !old_steps.contains(step);
+        version.plan(name)?.1.share_topics(&mut version.app_version, starts_empty);
         let (manifest, plan) = version.plan(name)?;
         tenant.admit(&manifest, &plan)?;
 
-        let old_layout = old.as_ref().map(|old| StateLayout::of(&old.manifest, &old.plan));
         let new_layout = StateLayout::of(&manifest, &plan);
         check_compatibility(old_layout.as_ref(), &new_layout, reset)?;
         // A table that is reset or added reads its topic again from the start.
@@ -464,7 +467,7 @@ fn rollback_draft(
 pub(super) fn footprint(plan: &Plan) -> u64 {
     let mut partitions = 0;
     for subtopology in &plan.subtopologies {
-        let changelogs = subtopology.operators.iter().filter(|it| it.changelog.is_some()).count();
+        let changelogs = subtopology.changelog_topics().len();
         let repartitions = subtopology.inputs.iter().filter(|it| it.receiver().is_some()).count();
         partitions += u64::from(subtopology.task_count) * (changelogs + repartitions) as u64;
     }

@@ -10,9 +10,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use weir_engine::node::Steppable;
+use weir_engine::node::{self, Steppable};
 use weir_engine::task::CommittedProgress;
 use weir_log::{Signal, TopicPartition, offsets_topic};
+use weir_plan::AppVersion;
 
 use super::catalog::{BY_WEIR, CLUSTER, Change};
 use super::redrive::redrive_group;
@@ -38,15 +39,22 @@ pub struct Janitor {
     host: Arc<Host>,
     pub signal: Arc<Signal>,
     retry_delay: Duration,
+    /// For each application with shared changelogs, the resets whose state has been deleted from them.
+    deleted_resets: BTreeMap<AppId, BTreeMap<String, u32>>,
 }
 
 impl Janitor {
     pub fn new(host: Arc<Host>) -> Self {
-        Self { host, signal: Arc::default(), retry_delay: MIN_RETRY_DELAY }
+        Self {
+            host,
+            signal: Arc::default(),
+            retry_delay: MIN_RETRY_DELAY,
+            deleted_resets: BTreeMap::new(),
+        }
     }
 
     /// Deletes all that can be deleted. Returns whether anything must wait for a later clean-up.
-    fn clean_up(&self, is_ending: &dyn Fn() -> bool) -> Result<bool> {
+    fn clean_up(&mut self, is_ending: &dyn Fn() -> bool) -> Result<bool> {
         let tenants = Vec::from_iter(self.host.control_topic.catalog().tenants().cloned());
         self.discard_unused_components()?;
         let mut is_unfinished = false;
@@ -64,7 +72,28 @@ impl Janitor {
         if app_versions.any(|it| it.generation > 0 || !it.generations.is_empty()) {
             is_unfinished |= self.delete_obsolete_topics(is_ending)?;
         }
+        self.deleted_resets.retain(|id, _| self.host.app(id).is_ok());
+        for tenant in &tenants {
+            for (name, app) in tenant.apps.iter().take_while(|_| !is_ending()) {
+                let id = AppId { tenant: tenant.name.clone(), name: name.clone() };
+                is_unfinished |= self.delete_obsolete_stores(id, &app.current)?;
+            }
+        }
         Ok(is_unfinished)
+    }
+
+    /// Deletes the state of reset steps from an application's shared changelogs. Returns whether that must wait.
+    fn delete_obsolete_stores(&mut self, id: AppId, version: &Version) -> Result<bool> {
+        let AppVersion { shared, generations: resets, .. } = &version.app_version;
+        if shared.is_empty() || resets.is_empty() || self.deleted_resets.get(&id) == Some(resets) {
+            return Ok(false);
+        }
+        if !self.have_all_tasks_switched(&id, version)? {
+            return Ok(true);
+        }
+        node::delete_obsolete_stores(&*self.host.node.log, &version.plan(&id.name)?.1)?;
+        self.deleted_resets.insert(id, resets.clone());
+        Ok(false)
     }
 
     /// Deletes the old topics of steps that have been reset. Returns whether any topic must wait, because a

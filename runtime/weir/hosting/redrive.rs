@@ -291,7 +291,10 @@ impl LetterRouter<'_> {
                 let from = added
                     .get("weir-from")
                     .copied()
-                    .filter(|from| receiver.sources.iter().any(|own| own == from));
+                    .filter(|from| receiver.sources.iter().any(|own| own.name == *from));
+                if from.is_none() && receiver.shared_in_version.is_some() {
+                    return None;
+                }
                 message = single_record_message(
                     record,
                     origin.as_ref().map(|(at, offset)| (at, *offset)),

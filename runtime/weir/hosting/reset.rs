@@ -181,6 +181,8 @@ impl Host {
             version.app_version.note_added_partitions(&current.partitions, &version.partitions);
             let (_, plan) = version.plan(name)?;
             version.app_version.scattered.extend(node::find_scattered_sources(log, &plan)?);
+            version.app_version.shared.clear();
+            version.plan(name)?.1.share_topics(&mut version.app_version, |_| true);
             // More partitions, or a new repartition, make for more internal partitions.
             version.footprint = footprint(&version.plan(name)?.1);
             if version.footprint > current.footprint {

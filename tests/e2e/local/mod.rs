@@ -16,6 +16,7 @@ mod operating;
 mod pipes;
 mod plugins;
 mod privacy;
+mod sharing;
 mod signals;
 mod sources;
 mod state;

@@ -19,7 +19,8 @@
 //! 4. **The tasks prepare** (`TaskRunner::prepare_commit`, which calls `Task::prepare_commit`). Each hands
 //!    over its outputs, its changelog records, and the offset of every input, with the input's watermark in
 //!    the offset's metadata. The task then goes on at once. `PendingCommit::new` (`writer.rs`) merges the
-//!    tasks' shares, and `CommitterHandle::submit` (`committer.rs`) passes the result to the committer.
+//!    tasks' shares, and adds one message with their watermarks for each partition of a repartition.
+//!    `CommitterHandle::submit` (`committer.rs`) passes the result to the committer.
 //!
 //! On the committer's thread, in `CommitWriter::commit` (`writer.rs`):
 //!

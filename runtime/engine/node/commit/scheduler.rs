@@ -210,7 +210,7 @@ impl CommitScheduler {
         debug_assert!(!self.is_committer_busy(), "a commit began while another was in flight");
         let mut pending = match std::mem::replace(&mut self.phase, CommitPhase::Idle) {
             CommitPhase::Aborted { pending, .. } => pending,
-            _ => Box::new(PendingCommit::new(&self.context.setup(), active_tasks.prepare_commit())),
+            _ => Box::new(active_tasks.prepare_commit()),
         };
         if pending.task_progress.is_empty() {
             // No task was both ready and changed.

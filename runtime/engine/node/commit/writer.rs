@@ -3,13 +3,17 @@
 //! A change reaches its shard only after the log has committed it, so a shard is never ahead of its
 //! changelog, and a failed commit leaves nothing to clean up.
 
-use anyhow::{Result, anyhow};
+use std::collections::BTreeMap;
 
-use weir_log::{Commit, CommitError, Output, Producer};
-use weir_model::record::time;
+use anyhow::{Context, Result, anyhow};
+
+use weir_log::{Commit, CommitError, Output, Producer, TopicPartition};
+use weir_model::record::{Batch, time};
+use weir_state::changelog::shared;
 use weir_state::{Checkpoint, Shard};
 
 use super::sizer::CommitSize;
+use crate::operators::repartition::{SenderProgress, announce};
 use crate::task::{Counts, PreparedCommit, Setup, TaskProgress};
 
 /// The checkpoint for changes whose end offset is not known. The next restore then replays the whole
@@ -32,21 +36,27 @@ pub struct PendingCommit {
     /// One entry for each task that takes part.
     pub task_progress: Vec<TaskProgress>,
     pub size: CommitSize,
-    /// Changes that go only to the disk. A run on files is never restored, so it needs no changelog.
-    unlogged_changes: Vec<Output>,
-    /// One target for each batch of changes. The batches are either all in `commit` or all unlogged.
     targets: Vec<ChangeTarget>,
 }
 
-/// Where one batch of changes, the records for one changelog partition, is applied on disk.
+/// A shard, and the changes to apply to it.
 struct ChangeTarget {
     shard: Shard,
     /// The id of the changelog topic.
     topic_id: String,
+    /// Which item of the commit's `changes` has them. `None` in a run on files, which is never restored.
+    logged_in: Option<usize>,
+    /// The changes, unless they are just that item's records.
+    records: Option<Batch>,
 }
 
 impl PendingCommit {
-    pub fn new(setup: &Setup, prepared: Vec<PreparedCommit>) -> Self {
+    /// `senders` are the repartition senders of the node's other tasks.
+    pub fn new(
+        setup: &Setup,
+        prepared: Vec<PreparedCommit>,
+        mut senders: Vec<SenderProgress>,
+    ) -> Self {
         let mut pending = Self::default();
         for task in prepared {
             pending.size.bytes += task.bytes;
@@ -59,40 +69,61 @@ impl PendingCommit {
                     pending.commit.outputs.push(output);
                 }
             }
-            for (changes, shard) in task.changes {
-                let topic_id = setup.topics[&*changes.to.topic].id.clone();
-                pending.targets.push(ChangeTarget { shard, topic_id });
-                if setup.ends_for_good() {
-                    pending.unlogged_changes.push(changes);
-                } else {
-                    pending.commit.changes.push(changes);
-                }
-            }
+            senders.extend(task.senders);
+            pending.add_changes(setup, task.changes);
             pending.commit.offsets.extend(task.offsets);
             pending.counts.add(task.counts);
             pending.task_progress.push(task.task_progress);
         }
+        pending.commit.outputs.extend(announce(&senders, setup.wall_clock.now()));
         pending
     }
 
-    /// Writes each batch of changes to its shard, with a checkpoint. The log must have accepted the commit,
+    /// Adds one task's changes. Those of stores that share a topic are logged as one item.
+    fn add_changes(&mut self, setup: &Setup, changes: Vec<(Output, Shard)>) {
+        let mut by_shared_topic = BTreeMap::<_, Vec<_>>::new();
+        for (Output { to, records }, shard) in changes {
+            let shared_topic = setup.plan.shared_changelog(&to.topic);
+            let topic_id = setup.topics[shared_topic.unwrap_or(&to.topic)].id.clone();
+            let mut target = ChangeTarget { shard, topic_id, logged_in: None, records: None };
+            if setup.ends_for_good() {
+                target.records = Some(records);
+            } else if let Some(topic) = shared_topic {
+                let at = TopicPartition::new(topic, to.partition);
+                by_shared_topic.entry(at).or_default().push((to.topic, records, target));
+                continue;
+            } else {
+                target.logged_in = Some(self.commit.changes.len());
+                self.commit.changes.push(Output { to, records });
+            }
+            self.targets.push(target);
+        }
+        for (to, stores) in by_shared_topic {
+            let mut logged = Batch::default();
+            for (changelog, records, _) in &stores {
+                shared::add_records(setup.plan.store_name(changelog), records, &mut logged);
+            }
+            if !logged.is_empty() {
+                let logged_in = Some(self.commit.changes.len());
+                self.commit.changes.push(Output { to, records: logged });
+                self.targets.extend(stores.into_iter().map(|(_, records, target)| ChangeTarget {
+                    logged_in,
+                    records: Some(records),
+                    ..target
+                }));
+            }
+        }
+    }
+
+    /// Writes each store's changes to its shard, with a checkpoint. The log must have accepted the commit,
     /// and `end_offsets` must be its answer.
     fn apply_to_shards(&self, end_offsets: &[i64]) -> Result<()> {
-        debug_assert!(
-            self.commit.changes.is_empty() || self.unlogged_changes.is_empty(),
-            "a commit mixes logged and unlogged changes, so they would reach the wrong shards"
-        );
-        debug_assert_eq!(
-            self.targets.len(),
-            end_offsets.len() + self.unlogged_changes.len(),
-            "each batch of changes needs a shard, and an end offset if it is logged"
-        );
-        let logged = self.commit.changes.iter().zip(end_offsets.iter().copied());
-        let unlogged = self.unlogged_changes.iter().map(|changes| (changes, UNKNOWN_END_OFFSET));
-        for ((changes, offset), target) in logged.chain(unlogged).zip(&self.targets) {
-            let checkpoint =
-                Checkpoint { topic_id: target.topic_id.clone(), offset, current_at: time::now() };
-            target.shard.apply(&changes.records, checkpoint)?;
+        for ChangeTarget { shard, topic_id, logged_in, records } in &self.targets {
+            let logged = logged_in.map(|item| &self.commit.changes[item].records);
+            let records = records.as_ref().or(logged).context("a store's changes are missing")?;
+            let offset = logged_in.map_or(UNKNOWN_END_OFFSET, |item| end_offsets[item]);
+            let topic_id = topic_id.clone();
+            shard.apply(records, Checkpoint { topic_id, offset, current_at: time::now() })?;
         }
         Ok(())
     }

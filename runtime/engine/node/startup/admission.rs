@@ -13,6 +13,7 @@ use weir_plan::{
     retired_repartitions, rewind_fresh_tables,
 };
 
+use super::obsolete_stores::delete_obsolete_stores;
 use super::resets::Resets;
 use super::scattered::find_scattered_sources;
 use super::stored_plan::StoredPlan;
@@ -103,19 +104,23 @@ impl Node {
         next.write(log, group)?;
         requested.report(&change.resets);
         if !change.resets.steps.is_empty() {
-            self.delete_obsolete_state(&next.app_version, name)?;
+            self.delete_obsolete_state(&change.new_plan)?;
         }
         Ok(next.app_version)
     }
 
     /// Deletes the shards and the internal topics that resets have left behind.
-    fn delete_obsolete_state(&self, app_version: &AppVersion, name: &str) -> Result<()> {
+    fn delete_obsolete_state(&self, plan: &Plan) -> Result<()> {
+        let Plan { name, app_version, .. } = plan;
         let is_obsolete = |topic: &str| app_version.is_obsolete_topic(name, topic);
         self.state()?.delete_shards(&format!("{}.", app_version.group(name)), is_obsolete)?;
         for (topic, _) in self.log.topics()?.iter().filter(|(topic, _)| is_obsolete(topic)) {
             if let Err(error) = self.log.delete(topic) {
                 tracing::warn!("{error:#}; nothing needs that topic any more");
             }
+        }
+        if let Err(error) = delete_obsolete_stores(&*self.log, plan) {
+            tracing::warn!("{error:#}; nothing needs that state any more");
         }
         Ok(())
     }
@@ -134,7 +139,7 @@ fn note_missing_sink_topics(log: &dyn Log, plan: &Plan, app_context: &AppContext
 }
 
 /// Returns a stand-in for the last plan when the log has none: a copy of `next`. If this is the first run,
-/// the sources that need a repartition are found first, and noted in both.
+/// the sources that need a repartition and the steps that share topics are found first, and noted in both.
 fn assume_last_plan(log: &dyn Log, plan: &Plan, next: &mut StoredPlan) -> Result<StoredPlan> {
     if topics::has_state(log, plan)? {
         // Format 1 kept no plan, so its state is taken to be this manifest's.
@@ -143,6 +148,7 @@ fn assume_last_plan(log: &dyn Log, plan: &Plan, next: &mut StoredPlan) -> Result
         );
     } else {
         next.app_version.scattered = find_scattered_sources(log, plan)?;
+        next.plan(&plan.name)?.1.share_topics(&mut next.app_version, |_| true);
     }
     Ok(next.clone())
 }
@@ -162,7 +168,7 @@ fn plan_change(
         last.plan(name).context("cannot plan the manifest that last ran")?;
     let old_layout = StateLayout::of(&old_manifest, &old_plan);
 
-    let (trial_layout, _) = plan_next_version(name, last, next, &resets.steps)?;
+    let (trial_layout, _) = plan_next_version(name, (last, &old_layout), next, &resets.steps)?;
     let conflicts = old_layout.conflicts(&trial_layout, |step| resets.steps.contains(step));
     for conflict in conflicts {
         if requested.steps.contains(&conflict.step) {
@@ -170,7 +176,7 @@ fn plan_change(
         }
     }
 
-    let (new_layout, new_plan) = plan_next_version(name, last, next, &resets.steps)?;
+    let (new_layout, new_plan) = plan_next_version(name, (last, &old_layout), next, &resets.steps)?;
     check_compatibility(Some(&old_layout), &new_layout, &resets.steps)?;
     let starts_empty =
         |step: &str| resets.steps.contains(step) || !old_layout.steps().contains(step);
@@ -181,12 +187,15 @@ fn plan_change(
 /// Makes `next` the version after `last` in which `reset_steps` start empty, and plans that version.
 fn plan_next_version(
     name: &str,
-    last: &StoredPlan,
+    (last, last_layout): (&StoredPlan, &StateLayout),
     next: &mut StoredPlan,
     reset_steps: &BTreeSet<String>,
 ) -> Result<(StateLayout, Plan)> {
     next.app_version = last.app_version.next(reset_steps);
     next.app_version.note_added_partitions(&last.partitions, &next.partitions);
+    let last_steps = last_layout.steps();
+    let starts_empty = |step: &str| reset_steps.contains(step) || !last_steps.contains(step);
+    next.plan(name)?.1.share_topics(&mut next.app_version, starts_empty);
     let (manifest, plan) = next.plan(name)?;
     Ok((StateLayout::of(&manifest, &plan), plan))
 }
@@ -204,7 +213,7 @@ fn coordinate_with_group(
     if *resets != Resets::default() || !retired.is_empty() {
         check_not_deployed(log, old_plan)?;
         check_stopped(log, old_plan, &retired)?;
-    } else if next.rewinds == last.rewinds {
+    } else if (&next.rewinds, &next.shared) == (&last.rewinds, &last.shared) {
         // With the same number, nodes of both manifests can share the tasks during a rolling restart.
         next.number = last.number;
     }

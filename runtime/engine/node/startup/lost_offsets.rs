@@ -55,7 +55,7 @@ fn has_run(log: &dyn Log, setup: &Setup) -> Result<bool> {
     if log.identify(&anchor_topic(&setup.plan.group))?.is_some() {
         return Ok(true);
     }
-    for (_, changelog) in setup.tasks().flat_map(|id| setup.changelogs(id)) {
+    for changelog in setup.tasks().flat_map(|id| setup.changelog_partitions(id)) {
         if log.offset_range(&changelog)?.end > 0 {
             return Ok(true);
         }

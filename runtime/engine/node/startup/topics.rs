@@ -18,12 +18,13 @@ use crate::task::{Codecs, DEFAULT_BATCH_SIZE, GlobalTable, RunBounds, Setup, cac
 
 /// Describes a topic that must exist. The error for a missing topic suggests a similar name.
 pub fn describe_existing(log: &dyn Topics, topic: &str) -> Result<TopicInfo> {
-    match log.describe(topic)? {
-        Some(info) => Ok(info),
-        None => {
-            Err(missing_topic_error(topic, log.topics()?.iter().map(|(name, _)| name.as_str())))
-        }
+    if let Some(info) = log.describe(topic)? {
+        return Ok(info);
     }
+    let known = log.topics()?;
+    let others = known.iter().map(|(name, _)| name.as_str()).filter(|&name| name != topic);
+    // A broker may only now have heard of a new topic.
+    log.describe(topic)?.ok_or_else(|| missing_topic_error(topic, others))
 }
 
 fn missing_topic_error<'a>(topic: &str, known: impl IntoIterator<Item = &'a str>) -> Error {
@@ -182,14 +183,13 @@ fn create_written_topics(
     let Subtopology { inputs, operators, task_count: tasks, .. } = subtopology;
     let repartitions = inputs.iter().filter(|input| input.receiver().is_some());
     let repartitions =
-        repartitions.map(|input| (&input.topic, input.partitions, TopicPurpose::Repartition));
-    let changelogs = operators.iter().filter_map(|operator| {
-        Some((operator.changelog.as_ref()?, *tasks, TopicPurpose::Changelog))
-    });
+        repartitions.map(|input| (&*input.topic, input.partitions, TopicPurpose::Repartition));
+    let changelogs = subtopology.changelog_topics().into_iter();
+    let changelogs = changelogs.map(|topic| (topic, *tasks, TopicPurpose::Changelog));
     for (topic, partitions, purpose) in repartitions.chain(changelogs) {
         let (info, _) = describe_or_create(log, topic, partitions, purpose)?;
         check_internal(topic, &info, partitions, purpose)?;
-        topics.insert(topic.clone(), info);
+        topics.insert(topic.to_owned(), info);
     }
     for topic in subtopology.written_topics() {
         let sink = operators.iter().filter_map(OperatorSpec::sink).find(|sink| sink.topic == topic);
@@ -232,7 +232,7 @@ fn check_internal(topic: &str, info: &TopicInfo, tasks: u32, purpose: TopicPurpo
 
 /// Whether any of a plan's changelogs exists, which is so once the application has been started.
 pub fn has_state(log: &dyn Log, plan: &Plan) -> Result<bool> {
-    for changelog in plan.operators().filter_map(|operator| operator.changelog.as_ref()) {
+    for changelog in plan.operators().filter_map(OperatorSpec::changelog_topic) {
         if log.identify(changelog)?.is_some() {
             return Ok(true);
         }

@@ -16,9 +16,10 @@ use weir_log::Consumer;
 
 use self::routing::InputRouter;
 use self::runner::{TaskReport, TaskRunner};
+use super::commit::writer::PendingCommit;
 use super::context::RunContext;
 use super::status::{AppStatus, OpenTask};
-use crate::task::{PreparedCommit, Task, TaskId};
+use crate::task::{Task, TaskId};
 
 /// The tasks that have been restored and are open.
 pub struct ActiveTasks {
@@ -126,6 +127,10 @@ impl ActiveTasks {
                 *open = None;
             }
         }
+        // A sender that stays may have been announced with the lower watermark of one that has gone.
+        if !ids.is_empty() {
+            self.runners.values().for_each(|runner| runner.announce_again());
+        }
         let inputs = ids.iter().flat_map(|&id| setup.inputs(id));
         let partitions = Vec::from_iter(inputs.map(|(_, partition)| partition));
         self.router.remove(&partitions);
@@ -180,8 +185,16 @@ impl ActiveTasks {
     }
 
     /// Prepares the commits of the tasks that are ready, and lets those tasks go on.
-    pub fn prepare_commit(&self) -> Vec<PreparedCommit> {
-        self.runners.values().filter_map(TaskRunner::prepare_commit).collect()
+    pub fn prepare_commit(&self) -> PendingCommit {
+        let mut prepared = Vec::new();
+        let mut other_senders = Vec::new();
+        for runner in self.runners.values() {
+            match runner.prepare_commit() {
+                Some(commit) => prepared.push(commit),
+                None => other_senders.extend(runner.unchanged_senders()),
+            }
+        }
+        PendingCommit::new(&self.context.setup(), prepared, other_senders)
     }
 
     pub fn wake_all(&self) {

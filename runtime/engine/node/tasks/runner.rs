@@ -16,6 +16,7 @@ use weir_model::quota::Account;
 use weir_model::record::time::{Clock, Millis};
 
 use crate::node::pool::{Job, WorkQueue};
+use crate::operators::repartition::SenderProgress;
 use crate::task::{PreparedCommit, Setup, Task, TaskOutcome};
 
 /// A turn ends with the first batch that takes it past this duration.
@@ -51,6 +52,10 @@ struct RunnerState {
     error: Option<Error>,
     /// For each input partition, the offset in the last prepared commit, or else where the task began.
     last_offsets: Vec<i64>,
+    /// The task's repartition senders, as of its last prepared commit.
+    senders: Vec<SenderProgress>,
+    /// The next commit must announce those senders' watermarks, even if they have not changed.
+    must_announce: bool,
 }
 
 impl RunnerState {
@@ -141,7 +146,8 @@ impl TaskRunner {
     /// Returns the last turn's report, corrected for what has happened since that turn.
     pub fn report(&self) -> TaskReport {
         let state = self.state.lock();
-        let last = state.report;
+        let commit_needed = state.report.commit_needed || state.must_announce;
+        let last = TaskReport { commit_needed, ..state.report };
         let is_current = !(state.is_woken || state.is_running);
         let can_prepare = !state.is_running && !last.needs_flush;
         let waits_for_commit =
@@ -186,12 +192,18 @@ impl TaskRunner {
         if state.is_running || state.report.needs_flush {
             return None;
         }
+        if std::mem::take(&mut state.must_announce)
+            && let Some(task) = &mut state.task
+        {
+            task.announce_again();
+        }
         let prepared = match &mut state.task {
             Some(task) if task.has_changed(now) => Some(task.prepare_commit(now)),
             _ => None,
         };
         if let Some(prepared) = &prepared {
             state.check_offsets_rise(prepared);
+            state.senders = prepared.senders.iter().map(SenderProgress::unchanged).collect();
         }
         // After a commit, the task needs a turn to report when its offsets are due to be renewed. With no
         // such deadline, it would never wake to renew them.
@@ -203,6 +215,16 @@ impl TaskRunner {
         state.report.commit_needed = false;
         self.schedule(&mut state);
         prepared
+    }
+
+    /// The task's repartition senders, for a commit that the task takes no part in.
+    pub fn unchanged_senders(&self) -> Vec<SenderProgress> {
+        self.state.lock().senders.clone()
+    }
+
+    pub fn announce_again(&self) {
+        let mut state = self.state.lock();
+        state.must_announce = !state.senders.is_empty();
     }
 
     /// Gives the task no more turns. Returns the task, unless it is in the middle of a turn or has failed.

@@ -54,9 +54,11 @@
 //! - `whole_windows.rs` closes a tumbling or hopping window for all its keys.
 //! - `emit.rs` decides what an emit adds and takes back, and `results.rs` writes the records.
 //! - `pane.rs` is one pane, `panes.rs` reads and stores them, and `accumulators/` has the aggregate functions.
+//! - `combiner.rs` adds up records before a repartition.
 //! - `list.rs` and `due.rs` read committed state, for queries and for an application's status.
 
 mod accumulators;
+mod combiner;
 mod due;
 mod emit;
 mod list;
@@ -98,7 +100,11 @@ use super::stateless::transform::with_saved_key;
 use super::table::update_time;
 use super::warnings::Warning;
 
+pub use self::combiner::Combiner;
 pub use self::due::{DueReason, DueResult, next_due};
+
+/// The header that a record with [`Change::Pruned`] ends with.
+pub const PRUNED_FOR: &[u8] = b"weir-pruned-for";
 
 /// How many open windows are remembered. Forgetting one only costs a write.
 const MAX_KNOWN_WINDOWS: usize = 4096;
@@ -183,6 +189,31 @@ impl Aggregator {
         self.add_to_pane(handle, end, incoming, state, cx)
     }
 
+    /// Adds records that a [`Combiner`] has combined. It does so only where there is no window and no `ttl`.
+    fn add_combined(
+        &mut self,
+        key: &[u8],
+        record: Record<'_>,
+        state: &mut OperatorState,
+        cx: &mut OperatorContext<'_, '_>,
+    ) -> Result<()> {
+        let combined = combiner::read_combined(record, &mut self.functions)?;
+        let mut handle = self.panes.take(key, 0, &mut self.functions, state)?;
+        if handle.pane.is_none() {
+            self.open(&mut handle, 0, state, cx)?;
+        }
+        let pane = handle.existing_mut()?;
+        pane.end = pane.end.max(combined.timestamp);
+        pane.timestamp = pane.timestamp.max(combined.timestamp);
+        pane.record_count += combined.record_count;
+        self.functions
+            .merge(&mut pane.accumulators, combined.accumulators, state)
+            .blame_record()?;
+        self.on_pane_updated(&mut handle, state, cx)?;
+        self.panes.put(handle);
+        Ok(())
+    }
+
     /// The end of the latest window that a record would fall in or open.
     fn last_window_end(&self, &IncomingRecord { key, time, .. }: &IncomingRecord<'_>) -> Millis {
         match self.settings.windows {
@@ -253,7 +284,7 @@ impl Aggregator {
     ) -> Result<()> {
         pane.timestamp = pane.timestamp.max(time);
         pane.record_count += if input.retracts { -1 } else { 1 };
-        self.functions.add(&mut pane.accumulators, input, state)
+        self.functions.add(&mut pane.accumulators, input, Some(state))
     }
 }
 
@@ -277,7 +308,9 @@ impl Stateful for Aggregator {
     }
 
     fn call_guests(&mut self, input: &Flow, guests: &mut GuestInstances) -> Result<()> {
-        let records = input.records.iter().map(|record| as_aggregated(&self.settings, record));
+        let records = input.iter().map(|(record, tag)| {
+            as_aggregated(&self.settings, record).filter(|_| tag.change != Change::Pruned)
+        });
         self.settings.aggregation.call_guests(records, &mut self.scratch, guests)
     }
 
@@ -316,10 +349,17 @@ impl Stateful for Aggregator {
             cx.warn(Warning::NullKey);
             return Ok(());
         };
+        let (record, pruned_for) = match (cx.cause.tag.change, record.headers.split_last()) {
+            (Change::Combined, _) => return self.add_combined(key, record, state, cx),
+            (Change::Pruned, Some((headers, (_, ids)))) => (Record { headers, ..record }, ids),
+            _ => (record, None),
+        };
         let Some(record) = as_aggregated(&self.settings, record) else { return Ok(()) };
         let aggregation = Arc::clone(&self.settings.aggregation);
-        let scratch = self.scratch.for_record(cx.cause.input);
-        let arguments = aggregation.arguments(record, scratch, cx.guests).blame_record()?;
+        let scratch = self.scratch.for_record(cx.cause.input.filter(|_| pruned_for.is_none()));
+        let has_columns = |call| pruned_for.is_none_or(|ids| self.functions.is_among(call, ids));
+        let arguments =
+            aggregation.arguments(record, has_columns, scratch, cx.guests).blame_record()?;
         let input = AggregateInput {
             arguments: &arguments,
             timestamp: record.timestamp,

@@ -103,7 +103,8 @@ impl Aggregator {
             let mut entry = wire::Reader(entry);
             let retracts = entry.byte()? != 0;
             let record = entry.record()?;
-            let arguments = aggregation.arguments(record, &mut self.scratch, cx.guests)?;
+            let arguments =
+                aggregation.arguments(record, |_| true, &mut self.scratch, cx.guests)?;
             let input =
                 AggregateInput { arguments: &arguments, timestamp: position.timestamp, retracts };
             self.accumulate(pane, &input, position.timestamp, state)?;

@@ -36,6 +36,11 @@ pub enum Change {
     Overwrite,
     /// An update straight from a versioned table that has a newer row for the key.
     Stale,
+    /// Stands for several additions to an aggregate. It has no value, and its only header has their accumulators.
+    Combined,
+    /// An addition to an aggregate that another version has pruned, so that it may lack columns. Its last header has
+    /// the ids of the accumulators that it may be added to.
+    Pruned,
 }
 
 /// Sorts the input records and timers of a batch in the order in which a run of one unit at a time would
@@ -168,16 +173,15 @@ impl Flow {
     /// Adds the records of `flows` in depth-first order. Each record's [`Tag::source`] becomes the index of
     /// its flow.
     pub fn merge(&mut self, flows: &[&Flow]) {
-        let mut next = vec![0; flows.len()];
-        while let Some(source) = (0..flows.len())
-            .filter(|&n| next[n] < flows[n].len())
-            .min_by_key(|&n| flows[n].path(next[n]))
-        {
-            let flow = flows[source];
-            let index = next[source];
-            let tag = Tag { source: source as u32, ..flow.tags[index] };
-            self.push(flow.records.get(index), tag, flow.path(index), &[]);
-            next[source] += 1;
+        let mut order = Vec::with_capacity(flows.iter().map(|flow| flow.len()).sum());
+        for (source, flow) in (0..).zip(flows) {
+            order.extend((0..flow.len()).map(|index| (flow.path(index), source, index)));
+        }
+        // Each flow is in order already, and this sort merges such runs.
+        order.sort_by_key(|&(path, ..)| path);
+        for (path, source, index) in order {
+            let flow = flows[source as usize];
+            self.push(flow.records.get(index), Tag { source, ..flow.tags[index] }, path, &[]);
         }
     }
 }

@@ -8,14 +8,14 @@
 //! - after a restore, all senders, until the receiver has read what was in the topic at that time;
 //! - during the **wake grace**, which begins when the first sender wakes after all were idle.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use weir_model::record::time::{Millis, NOT_BEGUN};
 use weir_state::{Store, keys};
 
-use super::{SenderStatus, SenderWatermark};
+use super::{MessageEntry, MessageReader, SenderSet, SenderStatus, SenderWatermark};
 
 /// The last status and watermark that each sender has sent.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -23,39 +23,59 @@ pub struct SenderWatermarks {
     /// By the sender's partition.
     latest: Vec<SenderWatermark>,
     /// The senders that last said they were idle, but count as active.
-    awaited: BTreeSet<usize>,
+    awaited: SenderSet,
     /// `awaited` was filled by [`Self::start_wake_grace`].
     has_wake_grace: bool,
     /// The topic's end offset at a restore. Until the receiver has read that far, all senders count as
     /// active, since any of them may have records further on.
     unread_until: Option<i64>,
-    /// The suffix of the repartition's topic, which is part of each sender's store key.
+    /// The suffix of the repartition's topic, which is part of the store key.
     suffix: String,
+    /// Whether the store has an entry for each sender, as in format 1.
+    has_format_1_entries: bool,
 }
 
 impl SenderWatermarks {
     /// Reads the stored watermarks of `count` senders.
     pub fn load(store: &mut Store, count: u32, suffix: &str) -> Result<Self> {
+        let mut senders = Self {
+            latest: vec![SenderWatermark::UNKNOWN; count as usize],
+            suffix: suffix.to_owned(),
+            ..Self::default()
+        };
+        match store.get(&keys::sender_watermarks(suffix), |bytes| senders.read(bytes))? {
+            Some(read) => read.context("the senders' stored watermarks are damaged")?,
+            None => senders.read_format_1(store)?,
+        }
+        Ok(senders)
+    }
+
+    fn read(&mut self, bytes: &[u8]) -> Result<()> {
+        let mut message = MessageReader::open(bytes)?;
+        while !message.is_finished() {
+            let MessageEntry::Watermark(senders, sent) = message.next_entry()? else {
+                bail!("they have an entry of another kind")
+            };
+            self.set(senders, sent)?;
+        }
+        Ok(())
+    }
+
+    fn read_format_1(&mut self, store: &Store) -> Result<()> {
         let read = |bytes: &[u8]| {
             let (&status, watermark) =
                 bytes.split_first().context("a sender's stored watermark is cut short")?;
-            Ok(SenderWatermark {
-                status: SenderStatus::from_byte(status)?,
-                watermark: keys::split_time(watermark)?.0,
-            })
+            let status = SenderStatus::from_byte(status)?;
+            anyhow::Ok(SenderWatermark { status, watermark: keys::split_time(watermark)?.0 })
         };
-        let latest = (0..count).map(|sender| {
-            store
-                .get(&keys::sender_watermark(sender, suffix), read)?
-                .unwrap_or(Ok(SenderWatermark::UNKNOWN))
-        });
-        Ok(Self {
-            latest: latest.collect::<Result<_>>()?,
-            awaited: BTreeSet::new(),
-            has_wake_grace: false,
-            unread_until: None,
-            suffix: suffix.to_owned(),
-        })
+        for (sender, latest) in (0..).zip(&mut self.latest) {
+            let key = keys::format_1_sender_watermark(sender, &self.suffix);
+            if let Some(stored) = store.get(&key, read)? {
+                *latest = stored?;
+                self.has_format_1_entries = true;
+            }
+        }
+        Ok(())
     }
 
     /// After a restore, awaits each idle sender whose input has a backlog. A sender that is not running
@@ -64,8 +84,8 @@ impl SenderWatermarks {
         &mut self,
         mut has_backlog: impl FnMut(u32) -> Result<bool>,
     ) -> Result<()> {
-        for (sender, latest) in self.latest.iter().enumerate() {
-            if latest.is_passive() && has_backlog(sender as u32)? {
+        for (sender, latest) in (0..).zip(&self.latest) {
+            if latest.is_passive() && has_backlog(sender)? {
                 self.awaited.insert(sender);
             }
         }
@@ -90,14 +110,25 @@ impl SenderWatermarks {
         }
     }
 
-    /// Writes the watermarks that differ from those in `stored`, and brings `stored` up to date.
+    /// Writes the watermarks if they differ from those in `stored`, and brings `stored` up to date.
     pub fn save(&self, store: &mut Store, stored: &mut Self) {
         debug_assert_eq!((self.latest.len(), &self.suffix), (stored.latest.len(), &stored.suffix));
-        for ((sender, latest), stored) in (0..).zip(&self.latest).zip(&mut stored.latest) {
-            if stored != latest {
-                *stored = *latest;
-                let value = [&[latest.status as u8][..], &latest.watermark.to_be_bytes()].concat();
-                store.set(&keys::sender_watermark(sender, &self.suffix), Some(&value));
+        if stored.latest == self.latest {
+            return;
+        }
+        stored.latest.clone_from(&self.latest);
+        let mut alike = BTreeMap::<_, SenderSet>::new();
+        for (sender, &latest) in (0..).zip(&self.latest) {
+            alike.entry(latest).or_default().insert(sender);
+        }
+        let mut message = Vec::new();
+        for (latest, senders) in alike {
+            MessageEntry::Watermark(senders, latest).write(&mut message, 0);
+        }
+        store.set(&keys::sender_watermarks(&self.suffix), Some(&message));
+        if std::mem::take(&mut stored.has_format_1_entries) {
+            for sender in 0..self.latest.len() as u32 {
+                store.set(&keys::format_1_sender_watermark(sender, &self.suffix), None);
             }
         }
     }
@@ -106,9 +137,8 @@ impl SenderWatermarks {
     /// reach the others too, and the first sender to wake must not make their records late.
     pub fn start_wake_grace(&mut self) {
         if self.are_passive() {
-            let idle = (0..self.latest.len())
-                .filter(|&sender| self.latest[sender].status == SenderStatus::Idle);
-            self.awaited = idle.collect();
+            let idle = (0..).zip(&self.latest).filter(|(_, it)| it.status == SenderStatus::Idle);
+            self.awaited = idle.map(|(sender, _)| sender).collect();
             self.has_wake_grace = true;
         }
     }
@@ -117,20 +147,25 @@ impl SenderWatermarks {
         self.has_wake_grace && self.awaits_idle_senders()
     }
 
-    /// Notes what a sender has sent.
+    /// Notes what has been sent for some senders.
     ///
     /// The watermark may be lower than the sender's last one: after a set-back, after an edit of the
     /// manifest, or when the sender reads its input again under at-least-once. The task keeps its input's
     /// own watermark from falling with it.
-    pub fn update(&mut self, sender: u32, sent: SenderWatermark) -> Result<()> {
+    pub fn update(&mut self, senders: SenderSet, sent: SenderWatermark) -> Result<()> {
         if !sent.is_passive() {
             self.start_wake_grace();
         }
-        let latest = self.latest.get_mut(sender as usize).context(
-            "its sender is unknown here: a topic upstream has more partitions than at the start",
-        )?;
-        *latest = sent;
-        self.awaited.remove(&(sender as usize));
+        self.awaited.remove_all(senders);
+        self.set(senders, sent)
+    }
+
+    fn set(&mut self, senders: SenderSet, sent: SenderWatermark) -> Result<()> {
+        for sender in senders.iter() {
+            *self.latest.get_mut(sender as usize).context(
+                "its sender is unknown here: a topic upstream has more partitions than at the start",
+            )? = sent;
+        }
         Ok(())
     }
 
@@ -140,15 +175,15 @@ impl SenderWatermarks {
 
     /// Counts the awaited senders as idle again.
     pub fn stop_awaiting(&mut self) {
-        self.awaited.clear();
+        self.awaited = SenderSet::default();
         self.has_wake_grace = false;
     }
 
     /// Each sender's watermark, with the awaited senders counted as caught up and not as idle.
     fn effective(&self) -> impl Iterator<Item = SenderWatermark> {
-        self.latest.iter().enumerate().map(|(sender, &latest)| {
-            let is_awaited = self.awaited.contains(&sender) || self.unread_until.is_some();
-            if is_awaited && latest.is_passive() {
+        (0..).zip(&self.latest).map(|(sender, &latest)| {
+            if latest.is_passive() && (self.awaited.contains(sender) || self.unread_until.is_some())
+            {
                 SenderWatermark { status: SenderStatus::CaughtUp, ..latest }
             } else {
                 latest
@@ -188,14 +223,5 @@ impl SenderWatermarks {
             .filter(|(_, latest)| latest.status == SenderStatus::Backlog)
             .map(|(_, latest)| latest.watermark)
             .min()
-    }
-}
-
-impl SenderWatermark {
-    /// Whether the sender holds back no watermark. A sender that has ended a bounded run still holds it
-    /// back, so that the next run drops nothing, unless that sender never had a record.
-    fn is_passive(self) -> bool {
-        self.status == SenderStatus::Idle
-            || (self.status == SenderStatus::End && self.watermark == NOT_BEGUN)
     }
 }

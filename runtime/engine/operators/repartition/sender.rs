@@ -1,12 +1,15 @@
 //! The writing end of a repartition, on one task.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 
 use weir_log::{Output, TopicInfo, TopicPartition};
 use weir_model::record::time::{Millis, NOT_BEGUN};
 use weir_model::record::{Batch, Record};
+use weir_plan::{Repartition, RepartitionSource};
 
-use super::{MessageEntry, Origin, SenderStatus, SenderWatermark};
+use super::{MessageEntry, Origin, SenderProgress, SenderSet, SenderStatus, SenderWatermark};
 use crate::operators::base::blame::BlameRecord;
 use crate::operators::base::flow::{Flow, Tag};
 use crate::operators::base::timeline::Timeline;
@@ -14,17 +17,20 @@ use crate::operators::base::timeline::Timeline;
 /// A message is closed once it reaches this size.
 const MESSAGE_BYTES: usize = 64 << 10;
 
-/// The most that the entries around one record can add.
+/// The most that the entries around one record can add, but for the ids of accumulators.
 const ENTRIES_BYTES: usize = 512;
 
 pub struct RepartitionSender {
-    topic: String,
+    topic: Arc<str>,
     /// The topic's limits on one record, which leave room for the rest of a message.
     info: TopicInfo,
     message_bytes: usize,
-    /// The names in the step's `from`.
-    sources: Vec<String>,
+    sources: Vec<RepartitionSource>,
+    /// Whether the receivers act on watermarks. If not, they are only told of them along with records.
+    sends_watermarks: bool,
     task: u32,
+    /// The status and watermark in the last prepared commit.
+    prepared: Option<SenderWatermark>,
     partitions: Vec<PartitionBuffer>,
     bytes: usize,
 }
@@ -35,8 +41,8 @@ struct PartitionBuffer {
     messages: Batch,
     /// The message that is being filled.
     open: Vec<u8>,
-    /// The last status and watermark that were written to this partition.
-    last_watermark: Option<SenderWatermark>,
+    /// The last watermark that the open commit has written to this partition.
+    watermark: Option<Millis>,
     /// The last origin that the open message names.
     origin: Option<TopicPartition>,
     /// The last source that the open message names.
@@ -44,19 +50,22 @@ struct PartitionBuffer {
 }
 
 impl RepartitionSender {
-    pub fn new(topic: &str, info: &TopicInfo, sources: &[String], task: u32) -> Self {
+    pub fn new(settings: &Repartition, info: &TopicInfo, task: u32) -> Self {
         let message_bytes = MESSAGE_BYTES.min(info.max_message_bytes / 4);
-        let max_message_bytes =
-            info.max_message_bytes.saturating_sub(message_bytes + ENTRIES_BYTES);
+        let id_bytes = settings.sources.iter().map(|source| source.accumulator_ids.len()).max();
+        let other_bytes = message_bytes + ENTRIES_BYTES + id_bytes.unwrap_or(0);
+        let max_message_bytes = info.max_message_bytes.saturating_sub(other_bytes);
         Self {
-            topic: topic.to_owned(),
+            topic: settings.topic.as_str().into(),
             info: TopicInfo {
                 max_message_bytes,
                 ..TopicInfo::unlimited(info.id.clone(), info.partitions)
             },
             message_bytes,
-            sources: sources.to_vec(),
+            sources: settings.sources.clone(),
+            sends_watermarks: settings.sends_watermarks,
             task,
+            prepared: None,
             partitions: vec![PartitionBuffer::default(); info.partitions as usize],
             bytes: 0,
         }
@@ -81,10 +90,11 @@ impl RepartitionSender {
             let buffer = &mut self.partitions[partition as usize];
             let size_before = buffer.open.len();
             let watermark = timeline.before(tag.unit);
-            buffer.write_watermark(
-                SenderWatermark { status: SenderStatus::Backlog, watermark },
-                self.task,
-            );
+            if self.sends_watermarks && buffer.watermark.replace(watermark) != Some(watermark) {
+                let sent = SenderWatermark { status: SenderStatus::Backlog, watermark };
+                MessageEntry::Watermark(SenderSet::of(self.task), sent)
+                    .write(&mut buffer.open, self.task);
+            }
             let tag = Tag {
                 upstream_watermark: tag.upstream_watermark.max(timeline.at(tag.unit)),
                 ..*tag
@@ -100,8 +110,10 @@ impl RepartitionSender {
             }
             if buffer.source != Some(tag.source) {
                 buffer.source = Some(tag.source);
-                let name = self.sources.get(tag.source as usize).unwrap_or(&self.sources[0]);
-                MessageEntry::Source(name).write(&mut buffer.open, self.task);
+                let source = self.sources.get(tag.source as usize).unwrap_or(&self.sources[0]);
+                let pruned_for = source.is_pruned.then_some(&source.accumulator_ids[..]);
+                MessageEntry::Source { name: &source.name, pruned_for }
+                    .write(&mut buffer.open, self.task);
             }
             let offset = origin.map(|(_, offset)| offset);
             MessageEntry::Record { record, tag, offset }.write(&mut buffer.open, self.task);
@@ -117,49 +129,60 @@ impl RepartitionSender {
         self.bytes
     }
 
-    /// Whether some receiver has not been sent this status and watermark.
-    pub fn has_unsent_watermark(&self, watermark: SenderWatermark) -> bool {
-        self.partitions.iter().any(|buffer| buffer.last_watermark != Some(watermark))
+    /// Whether every receiver must be told of this status and watermark.
+    pub fn is_news(&self, next: SenderWatermark) -> bool {
+        let has_ended = |sent: SenderWatermark| sent.status == SenderStatus::End;
+        self.prepared.is_none_or(|last| {
+            last != next && (self.sends_watermarks || has_ended(last) || has_ended(next))
+        })
     }
 
-    /// Hands over all the buffered messages, for a commit. Each partition's last entry is `watermark`,
-    /// unless that partition has it already.
+    /// Makes the next status and watermark news, whatever they are.
+    pub fn announce_again(&mut self) {
+        self.prepared = None;
+    }
+
+    /// Adds all the buffered messages to a commit's `outputs`. The result must be [announced](super::announce)
+    /// after them, in the same commit.
     pub fn prepare_commit(
         &mut self,
         watermark: SenderWatermark,
         now: Millis,
-    ) -> impl Iterator<Item = Output> {
-        self.bytes = 0;
-        let topic = &self.topic;
-        let task = self.task;
-        (0..).zip(&mut self.partitions).filter_map(move |(partition, buffer)| {
-            buffer.write_watermark(watermark, task);
+        outputs: &mut Vec<Output>,
+    ) -> SenderProgress {
+        // A set-back or a restore makes a new sender. `NOT_BEGUN` is also how a sender says that its task
+        // has no partition of its inputs.
+        debug_assert!(
+            watermark.watermark == NOT_BEGUN
+                || self.prepared.is_none_or(|last| last.watermark <= watermark.watermark),
+            "a sender's watermark falls from {:?} to {watermark:?}",
+            self.prepared
+        );
+        let mut written = Vec::new();
+        for (partition, buffer) in (0..).zip(&mut self.partitions) {
             buffer.close_message(now);
-            let records = std::mem::take(&mut buffer.messages);
-            (!records.is_empty())
-                .then(|| Output { to: TopicPartition::new(topic, partition), records })
-        })
+            buffer.watermark = None;
+            if !buffer.messages.is_empty() {
+                let to = TopicPartition { topic: self.topic.clone(), partition };
+                outputs.push(Output { to, records: std::mem::take(&mut buffer.messages) });
+                written.push(partition);
+            }
+        }
+        let is_news = self.is_news(watermark);
+        self.prepared = Some(watermark);
+        self.bytes = 0;
+        SenderProgress {
+            topic: self.topic.clone(),
+            partitions: self.info.partitions,
+            sender: self.task,
+            watermark,
+            is_news,
+            written,
+        }
     }
 }
 
 impl PartitionBuffer {
-    /// Writes the sender's status and watermark, if they have changed.
-    fn write_watermark(&mut self, next: SenderWatermark, task: u32) {
-        if self.last_watermark == Some(next) {
-            return;
-        }
-        // A set-back or a restore makes a new sender. `NOT_BEGUN` is also how a sender says that its task
-        // has no partition of its inputs.
-        debug_assert!(
-            next.watermark == NOT_BEGUN
-                || self.last_watermark.is_none_or(|last| last.watermark <= next.watermark),
-            "a sender's watermark falls from {:?} to {next:?}",
-            self.last_watermark
-        );
-        self.last_watermark = Some(next);
-        MessageEntry::SenderWatermark(next).write(&mut self.open, task);
-    }
-
     fn close_message(&mut self, now: Millis) {
         if !self.open.is_empty() {
             self.messages.push(Record {

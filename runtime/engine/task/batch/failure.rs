@@ -146,12 +146,12 @@ impl UnitFailure<'_> {
                 let input = &self.subtopology.inputs[input];
                 if let Some(receiver) = input.receiver() {
                     add("weir-repartition", &input.topic);
-                    if receiver.sources.len() > 1
+                    if (receiver.sources.len() > 1 || receiver.shared_in_version.is_some())
                         && let Some(from) = receiver.sources.get(tag.source as usize)
                     {
-                        add("weir-from", from);
+                        add("weir-from", &from.name);
                     }
-                    if tag.change != Change::Add {
+                    if tag.change.retracts() {
                         add("weir-retraction", &true);
                     }
                 }
@@ -182,6 +182,9 @@ impl fmt::Display for UnitFailure<'_> {
                     Some(place) => f.write_str(&place)?,
                     None => write!(f, "{at} offset {offset}")?,
                 }
+            }
+            FailedUnit::Record { tag: Tag { change: Change::Combined, .. }, .. } => {
+                write!(f, "several records with times up to {time}")?
             }
             FailedUnit::Record { origin: None, .. } => {
                 write!(f, "what a timer emitted for {time}")?

@@ -7,14 +7,14 @@ use anyhow::{Context, Error, Result, anyhow};
 use weir_log::{Fetched, TopicPartition};
 use weir_model::codec::SchemaPending;
 use weir_model::record::time::{Millis, NOT_BEGUN};
-use weir_model::record::{Batch, Record};
-use weir_plan::{Input, InputRole};
+use weir_model::record::{Batch, HeadersBuf, Record};
+use weir_plan::{Input, InputRole, RepartitionReceiver, Sharing};
 
 use super::decoder::{Decoder, is_records_fault};
-use crate::operators::Tag;
 use crate::operators::repartition::{
-    MessageEntry, MessageReader, Origin, SenderWatermark, SenderWatermarks,
+    MessageEntry, MessageReader, Origin, SenderSet, SenderWatermark, SenderWatermarks,
 };
+use crate::operators::{Change, PRUNED_FOR, Tag};
 use crate::task::offsets::progress::InputPosition;
 
 /// A chunk ends once its decoded records pass this size, since a few bytes can decode to megabytes.
@@ -31,12 +31,16 @@ pub struct Chunk {
     originals: Batch,
     /// The records as their source decodes them, if decoding changes anything.
     decoded: Option<Batch>,
+    /// The repartition's messages that the units were unpacked from, which another version must unpack again.
+    pub messages: Fetched,
     /// The source partitions that the units stem from.
     origin_partitions: Vec<TopicPartition>,
     /// Set if the fetch reached the partition's end: the offset to read after the last unit.
     pub caught_up_at: Option<i64>,
     /// Whether some record came through a name that is not in the step's `from`.
     pub has_unknown_source: bool,
+    /// Whether some record is for a step that a later version has added to a shared repartition.
+    pub needs_later_version: bool,
     /// Whether the records are tombstones that a table missed, and were not read from any topic.
     pub is_synthetic: bool,
 }
@@ -76,7 +80,7 @@ pub enum UnitKind {
     Ignored,
     /// Takes the input's watermark to the unit's `time`, which follows from all the senders' watermarks.
     SenderWatermark {
-        sender: u32,
+        senders: SenderSet,
         watermark: SenderWatermark,
     },
 }
@@ -193,14 +197,15 @@ impl Chunk {
 
     /// Unpacks a repartition's messages from `start` on, and tells `senders` of the watermarks in them.
     pub fn from_repartition(
-        fetched: &Fetched,
+        fetched: Fetched,
         start: InputPosition,
         senders: &mut SenderWatermarks,
         cap: Option<WatermarkCap>,
         input: &Input,
     ) -> Result<Self> {
         let mut chunk = Self { caught_up_at: fetched.caught_up_at, ..Self::default() };
-        for (message, &offset) in fetched.records.iter().zip(&fetched.offsets) {
+        let messages = fetched.records.iter().zip(&fetched.offsets);
+        for (message, &offset) in messages.filter(|&(_, &offset)| offset >= start.offset) {
             let from = if offset == start.offset { start } else { InputPosition::at(offset) };
             let max_watermark = match cap {
                 Some(cap) if offset < cap.end_offset => cap.time,
@@ -210,7 +215,29 @@ impl Chunk {
                 .and_then(|message| chunk.unpack(message, from, senders, max_watermark, input))
                 .with_context(|| format!("offset {offset}"))?;
         }
-        Ok(chunk)
+        Ok(Self { messages: fetched, ..chunk })
+    }
+
+    /// Finds the source with this name among a receiver's. The manifest may have been edited since a message was
+    /// sent.
+    fn find_source<'a>(
+        &mut self,
+        name: &'a str,
+        receiver: &RepartitionReceiver,
+    ) -> Result<usize, &'a str> {
+        let found = receiver.sources.iter().position(|source| source.name == name);
+        match (found, receiver.shared_in_version) {
+            (Some(index), _) => return Ok(index),
+            (None, Some(version)) => self.needs_later_version |= Sharing::is_later(name, version),
+            (None, None) => {
+                self.has_unknown_source = true;
+                // If the step reads only one name, there is no doubt which is meant.
+                if receiver.sources.len() == 1 {
+                    return Ok(0);
+                }
+            }
+        }
+        Err(name)
     }
 
     /// Adds a unit for each record and each watermark of one message, but for those before `from`.
@@ -222,9 +249,12 @@ impl Chunk {
         max_watermark: Millis,
         input: &Input,
     ) -> Result<()> {
-        let sources = &input.receiver().context("the input is not a repartition")?.sources;
+        let receiver = input.receiver().context("the input is not a repartition")?;
         // What the next records came through: an index into `sources`, or else a name that is not there.
         let mut source = Ok(0);
+        // Set if the next rows may lack columns that this version reads.
+        let mut pruned_for_others = None;
+        let mut headers = HeadersBuf::default();
         let mut entries_read = 0;
         while !message.is_finished() {
             entries_read += 1;
@@ -233,17 +263,21 @@ impl Chunk {
                     self.origin_partitions.push(partition);
                     continue;
                 }
-                // The manifest may have been edited since the message was sent. If the step reads only one
-                // name, there is no doubt which is meant.
-                MessageEntry::Source(name) => {
-                    let found =
-                        sources.iter().position(|source| source == name || sources.len() == 1);
-                    source = found.map(|index| index as u32).ok_or(name);
-                    self.has_unknown_source |= !sources.iter().any(|source| source == name);
+                MessageEntry::Source { name, pruned_for } => {
+                    source = self.find_source(name, receiver);
+                    let own_ids = source.map(|index| &receiver.sources[index].accumulator_ids[..]);
+                    pruned_for_others =
+                        pruned_for.filter(|&ids| own_ids.is_ok_and(|own| own != ids));
                     continue;
                 }
                 _ if entries_read <= from.within => continue,
-                MessageEntry::Record { record, tag, offset } => {
+                MessageEntry::Record { mut record, mut tag, offset } => {
+                    if pruned_for_others.is_some() && tag.change == Change::Add {
+                        headers.set(record.headers);
+                        headers.push(PRUNED_FOR, pruned_for_others);
+                        record.headers = headers.headers();
+                        tag.change = Change::Pruned;
+                    }
                     let index = self.originals.len();
                     let origin = (self.origin_partitions.len().checked_sub(1).zip(offset))
                         .map(|(partition_index, offset)| UnitOrigin { partition_index, offset });
@@ -252,12 +286,14 @@ impl Chunk {
                         Ok(source) => UnitKind::Record {
                             index,
                             tag: Tag {
-                                source,
+                                source: source as u32,
                                 upstream_watermark: tag.upstream_watermark.min(max_watermark),
                                 ..tag
                             },
                             origin,
                         },
+                        // The step that the record was for has been reset or removed.
+                        Err(_) if receiver.shared_in_version.is_some() => UnitKind::Ignored,
                         Err(name) => {
                             let cause = anyhow!(
                                 "it came through `{name}`, which is no longer in the step's `from`"
@@ -275,11 +311,11 @@ impl Chunk {
                     }
                     (time, kind)
                 }
-                MessageEntry::SenderWatermark(sent) => {
+                MessageEntry::Watermark(set, sent) => {
                     let watermark =
                         SenderWatermark { watermark: sent.watermark.min(max_watermark), ..sent };
-                    senders.update(message.sender, watermark)?;
-                    let kind = UnitKind::SenderWatermark { sender: message.sender, watermark };
+                    senders.update(set, watermark)?;
+                    let kind = UnitKind::SenderWatermark { senders: set, watermark };
                     (senders.watermark(), kind)
                 }
             };

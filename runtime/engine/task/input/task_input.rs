@@ -145,6 +145,13 @@ impl TaskInput {
                 self.decode_pending_again();
             }
         }
+        if let InputState::Repartition { decoded, finished, .. } = &mut self.state
+            && !self.chunk.units.is_empty()
+        {
+            decoded.clone_from(finished);
+            self.undecoded = Some(std::mem::take(&mut self.chunk).messages);
+            self.finished_units = 0;
+        }
         self.spec = spec.clone();
         self.committed = None;
         self.drain_deadline = None;
@@ -254,7 +261,7 @@ impl TaskInput {
                 chunk
             }
             InputState::Repartition { decoded, cap, .. } => {
-                Chunk::from_repartition(&fetched, self.progress.position, decoded, *cap, &self.spec)
+                Chunk::from_repartition(fetched, self.progress.position, decoded, *cap, &self.spec)
                     .with_context(|| format!("cannot read {at}"))?
             }
         };
@@ -364,10 +371,10 @@ impl TaskInput {
         let offset_before = self.progress.position.offset;
         for unit in &self.chunk.units[self.finished_units..self.finished_units + count] {
             self.progress.position = unit.next_position;
-            if let UnitKind::SenderWatermark { sender, watermark } = &unit.kind
+            if let UnitKind::SenderWatermark { senders, watermark } = &unit.kind
                 && let InputState::Repartition { finished, .. } = &mut self.state
             {
-                finished.update(*sender, *watermark)?;
+                finished.update(*senders, *watermark)?;
             }
         }
         self.finished_units += count;

@@ -68,8 +68,16 @@ impl Pipeline {
     pub fn has_unsent_watermarks(&self, inputs: &[SenderWatermark]) -> bool {
         let mut stages = self.stages.iter().zip(self.sender_watermarks(inputs));
         stages.any(|(stage, watermark)| {
-            stage.sender().is_some_and(|sender| sender.has_unsent_watermark(watermark))
+            stage.sender().is_some_and(|sender| sender.is_news(watermark))
         })
+    }
+
+    pub fn announce_again(&mut self) {
+        for stage in &mut self.stages {
+            if let StageKind::Repartition(sender) = &mut stage.kind {
+                sender.announce_again();
+            }
+        }
     }
 
     /// Takes the outputs and the state changes of the open commit, and completes `counts`. The task fills in
@@ -92,9 +100,11 @@ impl Pipeline {
         for ((spec, stage), watermark) in specs.iter().zip(&mut self.stages).zip(sender_watermarks)
         {
             match &mut stage.kind {
-                StageKind::Repartition(sender) => {
-                    prepared.outputs.extend(sender.prepare_commit(watermark, now))
-                }
+                StageKind::Repartition(sender) => prepared.senders.push(sender.prepare_commit(
+                    watermark,
+                    now,
+                    &mut prepared.outputs,
+                )),
                 StageKind::Operator(operator) => {
                     prepared.counts.warnings.add_field_stats(&spec.name, operator.field_stats())
                 }
@@ -102,7 +112,7 @@ impl Pipeline {
             }
             let records = stage.take_changes();
             if let (Some(changelog), Some(state)) = (&spec.changelog, &stage.state)
-                && !records.is_empty()
+                && (!records.is_empty() || spec.shared_changelog.is_some())
             {
                 let to = TopicPartition::new(changelog, self.id.partition);
                 prepared.changes.push((Output { to, records }, state.shard.clone()));

@@ -110,7 +110,7 @@ impl Pipeline {
         }
         let old_stages = std::mem::replace(&mut self.stages, stages);
         for (old, new) in old_stages.into_iter().zip(&mut self.stages) {
-            // A sender stays, since it knows which watermark it has told each receiver.
+            // A sender stays, since it knows which watermark it has told the receivers.
             if let StageKind::Repartition(_) = old.kind {
                 new.kind = old.kind;
             }

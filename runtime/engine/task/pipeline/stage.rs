@@ -120,8 +120,8 @@ impl Stage {
         let kind = match (build(spec, deps)?, &spec.kind) {
             (Some(operator), _) => StageKind::Operator(operator),
             (None, OperatorKind::Sink(_)) => StageKind::Sink,
-            (None, OperatorKind::Repartition { topic, sources }) => StageKind::Repartition(
-                RepartitionSender::new(topic, &setup.topics[topic], sources, id.partition),
+            (None, OperatorKind::Repartition(settings)) => StageKind::Repartition(
+                RepartitionSender::new(settings, &setup.topics[&settings.topic], id.partition),
             ),
             (None, _) => StageKind::Merge,
         };

@@ -21,6 +21,7 @@ use weir_model::quota::{AppContext, Drain};
 use weir_model::record::time::Clock;
 use weir_plan::{GuestSpec, OperatorSpec, Plan, Subtopology};
 use weir_sandbox::{Component, InstanceBinding, Journal, Throttle, Usage};
+use weir_state::changelog::shared;
 use weir_state::{CacheBudget, Shard, Tuning};
 
 use self::codecs::Codecs;
@@ -114,7 +115,14 @@ impl Setup {
         present.map(move |(index, input)| (index, TopicPartition::new(&input.topic, id.partition)))
     }
 
-    /// The changelog partitions of a task, each with the index of its operator.
+    /// The partitions that a task's stores are restored from.
+    pub fn changelog_partitions(&self, id: TaskId) -> impl Iterator<Item = TopicPartition> {
+        let topics = self.subtopology(id).changelog_topics().into_iter();
+        topics.map(move |topic| TopicPartition::new(topic, id.partition))
+    }
+
+    /// The names of a task's shards, each with the index of its operator. A shard is named after its changelog
+    /// partition, or after the one that it would have if it shared none.
     pub fn changelogs(&self, id: TaskId) -> impl Iterator<Item = (usize, TopicPartition)> {
         let operators = self.subtopology(id).operators.iter().enumerate();
         operators.filter_map(move |(index, operator)| {
@@ -180,9 +188,15 @@ impl Setup {
         (self.tuning.open_bytes() / self.tasks().count()).clamp(MIN_OPEN_BYTES, MAX_OPEN_BYTES)
     }
 
-    /// Opens a store over a shard that follows a topic.
-    pub(crate) fn open_state(&self, shard: Shard, topic: &str) -> SharedState {
-        OperatorState::shared(shard, (topic, &self.topics[topic]), self.plan.guarantee)
+    /// Opens a store over the shard of a changelog or a global table.
+    pub(crate) fn open_state(&self, shard: Shard, name: &str) -> SharedState {
+        let (topic, key_overhead) = match self.plan.shared_changelog(name) {
+            Some(topic) => (topic, shared::KEY_OVERHEAD),
+            None => (name, 0),
+        };
+        let mut info = self.topics[topic].clone();
+        info.max_message_bytes = info.max_message_bytes.saturating_sub(key_overhead);
+        OperatorState::shared(shard, (topic, &info), self.plan.guarantee)
     }
 
     /// The component of a source's or a step's guest, and what its instances on one task are bound to.

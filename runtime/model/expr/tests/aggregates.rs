@@ -13,7 +13,7 @@ fn column(expression: &str) -> AggregationSpec<'_> {
 /// Each call's value and payload, or `-` for none.
 fn arguments(aggregation: &Aggregation, record: Record) -> Vec<String> {
     let arguments =
-        aggregation.arguments(record, &mut Scratch::default(), &mut FakeGuests).unwrap();
+        aggregation.arguments(record, |_| true, &mut Scratch::default(), &mut FakeGuests).unwrap();
     let show = |AggregateArgument { value, payload }| {
         // A guest's aggregator gets bytes.
         let json = if let Value::Bytes(json) = value {

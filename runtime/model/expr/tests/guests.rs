@@ -108,7 +108,8 @@ fn an_aggregates_arguments_are_called_for_where_its_filter_holds() {
     aggregation.call_guests(odd_ones_skipped, &mut scratch, &mut guests).unwrap();
     assert_eq!(Vec::from_iter(guests.calls.iter().map(Vec::len)), [15, 1]);
     let fifth = records(&values).nth(4).unwrap();
-    let arguments = aggregation.arguments(fifth, scratch.for_record(Some(4)), &mut NoGuests);
+    let arguments =
+        aggregation.arguments(fifth, |_| true, scratch.for_record(Some(4)), &mut NoGuests);
     assert_eq!(arguments.unwrap()[0].as_ref().unwrap().value.to_json(), r#""s4""#);
 }
 

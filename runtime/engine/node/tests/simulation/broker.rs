@@ -115,7 +115,7 @@ impl Broker {
     /// Removes some of the changelogs' records that a later one with the same key has replaced. Returns whether
     /// it removed any.
     pub fn compact_changelogs(&mut self, should_remove: impl Fn() -> bool) -> bool {
-        let changelogs = self.partitions.keys().filter(|at| at.topic.ends_with(".changelog"));
+        let changelogs = self.partitions.keys().filter(|at| at.topic.ends_with("changelog"));
         let mut replaced = Vec::new();
         for at in changelogs {
             // Like a consumer, Kafka's cleaner stops at an open transaction.

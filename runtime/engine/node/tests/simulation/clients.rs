@@ -58,7 +58,7 @@ impl Topics for Connection {
 
     fn describe(&self, topic: &str) -> Result<Option<TopicInfo>> {
         Ok(self.cluster.broker.lock().topics.get(topic).map(|&partitions| TopicInfo {
-            compacted: topic.ends_with(".changelog") || topic.ends_with(".offsets"),
+            compacted: topic.ends_with("changelog") || topic.ends_with(".offsets"),
             ..TopicInfo::unlimited(topic.to_owned(), partitions)
         }))
     }

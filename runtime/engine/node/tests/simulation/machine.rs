@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use weir_log::{Signal, TopicPartition, WithOffsetsTopic};
 use weir_model::record::Record;
 use weir_model::record::time::{Clock, Millis, millis};
-use weir_state::changelog::replay;
+use weir_state::changelog::{replay, shared};
 use weir_state::{CacheBudget, MemoryDisk, StateDb, Tuning};
 
 use super::broker::Broker;
@@ -282,8 +282,15 @@ pub fn check_disk(state: &StateDb, setup: &Setup, broker: &Broker) -> Result<()>
             stored.insert(key.to_vec(), value.to_vec());
             Ok(ControlFlow::Continue(()))
         })?;
-        let records = broker.committed_records(&at);
-        let mut records = Vec::from_iter(records.take_while(|it| it.0 < checkpoint.offset));
+        let store = setup.plan.store_name(&at.topic);
+        let shared_topic = setup.plan.shared_changelog(&at.topic);
+        let at = TopicPartition::new(shared_topic.unwrap_or(&at.topic), at.partition);
+        let records = broker.committed_records(&at).take_while(|it| it.0 < checkpoint.offset);
+        let mut records = Vec::from_iter(records.filter_map(|(offset, record)| {
+            let (owner, record) =
+                shared_topic.map_or((store, record), |_| shared::split(record).unwrap());
+            (owner == store).then_some((offset, record))
+        }));
         while stored != replay(records.iter().map(|&(_, record)| record))? {
             // The shard may have passed blocks that were compacted away. It sees that at the next block.
             let may_be_unread = |(offset, record): (i64, Record<'_>)| {

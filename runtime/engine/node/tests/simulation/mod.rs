@@ -48,6 +48,8 @@ const MANIFEST: &str = r#"
     step.guest = { from = "scripts", process = "probe", stores = ["s"] }
     step.counts = { from = "a", window = { tumbling = "1s" }, aggregate = { n = "count(*)" }, emit = "final" }
     step.pairs = { from = "a", join = { with = "b", type = "outer", within = "300ms" }, select = { a = "a.id", b = "b.id" } }
+    step.totals = { from = "a", group-by = "id % 3", aggregate = { n = "count(*)", sum = "sum(id)" }, emit = "per-commit" }
+    sink.totals = { from = "totals", topic = "totals" }
     sink.windows = { from = "counts", topic = "windows" }
     sink.joined = { from = "pairs", topic = "joined" }
     sink.reports = { from = "guest", topic = "reports" }
@@ -56,14 +58,19 @@ const MANIFEST: &str = r#"
 const SOURCES: [&str; 3] = ["a", "b", "scripts"];
 const SINKS: [&str; 3] = ["windows", "joined", "reports"];
 
+/// A sink whose updates depend on where the commits fall. Only each key's last one is compared.
+const TABLE_SINK: &str = "totals";
+
 /// How many times each record, as text, is in the sinks' topics.
 type RecordCounts = BTreeMap<String, usize>;
 
 /// What each version adds to the manifest. No change alters the output. The change to a source alters how it
-/// is decoded, so the tasks that read it are restored, and not carried over.
-const CHANGES: [&str; 4] = [
+/// is decoded, so the tasks that read it are restored, and not carried over. The aggregates of `a` share
+/// their topics.
+const CHANGES: [&str; 5] = [
     "",
     "step.seen = { from = 'scripts', aggregate = { n = 'count(*)' } }",
+    "step.largest = { from = 'a', group-by = 'id % 2', aggregate = { id = 'max(id)' } }",
     "source.b.max-future = '10000d'",
     "limits.time = '2s'",
 ];
@@ -79,15 +86,19 @@ struct Simulator {
 impl Simulator {
     fn new() -> Self {
         let mut rig = Rig::new();
+        let mut app_version = AppVersion::new(DEFAULT_TENANT, 0, 0);
         let version = |number: usize| {
             let mut application =
                 rig.application(&format!("{MANIFEST}{}", CHANGES[..number].join("\n")));
             application.manifest.rename("app").unwrap();
-            application.manifest.app_version = AppVersion::new(DEFAULT_TENANT, number as u32, 0);
+            app_version = app_version.next(&BTreeSet::new());
+            application.plan.share_topics(&mut app_version, |_| true);
+            application.manifest.app_version = app_version.clone();
             application.plan.app_version = application.manifest.app_version.clone();
             Arc::new(application)
         };
         let versions = Versions::from_iter((1..=CHANGES.len()).map(version));
+        assert_eq!(Vec::from_iter(app_version.shared.keys()), ["counts", "largest", "totals"]);
         let cluster = Cluster::new(versions.clone(), 0, Mode::NoFaults);
         let expected = run_to_end(&cluster).unwrap();
         for sink in SINKS {
@@ -136,6 +147,14 @@ fn run_to_end(cluster: &Arc<Cluster>) -> Result<RecordCounts> {
                 *written.entry(format!("{sink} {}", show_record(record))).or_default() += 1;
             }
         }
+    }
+    for partition in 0..PARTITIONS {
+        let broker = cluster.broker.lock();
+        let at = TopicPartition::new(TABLE_SINK, partition);
+        let updates = broker.committed_records(&at);
+        let rows =
+            BTreeMap::from_iter(updates.map(|(_, record)| (record.key, show_record(record))));
+        written.extend(rows.values().map(|row| (format!("{TABLE_SINK} {row}"), 1)));
     }
     Ok(written)
 }

@@ -136,6 +136,13 @@ impl AggregateFunctions {
         self.aggregation.calls()[call].aggregate
     }
 
+    /// Whether rows that were pruned for the accumulators with these ids have the columns for a call. They always
+    /// have those of the `group-by`.
+    pub fn is_among(&self, call: usize, ids: &[u8]) -> bool {
+        self.aggregate(call) == AggregateFunction::Group
+            || ids.as_chunks().0.contains(&self.accumulator_ids[call].to_be_bytes())
+    }
+
     pub fn create_accumulators(&mut self) -> Accumulators {
         (0..self.accumulator_ids.len()).map(|call| self.empty(call)).collect()
     }
@@ -248,17 +255,19 @@ impl AggregateFunctions {
         }
     }
 
+    /// Adds a record, or takes it back. Calls that [can be combined](weir_plan::Aggregate::can_combine) need no
+    /// `state`.
     pub fn add(
         &mut self,
         accumulators: &mut Accumulators,
         input: &AggregateInput<'_>,
-        state: &mut OperatorState,
+        mut state: Option<&mut OperatorState>,
     ) -> Result<()> {
         for (call, (accumulator, argument)) in
             accumulators.iter_mut().zip(input.arguments).enumerate()
         {
             if let Some(argument) = argument {
-                let added = self.add_one(call, accumulator, argument, input, state);
+                let added = self.add_one(call, accumulator, argument, input, state.as_deref_mut());
                 added
                     .with_context(|| format!("in `{}`", self.aggregation.calls()[call].id))
                     .blame_record()?;
@@ -273,8 +282,10 @@ impl AggregateFunctions {
         accumulator: &mut Accumulator,
         argument: &AggregateArgument<'_>,
         input: &AggregateInput<'_>,
-        state: &mut OperatorState,
+        mut state: Option<&mut OperatorState>,
     ) -> Result<()> {
+        const NO_STORE: &str = "the aggregate has no store";
+
         let aggregate = self.aggregate(call);
         let value = &argument.value;
         let delta = if input.retracts { -1 } else { 1 };
@@ -307,10 +318,17 @@ impl AggregateFunctions {
             Accumulator::Guest(_) => bail!("a guest's arguments have not been encoded"),
             Accumulator::Ranked(ranked) => {
                 let ranking = Ranking { aggregate, retracts: self.retracts };
-                ranking.write_rank(value, input.timestamp, &self.json, state, &mut self.rank)?;
-                ranked.add(ranking, &self.rank, &self.json, delta, state)?;
+                let arrival = || state.as_deref_mut().context(NO_STORE)?.next_sequence();
+                ranking.write_rank(value, input.timestamp, &self.json, arrival, &mut self.rank)?;
+                if self.retracts {
+                    let state = state.context(NO_STORE)?;
+                    ranked.add_retractable(ranking, &self.rank, &self.json, delta, state)?;
+                } else {
+                    ranked.add(ranking, &self.rank, &self.json, delta)?;
+                }
             }
             Accumulator::Values(bag) => {
+                let state = state.context(NO_STORE)?;
                 // `collect` keeps the order of arrival, unless a retraction must find a member by its value.
                 if aggregate == AggregateFunction::Collect && !self.retracts {
                     self.rank.extend(state.next_sequence()?.to_be_bytes());
@@ -339,7 +357,7 @@ impl AggregateFunctions {
         Ok(())
     }
 
-    /// Adds all that is in `later`, the accumulators of a later session.
+    /// Adds all that is in `later`, the accumulators of a later session or of combined records.
     pub fn merge(
         &mut self,
         accumulators: &mut Accumulators,
@@ -362,9 +380,13 @@ impl AggregateFunctions {
                         state,
                     )?;
                 }
-                // Both sessions have the same key.
-                (Accumulator::Group(_), Accumulator::Group(_)) => {}
-                _ => bail!("two sessions have different kinds of accumulator for call {call}"),
+                // Both have the same key, but one may have had no record since the call was added.
+                (Accumulator::Group(json), Accumulator::Group(other)) => {
+                    if json == "null" {
+                        *json = other;
+                    }
+                }
+                _ => bail!("two panes have different kinds of accumulator for call {call}"),
             }
         }
         Ok(())

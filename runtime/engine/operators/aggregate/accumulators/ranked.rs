@@ -65,7 +65,7 @@ impl Ranking {
         value: &Value<'_>,
         timestamp: Millis,
         json: &[u8],
-        state: &mut OperatorState,
+        arrival: impl FnOnce() -> Result<i64>,
         rank: &mut Vec<u8>,
     ) -> Result<()> {
         match self.aggregate {
@@ -73,7 +73,7 @@ impl Ranking {
             | AggregateFunction::Latest { by_arrival } => {
                 rank.extend(if by_arrival { 0 } else { timestamp }.to_be_bytes());
                 if !self.retracts {
-                    rank.extend(state.next_sequence()?.to_be_bytes());
+                    rank.extend(arrival()?.to_be_bytes());
                 }
             }
             _ => value.write_sort_key(rank),
@@ -92,8 +92,26 @@ impl Ranking {
 }
 
 impl Ranked {
+    /// Adds a value `count` times.
+    pub fn add(&mut self, ranking: Ranking, rank: &[u8], json: &[u8], count: i64) -> Result<()> {
+        self.check_type(ranking, rank)?;
+        match self.find(rank) {
+            Ok(index) => self.best[index].count += count,
+            Err(index) if index < ranking.kept() => {
+                self.best.truncate(ranking.kept() - 1);
+                // Most lists only ever have one member.
+                if self.best.is_empty() {
+                    self.best.reserve_exact(1);
+                }
+                self.best.insert(index, Member::new(rank, json, count));
+            }
+            Err(_) => {}
+        }
+        Ok(())
+    }
+
     /// Adds a value `delta` times, or with a negative `delta` takes it out.
-    pub fn add(
+    pub fn add_retractable(
         &mut self,
         ranking: Ranking,
         rank: &[u8],
@@ -101,18 +119,10 @@ impl Ranked {
         delta: i64,
         state: &mut OperatorState,
     ) -> Result<()> {
-        // The first byte of a value's sort key tells its type.
-        if let Some(first) = self.best.first().filter(|_| ranking.is_by_value()) {
-            ensure!(
-                first.rank[0] == rank[0],
-                "this value is of another type than those before it, so they have no order; use CAST"
-            );
-        }
-        if ranking.retracts {
-            self.bag.add(rank, json, delta, state)?;
-        }
-        let index = self.best.binary_search_by(|member| member.rank[..].cmp(rank));
-        match index {
+        self.check_type(ranking, rank)?;
+        self.bag.add(rank, json, delta, state)?;
+        match self.find(rank) {
+            _ if delta > 0 => self.add(ranking, rank, json, delta)?,
             Ok(index) if self.best[index].count + delta > 0 => self.best[index].count += delta,
             Ok(index) => {
                 // Refill from the bag. The scan starts just after the last of the best members, and so
@@ -124,16 +134,23 @@ impl Ranked {
                     ControlFlow::Break(())
                 })?;
             }
-            Err(index) if delta > 0 && index < ranking.kept() => {
-                self.best.truncate(ranking.kept() - 1);
-                // Most lists only ever have one member.
-                if self.best.is_empty() {
-                    self.best.reserve_exact(1);
-                }
-                self.best.insert(index, Member::new(rank, json, delta));
-            }
             Err(_) => {}
         }
+        Ok(())
+    }
+
+    fn find(&self, rank: &[u8]) -> Result<usize, usize> {
+        self.best.binary_search_by(|member| member.rank[..].cmp(rank))
+    }
+
+    /// The first byte of a value's sort key tells its type.
+    fn check_type(&self, ranking: Ranking, rank: &[u8]) -> Result<()> {
+        ensure!(
+            self.best
+                .first()
+                .is_none_or(|first| !ranking.is_by_value() || first.rank[0] == rank[0]),
+            "this value is of another type than those before it, so they have no order; use CAST"
+        );
         Ok(())
     }
 
@@ -144,7 +161,7 @@ impl Ranked {
         state: &mut OperatorState,
     ) -> Result<()> {
         for Member { rank, json, count } in other.best {
-            self.add(Ranking { retracts: false, ..ranking }, &rank, &json, count, state)?;
+            self.add(ranking, &rank, &json, count)?;
         }
         self.bag.merge(other.bag, state)
     }
