@@ -51,7 +51,8 @@ impl Cells {
 
     /// How many cells are not empty.
     pub fn filled(&self) -> usize {
-        self.iter().filter(|cell| !cell.is_empty()).count()
+        let starts = [&0].into_iter().chain(&self.ends);
+        starts.zip(&self.ends).filter(|(start, end)| start < end).count()
     }
 
     /// Forgets the row, even if it has an open quote.
@@ -111,13 +112,16 @@ impl Splitter {
             let mut end = next_separator(rest);
             if cells.open_quote.is_none() {
                 let cell = &rest[..end.unwrap_or(rest.len())];
-                let padding = cell.len() - cell.trim_start().len();
+                // Most cells have no space around them, which is quicker to see in their bytes.
+                let edges = [cell.as_bytes().first(), cell.as_bytes().last()];
+                let is_bare = edges.into_iter().flatten().all(u8::is_ascii_graphic);
+                let padding = if is_bare { 0 } else { cell.len() - cell.trim_start().len() };
                 if cell[padding..].starts_with('"') {
                     cells.open_quote = Some(line);
                     cells.quoted.push(cells.ends.len());
                     rest = &rest[padding + 1..];
                 } else {
-                    cells.text.push_str(cell.trim());
+                    cells.text.push_str(if is_bare { cell } else { cell.trim() });
                 }
             }
             if let Some(opened) = cells.open_quote {

@@ -24,6 +24,8 @@ const SEGMENT_OVERHEAD: usize = 256;
 /// When a segment is first used, it is read whole if it has no more than this in RocksDB.
 const MAX_LOADED_BYTES: usize = 64 << 10;
 
+const MAX_READ_AHEAD_BYTES: usize = 16 << 10;
+
 #[derive(Default)]
 pub struct Cache {
     segments: BTreeMap<SegmentId, CachedSegment>,
@@ -198,6 +200,21 @@ impl Cache {
             }
             segment.measure(&mut self.bytes);
         }
+    }
+
+    pub fn has_partial_segments(&self) -> bool {
+        self.segments.values().any(|segment| !segment.is_whole)
+    }
+
+    /// Whether a lookup of a key would have to ask RocksDB. That leaves out a join's entries, which are only scanned,
+    /// and entries that are too large to hold many of.
+    pub fn is_worth_reading_ahead(&self, id: SegmentId, key: HashedKey<'_>) -> bool {
+        let segment = self.segments.get(&id).filter(|_| id.list_suffix_bytes() == 0);
+        segment.is_some_and(|segment| {
+            !segment.is_whole
+                && segment.entries.find(key).is_none()
+                && segment.entries.mean_entry_bytes() <= MAX_READ_AHEAD_BYTES
+        })
     }
 
     pub fn entries(&self, id: SegmentId) -> Option<&Segment> {

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Error, Result};
 use rocksdb::{
-    DB, DBRawIterator, ErrorKind, IngestExternalFileOptions, Options, ReadOptions, SstFileWriter,
-    WriteBatch, WriteOptions,
+    DB, DBPinnableSlice, DBRawIterator, DEFAULT_COLUMN_FAMILY_NAME, ErrorKind,
+    IngestExternalFileOptions, Options, ReadOptions, SstFileWriter, WriteBatch, WriteOptions,
 };
 
 use crate::blobs::BlobCollector;
@@ -106,7 +106,9 @@ impl Disk {
         options: &Options,
         blobs: Option<BlobCollector>,
     ) -> Result<Self> {
-        let db = DB::open(options, path).map_err(|error| describe_error(error, "open", path))?;
+        let family = [(DEFAULT_COLUMN_FAMILY_NAME, options.clone())];
+        let db = DB::open_cf_with_opts(options, path, family)
+            .map_err(|error| describe_error(error, "open", path))?;
         let shared = Arc::new(Shared {
             db,
             options: options.clone(),
@@ -141,6 +143,22 @@ impl Disk {
             None => self.shared.db.get_pinned_opt(key, &self.shared.read_options),
         };
         self.check(value, "read")
+    }
+
+    /// The value of each of these keys, which must be in ascending order.
+    pub(crate) fn get_many<'k>(
+        &self,
+        keys: impl Iterator<Item = &'k [u8]>,
+    ) -> Result<Vec<Option<DBPinnableSlice<'_>>>> {
+        let db = &self.shared.db;
+        let family =
+            db.cf_handle(DEFAULT_COLUMN_FAMILY_NAME).context("RocksDB has no column family")?;
+        let mut options = ReadOptions::default();
+        if let Some(snapshot) = &self.snapshot {
+            options.set_snapshot(snapshot);
+        }
+        let values = db.batched_multi_get_cf_opt(family, keys, true, &options);
+        self.check(values.into_iter().collect(), "read")
     }
 
     /// The entries from `start`, inclusive, to `end`, exclusive, as they are now.

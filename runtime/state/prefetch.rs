@@ -13,6 +13,9 @@ use crate::segment_id::SegmentId;
 /// Smaller segments are soon in the CPU's cache anyway.
 const MIN_SEGMENT_BYTES: usize = 16 << 10;
 
+/// The CPU fetches the rest of a longer entry ahead by itself.
+const MAX_ENTRY_BYTES: usize = 256;
+
 /// The keys of a batch are mostly in a few segments. Those in any more are left out.
 const MAX_SEGMENTS: usize = 8;
 
@@ -43,8 +46,9 @@ pub fn touch(segment: &Segment, hashes: &mut Vec<u32>, forgets_found: bool) {
         return;
     }
     let mut read = hashes.iter().fold(0, |read, &hash| read ^ segment.touch_index(hash));
+    let bytes = segment.mean_entry_bytes().min(MAX_ENTRY_BYTES);
     hashes.retain(|&hash| {
-        let entry = segment.touch_entry(hash);
+        let entry = segment.touch_entry(hash, bytes);
         read ^= entry.unwrap_or(0);
         entry.is_none() || !forgets_found
     });

@@ -239,11 +239,17 @@ impl Segment {
         self.index.touch(hash)
     }
 
-    /// Reads the start of the entry that a lookup of this hash leads to, if there is one.
+    pub fn mean_entry_bytes(&self) -> usize {
+        self.live_bytes() / self.index.len().max(1)
+    }
+
+    /// Reads the first `bytes` of the entry that a lookup of this hash leads to, if there is one.
     #[inline]
-    pub fn touch_entry(&self, hash: u32) -> Option<u32> {
+    pub fn touch_entry(&self, hash: u32, bytes: usize) -> Option<u32> {
         let entry = &self.bytes[self.index.likely_position(hash)? as usize..];
-        Some((entry[0] ^ entry.get(CACHE_LINE_BYTES - 1).unwrap_or(&0)).into())
+        let entry = &entry[..bytes.min(entry.len())];
+        let read = entry.iter().step_by(CACHE_LINE_BYTES).chain(entry.last());
+        Some(read.fold(0, |all, byte| all ^ byte).into())
     }
 
     #[inline]

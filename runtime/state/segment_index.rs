@@ -86,6 +86,11 @@ pub fn place_in<'k>(list: &[u32], key: &[u8], key_at: impl Fn(u32) -> &'k [u8]) 
 }
 
 impl SegmentIndex {
+    /// About how many keys there are.
+    pub fn len(&self) -> usize {
+        self.slots.len() + self.listed
+    }
+
     pub fn is_empty(&self) -> bool {
         self.slots.is_empty()
     }

@@ -29,6 +29,9 @@ use crate::stored::{Checkpoint, Snapshot, StoredShard};
 /// How many writes have their entries prefetched together.
 const PREFETCHED_WRITES: usize = 128;
 
+/// As many as RocksDB looks up together.
+const KEYS_PER_READ: usize = 32;
+
 /// A handle to the node's copy of one changelog partition.
 #[derive(Clone)]
 pub struct Shard(Arc<Shared>);
@@ -211,6 +214,44 @@ impl Contents {
             None => self.stored.get(id, key.bytes, |value| segment.remember(key, value))?,
         };
         Ok((segment, position))
+    }
+
+    /// Brings the keys that only RocksDB can answer for into the cache, but for those that pass `is_changed`. RocksDB
+    /// reads many keys in order for much less than it reads each alone.
+    pub fn read_ahead(
+        &mut self,
+        keys: &[(SegmentId, HashedKey<'_>)],
+        is_changed: impl Fn(SegmentId, HashedKey<'_>) -> bool,
+    ) -> Result<()> {
+        if !self.cache.has_partial_segments() {
+            return Ok(());
+        }
+        let is_missing = |&(id, key): &(_, HashedKey<'_>)| {
+            self.cache.is_worth_reading_ahead(id, key) && !is_changed(id, key)
+        };
+        let mut missing = Vec::from_iter(keys.iter().copied().filter(is_missing));
+        missing.sort_unstable_by_key(|&(id, key)| (id, key.bytes));
+        missing.dedup_by_key(|&mut (id, key)| (id, key.bytes));
+        self.keep_to_budget()?;
+        let max_bytes = self.cache.bytes() + self.charge.share() / 8;
+        for keys in missing.chunk_by(|a, b| a.0 == b.0).flat_map(|keys| keys.chunks(KEYS_PER_READ))
+        {
+            if self.cache.bytes() > max_bytes {
+                break;
+            }
+            let id = keys[0].0;
+            let segment = self.cache.open(id, &self.stored, self.charge.share())?;
+            let read =
+                self.stored.get_many(id, keys.iter().map(|(_, key)| key.bytes), |index, value| {
+                    // An eviction may have removed the segment, which has then been loaded whole.
+                    if !segment.is_whole {
+                        segment.remember(keys[index].1, value);
+                    }
+                });
+            self.cache.measure(id);
+            read?;
+        }
+        Ok(())
     }
 
     /// Adds the shard's layers to a scan, and runs it.

@@ -31,6 +31,10 @@ impl Slot {
 }
 
 impl Slots {
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }

@@ -94,25 +94,40 @@ impl Store {
         }
     }
 
-    /// Brings the entries of keys that are about to be used into the CPU's cache. This changes only speed.
-    /// The iterator must not use the store.
+    /// Brings the entries of keys that are about to be used into memory, and into the CPU's cache. This changes only
+    /// speed. The iterator must not use the store.
     pub fn prefetch(&self, keys: impl Iterator<Item: Deref<Target = [u8]>>) {
-        self.prefetch_hashes(keys.filter_map(|key| {
-            SegmentId::split(&key).map(|(id, key)| (id, HashedKey::new(id, key).hash))
+        self.prefetch_split(keys.filter_map(|key| {
+            let (id, rest) = SegmentId::split(&key)?;
+            Some((id, key.len() - rest.len(), key))
         }));
     }
 
     pub fn prefetch_in(&self, keys: impl Iterator<Item = (SegmentId, impl Deref<Target = [u8]>)>) {
-        self.prefetch_hashes(keys.map(|(id, key)| (id, HashedKey::new(id, &key).hash)));
+        self.prefetch_split(keys.map(|(id, key)| (id, 0, key)));
     }
 
-    fn prefetch_hashes(&self, hashes: impl Iterator<Item = (SegmentId, u32)>) {
-        let shard = self.shard.lock();
-        if shard.cache.bytes() + self.open.bytes() >= MIN_PREFETCHED_BYTES {
-            prefetch::by_segment(hashes, |id| {
-                [self.open.entries(id), self.in_flight.entries(id), shard.cache.entries(id)]
-            });
+    /// Each key comes with its segment, and with where the segment's prefix ends in it.
+    fn prefetch_split(
+        &self,
+        keys: impl Iterator<Item = (SegmentId, usize, impl Deref<Target = [u8]>)>,
+    ) {
+        let mut shard = self.shard.lock();
+        if shard.cache.bytes() + self.open.bytes() < MIN_PREFETCHED_BYTES {
+            return;
         }
+        let keys = Vec::from_iter(keys);
+        let keys = Vec::from_iter(
+            keys.iter().map(|(id, start, key)| (*id, HashedKey::new(*id, &key[*start..]))),
+        );
+        prefetch::by_segment(keys.iter().map(|(id, key)| (*id, key.hash)), |id| {
+            [self.open.entries(id), self.in_flight.entries(id), shard.cache.entries(id)]
+        });
+        let is_changed = |id, key: HashedKey<'_>| {
+            self.open.get(id, key).or_else(|| self.in_flight.get(id, key)).is_some()
+        };
+        // Whoever needs an entry that cannot be read reports the error.
+        let _ = shard.read_ahead(&keys, is_changed);
     }
 
     /// Sets a key. A value of `None` deletes the key.

@@ -123,6 +123,27 @@ impl StoredShard {
         }
     }
 
+    /// Calls `read` with the index and the value of each of these keys, which must be in ascending order.
+    pub fn get_many<'k>(
+        &self,
+        id: SegmentId,
+        keys: impl Iterator<Item = &'k [u8]>,
+        mut read: impl FnMut(usize, Value<'_>),
+    ) -> Result<()> {
+        if self.base.is_some() {
+            return keys
+                .enumerate()
+                .try_for_each(|(index, key)| self.get(id, key, |it| read(index, it)));
+        }
+        let keys = Vec::from_iter(keys.map(|key| self.disk_key(&id.prefix()).bytes(key)));
+        for (index, stored) in
+            self.disk.get_many(keys.iter().map(|key| &key[..]))?.iter().enumerate()
+        {
+            read(index, stored.as_deref().map(split_value).transpose()?);
+        }
+        Ok(())
+    }
+
     /// Walks a segment's entries from `start`, inclusive, to `end`, exclusive, or to the end of the segment.
     /// The bounds lack the segment's prefix. The cursor's keys have it, and its length is returned too.
     pub fn range_in(

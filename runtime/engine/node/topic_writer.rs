@@ -3,7 +3,8 @@
 use anyhow::{Result, anyhow};
 
 use weir_log::{Commit, Producer, TopicInfo, Topics};
-use weir_model::record::{Record, time};
+use weir_model::record::Record;
+use weir_model::record::time::{self, Millis};
 
 use crate::operators::SinkBuffer;
 
@@ -16,6 +17,8 @@ pub struct TopicWriter {
     producer: Box<dyn Producer>,
     sink: SinkBuffer,
     partitions: u32,
+    /// The wall clock when records were last sent.
+    now: Millis,
     /// How many records have been accepted, whether they have been sent yet or not.
     pub rows: u64,
     /// Why sending failed, if it has.
@@ -26,7 +29,14 @@ impl TopicWriter {
     pub fn new(log: &dyn Topics, topic: &str, info: &TopicInfo) -> Result<Self> {
         let producer = log.writer(info.max_message_bytes)?;
         let sink = SinkBuffer::new(topic, info, 0);
-        Ok(Self { producer, sink, partitions: info.partitions, rows: 0, failure: None })
+        Ok(Self {
+            producer,
+            sink,
+            partitions: info.partitions,
+            now: time::now(),
+            rows: 0,
+            failure: None,
+        })
     }
 
     /// Buffers a record, and returns its partition. A record with no key goes to `wanted`, if that is given.
@@ -34,7 +44,11 @@ impl TopicWriter {
         if self.sink.open_bytes() >= MAX_BUFFERED_BYTES || self.failure.is_some() {
             self.send()?;
         }
-        self.sink.check(&record, time::now())?;
+        // Reading the clock costs as much as the rest, and only a record that seems to be refused needs it.
+        if self.sink.check(&record, self.now).is_err() {
+            self.now = time::now();
+            self.sink.check(&record, self.now)?;
+        }
         let round_robin = (self.rows % u64::from(self.partitions)) as u32;
         let partition = record.partition(self.partitions, wanted.unwrap_or(round_robin));
         self.sink.write_to(partition, record);
@@ -44,6 +58,7 @@ impl TopicWriter {
 
     /// Returns once the log has every record so far. After one failure, every later call fails too.
     pub fn send(&mut self) -> Result<()> {
+        self.now = time::now();
         let mut commit =
             Commit { outputs: self.sink.prepare_commit().collect(), ..Commit::default() };
         if self.failure.is_none()

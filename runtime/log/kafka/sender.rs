@@ -1,6 +1,7 @@
 //! Sends a commit's records, waits for their delivery reports, and classifies what went wrong.
 
 use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -83,10 +84,11 @@ impl Sender {
     ) -> Result<Vec<Option<i64>>, ProducerFault> {
         self.end_offsets = vec![None; commit.changes.len()];
         for parts in rounds {
-            let queued = self.enqueue_parts(commit, parts);
+            // The client reads the values from `commit`, so not even a panic may skip the wait.
+            let queued = catch_unwind(AssertUnwindSafe(|| self.enqueue_parts(commit, parts)));
             // A failed delivery is reported first, because it is the cause of any error in queueing.
             self.wait_for_reports()?;
-            queued?;
+            queued.unwrap_or_else(|panic| resume_unwind(panic))?;
         }
         Ok(std::mem::take(&mut self.end_offsets))
     }
@@ -126,7 +128,8 @@ impl Sender {
     ) -> Result<(), ProducerFault> {
         let topic = self.topic(to)?;
         for record in records.iter() {
-            while let Err(code) = topic.send(to.partition, record) {
+            // SAFETY: `send` borrows the commit until every record has been reported on.
+            while let Err(code) = unsafe { topic.send(to.partition, record) } {
                 self.wait_for_room(to, code)?;
             }
             self.unreported += 1;
@@ -149,7 +152,8 @@ impl Sender {
             if pending.is_empty() {
                 return Ok(());
             }
-            let (queued, refusal) = topic.send_batch(to.partition, &pending, tag);
+            // SAFETY: `send` borrows the commit until every record has been reported on.
+            let (queued, refusal) = unsafe { topic.send_batch(to.partition, &pending, tag) };
             self.unreported += queued;
             if let Some(code) = refusal {
                 self.wait_for_room(to, code)?;

@@ -42,6 +42,8 @@ pub struct Compiler<'a> {
     pub property_spans: HashMap<String, Span>,
     /// Whether streams are read from their end offsets.
     pub starts_at_end: bool,
+    /// Whether aggregates send only each key's last update in a commit, as they do with a record cache.
+    pub emits_per_commit: bool,
 }
 
 impl<'a> Compiler<'a> {
@@ -56,6 +58,7 @@ impl<'a> Compiler<'a> {
             retimestamped: Vec::new(),
             property_spans: HashMap::new(),
             starts_at_end: false,
+            emits_per_commit: false,
         }
     }
 

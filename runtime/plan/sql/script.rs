@@ -132,6 +132,7 @@ impl Script {
                 // The compiler was created with the name.
                 "name" => {}
                 "start" => compiler.starts_at_end = value.as_str() == Some("latest"),
+                "emit" => compiler.emits_per_commit = value.as_str() == Some("per-commit"),
                 _ => compiler.draft.top.set_dotted_at(name, value.inner.clone(), &value.span),
             }
         }

@@ -17,6 +17,10 @@ pub fn manifest_setting(
         ("processing.guarantee", given) => {
             ("guarantee", given.trim_end_matches("_v2").replace('_', "-").into())
         }
+        ("cache.max.bytes.buffering", bytes) => match bytes.parse::<u64>() {
+            Ok(bytes) => ("emit", if bytes == 0 { "changes" } else { "per-commit" }.into()),
+            Err(_) => return Err(value.diagnostic("this is a number of bytes, or '0'")),
+        },
         ("on-error", policy) => ("on-error", policy.into()),
         ("dead-letter", _) => {
             ("on-error", Table::from_iter([("dead-letter".into(), text())]).into())
@@ -32,8 +36,9 @@ pub fn manifest_setting(
         ("limits.time", _) => ("limits.time", text()),
         _ => {
             return Err(name.unsupported(format_args!("the setting '{}'", name.inner)).with_help(
-                "there are 'name', 'auto.offset.reset', 'processing.guarantee', 'on-error', 'dead-letter', 'idle', \
-                 'advance-when-idle', 'watermark-delay', 'max-future', 'limits.memory' and 'limits.time'",
+                "there are 'name', 'auto.offset.reset', 'processing.guarantee', 'cache.max.bytes.buffering', \
+                 'on-error', 'dead-letter', 'idle', 'advance-when-idle', 'watermark-delay', 'max-future', \
+                 'limits.memory' and 'limits.time'",
             ));
         }
     })

@@ -18,6 +18,9 @@ use weir_model::types::Format;
 use super::terminal;
 use super::usage::UsageError;
 
+/// Moving the progress counter reads the clock, so it is not done for each row.
+const ROWS_PER_TICK: u64 = 100;
+
 /// The flags that say how to read input files.
 #[derive(Args)]
 pub struct FileFlags {
@@ -156,7 +159,9 @@ pub fn load(
                     .and_then(|record| writer.write(record, row.partition))
                     .with_context(|| format!("{file}:{}", row.line))?;
                 indexes[partition as usize].push(&file, row.line);
-                bar.inc(1);
+                if writer.rows.is_multiple_of(ROWS_PER_TICK) {
+                    bar.inc(ROWS_PER_TICK);
+                }
             }
         }
         writer.send()?;

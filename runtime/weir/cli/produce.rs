@@ -100,18 +100,17 @@ impl ProduceCommand {
         let result = std::thread::scope(|scope| {
             // The channel carries nothing. Its sender is dropped when reading ends, which stops the thread.
             let (_sender, finished) = channel::<()>();
-            let writer = &writer;
+            let (writer, bar) = (&writer, &bar);
             // If a send fails on this thread, the next `write` or the final `send` returns the error.
             scope.spawn(move || {
                 while finished.recv_timeout(SEND_INTERVAL) == Err(RecvTimeoutError::Timeout)
                     && writer.lock().send().is_ok()
-                {}
+                {
+                    bar.set_position(writer.lock().rows);
+                }
             });
             self.for_each_record(&codec, |record, partition| {
-                let mut writer = writer.lock();
-                writer.write(record, partition)?;
-                bar.inc(1);
-                Ok(())
+                writer.lock().write(record, partition).map(drop)
             })
         });
         let mut writer = writer.into_inner();

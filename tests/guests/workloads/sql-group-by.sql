@@ -1,5 +1,7 @@
 -- What each merchant has taken.
 
+SET 'cache.max.bytes.buffering' = '10000000';
+
 CREATE STREAM purchases (
   buyer VARCHAR KEY, `id` VARCHAR, `customer` VARCHAR, `merchant` VARCHAR, `category` VARCHAR, `country` VARCHAR,
   `amount_cents` BIGINT, `time` BIGINT

@@ -15,6 +15,9 @@ use super::client::KafkaClient;
 
 const NO_ERROR: RDKafkaRespErr = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
 
+/// librdkafka neither copies nor frees a value.
+const NO_FLAGS: c_int = 0;
+
 /// Kafka's timestamp for a record that has none.
 const NO_TIMESTAMP: i64 = -1;
 
@@ -44,8 +47,11 @@ impl Topic {
         Ok(Self { native, producer: producer.clone() })
     }
 
-    /// Queues a copy of a record.
-    pub fn send(&self, partition: u32, record: Record<'_>) -> Result<(), RDKafkaErrorCode> {
+    /// Queues a record.
+    ///
+    /// # Safety
+    /// If the record is queued, its value must stay as it is until its delivery report has been taken.
+    pub unsafe fn send(&self, partition: u32, record: Record<'_>) -> Result<(), RDKafkaErrorCode> {
         use c::rd_kafka_vtype_t::*;
 
         let (key, key_size) = pointer_and_length(record.key);
@@ -53,7 +59,7 @@ impl Topic {
         // librdkafka would put the wall clock in place of 0, so 0 travels as "no timestamp".
         let timestamp: i64 = if record.timestamp == 0 { NO_TIMESTAMP } else { record.timestamp };
         // SAFETY: the topic is alive, and is this producer's. Each tag is followed by the types that rdkafka.h
-        // gives for it, and all bytes are copied. The list of headers exists if there is a header to add. It
+        // gives for it, and all bytes but the value are copied. The list of headers exists if there is a header to add. It
         // becomes librdkafka's if the record is queued, and is destroyed here otherwise.
         unsafe {
             let headers = if record.headers.is_empty() {
@@ -76,7 +82,6 @@ impl Topic {
                 self.producer.native_handle(),
                 RD_KAFKA_VTYPE_RKT, self.native.as_ptr(),
                 RD_KAFKA_VTYPE_PARTITION, partition as i32,
-                RD_KAFKA_VTYPE_MSGFLAGS, c::RD_KAFKA_MSG_F_COPY,
                 RD_KAFKA_VTYPE_KEY, key, key_size,
                 RD_KAFKA_VTYPE_VALUE, value, value_size,
                 RD_KAFKA_VTYPE_TIMESTAMP, timestamp,
@@ -93,12 +98,15 @@ impl Topic {
         }
     }
 
-    /// Queues copies of many records, more cheaply than [`Self::send`]. The records lose their headers, and
+    /// Queues many records, more cheaply than [`Self::send`]. The records lose their headers, and
     /// get the present time as their timestamp. Their delivery reports carry `tag`.
     ///
     /// Returns how many records were queued, and the first error if some were not. Only if that error is a
     /// full queue are the queued records sure to be the first in `records`.
-    pub fn send_batch(
+    ///
+    /// # Safety
+    /// As for [`Self::send`].
+    pub unsafe fn send_batch(
         &self,
         partition: u32,
         records: &[Record<'_>],
@@ -121,12 +129,12 @@ impl Topic {
         };
         let mut messages = Vec::from_iter(records.iter().map(message));
         // SAFETY: the topic is alive, and the count is never more than the array holds. librdkafka copies the
-        // keys and values without changing them, and never dereferences the tag.
+        // keys, changes no value, and never dereferences the tag.
         let queued = unsafe {
             c::rd_kafka_produce_batch(
                 self.native.as_ptr(),
                 partition as i32,
-                c::RD_KAFKA_MSG_F_COPY,
+                NO_FLAGS,
                 messages.as_mut_ptr(),
                 messages.len() as c_int,
             )

@@ -142,6 +142,8 @@ impl StepWriter<'_, '_> {
         }
         if is_final {
             step.set("emit", "final");
+        } else if self.compiler.emits_per_commit {
+            step.set("emit", "per-commit");
         }
         typer.row =
             RowKind::Grouped(Groups { keys, is_windowed: window.is_some(), aliases: Vec::new() });

@@ -57,7 +57,8 @@ CREATE STREAM r AS SELECT ^CONCAT(t, CAST(t AS BYTES)) FROM s => of BYTES is not
 ^DESCRIBE FUNCTION ucase => DESCRIBE FUNCTION is not supported
 ^DROP STREAM s => DROP is not supported
 ^SELECT * FROM s EMIT CHANGES => rows go nowhere
-SET ^'cache.max.bytes.buffering' = '0' => is not supported
+SET ^'num.stream.threads' = '2' => is not supported
+SET 'cache.max.bytes.buffering' = ^'10MB' => a number of bytes
 ";
 
 #[test]

@@ -296,12 +296,7 @@ impl AggregateFunctions {
         }
         self.rank.clear();
         self.json.clear();
-        if !matches!(
-            accumulator,
-            Accumulator::Count(_) | Accumulator::Total(_) | Accumulator::Sketch(_)
-        ) {
-            argument.payload.as_ref().unwrap_or(value).write_json(&mut self.json);
-        }
+        let result = argument.payload.as_ref().unwrap_or(value);
         match accumulator {
             Accumulator::Count(count) => *count += delta,
             Accumulator::Total(total) => total.add(value, delta, self.retracts)?,
@@ -314,12 +309,20 @@ impl AggregateFunctions {
                 );
                 sketch.add(number, delta);
             }
-            Accumulator::Group(json) => str::from_utf8(&self.json)?.clone_into(json),
+            Accumulator::Group(json) => {
+                result.write_json(&mut self.json);
+                str::from_utf8(&self.json)?.clone_into(json)
+            }
             Accumulator::Guest(_) => bail!("a guest's arguments have not been encoded"),
             Accumulator::Ranked(ranked) => {
                 let ranking = Ranking { aggregate, retracts: self.retracts };
                 let arrival = || state.as_deref_mut().context(NO_STORE)?.next_sequence();
-                ranking.write_rank(value, input.timestamp, &self.json, arrival, &mut self.rank)?;
+                ranking.begin_rank(value, input.timestamp, arrival, &mut self.rank)?;
+                if ranked.is_outranked(ranking, &self.rank) {
+                    return Ok(());
+                }
+                result.write_json(&mut self.json);
+                ranking.end_rank(&self.json, &mut self.rank);
                 if self.retracts {
                     let state = state.context(NO_STORE)?;
                     ranked.add_retractable(ranking, &self.rank, &self.json, delta, state)?;
@@ -329,6 +332,7 @@ impl AggregateFunctions {
             }
             Accumulator::Values(bag) => {
                 let state = state.context(NO_STORE)?;
+                result.write_json(&mut self.json);
                 // `collect` keeps the order of arrival, unless a retraction must find a member by its value.
                 if aggregate == AggregateFunction::Collect && !self.retracts {
                     self.rank.extend(state.next_sequence()?.to_be_bytes());

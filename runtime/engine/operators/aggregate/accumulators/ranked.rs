@@ -57,14 +57,12 @@ impl Ranking {
         )
     }
 
-    /// Writes a value's rank. Equal times are ordered by arrival, except with retractions, since a
-    /// retraction cannot tell when its value arrived. All other ties are ordered by the JSON, so that they
-    /// do not depend on the order of arrival.
-    pub fn write_rank(
+    /// Writes the start of a value's rank. Equal times are ordered by arrival, except with retractions, since a
+    /// retraction cannot tell when its value arrived.
+    pub fn begin_rank(
         self,
         value: &Value<'_>,
         timestamp: Millis,
-        json: &[u8],
         arrival: impl FnOnce() -> Result<i64>,
         rank: &mut Vec<u8>,
     ) -> Result<()> {
@@ -84,14 +82,26 @@ impl Ranking {
                 *byte = !*byte;
             }
         }
+        Ok(())
+    }
+
+    /// Orders the remaining ties by the value's JSON, so that they do not depend on the order of arrival.
+    pub fn end_rank(self, json: &[u8], rank: &mut Vec<u8>) {
         if self.retracts || self.is_by_value() {
             rank.extend_from_slice(json);
         }
-        Ok(())
     }
 }
 
 impl Ranked {
+    /// Whether a value whose rank begins so would change nothing. Most values of a `min` or a `max` do not.
+    #[inline]
+    pub fn is_outranked(&self, ranking: Ranking, start: &[u8]) -> bool {
+        let last =
+            self.best.last().filter(|_| !ranking.retracts && self.best.len() == ranking.kept());
+        last.is_some_and(|last| last.rank[0] == start[0] && last.rank[..] < *start)
+    }
+
     /// Adds a value `count` times.
     pub fn add(&mut self, ranking: Ranking, rank: &[u8], json: &[u8], count: i64) -> Result<()> {
         self.check_type(ranking, rank)?;

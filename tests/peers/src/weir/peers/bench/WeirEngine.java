@@ -23,6 +23,9 @@ record WeirEngine(String name, Path root, String variant) implements Engine {
     private static final Pattern SETTING = Pattern.compile("\\b(component|topic) = \"([^\"]+)\"");
     private static final Pattern SQL_TOPIC = Pattern.compile("KAFKA_TOPIC = '([^']+)'");
 
+    /** A baseline whose manual lacks this setting runs without it. */
+    private static final String CACHE_SETTING = "cache.max.bytes.buffering";
+
     /** This checkout, and then any other that WEIR_BASELINE names. */
     static Stream<Engine> all() {
         Stream<Engine> baseline = Stream.ofNullable(System.getenv("WEIR_BASELINE"))
@@ -63,6 +66,9 @@ record WeirEngine(String name, Path root, String variant) implements Engine {
             return "$1 = " + Matcher.quoteReplacement(new String(Json.write(own.toString()), UTF_8));
         });
         moved = SQL_TOPIC.matcher(moved).replaceAll(setting -> "KAFKA_TOPIC = '" + job.topic(setting.group(1)) + "'");
+        if (!root.equals(Bench.ROOT) && !Files.readString(root.resolve("docs/sql.md")).contains(CACHE_SETTING)) {
+            moved = moved.replaceAll("SET '" + CACHE_SETTING + "'.*", "");
+        }
         Path copy = job.folder().resolve(file.map(Path::getFileName).orElse(Path.of("app.sql")));
         List<String> command = new ArrayList<>(List.of(
                 root.resolve("dist/weir").toString(),
