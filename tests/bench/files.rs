@@ -55,7 +55,9 @@ fn compare_with_duckdb(scratch: &Scratch) {
              FROM {from} WHERE quantity > 4 GROUP BY item"
         )
     };
-    scratch.write("items.sql", format!("{STREAM} CREATE TABLE items AS {};", query("purchases")));
+    let script = format!("{STREAM} CREATE TABLE items AS {};", query("purchases"));
+    scratch.write("every-update.sql", &script);
+    scratch.write("cached.sql", format!("SET 'cache.max.bytes.buffering' = '10000000'; {script}"));
     let mut duckdb = Command::new(std::env::var("DUCKDB").expect("DUCKDB names DuckDB's command"));
     duckdb.args(["-json", "-c", &query("'purchases.csv'")]).current_dir(scratch.path(""));
     let figures = |row: &Value| {
@@ -64,27 +66,31 @@ fn compare_with_duckdb(scratch: &Scratch) {
         ["ORDERS", "UNITS", "HIGHEST"].map(figure)
     };
 
-    let [mut weir_seconds, mut duckdb_seconds] = [Vec::new(), Vec::new()];
+    let scripts = ["every-update.sql", "cached.sql"];
+    let (mut weir_seconds, mut duckdb_seconds) = (scripts.map(|_| Vec::new()), Vec::new());
     for _ in 0..RUNS {
-        let run = ["run", "items.sql", "--input", "purchases=purchases.csv"];
-        let (finished, used) = usage::measure(|| scratch.run(&run).ok());
-        weir_seconds.push(used.cpu_seconds);
         let (output, used) = usage::measure(|| duckdb.output().unwrap());
         duckdb_seconds.push(used.cpu_seconds);
-
-        // Of a key's updates, the last one stays in the map.
-        let found = BTreeMap::from_iter(
-            finished.records().iter().map(|it| (it["key"].to_string(), figures(&it["value"]))),
-        );
         let rows: Vec<Value> = serde_json::from_slice(&output.stdout).unwrap();
         let expected =
             BTreeMap::from_iter(rows.iter().map(|row| (row["item"].to_string(), figures(row))));
-        assert!(!found.is_empty() && found == expected, "Weir's results are not DuckDB's");
+        for (script, seconds) in scripts.into_iter().zip(&mut weir_seconds) {
+            let run = ["run", script, "--input", "purchases=purchases.csv"];
+            let (finished, used) = usage::measure(|| scratch.run(&run).ok());
+            seconds.push(used.cpu_seconds);
+            // Of a key's updates, the last one stays in the map.
+            let found = BTreeMap::from_iter(
+                finished.records().iter().map(|it| (it["key"].to_string(), figures(&it["value"]))),
+            );
+            assert!(!found.is_empty() && found == expected, "Weir's results are not DuckDB's");
+        }
     }
-    let [(weir, weir_text), (duckdb, duckdb_text)] =
-        [weir_seconds, duckdb_seconds].map(usage::summarize);
+    let (duckdb, duckdb_text) = usage::summarize(duckdb_seconds);
     println!("CPU seconds for {RECORDS} rows of CSV: the median of {RUNS} runs, and their range");
-    println!("Weir {weir_text}, DuckDB {duckdb_text}, ratio {:.1}", weir / duckdb);
+    println!("DuckDB {duckdb_text}");
+    for (script, (weir, text)) in scripts.into_iter().zip(weir_seconds.map(usage::summarize)) {
+        println!("Weir, {script} {text}, ratio {:.1}", weir / duckdb);
+    }
 }
 
 fn count_written_bytes(scratch: &Scratch) {

@@ -3,7 +3,7 @@
 //! `SCALE` multiplies both sizes, and `MEMORY` is Weir's budget.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, BufWriter, Write};
+use std::io::{BufWriter, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -25,7 +25,7 @@ const COUNT: &str = "aggregate = { n = 'count(*)', total = 'sum(v)' }\nemit = 'f
 const DISTINCT: &str = "aggregate = { n = 'count(distinct v)' }\nemit = 'final'";
 
 /// A name, the smaller run's records, the step, and its topics.
-const CASES: [(&str, u64, [&str; 2], &[Records]); 8] = [
+const CASES: [(&str, u64, [&str; 2], &[Records]); 9] = [
     ("tumbling", 1_000_000, ["window = { tumbling = '5s' }", COUNT], &[STEADY]),
     ("hopping", 100_000, ["window = { hopping = '10s', advance = '5s' }", DISTINCT], &[STEADY]),
     ("sliding", 50_000, ["window = { sliding = '2s' }", COUNT], &[STEADY]),
@@ -38,6 +38,7 @@ const CASES: [(&str, u64, [&str; 2], &[Records]); 8] = [
     ),
     ("hot-session", 100_000, ["window = { session = '1h' }", DISTINCT], &[HOT]),
     ("hot-session-backward", 100_000, ["window = { session = '1h' }", COUNT], &[HOT_BACKWARD]),
+    ("hot-list", 40_000, ["aggregate.n = 'array_length(collect_list(v))'", ""], &[HOT]),
     (
         "hot-join",
         100_000,
@@ -50,8 +51,8 @@ fn main() -> Result<()> {
     let wanted = Vec::from_iter(std::env::args().skip(1));
     let scale: u64 = std::env::var("SCALE").map_or(Ok(1), |scale| scale.parse())?;
     println!(
-        "{:22} {:>9} {:>7} {:>9} {:>10} {:>14}",
-        "case", "records", "CPU s", "peak MiB", "state MiB", "changelog keys"
+        "{:22} {:>9} {:>7} {:>9} {:>10}",
+        "case", "records", "CPU s", "peak MiB", "state MiB"
     );
     for (name, records, step, topics) in CASES {
         if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
@@ -98,19 +99,12 @@ fn run(step: &str, topics: &[Records], records: u64) -> Result<()> {
     }
     ensure!(status == 0, "the run failed");
 
-    let part = if topics.len() > 1 { ".join" } else { "" };
-    // Not held in memory, since a child's peak begins at its parent's.
-    let mut consume = weir(&format!("consume weir.default.app.s{part}.changelog"))
-        .stdout(Stdio::piped())
-        .spawn()?;
-    let keys = consume.stdout.take().map_or(0, |out| BufReader::new(out).split(b'\n').count());
-    ensure!(consume.wait()?.success(), "consume failed");
     let cpu: f64 = [usage.ru_utime, usage.ru_stime]
         .iter()
         .map(|time| time.tv_sec as f64 + time.tv_usec as f64 / 1e6)
         .sum();
     println!(
-        "{cpu:>7.1} {:>9} {:>10.1} {keys:>14}",
+        "{cpu:>7.1} {:>9} {:>10.1}",
         usage.ru_maxrss >> 10,
         state_bytes as f64 / f64::from(1 << 20)
     );

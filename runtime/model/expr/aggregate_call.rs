@@ -40,6 +40,8 @@ pub struct AggregateCall {
     pub aggregate: AggregateFunction,
     /// The call's canonical text, under which its state is stored.
     pub id: String,
+    /// Whether the result of a call that collects a list is only the list's length, which is known without reading it.
+    pub gives_length: bool,
     pub span: Range<usize>,
 }
 

@@ -61,7 +61,12 @@ impl Aggregation {
         input: &Shape,
         functions: &[GuestSignature],
     ) -> Result<Self, Diagnostic> {
+        let columns = parts.columns.iter().chain(parts.select.iter().flatten());
+        let texts = columns.map(|(_, text)| text).chain(&parts.having);
+        // An expression that cannot be parsed is reported when it is compiled.
+        let terms = texts.filter_map(|text| parse(text, functions).ok());
         let mut scope = GroupScope {
+            all_text: terms.map(|term| format!("{term}\n")).collect(),
             input: InputScope::new(input),
             group_by: Vec::new(),
             windowed: parts.windowed,

@@ -13,6 +13,7 @@ use super::syntax::{AggregateTerm, Term};
 use super::{AggregateCall, AggregateFunction, Shape};
 use crate::diagnostic::{Diagnostic, excerpt, nearest};
 use crate::fields::FieldName;
+use crate::types::Type;
 
 pub const WINDOW_COLUMNS: [&str; 2] = ["window_start", "window_end"];
 
@@ -27,6 +28,8 @@ pub struct GroupScope {
     pub calls: Vec<AggregateCall>,
     pub call_inputs: Vec<CallInputs>,
     pub result_shapes: Vec<Shape>,
+    /// The canonical text of all the row's expressions together.
+    pub all_text: String,
 }
 
 impl Scope for GroupScope {
@@ -38,6 +41,18 @@ impl Scope for GroupScope {
         match term {
             Term::Literal(_) | Term::RowKey => return Ok(None),
             Term::Aggregate(call) => return self.call(term.to_string(), call).map(Some),
+            Term::Apply(_, arguments)
+                if let [list @ Term::Aggregate(call)] = &arguments[..]
+                    && self.needs_only_length(term, list, call.aggregate) =>
+            {
+                let list = self.call(list.to_string(), call)?;
+                if let Expr::AggregateResult(call) = list.expr {
+                    self.calls[call].gives_length = true;
+                }
+                let is_typed = matches!(list.shape, Shape::Typed(_));
+                let shape = if is_typed { Shape::Typed(Type::Int) } else { UNKNOWN.clone() };
+                return Ok(Some(BoundExpr { shape, ..BoundExpr::new(list.expr, NUMBER) }));
+            }
             Term::Column(name) => {
                 if let Some(column) = self.named.iter().position(|(other, _)| other == name) {
                     // A column's term cannot name the other columns.
@@ -79,6 +94,14 @@ impl Scope for GroupScope {
 }
 
 impl GroupScope {
+    /// Whether `term` is the length of a collected `list`, and the row has no other use for that list.
+    fn needs_only_length(&self, term: &Term, list: &Term, aggregate: AggregateFunction) -> bool {
+        let (length, list) = (term.to_string(), list.to_string());
+        matches!(aggregate, AggregateFunction::Collect | AggregateFunction::CollectSet)
+            && length == format!("array_length({list})")
+            && self.all_text.matches(&length).count() == self.all_text.matches(&list).count()
+    }
+
     /// Finds the `group-by` expression that equals `term`. After a join, `x` may stand for `side.x`.
     fn group(&self, term: &Term) -> Option<Term> {
         let spelling = term.to_string();
@@ -145,7 +168,7 @@ impl GroupScope {
             payload: payload.map(|payload| label(payload.expr)),
         };
         self.call_inputs.push(inputs);
-        self.calls.push(AggregateCall { aggregate, id, span: self.input.span.clone() });
+        self.calls.push(AggregateCall { aggregate, id, gives_length: false, span: self.input.span.clone() });
         Ok(result(self.calls.len() - 1, self.result_shapes.push_mut(shape)))
     }
 

@@ -5,6 +5,9 @@ use std::io::Write;
 use anyhow::Result;
 use clap::Args;
 
+use weir_engine::node::Application;
+use weir_plan::Plan;
+
 use super::app::AppFlags;
 use super::formats::SchemaRegistryFlags;
 use crate::api::hosted::apps::PlanReport;
@@ -25,11 +28,15 @@ pub struct CheckCommand {
 
 impl CheckCommand {
     pub fn run(self) -> Result<()> {
-        let application = self.app.load(&self.schemas.registry()?)?;
+        let mut application = self.app.load(&self.schemas.registry()?)?;
         if self.manifest {
             return Ok(write!(std::io::stdout(), "{}", application.manifest.toml)?);
         }
-        print_plan(&PlanReport::of(&application.plan), self.json)
+        // The plan is shown as it is on a first run.
+        let Application { plan, manifest, components, .. } = &mut application;
+        plan.share_topics(&mut manifest.app_version, |_| true);
+        let plan = Plan::new(manifest, |file| components[file].functions(), |_| 1)?;
+        print_plan(&PlanReport::of(&plan), self.json)
     }
 }
 

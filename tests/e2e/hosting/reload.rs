@@ -1,10 +1,10 @@
 //! New versions of a running application.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{add, counter, red, totals};
 use crate::local::folder::{column, record, reports, script};
-use crate::support::{Server, repo, wait_for};
+use crate::support::{Server, changelog, repo, wait_for};
 
 const WINDOWS: &str = "
     step.w = { from = 'in', window = { tumbling = '10s' }, aggregate = { n = 'count(*)' }, emit = 'final' }
@@ -127,4 +127,54 @@ fn a_column_that_only_the_new_version_reads_is_decoded() {
     user.weir("resume app").ok();
     user.settle("app");
     assert_eq!(column(&user.consume("red-out"), "/value/x"), json!([2]));
+}
+
+#[test]
+fn aggregates_that_share_topics_are_added_redriven_shadowed_and_reset_one_at_a_time() {
+    let (server, user) = red("");
+    let manifest = |steps: &[(&str, &str)]| {
+        let steps = steps.iter().map(|(name, call)| {
+            format!(
+                "step.{name} = {{ from = 'in', group-by = 'k', aggregate.n = '{call}' }}
+                sink.{name} = {{ from = '{name}', topic = 'red-{name}' }}\n"
+            )
+        });
+        format!(
+            "on-error = {{ dead-letter = 'red-dead' }}\nsource.in.topic = 'red-in'\n{}",
+            String::from_iter(steps)
+        )
+    };
+    let send = |v: i32| {
+        user.produce("red-in", &[json!({"value": {"k": "k", "v": v}})]);
+        user.settle("app");
+    };
+    let results = |step: &str| column(&user.consume(&format!("red-{step}")), "/value/n");
+    let (a, b, c) = (("a", "count(*)"), ("b", "sum(6 / v)"), ("c", "sum(v)"));
+    user.deploy("app", &manifest(&[a, b])).ok();
+    send(2);
+    user.deploy("app", &manifest(&[c, a, b])).ok();
+    send(0);
+    assert_eq!(server.process.stderr().matches("is running tasks").count(), 1);
+
+    // The dead letter fails again, in its own step alone.
+    assert_eq!(user.json("redrive app")["sent"], 1);
+    user.settle("app");
+    assert_eq!(user.consume("red-dead").len(), 2);
+
+    let shadow = user.shadow("--json");
+    send(3);
+    shadow.signal(rustix::process::Signal::INT);
+    assert_eq!(shadow.finish().ok().records()[0]["differences"], json!([]));
+
+    user.declare("app", &manifest(&[c, a, ("b", "max(v)")]));
+    user.weir("deploy app.toml --reset b").ok();
+    assert_eq!(user.json("redrive app")["passed_over"], 1);
+    send(1);
+    assert_eq!(["a", "b", "c"].map(results), [json!([1, 2, 3, 4]), json!([3, 5, 1]), json!([0, 3, 4])]);
+    wait_for("the old state of the step to be deleted", || {
+        let line = "consume weir.red.app.a.1.shared-changelog --until-end --format bytes";
+        let records = server.operator.weir(line).ok().records();
+        let is_tombstone = |record: &Value| changelog::bytes(record, "value").is_none();
+        records.iter().any(is_tombstone).then_some(())
+    });
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::rig::{App, Events};
+use super::rig::{App, Events, Topic};
 use crate::support::changelog::live_keys;
 
 const WINDOWS: [(&str, &str, &str); 6] = [
@@ -48,11 +48,15 @@ fn closed_windows_leave_no_entry() {
 
 /// How many entries of each kind a restore would give.
 fn live_kinds(app: &App, step: &str) -> BTreeMap<u8, usize> {
-    let records = app.changelog(step).read();
+    let shared = app.changelog("tumbling").name.replace(".changelog", ".0.shared-changelog");
+    let records = Topic { name: shared }.read();
+    let store = format!("{step}.changelog");
+    let prefix = [&[3, store.len() as u8 + 1], store.as_bytes()].concat();
     let mut kinds = BTreeMap::new();
     for partition in 0..2 {
         let records = records.iter().filter(|it| it.partition == Some(partition));
-        for key in live_keys(records.map(|it| (it.key.as_deref().unwrap(), it.value.as_deref()))) {
+        let own = records.filter_map(|it| Some((it.key.as_ref()?.strip_prefix(&prefix[..])?, it.value.as_deref())));
+        for key in live_keys(own) {
             *kinds.entry(key[1]).or_default() += 1;
         }
     }

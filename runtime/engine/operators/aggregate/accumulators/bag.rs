@@ -118,6 +118,18 @@ impl Bag {
         json_array(members.iter().map(|(json, count)| (&json[..], *count)))
     }
 
+    /// How many elements [`Self::list`] would give.
+    pub fn length(&self, with_repeats: bool, state: &mut OperatorState) -> Result<i64> {
+        let mut length = self.distinct as i64;
+        if with_repeats {
+            self.visit(&[], state, |_, _, count| {
+                length += count - 1;
+                ControlFlow::Continue(())
+            })?;
+        }
+        Ok(length)
+    }
+
     /// Merges two bags. The smaller moves into the larger, so that no member is moved often.
     pub fn merge(&mut self, mut other: Self, state: &mut OperatorState) -> Result<()> {
         if other.distinct > self.distinct {
