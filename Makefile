@@ -7,11 +7,14 @@ HOST := --release --locked
 CHECKED := $(HOST) --config .cargo/checked.toml
 GUESTS := --release --locked --workspace --exclude weir $(patsubst runtime/%/Cargo.toml,--exclude weir-%,$(wildcard runtime/*/Cargo.toml))
 
-.PHONY: build archive demo test unit clusters chaos debezium fuzz lint peers kafka bench recovery hosting formats files languages
+.PHONY: build optimized archive demo test unit clusters chaos debezium fuzz lint peers kafka bench recovery hosting formats files languages
 .NOTPARALLEL:
 
 build:
 	@scripts/env scripts/build
+
+optimized: peers build
+	@scripts/env scripts/optimize
 
 archive:
 	@scripts/env scripts/build host guests

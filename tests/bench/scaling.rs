@@ -50,10 +50,7 @@ const CASES: [(&str, u64, [&str; 2], &[Records]); 9] = [
 fn main() -> Result<()> {
     let wanted = Vec::from_iter(std::env::args().skip(1));
     let scale: u64 = std::env::var("SCALE").map_or(Ok(1), |scale| scale.parse())?;
-    println!(
-        "{:22} {:>9} {:>7} {:>9} {:>10}",
-        "case", "records", "CPU s", "peak MiB", "state MiB"
-    );
+    println!("{:22} {:>9} {:>7} {:>9} {:>10}", "case", "records", "CPU s", "peak MiB", "state MiB");
     for (name, records, step, topics) in CASES {
         if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
             for records in [scale * records, 10 * scale * records] {

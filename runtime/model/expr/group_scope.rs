@@ -168,7 +168,12 @@ impl GroupScope {
             payload: payload.map(|payload| label(payload.expr)),
         };
         self.call_inputs.push(inputs);
-        self.calls.push(AggregateCall { aggregate, id, gives_length: false, span: self.input.span.clone() });
+        self.calls.push(AggregateCall {
+            aggregate,
+            id,
+            gives_length: false,
+            span: self.input.span.clone(),
+        });
         Ok(result(self.calls.len() - 1, self.result_shapes.push_mut(shape)))
     }
 

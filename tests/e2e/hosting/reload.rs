@@ -170,7 +170,10 @@ fn aggregates_that_share_topics_are_added_redriven_shadowed_and_reset_one_at_a_t
     user.weir("deploy app.toml --reset b").ok();
     assert_eq!(user.json("redrive app")["passed_over"], 1);
     send(1);
-    assert_eq!(["a", "b", "c"].map(results), [json!([1, 2, 3, 4]), json!([3, 5, 1]), json!([0, 3, 4])]);
+    assert_eq!(
+        ["a", "b", "c"].map(results),
+        [json!([1, 2, 3, 4]), json!([3, 5, 1]), json!([0, 3, 4])]
+    );
     wait_for("the old state of the step to be deleted", || {
         let line = "consume weir.red.app.a.1.shared-changelog --until-end --format bytes";
         let records = server.operator.weir(line).ok().records();

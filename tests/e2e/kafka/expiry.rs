@@ -55,7 +55,9 @@ fn live_kinds(app: &App, step: &str) -> BTreeMap<u8, usize> {
     let mut kinds = BTreeMap::new();
     for partition in 0..2 {
         let records = records.iter().filter(|it| it.partition == Some(partition));
-        let own = records.filter_map(|it| Some((it.key.as_ref()?.strip_prefix(&prefix[..])?, it.value.as_deref())));
+        let own = records.filter_map(|it| {
+            Some((it.key.as_ref()?.strip_prefix(&prefix[..])?, it.value.as_deref()))
+        });
         for key in live_keys(own) {
             *kinds.entry(key[1]).or_default() += 1;
         }

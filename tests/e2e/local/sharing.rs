@@ -209,12 +209,17 @@ fn a_record_that_cannot_be_combined_is_named_and_those_before_it_count_once() {
 fn the_length_of_a_list_is_the_same_whether_or_not_the_list_is_shown() {
     let scratch = &Scratch::new();
     let step = |more| {
-        format!("step.x = {{ from = 'in', group-by = 'x', aggregate = {{ n = 'array_length(collect_list(y))', m = 'cardinality(collect_set(y))'{more} }} }}")
+        format!(
+            "step.x = {{ from = 'in', group-by = 'x', aggregate = {{ n = 'array_length(collect_list(y))', m = 'cardinality(collect_set(y))'{more} }} }}"
+        )
     };
     for (more, length) in [("", 6), (", ys = 'collect_list(y)'", 12), ("", 18)] {
         produce_twelve(scratch);
         run(scratch, &[&step(more)], &[]).ok();
         assert_eq!(["n", "m"].map(|column| last(scratch, "x", column)), [[length; 2], [3; 2]]);
-        assert_eq!(last(scratch, "x", "ys")[0].as_array().map(Vec::len), (length == 12).then_some(12));
+        assert_eq!(
+            last(scratch, "x", "ys")[0].as_array().map(Vec::len),
+            (length == 12).then_some(12)
+        );
     }
 }

@@ -440,9 +440,13 @@ impl AggregateFunctions {
             (Accumulator::Values(bag), AggregateFunction::CountDistinct) => {
                 Value::Int(bag.distinct as i64)
             }
-            (Accumulator::Values(bag), aggregate) if self.aggregation.calls()[call].gives_length => {
+            (Accumulator::Values(bag), aggregate)
+                if self.aggregation.calls()[call].gives_length =>
+            {
                 // Only under retractions can a list have one member several times.
-                Value::Int(bag.length(aggregate == AggregateFunction::Collect && self.retracts, state)?)
+                Value::Int(
+                    bag.length(aggregate == AggregateFunction::Collect && self.retracts, state)?,
+                )
             }
             (Accumulator::Values(bag), aggregate) => {
                 bag.list(aggregate == AggregateFunction::Collect, state)?
