@@ -127,7 +127,7 @@ fn unescape(string: &str) -> Result<String> {
 /// Reads a record's value as text.
 #[inline]
 pub fn utf8(value: &[u8]) -> Result<&str> {
-    str::from_utf8(value).map_err(|error| {
+    simdutf8::compat::from_utf8(value).map_err(|error| {
         anyhow!(
             "byte {} of the value is not UTF-8; if the topic is binary, set `format = \"bytes\"`",
             error.valid_up_to() + 1

@@ -3,6 +3,8 @@
 //! Most of a record is passed over on the way to the few fields that a step reads, so this is the hottest loop of
 //! an application on JSON. It says only whether the text is valid. serde_json explains what is not.
 
+use wide::u8x16;
+
 /// Each method takes a position, and returns the position after what it has read, or `None` if the text there is
 /// not JSON. `levels` is how deep a value may nest, which for an object or an array must be at least 1.
 #[derive(Clone, Copy)]
@@ -118,21 +120,18 @@ impl Scanner<'_> {
         }
     }
 
-    /// Passes over all but quotes, backslashes and control characters, eight bytes at a time.
+    /// Passes over all but quotes, backslashes and control characters, sixteen bytes at a time.
     #[inline(always)]
     fn plain_text(self, mut at: usize) -> usize {
-        const ONES: u64 = u64::MAX / 255;
         while let Some(&chunk) = self.0.get(at..).and_then(<[u8]>::first_chunk) {
-            let word = u64::from_le_bytes(chunk);
-            // Sets the top bit of the first byte that is below `limit`, and of none before it.
-            let below =
-                |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word & (ONES << 7);
-            let equal = |byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
-            let found = equal(b'"') | equal(b'\\') | below(word, 0x20);
+            let bytes = u8x16::from_array(chunk);
+            let equals = |byte| bytes.simd_eq(u8x16::splat(byte));
+            let is_control = bytes.min(u8x16::splat(0x1f)).simd_eq(bytes);
+            let found = (equals(b'"') | equals(b'\\') | is_control).to_bitmask();
             if found != 0 {
-                return at + found.trailing_zeros() as usize / 8;
+                return at + found.trailing_zeros() as usize;
             }
-            at += 8;
+            at += 16;
         }
         while self.byte(at).is_some_and(|byte| !matches!(byte, b'"' | b'\\' | ..0x20)) {
             at += 1;
