@@ -237,6 +237,20 @@ impl TestDriver {
         }
     }
 
+    /// Reads every changelog from its start.
+    #[cfg(test)]
+    pub fn changelogs(&self) -> Vec<(TopicPartition, weir_model::record::Batch)> {
+        let changelogs = self.setup.tasks().flat_map(|id| self.setup.changelogs(id));
+        let mut reader = self.log.reader(Arc::default()).unwrap();
+        reader.assign(&Vec::from_iter(changelogs.map(|(_, partition)| (partition, 0)))).unwrap();
+        let polls = std::iter::repeat_with(|| reader.poll().unwrap());
+        let events = polls.take_while(|events| !events.is_empty()).flatten();
+        Vec::from_iter(events.filter_map(|event| match event {
+            ConsumerEvent::Fetched(partition, fetched) => Some((partition, fetched.records)),
+            _ => None,
+        }))
+    }
+
     /// Returns the totals of all that has been committed.
     pub fn counts(&self) -> Counts {
         let mut counts = self.totals.clone();

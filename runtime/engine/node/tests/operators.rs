@@ -74,16 +74,16 @@ const STEPS: [(&str, &str); 23] = [
     ),
 ];
 
-fn manifest() -> String {
+pub fn manifest() -> String {
     let steps = STEPS.map(|(name, step)| format!("step.{name} = {{ {step} }}\nsink.{name} = {{ from = '{name}', topic = '{name}', retractions = true }}\n"));
     let inputs = "source.a.topic = 'a#'\nsource.b = { topic = 'b#', watermark-delay = '2ms' }\ntable.t = { topic = 't#', history = '15ms' }";
     format!("on-error.dead-letter = 'failed'\n{inputs}\n{}", steps.concat())
 }
 
 /// Generates records whose timestamps drift upward, out of order.
-fn inputs() -> impl Strategy<Value = Vec<InputRecord>> {
+pub fn inputs(keys: &'static [&'static str]) -> impl Strategy<Value = Vec<InputRecord>> {
     let topic = prop::sample::select(&["a", "a", "b", "b", "t"][..]);
-    let key = prop::sample::select(&["", "k", "k2"][..]);
+    let key = prop::sample::select(keys);
     vec((topic, key, 0..14_i64, 0..6), 1..90).prop_map(|records| {
         let record = |(n, (topic, key, jitter, v)): (i64, (_, &str, i64, _))| {
             (
@@ -99,7 +99,7 @@ fn inputs() -> impl Strategy<Value = Vec<InputRecord>> {
 
 /// Checks that each batching gives the same output, and that the cases reached every step.
 fn assert_same_output(cases: u32, batchings: &[Batching]) {
-    let seen = check(cases, inputs(), |rig, inputs| {
+    let seen = check(cases, inputs(&["", "k", "k2"]), |rig, inputs| {
         rig.assert_same_output(&manifest(), inputs, batchings)
     });
     for topic in STEPS.map(|(name, _)| name).into_iter().chain(["late", "failed"]) {

@@ -21,7 +21,7 @@ use crate::node::test_driver::{TestDriver, TestEnvironment};
 const NOW: i64 = 1_000_000;
 
 /// Later than any record or timer of a test.
-const END: i64 = 100_000;
+pub const END: i64 = 100_000;
 
 pub struct Rig {
     environment: TestEnvironment,
