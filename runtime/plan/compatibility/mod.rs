@@ -52,9 +52,21 @@ pub fn check_compatibility(
     Ok(())
 }
 
-/// The repartitions of `old` that `new` would never read. The records in them must be processed first.
+/// The repartitions of `old` with records that `new` would never process, which must be processed first. They are
+/// those that `new` does not read, and the shared ones that lose a step.
 pub fn retired_repartitions<'a>(old: &'a Plan, new: &Plan) -> Vec<&'a Input> {
-    old.repartitions().filter(|old| new.repartitions().all(|new| new.topic != old.topic)).collect()
+    let is_taken_over = |old: &Input, new: &Input| {
+        old.topic == new.topic && shared_by(old).all(|step| shared_by(new).any(|it| it == step))
+    };
+    old.repartitions()
+        .filter(|old| !new.repartitions().any(|new| is_taken_over(old, new)))
+        .collect()
+}
+
+/// The names that mark each step's records in a shared repartition. A reset gives a step a new name.
+fn shared_by(input: &Input) -> impl Iterator<Item = &str> {
+    let shared = input.receiver().filter(|receiver| receiver.shared_in_version.is_some());
+    shared.into_iter().flat_map(|receiver| &receiver.sources).map(|source| &*source.name)
 }
 
 /// Rewinds the topic of each table and seed to its start, if `is_fresh` says that the table or the seeded

@@ -127,6 +127,24 @@ fn a_step_that_shares_cannot_go_over_to_other_sources_with_its_state() {
 }
 
 #[test]
+fn a_step_is_not_reset_while_its_records_wait_in_a_shared_repartition() {
+    let scratch = &Scratch::new();
+    let step = |policy| {
+        format!(
+            "step.f = {{ from = 'in', group-by = 'y', aggregate.n = 'sum(1 / x)', on-error = '{policy}' }}"
+        )
+    };
+    produce_twelve(scratch);
+    run(scratch, &[BY_X, &step("stop")], &[]).says(1, &["division by zero"]);
+    assert!(scratch.run(&["check"]).ok().stdout.contains(".shared-repartition"));
+    run(scratch, &[BY_X, &step("skip")], &["--reset=f"]).says(1, &["would lose them"]);
+    run(scratch, &[BY_X], &["--reset=f"]).says(1, &["would lose them"]);
+    run(scratch, &[BY_X, &step("skip")], &[]).ok();
+    assert_eq!(last(scratch, "f", "n"), [2, 2, 2]);
+    run(scratch, &[BY_X], &["--reset=f"]).ok();
+}
+
+#[test]
 fn a_record_that_fails_in_one_step_still_counts_in_the_others() {
     let scratch = &Scratch::new();
     let failing = "step.f = { from = 'in', group-by = 'y', aggregate = { n = 'sum(1 / x)' }, on-error = { dead-letter = 'dead' } }";
