@@ -24,6 +24,7 @@ const SEGMENT_OVERHEAD: usize = 256;
 /// When a segment is first used, it is read whole if it has no more than this in RocksDB.
 const MAX_LOADED_BYTES: usize = 64 << 10;
 
+/// A segment's entries are read ahead from RocksDB only if their mean size is at most this.
 const MAX_READ_AHEAD_BYTES: usize = 16 << 10;
 
 #[derive(Default)]

@@ -17,7 +17,7 @@ pub struct TopicWriter {
     producer: Box<dyn Producer>,
     sink: SinkBuffer,
     partitions: u32,
-    /// The wall clock when records were last sent.
+    /// The wall clock as it was last read: at a send, or for a record that seemed to be refused.
     now: Millis,
     /// How many records have been accepted, whether they have been sent yet or not.
     pub rows: u64,
@@ -44,7 +44,7 @@ impl TopicWriter {
         if self.sink.open_bytes() >= MAX_BUFFERED_BYTES || self.failure.is_some() {
             self.send()?;
         }
-        // Reading the clock costs as much as the rest, and only a record that seems to be refused needs it.
+        // Reading the clock costs as much as buffering a record, so it is read again only before a refusal.
         if self.sink.check(&record, self.now).is_err() {
             self.now = time::now();
             self.sink.check(&record, self.now)?;

@@ -28,7 +28,8 @@ pub struct SenderProgress {
 }
 
 impl SenderProgress {
-    /// The same progress, for a later commit that the sender takes no part in.
+    /// The sender's last watermark with no records and no news, which stands for it in commits that its task is
+    /// not part of.
     pub fn unchanged(&self) -> Self {
         Self { topic: self.topic.clone(), is_news: false, written: Vec::new(), ..*self }
     }

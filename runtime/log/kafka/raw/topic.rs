@@ -59,8 +59,8 @@ impl Topic {
         // librdkafka would put the wall clock in place of 0, so 0 travels as "no timestamp".
         let timestamp: i64 = if record.timestamp == 0 { NO_TIMESTAMP } else { record.timestamp };
         // SAFETY: the topic is alive, and is this producer's. Each tag is followed by the types that rdkafka.h
-        // gives for it, and all bytes but the value are copied. The list of headers exists if there is a header to add. It
-        // becomes librdkafka's if the record is queued, and is destroyed here otherwise.
+        // gives for it, and all bytes but the value are copied. The list of headers exists if there is a header
+        // to add. It becomes librdkafka's if the record is queued, and is destroyed here otherwise.
         unsafe {
             let headers = if record.headers.is_empty() {
                 ptr::null_mut()
@@ -105,7 +105,7 @@ impl Topic {
     /// full queue are the queued records sure to be the first in `records`.
     ///
     /// # Safety
-    /// As for [`Self::send`].
+    /// The value of each queued record must stay as it is until its delivery report has been taken.
     pub unsafe fn send_batch(
         &self,
         partition: u32,
